@@ -1,0 +1,75 @@
+//! What the front end knows and LLVM's types do not say.
+//!
+//! Facts travel in the module itself, as string attributes and one table of named metadata, so a
+//! printed module is a complete input for `enzymers-opt`.
+
+mod layout;
+
+pub use layout::{Field, FloatKind, Layout, LayoutId, Layouts, Slot};
+
+/// On a parameter or a result: the [`Layout`] of that value itself, in its text form. A pointer
+/// to one value of layout 3, on the heap or on the stack, is `8 0:obj#3`.
+pub const TYPE: &str = "enzymers_type";
+
+/// On a function: it computes the mathematical function of this name from its scalar parameters.
+pub const MATH: &str = "enzyme_math";
+
+/// On a function or a call: it has no derivative, and moves no float that has one.
+pub const INACTIVE: &str = "enzyme_inactive";
+
+/// On a function: the index of the object through which Julia's own code for it is called when
+/// no derivative is needed. The first word of that object is the code's address, or null until
+/// the run-time function `resolve_native` has been called on it.
+pub const NATIVE: &str = "enzymers_native";
+
+/// On a declaration `ptr ()`: it returns the Julia object at this index of the object table.
+pub const OBJECT: &str = "enzymers_object";
+
+/// On such a declaration: the [`ObjectKind`], in lower case.
+pub const KIND: &str = "enzymers_kind";
+
+/// On such a declaration whose object is a concrete type: the number of its instances' layout.
+pub const INSTANCES: &str = "enzymers_instances";
+
+/// `obj (obj value, obj type)`: returns `value`, which is an instance of the concrete `type`.
+pub const TYPED: &str = "enzymers.typed";
+
+/// With a suffix such as `.f64`, `float (float)`: its argument without a derivative.
+pub const CUT: &str = "enzymers.cut";
+
+/// With a suffix such as `.f64`, `float (float, float)`: its first argument with the derivative
+/// of its second.
+pub const GRAFT: &str = "enzymers.graft";
+
+/// What a constant object means for derivatives.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum ObjectKind {
+    /// It holds no float and never changes: a type, a symbol, a string, an empty `Memory`.
+    Inert,
+    /// It holds floats, but nothing reachable from it can change.
+    Frozen,
+    /// Something reachable from it can change.
+    Mutable,
+    /// An inert function: calling it on `f, args...` calls `f(args...)`, which has no derivative.
+    Inactive,
+    /// An inert function: calling it on `f, args...` calls `f(args...)`, which has a rule.
+    Rule,
+}
+
+impl ObjectKind {
+    const NAMES: [(Self, &'static str); 5] = [
+        (Self::Inert, "inert"),
+        (Self::Frozen, "frozen"),
+        (Self::Mutable, "mutable"),
+        (Self::Inactive, "inactive"),
+        (Self::Rule, "rule"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    }
+}

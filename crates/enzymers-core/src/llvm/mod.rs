@@ -1,0 +1,73 @@
+//! A thin wrapper over LLVM's C API, and the only place in the core with `unsafe` code.
+//!
+//! [`Context`], [`Module`] and [`Builder`] own what they point to. Every other type is a copyable
+//! handle that is valid until its owner is dropped or it is erased. Nothing may keep a handle
+//! beyond that, nor across [`Module::run_passes`], which erases what it likes.
+
+/// Calls a function of LLVM's C API.
+macro_rules! ffi {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        ffi!(core::$name($($argument),*))
+    };
+    ($module:ident::$name:ident($($argument:expr),* $(,)?)) => {
+        // SAFETY: handles are live (see the module's documentation) and of the kind that the
+        // calling method documents, and each buffer is passed with its own length.
+        unsafe { llvm_sys::$module::$name($($argument),*) }
+    };
+}
+
+mod attribute;
+mod builder;
+mod constant;
+mod function;
+mod instruction;
+mod metadata;
+mod module;
+mod types;
+mod value;
+
+pub use attribute::{Attribute, Position};
+pub use builder::{Builder, Bundle};
+pub use function::{Block, Function};
+pub use instruction::Instruction;
+pub use llvm_sys::{
+    LLVMAtomicOrdering as Ordering, LLVMIntPredicate as IntPredicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode,
+    LLVMRealPredicate as FloatPredicate, LLVMTypeKind as TypeKind,
+};
+pub use metadata::{Frame, Metadata};
+pub use module::{Context, ContextRef, DataLayout, Module};
+pub use types::Type;
+pub use value::Value;
+
+use std::ffi::{CStr, CString, c_char};
+
+/// Copies `length` bytes that LLVM owns.
+fn borrowed_text(start: *const c_char, length: usize) -> String {
+    if start.is_null() {
+        return String::new();
+    }
+    // SAFETY: LLVM returned `start` together with `length`, and nothing has changed it since.
+    let bytes = unsafe { std::slice::from_raw_parts(start.cast::<u8>(), length) };
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Copies and frees a message that LLVM allocated.
+fn owned_text(message: *mut c_char) -> String {
+    if message.is_null() {
+        return String::new();
+    }
+    // SAFETY: LLVM's messages end in a zero byte.
+    let text = unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned();
+    ffi!(LLVMDisposeMessage(message));
+    text
+}
+
+fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "")).unwrap_or_default()
+}
+
+/// Walks one of LLVM's linked lists. The result is a snapshot, so its items may be erased.
+fn list<T, H>(first: *mut T, next: impl Fn(*mut T) -> *mut T, wrap: fn(*mut T) -> H) -> Vec<H> {
+    let present = |item: *mut T| (!item.is_null()).then_some(item);
+    std::iter::successors(present(first), |&item| present(next(item))).map(wrap).collect()
+}
