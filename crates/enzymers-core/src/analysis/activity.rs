@@ -1,0 +1,223 @@
+//! Activity: which floats have derivatives and which objects have shadows.
+//!
+//! It is decided for each node of the points-to graph, so no test is left for run time. A constant
+//! object that shares a node with active ones gets a temporary shadow. A unit has one instance for
+//! each activity of its interface.
+
+use cranelift_entity::{EntitySet, PrimaryMap, entity_impl};
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use super::{
+    FloatBits, Memory,
+    effects::{Effects, Writes},
+    flow::{Flow, Property, node_vertex},
+};
+use crate::ir::{FunctionId, Inst, Value};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct InstanceId(u32);
+entity_impl!(InstanceId, "instance");
+
+/// What the caller of a derivative supplies.
+pub struct Seeds {
+    /// For each parameter of the root, whether it comes with a tangent or a shadow.
+    pub params: Vec<bool>,
+    /// Whether the derivatives of the results are wanted.
+    pub results: bool,
+    /// Whether code that is not seen here runs before the reverse sweep.
+    pub interrupted: bool,
+    /// Whether the caller gives mutable constants shadows, which then must be used here too.
+    pub open: bool,
+    /// Whether rounding errors are tracked, which arise in constants too.
+    pub rounding: bool,
+}
+
+struct InstanceData {
+    unit: usize,
+    active: FixedBitSet,
+    /// Calls that need a derivative.
+    callees: FxHashMap<(FunctionId, Inst), InstanceId>,
+    written_later: Writes,
+    repeatable_loads: FxHashMap<FunctionId, EntitySet<Inst>>,
+}
+
+pub struct Activity<'a> {
+    pub memory: &'a Memory<'a>,
+    effects: Effects<'a>,
+    flows: Vec<Flow>,
+    bits: PrimaryMap<FunctionId, FloatBits>,
+    instances: PrimaryMap<InstanceId, InstanceData>,
+    /// Whether mutable constants all have shadows.
+    pub open: bool,
+}
+
+impl<'a> Activity<'a> {
+    pub const ROOT: InstanceId = InstanceId(0);
+
+    pub fn analyse(memory: &'a Memory<'a>, root: FunctionId, seeds: &Seeds) -> Self {
+        let bits = memory.program.values().map(FloatBits::find).collect();
+        let mut flows = Vec::new();
+        while flows.len() < memory.units.len() {
+            flows.push(Flow::build(memory, &flows, &bits, seeds.rounding));
+        }
+        let mut activity = Self { memory, effects: Effects::analyse(memory), flows, bits, instances: PrimaryMap::new(), open: false };
+        let unit = memory.unit_of(root);
+        let active = activity.root_activity(root, seeds);
+        activity.add_instance(unit, active);
+        if seeds.interrupted {
+            activity.instances[Self::ROOT].written_later = Writes::everything(memory.units[unit].interface);
+        }
+        activity.find_instances();
+        activity
+    }
+
+    fn root_activity(&mut self, root: FunctionId, seeds: &Seeds) -> FixedBitSet {
+        let (memory, function, unit) = (self.memory, &self.memory.program[root], self.memory.unit_of(root));
+        let flow = &self.flows[unit];
+        let exposed = |node| node_vertex(node, Property::Exposed);
+        let (mut sources, mut constants) = (Vec::new(), Vec::from_iter(memory.units[unit].globals.values().map(|cell| cell.node)));
+        for (&param, &seeded) in function.params.iter().zip(&seeds.params) {
+            match memory.node(root, param) {
+                node if seeded => sources.push(node.map_or(flow.value_vertex(root, param), exposed)),
+                // What is passed by reference is a copy, which nothing else can reach.
+                Some(node) if !memory.units[unit].graph.nodes[node].escapes => {
+                    constants.extend(memory.units[unit].graph.nodes[node].fields.values().map(|cell| cell.node));
+                }
+                node => constants.extend(node),
+            }
+        }
+        for index in (0..function.result_types.len()).filter(|_| seeds.results) {
+            sources.push(memory.result_node(root, index).map_or(flow.result_vertex(root, index), exposed));
+        }
+        let active = flow.reach(sources.iter().copied());
+        // Constants may be the same object at run time. Once memory outside is written, a shadow
+        // for one of them is therefore right only if all have theirs.
+        let some_shadowed = constants.iter().any(|&node| active[node_vertex(node, Property::Shadowed)]);
+        self.open = seeds.open || flow.dynamic || some_shadowed && self.effects.of_unit[unit].touch_outside();
+        if self.open { flow.reach(sources.into_iter().chain(constants.into_iter().map(exposed))) } else { active }
+    }
+
+    fn add_instance(&mut self, unit: usize, active: FixedBitSet) -> InstanceId {
+        let (callees, written_later, repeatable_loads) = Default::default();
+        self.instances.push(InstanceData { unit, active, callees, written_later, repeatable_loads })
+    }
+
+    /// Visits callers before callees, so that an instance knows what all its callers write later.
+    fn find_instances(&mut self) {
+        let memory = self.memory;
+        let mut known: FxHashMap<(usize, FixedBitSet), InstanceId> = FxHashMap::default();
+        let mut pending = std::collections::BinaryHeap::from([(self.instances[Self::ROOT].unit, Self::ROOT)]);
+        while let Some((unit, instance)) = pending.pop() {
+            for &id in &memory.units[unit].members {
+                let (mut repeatable, mut calls) = (EntitySet::new(), Vec::new());
+                self.effects.visit_later_writes(id, &self.instances[instance].written_later, |inst, writes| {
+                    if self.effects.survives(id, inst, writes) {
+                        repeatable.insert(inst);
+                    } else if let Some(callee) = memory.program[id][inst].op.defined_callee() {
+                        calls.push((inst, memory.unit_of(callee), self.effects.seen_by_callee(id, inst, writes)));
+                    }
+                });
+                self.instances[instance].repeatable_loads.insert(id, repeatable);
+                for (call, callee_unit, written_later) in calls {
+                    let callee = match self.flows[unit].calls.get(&(id, call)) {
+                        None => instance,
+                        Some(_) if !self.needs_derivative(instance, id, call, callee_unit) => continue,
+                        Some(shared) => {
+                            let active = &self.instances[instance].active;
+                            let context: FixedBitSet = (0..shared.len()).filter(|&position| active[shared[position]]).collect();
+                            *known.entry((callee_unit, context)).or_insert_with_key(|(_, context)| {
+                                let flow = &self.flows[callee_unit];
+                                let callee = self.add_instance(callee_unit, flow.reach(context.ones().map(|position| flow.interface[position])));
+                                pending.push((callee_unit, callee));
+                                callee
+                            })
+                        }
+                    };
+                    self.instances[callee].written_later.extend(&written_later);
+                    self.instances[instance].callees.insert((id, call), callee);
+                }
+            }
+        }
+    }
+
+    fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst, callee_unit: usize) -> bool {
+        let (view, callee, data) = (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
+        let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
+        let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::Shadowed)];
+        callee.dynamic
+            || callee.self_activating
+            || data.results.iter().any(|&result| view.has_shadow(result))
+            || self.effects.of_unit[callee_unit].nodes().filter_map(|node| nodes.get(node)).any(shadowed)
+            || callee.guarded && (nodes.iter().any(shadowed) || data.args.iter().any(|&arg| view.is_active(arg)))
+    }
+
+    pub fn instance(&self, instance: InstanceId, function: FunctionId) -> Instance<'_> {
+        let data = &self.instances[instance];
+        let bits = &self.bits[function];
+        Instance { memory: self.memory, flow: &self.flows[data.unit], data, function, bits }
+    }
+
+    /// Whether floats that a parameter of the root reaches are written, beyond its own memory.
+    pub fn writes_floats_behind(&self, root: FunctionId, param: Value) -> bool {
+        let unit = self.memory.unit_of(root);
+        let graph = &self.memory.units[unit].graph;
+        let children = self.memory.node(root, param).into_iter().flat_map(|node| graph.nodes[node].fields.values());
+        graph.reachable(children.map(|cell| cell.node)).ones().any(|node| self.effects.of_unit[unit].touch_floats(node))
+    }
+}
+
+/// The activity of one function in one instance.
+#[derive(Clone, Copy)]
+pub struct Instance<'a> {
+    memory: &'a Memory<'a>,
+    flow: &'a Flow,
+    data: &'a InstanceData,
+    pub function: FunctionId,
+    pub bits: &'a FloatBits,
+}
+
+impl Instance<'_> {
+    fn holds(&self, pointer: Value, property: Property) -> bool {
+        self.memory.node(self.function, pointer).is_some_and(|node| self.data.active[node_vertex(node, property)])
+    }
+
+    /// Whether a float has a tangent, or an integer holds bits of such a float's significand.
+    pub fn is_active(&self, value: Value) -> bool {
+        self.data.active[self.flow.value_vertex(self.function, value)]
+    }
+
+    pub fn is_shadowed(&self, pointer: Value) -> bool {
+        self.holds(pointer, Property::Shadowed)
+    }
+
+    /// Whether a value comes with a tangent or a shadow.
+    pub fn has_shadow(&self, value: Value) -> bool {
+        self.is_shadowed(value) || self.is_active(value) && self.memory.program[self.function].ty(value).is_float()
+    }
+
+    pub fn result_has_shadow(&self, index: usize) -> bool {
+        let node = self.memory.result_node(self.function, index);
+        self.data.active[node.map_or(self.flow.result_vertex(self.function, index), |node| node_vertex(node, Property::Shadowed))]
+    }
+
+    /// Whether the floats that a pointer points to have derivatives.
+    pub fn holds_active_floats(&self, pointer: Value) -> bool {
+        self.holds(pointer, Property::Floats)
+    }
+
+    /// Whether such floats are loaded or stored there, in this function or in another.
+    pub fn accesses_active_floats(&self, pointer: Value) -> bool {
+        self.holds(pointer, Property::Accessed)
+    }
+
+    /// The callee's instance, if the call needs a derivative.
+    pub fn callee(&self, call: Inst) -> Option<InstanceId> {
+        self.data.callees.get(&(self.function, call)).copied()
+    }
+
+    /// Whether nothing overwrites what a load reads before the reverse sweep.
+    pub fn is_repeatable(&self, load: Inst) -> bool {
+        self.data.repeatable_loads[&self.function].contains(load)
+    }
+}

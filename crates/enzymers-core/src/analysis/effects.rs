@@ -1,0 +1,193 @@
+//! What instructions write, and so which loads can be repeated in the reverse sweep.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use fixedbitset::FixedBitSet;
+
+use super::{BoxedCall, Memory};
+use crate::{
+    facts,
+    ir::{Access, AliasClass, Block, Callee, Function, FunctionId, Inst, Meaning, Op, Value},
+    llvm::{Position, Type},
+};
+
+/// Writes of one kind never change what loads of another read.
+const KINDS: usize = 3;
+const FLOATS: usize = 0;
+const OTHER_ELEMENTS: usize = 1;
+const OTHER_FIELDS: usize = 2;
+
+fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
+    let only = |kind| kind..kind + 1;
+    match access.class {
+        _ if ty.is_float() => only(FLOATS),
+        AliasClass::Elements | AliasClass::Selectors => only(OTHER_ELEMENTS),
+        AliasClass::Unknown => OTHER_ELEMENTS..KINDS,
+        _ => only(OTHER_FIELDS),
+    }
+}
+
+/// A set of places, each a node of one unit and a kind. Before the nodes comes the outside world,
+/// which stands for every node that escapes.
+#[derive(Clone, Default, PartialEq)]
+pub struct Writes(FixedBitSet);
+
+fn place(node: Option<usize>, kind: usize) -> usize {
+    node.map_or(0, |node| node + 1) * KINDS + kind
+}
+
+impl Writes {
+    /// Any place of a unit with this many nodes.
+    pub fn everything(nodes: usize) -> Self {
+        Self((0..place(Some(nodes), 0)).collect())
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.union_with(&other.0);
+    }
+
+    pub fn touch_outside(&self) -> bool {
+        (0..KINDS).any(|kind| self.0.contains(kind))
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = usize> + '_ {
+        self.0.ones().filter_map(|place| (place / KINDS).checked_sub(1))
+    }
+
+    pub fn touch_floats(&self, node: usize) -> bool {
+        self.0.contains(place(Some(node), FLOATS))
+    }
+}
+
+pub struct Effects<'a> {
+    memory: &'a Memory<'a>,
+    /// All that each unit writes.
+    pub of_unit: Vec<Writes>,
+}
+
+/// The stores that fill in an object right after its allocation, before anything can read it.
+fn initialising_stores(function: &Function, block: Block) -> EntitySet<Inst> {
+    let (mut fresh, mut stores) = (Vec::new(), EntitySet::new());
+    for &inst in &function.blocks[block] {
+        let data = &function[inst];
+        match (&data.op, data.op.meaning()) {
+            (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => fresh.push(data.result()),
+            (Op::Store(_), _) if fresh.contains(&function.base_pointer(data.args[1])) => _ = stores.insert(inst),
+            (Op::Load(access), _) if !access.class.is_write_once() => fresh.clear(),
+            (_, Some(Meaning::Defined | Meaning::Boxed)) => fresh.clear(),
+            _ => {}
+        }
+    }
+    stores
+}
+
+impl<'a> Effects<'a> {
+    pub fn analyse(memory: &'a Memory<'a>) -> Self {
+        let mut effects = Self { memory, of_unit: Vec::new() };
+        for unit in &memory.units {
+            let mut writes = Writes::default();
+            for &id in &unit.members {
+                memory.cfgs[id].returning_blocks().for_each(|block| effects.scan(id, block, &mut writes, |_, _| {}));
+            }
+            effects.of_unit.push(writes);
+        }
+        effects
+    }
+
+    fn escapes(&self, id: FunctionId, node: Option<usize>) -> bool {
+        node.is_none_or(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].escapes)
+    }
+
+    fn write(&self, id: FunctionId, writes: &mut Writes, node: Option<usize>, kinds: std::ops::Range<usize>) {
+        for kind in kinds {
+            writes.0.grow_and_insert(place(node, kind));
+            if self.escapes(id, node) {
+                writes.0.grow_and_insert(place(None, kind));
+            }
+        }
+    }
+
+    fn is_written(&self, id: FunctionId, writes: &Writes, node: Option<usize>, kind: usize) -> bool {
+        writes.0.contains(place(node, kind)) || self.escapes(id, node) && writes.0.contains(place(None, kind))
+    }
+
+    /// Adds a block's writes from last to first, and shows `observe` each instruction with the
+    /// writes from it on.
+    fn scan(&self, id: FunctionId, block: Block, writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
+        let function = &self.memory.program[id];
+        let initialising = initialising_stores(function, block);
+        let node = |address: Value| self.memory.node(id, address);
+        for &inst in function.blocks[block].iter().rev() {
+            let data = &function[inst];
+            match (&data.op, data.op.meaning()) {
+                (Op::Store(access), _) if !initialising.contains(inst) => {
+                    self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
+                }
+                (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => self.write(id, writes, node(data.args[0]), 0..KINDS),
+                (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
+                (_, Some(Meaning::Boxed)) if matches!(BoxedCall::of(function, data), BoxedCall::Inspecting | BoxedCall::Rule { pure: true }) => {}
+                (Op::Call(call), Some(Meaning::Inactive))
+                    if matches!(call.callee, Callee::External(callee) if callee.has_attribute(Position::Function, facts::FLOAT_FREE)) =>
+                {
+                    self.write(id, writes, None, OTHER_ELEMENTS..KINDS);
+                }
+                (Op::Opaque(_), _) if data.args.is_empty() => {}
+                (Op::Opaque(_), _) | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_))) => self.write(id, writes, None, 0..KINDS),
+                _ => {}
+            }
+            observe(inst, writes);
+        }
+    }
+
+    fn add_call(&self, id: FunctionId, call: Inst, writes: &mut Writes) {
+        let Some(nodes) = self.memory.call_nodes(id, call) else { return };
+        let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
+        let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();
+        for written in self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len()) {
+            self.write(id, writes, nodes[written / KINDS], written % KINDS..written % KINDS + 1);
+        }
+    }
+
+    /// Shows `observe` each instruction with what may be written from it on, given what is written
+    /// after the function returns.
+    pub fn visit_later_writes(&self, id: FunctionId, after_return: &Writes, mut observe: impl FnMut(Inst, &Writes)) {
+        let (function, cfg) = (&self.memory.program[id], &self.memory.cfgs[id]);
+        let mut after_return = after_return.clone();
+        if self.memory.units[self.memory.unit_of(id)].recursive {
+            after_return.extend(&self.of_unit[self.memory.unit_of(id)]);
+        }
+        let mut from_start: SecondaryMap<Block, Writes> = SecondaryMap::new();
+        cfg.returning_blocks().for_each(|block| self.scan(id, block, &mut from_start[block], |_, _| {}));
+        let at_end = |from_start: &SecondaryMap<Block, Writes>, block: Block| {
+            let mut writes = after_return.clone();
+            function.successors(block).into_iter().for_each(|next| writes.extend(&from_start[next]));
+            writes
+        };
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for block in cfg.returning_blocks().rev() {
+                let later = at_end(&from_start, block);
+                changed |= !later.0.is_subset(&from_start[block].0);
+                from_start[block].extend(&later);
+            }
+        }
+        for block in cfg.returning_blocks() {
+            self.scan(id, block, &mut at_end(&from_start, block), &mut observe);
+        }
+    }
+
+    /// Whether a load would read the same after these writes.
+    pub fn survives(&self, id: FunctionId, load: Inst, writes: &Writes) -> bool {
+        let function = &self.memory.program[id];
+        let data = &function[load];
+        let Op::Load(access) = &data.op else { return false };
+        let node = self.memory.node(id, data.args[0]);
+        access.class.is_write_once() || !kinds(function.ty(data.result()), access).any(|kind| self.is_written(id, writes, node, kind))
+    }
+
+    /// Translates writes into the terms of the unit that a call goes to.
+    pub fn seen_by_callee(&self, id: FunctionId, call: Inst, writes: &Writes) -> Writes {
+        let nodes = self.memory.call_nodes(id, call).into_iter().flatten().map(Some);
+        let places = [None].into_iter().chain(nodes).flat_map(|node| (0..KINDS).map(move |kind| (node, kind)));
+        Writes(places.enumerate().filter(|&(_, (node, kind))| self.is_written(id, writes, node, kind)).map(|entry| entry.0).collect())
+    }
+}

@@ -1,0 +1,113 @@
+//! Which bits of an integer come from the significand of a float.
+//!
+//! Signs and exponents are piecewise constant, so their derivative is zero. Bits of the significand
+//! have no derivative that an integer could carry: they may be compared, or turned back into the
+//! same float with another sign or less precision, and anything else is refused.
+
+use cranelift_entity::SecondaryMap;
+
+use crate::{
+    facts::FloatKind,
+    ir::{Function, InstData, Marker, Meaning, Op, Value},
+    llvm::{Opcode::*, Type},
+};
+
+/// A mask that keeps fewer leading bits of the significand makes steps, not a rounded copy.
+const LEAST_PRECISION: u32 = 5;
+
+pub struct FloatBits(SecondaryMap<Value, u64>);
+
+pub fn is_bit_cast(data: &InstData) -> bool {
+    matches!(data.op, Op::Cast(LLVMBitCast)) || data.op.meaning() == Some(&Meaning::Marker(Marker::Bits))
+}
+
+fn significand_width(kind: FloatKind) -> u32 {
+    [10, 23, 52][kind as usize]
+}
+
+fn all_bits(ty: Type) -> u64 {
+    ty.scalar().int_width().map_or(u64::MAX, |width| u64::MAX >> 64u32.saturating_sub(width))
+}
+
+/// The value of an integer constant, or of a vector that repeats one.
+fn constant(function: &Function, value: Value) -> Option<u64> {
+    let constant = function.as_constant(value)?;
+    let first = match constant.ty().vector_length() {
+        Some(length) => constant.member(0).filter(|&first| (1..length).all(|lane| constant.member(lane) == Some(first)))?,
+        None => constant,
+    };
+    Some(first.as_int()? as u64 & all_bits(constant.ty()))
+}
+
+impl FloatBits {
+    pub fn find(function: &Function) -> Self {
+        let mut bits = Self(SecondaryMap::new());
+        let mut changed = function.all_insts().any(|inst| is_bit_cast(&function[inst]));
+        while std::mem::take(&mut changed) {
+            for data in function.all_insts().map(|inst| &function[inst]) {
+                for &result in data.results.iter().filter(|&&result| function.ty(result).scalar().int_width().is_some()) {
+                    let mask = bits.0[result] | bits.mask(function, data, function.ty(result));
+                    changed |= std::mem::replace(&mut bits.0[result], mask) != mask;
+                }
+            }
+        }
+        bits
+    }
+
+    pub fn holds_significand(&self, value: Value) -> bool {
+        self.0[value] != 0
+    }
+
+    fn mask(&self, function: &Function, data: &InstData, ty: Type) -> u64 {
+        let any = data.args.iter().fold(0, |mask, &arg| mask | self.0[arg]);
+        let source = data.args.first().map(|&arg| function.ty(arg));
+        if let Some(source) = source.filter(|source| is_bit_cast(data) && source.is_float()) {
+            let kind = FloatKind::of(source).filter(|_| source.vector_length() == ty.vector_length());
+            return kind.map_or(all_bits(ty), |kind| (1 << significand_width(kind)) - 1);
+        }
+        if any == 0 {
+            return 0;
+        }
+        let is_wide = |ty: Type| ty.scalar().int_width() > Some(64);
+        let right = data.args.get(1).and_then(|&arg| constant(function, arg)).filter(|_| !is_wide(ty));
+        let mask = match (&data.op, right) {
+            (Op::CompareInts(_) | Op::Load(_) | Op::Opaque(_), _) => 0,
+            (Op::Call(call), _) if call.meaning != Meaning::Pure => 0,
+            (Op::Binary(LLVMAnd, _), Some(kept)) => any & kept,
+            (Op::Binary(LLVMShl, _), Some(shift @ 0..64)) => any << shift,
+            (Op::Binary(LLVMLShr, _), Some(shift @ 0..64)) => any >> shift,
+            (Op::Binary(LLVMAShr, _), Some(shift @ 0..64)) if any <= all_bits(ty) >> 1 => any >> shift,
+            (Op::Binary(LLVMAnd | LLVMOr | LLVMXor, _) | Op::Phi(_) | Op::Select(_) | Op::Freeze, _) => any,
+            (Op::Cast(LLVMTrunc | LLVMZExt), _) if !is_wide(ty) => any,
+            (Op::ExtractElement | Op::InsertElement | Op::Shuffle(_), _) => any,
+            _ => u64::MAX,
+        };
+        mask & all_bits(ty)
+    }
+
+    /// The float of type `ty` whose magnitude these bits hold, perhaps with less precision.
+    pub fn magnitude(&self, function: &Function, bits: Value, ty: Type) -> Option<Value> {
+        let data = function.definition(bits)?;
+        if is_bit_cast(data) {
+            return (function.ty(data.args[0]) == ty).then_some(data.args[0]);
+        }
+        let magnitude = all_bits(function.ty(bits)) >> 1;
+        let needed = magnitude & u64::MAX << (significand_width(FloatKind::of(ty)?) - LEAST_PRECISION);
+        let is_sign = |value: Value| {
+            let narrowed = function.definition(value).and_then(|data| match data.op {
+                Op::Binary(LLVMAnd, _) => constant(function, data.args[1]),
+                Op::Binary(LLVMShl, _) => u64::MAX.checked_shl(constant(function, data.args[1])? as u32),
+                Op::Select(_) => Some(constant(function, data.args[1])? | constant(function, data.args[2])?),
+                _ => None,
+            });
+            constant(function, value).or(narrowed).is_some_and(|possible| possible & magnitude == 0)
+        };
+        let kept = match (&data.op, &data.args[..]) {
+            (Op::Binary(LLVMAnd, _), &[kept, mask]) if constant(function, mask)? & needed == needed => kept,
+            (Op::Binary(LLVMOr | LLVMXor | LLVMAdd, _), &[kept, sign]) if is_sign(sign) => kept,
+            (Op::Binary(LLVMOr | LLVMXor | LLVMAdd, _), &[sign, kept]) if is_sign(sign) => kept,
+            _ => return None,
+        };
+        self.magnitude(function, kept, ty)
+    }
+}

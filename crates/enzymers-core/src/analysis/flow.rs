@@ -1,0 +1,244 @@
+//! How derivatives flow through a unit, as a graph: a vertex is active if an active one reaches it.
+
+use cranelift_entity::PrimaryMap;
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use super::{BoxedCall, FloatBits, Memory, is_bit_cast};
+use crate::{
+    derive::Math,
+    ir::{FunctionId, Inst, Marker, Meaning, Op, Value},
+    llvm::Opcode::*,
+};
+
+/// What may hold of a node of the points-to graph.
+#[derive(Clone, Copy)]
+pub enum Property {
+    /// Its floats have derivatives.
+    Floats,
+    /// They do, and some are loaded or stored.
+    Accessed,
+    /// Its objects have shadows.
+    Shadowed,
+    /// All of this holds for it and for everything that it reaches.
+    Exposed,
+}
+
+const PROPERTIES: usize = 4;
+
+/// The vertex that is always active.
+pub const ALWAYS: usize = 0;
+
+pub fn node_vertex(node: usize, property: Property) -> usize {
+    1 + node * PROPERTIES + property as usize
+}
+
+pub struct Flow {
+    edges: Vec<Vec<u32>>,
+    /// The first vertex of each member's values, which its results follow.
+    starts: FxHashMap<FunctionId, (usize, usize)>,
+    /// The vertices that callers share.
+    pub interface: Vec<usize>,
+    /// Paths between them, by their positions.
+    summary: Vec<(usize, usize)>,
+    /// For a call to another unit: this unit's vertex for each of that unit's interface.
+    pub calls: FxHashMap<(FunctionId, Inst), Vec<usize>>,
+    /// It, or a callee, calls code that is chosen at run time.
+    pub dynamic: bool,
+    /// It, or a callee, has an instruction that is refused or handed to Julia if its input is active.
+    pub guarded: bool,
+    /// It, or a callee, touches active floats even if nothing active is passed in.
+    pub self_activating: bool,
+}
+
+impl Flow {
+    /// `callees` has the flows of all earlier units. If `rounding`, every inexact result is active.
+    pub fn build(memory: &Memory, callees: &[Flow], bits: &PrimaryMap<FunctionId, FloatBits>, rounding: bool) -> Self {
+        let unit = &memory.units[callees.len()];
+        let mut interface: Vec<usize> = (0..node_vertex(unit.interface, Property::Floats)).collect();
+        let mut count = node_vertex(unit.graph.nodes.len(), Property::Floats);
+        let mut starts = FxHashMap::default();
+        for &id in &unit.members {
+            let function = &memory.program[id];
+            let results = count + function.values.len();
+            starts.insert(id, (count, results));
+            interface.extend(function.params.iter().map(|param| count + param.as_u32() as usize));
+            count = results + function.result_types.len();
+            interface.extend(results..count);
+        }
+        let (edges, summary, calls) = (vec![Vec::new(); count], Vec::new(), FxHashMap::default());
+        let mut flow = Self { edges, starts, interface, summary, calls, dynamic: false, guarded: false, self_activating: false };
+        for (node, data) in unit.graph.nodes.iter().enumerate() {
+            let vertex = |property| node_vertex(node, property);
+            flow.add(vertex(Property::Accessed), vertex(Property::Shadowed));
+            flow.add(vertex(Property::Exposed), vertex(Property::Floats));
+            flow.add(vertex(Property::Exposed), vertex(Property::Shadowed));
+            for child in data.fields.values() {
+                flow.add(node_vertex(child.node, Property::Shadowed), vertex(Property::Shadowed));
+                flow.add(vertex(Property::Exposed), node_vertex(child.node, Property::Exposed));
+            }
+        }
+        for &id in &unit.members {
+            for inst in memory.cfgs[id].returning_insts(&memory.program[id]) {
+                flow.visit(memory, callees, &bits[id], id, inst);
+                let data = &memory.program[id][inst];
+                if rounding && (Math::of_op(&data.op).is_some_and(|math| math.rounding() > 0.0) || matches!(data.op, Op::Cast(LLVMFPTrunc))) {
+                    flow.add(ALWAYS, flow.value_vertex(id, data.result()));
+                }
+            }
+        }
+        let unprompted = flow.reach([]);
+        flow.self_activating |= (0..unit.graph.nodes.len()).any(|node| unprompted[node_vertex(node, Property::Accessed)]);
+        flow.summarise();
+        flow
+    }
+
+    pub fn value_vertex(&self, function: FunctionId, value: Value) -> usize {
+        self.starts[&function].0 + value.as_u32() as usize
+    }
+
+    pub fn result_vertex(&self, function: FunctionId, index: usize) -> usize {
+        self.starts[&function].1 + index
+    }
+
+    /// The active vertices, given some.
+    pub fn reach(&self, sources: impl IntoIterator<Item = usize>) -> FixedBitSet {
+        let mut reached = FixedBitSet::with_capacity(self.edges.len());
+        let mut pending: Vec<usize> = sources.into_iter().chain([ALWAYS]).collect();
+        while let Some(vertex) = pending.pop() {
+            if !reached.put(vertex) {
+                pending.extend(self.edges[vertex].iter().map(|&next| next as usize));
+            }
+        }
+        reached
+    }
+
+    fn add(&mut self, from: usize, to: usize) {
+        self.edges[from].push(to as u32);
+    }
+
+    fn new_vertex(&mut self) -> usize {
+        self.edges.push(Vec::new());
+        self.edges.len() - 1
+    }
+
+    /// Finds the paths between interface vertices that pass no third one.
+    fn summarise(&mut self) {
+        let positions: FxHashMap<usize, usize> = self.interface.iter().enumerate().map(|(position, &vertex)| (vertex, position)).collect();
+        let mut visitor = vec![usize::MAX; self.edges.len()];
+        for (from, &start) in self.interface.iter().enumerate() {
+            let mut pending = self.edges[start].clone();
+            visitor[start] = from;
+            while let Some(vertex) = pending.pop().map(|vertex| vertex as usize) {
+                if std::mem::replace(&mut visitor[vertex], from) != from {
+                    match positions.get(&vertex) {
+                        Some(&to) => self.summary.push((from, to)),
+                        None => pending.extend(&self.edges[vertex]),
+                    }
+                }
+            }
+        }
+    }
+
+    fn access(&mut self, node: usize) {
+        self.add(node_vertex(node, Property::Floats), node_vertex(node, Property::Accessed));
+    }
+
+    fn visit(&mut self, memory: &Memory, callees: &[Flow], bits: &FloatBits, id: FunctionId, inst: Inst) {
+        let function = &memory.program[id];
+        let data = &function[inst];
+        let args = &data.args;
+        let start = self.starts[&id].0;
+        let vertex = |value: Value| start + value.as_u32() as usize;
+        let is_float = |value: Value| function.ty(value).is_float();
+        let carries = |value: Value| is_float(value) || bits.holds_significand(value);
+        self.guarded |= is_bit_cast(data);
+        match (&data.op, data.op.meaning()) {
+            (Op::Load(_), _) if is_float(data.result()) => {
+                if let Some(node) = memory.node(id, args[0]) {
+                    self.add(node_vertex(node, Property::Floats), vertex(data.result()));
+                    self.access(node);
+                }
+            }
+            (Op::Store(_), _) | (_, Some(Meaning::BoxFloat)) if is_float(args[0]) => {
+                match memory.node(id, args.get(1).copied().unwrap_or_else(|| data.result())) {
+                    Some(node) => {
+                        self.add(vertex(args[0]), node_vertex(node, Property::Floats));
+                        self.access(node);
+                    }
+                    None => self.guarded = true,
+                }
+            }
+            // The address may be that of anything, so its floats count as active and are refused.
+            (Op::Cast(LLVMIntToPtr), _) => {
+                memory.node(id, data.result()).into_iter().for_each(|node| self.add(ALWAYS, node_vertex(node, Property::Floats)));
+            }
+            (Op::Return, _) => {
+                for (index, &arg) in args.iter().enumerate().filter(|(_, arg)| is_float(**arg)) {
+                    self.add(vertex(arg), self.result_vertex(id, index));
+                }
+            }
+            (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
+            (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
+            (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::EnterHandler | Meaning::Marker(Marker::Untyped))) => self.guarded = true,
+            (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),
+            (_, Some(Meaning::Math(math))) if math.is_flat() => {}
+            (Op::Cast(LLVMSIToFP | LLVMUIToFP), _) | (_, Some(Meaning::Marker(Marker::Cut))) => {}
+            (op, _) if op.is_pure() || matches!(op, Op::Phi(_)) => {
+                for &result in data.results.iter().filter(|&&result| carries(result)) {
+                    args.iter().filter(|&&arg| carries(arg)).for_each(|&arg| self.add(vertex(arg), vertex(result)));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn visit_boxed_call(&mut self, memory: &Memory, id: FunctionId, inst: Inst) {
+        let data = &memory.program[id][inst];
+        let nodes = |values: &[Value]| values.iter().filter_map(|&value| memory.node(id, value)).collect::<Vec<_>>();
+        let call = BoxedCall::of(&memory.program[id], data);
+        let trigger = match call {
+            BoxedCall::Inactive | BoxedCall::Inspecting => return,
+            BoxedCall::Generic | BoxedCall::Builtin(_) => ALWAYS,
+            BoxedCall::Rule { .. } => self.new_vertex(),
+        };
+        self.dynamic |= trigger == ALWAYS;
+        self.guarded = true;
+        for node in nodes(&data.args) {
+            let (shadowed, exposed) = (node_vertex(node, Property::Shadowed), node_vertex(node, Property::Exposed));
+            self.add(shadowed, trigger);
+            self.add(if call == (BoxedCall::Rule { pure: true }) { shadowed } else { trigger }, exposed);
+        }
+        nodes(&data.results).into_iter().for_each(|node| self.add(trigger, node_vertex(node, Property::Exposed)));
+    }
+
+    fn visit_call(&mut self, memory: &Memory, callees: &[Flow], id: FunctionId, inst: Inst) {
+        let (function, data) = (&memory.program[id], &memory.program[id][inst]);
+        let callee = data.op.defined_callee().expect("a call of a defined function");
+        let flow = callees.get(memory.unit_of(callee));
+        // The callee's vertices for parameters and results, in this unit's terms.
+        let mut renamed: FxHashMap<usize, usize> = FxHashMap::default();
+        if let (Some(flow), Some(nodes)) = (flow, memory.call_nodes(id, inst)) {
+            let nodes = nodes.flat_map(|node| (0..PROPERTIES).map(move |property| node_vertex(node, Property::Floats) + property));
+            let mut shared: Vec<usize> = [ALWAYS].into_iter().chain(nodes).collect();
+            for &vertex in &flow.interface[shared.len()..] {
+                shared.push(self.new_vertex());
+                renamed.insert(vertex, shared[shared.len() - 1]);
+            }
+            flow.summary.iter().for_each(|&(from, to)| self.add(shared[from], shared[to]));
+            self.calls.insert((id, inst), shared);
+            self.dynamic |= flow.dynamic;
+            self.guarded |= flow.guarded;
+            self.self_activating |= flow.self_activating;
+        }
+        let rename = |vertex: usize| renamed.get(&vertex).copied().unwrap_or(vertex);
+        for (&arg, &param) in data.args.iter().zip(&memory.program[callee].params) {
+            if function.ty(arg).is_float() {
+                self.add(self.value_vertex(id, arg), rename(flow.unwrap_or(self).value_vertex(callee, param)));
+            }
+        }
+        for (index, &result) in data.results.iter().enumerate() {
+            self.add(rename(flow.unwrap_or(self).result_vertex(callee, index)), self.value_vertex(id, result));
+        }
+    }
+}

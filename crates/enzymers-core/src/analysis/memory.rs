@@ -1,0 +1,348 @@
+//! Aliasing: which set of objects each pointer points into.
+//!
+//! Functions that call each other form a unit with one points-to graph. A call to another unit
+//! copies the part of its graph that callers can reach, its interface, so that calls with different
+//! arguments stay apart.
+
+use std::collections::BTreeMap;
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use petgraph::{algo::kosaraju_scc, graph::DiGraph};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Cfg, is_bit_cast,
+    memory_graph::{Cell, Graph},
+    types::declared_layout,
+};
+use crate::{
+    facts::{ObjectKind, Slot},
+    ir::{Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value, space},
+    llvm::{self, Opcode::*},
+};
+
+/// The offset of the pointer to the elements in a `Memory`.
+const MEMORY_DATA: i64 = 8;
+
+/// Builtin functions whose results have no derivative, and that change nothing.
+#[rustfmt::skip]
+const INSPECTING_BUILTINS: &[&str] = &[
+    "isa", "issubtype", "is", "typeof", "sizeof", "nfields", "fieldtype", "apply_type", "isdefined", "isdefinedglobal",
+    "applicable", "throw", "throw_methoderror", "_typevar", "get_binding_type", "_compute_sparams", "_svec_ref",
+    "memoryref_isassigned", "memoryrefoffset", "donotdelete",
+];
+
+/// What a call in Julia's boxed convention calls.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum BoxedCall {
+    /// A function chosen at run time.
+    Generic,
+    /// A function of Julia's run time with this name, such as `jl_f_getfield`.
+    Builtin(String),
+    /// A function with a rule. A `pure` one does not write to its arguments.
+    Rule { pure: bool },
+    /// It has no derivative.
+    Inactive,
+    /// It has no derivative and changes nothing.
+    Inspecting,
+}
+
+impl BoxedCall {
+    pub fn of(function: &Function, data: &InstData) -> Self {
+        let entry = function.as_constant(data.args[0]).map(llvm::Value::name).unwrap_or_default();
+        match (entry.trim_start_matches('i'), function.as_object(data.args[1]).map(|object| object.kind)) {
+            ("jl_apply_generic", Some(ObjectKind::Inactive)) => Self::Inactive,
+            ("jl_apply_generic", Some(ObjectKind::Rule)) => Self::Rule { pure: false },
+            ("jl_apply_generic", Some(ObjectKind::PureRule)) => Self::Rule { pure: true },
+            ("jl_apply_generic", _) => Self::Generic,
+            (name, _) if name.strip_prefix("jl_f_").is_some_and(|name| INSPECTING_BUILTINS.contains(&name)) => Self::Inspecting,
+            (name, _) => Self::Builtin(name.to_owned()),
+        }
+    }
+}
+
+pub struct Unit {
+    pub members: Vec<FunctionId>,
+    pub recursive: bool,
+    pub graph: Graph,
+    /// The nodes before this number are the interface.
+    pub interface: usize,
+    /// The mutable constant objects, by their index in the object table.
+    pub globals: BTreeMap<usize, Cell>,
+}
+
+#[derive(Default, Clone)]
+struct Pointers {
+    unit: usize,
+    /// Null, and pointers to what never has a shadow of its own, have none.
+    cells: SecondaryMap<Value, Option<Cell>>,
+    results: Vec<Option<Cell>>,
+    /// For a call to another unit: the caller's cell for each node of that unit's interface.
+    calls: FxHashMap<Inst, Vec<Cell>>,
+}
+
+pub struct Memory<'a> {
+    pub program: &'a Program,
+    pub cfgs: PrimaryMap<FunctionId, Cfg>,
+    /// Callees come before their callers.
+    pub units: Vec<Unit>,
+    pointers: SecondaryMap<FunctionId, Pointers>,
+}
+
+impl<'a> Memory<'a> {
+    /// What the root takes and returns escapes: its parameters may be the same objects.
+    pub fn analyse(program: &'a Program, root: FunctionId) -> Self {
+        let cfgs: PrimaryMap<FunctionId, Cfg> = program.values().map(Cfg::new).collect();
+        let mut calls = DiGraph::<FunctionId, ()>::new();
+        let vertices: Vec<_> = program.keys().map(|id| calls.add_node(id)).collect();
+        let vertex = |id: FunctionId| vertices[id.as_u32() as usize];
+        for (id, function) in program {
+            for callee in cfgs[id].returning_insts(function).filter_map(|inst| function[inst].op.defined_callee()) {
+                calls.update_edge(vertex(id), vertex(callee), ());
+            }
+        }
+        let mut memory = Self { program, cfgs, units: Vec::new(), pointers: SecondaryMap::new() };
+        for component in kosaraju_scc(&calls) {
+            let recursive = component.len() > 1 || calls.contains_edge(component[0], component[0]);
+            let members = component.into_iter().map(|vertex| calls[vertex]).collect();
+            let unit = Unit { members, recursive, graph: Graph::default(), interface: 0, globals: BTreeMap::new() };
+            memory.add_unit(unit, root);
+        }
+        memory
+    }
+
+    pub fn unit_of(&self, function: FunctionId) -> usize {
+        self.pointers[function].unit
+    }
+
+    pub fn node(&self, function: FunctionId, pointer: Value) -> Option<usize> {
+        self.pointers[function].cells[pointer].map(|cell| cell.node)
+    }
+
+    pub fn result_node(&self, function: FunctionId, index: usize) -> Option<usize> {
+        self.pointers[function].results[index].map(|cell| cell.node)
+    }
+
+    /// The caller's node for each interface node, for a call to another unit.
+    pub fn call_nodes(&self, function: FunctionId, call: Inst) -> Option<impl Iterator<Item = usize> + '_> {
+        Some(self.pointers[function].calls.get(&call)?.iter().map(|cell| cell.node))
+    }
+
+    fn add_unit(&mut self, mut unit: Unit, root: FunctionId) {
+        let mut roots = Vec::new();
+        for &id in &unit.members {
+            let (function, pointers) = (&self.program[id], &mut self.pointers[id]);
+            pointers.unit = self.units.len();
+            let mut cell = |ty: llvm::Type| ty.is_pointer().then(|| unit.graph.add()).inspect(|&cell| roots.push(cell));
+            function.params.iter().for_each(|&param| pointers.cells[param] = cell(function.ty(param)));
+            pointers.results = function.result_types.iter().map(|&ty| cell(ty)).collect();
+        }
+        for id in unit.members.clone() {
+            let function = &self.program[id];
+            let insts: Vec<Inst> = self.cfgs[id].returning_insts(function).collect();
+            let mut visitor = Visitor { memory: self, unit: &mut unit, id, function };
+            insts.iter().for_each(|&inst| visitor.visit(inst));
+            // The values on back edges are known only now.
+            for phi in insts.iter().map(|&inst| &function[inst]).filter(|data| matches!(data.op, Op::Phi(_))) {
+                phi.args.iter().for_each(|&arg| visitor.unify(arg, visitor.memory.pointers[id].cells[phi.result()]));
+            }
+        }
+        if unit.members.contains(&root) {
+            // Julia passes distinct stack memory by reference, so only what that points to may be shared.
+            let function = &self.program[root];
+            let is_borrowed = |cell: &Cell| function.params.iter().enumerate().any(|(index, &param)| {
+                let declared = function.origin.and_then(|origin| declared_layout(origin, llvm::Position::Parameter(index)));
+                let by_reference = declared.is_some_and(|layout| matches!(layout.slot_at(0), Some((Slot::Object(_), _))));
+                self.pointers[root].cells[param] == Some(*cell) && by_reference && !function.is_object(param)
+            });
+            for &cell in &roots {
+                let node = unit.graph.resolve(cell).node;
+                let shared = if is_borrowed(&cell) { unit.graph.nodes[node].fields.values().copied().collect() } else { vec![cell] };
+                shared.into_iter().for_each(|cell| unit.graph.escape(cell));
+            }
+        }
+        roots.extend(unit.globals.values());
+        let starts;
+        (unit.interface, starts) = unit.graph.compact(&roots);
+        let renumber = |cell: &mut Cell| *cell = starts[cell.node].shifted(cell.offset);
+        unit.globals.values_mut().for_each(renumber);
+        for &id in &unit.members {
+            let Pointers { cells, results, calls, .. } = &mut self.pointers[id];
+            cells.values_mut().chain(results).flatten().chain(calls.values_mut().flatten()).for_each(renumber);
+        }
+        self.units.push(unit);
+    }
+}
+
+/// The read-only LLVM global with floats that a constant pointer points into.
+pub fn constant_table(mut pointer: llvm::Value) -> Option<llvm::Value> {
+    while matches!(pointer.expression_opcode(), Some(LLVMAddrSpaceCast | LLVMGetElementPtr)) {
+        pointer = pointer.operand(0);
+    }
+    (pointer.is_global_variable() && pointer.initializer().is_some() && !pointer.global_type().is_pointer()).then_some(pointer)
+}
+
+struct Visitor<'a, 'b> {
+    memory: &'b mut Memory<'a>,
+    unit: &'b mut Unit,
+    id: FunctionId,
+    function: &'a Function,
+}
+
+impl Visitor<'_, '_> {
+    fn cell(&mut self, value: Value) -> Option<Cell> {
+        let cell = &mut self.memory.pointers[self.id].cells[value];
+        if cell.is_none() && self.function.as_constant(value).is_some_and(|c| c.ty().is_pointer() && constant_table(c).is_some()) {
+            *cell = Some(self.unit.graph.add());
+        }
+        *cell
+    }
+
+    fn unify(&mut self, value: Value, other: Option<Cell>) {
+        if let (Some(cell), Some(other)) = (self.cell(value), other) {
+            self.unit.graph.unify(cell, other);
+        }
+    }
+
+    fn foreign(&mut self) -> Cell {
+        let cell = self.unit.graph.add();
+        self.unit.graph.escape(cell);
+        cell
+    }
+
+    fn global(&mut self, index: usize) -> Cell {
+        let cell = self.foreign();
+        *self.unit.globals.entry(index).or_insert(cell)
+    }
+
+    fn define(&mut self, value: Value, cell: Option<Cell>) {
+        self.memory.pointers[self.id].cells[value] = cell;
+    }
+
+    fn visit(&mut self, inst: Inst) {
+        let function = self.function;
+        let data = &function[inst];
+        let args = &data.args;
+        match &data.op {
+            Op::Store(_) if function.ty(args[0]).is_pointer() => {
+                match (self.cell(args[0]), self.cell(args[1])) {
+                    (Some(stored), Some(address)) => {
+                        let field = self.unit.graph.field(address);
+                        self.unit.graph.unify(stored, field);
+                    }
+                    (Some(stored), None) => self.unit.graph.escape(stored),
+                    (None, _) => {}
+                }
+            }
+            Op::Return => {
+                for (index, &arg) in args.iter().enumerate() {
+                    self.unify(arg, self.memory.pointers[self.id].results[index]);
+                }
+            }
+            Op::Call(call) if call.meaning == Meaning::Defined => self.visit_defined_call(inst),
+            Op::Call(call) if matches!(call.meaning, Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_)) => {
+                let inspects = call.meaning == Meaning::Boxed && BoxedCall::of(function, data) == BoxedCall::Inspecting;
+                self.visit_opaque(data, inspects);
+            }
+            Op::Opaque(_) => self.visit_opaque(data, false),
+            _ => {
+                // Constant tables get their cells at their first use.
+                args.iter().for_each(|&arg| _ = self.cell(arg));
+                if let Some(&result) = data.results.first().filter(|&&result| function.ty(result).is_pointer()) {
+                    let cell = self.result_cell(data);
+                    self.define(result, cell);
+                }
+            }
+        }
+    }
+
+    fn result_cell(&mut self, data: &InstData) -> Option<Cell> {
+        let (function, args) = (self.function, &data.args);
+        match (&data.op, data.op.meaning()) {
+            (Op::Offset { .. }, _) => {
+                let base = self.cell(args[0])?;
+                if self.is_inline_elements(data) {
+                    return Some(self.unit.graph.field(base.shifted(MEMORY_DATA)));
+                }
+                let bytes = function.as_int(args[1]);
+                if bytes.is_none() {
+                    self.unit.graph.collapse(base);
+                }
+                Some(base.shifted(bytes.unwrap_or(0)))
+            }
+            (Op::Cast(LLVMAddrSpaceCast) | Op::Freeze, _) | (_, Some(Meaning::Address | Meaning::Marker(Marker::Typed))) => self.cell(args[0]),
+            (Op::Cast(_), _) if is_bit_cast(data) => None,
+            (Op::Alloca { .. } | Op::Phi(_), _) | (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => {
+                Some(self.unit.graph.add())
+            }
+            (Op::Select(_), _) => {
+                let cell = self.cell(args[1]).or(self.cell(args[2]));
+                self.unify(args[2], cell);
+                cell
+            }
+            (Op::Load(_), _) => match self.cell(args[0]) {
+                Some(address) => Some(self.unit.graph.field(address)),
+                None => function.is_object(data.result()).then(|| self.foreign()),
+            },
+            (_, Some(Meaning::Loaded)) => {
+                let elements = self.cell(args[0]).map(|memory| self.unit.graph.field(memory.shifted(MEMORY_DATA)));
+                self.unify(args[1], elements);
+                self.cell(args[1]).or(elements)
+            }
+            (_, Some(Meaning::Object(object))) => match object.kind {
+                ObjectKind::Mutable => Some(self.global(object.index)),
+                ObjectKind::Frozen => Some(self.unit.graph.add()),
+                _ => None,
+            },
+            (Op::Cast(_) | Op::ExtractElement, _) | (_, Some(Meaning::Marker(_))) => Some(self.foreign()),
+            _ => None,
+        }
+    }
+
+    /// A small `Memory` has its elements in the same allocation, after its header.
+    fn is_inline_elements(&self, offset: &InstData) -> bool {
+        let function = self.function;
+        let address = function.definition(offset.args[0]).filter(|data| data.op.meaning() == Some(&Meaning::Address));
+        let allocation = address.and_then(|data| function.definition(function.base_pointer(data.args[0])));
+        allocation.is_some_and(|data| data.op.meaning() == Some(&Meaning::Allocate))
+            && function.as_int(offset.args[1]) == Some(2 * MEMORY_DATA)
+            && function.blocks[offset.block].iter().map(|&inst| &function[inst]).any(|data| {
+                matches!(data.op, Op::Store(access) if access.class == crate::ir::AliasClass::MemoryHeader) && data.args[0] == offset.result()
+            })
+    }
+
+    fn visit_opaque(&mut self, data: &InstData, only_inspects: bool) {
+        for &arg in data.args.iter().filter(|_| !only_inspects) {
+            // A stack slot does not outlive the call, but what it points to may be kept.
+            self.cell(arg).into_iter().for_each(|cell| self.unit.graph.escape(cell));
+        }
+        for &result in data.results.iter().filter(|&&result| self.function.ty(result).is_pointer()) {
+            let is_tracked = self.function.address_space(result) != Some(space::RAW);
+            let cell = (!(only_inspects && is_tracked)).then(|| self.foreign());
+            self.define(result, cell);
+        }
+    }
+
+    fn visit_defined_call(&mut self, inst: Inst) {
+        let data = &self.function[inst];
+        let callee = data.op.defined_callee().expect("a call of a defined function");
+        let mut base = 0;
+        if let Some(unit) = self.memory.units.get(self.memory.pointers[callee].unit) {
+            base = self.unit.graph.import(&unit.graph.nodes[..unit.interface]);
+            let copies = (base..base + unit.interface).map(|node| Cell { node, offset: 0 }).collect();
+            let globals = unit.globals.clone();
+            self.memory.pointers[self.id].calls.insert(inst, copies);
+            for (index, cell) in globals {
+                let own = self.global(index);
+                self.unit.graph.unify(own, Cell { node: cell.node + base, ..cell });
+            }
+        }
+        let copied = |cell: Option<Cell>| cell.map(|cell| Cell { node: cell.node + base, ..cell });
+        for (&arg, &param) in data.args.iter().zip(&self.memory.program[callee].params) {
+            self.unify(arg, copied(self.memory.pointers[callee].cells[param]));
+        }
+        for (index, &result) in data.results.iter().enumerate() {
+            self.define(result, copied(self.memory.pointers[callee].results[index]));
+        }
+    }
+}

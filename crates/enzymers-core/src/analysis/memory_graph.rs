@@ -1,0 +1,147 @@
+//! A points-to graph in which pointers that may be equal share a node.
+
+use std::collections::BTreeMap;
+
+/// A byte offset into a node.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Cell {
+    pub node: usize,
+    pub offset: i64,
+}
+
+impl Cell {
+    pub fn shifted(self, bytes: i64) -> Self {
+        Self { offset: self.offset.wrapping_add(bytes), ..self }
+    }
+}
+
+/// A set of objects.
+#[derive(Clone, Default)]
+pub struct Node {
+    /// Where the pointers at each offset point.
+    pub fields: BTreeMap<i64, Cell>,
+    /// Offsets are not told apart, and any field is at zero.
+    pub collapsed: bool,
+    /// Code that the analysis does not see can reach it.
+    pub escapes: bool,
+    /// The cell that this node's start has become.
+    merged_into: Option<Cell>,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+}
+
+impl Graph {
+    pub fn add(&mut self) -> Cell {
+        self.nodes.push(Node::default());
+        Cell { node: self.nodes.len() - 1, offset: 0 }
+    }
+
+    /// Adds copies of nodes that point only to each other, and returns the first copy's number.
+    pub fn import(&mut self, nodes: &[Node]) -> usize {
+        let base = self.nodes.len();
+        self.nodes.extend_from_slice(nodes);
+        self.nodes[base..].iter_mut().flat_map(|node| node.fields.values_mut()).for_each(|cell| cell.node += base);
+        base
+    }
+
+    pub fn resolve(&mut self, cell: Cell) -> Cell {
+        let mut root = Cell { offset: 0, ..cell };
+        while let Some(parent) = self.nodes[root.node].merged_into {
+            root = parent.shifted(root.offset);
+        }
+        if root.node != cell.node {
+            self.nodes[cell.node].merged_into = Some(root);
+        }
+        if self.nodes[root.node].collapsed { Cell { offset: 0, ..root } } else { root.shifted(cell.offset) }
+    }
+
+    /// Where the pointer stored at a cell points.
+    pub fn field(&mut self, cell: Cell) -> Cell {
+        let cell = self.resolve(cell);
+        if let Some(&target) = self.nodes[cell.node].fields.get(&cell.offset) {
+            return target;
+        }
+        let target = self.add();
+        self.nodes[cell.node].fields.insert(cell.offset, target);
+        target
+    }
+
+    pub fn escape(&mut self, cell: Cell) {
+        let node = self.resolve(cell).node;
+        self.nodes[node].escapes = true;
+    }
+
+    /// Allows the cell's node to be used at any offset.
+    pub fn collapse(&mut self, cell: Cell) {
+        self.unify(cell, cell.shifted(1));
+    }
+
+    pub fn unify(&mut self, left: Cell, right: Cell) {
+        let mut pending = vec![(left, right)];
+        while let Some((left, right)) = pending.pop() {
+            // The older node stays the root, which keeps chains short.
+            let (left, right) = (self.resolve(left), self.resolve(right));
+            let (kept, gone) = if left.node <= right.node { (left, right) } else { (right, left) };
+            if kept == gone {
+                continue;
+            }
+            let shift = kept.offset.wrapping_sub(gone.offset);
+            let mut moved = Node { collapsed: true, ..Node::default() };
+            if kept.node != gone.node {
+                let forward = Node { merged_into: Some(Cell { offset: shift, ..kept }), ..Node::default() };
+                moved = std::mem::replace(&mut self.nodes[gone.node], forward);
+            }
+            let node = &mut self.nodes[kept.node];
+            let own = if moved.collapsed { std::mem::take(&mut node.fields) } else { BTreeMap::new() };
+            node.collapsed |= moved.collapsed;
+            node.escapes |= moved.escapes;
+            for (offset, target) in own.into_iter().chain(moved.fields) {
+                let offset = if node.collapsed { 0 } else { offset.wrapping_add(shift) };
+                pending.push((*node.fields.entry(offset).or_insert(target), target));
+            }
+        }
+    }
+
+    /// Renumbers the nodes without gaps, those reachable from `roots` first. Returns how many those
+    /// are, and where each old node's start now is.
+    pub fn compact(&mut self, roots: &[Cell]) -> (usize, Vec<Cell>) {
+        let starts: Vec<Cell> = (0..self.nodes.len()).map(|node| self.resolve(Cell { node, offset: 0 })).collect();
+        let (mut order, mut numbers) = (Vec::new(), vec![None; starts.len()]);
+        let mut visit = |mut pending: Vec<Cell>| {
+            while let Some(cell) = pending.pop() {
+                let node = starts[cell.node].node;
+                if numbers[node].is_none() {
+                    numbers[node] = Some(order.len());
+                    order.push(node);
+                    pending.extend(self.nodes[node].fields.values());
+                }
+            }
+            order.len()
+        };
+        let reachable = visit(roots.to_vec());
+        visit(starts.clone());
+        let starts: Vec<Cell> = starts.iter().map(|start| Cell { node: numbers[start.node].unwrap_or_default(), ..*start }).collect();
+        self.nodes = order.into_iter().map(|node| std::mem::take(&mut self.nodes[node])).collect();
+        for cell in self.nodes.iter_mut().flat_map(|node| node.fields.values_mut()) {
+            *cell = starts[cell.node].shifted(cell.offset);
+        }
+        let escaping: Vec<usize> = (0..self.nodes.len()).filter(|&node| self.nodes[node].escapes).collect();
+        self.reachable(escaping).ones().for_each(|node| self.nodes[node].escapes = true);
+        (reachable, starts)
+    }
+
+    /// The nodes that some of `roots` reach, in a compacted graph.
+    pub fn reachable(&self, roots: impl IntoIterator<Item = usize>) -> fixedbitset::FixedBitSet {
+        let mut reached = fixedbitset::FixedBitSet::with_capacity(self.nodes.len());
+        let mut pending = Vec::from_iter(roots);
+        while let Some(node) = pending.pop() {
+            if !reached.put(node) {
+                pending.extend(self.nodes[node].fields.values().map(|cell| cell.node));
+            }
+        }
+        reached
+    }
+}

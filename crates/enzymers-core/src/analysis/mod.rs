@@ -1,0 +1,22 @@
+//! Analyses of the IR. None of them changes what a function computes.
+
+mod activity;
+mod bytes;
+mod cfg;
+mod effects;
+mod float_bits;
+mod flow;
+mod induction;
+mod loops;
+mod memory;
+mod memory_graph;
+mod types;
+
+pub use activity::{Activity, Instance, InstanceId, Seeds};
+pub use bytes::{Byte, TypeTable};
+pub use cfg::Cfg;
+pub use float_bits::{FloatBits, is_bit_cast};
+pub use induction::{inductions, last_iteration};
+pub use loops::{Loop, Loops};
+pub use memory::{BoxedCall, Memory, constant_table};
+pub use types::{Storage, Types, declared_layout};

@@ -1,0 +1,159 @@
+//! Tangents of instructions that compute floats.
+
+use super::Linearizer;
+use crate::{
+    Mode,
+    analysis::is_bit_cast,
+    derive::math::{Math, Site, Slope},
+    facts::FloatKind,
+    ir::{Flags, Inst, InstData, Marker, Meaning, Op, Value},
+    julia::Refusal,
+    llvm::{Opcode::*, Type},
+};
+
+impl Linearizer<'_, '_, '_> {
+    /// Defines the tangent of an active result.
+    pub(super) fn arithmetic(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        let result = data.result();
+        match (Math::of_op(&data.op), data.op.meaning()) {
+            (Some(math), _) => self.math(data, math),
+            (_, Some(Meaning::Marker(Marker::Graft))) => self.lanes[result] = self.lanes[data.args[1]].clone(),
+            _ if is_bit_cast(data) => self.float_from_bits(data),
+            _ if matches!(data.op, Op::Freeze) => self.lanes[result] = self.lanes[data.args[0]].clone(),
+            // Selections, conversions and moves between the elements of vectors are linear already.
+            _ => self.for_lanes(result, |this, lane| {
+                let tangent = this.copy_lane(inst, lane)[0];
+                let copy = this.builder.defining_inst(tangent).expect("a new instruction");
+                if let Op::Select(flags) = &mut this.builder.function[copy].op {
+                    *flags = Flags::default();
+                }
+                if matches!(data.op, Op::Cast(LLVMFPTrunc)) { this.with_rounding(Some(tangent), result, 0.5) } else { tangent }
+            }),
+        }
+    }
+
+    fn linear(&mut self, op: Op, args: &[Value]) -> Value {
+        let tangent = self.builder.value(op, args, self.builder.ty(args[args.len() - 1]));
+        self.out.tangents.insert(tangent);
+        tangent
+    }
+
+    fn bounds_errors(&self) -> bool {
+        self.engine.options.mode == Mode::RoundingError
+    }
+
+    fn magnitude(&mut self, value: Value) -> Value {
+        self.builder.intrinsic("llvm.fabs", &[self.builder.ty(value)], &[value])[0]
+    }
+
+    fn scale(&mut self, tangent: Value, mut factor: Value, divide: bool, strong: bool) -> Value {
+        if self.bounds_errors() {
+            factor = self.magnitude(factor);
+        }
+        self.linear(Op::Scale { divide, strong: strong || self.engine.options.strong_zero || self.bounds_errors() }, &[tangent, factor])
+    }
+
+    /// When bounding errors, adds that of rounding `result` to within so many units in the last place.
+    fn with_rounding(&mut self, tangent: Option<Value>, result: Value, units: f64) -> Value {
+        let ty = self.source.ty(result);
+        let tangent = tangent.unwrap_or_else(|| self.builder.zero(ty));
+        let Some(kind) = FloatKind::of(ty).filter(|_| self.bounds_errors() && units > 0.0) else { return tangent };
+        let (value, epsilon) = (self.primal(result), [2f64.powi(-10), f32::EPSILON.into(), f64::EPSILON][kind as usize]);
+        let (magnitude, epsilon) = (self.magnitude(value), self.builder.float(ty, units * epsilon));
+        let error = self.builder.binary(LLVMFMul, magnitude, epsilon);
+        self.builder.binary(LLVMFAdd, tangent, error)
+    }
+
+    /// Runs `build`, and notes that only the derivative needs what it computes.
+    fn partials<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.builder.values.len() as u32;
+        let result = build(self);
+        (first..self.builder.values.len() as u32).for_each(|value| _ = self.out.partials.insert(Value::from_u32(value)));
+        result
+    }
+
+    fn math(&mut self, data: &InstData, math: Math) {
+        let (args, result) = (self.primals(&data.args), self.primal(data.result()));
+        let operands = data.args.iter().filter(|&&arg| !self.source.ty(arg).is_pointer());
+        let active: Vec<(usize, Value)> = operands.copied().enumerate().filter(|&(_, arg)| !self.lanes[arg].is_empty()).collect();
+        let shares_reciprocal = self.width() > 1;
+        let (slopes, divisor) = self.partials(|this| {
+            let mut site = Site { builder: &mut this.builder, math, op: &data.op, args: &args, result };
+            let slopes: Vec<(Value, Slope)> = active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect();
+            let divisor = site.divisor().map(|divisor| {
+                let one = this.builder.float(this.builder.ty(divisor), 1.0);
+                if shares_reciprocal { this.builder.binary(LLVMFDiv, one, divisor) } else { divisor }
+            });
+            (slopes, divisor)
+        });
+        let reassociate = if let Op::Binary(_, flags) = data.op { flags.fast_math & Flags::REASSOCIATE } else { 0 };
+        let flags = Flags::fast(Flags::CONTRACT | Flags::NO_SIGNED_ZEROS | reassociate);
+        self.for_lanes(data.result(), |this, lane| {
+            let mut sum = this.sum_of_terms(&slopes, lane, this.builder.ty(result), flags);
+            if let (Some(tangent), Some(divisor)) = (sum, divisor) {
+                sum = Some(this.scale(tangent, divisor, !shares_reciprocal, math.has_singular_divisor()));
+            }
+            if let Some(tangent) = sum.filter(|_| this.engine.options.check_nan) {
+                let error = this.engine.runtime.error(&mut this.builder, Refusal::NotANumber);
+                sum = Some(this.builder.value(Op::CheckNan, &[tangent, error], this.builder.ty(tangent)));
+            }
+            this.with_rounding(sum, data.result(), math.rounding())
+        });
+    }
+
+    fn sum_of_terms(&mut self, slopes: &[(Value, Slope)], lane: usize, ty: Type, flags: Flags) -> Option<Value> {
+        let mut terms: Vec<(Value, bool)> = Vec::new();
+        for &(arg, slope) in slopes {
+            let tangent = self.lane(arg, lane);
+            let term = match slope {
+                Slope::Zero => continue,
+                Slope::One | Slope::MinusOne => tangent,
+                Slope::Times(factor) | Slope::MinusTimes(factor) => self.scale(tangent, factor, false, false),
+                Slope::StrongTimes(factor) => self.scale(tangent, factor, false, true),
+                Slope::Where(condition, truth) => {
+                    let zero = self.builder.zero(self.builder.ty(tangent));
+                    let [then, otherwise] = if truth { [tangent, zero] } else { [zero, tangent] };
+                    self.linear(Op::Select(Flags::default()), &[condition, then, otherwise])
+                }
+            };
+            // A vector is summed where the result is a scalar.
+            match self.builder.ty(term).vector_length().filter(|_| ty.vector_length().is_none()) {
+                Some(length) => terms.extend((0..length).map(|element| {
+                    let element = self.builder.extract_lane(term, element);
+                    self.out.tangents.insert(element);
+                    (element, false)
+                })),
+                None => terms.push((term, matches!(slope, Slope::MinusOne | Slope::MinusTimes(_)) && !self.bounds_errors())),
+            }
+        }
+        terms.into_iter().fold(None, |sum, (term, negative)| match (sum, negative) {
+            (None, false) => Some(term),
+            (None, true) => Some(self.linear(Op::Negate(flags), &[term])),
+            (Some(sum), _) => Some(self.linear(Op::Binary(if negative { LLVMFSub } else { LLVMFAdd }, flags), &[sum, term])),
+        })
+    }
+
+    fn float_from_bits(&mut self, data: &InstData) {
+        let result = data.result();
+        let Some(source) = self.activity.bits.magnitude(self.source, data.args[0], self.source.ty(result)) else {
+            return self.refuse(Refusal::FloatBits);
+        };
+        let (args, value) = (self.primals(&[source, result]), self.primal(result));
+        let slope = self.partials(|this| Site { builder: &mut this.builder, math: Math::CopySign, op: &data.op, args: &args, result: value }.slope(0));
+        let ty = self.source.ty(result);
+        self.for_lanes(result, |this, lane| this.sum_of_terms(&[(source, slope)], lane, ty, Flags::default()).unwrap_or_else(|| this.builder.zero(ty)));
+    }
+
+    /// Refuses an instruction that takes bits of an active float where they cannot be followed.
+    pub(super) fn refuse_escaping_bits(&mut self, data: &InstData) {
+        let escapes = match &data.op {
+            Op::Store(_) | Op::Return | Op::Opaque(_) | Op::Cast(LLVMSIToFP | LLVMUIToFP) => true,
+            Op::Call(call) => matches!(call.meaning, Meaning::Defined | Meaning::Harmless | Meaning::Unknown(_)),
+            _ => false,
+        };
+        if escapes && data.args.iter().any(|&arg| self.activity.bits.holds_significand(arg) && self.activity.is_active(arg)) {
+            self.refuse(Refusal::FloatBits);
+        }
+    }
+}

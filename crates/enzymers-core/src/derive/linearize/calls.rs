@@ -1,0 +1,114 @@
+//! Calls.
+
+use super::{Linearizer, param_roles, result_roles};
+use crate::{
+    analysis::{BoxedCall, InstanceId},
+    facts,
+    ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
+    julia::{Refusal, Request},
+    llvm::{Position, Type},
+};
+
+/// Whether the memory that a call is given cannot reach a float.
+pub(super) fn is_float_free(call: &InstData) -> bool {
+    call.origin.is_some_and(|origin| origin.is_call() && origin.has_attribute(Position::Function, facts::FLOAT_FREE))
+}
+
+impl Linearizer<'_, '_, '_> {
+    pub(super) fn call(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        let Some(meaning) = data.op.meaning() else { return self.atomic(inst) };
+        match meaning {
+            Meaning::Defined => match self.activity.callee(inst) {
+                Some(instance) => self.derivative_call(data, instance),
+                None => self.copy_primal(inst),
+            },
+            Meaning::Allocate | Meaning::AllocateMemory => self.allocate(inst, *meaning == Meaning::AllocateMemory),
+            Meaning::BoxFloat => self.box_float(inst),
+            Meaning::Copy { .. } | Meaning::Fill => self.mirror_bytes(inst),
+            Meaning::WriteBarrier => {
+                self.copy_primal(inst);
+                if std::mem::take(&mut self.needs_barrier) && self.activity.is_shadowed(data.args[0]) {
+                    (0..self.width()).for_each(|lane| _ = self.copy_lane(inst, lane));
+                }
+            }
+            Meaning::Preserve => {
+                let (primals, shadows) = (self.primals(&data.args), self.keep_shadows_alive(&data.args));
+                self.primals[data.result()] = Some(self.builder.preserve(&[&primals[..], &shadows].concat()));
+            }
+            Meaning::Boxed => self.boxed_call(inst),
+            Meaning::Marker(Marker::FloatFree) | Meaning::Harmless | Meaning::EndPreserve => self.copy_primal(inst),
+            Meaning::Marker(Marker::Foreign) | Meaning::Inactive => self.opaque_call(inst, None),
+            Meaning::Marker(Marker::Untyped) => {
+                if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
+                    self.refuse(Refusal::UntypedMemory);
+                }
+            }
+            Meaning::EnterHandler => self.opaque_call(inst, Some(Refusal::TryCatch)),
+            Meaning::Unknown(name) => {
+                let is_active = |&arg: &Value| self.activity.has_shadow(arg) && !(self.source.ty(arg).is_pointer() && is_float_free(data));
+                let receives_active = data.op.as_call().is_some_and(|call| call.arguments(&data.args).iter().any(is_active));
+                self.opaque_call(inst, receives_active.then(|| Refusal::NoRule(name.to_string())));
+            }
+            Meaning::Math(_) | Meaning::Marker(_) | Meaning::Object(_) | Meaning::Loaded | Meaning::Address | Meaning::Pure => self.pure(inst),
+        }
+    }
+
+    /// The shadows among these objects, which raw pointers on the tape may point into.
+    fn keep_shadows_alive(&mut self, objects: &[Value]) -> Values {
+        let shadows: Values = objects.iter().filter(|&&object| self.source.is_object(object)).flat_map(|&object| self.lanes[object].clone()).collect();
+        if !shadows.is_empty() {
+            self.builder.inst(Op::KeepAlive, &shadows, &[]);
+        }
+        shadows
+    }
+
+    /// Counters and locks need no shadow; anything else cannot be updated atomically in two places.
+    fn atomic(&mut self, inst: Inst) {
+        let args = &self.source[inst].args;
+        let moves_integers = args.iter().skip(1).all(|&arg| self.source.ty(arg).int_width().is_some());
+        let is_active = !moves_integers && args.iter().any(|&arg| self.activity.has_shadow(arg));
+        self.opaque_call(inst, is_active.then_some(Refusal::Atomic));
+    }
+
+    fn opaque_call(&mut self, inst: Inst, refusal: Option<Refusal>) {
+        refusal.into_iter().for_each(|refusal| self.refuse(refusal));
+        self.copy_primal(inst);
+        self.source[inst].results.iter().for_each(|&result| self.foreign_pointer(result));
+    }
+
+    fn derivative_call(&mut self, data: &InstData, instance: InstanceId) {
+        let id = data.op.defined_callee().expect("a call of a defined function");
+        let (callee, activity) = (&self.engine.activity.memory.program[id], self.engine.activity.instance(instance, id));
+        let (params, results) = (param_roles(callee, activity, self.width()), result_roles(callee, activity, self.width()));
+        let args = self.arguments(&data.args, &params);
+        let types: Vec<Type> = results.iter().map(|role| callee.result_types[role.0]).collect();
+        let derivative = self.engine.derivative_of(instance, id);
+        for ((index, role), value) in results.into_iter().zip(self.builder.call(derivative, &args, &types)) {
+            self.define(data.results[index], role, value);
+        }
+    }
+
+    /// Hands a call to Julia, which dispatches it and finds or compiles its derivative.
+    fn boxed_call(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        let call = BoxedCall::of(self.source, data);
+        let is_builtin_function = matches!(&call, BoxedCall::Builtin(name) if name.starts_with("jl_f_"));
+        let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule { .. }) { 2 } else { 1 }..];
+        let active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
+        let request = match call {
+            BoxedCall::Generic => Request::GenericCall,
+            BoxedCall::Builtin(name) => Request::BuiltinCall(name),
+            BoxedCall::Rule { .. } if active.contains(&true) => Request::RuleCall(active),
+            _ => return self.opaque_call(inst, None),
+        };
+        let mut all = self.primals(args).to_vec();
+        for lane in 0..self.width() {
+            all.extend(args.iter().map(|&arg| self.lane(arg, lane)));
+        }
+        let results = self.engine.runtime.boxed_call(&mut self.builder, request, &all, 1 + self.engine.options.width);
+        self.builder.inst(Op::ReverseBoxed, &[], &[]);
+        self.primals[data.result()] = Some(results[0]);
+        self.lanes[data.result()] = results[1..].into();
+    }
+}

@@ -1,0 +1,200 @@
+//! Shadow memory.
+//!
+//! A shadow has the structure of its object: allocations and stores of integers and pointers are
+//! mirrored. Its floats are the tangents.
+
+use super::Linearizer;
+use crate::{
+    analysis::constant_table,
+    ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Value, Values, space},
+    julia::Refusal,
+    llvm::Opcode::*,
+};
+
+const MEMORY_DATA: u64 = 8;
+
+fn shadow_access(primal: Access) -> Access {
+    Access::new(AliasClass::Shadow, primal.alignment)
+}
+
+impl Linearizer<'_, '_, '_> {
+    /// Defines the shadow of a pointer that is computed without reading memory.
+    pub(super) fn derived_pointer(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        let result = data.result();
+        let object = self.source.as_object(result).filter(|_| self.source.address_space(result) != Some(space::RAW));
+        match (&data.op, data.op.meaning(), object) {
+            (&Op::Alloca { ty, count, alignment, .. }, ..) => {
+                let op = Op::Alloca { ty, count, alignment, zeroed: true };
+                self.for_lanes(result, |this, _| this.builder.value(op.clone(), &[], this.source.ty(result)));
+            }
+            // Julia takes an object that is made from a raw pointer to need neither roots nor barriers.
+            (.., Some(object)) => {
+                let (shadows, address_space) = (self.constant_shadows[&object.index].clone(), self.source.address_space(result));
+                self.for_lanes(result, |this, lane| this.builder.in_space(shadows[lane], address_space.unwrap_or(space::OBJECT)));
+            }
+            (_, Some(&Meaning::Object(object)), _) => {
+                let shadows = self.shadow_constant_object(inst, object);
+                self.for_lanes(result, |this, lane| {
+                    let inside = this.builder.in_space(shadows[lane], space::INTERIOR);
+                    this.builder.call_symbol("julia.pointer_from_objref", this.source.ty(result), &[inside])[0]
+                });
+            }
+            (Op::Cast(LLVMIntToPtr) | Op::ExtractElement, ..) => self.foreign_pointer(result),
+            _ => self.for_lanes(result, |this, lane| this.copy_lane(inst, lane)[0]),
+        }
+    }
+
+    /// Looks the shadow up on entry: the look-up may collect, which must not happen while an object
+    /// is being initialised.
+    fn shadow_constant_object(&mut self, inst: Inst, object: Object) -> Values {
+        if !self.constant_shadows.contains_key(&object.index) {
+            let block = std::mem::replace(&mut self.builder.block, Function::ENTRY);
+            let rest = std::mem::take(&mut self.builder.function.blocks[Function::ENTRY]);
+            let (slots, rest) = rest.split_at(rest.iter().take_while(|&&inst| matches!(self.builder[inst].op, Op::Alloca { .. })).count());
+            self.builder.function.blocks[Function::ENTRY].extend(slots);
+            let raw = self.builder.copy(self.source, inst, &[])[0];
+            let primal = self.builder.in_space(raw, space::OBJECT);
+            let shadows = (0..self.width()).map(|lane| self.engine.runtime.temporary_shadow(&mut self.builder, primal, lane)).collect();
+            self.constant_shadows.insert(object.index, shadows);
+            self.builder.function.blocks[Function::ENTRY].extend(rest);
+            self.builder.block = block;
+        }
+        self.constant_shadows[&object.index].clone()
+    }
+
+    /// Gives a table of constants a shadow of zeros, into which adjoints may be added unseen.
+    pub(super) fn shadow_constant_table(&mut self, pointer: Value) {
+        let Some(table) = self.source.as_constant(pointer).and_then(constant_table) else { return };
+        let address_space = self.source.address_space(pointer).unwrap_or(space::RAW);
+        let bytes = self.builder.context().int(8).array(self.builder.module.data_layout().size(table.global_type()));
+        self.for_lanes(pointer, |this, _| {
+            let zeros = this.builder.alloca(bytes, true);
+            this.builder.within(Function::ENTRY, |builder| builder.in_space(zeros, address_space))
+        });
+    }
+
+    /// Defines the shadow of a pointer that comes from code without a derivative.
+    pub(super) fn foreign_pointer(&mut self, pointer: Value) {
+        if !self.activity.is_shadowed(pointer) {
+            return;
+        }
+        if self.source.is_object(pointer) {
+            let object = self.primal(pointer);
+            self.for_lanes(pointer, |this, lane| this.engine.runtime.temporary_shadow(&mut this.builder, object, lane));
+        } else if self.activity.accesses_active_floats(pointer) {
+            self.refuse(Refusal::ForeignMemory);
+        }
+    }
+
+    pub(super) fn load(&mut self, inst: Inst, access: Access) {
+        let (address, result) = (self.source[inst].args[0], self.source[inst].result());
+        let ty = self.source.ty(result);
+        self.copy_primal(inst);
+        if ty.is_float() && self.activity.is_active(result) {
+            self.for_lanes(result, |this, lane| {
+                let shadow = this.lane(address, lane);
+                this.builder.load(ty, shadow, shadow_access(access))
+            });
+        } else if !self.activity.is_shadowed(address) {
+            self.foreign_pointer(result);
+        } else if self.activity.is_shadowed(result) && !access.float_free {
+            self.for_lanes(result, |this, lane| this.copy_lane(inst, lane)[0]);
+        }
+        if self.activity.is_repeatable(inst) {
+            let shadows = if ty.is_pointer() { self.lanes[result].clone() } else { Values::new() };
+            shadows.into_iter().chain([self.primal(result)]).for_each(|loaded| _ = self.out.repeatable.insert(loaded));
+        }
+    }
+
+    pub(super) fn store(&mut self, inst: Inst, access: Access) {
+        let [value, address] = self.source[inst].args[..] else { unreachable!("a store has two operands") };
+        let is_float = self.source.ty(value).is_float();
+        let is_table = self.source.as_constant(self.source.base_pointer(address)).is_some();
+        if is_float && self.activity.is_active(value) && (is_table || !self.activity.accesses_active_floats(address)) {
+            self.refuse(Refusal::ForeignMemory);
+        }
+        self.copy_primal(inst);
+        let is_mirrored = if is_float { self.activity.accesses_active_floats(address) } else { self.activity.is_shadowed(address) && !access.float_free };
+        for lane in (0..self.width()).filter(|_| is_mirrored) {
+            let (stored, shadow) = (self.lane(value, lane), self.lane(address, lane));
+            self.builder.store(stored, shadow, if is_float { shadow_access(access) } else { access });
+            if self.source.is_object(value) && self.source.as_constant(value).is_none() {
+                self.needs_barrier = !self.barrier_for_store(shadow, stored);
+            }
+        }
+    }
+
+    /// Julia leaves out the barrier for a new parent or a constant child, which their shadows are not.
+    fn barrier_for_store(&mut self, address: Value, child: Value) -> bool {
+        let base = self.builder.base_pointer(address);
+        let parent = match self.builder.definition(base) {
+            Some(data) if data.op.meaning() == Some(&Meaning::Loaded) => data.args[0],
+            _ => base,
+        };
+        let is_known = self.builder.is_object(parent);
+        if is_known {
+            self.engine.runtime.write_barrier(&mut self.builder, parent, child);
+        }
+        is_known
+    }
+
+    /// The shadow comes first and is cleared at once, because the second allocation may collect.
+    pub(super) fn allocate(&mut self, inst: Inst, is_memory: bool) {
+        let data = &self.source[inst];
+        let instances = self.source.as_object(data.args[2]).and_then(|object| object.instances);
+        // Small types, whose tags are numbers, hold no floats.
+        let is_float_free = self.source.as_constant(data.args[2]).is_some() || instances.is_some_and(|id| self.engine.table.is_float_free(id));
+        if self.activity.is_shadowed(data.result()) && !is_float_free {
+            let has_pointers = instances.is_none_or(|id| self.engine.table.has_pointers(id));
+            let args = self.primals(&data.args);
+            self.for_lanes(data.result(), |this, _| {
+                let shadow = this.builder.copy(this.source, inst, &args)[0];
+                let start = this.builder.field(shadow, 0);
+                if is_memory {
+                    let (length, address) = (this.builder.word(0), this.builder.field(shadow, MEMORY_DATA));
+                    this.builder.store(length, start, Access { volatile: true, ..Access::new(AliasClass::Unknown, 8) });
+                    let raw = this.builder.context().pointer(space::RAW);
+                    let elements = this.builder.load(raw, address, Access::new(AliasClass::MemoryHeader, 8));
+                    this.builder.clear(elements, args[1], false);
+                } else {
+                    this.builder.clear(start, args[1], has_pointers);
+                }
+                shadow
+            });
+        }
+        self.copy_primal(inst);
+    }
+
+    pub(super) fn box_float(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        self.copy_primal(inst);
+        if self.activity.is_shadowed(data.result()) {
+            let zero = self.builder.zero(self.source.ty(data.args[0]));
+            self.for_lanes(data.result(), |this, lane| {
+                let shadow = this.builder.copy(this.source, inst, &[zero])[0];
+                let (tangent, address) = (this.lane(data.args[0], lane), this.builder.field(shadow, 0));
+                this.builder.store(tangent, address, Access::new(AliasClass::Shadow, 4));
+                shadow
+            });
+        }
+    }
+
+    /// Mirrors a copy or a fill of bytes that are not floats. The shadow takes them from the result,
+    /// which is right even if the two are the same memory.
+    pub(super) fn mirror_bytes(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        let [destination, source, bytes] = [data.args[0], data.args[1], data.args[2]];
+        self.copy_primal(inst);
+        data.results.iter().for_each(|&result| self.lanes[result] = self.lanes[destination].clone());
+        let is_fill = !self.source.ty(source).is_pointer();
+        for lane in (0..self.width()).filter(|_| self.activity.is_shadowed(destination) && !super::calls::is_float_free(data)).collect::<Vec<_>>() {
+            if is_fill {
+                self.copy_lane(inst, lane);
+            } else {
+                let (shadow, written, bytes) = (self.lane(destination, lane), self.primal(destination), self.primal(bytes));
+                self.builder.move_bytes(shadow, written, bytes);
+            }
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Linearisation: the function, with a tangent for each active float and a shadow for each pointer
+//! to active memory, once for each lane of the batch.
+//!
+//! Tangents pass only through linear instructions, whose other operands are ordinary values.
+//! Shadows are ordinary values too: the program builds them alongside its own objects.
+
+mod arithmetic;
+mod calls;
+mod memory;
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use crate::{
+    analysis::{Cfg, Instance, InstanceId},
+    ir::{Builder, Function, FunctionId, Inst, InstData, Op, Value, Values, space},
+    julia::Refusal,
+    llvm::{Position, Type},
+};
+
+/// What a parameter or a result of a linearised function is.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Role {
+    Primal,
+    Tangent { lane: usize },
+    /// If `replayed`, it may point to the stack, so the reverse sweep is passed it again.
+    Shadow { lane: usize, replayed: bool },
+}
+
+impl Role {
+    pub fn is_tangent(self) -> bool {
+        matches!(self, Self::Tangent { .. })
+    }
+
+    pub fn is_replayed(self) -> bool {
+        matches!(self, Self::Shadow { replayed: true, .. })
+    }
+}
+
+#[derive(Default)]
+pub struct Linearized {
+    pub function: Function,
+    /// The original parameter or result that each belongs to, and its role.
+    pub params: Vec<(usize, Role)>,
+    pub results: Vec<(usize, Role)>,
+    pub tangents: EntitySet<Value>,
+    /// Values that only the derivative needs.
+    pub partials: EntitySet<Value>,
+    /// Results of loads from memory that is not overwritten before the reverse sweep.
+    pub repeatable: EntitySet<Value>,
+}
+
+struct Linearizer<'a, 'e, 'r> {
+    engine: &'a mut Engine<'e, 'r>,
+    source: &'e Function,
+    activity: Instance<'e>,
+    builder: Builder<'a>,
+    out: Linearized,
+    primals: SecondaryMap<Value, Option<Value>>,
+    /// A tangent or a shadow for each lane. Empty for a zero tangent, and for a pointer that is its own shadow.
+    lanes: SecondaryMap<Value, Values>,
+    /// The shadows of constant objects, by their index in the object table.
+    constant_shadows: FxHashMap<usize, Values>,
+    /// The last store of an object was mirrored without a write barrier.
+    needs_barrier: bool,
+}
+
+pub(super) fn linearize(engine: &mut Engine, instance: InstanceId, id: FunctionId) -> Linearized {
+    let (memory, module) = (engine.activity.memory, engine.runtime.module);
+    let (source, activity) = (&memory.program[id], engine.activity.instance(instance, id));
+    let mut function = Function::new(format!("d_{}", source.name));
+    (1..source.blocks.len()).for_each(|_| _ = function.add_block());
+    let (out, primals, lanes, constant_shadows) = Default::default();
+    let builder = Builder::new(&mut function, module);
+    let mut linearizer = Linearizer { engine, source, activity, builder, out, primals, lanes, constant_shadows, needs_barrier: false };
+    linearizer.signature();
+    linearizer.body(&memory.cfgs[id]);
+    let out = linearizer.out;
+    Linearized { function, ..out }
+}
+
+/// The roles of a function's results. Each original one is followed by its lanes.
+fn result_roles(source: &Function, activity: Instance, width: usize) -> Vec<(usize, Role)> {
+    let roles = |(index, ty): (usize, &Type)| {
+        let is_pointer = ty.is_pointer();
+        let lanes = (0..if activity.result_has_shadow(index) { width } else { 0 })
+            .map(move |lane| if is_pointer { Role::Shadow { lane, replayed: false } } else { Role::Tangent { lane } });
+        [Role::Primal].into_iter().chain(lanes).map(move |role| (index, role))
+    };
+    source.result_types.iter().enumerate().flat_map(roles).collect()
+}
+
+fn param_roles(source: &Function, activity: Instance, width: usize) -> Vec<(usize, Role)> {
+    let roles = |(index, &param): (usize, &Value)| {
+        let address_space = source.address_space(param);
+        let replayed = address_space != Some(space::OBJECT) && activity.accesses_active_floats(param);
+        let lanes = (0..if activity.has_shadow(param) { width } else { 0 })
+            .map(move |lane| if address_space.is_some() { Role::Shadow { lane, replayed } } else { Role::Tangent { lane } });
+        [Role::Primal].into_iter().chain(lanes).map(move |role| (index, role))
+    };
+    source.params.iter().enumerate().flat_map(roles).collect()
+}
+
+impl Linearizer<'_, '_, '_> {
+    fn width(&self) -> usize {
+        self.engine.options.width
+    }
+
+    fn signature(&mut self) {
+        self.out.params = param_roles(self.source, self.activity, self.width());
+        self.out.results = result_roles(self.source, self.activity, self.width());
+        self.builder.function.result_types = self.out.results.iter().map(|role| self.source.result_types[role.0]).collect();
+        let result_buffers = self.result_buffer_attributes();
+        for (index, role) in self.out.params.clone() {
+            let original = self.source.params[index];
+            let param = self.builder.function.add_param(self.source.ty(original));
+            self.define(original, role, param);
+            self.builder.function.param_attributes.extend(result_buffers.get(index).map(|&attribute| (param, attribute)));
+        }
+    }
+
+    /// The marks by which the fix-up pass knows the buffers that objects are returned in.
+    fn result_buffer_attributes(&self) -> Vec<crate::llvm::Attribute> {
+        let returned = self.source.origin.and_then(|origin| origin.attribute(Position::Parameter(0), "sret")?.ty());
+        let leaves = returned.map(|ty| self.builder.module.data_layout().leaves(ty)).unwrap_or_default();
+        let objects = leaves.iter().filter(|leaf| leaf.1.address_space() == Some(space::OBJECT)).count();
+        let Some(returned) = returned.filter(|_| objects > 0) else { return Vec::new() };
+        let context = self.builder.context();
+        let roots = (objects < leaves.len()).then(|| context.string_attribute("enzymejl_returnRoots", &objects.to_string()));
+        [context.string_attribute("enzyme_sret", &returned.to_string())].into_iter().chain(roots).collect()
+    }
+
+    fn body(&mut self, cfg: &Cfg) {
+        let source = self.source;
+        for &block in &cfg.order {
+            self.builder.block = block;
+            for &inst in &source.blocks[block] {
+                self.builder.origin = source[inst].origin;
+                match source[inst].op {
+                    Op::Phi(_) => self.start_phi(&source[inst], cfg.can_return(block)),
+                    _ if cfg.can_return(block) => self.instruction(inst),
+                    _ => self.copy_primal(inst),
+                }
+            }
+        }
+        for phi in cfg.order.iter().flat_map(|&block| source.phis(block)).map(|phi| &source[phi]) {
+            for (from, value) in phi.incoming().filter(|edge| cfg.predecessors[phi.block].contains(&edge.0)) {
+                let (own, incoming) = (self.primal(phi.result()), self.primal(value));
+                self.builder.function.add_incoming(own, from, incoming);
+                for (lane, own) in self.lanes[phi.result()].clone().into_iter().enumerate() {
+                    let incoming = self.lane(value, lane);
+                    self.builder.function.add_incoming(own, from, incoming);
+                }
+            }
+        }
+    }
+
+    fn start_phi(&mut self, data: &InstData, can_return: bool) {
+        let (result, ty) = (data.result(), self.source.ty(data.result()));
+        self.primals[result] = Some(self.builder.phi(ty, &[]));
+        if can_return && self.activity.has_shadow(result) {
+            self.for_lanes(result, |this, _| this.builder.phi(ty, &[]));
+        }
+    }
+
+    fn instruction(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        self.refuse_escaping_bits(data);
+        match data.op {
+            Op::Load(access) => self.load(inst, access),
+            Op::Store(access) => self.store(inst, access),
+            Op::Call(_) | Op::Opaque(_) => self.call(inst),
+            Op::Return => {
+                let results = self.arguments(&data.args, &self.out.results.clone());
+                self.builder.inst(Op::Return, &results, &[]);
+            }
+            _ => self.pure(inst),
+        }
+    }
+
+    fn pure(&mut self, inst: Inst) {
+        self.copy_primal(inst);
+        match self.source[inst].results[..] {
+            [result] if self.activity.is_shadowed(result) => self.derived_pointer(inst),
+            [result] if self.activity.has_shadow(result) => self.arithmetic(inst),
+            _ => {}
+        }
+    }
+
+    fn primal(&mut self, value: Value) -> Value {
+        match self.source.as_constant(value) {
+            Some(constant) => self.builder.function.constant(constant),
+            None => self.primals[value].expect("a definition before each use"),
+        }
+    }
+
+    fn primals(&mut self, values: &[Value]) -> Values {
+        values.iter().map(|&value| self.primal(value)).collect()
+    }
+
+    fn copy_primal(&mut self, inst: Inst) {
+        let args = self.primals(&self.source[inst].args);
+        for (&result, copy) in self.source[inst].results.iter().zip(self.builder.copy(self.source, inst, &args)) {
+            self.primals[result] = Some(copy);
+        }
+    }
+
+    /// One lane of a float's tangent or of a pointer's shadow. Any other value stands for itself.
+    fn lane(&mut self, value: Value, lane: usize) -> Value {
+        if self.lanes[value].is_empty() && self.activity.is_shadowed(value) {
+            self.shadow_constant_table(value);
+        }
+        match self.lanes[value].get(lane) {
+            Some(&found) => found,
+            None if self.source.ty(value).is_float() => self.builder.zero(self.source.ty(value)),
+            None => self.primal(value),
+        }
+    }
+
+    /// Repeats an instruction on one lane of its arguments.
+    fn copy_lane(&mut self, inst: Inst, lane: usize) -> Values {
+        let args: Values = self.source[inst].args.iter().map(|&arg| self.lane(arg, lane)).collect();
+        self.builder.copy(self.source, inst, &args)
+    }
+
+    fn define(&mut self, original: Value, role: Role, value: Value) {
+        match role {
+            Role::Primal => self.primals[original] = Some(value),
+            Role::Tangent { .. } | Role::Shadow { .. } => self.lanes[original].push(value),
+        }
+        if role.is_tangent() {
+            self.out.tangents.insert(value);
+        }
+    }
+
+    /// Defines each lane of a value's tangent or shadow.
+    fn for_lanes(&mut self, original: Value, mut build: impl FnMut(&mut Self, usize) -> Value) {
+        let is_float = self.source.ty(original).is_float();
+        let lanes: Values = (0..self.width()).map(|lane| build(self, lane)).collect();
+        for &lane in lanes.iter().filter(|&&lane| is_float && self.builder.as_constant(lane).is_none()) {
+            self.out.tangents.insert(lane);
+        }
+        self.lanes[original] = lanes;
+    }
+
+    fn arguments(&mut self, values: &[Value], roles: &[(usize, Role)]) -> Values {
+        let argument = |&(index, role): &(usize, Role)| match role {
+            Role::Primal => self.primal(values[index]),
+            Role::Tangent { lane } | Role::Shadow { lane, .. } => self.lane(values[index], lane),
+        };
+        roles.iter().map(argument).collect()
+    }
+
+    /// Throws an error here, if this point is reached.
+    fn refuse(&mut self, refusal: Refusal) {
+        let error = self.engine.runtime.error(&mut self.builder, refusal);
+        self.engine.runtime.throw(&mut self.builder, error);
+    }
+}

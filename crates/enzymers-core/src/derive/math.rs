@@ -1,0 +1,356 @@
+//! The one table of partial derivatives, which serves every mode.
+
+use std::f64::consts::{LN_2, LN_10, PI};
+
+use crate::{
+    facts::FloatKind,
+    ir::{Builder, Op, Value},
+    llvm::{FloatPredicate, Opcode, Opcode::*, Position, Type},
+};
+
+#[rustfmt::skip]
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Math {
+    Add, Subtract, Multiply, Divide, Negate, MultiplyAdd, Remainder,
+    Abs, CopySign,
+    /// A minimum or a maximum: the result is one of two arguments.
+    Either,
+    Sqrt, Cbrt, FourthRoot, Hypot, Pow, PowInt, Ldexp, Significand,
+    Exp, Exp2, Exp10, Expm1, Log, Log2, Log10, Log1p,
+    Sin(Angle), Cos(Angle), Tan(Angle),
+    Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
+    /// Its first argument plus something piecewise constant.
+    Shift,
+    /// Piecewise constant.
+    Flat,
+    /// A float plus all elements of a vector.
+    Sum,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Angle {
+    Radians,
+    HalfTurns,
+    Degrees,
+}
+
+/// The functions of one float, by the names that C, LLVM and the front end use.
+#[rustfmt::skip]
+const UNARY: &[(&str, Math)] = {
+    use {Angle::*, Math::*};
+    &[
+        ("fabs", Abs), ("sqrt", Sqrt), ("cbrt", Cbrt), ("fourthroot", FourthRoot), ("significand", Significand),
+        ("exp", Exp), ("exp2", Exp2), ("exp10", Exp10), ("expm1", Expm1),
+        ("log", Log), ("log2", Log2), ("log10", Log10), ("log1p", Log1p),
+        ("sin", Sin(Radians)), ("cos", Cos(Radians)), ("tan", Tan(Radians)),
+        ("sinpi", Sin(HalfTurns)), ("cospi", Cos(HalfTurns)), ("tanpi", Tan(HalfTurns)),
+        ("sind", Sin(Degrees)), ("cosd", Cos(Degrees)), ("tand", Tan(Degrees)),
+        ("asin", Asin), ("acos", Acos), ("atan", Atan), ("sinh", Sinh), ("cosh", Cosh), ("tanh", Tanh),
+        ("asinh", Asinh), ("acosh", Acosh), ("atanh", Atanh), ("canonicalize", Shift),
+        ("floor", Flat), ("ceil", Flat), ("trunc", Flat), ("rint", Flat), ("nearbyint", Flat), ("round", Flat),
+        ("roundeven", Flat),
+    ]
+};
+
+/// The other functions, with a letter for each parameter: `f` for a float, `i` for an integer.
+#[rustfmt::skip]
+const OTHERS: &[(&str, &str, Math)] = {
+    use Math::*;
+    &[
+        ("fma", "fff", MultiplyAdd), ("fmuladd", "fff", MultiplyAdd), ("fmod", "ff", Remainder),
+        ("remainder", "ff", Remainder), ("copysign", "ff", CopySign), ("minnum", "ff", Either),
+        ("maxnum", "ff", Either), ("minimum", "ff", Either), ("maximum", "ff", Either), ("fmin", "ff", Either),
+        ("fmax", "ff", Either), ("hypot", "ff", Hypot), ("pow", "ff", Pow), ("atan2", "ff", Atan2),
+        ("powi", "fi", PowInt), ("ldexp", "fi", Ldexp), ("scalbn", "fi", Ldexp),
+    ]
+};
+
+/// How a tangent of one argument contributes to that of the result.
+#[derive(Clone, Copy)]
+pub enum Slope {
+    Zero,
+    One,
+    MinusOne,
+    Times(Value),
+    MinusTimes(Value),
+    /// The factor may be infinite or undefined where a zero tangent must still give zero.
+    StrongTimes(Value),
+    /// One where the condition has this truth value, and zero elsewhere.
+    Where(Value, bool),
+}
+
+impl Math {
+    /// Checks the signature too, since a user's C function may have any name. Pointers, such as the
+    /// task's state, do not count.
+    pub fn from_name(name: &str, signature: Type) -> Option<Self> {
+        let result = signature.result();
+        let letter = |ty: &Type| if *ty == result { 'f' } else if ty.scalar().int_width().is_some() { 'i' } else { '?' };
+        let shape: String = signature.parameters().iter().filter(|ty| !ty.is_pointer()).map(letter).collect();
+        let find = |name: &str| match name {
+            "flat" => Some(Self::Flat),
+            "shift" => shape.starts_with('f').then_some(Self::Shift),
+            _ if shape == "f" => UNARY.iter().find(|entry| entry.0 == name).map(|entry| entry.1),
+            _ => OTHERS.iter().find(|entry| entry.0 == name && entry.1 == shape).map(|entry| entry.2),
+        };
+        FloatKind::of(result)?;
+        find(name).or_else(|| find(name.strip_suffix('f')?))
+    }
+
+    /// `name` is without the `llvm.` in front.
+    pub fn from_intrinsic(name: &str, signature: Type) -> Option<Self> {
+        if name.starts_with("vector.reduce.fadd.") {
+            return Some(Self::Sum);
+        }
+        Self::from_name(name.split('.').next()?, signature)
+    }
+
+    pub fn of_op(op: &Op) -> Option<Self> {
+        Some(match op {
+            Op::Binary(LLVMFAdd, _) => Self::Add,
+            Op::Binary(LLVMFSub, _) => Self::Subtract,
+            Op::Binary(LLVMFMul, _) => Self::Multiply,
+            Op::Binary(LLVMFDiv, _) => Self::Divide,
+            Op::Binary(LLVMFRem, _) => Self::Remainder,
+            Op::Negate(_) => Self::Negate,
+            Op::Call(call) => match call.meaning {
+                crate::ir::Meaning::Math(math) => math,
+                _ => return None,
+            },
+            _ => return None,
+        })
+    }
+
+    pub fn is_flat(self) -> bool {
+        self == Self::Flat
+    }
+
+    /// A bound on the rounding error of the result, in units in the last place.
+    pub fn rounding(self) -> f64 {
+        use Math::*;
+        match self {
+            Negate | Remainder | Abs | CopySign | Either | Ldexp | Significand | Flat => 0.0,
+            Add | Subtract | Multiply | Divide | MultiplyAdd | Sqrt => 0.5,
+            Exp | Exp2 | Exp10 | Log | Log2 | Log10 | Sin(Angle::Radians) | Cos(Angle::Radians) | Shift => 1.0,
+            _ => 2.0,
+        }
+    }
+
+    /// The rough time of one evaluation, where an addition takes one.
+    pub fn cost(self) -> u64 {
+        use Math::*;
+        match self {
+            Add | Subtract | Multiply | Negate | MultiplyAdd | Abs | CopySign | Either | Flat => 1,
+            Divide | Sqrt | Sum => 6,
+            _ => 40,
+        }
+    }
+
+    /// Whether [`Site::divisor`] may be zero where the function is defined.
+    pub fn has_singular_divisor(self) -> bool {
+        matches!(self, Self::Sqrt | Self::Cbrt | Self::FourthRoot)
+    }
+}
+
+/// One evaluation of a function. Its tangent is the sum of the slopes' terms, over the divisor.
+pub struct Site<'a, 'b> {
+    pub builder: &'a mut Builder<'b>,
+    pub math: Math,
+    pub op: &'a Op,
+    /// All arguments, of which the pointers come first.
+    pub args: &'a [Value],
+    pub result: Value,
+}
+
+impl Site<'_, '_> {
+    fn operands(&self) -> &[Value] {
+        &self.args[self.args.iter().take_while(|&&arg| self.builder.ty(arg).is_pointer()).count()..]
+    }
+
+    fn number(&mut self, value: f64) -> Value {
+        self.builder.float(self.builder.ty(self.result), value)
+    }
+
+    fn times(&mut self, left: Value, right: Value) -> Value {
+        self.builder.binary(LLVMFMul, left, right)
+    }
+
+    /// `constant op value`
+    fn with(&mut self, constant: f64, opcode: Opcode, value: Value) -> Value {
+        let constant = self.number(constant);
+        self.builder.binary(opcode, constant, value)
+    }
+
+    /// `1 + x²`
+    fn one_plus_square(&mut self, x: Value) -> Value {
+        let square = self.times(x, x);
+        self.with(1.0, LLVMFAdd, square)
+    }
+
+    /// `1 - x²`, without cancellation near one.
+    fn one_minus_square(&mut self, x: Value) -> Value {
+        let (below, above) = (self.with(1.0, LLVMFSub, x), self.with(1.0, LLVMFAdd, x));
+        self.times(below, above)
+    }
+
+    fn zero_where(&mut self, tested: Value, otherwise: Value) -> Value {
+        let (is_zero, zero) = (self.builder.is_zero(tested), self.number(0.0));
+        self.builder.select(is_zero, zero, otherwise)
+    }
+
+    fn sign(&mut self, x: Value) -> Value {
+        let one = self.number(1.0);
+        self.apply("copysign", &[one, x])
+    }
+
+    /// Calls LLVM's intrinsic of this name, or else the C library's function. Neither throws.
+    fn apply(&mut self, name: &str, args: &[Value]) -> Value {
+        let builder = &mut *self.builder;
+        let ty = builder.ty(args[0]);
+        let wide = if FloatKind::of(ty) == Some(FloatKind::Half) { ty.with_scalar(builder.context().float()) } else { ty };
+        let args: Vec<Value> = args.iter().map(|&arg| builder.cast(LLVMFPExt, arg, wide)).collect();
+        let callee = builder.module.intrinsic(&format!("llvm.{name}"), &[wide]).unwrap_or_else(|| {
+            let suffix = if FloatKind::of(wide) == Some(FloatKind::Single) { "f" } else { "" };
+            let callee = builder.module.declare(&format!("{name}{suffix}"), Type::function(wide, &vec![wide; args.len()], false));
+            callee.add_attribute(Position::Function, builder.context().enum_attribute("memory", 0));
+            ["nounwind", "willreturn"].into_iter().for_each(|flag| callee.add_flag(Position::Function, flag));
+            callee
+        });
+        let result = builder.call_external(callee, &args)[0];
+        builder.cast(LLVMFPTrunc, result, ty)
+    }
+
+    /// Calls the same function on two other operands.
+    fn again(&mut self, first: Value, second: Value) -> Value {
+        let args = [&self.args[..self.args.len() - 2], &[first, second]].concat();
+        self.builder.value(self.op.clone(), &args, self.builder.ty(self.result))
+    }
+
+    /// `unit * function(x)` for an angle in any unit. Whole turns are removed exactly.
+    fn circular(&mut self, function: &str, mut x: Value, angle: Angle) -> Value {
+        if angle == Angle::Radians {
+            return self.apply(function, &[x]);
+        }
+        let turn = self.number((2.0 * PI / angle.in_radians()).round());
+        x = self.builder.binary(LLVMFRem, x, turn);
+        x = self.with(angle.in_radians(), LLVMFMul, x);
+        x = self.apply(function, &[x]);
+        self.with(angle.in_radians(), LLVMFMul, x)
+    }
+
+    /// The slope of the operand at `index`, not counting pointers.
+    pub fn slope(&mut self, index: usize) -> Slope {
+        use {Math::*, Slope::*};
+        let (x, y) = (self.operands()[0], self.result);
+        let other = self.operands().get(1).copied().unwrap_or(x);
+        match (self.math, index) {
+            (Subtract, 1) | (Negate | Acos, _) => MinusOne,
+            (Multiply | MultiplyAdd, 0) => Times(other),
+            (Multiply | MultiplyAdd, 1) => Times(x),
+            (Divide, 1) => MinusTimes(y),
+            (Remainder, 1) => {
+                let multiple = self.builder.binary(LLVMFSub, x, y);
+                let quotient = self.builder.binary(LLVMFDiv, multiple, other);
+                let quotient = self.apply("rint", &[quotient]);
+                MinusTimes(quotient)
+            }
+            (Abs, _) => Times(self.sign(x)),
+            (CopySign, 0) => {
+                let (before, after) = (self.sign(x), self.sign(y));
+                Times(self.times(before, after))
+            }
+            (CopySign | Shift, 1..) | (Flat, _) => Zero,
+            (Either, _) => Where(self.builder.compare_floats(FloatPredicate::LLVMRealOEQ, y, x), index == 0),
+            (Hypot, _) => {
+                let cosine = self.builder.binary(LLVMFDiv, [x, other][index], y);
+                Times(self.zero_where(y, cosine))
+            }
+            (Pow, 0) => {
+                let lower = self.with(-1.0, LLVMFAdd, other);
+                let power = self.apply("pow", &[x, lower]);
+                let slope = self.times(other, power);
+                StrongTimes(self.zero_where(other, slope))
+            }
+            (Pow, _) => {
+                let logarithm = self.apply("log", &[x]);
+                let slope = self.times(y, logarithm);
+                StrongTimes(self.zero_where(y, slope))
+            }
+            (PowInt, _) => {
+                let (is_zero, lower) = (self.builder.is_zero(other), self.builder.with_constant(LLVMSub, other, 1));
+                let lower = self.builder.select(is_zero, other, lower);
+                let power = self.again(x, lower);
+                let ty = self.builder.ty(y);
+                let mut exponent = self.builder.cast(LLVMSIToFP, other, ty.scalar());
+                if let Some(length) = ty.vector_length() {
+                    let zero = self.builder.zero(ty);
+                    exponent = (0..length).fold(zero, |vector, lane| self.builder.insert_lane(vector, exponent, lane));
+                }
+                Times(self.times(exponent, power))
+            }
+            (Ldexp, _) => {
+                let one = self.number(1.0);
+                Times(self.again(one, other))
+            }
+            (Significand, _) => Times(self.builder.binary(LLVMFDiv, y, x)),
+            (Exp, _) => Times(y),
+            (Exp2, _) => Times(self.with(LN_2, LLVMFMul, y)),
+            (Exp10, _) => Times(self.with(LN_10, LLVMFMul, y)),
+            (Expm1, _) => Times(self.apply("exp", &[x])),
+            (Sin(angle), _) => Times(self.circular("cos", x, angle)),
+            (Cos(angle), _) => MinusTimes(self.circular("sin", x, angle)),
+            (Tan(angle), _) => {
+                let secant_squared = self.one_plus_square(y);
+                Times(self.with(angle.in_radians(), LLVMFMul, secant_squared))
+            }
+            (Atan2, _) => {
+                let radius = self.apply("hypot", &[x, other]);
+                let cosine = self.builder.binary(LLVMFDiv, [other, x][index], radius);
+                let slope = self.builder.binary(LLVMFDiv, cosine, radius);
+                if index == 0 { Times(slope) } else { MinusTimes(slope) }
+            }
+            (Sinh, _) => Times(self.apply("cosh", &[x])),
+            (Cosh, _) => Times(self.apply("sinh", &[x])),
+            (Tanh, _) => Times(self.one_minus_square(y)),
+            (Add | Subtract | MultiplyAdd | Divide | Remainder | Shift | Sum, _) => One,
+            (Multiply, _) => Zero,
+            (Sqrt | Cbrt | FourthRoot | Log | Log2 | Log10 | Log1p | Asin | Atan | Asinh | Acosh | Atanh, _) => One,
+        }
+    }
+
+    pub fn divisor(&mut self) -> Option<Value> {
+        use Math::*;
+        let (x, y) = (self.operands()[0], self.result);
+        Some(match self.math {
+            Divide => self.operands()[1],
+            Sqrt => self.with(2.0, LLVMFMul, y),
+            Cbrt | FourthRoot => {
+                let square = self.times(y, y);
+                let factor = if self.math == Cbrt { self.number(3.0) } else { self.with(4.0, LLVMFMul, y) };
+                self.times(factor, square)
+            }
+            Log => x,
+            Log2 => self.with(LN_2, LLVMFMul, x),
+            Log10 => self.with(LN_10, LLVMFMul, x),
+            Log1p => self.with(1.0, LLVMFAdd, x),
+            Asin | Acos => {
+                let square = self.one_minus_square(x);
+                self.apply("sqrt", &[square])
+            }
+            Atan => self.one_plus_square(x),
+            Asinh => self.apply("cosh", &[y]),
+            Acosh => self.apply("sinh", &[y]),
+            Atanh => self.one_minus_square(x),
+            _ => return None,
+        })
+    }
+}
+
+impl Angle {
+    fn in_radians(self) -> f64 {
+        match self {
+            Self::Radians => 1.0,
+            Self::HalfTurns => PI,
+            Self::Degrees => PI / 180.0,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Differentiation. A function is first [linearised](linearize), which is all of forward mode.
+//! [Reverse mode](reverse) then transposes the linear part and plans a tape for what that needs.
+
+mod linearize;
+mod math;
+mod reverse;
+
+pub use linearize::Role;
+pub use math::Math;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Error, Mode, Options,
+    analysis::{Activity, InstanceId, TypeTable},
+    ir::{Function, FunctionId},
+    julia::Runtime,
+};
+use linearize::Linearized;
+
+/// The derivative of the root.
+pub struct Derivative {
+    /// The whole derivative in forward mode, and the forward sweep in reverse mode.
+    pub forward: FunctionId,
+    /// It takes the replayed parameters, the adjoints of the results, and any results that the
+    /// forward sweep has beyond its own. It returns the adjoints of the parameters.
+    pub reverse: Option<FunctionId>,
+    /// For each parameter of the linearised function: that of the root which it belongs to, and its role.
+    pub params: Vec<(usize, Role)>,
+    pub results: Vec<(usize, Role)>,
+}
+
+/// What the derivatives of all functions share.
+struct Engine<'a, 'b> {
+    activity: &'a Activity<'a>,
+    table: &'a TypeTable,
+    options: &'a Options,
+    runtime: &'a mut Runtime<'b>,
+    ids: FxHashMap<(InstanceId, FunctionId), FunctionId>,
+    pending: Vec<(InstanceId, FunctionId)>,
+}
+
+impl Engine<'_, '_> {
+    /// Where the linearised function will be.
+    fn derivative_of(&mut self, instance: InstanceId, function: FunctionId) -> FunctionId {
+        *self.ids.entry((instance, function)).or_insert_with(|| {
+            self.pending.push((instance, function));
+            self.runtime.program.push(Function::default())
+        })
+    }
+}
+
+/// Adds the derivatives of `root` and of its callees to the runtime's program.
+pub fn derive(activity: &Activity, root: FunctionId, table: &TypeTable, options: &Options, runtime: &mut Runtime) -> Result<Derivative, Error> {
+    let mut engine = Engine { activity, table, options, runtime, ids: FxHashMap::default(), pending: Vec::new() };
+    let forward = engine.derivative_of(Activity::ROOT, root);
+    let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
+    while let Some(key) = engine.pending.pop() {
+        linearized.push((engine.ids[&key], linearize::linearize(&mut engine, key.0, key.1)));
+    }
+    let (params, results) = (linearized[0].1.params.clone(), linearized[0].1.results.clone());
+    let mut reverse = None;
+    if options.mode.is_reverse() {
+        let is_recursive = activity.memory.units[activity.memory.unit_of(root)].recursive;
+        let in_registers = (options.mode == Mode::Reverse && !is_recursive).then_some(forward);
+        reverse = Some(reverse::reverse_all(linearized, in_registers, runtime)?[&forward]);
+    } else {
+        linearized.into_iter().for_each(|(id, linearized)| runtime.program[id] = linearized.function);
+    }
+    Ok(Derivative { forward, reverse, params, results })
+}

@@ -1,0 +1,144 @@
+//! Reverse mode: splits a linearised function into a forward sweep, which keeps everything but the
+//! tangents and writes a tape, and a reverse sweep, which runs the linear part transposed.
+//!
+//! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one
+//! record at its end and reads it at the start of its reversal, so the tape is a stack.
+
+mod adjoints;
+mod control;
+mod lookup;
+mod plan;
+mod record;
+mod transpose;
+
+use rustc_hash::FxHashMap;
+
+use super::{Role, linearize::Linearized};
+use crate::{
+    Error,
+    analysis::{Cfg, Loops},
+    ir::{AliasClass, Function, FunctionId, Inst, Op, Value, Values},
+    julia::Runtime,
+};
+
+/// What callers know about the two sweeps of a function.
+struct Sweeps {
+    reverse: FunctionId,
+    params: Vec<Role>,
+    results: Vec<Role>,
+}
+
+/// A linearised function on its way to becoming the forward sweep.
+struct Subject<'a> {
+    linearized: Linearized,
+    cfg: Cfg,
+    loops: Loops,
+    sweeps: &'a FxHashMap<FunctionId, Sweeps>,
+    /// The function's own record is returned and passed on, not written to the tape.
+    in_registers: bool,
+}
+
+/// Returns the reverse sweep of each function. Its forward sweep takes the function's place.
+pub(super) fn reverse_all(
+    functions: Vec<(FunctionId, Linearized)>,
+    in_registers: Option<FunctionId>,
+
+    runtime: &mut Runtime,
+) -> Result<FxHashMap<FunctionId, FunctionId>, Error> {
+    let roles = |roles: &[(usize, Role)]| roles.iter().map(|role| role.1).collect();
+    let describe = |(id, linearized): &(FunctionId, Linearized)| {
+        let reverse = runtime.program.push(Function::default());
+        (*id, Sweeps { reverse, params: roles(&linearized.params), results: roles(&linearized.results) })
+    };
+    let sweeps: FxHashMap<FunctionId, Sweeps> = functions.iter().map(describe).collect();
+    for (id, mut linearized) in functions {
+        linearized.function.remove_dead_code(is_removable);
+        let cfg = Cfg::new(&linearized.function);
+        let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal("a loop is not in normal form".into()))?;
+        let mut subject = Subject { linearized, cfg, loops, sweeps: &sweeps, in_registers: in_registers == Some(id) };
+        let control = control::Control::prepare(&mut subject, runtime.module);
+        let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
+        let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
+        runtime.program[sweeps[&id].reverse] = transpose::reverse_sweep(&subject, &control, &records, &sweeps[&id], runtime);
+        records.write(&mut subject, &control, runtime);
+        runtime.program[id] = subject.into_forward_sweep(&sweeps[&id]);
+    }
+    Ok(sweeps.iter().map(|(&id, sweeps)| (id, sweeps.reverse)).collect())
+}
+
+/// A call of one of Julia's mathematical functions may throw, as it must.
+fn is_removable(function: &Function, inst: Inst) -> bool {
+    let op = &function[inst].op;
+    let takes_task = function[inst].args.first().is_some_and(|&arg| function.ty(arg).is_pointer());
+    op.is_removable() && !(super::Math::of_op(op).is_some() && takes_task)
+}
+
+fn with_role<'a>(values: &'a [Value], roles: &'a [Role], wanted: fn(Role) -> bool) -> impl Iterator<Item = Value> + 'a {
+    values.iter().zip(roles).filter(move |(_, role)| wanted(**role)).map(|(&value, _)| value)
+}
+
+impl Subject<'_> {
+    fn function(&self) -> &Function {
+        &self.linearized.function
+    }
+
+    fn is_tangent(&self, value: Value) -> bool {
+        self.linearized.tangents.contains(value)
+    }
+
+    fn callee(&self, inst: Inst) -> Option<&Sweeps> {
+        self.sweeps.get(&self.function()[inst].op.defined_callee()?)
+    }
+
+    /// Whether the instruction belongs to the reverse sweep alone.
+    fn is_linear(&self, inst: Inst) -> bool {
+        let data = &self.function()[inst];
+        match data.op {
+            Op::Store(access) => access.class == AliasClass::Shadow,
+            Op::KeepAlive | Op::ReverseBoxed => true,
+            Op::Call(_) => false,
+            _ => data.results.first().is_some_and(|&result| self.is_tangent(result)),
+        }
+    }
+
+    /// Whether the reverse sweep has anything to do for the instruction.
+    fn is_reversed(&self, inst: Inst) -> bool {
+        self.is_linear(inst) || self.callee(inst).is_some()
+    }
+
+    /// The ordinary values that reversing the instruction takes.
+    fn needs(&self, inst: Inst) -> Values {
+        let function = self.function();
+        let args = &function[inst].args;
+        let needed: Values = match self.callee(inst) {
+            Some(callee) => with_role(args, &callee.params, Role::is_replayed).collect(),
+            None if self.is_linear(inst) => args.iter().copied().filter(|&arg| !self.is_tangent(arg)).collect(),
+            None => Values::new(),
+        };
+        needed.into_iter().filter(|&value| function.as_constant(value).is_none()).collect()
+    }
+
+    /// Removes the tangents.
+    fn into_forward_sweep(self, own: &Sweeps) -> Function {
+        let is_kept = |role: Role| !role.is_tangent();
+        let linear: Vec<Inst> = self.function().all_insts().filter(|&inst| self.is_linear(inst)).collect();
+        let linear: rustc_hash::FxHashSet<Inst> = linear.into_iter().collect();
+        let mut function = self.linearized.function;
+        function.blocks.values_mut().for_each(|block| block.retain(|inst| !linear.contains(inst)));
+        function.params = with_role(&function.params, &own.params, is_kept).collect();
+        let mut result_types: Vec<_> = function.result_types.iter().zip(&own.results).filter(|(_, role)| is_kept(**role)).map(|(&ty, _)| ty).collect();
+        result_types.extend(&function.result_types[own.results.len()..]);
+        function.result_types = result_types;
+        
+        for data in function.insts.values_mut() {
+            if let Some(callee) = data.op.defined_callee().and_then(|callee| self.sweeps.get(&callee)) {
+                data.args = with_role(&data.args, &callee.params, is_kept).collect();
+                data.results = with_role(&data.results, &callee.results, is_kept).collect();
+            } else if matches!(data.op, Op::Return) {
+                data.args = with_role(&data.args, &own.results, is_kept).chain(data.args[own.results.len()..].iter().copied()).collect();
+            }
+        }
+        function.remove_dead_code(is_removable);
+        function
+    }
+}

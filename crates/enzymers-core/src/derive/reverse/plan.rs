@@ -1,0 +1,173 @@
+//! Decides which values go on the tape and which are computed again, by a minimum cut.
+//!
+//! Each value is two vertices, `computed` and `available`. The sink's side of the cut is what the
+//! reverse sweep does: having `computed` there costs the computation and needs the operands
+//! `available`, and having only `available` there costs a place on the tape.
+
+use cranelift_entity::EntitySet;
+use petgraph::{
+    Direction,
+    algo::dinics,
+    graph::{DiGraph, NodeIndex},
+    visit::EdgeRef,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Role, Subject, control::Control, with_role};
+use crate::{
+    Error,
+    derive::Math,
+    ir::{AliasClass, Meaning, Op, Value, space},
+    llvm::{DataLayout, Opcode::*},
+};
+
+// Costs are in eighths of the time of a floating-point addition.
+const INTEGER_COST: u64 = 1;
+const FLOAT_COST: u64 = 8;
+const LOAD_COST: u64 = 8;
+const TAPE_COST: u64 = 24;
+const TAPE_COST_PER_BYTE: u64 = 4;
+const OBJECT_TAPE_COST: u64 = 200;
+/// The assumed trip count of a loop, and the depth beyond which loops count no further.
+const TRIPS: u64 = 16;
+const DEEPEST: u32 = 6;
+const IMPOSSIBLE: u64 = 1 << 52;
+
+pub struct Plan {
+    pub taped: Vec<Value>,
+}
+
+struct Costs<'a> {
+    subject: &'a Subject<'a>,
+    data_layout: DataLayout,
+    /// Floats that may come out differently when computed again.
+    inexact: EntitySet<Value>,
+}
+
+impl Plan {
+    pub fn choose(subject: &Subject, control: &Control, data_layout: DataLayout) -> Result<Self, Error> {
+        let function = subject.function();
+        let costs = Costs::new(subject, data_layout);
+        let roles: Vec<Role> = subject.linearized.params.iter().map(|role| role.1).collect();
+        let mut free: FxHashSet<Value> = with_role(&function.params, &roles, Role::is_replayed).collect();
+        control.iterations.values().for_each(|iterations| _ = free.insert(iterations.counter));
+
+        let mut graph = DiGraph::<(), u64>::new();
+        let (source, sink) = (graph.add_node(()), graph.add_node(()));
+        let mut vertices: FxHashMap<Value, (NodeIndex, NodeIndex)> = FxHashMap::default();
+        let insts = control.steps.iter().flat_map(|step| &function.blocks[step.0]);
+        let needed = insts.flat_map(|&inst| subject.needs(inst)).chain(control.needs());
+        let mut pending: Vec<(Value, NodeIndex)> = needed.map(|value| (value, sink)).collect();
+        while let Some((value, user)) = pending.pop() {
+            let value = control.resolve(value);
+            if function.as_constant(value).is_some() || free.contains(&value) {
+                continue;
+            }
+            let (_, available) = *vertices.entry(value).or_insert_with(|| {
+                let (computed, available) = (graph.add_node(()), graph.add_node(()));
+                let recomputing = costs.of_recomputing(value);
+                graph.add_edge(source, computed, recomputing.unwrap_or(IMPOSSIBLE));
+                graph.add_edge(computed, available, costs.of_taping(value).unwrap_or(IMPOSSIBLE));
+                if let Some(data) = function.definition(value).filter(|_| recomputing.is_some()) {
+                    pending.extend(data.args.iter().map(|&arg| (arg, computed)));
+                }
+                (computed, available)
+            });
+            graph.add_edge(available, user, IMPOSSIBLE);
+        }
+        let (cost, flows) = dinics(&graph, source, sink);
+        if cost >= IMPOSSIBLE {
+            return Err(Error::Unsupported { what: format!("an address that the reverse sweep of {} cannot recover", function.name), frames: Vec::new() });
+        }
+
+        // The reverse sweep's side is whatever can still send flow to the sink.
+        let mut in_reverse = vec![false; graph.node_count()];
+        let mut pending = vec![sink];
+        while let Some(vertex) = pending.pop() {
+            if !std::mem::replace(&mut in_reverse[vertex.index()], true) {
+                let unsaturated = graph.edges_directed(vertex, Direction::Incoming).filter(|edge| flows[edge.id().index()] < *edge.weight());
+                let used = graph.edges_directed(vertex, Direction::Outgoing).filter(|edge| flows[edge.id().index()] > 0);
+                pending.extend(unsaturated.map(|edge| edge.source()).chain(used.map(|edge| edge.target())));
+            }
+        }
+        let is_cut = |(computed, available): (NodeIndex, NodeIndex)| !in_reverse[computed.index()] && in_reverse[available.index()];
+        let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
+        taped.sort();
+        Ok(Self { taped })
+    }
+}
+
+impl<'a> Costs<'a> {
+    fn new(subject: &'a Subject<'a>, data_layout: DataLayout) -> Self {
+        let function = subject.function();
+        let mut inexact = EntitySet::new();
+        for data in subject.cfg.returning_insts(function).map(|inst| &function[inst]).filter(|data| data.op.is_pure()) {
+            let is_loose = match &data.op {
+                Op::Binary(_, flags) => flags.fast_math != 0,
+                Op::Call(call) => call.meaning == Meaning::Math(Math::MultiplyAdd) || call.template.is_some_and(|call| call.fast_math_flags() != 0),
+                _ => false,
+            };
+            if is_loose || data.args.iter().any(|&arg| inexact.contains(arg)) {
+                data.results.iter().filter(|&&result| function.ty(result).is_float()).for_each(|&result| _ = inexact.insert(result));
+            }
+        }
+        Self { subject, data_layout, inexact }
+    }
+
+    fn depth(&self, value: Value) -> u32 {
+        self.subject.loops.depth(self.subject.loops.of_block[self.subject.function().block_of(value)])
+    }
+
+    fn weigh(&self, value: Value, cost: u64) -> u64 {
+        cost * TRIPS.pow(self.depth(value).min(DEEPEST))
+    }
+
+    fn of_taping(&self, value: Value) -> Option<u64> {
+        let function = self.subject.function();
+        let cost = match function.address_space(value) {
+            Some(space::OBJECT) => OBJECT_TAPE_COST,
+            Some(address_space) if address_space > space::OBJECT || self.may_be_stack(value) => return None,
+            _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
+        };
+        Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
+    }
+
+    fn may_be_stack(&self, pointer: Value) -> bool {
+        let function = self.subject.function();
+        let base = function.base_pointer(pointer);
+        match function.definition(base) {
+            Some(data) if matches!(data.op, Op::Select(_)) => data.args[1..].iter().any(|&arg| self.may_be_stack(arg)),
+            Some(data) => matches!(data.op, Op::Alloca { .. }),
+            None => function.as_constant(base).is_none() && !function.is_object(base),
+        }
+    }
+
+    fn of_recomputing(&self, value: Value) -> Option<u64> {
+        let function = self.subject.function();
+        let data = function.definition(value)?;
+        let is_float = function.ty(value).is_float();
+        let cost = match &data.op {
+            // A shadow on the stack is zero until the reverse sweep, which has its own.
+            Op::Alloca { zeroed: true, .. } => 0,
+            Op::Load(access) if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) => {
+                self.stays_allocated(data.args[0]).then_some(LOAD_COST)?
+            }
+            op if !op.is_pure() || data.results.len() > 1 => return None,
+            // A comparison that came out differently would send the reverse sweep down another path.
+            _ if !is_float && data.args.iter().any(|&arg| self.inexact.contains(arg)) => return None,
+            _ if self.subject.linearized.partials.contains(value) => 0,
+            Op::Binary(LLVMSDiv | LLVMUDiv | LLVMSRem | LLVMURem, _) if function.as_constant(data.args[1]).is_none() => 8 * FLOAT_COST,
+            op => Math::of_op(op).map_or(if is_float { FLOAT_COST } else { INTEGER_COST }, |math| FLOAT_COST * math.cost()),
+        };
+        Some(self.weigh(value, cost))
+    }
+
+    /// Whether having the address keeps its memory alive.
+    fn stays_allocated(&self, address: Value) -> bool {
+        let function = self.subject.function();
+        let base = function.base_pointer(address);
+        function.is_object(base)
+            || function.as_constant(base).is_some()
+            || function.definition(base).is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Object(_))))
+    }
+}

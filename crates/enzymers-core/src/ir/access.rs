@@ -1,0 +1,116 @@
+//! What loads and stores know about the memory that they touch.
+
+use crate::llvm::{self, ContextRef, Metadata, Ordering};
+
+/// Accesses of different classes never overlap, unless one is `Unknown`, or one is `Object` and
+/// the other a kind of object. LLVM learns this through type-based alias tags.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum AliasClass {
+    Unknown,
+    /// Stack slots, and arguments passed by reference.
+    Stack,
+    /// The elements of a `Memory`.
+    Elements,
+    /// The bytes after the elements that say which member of a union each one is.
+    Selectors,
+    /// The fields of any object.
+    Object,
+    Mutable,
+    Immutable,
+    ArrayHeader,
+    MemoryHeader,
+    /// Never written.
+    Constant,
+    /// Type tags, bindings and the task's state.
+    Runtime,
+    /// The floats of shadows.
+    Shadow,
+    Tape,
+    TapeState,
+}
+
+/// Julia's tags for each class. The first is the one written, which Julia's GC lowering may know.
+const TAGS: &[(AliasClass, &[&str])] = &[
+    (AliasClass::Stack, &["jtbaa_stack"]),
+    (AliasClass::Elements, &["jtbaa_arraybuf", "jtbaa_ptrarraybuf"]),
+    (AliasClass::Selectors, &["jtbaa_arrayselbyte"]),
+    (AliasClass::Object, &["enzymers_object"]),
+    (AliasClass::Mutable, &["jtbaa_mutab"]),
+    (AliasClass::Immutable, &["jtbaa_immut"]),
+    (AliasClass::ArrayHeader, &["jtbaa_arraysize", "jtbaa_arrayptr", "jtbaa_memoryref"]),
+    (AliasClass::MemoryHeader, &["jtbaa_memorylen", "jtbaa_memoryptr", "jtbaa_memoryown"]),
+    (AliasClass::Constant, &["jtbaa_const"]),
+    (AliasClass::Runtime, &["jtbaa_gcframe", "jtbaa_tag", "jtbaa_binding"]),
+    (AliasClass::Shadow, &["enzymers_shadow"]),
+    (AliasClass::Tape, &["enzymers_tape"]),
+    (AliasClass::TapeState, &["enzymers_tape_state"]),
+];
+
+impl AliasClass {
+    fn of(instruction: llvm::Instruction) -> Self {
+        let name = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
+        let class = name().and_then(|name| TAGS.iter().find(|entry| entry.1.contains(&name.as_str())));
+        class.map_or(Self::Unknown, |entry| entry.0)
+    }
+
+    fn type_node(self, context: ContextRef) -> Option<Metadata> {
+        let name = TAGS.iter().find(|entry| entry.0 == self)?.1[0];
+        let parent = match self {
+            Self::Mutable | Self::Immutable | Self::ArrayHeader | Self::MemoryHeader => Self::Object.type_node(context)?,
+            _ => context.metadata_node(&[context.metadata_string("enzymers")]),
+        };
+        Some(context.metadata_node(&[context.metadata_string(name), parent, context.int(64).zero().as_metadata()]))
+    }
+
+    pub(super) fn tag(self, context: ContextRef) -> Option<Metadata> {
+        let node = self.type_node(context)?;
+        let number = |value| context.int(64).const_int(value).as_metadata();
+        Some(context.metadata_node(&[node, node, number(0), number((self == Self::Constant).into())]))
+    }
+
+    /// Whether the memory keeps its contents once it is initialised.
+    pub fn is_write_once(self) -> bool {
+        matches!(self, Self::Immutable | Self::MemoryHeader | Self::Constant)
+    }
+}
+
+/// Metadata on accesses to objects that cannot reach a float, and so are their own shadows.
+pub(super) const FLOAT_FREE: &str = "enzymers.float_free";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub class: AliasClass,
+    pub alignment: u32,
+    pub ordering: Ordering,
+    pub volatile: bool,
+    pub invariant: bool,
+    /// The object cannot reach a float, so it is its own shadow.
+    pub float_free: bool,
+    /// The origin's facts about the loaded value, such as its range, hold for this load.
+    pub inherits_facts: bool,
+}
+
+impl Access {
+    pub fn new(class: AliasClass, alignment: u32) -> Self {
+        let ordering = Ordering::LLVMAtomicOrderingNotAtomic;
+        Self { class, alignment, ordering, volatile: false, invariant: false, float_free: false, inherits_facts: false }
+    }
+
+    pub(super) fn of(instruction: llvm::Instruction) -> Self {
+        Self {
+            class: AliasClass::of(instruction),
+            alignment: instruction.alignment(),
+            ordering: instruction.ordering(),
+            volatile: instruction.is_volatile(),
+            invariant: instruction.metadata("invariant.load").is_some(),
+            float_free: instruction.metadata(FLOAT_FREE).is_some(),
+            inherits_facts: true,
+        }
+    }
+
+    /// The access to a part that starts `offset` bytes in.
+    pub fn part(self, offset: u64) -> Self {
+        let alignment = 1 << (offset | u64::from(self.alignment)).trailing_zeros();
+        Self { alignment, inherits_facts: false, ..self }
+    }
+}

@@ -1,0 +1,87 @@
+//! Changes to a function as a whole.
+
+use cranelift_entity::EntitySet;
+use rustc_hash::FxHashMap;
+
+use super::{Block, Builder, Function, Inst, Op, Value, Values};
+use crate::llvm::Module;
+
+impl Function {
+    /// Adds an edge to the phi that defines `phi`.
+    pub fn add_incoming(&mut self, phi: Value, predecessor: Block, value: Value) {
+        let inst = self.defining_inst(phi).expect("a phi");
+        if let Op::Phi(blocks) = &mut self[inst].op {
+            blocks.push(predecessor);
+        }
+        self[inst].args.push(value);
+    }
+
+    /// Removes the edge from `predecessor` from a phi, and returns its value.
+    pub fn take_incoming(&mut self, phi: Inst, predecessor: Block) -> Option<Value> {
+        let data = &mut self[phi];
+        let Op::Phi(blocks) = &mut data.op else { return None };
+        let position = blocks.iter().position(|&block| block == predecessor)?;
+        blocks.remove(position);
+        Some(data.args.remove(position))
+    }
+
+    /// Makes the terminator of `block` go to `new` in place of `old`. Phis are left alone.
+    pub fn retarget(&mut self, block: Block, old: Block, new: Block) {
+        let terminator = self.terminator(block).expect("a finished block");
+        for target in self[terminator].op.targets_mut().iter_mut().filter(|target| **target == old) {
+            *target = new;
+        }
+    }
+
+    pub fn replace_values(&mut self, replacements: &FxHashMap<Value, Value>) {
+        if replacements.is_empty() {
+            return;
+        }
+        for arg in self.insts.values_mut().flat_map(|data| &mut data.args) {
+            while let Some(&replacement) = replacements.get(arg) {
+                *arg = replacement;
+            }
+        }
+    }
+
+    /// Offers each instruction of `blocks` to `rewrite`, with a builder in its place. To replace the
+    /// instruction, it returns the new results; it must not add blocks.
+    pub fn rewrite(
+        &mut self,
+        module: &Module,
+        blocks: impl IntoIterator<Item = Block>,
+        mut rewrite: impl FnMut(&mut Builder, Inst) -> Option<Values>,
+    ) {
+        let mut replacements = FxHashMap::default();
+        let mut builder = Builder::new(self, module);
+        for block in blocks {
+            builder.block = block;
+            for inst in std::mem::take(&mut builder.function.blocks[block]) {
+                builder.origin = builder[inst].origin;
+                match rewrite(&mut builder, inst) {
+                    Some(results) => {
+                        let pairs = builder[inst].results.iter().copied().zip(results);
+                        replacements.extend(pairs.filter(|(old, new)| old != new));
+                    }
+                    None => builder.place(inst),
+                }
+            }
+        }
+        self.replace_values(&replacements);
+    }
+
+    /// Deletes instructions whose results are unused, if `removable` allows it.
+    pub fn remove_dead_code(&mut self, removable: impl Fn(&Function, Inst) -> bool) {
+        let mut pending: Vec<Inst> = self.all_insts().filter(|&inst| !removable(self, inst)).collect();
+        let mut live = EntitySet::new();
+        while let Some(inst) = pending.pop() {
+            if !live.contains(inst) {
+                live.insert(inst);
+                pending.extend(self[inst].args.iter().filter_map(|&arg| self.defining_inst(arg)));
+            }
+        }
+        for block in self.blocks.values_mut() {
+            block.retain(|&inst| live.contains(inst));
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! From the core's IR to LLVM's.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+
+use super::{
+    Access, AliasClass, Block, Call, Callee, Flags, Function, FunctionId, Inst, Op, Program, Value, access::FLOAT_FREE,
+    space,
+};
+use crate::{
+    analysis::Cfg,
+    llvm::{self, Bundle, Linkage, Metadata, Module, Opcode, Position, Type},
+};
+
+type Declarations = FxHashMap<FunctionId, llvm::Function>;
+
+/// Gives each function's origin the function's body, and adds those that have no origin.
+pub fn lower_in_place(module: &Module, program: &Program) {
+    let declare = |(id, function): (FunctionId, &Function)| (id, function.origin.unwrap_or_else(|| declare(module, function)));
+    let declarations: Declarations = program.iter().map(declare).collect();
+    // New code copies from the old, also across functions, so nothing is erased until the end.
+    let old: Vec<_> = program.keys().map(|id| declarations[&id].blocks()).collect();
+    for (id, function) in program {
+        Lowerer::run(module, function, declarations[&id], &declarations, true);
+    }
+    old.iter().for_each(|blocks| llvm::Block::erase_all(blocks));
+}
+
+/// Adds the given functions to the module as new, internal ones without source locations.
+pub fn lower_program(module: &Module, program: &Program, functions: &[FunctionId]) -> Declarations {
+    let declarations: Declarations = functions.iter().map(|&id| (id, declare(module, &program[id]))).collect();
+    for &id in functions {
+        Lowerer::run(module, &program[id], declarations[&id], &declarations, false);
+    }
+    declarations
+}
+
+/// Parameters beyond those of the origin are appended to its signature.
+fn declare(module: &Module, function: &Function) -> llvm::Function {
+    let context = module.context();
+    let (result, mut parameters) = match (function.origin, &function.result_types[..]) {
+        (Some(origin), _) => (origin.signature().result(), origin.signature().parameters()),
+        (None, []) => (context.void(), Vec::new()),
+        (None, &[only]) => (only, Vec::new()),
+        (None, several) => (context.structure(several), Vec::new()),
+    };
+    let inherited = parameters.len();
+    let covered: usize = parameters.iter().map(|&ty| module.data_layout().leaves(ty).len()).sum();
+    parameters.extend(function.params[covered..].iter().map(|&param| function.ty(param)));
+    let declared = module.add_function(&function.name, Type::function(result, &parameters, false));
+    declared.set_linkage(Linkage::LLVMInternalLinkage);
+    if let Some(origin) = function.origin {
+        declared.set_calling_convention(origin.calling_convention());
+        for position in (0..inherited).map(Position::Parameter).chain([Position::Result]) {
+            origin.attributes(position).into_iter().for_each(|attribute| declared.add_attribute(position, attribute));
+        }
+    }
+    for &(param, attribute) in &function.param_attributes {
+        let index = function.params.iter().position(|&other| other == param).expect("a parameter");
+        declared.add_attribute(Position::Parameter(index + inherited - covered), attribute);
+    }
+    declared.add_flag(Position::Function, if function.always_inline { "alwaysinline" } else { "noinline" });
+    // As in Julia's own code, so that a stack overflow is caught and backtraces work.
+    declared.set_attribute_text(Position::Function, "probe-stack", "inline-asm");
+    declared.set_attribute_text(Position::Function, "frame-pointer", "all");
+    declared
+}
+
+struct Lowerer<'a> {
+    module: &'a Module,
+    function: &'a Function,
+    declarations: &'a Declarations,
+    builder: llvm::Builder,
+    values: SecondaryMap<Value, Option<llvm::Value>>,
+    blocks: FxHashMap<Block, llvm::Block>,
+    tags: FxHashMap<AliasClass, Option<Metadata>>,
+    task_state: Option<llvm::Value>,
+    result_type: Type,
+}
+
+impl<'a> Lowerer<'a> {
+    fn run(module: &'a Module, function: &'a Function, target: llvm::Function, declarations: &'a Declarations, locations: bool) {
+        let order = Cfg::reverse_postorder(function);
+        let blocks = order.iter().map(|&block| (block, target.append_block())).collect();
+        let (builder, result_type) = (llvm::Builder::new(module.context()), target.signature().result());
+        let (values, tags) = Default::default();
+        let mut this = Self { module, function, declarations, builder, values, blocks, tags, task_state: None, result_type };
+
+        this.builder.move_to_end(this.blocks[&Function::ENTRY]);
+        // Julia's GC lowering needs this call in the entry block, whether or not its result is used.
+        if let Some(getter) = module.function("julia.get_pgcstack") {
+            this.task_state = Some(*this.builder.call(getter.signature(), *getter, &[], &[]));
+        }
+        let leaves: Vec<_> = target.parameters().into_iter().flat_map(|parameter| this.flatten(parameter)).collect();
+        this.define(&function.params, leaves);
+        for &block in &order {
+            this.builder.move_to_end(this.blocks[&block]);
+            for &inst in &function.blocks[block] {
+                if locations {
+                    this.builder.set_location(function[inst].origin.and_then(llvm::Instruction::location));
+                }
+                let results = this.instruction(inst).map(|result| this.flatten(result)).unwrap_or_default();
+                this.define(&function[inst].results, results);
+            }
+        }
+        order.into_iter().for_each(|block| this.connect_phis(block));
+    }
+
+    /// LLVM wants one entry for each edge, even where a switch has several to the same block.
+    fn connect_phis(&self, block: Block) {
+        let Some(terminator) = self.function.terminator(block) else { return };
+        for &target in self.function[terminator].op.targets() {
+            for phi in self.function.phis(target).into_iter().map(|phi| &self.function[phi]) {
+                let incoming = phi.incoming_from(block).expect("an entry for each predecessor");
+                let lowered = self.value(phi.result()).as_instruction().expect("a phi");
+                lowered.add_incoming(self.value(incoming), self.blocks[&block]);
+            }
+        }
+    }
+
+    fn define(&mut self, values: &[Value], lowered: Vec<llvm::Value>) {
+        for (&value, lowered) in values.iter().zip(lowered) {
+            self.values[value] = Some(lowered);
+        }
+    }
+
+    fn value(&self, value: Value) -> llvm::Value {
+        self.function.as_constant(value).or(self.values[value]).expect("a definition before each use")
+    }
+
+    fn flatten(&self, value: llvm::Value) -> Vec<llvm::Value> {
+        match value.ty() {
+            ty if ty.is_void() => Vec::new(),
+            ty if ty.is_aggregate() => {
+                (0..ty.members().len() as u32).flat_map(|index| self.flatten(self.builder.extract_value(value, index))).collect()
+            }
+            _ => vec![value],
+        }
+    }
+
+    fn assemble(&self, ty: Type, leaves: &mut dyn Iterator<Item = llvm::Value>) -> llvm::Value {
+        if !ty.is_aggregate() {
+            return leaves.next().expect("a value for each leaf");
+        }
+        let insert = |whole, (index, member)| self.builder.insert_value(whole, self.assemble(member, leaves), index);
+        (0..).zip(ty.members()).fold(ty.zero(), insert)
+    }
+
+    /// `inputs` tells a new instruction from an argument that the builder returned unchanged.
+    fn flag(value: llvm::Value, flags: Flags, inputs: &[llvm::Value]) -> llvm::Value {
+        if let Some(instruction) = value.as_instruction().filter(|_| flags != Flags::default() && !inputs.contains(&value)) {
+            instruction.set_fast_math_flags(flags.fast_math);
+            if flags.no_signed_wrap || flags.no_unsigned_wrap {
+                instruction.set_no_wrap(flags.no_signed_wrap, flags.no_unsigned_wrap);
+            }
+            if flags.exact {
+                instruction.set_exact();
+            }
+        }
+        value
+    }
+
+    fn describe(&mut self, instruction: llvm::Instruction, access: Access, origin: Option<llvm::Instruction>) {
+        let context = self.module.context();
+        instruction.set_alignment(access.alignment);
+        instruction.set_ordering(access.ordering);
+        instruction.set_volatile(access.volatile);
+        if let Some(tag) = *self.tags.entry(access.class).or_insert_with(|| access.class.tag(context)) {
+            instruction.set_metadata("tbaa", tag);
+        }
+        for (name, _) in [("invariant.load", access.invariant), (FLOAT_FREE, access.float_free)].iter().filter(|mark| mark.1) {
+            instruction.set_metadata(name, context.metadata_node(&[]));
+        }
+        if let Some(origin) = origin.filter(|_| access.inherits_facts && instruction.opcode() == Opcode::LLVMLoad) {
+            for name in ["range", "nonnull", "dereferenceable", "dereferenceable_or_null", "align"] {
+                origin.metadata(name).into_iter().for_each(|node| instruction.set_metadata(name, node));
+            }
+        }
+    }
+
+    fn instruction(&mut self, inst: Inst) -> Option<llvm::Value> {
+        let data = &self.function[inst];
+        let (context, builder) = (self.module.context(), &self.builder);
+        let ty = || self.function.ty(data.result());
+        if let Op::Phi(_) = data.op {
+            return Some(*builder.phi(ty()));
+        }
+        let args: Vec<llvm::Value> = data.args.iter().map(|&arg| self.value(arg)).collect();
+        Some(match &data.op {
+            Op::Binary(opcode, flags) => Self::flag(builder.binary(*opcode, args[0], args[1]), *flags, &args),
+            Op::Negate(flags) => Self::flag(builder.negate_float(args[0]), *flags, &args),
+            Op::CompareInts(predicate) => builder.compare_ints(*predicate, args[0], args[1]),
+            Op::CompareFloats(predicate, flags) => Self::flag(builder.compare_floats(*predicate, args[0], args[1]), *flags, &args),
+            Op::Cast(opcode) => builder.cast(*opcode, args[0], ty()),
+            Op::Freeze => builder.freeze(args[0]),
+            Op::Select(flags) => Self::flag(builder.select(args[0], args[1], args[2]), *flags, &args),
+            Op::Offset { in_bounds } => builder.offset(args[0], args[1], *in_bounds),
+            Op::ExtractElement => builder.extract_element(args[0], args[1]),
+            Op::InsertElement => builder.insert_element(args[0], args[1], args[2]),
+            Op::Shuffle(mask) => {
+                let lane = |&lane: &i32| if lane < 0 { context.int(32).undef() } else { context.int(32).const_int(lane.into()) };
+                builder.shuffle(args[0], args[1], llvm::Value::const_vector(&mask.iter().map(lane).collect::<Vec<_>>()))
+            }
+            &Op::Alloca { ty, count, alignment, zeroed } => self.alloca(ty, count, alignment, zeroed),
+            Op::Load(access) | Op::Store(access) => {
+                let instruction = if args.len() == 1 { builder.load(ty(), args[0]) } else { builder.store(args[0], args[1]) };
+                self.describe(instruction, *access, data.origin);
+                *instruction
+            }
+            Op::Call(call) => *self.call(call, &args),
+            Op::Opaque(_) => {
+                let copy = builder.copy(data.origin.expect("an opaque instruction's origin"));
+                (0..).zip(args).for_each(|(index, arg)| copy.set_operand(index, arg));
+                *copy
+            }
+            Op::TaskState => self.task_state.unwrap_or_else(|| context.pointer(space::RAW).zero()),
+            op if op.is_terminator() => return self.terminator(op, args),
+            op => unreachable!("{op:?} is expanded before lowering"),
+        })
+    }
+
+    fn alloca(&self, ty: Type, count: u64, alignment: u32, zeroed: bool) -> llvm::Value {
+        let context = self.module.context();
+        let slot = self.builder.alloca(ty, context.int(32).const_int(count as i64));
+        slot.set_alignment(alignment);
+        if zeroed {
+            let bytes = context.int(64).const_int((self.module.data_layout().size(ty) * count) as i64);
+            let memset = self.module.intrinsic("llvm.memset", &[slot.ty(), bytes.ty()]).expect("memset");
+            self.builder.call(memset.signature(), *memset, &[*slot, context.int(8).zero(), bytes, context.int(1).zero()], &[]);
+        }
+        *slot
+    }
+
+    fn terminator(&self, op: &Op, args: Vec<llvm::Value>) -> Option<llvm::Value> {
+        let targets: Vec<llvm::Block> = op.targets().iter().map(|target| self.blocks[target]).collect();
+        let instruction = match op {
+            Op::Jump { .. } => self.builder.jump(targets[0]),
+            Op::Branch { .. } => self.builder.branch(args[0], targets[0], targets[1]),
+            Op::Switch(_) => {
+                let cases: Vec<_> = args.iter().copied().zip(targets.iter().copied()).skip(1).collect();
+                self.builder.switch(args[0], targets[0], &cases)
+            }
+            Op::Return if self.result_type.is_void() => self.builder.ret(None),
+            Op::Return => self.builder.ret(Some(self.assemble(self.result_type, &mut args.into_iter()))),
+            _ => self.builder.unreachable(),
+        };
+        if op.is_simd_back_edge() {
+            let context = self.module.context();
+            instruction.set_metadata("llvm.loop", context.self_referential_node(&[context.metadata_string("julia.simdloop")]));
+        }
+        None
+    }
+
+    fn call(&self, call: &Call, args: &[llvm::Value]) -> llvm::Instruction {
+        let (callee, args) = match call.callee {
+            Callee::Defined(id) => (*self.declarations[&id], args),
+            Callee::External(function) => (*function, args),
+            Callee::Indirect => (args[args.len() - 1], &args[..args.len() - 1]),
+        };
+        let signature = match (call.callee, call.template) {
+            (Callee::Defined(_), _) | (_, None) => callee.global_type(),
+            (_, Some(template)) => template.call_signature(),
+        };
+        let (args, roots) = args.split_at(args.len() - call.roots);
+        let mut leaves = args.iter().copied();
+        let mut arguments: Vec<_> = signature.parameters().into_iter().map(|ty| self.assemble(ty, &mut leaves)).collect();
+        let fixed = arguments.len();
+        arguments.extend(leaves);
+        let bundles = Vec::from_iter((!roots.is_empty()).then(|| Bundle { tag: "jl_roots".into(), operands: roots.to_vec() }));
+        let lowered = self.builder.call(signature, callee, &arguments, &bundles);
+        let positions = (0..fixed).map(Position::Parameter).chain([Position::Result, Position::Function]);
+        match (call.template, callee.as_function()) {
+            (Some(template), _) => {
+                lowered.set_calling_convention(template.calling_convention());
+                lowered.set_fast_math_flags(template.fast_math_flags());
+                for position in positions {
+                    template.attributes(position).into_iter().for_each(|attribute| lowered.add_attribute(position, attribute));
+                }
+            }
+            (None, Some(callee)) => {
+                lowered.set_calling_convention(callee.calling_convention());
+                for position in (0..fixed).map(Position::Parameter) {
+                    callee.attributes(position).into_iter().for_each(|attribute| lowered.add_attribute(position, attribute));
+                }
+            }
+            (None, None) => {}
+        }
+        lowered
+    }
+}

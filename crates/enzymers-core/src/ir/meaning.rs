@@ -1,0 +1,208 @@
+//! What calls to functions without a body mean.
+
+use std::rc::Rc;
+
+use crate::{
+    derive::Math,
+    facts::{self, LayoutId, ObjectKind},
+    llvm::{self, Module, Position, Type},
+};
+
+/// A constant Julia object.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Object {
+    pub index: usize,
+    pub kind: ObjectKind,
+    /// The layout of its instances, if it is a concrete type.
+    pub instances: Option<LayoutId>,
+}
+
+/// Calls that carry facts through LLVM's passes, which would not respect plain instructions.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Marker {
+    /// See [`facts::TYPED`].
+    Typed,
+    /// See [`facts::CUT`].
+    Cut,
+    /// See [`facts::GRAFT`].
+    Graft,
+    /// A bit cast between a float and an integer, which LLVM would fold into a load or a store.
+    Bits,
+    /// Returns a pointer that code without a derivative has made.
+    Foreign,
+    /// The same, for a pointer that cannot reach a float.
+    FloatFree,
+    /// Bytes of unknown type are moved from or to this address.
+    Untyped,
+}
+
+const MARKERS: [(Marker, &str); 7] = [
+    (Marker::Typed, facts::TYPED),
+    (Marker::Cut, facts::CUT),
+    (Marker::Graft, facts::GRAFT),
+    (Marker::Bits, "enzymers.bits"),
+    (Marker::Foreign, "enzymers.foreign"),
+    (Marker::FloatFree, "enzymers.float_free"),
+    (Marker::Untyped, "enzymers.untyped"),
+];
+
+impl Marker {
+    pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {
+        let signature = Type::function(result, parameters, false);
+        let suffix: String = signature.to_string().chars().filter(char::is_ascii_alphanumeric).collect();
+        module.declare(&format!("{}.{suffix}", MARKERS[self as usize].1), signature)
+    }
+}
+
+#[derive(Clone, PartialEq, Debug)]
+pub enum Meaning {
+    /// The callee has a body.
+    Defined,
+    Math(Math),
+    Marker(Marker),
+    Object(Object),
+    /// `task, bytes, type`
+    Allocate,
+    /// `thread, bytes, type`: a `Memory` whose length is not set yet.
+    AllocateMemory,
+    /// `float`
+    BoxFloat,
+    /// `memory, raw pointer`: the pointer, which from now on keeps the `Memory` alive.
+    Loaded,
+    /// The raw address of an object.
+    Address,
+    WriteBarrier,
+    Preserve,
+    EndPreserve,
+    /// `destination, source, bytes`
+    Copy { may_overlap: bool },
+    /// `destination, byte, bytes`
+    Fill,
+    /// `entry point, function, arguments...`, all of them boxed.
+    Boxed,
+    /// The start of a `try` block.
+    EnterHandler,
+    /// A function of its arguments, without a derivative, that touches no memory that can change.
+    Pure,
+    /// It has no derivative, returns no mutable object, and writes nothing that the program reads.
+    Harmless,
+    /// It has no derivative, but may write to anything that it can reach.
+    Inactive,
+    /// Nothing is known but this name.
+    Unknown(Rc<str>),
+}
+
+/// Functions of Julia's run time and of the C library that only inspect their arguments.
+#[rustfmt::skip]
+const HARMLESS: &[&str] = &[
+    "julia.safepoint", "julia.gcroot_flush", "julia.write_barrier_binding", "jl_egal__unboxed", "jl_egal__special",
+    "jl_egal__bitstag", "jl_egal", "jl_isa", "jl_subtype", "jl_types_equal", "jl_object_id", "jl_object_id_",
+    "jl_type_hash", "jl_boundp", "jl_field_index", "jl_field_isdefined_checked", "jl_stored_inline",
+    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_value_ptr", "jl_string_ptr",
+    "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
+    "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
+    "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall", "jl_throw", "jl_error",
+    "jl_type_error", "jl_argument_error", "jl_undefined_var_error", "memcmp", "memchr", "strlen", "memhash",
+    "memhash_seed",
+];
+
+/// The name of the C function behind one of Julia's lazily bound `jlplt_<name>_<number>_got` slots.
+fn bound_name(callee: llvm::Value) -> Option<String> {
+    let load = callee.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad);
+    let slot = load.map(|load| load.operand(0).name());
+    if let Some(name) = slot.as_ref().and_then(|slot| slot.strip_prefix("jlplt_")?.strip_suffix("_got")) {
+        return Some(name.rsplit_once('_')?.0.to_owned());
+    }
+    // Without such a slot, the address is a phi of a cached `ccall_<name>_<number>` and a look-up.
+    let phi = callee.as_instruction().filter(|phi| phi.opcode() == llvm::Opcode::LLVMPHI)?;
+    phi.operands().into_iter().find_map(|incoming| {
+        let load = incoming.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad)?;
+        Some(load.operand(0).name().strip_prefix("ccall_")?.rsplit_once('_')?.0.to_owned())
+    })
+}
+
+impl Meaning {
+    /// The meaning of a call whose callee is not lifted.
+    pub(super) fn of_call(call: llvm::Instruction) -> Self {
+        match call.called_function() {
+            _ if call.has_attribute(Position::Function, facts::INACTIVE) => Self::Inactive,
+            Some(callee) => Self::of(callee),
+            None => match bound_name(call.callee()) {
+                Some(name) => Self::of_symbol(&name, call.call_signature()),
+                None => Self::Unknown("a function pointer".into()),
+            },
+        }
+    }
+
+    pub fn of(callee: llvm::Function) -> Self {
+        let text = |key| callee.attribute_text(Position::Function, key);
+        if let Some(index) = text(facts::OBJECT).and_then(|index| index.parse().ok()) {
+            let kind = text(facts::KIND).and_then(|kind| ObjectKind::from_name(&kind)).unwrap_or(ObjectKind::Mutable);
+            let instances = text(facts::INSTANCES).and_then(|id| id.trim_start_matches('#').parse().ok());
+            return Self::Object(Object { index, kind, instances: instances.map(LayoutId::from_u32) });
+        }
+        if let Some(math) = text(facts::MATH).and_then(|name| Math::from_name(&name, callee.signature())) {
+            return Self::Math(math);
+        }
+        if callee.has_attribute(Position::Function, facts::INACTIVE) {
+            return Self::Inactive;
+        }
+        let name = callee.name();
+        match name.strip_prefix("llvm.") {
+            Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
+            None => Self::of_symbol(&name, callee.signature()),
+        }
+    }
+
+    fn of_intrinsic(name: &str, callee: llvm::Function) -> Self {
+        let signature = callee.signature();
+        if let Some(math) = Math::from_intrinsic(name, signature) {
+            return Self::Math(math);
+        }
+        let touches_memory = callee.attribute(Position::Function, "memory").and_then(|effects| effects.number()) != Some(0);
+        let stem = name.split('.').next().unwrap_or_default();
+        let rounds = ["is", "lrint", "llrint", "lround", "llround", "fptosi", "fptoui"].contains(&stem);
+        let uses_floats = signature.parameters().iter().any(|ty| ty.is_float());
+        match stem {
+            "memcpy" => Self::Copy { may_overlap: false },
+            "memmove" => Self::Copy { may_overlap: true },
+            "memset" => Self::Fill,
+            "julia" if name.ends_with("gc_preserve_begin") => Self::Preserve,
+            "julia" if name.ends_with("gc_preserve_end") => Self::EndPreserve,
+            "assume" | "trap" | "debugtrap" | "prefetch" | "sideeffect" => Self::Harmless,
+            _ if !touches_memory && !signature.result().is_pointer() && (rounds || !uses_floats) => Self::Pure,
+            _ => Self::Unknown(callee.name().into()),
+        }
+    }
+
+    fn of_symbol(name: &str, signature: Type) -> Self {
+        if let Some(entry) = MARKERS.iter().find(|entry| name.starts_with(entry.1)) {
+            return Self::Marker(entry.0);
+        }
+        // Julia's run time exports each function under two names.
+        let name = if name.starts_with("ijl_") { &name[1..] } else { name };
+        match name {
+            "julia.gc_alloc_obj" => Self::Allocate,
+            "jl_alloc_genericmemory_unchecked" => Self::AllocateMemory,
+            "jl_box_float32" | "jl_box_float64" => Self::BoxFloat,
+            "julia.gc_loaded" => Self::Loaded,
+            "julia.pointer_from_objref" => Self::Address,
+            "julia.write_barrier" => Self::WriteBarrier,
+            "julia.call" | "julia.call2" | "julia.call3" => Self::Boxed,
+            "julia.except_enter" | "jl_enter_handler" => Self::EnterHandler,
+            "julia.typeof" => Self::Pure,
+            "memcpy" | "memmove" if signature.parameters().len() == 3 => Self::Copy { may_overlap: name == "memmove" },
+            "jl_alloc_string" | "jl_pchar_to_string" | "jl_cstr_to_string" | "jl_alloc_genericmemory" => Self::Inactive,
+            _ if name.starts_with("julia.cpu.") => Self::Pure,
+            _ if HARMLESS.contains(&name) => Self::Harmless,
+            _ => Math::from_name(name, signature).map_or_else(|| Self::Unknown(name.into()), Self::Math),
+        }
+    }
+
+    pub fn is_pure(&self) -> bool {
+        match self {
+            Self::Marker(marker) => *marker != Marker::Untyped,
+            other => matches!(other, Self::Math(_) | Self::Object(_) | Self::Loaded | Self::Address | Self::Pure),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! The core's own IR: SSA form in index-based tables.
+//!
+//! It differs from LLVM's in three ways that make it easier to analyse. Every value is a scalar or
+//! a vector, so calls and returns may have several results. Every address computation is a byte
+//! offset. Calls to the intrinsics of LLVM and Julia carry what they [mean](Meaning).
+
+mod access;
+mod builder;
+mod edit;
+mod lift;
+mod lower;
+mod meaning;
+mod op;
+mod print;
+mod verify;
+
+pub use access::{Access, AliasClass};
+pub use builder::Builder;
+pub use lift::lift;
+pub use lower::{lower_in_place, lower_program};
+pub use meaning::{Marker, Meaning, Object};
+pub use op::{Call, Callee, Flags, Op};
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::llvm::{self, Type};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+entity_impl!(Value, "v");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Inst(u32);
+entity_impl!(Inst, "i");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Block(u32);
+entity_impl!(Block, "b");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(u32);
+entity_impl!(FunctionId, "f");
+
+pub type Values = SmallVec<[Value; 3]>;
+
+/// Julia's address spaces.
+pub mod space {
+    /// Not seen by the collector: the stack, C memory, and objects that are never freed.
+    pub const RAW: u32 = 0;
+    pub const OBJECT: u32 = 10;
+    /// Inside an object, or on the stack.
+    pub const INTERIOR: u32 = 11;
+    /// Inside the elements of a `Memory`.
+    pub const LOADED: u32 = 13;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Definition {
+    Parameter(usize),
+    Constant(llvm::Value),
+    Result(Inst),
+}
+
+#[derive(Clone, Copy)]
+pub struct ValueData {
+    pub ty: Type,
+    pub definition: Definition,
+}
+
+#[derive(Clone)]
+pub struct InstData {
+    pub op: Op,
+    pub args: Values,
+    pub results: Values,
+    pub block: Block,
+    /// The LLVM instruction that this one comes from, which knows the source line.
+    pub origin: Option<llvm::Instruction>,
+}
+
+#[derive(Clone, Default)]
+pub struct Function {
+    pub name: String,
+    /// The LLVM function whose signature and attributes this one has.
+    pub origin: Option<llvm::Function>,
+    pub always_inline: bool,
+    pub params: Vec<Value>,
+    /// Attributes of parameters, for a function without an origin.
+    pub param_attributes: Vec<(Value, llvm::Attribute)>,
+    pub result_types: Vec<Type>,
+    pub values: PrimaryMap<Value, ValueData>,
+    pub insts: PrimaryMap<Inst, InstData>,
+    /// Phis come first and a terminator last. A block that was removed is empty.
+    pub blocks: PrimaryMap<Block, Vec<Inst>>,
+    constants: FxHashMap<llvm::Value, Value>,
+}
+
+pub type Program = PrimaryMap<FunctionId, Function>;
+
+impl std::ops::Index<Inst> for Function {
+    type Output = InstData;
+
+    fn index(&self, inst: Inst) -> &InstData {
+        &self.insts[inst]
+    }
+}
+
+impl std::ops::IndexMut<Inst> for Function {
+    fn index_mut(&mut self, inst: Inst) -> &mut InstData {
+        &mut self.insts[inst]
+    }
+}
+
+impl Function {
+    pub const ENTRY: Block = Block(0);
+
+    /// A function with an empty entry block.
+    pub fn new(name: impl Into<String>) -> Self {
+        let mut function = Self { name: name.into(), ..Self::default() };
+        function.add_block();
+        function
+    }
+
+    pub fn add_block(&mut self) -> Block {
+        self.blocks.push(Vec::new())
+    }
+
+    pub fn add_param(&mut self, ty: Type) -> Value {
+        let value = self.values.push(ValueData { ty, definition: Definition::Parameter(self.params.len()) });
+        self.params.push(value);
+        value
+    }
+
+    pub fn constant(&mut self, constant: llvm::Value) -> Value {
+        let data = ValueData { ty: constant.ty(), definition: Definition::Constant(constant) };
+        *self.constants.entry(constant).or_insert_with(|| self.values.push(data))
+    }
+
+    /// A value that is never used. The collector may still see a pointer, so that is null.
+    pub fn placeholder(&mut self, ty: Type) -> Value {
+        self.constant(if ty.is_pointer() { ty.zero() } else { ty.undef() })
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.values[value].ty
+    }
+
+    pub fn address_space(&self, value: Value) -> Option<u32> {
+        self.ty(value).address_space()
+    }
+
+    pub fn is_object(&self, value: Value) -> bool {
+        self.address_space(value) == Some(space::OBJECT)
+    }
+
+    pub fn defining_inst(&self, value: Value) -> Option<Inst> {
+        match self.values[value].definition {
+            Definition::Result(inst) => Some(inst),
+            _ => None,
+        }
+    }
+
+    pub fn definition(&self, value: Value) -> Option<&InstData> {
+        self.defining_inst(value).map(|inst| &self[inst])
+    }
+
+    /// Parameters and constants belong to the entry block.
+    pub fn block_of(&self, value: Value) -> Block {
+        self.definition(value).map_or(Self::ENTRY, |data| data.block)
+    }
+
+    pub fn as_constant(&self, value: Value) -> Option<llvm::Value> {
+        match self.values[value].definition {
+            Definition::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    pub fn as_int(&self, value: Value) -> Option<i64> {
+        self.as_constant(value)?.as_int()
+    }
+
+    pub fn terminator(&self, block: Block) -> Option<Inst> {
+        self.blocks[block].last().copied().filter(|&inst| self[inst].op.is_terminator())
+    }
+
+    /// The distinct targets of a block.
+    pub fn successors(&self, block: Block) -> SmallVec<[Block; 2]> {
+        let mut distinct = SmallVec::new();
+        for &target in self.terminator(block).map_or(&[][..], |inst| self[inst].op.targets()) {
+            if !distinct.contains(&target) {
+                distinct.push(target);
+            }
+        }
+        distinct
+    }
+
+    pub fn phis(&self, block: Block) -> Vec<Inst> {
+        self.blocks[block].iter().copied().take_while(|&inst| matches!(self[inst].op, Op::Phi(_))).collect()
+    }
+
+    pub fn all_insts(&self) -> impl Iterator<Item = Inst> + '_ {
+        self.blocks.values().flatten().copied()
+    }
+
+    /// The pointer that `value` is an offset or a cast of.
+    pub fn base_pointer(&self, mut value: Value) -> Value {
+        while let Some(data) = self.definition(value) {
+            match data.op {
+                Op::Offset { .. } | Op::Cast(llvm::Opcode::LLVMAddrSpaceCast) => value = data.args[0],
+                _ => break,
+            }
+        }
+        value
+    }
+
+    /// The constant object that `value` is, seen through casts.
+    pub fn as_object(&self, mut value: Value) -> Option<Object> {
+        loop {
+            let data = self.definition(value)?;
+            match (&data.op, data.op.meaning()) {
+                (_, Some(Meaning::Object(object))) => return Some(*object),
+                (Op::Cast(_), _) => value = data.args[0],
+                _ => return None,
+            }
+        }
+    }
+
+    /// The name that a user knows this function by.
+    pub fn source_name(&self) -> String {
+        let name = self.origin.and_then(|origin| origin.attribute_text(llvm::Position::Function, "enzymers_name"));
+        name.unwrap_or_else(|| self.name.clone())
+    }
+}
+
+impl InstData {
+    pub fn result(&self) -> Value {
+        self.results[0]
+    }
+
+    /// The edges of a phi.
+    pub fn incoming(&self) -> impl Iterator<Item = (Block, Value)> + '_ {
+        let blocks = if let Op::Phi(blocks) = &self.op { &blocks[..] } else { &[] };
+        blocks.iter().copied().zip(self.args.iter().copied())
+    }
+
+    pub fn incoming_from(&self, predecessor: Block) -> Option<Value> {
+        self.incoming().find(|edge| edge.0 == predecessor).map(|edge| edge.1)
+    }
+
+    /// The source position, innermost frame first.
+    pub fn frames(&self) -> Vec<llvm::Frame> {
+        self.origin.and_then(llvm::Instruction::location).map(llvm::Metadata::frames).unwrap_or_default()
+    }
+}

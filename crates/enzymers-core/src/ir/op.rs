@@ -1,0 +1,154 @@
+//! The operations of the IR.
+
+use std::rc::Rc;
+
+use super::{Access, Block, FunctionId, Meaning};
+use crate::llvm::{self, FloatPredicate, IntPredicate, Opcode, Ordering, Type};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct Flags {
+    pub fast_math: u32,
+    pub no_signed_wrap: bool,
+    pub no_unsigned_wrap: bool,
+    pub exact: bool,
+}
+
+impl Flags {
+    pub const REASSOCIATE: u32 = 1;
+    pub const NO_SIGNED_ZEROS: u32 = 1 << 3;
+    pub const CONTRACT: u32 = 1 << 5;
+
+    pub fn fast(fast_math: u32) -> Self {
+        Self { fast_math, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Callee {
+    Defined(FunctionId),
+    External(llvm::Function),
+    /// The last argument is the function's address.
+    Indirect,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub callee: Callee,
+    pub meaning: Meaning,
+    /// The call whose type and attributes this one has. Without one, they are the callee's.
+    pub template: Option<llvm::Instruction>,
+    /// How many of the last arguments are objects that the call merely keeps alive.
+    pub roots: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Binary(Opcode, Flags),
+    Negate(Flags),
+    CompareInts(IntPredicate),
+    CompareFloats(FloatPredicate, Flags),
+    Cast(Opcode),
+    Freeze,
+    Select(Flags),
+    /// `pointer, bytes`
+    Offset { in_bounds: bool },
+    ExtractElement,
+    InsertElement,
+    Shuffle(Vec<i32>),
+    /// A stack slot, always in the entry block.
+    Alloca { ty: Type, count: u64, alignment: u32, zeroed: bool },
+    /// `address`
+    Load(Access),
+    /// `value, address`
+    Store(Access),
+    Call(Rc<Call>),
+    /// A fence or an atomic update, lowered by copying its origin.
+    Opaque(Opcode),
+    Phi(Vec<Block>),
+
+    /// The running task's state, which Julia's intrinsics and functions take.
+    TaskState,
+    /// The object table. Linking turns it into a parameter.
+    ObjectTable,
+    /// The tape. Linking turns it into a parameter.
+    Tape,
+
+    /// `tangent, factor`: a product or quotient. If `strong`, a zero tangent gives zero whatever the factor.
+    Scale { divide: bool, strong: bool },
+    /// `tangent, error`: returns the tangent, or throws the error if it is NaN.
+    CheckNan,
+    /// In the reverse sweep, the arguments stay alive until it has passed this point.
+    KeepAlive,
+    /// In the reverse sweep, Julia reverses the boxed call that comes before this point.
+    ReverseBoxed,
+
+    /// `simd` marks the back edge of a loop whose reductions may be reordered.
+    Jump { target: [Block; 1], simd: bool },
+    Branch { targets: [Block; 2], simd: bool },
+    /// The arguments are the selector and a constant for each target but the first, the default.
+    Switch(Vec<Block>),
+    Return,
+    Unreachable,
+}
+
+impl Op {
+    pub fn is_terminator(&self) -> bool {
+        matches!(self, Op::Jump { .. } | Op::Branch { .. } | Op::Switch(_) | Op::Return | Op::Unreachable)
+    }
+
+    pub fn targets(&self) -> &[Block] {
+        match self {
+            Op::Jump { target, .. } => target,
+            Op::Branch { targets, .. } => targets,
+            Op::Switch(targets) => targets,
+            _ => &[],
+        }
+    }
+
+    pub fn targets_mut(&mut self) -> &mut [Block] {
+        match self {
+            Op::Jump { target, .. } => target,
+            Op::Branch { targets, .. } => targets,
+            Op::Switch(targets) => targets,
+            _ => &mut [],
+        }
+    }
+
+    pub fn is_simd_back_edge(&self) -> bool {
+        matches!(self, Op::Jump { simd: true, .. } | Op::Branch { simd: true, .. })
+    }
+
+    pub fn as_call(&self) -> Option<&Call> {
+        if let Op::Call(call) = self { Some(call) } else { None }
+    }
+
+    pub fn meaning(&self) -> Option<&Meaning> {
+        self.as_call().map(|call| &call.meaning)
+    }
+
+    pub fn defined_callee(&self) -> Option<FunctionId> {
+        match self.as_call()?.callee {
+            Callee::Defined(callee) => Some(callee),
+            _ => None,
+        }
+    }
+
+    /// Whether the results depend on the arguments alone, and nothing else happens.
+    pub fn is_pure(&self) -> bool {
+        match self {
+            Op::Call(call) => call.meaning.is_pure(),
+            Op::Alloca { .. } | Op::Load(_) | Op::Store(_) | Op::Opaque(_) | Op::Phi(_) => false,
+            Op::KeepAlive | Op::ReverseBoxed => false,
+            op => !op.is_terminator(),
+        }
+    }
+
+    /// Whether the instruction may be deleted when its results are unused.
+    pub fn is_removable(&self) -> bool {
+        match self {
+            Op::Load(access) => !access.volatile && matches!(access.ordering, Ordering::LLVMAtomicOrderingNotAtomic | Ordering::LLVMAtomicOrderingUnordered),
+            Op::Alloca { .. } | Op::Phi(_) => true,
+            op => op.is_pure(),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What the derivative knows about the Julia package that runs it.
+//!
+//! A derivative holds no addresses. It is passed a table of objects, which holds the program's
+//! constants and whatever the core [requests](Request), and a tape.
+
+mod entry;
+mod link;
+mod refusal;
+mod runtime;
+mod tape;
+
+pub use entry::{Argument, Signature, add_entry};
+pub use link::link;
+pub use refusal::Refusal;
+pub use runtime::{Request, Runtime};

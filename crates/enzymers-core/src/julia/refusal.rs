@@ -1,0 +1,34 @@
+//! The errors that a derivative throws when it reaches code that it cannot differentiate.
+
+#[derive(Clone, PartialEq, Eq, Hash, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the C function `{0}` received active data, and no derivative of it is known")]
+    NoRule(String),
+    #[error("the bits of an active float are used as an integer in a way that has no derivative")]
+    FloatBits,
+    #[error("active memory is copied or read as bytes whose type is not known")]
+    UntypedMemory,
+    #[error("active floats are in memory that Julia does not manage, or behind a pointer made from an integer")]
+    ForeignMemory,
+    #[error("an atomic operation moves active data")]
+    Atomic,
+    #[error("a `try` block is in code that has a derivative")]
+    TryCatch,
+    #[error("a derivative became NaN")]
+    NotANumber,
+}
+
+impl Refusal {
+    /// A way out.
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::NoRule(_) => "Write the computation in Julia, give the Julia function around the call a rule with `EnzymeRules`, or pass it `EnzymeRS.ignore_derivatives(x)` if it needs no derivative.",
+            Self::FloatBits => "Use Base's functions, such as `ldexp`, `significand` and `copysign`, or reinterpret `EnzymeRS.ignore_derivatives(x)` if the result needs no derivative.",
+            Self::UntypedMemory => "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of one `Union`.",
+            Self::ForeignMemory => "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`.",
+            Self::Atomic => "Use plain loads and stores for data that has a derivative.",
+            Self::TryCatch => "Move the `try` out of the function that is differentiated, or test for the condition beforehand.",
+            Self::NotANumber => "Look for a point where the function has no finite slope. If a zero derivative met an infinite slope, use `set_strong_zero`.",
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Calls from a derivative into Julia.
+
+use rustc_hash::FxHashMap;
+
+use super::Refusal;
+use crate::{
+    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, Values, space},
+    llvm::{Frame, Module, Type},
+};
+
+/// An object that the package must append to the table. All but errors are functions.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum Request {
+    /// The function of this name in the package.
+    Function(&'static str),
+    /// `(tape, object)`: the temporary shadow of a constant object in this lane.
+    TemporaryShadow(usize),
+    /// `(tape, f, args..., the same for each lane...)`: a vector of the result and its shadows.
+    GenericCall,
+    /// The same for this function of Julia's run time.
+    BuiltinCall(String),
+    /// The same for a function with a rule; the flags say which of `f` and `args` are active.
+    RuleCall(Vec<bool>),
+    Error(Refusal),
+}
+
+/// The program that is being built, and what it needs from Julia.
+pub struct Runtime<'a> {
+    pub module: &'a Module,
+    pub program: Program,
+    /// Each with the place that it is requested from, if it is a call or an error.
+    pub requests: Vec<(Request, Vec<Frame>)>,
+    indices: FxHashMap<(Request, Vec<Frame>), usize>,
+    /// The length of the table before the requests.
+    first_request: usize,
+    helpers: FxHashMap<&'static str, FunctionId>,
+}
+
+/// An element of a `Core.SimpleVector`, which follows its length.
+fn element(builder: &mut Builder, vector: Value, index: usize, ty: Type, access: Access) -> Value {
+    let address = builder.field(vector, 8 * (1 + index as u64));
+    builder.load(ty, address, access)
+}
+
+/// An object of the table, as a raw pointer: the table keeps it alive.
+pub fn table_entry(builder: &mut Builder, index: usize) -> Value {
+    let table = builder.value(Op::ObjectTable, &[], builder.object_type());
+    let access = Access { invariant: true, ..Access::new(AliasClass::Constant, 8) };
+    element(builder, table, index, builder.context().pointer(space::RAW), access)
+}
+
+pub fn tape(builder: &mut Builder) -> Value {
+    builder.value(Op::Tape, &[], builder.object_type())
+}
+
+impl<'a> Runtime<'a> {
+    pub fn new(module: &'a Module, program: Program, objects: usize) -> Self {
+        let (requests, indices, helpers) = Default::default();
+        Self { module, program, requests, indices, first_request: objects, helpers }
+    }
+
+    fn object(&mut self, builder: &mut Builder, request: Request, frames: Vec<Frame>) -> Value {
+        let index = *self.indices.entry((request, frames)).or_insert_with_key(|key| {
+            self.requests.push(key.clone());
+            self.first_request + self.requests.len() - 1
+        });
+        let raw = table_entry(builder, index);
+        builder.in_space(raw, space::OBJECT)
+    }
+
+    fn frames(builder: &Builder) -> Vec<Frame> {
+        builder.origin.and_then(|origin| origin.location()).map(|location| location.frames()).unwrap_or_default()
+    }
+
+    fn apply(builder: &mut Builder, function: Value, args: &[Value]) -> Value {
+        let (context, object) = (builder.context(), builder.object_type());
+        let raw = context.pointer(space::RAW);
+        let entry = builder.module.declare("ijl_apply_generic", Type::function(object, &[object, raw, context.int(32)], false));
+        let trampoline = builder.module.declare("julia.call", Type::function(object, &[raw, object], true));
+        let mut all = vec![builder.function.constant(*entry), function];
+        all.extend(args.iter().map(|&arg| builder.in_space(arg, space::OBJECT)));
+        builder.call_external(trampoline, &all)[0]
+    }
+
+    /// Calls a function of the package.
+    pub(super) fn call(&mut self, builder: &mut Builder, name: &'static str, args: &[Value]) -> Value {
+        let function = self.object(builder, Request::Function(name), Vec::new());
+        Self::apply(builder, function, args)
+    }
+
+    /// Calls a small function, which `build` makes from its parameters at the first use and which is inlined later.
+    pub(super) fn inline(&mut self, builder: &mut Builder, name: &'static str, args: &[Value], build: impl FnOnce(&mut Self, &mut Builder, &[Value])) -> Values {
+        let id = self.helpers.get(name).copied().unwrap_or_else(|| {
+            let mut function = Function { always_inline: true, ..Function::new(name) };
+            let params: Values = args.iter().map(|&arg| function.add_param(builder.ty(arg))).collect();
+            build(self, &mut Builder::new(&mut function, builder.module), &params);
+            let id = self.program.push(function);
+            self.helpers.insert(name, id);
+            id
+        });
+        builder.call(id, args, &self.program[id].result_types)
+    }
+
+    /// The exception for a refusal at the builder's origin.
+    pub fn error(&mut self, builder: &mut Builder, refusal: Refusal) -> Value {
+        self.object(builder, Request::Error(refusal), Self::frames(builder))
+    }
+
+    pub fn throw(&mut self, builder: &mut Builder, error: Value) {
+        const CALLEE_ROOTED: u32 = 12;
+        let error = builder.in_space(error, CALLEE_ROOTED);
+        builder.call_symbol("ijl_throw", builder.context().void(), &[error]);
+        self.module.function("ijl_throw").into_iter().for_each(|throw| throw.add_flag(crate::llvm::Position::Function, "noreturn"));
+    }
+
+    pub fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
+        let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
+        Self::apply(builder, function, &[tape, object])
+    }
+
+    pub fn boxed_call(&mut self, builder: &mut Builder, request: Request, args: &[Value], results: usize) -> Values {
+        let (function, tape) = (self.object(builder, request, Self::frames(builder)), tape(builder));
+        let vector = Self::apply(builder, function, &[&[tape], args].concat());
+        (0..results).map(|index| element(builder, vector, index, builder.object_type(), Access::new(AliasClass::Immutable, 8))).collect()
+    }
+
+    pub fn reverse_boxed_call(&mut self, builder: &mut Builder) {
+        let tape = tape(builder);
+        self.call(builder, "reverse_boxed_call", &[tape]);
+    }
+
+    /// The child may be null, which Julia's own barrier does not allow.
+    pub fn write_barrier(&mut self, builder: &mut Builder, parent: Value, child: Value) {
+        self.inline(builder, "write_barrier", &[parent, child], |_, builder, params| {
+            let signature = Type::function(builder.context().void(), &[builder.object_type()], true);
+            let barrier = builder.module.declare("julia.write_barrier", signature);
+            let null = builder.zero(builder.object_type());
+            let is_object = builder.compare_ints(crate::llvm::IntPredicate::LLVMIntNE, params[1], null);
+            builder.when(is_object, |builder| _ = builder.call_external(barrier, params));
+            builder.ret(&[]);
+        });
+    }
+}

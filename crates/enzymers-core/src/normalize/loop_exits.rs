@@ -1,0 +1,120 @@
+//! Gives each loop one way out, at its latch, and each function one return.
+//!
+//! The reverse of such a function is its mirror image, and each iteration has one place to write
+//! its part of the tape. Edges into blocks that throw do not count. The input is in LLVM's
+//! loop-simplify and LCSSA forms.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Error,
+    analysis::{Cfg, Loops},
+    ir::{Block, Builder, Function, Meaning, Op, Value},
+    llvm::Module,
+};
+
+pub fn merge_returns(function: &mut Function, module: &Module) {
+    let returns = Cfg::new(function).returns(function);
+    if returns.len() < 2 {
+        return;
+    }
+    let builder = &mut Builder::new(function, module);
+    builder.block = builder.function.add_block();
+    let results: Vec<Value> = builder.result_types.clone().into_iter().map(|ty| builder.phi(ty, &[])).collect();
+    builder.ret(&results);
+    for inst in returns {
+        for (&phi, value) in results.iter().zip(std::mem::take(&mut builder.function[inst].args)) {
+            builder.function.add_incoming(phi, builder[inst].block, value);
+        }
+        builder.function[inst].op = Op::Jump { target: [builder.block], simd: false };
+    }
+}
+
+pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), Error> {
+    let mut changed = false;
+    loop {
+        let cfg = Cfg::new(function);
+        let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal(format!("a loop of {} is not in normal form", function.name)))?;
+        // A rewrite outdates the loops around it, which wait for the next round.
+        let mut outdated = Vec::new();
+        for (id, data) in loops.all.iter().rev() {
+            let edges = data.blocks.iter().flat_map(|&from| function.successors(from).into_iter().map(move |to| (from, to)));
+            let exits: Vec<(Block, Block)> = edges.filter(|&(_, to)| cfg.can_return(to) && !loops.contains(id, to)).collect();
+            let is_normal = match exits[..] {
+                [(from, to)] => {
+                    let is_branch = function.terminator(from).is_some_and(|inst| matches!(function[inst].op, Op::Branch { .. }));
+                    from == data.latch && loops.of_block[from] == Some(id) && is_branch && cfg.predecessors[to].len() == 1 && loops.of_block[to] == data.parent
+                }
+                _ => false,
+            };
+            if !is_normal && !outdated.contains(&id) {
+                merge_exits(&mut Builder::new(function, module), data.header, data.latch, &exits);
+                outdated.extend(loops.around(data.header));
+            }
+        }
+        if outdated.is_empty() {
+            if changed {
+                drop_stray_preserve_ends(function, &cfg);
+            }
+            return Ok(());
+        }
+        changed = true;
+    }
+}
+
+/// Sends the back edge and all exits through a new latch, which is told by a phi where to go on.
+fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Block, Block)]) {
+    let [new_latch, after] = [(); 2].map(|()| builder.function.add_block());
+    let edges: Vec<(Block, Block)> = [(latch, header)].into_iter().chain(exits.iter().copied()).collect();
+    let mut targets = Vec::new();
+    edges.iter().for_each(|edge| targets.extend((!targets.contains(&edge.1)).then_some(edge.1)));
+    let simd = builder.terminator(latch).is_some_and(|inst| builder[inst].op.is_simd_back_edge());
+
+    let mut bridges = FxHashMap::default();
+    for &(from, to) in &edges {
+        let bridge = builder.function.add_block();
+        builder.function.retarget(from, to, bridge);
+        builder.within(bridge, |builder| builder.jump(new_latch));
+        bridges.insert((from, to), bridge);
+    }
+    let merge = |builder: &mut Builder, value_on: &mut dyn FnMut(&mut Builder, (Block, Block)) -> Value| {
+        let incoming: Vec<_> = edges.iter().map(|&edge| (bridges[&edge], value_on(builder, edge))).collect();
+        builder.within(new_latch, |builder| builder.phi(builder.ty(incoming[0].1), &incoming))
+    };
+    let leave = |builder: &mut Builder, value: Value| builder.within(after, |builder| builder.phi(builder.ty(value), &[(new_latch, value)]));
+    for &target in &targets {
+        for phi in builder.phis(target) {
+            let ty = builder.ty(builder[phi].result());
+            let merged = merge(builder, &mut |builder, (from, to)| {
+                let value = if to == target { builder.function.take_incoming(phi, from) } else { None };
+                value.unwrap_or_else(|| builder.function.placeholder(ty))
+            });
+            let (from, value) = if target == header { (new_latch, merged) } else { (after, leave(builder, merged)) };
+            builder.function.add_incoming(builder[phi].result(), from, value);
+        }
+    }
+    let (flag, index) = (builder.context().int(1), builder.context().int(32));
+    let repeats = merge(builder, &mut |builder, (_, to)| builder.int(flag, (to == header).into()));
+    builder.block = after;
+    if let [_, only] = targets[..] {
+        builder.jump(only);
+    } else {
+        let position = |to| targets[1..].iter().position(|&target| target == to).unwrap_or(0) as i64;
+        let exit = merge(builder, &mut |builder, (_, to)| builder.int(index, position(to)));
+        let exit = leave(builder, exit);
+        builder.dispatch(exit, &targets[1..]);
+    }
+    builder.block = new_latch;
+    builder.inst(Op::Branch { targets: [header, after], simd }, &[repeats], &[]);
+}
+
+/// A token cannot pass through a phi. Without its end, a preserved region merely lasts longer.
+fn drop_stray_preserve_ends(function: &mut Function, cfg: &Cfg) {
+    for &block in &cfg.order {
+        let is_stray = |inst| {
+            let data: &crate::ir::InstData = &function[inst];
+            data.op.meaning() == Some(&Meaning::EndPreserve) && !cfg.dominates(function.block_of(data.args[0]), block)
+        };
+        function.blocks[block] = function.blocks[block].iter().copied().filter(|&inst| !is_stray(inst)).collect();
+    }
+}
