@@ -1,0 +1,117 @@
+# Where the values of a type keep their floats. The predicates fold to constants for a known
+# type, and are compiled once, so generators and run-time code can call them too.
+
+const Float = Union{Float16, Float32, Float64}
+
+"Types that carry no derivative, whatever their fields could hold."
+const Opaque = Union{
+    Type,
+    TypeVar,
+    Core.TypeofVararg,
+    Core.TypeName,
+    Module,
+    Symbol,
+    AbstractString,
+    Enum,
+    Task,
+    IO,
+    Base.AbstractLock,
+    AbstractRNG,
+    BigFloat,
+    BigInt,
+    Method,
+    GlobalRef,
+    Core.Binding,
+    Core.MethodTable,
+    Core.MethodInstance,
+    Core.CodeInstance,
+    Core.CodeInfo,
+}
+
+# A type such as `struct A{T}; next::A{Tuple{T}}; end` reaches infinitely many others.
+const MAX_TYPE_DEPTH = 64
+
+"""
+    holds_floats(T)
+
+Whether a value of type `T` may reach a `Float16`, `Float32` or `Float64`, through fields,
+elements or a typed pointer.
+"""
+Base.@assume_effects :foldable :nothrow function holds_floats(@nospecialize(T))::Bool
+    return reaches_floats(T, nothing, 0)
+end
+
+function reaches_floats(
+    @nospecialize(T),
+    seen::Union{Nothing, IdSet{Any}},
+    depth::Int,
+)::Bool
+    T isa TypeVar && return reaches_floats(T.ub, seen, depth)
+    T isa Core.TypeofVararg && return reaches_floats(Base.unwrapva(T), seen, depth)
+    T isa UnionAll && return reaches_floats(T.body, seen, depth)
+    T isa Union &&
+        return reaches_floats(T.a, seen, depth) || reaches_floats(T.b, seen, depth)
+    T isa DataType || return false
+    (T === Float64 || T === Float32 || T === Float16) && return true
+    family = T.name.wrapper
+    (family === Ptr || family === Core.LLVMPtr || family === Array) &&
+        return reaches_floats(T.parameters[1], seen, depth + 1)
+    (family === GenericMemory || family === GenericMemoryRef) &&
+        return reaches_floats(T.parameters[2], seen, depth + 1)
+    (isprimitivetype(T) || family <: Opaque) && return false
+    (isabstracttype(T) || T === Core.SimpleVector || depth > MAX_TYPE_DEPTH) && return true
+    family === NamedTuple && return reaches_floats(T.parameters[2], seen, depth + 1)
+    if !isbitstype(T)
+        seen === nothing && (seen = IdSet{Any}())
+        T in seen && return false
+        push!(seen, T)
+    end
+    for F in (family === Tuple ? T.parameters : Base.datatype_fieldtypes(T))
+        reaches_floats(F, seen, depth + 1) && return true
+    end
+    return false
+end
+
+"""
+    has_inline_floats(T)
+
+Whether a value of type `T` may hold floats that are copied with it. False for a mutable
+type, whose value is a pointer. A union or an abstract type answers for any of its members.
+"""
+Base.@assume_effects :foldable :nothrow function has_inline_floats(@nospecialize(T))::Bool
+    holds_floats(T) || return false
+    T isa Union && return has_inline_floats(T.a) || has_inline_floats(T.b)
+    ismutabletype(T) && return false
+    (T isa DataType && isconcretetype(T)) || return true
+    isprimitivetype(T) && return T <: Float
+    for i in 1:fieldcount(T)
+        !is_pointer_field(T, i) && has_inline_floats(fieldtype(T, i)) && return true
+    end
+    return false
+end
+
+"""
+    has_mutable_floats(T)
+
+Whether a value of type `T` may reach floats through a pointer: in a mutable object, in a
+boxed field, or behind a `Ptr`. A union or an abstract type answers for any of its members.
+"""
+Base.@assume_effects :foldable :nothrow function has_mutable_floats(@nospecialize(T))::Bool
+    holds_floats(T) || return false
+    T isa Union && return has_mutable_floats(T.a) || has_mutable_floats(T.b)
+    (T isa DataType && isconcretetype(T) && !ismutabletype(T)) || return true
+    isprimitivetype(T) && return !(T <: Float)
+    for i in 1:fieldcount(T)
+        F = fieldtype(T, i)
+        (is_pointer_field(T, i) ? holds_floats(F) : has_mutable_floats(F)) && return true
+    end
+    return false
+end
+
+"Whether field `i` of the concrete type `T` is stored as a pointer to an object."
+Base.@assume_effects :foldable function is_pointer_field(
+    @nospecialize(T::DataType),
+    i::Int,
+)::Bool
+    return Base.DataTypeFieldDesc(T)[i].isptr
+end
