@@ -16,10 +16,40 @@ using Random: AbstractRNG
 export EnzymeRSError
 export Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated
 export BatchDuplicated, BatchDuplicatedNoNeed, BatchMixedDuplicated, batch_size
+export Mode, ForwardMode, ReverseMode, ReverseModeSplit
+export Forward, ForwardWithPrimal, ForwardSplit, Reverse, ReverseWithPrimal
+export ReverseHolomorphic, ReverseHolomorphicWithPrimal
+export ReverseSplitNoPrimal, ReverseSplitWithPrimal, ReverseSplitWidth, ReverseSplitModified
+export WithPrimal, NoPrimal, needs_primal
+export set_strong_zero, clear_strong_zero, strong_zero, set_check_nan, clear_check_nan
+export set_runtime_activity, clear_runtime_activity, runtime_activity
+export set_err_if_func_written, clear_err_if_func_written
+export set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI
+export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tape_type
+export gradient, gradient!, jacobian, onehot, chunkedonehot
+export make_zero, make_zero!, remake_zero!
+# Written as an expression so that older Julias can parse this file and reach the message above.
+eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
 
 include("errors.jl")
 include("shadows/kinds.jl")
+include("shadows/inline.jl")
+include("shadows/rewrite.jl")
+include("shadows/walk.jl")
+include("shadows/check.jl")
+include("shadows/zero.jl")
+include("shadows/structure.jl")
 include("api/annotations.jl")
 include("api/config.jl")
+include("api/modes.jl")
+include("api/arguments.jl")
+include("api/autodiff.jl")
+include("api/holomorphic.jl")
+include("api/thunks.jl")
+include("api/split_forward.jl")
+include("api/split_reverse.jl")
+include("api/gradient.jl")
+include("api/onehot.jl")
+include("api/jacobian.jl")
 
 end

@@ -118,7 +118,7 @@ for A in (:Duplicated, :DuplicatedNoNeed, :MixedDuplicated)
     end
 end
 
-function refuse_shadow_type(A::Type, expected::Type, found::Type)
+function refuse_shadow_type(A::Base.Callable, expected::Type, found::Type)
     return refuse(
         "`make_zero(x)` builds a shadow of the right type. `MixedDuplicated` takes it in a `Ref`.",
         "`",

@@ -14,6 +14,7 @@ const Opaque = Union{
     AbstractString,
     Enum,
     Task,
+    WeakRef,
     IO,
     Base.AbstractLock,
     AbstractRNG,
@@ -115,3 +116,41 @@ Base.@assume_effects :foldable function is_pointer_field(
 )::Bool
     return Base.DataTypeFieldDesc(T)[i].isptr
 end
+
+const Storage = Union{Array, GenericMemory}
+
+"The declared type of each field or element of `T`, and whether it is stored as a pointer."
+function slots(@nospecialize(T::DataType))
+    T <: Storage && return Tuple{Any, Bool}[(eltype(T), !Base.allocatedinline(eltype(T)))]
+    return Tuple{Any, Bool}[(fieldtype(T, i), is_pointer_field(T, i)) for i in 1:fieldcount(T)]
+end
+
+"""
+    is_tree(T)
+
+Whether the type alone says where the floats of a `T` are: it is not recursive, and holds
+them neither in abstract fields nor in boxes. Such a value is traversed without bookkeeping.
+"""
+Base.@assume_effects :foldable :nothrow function is_tree(@nospecialize(T))::Bool
+    return is_tree_slot(T, false, Any[])
+end
+
+function is_tree_slot(@nospecialize(T), is_pointer::Bool, ancestors::Vector{Any})::Bool
+    holds_floats(T) || return true
+    if T isa Union
+        return is_tree_slot(T.a, is_pointer, ancestors) && is_tree_slot(T.b, is_pointer, ancestors)
+    end
+    (T isa DataType && isconcretetype(T) && T !== Core.SimpleVector) || return false
+    is_pointer && !ismutabletype(T) && return false
+    (T in ancestors || length(ancestors) > MAX_TYPE_DEPTH) && return false
+    isbitstype(T) && return true
+    push!(ancestors, T)
+    for (F, boxed) in slots(T)
+        is_tree_slot(F, boxed, ancestors) || return false
+    end
+    pop!(ancestors)
+    return true
+end
+
+"Whether a `T` is plain bytes without unions or pointers to floats."
+is_flat(@nospecialize(T)) = isbitstype(T) && !has_mutable_floats(T)

@@ -1,0 +1,76 @@
+"""
+    gradient(Reverse, f, args...)
+    gradient(Forward, f, args...; chunk = nothing, shadows = nothing)
+
+The derivative of `f` with respect to each argument, as a tuple. An argument that is wrapped
+in `Const` or holds no floats gives `nothing`. A mode with primal gives `(; derivs, val)`.
+
+In reverse mode `f` returns one real number, and each derivative has the type and structure
+of its argument. In forward mode this is [`jacobian`](@ref).
+
+```julia
+gradient(Reverse, (x, p) -> sum(x .^ p), [1.0, 2.0], Const(2))  # ([2.0, 4.0], nothing)
+```
+"""
+@inline function gradient(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}) where {F, N}
+    args = (x, rest...)
+    return gradient_into(mode, f, args, map(fresh_shadow, args))
+end
+
+function gradient(mode::Mode, f, x, rest...)
+    return refuse("Use `Reverse` or `Forward`.", "`gradient` does not take a ", nameof(typeof(mode)), ".")
+end
+
+"""
+    gradient!(Reverse, dx, f, x)
+
+Like [`gradient`](@ref), but overwrites `dx`, which has the type and structure of `x`, and
+returns `(dx,)`. For an array, or an immutable collection of arrays, it allocates only if `f` does.
+"""
+@inline function gradient!(mode::ReverseMode, dx, f::F, x) where {F}
+    typeof(dx) === typeof(x) || refuse_shadow_type(gradient!, typeof(x), typeof(dx))
+    holds_floats(typeof(x)) && !has_immutable_floats(x) || refuse(
+        "Use `gradient`, with an argument that holds floats.",
+        "`gradient!` needs floats in mutable memory to write to, which a ", typeof(x), " does not offer throughout.",
+    )
+    check_shadow(x, dx)
+    return gradient_into(mode, f, (x,), ((clear!(dx),),))
+end
+
+function gradient!(mode::Mode, dx, f, x)
+    return refuse("Use `Reverse`, or call `gradient`.", "`gradient!` does not take a ", nameof(typeof(mode)), ".")
+end
+
+@inline function gradient_into(mode::ReverseMode, f::F, args::Tuple, shadows::Tuple) where {F}
+    primals = (plain(f), map(plain, args)...)
+    structure = save_structure(shadows)
+    y, accumulated = try
+        pull_back(mode, Active, primals, (nothing, shadows...), Batch{1, false}())
+    finally
+        restore_structure!(structure)
+    end
+    return with_value(mode, map(dxs -> dxs === nothing ? nothing : dxs[1], Base.tail(accumulated)), y)
+end
+
+with_value(mode::Mode, derivs::Tuple, val) = needs_primal(mode) ? (; derivs, val) : derivs
+
+plain(x) = x
+plain(x::Const) = x.val
+
+function plain(a::Annotation)
+    return refuse(
+        "Pass the value itself, or call `autodiff`.",
+        "`gradient` and `jacobian` take plain or `Const` values, not `", nameof(typeof(a)), "`.",
+    )
+end
+
+is_differentiated(x) = !(x isa Annotation) && holds_floats(typeof(x))
+
+fresh_shadow(x) = is_differentiated(x) ? (checked_zero(x),) : nothing
+
+# The check finds pointers to floats, for which `make_zero` has no memory to offer.
+function checked_zero(x)
+    dx = make_zero(x)
+    check_shadow(x, dx)
+    return dx
+end

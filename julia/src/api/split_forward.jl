@@ -1,0 +1,36 @@
+"What `record` of [`ForwardSplit`](@ref) keeps for any number of calls of `push`."
+struct ForwardTape{S <: Signature}
+    tape::Any
+    primals::Any
+    # The structure that the arguments had before the function ran, which tangents must have.
+    templates::Any
+    y::Any
+end
+
+Base.show(io::IO, ::ForwardTape) = print(io, "ForwardTape(…)")
+
+function (::RecordThunk{S})(call::Vararg{Any, N}) where {S, N}
+    primals, batch = map(primal, check_call(S(), call)), batch_of(S())
+    check_result_type(return_activity(S()), result_type(primals))
+    pattern = map(a -> lanes(a, batch) !== nothing, call)
+    templates = map(a -> a isa Const ? a.val : copy_floats(a.val), call)
+    tape, y = record_sweep(Config(mode_of(S()), batch), primals, Val(pattern))
+    return ForwardTape{S}(tape, primals, templates, y), y
+end
+
+function (::PushThunk{S})(args::Vararg{Any, N}) where {S, N}
+    call = split_call(S(), args, 1, "Call `push(f, args..., tape)`.")
+    recorded, mode, batch = last(args), mode_of(S()), batch_of(S())
+    recorded isa ForwardTape{S} || refuse_tape(recorded)
+    Primals = typeof(map(primal, call))
+    primals = recorded.primals::Primals
+    shadows = map((a, template) -> checked_lanes(a, batch, template), call, recorded.templates::Primals)
+    foreach(primals, shadows) do x, dxs
+        dxs !== nothing && ismutable(x) && any(dx -> dx === x, dxs) && refuse_shared(typeof(x))
+    end
+    R = result_type(primals)
+    y, wanted = recorded.y::R, wants_tangent(return_activity(S()), R)
+    dys = push_sweep(Config(mode, batch), Val(wanted && holds_floats(R)), recorded.tape::Tape, primals, shadows)
+    value = needs_primal(mode) ? (y,) : ()
+    return wanted ? (pack(batch, tangents(y, dys, batch)), value...) : value
+end

@@ -1,0 +1,122 @@
+# The floats that lie within one object or value, leaving alone whatever it points to.
+# Objects are handled as bytes, which reaches const fields, boxes and union payloads alike.
+
+"A copy of the immutable `x` whose inline floats are zero."
+@generated zero_inline(x::T) where {T} = zero_inline_code(T, :x)
+
+function zero_inline_code(@nospecialize(T), x)
+    has_inline_floats(T) || return x
+    T <: Float && return zero(T)
+    T isa Union && return :(zero_inline($x))
+    Base.datatype_min_ninitialized(T) < fieldcount(T) && return :(zero_partial($x)::$T)
+    fields = Any[]
+    for (i, (F, is_pointer)) in enumerate(slots(T))
+        field = :(getfield($x, $i))
+        push!(fields, is_pointer ? field : zero_inline_code(F, field))
+    end
+    return Expr(:new, T, fields...)
+end
+
+# `new` cannot rebuild a value whose last fields may be undefined.
+@noinline function zero_partial(@nospecialize(x))
+    box = shallow_copy(x)
+    transfer_floats!(box, nothing)
+    return box
+end
+
+address(@nospecialize(x)) = ccall(:jl_value_ptr, Ptr{UInt8}, (Any,), x)
+
+"A new object with the bytes of `x`. For an immutable, that is a box which nothing else refers to."
+Base.@nospecializeinfer @noinline function shallow_copy(@nospecialize(x))
+    x isa GenericMemory && return ccall(:jl_genericmemory_copy, Any, (Any,), x)
+    return GC.@preserve x ccall(:jl_new_bits, Any, (Any, Ptr{UInt8}), typeof(x), address(x))
+end
+
+"""
+Overwrites the floats inside the object or box `target` with those at the same places in
+`source`, or with zeros when `source` is `nothing`.
+"""
+Base.@nospecializeinfer @noinline function transfer_floats!(@nospecialize(target), @nospecialize(source))
+    if target isa GenericMemory
+        transfer_elements!(target, source, 1:length(target))
+    else
+        from = source === nothing ? nothing : address(source)
+        GC.@preserve target source transfer_fields!(address(target), from, typeof(target))
+    end
+    return nothing
+end
+
+@generated function transfer_fields!(to::Ptr{UInt8}, from, ::Type{T}) where {T}
+    return Expr(:block, transfer_code(T, 0), :(return nothing))
+end
+
+@generated function transfer_elements!(target::GenericMemory{K, E}, source, range) where {K, E}
+    (Base.allocatedinline(E) && has_inline_floats(E)) || return :(return nothing)
+    stride = Base.aligned_sizeof(E)
+    # The selectors of a union follow the last element.
+    selector = :(unsafe_load(Ptr{UInt8}(target.ptr) + length(target) * $stride, i))
+    element = E isa Union ? transfer_union_code(E, 0, stride, selector) : transfer_code(E, 0)
+    return quote
+        first_target = Ptr{UInt8}(target.ptr)
+        first_source = source === nothing ? nothing : Ptr{UInt8}(source.ptr)
+        GC.@preserve target source for i in range
+            to = first_target + (i - 1) * $stride
+            from = source === nothing ? nothing : first_source + (i - 1) * $stride
+            $element
+        end
+        return nothing
+    end
+end
+
+function transfer_code(@nospecialize(T::DataType), offset::Int)
+    T <: Float && return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
+    code = Expr(:block)
+    for i in 1:fieldcount(T)
+        F, field = fieldtype(T, i), Base.DataTypeFieldDesc(T)[i]
+        (!field.isptr && has_inline_floats(F)) || continue
+        start = offset + Int(field.offset)
+        if F isa Union
+            payload = Int(field.size) - 1
+            selector = :(unsafe_load(to + $(start + payload)))
+            push!(code.args, transfer_union_code(F, start, payload, selector))
+        else
+            push!(code.args, transfer_code(F, start))
+        end
+    end
+    return code
+end
+
+# The bytes that the current member leaves unused, and all those of a member without floats,
+# are cleared too: a float may be stored there later.
+function transfer_union_code(@nospecialize(U::Union), offset::Int, payload::Int, selector)
+    code = Expr(:block)
+    for (k, M) in enumerate(Base.uniontypes(U))
+        used = has_inline_floats(M) ? sizeof(M) : 0
+        floats = used > 0 ? transfer_code(M, offset) : nothing
+        push!(code.args, quote
+            if $selector == $(k - 1)
+                $floats
+                from === nothing && Libc.memset(to + $(offset + used), 0, $(payload - used))
+            end
+        end)
+    end
+    return code
+end
+
+load_or_zero(::Type{T}, ::Nothing, ::Int) where {T} = zero(T)
+load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(from + offset))
+
+"Whether `x` holds floats that no mutable object encloses, and that so cannot be updated in place."
+function has_immutable_floats(x::T) where {T}
+    is_tree(T) && return has_inline_floats(T)
+    pending = Any[x]
+    while !isempty(pending)
+        value = pop!(pending)
+        value isa Float && return true
+        (ismutable(value) || !holds_floats(typeof(value))) && continue
+        for i in 1:nfields(value)
+            isdefined(value, i) && push!(pending, getfield(value, i))
+        end
+    end
+    return false
+end

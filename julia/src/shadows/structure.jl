@@ -1,0 +1,88 @@
+# A derivative repeats on the shadow what the function does to the structure of its argument,
+# such as `push!` or swapping fields. The derivative with respect to the argument as it was
+# passed ends up in the objects that the shadow had at first, so their links are put back.
+
+"A record of how the objects of `dx` are linked, for [`restore_structure!`](@ref)."
+@generated function save_structure(dx::T) where {T}
+    arrays = Any[]
+    find_flat_arrays!(arrays, T, :dx) || return :(save_objects(dx))
+    return Expr(:tuple, (:(($a, getfield($a, :ref), size($a))) for a in arrays)...)
+end
+
+"Collects expressions for the arrays in a `T`. False when its structure can change in other ways."
+function find_flat_arrays!(arrays::Vector{Any}, @nospecialize(T), x)::Bool
+    has_mutable_floats(T) || return true
+    is_tree(T) && T isa DataType || return false
+    if ismutabletype(T)
+        T <: Array && push!(arrays, x)
+        return all(slot -> is_flat(slot[1]), slots(T))
+    end
+    Base.datatype_min_ninitialized(T) == fieldcount(T) || return false
+    return all(i -> find_flat_arrays!(arrays, fieldtype(T, i), :(getfield($x, $i))), 1:fieldcount(T))
+end
+
+struct SavedObjects <: Visitor
+    copies::IdDict{Any, Any}
+end
+
+function save_objects(dx)
+    saved = SavedObjects(IdDict{Any, Any}())
+    walk(saved, dx)
+    return saved
+end
+
+function visit(saved::SavedObjects, _, dx)
+    ismutable(dx) && !(dx isa Core.SimpleVector) && save_object!(saved, dx)
+    dx isa Array && save_object!(saved, dx.ref.mem)
+    return true
+end
+
+function save_object!(saved::SavedObjects, @nospecialize(object))
+    object isa GenericMemory && isbitstype(eltype(object)) && return nothing
+    haskey(saved.copies, object) || (saved.copies[object] = shallow_copy(object))
+    return nothing
+end
+
+"Puts back the saved links, sizes and other fields, keeping the floats as they are now."
+function restore_structure!(arrays::Tuple)
+    foreach(arrays) do (array, ref, dimensions)
+        setfield!(array, :ref, ref)
+        setfield!(array, :size, dimensions)
+    end
+    return nothing
+end
+
+function restore_structure!(saved::SavedObjects)
+    for (object, original) in saved.copies
+        transfer_floats!(original, object)
+        if object isa GenericMemory
+            copyto!(object, original)
+        else
+            for i in 1:nfields(original)
+                isdefined(original, i) && raw_setfield!(object, i, raw_getfield(original, i))
+            end
+        end
+    end
+    return nothing
+end
+
+struct Boxes <: Visitor
+    found::Vector{Any}
+end
+
+visit_box(boxes::Boxes, @nospecialize(box)) = push!(boxes.found, box)
+
+"The boxes in `dx` that may accumulate a derivative, or `nothing` if its type has none."
+function find_boxes(dx::T) where {T}
+    is_tree(T) && return nothing
+    boxes = Boxes(Any[])
+    walk(boxes, dx)
+    return boxes.found
+end
+
+"Whether `dx` holds no box but those `known`."
+function has_only_boxes(dx, known::Union{Nothing, Vector{Any}})
+    known === nothing && return true
+    addresses(boxes) = Ptr{UInt8}[address(boxes[i]) for i in eachindex(boxes)]
+    return GC.@preserve known addresses(find_boxes(dx)) ⊆ Set(addresses(known))
+end

@@ -1,0 +1,87 @@
+"""
+    make_zero(x)
+    make_zero(x, Val(true))
+
+A shadow for `x`: a deep copy in which every float is zero. Aliasing, cycles and undefined
+slots are kept. Parts without floats are shared with `x`, unless `Val(true)` is given.
+"""
+function make_zero(x::T)::T where {T}
+    holds_floats(T) || return x
+    is_flat(T) && return zero_inline(x)
+    T <: Array && is_flat(eltype(T)) && return zero_array(x)
+    return zero_shadow(x, IdDict{Any, Any}())
+end
+
+make_zero(x, ::Val{Copy}) where {Copy} = make_zero(Copy ? deepcopy(x) : x)
+
+function make_zero(::Type{T}, seen::IdDict{Any, Any}, x::T, ::Val{Copy} = Val(false))::T where {T, Copy}
+    return zero_shadow(Copy ? deepcopy(x) : x, seen)
+end
+
+function zero_array(x::Array{E}) where {E}
+    memory = x.ref.mem
+    zeros = E <: Union{Float, Complex{<:Float}} ? similar(memory) : copy(memory)
+    transfer_elements!(zeros, nothing, 1:length(zeros))
+    return Base.wrap(Array, same_offset(x.ref, zeros), size(x))
+end
+
+"""
+    make_zero!(dx)
+
+Sets every float in `dx` to zero, in place. Of a view, only the viewed elements are cleared.
+Throws if `dx` has a float that is not zero and that no mutable object encloses.
+"""
+function make_zero!(dx)
+    zero_inline(clear!(dx)) === dx || refuse(
+        "Use `make_zero` for a new shadow, or `remake_zero!` to clear only the mutable parts.",
+        "`make_zero!` cannot clear the floats that the immutable ", typeof(dx), " holds directly.",
+    )
+    return nothing
+end
+
+"""
+    remake_zero!(dx)
+
+Like [`make_zero!`](@ref), but leaves alone the floats that no mutable object encloses.
+"""
+function remake_zero!(dx)
+    clear!(dx)
+    return nothing
+end
+
+struct Clear <: Visitor end
+
+# A box may be shared with a constant of the program, so it is replaced before it is cleared.
+function clear!(dx)
+    fresh = rebox(dx)
+    walk(Clear(), fresh)
+    return fresh
+end
+
+visit_box(::Clear, @nospecialize(box)) = transfer_floats!(box, nothing)
+visit(::Clear, _, dx) = clear_part!(dx)
+
+function clear_part!(dx::T) where {T}
+    ismutabletype(T) && GC.@preserve dx transfer_fields!(address(dx), nothing, T)
+    return true
+end
+
+function clear_part!(dx::Storage)
+    ref = dx isa Array ? dx.ref : memoryref(dx)
+    start = Core.memoryrefoffset(ref)
+    transfer_elements!(ref.mem, nothing, start:(start + length(dx) - 1))
+    return true
+end
+
+function clear_part!(dx::SubArray{E, N, <:StridedArray}) where {E, N}
+    is_flat(E) || return true
+    map!(zero_inline, dx, dx)
+    return false
+end
+
+function clear_part!(dx::Union{Ptr, Core.LLVMPtr})
+    return UInt(dx) == 0 || refuse(
+        "Clear that memory yourself, or hold it in an `Array`.",
+        "The memory behind a ", typeof(dx), " cannot be cleared, because its length is unknown.",
+    )
+end
