@@ -51,5 +51,6 @@ include("api/split_reverse.jl")
 include("api/gradient.jl")
 include("api/onehot.jl")
 include("api/jacobian.jl")
+include("api/precompile.jl")
 
 end

@@ -31,7 +31,11 @@ each_lane(f::F, ::Batch{W}) where {F, W} = ntuple(f, Val(W))
 Checks the annotation types of a call, given as `Tuple{typeof(f), typeof.(args)...}`, and
 finds its [`Batch`](@ref). `RA` is the return activity, `Annotation` when it is left out.
 """
-Base.@assume_effects :foldable function check_annotations(mode::Mode, @nospecialize(RA::Type), @nospecialize(Call::DataType))
+Base.@assume_effects :foldable function check_annotations(
+    mode::Mode,
+    @nospecialize(RA::Type),
+    @nospecialize(Call::DataType),
+)
     @nospecialize mode
     width, tupled = mode_width(mode), mode_width(mode) > 1
     for (position, A) in enumerate((Call.parameters..., RA))
@@ -39,10 +43,17 @@ Base.@assume_effects :foldable function check_annotations(mode::Mode, @nospecial
         is_result ? check_return_activity(mode, A) : check_argument(mode, A, position - 1)
         # A `Duplicated` result takes the width of the arguments.
         W = is_result && A <: Single ? 0 : declared_width(A)
-        W == 0 || width == 0 || W == width || refuse(
-            "Give every argument that has shadows the same number of them, with `BatchDuplicated`.",
-            "The batch widths ", width, " and ", W, " do not agree.",
-        )
+        W == 0 ||
+            width == 0 ||
+            W == width ||
+            refuse(
+                "Give every argument that has shadows the same number of them, with `BatchDuplicated`.",
+                "The batch widths ",
+                width,
+                " and ",
+                W,
+                " do not agree.",
+            )
         width, tupled = max(width, W), tupled || A <: Batched
     end
     return Batch{max(width, 1), tupled}()
@@ -50,29 +61,54 @@ end
 
 function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::Int)
     name = position == 0 ? "The function" : "Argument $position"
-    A isa Type && A <: Annotation || refuse(
-        "Wrap it in `Const`, `Active` or `Duplicated`, or call `gradient`.",
-        name, ", of type ", A, ", has no annotation.",
-    )
-    isconcretetype(A) || refuse(
-        "Give the whole type, such as `Duplicated{Vector{Float64}}` or `Const{typeof(f)}`.",
-        name, " has the incomplete annotation type ", A, ".",
-    )
+    A isa Type && A <: Annotation ||
+        refuse(
+            "Wrap it in `Const`, `Active` or `Duplicated`, or call `gradient`.",
+            name,
+            ", of type ",
+            A,
+            ", has no annotation.",
+        )
+    isconcretetype(A) ||
+        refuse(
+            "Give the whole type, such as `Duplicated{Vector{Float64}}` or `Const{typeof(f)}`.",
+            name,
+            " has the incomplete annotation type ",
+            A,
+            ".",
+        )
     T = eltype(A)
     if mode isa AnyForward
-        A <: Union{Active, Mixed} && refuse(
-            "Use `Duplicated(x, dx)`, where `dx` is the tangent.",
-            name, " is `", nameof(A), "`, which is for reverse mode only.",
-        )
+        A <: Union{Active, Mixed} &&
+            refuse(
+                "Use `Duplicated(x, dx)`, where `dx` is the tangent.",
+                name,
+                " is `",
+                nameof(A),
+                "`, which is for reverse mode only.",
+            )
     elseif A <: Active && has_mutable_floats(T)
         refuse(
-            has_inline_floats(T) ? "Use `MixedDuplicated(x, Ref(make_zero(x)))`." : "Use `Duplicated(x, make_zero(x))`.",
-            name, " is `Active`, but a ", T, " holds floats in mutable memory or in boxes.",
+            has_inline_floats(T) ?
+                "Use `MixedDuplicated(x, Ref(make_zero(x)))`." :
+                "Use `Duplicated(x, make_zero(x))`.",
+            name,
+            " is `Active`, but a ",
+            T,
+            " holds floats in mutable memory or in boxes.",
         )
-    elseif position > 0 && !(A <: Union{Const, Active, Mixed}) && holds_floats(T) && !has_mutable_floats(T)
+    elseif position > 0 &&
+            !(A <: Union{Const, Active, Mixed}) &&
+            holds_floats(T) &&
+            !has_mutable_floats(T)
         refuse(
             "Use `Active(x)`, whose derivative is returned.",
-            name, " is `", nameof(A), "`, but reverse mode cannot add to a shadow of the immutable type ", T, ".",
+            name,
+            " is `",
+            nameof(A),
+            "`, but reverse mode cannot add to a shadow of the immutable type ",
+            T,
+            ".",
         )
     end
     return nothing
@@ -81,35 +117,49 @@ end
 function check_return_activity(@nospecialize(mode::Mode), @nospecialize(RA))
     RA === Annotation && return nothing
     if mode isa AnyForward
-        RA <: Union{Const, Duplicated, BatchDuplicated} || refuse(
-            "Use `Duplicated` or `Const`. The mode decides whether the value is returned.",
-            "Forward mode does not take the return activity ", RA, ".",
-        )
+        RA <: Union{Const, Duplicated, BatchDuplicated} ||
+            refuse(
+                "Use `Duplicated` or `Const`. The mode decides whether the value is returned.",
+                "Forward mode does not take the return activity ",
+                RA,
+                ".",
+            )
     elseif mode isa ReverseMode
-        RA <: Union{Const, Active} || refuse(
-            "Use `Active` or `Const`. " * ARRAY_RESULT_HINT,
-            "Reverse mode does not take the return activity ", RA, ".",
-        )
+        RA <: Union{Const, Active} ||
+            refuse(
+                "Use `Active` or `Const`. " * ARRAY_RESULT_HINT,
+                "Reverse mode does not take the return activity ",
+                RA,
+                ".",
+            )
     end
     return nothing
 end
 
-const ARRAY_RESULT_HINT =
-    "For an array result, use `jacobian` or `autodiff_thunk`, or write it to a `Duplicated` " *
+const ARRAY_RESULT_HINT = "For an array result, use `jacobian` or `autodiff_thunk`, or write it to a `Duplicated` " *
     "argument whose shadow holds the seed and pass the return activity `Const`."
 
 "Throws when a complete return activity, such as `Active{Float32}`, contradicts the result type `R`."
 @inline function check_result_type(::Type{RA}, ::Type{R}) where {RA, R}
-    isconcretetype(RA) && R !== Union{} && typeintersect(eltype(RA), R) === Union{} && refuse(
-        "Leave out the type parameter.",
-        "The return activity is ", RA, ", but the function returns a ", R, ".",
-    )
+    isconcretetype(RA) &&
+        R !== Union{} &&
+        typeintersect(eltype(RA), R) === Union{} &&
+        refuse(
+            "Leave out the type parameter.",
+            "The return activity is ",
+            RA,
+            ", but the function returns a ",
+            R,
+            ".",
+        )
     return nothing
 end
 
 "The shadows of an annotation as the caller gave them, or `nothing` for a constant."
 lanes(::Const, ::Batch) = nothing
-lanes(a::Annotation, batch::Batch) = holds_floats(typeof(a.val)) ? given_lanes(a, batch) : nothing
+lanes(a::Annotation, batch::Batch) = holds_floats(typeof(a.val)) ?
+    given_lanes(a, batch) :
+    nothing
 
 given_lanes(a::Active, batch::Batch) = each_lane(Returns(zero_inline(a.val)), batch)
 given_lanes(a::Union{Duplicated, DuplicatedNoNeed}, ::Batch) = (a.dval,)
@@ -121,10 +171,11 @@ references(a::BatchMixedDuplicated) = a.dval
 
 @inline function checked_lanes(a::Annotation, batch::Batch, x = a.val)
     shadows = lanes(a, batch)
-    shadows === nothing || foreach(shadows) do dx
-        typeof(dx) === typeof(x) || refuse_part_type(x, dx)
-        check_shadow(x, dx)
-    end
+    shadows === nothing ||
+        foreach(shadows) do dx
+            typeof(dx) === typeof(x) || refuse_part_type(x, dx)
+            check_shadow(x, dx)
+        end
     return shadows
 end
 

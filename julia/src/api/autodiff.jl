@@ -19,7 +19,12 @@ autodiff(Reverse, *, Active, Active(2.0), Const(3.0))  # ((3.0, nothing),)
 autodiff(Forward, sin, Duplicated(0.0, 1.0))           # (1.0,)
 ```
 """
-@inline function autodiff(mode::Mode, f::F, ::Type{RA}, args::Vararg{Any, N}) where {F, RA <: Annotation, N}
+@inline function autodiff(
+    mode::Mode,
+    f::F,
+    ::Type{RA},
+    args::Vararg{Any, N},
+) where {F, RA <: Annotation, N}
     call = (annotate(f), args...)
     return differentiate(mode, RA, call, check_annotations(mode, RA, typeof(call)))
 end
@@ -28,7 +33,8 @@ end
     return autodiff(mode, f, Annotation, args...)
 end
 
-@inline function autodiff(f::F, mode::Mode, ::Type{RA}, args::Vararg{Any, N}) where {F <: Function, RA <: Annotation, N}
+@inline function autodiff(f::F, mode::Mode, ::Type{RA}, args::Vararg{Any, N}) where {F <:
+    Function, RA <: Annotation, N}
     return autodiff(mode, f, RA, args...)
 end
 
@@ -41,43 +47,86 @@ end
 
 The same as [`autodiff`](@ref) in code that runs on the host.
 """
-@inline function autodiff_deferred(mode::Mode, f::F, ::Type{RA}, args::Vararg{Any, N}) where {F, RA <: Annotation, N}
+@inline function autodiff_deferred(
+    mode::Mode,
+    f::F,
+    ::Type{RA},
+    args::Vararg{Any, N},
+) where {F, RA <: Annotation, N}
     return autodiff(mode, f, RA, args...)
 end
 
-function differentiate(::Union{ForwardModeSplit, ReverseModeSplit}, ::Type, ::Tuple, ::Batch)
-    return refuse("Call `autodiff_thunk` with it.", "`autodiff` does not take a split mode.")
+function differentiate(
+    ::Union{ForwardModeSplit, ReverseModeSplit},
+    ::Type,
+    ::Tuple,
+    ::Batch,
+)
+    return refuse(
+        "Call `autodiff_thunk` with it.",
+        "`autodiff` does not take a split mode.",
+    )
 end
 
-@inline function differentiate(mode::ForwardMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
+@inline function differentiate(
+    mode::ForwardMode,
+    ::Type{RA},
+    call::Tuple,
+    batch::Batch,
+) where {RA}
     primals = map(primal, call)
     shadows = map(a -> checked_lanes(a, batch), call)
     R = result_type(primals)
     check_result_type(RA, R)
     wanted = wants_tangent(RA, R)
-    y, dys = forward_sweep(Config(mode, batch), Val(wanted && holds_floats(R)), primals, shadows)
+    y, dys = forward_sweep(
+        Config(mode, batch),
+        Val(wanted && holds_floats(R)),
+        primals,
+        shadows,
+    )
     value = needs_primal(mode) ? (y,) : ()
     return wanted ? (pack(batch, tangents(y, dys, batch)), value...) : value
 end
 
-function differentiate(mode::ForwardErrorMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
-    batch isa Batch{1, false} || refuse("Use `Duplicated`.", "`ForwardError` does not take batches.")
+function differentiate(
+    mode::ForwardErrorMode,
+    ::Type{RA},
+    call::Tuple,
+    batch::Batch,
+) where {RA}
+    batch isa Batch{1, false} ||
+        refuse("Use `Duplicated`.", "`ForwardError` does not take batches.")
     primals = map(primal, call)
     check_result_type(RA, result_type(primals))
-    y, bounds = error_sweep(Config(mode, batch), primals, map(a -> checked_lanes(a, batch), call))
+    y, bounds = error_sweep(
+        Config(mode, batch),
+        primals,
+        map(a -> checked_lanes(a, batch), call),
+    )
     value = needs_primal(mode) ? (y,) : ()
     return RA <: Const ? value : (tangents(y, bounds, batch)[1], value...)
 end
 
-wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ? holds_floats(R) : !(RA <: Const)
+wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ?
+    holds_floats(R) :
+    !(RA <: Const)
 
 # The shadow of an integer is the integer itself, which would read as a derivative.
 function tangents(y, dys::Union{Nothing, Tuple}, batch::Batch)
     dys !== nothing && holds_floats(typeof(y)) && return dys
-    return each_lane(_ -> y isa Union{Number, AbstractArray{<:Number}} ? zero(y) : make_zero(y), batch)
+    return each_lane(
+        _ -> y isa Union{Number, AbstractArray{<:Number}} ? zero(y) : make_zero(y),
+        batch,
+    )
 end
 
-@inline function differentiate(mode::ReverseMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
+@inline function differentiate(
+    mode::ReverseMode,
+    ::Type{RA},
+    call::Tuple,
+    batch::Batch,
+) where {RA}
     primals = map(primal, call)
     y, shadows = pull_back(mode, RA, primals, map(a -> accumulators(a, batch), call), batch)
     derivatives = deliver_all(call, shadows, batch)
@@ -85,7 +134,13 @@ end
 end
 
 "Runs both sweeps with the result seeded by one, and gives `(y, shadows)`."
-@inline function pull_back(mode::ReverseMode, ::Type{RA}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA}
+@inline function pull_back(
+    mode::ReverseMode,
+    ::Type{RA},
+    primals::Tuple,
+    shadows::Tuple,
+    batch::Batch,
+) where {RA}
     R = result_type(primals)
     check_result_type(RA, R)
     if is_holomorphic(mode) && (RA <: Const || !(R <: Real))
@@ -95,7 +150,14 @@ end
 end
 
 "`Scalar` is the kind of result that can be seeded."
-@inline function seeded_sweeps(config::Config, ::Type{RA}, ::Type{Scalar}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA, Scalar}
+@inline function seeded_sweeps(
+    config::Config,
+    ::Type{RA},
+    ::Type{Scalar},
+    primals::Tuple,
+    shadows::Tuple,
+    batch::Batch,
+) where {RA, Scalar}
     R = result_type(primals)
     if RA <: Const || needs_no_seed(RA, R)
         return reverse_sweeps(config, nothing, primals, shadows)
@@ -113,7 +175,8 @@ end
     return y, reverse_sweep(config, want, tape, boxes, primals, shadows)::typeof(shadows)
 end
 
-needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) && (R <: Real || RA === Annotation)
+needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) &&
+    (R <: Real || RA === Annotation)
 
 @noinline function refuse_result(@nospecialize(R::Type))
     hint = if R <: Complex
@@ -125,7 +188,12 @@ needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) && (R <: R
     else
         "Return one real number, or call `autodiff` with the return activity `Const`."
     end
-    return refuse(hint, "Reverse mode needs a scalar result to seed, but the function returns a ", R, ".")
+    return refuse(
+        hint,
+        "Reverse mode needs a scalar result to seed, but the function returns a ",
+        R,
+        ".",
+    )
 end
 
 """
@@ -133,11 +201,25 @@ end
 
 Prints the LLVM IR of the derivative that [`autodiff`](@ref) runs for the same arguments.
 """
-function code_derivative(io::IO, mode::Union{ForwardMode, ReverseMode}, f, RA::Type{<:Annotation}, args...)
+function code_derivative(
+    io::IO,
+    mode::Union{ForwardMode, ReverseMode},
+    f,
+    RA::Type{<:Annotation},
+    args...,
+)
     call = (annotate(f), args...)
     batch = check_annotations(mode, RA, typeof(call))
     kind = mode isa ForwardMode ? :forward : :reverse
-    print(io, derivative_ir(kind, Config(mode, batch), map(primal, call), map(a -> lanes(a, batch), call)))
+    print(
+        io,
+        derivative_ir(
+            kind,
+            Config(mode, batch),
+            map(primal, call),
+            map(a -> lanes(a, batch), call),
+        ),
+    )
     return nothing
 end
 

@@ -18,7 +18,12 @@ gradient(Reverse, (x, p) -> sum(x .^ p), [1.0, 2.0], Const(2))  # ([2.0, 4.0], n
 end
 
 function gradient(mode::Mode, f, x, rest...)
-    return refuse("Use `Reverse` or `Forward`.", "`gradient` does not take a ", nameof(typeof(mode)), ".")
+    return refuse(
+        "Use `Reverse` or `Forward`.",
+        "`gradient` does not take a ",
+        nameof(typeof(mode)),
+        ".",
+    )
 end
 
 """
@@ -29,19 +34,32 @@ returns `(dx,)`. For an array, or an immutable collection of arrays, it allocate
 """
 @inline function gradient!(mode::ReverseMode, dx, f::F, x) where {F}
     typeof(dx) === typeof(x) || refuse_shadow_type(gradient!, typeof(x), typeof(dx))
-    holds_floats(typeof(x)) && !has_immutable_floats(x) || refuse(
-        "Use `gradient`, with an argument that holds floats.",
-        "`gradient!` needs floats in mutable memory to write to, which a ", typeof(x), " does not offer throughout.",
-    )
+    holds_floats(typeof(x)) && !has_immutable_floats(x) ||
+        refuse(
+            "Use `gradient`, with an argument that holds floats.",
+            "`gradient!` needs floats in mutable memory to write to, which a ",
+            typeof(x),
+            " does not offer throughout.",
+        )
     check_shadow(x, dx)
     return gradient_into(mode, f, (x,), ((clear!(dx),),))
 end
 
 function gradient!(mode::Mode, dx, f, x)
-    return refuse("Use `Reverse`, or call `gradient`.", "`gradient!` does not take a ", nameof(typeof(mode)), ".")
+    return refuse(
+        "Use `Reverse`, or call `gradient`.",
+        "`gradient!` does not take a ",
+        nameof(typeof(mode)),
+        ".",
+    )
 end
 
-@inline function gradient_into(mode::ReverseMode, f::F, args::Tuple, shadows::Tuple) where {F}
+@inline function gradient_into(
+    mode::ReverseMode,
+    f::F,
+    args::Tuple,
+    shadows::Tuple,
+) where {F}
     primals = (plain(f), map(plain, args)...)
     structure = save_structure(shadows)
     y, accumulated = try
@@ -49,7 +67,11 @@ end
     finally
         restore_structure!(structure)
     end
-    return with_value(mode, map(dxs -> dxs === nothing ? nothing : dxs[1], Base.tail(accumulated)), y)
+    return with_value(
+        mode,
+        map(dxs -> dxs === nothing ? nothing : dxs[1], Base.tail(accumulated)),
+        y,
+    )
 end
 
 with_value(mode::Mode, derivs::Tuple, val) = needs_primal(mode) ? (; derivs, val) : derivs
@@ -60,7 +82,9 @@ plain(x::Const) = x.val
 function plain(a::Annotation)
     return refuse(
         "Pass the value itself, or call `autodiff`.",
-        "`gradient` and `jacobian` take plain or `Const` values, not `", nameof(typeof(a)), "`.",
+        "`gradient` and `jacobian` take plain or `Const` values, not `",
+        nameof(typeof(a)),
+        "`.",
     )
 end
 

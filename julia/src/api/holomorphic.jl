@@ -3,13 +3,26 @@
 
 const ComplexFloat = Complex{<:Float}
 
-function holomorphic_sweeps(mode::ReverseMode, ::Type{RA}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA}
+function holomorphic_sweeps(
+    mode::ReverseMode,
+    ::Type{RA},
+    primals::Tuple,
+    shadows::Tuple,
+    batch::Batch,
+) where {RA}
     conjugated = conjugate_inline(shadows)
     buffers = ComplexBuffers(IdSet{Any}())
     walk(buffers, shadows)
     foreach(conjugate!, buffers.found)
     try
-        y, accumulated = seeded_sweeps(Config(mode, batch), RA, ComplexFloat, primals, conjugated, batch)
+        y, accumulated = seeded_sweeps(
+            Config(mode, batch),
+            RA,
+            ComplexFloat,
+            primals,
+            conjugated,
+            batch,
+        )
         return y, conjugate_inline(accumulated)
     finally
         # The function may have moved a shadow to new memory, as `push!` does.
@@ -29,9 +42,19 @@ end
 visit_box(::ComplexBuffers, @nospecialize(box)) = refuse_holomorphic(typeof(box))
 
 function visit(buffers::ComplexBuffers, _, dx::T) where {T}
-    if dx isa Union{Array{<:ComplexFloat}, Memory{<:ComplexFloat}, Base.RefValue{<:ComplexFloat}} && isbitstype(eltype(T))
+    if dx isa
+            Union{
+                Array{<:ComplexFloat},
+                Memory{<:ComplexFloat},
+                Base.RefValue{<:ComplexFloat},
+            } &&
+            isbitstype(eltype(T))
         push!(buffers.found, dx isa Array ? dx.ref.mem : dx)
-    elseif dx isa Ptr || (ismutable(dx) && any(((F, is_pointer),) -> !is_pointer && has_inline_floats(F), slots(T)))
+    elseif dx isa Ptr ||
+            (
+                ismutable(dx) &&
+                    any(((F, is_pointer),) -> !is_pointer && has_inline_floats(F), slots(T))
+            )
         refuse_holomorphic(T)
     end
     return true
@@ -43,6 +66,8 @@ conjugate!(ref::Base.RefValue) = ref[] = conj(ref[])
 @noinline function refuse_holomorphic(@nospecialize(T::Type))
     return refuse(
         "Pass complex numbers, or tuples, `Ref`s and arrays of them, and make the rest `Const`.",
-        "`ReverseHolomorphic` cannot store a complex derivative in a ", T, ".",
+        "`ReverseHolomorphic` cannot store a complex derivative in a ",
+        T,
+        ".",
     )
 end

@@ -57,9 +57,13 @@ const ReverseSplitNoPrimal = ReverseModeSplit{false, false, false, 0}()
 "For [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns the value."
 const ReverseSplitWithPrimal = ReverseModeSplit{true, false, false, 0}()
 
-Base.@assume_effects :foldable function with_parameter(mode::Mode, position::Int, value)
+Base.@assume_effects :foldable function with_parameter(
+    @nospecialize(mode::Mode),
+    position::Int,
+    @nospecialize(value),
+)
     M = typeof(mode)
-    return M.name.wrapper{Base.setindex(Tuple(M.parameters), value, position)...}()
+    return M.name.wrapper{setindex!(Any[M.parameters...], value, position)...}()
 end
 
 "`WithPrimal(mode)` is `mode` returning the function's value too."
@@ -77,7 +81,9 @@ needs_primal(::Mode{P}) where {P} = P
 Makes a zero derivative stay zero when it is multiplied by `Inf` or `NaN`, at some cost in
 speed. `on` may also be another mode, whose setting is taken.
 """
-set_strong_zero(mode::Mode, on::Bool = true) = on ? with_parameter(mode, 2, true) : clear_strong_zero(mode)
+set_strong_zero(mode::Mode, on::Bool = true) = on ?
+    with_parameter(mode, 2, true) :
+    clear_strong_zero(mode)
 set_strong_zero(mode::Mode, other) = set_strong_zero(mode, strong_zero(other)::Bool)
 
 "`clear_strong_zero(mode)` undoes [`set_strong_zero`](@ref)."
@@ -92,7 +98,9 @@ strong_zero(::Mode{P, S}) where {P, S} = S
 Makes the derivative throw an [`EnzymeRSError`](@ref) with the source line where it first
 becomes `NaN`.
 """
-set_check_nan(mode::Mode, on::Bool = true) = on ? with_parameter(mode, 3, true) : clear_check_nan(mode)
+set_check_nan(mode::Mode, on::Bool = true) = on ?
+    with_parameter(mode, 3, true) :
+    clear_check_nan(mode)
 
 "`clear_check_nan(mode)` undoes [`set_check_nan`](@ref)."
 clear_check_nan(mode::Mode) = with_parameter(mode, 3, false)
@@ -101,7 +109,9 @@ check_nan(::Mode{P, S, C}) where {P, S, C} = C
 
 Config(::Mode{P, S, C}, ::Val{W}) where {P, S, C, W} = Config{W, S, C}()
 
-is_holomorphic(::ReverseMode{P, S, C, Holomorphic}) where {P, S, C, Holomorphic} = Holomorphic
+is_holomorphic(
+    ::ReverseMode{P, S, C, Holomorphic},
+) where {P, S, C, Holomorphic} = Holomorphic
 
 "The width that a mode fixes, or 0."
 mode_width(::Mode) = 0
@@ -113,7 +123,13 @@ mode_width(::ReverseModeSplit{P, S, C, Width}) where {P, S, C, Width} = Width
 Fixes the batch width of a split mode. The default, 0, takes it from the annotations.
 """
 function ReverseSplitWidth(mode::ReverseModeSplit, ::Val{W}) where {W}
-    W isa Int && W >= 0 || refuse("Pass `Val(0)` to take it from the arguments.", "A width of ", W, " is not valid.")
+    W isa Int && W >= 0 ||
+        refuse(
+            "Pass `Val(0)` to take it from the arguments.",
+            "A width of ",
+            W,
+            " is not valid.",
+        )
     return with_parameter(mode, 4, W)
 end
 
@@ -126,7 +142,8 @@ ReverseSplitModified(mode::ReverseModeSplit, ::Val) = mode
 
 "`Split(mode)` is the split form of a reverse mode."
 function Split(mode::ReverseMode{P, S, C}) where {P, S, C}
-    is_holomorphic(mode) && refuse("Use `autodiff` with this mode.", "`ReverseHolomorphic` has no split form.")
+    is_holomorphic(mode) &&
+        refuse("Use `autodiff` with this mode.", "`ReverseHolomorphic` has no split form.")
     return ReverseModeSplit{P, S, C, 0}()
 end
 Split(mode::ReverseModeSplit) = mode

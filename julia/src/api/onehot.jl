@@ -2,14 +2,19 @@
 const Indexed = Union{Float, AbstractArray{<:Float}, Tuple{Float, Vararg{Float}}}
 
 function check_indexed(x)
-    x isa Indexed && isconcretetype(x isa Tuple ? typeof(x) : eltype(x)) && !(x isa AbstractRange) && return nothing
+    x isa Indexed &&
+        isconcretetype(x isa Tuple ? typeof(x) : eltype(x)) &&
+        !(x isa AbstractRange) &&
+        return nothing
     return refuse_basis(typeof(x))
 end
 
 @noinline function refuse_basis(@nospecialize(T::Type))
     return refuse(
         "Pass a float, a tuple of floats or a dense array of floats. `gradient(Reverse, ...)` and `autodiff` take any structure.",
-        "The entries of a ", T, " cannot be varied one at a time.",
+        "The entries of a ",
+        T,
+        " cannot be varied one at a time.",
     )
 end
 
@@ -20,7 +25,10 @@ basis(x::NTuple{N, Any}, i::Int) where {N} = ntuple(k -> oftype(x[k], k == i), V
 function basis(x::T, i::Int) where {T <: AbstractArray}
     if isbitstype(T)
         sizeof(T) == length(x) * sizeof(eltype(T)) || refuse_basis(T)
-        return reinterpret(T, ntuple(k -> eltype(T)(k == i), Val(sizeof(T) ÷ sizeof(eltype(T)))))
+        return reinterpret(
+            T,
+            ntuple(k -> eltype(T)(k == i), Val(sizeof(T) ÷ sizeof(eltype(T)))),
+        )
     end
     dx = checked_zero(x)
     i <= length(x) || return dx
@@ -43,10 +51,17 @@ onehot(x) = (check_indexed(x); onehot(x, 1, length(x)))
 
 function onehot(x, first::Integer, last::Integer)
     check_indexed(x)
-    1 <= first && last <= length(x) || refuse(
-        "Stay within `1:length(x)`.",
-        "Entries ", first, " to ", last, " were asked of a value that has ", length(x), ".",
-    )
+    1 <= first && last <= length(x) ||
+        refuse(
+            "Stay within `1:length(x)`.",
+            "Entries ",
+            first,
+            " to ",
+            last,
+            " were asked of a value that has ",
+            length(x),
+            ".",
+        )
     return ntuple(k -> basis(x, Int(first) + k - 1), max(last - first + 1, 0))
 end
 
@@ -68,4 +83,9 @@ end
 chunk_batch(W::Integer) = chunk_batch(Val(Int(W)))
 chunk_batch(chunk) = refuse_chunk(chunk)
 
-refuse_chunk(chunk) = refuse("Pass `Val(k)` with a positive integer.", "A chunk size of ", repr(chunk), " is not valid.")
+refuse_chunk(chunk) = refuse(
+    "Pass `Val(k)` with a positive integer.",
+    "A chunk size of ",
+    repr(chunk),
+    " is not valid.",
+)

@@ -9,17 +9,30 @@ batch_of(::Signature{M, RA, Call}) where {M, RA, Call} = check_annotations(M(), 
 call_length(::Signature{M, RA, Call}) where {M, RA, Call} = fieldcount(Call)
 
 @inline function check_call(::Signature{M, RA, Call}, call::Tuple) where {M, RA, Call}
-    call isa Call || refuse(
-        "Pass the annotations that `autodiff_thunk` was given, or ask for another thunk.",
-        "This thunk takes ", Call, ", but was called with ", typeof(call), ".",
-    )
+    call isa Call ||
+        refuse(
+            "Pass the annotations that `autodiff_thunk` was given, or ask for another thunk.",
+            "This thunk takes ",
+            Call,
+            ", but was called with ",
+            typeof(call),
+            ".",
+        )
     return call
 end
 
 "Splits the arguments of a second sweep into the annotated call and the `extra` values after it."
 @inline function split_call(signature::Signature, args::Tuple, extra::Int, usage::String)
     n = call_length(signature)
-    length(args) == n + extra || refuse(usage, "This thunk takes ", n + extra, " arguments, but got ", length(args), ".")
+    length(args) == n + extra ||
+        refuse(
+            usage,
+            "This thunk takes ",
+            n + extra,
+            " arguments, but got ",
+            length(args),
+            ".",
+        )
     return check_call(signature, ntuple(i -> args[i], Val(n)))
 end
 
@@ -42,7 +55,12 @@ A derivative as callables, given the annotation types. They take an annotated `f
   `push(f, args..., tape)` returns `(dy,)`, and may be called again with other tangents.
 - `Forward` and `ForwardWithPrimal` give one callable that returns what [`autodiff`](@ref) does.
 """
-@inline function autodiff_thunk(mode::Mode, ::Type{FA}, ::Type{RA}, args::Vararg{Type, N}) where {FA, RA <: Annotation, N}
+@inline function autodiff_thunk(
+    mode::Mode,
+    ::Type{FA},
+    ::Type{RA},
+    args::Vararg{Type, N},
+) where {FA, RA <: Annotation, N}
     return thunks(mode, signature_type(mode, RA, FA, args...))
 end
 
@@ -67,7 +85,11 @@ end
 
 The same as [`autodiff_thunk`](@ref) in code that runs on the host.
 """
-@inline function autodiff_deferred_thunk(mode::ReverseModeSplit, ::Type, types::Vararg{Type, N}) where {N}
+@inline function autodiff_deferred_thunk(
+    mode::ReverseModeSplit,
+    ::Type,
+    types::Vararg{Type, N},
+) where {N}
     return autodiff_thunk(mode, types...)
 end
 
@@ -76,18 +98,30 @@ end
 
 The type of the tapes of the thunks that [`autodiff_thunk`](@ref) gives for the same arguments.
 """
-@inline function tape_type(mode::Union{ReverseModeSplit, ForwardModeSplit}, ::Type{FA}, ::Type{RA}, args::Vararg{Type, N}) where {FA, RA <: Annotation, N}
+@inline function tape_type(
+    mode::Union{ReverseModeSplit, ForwardModeSplit},
+    ::Type{FA},
+    ::Type{RA},
+    args::Vararg{Type, N},
+) where {FA, RA <: Annotation, N}
     S = signature_type(mode, RA, FA, args...)
     return mode isa ReverseModeSplit ? ReverseTape{S} : ForwardTape{S}
 end
 
 function (::ForwardThunk{S})(call::Vararg{Any, N}) where {S, N}
-    return differentiate(mode_of(S()), return_activity(S()), check_call(S(), call), batch_of(S()))
+    return differentiate(
+        mode_of(S()),
+        return_activity(S()),
+        check_call(S(), call),
+        batch_of(S()),
+    )
 end
 
 @noinline function refuse_tape(@nospecialize(tape))
     return refuse(
         "Pass, as the last argument, the tape from the other thunk of the same `autodiff_thunk` call.",
-        "A ", nameof(typeof(tape)), " that this thunk's first sweep did not make was given as the tape.",
+        "A ",
+        nameof(typeof(tape)),
+        " that this thunk's first sweep did not make was given as the tape.",
     )
 end

@@ -1,14 +1,11 @@
 # The floats that lie within one object or value, leaving alone whatever it points to.
 # Objects are handled as bytes, which reaches const fields, boxes and union payloads alike.
 
-"A copy of the immutable `x` whose inline floats are zero."
-@generated zero_inline(x::T) where {T} = zero_inline_code(T, :x)
-
 function zero_inline_code(@nospecialize(T), x)
     has_inline_floats(T) || return x
     T <: Float && return zero(T)
     T isa Union && return :(zero_inline($x))
-    Base.datatype_min_ninitialized(T) < fieldcount(T) && return :(zero_partial($x)::$T)
+    may_be_partial(T) && return :(zero_partial($x)::$T)
     fields = Any[]
     for (i, (F, is_pointer)) in enumerate(slots(T))
         field = :(getfield($x, $i))
@@ -16,6 +13,9 @@ function zero_inline_code(@nospecialize(T), x)
     end
     return Expr(:new, T, fields...)
 end
+
+"A copy of the immutable `x` whose inline floats are zero."
+@generated zero_inline(x::T) where {T} = zero_inline_code(T, :x)
 
 # `new` cannot rebuild a value whose last fields may be undefined.
 @noinline function zero_partial(@nospecialize(x))
@@ -36,7 +36,10 @@ end
 Overwrites the floats inside the object or box `target` with those at the same places in
 `source`, or with zeros when `source` is `nothing`.
 """
-Base.@nospecializeinfer @noinline function transfer_floats!(@nospecialize(target), @nospecialize(source))
+Base.@nospecializeinfer @noinline function transfer_floats!(
+    @nospecialize(target),
+    @nospecialize(source),
+)
     if target isa GenericMemory
         transfer_elements!(target, source, 1:length(target))
     else
@@ -46,30 +49,9 @@ Base.@nospecializeinfer @noinline function transfer_floats!(@nospecialize(target
     return nothing
 end
 
-@generated function transfer_fields!(to::Ptr{UInt8}, from, ::Type{T}) where {T}
-    return Expr(:block, transfer_code(T, 0), :(return nothing))
-end
-
-@generated function transfer_elements!(target::GenericMemory{K, E}, source, range) where {K, E}
-    (Base.allocatedinline(E) && has_inline_floats(E)) || return :(return nothing)
-    stride = Base.aligned_sizeof(E)
-    # The selectors of a union follow the last element.
-    selector = :(unsafe_load(Ptr{UInt8}(target.ptr) + length(target) * $stride, i))
-    element = E isa Union ? transfer_union_code(E, 0, stride, selector) : transfer_code(E, 0)
-    return quote
-        first_target = Ptr{UInt8}(target.ptr)
-        first_source = source === nothing ? nothing : Ptr{UInt8}(source.ptr)
-        GC.@preserve target source for i in range
-            to = first_target + (i - 1) * $stride
-            from = source === nothing ? nothing : first_source + (i - 1) * $stride
-            $element
-        end
-        return nothing
-    end
-end
-
 function transfer_code(@nospecialize(T::DataType), offset::Int)
-    T <: Float && return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
+    T <: Float &&
+        return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
     code = Expr(:block)
     for i in 1:fieldcount(T)
         F, field = fieldtype(T, i), Base.DataTypeFieldDesc(T)[i]
@@ -93,18 +75,52 @@ function transfer_union_code(@nospecialize(U::Union), offset::Int, payload::Int,
     for (k, M) in enumerate(Base.uniontypes(U))
         used = has_inline_floats(M) ? sizeof(M) : 0
         floats = used > 0 ? transfer_code(M, offset) : nothing
-        push!(code.args, quote
-            if $selector == $(k - 1)
-                $floats
-                from === nothing && Libc.memset(to + $(offset + used), 0, $(payload - used))
-            end
-        end)
+        push!(
+            code.args,
+            quote
+                if $selector == $(k - 1)
+                    $floats
+                    from === nothing &&
+                        Libc.memset(to + $(offset + used), 0, $(payload - used))
+                end
+            end,
+        )
     end
     return code
 end
 
+@generated function transfer_fields!(to::Ptr{UInt8}, from, ::Type{T}) where {T}
+    return Expr(:block, transfer_code(T, 0), :(return nothing))
+end
+
+@generated function transfer_elements!(
+    target::GenericMemory{K, E},
+    source,
+    range,
+) where {K, E}
+    (Base.allocatedinline(E) && has_inline_floats(E)) || return :(return nothing)
+    stride = Base.aligned_sizeof(E)
+    # The selectors of a union follow the last element.
+    selector = :(unsafe_load(Ptr{UInt8}(target.ptr) + length(target) * $stride, i))
+    element = E isa Union ?
+        transfer_union_code(E, 0, stride, selector) :
+        transfer_code(E, 0)
+    return quote
+        first_target = Ptr{UInt8}(target.ptr)
+        first_source = source === nothing ? nothing : Ptr{UInt8}(source.ptr)
+        GC.@preserve target source for i in range
+            to = first_target + (i - 1) * $stride
+            from = source === nothing ? nothing : first_source + (i - 1) * $stride
+            $element
+        end
+        return nothing
+    end
+end
+
 load_or_zero(::Type{T}, ::Nothing, ::Int) where {T} = zero(T)
-load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(from + offset))
+load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(
+    from + offset,
+))
 
 "Whether `x` holds floats that no mutable object encloses, and that so cannot be updated in place."
 function has_immutable_floats(x::T) where {T}

@@ -122,7 +122,10 @@ const Storage = Union{Array, GenericMemory}
 "The declared type of each field or element of `T`, and whether it is stored as a pointer."
 function slots(@nospecialize(T::DataType))
     T <: Storage && return Tuple{Any, Bool}[(eltype(T), !Base.allocatedinline(eltype(T)))]
-    return Tuple{Any, Bool}[(fieldtype(T, i), is_pointer_field(T, i)) for i in 1:fieldcount(T)]
+    return Tuple{Any, Bool}[
+        (fieldtype(T, i), is_pointer_field(T, i))
+        for i in 1:fieldcount(T)
+    ]
 end
 
 """
@@ -138,7 +141,8 @@ end
 function is_tree_slot(@nospecialize(T), is_pointer::Bool, ancestors::Vector{Any})::Bool
     holds_floats(T) || return true
     if T isa Union
-        return is_tree_slot(T.a, is_pointer, ancestors) && is_tree_slot(T.b, is_pointer, ancestors)
+        return is_tree_slot(T.a, is_pointer, ancestors) &&
+            is_tree_slot(T.b, is_pointer, ancestors)
     end
     (T isa DataType && isconcretetype(T) && T !== Core.SimpleVector) || return false
     is_pointer && !ismutabletype(T) && return false
@@ -154,3 +158,6 @@ end
 
 "Whether a `T` is plain bytes without unions or pointers to floats."
 is_flat(@nospecialize(T)) = isbitstype(T) && !has_mutable_floats(T)
+
+"Whether a constructor of `T` may leave fields undefined."
+may_be_partial(@nospecialize(T::DataType)) = T.name.n_uninitialized > 0

@@ -2,13 +2,6 @@
 # such as `push!` or swapping fields. The derivative with respect to the argument as it was
 # passed ends up in the objects that the shadow had at first, so their links are put back.
 
-"A record of how the objects of `dx` are linked, for [`restore_structure!`](@ref)."
-@generated function save_structure(dx::T) where {T}
-    arrays = Any[]
-    find_flat_arrays!(arrays, T, :dx) || return :(save_objects(dx))
-    return Expr(:tuple, (:(($a, getfield($a, :ref), size($a))) for a in arrays)...)
-end
-
 "Collects expressions for the arrays in a `T`. False when its structure can change in other ways."
 function find_flat_arrays!(arrays::Vector{Any}, @nospecialize(T), x)::Bool
     has_mutable_floats(T) || return true
@@ -17,8 +10,18 @@ function find_flat_arrays!(arrays::Vector{Any}, @nospecialize(T), x)::Bool
         T <: Array && push!(arrays, x)
         return all(slot -> is_flat(slot[1]), slots(T))
     end
-    Base.datatype_min_ninitialized(T) == fieldcount(T) || return false
-    return all(i -> find_flat_arrays!(arrays, fieldtype(T, i), :(getfield($x, $i))), 1:fieldcount(T))
+    may_be_partial(T) && return false
+    return all(
+        i -> find_flat_arrays!(arrays, fieldtype(T, i), :(getfield($x, $i))),
+        1:fieldcount(T),
+    )
+end
+
+"A record of how the objects of `dx` are linked, for [`restore_structure!`](@ref)."
+@generated function save_structure(dx::T) where {T}
+    arrays = Any[]
+    find_flat_arrays!(arrays, T, :dx) || return :(save_objects(dx))
+    return Expr(:tuple, (:(($a, getfield($a, :ref), size($a))) for a in arrays)...)
 end
 
 struct SavedObjects <: Visitor
@@ -35,6 +38,14 @@ function visit(saved::SavedObjects, _, dx)
     ismutable(dx) && !(dx isa Core.SimpleVector) && save_object!(saved, dx)
     dx isa Array && save_object!(saved, dx.ref.mem)
     return true
+end
+
+# A `Dict` shares its table of keys with the primal, where the function may change it.
+function save_object!(saved::SavedObjects, dict::Dict)
+    original = get!(() -> shallow_copy(dict), saved.copies, dict)::typeof(dict)
+    original.slots = copy(dict.slots)
+    holds_floats(keytype(dict)) || (original.keys = copy(dict.keys))
+    return nothing
 end
 
 function save_object!(saved::SavedObjects, @nospecialize(object))
@@ -59,7 +70,8 @@ function restore_structure!(saved::SavedObjects)
             copyto!(object, original)
         else
             for i in 1:nfields(original)
-                isdefined(original, i) && raw_setfield!(object, i, raw_getfield(original, i))
+                isdefined(original, i) &&
+                    raw_setfield!(object, i, raw_getfield(original, i))
             end
         end
     end

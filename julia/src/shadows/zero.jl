@@ -14,7 +14,12 @@ end
 
 make_zero(x, ::Val{Copy}) where {Copy} = make_zero(Copy ? deepcopy(x) : x)
 
-function make_zero(::Type{T}, seen::IdDict{Any, Any}, x::T, ::Val{Copy} = Val(false))::T where {T, Copy}
+function make_zero(
+    ::Type{T},
+    seen::IdDict{Any, Any},
+    x::T,
+    ::Val{Copy} = Val(false),
+)::T where {T, Copy}
     return zero_shadow(Copy ? deepcopy(x) : x, seen)
 end
 
@@ -32,10 +37,13 @@ Sets every float in `dx` to zero, in place. Of a view, only the viewed elements 
 Throws if `dx` has a float that is not zero and that no mutable object encloses.
 """
 function make_zero!(dx)
-    zero_inline(clear!(dx)) === dx || refuse(
-        "Use `make_zero` for a new shadow, or `remake_zero!` to clear only the mutable parts.",
-        "`make_zero!` cannot clear the floats that the immutable ", typeof(dx), " holds directly.",
-    )
+    zero_inline(clear!(dx)) === dx ||
+        refuse(
+            "Use `make_zero` for a new shadow, or `remake_zero!` to clear only the mutable parts.",
+            "`make_zero!` cannot clear the floats that the immutable ",
+            typeof(dx),
+            " holds directly.",
+        )
     return nothing
 end
 
@@ -80,8 +88,11 @@ function clear_part!(dx::SubArray{E, N, <:StridedArray}) where {E, N}
 end
 
 function clear_part!(dx::Union{Ptr, Core.LLVMPtr})
-    return UInt(dx) == 0 || refuse(
-        "Clear that memory yourself, or hold it in an `Array`.",
-        "The memory behind a ", typeof(dx), " cannot be cleared, because its length is unknown.",
-    )
+    return UInt(dx) == 0 ||
+        refuse(
+            "Clear that memory yourself, or hold it in an `Array`.",
+            "The memory behind a ",
+            typeof(dx),
+            " cannot be cleared, because its length is unknown.",
+        )
 end

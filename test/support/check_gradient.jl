@@ -1,0 +1,101 @@
+"""
+    check_gradient(f, x; rtol, strong_zero, widths, split, repeats)
+
+Tests the value and gradient of the scalar function `f`, which must leave `x` as it is, against
+finite differences: in forward and reverse mode, batched at each of `widths`, and split. By
+default the two test workers share the batched and split forms between them.
+"""
+function check_gradient(
+    f,
+    x::Array{Float64};
+    rtol::Float64 = 1.0e-6,
+    strong_zero::Bool = false,
+    widths::Tuple = FORCED_BOUNDS_CHECKS ? (2,) : (5,),
+    split::Bool = !FORCED_BOUNDS_CHECKS,
+    repeats::Int = 5,
+)
+    # A loose tolerance is for functions that round to single precision, which need a long step.
+    value, expected = f(copy(x)),
+        finite_gradient(f, x; step = rtol > 1.0e-6 ? 4.0e-3 : 1.0e-4)
+    function check(name::String, differentiate, mode, times::Int, options...)
+        @testset "$name" begin
+            for _ in 1:times
+                input = copy(x)
+                y, derivative = differentiate(
+                    set_strong_zero(mode, strong_zero),
+                    f,
+                    input,
+                    options...,
+                )
+                @test derivative ≈ expected rtol = rtol
+                @test y ≈ value rtol = rtol
+                @test input == x
+                # Stale tapes and lost roots show only after a collection.
+                GC.gc(false)
+            end
+        end
+    end
+    check("reverse", reverse_gradient, ReverseWithPrimal, repeats)
+    check("forward", forward_gradient, ForwardWithPrimal, 2)
+    for width in widths
+        check(
+            "reverse, width $width",
+            batched_reverse_gradient,
+            ReverseSplitWithPrimal,
+            2,
+            width,
+        )
+        check(
+            "forward, width $width",
+            batched_forward_gradient,
+            ForwardWithPrimal,
+            1,
+            width,
+        )
+    end
+    split && check("split", split_gradient, ReverseSplitWithPrimal, 2)
+    return nothing
+end
+
+function reverse_gradient(mode, f, x)
+    (; derivs, val) = gradient(mode, f, x)
+    return val, derivs[1]
+end
+
+function forward_gradient(mode, f, x)
+    sweeps = [
+        autodiff(mode, f, Duplicated, Duplicated(x, Float64.(LinearIndices(x) .== i)))
+        for i in LinearIndices(x)
+    ]
+    return last(sweeps[1]), first.(sweeps)
+end
+
+function batched_forward_gradient(mode, f, x, width::Int)
+    (; derivs, val) = gradient(mode, f, x; chunk = Val(width))
+    return val, derivs[1]
+end
+
+# Lane `k` is seeded with `k`, so that lanes which are mixed up give different answers.
+function batched_reverse_gradient(mode, f, x, width::Int)
+    argument = BatchDuplicated(x, ntuple(_ -> zero(x), width))
+    forward, backward = autodiff_thunk(mode, Const{typeof(f)}, Active, typeof(argument))
+    tape, y, _ = forward(Const(f), argument)
+    backward(Const(f), argument, ntuple(Float64, width), tape)
+    for k in 2:width
+        @test argument.dval[k] ≈ k * argument.dval[1] rtol = 1.0e-5
+    end
+    return y, argument.dval[1]
+end
+
+# Between the sweeps the input is overwritten, another tape is made, and the collector runs.
+function split_gradient(mode, f, x)
+    argument, original = Duplicated(x, zero(x)), copy(x)
+    forward, backward = autodiff_thunk(mode, Const{typeof(f)}, Active, typeof(argument))
+    tape, y, _ = forward(Const(f), argument)
+    fill!(x, NaN)
+    forward(Const(f), Duplicated(original .* 1.01, zero(x)))
+    GC.gc(false)
+    backward(Const(f), argument, 1.0, tape)
+    copyto!(x, original)
+    return y, argument.dval
+end
