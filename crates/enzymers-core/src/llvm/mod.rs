@@ -20,6 +20,7 @@ mod attribute;
 mod builder;
 mod constant;
 mod function;
+mod global_edit;
 mod instruction;
 mod metadata;
 mod module;

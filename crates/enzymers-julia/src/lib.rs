@@ -1,0 +1,8 @@
+//! The library that the Julia package loads. Every entry point runs inside [`reply::guard`].
+
+mod annotate;
+mod layouts;
+mod logging;
+mod objects;
+mod reply;
+mod signature;
