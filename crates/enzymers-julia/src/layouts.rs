@@ -2,7 +2,10 @@
 
 use enzymers_core::facts::{Field, FloatKind, Layout, LayoutId, Layouts, Slot};
 use jlrs::{
-    data::managed::{datatype::DataType, symbol::Symbol, union::Union},
+    data::{
+        managed::{datatype::DataType, symbol::Symbol, union::Union},
+        types::typecheck::Typecheck,
+    },
     prelude::*,
 };
 use rustc_hash::FxHashMap;
@@ -40,8 +43,14 @@ fn is_stored_inline(ty: JuliaType) -> bool {
     unsafe { jl_stored_inline(ty) != 0 }
 }
 
+/// Like `Value::cast`, whose error needs the package JlrsCore.
+fn downcast<'scope, T: Managed<'scope, 'static> + Typecheck>(value: JuliaType<'scope>) -> Option<T> {
+    // SAFETY: the value has just been found to be a `T`.
+    value.is::<T>().then(|| unsafe { value.cast_unchecked() })
+}
+
 pub fn concrete(ty: JuliaType) -> Option<DataType> {
-    ty.cast::<DataType>().ok().filter(|ty| ty.is_concrete_type())
+    downcast::<DataType>(ty).filter(|ty| ty.is_concrete_type())
 }
 
 /// The name of a type that `Core` defines, and the empty string for any other.
@@ -52,7 +61,7 @@ fn core_name<'scope>(ty: DataType<'scope>) -> &'scope str {
 }
 
 fn members(ty: JuliaType) -> Vec<JuliaType> {
-    ty.cast::<Union>().map_or_else(|_| vec![ty], Union::variants)
+    downcast::<Union>(ty).map_or_else(|| vec![ty], Union::variants)
 }
 
 /// The bytes that may be read through a pointer to any instance, if the type fixes that.
@@ -167,7 +176,7 @@ impl LayoutReader {
     }
 
     fn memory_data(&mut self, kind: JuliaType, element: JuliaType) -> Slot {
-        let is_atomic = kind.cast::<Symbol>().is_ok_and(|kind| kind.as_bytes() == b"atomic");
+        let is_atomic = downcast::<Symbol>(kind).is_some_and(|kind| kind.as_bytes() == b"atomic");
         let is_word = |ty: DataType| ty.size().is_some_and(|size| size <= 8 && size.is_power_of_two());
         // Other atomic elements are padded, or stored beside a lock.
         let is_plain = !is_atomic || !is_stored_inline(element) || concrete(element).is_some_and(is_word);

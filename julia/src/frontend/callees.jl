@@ -1,0 +1,133 @@
+# The functions of a program, and which of them need a body.
+
+"How often a method may appear in one chain of calls. Its argument types may grow without end."
+const MAX_SPECIALISATIONS = 16
+const MAX_FUNCTIONS = 10_000
+
+mutable struct Callee
+    "Julia's own result, which fixes the return type."
+    const inferred::CodeInstance
+    "What calls in the emitted code refer to. It is in no cache."
+    const emitted::CodeInstance
+    const caller::Union{Nothing, Callee}
+    has_body::Bool
+    "The name in the core's table, or the empty string."
+    math::String
+    source::Union{Nothing, CodeInfo}
+end
+
+instance_of(callee::Callee) = callee.inferred.def::MethodInstance
+
+struct CallGraph
+    inference::Inference
+    "The entry comes first."
+    callees::Vector{Callee}
+    by_instance::IdDict{MethodInstance, Callee}
+    pending::Vector{Callee}
+end
+
+function CallGraph(world::UInt)
+    return CallGraph(Inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[])
+end
+
+function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
+    instance = code.def::MethodInstance
+    haskey(graph.by_instance, instance) && return graph.by_instance[instance]
+    emitted = new_code(instance, code.rettype, graph.inference.world, nothing)
+    callee = Callee(code, emitted, caller, false, "", nothing)
+    push!(graph.callees, callee)
+    return graph.by_instance[instance] = callee
+end
+
+function define!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
+    callee = declare!(graph, code, caller)
+    callee.has_body || push!(graph.pending, callee)
+    callee.has_body = true
+    return callee
+end
+
+"Whether to leave a call to run-time dispatch, so that the program stays finite."
+function grows_without_end(graph::CallGraph, instance::MethodInstance, caller::Callee)
+    haskey(graph.by_instance, instance) && return false
+    count, ancestor = 0, caller
+    while ancestor !== nothing
+        count += instance_of(ancestor).def === instance.def
+        ancestor = ancestor.caller
+    end
+    return count >= MAX_SPECIALISATIONS || length(graph.callees) >= MAX_FUNCTIONS
+end
+
+function is_library(scope::Module)
+    root = Base.moduleroot(scope)
+    root === Base && return true
+    root === Core && return true
+    return Base.is_root_module(root) && nameof(root) in (:Random, :Printf, :Logging)
+end
+
+"Whether only Julia's library defines what `T` is made of, and no part can lead to a float."
+function is_sealed(@nospecialize(T), depth::Int = 0)::Bool
+    (T === Union{} || T === Symbol || T === String) && return true
+    T isa Union && return is_sealed(T.a, depth) && is_sealed(T.b, depth)
+    (T isa DataType && depth < 8) || return false
+    if Base.isType(T)
+        named = T.parameters[1]
+        return named isa DataType && (named <: Float || is_sealed(named, depth + 1))
+    end
+    (isconcretetype(T) && is_library(T.name.module)) || return false
+    T <: Union{Float, Ptr, Core.LLVMPtr, Module, Task, Type, Core.SimpleVector} && return false
+    T <: GenericMemory && return is_sealed(T.parameters[2], depth + 1)
+    T <: GenericMemoryRef && return is_sealed(T.parameters[2], depth + 1)
+    for part in T.parameters
+        part isa Type && !is_sealed(part, depth + 1) && return false
+    end
+    for field in Base.datatype_fieldtypes(T)
+        is_sealed(field, depth + 1) || return false
+    end
+    return true
+end
+
+"An address without a type may still lead to floats."
+function may_reach_floats(@nospecialize(T))
+    return holds_floats(T) || (T isa Type && typeintersect(T, Union{Ptr, Core.LLVMPtr}) !== Union{})
+end
+
+"""
+Whether a call can be left to Julia's own code. `is_cold` says that it is on the way to a throw.
+A caller further up may catch that, so such a call must still not change floats.
+"""
+function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
+    scope = ((code.def::MethodInstance).def::Method).module
+    result, effects = code.rettype, Compiler.decode_effects(code.ipo_purity_bits)
+    Compiler.use_const_api(code) && return true
+    if is_library(scope)
+        (result === Union{} || nameof(scope) === :Printf) && return true
+        is_cold && result <: Union{Exception, AbstractString} && return true
+    end
+    is_cold && !holds_floats(result) && Compiler.is_effect_free(effects) && return true
+    has_mutable_floats(result) && return false
+    # Library code on library types calls no other code, and reads no user's globals.
+    sealed = is_library(scope)
+    for T in signature.parameters
+        may_reach_floats(T) && return false
+        sealed = sealed && is_sealed(T)
+    end
+    return sealed || Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
+end
+
+"The blocks from which no return can be reached. With a handler, any block may reach one."
+function cold_blocks(ir::IRCode)::BitVector
+    blocks = ir.cfg.blocks
+    any(statement -> statement isa Core.EnterNode, ir.stmts.stmt) && return falses(length(blocks))
+    cold, pending = trues(length(blocks)), Int[]
+    for (index, block) in enumerate(blocks)
+        terminator = ir.stmts.stmt[last(block.stmts)]
+        terminator isa ReturnNode && isdefined(terminator, :val) && push!(pending, index)
+    end
+    while !isempty(pending)
+        index = pop!(pending)
+        (index > 0 && cold[index]) || continue
+        cold[index] = false
+        append!(pending, blocks[index].preds)
+    end
+    return cold
+end

@@ -1,0 +1,28 @@
+"""
+Turns a call signature into one unoptimised LLVM module of all that may need a derivative, with
+the facts that the core reads. Only this module knows the internals of Julia's compiler.
+"""
+module Frontend
+
+using Base: Compiler, IdSet
+using Core: Argument, CodeInfo, CodeInstance, DebugInfo, MethodInstance, MethodMatch
+using Core: PhiNode, PiNode, ReturnNode, SSAValue
+using .Compiler: IRCode, InferenceResult, NewInstruction
+using ..EnzymeRS: @library, library_function, log_stage, refuse
+using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
+using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
+using ..EnzymeRS: call_inactive, call_with_rule, read_global, write_global!, update_global!
+
+include("protection.jl")
+include("inference.jl")
+include("native.jl")
+include("callees.jl")
+include("rewrite.jl")
+include("typed.jl")
+include("objects.jl")
+include("emit.jl")
+include("precompile.jl")
+
+end
+
+using .Frontend: NativeCallee, Program, protection, resolve_native, with_program

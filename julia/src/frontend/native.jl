@@ -1,0 +1,84 @@
+# Julia's own machine code for a callee, which runs when no derivative is needed.
+
+"Its first word is the address of the code for `instance`, or null. Package images store null."
+mutable struct NativeCallee
+    @atomic address::Ptr{Cvoid}
+    const instance::MethodInstance
+    const return_type::Any
+end
+
+is_unboxed(@nospecialize(T)) = isconcretetype(T) && !ismutabletype(T) && Base.allocatedinline(T)
+
+"Whether the code generator can pass the arguments of `instance` without boxing them."
+function allows_specsig(instance::MethodInstance)
+    signature, method = instance.specTypes, instance.def::Method
+    (signature isa DataType && !Base.isvatuple(signature)) || return false
+    method.is_for_opaque_closure && return false
+    Compiler.unionall_depth(method.sig) == length(instance.sparam_vals) || return false
+    return Compiler.validate_sparams(instance.sparam_vals)
+end
+
+"Whether Julia, left to itself, does so. Where its rule is more generous, this says no."
+function has_native_specsig(code::CodeInstance)
+    instance, result = code.def::MethodInstance, code.rettype
+    (allows_specsig(instance) && !Compiler.use_const_api(code)) || return false
+    parameters = (instance.specTypes::DataType).parameters
+    length(parameters) <= 3 && return true
+    is_unboxed(result) && result !== Bool && !Base.issingletontype(result) && return true
+    for T in parameters
+        is_unboxed(T) && !Base.issingletontype(T) && return true
+    end
+    return false
+end
+
+"Compiles `code`, and returns its address if it has the signature that `callee` promises."
+function specialised_address(callee::NativeCallee, @nospecialize(code))::Ptr{Cvoid}
+    (code isa CodeInstance && code.def === callee.instance) || return C_NULL
+    code.rettype == callee.return_type || return C_NULL
+    ccall(:jl_compile_codeinst, Cint, (Any,), code)
+    flags, boxed, address = Ref(0x00), Ref(C_NULL), Ref(C_NULL)
+    ccall(
+        :jl_read_codeinst_invoke,
+        Cvoid,
+        (Any, Ref{UInt8}, Ref{Ptr{Cvoid}}, Ref{Ptr{Cvoid}}, Cint),
+        code, flags, boxed, address, true,
+    )
+    return isodd(flags[]) ? address[] : C_NULL
+end
+
+"""
+Compiles a copy of the code under a cache owner of our own. Julia's entry may forward to a less
+specialised one, or have been inferred again with another return type.
+"""
+function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpreter)
+    source = Compiler.typeinf_code(interpreter, callee.instance, true)
+    source isa CodeInfo || return nothing
+    world = interpreter.world
+    source.min_world = source.max_world = world
+    code = new_code(callee.instance, callee.return_type, world, source)
+    interpreter.codegen[code] = source
+    return Compiler.add_codeinsts_to_jit!(interpreter, code, Compiler.SOURCE_MODE_ABI)
+end
+
+function new_code(instance::MethodInstance, @nospecialize(result), world::UInt, source)
+    lines = source isa CodeInfo ? source.debuginfo : nothing
+    return CodeInstance(
+        instance, NativeCallee, result, Any, nothing, source, Int32(0), world, world,
+        UInt32(0), nothing, lines, Core.svec(),
+    )
+end
+
+"Fills in the address of `callee`, compiling it if need be."
+@noinline function resolve_native(callee::NativeCallee)
+    interpreter = Compiler.NativeInterpreter(Base.tls_world_age())
+    code = Compiler.typeinf_ext_toplevel(interpreter, callee.instance, Compiler.SOURCE_MODE_ABI)
+    address = specialised_address(callee, code)
+    address == C_NULL && (address = specialised_address(callee, private_code(callee, interpreter)))
+    address == C_NULL && refuse(
+        "This is a bug in EnzymeRS. Please report it with the call that caused it.",
+        "internal error: Julia has no code with the expected signature for ",
+        callee.instance,
+    )
+    @atomic :release callee.address = address
+    return nothing
+end

@@ -1,0 +1,19 @@
+# Runs the front end once while the package precompiles, so that the first derivative need not
+# compile it. The library may not be built yet, so the steps that call it are only compiled.
+
+function sample_program(x::Vector{Float64}, others::Vector{Any})
+    y = sort(exp.(x) .* range(x[1], x[2]; length = length(x)))
+    total = sum(v -> @fastmath(exp(v)) + cut(v)^5, y) + max(sincos(x[1])...)
+    total > 0 || error("the total is $total")
+    return total + (copy(others)[1]::Float64) + length(string(others[2]))
+end
+
+if Base.generating_output()
+    let signature = Tuple{typeof(sample_program), Vector{Float64}, Vector{Any}}
+        free_native(emit_native(call_graph(signature, Base.get_world_counter())))
+    end
+    precompile(with_program, (Any, Type{<:Tuple}, UInt))
+    precompile(annotate, (CallGraph, Ptr{Cvoid}))
+    precompile(resolve_native, (NativeCallee,))
+    precompile(verified_text, (Program,))
+end

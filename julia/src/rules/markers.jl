@@ -1,0 +1,70 @@
+# Functions that do little when Julia runs them, and mean something to the front end or the core.
+
+"""
+    overlay(f, args...)
+
+A method is differentiated in place of the calls `f(args...)` that it applies to. It must have
+the same effects, and return a value of a type that `f` could return.
+"""
+function overlay end
+
+"Calls `f(args...)` and ignores the overlay of that one call."
+@noinline original(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"Calls `f(args...)`, which has no derivative."
+@noinline call_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"Calls `f(args...)`, which has a rule."
+@noinline call_with_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"Stands for a read of a global variable that may hold floats."
+@noinline read_global(scope::Module, name::Symbol) = getglobal(scope, name)
+
+"Stands for an assignment to a global variable that may hold floats."
+@noinline function write_global!(scope::Module, name::Symbol, @nospecialize(value))
+    return setglobal!(scope, name, value)
+end
+
+"Stands for `swapglobal!` and its relatives, which then stay calls of Julia's runtime."
+@noinline update_global!(operation::F, args::Vararg{Any, N}) where {F, N} = operation(args...)
+
+"`value`, without a derivative."
+@noinline cut(value::Float) = value
+
+"`value`, with the derivative of `surrogate`."
+@noinline graft(value::T, surrogate::T) where {T <: Float} = value
+
+"""
+    ignore_derivatives(x)
+
+Returns `x`. Differentiated code treats the result as a constant.
+"""
+ignore_derivatives(x) = x
+
+function overlay(::typeof(ignore_derivatives), x)
+    return isbits(x) ? cut_bits(x) : call_inactive(identity, x)
+end
+
+function cut_expression(@nospecialize(T), @nospecialize(value))
+    T <: Float && return Expr(:call, cut, value)
+    (isprimitivetype(T) || !holds_floats(T)) && return value
+    rebuilt = Expr(:new, T)
+    for i in 1:fieldcount(T)
+        push!(rebuilt.args, cut_expression(fieldtype(T, i), Expr(:call, getfield, value, i)))
+    end
+    return rebuilt
+end
+
+@generated cut_bits(x) = cut_expression(x, :x)
+
+"""
+    within_autodiff()
+
+`true` in code that is being differentiated, and `false` elsewhere.
+"""
+function within_autodiff()
+    # Inference cannot see through `llvmcall`, so it folds neither this call nor its callers.
+    return Base.llvmcall("ret i8 0", Bool, Tuple{})
+end
+
+overlay(::typeof(within_autodiff)) = true

@@ -1,0 +1,76 @@
+# Functions of Base that work on the bits of floats, written again with arithmetic.
+
+overlay(::typeof(sincos), x::Float) = (sin(x), cos(x))
+overlay(::typeof(sincospi), x::Float) = (sinpi(x), cospi(x))
+
+function overlay(::typeof(frexp), x::Float)
+    power = call_inactive(frexp, x)[2]
+    return (ldexp(x, -power), power)
+end
+
+overlay(::typeof(flipsign), x::T, y::T) where {T <: Float} = ifelse(signbit(y), -x, x)
+
+function overlay(::typeof(isless), a::T, b::T) where {T <: Float}
+    return (a < b) | (isnan(b) & !isnan(a)) | ((a == b) & signbit(a) & !signbit(b))
+end
+
+function overlay(::typeof(Base.Math._hypot), x::Tuple{T, Vararg{T}}) where {T <: Float}
+    return graft(call_inactive(Base.Math._hypot, x), foldl(hypot, x))
+end
+
+# Base sorts floats as integers. Here its own code finds the order, and only the moves are
+# differentiated. Both default algorithms are stable, so the result is the same.
+function overlay(
+    ::typeof(Base.Sort._sort!),
+    v::AbstractVector{<:Float},
+    ::Union{Base.Sort.DefaultStable, Base.Sort.DefaultUnstable},
+    ordering::Base.Ordering,
+    options,
+)
+    first, last = get(options, :lo, firstindex(v)), get(options, :hi, lastindex(v))
+    unsorted = eltype(v)[v[i] for i in first:last]
+    order = sortperm(unsorted; order = ordering)
+    for i in eachindex(order)
+        v[first + i - 1] = unsorted[order[i]]
+    end
+    return get(options, :scratch, nothing)
+end
+
+function overlay(
+    ::typeof(Base.Sort._sort!),
+    v::AbstractVector{<:Float},
+    algorithm::Base.Sort.IEEEFloatOptimization,
+    ordering::Base.Ordering,
+    options,
+)
+    Base.Sort._sort!(v, algorithm.next, ordering, options)
+    return get(options, :scratch, nothing)
+end
+
+"The index of the element that the first field of a `MemoryRef` refers to."
+function element_index(memory::Memory{T}, position::Ptr{Cvoid}) where {T}
+    size = Base.elsize(memory)
+    (Base.isbitsunion(T) || size == 0) && return Int(position) + 1
+    return Int(position - memory.ptr) ÷ size + 1
+end
+
+"Stands for the C function `jl_genericmemory_copyto`, which copies elements that are not bits."
+function copy_elements!(
+    target::Memory{T},
+    target_position::Ptr{Cvoid},
+    source::Memory{T},
+    source_position::Ptr{Cvoid},
+    count::Int,
+) where {T}
+    to, from = element_index(target, target_position), element_index(source, source_position)
+    backwards = target === source && to > from
+    @inbounds for step in 0:(count - 1)
+        i = backwards ? count - 1 - step : step
+        if isassigned(source, from + i)
+            target[to + i] = source[from + i]
+        else
+            Base._unsetindex!(target, to + i)
+        end
+    end
+    return nothing
+end

@@ -1,0 +1,46 @@
+# Base builds a range of floats from integers when its ends are simple fractions, which would
+# lose their derivatives. These overlays keep Base's values and give them the derivatives of
+# `start + (i - 1) * step`.
+
+graft_extended(value::Float, surrogate::Float) = graft(value, oftype(value, surrogate))
+
+function graft_extended(value::Base.TwicePrecision, surrogate::Float)
+    return typeof(value)(graft_extended(value.hi, surrogate), value.lo)
+end
+
+function graft_range(r::StepRangeLen, start::T, step::T) where {T <: Float}
+    reference = graft_extended(r.ref, start + (r.offset - 1) * step)
+    return typeof(r)(reference, graft_extended(r.step, step), r.len, r.offset)
+end
+
+function overlay(::Colon, start::T, step::T, stop::T) where {T <: Float}
+    return graft_range(call_inactive(:, start, step, stop), start, step)
+end
+
+function overlay(
+    f::typeof(Base.range_start_stop_length),
+    start::T,
+    stop::T,
+    count::Integer,
+) where {T <: Float}
+    step = (stop - start) / T(max(count - 1, 1))
+    return graft_range(call_inactive(f, start, stop, count), start, step)
+end
+
+function overlay(
+    f::typeof(Base.range_start_step_length),
+    start::T,
+    step::T,
+    count::Integer,
+) where {T <: Float}
+    return graft_range(call_inactive(f, start, step, count), start, step)
+end
+
+function overlay(
+    f::typeof(Base.range_step_stop_length),
+    step::T,
+    stop::T,
+    count::Integer,
+) where {T <: Float}
+    return graft_range(call_inactive(f, step, stop, count), stop - T(count - 1) * step, step)
+end

@@ -1,0 +1,10 @@
+# The tables that say which calls are not differentiated through their own code. Each table is
+# a generic function, so that a package can add to it. The front end never calls these
+# functions: it looks their methods up.
+
+include("EnzymeRules.jl")
+include("markers.jl")
+include("math.jl")
+include("inactive.jl")
+include("overlays.jl")
+include("ranges.jl")
