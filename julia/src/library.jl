@@ -17,11 +17,12 @@ is_logging() = !(log_level() in ("", "0", "off"))
 
 function open_library()
     path = library_path()
-    isfile(path) || refuse(
-        "Run `cargo build --release` in $PACKAGE_ROOT, or set ENZYMERS_LIBRARY to the library.",
-        "the EnzymeRS library is not at ",
-        path,
-    )
+    isfile(path) ||
+        refuse(
+            "Run `cargo build --release` in $PACKAGE_ROOT, or set ENZYMERS_LIBRARY to the library.",
+            "the EnzymeRS library is not at ",
+            path,
+        )
     handle = Libdl.dlopen(path)::Ptr{Cvoid}
     if is_logging()
         start = Libdl.dlsym(handle, :enzymers_start_logging)::Ptr{Cvoid}

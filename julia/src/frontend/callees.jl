@@ -5,13 +5,13 @@ const MAX_SPECIALISATIONS = 16
 const MAX_FUNCTIONS = 10_000
 
 mutable struct Callee
-    "Julia's own result, which fixes the return type."
+    # Julia's own result, which fixes the return type.
     const inferred::CodeInstance
-    "What calls in the emitted code refer to. It is in no cache."
+    # What calls in the emitted code refer to. It is in no cache.
     const emitted::CodeInstance
     const caller::Union{Nothing, Callee}
     has_body::Bool
-    "The name in the core's table, or the empty string."
+    # The name in the core's table, or the empty string.
     math::String
     source::Union{Nothing, CodeInfo}
 end
@@ -20,7 +20,7 @@ instance_of(callee::Callee) = callee.inferred.def::MethodInstance
 
 struct CallGraph
     inference::Inference
-    "The entry comes first."
+    # The entry comes first.
     callees::Vector{Callee}
     by_instance::IdDict{MethodInstance, Callee}
     pending::Vector{Callee}
@@ -30,7 +30,11 @@ function CallGraph(world::UInt)
     return CallGraph(Inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[])
 end
 
-function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
+function declare!(
+    graph::CallGraph,
+    code::CodeInstance,
+    caller::Union{Nothing, Callee},
+)::Callee
     instance = code.def::MethodInstance
     haskey(graph.by_instance, instance) && return graph.by_instance[instance]
     emitted = new_code(instance, code.rettype, graph.inference.world, nothing)
@@ -39,7 +43,11 @@ function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, C
     return graph.by_instance[instance] = callee
 end
 
-function define!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
+function define!(
+    graph::CallGraph,
+    code::CodeInstance,
+    caller::Union{Nothing, Callee},
+)::Callee
     callee = declare!(graph, code, caller)
     callee.has_body || push!(graph.pending, callee)
     callee.has_body = true
@@ -74,7 +82,8 @@ function is_sealed(@nospecialize(T), depth::Int = 0)::Bool
         return named isa DataType && (named <: Float || is_sealed(named, depth + 1))
     end
     (isconcretetype(T) && is_library(T.name.module)) || return false
-    T <: Union{Float, Ptr, Core.LLVMPtr, Module, Task, Type, Core.SimpleVector} && return false
+    T <: Union{Float, Ptr, Core.LLVMPtr, Module, Task, Type, Core.SimpleVector} &&
+        return false
     T <: GenericMemory && return is_sealed(T.parameters[2], depth + 1)
     T <: GenericMemoryRef && return is_sealed(T.parameters[2], depth + 1)
     for part in T.parameters
@@ -86,9 +95,18 @@ function is_sealed(@nospecialize(T), depth::Int = 0)::Bool
     return true
 end
 
+"Whether a call that never returns is library code that was given no user's function to run."
+function only_throws(scope::Module, signature::DataType)
+    for T in signature.parameters
+        T isa DataType && T <: Function && !is_library(T.name.module) && return false
+    end
+    return is_library(scope)
+end
+
 "An address without a type may still lead to floats."
 function may_reach_floats(@nospecialize(T))
-    return holds_floats(T) || (T isa Type && typeintersect(T, Union{Ptr, Core.LLVMPtr}) !== Union{})
+    return holds_floats(T) ||
+        (T isa Type && typeintersect(T, Union{Ptr, Core.LLVMPtr}) !== Union{})
 end
 
 """
@@ -100,7 +118,8 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     result, effects = code.rettype, Compiler.decode_effects(code.ipo_purity_bits)
     Compiler.use_const_api(code) && return true
     if is_library(scope)
-        (result === Union{} || nameof(scope) === :Printf) && return true
+        nameof(scope) === :Printf && return true
+        result === Union{} && only_throws(scope, signature) && return true
         is_cold && result <: Union{Exception, AbstractString} && return true
     end
     is_cold && !holds_floats(result) && Compiler.is_effect_free(effects) && return true
@@ -111,13 +130,16 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
         may_reach_floats(T) && return false
         sealed = sealed && is_sealed(T)
     end
-    return sealed || Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
+    return sealed ||
+        Compiler.is_inaccessiblememonly(effects) ||
+        Compiler.is_inaccessiblemem_or_argmemonly(effects)
 end
 
 "The blocks from which no return can be reached. With a handler, any block may reach one."
 function cold_blocks(ir::IRCode)::BitVector
     blocks = ir.cfg.blocks
-    any(statement -> statement isa Core.EnterNode, ir.stmts.stmt) && return falses(length(blocks))
+    any(statement -> statement isa Core.EnterNode, ir.stmts.stmt) &&
+        return falses(length(blocks))
     cold, pending = trues(length(blocks)), Int[]
     for (index, block) in enumerate(blocks)
         terminator = ir.stmts.stmt[last(block.stmts)]

@@ -30,11 +30,12 @@ function call_graph(@nospecialize(signature::Type), world::UInt)::CallGraph
     graph = CallGraph(world)
     root = signature isa DataType ? dispatch(graph.inference, signature) : nothing
     code = root !== nothing && allows_specsig(root) ? infer(graph.inference, root) : nothing
-    code === nothing && refuse(
-        "Check that exactly one method accepts these arguments.",
-        "there is no code for a call with the signature ",
-        signature,
-    )
+    code === nothing &&
+        refuse(
+            "Check that exactly one method accepts these arguments.",
+            "there is no code for a call with the signature ",
+            signature,
+        )
     define!(graph, code, nothing)
     while !isempty(graph.pending)
         callee = pop!(graph.pending)
@@ -45,7 +46,11 @@ end
 
 "A body for a callee that needs none, so that the code generator declares it in Julia's way."
 function placeholder(inference::Inference, callee::Callee)::CodeInfo
-    source = Compiler.codeinfo_for_const(inference.interpreter, instance_of(callee), nothing)
+    source = Compiler.codeinfo_for_const(
+        inference.interpreter,
+        instance_of(callee),
+        nothing,
+    )
     source.code = Any[ReturnNode()]
     source.ssavaluetypes = Any[Union{}]
     source.rettype = callee.inferred.rettype
@@ -57,7 +62,11 @@ function emit_native(graph::CallGraph)::Ptr{Cvoid}
     code = Any[]
     for callee in graph.callees
         source = callee.source
-        push!(code, callee.emitted, source === nothing ? placeholder(graph.inference, callee) : source)
+        push!(
+            code,
+            callee.emitted,
+            source === nothing ? placeholder(graph.inference, callee) : source,
+        )
     end
     parameters = Base.CodegenParams(;
         track_allocations = false,
@@ -71,7 +80,10 @@ function emit_native(graph::CallGraph)::Ptr{Cvoid}
         use_jlplt = true,
     )
     return @ccall jl_emit_native(
-        code::Any, C_NULL::Ptr{Cvoid}, parameters::Ref{Base.CodegenParams}, false::Cint,
+        code::Any,
+        C_NULL::Ptr{Cvoid},
+        parameters::Ref{Base.CodegenParams},
+        false::Cint,
     )::Ptr{Cvoid}
 end
 
@@ -79,8 +91,14 @@ end
 function free_native(native::Ptr{Cvoid})
     none = C_NULL
     @ccall jl_dump_native(
-        native::Ptr{Cvoid}, none::Ptr{Cvoid}, none::Ptr{Cvoid}, none::Ptr{Cvoid},
-        none::Ptr{Cvoid}, none::Ptr{Cvoid}, none::Ptr{Cvoid}, none::Ptr{Cvoid},
+        native::Ptr{Cvoid},
+        none::Ptr{Cvoid},
+        none::Ptr{Cvoid},
+        none::Ptr{Cvoid},
+        none::Ptr{Cvoid},
+        none::Ptr{Cvoid},
+        none::Ptr{Cvoid},
+        none::Ptr{Cvoid},
     )::Cvoid
     return nothing
 end
@@ -88,14 +106,21 @@ end
 function emitted_function(native::Ptr{Cvoid}, callee::Callee)::Ptr{Cvoid}
     wrapper, specialised = Ref(Int32(0)), Ref(Int32(0))
     @ccall jl_get_function_id(
-        native::Ptr{Cvoid}, callee.emitted::Any, wrapper::Ref{Int32}, specialised::Ref{Int32},
+        native::Ptr{Cvoid},
+        callee.emitted::Any,
+        wrapper::Ref{Int32},
+        specialised::Ref{Int32},
     )::Cvoid
-    (wrapper[] > 0 && specialised[] > 0) || refuse(
-        "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
-        "Julia cannot generate code for ",
-        instance_of(callee),
-    )
-    return @ccall jl_get_llvm_function(native::Ptr{Cvoid}, (specialised[] - 1)::UInt32)::Ptr{Cvoid}
+    (wrapper[] > 0 && specialised[] > 0) ||
+        refuse(
+            "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
+            "Julia cannot generate code for ",
+            instance_of(callee),
+        )
+    return @ccall jl_get_llvm_function(
+        native::Ptr{Cvoid},
+        (specialised[] - 1)::UInt32,
+    )::Ptr{Cvoid}
 end
 
 "Whether a specialised signature leaves out an argument of this type."
@@ -114,28 +139,48 @@ function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
     owner = @ccall jl_get_llvm_module(native::Ptr{Cvoid})::Ptr{Cvoid}
     llvm = ccall(library_function(:enzymers_inner_module), Ptr{Cvoid}, (Ptr{Cvoid},), owner)
     objects = constant_objects(llvm)
-    constants = ObjectRecord[ObjectRecord(object, object_kind(object)) for object in objects]
+    constants = ObjectRecord[
+        ObjectRecord(object, object_kind(object))
+        for object in objects
+    ]
     functions, types = FunctionRecord[], Any[]
     for callee in graph.callees
-        instance, result, start = instance_of(callee), callee.inferred.rettype, length(types)
+        instance, result, start = instance_of(callee),
+            callee.inferred.rettype,
+            length(types)
         for T in (instance.specTypes::DataType).parameters
             is_ghost(T) || push!(types, T)
         end
         index = has_native_specsig(callee.inferred) ? length(objects) : -1
         index >= 0 && push!(objects, NativeCallee(C_NULL, instance, result))
         record = FunctionRecord(
-            emitted_function(native, callee), readable_name(instance), callee.math, result,
-            start, length(types) - start, index, callee.has_body,
+            emitted_function(native, callee),
+            readable_name(instance),
+            callee.math,
+            result,
+            start,
+            length(types) - start,
+            index,
+            callee.has_body,
         )
         push!(functions, record)
     end
     entry = GC.@preserve functions types constants @library enzymers_annotate(
         llvm::Ptr{Cvoid},
-        pointer(functions)::Ptr{Cvoid}, length(functions)::Int,
-        pointer(types)::Ptr{Cvoid}, length(types)::Int,
-        pointer(constants)::Ptr{Cvoid}, length(constants)::Int,
+        pointer(functions)::Ptr{Cvoid},
+        length(functions)::Int,
+        pointer(types)::Ptr{Cvoid},
+        length(types)::Int,
+        pointer(constants)::Ptr{Cvoid},
+        length(constants)::Int,
     )
-    return Program(llvm, entry, objects, graph.inference.edges, graph.callees[1].inferred.rettype)
+    return Program(
+        llvm,
+        entry,
+        objects,
+        graph.inference.edges,
+        graph.callees[1].inferred.rettype,
+    )
 end
 
 """
@@ -145,7 +190,11 @@ Calls `body(program::Program)` with the code that a call of `signature` may run 
 returns its result. The module is freed afterwards. No method of a rule table is called, so a
 generator may call this.
 """
-function with_program(@nospecialize(body), @nospecialize(signature::Type{<:Tuple}), world::UInt)
+function with_program(
+    @nospecialize(body),
+    @nospecialize(signature::Type{<:Tuple}),
+    world::UInt,
+)
     start = time_ns()
     graph = call_graph(signature, world)
     start = log_stage("infer", start)

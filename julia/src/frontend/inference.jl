@@ -13,10 +13,10 @@ mutable struct Inference
     const known_edges::IdSet{Any}
     const listed::IdDict{Any, Bool}
     const protections::IdDict{Any, Symbol}
-    "By the address of a `DebugInfo`, because hashing its contents walks the whole tree."
+    # By the address of a `DebugInfo`, because hashing its contents walks the whole tree.
     const tainted::Dict{Ptr{Cvoid}, Bool}
     const roots::Vector{Any}
-    "By `MethodInstance` or `InferenceResult`. `nothing` marks a failure or work in progress."
+    # By `MethodInstance` or `InferenceResult`. `nothing` marks a failure or work in progress.
     const replacements::IdDict{Any, Union{Nothing, InferenceResult}}
     depth::Int
 end
@@ -91,7 +91,11 @@ end
 
 "Julia's own result for `instance`, which becomes an edge."
 function infer(inference::Inference, instance::MethodInstance)::Union{Nothing, CodeInstance}
-    code = Compiler.typeinf_ext(inference.interpreter, instance, Compiler.SOURCE_MODE_NOT_REQUIRED)
+    code = Compiler.typeinf_ext(
+        inference.interpreter,
+        instance,
+        Compiler.SOURCE_MODE_NOT_REQUIRED,
+    )
     code isa CodeInstance || return nothing
     if !(instance in inference.known_edges)
         push!(inference.known_edges, instance)
@@ -117,7 +121,8 @@ function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     frame = Compiler.InferenceState(result, :no, interpreter)
     frame === nothing && return false
     Compiler.typeinf(interpreter, frame)
-    (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) || return false
+    (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) ||
+        return false
     flags = frame.src.ssaflags
     inference.depth += 1
     for i in eachindex(frame.stmt_info)
@@ -167,7 +172,9 @@ function protect(inference::Inference, @nospecialize(info), flag::UInt32)
     results = Union{Nothing, Compiler.ConstResult}[]
     for split in (call isa Compiler.UnionSplitInfo ? call.split : [call])
         for match in split.results.matches
-            known = info isa Compiler.ConstCallInfo ? info.results[length(results) + 1] : nothing
+            known = info isa Compiler.ConstCallInfo ?
+                info.results[length(results) + 1] :
+                nothing
             result = protect_result(inference, match::MethodMatch, known, flag)
             result === false && return nothing
             push!(results, result)
@@ -191,15 +198,27 @@ function protect_splat(inference::Inference, info::Compiler.ApplyCallInfo, flag:
 end
 
 "What to inline for one matching method: `known`, a replacement, or `false` for nothing at all."
-function protect_result(inference::Inference, match::MethodMatch, @nospecialize(known), flag::UInt32)
+function protect_result(
+    inference::Inference,
+    match::MethodMatch,
+    @nospecialize(known),
+    flag::UInt32,
+)
     must_stay_a_call(inference, match.spec_types) && return false
     (known isa Compiler.ConcreteResult || Compiler.is_stmt_noinline(flag)) && return known
     if known isa Compiler.SemiConcreteResult
-        Compiler.is_declared_noinline(match.method) && !Compiler.is_stmt_inline(flag) && return known
+        Compiler.is_declared_noinline(match.method) &&
+            !Compiler.is_stmt_inline(flag) &&
+            return known
         is_tainted(inference, known.ir.debuginfo) || return known
         types = spread_varargs(known.ir.argtypes, match.method)
         types === nothing && return false
-        return replacement(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
+        return replacement(
+            inference,
+            types,
+            InferenceResult(known.edge.def, types, nothing),
+            known.edge,
+        )
     elseif known === nothing
         instance = Compiler.specialize_method(match)::MethodInstance
         code = get(Compiler.code_cache(inference.interpreter), instance, nothing)
@@ -209,13 +228,20 @@ function protect_result(inference::Inference, match::MethodMatch, @nospecialize(
         lattice = Compiler.typeinf_lattice(inference.interpreter)
         return replacement(inference, instance, InferenceResult(instance, lattice), code)
     end
-    old = known isa Compiler.ConstPropResult ? known.result : (known::Compiler.VolatileInferenceResult).inf_result
+    old = known isa Compiler.ConstPropResult ?
+        known.result :
+        (known::Compiler.VolatileInferenceResult).inf_result
     source = old.src
     would_inline(source, flag) || return known
     source isa CodeInfo || return false
     is_tainted(inference, source.debuginfo) || return known
     fresh = InferenceResult(old.linfo, copy(old.argtypes), old.overridden_by_const)
-    return replacement(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
+    return replacement(
+        inference,
+        known isa Compiler.ConstPropResult ? old : old.linfo,
+        fresh,
+        old.ci_as_edge,
+    )
 end
 
 function would_inline(@nospecialize(source), flag::UInt32)
@@ -231,12 +257,20 @@ function spread_varargs(types::Vector{Any}, method::Method)::Union{Nothing, Vect
     count = Compiler.nfields_tfunc(Compiler.fallback_lattice, rest)
     count isa Core.Const || return nothing
     for i in 1:(count.val::Int)
-        push!(spread, Compiler.getfield_tfunc(Compiler.fallback_lattice, rest, Core.Const(i)))
+        push!(
+            spread,
+            Compiler.getfield_tfunc(Compiler.fallback_lattice, rest, Core.Const(i)),
+        )
     end
     return spread
 end
 
-function replacement(inference::Inference, @nospecialize(key), fresh::InferenceResult, edge::CodeInstance)
+function replacement(
+    inference::Inference,
+    @nospecialize(key),
+    fresh::InferenceResult,
+    edge::CodeInstance,
+)
     if !haskey(inference.replacements, key)
         inference.replacements[key] = nothing
         if infer_protected!(inference, fresh)
@@ -258,14 +292,17 @@ end
 "A copy of the optimised code of `code` that the caller may change."
 function protected_source(inference::Inference, code::CodeInstance)::CodeInfo
     instance = code.def::MethodInstance
-    source = is_tainted(inference, code.debuginfo) ? nothing : cached_source(inference, code)
+    source = is_tainted(inference, code.debuginfo) ?
+        nothing :
+        cached_source(inference, code)
     if source === nothing
         result = InferenceResult(instance, Compiler.typeinf_lattice(inference.interpreter))
-        infer_protected!(inference, result) || refuse(
-            "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
-            "Julia cannot infer the code of ",
-            instance,
-        )
+        infer_protected!(inference, result) ||
+            refuse(
+                "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
+                "Julia cannot infer the code of ",
+                instance,
+            )
         source = result.src::CodeInfo
     end
     source.min_world = source.max_world = inference.world

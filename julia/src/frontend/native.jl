@@ -7,7 +7,9 @@ mutable struct NativeCallee
     const return_type::Any
 end
 
-is_unboxed(@nospecialize(T)) = isconcretetype(T) && !ismutabletype(T) && Base.allocatedinline(T)
+is_unboxed(@nospecialize(T)) = isconcretetype(T) &&
+    !ismutabletype(T) &&
+    Base.allocatedinline(T)
 
 "Whether the code generator can pass the arguments of `instance` without boxing them."
 function allows_specsig(instance::MethodInstance)
@@ -41,7 +43,11 @@ function specialised_address(callee::NativeCallee, @nospecialize(code))::Ptr{Cvo
         :jl_read_codeinst_invoke,
         Cvoid,
         (Any, Ref{UInt8}, Ref{Ptr{Cvoid}}, Ref{Ptr{Cvoid}}, Cint),
-        code, flags, boxed, address, true,
+        code,
+        flags,
+        boxed,
+        address,
+        true,
     )
     return isodd(flags[]) ? address[] : C_NULL
 end
@@ -57,28 +63,46 @@ function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpre
     source.min_world = source.max_world = world
     code = new_code(callee.instance, callee.return_type, world, source)
     interpreter.codegen[code] = source
+    ccall(:jl_mi_cache_insert, Cvoid, (Any, Any), callee.instance, code)
     return Compiler.add_codeinsts_to_jit!(interpreter, code, Compiler.SOURCE_MODE_ABI)
 end
 
 function new_code(instance::MethodInstance, @nospecialize(result), world::UInt, source)
     lines = source isa CodeInfo ? source.debuginfo : nothing
     return CodeInstance(
-        instance, NativeCallee, result, Any, nothing, source, Int32(0), world, world,
-        UInt32(0), nothing, lines, Core.svec(),
+        instance,
+        NativeCallee,
+        result,
+        Any,
+        nothing,
+        source,
+        Int32(0),
+        world,
+        world,
+        UInt32(0),
+        nothing,
+        lines,
+        Core.svec(),
     )
 end
 
 "Fills in the address of `callee`, compiling it if need be."
 @noinline function resolve_native(callee::NativeCallee)
     interpreter = Compiler.NativeInterpreter(Base.tls_world_age())
-    code = Compiler.typeinf_ext_toplevel(interpreter, callee.instance, Compiler.SOURCE_MODE_ABI)
-    address = specialised_address(callee, code)
-    address == C_NULL && (address = specialised_address(callee, private_code(callee, interpreter)))
-    address == C_NULL && refuse(
-        "This is a bug in EnzymeRS. Please report it with the call that caused it.",
-        "internal error: Julia has no code with the expected signature for ",
+    code = Compiler.typeinf_ext_toplevel(
+        interpreter,
         callee.instance,
+        Compiler.SOURCE_MODE_ABI,
     )
+    address = specialised_address(callee, code)
+    address == C_NULL &&
+        (address = specialised_address(callee, private_code(callee, interpreter)))
+    address == C_NULL &&
+        refuse(
+            "This is a bug in EnzymeRS. Please report it with the call that caused it.",
+            "internal error: Julia has no code with the expected signature for ",
+            callee.instance,
+        )
     @atomic :release callee.address = address
     return nothing
 end

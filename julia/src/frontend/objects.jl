@@ -7,8 +7,17 @@ struct ObjectRecord
 end
 
 const Descriptive = Union{
-    Type, TypeVar, Core.TypeofVararg, Core.TypeName, Symbol, String, Module,
-    Method, MethodInstance, CodeInstance, GlobalRef,
+    Type,
+    TypeVar,
+    Core.TypeofVararg,
+    Core.TypeName,
+    Symbol,
+    String,
+    Module,
+    Method,
+    MethodInstance,
+    CodeInstance,
+    GlobalRef,
 }
 
 const INERT, FROZEN, MUTABLE = 1, 2, 3
@@ -16,7 +25,7 @@ const INERT, FROZEN, MUTABLE = 1, 2, 3
 function changeability(@nospecialize(object))::Int
     object isa Descriptive && return INERT
     object isa Float && return FROZEN
-    object isa GenericMemory && return length(object) == 0 ? INERT : MUTABLE
+    object isa GenericMemory && return getfield(object, :length) == 0 ? INERT : MUTABLE
     object isa GenericMemoryRef && return changeability(getfield(object, :mem))
     object isa Union{Ptr, Core.LLVMPtr} && return MUTABLE
     level = INERT

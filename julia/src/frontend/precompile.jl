@@ -1,10 +1,13 @@
 # Runs the front end once while the package precompiles, so that the first derivative need not
 # compile it. The library may not be built yet, so the steps that call it are only compiled.
 
+const SAMPLE_SCALE = Ref(1.0)
+
 function sample_program(x::Vector{Float64}, others::Vector{Any})
     y = sort(exp.(x) .* range(x[1], x[2]; length = length(x)))
     total = sum(v -> @fastmath(exp(v)) + cut(v)^5, y) + max(sincos(x[1])...)
     total > 0 || error("the total is $total")
+    total += sum(hypot(x[i], x[i + 1]) for i in 1:2:(length(x) - 1)) + SAMPLE_SCALE[]
     return total + (copy(others)[1]::Float64) + length(string(others[2]))
 end
 

@@ -70,12 +70,15 @@ function protection(@nospecialize(signature::Type), world::UInt)::Symbol
     F = call.parameters[1]
     (F === typeof(cut) || F === typeof(graft) || F === typeof(original)) && return :marker
     positional = without_keywords(call)
-    has_rule(positional, world) && return Base.isdispatchtuple(positional) ? :rule : :undecided
+    has_rule(positional, world) &&
+        return Base.isdispatchtuple(positional) ? :rule : :undecided
     for (table, answer) in zip(CALL_TABLES, (:inactive, :inactive_noinl, :overlay, :math))
         is_inactive = answer === :inactive || answer === :inactive_noinl
         found = matches(prepend(table, is_inactive ? positional : call), world)
         isempty(found) && continue
-        is_inactive && any(match -> (match::MethodMatch).fully_covers, found) && return answer
+        is_inactive &&
+            any(match -> (match::MethodMatch).fully_covers, found) &&
+            return answer
         return Base.isdispatchtuple(call) ? answer : :undecided
     end
     return :none
@@ -93,7 +96,10 @@ function table_edges(world::UInt)
     for table in (RULE_TABLES..., CALL_TABLES...)
         signature = Tuple{typeof(table), Vararg{Any}}
         found = Compiler.findall(signature, Compiler.InternalMethodTable(world))
-        Compiler.add_edges!(edges, Compiler.MethodMatchInfo(found, Core.methodtable, signature, false))
+        Compiler.add_edges!(
+            edges,
+            Compiler.MethodMatchInfo(found, Core.methodtable, signature, false),
+        )
     end
     return edges
 end

@@ -9,8 +9,14 @@ struct Site
     is_cold::Bool
 end
 
-type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(Compiler.argextype(value, ir))
-constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.argextype(value, ir))
+type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(Compiler.argextype(
+    value,
+    ir,
+))
+constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.argextype(
+    value,
+    ir,
+))
 statement(site::Site) = site.ir.stmts.stmt[site.index]
 result_type(site::Site) = Compiler.widenconst(site.ir.stmts.type[site.index])
 
@@ -31,26 +37,56 @@ function set_statement!(site::Site, @nospecialize(replacement))
 end
 
 function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
-    instruction = NewInstruction(new, T, Compiler.NoCallInfo(), nothing, Compiler.IR_FLAG_NULL)
+    instruction = NewInstruction(
+        new,
+        T,
+        Compiler.NoCallInfo(),
+        nothing,
+        Compiler.IR_FLAG_NULL,
+    )
     return Compiler.insert_node!(ir, SSAValue(index), instruction)
 end
 
-call!(site::Site, arguments::Vector{Any}) = set_statement!(site, expression(:call, arguments[1], arguments[2:end]))
-call!(site::Site, @nospecialize(f), arguments::Vector{Any}) = set_statement!(site, expression(:call, f, arguments))
+call!(site::Site, arguments::Vector{Any}) = set_statement!(
+    site,
+    expression(:call, arguments[1], arguments[2:end]),
+)
+call!(site::Site, @nospecialize(f), arguments::Vector{Any}) = set_statement!(
+    site,
+    expression(:call, f, arguments),
+)
 
 function invoke!(site::Site, callee::Callee, arguments::Vector{Any})
     return set_statement!(site, expression(:invoke, callee.emitted, arguments))
 end
 
 "A call that the code generator emits as a call of the declaration `name`."
-function marker(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
-    call = Expr(:foreigncall, "extern enzymers." * name, result, types, 0, QuoteNode(:llvmcall))
+function marker(
+    name::String,
+    @nospecialize(result),
+    types::Core.SimpleVector,
+    arguments::Vector{Any},
+)
+    call = Expr(
+        :foreigncall,
+        "extern enzymers." * name,
+        result,
+        types,
+        0,
+        QuoteNode(:llvmcall),
+    )
     append!(call.args, arguments)
     return call
 end
 
 function specialise(method::Method, signature::DataType)::MethodInstance
-    found = ccall(:jl_type_intersection_with_env, Any, (Any, Any), signature, method.sig)::Core.SimpleVector
+    found = ccall(
+        :jl_type_intersection_with_env,
+        Any,
+        (Any, Any),
+        signature,
+        method.sig,
+    )::Core.SimpleVector
     return Compiler.specialize_method(method, found[1], found[2]::Core.SimpleVector)
 end
 
@@ -61,18 +97,31 @@ function bypasses_dispatch(method::Method, signature::DataType, world::UInt)
 end
 
 "Leaves the call to run time. `target` is what the statement invoked, if anything."
-function call_dynamically!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any}, is_inactive::Bool)
+function call_dynamically!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    arguments::Vector{Any},
+    is_inactive::Bool,
+)
     if target !== nothing
         method, signature = target.def::Method, signature_of(site.ir, arguments)
-        if signature !== nothing && !method.is_for_opaque_closure && bypasses_dispatch(method, signature, site.graph.inference.world)
+        if signature !== nothing &&
+                !method.is_for_opaque_closure &&
+                bypasses_dispatch(method, signature, site.graph.inference.world)
             arguments = Any[Core.invoke, arguments[1], method, arguments[2:end]...]
         end
     end
     return is_inactive ? call!(site, call_inactive, arguments) : call!(site, arguments)
 end
 
-function call_without_body!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
-    code = target !== nothing && allows_specsig(target) ? infer(site.graph.inference, target) : nothing
+function call_without_body!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    arguments::Vector{Any},
+)
+    code = target !== nothing && allows_specsig(target) ?
+        infer(site.graph.inference, target) :
+        nothing
     if code !== nothing && Compiler.use_const_api(code)
         return set_statement!(site, QuoteNode(code.rettype_const))
     elseif code !== nothing && has_native_specsig(code)
@@ -82,16 +131,25 @@ function call_without_body!(site::Site, target::Union{Nothing, MethodInstance}, 
 end
 
 "Calls the method of `target`, specialised for `signature`, with a body if it needs one."
-function call_method!(site::Site, target::MethodInstance, signature::DataType, arguments::Vector{Any})
+function call_method!(
+    site::Site,
+    target::MethodInstance,
+    signature::DataType,
+    arguments::Vector{Any},
+)
     inference, method = site.graph.inference, target.def::Method
-    if result_type(site) === Union{} && is_library(method.module)
+    if result_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end
-    instance = signature === target.specTypes || method.is_for_opaque_closure ? target : specialise(method, signature)
-    is_usable = allows_specsig(instance) && !grows_without_end(site.graph, instance, site.caller)
+    instance = signature === target.specTypes || method.is_for_opaque_closure ?
+        target :
+        specialise(method, signature)
+    is_usable = allows_specsig(instance) &&
+        !grows_without_end(site.graph, instance, site.caller)
     code = is_usable ? infer(inference, instance) : nothing
     code === nothing && return call_dynamically!(site, target, arguments, false)
-    needs_no_body(code, signature, site.is_cold) && return call_without_body!(site, instance, arguments)
+    needs_no_body(code, signature, site.is_cold) &&
+        return call_without_body!(site, instance, arguments)
     return invoke!(site, define!(site.graph, code, site.caller), arguments)
 end
 
@@ -100,22 +158,27 @@ function call_function!(site::Site, arguments::Vector{Any})
     signature = signature_of(site.ir, arguments)
     is_known = signature !== nothing && Base.isdispatchtuple(signature)
     target = is_known ? dispatch(site.graph.inference, signature) : nothing
-    return target === nothing ? call!(site, arguments) : call_method!(site, target, signature, arguments)
+    return target === nothing ?
+        call!(site, arguments) :
+        call_method!(site, target, signature, arguments)
 end
 
 function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
     inference = site.graph.inference
-    entry, target = dispatch(inference, prepend(math_name, signature)), dispatch(inference, signature)
+    entry, target = dispatch(inference, prepend(math_name, signature)),
+        dispatch(inference, signature)
     (entry === nothing || target === nothing) && return call!(site, arguments)
     name, code = (infer(inference, entry)::CodeInstance).rettype, infer(inference, target)
     is_valid = name isa DataType && name <: Val && name.parameters[1] isa Symbol
-    (is_valid && code !== nothing && has_native_specsig(code)) || refuse(
-        "A method of `math_name` returns `Val(:name)`, for a function from scalars to a float.",
-        "the method of `math_name` for ",
-        signature,
-        " cannot be used",
-    )
-    Compiler.use_const_api(code) && return set_statement!(site, QuoteNode(code.rettype_const))
+    (is_valid && code !== nothing && has_native_specsig(code)) ||
+        refuse(
+            "A method of `math_name` returns `Val(:name)`, for a function from scalars to a float.",
+            "the method of `math_name` for ",
+            signature,
+            " cannot be used",
+        )
+    Compiler.use_const_api(code) &&
+        return set_statement!(site, QuoteNode(code.rettype_const))
     callee = declare!(site.graph, code, site.caller)
     callee.math = String(name.parameters[1]::Symbol)
     return invoke!(site, callee, arguments)
@@ -129,7 +192,11 @@ function call_overlay!(site::Site, arguments::Vector{Any})
     call isa Expr || return nothing
     actual = call.head === :invoke ? (call.args[1]::CodeInstance).rettype : Any
     actual <: expected && return nothing
-    return call!(site, typeassert, Any[insert_before!(site.ir, site.index, call, actual), expected])
+    return call!(
+        site,
+        typeassert,
+        Any[insert_before!(site.ir, site.index, call, actual), expected],
+    )
 end
 
 function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
@@ -143,7 +210,11 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     return set_statement!(site, marker(name * suffix, T, types, arguments[2:end]))
 end
 
-function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
+function rewrite_call!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    arguments::Vector{Any},
+)
     inference = site.graph.inference
     signature = signature_of(site.ir, arguments)
     signature === nothing && return call!(site, arguments)
@@ -154,7 +225,9 @@ function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, argum
     end
     is_known = target !== nothing || is_exact(signature.parameters[1])
     answer = is_known ? protection(inference, signature) : :none
-    if answer !== :none && target !== nothing && bypasses_dispatch(target.def::Method, signature, inference.world)
+    if answer !== :none &&
+            target !== nothing &&
+            bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
     answer === :rule && return call!(site, call_with_rule, arguments)
@@ -162,12 +235,18 @@ function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, argum
     answer === :marker && return call_marker!(site, signature, arguments)
     answer === :math && return call_math!(site, signature, arguments)
     answer === :overlay && return call_overlay!(site, arguments)
-    if signature.parameters[1] === typeof(call_inactive) && target === nothing
-        return call!(site, arguments)
-    elseif answer !== :none
-        return call_without_body!(site, target, arguments)
+    if answer !== :none
+        # Off the way to a throw, code for the exact types is worth compiling: it boxes nothing.
+        is_hot = !site.is_cold && Base.isdispatchtuple(signature)
+        return call_without_body!(
+            site,
+            is_hot ? dispatch(inference, signature) : target,
+            arguments,
+        )
     end
-    return target === nothing ? call_function!(site, arguments) : call_method!(site, target, signature, arguments)
+    return target === nothing ?
+        call_function!(site, arguments) :
+        call_method!(site, target, signature, arguments)
 end
 
 "Whether an access to this global must be a call. Names not known until run time count."
@@ -177,14 +256,23 @@ function is_float_variable(site::Site, @nospecialize(scope), @nospecialize(name)
     return !(T isa Core.Const) && holds_floats(Compiler.widenconst(T))
 end
 
-function rewrite_builtin!(site::Site, f::Core.Builtin, arguments::Vector{Any})
+function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)
-    updates = f === swapglobal! || f === modifyglobal! || f === replaceglobal! || f === setglobalonce!
+    updates = f === swapglobal! ||
+        f === modifyglobal! ||
+        f === replaceglobal! ||
+        f === setglobalonce!
     (reads || updates || f === setglobal!) || return nothing
     F = (Base.unwrap_unionall(instance_of(site.caller).specTypes)::DataType).parameters[1]
-    F <: Union{typeof(read_global), typeof(write_global!), typeof(update_global!)} && return nothing
-    is_float_variable(site, constant(site.ir, arguments[2]), constant(site.ir, arguments[3])) || return nothing
+    F <: Union{typeof(read_global), typeof(write_global!), typeof(update_global!)} &&
+        return nothing
+    is_float_variable(
+        site,
+        constant(site.ir, arguments[2]),
+        constant(site.ir, arguments[3]),
+    ) ||
+        return nothing
     reads && return call!(site, read_global, arguments[2:3])
     updates && return call!(site, update_global!, arguments)
     return length(arguments) >= 4 ? call!(site, write_global!, arguments[2:4]) : nothing
@@ -205,14 +293,18 @@ function rewrite_statement!(site::Site)
     current isa Expr || return nothing
     if current.head === :invoke
         target = current.args[1]
-        instance = target isa CodeInstance ? Compiler.get_ci_mi(target) : target::MethodInstance
+        instance = target isa CodeInstance ?
+            Compiler.get_ci_mi(target) :
+            target::MethodInstance
         return rewrite_call!(site, instance, current.args[2:end])
     elseif current.head === :invoke_modify
         call!(site, current.args[2:end])
         return rewrite_statement!(site)
     elseif current.head === :call
         f = constant(site.ir, current.args[1])
-        return f isa Core.Builtin ? rewrite_builtin!(site, f, current.args) : rewrite_call!(site, nothing, current.args)
+        return f isa Core.Builtin ?
+            rewrite_builtin!(site, f, current.args) :
+            rewrite_call!(site, nothing, current.args)
     elseif current.head === :foreigncall
         return rewrite_foreign_call!(site, current)
     end

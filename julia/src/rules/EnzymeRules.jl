@@ -4,7 +4,8 @@ module EnzymeRules
 """
     forward(config, f::Annotation, RT, args::Annotation...)
 
-A method replaces the calls that it applies to in forward mode.
+A method replaces the calls that it applies to in forward mode. Julia may first remove a call
+that has no effects and whose result is constant or unused.
 """
 function forward end
 

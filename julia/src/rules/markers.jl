@@ -26,7 +26,9 @@ function overlay end
 end
 
 "Stands for `swapglobal!` and its relatives, which then stay calls of Julia's runtime."
-@noinline update_global!(operation::F, args::Vararg{Any, N}) where {F, N} = operation(args...)
+@noinline update_global!(operation::F, args::Vararg{Any, N}) where {F, N} = operation(
+    args...,
+)
 
 "`value`, without a derivative."
 @noinline cut(value::Float) = value
@@ -50,7 +52,10 @@ function cut_expression(@nospecialize(T), @nospecialize(value))
     (isprimitivetype(T) || !holds_floats(T)) && return value
     rebuilt = Expr(:new, T)
     for i in 1:fieldcount(T)
-        push!(rebuilt.args, cut_expression(fieldtype(T, i), Expr(:call, getfield, value, i)))
+        push!(
+            rebuilt.args,
+            cut_expression(fieldtype(T, i), Expr(:call, getfield, value, i)),
+        )
     end
     return rebuilt
 end

@@ -10,10 +10,36 @@ has slope zero.
 function math_name end
 
 for name in (
-    :exp, :exp2, :exp10, :expm1, :log, :log2, :log10, :log1p, :cbrt, :fourthroot,
-    :sin, :cos, :tan, :asin, :acos, :atan, :sinh, :cosh, :tanh, :asinh, :acosh, :atanh,
-    :sinpi, :cospi, :tanpi, :sind, :cosd, :tand, :significand,
-)
+        :exp,
+        :exp2,
+        :exp10,
+        :expm1,
+        :log,
+        :log2,
+        :log10,
+        :log1p,
+        :cbrt,
+        :fourthroot,
+        :sin,
+        :cos,
+        :tan,
+        :asin,
+        :acos,
+        :atan,
+        :sinh,
+        :cosh,
+        :tanh,
+        :asinh,
+        :acosh,
+        :atanh,
+        :sinpi,
+        :cospi,
+        :tanpi,
+        :sind,
+        :cosd,
+        :tand,
+        :significand,
+    )
     @eval math_name(::typeof($name), ::Float) = $(Val(name))
 end
 
@@ -29,7 +55,9 @@ math_name(::typeof(^), ::T, ::T) where {T <: Float} = Val(:pow)
 math_name(::typeof(^), ::Float, ::Base.BitInteger) = Val(:powi)
 math_name(::typeof(ldexp), ::Float, ::Base.BitInteger) = Val(:ldexp)
 math_name(::typeof(rem), ::T, ::T) where {T <: Float} = Val(:fmod)
-math_name(::typeof(rem), ::T, ::T, ::RoundingMode{:Nearest}) where {T <: Float} = Val(:remainder)
+math_name(::typeof(rem), ::T, ::T, ::RoundingMode{:Nearest}) where {T <: Float} = Val(
+    :remainder,
+)
 math_name(::typeof(fma), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
 math_name(::typeof(Base.fma_emulated), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
 

@@ -47,6 +47,15 @@ function overlay(
     return get(options, :scratch, nothing)
 end
 
+# The generators write bytes. Storing a constant first ends the derivatives of the old values.
+function overlay(
+    f::Union{typeof(Random.rand!), typeof(Random.randn!), typeof(Random.randexp!)},
+    rng::Random.AbstractRNG,
+    array::Array{<:Float},
+)
+    return call_inactive(f, rng, fill!(array, 0))
+end
+
 "The index of the element that the first field of a `MemoryRef` refers to."
 function element_index(memory::Memory{T}, position::Ptr{Cvoid}) where {T}
     size = Base.elsize(memory)
@@ -62,7 +71,8 @@ function copy_elements!(
     source_position::Ptr{Cvoid},
     count::Int,
 ) where {T}
-    to, from = element_index(target, target_position), element_index(source, source_position)
+    to, from = element_index(target, target_position),
+        element_index(source, source_position)
     backwards = target === source && to > from
     @inbounds for step in 0:(count - 1)
         i = backwards ? count - 1 - step : step

@@ -42,5 +42,9 @@ function overlay(
     stop::T,
     count::Integer,
 ) where {T <: Float}
-    return graft_range(call_inactive(f, step, stop, count), stop - T(count - 1) * step, step)
+    return graft_range(
+        call_inactive(f, step, stop, count),
+        stop - T(count - 1) * step,
+        step,
+    )
 end

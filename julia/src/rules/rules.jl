@@ -2,6 +2,10 @@
 # a generic function, so that a package can add to it. The front end never calls these
 # functions: it looks their methods up.
 
+import Random
+
+export EnzymeRules, ignore_derivatives, within_autodiff
+
 include("EnzymeRules.jl")
 include("markers.jl")
 include("math.jl")
