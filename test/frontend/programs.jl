@@ -204,7 +204,7 @@ function generate_names(world, source, self, f, x)
     code = stub(world, source, :(return $names))
     code isa Core.CodeInfo ||
         (code = Base.generated_body_to_codeinfo(code, @__MODULE__, false))
-    code.edges = edges
+    code.edges, code.min_world = edges, world
     return code
 end
 

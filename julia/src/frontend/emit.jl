@@ -2,7 +2,9 @@
 
 """
 An annotated module. `llvm` is its `LLVMModuleRef` and `entry` the name of its root function. The
-IR counts `objects` from zero. `edges` suit the `CodeInfo` of a generated function.
+IR counts `objects` from zero. `edges` suit the `CodeInfo` of a generated function. Its
+`min_world` must be set too: code with a `min_world` of 1 is loaded from a package image as valid
+for ever, and its edges are ignored.
 """
 struct Program
     llvm::Ptr{Cvoid}
