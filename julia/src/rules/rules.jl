@@ -1,0 +1,14 @@
+# The tables that say which calls are not differentiated through their own code. Each table is
+# a generic function, so that a package can add to it. The front end never calls these
+# functions: it looks their methods up.
+
+import Random
+
+export EnzymeRules, ignore_derivatives, within_autodiff
+
+include("EnzymeRules.jl")
+include("markers.jl")
+include("math.jl")
+include("inactive.jl")
+include("overlays.jl")
+include("ranges.jl")
