@@ -5,3 +5,4 @@
 pub mod facts;
 #[allow(unsafe_code)]
 pub mod llvm;
+pub mod passes;

@@ -17,7 +17,7 @@ pub struct Bundle {
     pub operands: Vec<Value>,
 }
 
-pub struct Builder(LLVMBuilderRef);
+pub struct Builder(pub(super) LLVMBuilderRef);
 
 impl Drop for Builder {
     fn drop(&mut self) {

@@ -26,7 +26,7 @@ impl fmt::Display for Frame {
 }
 
 impl ContextRef {
-    fn wrap(self, raw: LLVMMetadataRef) -> Metadata {
+    pub(super) fn wrap(self, raw: LLVMMetadataRef) -> Metadata {
         Metadata(Value(ffi!(LLVMMetadataAsValue(self.0, raw))))
     }
 

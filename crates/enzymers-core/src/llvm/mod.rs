@@ -20,9 +20,11 @@ mod attribute;
 mod builder;
 mod constant;
 mod function;
+mod global;
 mod instruction;
 mod metadata;
 mod module;
+mod rewriting;
 mod types;
 mod value;
 

@@ -165,7 +165,7 @@ impl Module {
 
 /// Sizes and offsets on a module's target. Every type passed in must be sized.
 #[derive(Clone, Copy)]
-pub struct DataLayout(LLVMTargetDataRef);
+pub struct DataLayout(pub(super) LLVMTargetDataRef);
 
 impl DataLayout {
     /// The distance between array elements of this type.

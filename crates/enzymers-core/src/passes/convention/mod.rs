@@ -1,0 +1,79 @@
+//! The calling-convention passes: they give a function with many results the single `sret` and the
+//! single root list that Julia's GC lowering understands.
+
+mod batched;
+mod body;
+mod callers;
+mod classify;
+mod copying;
+mod encoding;
+mod leaves;
+mod plan;
+mod pointers;
+mod rebuild;
+mod rooted;
+mod uses;
+
+pub(super) use batched::split_batches;
+
+use super::{Outcome, Result};
+use crate::llvm::{Function, Module, Type};
+
+const BUFFER: &str = "enzyme_sret";
+const ROOT_LIST: &str = "enzymejl_returnRoots";
+/// Each stands for the attribute without `_v` on every lane of a batch.
+const BATCHED: [&str; 3] = ["enzyme_sret_v", "enzymejl_returnRoots_v", "enzymejl_rooted_typ_v"];
+
+/// Where a result's GC pointers travel.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Convention {
+    /// In the buffer, as before Julia 1.12: `enzyme-fixup-julia-sret`.
+    Sret,
+    /// In the root list, as from Julia 1.12: `enzyme-fixup-julia`.
+    Roots,
+    /// Like `Roots`, for code that is known to keep to it. A buffer that mixes pointers with data is
+    /// not examined if a root list of its count follows. Its pointer slots are never read, so it may
+    /// be passed on or filled by a `memcpy` that leaves garbage in them.
+    TrustedRoots,
+}
+
+/// Runs `enzyme-fixup-batched-julia` on the functions in `only` and on their calls.
+///
+/// A rebuilt function keeps its name but not its handle.
+pub fn fixup_batched(module: &Module, only: &[Function]) -> Result<Outcome> {
+    split_batches(module, only, &[])
+}
+
+/// Runs `enzyme-fixup-julia` on the functions in `only` and on their calls.
+///
+/// A rebuilt function keeps its name but not its handle.
+pub fn fixup_julia(module: &Module, only: &[Function], convention: Convention) -> Result<Outcome> {
+    merge_results(module, only, convention, &[])
+}
+
+pub(super) fn merge_results(
+    module: &Module,
+    only: &[Function],
+    convention: Convention,
+    registered: &[Type],
+) -> Result<Outcome> {
+    let types = encoding::TypeDecoder::new(module, registered);
+    let (mut plans, mut warnings) = (Vec::new(), Vec::new());
+    for function in definitions(only) {
+        plans.extend(plan::Plan::new(module, function, convention, &types, &mut warnings)?);
+    }
+    // Plans point into bodies, which rewriting a call disturbs. So all bodies go first.
+    let rebuilt: Vec<_> = plans.iter().map(|plan| body::rewrite(module, plan)).collect();
+    for (plan, function) in plans.iter().zip(rebuilt) {
+        for &call in &plan.calls {
+            callers::rewrite(module, plan, function, call);
+        }
+    }
+    Ok(Outcome { changed: !plans.is_empty(), warnings })
+}
+
+/// The functions that have a body, once each.
+fn definitions(functions: &[Function]) -> impl Iterator<Item = Function> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    functions.iter().copied().filter(move |&function| !function.is_declaration() && seen.insert(function))
+}

@@ -1,0 +1,60 @@
+//! Whether the function keeps a value alive in its root lists.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    leaves::{gc_count, gc_leaves, is_gc_pointer},
+    uses::{Access, Uses},
+};
+use crate::llvm::{DataLayout, Opcode, Value};
+
+pub struct Rooted {
+    layout: DataLayout,
+    stored: FxHashSet<Value>,
+    answers: FxHashMap<Value, bool>,
+}
+
+impl Rooted {
+    pub fn by<'a>(layout: DataLayout, lists: impl IntoIterator<Item = &'a Uses>) -> Self {
+        let stores = lists.into_iter().flat_map(|uses| uses.with(Access::Store));
+        Self { layout, stored: stores.map(|store| store.user.operand(0)).collect(), answers: FxHashMap::default() }
+    }
+
+    pub fn holds(&mut self, value: Value) -> bool {
+        if gc_count(value.ty()) == 0 || value.is_undefined() || self.stored.contains(&value) {
+            return true;
+        }
+        if let Some(&answer) = self.answers.get(&value) {
+            return answer;
+        }
+        // Unreachable code may define a value by itself.
+        self.answers.insert(value, false);
+        let answer = self.by_construction(value) || self.by_extraction(value) || self.by_cast(value);
+        self.answers.insert(value, answer);
+        answer
+    }
+
+    fn by_construction(&mut self, value: Value) -> bool {
+        if value.is_zero() {
+            return true;
+        }
+        let is_literal = value.is_constant() && value.operation().is_none() && !value.ty().is_pointer();
+        (is_literal || value.operation() == Some(Opcode::LLVMInsertValue))
+            && value.operands().into_iter().all(|operand| self.holds(operand))
+    }
+
+    fn by_extraction(&mut self, value: Value) -> bool {
+        if !value.ty().is_aggregate() {
+            return false;
+        }
+        let users = value.users().into_iter().filter_map(Value::as_instruction);
+        let parts = users.filter(|user| user.opcode() == Opcode::LLVMExtractValue);
+        let paths: Vec<_> = parts.filter(|part| self.holds(**part)).map(|part| part.indices()).collect();
+        gc_leaves(self.layout, value.ty()).iter().all(|leaf| paths.iter().any(|path| leaf.path.starts_with(path)))
+    }
+
+    fn by_cast(&mut self, value: Value) -> bool {
+        let is_gc_cast = |user: Value| user.operation() == Some(Opcode::LLVMAddrSpaceCast) && is_gc_pointer(user.ty());
+        value.users().into_iter().any(|user| is_gc_cast(user) && self.holds(user))
+    }
+}

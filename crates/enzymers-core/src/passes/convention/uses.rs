@@ -1,0 +1,173 @@
+//! What a function does with a pointer parameter.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    leaves::gc_leaves,
+    pointers::{constant_offset, is_offset, is_pointer_cast, reachable, successors},
+};
+use crate::llvm::{DataLayout, Function, Instruction, Opcode, Position, Type, Value};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Load,
+    Compare,
+    Store,
+    Fill,
+    CopyInto,
+    CopyFrom,
+    /// The pointer goes on at an offset that is not constant, or as a lane of an array.
+    Detour,
+    /// It is this argument of a call.
+    Argument(usize),
+    Escape,
+}
+
+#[derive(Clone, Copy)]
+pub struct Use {
+    pub user: Instruction,
+    pub access: Access,
+    /// The distance from the parameter, if it is constant.
+    pub offset: Option<i64>,
+}
+
+impl Use {
+    /// The bytes that a store or a memory intrinsic touches, if they are known.
+    pub fn bytes(&self, layout: DataLayout) -> Option<Range<i64>> {
+        let length = match self.access {
+            Access::Store => layout.store_size(self.user.operand(0).ty()) as i64,
+            Access::Fill | Access::CopyInto | Access::CopyFrom => self.user.operand(2).as_int().filter(|&n| n >= 0)?,
+            _ => return None,
+        };
+        Some(self.offset?..self.offset?.checked_add(length)?)
+    }
+
+    fn promises(&self, index: usize, names: &[&str]) -> bool {
+        names.iter().any(|name| argument_has(self.user, index, name))
+    }
+}
+
+/// Whether a call, or the function it calls, has an attribute on a parameter.
+pub fn argument_has(call: Instruction, index: usize, name: &str) -> bool {
+    let position = Position::Parameter(index);
+    call.has_attribute(position, name) || call.called_function().is_some_and(|f| f.has_attribute(position, name))
+}
+
+pub struct Uses {
+    layout: DataLayout,
+    pub all: Vec<Use>,
+}
+
+impl Uses {
+    pub fn of(layout: DataLayout, parameter: Value) -> Self {
+        let mut all = Vec::new();
+        // Each entry is a value, the lane in which it holds the pointer, and the pointer's offset.
+        let mut pending = vec![(parameter, None, Some(0))];
+        let mut seen = FxHashSet::default();
+        while let Some((value, lane, offset)) = pending.pop() {
+            let users = value.users().into_iter().rev().filter_map(Value::as_instruction);
+            for user in users.filter(|&user| seen.insert((value, lane, user))) {
+                let mut record = |access| all.push(Use { user, access, offset });
+                match (lane, user.opcode()) {
+                    (Some(lane), Opcode::LLVMExtractValue) => {
+                        pending.extend((user.indices() == [lane]).then_some((*user, None, offset)));
+                    }
+                    (Some(lane), Opcode::LLVMInsertValue) if user.operand(0) == value => {
+                        pending.extend((user.indices() != [lane]).then_some((*user, Some(lane), offset)));
+                    }
+                    (Some(_), _) => record(Access::Escape),
+                    (None, Opcode::LLVMInsertValue) if user.indices().len() == 1 => {
+                        record(Access::Detour);
+                        pending.push((*user, Some(user.indices()[0]), offset));
+                    }
+                    _ if is_pointer_cast(*user) => pending.push((*user, None, offset)),
+                    _ if is_offset(*user) => {
+                        let moved = offset.zip(constant_offset(layout, *user)).and_then(|(a, b)| a.checked_add(b));
+                        if moved.is_none() {
+                            record(Access::Detour);
+                        }
+                        pending.push((*user, None, moved));
+                    }
+                    _ => {
+                        let operands = user.operands().into_iter().enumerate();
+                        operands.filter(|&(_, o)| o == value).for_each(|(index, _)| record(access(user, index)));
+                    }
+                }
+            }
+        }
+        Self { layout, all }
+    }
+
+    pub fn with(&self, access: Access) -> impl Iterator<Item = &Use> {
+        self.all.iter().filter(move |found| found.access == access)
+    }
+
+    /// The first use that may move a GC leaf of a buffer out of sight.
+    pub fn unknown(&self, buffer: Type) -> Option<Instruction> {
+        let leaves = gc_leaves(self.layout, buffer);
+        let misses_leaves = |bytes: Range<i64>| {
+            leaves.iter().all(|leaf| {
+                let (start, end) = (leaf.offset as i64, (leaf.offset + self.layout.size(leaf.ty)) as i64);
+                bytes.end.min(end) <= bytes.start.max(start)
+            })
+        };
+        let is_known = |found: &&Use| match found.access {
+            Access::Load | Access::Compare | Access::Store | Access::Fill => true,
+            Access::CopyInto | Access::CopyFrom => found.bytes(self.layout).is_some_and(misses_leaves),
+            Access::Detour | Access::Argument(_) | Access::Escape => false,
+        };
+        self.all.iter().find(|found| !is_known(found)).map(|found| found.user)
+    }
+
+    pub fn may_read(&self) -> bool {
+        // A call that only writes still counts, since rewriting it may add a copy in.
+        let reads = |access| matches!(access, Access::Load | Access::CopyFrom | Access::Argument(_) | Access::Escape);
+        self.all.iter().any(|found| reads(found.access))
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.may_capture()
+            || self.all.iter().any(|found| match found.access {
+                Access::Store | Access::Fill | Access::CopyInto => true,
+                Access::Argument(index) => !found.promises(index, &["readonly", "readnone"]),
+                _ => false,
+            })
+    }
+
+    pub fn may_capture(&self) -> bool {
+        self.all.iter().any(|found| match found.access {
+            Access::Argument(index) => !found.promises(index, &["nocapture"]),
+            access => access == Access::Escape,
+        })
+    }
+
+    /// Whether every run of the function writes every byte of a buffer.
+    pub fn fully_write(&self, function: Function, buffer: Type) -> bool {
+        let entry = function.blocks()[0];
+        let always_runs = |found: &&Use| {
+            reachable(vec![entry], Some(found.user.block())).into_iter().all(|block| !successors(block).is_empty())
+        };
+        let writes = self.all.iter().filter(|u| matches!(u.access, Access::Store | Access::Fill | Access::CopyInto));
+        let mut ranges: Vec<_> = writes.filter(always_runs).filter_map(|found| found.bytes(self.layout)).collect();
+        ranges.sort_by_key(|range| range.start);
+        let covered = ranges.iter().fold(0, |end, range| if range.start <= end { end.max(range.end) } else { end });
+        covered >= self.layout.size(buffer) as i64
+    }
+}
+
+fn access(user: Instruction, operand: usize) -> Access {
+    let callee = user.called_function().map(|callee| callee.name()).unwrap_or_default();
+    let is_copy = callee.starts_with("llvm.memcpy.") || callee.starts_with("llvm.memmove.");
+    match (user.opcode(), operand) {
+        (Opcode::LLVMLoad, _) => Access::Load,
+        (Opcode::LLVMICmp, _) => Access::Compare,
+        (Opcode::LLVMStore, 1) if user.operand(0).ty().has_fixed_size() => Access::Store,
+        (_, 0) if callee.starts_with("llvm.memset.") => Access::Fill,
+        (_, 0) if is_copy => Access::CopyInto,
+        (_, 1) if is_copy => Access::CopyFrom,
+        (Opcode::LLVMCall, _) if operand < user.arguments().len() => Access::Argument(operand),
+        _ => Access::Escape,
+    }
+}

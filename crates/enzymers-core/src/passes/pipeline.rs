@@ -1,0 +1,101 @@
+//! Reading and running a list of passes.
+
+use super::{Code, Convention, Diagnostic, Outcome, Phase, Result, convention, preserve};
+use crate::llvm::{Module, Type};
+
+enum Step {
+    Batched,
+    Julia(Convention),
+    Preserve(Phase),
+    Llvm(String),
+}
+
+/// Runs a comma-separated list of passes on a module that verifies. An error leaves it as it was.
+pub fn run(module: &Module, pipeline: &str) -> Result<Outcome> {
+    run_with_types(module, pipeline, &[])
+}
+
+/// Like [`run`]. Attributes may also name `types` by address, although the module does not use them.
+pub fn run_with_types(module: &Module, pipeline: &str, types: &[Type]) -> Result<Outcome> {
+    let steps = split(pipeline)?.into_iter().map(Step::parse).collect::<Result<Vec<_>>>()?;
+    if steps.len() > 1 {
+        // A later pass may fail on what an earlier one wrote, and a module cannot be swapped for its
+        // copy while others hold handles into it. So the copy takes the risk first.
+        run_steps(&module.clone(), &steps, types)?;
+    }
+    run_steps(module, &steps, types)
+}
+
+fn run_steps(module: &Module, steps: &[Step], types: &[Type]) -> Result<Outcome> {
+    let mut total = Outcome::default();
+    for step in steps {
+        let outcome = step.run(module, types)?;
+        total.changed |= outcome.changed;
+        total.warnings.extend(outcome.warnings);
+    }
+    Ok(total)
+}
+
+fn malformed(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Pipeline, message)
+}
+
+/// Splits at the commas outside brackets.
+fn split(pipeline: &str) -> Result<Vec<&str>> {
+    if pipeline.trim().is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut depth = 0;
+    let is_separator = |character| {
+        depth += i32::from(matches!(character, '(' | '<')) - i32::from(matches!(character, ')' | '>'));
+        character == ',' && depth == 0
+    };
+    let names: Vec<_> = pipeline.split(is_separator).map(str::trim).collect();
+    if depth != 0 || names.contains(&"") || pipeline.contains('\0') {
+        return Err(malformed(format!("the pipeline {pipeline:?} has an empty name or an unmatched bracket")));
+    }
+    Ok(names)
+}
+
+impl Step {
+    fn parse(text: &str) -> Result<Self> {
+        Ok(match text {
+            "enzyme-fixup-batched-julia" => Step::Batched,
+            "enzyme-fixup-julia" => Step::Julia(Convention::Roots),
+            "enzyme-fixup-julia-sret" => Step::Julia(Convention::Sret),
+            "preserve-nvvm" | "preserve-nvvm<pin-rules>" => Step::Preserve(Phase::Begin { pin_rules: true }),
+            "preserve-nvvm<no-pin-rules>" => Step::Preserve(Phase::Begin { pin_rules: false }),
+            "preserve-nvvm-end" => Step::Preserve(Phase::End),
+            "preserve-nvvm-end<prelink>" => Step::Preserve(Phase::PreLink),
+            _ if text.starts_with("enzyme-") || text.starts_with("preserve-nvvm") => {
+                return Err(malformed(format!(
+                    "unknown pass or parameter '{text}': expected enzyme-fixup-batched-julia, enzyme-fixup-julia, \
+                     enzyme-fixup-julia-sret, preserve-nvvm[<no-pin-rules>] or preserve-nvvm-end[<prelink>]"
+                )));
+            }
+            _ => Step::Llvm(text.split_inclusive(['(', ',', ')']).map(without_fixpoint_check).collect()),
+        })
+    }
+
+    fn run(&self, module: &Module, types: &[Type]) -> Result<Outcome> {
+        match self {
+            Step::Batched => convention::split_batches(module, &module.functions(), types),
+            Step::Julia(style) => convention::merge_results(module, &module.functions(), *style, types),
+            Step::Preserve(phase) => preserve(module, *phase),
+            Step::Llvm(passes) => {
+                // The C API does not say whether a pass changed anything.
+                let before = module.to_string();
+                module.run_passes(passes).map_err(malformed)?;
+                Ok(Outcome { changed: module.to_string() != before, warnings: Vec::new() })
+            }
+        }
+    }
+}
+
+/// A bare `instcombine` aborts the process when one round does not finish its work.
+fn without_fixpoint_check(name: &str) -> String {
+    match name.strip_prefix("instcombine") {
+        Some(rest @ ("" | "," | ")")) => format!("instcombine<no-verify-fixpoint>{rest}"),
+        _ => name.to_owned(),
+    }
+}
