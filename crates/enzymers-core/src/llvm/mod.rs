@@ -24,6 +24,7 @@ mod global;
 mod instruction;
 mod metadata;
 mod module;
+mod reading;
 mod rewriting;
 mod types;
 mod value;
@@ -38,6 +39,7 @@ pub use llvm_sys::{
 };
 pub use metadata::{Frame, Metadata};
 pub use module::{Context, ContextRef, DataLayout, Module};
+pub use reading::{exit_on_fatal_error, is_bitcode};
 pub use types::Type;
 pub use value::Value;
 
