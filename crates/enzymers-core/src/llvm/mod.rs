@@ -21,6 +21,7 @@ mod builder;
 mod constant;
 mod function;
 mod global;
+mod global_edit;
 mod instruction;
 mod metadata;
 mod module;
