@@ -4,5 +4,6 @@ mod annotate;
 mod layouts;
 mod logging;
 mod objects;
+mod passes;
 mod reply;
 mod signature;

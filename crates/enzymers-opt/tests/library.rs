@@ -93,5 +93,6 @@ fn elementtype_gives_a_by_reference_parameter_its_type() {
     "#,
     );
     passes::run(&module, "preserve-nvvm").unwrap();
-    assert_eq!(module.function("fixbyval_f").unwrap().signature().parameters(), [context.float()]);
+    let adapter = module.function("f").unwrap().attached_function("enzyme_gradient").unwrap();
+    assert_eq!(adapter.signature().parameters(), [context.float()]);
 }

@@ -2,7 +2,7 @@
 
 use llvm_sys::prelude::{LLVMValueMetadataEntry, LLVMValueRef};
 
-use super::{Function, Linkage, Metadata, Module, Type, Value, c_string, value::raw_values};
+use super::{Function, Linkage, Module, Type, Value, c_string, value::raw_values};
 
 /// Reads and frees a list of metadata attachments, which `copy` allocates.
 pub(super) fn attachments(
@@ -123,15 +123,28 @@ impl Value {
         ffi!(LLVMDeleteGlobal(self.0));
     }
 
-    pub fn attached_metadata(self, name: &str) -> Option<Metadata> {
+    /// Attaches a node of constants, and returns whether that changed anything.
+    ///
+    /// `Metadata` cannot hold such a node: LLVM wraps a node of one constant as the bare constant.
+    pub fn attach_constants(self, name: &str, constants: &[Value]) -> bool {
         let context = self.ty().context();
-        let wanted = context.metadata_kind(name);
-        let all = attachments(|count| ffi!(LLVMGlobalCopyAllMetadata(self.0, count)));
-        all.into_iter().find(|&(kind, _)| kind == wanted).map(|(_, node)| context.wrap(node))
+        let mut operands: Vec<_> = constants.iter().map(|constant| ffi!(LLVMValueAsMetadata(constant.0))).collect();
+        let node = ffi!(LLVMMDNodeInContext2(context.0, operands.as_mut_ptr(), operands.len()));
+        let kind = context.metadata_kind(name);
+        let is_new = !attachments(|count| ffi!(LLVMGlobalCopyAllMetadata(self.0, count))).contains(&(kind, node));
+        ffi!(LLVMGlobalSetMetadata(self.0, kind, node));
+        is_new
     }
 
-    pub fn attach_metadata(self, name: &str, node: Metadata) {
-        ffi!(LLVMGlobalSetMetadata(self.0, self.ty().context().metadata_kind(name), node.raw()));
+    /// The function in an attachment such as `!enzyme_derivative !{ptr @rule}`.
+    pub fn attached_function(self, name: &str) -> Option<Function> {
+        let context = self.ty().context();
+        let all = attachments(|count| ffi!(LLVMGlobalCopyAllMetadata(self.0, count)));
+        let (_, node) = all.into_iter().find(|&(kind, _)| kind == context.metadata_kind(name))?;
+        let node = ffi!(LLVMMetadataAsValue(context.0, node));
+        let mut operands = vec![std::ptr::null_mut(); ffi!(LLVMGetMDNodeNumOperands(node)) as usize];
+        ffi!(LLVMGetMDNodeOperands(node, operands.as_mut_ptr()));
+        Value::nullable(*operands.first()?)?.as_function()
     }
 
     /// Whether any value is a function, a global variable or an alias.

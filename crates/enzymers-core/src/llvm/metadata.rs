@@ -26,7 +26,7 @@ impl fmt::Display for Frame {
 }
 
 impl ContextRef {
-    pub(super) fn wrap(self, raw: LLVMMetadataRef) -> Metadata {
+    fn wrap(self, raw: LLVMMetadataRef) -> Metadata {
         Metadata(Value(ffi!(LLVMMetadataAsValue(self.0, raw))))
     }
 

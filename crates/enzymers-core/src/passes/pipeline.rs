@@ -3,6 +3,11 @@
 use super::{Code, Convention, Diagnostic, Outcome, Phase, Result, convention, preserve};
 use crate::llvm::{Module, Type};
 
+/// LLVM's code generation passes that crash without a target machine.
+const NEED_A_TARGET: &str = "codegenprepare dwarf-eh-prepare expand-large-div-rem expand-large-fp-convert \
+    expand-memcmp gc-lowering indirectbr-expand interleaved-access interleaved-load-combine safe-stack \
+    select-optimize sjlj-eh-prepare stack-protector typepromotion";
+
 enum Step {
     Batched,
     Julia(Convention),
@@ -59,6 +64,9 @@ fn split(pipeline: &str) -> Result<Vec<&str>> {
 
 impl Step {
     fn parse(text: &str) -> Result<Self> {
+        if let Some(name) = text.split(['(', ',', ')', '<']).find(|&name| NEED_A_TARGET.split(' ').any(|n| n == name)) {
+            return Err(malformed(format!("'{name}' is a code generation pass, and there is no target machine")));
+        }
         Ok(match text {
             "enzyme-fixup-batched-julia" => Step::Batched,
             "enzyme-fixup-julia" => Step::Julia(Convention::Roots),

@@ -2,7 +2,7 @@
 
 use super::{Phase, by_value::Rule, pinning, used};
 use crate::{
-    llvm::{Attribute, Function, Instruction, Linkage, Metadata, Module, Position, Value},
+    llvm::{Attribute, Function, Instruction, Linkage, Module, Position, Value},
     passes::{Code, Diagnostic, Outcome, Result},
 };
 
@@ -115,13 +115,8 @@ impl Editor<'_> {
         self.attribute(function, "memory", self.module.context().enum_attribute("memory", narrowed));
     }
 
-    fn node(&self, function: Option<Function>) -> Metadata {
-        self.module.context().metadata_node(function.map(|function| function.as_metadata()).as_slice())
-    }
-
     fn metadata(&mut self, global: Value, name: &str, function: Option<Function>) {
-        self.outcome.changed |= global.attached_metadata(name) != Some(self.node(function));
-        global.attach_metadata(name, self.node(function));
+        self.outcome.changed |= global.attach_constants(name, function.map(|function| *function).as_slice());
     }
 
     fn register_rules(&mut self, function: Function, rules: Vec<(&'static str, Rule)>) {
@@ -142,7 +137,7 @@ impl Editor<'_> {
     /// The registration that asks for this is erased, which already counts as a change.
     fn deactivate(&mut self, function: Function) {
         self.flag(function, INACTIVE);
-        let empty = self.node(None);
+        let empty = self.module.context().metadata_node(&[]);
         for instruction in function.instructions() {
             if instruction.is_call_site() {
                 instruction.add_flag(Position::Function, INACTIVE);

@@ -9,6 +9,8 @@
 ; sameln: no-such-pass
 ; RUN-FAIL: --passes=preserve-nvvm<fast>
 ; check: unknown pass or parameter
+; RUN-FAIL: --passes=function(dce,codegenprepare)
+; check: no target machine
 ; RUN-FAIL: --passes=dce,,dce
 ; check: empty name
 ; RUN-FAIL: --passes=function(dce

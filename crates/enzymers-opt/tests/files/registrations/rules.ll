@@ -50,4 +50,5 @@ declare void @second()
 @one = constant [8 x i8] c"byref_1\00"
 @two = constant [8 x i8] c"byref_2\00"
 @__enzyme_register_gradient = global [5 x ptr] [ptr @f, ptr @first, ptr @reverse, ptr @one, ptr @two]
+@user = global ptr @f
 declare fastcc void @reverse(ptr sret([2 x double]), i8 zeroext, ptr byval(double) align 32, ptr byref(float))

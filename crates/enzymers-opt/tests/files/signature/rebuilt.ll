@@ -19,16 +19,16 @@ define void @f(ptr "enzyme_sret"="test_type6" %out, ptr "enzymejl_returnRoots"="
 
 ; CASE: properties_survive
 ; RUN-STABLE: --passes=enzyme-fixup-julia
-; check: call fastcc addrspace(1) void (ptr, ptr, ...) @f(ptr sret({ i8, double }) %stack_sret, ptr nonnull "enzymejl_rooted_typ"="9" %p, i32 inreg 4) memory(argmem: write) "enzyme_LocalReadOnlyOrThrow" [ "tag"(i8 1) ], !note
+; check: call swiftcc addrspace(1) void (ptr, ptr, ...) @f(ptr sret({ i8, double }) %stack_sret, ptr nonnull "enzymejl_rooted_typ"="9" %p, i32 inreg 4) memory(argmem: write) "enzyme_LocalReadOnlyOrThrow" [ "tag"(i8 1) ], !note
 ; nextln: %r = load i8, ptr %stack_sret, align 1, !range
-; check: define weak_odr dso_local fastcc void @f(ptr noalias sret({ i8, double }) %merged, ptr nonnull "enzymejl_rooted_typ"="9" %p, ...) unnamed_addr addrspace(1) noinline memory(argmem: readwrite) "enzyme_LocalReadOnlyOrThrow" section "code" comdat align 32 gc "shadow-stack" personality ptr @caller !note $(=!\d+) {
+; check: define weak_odr dso_local swiftcc void @f(ptr noalias sret({ i8, double }) %merged, ptr nonnull "enzymejl_rooted_typ"="9" %p, ...) unnamed_addr addrspace(1) noinline memory(argmem: readwrite) "enzyme_LocalReadOnlyOrThrow" section "code" comdat align 32 gc "shadow-stack" personality ptr @caller !note $(=!\d+) {
 $f = comdat any
 define i8 @caller(ptr %p) {
   %out = alloca double
-  %r = tail call fastcc noundef addrspace(1) i8 (ptr, ptr, ...) @f(ptr %out, ptr nonnull "enzymejl_rooted_typ"="9" %p, i32 inreg 4) memory(none) "enzyme_ReadOnlyOrThrow" [ "tag"(i8 1) ], !range !0, !note !1
+  %r = tail call swiftcc noundef addrspace(1) i8 (ptr, ptr, ...) @f(ptr %out, ptr nonnull "enzymejl_rooted_typ"="9" %p, i32 inreg 4) memory(none) "enzyme_ReadOnlyOrThrow" [ "tag"(i8 1) ], !range !0, !note !1
   ret i8 %r
 }
-define weak_odr dso_local fastcc noundef i8 @f(ptr "enzyme_sret"="double" %out, ptr nonnull "enzymejl_rooted_typ"="9" %p, ...) unnamed_addr addrspace(1) noinline memory(argmem: read) "enzyme_ReadOnlyOrThrow" section "code" comdat align 32 gc "shadow-stack" personality ptr @caller !note !1 {
+define weak_odr dso_local swiftcc noundef i8 @f(ptr "enzyme_sret"="double" %out, ptr nonnull "enzymejl_rooted_typ"="9" %p, ...) unnamed_addr addrspace(1) noinline memory(argmem: read) "enzyme_ReadOnlyOrThrow" section "code" comdat align 32 gc "shadow-stack" personality ptr @caller !note !1 {
   ret i8 1
 }
 !0 = !{i8 0, i8 2}
