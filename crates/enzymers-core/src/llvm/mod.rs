@@ -20,10 +20,13 @@ mod attribute;
 mod builder;
 mod constant;
 mod function;
+mod global;
 mod global_edit;
 mod instruction;
 mod metadata;
 mod module;
+mod reading;
+mod rewriting;
 mod types;
 mod value;
 
@@ -37,6 +40,7 @@ pub use llvm_sys::{
 };
 pub use metadata::{Frame, Metadata};
 pub use module::{Context, ContextRef, DataLayout, Module};
+pub use reading::{exit_on_fatal_error, is_bitcode};
 pub use types::Type;
 pub use value::Value;
 
