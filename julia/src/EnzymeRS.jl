@@ -27,6 +27,7 @@ export set_err_if_func_written, clear_err_if_func_written
 export set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI
 export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tape_type
 export gradient, gradient!, jacobian, onehot, chunkedonehot
+export EnzymeRules, within_autodiff
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
@@ -41,11 +42,19 @@ include("shadows/zero.jl")
 include("shadows/structure.jl")
 include("api/annotations.jl")
 include("api/config.jl")
+include("api/modes.jl")
 include("library.jl")
 include("passes.jl")
 include("rules/rules.jl")
 include("frontend/frontend.jl")
-include("api/modes.jl")
+include("runtime/tape.jl")
+include("runtime/dynamic.jl")
+include("runtime/builtins.jl")
+include("runtime/rules.jl")
+include("sweeps/root.jl")
+include("sweeps/compile.jl")
+include("sweeps/generate.jl")
+include("sweeps/sweeps.jl")
 include("api/arguments.jl")
 include("api/autodiff.jl")
 include("api/holomorphic.jl")

@@ -2,7 +2,18 @@
 
 #![deny(unsafe_code)]
 
+mod analysis;
+mod derive;
+mod error;
 pub mod facts;
+mod ir;
+pub mod julia;
 #[allow(unsafe_code)]
 pub mod llvm;
+mod normalize;
 pub mod passes;
+mod pipeline;
+mod simplify;
+
+pub use error::Error;
+pub use pipeline::{Callable, ENTRY, Mode, Options, describe, differentiate, differentiate_for_julia};

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod derivative;
 mod input;
 
 use std::{
@@ -17,7 +18,7 @@ use enzymers_core::{
     passes,
 };
 
-/// Runs the passes of EnzymeRS, and LLVM's own, on a module.
+/// Runs the passes of EnzymeRS, and LLVM's own, on a module, and differentiates it.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
@@ -28,6 +29,9 @@ struct Options {
     /// preserve-nvvm[<no-pin-rules>], preserve-nvvm-end[<prelink>], or any of LLVM's
     #[arg(long, value_name = "PIPELINE", default_value = "", hide_default_value = true)]
     passes: String,
+
+    #[command(flatten)]
+    derivative: derivative::Request,
 
     /// Where to write the result, or - for standard output
     #[arg(short, long, value_name = "OUT", default_value = "-")]
@@ -54,6 +58,8 @@ enum Failure {
     Input(String),
     #[error(transparent)]
     Pass(#[from] passes::Diagnostic),
+    #[error(transparent)]
+    Derivative(#[from] enzymers_core::Error),
     #[error("the result is not valid IR: {}", .0.trim_end())]
     Output(String),
 }
@@ -79,8 +85,13 @@ fn run(options: &Options) -> Result<(), Failure> {
     let context = Context::default();
     let module = input::read(*context, &options.file, options.trust_bitcode)?;
     transform(&module, options)?;
+    let description = options.derivative.run(&module)?;
     module.verify().map_err(Failure::Output)?;
-    let bytes = if options.emit_bitcode { module.to_bitcode() } else { module.to_string().into_bytes() };
+    let bytes = match description {
+        Some(text) => text.into_bytes(),
+        None if options.emit_bitcode => module.to_bitcode(),
+        None => module.to_string().into_bytes(),
+    };
     write(&options.output, &bytes).map_err(Failure::io("write", &options.output))
 }
 

@@ -13,7 +13,8 @@ use rustc_hash::FxHashMap;
 use crate::{
     Error, Mode, Options,
     analysis::{Activity, InstanceId, TypeTable},
-    ir::{Function, FunctionId},
+    ir::{Builder, Function, FunctionId},
+    llvm::Frame,
     julia::Runtime,
 };
 use linearize::Linearized;
@@ -27,7 +28,6 @@ pub struct Derivative {
     pub reverse: Option<FunctionId>,
     /// For each parameter of the linearised function: that of the root which it belongs to, and its role.
     pub params: Vec<(usize, Role)>,
-    pub results: Vec<(usize, Role)>,
 }
 
 /// What the derivatives of all functions share.
@@ -37,14 +37,15 @@ struct Engine<'a, 'b> {
     options: &'a Options,
     runtime: &'a mut Runtime<'b>,
     ids: FxHashMap<(InstanceId, FunctionId), FunctionId>,
-    pending: Vec<(InstanceId, FunctionId)>,
+    /// Functions to linearise, each with the source position of a call.
+    pending: Vec<(InstanceId, FunctionId, Vec<Frame>)>,
 }
 
 impl Engine<'_, '_> {
     /// Where the linearised function will be.
-    fn derivative_of(&mut self, instance: InstanceId, function: FunctionId) -> FunctionId {
+    fn derivative_of(&mut self, instance: InstanceId, function: FunctionId, call: Option<&Builder>) -> FunctionId {
         *self.ids.entry((instance, function)).or_insert_with(|| {
-            self.pending.push((instance, function));
+            self.pending.push((instance, function, call.map(|call| self.runtime.frames(call)).unwrap_or_default()));
             self.runtime.program.push(Function::default())
         })
     }
@@ -53,12 +54,13 @@ impl Engine<'_, '_> {
 /// Adds the derivatives of `root` and of its callees to the runtime's program.
 pub fn derive(activity: &Activity, root: FunctionId, table: &TypeTable, options: &Options, runtime: &mut Runtime) -> Result<Derivative, Error> {
     let mut engine = Engine { activity, table, options, runtime, ids: FxHashMap::default(), pending: Vec::new() };
-    let forward = engine.derivative_of(Activity::ROOT, root);
+    let forward = engine.derivative_of(Activity::ROOT, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
-    while let Some(key) = engine.pending.pop() {
-        linearized.push((engine.ids[&key], linearize::linearize(&mut engine, key.0, key.1)));
+    while let Some((instance, function, callers)) = engine.pending.pop() {
+        engine.runtime.callers = callers;
+        linearized.push((engine.ids[&(instance, function)], linearize::linearize(&mut engine, instance, function)));
     }
-    let (params, results) = (linearized[0].1.params.clone(), linearized[0].1.results.clone());
+    let params = linearized[0].1.params.clone();
     let mut reverse = None;
     if options.mode.is_reverse() {
         let is_recursive = activity.memory.units[activity.memory.unit_of(root)].recursive;
@@ -67,5 +69,5 @@ pub fn derive(activity: &Activity, root: FunctionId, table: &TypeTable, options:
     } else {
         linearized.into_iter().for_each(|(id, linearized)| runtime.program[id] = linearized.function);
     }
-    Ok(Derivative { forward, reverse, params, results })
+    Ok(Derivative { forward, reverse, params })
 }

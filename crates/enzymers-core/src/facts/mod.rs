@@ -22,6 +22,9 @@ pub const INACTIVE: &str = "enzyme_inactive";
 /// the run-time function `resolve_native` has been called on it.
 pub const NATIVE: &str = "enzymers_native";
 
+/// On a function or a call without a derivative: it reaches no float through its pointers.
+pub const FLOAT_FREE: &str = "enzymers_float_free";
+
 /// On a declaration `ptr ()`: it returns the Julia object at this index of the object table.
 pub const OBJECT: &str = "enzymers_object";
 
@@ -54,15 +57,18 @@ pub enum ObjectKind {
     Inactive,
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has a rule.
     Rule,
+    /// The same, where `f` writes to none of its arguments.
+    PureRule,
 }
 
 impl ObjectKind {
-    const NAMES: [(Self, &'static str); 5] = [
+    const NAMES: [(Self, &'static str); 6] = [
         (Self::Inert, "inert"),
         (Self::Frozen, "frozen"),
         (Self::Mutable, "mutable"),
         (Self::Inactive, "inactive"),
         (Self::Rule, "rule"),
+        (Self::PureRule, "pure_rule"),
     ];
 
     pub fn name(self) -> &'static str {

@@ -221,6 +221,16 @@ impl<'a> Builder<'a> {
         self.call_external(self.module.declare(name, Type::function(result, &parameters, false)), args)
     }
 
+    /// Calls an entry point of Julia's run time that takes a function and a list of boxed arguments.
+    pub fn call_boxed(&mut self, entry: &str, function: Value, args: &[Value]) -> Value {
+        let (object, raw) = (self.object_type(), self.context().pointer(space::RAW));
+        let entry = self.module.declare(entry, Type::function(object, &[object, raw, self.context().int(32)], false));
+        let trampoline = self.module.declare("julia.call", Type::function(object, &[raw, object], true));
+        let mut all = vec![self.function.constant(*entry), function];
+        all.extend(args.iter().map(|&arg| self.in_space(arg, space::OBJECT)));
+        self.call_external(trampoline, &all)[0]
+    }
+
     /// Calls one of LLVM's intrinsics, which must exist.
     pub fn intrinsic(&mut self, name: &str, overloads: &[Type], args: &[Value]) -> Values {
         self.call_external(self.module.intrinsic(name, overloads).expect("an intrinsic of LLVM"), args)

@@ -43,6 +43,10 @@ entity_impl!(Block, "b");
 pub struct FunctionId(u32);
 entity_impl!(FunctionId, "f");
 
+impl FunctionId {
+    pub const FIRST: Self = Self(0);
+}
+
 pub type Values = SmallVec<[Value; 3]>;
 
 /// Julia's address spaces.
@@ -58,7 +62,7 @@ pub mod space {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Definition {
-    Parameter(usize),
+    Parameter,
     Constant(llvm::Value),
     Result(Inst),
 }
@@ -122,12 +126,17 @@ impl Function {
         function
     }
 
+    /// The same, for a function that LLVM is to inline.
+    pub fn inlined(name: &str) -> Self {
+        Self { always_inline: true, ..Self::new(name) }
+    }
+
     pub fn add_block(&mut self) -> Block {
         self.blocks.push(Vec::new())
     }
 
     pub fn add_param(&mut self, ty: Type) -> Value {
-        let value = self.values.push(ValueData { ty, definition: Definition::Parameter(self.params.len()) });
+        let value = self.values.push(ValueData { ty, definition: Definition::Parameter });
         self.params.push(value);
         value
     }
@@ -247,10 +256,5 @@ impl InstData {
 
     pub fn incoming_from(&self, predecessor: Block) -> Option<Value> {
         self.incoming().find(|edge| edge.0 == predecessor).map(|edge| edge.1)
-    }
-
-    /// The source position, innermost frame first.
-    pub fn frames(&self) -> Vec<llvm::Frame> {
-        self.origin.and_then(llvm::Instruction::location).map(llvm::Metadata::frames).unwrap_or_default()
     }
 }

@@ -40,15 +40,20 @@ impl Function {
         let targets = if data.op.targets().is_empty() { String::new() } else { format!(" -> {:?}", data.op.targets()) };
         format!("{results}{}{targets}", format!("{op} {}", self.show(&data.args)).trim_end())
     }
+
+    /// The whole function, with a `*` before each instruction that is `marked`.
+    pub fn show_with(&self, marked: impl Fn(Inst) -> bool) -> String {
+        let mut text = format!("function {}({}) -> {:?}\n", self.name, self.show_typed(&self.params), self.result_types);
+        for (block, insts) in self.blocks.iter().filter(|(_, insts)| !insts.is_empty()) {
+            text += &format!("{block}:\n");
+            text.extend(insts.iter().map(|&inst| format!("{} {}\n", if marked(inst) { '*' } else { ' ' }, self.show_inst(inst))));
+        }
+        text
+    }
 }
 
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "function {}({}) -> {:?}", self.name, self.show_typed(&self.params), self.result_types)?;
-        for (block, insts) in self.blocks.iter().filter(|(_, insts)| !insts.is_empty()) {
-            writeln!(f, "{block}:")?;
-            insts.iter().try_for_each(|&inst| writeln!(f, "  {}", self.show_inst(inst)))?;
-        }
-        Ok(())
+        f.write_str(&self.show_with(|_| false))
     }
 }

@@ -47,13 +47,22 @@ pub enum Part {
     Objects(Option<usize>),
 }
 
+impl Part {
+    pub fn argument(self) -> Option<usize> {
+        match self {
+            Self::TaskState => None,
+            Self::Bytes(owner) | Self::Objects(owner) => owner,
+        }
+    }
+}
+
 fn is_object(ty: Type) -> bool {
     ty.address_space() == Some(space::OBJECT)
 }
 
 impl Signature {
     /// What each parameter of the root holds.
-    pub fn parts(&self, module: &Module, root: &Function) -> Result<Vec<Part>, Error> {
+    pub(crate) fn parts(&self, module: &Module, root: &Function) -> Result<Vec<Part>, Error> {
         let split = |owner: Option<usize>, ty: Type| {
             let leaves = module.data_layout().leaves(ty);
             let objects = leaves.iter().filter(|leaf| is_object(leaf.1)).count();
@@ -68,11 +77,8 @@ impl Signature {
         fits.then_some(parts).ok_or_else(|| Error::Internal(format!("{} does not have the expected signature", root.name)))
     }
 
-    pub fn is_active(&self, part: Part) -> bool {
-        match part {
-            Part::TaskState => false,
-            Part::Bytes(owner) | Part::Objects(owner) => owner.map_or(self.active_result, |index| self.arguments[index].active),
-        }
+    pub(crate) fn is_active(&self, part: Part) -> bool {
+        part != Part::TaskState && part.argument().map_or(self.active_result, |index| self.arguments[index].active)
     }
 }
 
@@ -126,10 +132,10 @@ struct Entry<'a> {
 /// Adds the entry. Returns it, and for each argument whether it takes shadows.
 pub fn add_entry(runtime: &mut Runtime, derivative: &Derivative, parts: &[Part], signature: &Signature, options: &Options) -> (FunctionId, Vec<bool>) {
     let module = runtime.module;
-    let has_shadow = |owner| derivative.params.iter().any(|&(index, role)| role != Role::Primal && [Part::Bytes(owner), Part::Objects(owner)].contains(&parts[index]));
+    let has_shadow = |owner| derivative.params.iter().any(|&(index, role)| role != Role::Primal && parts[index].argument() == owner);
     let shadowed: Vec<bool> = (0..signature.arguments.len()).map(|index| signature.arguments[index].active || has_shadow(Some(index))).collect();
 
-    let mut function = Function { always_inline: true, ..Function::new("entry") };
+    let mut function = Function::inlined("entry");
     let builder = Builder::new(&mut function, module);
     let mut entry = Entry { builder, parts, derivative, parameter_types: Vec::new(), arguments: Vec::new(), result: Vec::new() };
     let object = entry.builder.object_type();

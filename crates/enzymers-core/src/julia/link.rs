@@ -20,20 +20,20 @@ use crate::{
 /// program's memory alone.
 const ONLY_INACCESSIBLE_MEMORY: u64 = 0b1100;
 
-/// Returns the functions that `entry` needs, and whether any uses the tape. The first two
-/// parameters of `entry` are the table and the tape.
-pub fn link(runtime: &mut Runtime, entry: FunctionId) -> (Vec<FunctionId>, bool) {
-    let (mut functions, mut seen) = (vec![entry], FxHashSet::from_iter([entry]));
+/// Returns the functions that `entries` need, and whether any uses the tape. If `takes_context`,
+/// the first entry already has the table and the tape as its first parameters.
+pub fn link(runtime: &mut Runtime, entries: &[FunctionId], takes_context: bool) -> (Vec<FunctionId>, bool) {
+    let (mut functions, mut seen) = (entries.to_vec(), FxHashSet::from_iter(entries.iter().copied()));
     let mut next = 0;
     while let Some(&id) = functions.get(next) {
-        let mut function = std::mem::take(&mut runtime.program[id]);
+        let mut function = runtime.program[id].clone();
         expand(runtime, &mut function);
         functions.extend(function.all_insts().filter_map(|inst| function[inst].op.defined_callee()).filter(|&callee| seen.insert(callee)));
         runtime.program[id] = function;
         next += 1;
     }
-    pass_down(runtime, &functions, 0, |op| matches!(op, Op::ObjectTable));
-    let uses_tape = pass_down(runtime, &functions, 1, |op| matches!(op, Op::Tape));
+    pass_down(runtime, &functions, takes_context.then_some(0), |op| matches!(op, Op::ObjectTable));
+    let uses_tape = pass_down(runtime, &functions, takes_context.then_some(1), |op| matches!(op, Op::Tape));
     (functions, uses_tape)
 }
 
@@ -136,9 +136,9 @@ fn check_nan(runtime: &mut Runtime, builder: &mut Builder, tangent: Value, error
     });
 }
 
-/// Gives each function that uses the entry's parameter at `position`, or calls one that does, a
-/// parameter for it. Returns whether there is any.
-fn pass_down(runtime: &mut Runtime, functions: &[FunctionId], position: usize, is_use: impl Fn(&Op) -> bool) -> bool {
+/// Gives each function that uses an ambient value, or calls one that does, a parameter for it. The
+/// first function may have it at `position` already. Returns whether that function needs it.
+fn pass_down(runtime: &mut Runtime, functions: &[FunctionId], position: Option<usize>, is_use: impl Fn(&Op) -> bool) -> bool {
     let mut needed: SecondaryMap<FunctionId, bool> = SecondaryMap::new();
     let mut changed = true;
     while std::mem::take(&mut changed) {
@@ -153,7 +153,8 @@ fn pass_down(runtime: &mut Runtime, functions: &[FunctionId], position: usize, i
     let object = runtime.module.context().pointer(space::OBJECT);
     for &id in functions.iter().filter(|&&id| needed[id]) {
         let function = &mut runtime.program[id];
-        let param = if id == functions[0] { function.params[position] } else { function.add_param(object) };
+        let existing = position.filter(|_| id == functions[0]).map(|position| function.params[position]);
+        let param = existing.unwrap_or_else(|| function.add_param(object));
         function.rewrite(runtime.module, function.blocks.keys(), |builder, inst| {
             let data = &mut builder.function[inst];
             if let Some(call) = data.op.as_call().filter(|_| data.op.defined_callee().is_some_and(|callee| needed[callee])) {

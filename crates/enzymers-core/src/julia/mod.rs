@@ -9,7 +9,9 @@ mod refusal;
 mod runtime;
 mod tape;
 
-pub use entry::{Argument, Signature, add_entry};
-pub use link::link;
+pub(crate) use entry::add_entry;
+pub use entry::{Argument, Signature};
+pub(crate) use link::link;
 pub use refusal::Refusal;
-pub use runtime::{Request, Runtime};
+pub use runtime::Request;
+pub(crate) use runtime::Runtime;

@@ -8,6 +8,8 @@ use crate::{
     llvm::{Frame, Module, Type},
 };
 
+const APPLY: &str = "ijl_apply_generic";
+
 /// An object that the package must append to the table. All but errors are functions.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Request {
@@ -15,7 +17,7 @@ pub enum Request {
     Function(&'static str),
     /// `(tape, object)`: the temporary shadow of a constant object in this lane.
     TemporaryShadow(usize),
-    /// `(tape, f, args..., the same for each lane...)`: a vector of the result and its shadows.
+    /// `(tape, svec(f, args..., the same for each lane...))`: a vector of the result and its shadows.
     GenericCall,
     /// The same for this function of Julia's run time.
     BuiltinCall(String),
@@ -34,6 +36,8 @@ pub struct Runtime<'a> {
     /// The length of the table before the requests.
     first_request: usize,
     helpers: FxHashMap<&'static str, FunctionId>,
+    /// A chain of calls that leads to the function being differentiated, innermost first.
+    pub callers: Vec<Frame>,
 }
 
 /// An element of a `Core.SimpleVector`, which follows its length.
@@ -55,8 +59,8 @@ pub fn tape(builder: &mut Builder) -> Value {
 
 impl<'a> Runtime<'a> {
     pub fn new(module: &'a Module, program: Program, objects: usize) -> Self {
-        let (requests, indices, helpers) = Default::default();
-        Self { module, program, requests, indices, first_request: objects, helpers }
+        let (requests, indices, helpers, callers) = Default::default();
+        Self { module, program, requests, indices, first_request: objects, helpers, callers }
     }
 
     fn object(&mut self, builder: &mut Builder, request: Request, frames: Vec<Frame>) -> Value {
@@ -68,30 +72,22 @@ impl<'a> Runtime<'a> {
         builder.in_space(raw, space::OBJECT)
     }
 
-    fn frames(builder: &Builder) -> Vec<Frame> {
-        builder.origin.and_then(|origin| origin.location()).map(|location| location.frames()).unwrap_or_default()
-    }
-
-    fn apply(builder: &mut Builder, function: Value, args: &[Value]) -> Value {
-        let (context, object) = (builder.context(), builder.object_type());
-        let raw = context.pointer(space::RAW);
-        let entry = builder.module.declare("ijl_apply_generic", Type::function(object, &[object, raw, context.int(32)], false));
-        let trampoline = builder.module.declare("julia.call", Type::function(object, &[raw, object], true));
-        let mut all = vec![builder.function.constant(*entry), function];
-        all.extend(args.iter().map(|&arg| builder.in_space(arg, space::OBJECT)));
-        builder.call_external(trampoline, &all)[0]
+    /// The source position of the builder's origin, with the callers.
+    pub fn frames(&self, builder: &Builder) -> Vec<Frame> {
+        let own = builder.origin.and_then(|origin| origin.location()).map(|location| location.frames());
+        own.into_iter().flatten().chain(self.callers.iter().cloned()).collect()
     }
 
     /// Calls a function of the package.
     pub(super) fn call(&mut self, builder: &mut Builder, name: &'static str, args: &[Value]) -> Value {
         let function = self.object(builder, Request::Function(name), Vec::new());
-        Self::apply(builder, function, args)
+        builder.call_boxed(APPLY, function, args)
     }
 
     /// Calls a small function, which `build` makes from its parameters at the first use and which is inlined later.
     pub(super) fn inline(&mut self, builder: &mut Builder, name: &'static str, args: &[Value], build: impl FnOnce(&mut Self, &mut Builder, &[Value])) -> Values {
         let id = self.helpers.get(name).copied().unwrap_or_else(|| {
-            let mut function = Function { always_inline: true, ..Function::new(name) };
+            let mut function = Function::inlined(name);
             let params: Values = args.iter().map(|&arg| function.add_param(builder.ty(arg))).collect();
             build(self, &mut Builder::new(&mut function, builder.module), &params);
             let id = self.program.push(function);
@@ -103,7 +99,7 @@ impl<'a> Runtime<'a> {
 
     /// The exception for a refusal at the builder's origin.
     pub fn error(&mut self, builder: &mut Builder, refusal: Refusal) -> Value {
-        self.object(builder, Request::Error(refusal), Self::frames(builder))
+        self.object(builder, Request::Error(refusal), self.frames(builder))
     }
 
     pub fn throw(&mut self, builder: &mut Builder, error: Value) {
@@ -115,12 +111,14 @@ impl<'a> Runtime<'a> {
 
     pub fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
         let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
-        Self::apply(builder, function, &[tape, object])
+        builder.call_boxed(APPLY, function, &[tape, object])
     }
 
     pub fn boxed_call(&mut self, builder: &mut Builder, request: Request, args: &[Value], results: usize) -> Values {
-        let (function, tape) = (self.object(builder, request, Self::frames(builder)), tape(builder));
-        let vector = Self::apply(builder, function, &[&[tape], args].concat());
+        let (function, tape) = (self.object(builder, request, self.frames(builder)), tape(builder));
+        let null = builder.zero(builder.object_type());
+        let operands = builder.call_boxed("jl_f_svec", null, args);
+        let vector = builder.call_boxed(APPLY, function, &[tape, operands]);
         (0..results).map(|index| element(builder, vector, index, builder.object_type(), Access::new(AliasClass::Immutable, 8))).collect()
     }
 

@@ -23,6 +23,10 @@ impl ContextRef {
         Type(ffi!(LLVMIntTypeInContext(self.0, bits)))
     }
 
+    pub fn token(self) -> Type {
+        Type(ffi!(LLVMTokenTypeInContext(self.0)))
+    }
+
     pub fn half(self) -> Type {
         Type(ffi!(LLVMHalfTypeInContext(self.0)))
     }

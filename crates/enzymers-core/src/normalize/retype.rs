@@ -119,6 +119,7 @@ impl Retyper<'_> {
                 builder.marker(Marker::Untyped, builder.context().void(), &[args[0]]);
                 None
             }
+            (_, Some(Meaning::Unknown(name))) if name.starts_with("jl_get_nth_field") => one(boxed_getfield(builder, args[0], args[1])),
             (_, Some(Meaning::Unknown(_))) => {
                 let is_plain = |&arg: &Value| match builder.ty(arg) {
                     ty if ty.is_pointer() => builder.as_constant(arg).is_some() || self.types.is_float_free(arg),
@@ -235,6 +236,14 @@ impl Retyper<'_> {
         }
         Some(data.results)
     }
+}
+
+/// The same as the builtin `getfield`, whose calls Julia differentiates. `index` counts from zero.
+fn boxed_getfield(builder: &mut Builder, object: Value, index: Value) -> Value {
+    let index = builder.with_constant(LLVMAdd, index, 1);
+    let index = builder.call_symbol("ijl_box_int64", builder.object_type(), &[index])[0];
+    let null = builder.zero(builder.object_type());
+    builder.call_boxed("jl_f_getfield", null, &[object, index])
 }
 
 /// How a copy or a fill was dealt with.

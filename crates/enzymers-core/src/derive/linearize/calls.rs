@@ -83,7 +83,7 @@ impl Linearizer<'_, '_, '_> {
         let (params, results) = (param_roles(callee, activity, self.width()), result_roles(callee, activity, self.width()));
         let args = self.arguments(&data.args, &params);
         let types: Vec<Type> = results.iter().map(|role| callee.result_types[role.0]).collect();
-        let derivative = self.engine.derivative_of(instance, id);
+        let derivative = self.engine.derivative_of(instance, id, Some(&self.builder));
         for ((index, role), value) in results.into_iter().zip(self.builder.call(derivative, &args, &types)) {
             self.define(data.results[index], role, value);
         }

@@ -1,0 +1,190 @@
+//! The stages of differentiation, in order.
+
+use std::fmt::Write;
+
+use tracing::info_span;
+
+use crate::{
+    Error,
+    analysis::{Activity, Cfg, Memory, Seeds, TypeTable},
+    derive::{self, Derivative},
+    facts::Layouts,
+    ir::{self, FunctionId, Program},
+    julia::{self, Request, Runtime, Signature},
+    llvm::{Frame, Function, Linkage, Module, Position},
+    normalize,
+    passes::{self, Convention, Phase},
+    simplify,
+};
+
+const ROOT: FunctionId = FunctionId::FIRST;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Mode {
+    Forward,
+    /// Forward, with bounds on rounding errors as the tangents.
+    RoundingError,
+    /// Both sweeps in one call.
+    Reverse,
+    /// The sweeps are called separately, and anything may happen in between.
+    Split,
+}
+
+impl Mode {
+    pub fn is_reverse(self) -> bool {
+        matches!(self, Self::Reverse | Self::Split)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub mode: Mode,
+    /// The number of tangents or adjoints that are computed together.
+    pub width: usize,
+    /// A zero derivative stays zero, even times an infinity or a NaN.
+    pub strong_zero: bool,
+    /// Throw where a derivative first becomes NaN.
+    pub check_nan: bool,
+    /// The derivative is called by another, which gives mutable constants shadows.
+    pub nested: bool,
+}
+
+/// What the package needs, besides the module, to call a derivative.
+pub struct Callable {
+    /// To append to the object table, each with the source position that it is for.
+    pub requests: Vec<(Request, Vec<Frame>)>,
+    /// For each argument, whether it takes shadows. A constant one may need temporary shadows.
+    pub shadowed: Vec<bool>,
+    /// For each argument, whether floats that it points to may be written.
+    pub written: Vec<bool>,
+    pub uses_tape: bool,
+}
+
+/// The name of the function that [`differentiate_for_julia`] adds.
+pub const ENTRY: &str = "enzymers_entry";
+
+fn find(module: &Module, name: &str) -> Result<Function, Error> {
+    module.function(name).filter(|root| !root.is_declaration()).ok_or_else(|| Error::Input(format!("the module defines no function `{name}`")))
+}
+
+/// Types and simplifies the module, and lifts it in the form that differentiation expects.
+fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Program, TypeTable), Error> {
+    passes::preserve(module, Phase::Begin { pin_rules: true })?;
+    let table = TypeTable::new(Layouts::read(module).map_err(Error::Input)?);
+    let root = find(module, name)?;
+    root.set_linkage(Linkage::LLVMExternalLinkage);
+    info_span!("types").in_scope(|| {
+        let mut program = ir::lift(module, root)?;
+        normalize::retype(&mut program, module, &table);
+        program.values().try_for_each(|function| function.verify(&program))?;
+        ir::lower_in_place(module, &program);
+        Ok::<_, Error>(())
+    })?;
+    if inline {
+        simplify::inline_callees(root);
+    }
+    info_span!("simplify").in_scope(|| simplify::before_differentiation(module))?;
+    tracing::trace!("simplified:\n{module}");
+
+    let _span = info_span!("lift").entered();
+    let mut program = ir::lift(module, root)?;
+    for function in program.values_mut() {
+        normalize::trace_int_pointers(function, module);
+        if mode.is_reverse() {
+            normalize::merge_returns(function, module);
+            normalize::merge_loop_exits(function, module)?;
+            let blocks: Vec<_> = Cfg::new(function).returning_blocks().collect();
+            normalize::split_pointer_phis(function, module, &blocks);
+        }
+    }
+    program.values().try_for_each(|function| function.verify(&program))?;
+    Ok((program, table))
+}
+
+fn seeds(params: Vec<bool>, results: bool, options: &Options) -> Seeds {
+    let (interrupted, rounding) = (options.mode == Mode::Split, options.mode == Mode::RoundingError);
+    Seeds { params, results, interrupted, open: options.nested, rounding }
+}
+
+/// Lowers what `exports` need, gives them their names, and removes all else from the module.
+fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: bool) -> Result<bool, Error> {
+    let _span = info_span!("lower").entered();
+    let module = runtime.module;
+    let entries: Vec<FunctionId> = exports.iter().map(|export| export.0).collect();
+    let (functions, uses_tape) = julia::link(runtime, &entries, takes_context);
+    functions.iter().try_for_each(|&id| runtime.program[id].verify(&runtime.program))?;
+    let lowered = ir::lower_program(module, &runtime.program, &functions);
+    passes::preserve(module, Phase::End)?;
+    for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
+        function.set_linkage(Linkage::LLVMInternalLinkage);
+    }
+    for (id, name) in exports {
+        module.function(name).into_iter().for_each(|taken| taken.set_name(""));
+        lowered[id].set_name(name);
+        lowered[id].set_linkage(Linkage::LLVMExternalLinkage);
+    }
+    let returns_objects = |function: &&Function| function.has_attribute(Position::Parameter(0), "enzyme_sret");
+    let rebuilt: Vec<Function> = functions.iter().map(|id| &lowered[id]).filter(returns_objects).copied().collect();
+    module.run_passes("globaldce").map_err(Error::Internal)?;
+    module.strip_debug_info();
+    passes::fixup_julia(module, &rebuilt, Convention::TrustedRoots)?;
+    module.verify().map_err(|report| Error::Internal(report.lines().take(3).collect::<Vec<_>>().join("; ")))?;
+    simplify::after_differentiation(module)?;
+    Ok(uses_tape)
+}
+
+/// Replaces the module's contents by the derivative of a Julia function, as [`ENTRY`]. The object
+/// table has `objects` entries so far.
+pub fn differentiate_for_julia(module: &Module, root: &str, signature: &Signature, objects: usize, options: &Options) -> Result<Callable, Error> {
+    let (program, table) = prepare(module, root, options.mode, true)?;
+    let parts = signature.parts(module, &program[ROOT])?;
+    let memory = info_span!("aliasing").in_scope(|| Memory::analyse(&program, ROOT));
+    let seeds = seeds(parts.iter().map(|&part| signature.is_active(part)).collect(), false, options);
+    let activity = info_span!("activity").in_scope(|| Activity::analyse(&memory, ROOT, &seeds));
+    let mut runtime = Runtime::new(module, program.clone(), objects);
+    let derivative = info_span!("differentiate").in_scope(|| derive::derive(&activity, ROOT, &table, options, &mut runtime))?;
+    let (entry, shadowed) = julia::add_entry(&mut runtime, &derivative, &parts, signature, options);
+    let is_written = |argument| {
+        let mut params = parts.iter().zip(&program[ROOT].params);
+        params.any(|(part, &param)| part.argument() == Some(argument) && activity.writes_floats_behind(ROOT, param))
+    };
+    let written = (0..signature.arguments.len()).map(is_written).collect();
+    let uses_tape = finish(&mut runtime, &[(entry, ENTRY)], true)?;
+    Ok(Callable { requests: runtime.requests, shadowed, written, uses_tape })
+}
+
+/// Replaces the module's contents by `d_<root>`, and in reverse mode also `d_<root>_reverse`.
+/// `active` says which parameters have derivatives. Each is followed by its tangents or shadows,
+/// and the object table and the tape come last, if they are used.
+pub fn differentiate(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
+    let (program, table) = prepare(module, root, options.mode, false)?;
+    let memory = Memory::analyse(&program, ROOT);
+    let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
+    let objects = program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
+    let mut runtime = Runtime::new(module, program.clone(), objects.map(|object| object.index + 1).max().unwrap_or(0));
+    let Derivative { forward, reverse, .. } = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
+    let names = [format!("d_{root}"), format!("d_{root}_reverse")];
+    let exports: Vec<_> = [forward].into_iter().chain(reverse).zip(names.iter().map(String::as_str)).collect();
+    finish(&mut runtime, &exports, false)?;
+    Ok(runtime.requests)
+}
+
+fn checked_seeds(program: &Program, active: &[bool], options: &Options) -> Result<Seeds, Error> {
+    let count = program[ROOT].params.len();
+    if active.len() != count {
+        return Err(Error::Input(format!("{} has {count} parameters, but {} activities are given", program[ROOT].name, active.len())));
+    }
+    Ok(seeds(active.to_vec(), true, options))
+}
+
+/// The core's IR of `root` as it is differentiated, with a `*` before each instruction that
+/// defines an active float or a pointer with a shadow.
+pub fn describe(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<String, Error> {
+    let (program, _) = prepare(module, root, options.mode, false)?;
+    let memory = Memory::analyse(&program, ROOT);
+    let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
+    let (function, instance) = (&program[ROOT], activity.instance(Activity::ROOT, ROOT));
+    let mut text = function.show_with(|inst| function[inst].results.iter().any(|&result| instance.has_shadow(result)));
+    program.values().skip(1).for_each(|callee| _ = write!(text, "\n{callee}"));
+    Ok(text)
+}

@@ -1,0 +1,67 @@
+//! The uses of LLVM's own passes, before and after differentiation.
+
+use crate::{
+    Error,
+    ir::{Marker, Meaning},
+    llvm::{Function, Module, Position},
+};
+
+/// Nothing here vectorises, unrolls or makes `memcpy`s: the loops must stay as they were written,
+/// and floats must stay floats.
+const BEFORE: &str = "always-inline,globaldce,function(sroa,early-cse<memssa>,simplifycfg,\
+    instcombine<no-verify-fixpoint>,jump-threading,correlated-propagation,simplifycfg,\
+    loop-mssa(loop-rotate,licm),gvn,instcombine<no-verify-fixpoint>,loop-mssa(licm),dse,adce,simplifycfg,\
+    lowerswitch,fix-irreducible,loop-simplify,lcssa)";
+
+/// Julia optimises the result; this only makes it small.
+const AFTER: &str = "always-inline,globaldce,function(sroa,early-cse,simplifycfg)";
+
+// Values of LLVM's `memory` attribute.
+const NO_MEMORY: u64 = 0;
+const READS_ARGUMENTS_AND_WRITES_ELSEWHERE: u64 = 0b1101;
+
+pub fn before_differentiation(module: &Module) -> Result<(), Error> {
+    for function in module.functions().into_iter().filter(|function| function.is_declaration()) {
+        let (memory, flags): (u64, &[&str]) = match Meaning::of(function) {
+            Meaning::Marker(Marker::Untyped) => (READS_ARGUMENTS_AND_WRITES_ELSEWHERE, &["nounwind", "willreturn"]),
+            Meaning::Marker(_) => (NO_MEMORY, &["nounwind", "willreturn", "speculatable"]),
+            // It may still throw, so LLVM neither deletes it nor runs it early.
+            Meaning::Math(_) => (NO_MEMORY, &[]),
+            _ => continue,
+        };
+        function.add_attribute(Position::Function, module.context().enum_attribute("memory", memory));
+        flags.iter().for_each(|flag| function.add_flag(Position::Function, flag));
+    }
+    module.run_passes(BEFORE).map_err(Error::Internal)
+}
+
+/// Has LLVM inline the functions that only `root` calls, and only once. What they compute outside
+/// loops then needs no tape.
+pub fn inline_callees(root: Function) {
+    for call in root.instructions() {
+        if let Some(callee) = call.called_function().filter(|callee| !callee.is_declaration() && callee.users().len() == 1 && *callee != root) {
+            call.remove_attribute(Position::Function, "noinline");
+            callee.remove_attribute(Position::Function, "noinline");
+            callee.add_flag(Position::Function, "alwaysinline");
+        }
+    }
+}
+
+pub fn after_differentiation(module: &Module) -> Result<(), Error> {
+    module.run_passes(AFTER).map_err(Error::Internal)?;
+    share_task_state(module);
+    Ok(())
+}
+
+/// Inlining leaves calls of the getter inside loops, where LLVM takes them to write memory.
+fn share_task_state(module: &Module) {
+    let Some(getter) = module.function("julia.get_pgcstack") else { return };
+    for function in module.functions() {
+        let mut calls = function.instructions().filter(|call| call.called_function() == Some(getter));
+        let Some(first) = calls.next() else { continue };
+        for call in calls {
+            call.replace_uses_with(*first);
+            call.erase();
+        }
+    }
+}

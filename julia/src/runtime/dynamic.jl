@@ -1,0 +1,135 @@
+# Calls whose callee is known only at run time.
+#
+# All values are boxed, and each has a shadow box. In reverse mode the shadow of a boxed float or
+# struct is an accumulator that is updated in place, so nothing here may unbox a shadow.
+
+"A function and its arguments, or one lane of their shadows."
+const BoxList = Memory{Any}
+
+"""
+A call in generated code, which calls this with the tape and a vector of the function, its
+arguments, and the same again for each lane. It returns a vector of the result and its shadows. In
+reverse mode it also pushes what reverses it on `tape.pullbacks`, and then their earlier number.
+"""
+struct BoxedSite
+    # A `Config`.
+    config::Any
+    width::Int
+    # `:forward`, `:error` or `:split`.
+    mode::Symbol
+    # `nothing`, the name of a function of Julia's runtime, or the flags of a call with a rule.
+    callee::Union{Nothing, String, Vector{Bool}}
+    frames::Vector{String}
+end
+
+"The operands of a boxed call. `values[1]` is the function."
+struct Operands
+    values::BoxList
+    lanes::Vector{BoxList}
+end
+
+Base.length(operands::Operands) = length(operands.values)
+Base.getindex(operands::Operands, i::Int) = operands.values[i]
+
+"The operands at these positions. Any other item is inserted, as its own shadow."
+function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
+    function picked(boxes::BoxList)
+        result = BoxList(undef, length(items))
+        for (i, item) in enumerate(items)
+            result[i] = item isa Int ? boxes[item] : item
+        end
+        return result
+    end
+    return Operands(picked(operands.values), BoxList[picked(lane) for lane in operands.lanes])
+end
+
+"The operands from position `first` on, after the given functions."
+function tail_call(operands::Operands, first::Int, @nospecialize(functions...))
+    return pick(operands, append!(Any[functions...], first:length(operands)))
+end
+
+# The arguments would be unboxed into a tuple if they came one by one.
+function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
+    count = length(all) ÷ (1 + site.width)
+    function slice(start::Int)
+        boxes = BoxList(undef, count)
+        for i in 1:count
+            boxes[i] = all[start + i]
+        end
+        return boxes
+    end
+    operands = Operands(slice(0), BoxList[slice(lane * count) for lane in 1:(site.width)])
+    before, callee = length(tape.pullbacks), site.callee
+    result = if callee === nothing
+        generic_call(site, tape, operands)
+    elseif callee isa String
+        runtime_call(site, tape, callee, operands)
+    else
+        rule_call(site, tape, callee, operands)
+    end
+    site.mode === :split && push!(tape.pullbacks, before)
+    return result
+end
+
+function reverse_boxed_call(tape::Tape)
+    before = pop!(tape.pullbacks)::Int
+    while length(tape.pullbacks) > before
+        pop!(tape.pullbacks)(tape)
+    end
+    return nothing
+end
+
+@noinline function refuse(site::BoxedSite, hint::String, @nospecialize(parts...))
+    throw(EnzymeRSError(string(parts...)::String; hint, frames = site.frames))
+end
+
+"A result that is a constant."
+Base.@nospecializeinfer function constant_result(site::BoxedSite, tape::Tape, @nospecialize(y))
+    return Core.svec(y, Any[temporary_shadow(tape, y, lane) for lane in 1:(site.width)]...)
+end
+
+"In the signature of an `Apply`: the argument is this value."
+struct Known{value} end
+
+"""
+Calls its first box on the others, which have the types in `Signature`. They are unboxed inside
+the code that is differentiated, so adjoints reach the shadow boxes by the usual rule for loads.
+"""
+struct Apply{Signature <: Tuple} end
+
+@generated function (::Apply{Signature})(boxes::BoxList) where {Signature}
+    arguments = Any[]
+    for (i, T) in enumerate(Signature.parameters)
+        known = T <: Known ? QuoteNode(T.parameters[1]) : nothing
+        push!(arguments, something(known, :((@inbounds boxes[$i])::$T)))
+    end
+    return Expr(:call, arguments...)
+end
+
+"`is_known(i, value)` says whether to compile for that operand's value, and not just its type."
+function specialised(is_known::F, operands::Operands) where {F}
+    types = Any[]
+    for (i, value) in enumerate(operands.values)
+        push!(types, is_known(i, value) ? Known{value} : Core.Typeof(value))
+    end
+    return (Apply{Core.apply_type(Tuple, types...)}::DataType).instance
+end
+
+function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
+    f = operands[1]
+    f isa Core.Builtin && return builtin_call(site, tape, operands)
+    f === read_global && return read_global_call(site, tape, operands)
+    f === write_global! && return write_global_call(site, tape, operands)
+    f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
+    f === call_inactive && return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
+    f === call_with_rule && return generic_call(site, tape, tail_call(operands, 2))
+    # Without a method the call throws, and compiling it would only come back here.
+    applicable(operands.values...) || f(operands.values[2:end]...)
+    return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)
+end
+
+"Compiles the derivative of `apply`, or finds it in Julia's cache, and runs it."
+function compiled_call(site::BoxedSite, tape::Tape, @nospecialize(apply), operands::Operands)::Core.SimpleVector
+    job = (Job{site.mode, typeof(site.config), Any, true, true}::DataType).instance
+    return run_nested(job, tape, apply, operands.values, operands.lanes)
+end

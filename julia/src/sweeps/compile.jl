@@ -1,0 +1,113 @@
+# Has the core differentiate a program, and supplies the objects that it asks for.
+
+"`JobRecord` in `crates/enzymers-julia/src/differentiate.rs`."
+struct JobRecord
+    llvm::Ptr{Cvoid}
+    root::String
+    mode::String
+    result::Any
+    returned::Any
+    objects::Int
+    width::Int
+    returns::Bool
+    active_result::Bool
+    strong_zero::Bool
+    check_nan::Bool
+    nested::Bool
+    as_text::Bool
+end
+
+"`ArgumentRecord` there."
+struct ArgumentRecord
+    type::Any
+    active::Bool
+end
+
+"The parameters of a `Job`, with the types of a call."
+struct Order
+    mode::Symbol
+    config::Any
+    width::Int
+    outcome::DataType
+    want::Bool
+    nested::Bool
+    cells::Vector{DataType}
+    active::Vector{Bool}
+end
+
+function Order(job::DataType, primals::DataType, shadows::DataType)
+    mode, C, R, want, nested = job.parameters
+    cells = DataType[Cell{T} for T in primals.parameters]
+    active = Bool[T !== Nothing for T in shadows.parameters]
+    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, nested, cells, active)
+end
+
+"The positions of the arguments that take any space."
+passed(order::Order) = Int[i for i in eachindex(order.cells) if sizeof(order.cells[i]) > 0]
+
+function root_signature(order::Order)
+    return Core.apply_type(Tuple, Root{order.outcome.parameters[1]}, order.cells...)
+end
+
+"A derivative. The flags are for the arguments that are `passed`."
+struct Compiled
+    # Bitcode, or text if that was asked for.
+    code::String
+    objects::Core.SimpleVector
+    # Whether the function can return at all, and the type of what the derivative then returns.
+    returns::Bool
+    returned::DataType
+    uses_tape::Bool
+    shadowed::Vector{Bool}
+    written::Vector{Bool}
+end
+
+"`crates/enzymers-core/src/julia/entry.rs` has the table of these results."
+function returned_type(order::Order, returns::Bool)::DataType
+    types = Any[]
+    has_shadows = order.want && order.mode !== :reverse
+    returns && append!(types, fill(order.outcome, 1 + order.width * has_shadows))
+    for i in passed(order)
+        order.mode in (:reverse, :split) && order.active[i] && append!(types, fill(order.cells[i], order.width))
+    end
+    # An empty tuple would be no type to LLVM.
+    return isempty(types) ? Nothing : Core.apply_type(Tuple, types...)
+end
+
+flags(digits::AbstractString) = Bool[digit == '1' for digit in digits]
+
+function requested_object(order::Order, request::AbstractString)
+    kind, detail, hint, frames... = map(String, split(request, '\x1f'))
+    filter!(frame -> !occursin(" at " * dirname(@__DIR__), frame), frames)
+    kind == "function" && return getglobal(EnzymeRS, Symbol(detail))
+    kind == "shadow" && return ShadowLookup(parse(Int, detail))
+    kind == "error" && return EnzymeRSError(detail; hint, frames)
+    callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
+    mode = order.mode === :reverse ? :split : order.mode
+    return BoxedSite(order.config, order.width, mode, callee, frames)
+end
+
+function compile(order::Order, program::Program, as_text::Bool)::Compiled
+    returns = program.return_type !== Union{}
+    returned = returned_type(order, returns)
+    _, strong, checked = typeof(order.config).parameters
+    job = JobRecord(
+        program.llvm, program.entry, String(order.mode), order.outcome, returned,
+        length(program.objects), order.width, returns, order.want, strong, checked, order.nested, as_text,
+    )
+    jobs = JobRecord[job]
+    arguments = ArgumentRecord[ArgumentRecord(order.cells[i], order.active[i]) for i in passed(order)]
+    reply = GC.@preserve jobs arguments @library enzymers_differentiate(
+        pointer(jobs)::Ptr{Cvoid},
+        pointer(arguments)::Ptr{Cvoid},
+        length(arguments)::Int,
+    )
+    boundary = findfirst(iszero, codeunits(reply))::Int
+    code = GC.@preserve reply unsafe_string(pointer(reply, boundary + 1), ncodeunits(reply) - boundary)
+    uses_tape, shadowed, written, requests... = split(SubString(reply, 1, prevind(reply, boundary)), '\x1e')
+    objects = copy(program.objects)
+    for request in requests
+        push!(objects, requested_object(order, request))
+    end
+    return Compiled(code, Core.svec(objects...), returns, returned, uses_tape == "1", flags(shadowed), flags(written))
+end

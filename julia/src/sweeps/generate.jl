@@ -1,0 +1,117 @@
+# The generated function that holds a derivative. Julia caches it, stores it in package images,
+# and generates it again when a method that it depends on changes.
+
+const ENTRY = "enzymers_entry"
+
+"The shadows of the arguments after a reverse sweep."
+struct Reversed{T <: Tuple}
+    shadows::T
+end
+
+"The arguments of the `llvmcall`, and their types."
+function entry_arguments(order::Order, compiled::Compiled)
+    values, types = Any[compiled.objects, :context], Any[Any, Any]
+    for (position, i) in enumerate(passed(order))
+        cell, T = order.cells[i], order.cells[i].parameters[1]
+        push!(values, Expr(:new, cell, :(getfield(primals, $i))))
+        for lane in 1:(compiled.shadowed[position] ? order.width : 0)
+            shadow = if order.active[i]
+                :(getfield(getfield(shadows, $i), $lane))
+            else
+                :(constant_shadow(context, getfield(primals, $i), $lane)::$T)
+            end
+            push!(values, Expr(:new, cell, shadow))
+        end
+        append!(types, fill(cell, length(values) - length(types)))
+    end
+    if order.mode === :split
+        push!(values, :(seeds.value), :in_reverse)
+        push!(types, Any, Bool)
+    elseif order.mode === :reverse && order.want && compiled.returns
+        append!(values, Any[:(getfield(seeds, $lane)) for lane in 1:(order.width)])
+        append!(types, fill(order.outcome, order.width))
+    end
+    return values, types
+end
+
+constant_shadow(tape, x::T, lane::Int) where {T} = has_mutable_floats(T) ? temporary_shadow(tape, x, lane) : zero_inline(x)
+
+"""
+Takes what the `llvmcall` returned apart, into the result, its shadows and the arguments' shadows.
+The first two stay in their `Outcome`s, since a tuple would take them out of their boxes.
+"""
+function result_code(order::Order)
+    position = 0
+    next() = :(getfield(returned, $(position += 1)))
+    lanes() = Expr(:tuple, Any[:(getfield($(next()), 1)) for _ in 1:(order.width)]...)
+    y = next()
+    dys = order.want && order.mode !== :reverse ? Expr(:tuple, Any[next() for _ in 1:(order.width)]...) : nothing
+    order.mode in (:forward, :error) && return :($y, $dys)
+    is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
+    updated = Expr(:tuple, Any[is_returned(i) ? lanes() : :(getfield(shadows, $i)) for i in eachindex(order.cells)]...)
+    order.mode === :reverse && return :($y, $updated)
+    # One method serves both sweeps, and each leaves the other's results undefined.
+    return :(in_reverse ? Reversed($updated) : ($y, $dys))
+end
+
+function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
+    values, types = entry_arguments(order, compiled)
+    positions = passed(order)
+    is_promoted(position::Int) = compiled.shadowed[position] && !order.active[positions[position]] && has_mutable_floats(order.cells[positions[position]])
+    owns_tape = !has_tape && (compiled.uses_tape || any(is_promoted, eachindex(positions)))
+    checks = Any[]
+    for (position, i) in enumerate(positions), j in positions
+        compiled.written[position] && i != j && order.active[i] != order.active[j] && has_mutable_floats(order.cells[j]) &&
+            push!(checks, :(refuse_overlap(getfield(primals, $i), getfield(primals, $j))))
+    end
+    call = Expr(:call, Core.Intrinsics.llvmcall, (Vector{UInt8}(compiled.code), ENTRY), compiled.returned, Core.apply_type(Tuple, types...), values...)
+    return quote
+        $(Expr(:meta, :noinline))
+        $(checks...)
+        context = $(owns_tape ? :(acquire_tape()) : :tape)
+        returned = $call
+        $(owns_tape ? :(release_tape(context)) : nothing)
+        return $(compiled.returns ? result_code(order) : :(error("unreachable")))
+    end
+end
+
+"A derivative cannot follow a write from an active argument into a constant one, or back."
+function refuse_overlap(written, other)
+    written isa AbstractArray && other isa AbstractArray && Base.mightalias(written, other) || return nothing
+    return refuse(
+        "Annotate both with `Duplicated` and the same shadow, or pass a copy.",
+        "A `Const` argument shares memory with an active one, and the function writes to it.",
+    )
+end
+
+function generate(world::UInt, source, @nospecialize(types...))
+    _, job, tape, primals, shadows = types
+    order, edges = Order(job, primals, shadows), Any[]
+    body = with_program(root_signature(order), world) do program
+        edges = program.edges
+        try
+            return sweep_code(order, compile(order, program, false), tape === Tape)
+        catch failure
+            failure isa EnzymeRSError || rethrow()
+            return :(throw($failure))
+        end
+    end
+    names = Core.svec(:run_sweeps, :job, :tape, :primals, :shadows, :seeds, :in_reverse)
+    code = Base.generated_body_to_codeinfo(Expr(:lambda, Any[names...], Expr(Symbol("scope-block"), body)), EnzymeRS, false)
+    code.edges, code.min_world = edges, world
+    return code
+end
+
+"""
+    run_sweeps(job, tape, primals, shadows, seeds, in_reverse)
+
+Runs the derivative of `primals[1](primals[2:end]...)`. Each entry of `shadows` is `nothing` or
+a tuple of lanes. `seeds` is a tuple of `Outcome`s or `nothing`, and in split mode a `Box` of that. Without a `tape`, one is taken
+from the pool if needed.
+"""
+function run_sweeps end
+
+@eval function run_sweeps(job::Job, tape, primals::Tuple, shadows::Tuple, seeds, in_reverse::Bool)
+    $(Expr(:meta, :generated_only))
+    return $(Expr(:meta, :generated, generate))
+end

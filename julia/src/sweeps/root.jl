@@ -1,0 +1,40 @@
+# The function that is handed to the core. It takes and returns nothing but structs, so that the
+# core has one calling convention to translate, whatever the user's function looks like.
+
+struct Cell{T}
+    value::T
+end
+
+"Holds a value by its box, which passing it on by itself may replace."
+struct Box
+    value::Any
+    Box(@nospecialize(value)) = new(value)
+end
+
+"The padding makes Julia return even an empty result through memory."
+struct Outcome{R}
+    value::R
+    padding::NTuple{2, Int}
+    @inline Outcome{R}(value) where {R} = new{R}(value, (0, 0))
+    Outcome(box::Box) = new{Any}(box.value, (0, 0))
+end
+
+struct Root{R} end
+
+@generated function (::Root{R})(cells::Vararg{Cell, N}) where {R, N}
+    values = Any[:(getfield(getfield(cells, $i), 1)) for i in 1:N]
+    # The core inlines the call itself, once it has given the arguments' memory its types.
+    return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, values...)))::R), (0, 0))
+end
+
+"The inferred type of `primals[1](primals[2:end]...)`."
+result_type(primals::Tuple) = Core.Compiler.return_type(call_first, Tuple{typeof(primals)})
+
+call_first(primals::Tuple) = first(primals)(Base.tail(primals)...)
+
+"""
+What to generate. `Mode` is `:forward`, `:error`, `:reverse` or `:split`, and `C` a `Config`.
+The result is stored as an `R`, and has a derivative if `Want`. `Nested` says that another
+derivative makes the call.
+"""
+struct Job{Mode, C <: Config, R, Want, Nested} end
