@@ -64,7 +64,10 @@ pub struct Callable {
 pub const ENTRY: &str = "enzymers_entry";
 
 fn find(module: &Module, name: &str) -> Result<Function, Error> {
-    module.function(name).filter(|root| !root.is_declaration()).ok_or_else(|| Error::Input(format!("the module defines no function `{name}`")))
+    module
+        .function(name)
+        .filter(|root| !root.is_declaration())
+        .ok_or_else(|| Error::Input(format!("the module defines no function `{name}`")))
 }
 
 /// Types and simplifies the module, and lifts it in the form that differentiation expects.
@@ -135,14 +138,21 @@ fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: 
 
 /// Replaces the module's contents by the derivative of a Julia function, as [`ENTRY`]. The object
 /// table has `objects` entries so far.
-pub fn differentiate_for_julia(module: &Module, root: &str, signature: &Signature, objects: usize, options: &Options) -> Result<Callable, Error> {
+pub fn differentiate_for_julia(
+    module: &Module,
+    root: &str,
+    signature: &Signature,
+    objects: usize,
+    options: &Options,
+) -> Result<Callable, Error> {
     let (program, table) = prepare(module, root, options.mode, true)?;
     let parts = signature.parts(module, &program[ROOT])?;
     let memory = info_span!("aliasing").in_scope(|| Memory::analyse(&program, ROOT));
     let seeds = seeds(parts.iter().map(|&part| signature.is_active(part)).collect(), false, options);
     let activity = info_span!("activity").in_scope(|| Activity::analyse(&memory, ROOT, &seeds));
     let mut runtime = Runtime::new(module, program.clone(), objects);
-    let derivative = info_span!("differentiate").in_scope(|| derive::derive(&activity, ROOT, &table, options, &mut runtime))?;
+    let derivative =
+        info_span!("differentiate").in_scope(|| derive::derive(&activity, ROOT, &table, options, &mut runtime))?;
     let (entry, shadowed) = julia::add_entry(&mut runtime, &derivative, &parts, signature, options);
     let is_written = |argument| {
         let mut params = parts.iter().zip(&program[ROOT].params);
@@ -156,11 +166,17 @@ pub fn differentiate_for_julia(module: &Module, root: &str, signature: &Signatur
 /// Replaces the module's contents by `d_<root>`, and in reverse mode also `d_<root>_reverse`.
 /// `active` says which parameters have derivatives. Each is followed by its tangents or shadows,
 /// and the object table and the tape come last, if they are used.
-pub fn differentiate(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
+pub fn differentiate(
+    module: &Module,
+    root: &str,
+    active: &[bool],
+    options: &Options,
+) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
     let (program, table) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
     let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
-    let objects = program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
+    let objects =
+        program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
     let mut runtime = Runtime::new(module, program.clone(), objects.map(|object| object.index + 1).max().unwrap_or(0));
     let Derivative { forward, reverse, .. } = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
     let names = [format!("d_{root}"), format!("d_{root}_reverse")];
@@ -172,7 +188,11 @@ pub fn differentiate(module: &Module, root: &str, active: &[bool], options: &Opt
 fn checked_seeds(program: &Program, active: &[bool], options: &Options) -> Result<Seeds, Error> {
     let count = program[ROOT].params.len();
     if active.len() != count {
-        return Err(Error::Input(format!("{} has {count} parameters, but {} activities are given", program[ROOT].name, active.len())));
+        return Err(Error::Input(format!(
+            "{} has {count} parameters, but {} activities are given",
+            program[ROOT].name,
+            active.len()
+        )));
     }
     Ok(seeds(active.to_vec(), true, options))
 }

@@ -39,7 +39,10 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
 /// loops then needs no tape.
 pub fn inline_callees(root: Function) {
     for call in root.instructions() {
-        if let Some(callee) = call.called_function().filter(|callee| !callee.is_declaration() && callee.users().len() == 1 && *callee != root) {
+        if let Some(callee) = call
+            .called_function()
+            .filter(|callee| !callee.is_declaration() && callee.users().len() == 1 && *callee != root)
+        {
             call.remove_attribute(Position::Function, "noinline");
             callee.remove_attribute(Position::Function, "noinline");
             callee.add_flag(Position::Function, "alwaysinline");

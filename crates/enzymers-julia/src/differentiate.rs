@@ -55,7 +55,8 @@ impl From<Error> for Failure {
         match &error {
             Error::Unsupported { frames, .. } => Failure {
                 message: error.to_string(),
-                hint: "Give the function a rule, or mark it with `EnzymeRules.inactive` if it has no derivative.".into(),
+                hint: "Give the function a rule, or mark it with `EnzymeRules.inactive` if it has no derivative."
+                    .into(),
                 frames: frames.iter().map(Frame::to_string).collect(),
             },
             Error::Internal(detail) => Failure::internal(detail),
@@ -96,7 +97,8 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         "split" => Mode::Split,
         other => return Err(Failure::internal(format!("there is no mode {other}"))),
     };
-    let options = Options { mode, width: job.width, strong_zero: job.strong_zero, check_nan: job.check_nan, nested: job.nested };
+    let options =
+        Options { mode, width: job.width, strong_zero: job.strong_zero, check_nan: job.check_nan, nested: job.nested };
     let ty = |ty| llvm_type(ty, module.context());
     let signature = Signature {
         arguments: arguments.iter().map(|argument| Argument { ty: ty(argument.ty), active: argument.active }).collect(),
@@ -114,7 +116,11 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
 /// # Safety
 /// Julia calls this through `ccall`, with a job whose module is live and an array with its length.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn enzymers_differentiate(job: *const JobRecord, arguments: *const ArgumentRecord, count: usize) -> Reply {
+pub unsafe extern "C" fn enzymers_differentiate(
+    job: *const JobRecord,
+    arguments: *const ArgumentRecord,
+    count: usize,
+) -> Reply {
     // SAFETY: the caller is `ccall`, and lends the job, its module and the array.
     unsafe {
         let (job, arguments) = (&*job, slice::from_raw_parts(arguments, count));

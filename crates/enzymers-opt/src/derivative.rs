@@ -57,7 +57,13 @@ impl Request {
             ModeName::Reverse => Mode::Reverse,
             ModeName::Split => Mode::Split,
         };
-        let options = Options { mode, width: self.width.into(), strong_zero: self.strong_zero, check_nan: self.check_nan, nested: false };
+        let options = Options {
+            mode,
+            width: self.width.into(),
+            strong_zero: self.strong_zero,
+            check_nan: self.check_nan,
+            nested: false,
+        };
         let active: Vec<bool> = self.activities.iter().map(|&activity| activity == Activity::Active).collect();
         if self.print_ir {
             return enzymers_core::describe(module, root, &active, &options).map(Some);

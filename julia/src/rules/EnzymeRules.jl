@@ -10,7 +10,14 @@ import ..EnzymeRS: needs_primal, runtime_activity, strong_zero
 struct FwdConfig{NeedsPrimal, NeedsShadow, Width, RuntimeActivity, StrongZero} end
 
 "What an [`augmented_primal`](@ref) rule and its [`reverse`](@ref) are asked for."
-struct RevConfig{NeedsPrimal, NeedsShadow, Width, Overwritten, RuntimeActivity, StrongZero} end
+struct RevConfig{
+    NeedsPrimal,
+    NeedsShadow,
+    Width,
+    Overwritten,
+    RuntimeActivity,
+    StrongZero,
+} end
 
 const FwdConfigWidth{Width} = FwdConfig{<:Any, <:Any, Width}
 const RevConfigWidth{Width} = RevConfig{<:Any, <:Any, Width}

@@ -2,15 +2,40 @@
 # Most become ordinary code once those types, and a few values, are known.
 
 const SPECIALISED_BUILTINS = Any[
-    getfield, setfield!, swapfield!, tuple, typeassert, Core.ifelse, invoke, Core.memorynew,
-    Core.memoryrefnew, Core.memoryrefget, Core.memoryrefset!,
+    getfield,
+    setfield!,
+    swapfield!,
+    tuple,
+    typeassert,
+    Core.ifelse,
+    invoke,
+    Core.memorynew,
+    Core.memoryrefnew,
+    Core.memoryrefget,
+    Core.memoryrefset!,
 ]
 
 "These return no float that has a derivative, and store none."
 const INACTIVE_BUILTINS = Any[
-    isa, typeof, ===, <:, nfields, fieldtype, isdefined, applicable, throw, Core.sizeof,
-    Core.apply_type, Core.finalizer, Core._expr, Core.current_scope, Core.memoryref_isassigned,
-    Core.memoryrefoffset, Core.isdefinedglobal, Core._typevar, Core.donotdelete,
+    isa,
+    typeof,
+    ===,
+    <:,
+    nfields,
+    fieldtype,
+    isdefined,
+    applicable,
+    throw,
+    Core.sizeof,
+    Core.apply_type,
+    Core.finalizer,
+    Core._expr,
+    Core.current_scope,
+    Core.memoryref_isassigned,
+    Core.memoryrefoffset,
+    Core.isdefinedglobal,
+    Core._typevar,
+    Core.donotdelete,
 ]
 
 "Makes a `T` from its fields, as `new` does in a constructor."
@@ -21,7 +46,12 @@ struct Construct{T} end
 end
 
 "A call of the function `name` of Julia's runtime."
-function runtime_call(site::BoxedSite, tape::Tape, name::String, operands::Operands)::Core.SimpleVector
+function runtime_call(
+    site::BoxedSite,
+    tape::Tape,
+    name::String,
+    operands::Operands,
+)::Core.SimpleVector
     if name == "jl_new_structv"
         return generic_call(site, tape, tail_call(operands, 2, Construct{operands[1]}()))
     elseif name == "jl_f_intrinsic_call"
@@ -48,27 +78,44 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f = operands[1]
     f === Core._apply_iterate && return splat_call(site, tape, operands)
     f === getglobal && return read_global_call(site, tape, operands)
-    f === getfield && operands[2] isa Module && return read_global_call(site, tape, operands)
+    f === getfield &&
+        operands[2] isa Module &&
+        return read_global_call(site, tape, operands)
     f === setglobal! && return write_global_call(site, tape, operands)
-    f === Core.invokelatest && return invokelatest(generic_call, site, tape, tail_call(operands, 2))
-    f === Core.invoke_in_world && return Core.invoke_in_world(operands[2], generic_call, site, tape, tail_call(operands, 3))
+    f === Core.invokelatest &&
+        return invokelatest(generic_call, site, tape, tail_call(operands, 2))
+    f === Core.invoke_in_world &&
+        return Core.invoke_in_world(
+            operands[2],
+            generic_call,
+            site,
+            tape,
+            tail_call(operands, 3),
+        )
     f === Core.compilerbarrier && return each_operand(boxes -> boxes[3], operands)
     f === Core.svec && return each_operand(boxes -> Core.svec(boxes[2:end]...), operands)
-    if any(other -> other === f, INACTIVE_BUILTINS) || !any(value -> holds_floats(typeof(value)), operands.values)
+    if any(other -> other === f, INACTIVE_BUILTINS) ||
+            !any(value -> holds_floats(typeof(value)), operands.values)
         return constant_result(site, tape, f(operands.values[2:end]...))
     end
     f === getfield && return getfield_call(site, tape, operands)
-    f isa Core.IntrinsicFunction || any(other -> other === f, SPECIALISED_BUILTINS) || refuse_builtin(site, f)
+    f isa Core.IntrinsicFunction ||
+        any(other -> other === f, SPECIALISED_BUILTINS) ||
+        refuse_builtin(site, f)
     # The code generator needs field names, orderings and bounds flags as constants.
     is_data = f === tuple || f === invoke || f === Core.ifelse || f === typeassert
     is_field = f === setfield! || f === swapfield!
-    is_known(i, value) = i == 1 || !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
+    is_known(i, value) = i == 1 ||
+        !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
     return compiled_call(site, tape, specialised(is_known, operands), operands)
 end
 
 "A result that is the same selection from the values and from each lane."
 function each_operand(select::F, operands::Operands) where {F}
-    return Core.svec(select(operands.values), Any[select(lane) for lane in operands.lanes]...)
+    return Core.svec(
+        select(operands.values),
+        Any[select(lane) for lane in operands.lanes]...
+    )
 end
 
 function getfield_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
@@ -93,13 +140,19 @@ function boxed_elements(collection)
 end
 
 @generated function boxed_elements(collection::Union{Tuple, NamedTuple})
-    pushes = (:(push!(elements, getfield(collection, $i))) for i in 1:fieldcount(collection))
+    pushes = (
+        :(push!(elements, getfield(collection, $i)))
+        for i in 1:fieldcount(collection)
+    )
     return Expr(:block, :(elements = Any[]), pushes..., :(return elements))
 end
 
 "`Core._apply_iterate(iterate, f, collections...)`"
 function splat_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
-    lists = Vector{Any}[Any[boxes[3]] for boxes in BoxList[operands.values, operands.lanes...]]
+    lists = Vector{Any}[
+        Any[boxes[3]]
+        for boxes in BoxList[operands.values, operands.lanes...]
+    ]
     for i in 4:length(operands)
         parts = if operands[i] isa Union{Vector{Any}, Core.SimpleVector}
             each_operand(boxes -> boxes[i], operands)
@@ -116,13 +169,22 @@ function splat_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Simpl
     return generic_call(site, tape, Operands(boxes[1], boxes[2:end]))
 end
 
-function read_global_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
+function read_global_call(
+    site::BoxedSite,
+    tape::Tape,
+    operands::Operands,
+)::Core.SimpleVector
     y = getglobal(operands[2]::Module, operands[3]::Symbol)
     assigned = get(tape.globals, GlobalRef(operands[2], operands[3]), nothing)
-    return assigned !== nothing && assigned[1] === y ? assigned : constant_result(site, tape, y)
+    return assigned !== nothing && assigned[1] === y ?
+        assigned :
+        constant_result(site, tape, y)
 end
 
 function write_global_call(::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     setglobal!(operands[2]::Module, operands[3]::Symbol, operands[4])
-    return tape.globals[GlobalRef(operands[2], operands[3])] = each_operand(boxes -> boxes[4], operands)
+    return tape.globals[GlobalRef(operands[2], operands[3])] = each_operand(
+        boxes -> boxes[4],
+        operands,
+    )
 end

@@ -40,7 +40,10 @@ function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
         end
         return result
     end
-    return Operands(picked(operands.values), BoxList[picked(lane) for lane in operands.lanes])
+    return Operands(
+        picked(operands.values),
+        BoxList[picked(lane) for lane in operands.lanes]
+    )
 end
 
 "The operands from position `first` on, after the given functions."
@@ -84,7 +87,11 @@ end
 end
 
 "A result that is a constant."
-Base.@nospecializeinfer function constant_result(site::BoxedSite, tape::Tape, @nospecialize(y))
+Base.@nospecializeinfer function constant_result(
+    site::BoxedSite,
+    tape::Tape,
+    @nospecialize(y),
+)
     return Core.svec(y, Any[temporary_shadow(tape, y, lane) for lane in 1:(site.width)]...)
 end
 
@@ -121,7 +128,8 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
-    f === call_inactive && return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
+    f === call_inactive &&
+        return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
     f === call_with_rule && return generic_call(site, tape, tail_call(operands, 2))
     # Without a method the call throws, and compiling it would only come back here.
     applicable(operands.values...) || f(operands.values[2:end]...)
@@ -129,7 +137,12 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
 end
 
 "Compiles the derivative of `apply`, or finds it in Julia's cache, and runs it."
-function compiled_call(site::BoxedSite, tape::Tape, @nospecialize(apply), operands::Operands)::Core.SimpleVector
+function compiled_call(
+    site::BoxedSite,
+    tape::Tape,
+    @nospecialize(apply),
+    operands::Operands,
+)::Core.SimpleVector
     job = (Job{site.mode, typeof(site.config), Any, true, true}::DataType).instance
     return run_nested(job, tape, apply, operands.values, operands.lanes)
 end

@@ -26,7 +26,18 @@ const LARGEST_IDLE_TAPE = 1 << 30
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
     globals = Dict{GlobalRef, Core.SimpleVector}()
-    return Tape(C_NULL, C_NULL, 0, 0, length(objects), objects, bytes, Any[], IdDict{Any, Any}[], globals)
+    return Tape(
+        C_NULL,
+        C_NULL,
+        0,
+        0,
+        length(objects),
+        objects,
+        bytes,
+        Any[],
+        IdDict{Any, Any}[],
+        globals,
+    )
 end
 
 const IDLE_TAPES = Tape[]
@@ -59,12 +70,13 @@ function grow_bytes!(tape::Tape)
     old = tape.bytes
     used = Int(tape.cursor - pointer(old))
     needed = used + tape.wanted
-    needed > Sys.total_memory() && refuse(
-        "Differentiate fewer steps at a time.",
-        "The tape needs ",
-        Base.format_bytes(needed),
-        ", which is more than this machine's memory.",
-    )
+    needed > Sys.total_memory() &&
+        refuse(
+            "Differentiate fewer steps at a time.",
+            "The tape needs ",
+            Base.format_bytes(needed),
+            ", which is more than this machine's memory.",
+        )
     tape.bytes = copyto!(Memory{UInt8}(undef, max(needed, 2length(old))), 1, old, 1, used)
     tape.cursor = pointer(tape.bytes) + used
     tape.limit = pointer(tape.bytes) + length(tape.bytes)
@@ -92,4 +104,8 @@ struct ShadowLookup
     lane::Int
 end
 
-(lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(tape, x, lookup.lane)
+(lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(
+    tape,
+    x,
+    lookup.lane,
+)

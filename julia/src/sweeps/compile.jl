@@ -68,7 +68,9 @@ function returned_type(order::Order, returns::Bool)::DataType
     has_shadows = order.want && order.mode !== :reverse
     returns && append!(types, fill(order.outcome, 1 + order.width * has_shadows))
     for i in passed(order)
-        order.mode in (:reverse, :split) && order.active[i] && append!(types, fill(order.cells[i], order.width))
+        order.mode in (:reverse, :split) &&
+            order.active[i] &&
+            append!(types, fill(order.cells[i], order.width))
     end
     # An empty tuple would be no type to LLVM.
     return isempty(types) ? Nothing : Core.apply_type(Tuple, types...)
@@ -92,22 +94,50 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
     returned = returned_type(order, returns)
     _, strong, checked = typeof(order.config).parameters
     job = JobRecord(
-        program.llvm, program.entry, String(order.mode), order.outcome, returned,
-        length(program.objects), order.width, returns, order.want, strong, checked, order.nested, as_text,
+        program.llvm,
+        program.entry,
+        String(order.mode),
+        order.outcome,
+        returned,
+        length(program.objects),
+        order.width,
+        returns,
+        order.want,
+        strong,
+        checked,
+        order.nested,
+        as_text,
     )
     jobs = JobRecord[job]
-    arguments = ArgumentRecord[ArgumentRecord(order.cells[i], order.active[i]) for i in passed(order)]
+    arguments = ArgumentRecord[
+        ArgumentRecord(order.cells[i], order.active[i])
+        for i in passed(order)
+    ]
     reply = GC.@preserve jobs arguments @library enzymers_differentiate(
         pointer(jobs)::Ptr{Cvoid},
         pointer(arguments)::Ptr{Cvoid},
         length(arguments)::Int,
     )
     boundary = findfirst(iszero, codeunits(reply))::Int
-    code = GC.@preserve reply unsafe_string(pointer(reply, boundary + 1), ncodeunits(reply) - boundary)
-    uses_tape, shadowed, written, requests... = split(SubString(reply, 1, prevind(reply, boundary)), '\x1e')
+    code = GC.@preserve reply unsafe_string(
+        pointer(reply, boundary + 1),
+        ncodeunits(reply) - boundary,
+    )
+    uses_tape, shadowed, written, requests... = split(
+        SubString(reply, 1, prevind(reply, boundary)),
+        '\x1e',
+    )
     objects = copy(program.objects)
     for request in requests
         push!(objects, requested_object(order, request))
     end
-    return Compiled(code, Core.svec(objects...), returns, returned, uses_tape == "1", flags(shadowed), flags(written))
+    return Compiled(
+        code,
+        Core.svec(objects...),
+        returns,
+        returned,
+        uses_tape == "1",
+        flags(shadowed),
+        flags(written),
+    )
 end

@@ -34,7 +34,9 @@ function entry_arguments(order::Order, compiled::Compiled)
     return values, types
 end
 
-constant_shadow(tape, x::T, lane::Int) where {T} = has_mutable_floats(T) ? temporary_shadow(tape, x, lane) : zero_inline(x)
+constant_shadow(tape, x::T, lane::Int) where {T} = has_mutable_floats(T) ?
+    temporary_shadow(tape, x, lane) :
+    zero_inline(x)
 
 """
 Takes what the `llvmcall` returned apart, into the result, its shadows and the arguments' shadows.
@@ -45,10 +47,18 @@ function result_code(order::Order)
     next() = :(getfield(returned, $(position += 1)))
     lanes() = Expr(:tuple, Any[:(getfield($(next()), 1)) for _ in 1:(order.width)]...)
     y = next()
-    dys = order.want && order.mode !== :reverse ? Expr(:tuple, Any[next() for _ in 1:(order.width)]...) : nothing
+    dys = order.want && order.mode !== :reverse ?
+        Expr(:tuple, Any[next() for _ in 1:(order.width)]...) :
+        nothing
     order.mode in (:forward, :error) && return :($y, $dys)
     is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
-    updated = Expr(:tuple, Any[is_returned(i) ? lanes() : :(getfield(shadows, $i)) for i in eachindex(order.cells)]...)
+    updated = Expr(
+        :tuple,
+        Any[
+            is_returned(i) ? lanes() : :(getfield(shadows, $i))
+            for i in eachindex(order.cells)
+        ]...
+    )
     order.mode === :reverse && return :($y, $updated)
     # One method serves both sweeps, and each leaves the other's results undefined.
     return :(in_reverse ? Reversed($updated) : ($y, $dys))
@@ -57,14 +67,26 @@ end
 function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     values, types = entry_arguments(order, compiled)
     positions = passed(order)
-    is_promoted(position::Int) = compiled.shadowed[position] && !order.active[positions[position]] && has_mutable_floats(order.cells[positions[position]])
+    is_promoted(position::Int) = compiled.shadowed[position] &&
+        !order.active[positions[position]] &&
+        has_mutable_floats(order.cells[positions[position]])
     owns_tape = !has_tape && (compiled.uses_tape || any(is_promoted, eachindex(positions)))
     checks = Any[]
     for (position, i) in enumerate(positions), j in positions
-        compiled.written[position] && i != j && order.active[i] != order.active[j] && has_mutable_floats(order.cells[j]) &&
+        compiled.written[position] &&
+            i != j &&
+            order.active[i] != order.active[j] &&
+            has_mutable_floats(order.cells[j]) &&
             push!(checks, :(refuse_overlap(getfield(primals, $i), getfield(primals, $j))))
     end
-    call = Expr(:call, Core.Intrinsics.llvmcall, (Vector{UInt8}(compiled.code), ENTRY), compiled.returned, Core.apply_type(Tuple, types...), values...)
+    call = Expr(
+        :call,
+        Core.Intrinsics.llvmcall,
+        (Vector{UInt8}(compiled.code), ENTRY),
+        compiled.returned,
+        Core.apply_type(Tuple, types...),
+        values...,
+    )
     return quote
         $(Expr(:meta, :noinline))
         $(checks...)
@@ -77,7 +99,10 @@ end
 
 "A derivative cannot follow a write from an active argument into a constant one, or back."
 function refuse_overlap(written, other)
-    written isa AbstractArray && other isa AbstractArray && Base.mightalias(written, other) || return nothing
+    written isa AbstractArray &&
+        other isa AbstractArray &&
+        Base.mightalias(written, other) ||
+        return nothing
     return refuse(
         "Annotate both with `Duplicated` and the same shadow, or pass a copy.",
         "A `Const` argument shares memory with an active one, and the function writes to it.",
@@ -97,7 +122,11 @@ function generate(world::UInt, source, @nospecialize(types...))
         end
     end
     names = Core.svec(:run_sweeps, :job, :tape, :primals, :shadows, :seeds, :in_reverse)
-    code = Base.generated_body_to_codeinfo(Expr(:lambda, Any[names...], Expr(Symbol("scope-block"), body)), EnzymeRS, false)
+    code = Base.generated_body_to_codeinfo(
+        Expr(:lambda, Any[names...], Expr(Symbol("scope-block"), body)),
+        EnzymeRS,
+        false,
+    )
     code.edges, code.min_world = edges, world
     return code
 end
@@ -111,7 +140,14 @@ from the pool if needed.
 """
 function run_sweeps end
 
-@eval function run_sweeps(job::Job, tape, primals::Tuple, shadows::Tuple, seeds, in_reverse::Bool)
+@eval function run_sweeps(
+    job::Job,
+    tape,
+    primals::Tuple,
+    shadows::Tuple,
+    seeds,
+    in_reverse::Bool,
+)
     $(Expr(:meta, :generated_only))
     return $(Expr(:meta, :generated, generate))
 end

@@ -61,7 +61,8 @@ impl<'a> Activity<'a> {
         while flows.len() < memory.units.len() {
             flows.push(Flow::build(memory, &flows, &bits, seeds.rounding));
         }
-        let mut activity = Self { memory, effects: Effects::analyse(memory), flows, bits, instances: PrimaryMap::new(), open: false };
+        let mut activity =
+            Self { memory, effects: Effects::analyse(memory), flows, bits, instances: PrimaryMap::new(), open: false };
         let unit = memory.unit_of(root);
         let active = activity.root_activity(root, seeds);
         activity.add_instance(unit, active);
@@ -76,7 +77,8 @@ impl<'a> Activity<'a> {
         let (memory, function, unit) = (self.memory, &self.memory.program[root], self.memory.unit_of(root));
         let flow = &self.flows[unit];
         let exposed = |node| node_vertex(node, Property::Exposed);
-        let (mut sources, mut constants) = (Vec::new(), Vec::from_iter(memory.units[unit].globals.values().map(|cell| cell.node)));
+        let (mut sources, mut constants) =
+            (Vec::new(), Vec::from_iter(memory.units[unit].globals.values().map(|cell| cell.node)));
         for (&param, &seeded) in function.params.iter().zip(&seeds.params) {
             match memory.node(root, param) {
                 node if seeded => sources.push(node.map_or(flow.value_vertex(root, param), exposed)),
@@ -125,10 +127,14 @@ impl<'a> Activity<'a> {
                         Some(_) if !self.needs_derivative(instance, id, call, callee_unit) => continue,
                         Some(shared) => {
                             let active = &self.instances[instance].active;
-                            let context: FixedBitSet = (0..shared.len()).filter(|&position| active[shared[position]]).collect();
+                            let context: FixedBitSet =
+                                (0..shared.len()).filter(|&position| active[shared[position]]).collect();
                             *known.entry((callee_unit, context)).or_insert_with_key(|(_, context)| {
                                 let flow = &self.flows[callee_unit];
-                                let callee = self.add_instance(callee_unit, flow.reach(context.ones().map(|position| flow.interface[position])));
+                                let callee = self.add_instance(
+                                    callee_unit,
+                                    flow.reach(context.ones().map(|position| flow.interface[position])),
+                                );
                                 pending.push((callee_unit, callee));
                                 callee
                             })
@@ -142,7 +148,8 @@ impl<'a> Activity<'a> {
     }
 
     fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst, callee_unit: usize) -> bool {
-        let (view, callee, data) = (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
+        let (view, callee, data) =
+            (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
         let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
         let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::Shadowed)];
         callee.dynamic
@@ -198,7 +205,8 @@ impl Instance<'_> {
 
     pub fn result_has_shadow(&self, index: usize) -> bool {
         let node = self.memory.result_node(self.function, index);
-        self.data.active[node.map_or(self.flow.result_vertex(self.function, index), |node| node_vertex(node, Property::Shadowed))]
+        self.data.active
+            [node.map_or(self.flow.result_vertex(self.function, index), |node| node_vertex(node, Property::Shadowed))]
     }
 
     /// Whether the floats that a pointer points to have derivatives.

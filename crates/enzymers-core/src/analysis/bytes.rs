@@ -17,8 +17,15 @@ pub enum Byte {
     Padding,
     Integer,
     /// If `shared`, it is part of a union, and may hold an integer instead.
-    Float { kind: FloatKind, index: u8, shared: bool },
-    Pointer { index: u8, object: bool },
+    Float {
+        kind: FloatKind,
+        index: u8,
+        shared: bool,
+    },
+    Pointer {
+        index: u8,
+        object: bool,
+    },
     /// Part of a union of different floats. An access of float type is the one that is meant.
     Overlaid,
     Contradictory,
@@ -41,7 +48,9 @@ impl Byte {
             (Padding, byte) | (byte, Padding) => byte,
             (Contradictory, _) | (_, Contradictory) => Contradictory,
             (Overlaid, _) | (_, Overlaid) => Overlaid,
-            (Float { kind, index, .. }, Integer) | (Integer, Float { kind, index, .. }) => Float { kind, index, shared: true },
+            (Float { kind, index, .. }, Integer) | (Integer, Float { kind, index, .. }) => {
+                Float { kind, index, shared: true }
+            }
             (Float { kind, index, .. }, Float { kind: other_kind, index: other_index, .. })
                 if (kind, index) == (other_kind, other_index) =>
             {
@@ -49,7 +58,9 @@ impl Byte {
             }
             // Julia fills the pointer slots of a struct on the stack with an integer.
             (pointer @ Pointer { .. }, Integer) | (Integer, pointer @ Pointer { .. }) => pointer,
-            (Pointer { index, .. }, Pointer { index: other_index, .. }) if index == other_index => Pointer { index, object: false },
+            (Pointer { index, .. }, Pointer { index: other_index, .. }) if index == other_index => {
+                Pointer { index, object: false }
+            }
             _ => Contradictory,
         }
     }
@@ -94,7 +105,8 @@ impl TypeTable {
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for (id, layout) in &table.layouts.0 {
-                if !table.reaches_floats[id] && layout.fields.iter().any(|field| table.slot_reaches_floats(field.slot)) {
+                if !table.reaches_floats[id] && layout.fields.iter().any(|field| table.slot_reaches_floats(field.slot))
+                {
                     table.reaches_floats[id] = true;
                     changed = true;
                 }

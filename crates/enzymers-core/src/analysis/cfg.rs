@@ -40,7 +40,8 @@ impl Cfg {
 
     pub fn new(function: &Function) -> Self {
         let (predecessors, position, dominator, subtree, returning) = Default::default();
-        let mut cfg = Self { order: Self::reverse_postorder(function), predecessors, position, dominator, subtree, returning };
+        let mut cfg =
+            Self { order: Self::reverse_postorder(function), predecessors, position, dominator, subtree, returning };
         for (position, &block) in cfg.order.iter().enumerate() {
             cfg.position[block] = position;
             function.successors(block).into_iter().for_each(|successor| cfg.predecessors[successor].push(block));

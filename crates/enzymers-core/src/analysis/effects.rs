@@ -124,14 +124,19 @@ impl<'a> Effects<'a> {
                 }
                 (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => self.write(id, writes, node(data.args[0]), 0..KINDS),
                 (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
-                (_, Some(Meaning::Boxed)) if matches!(BoxedCall::of(function, data), BoxedCall::Inspecting | BoxedCall::Rule { pure: true }) => {}
-                (Op::Call(call), Some(Meaning::Inactive))
-                    if matches!(call.callee, Callee::External(callee) if callee.has_attribute(Position::Function, facts::FLOAT_FREE)) =>
+                (_, Some(Meaning::Boxed))
+                    if matches!(
+                        BoxedCall::of(function, data),
+                        BoxedCall::Inspecting | BoxedCall::Rule { pure: true }
+                    ) => {}
+                (Op::Call(call), Some(Meaning::Inactive)) if matches!(call.callee, Callee::External(callee) if callee.has_attribute(Position::Function, facts::FLOAT_FREE)) =>
                 {
                     self.write(id, writes, None, OTHER_ELEMENTS..KINDS);
                 }
                 (Op::Opaque(_), _) if data.args.is_empty() => {}
-                (Op::Opaque(_), _) | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_))) => self.write(id, writes, None, 0..KINDS),
+                (Op::Opaque(_), _) | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_))) => {
+                    self.write(id, writes, None, 0..KINDS)
+                }
                 _ => {}
             }
             observe(inst, writes);
@@ -142,7 +147,9 @@ impl<'a> Effects<'a> {
         let Some(nodes) = self.memory.call_nodes(id, call) else { return };
         let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
         let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();
-        for written in self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len()) {
+        for written in
+            self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len())
+        {
             self.write(id, writes, nodes[written / KINDS], written % KINDS..written % KINDS + 1);
         }
     }
@@ -181,13 +188,20 @@ impl<'a> Effects<'a> {
         let data = &function[load];
         let Op::Load(access) = &data.op else { return false };
         let node = self.memory.node(id, data.args[0]);
-        access.class.is_write_once() || !kinds(function.ty(data.result()), access).any(|kind| self.is_written(id, writes, node, kind))
+        access.class.is_write_once()
+            || !kinds(function.ty(data.result()), access).any(|kind| self.is_written(id, writes, node, kind))
     }
 
     /// Translates writes into the terms of the unit that a call goes to.
     pub fn seen_by_callee(&self, id: FunctionId, call: Inst, writes: &Writes) -> Writes {
         let nodes = self.memory.call_nodes(id, call).into_iter().flatten().map(Some);
         let places = [None].into_iter().chain(nodes).flat_map(|node| (0..KINDS).map(move |kind| (node, kind)));
-        Writes(places.enumerate().filter(|&(_, (node, kind))| self.is_written(id, writes, node, kind)).map(|entry| entry.0).collect())
+        Writes(
+            places
+                .enumerate()
+                .filter(|&(_, (node, kind))| self.is_written(id, writes, node, kind))
+                .map(|entry| entry.0)
+                .collect(),
+        )
     }
 }

@@ -33,7 +33,9 @@ fn all_bits(ty: Type) -> u64 {
 fn constant(function: &Function, value: Value) -> Option<u64> {
     let constant = function.as_constant(value)?;
     let first = match constant.ty().vector_length() {
-        Some(length) => constant.member(0).filter(|&first| (1..length).all(|lane| constant.member(lane) == Some(first)))?,
+        Some(length) => {
+            constant.member(0).filter(|&first| (1..length).all(|lane| constant.member(lane) == Some(first)))?
+        }
         None => constant,
     };
     Some(first.as_int()? as u64 & all_bits(constant.ty()))
@@ -45,7 +47,8 @@ impl FloatBits {
         let mut changed = function.all_insts().any(|inst| is_bit_cast(&function[inst]));
         while std::mem::take(&mut changed) {
             for data in function.all_insts().map(|inst| &function[inst]) {
-                for &result in data.results.iter().filter(|&&result| function.ty(result).scalar().int_width().is_some()) {
+                for &result in data.results.iter().filter(|&&result| function.ty(result).scalar().int_width().is_some())
+                {
                     let mask = bits.0[result] | bits.mask(function, data, function.ty(result));
                     changed |= std::mem::replace(&mut bits.0[result], mask) != mask;
                 }

@@ -67,7 +67,8 @@ impl Flow {
             interface.extend(results..count);
         }
         let (edges, summary, calls) = (vec![Vec::new(); count], Vec::new(), FxHashMap::default());
-        let mut flow = Self { edges, starts, interface, summary, calls, dynamic: false, guarded: false, self_activating: false };
+        let mut flow =
+            Self { edges, starts, interface, summary, calls, dynamic: false, guarded: false, self_activating: false };
         for (node, data) in unit.graph.nodes.iter().enumerate() {
             let vertex = |property| node_vertex(node, property);
             flow.add(vertex(Property::Accessed), vertex(Property::Shadowed));
@@ -82,13 +83,17 @@ impl Flow {
             for inst in memory.cfgs[id].returning_insts(&memory.program[id]) {
                 flow.visit(memory, callees, &bits[id], id, inst);
                 let data = &memory.program[id][inst];
-                if rounding && (Math::of_op(&data.op).is_some_and(|math| math.rounding() > 0.0) || matches!(data.op, Op::Cast(LLVMFPTrunc))) {
+                if rounding
+                    && (Math::of_op(&data.op).is_some_and(|math| math.rounding() > 0.0)
+                        || matches!(data.op, Op::Cast(LLVMFPTrunc)))
+                {
                     flow.add(ALWAYS, flow.value_vertex(id, data.result()));
                 }
             }
         }
         let unprompted = flow.reach([]);
-        flow.self_activating |= (0..unit.graph.nodes.len()).any(|node| unprompted[node_vertex(node, Property::Accessed)]);
+        flow.self_activating |=
+            (0..unit.graph.nodes.len()).any(|node| unprompted[node_vertex(node, Property::Accessed)]);
         flow.summarise();
         flow
     }
@@ -124,7 +129,8 @@ impl Flow {
 
     /// Finds the paths between interface vertices that pass no third one.
     fn summarise(&mut self) {
-        let positions: FxHashMap<usize, usize> = self.interface.iter().enumerate().map(|(position, &vertex)| (vertex, position)).collect();
+        let positions: FxHashMap<usize, usize> =
+            self.interface.iter().enumerate().map(|(position, &vertex)| (vertex, position)).collect();
         let mut visitor = vec![usize::MAX; self.edges.len()];
         for (from, &start) in self.interface.iter().enumerate() {
             let mut pending = self.edges[start].clone();
@@ -171,7 +177,10 @@ impl Flow {
             }
             // The address may be that of anything, so its floats count as active and are refused.
             (Op::Cast(LLVMIntToPtr), _) => {
-                memory.node(id, data.result()).into_iter().for_each(|node| self.add(ALWAYS, node_vertex(node, Property::Floats)));
+                memory
+                    .node(id, data.result())
+                    .into_iter()
+                    .for_each(|node| self.add(ALWAYS, node_vertex(node, Property::Floats)));
             }
             (Op::Return, _) => {
                 for (index, &arg) in args.iter().enumerate().filter(|(_, arg)| is_float(**arg)) {
@@ -180,7 +189,10 @@ impl Flow {
             }
             (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
-            (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::EnterHandler | Meaning::Marker(Marker::Untyped))) => self.guarded = true,
+            (Op::Opaque(_), _)
+            | (_, Some(Meaning::Unknown(_) | Meaning::EnterHandler | Meaning::Marker(Marker::Untyped))) => {
+                self.guarded = true
+            }
             (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),
             (_, Some(Meaning::Math(math))) if math.is_flat() => {}
             (Op::Cast(LLVMSIToFP | LLVMUIToFP), _) | (_, Some(Meaning::Marker(Marker::Cut))) => {}
@@ -219,7 +231,8 @@ impl Flow {
         // The callee's vertices for parameters and results, in this unit's terms.
         let mut renamed: FxHashMap<usize, usize> = FxHashMap::default();
         if let (Some(flow), Some(nodes)) = (flow, memory.call_nodes(id, inst)) {
-            let nodes = nodes.flat_map(|node| (0..PROPERTIES).map(move |property| node_vertex(node, Property::Floats) + property));
+            let nodes = nodes
+                .flat_map(|node| (0..PROPERTIES).map(move |property| node_vertex(node, Property::Floats) + property));
             let mut shared: Vec<usize> = [ALWAYS].into_iter().chain(nodes).collect();
             for &vertex in &flow.interface[shared.len()..] {
                 shared.push(self.new_vertex());

@@ -20,7 +20,9 @@ fn through_merges(function: &Function, mut value: Value) -> Value {
     while let Some(data) = function.definition(value).filter(|data| matches!(data.op, Op::Phi(_))) {
         let mut defined = data.args.iter().filter(|&&arg| !function.as_constant(arg).is_some_and(|c| c.is_undefined()));
         match (defined.next(), defined.next()) {
-            (Some(&only), None) if only != value && data.args.len() > 1 && function.block_of(only) != data.block => value = only,
+            (Some(&only), None) if only != value && data.args.len() > 1 && function.block_of(only) != data.block => {
+                value = only
+            }
             _ => break,
         }
     }
@@ -46,12 +48,19 @@ pub fn inductions(function: &Function, loops: &Loops, id: Loop) -> Vec<Induction
 }
 
 fn negated(predicate: IntPredicate) -> IntPredicate {
-    let pairs = [(LLVMIntEQ, LLVMIntNE), (LLVMIntSLT, LLVMIntSGE), (LLVMIntSGT, LLVMIntSLE), (LLVMIntULT, LLVMIntUGE), (LLVMIntUGT, LLVMIntULE)];
+    let pairs = [
+        (LLVMIntEQ, LLVMIntNE),
+        (LLVMIntSLT, LLVMIntSGE),
+        (LLVMIntSGT, LLVMIntSLE),
+        (LLVMIntULT, LLVMIntUGE),
+        (LLVMIntUGT, LLVMIntULE),
+    ];
     counterpart(&pairs, predicate)
 }
 
 fn swapped(predicate: IntPredicate) -> IntPredicate {
-    let pairs = [(LLVMIntSLT, LLVMIntSGT), (LLVMIntSLE, LLVMIntSGE), (LLVMIntULT, LLVMIntUGT), (LLVMIntULE, LLVMIntUGE)];
+    let pairs =
+        [(LLVMIntSLT, LLVMIntSGT), (LLVMIntSLE, LLVMIntSGE), (LLVMIntULT, LLVMIntUGT), (LLVMIntULE, LLVMIntUGE)];
     counterpart(&pairs, predicate)
 }
 

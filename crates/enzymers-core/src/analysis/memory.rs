@@ -55,7 +55,9 @@ impl BoxedCall {
             ("jl_apply_generic", Some(ObjectKind::Rule)) => Self::Rule { pure: false },
             ("jl_apply_generic", Some(ObjectKind::PureRule)) => Self::Rule { pure: true },
             ("jl_apply_generic", _) => Self::Generic,
-            (name, _) if name.strip_prefix("jl_f_").is_some_and(|name| INSPECTING_BUILTINS.contains(&name)) => Self::Inspecting,
+            (name, _) if name.strip_prefix("jl_f_").is_some_and(|name| INSPECTING_BUILTINS.contains(&name)) => {
+                Self::Inspecting
+            }
             (name, _) => Self::Builtin(name.to_owned()),
         }
     }
@@ -150,14 +152,22 @@ impl<'a> Memory<'a> {
         if unit.members.contains(&root) {
             // Julia passes distinct stack memory by reference, so only what that points to may be shared.
             let function = &self.program[root];
-            let is_borrowed = |cell: &Cell| function.params.iter().enumerate().any(|(index, &param)| {
-                let declared = function.origin.and_then(|origin| declared_layout(origin, llvm::Position::Parameter(index)));
-                let by_reference = declared.is_some_and(|layout| matches!(layout.slot_at(0), Some((Slot::Object(_), _))));
-                self.pointers[root].cells[param] == Some(*cell) && by_reference && !function.is_object(param)
-            });
+            let is_borrowed = |cell: &Cell| {
+                function.params.iter().enumerate().any(|(index, &param)| {
+                    let declared =
+                        function.origin.and_then(|origin| declared_layout(origin, llvm::Position::Parameter(index)));
+                    let by_reference =
+                        declared.is_some_and(|layout| matches!(layout.slot_at(0), Some((Slot::Object(_), _))));
+                    self.pointers[root].cells[param] == Some(*cell) && by_reference && !function.is_object(param)
+                })
+            };
             for &cell in &roots {
                 let node = unit.graph.resolve(cell).node;
-                let shared = if is_borrowed(&cell) { unit.graph.nodes[node].fields.values().copied().collect() } else { vec![cell] };
+                let shared = if is_borrowed(&cell) {
+                    unit.graph.nodes[node].fields.values().copied().collect()
+                } else {
+                    vec![cell]
+                };
                 shared.into_iter().for_each(|cell| unit.graph.escape(cell));
             }
         }
@@ -179,7 +189,8 @@ pub fn constant_table(mut pointer: llvm::Value) -> Option<llvm::Value> {
     while matches!(pointer.expression_opcode(), Some(LLVMAddrSpaceCast | LLVMGetElementPtr)) {
         pointer = pointer.operand(0);
     }
-    (pointer.is_global_variable() && pointer.initializer().is_some() && !pointer.global_type().is_pointer()).then_some(pointer)
+    (pointer.is_global_variable() && pointer.initializer().is_some() && !pointer.global_type().is_pointer())
+        .then_some(pointer)
 }
 
 struct Visitor<'a, 'b> {
@@ -192,7 +203,9 @@ struct Visitor<'a, 'b> {
 impl Visitor<'_, '_> {
     fn cell(&mut self, value: Value) -> Option<Cell> {
         let cell = &mut self.memory.pointers[self.id].cells[value];
-        if cell.is_none() && self.function.as_constant(value).is_some_and(|c| c.ty().is_pointer() && constant_table(c).is_some()) {
+        if cell.is_none()
+            && self.function.as_constant(value).is_some_and(|c| c.ty().is_pointer() && constant_table(c).is_some())
+        {
             *cell = Some(self.unit.graph.add());
         }
         *cell
@@ -224,16 +237,14 @@ impl Visitor<'_, '_> {
         let data = &function[inst];
         let args = &data.args;
         match &data.op {
-            Op::Store(_) if function.ty(args[0]).is_pointer() => {
-                match (self.cell(args[0]), self.cell(args[1])) {
-                    (Some(stored), Some(address)) => {
-                        let field = self.unit.graph.field(address);
-                        self.unit.graph.unify(stored, field);
-                    }
-                    (Some(stored), None) => self.unit.graph.escape(stored),
-                    (None, _) => {}
+            Op::Store(_) if function.ty(args[0]).is_pointer() => match (self.cell(args[0]), self.cell(args[1])) {
+                (Some(stored), Some(address)) => {
+                    let field = self.unit.graph.field(address);
+                    self.unit.graph.unify(stored, field);
                 }
-            }
+                (Some(stored), None) => self.unit.graph.escape(stored),
+                (None, _) => {}
+            },
             Op::Return => {
                 for (index, &arg) in args.iter().enumerate() {
                     self.unify(arg, self.memory.pointers[self.id].results[index]);
@@ -270,11 +281,11 @@ impl Visitor<'_, '_> {
                 }
                 Some(base.shifted(bytes.unwrap_or(0)))
             }
-            (Op::Cast(LLVMAddrSpaceCast) | Op::Freeze, _) | (_, Some(Meaning::Address | Meaning::Marker(Marker::Typed))) => self.cell(args[0]),
+            (Op::Cast(LLVMAddrSpaceCast) | Op::Freeze, _)
+            | (_, Some(Meaning::Address | Meaning::Marker(Marker::Typed))) => self.cell(args[0]),
             (Op::Cast(_), _) if is_bit_cast(data) => None,
-            (Op::Alloca { .. } | Op::Phi(_), _) | (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => {
-                Some(self.unit.graph.add())
-            }
+            (Op::Alloca { .. } | Op::Phi(_), _)
+            | (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => Some(self.unit.graph.add()),
             (Op::Select(_), _) => {
                 let cell = self.cell(args[1]).or(self.cell(args[2]));
                 self.unify(args[2], cell);
@@ -307,7 +318,8 @@ impl Visitor<'_, '_> {
         allocation.is_some_and(|data| data.op.meaning() == Some(&Meaning::Allocate))
             && function.as_int(offset.args[1]) == Some(2 * MEMORY_DATA)
             && function.blocks[offset.block].iter().map(|&inst| &function[inst]).any(|data| {
-                matches!(data.op, Op::Store(access) if access.class == crate::ir::AliasClass::MemoryHeader) && data.args[0] == offset.result()
+                matches!(data.op, Op::Store(access) if access.class == crate::ir::AliasClass::MemoryHeader)
+                    && data.args[0] == offset.result()
             })
     }
 

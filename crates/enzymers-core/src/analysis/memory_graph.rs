@@ -123,7 +123,8 @@ impl Graph {
         };
         let reachable = visit(roots.to_vec());
         visit(starts.clone());
-        let starts: Vec<Cell> = starts.iter().map(|start| Cell { node: numbers[start.node].unwrap_or_default(), ..*start }).collect();
+        let starts: Vec<Cell> =
+            starts.iter().map(|start| Cell { node: numbers[start.node].unwrap_or_default(), ..*start }).collect();
         self.nodes = order.into_iter().map(|node| std::mem::take(&mut self.nodes[node])).collect();
         for cell in self.nodes.iter_mut().flat_map(|node| node.fields.values_mut()) {
             *cell = starts[cell.node].shifted(cell.offset);

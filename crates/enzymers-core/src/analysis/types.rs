@@ -84,7 +84,13 @@ pub fn declared_layout(function: llvm::Function, position: Position) -> Option<L
 }
 
 impl<'a> Types<'a> {
-    pub fn infer(program: &Program, function: &Function, cfg: &Cfg, table: &'a TypeTable, data_layout: DataLayout) -> Self {
+    pub fn infer(
+        program: &Program,
+        function: &Function,
+        cfg: &Cfg,
+        table: &'a TypeTable,
+        data_layout: DataLayout,
+    ) -> Self {
         let (places, union_bits, slots) = Default::default();
         let mut types = Self { table, data_layout, places, union_bits, slots, changed: true };
         for value in function.values.keys().filter(|&value| function.ty(value).is_pointer()) {
@@ -96,14 +102,17 @@ impl<'a> Types<'a> {
                 _ => start_of(Region::Unknown),
             };
         }
-        for (param, slot) in function.origin.map(|origin| types.parameter_slots(origin, &function.params)).unwrap_or_default() {
+        for (param, slot) in
+            function.origin.map(|origin| types.parameter_slots(origin, &function.params)).unwrap_or_default()
+        {
             let storage = if function.is_object(param) { Storage::Object } else { Storage::Stack };
             if matches!(slot, Slot::Object(Some(_)) | Slot::Data(Some(_))) {
                 types.places[param] = types.target(slot, storage);
             }
         }
         let insts: Vec<Inst> = cfg.order.iter().flat_map(|&block| function.blocks[block].iter().copied()).collect();
-        let declared: FxHashMap<Inst, _> = insts.iter().filter_map(|&inst| Some((inst, types.declared(program, function, inst)?))).collect();
+        let declared: FxHashMap<Inst, _> =
+            insts.iter().filter_map(|&inst| Some((inst, types.declared(program, function, inst)?))).collect();
         while std::mem::take(&mut types.changed) {
             for &inst in &insts {
                 types.visit(function, inst, declared.get(&inst).map_or(&[], Vec::as_slice));
@@ -128,7 +137,13 @@ impl<'a> Types<'a> {
         self.leaf_slots(function, Position::Result, function.signature().result(), leaves)
     }
 
-    fn leaf_slots(&self, function: llvm::Function, position: Position, ty: llvm::Type, leaves: &[Value]) -> Vec<(Value, Slot)> {
+    fn leaf_slots(
+        &self,
+        function: llvm::Function,
+        position: Position,
+        ty: llvm::Type,
+        leaves: &[Value],
+    ) -> Vec<(Value, Slot)> {
         let Some(layout) = declared_layout(function, position) else { return Vec::new() };
         let offsets = self.data_layout.leaves(ty).into_iter().map(|leaf| leaf.0);
         leaves.iter().zip(offsets).filter_map(|(&leaf, offset)| Some((leaf, layout.slot_at(offset)?.0))).collect()
@@ -141,13 +156,18 @@ impl<'a> Types<'a> {
             Callee::External(callee) => callee,
             Callee::Indirect => return None,
         };
-        Some([self.parameter_slots(callee, &function[inst].args), self.result_slots(callee, &function[inst].results)].concat())
+        Some(
+            [self.parameter_slots(callee, &function[inst].args), self.result_slots(callee, &function[inst].results)]
+                .concat(),
+        )
     }
 
     fn target(&self, slot: Slot, storage: Storage) -> Places {
         start_of(match slot {
             Slot::Object(Some(id)) if self.table.get(id).is_some() => Region::Typed(id, storage),
-            Slot::Data(Some(id)) if self.table.get(id).is_some_and(|layout| layout.size > 0) => Region::Typed(id, Storage::Elements),
+            Slot::Data(Some(id)) if self.table.get(id).is_some_and(|layout| layout.size > 0) => {
+                Region::Typed(id, Storage::Elements)
+            }
             _ => Region::Unknown,
         })
     }
@@ -159,7 +179,9 @@ impl<'a> Types<'a> {
     fn shifted(&self, place: Place, bytes: i64) -> Place {
         let offset = place.offset.wrapping_add(bytes);
         match place.region {
-            Region::Typed(id, Storage::Elements) => Place { offset: offset.rem_euclid(self.layout(id).size as i64), ..place },
+            Region::Typed(id, Storage::Elements) => {
+                Place { offset: offset.rem_euclid(self.layout(id).size as i64), ..place }
+            }
             Region::Unknown | Region::Borrowed => place,
             _ => Place { offset, ..place },
         }
@@ -167,7 +189,9 @@ impl<'a> Types<'a> {
 
     fn bytes_at(&self, place: Place, size: u64) -> Vec<Byte> {
         let window = |bytes: &[Byte], outside| {
-            let byte = |index: i64| usize::try_from(place.offset.wrapping_add(index)).ok().and_then(|at| bytes.get(at)).copied();
+            let byte = |index: i64| {
+                usize::try_from(place.offset.wrapping_add(index)).ok().and_then(|at| bytes.get(at)).copied()
+            };
             (0..size as i64).map(|index| byte(index).unwrap_or(outside)).collect()
         };
         match place.region {
@@ -175,7 +199,9 @@ impl<'a> Types<'a> {
             Region::Constant(global) if global.global_type().is_sized() => {
                 window(&Byte::of_type(global.global_type(), Byte::Padding, self.data_layout), Byte::Padding)
             }
-            Region::Typed(id, _) => (0..size as i64).map(|index| self.layout(id).byte(self.shifted(place, index).offset as u64)).collect(),
+            Region::Typed(id, _) => {
+                (0..size as i64).map(|index| self.layout(id).byte(self.shifted(place, index).offset as u64)).collect()
+            }
             _ => window(&[], Byte::Unknown),
         }
     }
@@ -185,7 +211,9 @@ impl<'a> Types<'a> {
         let places = &self.places[address];
         // A union is either in a stack slot or in a box, which then holds what the slot could.
         let on_stack = |place: &Place| matches!(place.region, Region::Slot(_) | Region::Typed(_, Storage::Stack));
-        if places.iter().any(|place| matches!(place.region, Region::Unknown | Region::Borrowed)) && !places.iter().any(on_stack) {
+        if places.iter().any(|place| matches!(place.region, Region::Unknown | Region::Borrowed))
+            && !places.iter().any(on_stack)
+        {
             return vec![Byte::Unknown; size as usize];
         }
         places.iter().fold(vec![Byte::Untouched; size as usize], |mut bytes, &place| {
@@ -227,7 +255,10 @@ impl<'a> Types<'a> {
     /// Whether the address is in stack memory that holds nothing but objects, which Julia roots.
     pub fn is_root_list(&self, address: Value) -> bool {
         self.places[address].iter().any(|place| match place.region {
-            Region::Slot(inst) => self.slots.get(&inst).is_some_and(|slot| slot.bytes.iter().all(|byte| matches!(byte, Byte::Pointer { object: true, .. }))),
+            Region::Slot(inst) => self
+                .slots
+                .get(&inst)
+                .is_some_and(|slot| slot.bytes.iter().all(|byte| matches!(byte, Byte::Pointer { object: true, .. }))),
             Region::Typed(id, _) => self.layout(id).fields.iter().all(|field| matches!(field.slot, Slot::Object(_))),
             _ => false,
         })
@@ -273,13 +304,17 @@ impl<'a> Types<'a> {
     fn learn(&mut self, address: Value, evidence: &[Byte], accepts: fn(Byte) -> bool) {
         self.update_slots(address, |slot, offset| {
             let known = usize::try_from(offset).ok().and_then(|start| slot.bytes.get_mut(start..)).unwrap_or_default();
-            let update = |(known, &byte): (&mut Byte, &Byte)| accepts(*known) && std::mem::replace(known, known.join(byte)) != *known;
+            let update = |(known, &byte): (&mut Byte, &Byte)| {
+                accepts(*known) && std::mem::replace(known, known.join(byte)) != *known
+            };
             known.iter_mut().zip(evidence).map(update).fold(false, |any, changed| any | changed)
         });
     }
 
     fn learn_pointer(&mut self, address: Value, at: i64, places: &[Place]) {
-        self.update_slots(address, |slot, offset| merge(slot.pointers.entry(offset.wrapping_add(at)).or_default(), places));
+        self.update_slots(address, |slot, offset| {
+            merge(slot.pointers.entry(offset.wrapping_add(at)).or_default(), places)
+        });
     }
 
     fn visit(&mut self, function: &Function, inst: Inst, declared: &[(Value, Slot)]) {
@@ -287,13 +322,20 @@ impl<'a> Types<'a> {
         let args = &data.args;
         match &data.op {
             &Op::Alloca { ty, count, .. } => {
-                self.slots.entry(inst).or_default().bytes.resize((self.data_layout.size(ty) * count) as usize, Byte::Untouched);
+                self.slots
+                    .entry(inst)
+                    .or_default()
+                    .bytes
+                    .resize((self.data_layout.size(ty) * count) as usize, Byte::Untouched);
                 self.add_places(data.result(), &start_of(Region::Slot(inst)));
             }
             Op::Offset { .. } => {
                 let moved = |&place: &Place| match (function.as_int(args[1]), place.region) {
                     (Some(bytes), _) => self.shifted(place, bytes),
-                    (None, Region::Typed(id, _)) if function.address_space(args[0]) == Some(space::RAW) && !self.keeps_type(function, args[1], id) => {
+                    (None, Region::Typed(id, _))
+                        if function.address_space(args[0]) == Some(space::RAW)
+                            && !self.keeps_type(function, args[1], id) =>
+                    {
                         Place { region: Region::Unknown, offset: 0 }
                     }
                     _ => place,
@@ -339,7 +381,9 @@ impl<'a> Types<'a> {
             }
         }
         let layout = self.layout(id);
-        layout.repeated_slot().is_some() || self.table.is_float_free(id) || factor(function, step, 0).is_multiple_of(layout.size)
+        layout.repeated_slot().is_some()
+            || self.table.is_float_free(id)
+            || factor(function, step, 0).is_multiple_of(layout.size)
     }
 
     fn add_union_bits(&mut self, value: Value, kind: Option<FloatKind>) {
@@ -358,7 +402,9 @@ impl<'a> Types<'a> {
             }
         }
         self.learn(address, &Byte::of_type(ty, Byte::Padding, self.data_layout), |_| true);
-        if let (Some(bits), [Byte::Float { kind, index: 0, shared: true }]) = (ty.int_width(), &self.bytes(address, 1)[..]) {
+        if let (Some(bits), [Byte::Float { kind, index: 0, shared: true }]) =
+            (ty.int_width(), &self.bytes(address, 1)[..])
+        {
             self.add_union_bits(loaded, (u64::from(bits) == 8 * kind.size()).then_some(*kind));
         }
     }
@@ -378,7 +424,9 @@ impl<'a> Types<'a> {
                 let instances = function.as_object(args[args.len() - 1]).and_then(|object| object.instances);
                 self.add_places(data.result(), &self.target(Slot::Object(instances), Storage::Object));
             }
-            Meaning::Loaded | Meaning::Address => self.add_places(data.result(), &self.places[args[args.len() - 1]].clone()),
+            Meaning::Loaded | Meaning::Address => {
+                self.add_places(data.result(), &self.places[args[args.len() - 1]].clone())
+            }
             Meaning::Copy { .. } => self.visit_copy(args[0], args[1], function.as_int(args[2])),
             _ => {
                 for &(arg, slot) in declared.iter().filter(|entry| args.contains(&entry.0)) {
@@ -399,10 +447,11 @@ impl<'a> Types<'a> {
     }
 
     fn visit_copy(&mut self, destination: Value, source: Value, size: Option<i64>) {
-        let slot_sizes = self.places[destination].iter().chain(&self.places[source]).filter_map(|place| match place.region {
-            Region::Slot(inst) => Some(self.slots.get(&inst)?.bytes.len() as u64),
-            _ => None,
-        });
+        let slot_sizes =
+            self.places[destination].iter().chain(&self.places[source]).filter_map(|place| match place.region {
+                Region::Slot(inst) => Some(self.slots.get(&inst)?.bytes.len() as u64),
+                _ => None,
+            });
         let Some(largest) = slot_sizes.max() else { return };
         let size = size.map_or(largest, |size| largest.min(size as u64));
         let (from, to) = (self.bytes(source, size), self.bytes(destination, size));

@@ -84,7 +84,15 @@ impl Math {
     /// task's state, do not count.
     pub fn from_name(name: &str, signature: Type) -> Option<Self> {
         let result = signature.result();
-        let letter = |ty: &Type| if *ty == result { 'f' } else if ty.scalar().int_width().is_some() { 'i' } else { '?' };
+        let letter = |ty: &Type| {
+            if *ty == result {
+                'f'
+            } else if ty.scalar().int_width().is_some() {
+                'i'
+            } else {
+                '?'
+            }
+        };
         let shape: String = signature.parameters().iter().filter(|ty| !ty.is_pointer()).map(letter).collect();
         let find = |name: &str| match name {
             "flat" => Some(Self::Flat),
@@ -206,11 +214,14 @@ impl Site<'_, '_> {
     fn apply(&mut self, name: &str, args: &[Value]) -> Value {
         let builder = &mut *self.builder;
         let ty = builder.ty(args[0]);
-        let wide = if FloatKind::of(ty) == Some(FloatKind::Half) { ty.with_scalar(builder.context().float()) } else { ty };
+        let wide =
+            if FloatKind::of(ty) == Some(FloatKind::Half) { ty.with_scalar(builder.context().float()) } else { ty };
         let args: Vec<Value> = args.iter().map(|&arg| builder.cast(LLVMFPExt, arg, wide)).collect();
         let callee = builder.module.intrinsic(&format!("llvm.{name}"), &[wide]).unwrap_or_else(|| {
             let suffix = if FloatKind::of(wide) == Some(FloatKind::Single) { "f" } else { "" };
-            let callee = builder.module.declare(&format!("{name}{suffix}"), Type::function(wide, &vec![wide; args.len()], false));
+            let callee = builder
+                .module
+                .declare(&format!("{name}{suffix}"), Type::function(wide, &vec![wide; args.len()], false));
             callee.add_attribute(Position::Function, builder.context().enum_attribute("memory", 0));
             ["nounwind", "willreturn"].into_iter().for_each(|flag| callee.add_flag(Position::Function, flag));
             callee

@@ -14,8 +14,8 @@ use crate::{
     Error, Mode, Options,
     analysis::{Activity, InstanceId, TypeTable},
     ir::{Builder, Function, FunctionId},
-    llvm::Frame,
     julia::Runtime,
+    llvm::Frame,
 };
 use linearize::Linearized;
 
@@ -52,7 +52,13 @@ impl Engine<'_, '_> {
 }
 
 /// Adds the derivatives of `root` and of its callees to the runtime's program.
-pub fn derive(activity: &Activity, root: FunctionId, table: &TypeTable, options: &Options, runtime: &mut Runtime) -> Result<Derivative, Error> {
+pub fn derive(
+    activity: &Activity,
+    root: FunctionId,
+    table: &TypeTable,
+    options: &Options,
+    runtime: &mut Runtime,
+) -> Result<Derivative, Error> {
     let mut engine = Engine { activity, table, options, runtime, ids: FxHashMap::default(), pending: Vec::new() };
     let forward = engine.derivative_of(Activity::ROOT, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();

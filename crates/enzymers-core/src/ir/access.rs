@@ -56,7 +56,9 @@ impl AliasClass {
     fn type_node(self, context: ContextRef) -> Option<Metadata> {
         let name = TAGS.iter().find(|entry| entry.0 == self)?.1[0];
         let parent = match self {
-            Self::Mutable | Self::Immutable | Self::ArrayHeader | Self::MemoryHeader => Self::Object.type_node(context)?,
+            Self::Mutable | Self::Immutable | Self::ArrayHeader | Self::MemoryHeader => {
+                Self::Object.type_node(context)?
+            }
             _ => context.metadata_node(&[context.metadata_string("enzymers")]),
         };
         Some(context.metadata_node(&[context.metadata_string(name), parent, context.int(64).zero().as_metadata()]))

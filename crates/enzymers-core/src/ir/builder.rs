@@ -249,7 +249,8 @@ impl<'a> Builder<'a> {
 
     /// Copies `bytes` bytes, which may overlap.
     pub fn move_bytes(&mut self, destination: Value, source: Value, bytes: Value) {
-        let (overloads, volatile) = ([destination, source, bytes].map(|arg| self.ty(arg)), self.zero(self.context().int(1)));
+        let (overloads, volatile) =
+            ([destination, source, bytes].map(|arg| self.ty(arg)), self.zero(self.context().int(1)));
         self.intrinsic("llvm.memmove", &overloads, &[destination, source, bytes, volatile]);
     }
 

@@ -192,7 +192,9 @@ impl Lifter<'_> {
             LLVMFence | LLVMAtomicRMW | LLVMAtomicCmpXchg => Op::Opaque(opcode),
             LLVMRet => Op::Return,
             LLVMUnreachable => Op::Unreachable,
-            LLVMPHI | LLVMSelect | LLVMFreeze | LLVMExtractValue | LLVMInsertValue => return Ok(self.by_leaf(instruction)),
+            LLVMPHI | LLVMSelect | LLVMFreeze | LLVMExtractValue | LLVMInsertValue => {
+                return Ok(self.by_leaf(instruction));
+            }
             LLVMLoad | LLVMStore => return Ok(self.access(instruction)),
             LLVMBr | LLVMSwitch => return Ok(self.branch(instruction)),
             LLVMGetElementPtr if ty.is_pointer() => return Ok([self.address(instruction)].into_iter().collect()),
@@ -222,7 +224,11 @@ impl Lifter<'_> {
             LLVMSelect => {
                 let args = |leaf: usize| [operands[0][0], operands[1][leaf], operands[2][leaf]];
                 let op = Op::Select(flags(instruction));
-                types.into_iter().enumerate().map(|(leaf, ty)| self.builder.value(op.clone(), &args(leaf), ty)).collect()
+                types
+                    .into_iter()
+                    .enumerate()
+                    .map(|(leaf, ty)| self.builder.value(op.clone(), &args(leaf), ty))
+                    .collect()
             }
             _ => operands[0].iter().zip(types).map(|(&leaf, ty)| self.builder.value(Op::Freeze, &[leaf], ty)).collect(),
         }
@@ -299,7 +305,8 @@ impl Lifter<'_> {
     fn alloca(&mut self, instruction: llvm::Instruction) -> Result<Values, Error> {
         let count = instruction.operand(0).as_int().and_then(|count| u64::try_from(count).ok());
         let count = count.ok_or_else(|| self.unsupported(instruction, "a stack allocation of variable size"))?;
-        let op = Op::Alloca { ty: instruction.allocated_type(), count, alignment: instruction.alignment(), zeroed: false };
+        let op =
+            Op::Alloca { ty: instruction.allocated_type(), count, alignment: instruction.alignment(), zeroed: false };
         Ok(self.emit(op, &[], instruction.ty()))
     }
 
@@ -318,7 +325,8 @@ impl Lifter<'_> {
         }
         let is_lifted = |callee: &llvm::Function| {
             let marked = |key| callee.has_attribute(Position::Function, key);
-            let has_rule = marked(facts::INACTIVE) || marked(facts::MATH) && matches!(Meaning::of(*callee), Meaning::Math(_));
+            let has_rule =
+                marked(facts::INACTIVE) || marked(facts::MATH) && matches!(Meaning::of(*callee), Meaning::Math(_));
             let plain_call = callee.signature() == instruction.call_signature() && !callee.signature().is_variadic();
             !callee.is_declaration() && plain_call && !has_rule
         };

@@ -16,7 +16,8 @@ type Declarations = FxHashMap<FunctionId, llvm::Function>;
 
 /// Gives each function's origin the function's body, and adds those that have no origin.
 pub fn lower_in_place(module: &Module, program: &Program) {
-    let declare = |(id, function): (FunctionId, &Function)| (id, function.origin.unwrap_or_else(|| declare(module, function)));
+    let declare =
+        |(id, function): (FunctionId, &Function)| (id, function.origin.unwrap_or_else(|| declare(module, function)));
     let declarations: Declarations = program.iter().map(declare).collect();
     // New code copies from the old, also across functions, so nothing is erased until the end.
     let old: Vec<_> = program.keys().map(|id| declarations[&id].blocks()).collect();
@@ -79,12 +80,19 @@ struct Lowerer<'a> {
 }
 
 impl<'a> Lowerer<'a> {
-    fn run(module: &'a Module, function: &'a Function, target: llvm::Function, declarations: &'a Declarations, locations: bool) {
+    fn run(
+        module: &'a Module,
+        function: &'a Function,
+        target: llvm::Function,
+        declarations: &'a Declarations,
+        locations: bool,
+    ) {
         let order = Cfg::reverse_postorder(function);
         let blocks = order.iter().map(|&block| (block, target.append_block())).collect();
         let (builder, result_type) = (llvm::Builder::new(module.context()), target.signature().result());
         let (values, tags) = Default::default();
-        let mut this = Self { module, function, declarations, builder, values, blocks, tags, task_state: None, result_type };
+        let mut this =
+            Self { module, function, declarations, builder, values, blocks, tags, task_state: None, result_type };
 
         this.builder.move_to_end(this.blocks[&Function::ENTRY]);
         // Julia's GC lowering needs this call in the entry block, whether or not its result is used.
@@ -131,9 +139,9 @@ impl<'a> Lowerer<'a> {
     fn flatten(&self, value: llvm::Value) -> Vec<llvm::Value> {
         match value.ty() {
             ty if ty.is_void() => Vec::new(),
-            ty if ty.is_aggregate() => {
-                (0..ty.members().len() as u32).flat_map(|index| self.flatten(self.builder.extract_value(value, index))).collect()
-            }
+            ty if ty.is_aggregate() => (0..ty.members().len() as u32)
+                .flat_map(|index| self.flatten(self.builder.extract_value(value, index)))
+                .collect(),
             _ => vec![value],
         }
     }
@@ -148,7 +156,9 @@ impl<'a> Lowerer<'a> {
 
     /// `inputs` tells a new instruction from an argument that the builder returned unchanged.
     fn flag(value: llvm::Value, flags: Flags, inputs: &[llvm::Value]) -> llvm::Value {
-        if let Some(instruction) = value.as_instruction().filter(|_| flags != Flags::default() && !inputs.contains(&value)) {
+        if let Some(instruction) =
+            value.as_instruction().filter(|_| flags != Flags::default() && !inputs.contains(&value))
+        {
             instruction.set_fast_math_flags(flags.fast_math);
             if flags.no_signed_wrap || flags.no_unsigned_wrap {
                 instruction.set_no_wrap(flags.no_signed_wrap, flags.no_unsigned_wrap);
@@ -168,7 +178,9 @@ impl<'a> Lowerer<'a> {
         if let Some(tag) = *self.tags.entry(access.class).or_insert_with(|| access.class.tag(context)) {
             instruction.set_metadata("tbaa", tag);
         }
-        for (name, _) in [("invariant.load", access.invariant), (FLOAT_FREE, access.float_free)].iter().filter(|mark| mark.1) {
+        for (name, _) in
+            [("invariant.load", access.invariant), (FLOAT_FREE, access.float_free)].iter().filter(|mark| mark.1)
+        {
             instruction.set_metadata(name, context.metadata_node(&[]));
         }
         if let Some(origin) = origin.filter(|_| access.inherits_facts && instruction.opcode() == Opcode::LLVMLoad) {
@@ -190,7 +202,9 @@ impl<'a> Lowerer<'a> {
             Op::Binary(opcode, flags) => Self::flag(builder.binary(*opcode, args[0], args[1]), *flags, &args),
             Op::Negate(flags) => Self::flag(builder.negate_float(args[0]), *flags, &args),
             Op::CompareInts(predicate) => builder.compare_ints(*predicate, args[0], args[1]),
-            Op::CompareFloats(predicate, flags) => Self::flag(builder.compare_floats(*predicate, args[0], args[1]), *flags, &args),
+            Op::CompareFloats(predicate, flags) => {
+                Self::flag(builder.compare_floats(*predicate, args[0], args[1]), *flags, &args)
+            }
             Op::Cast(opcode) => builder.cast(*opcode, args[0], ty()),
             Op::Freeze => builder.freeze(args[0]),
             Op::Select(flags) => Self::flag(builder.select(args[0], args[1], args[2]), *flags, &args),
@@ -198,12 +212,15 @@ impl<'a> Lowerer<'a> {
             Op::ExtractElement => builder.extract_element(args[0], args[1]),
             Op::InsertElement => builder.insert_element(args[0], args[1], args[2]),
             Op::Shuffle(mask) => {
-                let lane = |&lane: &i32| if lane < 0 { context.int(32).undef() } else { context.int(32).const_int(lane.into()) };
+                let lane = |&lane: &i32| {
+                    if lane < 0 { context.int(32).undef() } else { context.int(32).const_int(lane.into()) }
+                };
                 builder.shuffle(args[0], args[1], llvm::Value::const_vector(&mask.iter().map(lane).collect::<Vec<_>>()))
             }
             &Op::Alloca { ty, count, alignment, zeroed } => self.alloca(ty, count, alignment, zeroed),
             Op::Load(access) | Op::Store(access) => {
-                let instruction = if args.len() == 1 { builder.load(ty(), args[0]) } else { builder.store(args[0], args[1]) };
+                let instruction =
+                    if args.len() == 1 { builder.load(ty(), args[0]) } else { builder.store(args[0], args[1]) };
                 self.describe(instruction, *access, data.origin);
                 *instruction
             }
@@ -226,7 +243,12 @@ impl<'a> Lowerer<'a> {
         if zeroed {
             let bytes = context.int(64).const_int((self.module.data_layout().size(ty) * count) as i64);
             let memset = self.module.intrinsic("llvm.memset", &[slot.ty(), bytes.ty()]).expect("memset");
-            self.builder.call(memset.signature(), *memset, &[*slot, context.int(8).zero(), bytes, context.int(1).zero()], &[]);
+            self.builder.call(
+                memset.signature(),
+                *memset,
+                &[*slot, context.int(8).zero(), bytes, context.int(1).zero()],
+                &[],
+            );
         }
         *slot
     }
@@ -246,7 +268,8 @@ impl<'a> Lowerer<'a> {
         };
         if op.is_simd_back_edge() {
             let context = self.module.context();
-            instruction.set_metadata("llvm.loop", context.self_referential_node(&[context.metadata_string("julia.simdloop")]));
+            instruction
+                .set_metadata("llvm.loop", context.self_referential_node(&[context.metadata_string("julia.simdloop")]));
         }
         None
     }
@@ -263,10 +286,12 @@ impl<'a> Lowerer<'a> {
         };
         let (args, roots) = args.split_at(args.len() - call.roots);
         let mut leaves = args.iter().copied();
-        let mut arguments: Vec<_> = signature.parameters().into_iter().map(|ty| self.assemble(ty, &mut leaves)).collect();
+        let mut arguments: Vec<_> =
+            signature.parameters().into_iter().map(|ty| self.assemble(ty, &mut leaves)).collect();
         let fixed = arguments.len();
         arguments.extend(leaves);
-        let bundles = Vec::from_iter((!roots.is_empty()).then(|| Bundle { tag: "jl_roots".into(), operands: roots.to_vec() }));
+        let bundles =
+            Vec::from_iter((!roots.is_empty()).then(|| Bundle { tag: "jl_roots".into(), operands: roots.to_vec() }));
         let lowered = self.builder.call(signature, callee, &arguments, &bundles);
         let positions = (0..fixed).map(Position::Parameter).chain([Position::Result, Position::Function]);
         match (call.template, callee.as_function()) {
@@ -274,13 +299,19 @@ impl<'a> Lowerer<'a> {
                 lowered.set_calling_convention(template.calling_convention());
                 lowered.set_fast_math_flags(template.fast_math_flags());
                 for position in positions {
-                    template.attributes(position).into_iter().for_each(|attribute| lowered.add_attribute(position, attribute));
+                    template
+                        .attributes(position)
+                        .into_iter()
+                        .for_each(|attribute| lowered.add_attribute(position, attribute));
                 }
             }
             (None, Some(callee)) => {
                 lowered.set_calling_convention(callee.calling_convention());
                 for position in (0..fixed).map(Position::Parameter) {
-                    callee.attributes(position).into_iter().for_each(|attribute| lowered.add_attribute(position, attribute));
+                    callee
+                        .attributes(position)
+                        .into_iter()
+                        .for_each(|attribute| lowered.add_attribute(position, attribute));
                 }
             }
             (None, None) => {}

@@ -75,7 +75,9 @@ pub enum Meaning {
     Preserve,
     EndPreserve,
     /// `destination, source, bytes`
-    Copy { may_overlap: bool },
+    Copy {
+        may_overlap: bool,
+    },
     /// `destination, byte, bytes`
     Fill,
     /// `entry point, function, arguments...`, all of them boxed.
@@ -159,7 +161,8 @@ impl Meaning {
         if let Some(math) = Math::from_intrinsic(name, signature) {
             return Self::Math(math);
         }
-        let touches_memory = callee.attribute(Position::Function, "memory").and_then(|effects| effects.number()) != Some(0);
+        let touches_memory =
+            callee.attribute(Position::Function, "memory").and_then(|effects| effects.number()) != Some(0);
         let stem = name.split('.').next().unwrap_or_default();
         let rounds = ["is", "lrint", "llrint", "lround", "llround", "fptosi", "fptoui"].contains(&stem);
         let uses_floats = signature.parameters().iter().any(|ty| ty.is_float());

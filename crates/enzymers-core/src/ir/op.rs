@@ -51,12 +51,19 @@ pub enum Op {
     Freeze,
     Select(Flags),
     /// `pointer, bytes`
-    Offset { in_bounds: bool },
+    Offset {
+        in_bounds: bool,
+    },
     ExtractElement,
     InsertElement,
     Shuffle(Vec<i32>),
     /// A stack slot, always in the entry block.
-    Alloca { ty: Type, count: u64, alignment: u32, zeroed: bool },
+    Alloca {
+        ty: Type,
+        count: u64,
+        alignment: u32,
+        zeroed: bool,
+    },
     /// `address`
     Load(Access),
     /// `value, address`
@@ -74,7 +81,10 @@ pub enum Op {
     Tape,
 
     /// `tangent, factor`: a product or quotient. If `strong`, a zero tangent gives zero whatever the factor.
-    Scale { divide: bool, strong: bool },
+    Scale {
+        divide: bool,
+        strong: bool,
+    },
     /// `tangent, error`: returns the tangent, or throws the error if it is NaN.
     CheckNan,
     /// In the reverse sweep, the arguments stay alive until it has passed this point.
@@ -83,8 +93,14 @@ pub enum Op {
     ReverseBoxed,
 
     /// `simd` marks the back edge of a loop whose reductions may be reordered.
-    Jump { target: [Block; 1], simd: bool },
-    Branch { targets: [Block; 2], simd: bool },
+    Jump {
+        target: [Block; 1],
+        simd: bool,
+    },
+    Branch {
+        targets: [Block; 2],
+        simd: bool,
+    },
     /// The arguments are the selector and a constant for each target but the first, the default.
     Switch(Vec<Block>),
     Return,
@@ -146,7 +162,13 @@ impl Op {
     /// Whether the instruction may be deleted when its results are unused.
     pub fn is_removable(&self) -> bool {
         match self {
-            Op::Load(access) => !access.volatile && matches!(access.ordering, Ordering::LLVMAtomicOrderingNotAtomic | Ordering::LLVMAtomicOrderingUnordered),
+            Op::Load(access) => {
+                !access.volatile
+                    && matches!(
+                        access.ordering,
+                        Ordering::LLVMAtomicOrderingNotAtomic | Ordering::LLVMAtomicOrderingUnordered
+                    )
+            }
             Op::Alloca { .. } | Op::Phi(_) => true,
             op => op.is_pure(),
         }

@@ -43,10 +43,15 @@ impl Function {
 
     /// The whole function, with a `*` before each instruction that is `marked`.
     pub fn show_with(&self, marked: impl Fn(Inst) -> bool) -> String {
-        let mut text = format!("function {}({}) -> {:?}\n", self.name, self.show_typed(&self.params), self.result_types);
+        let mut text =
+            format!("function {}({}) -> {:?}\n", self.name, self.show_typed(&self.params), self.result_types);
         for (block, insts) in self.blocks.iter().filter(|(_, insts)| !insts.is_empty()) {
             text += &format!("{block}:\n");
-            text.extend(insts.iter().map(|&inst| format!("{} {}\n", if marked(inst) { '*' } else { ' ' }, self.show_inst(inst))));
+            text.extend(
+                insts
+                    .iter()
+                    .map(|&inst| format!("{} {}\n", if marked(inst) { '*' } else { ' ' }, self.show_inst(inst))),
+            );
         }
         text
     }

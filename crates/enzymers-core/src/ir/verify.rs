@@ -32,9 +32,16 @@ impl Function {
                     (Some(source), end) => cfg.dominates(self[source].block, end.unwrap_or(block)),
                 };
                 let is_phi = matches!(data.op, Op::Phi(_));
-                let problem = if data.block != block || is_phi != (index < phis) || data.op.is_terminator() != (index + 1 == insts.len()) {
+                let problem = if data.block != block
+                    || is_phi != (index < phis)
+                    || data.op.is_terminator() != (index + 1 == insts.len())
+                {
                     "is out of place"
-                } else if is_phi && !cfg.predecessors[block].iter().all(|&from| data.incoming_from(from).is_some_and(|value| available(value, Some(from)))) {
+                } else if is_phi
+                    && !cfg.predecessors[block]
+                        .iter()
+                        .all(|&from| data.incoming_from(from).is_some_and(|value| available(value, Some(from))))
+                {
                     "lacks a value for a predecessor"
                 } else if !is_phi && !data.args.iter().all(|&arg| available(arg, None)) {
                     "uses a value that is not available"
@@ -43,7 +50,11 @@ impl Function {
                 } else {
                     continue;
                 };
-                return Err(Error::Internal(format!("`{}` in {block} of {} {problem}", self.show_inst(inst), self.name)));
+                return Err(Error::Internal(format!(
+                    "`{}` in {block} of {} {problem}",
+                    self.show_inst(inst),
+                    self.name
+                )));
             }
         }
         Ok(())
@@ -51,10 +62,14 @@ impl Function {
 
     fn types_agree(&self, inst: Inst, program: &Program) -> bool {
         let data = &self[inst];
-        let types = |function: &Function, values: &[Value]| values.iter().map(|&value| function.ty(value)).collect::<Vec<Type>>();
+        let types = |function: &Function, values: &[Value]| {
+            values.iter().map(|&value| function.ty(value)).collect::<Vec<Type>>()
+        };
         let (args, results) = (types(self, &data.args), types(self, &data.results));
         let agree = match &data.op {
-            Op::Binary(..) | Op::Negate(_) | Op::Freeze | Op::Phi(_) | Op::Scale { .. } => args.iter().all(|&ty| ty == results[0]),
+            Op::Binary(..) | Op::Negate(_) | Op::Freeze | Op::Phi(_) | Op::Scale { .. } => {
+                args.iter().all(|&ty| ty == results[0])
+            }
             Op::CompareInts(_) | Op::CompareFloats(..) => args[0] == args[1],
             Op::Select(_) => args[1..] == [results[0]; 2] && args[0].scalar().int_width() == Some(1),
             Op::Offset { .. } => args[0] == results[0] && args[1].int_width().is_some(),
@@ -62,7 +77,8 @@ impl Function {
             Op::Branch { .. } => args[0].int_width() == Some(1),
             Op::Return => args == self.result_types,
             Op::Call(call) => data.op.defined_callee().map(|callee| &program[callee]).is_none_or(|callee| {
-                types(self, call.arguments(&data.args)) == types(callee, &callee.params) && results == callee.result_types
+                types(self, call.arguments(&data.args)) == types(callee, &callee.params)
+                    && results == callee.result_types
             }),
             _ => true,
         };

@@ -66,7 +66,9 @@ impl Signature {
         let split = |owner: Option<usize>, ty: Type| {
             let leaves = module.data_layout().leaves(ty);
             let objects = leaves.iter().filter(|leaf| is_object(leaf.1)).count();
-            [(objects < leaves.len()).then_some(Part::Bytes(owner)), (objects > 0).then_some(Part::Objects(owner))].into_iter().flatten()
+            [(objects < leaves.len()).then_some(Part::Bytes(owner)), (objects > 0).then_some(Part::Objects(owner))]
+                .into_iter()
+                .flatten()
         };
         let mut parts: Vec<Part> = self.result.into_iter().flat_map(|ty| split(None, ty)).collect();
         if root.origin.is_some_and(|origin| origin.has_attribute(Position::Parameter(parts.len()), "swiftself")) {
@@ -74,7 +76,8 @@ impl Signature {
         }
         parts.extend(self.arguments.iter().enumerate().flat_map(|(index, argument)| split(Some(index), argument.ty)));
         let fits = parts.len() == root.params.len() && root.params.iter().all(|&param| root.ty(param).is_pointer());
-        fits.then_some(parts).ok_or_else(|| Error::Internal(format!("{} does not have the expected signature", root.name)))
+        fits.then_some(parts)
+            .ok_or_else(|| Error::Internal(format!("{} does not have the expected signature", root.name)))
     }
 
     pub(crate) fn is_active(&self, part: Part) -> bool {
@@ -96,7 +99,11 @@ impl Spilled {
         let objects = layout.leaves(ty).iter().filter(|leaf| is_object(leaf.1)).count() as u64;
         let (bytes, objects) = (builder.context().int(8).array(layout.size(ty)), builder.object_type().array(objects));
         let op = Op::Alloca { ty: bytes, count: 1, alignment: layout.alignment(ty).max(8), zeroed: true };
-        Self { ty, bytes: builder.value(op, &[], builder.context().pointer(space::RAW)), objects: builder.alloca(objects, true) }
+        Self {
+            ty,
+            bytes: builder.value(op, &[], builder.context().pointer(space::RAW)),
+            objects: builder.alloca(objects, true),
+        }
     }
 
     fn addresses(self, builder: &mut Builder) -> Vec<(Value, Type)> {
@@ -115,7 +122,10 @@ impl Spilled {
     }
 
     fn load(self, builder: &mut Builder) -> Values {
-        self.addresses(builder).into_iter().map(|(address, ty)| builder.load(ty, address, Access::new(AliasClass::Unknown, 1))).collect()
+        self.addresses(builder)
+            .into_iter()
+            .map(|(address, ty)| builder.load(ty, address, Access::new(AliasClass::Unknown, 1)))
+            .collect()
     }
 }
 
@@ -130,22 +140,37 @@ struct Entry<'a> {
 }
 
 /// Adds the entry. Returns it, and for each argument whether it takes shadows.
-pub fn add_entry(runtime: &mut Runtime, derivative: &Derivative, parts: &[Part], signature: &Signature, options: &Options) -> (FunctionId, Vec<bool>) {
+pub fn add_entry(
+    runtime: &mut Runtime,
+    derivative: &Derivative,
+    parts: &[Part],
+    signature: &Signature,
+    options: &Options,
+) -> (FunctionId, Vec<bool>) {
     let module = runtime.module;
-    let has_shadow = |owner| derivative.params.iter().any(|&(index, role)| role != Role::Primal && parts[index].argument() == owner);
-    let shadowed: Vec<bool> = (0..signature.arguments.len()).map(|index| signature.arguments[index].active || has_shadow(Some(index))).collect();
+    let has_shadow =
+        |owner| derivative.params.iter().any(|&(index, role)| role != Role::Primal && parts[index].argument() == owner);
+    let shadowed: Vec<bool> = (0..signature.arguments.len())
+        .map(|index| signature.arguments[index].active || has_shadow(Some(index)))
+        .collect();
 
     let mut function = Function::inlined("entry");
     let builder = Builder::new(&mut function, module);
-    let mut entry = Entry { builder, parts, derivative, parameter_types: Vec::new(), arguments: Vec::new(), result: Vec::new() };
+    let mut entry =
+        Entry { builder, parts, derivative, parameter_types: Vec::new(), arguments: Vec::new(), result: Vec::new() };
     let object = entry.builder.object_type();
     (0..2).for_each(|_| _ = entry.parameter(object));
     for (argument, &shadowed) in signature.arguments.iter().zip(&shadowed) {
-        let copies = (0..=options.width * usize::from(shadowed)).map(|_| entry.spilled_parameter(argument.ty)).collect();
+        let copies =
+            (0..=options.width * usize::from(shadowed)).map(|_| entry.spilled_parameter(argument.ty)).collect();
         entry.arguments.push(copies);
     }
-    entry.result = signature.result.map(|ty| (0..=options.width).map(|_| Spilled::new(&mut entry.builder, ty)).collect()).unwrap_or_default();
-    let result_shadows: Vec<Spilled> = entry.result.iter().skip(1).copied().filter(|_| signature.active_result).collect();
+    entry.result = signature
+        .result
+        .map(|ty| (0..=options.width).map(|_| Spilled::new(&mut entry.builder, ty)).collect())
+        .unwrap_or_default();
+    let result_shadows: Vec<Spilled> =
+        entry.result.iter().skip(1).copied().filter(|_| signature.active_result).collect();
     let active = entry.arguments.iter().zip(&signature.arguments).filter(|(_, argument)| argument.active);
     let given_shadows: Vec<Spilled> = active.flat_map(|(copies, _)| copies[1..].to_vec()).collect();
 
@@ -181,7 +206,13 @@ pub fn add_entry(runtime: &mut Runtime, derivative: &Derivative, parts: &[Part],
 impl Entry<'_> {
     fn parameter(&mut self, ty: Type) -> Values {
         self.parameter_types.push(ty);
-        self.builder.module.data_layout().leaves(ty).into_iter().map(|leaf| self.builder.function.add_param(leaf.1)).collect()
+        self.builder
+            .module
+            .data_layout()
+            .leaves(ty)
+            .into_iter()
+            .map(|leaf| self.builder.function.add_param(leaf.1))
+            .collect()
     }
 
     fn spilled_parameter(&mut self, ty: Type) -> Spilled {

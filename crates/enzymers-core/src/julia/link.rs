@@ -11,7 +11,10 @@ use rustc_hash::FxHashSet;
 use super::{Runtime, runtime::table_entry};
 use crate::{
     facts,
-    ir::{Access, AliasClass, Builder, Call, Callee, Flags, Function, FunctionId, Inst, Marker, Meaning, Op, Value, Values, space},
+    ir::{
+        Access, AliasClass, Builder, Call, Callee, Flags, Function, FunctionId, Inst, Marker, Meaning, Op, Value,
+        Values, space,
+    },
     llvm::{FloatPredicate, Opcode::*, Position},
     normalize::COPY_HELPER,
 };
@@ -28,7 +31,12 @@ pub fn link(runtime: &mut Runtime, entries: &[FunctionId], takes_context: bool) 
     while let Some(&id) = functions.get(next) {
         let mut function = runtime.program[id].clone();
         expand(runtime, &mut function);
-        functions.extend(function.all_insts().filter_map(|inst| function[inst].op.defined_callee()).filter(|&callee| seen.insert(callee)));
+        functions.extend(
+            function
+                .all_insts()
+                .filter_map(|inst| function[inst].op.defined_callee())
+                .filter(|&callee| seen.insert(callee)),
+        );
         runtime.program[id] = function;
         next += 1;
     }
@@ -61,7 +69,9 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
                 one(args[0])
             }
             (Op::KeepAlive | Op::ReverseBoxed, _) | (_, Some(Meaning::Marker(Marker::Untyped))) => Some(Values::new()),
-            (_, Some(Meaning::Marker(Marker::Bits))) => one(builder.cast(LLVMBitCast, args[0], builder.ty(data.result()))),
+            (_, Some(Meaning::Marker(Marker::Bits))) => {
+                one(builder.cast(LLVMBitCast, args[0], builder.ty(data.result())))
+            }
             (_, Some(Meaning::Marker(_))) => one(args[0]),
             (_, Some(Meaning::Object(object))) => one(table_entry(builder, object.index)),
             (Op::Call(call), _) => native_call(runtime, builder, inst, call, &mut early_addresses),
@@ -70,7 +80,8 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
     });
 
     let entry = &mut function.blocks[Function::ENTRY];
-    let rest = std::mem::replace(entry, early_addresses.into_iter().flat_map(|early: EarlyAddress| early.insts).collect());
+    let rest =
+        std::mem::replace(entry, early_addresses.into_iter().flat_map(|early: EarlyAddress| early.insts).collect());
     entry.extend(rest);
 }
 
@@ -81,9 +92,14 @@ struct EarlyAddress {
     insts: Vec<Inst>,
 }
 
-fn native_call(runtime: &mut Runtime, builder: &mut Builder, inst: Inst, call: &Call, early: &mut Vec<EarlyAddress>) -> Option<Values> {
+fn native_call(
+    runtime: &mut Runtime,
+    builder: &mut Builder,
+    inst: Inst,
+    call: &Call,
+    early: &mut Vec<EarlyAddress>,
+) -> Option<Values> {
     let callee = match call.callee {
-
         Callee::Defined(id) => runtime.program[id].origin?,
         Callee::External(callee) => callee,
         Callee::Indirect => return None,
@@ -96,7 +112,8 @@ fn native_call(runtime: &mut Runtime, builder: &mut Builder, inst: Inst, call: &
     let index: usize = callee.attribute_text(Position::Function, facts::NATIVE)?.parse().ok()?;
     let template = call.template?;
     if let Meaning::Math(_) = call.meaning {
-        template.add_attribute(Position::Function, builder.context().enum_attribute("memory", ONLY_INACCESSIBLE_MEMORY));
+        template
+            .add_attribute(Position::Function, builder.context().enum_attribute("memory", ONLY_INACCESSIBLE_MEMORY));
         if !early.iter().any(|known| known.index == index) {
             let scratch = builder.function.add_block();
             let address = builder.within(scratch, |builder| native_address(runtime, builder, index));
@@ -138,7 +155,12 @@ fn check_nan(runtime: &mut Runtime, builder: &mut Builder, tangent: Value, error
 
 /// Gives each function that uses an ambient value, or calls one that does, a parameter for it. The
 /// first function may have it at `position` already. Returns whether that function needs it.
-fn pass_down(runtime: &mut Runtime, functions: &[FunctionId], position: Option<usize>, is_use: impl Fn(&Op) -> bool) -> bool {
+fn pass_down(
+    runtime: &mut Runtime,
+    functions: &[FunctionId],
+    position: Option<usize>,
+    is_use: impl Fn(&Op) -> bool,
+) -> bool {
     let mut needed: SecondaryMap<FunctionId, bool> = SecondaryMap::new();
     let mut changed = true;
     while std::mem::take(&mut changed) {
@@ -157,7 +179,9 @@ fn pass_down(runtime: &mut Runtime, functions: &[FunctionId], position: Option<u
         let param = existing.unwrap_or_else(|| function.add_param(object));
         function.rewrite(runtime.module, function.blocks.keys(), |builder, inst| {
             let data = &mut builder.function[inst];
-            if let Some(call) = data.op.as_call().filter(|_| data.op.defined_callee().is_some_and(|callee| needed[callee])) {
+            if let Some(call) =
+                data.op.as_call().filter(|_| data.op.defined_callee().is_some_and(|callee| needed[callee]))
+            {
                 data.args.insert(data.args.len() - call.roots, param);
             }
             is_use(&data.op).then(|| [param].into_iter().collect())

@@ -22,13 +22,25 @@ impl Refusal {
     /// A way out.
     pub fn hint(&self) -> &'static str {
         match self {
-            Self::NoRule(_) => "Write the computation in Julia, give the Julia function around the call a rule with `EnzymeRules`, or pass it `EnzymeRS.ignore_derivatives(x)` if it needs no derivative.",
-            Self::FloatBits => "Use Base's functions, such as `ldexp`, `significand` and `copysign`, or reinterpret `EnzymeRS.ignore_derivatives(x)` if the result needs no derivative.",
-            Self::UntypedMemory => "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of one `Union`.",
-            Self::ForeignMemory => "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`.",
+            Self::NoRule(_) => {
+                "Write the computation in Julia, give the Julia function around the call a rule with `EnzymeRules`, or pass it `EnzymeRS.ignore_derivatives(x)` if it needs no derivative."
+            }
+            Self::FloatBits => {
+                "Use Base's functions, such as `ldexp`, `significand` and `copysign`, or reinterpret `EnzymeRS.ignore_derivatives(x)` if the result needs no derivative."
+            }
+            Self::UntypedMemory => {
+                "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of one `Union`."
+            }
+            Self::ForeignMemory => {
+                "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`."
+            }
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
-            Self::TryCatch => "Move the `try` out of the function that is differentiated, or test for the condition beforehand.",
-            Self::NotANumber => "Look for a point where the function has no finite slope. If a zero derivative met an infinite slope, use `set_strong_zero`.",
+            Self::TryCatch => {
+                "Move the `try` out of the function that is differentiated, or test for the condition beforehand."
+            }
+            Self::NotANumber => {
+                "Look for a point where the function has no finite slope. If a zero derivative met an infinite slope, use `set_strong_zero`."
+            }
         }
     }
 }

@@ -85,7 +85,13 @@ impl<'a> Runtime<'a> {
     }
 
     /// Calls a small function, which `build` makes from its parameters at the first use and which is inlined later.
-    pub(super) fn inline(&mut self, builder: &mut Builder, name: &'static str, args: &[Value], build: impl FnOnce(&mut Self, &mut Builder, &[Value])) -> Values {
+    pub(super) fn inline(
+        &mut self,
+        builder: &mut Builder,
+        name: &'static str,
+        args: &[Value],
+        build: impl FnOnce(&mut Self, &mut Builder, &[Value]),
+    ) -> Values {
         let id = self.helpers.get(name).copied().unwrap_or_else(|| {
             let mut function = Function::inlined(name);
             let params: Values = args.iter().map(|&arg| function.add_param(builder.ty(arg))).collect();
@@ -106,7 +112,10 @@ impl<'a> Runtime<'a> {
         const CALLEE_ROOTED: u32 = 12;
         let error = builder.in_space(error, CALLEE_ROOTED);
         builder.call_symbol("ijl_throw", builder.context().void(), &[error]);
-        self.module.function("ijl_throw").into_iter().for_each(|throw| throw.add_flag(crate::llvm::Position::Function, "noreturn"));
+        self.module
+            .function("ijl_throw")
+            .into_iter()
+            .for_each(|throw| throw.add_flag(crate::llvm::Position::Function, "noreturn"));
     }
 
     pub fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
@@ -119,7 +128,9 @@ impl<'a> Runtime<'a> {
         let null = builder.zero(builder.object_type());
         let operands = builder.call_boxed("jl_f_svec", null, args);
         let vector = builder.call_boxed(APPLY, function, &[tape, operands]);
-        (0..results).map(|index| element(builder, vector, index, builder.object_type(), Access::new(AliasClass::Immutable, 8))).collect()
+        (0..results)
+            .map(|index| element(builder, vector, index, builder.object_type(), Access::new(AliasClass::Immutable, 8)))
+            .collect()
     }
 
     pub fn reverse_boxed_call(&mut self, builder: &mut Builder) {

@@ -82,7 +82,8 @@ impl Runtime<'_> {
     pub fn push_object(&mut self, builder: &mut Builder, object: Value) {
         self.inline(builder, "push_object", &[object], |runtime, builder, params| {
             let word = builder.word_type();
-            let (count, capacity) = (load(builder, Field::ObjectCount, word), load(builder, Field::ObjectCapacity, word));
+            let (count, capacity) =
+                (load(builder, Field::ObjectCount, word), load(builder, Field::ObjectCapacity, word));
             let is_full = builder.compare_ints(LLVMIntEQ, count, capacity);
             let is_full = rarely(builder, is_full);
             builder.when(is_full, |builder| {
@@ -104,7 +105,8 @@ impl Runtime<'_> {
         let count = builder.with_constant(LLVMSub, count, 1);
         store(builder, Field::ObjectCount, count);
         let (address, access) = (object_entry(builder, count).1, Access::new(AliasClass::Tape, 8));
-        let (object, null) = (builder.load(builder.object_type(), address, access), builder.zero(builder.object_type()));
+        let (object, null) =
+            (builder.load(builder.object_type(), address, access), builder.zero(builder.object_type()));
         builder.store(null, address, access);
         object
     }

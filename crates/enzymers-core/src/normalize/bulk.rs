@@ -38,10 +38,14 @@ fn leaves(builder: &Builder, bytes: &[Byte], objects_are_rooted: bool) -> Option
     while let Some(rest @ [first, ..]) = bytes.get(position..) {
         let ty = match *first {
             Byte::Float { kind, index: 0, .. } if kind.size() as usize <= rest.len() => kind.ty(context),
-            Byte::Pointer { index: 0, object } if rest.len() >= 8 => context.pointer(if object && objects_are_rooted { space::OBJECT } else { space::RAW }),
+            Byte::Pointer { index: 0, object } if rest.len() >= 8 => {
+                context.pointer(if object && objects_are_rooted { space::OBJECT } else { space::RAW })
+            }
             Byte::Unknown | Byte::Overlaid | Byte::Contradictory | Byte::Pointer { .. } => return None,
             _ => {
-                let is_plain = |byte: &&Byte| matches!(byte, Byte::Integer | Byte::Padding | Byte::Untouched | Byte::Float { index: 1.., .. });
+                let is_plain = |byte: &&Byte| {
+                    matches!(byte, Byte::Integer | Byte::Padding | Byte::Untouched | Byte::Float { index: 1.., .. })
+                };
                 let run = 1 + rest[1..].iter().take(7).take_while(is_plain).count();
                 context.int(8 << run.ilog2().min((position | 8).trailing_zeros()))
             }
@@ -55,7 +59,9 @@ fn leaves(builder: &Builder, bytes: &[Byte], objects_are_rooted: bool) -> Option
 /// Writes out a copy or a fill of known length. Does nothing and gives `None` if a byte has no type.
 pub fn expand(builder: &mut Builder, destination: Span, source: Source, objects_are_rooted: bool) -> Option<()> {
     let bytes: Vec<Byte> = match source {
-        Source::Memory(source) => destination.bytes.iter().zip(source.bytes).map(|(&to, &from)| deciding_byte(to, from)).collect(),
+        Source::Memory(source) => {
+            destination.bytes.iter().zip(source.bytes).map(|(&to, &from)| deciding_byte(to, from)).collect()
+        }
         Source::Byte(_) => destination.bytes.to_vec(),
     };
     let leaves = leaves(builder, &bytes, objects_are_rooted)?;
@@ -104,7 +110,13 @@ impl Loops {
     }
 
     /// Calls a loop that copies or fills `bytes` bytes made of repetitions of `element`.
-    pub fn call(&mut self, builder: &mut Builder, element: &[Byte], args: [Value; 3], may_overlap: bool) -> Option<Values> {
+    pub fn call(
+        &mut self,
+        builder: &mut Builder,
+        element: &[Byte],
+        args: [Value; 3],
+        may_overlap: bool,
+    ) -> Option<Values> {
         let has_objects = element.iter().any(|byte| matches!(byte, Byte::Pointer { object: true, .. }));
         let (destination, source) = (builder.ty(args[0]), builder.ty(args[1]));
         leaves(builder, element, false).filter(|_| !has_objects && (!may_overlap || destination == source))?;
@@ -121,7 +133,8 @@ impl Loops {
 impl LoopShape {
     fn build(&self, module: &Module) -> Function {
         let mut function = Function::new(if self.source.is_pointer() { COPY_HELPER } else { "enzymers_fill" });
-        let [destination, source, bytes] = [self.destination, self.source, module.context().int(64)].map(|ty| function.add_param(ty));
+        let [destination, source, bytes] =
+            [self.destination, self.source, module.context().int(64)].map(|ty| function.add_param(ty));
         let builder = &mut Builder::new(&mut function, module);
         let size = self.element.len() as i64;
         let count = builder.with_constant(LLVMUDiv, bytes, size);
@@ -131,14 +144,20 @@ impl LoopShape {
         builder.branch(is_ragged, ragged, elements);
 
         builder.block = ragged;
-        for address in [destination, source].into_iter().filter(|&value| builder.ty(value).is_pointer()).collect::<Vec<_>>() {
+        for address in
+            [destination, source].into_iter().filter(|&value| builder.ty(value).is_pointer()).collect::<Vec<_>>()
+        {
             builder.marker(Marker::Untyped, module.context().void(), &[address]);
         }
         if self.source.is_pointer() {
             builder.move_bytes(destination, source, bytes);
         } else {
             let volatile = builder.zero(module.context().int(1));
-            builder.intrinsic("llvm.memset", &[self.destination, builder.word_type()], &[destination, source, bytes, volatile]);
+            builder.intrinsic(
+                "llvm.memset",
+                &[self.destination, builder.word_type()],
+                &[destination, source, bytes, volatile],
+            );
         }
         builder.jump(done);
 
@@ -149,7 +168,10 @@ impl LoopShape {
         if self.may_overlap {
             let [upwards, downwards] = [(); 2].map(|()| builder.function.add_block());
             let end = builder.offset(source, bytes);
-            let (after_start, before_end) = (builder.compare_ints(LLVMIntUGT, destination, source), builder.compare_ints(LLVMIntULT, destination, end));
+            let (after_start, before_end) = (
+                builder.compare_ints(LLVMIntUGT, destination, source),
+                builder.compare_ints(LLVMIntULT, destination, end),
+            );
             let overwrites_source = builder.binary(LLVMAnd, after_start, before_end);
             builder.branch(overwrites_source, downwards, upwards);
             builder.block = downwards;
@@ -162,7 +184,13 @@ impl LoopShape {
         function
     }
 
-    fn build_loop(&self, builder: &mut Builder, [destination, source, count]: [Value; 3], downwards: bool, done: crate::ir::Block) {
+    fn build_loop(
+        &self,
+        builder: &mut Builder,
+        [destination, source, count]: [Value; 3],
+        downwards: bool,
+        done: crate::ir::Block,
+    ) {
         let (preheader, body) = (builder.block, builder.function.add_block());
         let (zero, last) = (builder.word(0), builder.with_constant(LLVMSub, count, 1));
         builder.jump(body);
@@ -170,8 +198,15 @@ impl LoopShape {
         let step = builder.phi(builder.word_type(), &[(preheader, zero)]);
         let index = if downwards { builder.binary(LLVMSub, last, step) } else { step };
         let offset = builder.with_constant(LLVMMul, index, self.element.len() as i64);
-        let mut span = |base| Span { address: builder.offset(base, offset), bytes: &self.element, access: Access::new(AliasClass::Unknown, 1) };
-        let (to, from) = (span(destination), if self.source.is_pointer() { Source::Memory(span(source)) } else { Source::Byte(source) });
+        let mut span = |base| Span {
+            address: builder.offset(base, offset),
+            bytes: &self.element,
+            access: Access::new(AliasClass::Unknown, 1),
+        };
+        let (to, from) = (
+            span(destination),
+            if self.source.is_pointer() { Source::Memory(span(source)) } else { Source::Byte(source) },
+        );
         expand(builder, to, from, false);
         let (next, is_last) = (builder.with_constant(LLVMAdd, step, 1), builder.compare_ints(LLVMIntEQ, step, last));
         builder.function.add_incoming(step, body, next);

@@ -34,16 +34,24 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
     let mut changed = false;
     loop {
         let cfg = Cfg::new(function);
-        let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal(format!("a loop of {} is not in normal form", function.name)))?;
+        let loops = Loops::find(&cfg)
+            .ok_or_else(|| Error::Internal(format!("a loop of {} is not in normal form", function.name)))?;
         // A rewrite outdates the loops around it, which wait for the next round.
         let mut outdated = Vec::new();
         for (id, data) in loops.all.iter().rev() {
-            let edges = data.blocks.iter().flat_map(|&from| function.successors(from).into_iter().map(move |to| (from, to)));
-            let exits: Vec<(Block, Block)> = edges.filter(|&(_, to)| cfg.can_return(to) && !loops.contains(id, to)).collect();
+            let edges =
+                data.blocks.iter().flat_map(|&from| function.successors(from).into_iter().map(move |to| (from, to)));
+            let exits: Vec<(Block, Block)> =
+                edges.filter(|&(_, to)| cfg.can_return(to) && !loops.contains(id, to)).collect();
             let is_normal = match exits[..] {
                 [(from, to)] => {
-                    let is_branch = function.terminator(from).is_some_and(|inst| matches!(function[inst].op, Op::Branch { .. }));
-                    from == data.latch && loops.of_block[from] == Some(id) && is_branch && cfg.predecessors[to].len() == 1 && loops.of_block[to] == data.parent
+                    let is_branch =
+                        function.terminator(from).is_some_and(|inst| matches!(function[inst].op, Op::Branch { .. }));
+                    from == data.latch
+                        && loops.of_block[from] == Some(id)
+                        && is_branch
+                        && cfg.predecessors[to].len() == 1
+                        && loops.of_block[to] == data.parent
                 }
                 _ => false,
             };
@@ -81,7 +89,9 @@ fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Blo
         let incoming: Vec<_> = edges.iter().map(|&edge| (bridges[&edge], value_on(builder, edge))).collect();
         builder.within(new_latch, |builder| builder.phi(builder.ty(incoming[0].1), &incoming))
     };
-    let leave = |builder: &mut Builder, value: Value| builder.within(after, |builder| builder.phi(builder.ty(value), &[(new_latch, value)]));
+    let leave = |builder: &mut Builder, value: Value| {
+        builder.within(after, |builder| builder.phi(builder.ty(value), &[(new_latch, value)]))
+    };
     for &target in &targets {
         for phi in builder.phis(target) {
             let ty = builder.ty(builder[phi].result());

@@ -29,7 +29,9 @@ fn base_of(function: &Function, value: Value) -> Base {
     match function.definition(value) {
         _ if function.is_object(value) => Base::Object,
         Some(data) if data.op.meaning() == Some(&Meaning::Loaded) => Base::Elements,
-        Some(data) if !matches!(data.op, Op::Alloca { .. }) && function.address_space(value) == Some(space::RAW) => Base::Raw,
+        Some(data) if !matches!(data.op, Op::Alloca { .. }) && function.address_space(value) == Some(space::RAW) => {
+            Base::Raw
+        }
         _ => Base::Fixed(value),
     }
 }
@@ -73,7 +75,8 @@ fn needs_splitting(function: &Function, phi: Value) -> bool {
 pub fn split_pointer_phis(function: &mut Function, module: &Module, blocks: &[Block]) {
     let phis = blocks.iter().flat_map(|&block| function.phis(block));
     let phis: Vec<_> = phis.filter(|&phi| needs_splitting(function, function[phi].result())).collect();
-    let mut splitter = Splitter { builder: Builder::new(function, module), numbers: Vec::new(), phis: FxHashMap::default() };
+    let mut splitter =
+        Splitter { builder: Builder::new(function, module), numbers: Vec::new(), phis: FxHashMap::default() };
     let types = splitter.empty_parts().map(|part| splitter.builder.ty(part));
     for &phi in &phis {
         splitter.builder.block = splitter.builder[phi].block;
@@ -99,7 +102,8 @@ pub fn split_pointer_phis(function: &mut Function, module: &Module, blocks: &[Bl
         splitter.builder.function.blocks[block].extend(rest);
     }
     function.replace_values(&replacements);
-    function.remove_dead_code(|function, inst| function[inst].op.is_removable() && function[inst].op.as_call().is_none());
+    function
+        .remove_dead_code(|function, inst| function[inst].op.is_removable() && function[inst].op.as_call().is_none());
 }
 
 struct Splitter<'a> {
@@ -112,7 +116,8 @@ struct Splitter<'a> {
 impl Splitter<'_> {
     fn empty_parts(&mut self) -> Parts {
         let context = self.builder.context();
-        [context.int(32), context.pointer(space::OBJECT), context.pointer(space::RAW), context.int(64)].map(|ty| self.builder.zero(ty))
+        [context.int(32), context.pointer(space::OBJECT), context.pointer(space::RAW), context.int(64)]
+            .map(|ty| self.builder.zero(ty))
     }
 
     fn number(&mut self, base: Base) -> Value {
@@ -162,7 +167,11 @@ impl Splitter<'_> {
                 Base::Fixed(value) => value,
                 Base::Object => object,
                 Base::Raw => raw,
-                Base::Elements => self.builder.call_symbol("julia.gc_loaded", self.builder.context().pointer(space::LOADED), &[object, raw])[0],
+                Base::Elements => self.builder.call_symbol(
+                    "julia.gc_loaded",
+                    self.builder.context().pointer(space::LOADED),
+                    &[object, raw],
+                )[0],
             };
             let (candidate, own_number) = (self.builder.in_space(candidate, address_space), self.number(base));
             let is_chosen = self.builder.compare_ints(IntPredicate::LLVMIntEQ, number, own_number);

@@ -29,7 +29,14 @@ pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
         trace_int_pointers(&mut program[id], module);
         let cfg = Cfg::new(&program[id]);
         let types = Types::infer(program, &program[id], &cfg, table, module.data_layout());
-        let mut retyper = Retyper { types, table, loops: &mut loops, floats: FxHashMap::default(), phis: Vec::new(), can_return: true };
+        let mut retyper = Retyper {
+            types,
+            table,
+            loops: &mut loops,
+            floats: FxHashMap::default(),
+            phis: Vec::new(),
+            can_return: true,
+        };
         program[id].rewrite(module, cfg.order.iter().copied(), |builder, inst| {
             retyper.can_return = cfg.can_return(builder.block);
             retyper.rewrite(builder, inst)
@@ -85,7 +92,9 @@ impl Retyper<'_> {
         let data = builder[inst].clone();
         let args = &data.args;
         match (&data.op, data.op.meaning()) {
-            (&(Op::Load(access) | Op::Store(access)), _) => self.access(builder, inst, self.refine(args[args.len() - 1], access)),
+            (&(Op::Load(access) | Op::Store(access)), _) => {
+                self.access(builder, inst, self.refine(args[args.len() - 1], access))
+            }
             (_, Some(Meaning::Marker(Marker::Typed))) => one(args[0]),
             (_, Some(&Meaning::Copy { may_overlap })) => self.bulk(builder, &data, may_overlap),
             (_, Some(Meaning::Fill)) if !is_fresh(builder, args[0]) => self.bulk(builder, &data, false),
@@ -97,7 +106,8 @@ impl Retyper<'_> {
                     Op::Phi(_) => builder.phi(ty, &[]),
                     Op::Freeze => self.as_float(builder, args[0], ty),
                     _ => {
-                        let (then, otherwise) = (self.as_float(builder, args[1], ty), self.as_float(builder, args[2], ty));
+                        let (then, otherwise) =
+                            (self.as_float(builder, args[1], ty), self.as_float(builder, args[2], ty));
                         builder.select(args[0], then, otherwise)
                     }
                 };
@@ -108,7 +118,9 @@ impl Retyper<'_> {
             (Op::Return, _) => {
                 // A union's payload that is returned as an integer would lose its derivative unnoticed.
                 let slots = self.types.result_slots(builder.function.origin?, args);
-                for (index, &arg) in args.iter().enumerate().filter(|(_, arg)| slots.iter().any(|entry| matches!(entry, (leaf, Slot::Either(_)) if leaf == *arg))) {
+                for (index, &arg) in args.iter().enumerate().filter(|(_, arg)| {
+                    slots.iter().any(|entry| matches!(entry, (leaf, Slot::Either(_)) if leaf == *arg))
+                }) {
                     if let Some(&float) = self.floats.get(&arg) {
                         builder.function[inst].args[index] = reinterpret(builder, float, builder.ty(arg));
                     }
@@ -119,7 +131,9 @@ impl Retyper<'_> {
                 builder.marker(Marker::Untyped, builder.context().void(), &[args[0]]);
                 None
             }
-            (_, Some(Meaning::Unknown(name))) if name.starts_with("jl_get_nth_field") => one(boxed_getfield(builder, args[0], args[1])),
+            (_, Some(Meaning::Unknown(name))) if name.starts_with("jl_get_nth_field") => {
+                one(boxed_getfield(builder, args[0], args[1]))
+            }
             (_, Some(Meaning::Unknown(_))) => {
                 let is_plain = |&arg: &Value| match builder.ty(arg) {
                     ty if ty.is_pointer() => builder.as_constant(arg).is_some() || self.types.is_float_free(arg),
@@ -174,25 +188,43 @@ impl Retyper<'_> {
         let size = builder.as_int(length).map(|size| size as u64);
         let patterns = (self.types.pattern(destination), self.types.pattern(source).filter(|_| is_copy));
         let element = match patterns {
-            (Some(to), Some(from)) => (to == from || !to.iter().chain(&from).any(|byte| byte.may_be_float())).then_some(to),
+            (Some(to), Some(from)) => {
+                (to == from || !to.iter().chain(&from).any(|byte| byte.may_be_float())).then_some(to)
+            }
             (to, from) => to.or(from),
         };
         let longest = if element.is_some() { LONGEST_EXPANSION } else { LONGEST_MIXED_EXPANSION };
         let roots = &data.args[data.args.len() - data.op.as_call()?.roots..];
         let token = (!roots.is_empty()).then(|| builder.preserve(roots));
         let done = if let Some(size) = size.filter(|&size| size <= longest) {
-            let (to, from) = (self.types.bytes(destination, size), self.types.bytes(source, if is_copy { size } else { 0 }));
-            let on_heap = self.types.storages(destination).all(|storage| matches!(storage, Some(Storage::Object | Storage::Elements)));
+            let (to, from) =
+                (self.types.bytes(destination, size), self.types.bytes(source, if is_copy { size } else { 0 }));
+            let on_heap = self
+                .types
+                .storages(destination)
+                .all(|storage| matches!(storage, Some(Storage::Object | Storage::Elements)));
             let rooted = on_heap || self.types.is_root_list(destination) || is_copy && self.types.is_root_list(source);
             let from = if is_copy { Source::Memory(self.span(builder, data, 1, &from)) } else { Source::Byte(source) };
             let is_plain_fill = !is_copy && !to.iter().any(|&byte| byte.may_be_float() || byte == Byte::Unknown);
-            if is_plain_fill { Done::Plain } else { bulk::expand(builder, self.span(builder, data, 0, &to), from, rooted).map_or(Done::Untyped, |()| Done::Typed) }
+            if is_plain_fill {
+                Done::Plain
+            } else {
+                bulk::expand(builder, self.span(builder, data, 0, &to), from, rooted)
+                    .map_or(Done::Untyped, |()| Done::Typed)
+            }
         } else {
             match element {
-                Some(element) if !element.iter().any(|byte| byte.may_be_float() || is_copy && matches!(byte, Byte::Pointer { .. })) => Done::Plain,
-                Some(element) if self.can_return => {
-                    self.loops.call(builder, &element, [destination, source, length], may_overlap).map_or(Done::Untyped, |_| Done::Typed)
+                Some(element)
+                    if !element
+                        .iter()
+                        .any(|byte| byte.may_be_float() || is_copy && matches!(byte, Byte::Pointer { .. })) =>
+                {
+                    Done::Plain
                 }
+                Some(element) if self.can_return => self
+                    .loops
+                    .call(builder, &element, [destination, source, length], may_overlap)
+                    .map_or(Done::Untyped, |_| Done::Typed),
                 _ => Done::Untyped,
             }
         };
@@ -202,7 +234,11 @@ impl Retyper<'_> {
             }
         }
         if done != Done::Typed {
-            builder.inst(data.op.clone(), &data.args, &data.results.iter().map(|&result| builder.ty(result)).collect::<Vec<_>>());
+            builder.inst(
+                data.op.clone(),
+                &data.args,
+                &data.results.iter().map(|&result| builder.ty(result)).collect::<Vec<_>>(),
+            );
             if self.types.is_float_free(destination) {
                 data.origin?.add_flag(Position::Function, crate::facts::FLOAT_FREE);
             }
@@ -218,8 +254,11 @@ impl Retyper<'_> {
         builder.place(inst);
         let slots = self.types.parameter_slots(callee, &data.args);
         for (index, &buffer) in data.args.iter().enumerate() {
-            let is_output = builder.address_space(buffer) == Some(space::RAW) && !callee.has_attribute(Position::Parameter(index), "readonly");
-            let Some(&(_, Slot::Object(Some(id)))) = slots.iter().find(|entry| entry.0 == buffer && is_output) else { continue };
+            let is_output = builder.address_space(buffer) == Some(space::RAW)
+                && !callee.has_attribute(Position::Parameter(index), "readonly");
+            let Some(&(_, Slot::Object(Some(id)))) = slots.iter().find(|entry| entry.0 == buffer && is_output) else {
+                continue;
+            };
             let is_root_list = self.types.is_root_list(buffer);
             for field in self.table.get(id).map_or(&[][..], |layout| &layout.fields) {
                 let ty = match field.slot {
@@ -229,7 +268,8 @@ impl Retyper<'_> {
                 };
                 let (address, access) = (builder.field(buffer, field.offset), Access::new(AliasClass::Stack, 8));
                 let pointer = builder.load(ty, address, access);
-                let marker = if self.table.slot_reaches_floats(field.slot) { Marker::Foreign } else { Marker::FloatFree };
+                let marker =
+                    if self.table.slot_reaches_floats(field.slot) { Marker::Foreign } else { Marker::FloatFree };
                 let marked = builder.marker(marker, ty, &[pointer])[0];
                 builder.store(marked, address, access);
             }
@@ -259,12 +299,16 @@ enum Done {
 /// Whether an address is in the object that was allocated last. Julia clears such an object before
 /// it is valid, so nothing that may collect can replace the fill; and its shadow is zero anyway.
 fn is_fresh(builder: &Builder, mut address: Value) -> bool {
-    while let Some(data) = builder.definition(builder.base_pointer(address)).filter(|data| data.block == builder.block) {
+    while let Some(data) = builder.definition(builder.base_pointer(address)).filter(|data| data.block == builder.block)
+    {
         match (&data.op, data.op.meaning()) {
             (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => {
                 let is_allocation = |inst: &&Inst| builder[**inst].results.first() == Some(&data.result());
                 let mut since = builder.blocks[builder.block].iter().rev().take_while(|inst| !is_allocation(inst));
-                return !since.any(|&inst| builder[inst].op.defined_callee().is_some() || matches!(builder[inst].op, Op::Store(_)) && builder.ty(builder[inst].args[0]).is_float());
+                return !since.any(|&inst| {
+                    builder[inst].op.defined_callee().is_some()
+                        || matches!(builder[inst].op, Op::Store(_)) && builder.ty(builder[inst].args[0]).is_float()
+                });
             }
             (Op::Load(access), _) if access.class == AliasClass::MemoryHeader => address = data.args[0],
             (_, Some(Meaning::Address)) => address = data.args[0],

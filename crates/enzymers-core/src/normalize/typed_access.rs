@@ -63,7 +63,9 @@ impl<'a> Span<'a> {
         let kind = FloatKind::of(ty);
         self.bytes.iter().enumerate().all(|(position, &byte)| match byte {
             _ if ty.is_pointer() => true,
-            Byte::Float { kind: held, index, .. } => kind == Some(held) && position as u64 % held.size() == index.into(),
+            Byte::Float { kind: held, index, .. } => {
+                kind == Some(held) && position as u64 % held.size() == index.into()
+            }
             Byte::Integer => kind.is_none(),
             Byte::Pointer { object, .. } => object && ty.int_width() != Some(64),
             Byte::Overlaid => kind.is_some(),
@@ -75,7 +77,9 @@ impl<'a> Span<'a> {
     /// The float that fills the span, and whether it is part of a union.
     pub fn only_float(self) -> Option<(FloatKind, bool)> {
         match self.bytes {
-            &[Byte::Float { kind, index: 0, shared }, ..] if kind.size() == self.bytes.len() as u64 => Some((kind, shared)),
+            &[Byte::Float { kind, index: 0, shared }, ..] if kind.size() == self.bytes.len() as u64 => {
+                Some((kind, shared))
+            }
             _ => None,
         }
     }
@@ -86,7 +90,8 @@ impl<'a> Span<'a> {
 
     /// Marks the access as one to refuse if no type fits the bytes.
     fn refuse_if_ambiguous(self, builder: &mut Builder) -> bool {
-        let ambiguous = self.bytes.iter().any(|byte| matches!(byte, Byte::Overlaid | Byte::Contradictory | Byte::Pointer { .. }));
+        let ambiguous =
+            self.bytes.iter().any(|byte| matches!(byte, Byte::Overlaid | Byte::Contradictory | Byte::Pointer { .. }));
         if ambiguous {
             builder.marker(Marker::Untyped, builder.context().void(), &[self.address]);
         }
@@ -98,8 +103,14 @@ impl<'a> Span<'a> {
         let mut position = 0;
         while let Some(rest @ [first, ..]) = self.bytes.get(position as usize..) {
             let piece = match *first {
-                Byte::Float { kind, index, shared } => Piece { start: position - i64::from(index), size: kind.size() as i64, float: Some((kind, shared)) },
-                _ => Piece { start: position, size: rest.iter().take_while(|byte| !byte.may_be_float()).count() as i64, float: None },
+                Byte::Float { kind, index, shared } => {
+                    Piece { start: position - i64::from(index), size: kind.size() as i64, float: Some((kind, shared)) }
+                }
+                _ => Piece {
+                    start: position,
+                    size: rest.iter().take_while(|byte| !byte.may_be_float()).count() as i64,
+                    float: None,
+                },
             };
             position = piece.start + piece.size;
             pieces.push(piece);

@@ -28,7 +28,11 @@ impl Linearizer<'_, '_, '_> {
                 if let Op::Select(flags) = &mut this.builder.function[copy].op {
                     *flags = Flags::default();
                 }
-                if matches!(data.op, Op::Cast(LLVMFPTrunc)) { this.with_rounding(Some(tangent), result, 0.5) } else { tangent }
+                if matches!(data.op, Op::Cast(LLVMFPTrunc)) {
+                    this.with_rounding(Some(tangent), result, 0.5)
+                } else {
+                    tangent
+                }
             }),
         }
     }
@@ -51,7 +55,10 @@ impl Linearizer<'_, '_, '_> {
         if self.bounds_errors() {
             factor = self.magnitude(factor);
         }
-        self.linear(Op::Scale { divide, strong: strong || self.engine.options.strong_zero || self.bounds_errors() }, &[tangent, factor])
+        self.linear(
+            Op::Scale { divide, strong: strong || self.engine.options.strong_zero || self.bounds_errors() },
+            &[tangent, factor],
+        )
     }
 
     /// When bounding errors, adds that of rounding `result` to within so many units in the last place.
@@ -59,7 +66,8 @@ impl Linearizer<'_, '_, '_> {
         let ty = self.source.ty(result);
         let tangent = tangent.unwrap_or_else(|| self.builder.zero(ty));
         let Some(kind) = FloatKind::of(ty).filter(|_| self.bounds_errors() && units > 0.0) else { return tangent };
-        let (value, epsilon) = (self.primal(result), [2f64.powi(-10), f32::EPSILON.into(), f64::EPSILON][kind as usize]);
+        let (value, epsilon) =
+            (self.primal(result), [2f64.powi(-10), f32::EPSILON.into(), f64::EPSILON][kind as usize]);
         let (magnitude, epsilon) = (self.magnitude(value), self.builder.float(ty, units * epsilon));
         let error = self.builder.binary(LLVMFMul, magnitude, epsilon);
         self.builder.binary(LLVMFAdd, tangent, error)
@@ -69,14 +77,16 @@ impl Linearizer<'_, '_, '_> {
     fn partials<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.builder.values.len() as u32;
         let result = build(self);
-        (first..self.builder.values.len() as u32).for_each(|value| _ = self.out.partials.insert(Value::from_u32(value)));
+        (first..self.builder.values.len() as u32)
+            .for_each(|value| _ = self.out.partials.insert(Value::from_u32(value)));
         result
     }
 
     fn math(&mut self, data: &InstData, math: Math) {
         let (args, result) = (self.primals(&data.args), self.primal(data.result()));
         let operands = data.args.iter().filter(|&&arg| !self.source.ty(arg).is_pointer());
-        let active: Vec<(usize, Value)> = operands.copied().enumerate().filter(|&(_, arg)| !self.lanes[arg].is_empty()).collect();
+        let active: Vec<(usize, Value)> =
+            operands.copied().enumerate().filter(|&(_, arg)| !self.lanes[arg].is_empty()).collect();
         let shares_reciprocal = self.width() > 1;
         let (slopes, divisor) = self.partials(|this| {
             let mut site = Site { builder: &mut this.builder, math, op: &data.op, args: &args, result };
@@ -124,13 +134,17 @@ impl Linearizer<'_, '_, '_> {
                     self.out.tangents.insert(element);
                     (element, false)
                 })),
-                None => terms.push((term, matches!(slope, Slope::MinusOne | Slope::MinusTimes(_)) && !self.bounds_errors())),
+                None => {
+                    terms.push((term, matches!(slope, Slope::MinusOne | Slope::MinusTimes(_)) && !self.bounds_errors()))
+                }
             }
         }
         terms.into_iter().fold(None, |sum, (term, negative)| match (sum, negative) {
             (None, false) => Some(term),
             (None, true) => Some(self.linear(Op::Negate(flags), &[term])),
-            (Some(sum), _) => Some(self.linear(Op::Binary(if negative { LLVMFSub } else { LLVMFAdd }, flags), &[sum, term])),
+            (Some(sum), _) => {
+                Some(self.linear(Op::Binary(if negative { LLVMFSub } else { LLVMFAdd }, flags), &[sum, term]))
+            }
         })
     }
 
@@ -140,9 +154,13 @@ impl Linearizer<'_, '_, '_> {
             return self.refuse(Refusal::FloatBits);
         };
         let (args, value) = (self.primals(&[source, result]), self.primal(result));
-        let slope = self.partials(|this| Site { builder: &mut this.builder, math: Math::CopySign, op: &data.op, args: &args, result: value }.slope(0));
+        let slope = self.partials(|this| {
+            Site { builder: &mut this.builder, math: Math::CopySign, op: &data.op, args: &args, result: value }.slope(0)
+        });
         let ty = self.source.ty(result);
-        self.for_lanes(result, |this, lane| this.sum_of_terms(&[(source, slope)], lane, ty, Flags::default()).unwrap_or_else(|| this.builder.zero(ty)));
+        self.for_lanes(result, |this, lane| {
+            this.sum_of_terms(&[(source, slope)], lane, ty, Flags::default()).unwrap_or_else(|| this.builder.zero(ty))
+        });
     }
 
     /// Refuses an instruction that takes bits of an active float where they cannot be followed.
@@ -152,7 +170,9 @@ impl Linearizer<'_, '_, '_> {
             Op::Call(call) => matches!(call.meaning, Meaning::Defined | Meaning::Harmless | Meaning::Unknown(_)),
             _ => false,
         };
-        if escapes && data.args.iter().any(|&arg| self.activity.bits.holds_significand(arg) && self.activity.is_active(arg)) {
+        if escapes
+            && data.args.iter().any(|&arg| self.activity.bits.holds_significand(arg) && self.activity.is_active(arg))
+        {
             self.refuse(Refusal::FloatBits);
         }
     }

@@ -46,17 +46,29 @@ impl Linearizer<'_, '_, '_> {
             }
             Meaning::EnterHandler => self.opaque_call(inst, Some(Refusal::TryCatch)),
             Meaning::Unknown(name) => {
-                let is_active = |&arg: &Value| self.activity.has_shadow(arg) && !(self.source.ty(arg).is_pointer() && is_float_free(data));
-                let receives_active = data.op.as_call().is_some_and(|call| call.arguments(&data.args).iter().any(is_active));
+                let is_active = |&arg: &Value| {
+                    self.activity.has_shadow(arg) && !(self.source.ty(arg).is_pointer() && is_float_free(data))
+                };
+                let receives_active =
+                    data.op.as_call().is_some_and(|call| call.arguments(&data.args).iter().any(is_active));
                 self.opaque_call(inst, receives_active.then(|| Refusal::NoRule(name.to_string())));
             }
-            Meaning::Math(_) | Meaning::Marker(_) | Meaning::Object(_) | Meaning::Loaded | Meaning::Address | Meaning::Pure => self.pure(inst),
+            Meaning::Math(_)
+            | Meaning::Marker(_)
+            | Meaning::Object(_)
+            | Meaning::Loaded
+            | Meaning::Address
+            | Meaning::Pure => self.pure(inst),
         }
     }
 
     /// The shadows among these objects, which raw pointers on the tape may point into.
     fn keep_shadows_alive(&mut self, objects: &[Value]) -> Values {
-        let shadows: Values = objects.iter().filter(|&&object| self.source.is_object(object)).flat_map(|&object| self.lanes[object].clone()).collect();
+        let shadows: Values = objects
+            .iter()
+            .filter(|&&object| self.source.is_object(object))
+            .flat_map(|&object| self.lanes[object].clone())
+            .collect();
         if !shadows.is_empty() {
             self.builder.inst(Op::KeepAlive, &shadows, &[]);
         }
@@ -79,8 +91,10 @@ impl Linearizer<'_, '_, '_> {
 
     fn derivative_call(&mut self, data: &InstData, instance: InstanceId) {
         let id = data.op.defined_callee().expect("a call of a defined function");
-        let (callee, activity) = (&self.engine.activity.memory.program[id], self.engine.activity.instance(instance, id));
-        let (params, results) = (param_roles(callee, activity, self.width()), result_roles(callee, activity, self.width()));
+        let (callee, activity) =
+            (&self.engine.activity.memory.program[id], self.engine.activity.instance(instance, id));
+        let (params, results) =
+            (param_roles(callee, activity, self.width()), result_roles(callee, activity, self.width()));
         let args = self.arguments(&data.args, &params);
         let types: Vec<Type> = results.iter().map(|role| callee.result_types[role.0]).collect();
         let derivative = self.engine.derivative_of(instance, id, Some(&self.builder));

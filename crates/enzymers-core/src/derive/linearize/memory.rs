@@ -30,8 +30,11 @@ impl Linearizer<'_, '_, '_> {
             }
             // Julia takes an object that is made from a raw pointer to need neither roots nor barriers.
             (.., Some(object)) => {
-                let (shadows, address_space) = (self.constant_shadows[&object.index].clone(), self.source.address_space(result));
-                self.for_lanes(result, |this, lane| this.builder.in_space(shadows[lane], address_space.unwrap_or(space::OBJECT)));
+                let (shadows, address_space) =
+                    (self.constant_shadows[&object.index].clone(), self.source.address_space(result));
+                self.for_lanes(result, |this, lane| {
+                    this.builder.in_space(shadows[lane], address_space.unwrap_or(space::OBJECT))
+                });
             }
             (_, Some(&Meaning::Object(object)), _) => {
                 let shadows = self.shadow_constant_object(inst, object);
@@ -51,11 +54,14 @@ impl Linearizer<'_, '_, '_> {
         if !self.constant_shadows.contains_key(&object.index) {
             let block = std::mem::replace(&mut self.builder.block, Function::ENTRY);
             let rest = std::mem::take(&mut self.builder.function.blocks[Function::ENTRY]);
-            let (slots, rest) = rest.split_at(rest.iter().take_while(|&&inst| matches!(self.builder[inst].op, Op::Alloca { .. })).count());
+            let (slots, rest) = rest
+                .split_at(rest.iter().take_while(|&&inst| matches!(self.builder[inst].op, Op::Alloca { .. })).count());
             self.builder.function.blocks[Function::ENTRY].extend(slots);
             let raw = self.builder.copy(self.source, inst, &[])[0];
             let primal = self.builder.in_space(raw, space::OBJECT);
-            let shadows = (0..self.width()).map(|lane| self.engine.runtime.temporary_shadow(&mut self.builder, primal, lane)).collect();
+            let shadows = (0..self.width())
+                .map(|lane| self.engine.runtime.temporary_shadow(&mut self.builder, primal, lane))
+                .collect();
             self.constant_shadows.insert(object.index, shadows);
             self.builder.function.blocks[Function::ENTRY].extend(rest);
             self.builder.block = block;
@@ -115,7 +121,11 @@ impl Linearizer<'_, '_, '_> {
             self.refuse(Refusal::ForeignMemory);
         }
         self.copy_primal(inst);
-        let is_mirrored = if is_float { self.activity.accesses_active_floats(address) } else { self.activity.is_shadowed(address) && !access.float_free };
+        let is_mirrored = if is_float {
+            self.activity.accesses_active_floats(address)
+        } else {
+            self.activity.is_shadowed(address) && !access.float_free
+        };
         for lane in (0..self.width()).filter(|_| is_mirrored) {
             let (stored, shadow) = (self.lane(value, lane), self.lane(address, lane));
             self.builder.store(stored, shadow, if is_float { shadow_access(access) } else { access });
@@ -144,7 +154,8 @@ impl Linearizer<'_, '_, '_> {
         let data = &self.source[inst];
         let instances = self.source.as_object(data.args[2]).and_then(|object| object.instances);
         // Small types, whose tags are numbers, hold no floats.
-        let is_float_free = self.source.as_constant(data.args[2]).is_some() || instances.is_some_and(|id| self.engine.table.is_float_free(id));
+        let is_float_free = self.source.as_constant(data.args[2]).is_some()
+            || instances.is_some_and(|id| self.engine.table.is_float_free(id));
         if self.activity.is_shadowed(data.result()) && !is_float_free {
             let has_pointers = instances.is_none_or(|id| self.engine.table.has_pointers(id));
             let args = self.primals(&data.args);
@@ -188,11 +199,15 @@ impl Linearizer<'_, '_, '_> {
         self.copy_primal(inst);
         data.results.iter().for_each(|&result| self.lanes[result] = self.lanes[destination].clone());
         let is_fill = !self.source.ty(source).is_pointer();
-        for lane in (0..self.width()).filter(|_| self.activity.is_shadowed(destination) && !super::calls::is_float_free(data)).collect::<Vec<_>>() {
+        for lane in (0..self.width())
+            .filter(|_| self.activity.is_shadowed(destination) && !super::calls::is_float_free(data))
+            .collect::<Vec<_>>()
+        {
             if is_fill {
                 self.copy_lane(inst, lane);
             } else {
-                let (shadow, written, bytes) = (self.lane(destination, lane), self.primal(destination), self.primal(bytes));
+                let (shadow, written, bytes) =
+                    (self.lane(destination, lane), self.primal(destination), self.primal(bytes));
                 self.builder.move_bytes(shadow, written, bytes);
             }
         }

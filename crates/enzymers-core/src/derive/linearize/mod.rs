@@ -23,9 +23,14 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Role {
     Primal,
-    Tangent { lane: usize },
+    Tangent {
+        lane: usize,
+    },
     /// If `replayed`, it may point to the stack, so the reverse sweep is passed it again.
-    Shadow { lane: usize, replayed: bool },
+    Shadow {
+        lane: usize,
+        replayed: bool,
+    },
 }
 
 impl Role {
@@ -73,7 +78,8 @@ pub(super) fn linearize(engine: &mut Engine, instance: InstanceId, id: FunctionI
     (1..source.blocks.len()).for_each(|_| _ = function.add_block());
     let (out, primals, lanes, constant_shadows) = Default::default();
     let builder = Builder::new(&mut function, module);
-    let mut linearizer = Linearizer { engine, source, activity, builder, out, primals, lanes, constant_shadows, needs_barrier: false };
+    let mut linearizer =
+        Linearizer { engine, source, activity, builder, out, primals, lanes, constant_shadows, needs_barrier: false };
     linearizer.signature();
     linearizer.body(&memory.cfgs[id]);
     let out = linearizer.out;
@@ -95,8 +101,9 @@ fn param_roles(source: &Function, activity: Instance, width: usize) -> Vec<(usiz
     let roles = |(index, &param): (usize, &Value)| {
         let address_space = source.address_space(param);
         let replayed = address_space != Some(space::OBJECT) && activity.accesses_active_floats(param);
-        let lanes = (0..if activity.has_shadow(param) { width } else { 0 })
-            .map(move |lane| if address_space.is_some() { Role::Shadow { lane, replayed } } else { Role::Tangent { lane } });
+        let lanes = (0..if activity.has_shadow(param) { width } else { 0 }).map(move |lane| {
+            if address_space.is_some() { Role::Shadow { lane, replayed } } else { Role::Tangent { lane } }
+        });
         [Role::Primal].into_iter().chain(lanes).map(move |role| (index, role))
     };
     source.params.iter().enumerate().flat_map(roles).collect()
@@ -110,13 +117,17 @@ impl Linearizer<'_, '_, '_> {
     fn signature(&mut self) {
         self.out.params = param_roles(self.source, self.activity, self.width());
         self.out.results = result_roles(self.source, self.activity, self.width());
-        self.builder.function.result_types = self.out.results.iter().map(|role| self.source.result_types[role.0]).collect();
+        self.builder.function.result_types =
+            self.out.results.iter().map(|role| self.source.result_types[role.0]).collect();
         let result_buffers = self.result_buffer_attributes();
         for (index, role) in self.out.params.clone() {
             let original = self.source.params[index];
             let param = self.builder.function.add_param(self.source.ty(original));
             self.define(original, role, param);
-            self.builder.function.param_attributes.extend(result_buffers.get(index).map(|&attribute| (param, attribute)));
+            self.builder
+                .function
+                .param_attributes
+                .extend(result_buffers.get(index).map(|&attribute| (param, attribute)));
         }
     }
 
@@ -127,7 +138,8 @@ impl Linearizer<'_, '_, '_> {
         let objects = leaves.iter().filter(|leaf| leaf.1.address_space() == Some(space::OBJECT)).count();
         let Some(returned) = returned.filter(|_| objects > 0) else { return Vec::new() };
         let context = self.builder.context();
-        let roots = (objects < leaves.len()).then(|| context.string_attribute("enzymejl_returnRoots", &objects.to_string()));
+        let roots =
+            (objects < leaves.len()).then(|| context.string_attribute("enzymejl_returnRoots", &objects.to_string()));
         [context.string_attribute("enzyme_sret", &returned.to_string())].into_iter().chain(roots).collect()
     }
 

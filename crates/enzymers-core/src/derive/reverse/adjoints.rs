@@ -35,7 +35,8 @@ fn slot_access() -> Access {
 impl<'a> Adjoints<'a> {
     pub fn new(subject: &'a Subject<'a>) -> Self {
         let (function, cfg) = (subject.function(), &subject.cfg);
-        let successors = |block: Block| function.successors(block).into_iter().filter(|&next| cfg.can_return(next)).count();
+        let successors =
+            |block: Block| function.successors(block).into_iter().filter(|&next| cfg.can_return(next)).count();
         // Blocks that always run together share the first one's name.
         let mut runs: SecondaryMap<Block, Option<Block>> = SecondaryMap::new();
         for block in cfg.returning_blocks() {
@@ -49,7 +50,12 @@ impl<'a> Adjoints<'a> {
         for data in insts.into_iter().rev().map(|inst| &function[inst]) {
             for (position, &arg) in data.args.iter().enumerate().filter(|(_, arg)| subject.is_tangent(**arg)) {
                 let (block, is_used) = match &data.op {
-                    Op::Phi(from) => (from[position], successors(from[position]) == 1 || subject.loops.of_block[from[position]].is_some_and(|id| subject.loops.all[id].latch == from[position])),
+                    Op::Phi(from) => (
+                        from[position],
+                        successors(from[position]) == 1
+                            || subject.loops.of_block[from[position]]
+                                .is_some_and(|id| subject.loops.all[id].latch == from[position]),
+                    ),
                     Op::Select(_) => (data.block, false),
                     Op::Store(_) | Op::Call(_) | Op::Return => (data.block, true),
                     _ => (data.block, unconditional.contains(data.result())),
@@ -62,7 +68,14 @@ impl<'a> Adjoints<'a> {
                 }
             }
         }
-        Self { subject, crosses_blocks, slots: FxHashMap::default(), pending: FxHashMap::default(), order: Vec::new(), unconditional }
+        Self {
+            subject,
+            crosses_blocks,
+            slots: FxHashMap::default(),
+            pending: FxHashMap::default(),
+            order: Vec::new(),
+            unconditional,
+        }
     }
 
     /// Whether the adjoint may be zero because the value was computed but then not chosen. LLVM

@@ -50,12 +50,21 @@ pub struct Control {
 impl Control {
     pub fn prepare(subject: &mut Subject, module: &Module) -> Self {
         let mut has_work = EntitySet::new();
-        for inst in subject.cfg.returning_insts(subject.function()).filter(|&inst| subject.is_reversed(inst)).collect::<Vec<_>>() {
+        for inst in subject
+            .cfg
+            .returning_insts(subject.function())
+            .filter(|&inst| subject.is_reversed(inst))
+            .collect::<Vec<_>>()
+        {
             has_work.insert(subject.function()[inst].block);
         }
         let mut control = Self { steps: Vec::new(), iterations: FxHashMap::default(), formulas: FxHashMap::default() };
         let mut reached: SecondaryMap<Block, bool> = SecondaryMap::new();
-        subject.cfg.returns(subject.function()).into_iter().for_each(|inst| reached[subject.function()[inst].block] = true);
+        subject
+            .cfg
+            .returns(subject.function())
+            .into_iter()
+            .for_each(|inst| reached[subject.function()[inst].block] = true);
         for block in subject.cfg.returning_blocks().rev().collect::<Vec<_>>() {
             if !reached[block] {
                 continue;
@@ -133,7 +142,8 @@ impl Control {
             let distance = builder.binary(LLVMMul, steps, induction.step);
             self.formulas.insert(induction.phi, builder.binary(LLVMAdd, induction.start, distance));
         }
-        let last = known_last.unwrap_or_else(|| builder.within(exit, |builder| builder.phi(word, &[(data.latch, counter)])));
+        let last =
+            known_last.unwrap_or_else(|| builder.within(exit, |builder| builder.phi(word, &[(data.latch, counter)])));
         self.iterations.insert(id, Iterations { counter, last, counted: known_last.is_some() });
     }
 }
@@ -147,7 +157,13 @@ fn select_edge(subject: &mut Subject, module: &Module, block: Block, mut predece
     if let (Some(branch), &[first, second]) = (branch, &predecessors[..])
         && let Op::Branch { targets, .. } = branch.op
     {
-        let leads = |target: Block, from: Block| if target == block { from == dominator } else { cfg.predecessors[target].len() == 1 && cfg.dominates(target, from) };
+        let leads = |target: Block, from: Block| {
+            if target == block {
+                from == dominator
+            } else {
+                cfg.predecessors[target].len() == 1 && cfg.dominates(target, from)
+            }
+        };
         for order in [[first, second], [second, first]] {
             if leads(targets[0], order[0]) && leads(targets[1], order[1]) {
                 return Step::Edges { predecessors: order.into(), selector: Some(branch.args[0]) };
@@ -160,7 +176,8 @@ fn select_edge(subject: &mut Subject, module: &Module, block: Block, mut predece
         3..128 => 8,
         _ => 32,
     });
-    let incoming: Vec<_> = (0..).zip(&predecessors).map(|(position, &from)| (from, builder.int(ty, position))).collect();
+    let incoming: Vec<_> =
+        (0..).zip(&predecessors).map(|(position, &from)| (from, builder.int(ty, position))).collect();
     let selector = builder.within(block, |builder| builder.phi(ty, &incoming));
     if predecessors.len() == 2 {
         predecessors.reverse();

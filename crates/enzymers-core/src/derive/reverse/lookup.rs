@@ -36,7 +36,8 @@ impl<'a> Lookup<'a> {
             return copy;
         }
         let own_scope = loops.of_block[function.block_of(value)];
-        let inner = std::iter::successors(scope, |&id| loops.all[id].parent).take_while(|&id| Some(id) != own_scope).last();
+        let inner =
+            std::iter::successors(scope, |&id| loops.all[id].parent).take_while(|&id| Some(id) != own_scope).last();
         let block = inner.map_or(builder.block, |id| self.entries[&id]);
         if let Some(&copy) = self.computed.get(&(block, value)) {
             return copy;

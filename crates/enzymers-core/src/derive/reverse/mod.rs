@@ -59,7 +59,8 @@ pub(super) fn reverse_all(
         let control = control::Control::prepare(&mut subject, runtime.module);
         let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
-        runtime.program[sweeps[&id].reverse] = transpose::reverse_sweep(&subject, &control, &records, &sweeps[&id], runtime);
+        runtime.program[sweeps[&id].reverse] =
+            transpose::reverse_sweep(&subject, &control, &records, &sweeps[&id], runtime);
         records.write(&mut subject, &control, runtime);
         runtime.program[id] = subject.into_forward_sweep(&sweeps[&id]);
     }
@@ -126,16 +127,24 @@ impl Subject<'_> {
         let mut function = self.linearized.function;
         function.blocks.values_mut().for_each(|block| block.retain(|inst| !linear.contains(inst)));
         function.params = with_role(&function.params, &own.params, is_kept).collect();
-        let mut result_types: Vec<_> = function.result_types.iter().zip(&own.results).filter(|(_, role)| is_kept(**role)).map(|(&ty, _)| ty).collect();
+        let mut result_types: Vec<_> = function
+            .result_types
+            .iter()
+            .zip(&own.results)
+            .filter(|(_, role)| is_kept(**role))
+            .map(|(&ty, _)| ty)
+            .collect();
         result_types.extend(&function.result_types[own.results.len()..]);
         function.result_types = result_types;
-        
+
         for data in function.insts.values_mut() {
             if let Some(callee) = data.op.defined_callee().and_then(|callee| self.sweeps.get(&callee)) {
                 data.args = with_role(&data.args, &callee.params, is_kept).collect();
                 data.results = with_role(&data.results, &callee.results, is_kept).collect();
             } else if matches!(data.op, Op::Return) {
-                data.args = with_role(&data.args, &own.results, is_kept).chain(data.args[own.results.len()..].iter().copied()).collect();
+                data.args = with_role(&data.args, &own.results, is_kept)
+                    .chain(data.args[own.results.len()..].iter().copied())
+                    .collect();
             }
         }
         function.remove_dead_code(is_removable);

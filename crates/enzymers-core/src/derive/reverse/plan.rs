@@ -77,7 +77,10 @@ impl Plan {
         }
         let (cost, flows) = dinics(&graph, source, sink);
         if cost >= IMPOSSIBLE {
-            return Err(Error::Unsupported { what: format!("an address that the reverse sweep of {} cannot recover", function.name), frames: Vec::new() });
+            return Err(Error::Unsupported {
+                what: format!("an address that the reverse sweep of {} cannot recover", function.name),
+                frames: Vec::new(),
+            });
         }
 
         // The reverse sweep's side is whatever can still send flow to the sink.
@@ -85,12 +88,17 @@ impl Plan {
         let mut pending = vec![sink];
         while let Some(vertex) = pending.pop() {
             if !std::mem::replace(&mut in_reverse[vertex.index()], true) {
-                let unsaturated = graph.edges_directed(vertex, Direction::Incoming).filter(|edge| flows[edge.id().index()] < *edge.weight());
-                let used = graph.edges_directed(vertex, Direction::Outgoing).filter(|edge| flows[edge.id().index()] > 0);
+                let unsaturated = graph
+                    .edges_directed(vertex, Direction::Incoming)
+                    .filter(|edge| flows[edge.id().index()] < *edge.weight());
+                let used =
+                    graph.edges_directed(vertex, Direction::Outgoing).filter(|edge| flows[edge.id().index()] > 0);
                 pending.extend(unsaturated.map(|edge| edge.source()).chain(used.map(|edge| edge.target())));
             }
         }
-        let is_cut = |(computed, available): (NodeIndex, NodeIndex)| !in_reverse[computed.index()] && in_reverse[available.index()];
+        let is_cut = |(computed, available): (NodeIndex, NodeIndex)| {
+            !in_reverse[computed.index()] && in_reverse[available.index()]
+        };
         let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
         taped.sort();
         Ok(Self { taped })
@@ -104,11 +112,17 @@ impl<'a> Costs<'a> {
         for data in subject.cfg.returning_insts(function).map(|inst| &function[inst]).filter(|data| data.op.is_pure()) {
             let is_loose = match &data.op {
                 Op::Binary(_, flags) => flags.fast_math != 0,
-                Op::Call(call) => call.meaning == Meaning::Math(Math::MultiplyAdd) || call.template.is_some_and(|call| call.fast_math_flags() != 0),
+                Op::Call(call) => {
+                    call.meaning == Meaning::Math(Math::MultiplyAdd)
+                        || call.template.is_some_and(|call| call.fast_math_flags() != 0)
+                }
                 _ => false,
             };
             if is_loose || data.args.iter().any(|&arg| inexact.contains(arg)) {
-                data.results.iter().filter(|&&result| function.ty(result).is_float()).for_each(|&result| _ = inexact.insert(result));
+                data.results
+                    .iter()
+                    .filter(|&&result| function.ty(result).is_float())
+                    .for_each(|&result| _ = inexact.insert(result));
             }
         }
         Self { subject, data_layout, inexact }
@@ -149,15 +163,22 @@ impl<'a> Costs<'a> {
         let cost = match &data.op {
             // A shadow on the stack is zero until the reverse sweep, which has its own.
             Op::Alloca { zeroed: true, .. } => 0,
-            Op::Load(access) if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) => {
+            Op::Load(access)
+                if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) =>
+            {
                 self.stays_allocated(data.args[0]).then_some(LOAD_COST)?
             }
             op if !op.is_pure() || data.results.len() > 1 => return None,
             // A comparison that came out differently would send the reverse sweep down another path.
             _ if !is_float && data.args.iter().any(|&arg| self.inexact.contains(arg)) => return None,
             _ if self.subject.linearized.partials.contains(value) => 0,
-            Op::Binary(LLVMSDiv | LLVMUDiv | LLVMSRem | LLVMURem, _) if function.as_constant(data.args[1]).is_none() => 8 * FLOAT_COST,
-            op => Math::of_op(op).map_or(if is_float { FLOAT_COST } else { INTEGER_COST }, |math| FLOAT_COST * math.cost()),
+            Op::Binary(LLVMSDiv | LLVMUDiv | LLVMSRem | LLVMURem, _)
+                if function.as_constant(data.args[1]).is_none() =>
+            {
+                8 * FLOAT_COST
+            }
+            op => Math::of_op(op)
+                .map_or(if is_float { FLOAT_COST } else { INTEGER_COST }, |math| FLOAT_COST * math.cost()),
         };
         Some(self.weigh(value, cost))
     }
@@ -168,6 +189,8 @@ impl<'a> Costs<'a> {
         let base = function.base_pointer(address);
         function.is_object(base)
             || function.as_constant(base).is_some()
-            || function.definition(base).is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Object(_))))
+            || function
+                .definition(base)
+                .is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Object(_))))
     }
 }

@@ -66,7 +66,9 @@ impl Records {
             let pushes = |&block: &Block| {
                 let scope = loops.of_block[block];
                 scope != Some(id) && records.scopes.contains_key(&scope)
-                    || function.blocks[block].iter().any(|&inst| subject.callee(inst).is_some() || matches!(function[inst].op, Op::ReverseBoxed))
+                    || function.blocks[block]
+                        .iter()
+                        .any(|&inst| subject.callee(inst).is_some() || matches!(function[inst].op, Op::ReverseBoxed))
             };
             let in_columns = !loops.all[id].blocks.iter().any(pushes);
             records.scopes.entry(Some(id)).and_modify(|record| record.in_columns = in_columns && record.size > 0);
@@ -102,7 +104,10 @@ impl Records {
             let row = scope.filter(|_| record.in_columns).map(|id| {
                 builder.block = loops.all[id].preheader;
                 let iterations = control.iterations[&id];
-                (record.columns(builder, iterations.last, |builder, bytes| runtime.push_bytes(builder, bytes)), iterations.counter)
+                (
+                    record.columns(builder, iterations.last, |builder, bytes| runtime.push_bytes(builder, bytes)),
+                    iterations.counter,
+                )
             });
             builder.block = end;
             let addresses = record.addresses(builder, row, |builder, bytes| runtime.push_bytes(builder, bytes));
@@ -126,7 +131,12 @@ impl Records {
 
 impl Record {
     /// Claims the memory of a loop's records, given the index of its last iteration.
-    pub fn columns(&self, builder: &mut Builder, last: Value, claim: impl FnOnce(&mut Builder, Value) -> Value) -> Columns {
+    pub fn columns(
+        &self,
+        builder: &mut Builder,
+        last: Value,
+        claim: impl FnOnce(&mut Builder, Value) -> Value,
+    ) -> Columns {
         let most = builder.word(MOST_ITERATIONS);
         let last = builder.intrinsic("llvm.umin", &[builder.word_type()], &[last, most])[0];
         let rows = builder.with_constant(LLVMAdd, last, 1);
@@ -139,7 +149,12 @@ impl Record {
     }
 
     /// The address of each field: in a row of the columns, or else in newly claimed memory.
-    fn addresses(&self, builder: &mut Builder, row: Option<(Columns, Value)>, claim: impl FnOnce(&mut Builder, Value) -> Value) -> Vec<(Value, Access)> {
+    fn addresses(
+        &self,
+        builder: &mut Builder,
+        row: Option<(Columns, Value)>,
+        claim: impl FnOnce(&mut Builder, Value) -> Value,
+    ) -> Vec<(Value, Access)> {
         if self.fields.is_empty() {
             return Vec::new();
         }
@@ -158,10 +173,17 @@ impl Record {
     }
 
     /// Reads the record in the reverse sweep. Returns each value of the forward sweep with its copy.
-    pub fn read(&self, builder: &mut Builder, ty: impl Fn(Value) -> Type, row: Option<(Columns, Value)>, runtime: &mut Runtime) -> Vec<(Value, Value)> {
+    pub fn read(
+        &self,
+        builder: &mut Builder,
+        ty: impl Fn(Value) -> Type,
+        row: Option<(Columns, Value)>,
+        runtime: &mut Runtime,
+    ) -> Vec<(Value, Value)> {
         let addresses = self.addresses(builder, row, |builder, bytes| runtime.pop_bytes(builder, bytes));
         let fields = self.fields.iter().zip(addresses);
-        let mut copies: Vec<_> = fields.map(|(&(value, _), (address, access))| (value, builder.load(ty(value), address, access))).collect();
+        let mut copies: Vec<_> =
+            fields.map(|(&(value, _), (address, access))| (value, builder.load(ty(value), address, access))).collect();
         copies.extend(self.objects.iter().rev().map(|&object| (object, runtime.pop_object(builder))));
         copies
     }

@@ -11,7 +11,6 @@ use super::{
     with_role,
 };
 use crate::{
-
     analysis::Loop,
     ir::{Block, Builder, Flags, Function, Inst, Op, Value, Values},
     julia::Runtime,
@@ -33,7 +32,13 @@ struct Transposer<'a, 'r> {
     scope: Scope,
 }
 
-pub(super) fn reverse_sweep(subject: &Subject, control: &Control, records: &Records, own: &Sweeps, runtime: &mut Runtime) -> Function {
+pub(super) fn reverse_sweep(
+    subject: &Subject,
+    control: &Control,
+    records: &Records,
+    own: &Sweeps,
+    runtime: &mut Runtime,
+) -> Function {
     let source = subject.function();
     let mut function = Function::new(format!("{}_reverse", source.name));
     let params: Values = with_role(&source.params, &own.params, Role::is_tangent).collect();
@@ -50,9 +55,24 @@ pub(super) fn reverse_sweep(subject: &Subject, control: &Control, records: &Reco
     let blocks = control.steps.iter().map(|step| (step.0, function.add_block())).collect();
     let builder = Builder::new(&mut function, runtime.module);
     let adjoints = Adjoints::new(subject);
-    let mut this = Transposer { subject, control, records, runtime, builder, lookup, adjoints, blocks, heads: FxHashMap::default(), scope: None };
+    let mut this = Transposer {
+        subject,
+        control,
+        records,
+        runtime,
+        builder,
+        lookup,
+        adjoints,
+        blocks,
+        heads: FxHashMap::default(),
+        scope: None,
+    };
 
-    let Some(&(exit, _)) = control.steps.iter().find(|step| source.terminator(step.0).is_some_and(|inst| matches!(source[inst].op, Op::Return))) else {
+    let Some(&(exit, _)) = control
+        .steps
+        .iter()
+        .find(|step| source.terminator(step.0).is_some_and(|inst| matches!(source[inst].op, Op::Return)))
+    else {
         this.builder.inst(Op::Unreachable, &[], &[]);
         return function;
     };
@@ -95,9 +115,11 @@ impl Transposer<'_, '_> {
     fn leave(&mut self, block: Block, step: &Step, params: &[Value]) {
         let source = self.subject.function();
         let phis = source.phis(block).into_iter().filter(|&phi| self.subject.is_linear(phi));
-        let phis: Vec<(Inst, Value)> = phis.filter_map(|phi| Some((phi, self.adjoints.take(&mut self.builder, source[phi].result())?))).collect();
+        let phis: Vec<(Inst, Value)> =
+            phis.filter_map(|phi| Some((phi, self.adjoints.take(&mut self.builder, source[phi].result())?))).collect();
         if let Step::Finish = step {
-            let results: Values = params.iter().map(|&param| self.adjoints.take_or_zero(&mut self.builder, param)).collect();
+            let results: Values =
+                params.iter().map(|&param| self.adjoints.take_or_zero(&mut self.builder, param)).collect();
             return self.builder.ret(&results);
         }
         self.adjoints.flush(&mut self.builder);
@@ -138,7 +160,8 @@ impl Transposer<'_, '_> {
                 let counter = self.get(self.control.iterations[&id].counter);
                 let (done, again) = (plain_edge(self, data.preheader), edge(self, data.latch));
                 let one = self.builder.word(1);
-                let previous = self.builder.flagged(LLVMSub, Flags { no_signed_wrap: true, ..Flags::default() }, counter, one);
+                let previous =
+                    self.builder.flagged(LLVMSub, Flags { no_signed_wrap: true, ..Flags::default() }, counter, one);
                 self.builder.function.add_incoming(counter, again, previous);
                 self.builder.jump(self.heads[&id]);
                 self.builder.block = here;
@@ -153,7 +176,9 @@ impl Transposer<'_, '_> {
         self.lookup.entries.insert(id, entry);
         let last = self.get(iterations.last);
         let record = self.records.of(Some(id)).filter(|record| record.in_columns);
-        let columns = record.map(|record| record.columns(&mut self.builder, last, |builder, bytes| self.runtime.pop_bytes(builder, bytes)));
+        let columns = record.map(|record| {
+            record.columns(&mut self.builder, last, |builder, bytes| self.runtime.pop_bytes(builder, bytes))
+        });
         let head = self.builder.function.add_block();
         self.heads.insert(id, head);
         self.builder.jump(head);
@@ -202,7 +227,8 @@ impl Transposer<'_, '_> {
                 self.add(args[args.len() - 1], negated);
             }
             &Op::Scale { divide, strong } => {
-                let strong = strong || self.adjoints.may_be_discarded(data.result()) && source.as_constant(args[1]).is_none();
+                let strong =
+                    strong || self.adjoints.may_be_discarded(data.result()) && source.as_constant(args[1]).is_none();
                 let factor = self.get(args[1]);
                 let scaled = self.builder.value(Op::Scale { divide, strong }, &[adjoint, factor], ty);
                 self.add(args[0], scaled);
@@ -214,12 +240,17 @@ impl Transposer<'_, '_> {
             }
             Op::Select(_) => {
                 let condition = self.get(args[0]);
-                let (then, otherwise) = (self.builder.select(condition, adjoint, zero), self.builder.select(condition, zero, adjoint));
+                let (then, otherwise) =
+                    (self.builder.select(condition, adjoint, zero), self.builder.select(condition, zero, adjoint));
                 self.add(args[1], then);
                 self.add(args[2], otherwise);
             }
             Op::Cast(opcode) => {
-                let converted = self.builder.cast(if *opcode == LLVMFPExt { LLVMFPTrunc } else { LLVMFPExt }, adjoint, source.ty(args[0]));
+                let converted = self.builder.cast(
+                    if *opcode == LLVMFPExt { LLVMFPTrunc } else { LLVMFPExt },
+                    adjoint,
+                    source.ty(args[0]),
+                );
                 self.add(args[0], converted);
             }
             &Op::Load(access) => {
@@ -252,7 +283,8 @@ impl Transposer<'_, '_> {
             }
             Op::Shuffle(mask) => {
                 let length = vector.vector_length().unwrap_or(1);
-                for (lane, from) in (0..).zip(mask).filter_map(|(lane, &from)| Some((lane, u32::try_from(from).ok()?))) {
+                for (lane, from) in (0..).zip(mask).filter_map(|(lane, &from)| Some((lane, u32::try_from(from).ok()?)))
+                {
                     let element = self.builder.extract_lane(adjoint, lane);
                     let spread = self.builder.insert_lane(zeros, element, from % length);
                     self.add(args[(from / length) as usize], spread);
@@ -265,8 +297,12 @@ impl Transposer<'_, '_> {
     fn call(&mut self, inst: Inst) {
         let (source, callee) = (self.subject.function(), self.subject.callee(inst).expect("a call of a derivative"));
         let data = &source[inst];
-        let mut args: Vec<Value> = with_role(&data.args, &callee.params, Role::is_replayed).map(|arg| self.get(arg)).collect();
-        args.extend(with_role(&data.results, &callee.results, Role::is_tangent).map(|result| self.adjoints.take_or_zero(&mut self.builder, result)));
+        let mut args: Vec<Value> =
+            with_role(&data.args, &callee.params, Role::is_replayed).map(|arg| self.get(arg)).collect();
+        args.extend(
+            with_role(&data.results, &callee.results, Role::is_tangent)
+                .map(|result| self.adjoints.take_or_zero(&mut self.builder, result)),
+        );
         let tangents: Values = with_role(&data.args, &callee.params, Role::is_tangent).collect();
         let types: Vec<Type> = tangents.iter().map(|&tangent| source.ty(tangent)).collect();
         for (tangent, adjoint) in tangents.into_iter().zip(self.builder.call(callee.reverse, &args, &types)) {
