@@ -13,8 +13,8 @@ const BEFORE: &str = "always-inline,globaldce,function(sroa,early-cse<memssa>,si
     loop-mssa(loop-rotate,licm),gvn,instcombine<no-verify-fixpoint>,loop-mssa(licm),dse,adce,simplifycfg,\
     lowerswitch,fix-irreducible,loop-simplify,lcssa)";
 
-/// Julia optimises the result; this only makes it small.
-const AFTER: &str = "always-inline,globaldce,function(sroa,early-cse,simplifycfg)";
+/// Julia optimises the result; this only makes it small. An unused function would crash `llvmcall`.
+const AFTER: &str = "always-inline,function(sroa,early-cse,simplifycfg),globaldce";
 
 // Values of LLVM's `memory` attribute.
 const NO_MEMORY: u64 = 0;

@@ -1,8 +1,10 @@
 //! Makes values of the forward sweep available in the reverse sweep.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashMap;
 
-use super::{Subject, control::Control, record::Scope};
+use super::{Subject, control::Control, plan::Plan, record::Scope};
 use crate::{
     analysis::Loop,
     ir::{Block, Builder, Op, Value, Values},
@@ -11,17 +13,38 @@ use crate::{
 pub struct Lookup<'a> {
     subject: &'a Subject<'a>,
     control: &'a Control,
+    plan: &'a Plan,
     /// Values that hold throughout the reversal of their scope, such as those read from the tape.
     pub available: FxHashMap<Value, Value>,
     /// For each loop, the block of the reverse sweep that runs once before it.
     pub entries: FxHashMap<Loop, Block>,
     computed: FxHashMap<(Block, Value), Value>,
+    invariant: RefCell<FxHashMap<(Loop, Value), bool>>,
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new(subject: &'a Subject<'a>, control: &'a Control) -> Self {
-        let (available, entries, computed) = Default::default();
-        Self { subject, control, available, entries, computed }
+    pub fn new(subject: &'a Subject<'a>, control: &'a Control, plan: &'a Plan) -> Self {
+        let (available, entries, computed, invariant) = Default::default();
+        Self { subject, control, plan, available, entries, computed, invariant }
+    }
+
+    pub fn is_taped(&self, value: Value) -> bool {
+        self.plan.taped.binary_search(&value).is_ok()
+    }
+
+    /// Whether a value that the reverse sweep needs is the same in each iteration of a loop, and can
+    /// be had before it.
+    pub fn is_invariant(&self, id: Loop, value: Value) -> bool {
+        let (function, loops) = (self.subject.function(), &self.subject.loops);
+        let Some(data) = function.definition(value).filter(|data| loops.contains(id, data.block)) else { return true };
+        if let Some(&known) = self.invariant.borrow().get(&(id, value)) {
+            return known;
+        }
+        let is_computed = !self.is_taped(value) && !matches!(data.op, Op::Phi(_));
+        let always_runs = self.subject.cfg.dominates(data.block, loops.all[id].latch);
+        let invariant = is_computed && always_runs && data.args.iter().all(|&arg| self.is_invariant(id, arg));
+        self.invariant.borrow_mut().insert((id, value), invariant);
+        invariant
     }
 
     /// The builder is in the reversal of `scope`. A value from further out is computed before the
@@ -35,7 +58,10 @@ impl<'a> Lookup<'a> {
         if let Some(&copy) = self.available.get(&value) {
             return copy;
         }
-        let own_scope = loops.of_block[function.block_of(value)];
+        let mut own_scope = loops.of_block[function.block_of(value)];
+        if let Some(id) = own_scope.filter(|&id| self.is_invariant(id, value)) {
+            own_scope = loops.all[id].parent;
+        }
         let inner =
             std::iter::successors(scope, |&id| loops.all[id].parent).take_while(|&id| Some(id) != own_scope).last();
         let block = inner.map_or(builder.block, |id| self.entries[&id]);
@@ -45,7 +71,7 @@ impl<'a> Lookup<'a> {
         let inst = function.defining_inst(value).expect("the plan tapes what cannot be computed");
         let origin = builder.origin;
         let copy = builder.within(block, |builder| {
-            let args: Values = function[inst].args.iter().map(|&arg| self.get(builder, own_scope, arg)).collect();
+            let args: Values = function[inst].args.iter().map(|&arg| self.get(builder, inner.or(scope), arg)).collect();
             builder.copy(function, inst, &args)[0]
         });
         builder.origin = origin;

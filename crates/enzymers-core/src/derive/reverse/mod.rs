@@ -6,6 +6,7 @@
 
 mod adjoints;
 mod control;
+mod gather;
 mod lookup;
 mod plan;
 mod record;
@@ -60,7 +61,7 @@ pub(super) fn reverse_all(
         let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
         runtime.program[sweeps[&id].reverse] =
-            transpose::reverse_sweep(&subject, &control, &records, &sweeps[&id], runtime);
+            transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], runtime);
         records.write(&mut subject, &control, runtime);
         runtime.program[id] = subject.into_forward_sweep(&sweeps[&id]);
     }

@@ -6,8 +6,10 @@ use super::{
     Role, Subject, Sweeps,
     adjoints::{Adjoints, sum},
     control::{Control, Step},
+    gather::Gather,
     lookup::Lookup,
-    record::{Records, Scope},
+    plan::Plan,
+    record::{Columns, Records, Scope},
     with_role,
 };
 use crate::{
@@ -30,11 +32,16 @@ struct Transposer<'a, 'r> {
     /// The first block of each loop's reversed iteration.
     heads: FxHashMap<Loop, Block>,
     scope: Scope,
+    /// The tangents among the parameters.
+    params: Values,
+    /// Set while the gathering version of a loop is built.
+    gather: Option<Gather>,
 }
 
 pub(super) fn reverse_sweep(
     subject: &Subject,
     control: &Control,
+    plan: &Plan,
     records: &Records,
     own: &Sweeps,
     runtime: &mut Runtime,
@@ -43,7 +50,7 @@ pub(super) fn reverse_sweep(
     let mut function = Function::new(format!("{}_reverse", source.name));
     let params: Values = with_role(&source.params, &own.params, Role::is_tangent).collect();
     function.result_types = params.iter().map(|&param| source.ty(param)).collect();
-    let mut lookup = Lookup::new(subject, control);
+    let mut lookup = Lookup::new(subject, control, plan);
     for param in with_role(&source.params, &own.params, Role::is_replayed) {
         lookup.available.insert(param, function.add_param(source.ty(param)));
     }
@@ -66,33 +73,20 @@ pub(super) fn reverse_sweep(
         blocks,
         heads: FxHashMap::default(),
         scope: None,
+        params,
+        gather: None,
     };
 
-    let Some(&(exit, _)) = control
-        .steps
-        .iter()
-        .find(|step| source.terminator(step.0).is_some_and(|inst| matches!(source[inst].op, Op::Return)))
-    else {
+    let Some(&ret) = subject.cfg.returns(source).first() else {
         this.builder.inst(Op::Unreachable, &[], &[]);
         return function;
     };
     this.read_record(None, None);
-    this.builder.jump(this.blocks[&exit]);
-    for (block, step) in &control.steps {
-        this.builder.block = this.blocks[block];
-        this.scope = subject.loops.of_block[*block];
-        for &inst in source.blocks[*block].iter().rev() {
-            this.builder.origin = source[inst].origin;
-            if matches!(source[inst].op, Op::Return) {
-                for (result, &seed) in with_role(&source[inst].args, &own.results, Role::is_tangent).zip(&seeds) {
-                    this.add(result, seed);
-                }
-            } else if subject.is_reversed(inst) && !matches!(source[inst].op, Op::Phi(_)) {
-                this.instruction(inst);
-            }
-        }
-        this.leave(*block, step, &params);
+    this.builder.jump(this.blocks[&source[ret].block]);
+    for (result, &seed) in with_role(&source[ret].args, &own.results, Role::is_tangent).zip(&seeds) {
+        this.add(result, seed);
     }
+    control.steps.iter().for_each(|(block, step)| this.block(*block, step));
     function
 }
 
@@ -105,21 +99,21 @@ impl Transposer<'_, '_> {
         self.adjoints.add(&mut self.builder, tangent, increment);
     }
 
-    fn read_record(&mut self, scope: Scope, row: Option<(super::record::Columns, Value)>) {
+    fn read_record(&mut self, scope: Scope, row: Option<(Columns, Value)>) {
         let source = self.subject.function();
         if let Some(record) = self.records.of(scope) {
             self.lookup.available.extend(record.read(&mut self.builder, |value| source.ty(value), row, self.runtime));
         }
     }
 
-    fn leave(&mut self, block: Block, step: &Step, params: &[Value]) {
+    fn leave(&mut self, block: Block, step: &Step) {
         let source = self.subject.function();
         let phis = source.phis(block).into_iter().filter(|&phi| self.subject.is_linear(phi));
         let phis: Vec<(Inst, Value)> =
             phis.filter_map(|phi| Some((phi, self.adjoints.take(&mut self.builder, source[phi].result())?))).collect();
         if let Step::Finish = step {
             let results: Values =
-                params.iter().map(|&param| self.adjoints.take_or_zero(&mut self.builder, param)).collect();
+                self.params.iter().map(|&param| self.adjoints.take_or_zero(&mut self.builder, param)).collect();
             return self.builder.ret(&results);
         }
         self.adjoints.flush(&mut self.builder);
@@ -158,7 +152,12 @@ impl Transposer<'_, '_> {
             &Step::Repeat(id) => {
                 let data = &self.subject.loops.all[id];
                 let counter = self.get(self.control.iterations[&id].counter);
-                let (done, again) = (plain_edge(self, data.preheader), edge(self, data.latch));
+                let done = plain_edge(self, data.preheader);
+                if let Some(gather) = &self.gather {
+                    gather.advance(&mut self.builder, &mut self.lookup, counter);
+                    self.builder.within(done, |builder| gather.finish(builder, &mut self.lookup));
+                }
+                let again = edge(self, data.latch);
                 let one = self.builder.word(1);
                 let previous =
                     self.builder.flagged(LLVMSub, Flags { no_signed_wrap: true, ..Flags::default() }, counter, one);
@@ -180,13 +179,53 @@ impl Transposer<'_, '_> {
             record.columns(&mut self.builder, last, |builder, bytes| self.runtime.pop_bytes(builder, bytes))
         });
         let head = self.builder.function.add_block();
+        match Gather::find(self.subject, self.control, &self.lookup, &mut self.builder, id) {
+            Some(gather) => {
+                let (is_applicable, gathering_head) = (
+                    gather.is_applicable(&mut self.builder, &mut self.lookup, last),
+                    self.builder.function.add_block(),
+                );
+                self.builder.branch(is_applicable, gathering_head, head);
+                self.gathering_loop(gather, id, |this| this.start_iteration(id, gathering_head, last, columns));
+            }
+            None => self.builder.jump(head),
+        }
+        self.start_iteration(id, head, last, columns);
+    }
+
+    fn start_iteration(&mut self, id: Loop, head: Block, last: Value, columns: Option<Columns>) {
         self.heads.insert(id, head);
-        self.builder.jump(head);
         self.builder.block = head;
-        let counter = self.builder.phi(self.builder.word_type(), &[(entry, last)]);
-        self.lookup.available.insert(iterations.counter, counter);
+        let counter = self.builder.phi(self.builder.word_type(), &[(self.lookup.entries[&id], last)]);
+        self.lookup.available.insert(self.control.iterations[&id].counter, counter);
         self.read_record(Some(id), columns.map(|columns| (columns, counter)));
         self.builder.jump(self.blocks[&self.subject.loops.all[id].latch]);
+    }
+
+    /// Builds a second version of a loop, in blocks of its own.
+    fn gathering_loop(&mut self, gather: Gather, id: Loop, start: impl FnOnce(&mut Self)) {
+        let (subject, control) = (self.subject, self.control);
+        let steps = control.steps.iter().filter(|step| subject.loops.contains(id, step.0));
+        let usual: Vec<(Block, Block)> = steps.clone().map(|step| (step.0, self.blocks[&step.0])).collect();
+        self.blocks.extend(usual.iter().map(|entry| (entry.0, self.builder.function.add_block())));
+        self.gather = Some(gather);
+        start(self);
+        steps.for_each(|(block, step)| self.block(*block, step));
+        self.gather = None;
+        self.blocks.extend(usual);
+    }
+
+    fn block(&mut self, block: Block, step: &Step) {
+        let (subject, source) = (self.subject, self.subject.function());
+        self.builder.block = self.blocks[&block];
+        self.scope = subject.loops.of_block[block];
+        for &inst in source.blocks[block].iter().rev() {
+            self.builder.origin = source[inst].origin;
+            if subject.is_reversed(inst) && !matches!(source[inst].op, Op::Phi(_)) {
+                self.instruction(inst);
+            }
+        }
+        self.leave(block, step);
     }
 
     fn instruction(&mut self, inst: Inst) {
@@ -253,6 +292,8 @@ impl Transposer<'_, '_> {
                 );
                 self.add(args[0], converted);
             }
+            Op::Load(_)
+                if self.gather.as_ref().is_some_and(|gather| gather.defer(&mut self.builder, inst, adjoint)) => {}
             &Op::Load(access) => {
                 let address = self.get(args[0]);
                 let earlier = self.builder.load(ty, address, access);
