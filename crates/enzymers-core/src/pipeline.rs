@@ -47,6 +47,8 @@ pub struct Options {
     pub check_nan: bool,
     /// The derivative is called by another, which gives mutable constants shadows.
     pub nested: bool,
+    /// Several threads run the derivative on the same shadows. The triple of a GPU implies this.
+    pub parallel: bool,
 }
 
 /// What the package needs, besides the module, to call a derivative.
@@ -76,6 +78,8 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
     let table = TypeTable::new(Layouts::read(module).map_err(Error::Input)?);
     let root = find(module, name)?;
     root.set_linkage(Linkage::LLVMExternalLinkage);
+    normalize::prepare_marks(module, mode);
+    normalize::expand_masked_accesses(module, root, &table)?;
     info_span!("types").in_scope(|| {
         let mut program = ir::lift(module, root)?;
         normalize::retype(&mut program, module, &table);
@@ -93,6 +97,7 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
     let mut program = ir::lift(module, root)?;
     for function in program.values_mut() {
         normalize::trace_int_pointers(function, module);
+        normalize::move_floats_as_floats(function, module);
         if mode.is_reverse() {
             normalize::merge_returns(function, module);
             normalize::merge_loop_exits(function, module)?;
@@ -172,9 +177,10 @@ pub fn differentiate(
     active: &[bool],
     options: &Options,
 ) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
+    normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, table) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
-    let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
+    let activity = Activity::analyse(&memory, ROOT, &seeds(active.to_vec(), true, options));
     let objects =
         program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
     let mut runtime = Runtime::new(module, program.clone(), objects.map(|object| object.index + 1).max().unwrap_or(0));
@@ -185,24 +191,13 @@ pub fn differentiate(
     Ok(runtime.requests)
 }
 
-fn checked_seeds(program: &Program, active: &[bool], options: &Options) -> Result<Seeds, Error> {
-    let count = program[ROOT].params.len();
-    if active.len() != count {
-        return Err(Error::Input(format!(
-            "{} has {count} parameters, but {} activities are given",
-            program[ROOT].name,
-            active.len()
-        )));
-    }
-    Ok(seeds(active.to_vec(), true, options))
-}
-
 /// The core's IR of `root` as it is differentiated, with a `*` before each instruction that
 /// defines an active float or a pointer with a shadow.
 pub fn describe(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<String, Error> {
+    normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, _) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
-    let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
+    let activity = Activity::analyse(&memory, ROOT, &seeds(active.to_vec(), true, options));
     let (function, instance) = (&program[ROOT], activity.instance(Activity::ROOT, ROOT));
     let mut text = function.show_with(|inst| function[inst].results.iter().any(|&result| instance.has_shadow(result)));
     program.values().skip(1).for_each(|callee| _ = write!(text, "\n{callee}"));

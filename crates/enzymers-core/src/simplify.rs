@@ -1,9 +1,10 @@
 //! The uses of LLVM's own passes, before and after differentiation.
 
 use crate::{
-    Error,
+    Error, facts,
     ir::{Marker, Meaning},
-    llvm::{Function, Module, Position},
+    llvm::{Builder, Function, Module, Opcode, Position},
+    normalize::must_stay_a_call,
 };
 
 /// Nothing here vectorises, unrolls or makes `memcpy`s: the loops must stay as they were written,
@@ -42,6 +43,7 @@ pub fn inline_callees(root: Function) {
         if let Some(callee) = call
             .called_function()
             .filter(|callee| !callee.is_declaration() && callee.users().len() == 1 && *callee != root)
+            .filter(|&callee| !must_stay_a_call(callee) && !call.has_attribute(Position::Function, facts::INACTIVE))
         {
             call.remove_attribute(Position::Function, "noinline");
             callee.remove_attribute(Position::Function, "noinline");
@@ -51,9 +53,25 @@ pub fn inline_callees(root: Function) {
 }
 
 pub fn after_differentiation(module: &Module) -> Result<(), Error> {
+    erase_markers(module);
     module.run_passes(AFTER).map_err(Error::Internal)?;
     share_task_state(module);
     Ok(())
+}
+
+/// A rule or an inactive function may call the original of a function that was given markers.
+fn erase_markers(module: &Module) {
+    let builder = Builder::new(module.context());
+    for marker in module.functions().into_iter().filter(|function| function.name().starts_with("enzymers.")) {
+        let is_marker = matches!(Meaning::of(marker), Meaning::Marker(_));
+        for call in marker.users().into_iter().filter_map(|user| user.as_instruction()).filter(|_| is_marker) {
+            if !call.ty().is_void() {
+                builder.move_before(call);
+                call.replace_uses_with(builder.cast(Opcode::LLVMBitCast, call.operand(0), call.ty()));
+            }
+            call.erase();
+        }
+    }
 }
 
 /// Inlining leaves calls of the getter inside loops, where LLVM takes them to write memory.

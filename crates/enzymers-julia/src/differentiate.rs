@@ -69,7 +69,7 @@ fn digits(flags: &[bool]) -> String {
     flags.iter().map(|&flag| if flag { '1' } else { '0' }).collect()
 }
 
-/// A kind, two details and the frames, with the unit separator between them.
+/// A kind, two details and the frames, with the unit separator between them. An error's code follows its kind.
 fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
     let (kind, detail, hint) = match request {
         Request::Function(name) => ("function", (*name).to_owned(), ""),
@@ -79,7 +79,11 @@ fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
         Request::RuleCall(active) => ("rule", digits(active), ""),
         Request::Error(refusal) => ("error", refusal.to_string(), refusal.hint()),
     };
-    let fields = [kind.to_owned(), detail, hint.to_owned()].into_iter().chain(frames.iter().map(Frame::to_string));
+    let kind = match request {
+        Request::Error(refusal) => refusal.code().map_or(kind.to_owned(), |code| format!("{kind} {code}")),
+        _ => kind.to_owned(),
+    };
+    let fields = [kind, detail, hint.to_owned()].into_iter().chain(frames.iter().map(Frame::to_string));
     fields.map(|field| field.replace(['\0', '\x1e', '\x1f'], "")).collect::<Vec<_>>().join("\x1f")
 }
 
@@ -97,8 +101,14 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         "split" => Mode::Split,
         other => return Err(Failure::internal(format!("there is no mode {other}"))),
     };
-    let options =
-        Options { mode, width: job.width, strong_zero: job.strong_zero, check_nan: job.check_nan, nested: job.nested };
+    let options = Options {
+        mode,
+        width: job.width,
+        strong_zero: job.strong_zero,
+        check_nan: job.check_nan,
+        nested: job.nested,
+        parallel: false,
+    };
     let ty = |ty| llvm_type(ty, module.context());
     let signature = Signature {
         arguments: arguments.iter().map(|argument| Argument { ty: ty(argument.ty), active: argument.active }).collect(),

@@ -1,5 +1,7 @@
 //! The options that ask for a derivative.
 
+use std::panic::{self, AssertUnwindSafe};
+
 use clap::{Args, ValueEnum};
 use enzymers_core::{Error, Mode, Options, julia, llvm::Module};
 
@@ -42,6 +44,10 @@ pub struct Request {
     #[arg(long, requires = "differentiate")]
     check_nan: bool,
 
+    /// Add to shadows atomically, so that several threads may share them
+    #[arg(long, requires = "differentiate")]
+    parallel: bool,
+
     /// Print the core's own IR, with its activity, and not the derivative
     #[arg(long, requires = "differentiate")]
     print_ir: bool,
@@ -50,6 +56,12 @@ pub struct Request {
 impl Request {
     /// Returns text if that is to be written in place of the module.
     pub fn run(&self, module: &Module) -> Result<Option<String>, Error> {
+        // A fault of the engine ends the command like any other error. The hook prints where it was.
+        panic::catch_unwind(AssertUnwindSafe(|| self.differentiate(module)))
+            .unwrap_or_else(|_| Err(Error::Internal("the engine cannot handle this module".into())))
+    }
+
+    fn differentiate(&self, module: &Module) -> Result<Option<String>, Error> {
         let Some(root) = &self.differentiate else { return Ok(None) };
         let mode = match self.mode {
             ModeName::Forward => Mode::Forward,
@@ -63,6 +75,7 @@ impl Request {
             strong_zero: self.strong_zero,
             check_nan: self.check_nan,
             nested: false,
+            parallel: self.parallel,
         };
         let active: Vec<bool> = self.activities.iter().map(|&activity| activity == Activity::Active).collect();
         if self.print_ir {
@@ -71,7 +84,8 @@ impl Request {
         for (request, frames) in enzymers_core::differentiate(module, root, &active, &options)? {
             if let julia::Request::Error(refusal) = request {
                 let place = frames.first().map(|frame| format!(" (in {frame})")).unwrap_or_default();
-                eprintln!("note: the derivative throws if {refusal}{place}");
+                let code = refusal.code().map(|code| format!("{code}: ")).unwrap_or_default();
+                eprintln!("note: {code}the derivative throws if {refusal}{place}");
             }
         }
         Ok(None)

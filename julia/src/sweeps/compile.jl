@@ -83,7 +83,9 @@ function requested_object(order::Order, request::AbstractString)
     filter!(frame -> !occursin(" at " * dirname(@__DIR__), frame), frames)
     kind == "function" && return getglobal(EnzymeRS, Symbol(detail))
     kind == "shadow" && return ShadowLookup(parse(Int, detail))
-    kind == "error" && return EnzymeRSError(detail; hint, frames)
+    if startswith(kind, "error")
+        return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
+    end
     callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
     mode = order.mode === :reverse ? :split : order.mode
     return BoxedSite(order.config, order.width, mode, callee, frames)

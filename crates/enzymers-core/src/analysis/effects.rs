@@ -119,10 +119,11 @@ impl<'a> Effects<'a> {
         for &inst in function.blocks[block].iter().rev() {
             let data = &function[inst];
             match (&data.op, data.op.meaning()) {
-                (Op::Store(access), _) if !initialising.contains(inst) => {
+                (Op::Store(access) | Op::AtomicAdd(access), _) if !initialising.contains(inst) => {
                     self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
                 }
                 (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => self.write(id, writes, node(data.args[0]), 0..KINDS),
+                (_, Some(&Meaning::Release(position))) => self.write(id, writes, node(data.args[position]), 0..KINDS),
                 (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
                 (_, Some(Meaning::Boxed))
                     if matches!(
@@ -134,7 +135,8 @@ impl<'a> Effects<'a> {
                     self.write(id, writes, None, OTHER_ELEMENTS..KINDS);
                 }
                 (Op::Opaque(_), _) if data.args.is_empty() => {}
-                (Op::Opaque(_), _) | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_))) => {
+                (Op::Opaque(_), _)
+                | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::Unknown(_))) => {
                     self.write(id, writes, None, 0..KINDS)
                 }
                 _ => {}

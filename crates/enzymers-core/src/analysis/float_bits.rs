@@ -5,6 +5,7 @@
 //! same float with another sign or less precision, and anything else is refused.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
 
 use crate::{
     facts::FloatKind,
@@ -39,6 +40,13 @@ fn constant(function: &Function, value: Value) -> Option<u64> {
         None => constant,
     };
     Some(first.as_int()? as u64 & all_bits(constant.ty()))
+}
+
+/// Whether an integer is made to fill only a part of its width.
+fn is_part(function: &Function, value: Value) -> bool {
+    function
+        .definition(value)
+        .is_some_and(|data| matches!(data.op, Op::Cast(LLVMZExt) | Op::Binary(LLVMShl | LLVMAnd, _)))
 }
 
 impl FloatBits {
@@ -86,6 +94,31 @@ impl FloatBits {
             _ => u64::MAX,
         };
         mask & all_bits(ty)
+    }
+
+    /// If the significands in an integer were only moved there: whether any was shifted, masked or truncated.
+    pub fn cuts_floats(&self, function: &Function, bits: Value) -> Option<bool> {
+        let (mut pending, mut seen, mut cuts) = (vec![bits], FxHashSet::default(), false);
+        while let Some(value) = pending.pop() {
+            let Some(data) = function.definition(value).filter(|_| self.holds_significand(value) && seen.insert(value))
+            else {
+                continue;
+            };
+            let right = data.args.get(1).and_then(|&arg| constant(function, arg));
+            let keeps_bytes = |mask: u64| mask.to_le_bytes().iter().all(|byte| matches!(byte, 0 | 0xff));
+            match data.op {
+                Op::Cast(LLVMTrunc) => cuts = true,
+                Op::Binary(LLVMShl | LLVMLShr, _) if right?.is_multiple_of(8) => cuts = true,
+                Op::Binary(LLVMAnd, _) if keeps_bytes(right?) => cuts = true,
+                Op::Binary(LLVMOr | LLVMAdd, _) if cuts || data.args.iter().any(|&arg| is_part(function, arg)) => {}
+                Op::Cast(LLVMZExt) | Op::Phi(_) | Op::Select(_) | Op::Freeze => {}
+                Op::ExtractElement | Op::InsertElement | Op::Shuffle(_) => {}
+                _ if is_bit_cast(data) => {}
+                _ => return None,
+            }
+            pending.extend(&data.args);
+        }
+        Some(cuts)
     }
 
     /// The float of type `ty` whose magnitude these bits hold, perhaps with less precision.

@@ -166,7 +166,7 @@ impl Flow {
                     self.access(node);
                 }
             }
-            (Op::Store(_), _) | (_, Some(Meaning::BoxFloat)) if is_float(args[0]) => {
+            (Op::Store(_) | Op::AtomicAdd(_), _) | (_, Some(Meaning::BoxFloat)) if is_float(args[0]) => {
                 match memory.node(id, args.get(1).copied().unwrap_or_else(|| data.result())) {
                     Some(node) => {
                         self.add(vertex(args[0]), node_vertex(node, Property::Floats));
@@ -189,6 +189,8 @@ impl Flow {
             }
             (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
+            (_, Some(Meaning::Ruled)) => self.visit_ruled_call(memory, id, inst),
+            (_, Some(Meaning::Release(_))) => self.guarded = true,
             (Op::Opaque(_), _)
             | (_, Some(Meaning::Unknown(_) | Meaning::EnterHandler | Meaning::Marker(Marker::Untyped))) => {
                 self.guarded = true
@@ -222,6 +224,27 @@ impl Flow {
             self.add(if call == (BoxedCall::Rule { pure: true }) { shadowed } else { trigger }, exposed);
         }
         nodes(&data.results).into_iter().for_each(|node| self.add(trigger, node_vertex(node, Property::Exposed)));
+    }
+
+    /// A registered rule takes all of its arguments as active, once one of them is.
+    fn visit_ruled_call(&mut self, memory: &Memory, id: FunctionId, inst: Inst) {
+        let (function, trigger) = (&memory.program[id], self.new_vertex());
+        let data = &function[inst];
+        self.guarded = true;
+        for &value in data.args.iter().chain(&data.results) {
+            let (vertex, is_argument) = (self.value_vertex(id, value), data.args.contains(&value));
+            match memory.node(id, value) {
+                Some(node) => {
+                    self.add(node_vertex(node, Property::Floats), trigger);
+                    self.add(node_vertex(node, Property::Shadowed), trigger);
+                    self.add(trigger, node_vertex(node, Property::Exposed));
+                    self.access(node);
+                }
+                None if !function.ty(value).is_float() => {}
+                None if is_argument => self.add(vertex, trigger),
+                None => self.add(trigger, vertex),
+            }
+        }
     }
 
     fn visit_call(&mut self, memory: &Memory, callees: &[Flow], id: FunctionId, inst: Inst) {

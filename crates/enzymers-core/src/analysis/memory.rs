@@ -251,7 +251,12 @@ impl Visitor<'_, '_> {
                 }
             }
             Op::Call(call) if call.meaning == Meaning::Defined => self.visit_defined_call(inst),
-            Op::Call(call) if matches!(call.meaning, Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_)) => {
+            Op::Call(call)
+                if matches!(
+                    call.meaning,
+                    Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::Unknown(_)
+                ) =>
+            {
                 let inspects = call.meaning == Meaning::Boxed && BoxedCall::of(function, data) == BoxedCall::Inspecting;
                 self.visit_opaque(data, inspects);
             }
@@ -285,7 +290,9 @@ impl Visitor<'_, '_> {
             | (_, Some(Meaning::Address | Meaning::Marker(Marker::Typed))) => self.cell(args[0]),
             (Op::Cast(_), _) if is_bit_cast(data) => None,
             (Op::Alloca { .. } | Op::Phi(_), _)
-            | (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => Some(self.unit.graph.add()),
+            | (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat | Meaning::Acquire(_))) => {
+                Some(self.unit.graph.add())
+            }
             (Op::Select(_), _) => {
                 let cell = self.cell(args[1]).or(self.cell(args[2]));
                 self.unify(args[2], cell);

@@ -19,4 +19,4 @@ pub use float_bits::{FloatBits, is_bit_cast};
 pub use induction::{inductions, last_iteration};
 pub use loops::{Loop, Loops};
 pub use memory::{BoxedCall, Memory, constant_table};
-pub use types::{Storage, Types};
+pub use types::{Storage, Types, declared_layout};

@@ -1,6 +1,6 @@
 //! The one table of partial derivatives, which serves every mode.
 
-use std::f64::consts::{LN_2, LN_10, PI};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
 use crate::{
     facts::FloatKind,
@@ -19,6 +19,8 @@ pub enum Math {
     Exp, Exp2, Exp10, Expm1, Log, Log2, Log10, Log1p,
     Sin(Angle), Cos(Angle), Tan(Angle),
     Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
+    InverseSqrt, InverseCbrt, InverseHypot, PositiveDifference,
+    Erf, Erfc, Erfcx, ErfInverse, ErfcInverse, NormalCdf, NormalQuantile,
     /// Its first argument plus something piecewise constant.
     Shift,
     /// Piecewise constant.
@@ -48,7 +50,9 @@ const UNARY: &[(&str, Math)] = {
         ("asin", Asin), ("acos", Acos), ("atan", Atan), ("sinh", Sinh), ("cosh", Cosh), ("tanh", Tanh),
         ("asinh", Asinh), ("acosh", Acosh), ("atanh", Atanh), ("canonicalize", Shift),
         ("floor", Flat), ("ceil", Flat), ("trunc", Flat), ("rint", Flat), ("nearbyint", Flat), ("round", Flat),
-        ("roundeven", Flat),
+        ("roundeven", Flat), ("logb", Flat), ("rsqrt", InverseSqrt), ("rcbrt", InverseCbrt),
+        ("erf", Erf), ("erfc", Erfc), ("erfcx", Erfcx), ("erfinv", ErfInverse), ("erfcinv", ErfcInverse),
+        ("normcdf", NormalCdf), ("ncdf", NormalCdf), ("normcdfinv", NormalQuantile), ("ncdfinv", NormalQuantile),
     ]
 };
 
@@ -61,9 +65,19 @@ const OTHERS: &[(&str, &str, Math)] = {
         ("remainder", "ff", Remainder), ("copysign", "ff", CopySign), ("minnum", "ff", Either),
         ("maxnum", "ff", Either), ("minimum", "ff", Either), ("maximum", "ff", Either), ("fmin", "ff", Either),
         ("fmax", "ff", Either), ("hypot", "ff", Hypot), ("pow", "ff", Pow), ("atan2", "ff", Atan2),
-        ("powi", "fi", PowInt), ("ldexp", "fi", Ldexp), ("scalbn", "fi", Ldexp),
+        ("powi", "fi", PowInt), ("ldexp", "fi", Ldexp), ("scalbn", "fi", Ldexp), ("pown", "fi", PowInt),
+        ("fdim", "ff", PositiveDifference), ("rhypot", "ff", InverseHypot), ("nextafter", "ff", Shift),
     ]
 };
+
+/// Functions that classify a float, and return an integer.
+const TESTS: &[&str] = &["finite", "isfinite", "isinf", "isnan", "signbit", "ilogb"];
+
+/// The names that a function may be listed under: C appends an `f` for 32 bits, and ROCm has `native_` forms.
+fn stems(name: &str) -> impl Iterator<Item = &str> {
+    let name = name.strip_prefix("native_").unwrap_or(name);
+    [name].into_iter().chain(name.strip_suffix('f'))
+}
 
 /// How a tangent of one argument contributes to that of the result.
 #[derive(Clone, Copy)]
@@ -93,7 +107,7 @@ impl Math {
                 '?'
             }
         };
-        let shape: String = signature.parameters().iter().filter(|ty| !ty.is_pointer()).map(letter).collect();
+        let shape: String = signature.parameters().iter().skip_while(|ty| ty.is_pointer()).map(letter).collect();
         let find = |name: &str| match name {
             "flat" => Some(Self::Flat),
             "shift" => shape.starts_with('f').then_some(Self::Shift),
@@ -101,7 +115,17 @@ impl Math {
             _ => OTHERS.iter().find(|entry| entry.0 == name && entry.1 == shape).map(|entry| entry.2),
         };
         FloatKind::of(result)?;
-        find(name).or_else(|| find(name.strip_suffix('f')?))
+        stems(name).find_map(find)
+    }
+
+    /// Whether the table has the name, with any signature.
+    pub fn is_known(name: &str) -> bool {
+        let names = UNARY.iter().map(|entry| entry.0).chain(OTHERS.iter().map(|entry| entry.0));
+        names.chain(["flat", "shift"]).any(|known| stems(name).any(|stem| stem == known))
+    }
+
+    pub fn is_test(name: &str) -> bool {
+        stems(name).any(|stem| TESTS.contains(&stem))
     }
 
     /// `name` is without the `llvm.` in front.
@@ -198,6 +222,14 @@ impl Site<'_, '_> {
     fn one_minus_square(&mut self, x: Value) -> Value {
         let (below, above) = (self.with(1.0, LLVMFSub, x), self.with(1.0, LLVMFAdd, x));
         self.times(below, above)
+    }
+
+    /// `factor * exp(rate * x²)`
+    fn gaussian(&mut self, factor: f64, rate: f64, x: Value) -> Value {
+        let square = self.times(x, x);
+        let exponent = self.with(rate, LLVMFMul, square);
+        let power = self.apply("exp", &[exponent]);
+        self.with(factor, LLVMFMul, power)
     }
 
     fn zero_where(&mut self, tested: Value, otherwise: Value) -> Value {
@@ -319,6 +351,33 @@ impl Site<'_, '_> {
                 let slope = self.builder.binary(LLVMFDiv, cosine, radius);
                 if index == 0 { Times(slope) } else { MinusTimes(slope) }
             }
+            (InverseSqrt | InverseCbrt | InverseHypot, _) => {
+                let square = self.times(y, y);
+                let cube = self.times(square, y);
+                let factor = match self.math {
+                    InverseSqrt => self.number(0.5),
+                    InverseCbrt => self.with(1.0 / 3.0, LLVMFMul, y),
+                    _ => [x, other][index],
+                };
+                let slope = self.times(factor, cube);
+                StrongTimes(self.builder.negate(slope))
+            }
+            (PositiveDifference, _) => {
+                let is_positive = self.builder.compare_floats(FloatPredicate::LLVMRealOGT, x, other);
+                let (slope, zero) = (self.number([1.0, -1.0][index]), self.number(0.0));
+                Times(self.builder.select(is_positive, slope, zero))
+            }
+            (Erf, _) => Times(self.gaussian(FRAC_2_SQRT_PI, -1.0, x)),
+            (Erfc, _) => MinusTimes(self.gaussian(FRAC_2_SQRT_PI, -1.0, x)),
+            (Erfcx, _) => {
+                let product = self.times(x, y);
+                let twice = self.with(2.0, LLVMFMul, product);
+                Times(self.with(-FRAC_2_SQRT_PI, LLVMFAdd, twice))
+            }
+            (ErfInverse, _) => Times(self.gaussian(1.0 / FRAC_2_SQRT_PI, 1.0, y)),
+            (ErfcInverse, _) => MinusTimes(self.gaussian(1.0 / FRAC_2_SQRT_PI, 1.0, y)),
+            (NormalCdf, _) => Times(self.gaussian(1.0 / (2.0 * PI).sqrt(), -0.5, x)),
+            (NormalQuantile, _) => Times(self.gaussian((2.0 * PI).sqrt(), 0.5, y)),
             (Sinh, _) => Times(self.apply("cosh", &[x])),
             (Cosh, _) => Times(self.apply("sinh", &[x])),
             (Tanh, _) => Times(self.one_minus_square(y)),

@@ -71,7 +71,7 @@ pub fn derive(
     if options.mode.is_reverse() {
         let is_recursive = activity.memory.units[activity.memory.unit_of(root)].recursive;
         let in_registers = (options.mode == Mode::Reverse && !is_recursive).then_some(forward);
-        reverse = Some(reverse::reverse_all(linearized, in_registers, runtime)?[&forward]);
+        reverse = Some(reverse::reverse_all(linearized, in_registers, options, runtime)?[&forward]);
     } else {
         linearized.into_iter().for_each(|(id, linearized)| runtime.program[id] = linearized.function);
     }

@@ -4,8 +4,10 @@
 //! printed module is a complete input for `enzymers-opt`.
 
 mod layout;
+mod marks;
 
 pub use layout::{Field, FloatKind, Layout, LayoutId, Layouts, Slot};
+pub use marks::*;
 
 /// On a parameter or a result: the [`Layout`] of that value itself, in its text form. A pointer
 /// to one value of layout 3, on the heap or on the stack, is `8 0:obj#3`.

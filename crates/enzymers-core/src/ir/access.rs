@@ -79,9 +79,30 @@ impl AliasClass {
 /// Metadata on accesses to objects that cannot reach a float, and so are their own shadows.
 pub(super) const FLOAT_FREE: &str = "enzymers.float_free";
 
+/// Which copy of active floats an access is to. LLVM learns through alias scopes that they are disjoint.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Side {
+    Primal,
+    Shadow { lane: u32, width: u32 },
+}
+
+impl Side {
+    /// The lists for `!alias.scope` and, if there is one, for `!noalias`.
+    pub(super) fn scopes(self, context: ContextRef) -> (Metadata, Option<Metadata>) {
+        let domain = context.metadata_node(&[context.metadata_string("enzymers_lanes")]);
+        let scope = |name: &str| context.metadata_node(&[context.metadata_string(name), domain]);
+        let (primal, of_lane) = (scope("enzymers_primal"), |lane| scope(&format!("enzymers_lane_{lane}")));
+        let Self::Shadow { lane, width } = self else { return (context.metadata_node(&[primal]), None) };
+        let others: Vec<_> =
+            [primal].into_iter().chain((0..width).filter(|&other| other != lane).map(of_lane)).collect();
+        (context.metadata_node(&[of_lane(lane)]), Some(context.metadata_node(&others)))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
     pub class: AliasClass,
+    pub side: Option<Side>,
     pub alignment: u32,
     pub ordering: Ordering,
     pub volatile: bool,
@@ -95,12 +116,22 @@ pub struct Access {
 impl Access {
     pub fn new(class: AliasClass, alignment: u32) -> Self {
         let ordering = Ordering::LLVMAtomicOrderingNotAtomic;
-        Self { class, alignment, ordering, volatile: false, invariant: false, float_free: false, inherits_facts: false }
+        Self {
+            class,
+            side: None,
+            alignment,
+            ordering,
+            volatile: false,
+            invariant: false,
+            float_free: false,
+            inherits_facts: false,
+        }
     }
 
     pub(super) fn of(instruction: llvm::Instruction) -> Self {
         Self {
             class: AliasClass::of(instruction),
+            side: None,
             alignment: instruction.alignment(),
             ordering: instruction.ordering(),
             volatile: instruction.is_volatile(),

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Access, Block, Builder, Call, Callee, Flags, Function, FunctionId, Meaning, Op, Program, Value, Values, space,
+    Access, Block, Builder, Call, Callee, Flags, Function, FunctionId, Marker, Meaning, Op, Program, Value, Values,
+    space,
 };
 use crate::{
     Error, facts,
@@ -106,7 +107,10 @@ impl Lifter<'_> {
             self.builder.block = self.blocks[&block];
             for instruction in block.instructions() {
                 self.builder.origin = Some(instruction);
-                let results = self.instruction(instruction)?;
+                let mut results = self.instruction(instruction)?;
+                if instruction.opcode() != LLVMPHI {
+                    results.iter_mut().for_each(|result| *result = self.unless_inactive(instruction, *result));
+                }
                 self.values.insert(*instruction, results);
                 if instruction.opcode() == LLVMPHI {
                     phis.push(instruction);
@@ -122,10 +126,31 @@ impl Lifter<'_> {
         for (value, block) in phi.incoming() {
             if let Some(&predecessor) = self.blocks.get(&block).filter(|_| seen.insert(block)) {
                 for (leaf, incoming) in self.leaves(*phi).into_iter().zip(self.leaves(value)) {
+                    (self.builder.block, self.builder.origin) = (predecessor, Some(phi));
+                    let incoming = self.unless_inactive(phi, incoming);
                     self.builder.function.add_incoming(leaf, predecessor, incoming);
                 }
             }
         }
+    }
+
+    /// Cuts the derivative of a float that an inactive instruction makes or stores, or that is in an
+    /// inactive global variable.
+    fn unless_inactive(&mut self, instruction: llvm::Instruction, value: Value) -> Value {
+        let ty = self.builder.ty(value);
+        let is_inactive = || {
+            let mut address = match instruction.opcode() {
+                _ if instruction.metadata(facts::INACTIVE).is_some() => return true,
+                LLVMLoad => instruction.operand(0),
+                LLVMStore => instruction.operand(1),
+                _ => return false,
+            };
+            while matches!(address.operation(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast)) {
+                address = address.operand(0);
+            }
+            address.is_global_variable() && self.builder.module.global_has_metadata(address, facts::INACTIVE)
+        };
+        if ty.is_float() && is_inactive() { self.builder.marker(Marker::Cut, ty, &[value])[0] } else { value }
     }
 
     fn leaf_types(&self, ty: Type) -> Vec<Type> {
@@ -189,6 +214,9 @@ impl Lifter<'_> {
             LLVMExtractElement => Op::ExtractElement,
             LLVMInsertElement => Op::InsertElement,
             LLVMShuffleVector => Op::Shuffle(instruction.shuffle_mask()),
+            LLVMAtomicRMW if instruction.subtracts_float().is_some() && instruction.users().is_empty() => {
+                return Ok(self.atomic_add(instruction));
+            }
             LLVMFence | LLVMAtomicRMW | LLVMAtomicCmpXchg => Op::Opaque(opcode),
             LLVMRet => Op::Return,
             LLVMUnreachable => Op::Unreachable,
@@ -247,10 +275,19 @@ impl Lifter<'_> {
             if is_load {
                 loaded.push(self.builder.load(leaf_type, address, access));
             } else {
-                self.builder.store(stored[leaf], address, access);
+                let stored = self.unless_inactive(instruction, stored[leaf]);
+                self.builder.store(stored, address, access);
             }
         }
         loaded
+    }
+
+    fn atomic_add(&mut self, instruction: llvm::Instruction) -> Values {
+        let [address, value] = [0, 1].map(|index| self.leaves(instruction.operand(index))[0]);
+        let value = if instruction.subtracts_float() == Some(true) { self.builder.negate(value) } else { value };
+        let value = self.unless_inactive(instruction, value);
+        self.builder.inst(Op::AtomicAdd(Access::of(instruction)), &[value, address], &[]);
+        Values::new()
     }
 
     fn branch(&mut self, instruction: llvm::Instruction) -> Values {
@@ -323,10 +360,12 @@ impl Lifter<'_> {
         if arguments.iter().any(|argument| argument.ty().kind() == llvm::TypeKind::LLVMMetadataTypeKind) {
             return Err(self.unsupported(instruction, &format!("a call of {name}")));
         }
+        if instruction.metadata(facts::INACTIVE).is_some() {
+            instruction.set_attribute_text(Position::Function, facts::INACTIVE, "");
+        }
         let is_lifted = |callee: &llvm::Function| {
-            let marked = |key| callee.has_attribute(Position::Function, key);
             let has_rule =
-                marked(facts::INACTIVE) || marked(facts::MATH) && matches!(Meaning::of(*callee), Meaning::Math(_));
+                instruction.has_attribute(Position::Function, facts::INACTIVE) || Meaning::of_marks(*callee).is_some();
             let plain_call = callee.signature() == instruction.call_signature() && !callee.signature().is_variadic();
             !callee.is_declaration() && plain_call && !has_rule
         };

@@ -4,8 +4,8 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Access, AliasClass, Block, Call, Callee, Flags, Function, FunctionId, Inst, Op, Program, Value, access::FLOAT_FREE,
-    space,
+    Access, AliasClass, Block, Call, Callee, Flags, Function, FunctionId, Inst, Op, Program, Side, Value,
+    access::FLOAT_FREE, space,
 };
 use crate::{
     analysis::Cfg,
@@ -75,6 +75,7 @@ struct Lowerer<'a> {
     values: SecondaryMap<Value, Option<llvm::Value>>,
     blocks: FxHashMap<Block, llvm::Block>,
     tags: FxHashMap<AliasClass, Option<Metadata>>,
+    scopes: FxHashMap<Side, (Metadata, Option<Metadata>)>,
     task_state: Option<llvm::Value>,
     result_type: Type,
 }
@@ -90,9 +91,19 @@ impl<'a> Lowerer<'a> {
         let order = Cfg::reverse_postorder(function);
         let blocks = order.iter().map(|&block| (block, target.append_block())).collect();
         let (builder, result_type) = (llvm::Builder::new(module.context()), target.signature().result());
-        let (values, tags) = Default::default();
-        let mut this =
-            Self { module, function, declarations, builder, values, blocks, tags, task_state: None, result_type };
+        let (values, tags, scopes) = Default::default();
+        let mut this = Self {
+            module,
+            function,
+            declarations,
+            builder,
+            values,
+            blocks,
+            tags,
+            scopes,
+            task_state: None,
+            result_type,
+        };
 
         this.builder.move_to_end(this.blocks[&Function::ENTRY]);
         // Julia's GC lowering needs this call in the entry block, whether or not its result is used.
@@ -178,6 +189,11 @@ impl<'a> Lowerer<'a> {
         if let Some(tag) = *self.tags.entry(access.class).or_insert_with(|| access.class.tag(context)) {
             instruction.set_metadata("tbaa", tag);
         }
+        if let Some(side) = access.side {
+            let (own, others) = *self.scopes.entry(side).or_insert_with(|| side.scopes(context));
+            instruction.set_metadata("alias.scope", own);
+            others.into_iter().for_each(|others| instruction.set_metadata("noalias", others));
+        }
         for (name, _) in
             [("invariant.load", access.invariant), (FLOAT_FREE, access.float_free)].iter().filter(|mark| mark.1)
         {
@@ -223,6 +239,11 @@ impl<'a> Lowerer<'a> {
                     if args.len() == 1 { builder.load(ty(), args[0]) } else { builder.store(args[0], args[1]) };
                 self.describe(instruction, *access, data.origin);
                 *instruction
+            }
+            Op::AtomicAdd(access) => {
+                let instruction = builder.atomic_add(args[0], args[1], access.ordering);
+                self.describe(instruction, *access, None);
+                return None;
             }
             Op::Call(call) => *self.call(call, &args),
             Op::Opaque(_) => {

@@ -32,11 +32,13 @@ pub enum Marker {
     Foreign,
     /// The same, for a pointer that cannot reach a float.
     FloatFree,
-    /// Bytes of unknown type are moved from or to this address.
+    /// Bytes of unknown type are moved from or to this address, or mixed ones under this mask.
     Untyped,
+    /// The bits of a float in a union, which may be an integer. Only a float made of them has its derivative.
+    Payload,
 }
 
-const MARKERS: [(Marker, &str); 7] = [
+const MARKERS: &[(Marker, &str)] = &[
     (Marker::Typed, facts::TYPED),
     (Marker::Cut, facts::CUT),
     (Marker::Graft, facts::GRAFT),
@@ -44,6 +46,7 @@ const MARKERS: [(Marker, &str); 7] = [
     (Marker::Foreign, "enzymers.foreign"),
     (Marker::FloatFree, "enzymers.float_free"),
     (Marker::Untyped, "enzymers.untyped"),
+    (Marker::Payload, "enzymers.payload"),
 ];
 
 impl Marker {
@@ -65,6 +68,12 @@ pub enum Meaning {
     Allocate,
     /// `thread, bytes, type`: a `Memory` whose length is not set yet.
     AllocateMemory,
+    /// Memory that the collector does not manage. Unless it comes cleared, this argument is its size.
+    Acquire(Option<usize>),
+    /// Frees such memory, which is this argument.
+    Release(usize),
+    /// The callee has a rule that is an LLVM function.
+    Ruled,
     /// `float`
     BoxFloat,
     /// `memory, raw pointer`: the pointer, which from now on keeps the `Memory` alive.
@@ -128,6 +137,7 @@ impl Meaning {
     pub(super) fn of_call(call: llvm::Instruction) -> Self {
         match call.called_function() {
             _ if call.has_attribute(Position::Function, facts::INACTIVE) => Self::Inactive,
+            Some(callee) if callee.signature() != call.call_signature() => Self::Unknown(callee.name().into()),
             Some(callee) => Self::of(callee),
             None => match bound_name(call.callee()) {
                 Some(name) => Self::of_symbol(&name, call.call_signature()),
@@ -143,17 +153,64 @@ impl Meaning {
             let instances = text(facts::INSTANCES).and_then(|id| id.trim_start_matches('#').parse().ok());
             return Self::Object(Object { index, kind, instances: instances.map(LayoutId::from_u32) });
         }
-        if let Some(math) = text(facts::MATH).and_then(|name| Math::from_name(&name, callee.signature())) {
-            return Self::Math(math);
+        if let Some(meaning) = Self::of_marks(callee) {
+            return meaning;
+        }
+        let (name, signature) = (callee.name(), callee.signature());
+        let heap = match (&*name, signature.parameters().len()) {
+            ("malloc", 1) => Self::acquiring(signature, Some(0)),
+            ("calloc", 2) => Self::acquiring(signature, None),
+            ("free", 1) => Self::releasing(signature, 0),
+            _ => None,
+        };
+        heap.unwrap_or_else(|| match name.strip_prefix("llvm.") {
+            Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
+            None => Self::of_symbol(&name, signature),
+        })
+    }
+
+    /// The meaning that a function's marks give it, whatever its body is.
+    pub(super) fn of_marks(callee: llvm::Function) -> Option<Self> {
+        let (text, signature) = (|key| callee.attribute_text(Position::Function, key), callee.signature());
+        let math = text(facts::MATH);
+        if text(facts::RULED).is_some() {
+            return Some(Self::Ruled);
+        }
+        if let Some(math) = math.as_ref().and_then(|name| Math::from_name(name, signature)) {
+            return Some(Self::Math(math));
         }
         if callee.has_attribute(Position::Function, facts::INACTIVE) {
-            return Self::Inactive;
+            return Some(Self::Inactive);
         }
-        let name = callee.name();
-        match name.strip_prefix("llvm.") {
-            Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
-            None => Self::of_symbol(&name, callee.signature()),
+        let unknown = || Self::Unknown(callee.name().into());
+        if let Some(index) = text(facts::ALLOCATOR) {
+            return Some(
+                index.parse().ok().and_then(|at| Self::acquiring(signature, Some(at))).unwrap_or_else(unknown),
+            );
         }
+        if let Some(index) = text(facts::RELEASES) {
+            return Some(index.parse().ok().and_then(|at| Self::releasing(signature, at)).unwrap_or_else(unknown));
+        }
+        let name = math?;
+        let has_pointers = signature.parameters().iter().any(|ty| ty.is_pointer());
+        if Math::is_test(&name) && signature.result().int_width().is_some() && !has_pointers {
+            return Some(Self::Pure);
+        }
+        // The body of an unknown function of a library is no guide: it may be a table or bit operations.
+        (!Math::is_known(&name)).then(unknown)
+    }
+
+    fn acquiring(signature: Type, size: Option<usize>) -> Option<Self> {
+        let parameters = signature.parameters();
+        let is_size = |at: usize| parameters.get(at).is_some_and(|ty| ty.int_width().is_some());
+        (signature.result().is_pointer() && size.is_none_or(is_size) && !parameters.iter().any(|ty| ty.is_aggregate()))
+            .then_some(Self::Acquire(size))
+    }
+
+    fn releasing(signature: Type, position: usize) -> Option<Self> {
+        let parameters = signature.parameters();
+        (parameters.get(position)?.is_pointer() && !parameters.iter().any(|ty| ty.is_aggregate()))
+            .then_some(Self::Release(position))
     }
 
     fn of_intrinsic(name: &str, callee: llvm::Function) -> Self {

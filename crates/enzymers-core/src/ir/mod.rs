@@ -14,7 +14,7 @@ mod op;
 mod print;
 mod verify;
 
-pub use access::{Access, AliasClass};
+pub use access::{Access, AliasClass, Side};
 pub use builder::Builder;
 pub use lift::lift;
 pub use lower::{lower_in_place, lower_program};

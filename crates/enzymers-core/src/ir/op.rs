@@ -68,6 +68,8 @@ pub enum Op {
     Load(Access),
     /// `value, address`
     Store(Access),
+    /// `float, address`: an atomic addition whose result nothing uses.
+    AtomicAdd(Access),
     Call(Rc<Call>),
     /// A fence or an atomic update, lowered by copying its origin.
     Opaque(Opcode),
@@ -154,7 +156,7 @@ impl Op {
         match self {
             Op::Call(call) => call.meaning.is_pure(),
             Op::Alloca { .. } | Op::Load(_) | Op::Store(_) | Op::Opaque(_) | Op::Phi(_) => false,
-            Op::KeepAlive | Op::ReverseBoxed => false,
+            Op::AtomicAdd(_) | Op::KeepAlive | Op::ReverseBoxed => false,
             op => !op.is_terminator(),
         }
     }

@@ -69,7 +69,7 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
                 one(args[0])
             }
             (Op::KeepAlive | Op::ReverseBoxed, _) | (_, Some(Meaning::Marker(Marker::Untyped))) => Some(Values::new()),
-            (_, Some(Meaning::Marker(Marker::Bits))) => {
+            (_, Some(Meaning::Marker(Marker::Bits | Marker::Payload))) => {
                 one(builder.cast(LLVMBitCast, args[0], builder.ty(data.result())))
             }
             (_, Some(Meaning::Marker(_))) => one(args[0]),

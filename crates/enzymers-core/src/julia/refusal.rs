@@ -1,5 +1,7 @@
 //! The errors that a derivative throws when it reaches code that it cannot differentiate.
 
+use crate::passes::Code;
+
 #[derive(Clone, PartialEq, Eq, Hash, Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("the C function `{0}` received active data, and no derivative of it is known")]
@@ -8,6 +10,14 @@ pub enum Refusal {
     FloatBits,
     #[error("active memory is copied or read as bytes whose type is not known")]
     UntypedMemory,
+    #[error("an active float is moved in parts, or as a float of another size")]
+    SplitFloat,
+    #[error("a masked access covers active floats together with other data")]
+    MixedMask,
+    #[error("the rule `{0}` is needed, whose parameters or results do not match its function")]
+    RuleSignature(String),
+    #[error("the rule for `{0}` is needed, but {1}")]
+    RuleLimit(String, &'static str),
     #[error("active floats are in memory that Julia does not manage, or behind a pointer made from an integer")]
     ForeignMemory,
     #[error("an atomic operation moves active data")]
@@ -19,6 +29,16 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::RuleSignature(_) => Some(Code::A2),
+            Self::UntypedMemory => Some(Code::A3),
+            Self::SplitFloat => Some(Code::A4),
+            Self::MixedMask => Some(Code::A5),
+            _ => None,
+        }
+    }
+
     /// A way out.
     pub fn hint(&self) -> &'static str {
         match self {
@@ -30,6 +50,11 @@ impl Refusal {
             }
             Self::UntypedMemory => {
                 "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of one `Union`."
+            }
+            Self::SplitFloat => "Load, store and reinterpret each float whole, and as its own type.",
+            Self::MixedMask => "Use one masked access for each run of floats of one type.",
+            Self::RuleSignature(_) | Self::RuleLimit(..) => {
+                "See the conventions and limits of registered rules in `docs/passes.md`."
             }
             Self::ForeignMemory => {
                 "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`."

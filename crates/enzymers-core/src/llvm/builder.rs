@@ -104,6 +104,12 @@ impl Builder {
         instruction(ffi!(LLVMBuildStore(self.0, value.0, address.0)))
     }
 
+    /// An `atomicrmw fadd` of system scope.
+    pub fn atomic_add(&self, value: Value, address: Value, ordering: super::Ordering) -> Instruction {
+        let operation = llvm_sys::LLVMAtomicRMWBinOp::LLVMAtomicRMWBinOpFAdd;
+        instruction(ffi!(LLVMBuildAtomicRMW(self.0, operation, address.0, value.0, ordering, 0)))
+    }
+
     pub fn extract_value(&self, aggregate: Value, index: u32) -> Value {
         Value(ffi!(LLVMBuildExtractValue(self.0, aggregate.0, index, UNNAMED)))
     }

@@ -97,6 +97,16 @@ impl Instruction {
     }
 
     /// Of a load or a store.
+    /// Of an `atomicrmw`: whether it subtracts a float, or `None` if it does not add one either.
+    pub fn subtracts_float(self) -> Option<bool> {
+        use llvm_sys::LLVMAtomicRMWBinOp::*;
+        match ffi!(LLVMGetAtomicRMWBinOp(self.0.0)) {
+            LLVMAtomicRMWBinOpFAdd => Some(false),
+            LLVMAtomicRMWBinOpFSub => Some(true),
+            _ => None,
+        }
+    }
+
     pub fn is_volatile(self) -> bool {
         ffi!(LLVMGetVolatile(self.0.0)) != 0
     }

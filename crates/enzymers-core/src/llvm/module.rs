@@ -88,6 +88,11 @@ impl Module {
         DataLayout(ffi!(target::LLVMGetModuleDataLayout(self.0)))
     }
 
+    pub fn triple(&self) -> String {
+        // SAFETY: the module is live, and its triple ends in a zero byte.
+        unsafe { CStr::from_ptr(llvm_sys::core::LLVMGetTarget(self.0)) }.to_string_lossy().into_owned()
+    }
+
     pub fn functions(&self) -> Vec<Function> {
         let first = ffi!(LLVMGetFirstFunction(self.0));
         list(first, |f| ffi!(LLVMGetNextFunction(f)), |f| Function(Value(f)))

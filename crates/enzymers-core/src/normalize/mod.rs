@@ -1,14 +1,22 @@
 //! Rewrites that keep what a function computes and give the later stages fewer cases.
 
 mod bulk;
+mod float_moves;
 mod int_pointers;
 mod loop_exits;
+mod marks;
+mod masked;
 mod pointer_phis;
 mod retype;
+mod root;
 mod typed_access;
 
 pub use bulk::COPY_HELPER;
+pub use float_moves::move_floats_as_floats;
 pub use int_pointers::trace_int_pointers;
 pub use loop_exits::{merge_loop_exits, merge_returns};
+pub use marks::{must_stay_a_call, prepare_marks};
+pub use masked::expand_masked_accesses;
 pub use pointer_phis::split_pointer_phis;
 pub use retype::retype;
+pub use root::prepare_root;

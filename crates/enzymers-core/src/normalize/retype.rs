@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     bulk::{self, Loops, Source},
-    trace_int_pointers,
+    move_floats_as_floats, trace_int_pointers,
     typed_access::{Span, reinterpret},
 };
 use crate::{
@@ -42,6 +42,7 @@ pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
             retyper.rewrite(builder, inst)
         });
         retyper.connect_phis(&mut Builder::new(&mut program[id], module));
+        move_floats_as_floats(&mut program[id], module);
     }
     loops.functions.into_iter().for_each(|function| _ = program.push(function));
 }
@@ -127,6 +128,16 @@ impl Retyper<'_> {
                 }
                 None
             }
+            (&Op::AtomicAdd(access), _) => {
+                let (ty, access) = (builder.ty(args[0]), self.refine(args[1], access));
+                if !(Span { address: args[1], bytes: &self.types.bytes(args[1], builder.size_of(ty)), access })
+                    .suits(ty)
+                {
+                    builder.marker(Marker::Untyped, builder.context().void(), &[args[1]]);
+                }
+                builder.function[inst].op = Op::AtomicAdd(access);
+                None
+            }
             (Op::Opaque(_), _) if !args.is_empty() && self.types.bytes(args[0], 1)[0].may_be_float() => {
                 builder.marker(Marker::Untyped, builder.context().void(), &[args[0]]);
                 None
@@ -155,6 +166,9 @@ impl Retyper<'_> {
         let ty = builder.ty(moved);
         let bytes = self.types.bytes(address, builder.size_of(ty));
         let span = Span { address, bytes: &bytes, access };
+        if self.can_return && bytes.contains(&Byte::Unknown) && may_hide_floats(builder, &data, ty, address) {
+            builder.marker(Marker::Untyped, builder.context().void(), &[address]);
+        }
         if !self.can_return || access.class == AliasClass::Selectors || span.suits(ty) {
             builder.function[inst].op = if data.results.is_empty() { Op::Store(access) } else { Op::Load(access) };
             return None;
@@ -276,6 +290,15 @@ impl Retyper<'_> {
         }
         Some(data.results)
     }
+}
+
+/// Whether an access to bytes of unknown type may move floats as an integer. Julia's own accesses,
+/// which have its alias tags or address spaces, use the type that the memory has.
+fn may_hide_floats(builder: &Builder, data: &InstData, ty: crate::llvm::Type, address: Value) -> bool {
+    let tag = || data.origin?.metadata("tbaa")?.operand(1)?.operand(0)?.text();
+    ty.scalar().int_width().is_some()
+        && builder.address_space(address) < Some(space::OBJECT)
+        && !tag().is_some_and(|tag| tag.starts_with("jtbaa") || tag.starts_with("enzymers"))
 }
 
 /// The same as the builtin `getfield`, whose calls Julia differentiates. `index` counts from zero.

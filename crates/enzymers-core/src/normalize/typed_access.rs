@@ -39,10 +39,6 @@ pub fn reinterpret(builder: &mut Builder, value: Value, ty: Type) -> Value {
     }
 }
 
-fn cut(builder: &mut Builder, value: Value) -> Value {
-    builder.marker(Marker::Cut, builder.ty(value), &[value])[0]
-}
-
 /// Moves an integer's bytes up by `bytes`, which may be negative, into an integer of type `ty`.
 fn shift(builder: &mut Builder, mut value: Value, bytes: i64, ty: Type) -> Value {
     if bytes < 0 {
@@ -128,8 +124,7 @@ impl<'a> Span<'a> {
         let (address, access, bits) = self.locate(builder, piece);
         let Some((kind, shared)) = piece.float else { return builder.load(bits, address, access) };
         let float = builder.load(kind.ty(builder.context()), address, access);
-        let float = if shared { cut(builder, float) } else { float };
-        reinterpret(builder, float, bits)
+        if shared { builder.marker(Marker::Payload, bits, &[float])[0] } else { reinterpret(builder, float, bits) }
     }
 
     pub fn load(self, builder: &mut Builder, ty: Type) -> Value {

@@ -38,6 +38,16 @@ pub enum Code {
     P6,
     /// A `prev_linkage` is unreadable.
     P7,
+    /// A constant or a pointer is taken to have an adjoint.
+    A1,
+    /// An increment has the wrong type.
+    A2,
+    /// The type of the floats in some bytes is not known.
+    A3,
+    /// A size does not fit the type of a float.
+    A4,
+    /// A mask covers more than one run of floats.
+    A5,
     /// The pipeline is malformed or names an unknown pass.
     Pipeline,
 }
@@ -69,12 +79,12 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), function: None, value: None, frames: Vec::new() }
     }
 
     /// Names the offending value. An instruction also gives the source location.
-    pub(super) fn at(mut self, value: Value) -> Self {
+    pub(crate) fn at(mut self, value: Value) -> Self {
         self.value = Some(describe(value));
         if let Some(location) = value.as_instruction().and_then(Instruction::location) {
             self.frames = location.frames();
@@ -83,7 +93,7 @@ impl Diagnostic {
     }
 
     /// Names the function, whose start stands in for a missing source location.
-    pub(super) fn inside(mut self, function: Function) -> Self {
+    pub(crate) fn inside(mut self, function: Function) -> Self {
         self.function = Some(function.name());
         if self.frames.is_empty() {
             let start = function.instructions().find_map(Instruction::location);

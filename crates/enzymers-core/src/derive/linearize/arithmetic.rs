@@ -151,7 +151,8 @@ impl Linearizer<'_, '_, '_> {
     fn float_from_bits(&mut self, data: &InstData) {
         let result = data.result();
         let Some(source) = self.activity.bits.magnitude(self.source, data.args[0], self.source.ty(result)) else {
-            return self.refuse(Refusal::FloatBits);
+            let is_moved = self.activity.bits.cuts_floats(self.source, data.args[0]).is_some();
+            return self.refuse(if is_moved { Refusal::SplitFloat } else { Refusal::FloatBits });
         };
         let (args, value) = (self.primals(&[source, result]), self.primal(result));
         let slope = self.partials(|this| {
@@ -167,13 +168,17 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn refuse_escaping_bits(&mut self, data: &InstData) {
         let escapes = match &data.op {
             Op::Store(_) | Op::Return | Op::Opaque(_) | Op::Cast(LLVMSIToFP | LLVMUIToFP) => true,
-            Op::Call(call) => matches!(call.meaning, Meaning::Defined | Meaning::Harmless | Meaning::Unknown(_)),
+            Op::Call(call) => {
+                matches!(call.meaning, Meaning::Defined | Meaning::Harmless | Meaning::Ruled | Meaning::Unknown(_))
+            }
             _ => false,
         };
-        if escapes
-            && data.args.iter().any(|&arg| self.activity.bits.holds_significand(arg) && self.activity.is_active(arg))
+        let bits = self.activity.bits;
+        if let Some(&arg) =
+            data.args.iter().find(|&&arg| escapes && bits.holds_significand(arg) && self.activity.is_active(arg))
         {
-            self.refuse(Refusal::FloatBits);
+            let is_split = bits.cuts_floats(self.source, arg) == Some(true);
+            self.refuse(if is_split { Refusal::SplitFloat } else { Refusal::FloatBits });
         }
     }
 }

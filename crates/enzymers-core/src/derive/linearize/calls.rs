@@ -24,6 +24,15 @@ impl Linearizer<'_, '_, '_> {
                 None => self.copy_primal(inst),
             },
             Meaning::Allocate | Meaning::AllocateMemory => self.allocate(inst, *meaning == Meaning::AllocateMemory),
+            &Meaning::Acquire(size) => self.acquire(inst, size),
+            &Meaning::Release(position) => self.release(inst, position),
+            Meaning::Ruled => {
+                let is_active = data.args.iter().chain(&data.results).any(|&value| self.activity.has_shadow(value));
+                match is_active.then(|| self.ruled_call(inst)) {
+                    Some(Ok(())) => {}
+                    refused => self.opaque_call(inst, refused.and_then(Result::err)),
+                }
+            }
             Meaning::BoxFloat => self.box_float(inst),
             Meaning::Copy { .. } | Meaning::Fill => self.mirror_bytes(inst),
             Meaning::WriteBarrier => {
@@ -41,7 +50,7 @@ impl Linearizer<'_, '_, '_> {
             Meaning::Marker(Marker::Foreign) | Meaning::Inactive => self.opaque_call(inst, None),
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
-                    self.refuse(Refusal::UntypedMemory);
+                    self.refuse(if data.args.len() > 1 { Refusal::MixedMask } else { Refusal::UntypedMemory });
                 }
             }
             Meaning::EnterHandler => self.opaque_call(inst, Some(Refusal::TryCatch)),

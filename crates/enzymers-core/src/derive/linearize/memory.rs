@@ -6,18 +6,28 @@
 use super::Linearizer;
 use crate::{
     analysis::constant_table,
-    ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Value, Values, space},
+    ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Side, Value, Values, space},
     julia::Refusal,
     llvm::Opcode::*,
 };
 
 const MEMORY_DATA: u64 = 8;
 
-fn shadow_access(primal: Access) -> Access {
-    Access::new(AliasClass::Shadow, primal.alignment)
-}
-
 impl Linearizer<'_, '_, '_> {
+    fn shadow_access(&self, primal: Access, lane: usize) -> Access {
+        let side = Some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
+        Access { side, ..Access::new(AliasClass::Shadow, primal.alignment) }
+    }
+
+    /// Puts the access that was copied last into the alias scope that no shadow overlaps.
+    fn mark_primal_access(&mut self) {
+        if let Some((_, data)) = self.builder.function.insts.last_mut()
+            && let Op::Load(access) | Op::Store(access) = &mut data.op
+        {
+            access.side = Some(Side::Primal);
+        }
+    }
+
     /// Defines the shadow of a pointer that is computed without reading memory.
     pub(super) fn derived_pointer(&mut self, inst: Inst) {
         let data = &self.source[inst];
@@ -98,9 +108,10 @@ impl Linearizer<'_, '_, '_> {
         let ty = self.source.ty(result);
         self.copy_primal(inst);
         if ty.is_float() && self.activity.is_active(result) {
+            self.mark_primal_access();
             self.for_lanes(result, |this, lane| {
                 let shadow = this.lane(address, lane);
-                this.builder.load(ty, shadow, shadow_access(access))
+                this.builder.load(ty, shadow, this.shadow_access(access, lane))
             });
         } else if !self.activity.is_shadowed(address) {
             self.foreign_pointer(result);
@@ -126,9 +137,20 @@ impl Linearizer<'_, '_, '_> {
         } else {
             self.activity.is_shadowed(address) && !access.float_free
         };
+        if is_mirrored && is_float {
+            self.mark_primal_access();
+        }
         for lane in (0..self.width()).filter(|_| is_mirrored) {
             let (stored, shadow) = (self.lane(value, lane), self.lane(address, lane));
-            self.builder.store(stored, shadow, if is_float { shadow_access(access) } else { access });
+            let mirrored = if is_float { self.shadow_access(access, lane) } else { access };
+            match self.source[inst].op {
+                Op::AtomicAdd(_) if self.lanes[value].is_empty() => {}
+                Op::AtomicAdd(_) => {
+                    let op = Op::AtomicAdd(Access { ordering: access.ordering, ..mirrored });
+                    self.builder.inst(op, &[stored, shadow], &[]);
+                }
+                _ => self.builder.store(stored, shadow, mirrored),
+            }
             if self.source.is_object(value) && self.source.as_constant(value).is_none() {
                 self.needs_barrier = !self.barrier_for_store(shadow, stored);
             }

@@ -6,7 +6,10 @@
 
 mod arithmetic;
 mod calls;
+mod heap;
+mod marks;
 mod memory;
+mod registered;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -54,6 +57,7 @@ pub struct Linearized {
     pub partials: EntitySet<Value>,
     /// Results of loads from memory that is not overwritten before the reverse sweep.
     pub repeatable: EntitySet<Value>,
+    pub marks: marks::Marks,
 }
 
 struct Linearizer<'a, 'e, 'r> {
@@ -81,6 +85,7 @@ pub(super) fn linearize(engine: &mut Engine, instance: InstanceId, id: FunctionI
     let mut linearizer =
         Linearizer { engine, source, activity, builder, out, primals, lanes, constant_shadows, needs_barrier: false };
     linearizer.signature();
+    linearizer.mark_signature();
     linearizer.body(&memory.cfgs[id]);
     let out = linearizer.out;
     Linearized { function, ..out }
@@ -182,7 +187,11 @@ impl Linearizer<'_, '_, '_> {
         match data.op {
             Op::Load(access) => self.load(inst, access),
             Op::Store(access) => self.store(inst, access),
-            Op::Call(_) | Op::Opaque(_) => self.call(inst),
+            Op::AtomicAdd(access) => self.store(inst, access),
+            Op::Call(_) | Op::Opaque(_) => {
+                self.call(inst);
+                self.mark_recomputed(inst);
+            }
             Op::Return => {
                 let results = self.arguments(&data.args, &self.out.results.clone());
                 self.builder.inst(Op::Return, &results, &[]);

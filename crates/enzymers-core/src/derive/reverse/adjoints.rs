@@ -9,12 +9,42 @@ use rustc_hash::FxHashMap;
 use super::Subject;
 use crate::{
     ir::{Access, AliasClass, Block, Builder, Flags, Op, Value},
-    llvm::Opcode::LLVMFAdd,
+    llvm::{Opcode::*, Type},
+    passes::{Code, Diagnostic},
 };
 
 /// The order of a sum of adjoints is not the program's, so LLVM may choose it.
-pub fn sum(builder: &mut Builder, left: Value, right: Value) -> Value {
-    builder.flagged(LLVMFAdd, Flags::fast(Flags::REASSOCIATE | Flags::NO_SIGNED_ZEROS | Flags::CONTRACT), left, right)
+fn add_or_subtract(builder: &mut Builder, old: Value, increment: Value) -> Value {
+    let flags = Flags::fast(Flags::REASSOCIATE | Flags::NO_SIGNED_ZEROS | Flags::CONTRACT);
+    match builder.definition(increment).filter(|data| matches!(data.op, Op::Negate(_))) {
+        Some(negation) => builder.flagged(LLVMFSub, flags, old, negation.args[0]),
+        None => builder.flagged(LLVMFAdd, flags, old, increment),
+    }
+}
+
+/// An increment that is zero unless a condition holds selects between the old value and a sum.
+pub fn sum(builder: &mut Builder, old: Value, increment: Value) -> Value {
+    let is_zero = |value| builder.as_constant(value).is_some_and(|c| c.is_zero() || c.as_float() == Some(0.0));
+    let selection = builder.definition(increment).filter(|data| matches!(data.op, Op::Select(_)));
+    match selection.map(|data| (data.args[0], data.args[1], data.args[2])) {
+        Some((condition, then, otherwise)) if is_zero(otherwise) => {
+            let total = add_or_subtract(builder, old, then);
+            builder.select(condition, total, old)
+        }
+        Some((condition, then, otherwise)) if is_zero(then) => {
+            let total = add_or_subtract(builder, old, otherwise);
+            builder.select(condition, old, total)
+        }
+        _ => add_or_subtract(builder, old, increment),
+    }
+}
+
+/// Why an increment of type `added` cannot go to the adjoint of a value of type `ty`.
+fn objection(ty: Type, is_tangent: bool, added: Type) -> Option<Diagnostic> {
+    if ty.is_pointer() || !is_tangent {
+        return Some(Diagnostic::new(Code::A1, format!("a constant or a pointer, of type {ty}, has no adjoint")));
+    }
+    (added != ty).then(|| Diagnostic::new(Code::A2, format!("a {added} is added to the adjoint of a {ty}")))
 }
 
 pub struct Adjoints<'a> {
@@ -90,11 +120,19 @@ impl<'a> Adjoints<'a> {
 
     /// Does nothing for a constant zero in place of a tangent.
     pub fn add(&mut self, builder: &mut Builder, tangent: Value, increment: Value) {
-        if self.subject.is_tangent(tangent) {
-            let total = self.pending.get(&tangent).map_or(increment, |&earlier| sum(builder, earlier, increment));
-            if self.pending.insert(tangent, total).is_none() {
-                self.order.push(tangent);
-            }
+        let function = self.subject.function();
+        let ty = function.ty(tangent);
+        if ty.is_float() && function.as_constant(tangent).is_some_and(|constant| constant.is_zero()) {
+            return;
+        }
+        if let Some(fault) = objection(ty, self.subject.is_tangent(tangent), builder.ty(increment)) {
+            let fault = builder.origin.into_iter().fold(fault, |fault, at| fault.at(*at).inside(at.block().function()));
+            self.subject.fault.get_or_init(|| fault);
+            return;
+        }
+        let total = self.pending.get(&tangent).map_or(increment, |&earlier| sum(builder, earlier, increment));
+        if self.pending.insert(tangent, total).is_none() {
+            self.order.push(tangent);
         }
     }
 
@@ -107,7 +145,7 @@ impl<'a> Adjoints<'a> {
         let (slot, ty) = (self.slot(builder, tangent), self.subject.function().ty(tangent));
         let (stored, zero) = (builder.load(ty, slot, slot_access()), builder.zero(ty));
         builder.store(zero, slot, slot_access());
-        Some(local.map_or(stored, |local| sum(builder, stored, local)))
+        Some(local.map_or(stored, |local| add_or_subtract(builder, stored, local)))
     }
 
     pub fn take_or_zero(&mut self, builder: &mut Builder, tangent: Value) -> Value {
@@ -120,9 +158,28 @@ impl<'a> Adjoints<'a> {
             if let Some(increment) = self.pending.remove(&tangent) {
                 let slot = self.slot(builder, tangent);
                 let stored = builder.load(builder.ty(increment), slot, slot_access());
-                let total = sum(builder, stored, increment);
+                // A slot may carry a reduction, which LLVM does not vectorise behind a selection.
+                let total = add_or_subtract(builder, stored, increment);
                 builder.store(total, slot, slot_access());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Code, objection};
+    use crate::llvm::Context;
+
+    #[test]
+    fn only_a_tangent_takes_an_increment_and_only_of_its_own_type() {
+        let context = Context::default();
+        let (double, pointer) = (context.double(), context.pointer(0));
+        let code = |ty, is_tangent, added| objection(ty, is_tangent, added).map(|fault| fault.code);
+        assert_eq!(code(double, true, double), None);
+        assert_eq!(code(double, false, double), Some(Code::A1));
+        assert_eq!(code(pointer, true, pointer), Some(Code::A1));
+        assert_eq!(code(double, true, context.float()), Some(Code::A2));
+        assert_eq!(code(double.vector(2), true, double), Some(Code::A2));
     }
 }

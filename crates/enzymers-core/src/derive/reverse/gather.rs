@@ -111,6 +111,7 @@ impl Gather {
         builder: &mut Builder,
         id: Loop,
     ) -> Option<Self> {
+        subject.accumulator.is_plain().then_some(())?;
         let (function, analysis) = (subject.function(), Analysis { subject, control, lookup, id });
         let mut rows: BTreeMap<(Affine, u64), Vec<(i64, Inst)>> = BTreeMap::new();
         let mut gather = Self { id, stencils: Vec::new(), members: FxHashMap::default(), stores: Vec::new() };
@@ -121,7 +122,7 @@ impl Gather {
             for &inst in function.blocks[*block].iter().filter(|&&inst| subject.is_reversed(inst)) {
                 let data = &function[inst];
                 match data.op {
-                    Op::Call(_) | Op::ReverseBoxed => return None,
+                    Op::Call(_) | Op::AtomicAdd(_) | Op::ReverseBoxed => return None,
                     Op::Store(_) => gather
                         .stores
                         .push((analysis.address(data.args[1])?, builder.size_of(function.ty(data.args[0])) as i64)),

@@ -4,6 +4,7 @@
 //! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one
 //! record at its end and reads it at the start of its reversal, so the tape is a stack.
 
+mod accumulate;
 mod adjoints;
 mod control;
 mod gather;
@@ -12,14 +13,17 @@ mod plan;
 mod record;
 mod transpose;
 
+use std::cell::OnceCell;
+
 use rustc_hash::FxHashMap;
 
 use super::{Role, linearize::Linearized};
 use crate::{
-    Error,
+    Error, Options,
     analysis::{Cfg, Loops},
     ir::{AliasClass, Function, FunctionId, Inst, Op, Value, Values},
     julia::Runtime,
+    passes::Diagnostic,
 };
 
 /// What callers know about the two sweeps of a function.
@@ -37,13 +41,16 @@ struct Subject<'a> {
     sweeps: &'a FxHashMap<FunctionId, Sweeps>,
     /// The function's own record is returned and passed on, not written to the tape.
     in_registers: bool,
+    accumulator: accumulate::Accumulator,
+    /// The first addition to an adjoint that made no sense.
+    fault: OnceCell<Diagnostic>,
 }
 
 /// Returns the reverse sweep of each function. Its forward sweep takes the function's place.
 pub(super) fn reverse_all(
     functions: Vec<(FunctionId, Linearized)>,
     in_registers: Option<FunctionId>,
-
+    options: &Options,
     runtime: &mut Runtime,
 ) -> Result<FxHashMap<FunctionId, FunctionId>, Error> {
     let roles = |roles: &[(usize, Role)]| roles.iter().map(|role| role.1).collect();
@@ -51,17 +58,34 @@ pub(super) fn reverse_all(
         let reverse = runtime.program.push(Function::default());
         (*id, Sweeps { reverse, params: roles(&linearized.params), results: roles(&linearized.results) })
     };
-    let sweeps: FxHashMap<FunctionId, Sweeps> = functions.iter().map(describe).collect();
+    let mut sweeps: FxHashMap<FunctionId, Sweeps> = functions.iter().map(describe).collect();
+    for call in functions.iter().flat_map(|function| &function.1.marks.placeholders) {
+        sweeps.insert(
+            call.forward,
+            Sweeps { reverse: call.reverse, params: call.params.clone(), results: call.results.clone() },
+        );
+    }
+    let accumulator = accumulate::Accumulator::new(options, runtime.module);
     for (id, mut linearized) in functions {
+        runtime.callers = std::mem::take(&mut linearized.marks.callers);
         linearized.function.remove_dead_code(is_removable);
         let cfg = Cfg::new(&linearized.function);
         let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal("a loop is not in normal form".into()))?;
-        let mut subject = Subject { linearized, cfg, loops, sweeps: &sweeps, in_registers: in_registers == Some(id) };
+        let mut subject = Subject {
+            linearized,
+            cfg,
+            loops,
+            sweeps: &sweeps,
+            in_registers: in_registers == Some(id),
+            accumulator,
+            fault: OnceCell::new(),
+        };
         let control = control::Control::prepare(&mut subject, runtime.module);
         let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
         runtime.program[sweeps[&id].reverse] =
             transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], runtime);
+        subject.fault.take().map_or(Ok(()), Err)?;
         records.write(&mut subject, &control, runtime);
         runtime.program[id] = subject.into_forward_sweep(&sweeps[&id]);
     }
@@ -96,7 +120,7 @@ impl Subject<'_> {
     fn is_linear(&self, inst: Inst) -> bool {
         let data = &self.function()[inst];
         match data.op {
-            Op::Store(access) => access.class == AliasClass::Shadow,
+            Op::Store(access) | Op::AtomicAdd(access) => access.class == AliasClass::Shadow,
             Op::KeepAlive | Op::ReverseBoxed => true,
             Op::Call(_) => false,
             _ => data.results.first().is_some_and(|&result| self.is_tangent(result)),

@@ -168,6 +168,7 @@ impl<'a> Costs<'a> {
             {
                 self.stays_allocated(data.args[0]).then_some(LOAD_COST)?
             }
+            Op::Call(_) if self.subject.linearized.marks.recomputed.contains(value) => 0,
             op if !op.is_pure() || data.results.len() > 1 => return None,
             // A comparison that came out differently would send the reverse sweep down another path.
             _ if !is_float && data.args.iter().any(|&arg| self.inexact.contains(arg)) => return None,

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Role, Subject, Sweeps,
-    adjoints::{Adjoints, sum},
+    accumulate::accumulate,
+    adjoints::Adjoints,
     control::{Control, Step},
     gather::Gather,
     lookup::Lookup,
@@ -14,9 +15,9 @@ use super::{
 };
 use crate::{
     analysis::Loop,
-    ir::{Block, Builder, Flags, Function, Inst, Op, Value, Values},
+    ir::{Access, Block, Builder, Flags, Function, Inst, Op, Value, Values},
     julia::Runtime,
-    llvm::{Opcode::*, Type},
+    llvm::{Opcode::*, Ordering, Type},
 };
 
 struct Transposer<'a, 'r> {
@@ -239,6 +240,12 @@ impl Transposer<'_, '_> {
                 let token = self.builder.preserve(&objects);
                 self.builder.end_preserve(token);
             }
+            Op::AtomicAdd(access) => {
+                let (ty, address) = (source.ty(data.args[0]), self.get(data.args[1]));
+                let access = Access { ordering: Ordering::LLVMAtomicOrderingMonotonic, ..access };
+                let adjoint = self.builder.load(ty, address, access);
+                self.add(data.args[0], adjoint);
+            }
             Op::Store(access) => {
                 let (ty, address) = (source.ty(data.args[0]), self.get(data.args[1]));
                 let (adjoint, zero) = (self.builder.load(ty, address, access), self.builder.zero(ty));
@@ -295,10 +302,8 @@ impl Transposer<'_, '_> {
             Op::Load(_)
                 if self.gather.as_ref().is_some_and(|gather| gather.defer(&mut self.builder, inst, adjoint)) => {}
             &Op::Load(access) => {
-                let address = self.get(args[0]);
-                let earlier = self.builder.load(ty, address, access);
-                let total = sum(&mut self.builder, earlier, adjoint);
-                self.builder.store(total, address, access);
+                let addresses = (args[0], self.get(args[0]));
+                accumulate(self.subject, &mut self.builder, self.runtime, addresses, access, adjoint);
             }
             _ => self.propagate_through_vector(inst, adjoint),
         }

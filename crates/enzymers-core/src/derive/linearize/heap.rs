@@ -1,0 +1,84 @@
+//! Memory from `malloc`, `calloc` and registered allocators.
+//!
+//! The program frees its own memory where it always did. In reverse mode a shadow is needed until
+//! the reverse sweep is back at its allocation, so that is where it is freed.
+
+use super::Linearizer;
+use crate::{
+    analysis::Memory,
+    facts::{self, Deallocator},
+    ir::{Callee, FunctionId, Inst, Values},
+    llvm::{Position, Type},
+};
+
+/// Whether the root's caller can reach a node of this function's unit.
+fn outlives_root(memory: &Memory, id: FunctionId, node: usize) -> bool {
+    let unit = memory.unit_of(id);
+    let is_seen_by = |(caller, function): (FunctionId, &crate::ir::Function)| {
+        let is_call = |&inst: &Inst| function[inst].op.defined_callee().is_some_and(|to| memory.unit_of(to) == unit);
+        let mut nodes =
+            function.all_insts().filter(is_call).filter_map(|call| memory.call_nodes(caller, call)?.nth(node));
+        nodes.any(|node| outlives_root(memory, caller, node))
+    };
+    node < memory.units[unit].interface
+        && (unit == memory.unit_of(FunctionId::FIRST) || memory.program.iter().any(is_seen_by))
+}
+
+impl Linearizer<'_, '_, '_> {
+    /// `size` is the position of the number of bytes, unless the memory comes cleared.
+    pub(super) fn acquire(&mut self, inst: Inst, size: Option<usize>) {
+        let result = self.source[inst].result();
+        self.copy_primal(inst);
+        if !self.activity.is_shadowed(result) {
+            return;
+        }
+        let args = self.primals(&self.source[inst].args);
+        self.for_lanes(result, |this, _| {
+            let shadow = this.builder.copy(this.source, inst, &args)[0];
+            if let Some(bytes) = size.map(|position| args[position]) {
+                let (failed, none) = (this.builder.is_zero(shadow), this.builder.zero(this.builder.ty(bytes)));
+                let bytes = this.builder.select(failed, none, bytes);
+                this.builder.clear(shadow, bytes, false);
+            }
+            shadow
+        });
+        let (memory, id) = (self.engine.activity.memory, self.activity.function);
+        let is_temporary = memory.node(id, result).is_some_and(|node| !outlives_root(memory, id, node));
+        let Some(deallocator) =
+            self.deallocator(inst).filter(|_| is_temporary && self.engine.options.mode.is_reverse())
+        else {
+            return;
+        };
+        for shadow in self.lanes[result].clone() {
+            let argument = |index: &Option<usize>| index.map_or(Some(shadow), |index| args.get(index).copied());
+            let Some(kept) = deallocator.arguments.iter().map(argument).collect::<Option<Values>>() else { return };
+            if kept.iter().map(|&value| self.builder.ty(value)).eq(deallocator.function.signature().parameters()) {
+                self.in_reverse(&kept, &[], None, |builder, copies, _| {
+                    builder.call_external(deallocator.function, copies);
+                    Values::new()
+                });
+            }
+        }
+    }
+
+    fn deallocator(&self, allocation: Inst) -> Option<Deallocator> {
+        let Callee::External(allocator) = self.source[allocation].op.as_call()?.callee else { return None };
+        if allocator.has_attribute(Position::Function, facts::ALLOCATOR) {
+            return Deallocator::of(allocator);
+        }
+        let signature = Type::function(self.builder.context().void(), &[allocator.signature().result()], false);
+        Some(Deallocator { function: self.builder.module.declare("free", signature), arguments: vec![None] })
+    }
+
+    pub(super) fn release(&mut self, inst: Inst, position: usize) {
+        self.copy_primal(inst);
+        if self.engine.options.mode.is_reverse() {
+            return;
+        }
+        let mut args = self.primals(&self.source[inst].args);
+        for shadow in self.lanes[self.source[inst].args[position]].clone() {
+            args[position] = shadow;
+            self.builder.copy(self.source, inst, &args);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What the reverse sweep must know of a function beyond its linear instructions.
+
+use cranelift_entity::EntitySet;
+
+use super::{Linearizer, Role};
+use crate::{
+    facts,
+    ir::{Builder, Callee, Function, FunctionId, Inst, Meaning, Op, Value, Values},
+    julia::Refusal,
+    llvm::{Frame, Position, Type},
+};
+
+/// A call that does nothing in the forward sweep, and stands for another in the reverse sweep.
+pub struct Placeholder {
+    pub forward: FunctionId,
+    pub reverse: FunctionId,
+    pub params: Vec<Role>,
+    pub results: Vec<Role>,
+}
+
+#[derive(Default)]
+pub struct Marks {
+    pub placeholders: Vec<Placeholder>,
+    /// Results of calls that are to be repeated and not taped.
+    pub recomputed: EntitySet<Value>,
+    /// No two threads read the same element: anywhere in the function, or through these parameters.
+    pub elementwise: bool,
+    pub elementwise_shadows: EntitySet<Value>,
+    /// A chain of calls that leads to the function, innermost first.
+    pub callers: Vec<Frame>,
+}
+
+impl Linearizer<'_, '_, '_> {
+    /// Runs once the parameters are defined.
+    pub(super) fn mark_signature(&mut self) {
+        self.out.marks.callers = self.engine.runtime.callers.clone();
+        let Some(origin) = self.source.origin else { return };
+        self.out.marks.elementwise = origin.has_attribute(Position::Function, facts::ELEMENTWISE);
+        let mut params = self.source.params.iter();
+        for (index, ty) in origin.signature().parameters().into_iter().enumerate() {
+            let is_marked = origin.has_attribute(Position::Parameter(index), facts::ELEMENTWISE);
+            for &param in params.by_ref().take(self.builder.module.data_layout().leaves(ty).len()).filter(|_| is_marked)
+            {
+                self.lanes[param].iter().for_each(|&shadow| _ = self.out.marks.elementwise_shadows.insert(shadow));
+            }
+        }
+        if self.engine.options.check_nan && self.engine.options.mode.is_reverse() {
+            self.check_parameter_adjoints();
+        }
+    }
+
+    /// Every other sum of adjoints is checked where its tangent is computed.
+    fn check_parameter_adjoints(&mut self) {
+        let source = self.source;
+        let mut origins = source.all_insts().filter_map(|inst| source[inst].origin);
+        self.builder.origin = origins.find(|origin| origin.location().is_some());
+        for &param in source.params.iter().filter(|&&param| source.ty(param).is_float()) {
+            let tangents = self.lanes[param].clone();
+            if !tangents.is_empty() {
+                let error = self.engine.runtime.error(&mut self.builder, Refusal::NotANumber);
+                self.for_lanes(param, |this, lane| {
+                    this.builder.value(Op::CheckNan, &[tangents[lane], error], source.ty(param))
+                });
+            }
+        }
+    }
+
+    /// Runs after a call is linearised.
+    pub(super) fn mark_recomputed(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        let (Some(call), &[result], true) =
+            (data.op.as_call(), &data.results[..], self.engine.options.mode.is_reverse())
+        else {
+            return;
+        };
+        let callee = match call.callee {
+            Callee::Defined(id) => self.engine.activity.memory.program[id].origin,
+            Callee::External(callee) => Some(callee),
+            Callee::Indirect => None,
+        };
+        let is_marked = callee.is_some_and(|callee| callee.has_attribute(Position::Function, facts::RECOMPUTE))
+            || call.template.is_some_and(|call| call.has_attribute(Position::Function, facts::RECOMPUTE));
+        let is_pointer = |value: Value| self.source.ty(value).is_pointer();
+        if !is_marked || is_pointer(result) {
+            return;
+        }
+        // A forward sweep cannot be repeated, so the result comes from the function itself, if that writes nothing.
+        if self.activity.callee(inst).is_some() || call.meaning == Meaning::Ruled {
+            if data.args.iter().any(|&arg| is_pointer(arg)) {
+                return;
+            }
+            self.copy_primal(inst);
+        }
+        let result = self.primal(result);
+        self.out.marks.recomputed.insert(result);
+    }
+
+    /// Has the reverse sweep run what `build` makes of the copies of `kept` and of the adjoint of a
+    /// result of type `result`. It returns the adjoints of `tangents`. Gives the result's tangent.
+    pub(super) fn in_reverse(
+        &mut self,
+        kept: &[Value],
+        tangents: &[Value],
+        result: Option<Type>,
+        build: impl FnOnce(&mut Builder, &[Value], Option<Value>) -> Values,
+    ) -> Option<Value> {
+        let (mut forward, mut reverse) = (Function::inlined("placeholder"), Function::inlined("in_reverse"));
+        kept.iter().for_each(|&value| _ = forward.add_param(self.builder.ty(value)));
+        Builder::new(&mut forward, self.builder.module).ret(&[]);
+        let copies: Values = kept.iter().map(|&value| reverse.add_param(self.builder.ty(value))).collect();
+        let seed = result.map(|ty| reverse.add_param(ty));
+        let builder = &mut Builder::new(&mut reverse, self.builder.module);
+        let adjoints = build(builder, &copies, seed);
+        builder.ret(&adjoints);
+
+        let program = &mut self.engine.runtime.program;
+        let (forward, reverse) = (program.push(forward), program.push(reverse));
+        let (replayed, tangent) = (Role::Shadow { lane: 0, replayed: true }, Role::Tangent { lane: 0 });
+        let params = [vec![replayed; kept.len()], vec![tangent; tangents.len()]].concat();
+        let results = result.iter().map(|_| tangent).collect();
+        self.out.marks.placeholders.push(Placeholder { forward, reverse, params, results });
+        self.builder.call(forward, &[kept, tangents].concat(), result.as_slice()).first().copied()
+    }
+}

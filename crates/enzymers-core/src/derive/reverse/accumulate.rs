@@ -1,0 +1,81 @@
+//! The reverse of a load: adds an adjoint to shadow memory.
+
+use super::{Subject, adjoints::sum};
+use crate::{
+    Options,
+    ir::{Access, Builder, Op, Value},
+    julia::{Refusal, Runtime},
+    llvm::{Module, Ordering},
+};
+
+/// AMD's address spaces for memory that is only read, and for the same memory when it is written.
+const AMD_CONSTANT: u32 = 4;
+const AMD_GLOBAL: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Accumulator {
+    parallel: bool,
+    is_amd: bool,
+    check_nan: bool,
+}
+
+impl Accumulator {
+    pub fn new(options: &Options, module: &Module) -> Self {
+        let triple = module.triple();
+        let is_amd = triple.starts_with("amdgcn");
+        let parallel = options.parallel || is_amd || triple.starts_with("nvptx");
+        Self { parallel, is_amd, check_nan: options.check_nan }
+    }
+
+    /// Whether every addition is a load, a sum and a store, so that others may merge them.
+    pub fn is_plain(self) -> bool {
+        !self.parallel && !self.check_nan
+    }
+
+    /// Whether another thread may add to the same element.
+    fn is_contended(self, subject: &Subject, shadow: Value) -> bool {
+        let function = subject.function();
+        let base = function.base_pointer(shadow);
+        // The reverse sweep has its own shadows of stack slots and of constant tables.
+        let is_private = function.definition(base).is_some_and(|data| matches!(data.op, Op::Alloca { .. }));
+        let marks = &subject.linearized.marks;
+        self.parallel && !is_private && !marks.elementwise && !marks.elementwise_shadows.contains(base)
+    }
+
+    fn sanitise(self, builder: &mut Builder, runtime: &mut Runtime, value: Value) -> Value {
+        if !self.check_nan {
+            return value;
+        }
+        let error = runtime.error(builder, Refusal::NotANumber);
+        builder.value(Op::CheckNan, &[value, error], builder.ty(value))
+    }
+}
+
+/// `shadow` is the address in the linearised function, and `address` the same in the reverse sweep.
+pub fn accumulate(
+    subject: &Subject,
+    builder: &mut Builder,
+    runtime: &mut Runtime,
+    (shadow, mut address): (Value, Value),
+    access: Access,
+    adjoint: Value,
+) {
+    let (how, ty) = (subject.accumulator, builder.ty(adjoint));
+    if how.is_amd && builder.address_space(address) == Some(AMD_CONSTANT) {
+        address = builder.in_space(address, AMD_GLOBAL);
+    }
+    if !how.is_contended(subject, shadow) {
+        let earlier = builder.load(ty, address, access);
+        let total = sum(builder, earlier, adjoint);
+        let total = how.sanitise(builder, runtime, total);
+        return builder.store(total, address, access);
+    }
+    let adjoint = how.sanitise(builder, runtime, adjoint);
+    for lane in 0..ty.vector_length().unwrap_or(1) {
+        let element = if ty.vector_length().is_some() { builder.extract_lane(adjoint, lane) } else { adjoint };
+        let offset = u64::from(lane) * builder.size_of(ty.scalar());
+        let access = Access { ordering: Ordering::LLVMAtomicOrderingMonotonic, ..access.part(offset) };
+        let address = builder.field(address, offset);
+        builder.inst(Op::AtomicAdd(access), &[element, address], &[]);
+    }
+}

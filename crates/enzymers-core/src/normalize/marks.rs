@@ -1,0 +1,45 @@
+//! Prepares what the preservation pass has recorded, so that LLVM's passes keep it and lifting sees it.
+
+use crate::{
+    Mode,
+    facts::{self, Deallocator},
+    llvm::{Function, Linkage, Module, Position},
+};
+
+/// Whether calls of the function must stay calls until they are differentiated.
+pub fn must_stay_a_call(function: Function) -> bool {
+    [facts::MATH, facts::INACTIVE, facts::RULED, facts::ALLOCATOR, facts::RELEASES, facts::RECOMPUTE]
+        .iter()
+        .any(|mark| function.has_attribute(Position::Function, mark))
+}
+
+/// Metadata does not keep an internal function alive.
+fn keep(function: Function) {
+    if !function.is_declaration() {
+        function.set_linkage(Linkage::LLVMExternalLinkage);
+    }
+}
+
+pub fn prepare_marks(module: &Module, mode: Mode) {
+    let kinds: &[&str] = match mode {
+        Mode::Forward => &[facts::FORWARD_RULE],
+        Mode::Reverse | Mode::Split => &[facts::AUGMENTED_RULE, facts::REVERSE_RULE],
+        Mode::RoundingError => &[],
+    };
+    for function in module.functions() {
+        let rules: Option<Vec<Function>> = kinds.iter().map(|kind| function.attached_function(kind)).collect();
+        function.remove_attribute(Position::Function, facts::RULED);
+        for rule in rules.into_iter().flatten() {
+            function.set_attribute_text(Position::Function, facts::RULED, "");
+            keep(rule);
+        }
+        if let Some(deallocator) = Deallocator::of(function) {
+            let position = deallocator.arguments.iter().position(Option::is_none).unwrap_or_default();
+            deallocator.function.set_attribute_text(Position::Function, facts::RELEASES, &position.to_string());
+            keep(deallocator.function);
+        }
+    }
+    for function in module.functions().into_iter().filter(|&function| must_stay_a_call(function)) {
+        function.remove_attribute(Position::Function, "alwaysinline");
+    }
+}

@@ -1,0 +1,137 @@
+//! Checks a request that does not come from Julia, and gives its function a signature with floats.
+
+use crate::{
+    Error,
+    analysis::declared_layout,
+    facts::{FloatKind, Slot},
+    ir::Marker,
+    llvm::{Builder, Function, Linkage, Module, Opcode::*, Position, Type, Value},
+    passes::{Code, Diagnostic},
+};
+
+/// The analyses keep a record for each byte of a stack slot, and a value for each leaf of an aggregate.
+const LARGEST_SLOT: u64 = 1 << 26;
+const LARGEST_VALUE: u64 = 1 << 16;
+
+/// The floats in an integer, as a scalar or a vector, and the elements of that which are no floats.
+struct Floats {
+    ty: Type,
+    others: Vec<u64>,
+}
+
+fn check_sizes(module: &Module, function: Function) -> Result<(), Error> {
+    let layout = module.data_layout();
+    let fits = |ty: Type, count: u64, most: u64| {
+        !ty.is_sized() || ty.has_fixed_size() && layout.size(ty).saturating_mul(count) <= most
+    };
+    let mut types = function.signature().parameters();
+    types.push(function.signature().result());
+    let mut slots_fit = true;
+    for instruction in function.instructions() {
+        types.extend(instruction.operands().into_iter().chain([*instruction]).map(Value::ty));
+        match instruction.opcode() {
+            LLVMAlloca => {
+                let count = instruction.operand(0).as_int().map_or(1, i64::unsigned_abs);
+                slots_fit &= fits(instruction.allocated_type(), count, LARGEST_SLOT);
+            }
+            LLVMGetElementPtr => slots_fit &= fits(instruction.indexed_type(), 1, u64::MAX),
+            _ => {}
+        }
+    }
+    if slots_fit && types.into_iter().all(|ty| fits(ty, 1, LARGEST_VALUE)) {
+        return Ok(());
+    }
+    let what = format!("a scalable or very large type in {}", function.name());
+    Err(Error::Unsupported { what, frames: Vec::new() })
+}
+
+fn floats_in(module: &Module, root: Function, position: Position, ty: Type) -> Result<Floats, (Code, &'static str)> {
+    let layout =
+        declared_layout(root, position).ok_or((Code::A3, "the type of the floats in an integer is not known"))?;
+    let floats: Vec<(u64, FloatKind)> = layout
+        .fields
+        .iter()
+        .filter_map(|field| if let Slot::Float(kind) = field.slot { Some((field.offset, kind)) } else { None })
+        .collect();
+    let &(_, kind) = floats.first().ok_or((Code::A1, "an integer is constant and has no derivative"))?;
+    let bits = u64::from(ty.scalar().int_width().unwrap_or_default()) * u64::from(ty.vector_length().unwrap_or(1));
+    let count = bits / (8 * kind.size());
+    let fits = |&(offset, other): &(u64, FloatKind)| {
+        other == kind && offset.is_multiple_of(kind.size()) && offset / kind.size() < count
+    };
+    if !bits.is_multiple_of(8 * kind.size()) || !floats.iter().all(fits) {
+        return Err((Code::A4, "the size of an integer does not fit the floats in it"));
+    }
+    let scalar = kind.ty(module.context());
+    let others = (0..count).filter(|lane| !floats.contains(&(lane * kind.size(), kind))).collect();
+    Ok(Floats { ty: if count == 1 { scalar } else { scalar.vector(count as u32) }, others })
+}
+
+/// `active` has an entry for each leaf of the parameters. An integer parameter or result that is
+/// declared to hold floats takes their type.
+pub fn prepare_root(module: &Module, root: Function, active: &[bool]) -> Result<(), Error> {
+    module.functions().into_iter().filter(|other| !other.is_declaration()).try_for_each(|f| check_sizes(module, f))?;
+    if root.signature().is_variadic() {
+        return Err(Error::Unsupported { what: format!("the variadic function {}", root.name()), frames: Vec::new() });
+    }
+    let leaves = |(index, parameter): (usize, Value)| {
+        module.data_layout().leaves(parameter.ty()).into_iter().map(move |leaf| (index, parameter, leaf.1))
+    };
+    let leaves: Vec<_> = root.parameters().into_iter().enumerate().flat_map(leaves).collect();
+    if leaves.len() != active.len() {
+        let (name, count, given) = (root.name(), leaves.len(), active.len());
+        return Err(Error::Input(format!("{name} has {count} parameters, but {given} activities are given")));
+    }
+    let is_integer = |ty: Type| ty.scalar().int_width().is_some();
+    let mut parameters: Vec<Option<Floats>> = root.parameters().iter().map(|_| None).collect();
+    for (&(index, parameter, ty), _) in
+        leaves.iter().zip(active).filter(|(leaf, active)| **active && is_integer(leaf.2))
+    {
+        let floats = if parameter.ty() == ty {
+            floats_in(module, root, Position::Parameter(index), ty)
+        } else {
+            Err((Code::A1, "an integer in an aggregate is constant and has no derivative"))
+        };
+        parameters[index] = Some(floats.map_err(|(code, why)| Diagnostic::new(code, why).at(parameter).inside(root))?);
+    }
+    let returned = root.signature().result();
+    let result = match is_integer(returned).then(|| floats_in(module, root, Position::Result, returned)) {
+        Some(Err((Code::A4, why))) => return Err(Diagnostic::new(Code::A4, why).at(*root).inside(root).into()),
+        other => other.and_then(Result::ok),
+    };
+    if result.is_some() || parameters.iter().any(Option::is_some) {
+        wrap(module, root, &parameters, result.map_or(returned, |floats| floats.ty));
+    }
+    Ok(())
+}
+
+/// Puts a function that takes and returns floats in the root's place. The root is inlined into it.
+fn wrap(module: &Module, root: Function, parameters: &[Option<Floats>], result: Type) {
+    let (name, own_types) = (root.name(), root.signature().parameters());
+    root.set_name(&format!("{name}.bits"));
+    root.set_linkage(Linkage::LLVMInternalLinkage);
+    ["optnone", "noinline"].iter().for_each(|attribute| root.remove_attribute(Position::Function, attribute));
+    root.add_flag(Position::Function, "alwaysinline");
+    let types: Vec<Type> =
+        parameters.iter().zip(&own_types).map(|(floats, &ty)| floats.as_ref().map_or(ty, |floats| floats.ty)).collect();
+    let wrapper = module.add_function(&name, Type::function(result, &types, false));
+    let builder = Builder::new(module.context());
+    builder.move_to_end(wrapper.append_block());
+    let mut arguments = wrapper.parameters();
+    for (index, argument) in arguments.iter_mut().enumerate() {
+        let Some(floats) = &parameters[index] else {
+            let position = Position::Parameter(index);
+            root.attributes(position).into_iter().for_each(|attribute| wrapper.add_attribute(position, attribute));
+            continue;
+        };
+        for lane in floats.others.iter().map(|&lane| module.context().int(64).const_int(lane as i64)) {
+            let cut = Marker::Cut.declare(module, floats.ty.scalar(), &[floats.ty.scalar()]);
+            let element = builder.call(cut.signature(), *cut, &[builder.extract_element(*argument, lane)], &[]);
+            *argument = builder.insert_element(*argument, *element, lane);
+        }
+        *argument = builder.cast(LLVMBitCast, *argument, own_types[index]);
+    }
+    let call = builder.call(root.signature(), *root, &arguments, &[]);
+    call.set_calling_convention(root.calling_convention());
+    builder.ret((!result.is_void()).then(|| builder.cast(LLVMBitCast, *call, result)));
+}
