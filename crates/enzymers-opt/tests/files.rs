@@ -7,6 +7,7 @@
 //! | `; RUN-FAIL: arguments` | It exits with status 1 and writes no module. |
 //! | `; RUN-STABLE: arguments` | It succeeds, and a second run on its output changes nothing. |
 //! | `; RUN-UNCHANGED: arguments` | It succeeds, changes nothing, and says so. |
+//! | `; RUN-JACOBIAN: arguments` | The derivatives of `@f` are executed. `jacobian/mod.rs` has its directives. |
 //!
 //! The directives of the `filecheck` crate (`check:`, `nextln:`, `sameln:`, `not:`, `unordered:` and
 //! `regex:`) belong to the `RUN` line above them. They see the messages and then the module, in which
@@ -14,6 +15,8 @@
 //! directive that mentions it.
 
 mod common;
+mod jacobian;
+mod jit;
 
 use std::{fs, path::Path};
 
@@ -55,6 +58,10 @@ fn test(module: &str) -> Result<(), Failed> {
         let (command, directives) = run.split_once('\n').unwrap_or((run, ""));
         let (mode, arguments) = command.split_once(':').ok_or("a RUN line lacks its colon")?;
         let arguments: Vec<_> = arguments.split_whitespace().chain(["-"]).collect();
+        if mode == "-JACOBIAN" {
+            jacobian::check(&arguments, directives, module).map_err(|why| format!("RUN{command}\n{why}"))?;
+            continue;
+        }
         let finished = opt(&arguments, module.as_bytes());
         let seen = format!("{}{}", finished.messages, inline_attributes(&finished.text()));
         check_mode(mode, &arguments, module, &finished)

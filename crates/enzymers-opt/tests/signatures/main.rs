@@ -2,11 +2,19 @@
 //! changed by a second run.
 
 mod generate;
+#[path = "../jit/mod.rs"]
 mod jit;
 
 use enzymers_core::{llvm::Context, passes};
 
 const SEEDS: u64 = 300;
+
+/// The words that `@main` reports, with its flag unset and then set.
+fn observe(program: &str) -> Vec<u64> {
+    let mut words = vec![0; 2 * generate::OBSERVED_WORDS];
+    jit::run(program, &mut words, generate::OBSERVED_WORDS);
+    words
+}
 
 #[test]
 fn rewritten_functions_behave_as_before() {
@@ -27,7 +35,7 @@ fn rewritten_functions_behave_as_before() {
         let again = passes::run(&module, &pipeline).unwrap_or_else(|why| fail(why.to_string()));
         assert!(!again.changed && module.to_string() == after, "seed {seed}: a second run changed\n{after}");
 
-        let (expected, found) = (jit::observe(&before), jit::observe(&after));
+        let (expected, found) = (observe(&before), observe(&after));
         assert!(expected.iter().any(|&word| word != 0), "seed {seed} observes nothing");
         assert_eq!(found, expected, "seed {seed}\n{before}\n{after}");
     }

@@ -1,4 +1,4 @@
-//! Compiles and runs a generated program.
+//! Compiles and runs a program.
 
 use std::{ffi::CStr, ptr::null_mut, sync::Once};
 
@@ -10,15 +10,13 @@ use llvm_sys::{
     target::*,
 };
 
-use crate::generate::OBSERVED_WORDS;
-
 fn check(error: LLVMErrorRef) {
     // SAFETY: the message is read only if there is an error, and it ends in a zero byte.
     assert!(error.is_null(), "{:?}", unsafe { CStr::from_ptr(LLVMGetErrorMessage(error)) });
 }
 
 fn initialize_target() {
-    // SAFETY: these only register the host's back end, and `observe` calls them once.
+    // SAFETY: these only register the host's back end, and `run` calls them once.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         {
@@ -37,13 +35,13 @@ fn initialize_target() {
     }
 }
 
-/// The words that `@main` reports, with its flag unset and then set.
-pub fn observe(program: &str) -> Vec<u64> {
+/// Calls `void @main(ptr, i64)` on each part of `words` of this length, with the part's number.
+/// The program must stay within that part.
+pub fn run(program: &str, words: &mut [u64], length: usize) {
     static TARGET: Once = Once::new();
     TARGET.call_once(initialize_target);
-    let mut words = vec![0; 2 * OBSERVED_WORDS];
-    // SAFETY: each handle is checked before it is used and is given to its one owner. The generator
-    // defines `@main` with this signature and lets it write at most `OBSERVED_WORDS` words.
+    // SAFETY: each handle is checked before it is used and is given to its one owner. The tests
+    // generate `@main` with this signature, and give it all the words that it touches.
     unsafe {
         let context = LLVMOrcCreateNewThreadSafeContext();
         let text = LLVMCreateMemoryBufferWithMemoryRangeCopy(program.as_ptr().cast(), program.len(), c"".as_ptr());
@@ -55,11 +53,10 @@ pub fn observe(program: &str) -> Vec<u64> {
         check(LLVMOrcLLJITAddLLVMIRModule(jit, LLVMOrcLLJITGetMainJITDylib(jit), module));
         check(LLVMOrcLLJITLookup(jit, &mut address, c"main".as_ptr()));
         let main = std::mem::transmute::<usize, extern "C" fn(*mut u64, u64)>(address as usize);
-        for (flag, report) in (0..).zip(words.chunks_mut(OBSERVED_WORDS)) {
+        for (flag, report) in (0..).zip(words.chunks_mut(length)) {
             main(report.as_mut_ptr(), flag);
         }
         check(LLVMOrcDisposeLLJIT(jit));
         LLVMOrcDisposeThreadSafeContext(context);
     }
-    words
 }

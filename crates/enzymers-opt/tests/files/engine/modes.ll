@@ -1,0 +1,33 @@
+; The shape of the derivative in each mode.
+
+; RUN: --differentiate=f --activities=active,const --mode=forward
+; check: define { double, double } @d_f(double %0, double %1, double %2)
+; not: d_f_reverse
+; RUN: --differentiate=f --activities=active,const --mode=forward --width=3
+; check: define { double, double, double, double } @d_f(double %0, double %1, double %2, double %3, double %4)
+; check: call double @llvm.sin
+; nextln: call double @llvm.cos
+; not: call double
+; RUN: --differentiate=f --activities=active,const --mode=reverse
+; check: define { double, double, double } @d_f(double %0, double %1)
+; check: define double @d_f_reverse(double %0, double %1, double %2)
+; not: enzymers_tape
+; RUN: --differentiate=f --activities=active,const --mode=reverse --width=2
+; check: define { double, double } @d_f_reverse(double %0, double %1, double %2, double %3)
+; check: call double @llvm.cos
+; not: call double
+; RUN: --differentiate=f --activities=active,const --mode=split
+; check: define double @d_f(double %0, double %1, ptr addrspace(10) %2, ptr addrspace(10) %3)
+; check: define double @d_f_reverse(double %0, ptr addrspace(10) %1)
+; RUN: --differentiate=f --activities=active,const --mode=forward --strong-zero
+; check: $(zero=%\d+) = fcmp oeq double %1, 0.0
+; nextln: select i1 $zero, double 0.0
+; RUN: --differentiate=f --activities=active,const --mode=error
+; check: define { double, double } @d_f(double %0, double %1, double %2)
+; check: call double @llvm.fabs
+define double @f(double %x, double %c) {
+  %sine = call double @llvm.sin.f64(double %x)
+  %y = fmul double %sine, %c
+  ret double %y
+}
+declare double @llvm.sin.f64(double)
