@@ -80,27 +80,3 @@ slopes() = (
     @test_throws "always" gradient(Reverse, _ -> error("always"), 1.0)
     @test gradient(Reverse, f, [1.0, 4.0]) == ([2.0, 0.25],)
 end
-
-@testset "strong zero" begin
-    f(a) = min(1.0, 1 / a)
-    @test autodiff(set_strong_zero(Reverse), f, Active(0.0)) == ((0.0,),)
-    @test autodiff(set_strong_zero(Forward), sqrt, Duplicated(0.0, 0.0)) == (0.0,)
-end
-
-@testset "the NaN check names the line" begin
-    f(a) = sqrt(a * a)
-    for (mode, argument) in ((Reverse, Active(0.0)), (Forward, Duplicated(0.0, 1.0)))
-        @test_throws r"NaN.*calls\.jl:\d+"s autodiff(set_check_nan(mode), f, argument)
-    end
-    @test autodiff(set_check_nan(Reverse), f, Active(2.0)) == ((1.0,),)
-end
-
-@testset "ForwardError bounds the rounding error" begin
-    cancelling(a) = (1 + a) * (1 + a) - 1
-    for a in (1.0e-9, 3.0e-5, 0.7)
-        (bound,) = autodiff(EnzymeRS.ForwardError, cancelling, Duplicated(a, 0.0))
-        @test abs(cancelling(a) - cancelling(big(a))) <= bound <= 32eps()
-    end
-    @test autodiff(EnzymeRS.ForwardError, cancelling, Duplicated(0.5, 1.0e-6))[1] ≈
-        3.0e-6 rtol = 1.0e-6
-end

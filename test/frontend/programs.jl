@@ -143,12 +143,12 @@ EnzymeRS.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) + 0 * cos
     @test protection(Tuple{typeof(wrapped), Float64}, world) === :overlay
     @test protection(Tuple{typeof(exp), Float32}, world) === :math
     @test occursin(
-        "\"enzymers_kind\"=\"rule\"",
+        "\"enzymers_kind\"=\"pure_rule\"",
         emit(x -> map(ruled, (x, x)), Float64).text,
     )
-    @test refers_to(emit(x -> ruled(x; scale = 3), Float64), EnzymeRS.call_with_rule)
-    @test !refers_to(emit(ruled, Float32), EnzymeRS.call_with_rule)
-    @test refers_to(emit(x -> 2 * hook(x), Float64), EnzymeRS.call_with_rule)
+    @test refers_to(emit(x -> ruled(x; scale = 3), Float64), EnzymeRS.call_with_pure_rule)
+    @test !refers_to(emit(ruled, Float32), EnzymeRS.call_with_pure_rule)
+    @test refers_to(emit(x -> 2 * hook(x), Float64), EnzymeRS.call_with_pure_rule)
     @test declares(emit(x -> x * silent(x), Float64).text, "silent")
     @test math_names(emit(wrapped, Float64).text) == Set(["sin", "cos"])
 end

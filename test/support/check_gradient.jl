@@ -2,7 +2,8 @@
     check_gradient(f, x; rtol, strong_zero, widths, split, repeats)
 
 Tests the value and gradient of the scalar function `f`, which must leave `x` as it is, against
-finite differences: in forward and reverse mode, batched at each of `widths`, and split. By
+finite differences: in forward and reverse mode, batched at each of `widths`, and split in
+both. By
 default the two test workers share the batched and split forms between them.
 """
 function check_gradient(
@@ -54,6 +55,7 @@ function check_gradient(
         )
     end
     split && check("split", split_gradient, ReverseSplitWithPrimal, 2)
+    split && check("split forward", split_forward_gradient, ForwardSplit, 1)
     return nothing
 end
 
@@ -98,4 +100,18 @@ function split_gradient(mode, f, x)
     backward(Const(f), argument, 1.0, tape)
     copyto!(x, original)
     return y, argument.dval
+end
+
+# The input is overwritten before the pushes, and the collector runs between them.
+function split_forward_gradient(mode, f, x)
+    original = copy(x)
+    record, push = autodiff_thunk(mode, Const{typeof(f)}, Duplicated, Duplicated{typeof(x)})
+    tape, y = record(Const(f), Duplicated(x, zero(x)))
+    fill!(x, NaN)
+    derivative = map(LinearIndices(x)) do i
+        i <= 2 && GC.gc(false)
+        return only(push(Const(f), Duplicated(x, Float64.(LinearIndices(x) .== i)), tape))
+    end
+    copyto!(x, original)
+    return y, derivative
 end

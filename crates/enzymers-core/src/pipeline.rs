@@ -28,6 +28,8 @@ pub enum Mode {
     Reverse,
     /// The sweeps are called separately, and anything may happen in between.
     Split,
+    /// One sweep runs the function and writes a tape, which any number of others push tangents through.
+    SplitForward,
 }
 
 impl Mode {
@@ -126,7 +128,9 @@ fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: 
         lowered[id].set_name(name);
         lowered[id].set_linkage(Linkage::LLVMExternalLinkage);
     }
-    let returns_objects = |function: &&Function| function.has_attribute(Position::Parameter(0), "enzyme_sret");
+    let returns_objects = |function: &&Function| {
+        ["enzyme_sret", "enzymejl_returnRoots"].iter().any(|mark| function.has_attribute(Position::Parameter(0), mark))
+    };
     let rebuilt: Vec<Function> = functions.iter().map(|id| &lowered[id]).filter(returns_objects).copied().collect();
     module.run_passes("globaldce").map_err(Error::Internal)?;
     module.strip_debug_info();
@@ -163,7 +167,7 @@ pub fn differentiate_for_julia(
     Ok(Callable { requests: runtime.requests, shadowed, written, uses_tape })
 }
 
-/// Replaces the module's contents by `d_<root>`, and in reverse mode also `d_<root>_reverse`.
+/// Replaces the module's contents by `d_<root>`, and any second sweep `d_<root>_reverse` or `d_<root>_push`.
 /// `active` says which parameters have derivatives. Each is followed by its tangents or shadows,
 /// and the object table and the tape come last, if they are used.
 pub fn differentiate(
@@ -179,7 +183,8 @@ pub fn differentiate(
         program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
     let mut runtime = Runtime::new(module, program.clone(), objects.map(|object| object.index + 1).max().unwrap_or(0));
     let Derivative { forward, reverse, .. } = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
-    let names = [format!("d_{root}"), format!("d_{root}_reverse")];
+    let names =
+        [format!("d_{root}"), format!("d_{root}_{}", if options.mode.is_reverse() { "reverse" } else { "push" })];
     let exports: Vec<_> = [forward].into_iter().chain(reverse).zip(names.iter().map(String::as_str)).collect();
     finish(&mut runtime, &exports, false)?;
     Ok(runtime.requests)

@@ -95,6 +95,7 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         "error" => Mode::RoundingError,
         "reverse" => Mode::Reverse,
         "split" => Mode::Split,
+        "split_forward" => Mode::SplitForward,
         other => return Err(Failure::internal(format!("there is no mode {other}"))),
     };
     let options =

@@ -9,6 +9,7 @@ enum ModeName {
     Error,
     Reverse,
     Split,
+    SplitForward,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -56,6 +57,7 @@ impl Request {
             ModeName::Error => Mode::RoundingError,
             ModeName::Reverse => Mode::Reverse,
             ModeName::Split => Mode::Split,
+            ModeName::SplitForward => Mode::SplitForward,
         };
         let options = Options {
             mode,

@@ -18,6 +18,8 @@ struct Const{T} <: Annotation{T}
     val::T
 end
 
+Const(::Type{T}) where {T} = Const{Type{T}}(T)
+
 """
     Active(x)
 

@@ -15,8 +15,10 @@ end
 
 annotate(f::Annotation) = f
 annotate(f::F) where {F} = Const(f)
+annotate(::Type{F}) where {F} = Const(F)
 
 primal(a::Annotation) = a.val
+primal(a::Const{<:Type}) = wrap_type(a.val)
 
 "The number of shadows, and whether derivatives are returned as tuples of that length."
 struct Batch{W, Tupled} end
@@ -56,7 +58,22 @@ Base.@assume_effects :foldable function check_annotations(
             )
         width, tupled = max(width, W), tupled || A <: Batched
     end
+    check_width(width)
     return Batch{max(width, 1), tupled}()
+end
+
+"The code of a derivative grows with its width, and so does the time to compile it."
+const MAX_WIDTH = 64
+
+function check_width(width::Int)
+    return width <= MAX_WIDTH || refuse(
+        "Take several sweeps of a smaller width; 8 is usually fastest.",
+        "A batch of width ",
+        width,
+        " is wider than the limit of ",
+        MAX_WIDTH,
+        ".",
+    )
 end
 
 function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::Int)

@@ -13,8 +13,8 @@ gradient(Reverse, (x, p) -> sum(x .^ p), [1.0, 2.0], Const(2))  # ([2.0, 4.0], n
 ```
 """
 @inline function gradient(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}) where {F, N}
-    args = (x, rest...)
-    return gradient_into(mode, f, args, map(fresh_shadow, args))
+    args = gather(x, rest...)
+    return gradient_into(mode, wrap_type(f), args, map(fresh_shadow, args))
 end
 
 function gradient(mode::Mode, f, x, rest...)
@@ -76,8 +76,12 @@ end
 
 with_value(mode::Mode, derivs::Tuple, val) = needs_primal(mode) ? (; derivs, val) : derivs
 
-plain(x) = x
-plain(x::Const) = x.val
+plain(x) = wrap_type(x)
+plain(x::Const) = primal(x)
+
+"The arguments as a tuple whose type keeps those that are types."
+@inline gather() = ()
+@inline gather(x, rest::Vararg{Any, N}) where {N} = (wrap_type(x), gather(rest...)...)
 
 function plain(a::Annotation)
     return refuse(

@@ -22,7 +22,7 @@ function jacobian(
     chunk = nothing,
     shadows = nothing,
 ) where {F, N}
-    args = (x, rest...)
+    args = gather(x, rest...)
     shadows === nothing ||
         length(shadows) == length(args) ||
         refuse(
@@ -35,7 +35,7 @@ function jacobian(
         )
     g = densified(plain(f), map(plain, args))
     any(is_differentiated, args) ||
-        return with_value(mode, map(Returns(nothing), args), g(map(plain, args)...))
+        return with_value(mode, map(Returns(nothing), args), call_first((g, map(plain, args)...)))
     results = map(args, ntuple(Val, Val(N + 1))) do arg, position
         is_differentiated(arg) || return nothing
         check_indexed(arg)
@@ -80,7 +80,7 @@ struct Densified{F}
     f::F
 end
 
-(d::Densified)(args::Vararg{Any, N}) where {N} = dense(d.f(args...))
+(d::Densified)(args::Vararg{Any, N}) where {N} = dense(unwrap_type(d.f)(args...))
 
 dense(y) = y
 dense(y::Array) = y
@@ -197,7 +197,7 @@ function jacobian(
     chunk = nothing,
     n_outs = nothing,
 ) where {F, N}
-    args = (x, rest...)
+    args = gather(x, rest...)
     batch = chunk_batch(chunk === nothing ? Val(DEFAULT_WIDTH) : chunk)
     R = result_type((plain(f), map(plain, args)...))
     typeintersect(R, AbstractArray) === Union{} && return gradient(mode, f, args...)

@@ -78,6 +78,7 @@ end
 
 function chunk_batch(::Val{W}) where {W}
     W isa Int && W >= 1 || refuse_chunk(W)
+    check_width(W)
     return Batch{W, true}()
 end
 chunk_batch(W::Integer) = chunk_batch(Val(Int(W)))

@@ -1,6 +1,6 @@
 "What `record` of [`ForwardSplit`](@ref) keeps for any number of calls of `push`."
 struct ForwardTape{S <: Signature}
-    tape::Any
+    recording::Recording
     primals::Any
     # The structure that the arguments had before the function ran, which tangents must have.
     templates::Any
@@ -11,11 +11,16 @@ Base.show(io::IO, ::ForwardTape) = print(io, "ForwardTape(…)")
 
 function (::RecordThunk{S})(call::Vararg{Any, N}) where {S, N}
     primals, batch = map(primal, check_call(S(), call)), batch_of(S())
-    check_result_type(return_activity(S()), result_type(primals))
-    pattern = map(a -> lanes(a, batch) !== nothing, call)
-    templates = map(a -> a isa Const ? a.val : copy_floats(a.val), call)
-    tape, y = record_sweep(Config(mode_of(S()), batch), primals, Val(pattern))
-    return ForwardTape{S}(tape, primals, templates, y), y
+    R = result_type(primals)
+    check_result_type(return_activity(S()), R)
+    templates = map((a, x) -> a isa Const ? x : copy_floats(x), call, primals)
+    recording, y = record_sweep(
+        Config(mode_of(S()), batch),
+        Val(wants_tangent(return_activity(S()), R) && holds_floats(R)),
+        primals,
+        map(a -> lanes(a, batch), call),
+    )
+    return ForwardTape{S}(recording, primals, templates, y), y
 end
 
 function (::PushThunk{S})(args::Vararg{Any, N}) where {S, N}
@@ -36,14 +41,15 @@ function (::PushThunk{S})(args::Vararg{Any, N}) where {S, N}
             refuse_shared(typeof(x))
     end
     R = result_type(primals)
-    y, wanted = recorded.y::R, wants_tangent(return_activity(S()), R)
+    wanted = wants_tangent(return_activity(S()), R)
     dys = push_sweep(
         Config(mode, batch),
         Val(wanted && holds_floats(R)),
-        recorded.tape::Tape,
+        recorded.recording,
         primals,
         shadows,
     )
+    y = recorded.y::R
     value = needs_primal(mode) ? (y,) : ()
     return wanted ? (pack(batch, tangents(y, dys, batch)), value...) : value
 end

@@ -87,7 +87,9 @@ function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
     tape isa ReverseTape{S} || refuse_tape(tape)
     state = @atomic tape.state
     state === nothing && refuse_used_tape()
-    shadows = finish_sweeps(tape, state, call, RA <: Active ? args[end - 1] : nothing)
+    seed = RA <: Active ? args[end - 1] : nothing
+    # The result type is that of the function as it was, even if it has been redefined.
+    shadows = Base.invoke_in_world(state.tape.world, finish_sweeps, tape, state, call, seed)
     return (deliver_all(call, shadows::typeof(map(a -> lanes(a, batch), call)), batch),)
 end
 

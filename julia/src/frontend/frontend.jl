@@ -12,6 +12,7 @@ using ..EnzymeRS: @library, library_function, log_stage, refuse
 using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
 using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
 using ..EnzymeRS: call_inactive, call_with_rule, read_global, write_global!, update_global!
+using ..EnzymeRS: call_with_pure_rule
 
 include("protection.jl")
 include("inference.jl")

@@ -46,6 +46,7 @@ end
 function object_kind(@nospecialize(object))::String
     object === call_inactive && return "inactive"
     object === call_with_rule && return "rule"
+    object === call_with_pure_rule && return "pure_rule"
     return ("inert", "frozen", "mutable")[changeability(object)]
 end
 

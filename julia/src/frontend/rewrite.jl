@@ -210,6 +210,15 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     return set_statement!(site, marker(name * suffix, T, types, arguments[2:end]))
 end
 
+"Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
+function rule_marker(inference::Inference, signature::DataType)
+    target = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : nothing
+    code = target === nothing ? nothing : infer(inference, target)
+    is_pure = code !== nothing &&
+        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
+    return is_pure ? call_with_pure_rule : call_with_rule
+end
+
 function rewrite_call!(
     site::Site,
     target::Union{Nothing, MethodInstance},
@@ -230,7 +239,7 @@ function rewrite_call!(
             bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
-    answer === :rule && return call!(site, call_with_rule, arguments)
+    answer === :rule && return call!(site, rule_marker(inference, signature), arguments)
     answer === :undecided && return call!(site, arguments)
     answer === :marker && return call_marker!(site, signature, arguments)
     answer === :math && return call_math!(site, signature, arguments)

@@ -17,6 +17,9 @@ function overlay end
 "Calls `f(args...)`, which has a rule."
 @noinline call_with_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+"The same, where `f` has no effects."
+@noinline call_with_pure_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
 "Stands for a read of a global variable that may hold floats."
 @noinline read_global(scope::Module, name::Symbol) = getglobal(scope, name)
 

@@ -130,7 +130,8 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
     f === call_inactive &&
         return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
-    f === call_with_rule && return generic_call(site, tape, tail_call(operands, 2))
+    (f === call_with_rule || f === call_with_pure_rule) &&
+        return generic_call(site, tape, tail_call(operands, 2))
     # Without a method the call throws, and compiling it would only come back here.
     applicable(operands.values...) || f(operands.values[2:end]...)
     return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)

@@ -85,6 +85,8 @@ function requested_object(order::Order, request::AbstractString)
     kind == "shadow" && return ShadowLookup(parse(Int, detail))
     kind == "error" && return EnzymeRSError(detail; hint, frames)
     callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
+    order.mode === :split_forward &&
+        return RecordedSite(BoxedSite(order.config, order.width, :forward, callee, frames))
     mode = order.mode === :reverse ? :split : order.mode
     return BoxedSite(order.config, order.width, mode, callee, frames)
 end

@@ -17,6 +17,8 @@ function entry_arguments(order::Order, compiled::Compiled)
         for lane in 1:(compiled.shadowed[position] ? order.width : 0)
             shadow = if order.active[i]
                 :(getfield(getfield(shadows, $i), $lane))
+            elseif order.mode === :split_forward
+                :(recorded_shadow(context, getfield(primals, $i), $lane, in_reverse)::$T)
             else
                 :(constant_shadow(context, getfield(primals, $i), $lane)::$T)
             end
@@ -27,6 +29,9 @@ function entry_arguments(order::Order, compiled::Compiled)
     if order.mode === :split
         push!(values, :(seeds.value), :in_reverse)
         push!(types, Any, Bool)
+    elseif order.mode === :split_forward
+        push!(values, :in_reverse)
+        push!(types, Bool)
     elseif order.mode === :reverse && order.want && compiled.returns
         append!(values, Any[:(getfield(seeds, $lane)) for lane in 1:(order.width)])
         append!(types, fill(order.outcome, order.width))
@@ -51,6 +56,7 @@ function result_code(order::Order)
         Expr(:tuple, Any[next() for _ in 1:(order.width)]...) :
         nothing
     order.mode in (:forward, :error) && return :($y, $dys)
+    order.mode === :split_forward && return :(in_reverse ? $dys : $y)
     is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
     updated = Expr(
         :tuple,
@@ -71,14 +77,6 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         !order.active[positions[position]] &&
         has_mutable_floats(order.cells[positions[position]])
     owns_tape = !has_tape && (compiled.uses_tape || any(is_promoted, eachindex(positions)))
-    checks = Any[]
-    for (position, i) in enumerate(positions), j in positions
-        compiled.written[position] &&
-            i != j &&
-            order.active[i] != order.active[j] &&
-            has_mutable_floats(order.cells[j]) &&
-            push!(checks, :(refuse_overlap(getfield(primals, $i), getfield(primals, $j))))
-    end
     call = Expr(
         :call,
         Core.Intrinsics.llvmcall,
@@ -89,7 +87,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     )
     return quote
         $(Expr(:meta, :noinline))
-        $(checks...)
+        in_reverse || $(overlap_checks(order, compiled))
         context = $(owns_tape ? :(acquire_tape()) : :tape)
         returned = $call
         $(owns_tape ? :(release_tape(context)) : nothing)
@@ -97,16 +95,21 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     end
 end
 
-"A derivative cannot follow a write from an active argument into a constant one, or back."
-function refuse_overlap(written, other)
-    written isa AbstractArray &&
-        other isa AbstractArray &&
-        Base.mightalias(written, other) ||
-        return nothing
-    return refuse(
-        "Annotate both with `Duplicated` and the same shadow, or pass a copy.",
-        "A `Const` argument shares memory with an active one, and the function writes to it.",
-    )
+"Compares each argument that may be written with the others. Constants share temporary shadows."
+function overlap_checks(order::Order, compiled::Compiled)
+    checks, positions = Expr(:block), passed(order)
+    written = positions[compiled.written]
+    for i in written, j in positions
+        (j <= i && j in written || !has_mutable_floats(order.cells[j])) && continue
+        x, y = :(getfield(primals, $i)), :(getfield(primals, $j))
+        # A record sweep does not know the shadows that will be pushed.
+        if order.active[i] && order.active[j] && order.mode !== :split_forward
+            push!(checks.args, :(check_overlap($x, getfield(shadows, $i), $y, getfield(shadows, $j))))
+        elseif order.active[i] || order.active[j]
+            push!(checks.args, :(check_overlap($x, $y)))
+        end
+    end
+    return checks
 end
 
 function generate(world::UInt, source, @nospecialize(types...))
@@ -135,8 +138,9 @@ end
     run_sweeps(job, tape, primals, shadows, seeds, in_reverse)
 
 Runs the derivative of `primals[1](primals[2:end]...)`. Each entry of `shadows` is `nothing` or
-a tuple of lanes. `seeds` is a tuple of `Outcome`s or `nothing`, and in split mode a `Box` of that. Without a `tape`, one is taken
-from the pool if needed.
+a tuple of lanes. `seeds` is a tuple of `Outcome`s or `nothing`, and in split mode a `Box` of that.
+Without a `tape`, one is taken from the pool if needed. `in_reverse` selects the second sweep of
+either split mode.
 """
 function run_sweeps end
 

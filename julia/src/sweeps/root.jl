@@ -19,10 +19,21 @@ struct Outcome{R}
     Outcome(box::Box) = new{Any}(box.value, (0, 0))
 end
 
+"Stands for the argument `T` in a tuple, whose own type would say only `DataType`."
+struct TypeArgument{T} end
+
+wrap_type(x) = x
+wrap_type(::Type{T}) where {T} = TypeArgument{T}()
+unwrap_type(x) = x
+unwrap_type(::TypeArgument{T}) where {T} = T
+
+"The expression `value` of type `T`, or the type that it stands for."
+argument_code(@nospecialize(T), value) = T <: TypeArgument ? QuoteNode(T.parameters[1]) : value
+
 struct Root{R} end
 
 @generated function (::Root{R})(cells::Vararg{Cell, N}) where {R, N}
-    values = Any[:(getfield(getfield(cells, $i), 1)) for i in 1:N]
+    values = Any[argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1))) for i in 1:N]
     # The core inlines the call itself, once it has given the arguments' memory its types.
     return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, values...)))::R), (0, 0))
 end
@@ -30,11 +41,14 @@ end
 "The inferred type of `primals[1](primals[2:end]...)`."
 result_type(primals::Tuple) = Core.Compiler.return_type(call_first, Tuple{typeof(primals)})
 
-call_first(primals::Tuple) = first(primals)(Base.tail(primals)...)
+@generated function call_first(primals::Tuple)
+    values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
+    return Expr(:call, values...)
+end
 
 """
-What to generate. `Mode` is `:forward`, `:error`, `:reverse` or `:split`, and `C` a `Config`.
-The result is stored as an `R`, and has a derivative if `Want`. `Nested` says that another
+What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`, and
+`C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Nested` says that another
 derivative makes the call.
 """
 struct Job{Mode, C <: Config, R, Want, Nested} end

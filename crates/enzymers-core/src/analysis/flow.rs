@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::{BoxedCall, FloatBits, Memory, is_bit_cast};
 use crate::{
     derive::Math,
-    ir::{FunctionId, Inst, Marker, Meaning, Op, Value},
+    facts::ObjectKind,
+    ir::{AliasClass, Function, FunctionId, Inst, Marker, Meaning, Op, Value},
     llvm::Opcode::*,
 };
 
@@ -31,6 +32,29 @@ pub const ALWAYS: usize = 0;
 
 pub fn node_vertex(node: usize, property: Property) -> usize {
     1 + node * PROPERTIES + property as usize
+}
+
+/// Whether an object is a box of plain bytes, or a constant in which nothing can change.
+fn is_frozen(function: &Function, object: Value) -> bool {
+    match function.definition(object).and_then(|data| data.op.meaning()) {
+        Some(Meaning::BoxFloat) => true,
+        Some(Meaning::Allocate) => {
+            let is_inside = |&address: &Value| address != object && function.base_pointer(address) == object;
+            let insts = function.all_insts().map(|inst| &function[inst]);
+            let mut accesses = insts
+                .filter(|data| {
+                    !matches!(data.op, Op::Offset { .. }) && data.args.iter().any(is_inside)
+                        || matches!(data.op, Op::Store(_)) && data.args[1] == object
+                })
+                .peekable();
+            accesses.peek().is_some()
+                && accesses.all(|data| {
+                    matches!(data.op, Op::Store(access) if access.class == AliasClass::Immutable)
+                        && !function.ty(data.args[0]).is_pointer()
+                })
+        }
+        _ => function.as_object(object).is_some_and(|constant| constant.kind == ObjectKind::Frozen),
+    }
 }
 
 pub struct Flow {
@@ -216,10 +240,11 @@ impl Flow {
         };
         self.dynamic |= trigger == ALWAYS;
         self.guarded = true;
-        for node in nodes(&data.args) {
+        for (arg, node) in data.args.iter().filter_map(|&arg| Some((arg, memory.node(id, arg)?))) {
+            let is_read_only = matches!(call, BoxedCall::Rule { pure } if pure || is_frozen(&memory.program[id], arg));
             let (shadowed, exposed) = (node_vertex(node, Property::Shadowed), node_vertex(node, Property::Exposed));
             self.add(shadowed, trigger);
-            self.add(if call == (BoxedCall::Rule { pure: true }) { shadowed } else { trigger }, exposed);
+            self.add(if is_read_only { shadowed } else { trigger }, exposed);
         }
         nodes(&data.results).into_iter().for_each(|node| self.add(trigger, node_vertex(node, Property::Exposed)));
     }

@@ -1,9 +1,11 @@
 //! Differentiation. A function is first [linearised](linearize), which is all of forward mode.
 //! [Reverse mode](reverse) then transposes the linear part and plans a tape for what that needs.
+//! [Split forward mode](unzip) moves the linear part to a second sweep in the same direction.
 
 mod linearize;
 mod math;
 mod reverse;
+mod unzip;
 
 pub use linearize::Role;
 pub use math::Math;
@@ -25,6 +27,7 @@ pub struct Derivative {
     pub forward: FunctionId,
     /// It takes the replayed parameters, the adjoints of the results, and any results that the
     /// forward sweep has beyond its own. It returns the adjoints of the parameters.
+    /// In split forward mode this is the push sweep, which takes and returns all that is not primal.
     pub reverse: Option<FunctionId>,
     /// For each parameter of the linearised function: that of the root which it belongs to, and its role.
     pub params: Vec<(usize, Role)>,
@@ -72,6 +75,8 @@ pub fn derive(
         let is_recursive = activity.memory.units[activity.memory.unit_of(root)].recursive;
         let in_registers = (options.mode == Mode::Reverse && !is_recursive).then_some(forward);
         reverse = Some(reverse::reverse_all(linearized, in_registers, runtime)?[&forward]);
+    } else if options.mode == Mode::SplitForward {
+        reverse = Some(unzip::unzip_all(linearized, runtime)?[&forward]);
     } else {
         linearized.into_iter().for_each(|(id, linearized)| runtime.program[id] = linearized.function);
     }

@@ -12,6 +12,7 @@
 //! | forward | | the result's tangents |
 //! | reverse | the result's adjoints | the given shadows, with adjoints added |
 //! | split | the result's adjoints in a box, and whether to run in reverse | the result's shadows, then as for reverse |
+//! | split forward | whether to push | the result's tangents |
 
 use super::Runtime;
 use crate::{
@@ -180,6 +181,10 @@ pub fn add_entry(
             entry.forward(runtime);
             returned.extend(result_shadows);
         }
+        Mode::SplitForward => {
+            entry.split_forward(runtime);
+            returned.extend(result_shadows);
+        }
         Mode::Reverse => {
             let seeds: Vec<Values> = result_shadows.iter().map(|shadow| entry.parameter(shadow.ty)).collect();
             let record = entry.forward(runtime);
@@ -245,6 +250,20 @@ impl Entry<'_> {
 
     fn reverse(&mut self, runtime: &Runtime, record: &[Value]) {
         self.call(runtime, self.derivative.reverse.expect("a reverse sweep"), Role::is_replayed, record);
+    }
+
+    fn split_forward(&mut self, runtime: &Runtime) {
+        let in_push = self.parameter(self.builder.context().int(8))[0];
+        let [record, push, done] = [(); 3].map(|()| self.builder.function.add_block());
+        let in_record = self.builder.is_zero(in_push);
+        self.builder.branch(in_record, record, push);
+        self.builder.block = record;
+        self.call(runtime, self.derivative.forward, |role| role == Role::Primal, &[]);
+        self.builder.jump(done);
+        self.builder.block = push;
+        self.call(runtime, self.derivative.reverse.expect("a push sweep"), |role| role != Role::Primal, &[]);
+        self.builder.jump(done);
+        self.builder.block = done;
     }
 
     /// One function serves both sweeps, so that they always come from the same plan.

@@ -14,4 +14,4 @@ pub use entry::{Argument, Signature};
 pub(crate) use link::link;
 pub use refusal::Refusal;
 pub use runtime::Request;
-pub(crate) use runtime::Runtime;
+pub(crate) use runtime::{PUSH_BOXED_CALL, Runtime};

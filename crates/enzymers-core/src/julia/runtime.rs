@@ -4,11 +4,15 @@ use rustc_hash::FxHashMap;
 
 use super::Refusal;
 use crate::{
-    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, Values, space},
+    ir::{Access, AliasClass, Builder, Function, FunctionId, InstData, Meaning, Op, Program, Value, Values, space},
     llvm::{Frame, Module, Type},
 };
 
 const APPLY: &str = "ijl_apply_generic";
+
+/// `(tape, svec(the operands of each lane...))`: in split forward mode, a vector of the shadows of
+/// the next recorded call's result.
+pub const PUSH_BOXED_CALL: &str = "push_boxed_call";
 
 /// An object that the package must append to the table. All but errors are functions.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
@@ -70,6 +74,16 @@ impl<'a> Runtime<'a> {
         });
         let raw = table_entry(builder, index);
         builder.in_space(raw, space::OBJECT)
+    }
+
+    /// The requested function that an instruction calls.
+    pub fn called_request(&self, function: &Function, call: &InstData) -> Option<&Request> {
+        let callee = *call.args.get(1).filter(|_| call.op.meaning() == Some(&Meaning::Boxed))?;
+        let load = function.definition(function.base_pointer(callee)).filter(|data| matches!(data.op, Op::Load(_)))?;
+        let table = function.definition(function.base_pointer(load.args[0]))?;
+        let address = function.definition(load.args[0]).filter(|_| matches!(table.op, Op::ObjectTable))?;
+        let index = function.as_int(*address.args.get(1)?)? as usize / 8 - 1;
+        Some(&self.requests.get(index.checked_sub(self.first_request)?)?.0)
     }
 
     /// The source position of the builder's origin, with the callers.

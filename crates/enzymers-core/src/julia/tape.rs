@@ -79,6 +79,22 @@ impl Runtime<'_> {
         start
     }
 
+    /// Reads on from the start of the tape: the address of the next bytes.
+    pub fn next_bytes(&mut self, builder: &mut Builder, bytes: Value) -> Value {
+        let start = load(builder, Field::Cursor, builder.context().pointer(space::RAW));
+        let end = builder.offset(start, bytes);
+        store(builder, Field::Cursor, end);
+        start
+    }
+
+    /// The same for an object, which stays on the tape.
+    pub fn next_object(&mut self, builder: &mut Builder) -> Value {
+        let count = load(builder, Field::ObjectCount, builder.word_type());
+        let (address, next) = (object_entry(builder, count).1, builder.with_constant(LLVMAdd, count, 1));
+        store(builder, Field::ObjectCount, next);
+        builder.load(builder.object_type(), address, Access::new(AliasClass::Tape, 8))
+    }
+
     pub fn push_object(&mut self, builder: &mut Builder, object: Value) {
         self.inline(builder, "push_object", &[object], |runtime, builder, params| {
             let word = builder.word_type();

@@ -2,10 +2,11 @@
 
 use super::{Linearizer, param_roles, result_roles};
 use crate::{
+    Mode,
     analysis::{BoxedCall, InstanceId},
     facts,
     ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
-    julia::{Refusal, Request},
+    julia::{PUSH_BOXED_CALL, Refusal, Request},
     llvm::{Position, Type},
 };
 
@@ -119,6 +120,13 @@ impl Linearizer<'_, '_, '_> {
         let mut all = self.primals(args).to_vec();
         for lane in 0..self.width() {
             all.extend(args.iter().map(|&arg| self.lane(arg, lane)));
+        }
+        if self.engine.options.mode == Mode::SplitForward {
+            let ((primals, lanes), width) = (all.split_at(args.len()), self.width());
+            let (runtime, builder) = (&mut *self.engine.runtime, &mut self.builder);
+            self.lanes[data.result()] = runtime.boxed_call(builder, Request::Function(PUSH_BOXED_CALL), lanes, width);
+            self.primals[data.result()] = Some(runtime.boxed_call(builder, request, primals, 1)[0]);
+            return;
         }
         let results = self.engine.runtime.boxed_call(&mut self.builder, request, &all, 1 + self.engine.options.width);
         self.builder.inst(Op::ReverseBoxed, &[], &[]);

@@ -50,6 +50,8 @@ pub struct Linearized {
     pub params: Vec<(usize, Role)>,
     pub results: Vec<(usize, Role)>,
     pub tangents: EntitySet<Value>,
+    /// Shadows that are made for a pointer within the function.
+    pub shadows: EntitySet<Value>,
     /// Values that only the derivative needs.
     pub partials: EntitySet<Value>,
     /// Results of loads from memory that is not overwritten before the reverse sweep.
@@ -253,6 +255,7 @@ impl Linearizer<'_, '_, '_> {
         for &lane in lanes.iter().filter(|&&lane| is_float && self.builder.as_constant(lane).is_none()) {
             self.out.tangents.insert(lane);
         }
+        lanes.iter().filter(|_| !is_float).for_each(|&lane| _ = self.out.shadows.insert(lane));
         self.lanes[original] = lanes;
     }
 

@@ -1,0 +1,71 @@
+//! Split forward mode: takes a linearised function apart into a *record* sweep, which is the
+//! original function writing a tape, and a *push* sweep, which follows the same path and does all
+//! that involves a tangent or a shadow. The push sweep reads the tape from its start, and changes
+//! neither the tape nor the original function's memory, so it can run many times.
+//!
+//! A *segment* is a stretch of a block in which nothing else uses the tape. The record sweep writes
+//! a segment's values at its end, and the push sweep reads them at its start.
+
+mod plan;
+mod push;
+mod record;
+mod sides;
+
+use rustc_hash::FxHashMap;
+
+use super::{Role, linearize::Linearized};
+use crate::{
+    Error,
+    ir::{Function, FunctionId, Value, Values},
+    julia::Runtime,
+};
+use plan::Plan;
+use sides::Sides;
+
+/// What callers know about the two sweeps of a function.
+struct Halves {
+    push: FunctionId,
+    params: Vec<Role>,
+    results: Vec<Role>,
+}
+
+type Callees = FxHashMap<FunctionId, Halves>;
+
+/// Returns the push sweep of each function. Its record sweep takes the function's place.
+pub(super) fn unzip_all(
+    functions: Vec<(FunctionId, Linearized)>,
+    runtime: &mut Runtime,
+) -> Result<FxHashMap<FunctionId, FunctionId>, Error> {
+    let roles = |roles: &[(usize, Role)]| roles.iter().map(|role| role.1).collect();
+    let describe = |(id, linearized): &(FunctionId, Linearized)| {
+        let push = runtime.program.push(Function::default());
+        (*id, Halves { push, params: roles(&linearized.params), results: roles(&linearized.results) })
+    };
+    let callees: Callees = functions.iter().map(describe).collect();
+    for (id, mut linearized) in functions {
+        let function = &mut linearized.function;
+        function.remove_dead_code(|function, inst| {
+            function[inst].op.is_removable() && function[inst].op.as_call().is_none()
+        });
+        let sides = Sides::assign(&linearized, &callees, runtime)?;
+        let plan = Plan::choose(&linearized.function, &sides, &callees[&id].results, runtime.module.data_layout())?;
+        runtime.program[callees[&id].push] = push::push_sweep(&linearized, &callees[&id], &sides, &plan, runtime);
+        runtime.program[id] = record::record_sweep(&linearized.function, &callees[&id], &sides, &plan, runtime);
+    }
+    Ok(callees.iter().map(|(&id, halves)| (id, halves.push)).collect())
+}
+
+/// The items whose role is, or is not, primal.
+fn select<T: Copy, C: FromIterator<T>>(items: &[T], roles: &[Role], primal: bool) -> C {
+    items.iter().zip(roles).filter(|(_, role)| (**role == Role::Primal) == primal).map(|(&item, _)| item).collect()
+}
+
+/// A copy of the function with the parameters and results of one sweep.
+fn with_signature(function: &Function, own: &Halves, primal: bool) -> Function {
+    let mut half = function.clone();
+    half.params = select(&function.params, &own.params, primal);
+    half.result_types = select(&function.result_types, &own.results, primal);
+    let params: Values = half.params.iter().copied().collect();
+    half.param_attributes.retain(|entry: &(Value, _)| params.contains(&entry.0));
+    half
+}

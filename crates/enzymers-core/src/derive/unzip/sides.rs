@@ -1,0 +1,155 @@
+//! Which sweep each instruction belongs to.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+
+use super::{Callees, Halves, select};
+use crate::{
+    Error,
+    analysis::{BoxedCall, Cfg},
+    derive::linearize::Linearized,
+    ir::{Block, Function, Inst, InstData, Meaning, Op, Value, Values},
+    julia::{PUSH_BOXED_CALL, Request, Runtime},
+};
+
+/// The position of the constant among the arguments of a [`Side::Lookup`].
+pub const LOOKED_UP: usize = 3;
+
+#[derive(Clone, Copy, Default)]
+pub enum Side<'a> {
+    #[default]
+    Record,
+    Push,
+    Neither,
+    /// A call of a derivative: each sweep calls its own half.
+    Call(&'a Halves),
+    /// Pushes through the boxed call that follows, which the record sweep makes.
+    Boxed,
+    /// Finds the temporary shadow of a constant. The record sweep's stays zero and keeps the
+    /// constant's structure, and each push sweep looks up a temporary shadow of that.
+    Lookup,
+    /// Copies bytes from the function's own memory to a shadow. They go by way of the tape.
+    Bytes,
+    /// Each sweep keeps its own objects alive.
+    Preserve,
+    EndPreserve,
+    Terminator,
+}
+
+impl Side<'_> {
+    pub fn ends_segment(self) -> bool {
+        matches!(self, Self::Call(_) | Self::Boxed | Self::Bytes | Self::Terminator)
+    }
+}
+
+pub struct Sides<'a> {
+    pub cfg: Cfg,
+    pub of: SecondaryMap<Inst, Side<'a>>,
+    /// Tangents, shadows, and whatever is computed from them.
+    pub pushed: EntitySet<Value>,
+}
+
+pub fn unsupported(what: &str, data: Option<&InstData>) -> Error {
+    let frames = data.and_then(|data| data.origin?.location()).map(|location| location.frames());
+    Error::Unsupported { what: format!("{what} in split forward mode"), frames: frames.unwrap_or_default() }
+}
+
+impl<'a> Sides<'a> {
+    pub fn assign(linearized: &Linearized, callees: &'a Callees, runtime: &Runtime) -> Result<Self, Error> {
+        let function = &linearized.function;
+        let roles: Vec<_> = linearized.params.iter().map(|role| role.1).collect();
+        let mut sides = Self { cfg: Cfg::new(function), of: SecondaryMap::new(), pushed: EntitySet::new() };
+        sides.mark(&select::<_, Values>(&function.params, &roles, false));
+        let insts: Vec<Inst> = sides.cfg.returning_insts(function).collect();
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for &inst in &insts {
+                let (data, side) = (&function[inst], sides.side(linearized, inst, callees, runtime));
+                sides.of[inst] = side;
+                changed |= match side {
+                    Side::Push | Side::Boxed | Side::Lookup => sides.mark(&data.results),
+                    Side::Call(callee) => sides.mark(&select::<_, Values>(&data.results, &callee.results, false)),
+                    _ => false,
+                };
+            }
+        }
+        insts.iter().try_for_each(|&inst| sides.check(function, inst, runtime))?;
+        Ok(sides)
+    }
+
+    /// Returns whether any of them is new.
+    fn mark(&mut self, values: &[Value]) -> bool {
+        let is_new = values.iter().any(|&value| !self.pushed.contains(value));
+        values.iter().for_each(|&value| _ = self.pushed.insert(value));
+        is_new
+    }
+
+    fn side(&self, linearized: &Linearized, inst: Inst, callees: &'a Callees, runtime: &Runtime) -> Side<'a> {
+        let data = &linearized.function[inst];
+        let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
+        if let Some(callee) = data.op.defined_callee().and_then(|callee| callees.get(&callee)) {
+            return Side::Call(callee);
+        }
+        match runtime.called_request(&linearized.function, data) {
+            Some(Request::TemporaryShadow(_)) => return Side::Lookup,
+            Some(&Request::Function(PUSH_BOXED_CALL)) => return Side::Boxed,
+            _ => {}
+        }
+        match (&data.op, data.op.meaning()) {
+            (op, _) if op.is_terminator() => Side::Terminator,
+            (Op::KeepAlive | Op::ReverseBoxed, _) => Side::Neither,
+            (_, Some(Meaning::Preserve)) => Side::Preserve,
+            (_, Some(Meaning::EndPreserve)) => Side::EndPreserve,
+            (Op::Alloca { zeroed: true, .. }, _) => Side::Push,
+            (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat))
+                if linearized.shadows.contains(data.result()) =>
+            {
+                Side::Push
+            }
+            (_, Some(Meaning::Copy { .. })) if is_pushed(0) && !is_pushed(1) => Side::Bytes,
+            // Memory without floats is its own shadow, and has been written already.
+            (Op::Store(_), _) if is_pushed(0) && !is_pushed(1) && linearized.function.ty(data.args[0]).is_pointer() => {
+                Side::Neither
+            }
+            _ if data.results.iter().any(|&result| linearized.tangents.contains(result)) => Side::Push,
+            _ if (0..data.args.len()).any(is_pushed) => Side::Push,
+            _ => Side::Record,
+        }
+    }
+
+    /// The push sweep must do nothing that the original function could notice.
+    fn check(&self, function: &Function, inst: Inst, runtime: &Runtime) -> Result<(), Error> {
+        let data = &function[inst];
+        let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
+        let is_allowed = match (self.of[inst], &data.op, data.op.meaning()) {
+            (.., Some(Meaning::EnterHandler)) => return Err(unsupported("a `try` block", Some(data))),
+            (Side::Terminator, Op::Branch { .. } | Op::Switch(_), _) => !is_pushed(0),
+            (Side::Call(callee), ..) => {
+                !select::<_, Values>(&data.args, &callee.params, true).iter().any(|&arg| self.pushed.contains(arg))
+            }
+            (Side::Push, Op::Store(_), _) => is_pushed(1),
+            (Side::Push, Op::Load(_), _) | (Side::Push, _, Some(Meaning::Copy { .. } | Meaning::Fill)) => is_pushed(0),
+            (Side::Push, _, Some(Meaning::Defined)) => {
+                data.op.defined_callee().is_some_and(|callee| runtime.program[callee].name == "write_barrier")
+            }
+            (Side::Push, _, Some(Meaning::Boxed)) => {
+                matches!(BoxedCall::of(function, data), BoxedCall::Builtin(name) if name == "jl_f_svec")
+            }
+            (Side::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
+            (Side::Push, _, Some(Meaning::WriteBarrier)) => true,
+            (Side::Push, op, _) => op.is_removable(),
+            _ => true,
+        };
+        if is_allowed { Ok(()) } else { Err(unsupported("this operation on active data", Some(data))) }
+    }
+
+    /// Whether the push sweep has objects of its own in this call that keeps objects alive.
+    pub fn preserves_shadows(&self, data: &InstData) -> bool {
+        data.args.iter().any(|&arg| self.pushed.contains(arg))
+    }
+
+    /// The only way out of a branch that does not end in a throw.
+    pub fn certain_target(&self, data: &InstData) -> Option<Block> {
+        let mut targets = data.op.targets().iter().copied().filter(|&target| self.cfg.can_return(target));
+        targets.next().filter(|&first| targets.all(|other| other == first))
+    }
+}
