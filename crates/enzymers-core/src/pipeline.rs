@@ -78,6 +78,7 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
     root.set_linkage(Linkage::LLVMExternalLinkage);
     info_span!("types").in_scope(|| {
         let mut program = ir::lift(module, root)?;
+        normalize::make_exceptions_explicit(&mut program, module);
         normalize::retype(&mut program, module, &table);
         program.values().try_for_each(|function| function.verify(&program))?;
         ir::lower_in_place(module, &program);

@@ -2,7 +2,7 @@
 
 use crate::{
     Error,
-    ir::{Marker, Meaning},
+    ir::Meaning,
     llvm::{Function, Module, Position},
 };
 
@@ -23,7 +23,9 @@ const READS_ARGUMENTS_AND_WRITES_ELSEWHERE: u64 = 0b1101;
 pub fn before_differentiation(module: &Module) -> Result<(), Error> {
     for function in module.functions().into_iter().filter(|function| function.is_declaration()) {
         let (memory, flags): (u64, &[&str]) = match Meaning::of(function) {
-            Meaning::Marker(Marker::Untyped) => (READS_ARGUMENTS_AND_WRITES_ELSEWHERE, &["nounwind", "willreturn"]),
+            Meaning::Marker(marker) if !marker.is_pure() => {
+                (READS_ARGUMENTS_AND_WRITES_ELSEWHERE, &["nounwind", "willreturn"])
+            }
             Meaning::Marker(_) => (NO_MEMORY, &["nounwind", "willreturn", "speculatable"]),
             // It may still throw, so LLVM neither deletes it nor runs it early.
             Meaning::Math(_) => (NO_MEMORY, &[]),

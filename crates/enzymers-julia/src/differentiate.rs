@@ -4,7 +4,7 @@ use std::{ffi::c_void, slice};
 
 use enzymers_core::{
     Callable, Error, Mode, Options,
-    julia::{Argument, Request, Signature},
+    julia::{Argument, BoxedCallee, Request, Signature},
     llvm::{ContextRef, Frame, Module, Type},
 };
 use jlrs::data::managed::string::JuliaString;
@@ -74,9 +74,14 @@ fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
     let (kind, detail, hint) = match request {
         Request::Function(name) => ("function", (*name).to_owned(), ""),
         Request::TemporaryShadow(lane) => ("shadow", (lane + 1).to_string(), ""),
-        Request::GenericCall => ("generic", String::new(), ""),
-        Request::BuiltinCall(name) => ("builtin", name.clone(), ""),
-        Request::RuleCall(active) => ("rule", digits(active), ""),
+        Request::Call { callee, guarded } => {
+            let guarded = if *guarded { "guarded" } else { "" };
+            match callee {
+                BoxedCallee::Generic => ("generic", String::new(), guarded),
+                BoxedCallee::Builtin(name) => ("builtin", name.clone(), guarded),
+                BoxedCallee::Rule(active) => ("rule", digits(active), guarded),
+            }
+        }
         Request::Error(refusal) => ("error", refusal.to_string(), refusal.hint()),
     };
     let fields = [kind.to_owned(), detail, hint.to_owned()].into_iter().chain(frames.iter().map(Frame::to_string));

@@ -19,6 +19,8 @@ struct BoxedSite
     mode::Symbol
     # `nothing`, the name of a function of Julia's runtime, or the flags of a call with a rule.
     callee::Union{Nothing, String, Vector{Bool}}
+    # Whether the program catches what the call throws.
+    is_guarded::Bool
     frames::Vector{String}
 end
 
@@ -63,15 +65,13 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     end
     operands = Operands(slice(0), BoxList[slice(lane * count) for lane in 1:(site.width)])
     before, callee = length(tape.pullbacks), site.callee
-    result = if callee === nothing
-        generic_call(site, tape, operands)
-    elseif callee isa String
-        runtime_call(site, tape, callee, operands)
-    else
-        rule_call(site, tape, callee, operands)
+    try
+        callee === nothing && return generic_call(site, tape, operands)
+        callee isa String && return runtime_call(site, tape, callee, operands)
+        return rule_call(site, tape, callee, operands)
+    finally
+        site.mode === :split && push!(tape.pullbacks, before)
     end
-    site.mode === :split && push!(tape.pullbacks, before)
-    return result
 end
 
 function reverse_boxed_call(tape::Tape)
@@ -144,5 +144,6 @@ function compiled_call(
     operands::Operands,
 )::Core.SimpleVector
     job = (Job{site.mode, typeof(site.config), Any, true, true}::DataType).instance
+    site.is_guarded && return guarded_call(job, tape, apply, operands)
     return run_nested(job, tape, apply, operands.values, operands.lanes)
 end

@@ -1,5 +1,5 @@
 # The state of one differentiated call. `crates/enzymers-core/src/julia/tape.rs` uses the first
-# six fields from generated code.
+# seven fields from generated code.
 
 mutable struct Tape
     cursor::Ptr{UInt8}
@@ -9,6 +9,12 @@ mutable struct Tape
     object_count::Int
     object_capacity::Int
     objects::Memory{Any}
+    # Whether an exception is on its way to a `catch` block.
+    threw::Bool
+    # A derivative was cut short, so what it wrote cannot be reversed.
+    is_broken::Bool
+    # The last exception that differentiated code threw, and its shadows.
+    exception::Core.SimpleVector
     bytes::Memory{UInt8}
     # What reverses each boxed call.
     const pullbacks::Vector{Any}
@@ -33,6 +39,9 @@ function Tape()
         0,
         length(objects),
         objects,
+        false,
+        false,
+        Core.svec(),
         bytes,
         Any[],
         IdDict{Any, Any}[],
@@ -59,6 +68,7 @@ function release_tape(tape::Tape)
         isempty(table) || empty!(table)
     end
     isempty(tape.globals) || empty!(tape.globals)
+    tape.exception = Core.svec()
     length(tape.bytes) > LARGEST_IDLE_TAPE && return nothing
     lock(IDLE_TAPES_LOCK)
     push!(IDLE_TAPES, tape)
@@ -93,6 +103,7 @@ end
 "The shadow that a constant has for the length of the call. Its aliases get the same one."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
     holds_floats(typeof(x)) || return x
+    !isempty(tape.exception) && tape.exception[1] === x && return tape.exception[1 + lane]
     while length(tape.shadows) < lane
         push!(tape.shadows, IdDict{Any, Any}())
     end

@@ -86,7 +86,7 @@ function requested_object(order::Order, request::AbstractString)
     kind == "error" && return EnzymeRSError(detail; hint, frames)
     callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
     mode = order.mode === :reverse ? :split : order.mode
-    return BoxedSite(order.config, order.width, mode, callee, frames)
+    return BoxedSite(order.config, order.width, mode, callee, hint == "guarded", frames)
 end
 
 function compile(order::Order, program::Program, as_text::Bool)::Compiled

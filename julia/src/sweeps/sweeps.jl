@@ -120,7 +120,7 @@ end
 function run_nested(
     job::Job{Mode, <:Config{W}},
     tape::Tape,
-    apply::Apply,
+    apply::Union{Apply, Catching},
     values::BoxList,
     lanes::Vector{BoxList},
 ) where {Mode, W}

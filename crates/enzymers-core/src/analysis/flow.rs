@@ -189,8 +189,7 @@ impl Flow {
             }
             (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
-            (Op::Opaque(_), _)
-            | (_, Some(Meaning::Unknown(_) | Meaning::EnterHandler | Meaning::Marker(Marker::Untyped))) => {
+            (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
                 self.guarded = true
             }
             (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),

@@ -24,6 +24,9 @@ use crate::{
 /// The offset of the pointer to the elements in a `Memory`.
 const MEMORY_DATA: i64 = 8;
 
+/// Exceptions reach their handlers as if through a constant object with this index.
+const EXCEPTIONS: usize = usize::MAX;
+
 /// Builtin functions whose results have no derivative, and that change nothing.
 #[rustfmt::skip]
 const INSPECTING_BUILTINS: &[&str] = &[
@@ -255,6 +258,10 @@ impl Visitor<'_, '_> {
                 let inspects = call.meaning == Meaning::Boxed && BoxedCall::of(function, data) == BoxedCall::Inspecting;
                 self.visit_opaque(data, inspects);
             }
+            Op::Call(call) if call.meaning == Meaning::Marker(Marker::Throws) => {
+                let thrown = self.global(EXCEPTIONS);
+                self.unify(args[0], Some(thrown));
+            }
             Op::Opaque(_) => self.visit_opaque(data, false),
             _ => {
                 // Constant tables get their cells at their first use.
@@ -300,6 +307,7 @@ impl Visitor<'_, '_> {
                 self.unify(args[1], elements);
                 self.cell(args[1]).or(elements)
             }
+            (_, Some(Meaning::CurrentException)) => Some(self.global(EXCEPTIONS)),
             (_, Some(Meaning::Object(object))) => match object.kind {
                 ObjectKind::Mutable => Some(self.global(object.index)),
                 ObjectKind::Frozen => Some(self.unit.graph.add()),

@@ -202,13 +202,13 @@ impl<'a> Builder<'a> {
     }
 
     pub fn call(&mut self, callee: FunctionId, args: &[Value], result_types: &[Type]) -> Values {
-        let call = Call { callee: Callee::Defined(callee), meaning: Meaning::Defined, template: None, roots: 0 };
+        let call = Call::new(Callee::Defined(callee), Meaning::Defined);
         let inst = self.inst(Op::Call(Rc::new(call)), args, result_types);
         self[inst].results.clone()
     }
 
     pub fn call_external(&mut self, callee: llvm::Function, args: &[Value]) -> Values {
-        let call = Call { callee: Callee::External(callee), meaning: Meaning::of(callee), template: None, roots: 0 };
+        let call = Call::new(Callee::External(callee), Meaning::of(callee));
         let leaves = self.module.data_layout().leaves(callee.signature().result());
         let types: Vec<Type> = leaves.into_iter().map(|leaf| leaf.1).collect();
         let inst = self.inst(Op::Call(Rc::new(call)), args, &types);

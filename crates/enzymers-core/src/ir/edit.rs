@@ -33,6 +33,15 @@ impl Function {
         }
     }
 
+    /// Tells the phis of `block` that what came from `old` now comes from `new`.
+    pub fn rename_predecessor(&mut self, block: Block, old: Block, new: Block) {
+        for phi in self.phis(block) {
+            if let Op::Phi(blocks) = &mut self[phi].op {
+                blocks.iter_mut().filter(|from| **from == old).for_each(|from| *from = new);
+            }
+        }
+    }
+
     pub fn replace_values(&mut self, replacements: &FxHashMap<Value, Value>) {
         if replacements.is_empty() {
             return;

@@ -342,14 +342,13 @@ impl Lifter<'_> {
                 (Callee::Indirect, Meaning::of_call(instruction))
             }
         };
-        let call = Call { callee, meaning, template: Some(instruction), roots: roots.len() };
+        let call = Call {
+            callee,
+            meaning,
+            template: Some(instruction),
+            roots: roots.len(),
+            guarded: instruction.has_attribute(Position::Function, Call::GUARDED),
+        };
         Ok(self.emit(Op::Call(Rc::new(call)), &args, instruction.ty()))
-    }
-}
-
-impl Call {
-    /// The arguments proper, without the roots and the address of an indirect callee.
-    pub fn arguments<'a>(&self, args: &'a [Value]) -> &'a [Value] {
-        &args[..args.len() - self.roots - usize::from(self.callee == Callee::Indirect)]
     }
 }

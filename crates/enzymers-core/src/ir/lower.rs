@@ -316,6 +316,10 @@ impl<'a> Lowerer<'a> {
             }
             (None, None) => {}
         }
+        if call.guarded {
+            lowered.add_flag(Position::Function, Call::GUARDED);
+            Call::PROMISES.into_iter().for_each(|(position, name)| lowered.remove_attribute(position, name));
+        }
         lowered
     }
 }

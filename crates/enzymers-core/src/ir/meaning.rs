@@ -34,9 +34,15 @@ pub enum Marker {
     FloatFree,
     /// Bytes of unknown type are moved from or to this address.
     Untyped,
+    /// Whether the last guarded call threw.
+    Threw,
+    /// A `catch` block takes the exception, so that the answer to that is no again.
+    Caught,
+    /// This object is about to be thrown.
+    Throws,
 }
 
-const MARKERS: [(Marker, &str); 7] = [
+const MARKERS: [(Marker, &str); 10] = [
     (Marker::Typed, facts::TYPED),
     (Marker::Cut, facts::CUT),
     (Marker::Graft, facts::GRAFT),
@@ -44,9 +50,16 @@ const MARKERS: [(Marker, &str); 7] = [
     (Marker::Foreign, "enzymers.foreign"),
     (Marker::FloatFree, "enzymers.float_free"),
     (Marker::Untyped, "enzymers.untyped"),
+    (Marker::Threw, "enzymers.threw"),
+    (Marker::Caught, "enzymers.caught"),
+    (Marker::Throws, "enzymers.throws"),
 ];
 
 impl Marker {
+    pub fn is_pure(self) -> bool {
+        !matches!(self, Self::Untyped | Self::Threw | Self::Caught | Self::Throws)
+    }
+
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {
         let signature = Type::function(result, parameters, false);
         let suffix: String = signature.to_string().chars().filter(char::is_ascii_alphanumeric).collect();
@@ -84,6 +97,10 @@ pub enum Meaning {
     Boxed,
     /// The start of a `try` block.
     EnterHandler,
+    /// It throws, and does nothing else.
+    Throw,
+    /// The exception that a `catch` block handles.
+    CurrentException,
     /// A function of its arguments, without a derivative, that touches no memory that can change.
     Pure,
     /// It has no derivative, returns no mutable object, and writes nothing that the program reads.
@@ -103,8 +120,8 @@ const HARMLESS: &[&str] = &[
     "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_value_ptr", "jl_string_ptr",
     "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
     "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
-    "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall", "jl_throw", "jl_error",
-    "jl_type_error", "jl_argument_error", "jl_undefined_var_error", "memcmp", "memchr", "strlen", "memhash",
+    "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall",
+    "jl_excstack_state", "jl_restore_excstack", "jl_pop_handler", "jl_pop_handler_noexcept", "memcmp", "memchr", "strlen", "memhash",
     "memhash_seed",
 ];
 
@@ -193,6 +210,11 @@ impl Meaning {
             "julia.write_barrier" => Self::WriteBarrier,
             "julia.call" | "julia.call2" | "julia.call3" => Self::Boxed,
             "julia.except_enter" | "jl_enter_handler" => Self::EnterHandler,
+            "jl_current_exception" => Self::CurrentException,
+            "jl_throw" | "jl_rethrow" | "jl_rethrow_other" | "jl_error" => Self::Throw,
+            _ if name.starts_with("jl_") && (name.ends_with("_error") || name.starts_with("jl_bounds_error")) => {
+                Self::Throw
+            }
             "julia.typeof" => Self::Pure,
             "memcpy" | "memmove" if signature.parameters().len() == 3 => Self::Copy { may_overlap: name == "memmove" },
             "jl_alloc_string" | "jl_pchar_to_string" | "jl_cstr_to_string" | "jl_alloc_genericmemory" => Self::Inactive,
@@ -204,7 +226,7 @@ impl Meaning {
 
     pub fn is_pure(&self) -> bool {
         match self {
-            Self::Marker(marker) => *marker != Marker::Untyped,
+            Self::Marker(marker) => marker.is_pure(),
             other => matches!(other, Self::Math(_) | Self::Object(_) | Self::Loaded | Self::Address | Self::Pure),
         }
     }

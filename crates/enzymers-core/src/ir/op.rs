@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{Access, Block, FunctionId, Meaning};
-use crate::llvm::{self, FloatPredicate, IntPredicate, Opcode, Ordering, Type};
+use super::{Access, Block, FunctionId, Meaning, Value};
+use crate::llvm::{self, FloatPredicate, IntPredicate, Opcode, Ordering, Position, Type};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub struct Flags {
@@ -39,6 +39,31 @@ pub struct Call {
     pub template: Option<llvm::Instruction>,
     /// How many of the last arguments are objects that the call merely keeps alive.
     pub roots: usize,
+    /// If the callee throws, the call returns zeros and sets the flag that [`Marker::Threw`](super::Marker::Threw) reads.
+    pub guarded: bool,
+}
+
+impl Call {
+    /// How a guarded call is marked in LLVM's IR.
+    pub(super) const GUARDED: &str = "enzymers_guarded";
+
+    /// The attributes that do not hold for a guarded call.
+    pub const PROMISES: [(Position, &str); 5] = [
+        (Position::Function, "noreturn"),
+        (Position::Result, "nonnull"),
+        (Position::Result, "noundef"),
+        (Position::Result, "dereferenceable"),
+        (Position::Result, "dereferenceable_or_null"),
+    ];
+
+    pub fn new(callee: Callee, meaning: Meaning) -> Self {
+        Self { callee, meaning, template: None, roots: 0, guarded: false }
+    }
+
+    /// The arguments proper, without the roots and the address of an indirect callee.
+    pub fn arguments<'a>(&self, args: &'a [Value]) -> &'a [Value] {
+        &args[..args.len() - self.roots - usize::from(self.callee == Callee::Indirect)]
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -98,12 +98,13 @@ impl Spilled {
         let layout = builder.module.data_layout();
         let objects = layout.leaves(ty).iter().filter(|leaf| is_object(leaf.1)).count() as u64;
         let (bytes, objects) = (builder.context().int(8).array(layout.size(ty)), builder.object_type().array(objects));
-        let op = Op::Alloca { ty: bytes, count: 1, alignment: layout.alignment(ty).max(8), zeroed: true };
-        Self {
-            ty,
-            bytes: builder.value(op, &[], builder.context().pointer(space::RAW)),
-            objects: builder.alloca(objects, true),
+        let (list, null) = (builder.alloca(objects, false), builder.zero(builder.object_type()));
+        for index in 0..objects.members().len() as u64 {
+            let address = builder.field(list, 8 * index);
+            builder.store(null, address, Access::new(AliasClass::Unknown, 8));
         }
+        let op = Op::Alloca { ty: bytes, count: 1, alignment: layout.alignment(ty).max(8), zeroed: true };
+        Self { ty, bytes: builder.value(op, &[], builder.context().pointer(space::RAW)), objects: list }
     }
 
     fn addresses(self, builder: &mut Builder) -> Vec<(Value, Type)> {

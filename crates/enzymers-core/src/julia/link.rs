@@ -8,7 +8,7 @@ use std::rc::Rc;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
-use super::{Runtime, runtime::table_entry};
+use super::{Runtime, guard::add_handlers, runtime::table_entry, tape};
 use crate::{
     facts,
     ir::{
@@ -31,6 +31,7 @@ pub fn link(runtime: &mut Runtime, entries: &[FunctionId], takes_context: bool) 
     while let Some(&id) = functions.get(next) {
         let mut function = runtime.program[id].clone();
         expand(runtime, &mut function);
+        add_handlers(runtime, &mut function);
         functions.extend(
             function
                 .all_insts()
@@ -68,7 +69,14 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
                 check_nan(runtime, builder, args[0], args[1]);
                 one(args[0])
             }
-            (Op::KeepAlive | Op::ReverseBoxed, _) | (_, Some(Meaning::Marker(Marker::Untyped))) => Some(Values::new()),
+            (Op::KeepAlive | Op::ReverseBoxed, _) | (_, Some(Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
+                Some(Values::new())
+            }
+            (_, Some(Meaning::Marker(Marker::Threw))) => one(tape::threw(builder)),
+            (_, Some(Meaning::Marker(Marker::Caught))) => {
+                tape::stop_unwinding(builder);
+                Some(Values::new())
+            }
             (_, Some(Meaning::Marker(Marker::Bits))) => {
                 one(builder.cast(LLVMBitCast, args[0], builder.ty(data.result())))
             }

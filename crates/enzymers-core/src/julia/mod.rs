@@ -4,6 +4,7 @@
 //! constants and whatever the core [requests](Request), and a tape.
 
 mod entry;
+mod guard;
 mod link;
 mod refusal;
 mod runtime;
@@ -13,5 +14,5 @@ pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
 pub(crate) use link::link;
 pub use refusal::Refusal;
-pub use runtime::Request;
 pub(crate) use runtime::Runtime;
+pub use runtime::{BoxedCallee, Request};

@@ -12,8 +12,6 @@ pub enum Refusal {
     ForeignMemory,
     #[error("an atomic operation moves active data")]
     Atomic,
-    #[error("a `try` block is in code that has a derivative")]
-    TryCatch,
     #[error("a derivative became NaN")]
     NotANumber,
 }
@@ -35,9 +33,6 @@ impl Refusal {
                 "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`."
             }
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
-            Self::TryCatch => {
-                "Move the `try` out of the function that is differentiated, or test for the condition beforehand."
-            }
             Self::NotANumber => {
                 "Look for a point where the function has no finite slope. If a zero derivative met an infinite slope, use `set_strong_zero`."
             }

@@ -18,12 +18,21 @@ pub enum Request {
     /// `(tape, object)`: the temporary shadow of a constant object in this lane.
     TemporaryShadow(usize),
     /// `(tape, svec(f, args..., the same for each lane...))`: a vector of the result and its shadows.
-    GenericCall,
-    /// The same for this function of Julia's run time.
-    BuiltinCall(String),
-    /// The same for a function with a rule; the flags say which of `f` and `args` are active.
-    RuleCall(Vec<bool>),
+    /// If it is `guarded`, the program catches what it throws.
+    Call {
+        callee: BoxedCallee,
+        guarded: bool,
+    },
     Error(Refusal),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum BoxedCallee {
+    Generic,
+    /// This function of Julia's run time.
+    Builtin(String),
+    /// A function with a rule; the flags say which of `f` and `args` are active.
+    Rule(Vec<bool>),
 }
 
 /// The program that is being built, and what it needs from Julia.
@@ -44,6 +53,11 @@ pub struct Runtime<'a> {
 fn element(builder: &mut Builder, vector: Value, index: usize, ty: Type, access: Access) -> Value {
     let address = builder.field(vector, 8 * (1 + index as u64));
     builder.load(ty, address, access)
+}
+
+fn simple_vector(builder: &mut Builder, elements: &[Value]) -> Value {
+    let null = builder.zero(builder.object_type());
+    builder.call_boxed("jl_f_svec", null, elements)
 }
 
 /// An object of the table, as a raw pointer: the table keeps it alive.
@@ -124,13 +138,27 @@ impl<'a> Runtime<'a> {
     }
 
     pub fn boxed_call(&mut self, builder: &mut Builder, request: Request, args: &[Value], results: usize) -> Values {
+        let guarded = matches!(request, Request::Call { guarded: true, .. });
         let (function, tape) = (self.object(builder, request, self.frames(builder)), tape(builder));
-        let null = builder.zero(builder.object_type());
-        let operands = builder.call_boxed("jl_f_svec", null, args);
-        let vector = builder.call_boxed(APPLY, function, &[tape, operands]);
+        let operands = simple_vector(builder, args);
+        let mut vector = builder.call_boxed(APPLY, function, &[tape, operands]);
+        if let Some(call) = builder.defining_inst(vector).filter(|_| guarded) {
+            if let Op::Call(call) = &mut builder.function[call].op {
+                std::rc::Rc::make_mut(call).guarded = true;
+            }
+            // After a throw the results are not used, but they are still loaded.
+            let threw = builder.is_zero(vector);
+            vector = builder.select(threw, operands, vector);
+        }
         (0..results)
             .map(|index| element(builder, vector, index, builder.object_type(), Access::new(AliasClass::Immutable, 8)))
             .collect()
+    }
+
+    /// `boxes` are an exception and its shadows, which its handler will ask for.
+    pub fn remember_exception(&mut self, builder: &mut Builder, boxes: &[Value]) {
+        let (tape, boxes) = (tape(builder), simple_vector(builder, boxes));
+        self.call(builder, "remember_exception!", &[tape, boxes]);
     }
 
     pub fn reverse_boxed_call(&mut self, builder: &mut Builder) {

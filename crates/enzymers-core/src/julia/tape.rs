@@ -20,6 +20,8 @@ enum Field {
     ObjectCapacity,
     /// A `Memory{Any}`.
     Objects,
+    /// Whether an exception is on its way to a `catch` block.
+    Threw,
 }
 
 fn load(builder: &mut Builder, field: Field, ty: Type) -> Value {
@@ -32,6 +34,16 @@ fn store(builder: &mut Builder, field: Field, value: Value) {
     let tape = tape(builder);
     let address = builder.field(tape, 8 * field as u64);
     builder.store(value, address, Access::new(AliasClass::TapeState, 8));
+}
+
+pub fn threw(builder: &mut Builder) -> Value {
+    let flag = load(builder, Field::Threw, builder.context().int(8));
+    builder.cast(LLVMTrunc, flag, builder.context().int(1))
+}
+
+pub fn stop_unwinding(builder: &mut Builder) {
+    let flag = builder.zero(builder.context().int(8));
+    store(builder, Field::Threw, flag);
 }
 
 /// The stack of objects, and the address of one entry.

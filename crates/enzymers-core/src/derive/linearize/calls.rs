@@ -5,7 +5,7 @@ use crate::{
     analysis::{BoxedCall, InstanceId},
     facts,
     ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
-    julia::{Refusal, Request},
+    julia::{BoxedCallee, Refusal, Request},
     llvm::{Position, Type},
 };
 
@@ -37,14 +37,25 @@ impl Linearizer<'_, '_, '_> {
                 self.primals[data.result()] = Some(self.builder.preserve(&[&primals[..], &shadows].concat()));
             }
             Meaning::Boxed => self.boxed_call(inst),
-            Meaning::Marker(Marker::FloatFree) | Meaning::Harmless | Meaning::EndPreserve => self.copy_primal(inst),
-            Meaning::Marker(Marker::Foreign) | Meaning::Inactive => self.opaque_call(inst, None),
+            Meaning::Marker(Marker::FloatFree | Marker::Threw | Marker::Caught)
+            | Meaning::Harmless
+            | Meaning::EndPreserve
+            | Meaning::EnterHandler
+            | Meaning::Throw => self.copy_primal(inst),
+            Meaning::Marker(Marker::Foreign) | Meaning::Inactive | Meaning::CurrentException => {
+                self.opaque_call(inst, None)
+            }
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
                     self.refuse(Refusal::UntypedMemory);
                 }
             }
-            Meaning::EnterHandler => self.opaque_call(inst, Some(Refusal::TryCatch)),
+            Meaning::Marker(Marker::Throws) => {
+                if !self.lanes[data.args[0]].is_empty() {
+                    let boxes = [&[self.primal(data.args[0])], &self.lanes[data.args[0]][..]].concat();
+                    self.engine.runtime.remember_exception(&mut self.builder, &boxes);
+                }
+            }
             Meaning::Unknown(name) => {
                 let is_active = |&arg: &Value| {
                     self.activity.has_shadow(arg) && !(self.source.ty(arg).is_pointer() && is_float_free(data))
@@ -110,16 +121,18 @@ impl Linearizer<'_, '_, '_> {
         let is_builtin_function = matches!(&call, BoxedCall::Builtin(name) if name.starts_with("jl_f_"));
         let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule { .. }) { 2 } else { 1 }..];
         let active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
-        let request = match call {
-            BoxedCall::Generic => Request::GenericCall,
-            BoxedCall::Builtin(name) => Request::BuiltinCall(name),
-            BoxedCall::Rule { .. } if active.contains(&true) => Request::RuleCall(active),
+        let callee = match call {
+            BoxedCall::Generic => BoxedCallee::Generic,
+            BoxedCall::Builtin(name) => BoxedCallee::Builtin(name),
+            BoxedCall::Rule { .. } if active.contains(&true) => BoxedCallee::Rule(active),
             _ => return self.opaque_call(inst, None),
         };
         let mut all = self.primals(args).to_vec();
         for lane in 0..self.width() {
             all.extend(args.iter().map(|&arg| self.lane(arg, lane)));
         }
+        let guarded = data.op.as_call().is_some_and(|call| call.guarded);
+        let request = Request::Call { callee, guarded };
         let results = self.engine.runtime.boxed_call(&mut self.builder, request, &all, 1 + self.engine.options.width);
         self.builder.inst(Op::ReverseBoxed, &[], &[]);
         self.primals[data.result()] = Some(results[0]);

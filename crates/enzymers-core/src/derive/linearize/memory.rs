@@ -153,9 +153,7 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn allocate(&mut self, inst: Inst, is_memory: bool) {
         let data = &self.source[inst];
         let instances = self.source.as_object(data.args[2]).and_then(|object| object.instances);
-        // Small types, whose tags are numbers, hold no floats.
-        let is_float_free = self.source.as_constant(data.args[2]).is_some()
-            || instances.is_some_and(|id| self.engine.table.is_float_free(id));
+        let is_float_free = instances.is_some_and(|id| self.engine.table.is_float_free(id));
         if self.activity.is_shadowed(data.result()) && !is_float_free {
             let has_pointers = instances.is_none_or(|id| self.engine.table.has_pointers(id));
             let args = self.primals(&data.args);

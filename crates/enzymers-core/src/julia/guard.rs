@@ -1,0 +1,71 @@
+//! Puts a real exception handler around each guarded call that is left to Julia.
+
+use rustc_hash::FxHashMap;
+
+use super::{Runtime, runtime};
+use crate::{
+    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, space},
+    llvm::{Position, Type},
+};
+
+/// Where a task's state and its innermost handler are, in Julia 1.12.
+const TASK_FROM_STATE: i64 = -152;
+const HANDLER_IN_STATE: u64 = 32;
+
+pub fn add_handlers(runtime: &mut Runtime, function: &mut Function) {
+    let needs_handler = |function: &Function, inst: Inst| {
+        function[inst].op.as_call().is_some_and(|call| call.guarded && !matches!(call.callee, Callee::Defined(_)))
+    };
+    let builder = &mut Builder::new(function, runtime.module);
+    for block in builder.blocks.keys() {
+        if !builder.blocks[block].iter().any(|&inst| needs_handler(builder, inst)) {
+            continue;
+        }
+        let successors = builder.successors(block);
+        builder.block = block;
+        for inst in std::mem::take(&mut builder.function.blocks[block]) {
+            if needs_handler(builder, inst) { handle(runtime, builder, inst) } else { builder.place(inst) }
+        }
+        successors
+            .into_iter()
+            .for_each(|successor| builder.function.rename_predecessor(successor, block, builder.block));
+    }
+}
+
+fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst) {
+    let context = builder.context();
+    let (raw, void, int) = (context.pointer(space::RAW), context.void(), context.int(32));
+    let (state, distance, levels) =
+        (builder.value(Op::TaskState, &[], raw), builder.word(TASK_FROM_STATE), builder.int(int, 1));
+    let task = builder.offset(state, distance);
+    let enter =
+        builder.module.declare("julia.except_enter", Type::function(context.structure(&[int, raw]), &[raw], false));
+    enter.add_flag(Position::Function, "returns_twice");
+    let entered = builder.call_external(enter, &[task]);
+    let [attempt, caught, done] = [(); 3].map(|()| builder.function.add_block());
+    let is_first_return = builder.is_zero(entered[0]);
+    builder.branch(is_first_return, attempt, caught);
+
+    builder.block = attempt;
+    let innermost = builder.field(state, HANDLER_IN_STATE);
+    builder.store(entered[1], innermost, Access::new(AliasClass::Unknown, 8));
+    let data = builder[call].clone();
+    let types: Vec<Type> = data.results.iter().map(|&result| builder.ty(result)).collect();
+    let copy = builder.inst(data.op, &data.args, &types);
+    builder.call_symbol("ijl_pop_handler_noexcept", void, &[task, levels]);
+    builder.jump(done);
+
+    builder.block = caught;
+    builder.call_symbol("ijl_pop_handler", void, &[task, levels]);
+    let tape = runtime::tape(builder);
+    runtime.call(builder, "start_unwinding!", &[tape]);
+    builder.jump(done);
+
+    builder.block = done;
+    let mut replacements = FxHashMap::default();
+    for (&old, new) in data.results.iter().zip(builder[copy].results.clone()) {
+        let nothing = builder.zero(builder.ty(old));
+        replacements.insert(old, builder.phi(builder.ty(old), &[(attempt, new), (caught, nothing)]));
+    }
+    builder.function.replace_values(&replacements);
+}

@@ -1,0 +1,222 @@
+//! Turns exceptions that the program catches into ordinary control flow.
+//!
+//! A throw jumps over frames whose part of the tape is not written yet. So each call inside a `try`
+//! block is *guarded*: if it throws, it returns at once with a flag set, and a branch on that flag
+//! goes to the `catch` block. A function that is called there gets a copy in which all calls are
+//! guarded, and which returns early. The later stages see only branches.
+//!
+//! The block's own handler stays, because leaving it restores the task's state. It is reached only
+//! by what is not guarded, such as an interrupt or a refusal, and passes that on.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    analysis::Cfg,
+    ir::{Block, Builder, Call, Callee, Function, FunctionId, Inst, Marker, Meaning, Op, Program, Value},
+    llvm::{self, Linkage, Module, Position},
+};
+
+pub fn make_exceptions_explicit(program: &mut Program, module: &Module) {
+    let has_handler = |function: &Function| {
+        function.all_insts().any(|inst| function[inst].op.meaning() == Some(&Meaning::EnterHandler))
+    };
+    let mut pending: Vec<(FunctionId, bool)> =
+        program.iter().filter(|entry| has_handler(entry.1)).map(|entry| (entry.0, false)).collect();
+    if pending.is_empty() {
+        return;
+    }
+    let originals = program.clone();
+    let mut copies: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
+    while let Some((id, guards_all)) = pending.pop() {
+        let mut function = std::mem::take(&mut program[id]);
+        let mut copy_of = |original: FunctionId| {
+            *copies.entry(original).or_insert_with(|| {
+                let copy = program.push(copy(&originals[original], module));
+                pending.push((copy, true));
+                copy
+            })
+        };
+        Guard { builder: Builder::new(&mut function, module), early_return: None, landings: FxHashMap::default() }
+            .run(guards_all, &mut copy_of);
+        program[id] = function;
+    }
+}
+
+fn copy(original: &Function, module: &Module) -> Function {
+    let mut copy = original.clone();
+    copy.origin = original.origin.map(|origin| {
+        let declared = module.add_function(&format!("{}_guarded", original.name), origin.signature());
+        declared.set_linkage(Linkage::LLVMInternalLinkage);
+        declared.set_calling_convention(origin.calling_convention());
+        for position in
+            (0..origin.parameters().len()).map(Position::Parameter).chain([Position::Result, Position::Function])
+        {
+            origin.attributes(position).into_iter().for_each(|attribute| declared.add_attribute(position, attribute));
+        }
+        Call::PROMISES.into_iter().for_each(|(position, name)| declared.remove_attribute(position, name));
+        declared
+    });
+    copy
+}
+
+fn callee_name(call: &Call) -> String {
+    if let Callee::External(callee) = call.callee { callee.name() } else { String::new() }
+}
+
+fn may_throw(call: &Call) -> bool {
+    match call.meaning {
+        Meaning::Defined | Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_) => true,
+        // Julia's own functions check their domains.
+        Meaning::Math(_) => !callee_name(call).starts_with("llvm."),
+        Meaning::Throw => true,
+        _ => false,
+    }
+}
+
+struct Guard<'a> {
+    builder: Builder<'a>,
+    early_return: Option<Block>,
+    /// For each `catch` block, the block before it that clears the flag.
+    landings: FxHashMap<Block, Block>,
+}
+
+impl Guard<'_> {
+    fn run(mut self, guards_all: bool, copy_of: &mut dyn FnMut(FunctionId) -> FunctionId) {
+        // The `catch` blocks around the start of each block, innermost last.
+        let mut handlers: FxHashMap<Block, Vec<Block>> = FxHashMap::from_iter([(Function::ENTRY, Vec::new())]);
+        for block in Cfg::reverse_postorder(&self.builder) {
+            let mut stack = handlers[&block].clone();
+            let successors = self.builder.successors(block);
+            let mut entered = None;
+            self.builder.block = block;
+            for inst in std::mem::take(&mut self.builder.function.blocks[block]) {
+                self.builder.origin = self.builder[inst].origin;
+                let data = self.builder[inst].clone();
+                match &data.op {
+                    Op::Call(call) if call.meaning == Meaning::EnterHandler => entered = Some(data.args[0]),
+                    Op::Call(call) if callee_name(call).contains("jl_pop_handler") => {
+                        stack.truncate(
+                            stack.len().saturating_sub(self.builder.as_int(data.args[1]).unwrap_or(1) as usize),
+                        );
+                    }
+                    Op::Call(call) if (guards_all || !stack.is_empty()) && may_throw(call) => {
+                        self.guard(inst, call, stack.last().copied(), copy_of);
+                        continue;
+                    }
+                    &Op::Branch { targets: [_, handler], .. } if entered.is_some() => {
+                        stack.push(handler);
+                        self.builder.function[inst].op.targets_mut()[1] = self.pass_on(entered.expect("the task"));
+                    }
+                    // Variables that a handler reads are volatile only because of the jump.
+                    Op::Load(_) | Op::Store(_) => {
+                        let address = self.builder.base_pointer(data.args[data.args.len() - 1]);
+                        let is_local =
+                            self.builder.definition(address).is_some_and(|slot| matches!(slot.op, Op::Alloca { .. }));
+                        if let Op::Load(access) | Op::Store(access) = &mut self.builder.function[inst].op {
+                            access.volatile &= !is_local;
+                        }
+                    }
+                    _ => {}
+                }
+                self.builder.place(inst);
+            }
+            for successor in successors {
+                self.builder.function.rename_predecessor(successor, block, self.builder.block);
+                handlers.entry(successor).or_insert_with(|| stack.clone());
+            }
+        }
+    }
+
+    /// A block that leaves the handler and throws the exception again.
+    fn pass_on(&mut self, task: Value) -> Block {
+        let block = self.builder.function.add_block();
+        self.builder.within(block, |builder| {
+            let (void, levels) = (builder.context().void(), builder.int(builder.context().int(32), 1));
+            builder.call_symbol("ijl_pop_handler", void, &[task, levels]);
+            builder.call_symbol("ijl_rethrow", void, &[]);
+            builder.inst(Op::Unreachable, &[], &[]);
+        });
+        block
+    }
+
+    fn destination(&mut self, handler: Option<Block>) -> Block {
+        let builder = &mut self.builder;
+        let mut new_block = |build: &dyn Fn(&mut Builder)| {
+            let block = builder.function.add_block();
+            builder.within(block, build);
+            block
+        };
+        match handler {
+            Some(handler) => *self.landings.entry(handler).or_insert_with(|| {
+                new_block(&|builder| {
+                    builder.marker(Marker::Caught, builder.context().void(), &[]);
+                    builder.jump(handler);
+                })
+            }),
+            None => *self.early_return.get_or_insert_with(|| {
+                new_block(&|builder| {
+                    let results: Vec<Value> =
+                        builder.result_types.clone().into_iter().map(|ty| builder.zero(ty)).collect();
+                    builder.ret(&results);
+                })
+            }),
+        }
+    }
+
+    fn guard(
+        &mut self,
+        inst: Inst,
+        call: &Call,
+        handler: Option<Block>,
+        copy_of: &mut dyn FnMut(FunctionId) -> FunctionId,
+    ) {
+        let data = self.builder[inst].clone();
+        let mut guarded = Call { guarded: true, ..call.clone() };
+        if let Callee::External(callee) = call.callee {
+            Call::PROMISES.into_iter().for_each(|(position, name)| callee.remove_attribute(position, name));
+        }
+        match (call.callee, &call.meaning) {
+            (Callee::Defined(callee), _) => guarded.callee = Callee::Defined(copy_of(callee)),
+            (Callee::External(callee), Meaning::Math(_)) => {
+                guarded.callee = Callee::External(self.domain_check(callee))
+            }
+            _ if callee_name(call).ends_with("jl_throw") || callee_name(call).ends_with("jl_rethrow_other") => {
+                let exception = self.builder.base_pointer(data.args[0]);
+                if self.builder.is_object(exception) {
+                    self.builder.marker(Marker::Throws, self.builder.context().void(), &[exception]);
+                }
+            }
+            _ => {}
+        }
+        let is_math = matches!(call.meaning, Meaning::Math(_));
+        let op = Op::Call(Rc::new(guarded));
+        if is_math {
+            self.builder.inst(op, &data.args, &[self.builder.ty(data.result())]);
+        } else {
+            self.builder.function[inst].op = op;
+            self.builder.place(inst);
+        }
+        let threw = self.builder.marker(Marker::Threw, self.builder.context().int(1), &[])[0];
+        let (destination, next) = (self.destination(handler), self.builder.function.add_block());
+        self.builder.branch(threw, destination, next);
+        self.builder.block = next;
+        if is_math {
+            self.builder.place(inst);
+        }
+    }
+
+    /// The same function without its meaning. It is tried first, so that the real call stays pure.
+    fn domain_check(&self, math: llvm::Function) -> llvm::Function {
+        let check = self.builder.module.declare(&format!("{}_check", math.name()), math.signature());
+        check.set_calling_convention(math.calling_convention());
+        [crate::facts::INACTIVE, crate::facts::FLOAT_FREE]
+            .into_iter()
+            .for_each(|flag| check.add_flag(Position::Function, flag));
+        math.attribute(Position::Function, crate::facts::NATIVE)
+            .into_iter()
+            .for_each(|native| check.add_attribute(Position::Function, native));
+        check
+    }
+}
