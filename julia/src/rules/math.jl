@@ -52,8 +52,8 @@ math_name(::typeof(Base.FastMath.rem_fast), ::T, ::T) where {T <: Float} = Val(:
 math_name(::typeof(atan), ::T, ::T) where {T <: Float} = Val(:atan2)
 math_name(::typeof(hypot), ::T, ::T) where {T <: Float} = Val(:hypot)
 math_name(::typeof(^), ::T, ::T) where {T <: Float} = Val(:pow)
-math_name(::typeof(^), ::Float, ::Base.BitInteger) = Val(:powi)
-math_name(::typeof(ldexp), ::Float, ::Base.BitInteger) = Val(:ldexp)
+math_name(::typeof(^), ::Float, ::Int) = Val(:powi)
+math_name(::typeof(ldexp), ::Float, ::Int) = Val(:ldexp)
 math_name(::typeof(rem), ::T, ::T) where {T <: Float} = Val(:fmod)
 math_name(::typeof(rem), ::T, ::T, ::RoundingMode{:Nearest}) where {T <: Float} = Val(
     :remainder,

@@ -8,6 +8,41 @@ function overlay(::typeof(frexp), x::Float)
     return (ldexp(x, -power), power)
 end
 
+# The core's table takes exponents to be signed, and computes with them.
+const OtherInteger = Union{Bool, filter(!=(Int), Base.uniontypes(Base.BitInteger))...}
+
+"The nearest `Int` that is as odd or even as `n`."
+saturated(n::Integer) = clamp(n, typemin(Int), typemax(Int)) % Int & ~1 | isodd(n)
+
+function overlay(f::Union{typeof(^), typeof(ldexp)}, x::Float, n::OtherInteger)
+    return graft(call_inactive(f, x, n), f(x, saturated(n)))
+end
+
+# At their jumps, Base's code has a slope that these functions have on neither side.
+overlay(::typeof(sign), x::Float) = cut(ifelse(iszero(x) | isnan(x), x, copysign(one(x), x)))
+overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(Base.FastMath.sign_fast, x))
+
+function overlay(::typeof(modf), x::Float)
+    fraction, whole = call_inactive(modf, x)
+    return (graft(fraction, x), whole)
+end
+
+function overlay(::typeof(mod), x::T, y::T) where {T <: Float}
+    remainder = rem(x, y)
+    iszero(remainder) && return graft(copysign(remainder, y), remainder)
+    return (remainder > 0) ⊻ (y > 0) ? remainder + y : remainder
+end
+
+# Base inverts a function that is infinite at points where these are smooth.
+overlay(::typeof(cotd), x::Float) = graft(call_inactive(cotd, x), cosd(x) / sind(x))
+
+function overlay(f::Union{typeof(sech), typeof(csch)}, x::Float)
+    abs(x) < 4 && return original(f, x)
+    decay = exp(-abs(x))
+    surrogate = f === sech ? 2decay / (1 + decay^2) : flipsign(2decay / (1 - decay^2), x)
+    return graft(call_inactive(f, x), surrogate)
+end
+
 overlay(::typeof(flipsign), x::T, y::T) where {T <: Float} = ifelse(signbit(y), -x, x)
 
 function overlay(::typeof(isless), a::T, b::T) where {T <: Float}

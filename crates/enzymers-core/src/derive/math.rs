@@ -155,7 +155,7 @@ impl Math {
 
     /// Whether [`Site::divisor`] may be zero where the function is defined.
     pub fn has_singular_divisor(self) -> bool {
-        matches!(self, Self::Sqrt | Self::Cbrt | Self::FourthRoot)
+        matches!(self, Self::Sqrt | Self::Cbrt | Self::FourthRoot | Self::Ldexp)
     }
 }
 
@@ -279,7 +279,10 @@ impl Site<'_, '_> {
                 let lower = self.with(-1.0, LLVMFAdd, other);
                 let power = self.apply("pow", &[x, lower]);
                 let slope = self.times(other, power);
-                StrongTimes(self.zero_where(other, slope))
+                // `x^0` is constant even at zero. Elsewhere the slope must keep its own derivative.
+                let is_undefined = self.builder.compare_floats(FloatPredicate::LLVMRealUNO, slope, slope);
+                let constant = self.zero_where(other, slope);
+                StrongTimes(self.builder.select(is_undefined, constant, slope))
             }
             (Pow, _) => {
                 let logarithm = self.apply("log", &[x]);
@@ -287,8 +290,13 @@ impl Site<'_, '_> {
                 StrongTimes(self.zero_where(y, slope))
             }
             (PowInt, _) => {
-                let (is_zero, lower) = (self.builder.is_zero(other), self.builder.with_constant(LLVMSub, other, 1));
-                let lower = self.builder.select(is_zero, other, lower);
+                // Below zero lies a pole, and below the least integer the greatest.
+                let doubled = self.builder.with_constant(LLVMShl, other, 1);
+                let (is_end, lower) = (self.builder.is_zero(doubled), self.builder.with_constant(LLVMSub, other, 1));
+                let odd = self.builder.with_constant(LLVMOr, other, 1);
+                let is_zero = self.builder.is_zero(other);
+                let end = self.builder.select(is_zero, other, odd);
+                let lower = self.builder.select(is_end, end, lower);
                 let power = self.again(x, lower);
                 let ty = self.builder.ty(y);
                 let mut exponent = self.builder.cast(LLVMSIToFP, other, ty.scalar());
@@ -299,8 +307,8 @@ impl Site<'_, '_> {
                 Times(self.times(exponent, power))
             }
             (Ldexp, _) => {
-                let one = self.number(1.0);
-                Times(self.again(one, other))
+                let (one, half) = (self.number(1.0), self.builder.with_constant(LLVMAShr, other, 1));
+                StrongTimes(self.again(one, half))
             }
             (Significand, _) => Times(self.builder.binary(LLVMFDiv, y, x)),
             (Exp, _) => Times(y),
@@ -338,6 +346,13 @@ impl Site<'_, '_> {
                 let square = self.times(y, y);
                 let factor = if self.math == Cbrt { self.number(3.0) } else { self.with(4.0, LLVMFMul, y) };
                 self.times(factor, square)
+            }
+            // The power of two comes in two halves, since it may overflow where the result does not.
+            Ldexp => {
+                let (one, exponent) = (self.number(1.0), self.operands()[1]);
+                let half = self.builder.with_constant(LLVMAShr, exponent, 1);
+                let rest = self.builder.binary(LLVMSub, half, exponent);
+                self.again(one, rest)
             }
             Log => x,
             Log2 => self.with(LN_2, LLVMFMul, x),

@@ -1,0 +1,105 @@
+# Small unions in variables, results, fields and arrays.
+
+using Test, Main.Support
+
+@noinline narrow_if_small(a) = a < 0 ? Float32(a) : a^2
+mixed_results(x) = sum(a -> Float64(sin(narrow_if_small(a))), x)
+@testset "mixed_results" check_gradient(mixed_results, wave(5); rtol = 1.0e-3)
+
+# The accumulator starts in single precision, and widens on the way.
+function widening_sum(x)
+    s = 0.0f0
+    for a in x
+        s = a > 0.5 ? s + a^2 : s * Float32(a) + 1
+    end
+    return Float64(s)
+end
+@testset "widening_sum" check_gradient(widening_sum, -wave(6); rtol = 1.0e-3)
+
+function single_zero_start(x)
+    s = 0.0f0
+    for a in x
+        s += a^3
+    end
+    return 1.0 * s
+end
+@testset "single_zero_start" check_gradient(single_zero_start, wave(6))
+
+@noinline root(a) = a < 0 ? sqrt(complex(a, 0.1)) : a > 0.9 ? 1 : sqrt(a)
+real_or_complex(x) = sum(a -> Float64(abs2(root(a) + 1)), x)
+@testset "real_or_complex" check_gradient(real_or_complex, wave(7))
+
+@noinline bracket(a) = a < 0 ? nothing : a < 0.8 ? (1, a^2) : (sin(a), 2)
+function optional_tuples(x)
+    s = 0.0
+    for a in x
+        found = bracket(a)
+        found === nothing || (s += found[1] * found[2])
+    end
+    return s
+end
+@testset "optional_tuples" check_gradient(optional_tuples, wave(9))
+
+mutable struct Best
+    value::Union{Nothing, Float64}
+    count::Union{Int, Float64}
+end
+@noinline function offer!(best::Best, a)
+    best.value = best.value === nothing ? a : best.value * a
+    best.count = a > 0 ? best.count + a : 1
+    return nothing
+end
+function union_fields(x)
+    best = Best(nothing, 0)
+    foreach(a -> offer!(best, a), x)
+    return something(best.value) + Float64(best.count)^2
+end
+@testset "union_fields" check_gradient(union_fields, wave(5))
+
+struct Reading
+    level::Union{Missing, Float64}
+    weight::Float64
+end
+function readings(x)
+    all = [Reading(a > 0 ? a^2 : missing, a) for a in x]
+    return sum(r -> coalesce(r.level, 1.0) * r.weight, copy(all))
+end
+@testset "readings" check_gradient(readings, wave(6))
+
+function with_gaps(x)
+    v = Vector{Union{Missing, Float64}}(missing, length(x))
+    for i in 1:2:length(x)
+        v[i] = x[i] * x[end]
+    end
+    push!(v, x[2], missing)
+    w = copy(v)
+    w[1] = missing
+    return sum(abs2, skipmissing(w)) + sum(skipmissing(reverse!(v)))
+end
+@testset "with_gaps" check_gradient(with_gaps, wave(6))
+
+function integers_and_floats(x)
+    v = Union{Int, Float64}[a > 0 ? a : 2 for a in x]
+    v[1], v[2] = v[2], v[1]
+    s = 1.0
+    for a in v
+        s = s * a + 1
+    end
+    return s
+end
+@testset "integers_and_floats" check_gradient(integers_and_floats, wave(6))
+
+function two_widths_in_an_array(x)
+    v = Union{Float32, Float64}[a > 0 ? a : Float32(a) for a in x]
+    v[1], v[2] = v[2], v[1]
+    s = 1.0
+    for a in v
+        s = s * a + 1
+    end
+    return s
+end
+@testset "two_widths_in_an_array" check_gradient(two_widths_in_an_array, wave(6); rtol = 1.0e-3)
+
+@noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]
+boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))
+@testset "boxed_or_not" check_gradient(boxed_or_not, wave(4))
