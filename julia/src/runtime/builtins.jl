@@ -5,7 +5,6 @@ const SPECIALISED_BUILTINS = Any[
     getfield,
     setfield!,
     swapfield!,
-    tuple,
     typeassert,
     Core.ifelse,
     invoke,
@@ -38,11 +37,10 @@ const INACTIVE_BUILTINS = Any[
     Core.donotdelete,
 ]
 
-"Makes a `T` from its fields, as `new` does in a constructor."
-struct Construct{T} end
-
-@generated function (::Construct{T})(fields::Vararg{Any, N}) where {T, N}
-    return Expr(:new, T, (:(fields[$i]::$(fieldtype(T, i))) for i in 1:N)...)
+"Makes a `T` from the operands after the first."
+function construct_call(site::BoxedSite, tape::Tape, T::DataType, operands::Operands)
+    fields = tail_call(operands, 2, Construct{T}())
+    return compiled_call(site, tape, specialised((_, _) -> false, fields), fields)
 end
 
 "A call of the function `name` of Julia's runtime."
@@ -53,7 +51,7 @@ function runtime_call(
     operands::Operands,
 )::Core.SimpleVector
     if name == "jl_new_structv"
-        return generic_call(site, tape, tail_call(operands, 2, Construct{operands[1]}()))
+        return construct_call(site, tape, operands[1], operands)
     elseif name == "jl_f_intrinsic_call"
         return refuse_builtin(site, "an intrinsic")
     end
@@ -99,11 +97,14 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
         return constant_result(site, tape, f(operands.values[2:end]...))
     end
     f === getfield && return getfield_call(site, tape, operands)
+    # A tuple that holds a type has no concrete type that inference could find.
+    f === tuple &&
+        return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
     f isa Core.IntrinsicFunction ||
         any(other -> other === f, SPECIALISED_BUILTINS) ||
         refuse_builtin(site, f)
     # The code generator needs field names, orderings and bounds flags as constants.
-    is_data = f === tuple || f === invoke || f === Core.ifelse || f === typeassert
+    is_data = f === invoke || f === Core.ifelse || f === typeassert
     is_field = f === setfield! || f === swapfield!
     is_known(i, value) = i == 1 ||
         !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)

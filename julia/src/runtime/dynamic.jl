@@ -98,6 +98,9 @@ end
 "In the signature of an `Apply`: the argument is this value."
 struct Known{value} end
 
+"As the function of an `Apply`: makes a `T` from its fields, as `new` does in a constructor."
+struct Construct{T} end
+
 """
 Calls its first box on the others, which have the types in `Signature`. They are unboxed inside
 the code that is differentiated, so adjoints reach the shadow boxes by the usual rule for loads.
@@ -110,7 +113,10 @@ struct Apply{Signature <: Tuple} end
         known = T <: Known ? QuoteNode(T.parameters[1]) : nothing
         push!(arguments, something(known, :((@inbounds boxes[$i])::$T)))
     end
-    return Expr(:call, arguments...)
+    F = Signature.parameters[1]
+    return F <: Construct ?
+        Expr(:new, F.parameters[1], arguments[2:end]...) :
+        Expr(:call, arguments...)
 end
 
 "`is_known(i, value)` says whether to compile for that operand's value, and not just its type."

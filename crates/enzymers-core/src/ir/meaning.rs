@@ -105,7 +105,7 @@ const HARMLESS: &[&str] = &[
     "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
     "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall", "jl_throw", "jl_error",
     "jl_type_error", "jl_argument_error", "jl_undefined_var_error", "memcmp", "memchr", "strlen", "memhash",
-    "memhash_seed",
+    "memhash_seed", "jl_typeassert",
 ];
 
 /// The name of the C function behind one of Julia's lazily bound `jlplt_<name>_<number>_got` slots.
