@@ -121,7 +121,9 @@ const HARMLESS: &[&str] = &[
     "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
     "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
     "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall",
-    "jl_excstack_state", "jl_restore_excstack", "jl_pop_handler", "jl_pop_handler_noexcept", "memcmp", "memchr", "strlen", "memhash",
+    "jl_excstack_state", "jl_restore_excstack", "jl_pop_handler", "jl_pop_handler_noexcept",
+    "jl_enter_threaded_region", "jl_exit_threaded_region", "jl_in_threaded_region", "jl_set_task_tid",
+    "jl_set_task_threadpoolid", "jl_get_task_tid", "jl_get_task_threadpoolid", "memcmp", "memchr", "strlen", "memhash",
     "memhash_seed",
 ];
 
@@ -211,7 +213,7 @@ impl Meaning {
             "julia.call" | "julia.call2" | "julia.call3" => Self::Boxed,
             "julia.except_enter" | "jl_enter_handler" => Self::EnterHandler,
             "jl_current_exception" => Self::CurrentException,
-            "jl_throw" | "jl_rethrow" | "jl_rethrow_other" | "jl_error" => Self::Throw,
+            "jl_throw" | "jl_rethrow" | "jl_rethrow_other" | "jl_error" | "jl_typeassert" => Self::Throw,
             _ if name.starts_with("jl_") && (name.ends_with("_error") || name.starts_with("jl_bounds_error")) => {
                 Self::Throw
             }
