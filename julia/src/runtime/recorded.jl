@@ -19,17 +19,31 @@ box_list(items) = copyto!(BoxList(undef, length(items)), items)
 
 function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
     operands, callee = Operands(box_list(all), BoxList[]), site.callee
-    position = length(push!(tape.pullbacks, nothing))
-    y, replay = if callee === nothing
-        record_generic(site, tape, operands)
-    elseif callee isa String
-        record_runtime(site, tape, callee, operands)
-    else
-        record_rule(site, tape, callee, operands)
+    position = length(push!(tape.pullbacks, RecordedCall(operands.values, replay_nothing)))
+    before = tape_extent(tape)
+    y, replay = try
+        if callee === nothing
+            record_generic(site, tape, operands)
+        elseif callee isa String
+            record_runtime(site, tape, callee, operands)
+        else
+            record_rule(site, tape, callee, operands)
+        end
+    catch
+        # No replay would read what the call has written so far.
+        tape.is_broken |= tape_extent(tape) != before
+        rethrow()
     end
     tape.pullbacks[position] = RecordedCall(operands.values, replay)
-    return Core.svec(y)
+    y isa Thrown || return Core.svec(y)
+    remember_exception!(tape, Core.svec(fill(y.exception, 1 + site.width)...))
+    throw(y.exception)
 end
+
+tape_extent(tape::Tape) = (tape.cursor - pointer(tape.bytes), tape.object_count, length(tape.pullbacks))
+
+"For a call that threw, whose result is not used."
+replay_nothing(::Tape, pushed::Operands) = each_operand(first, pushed)
 
 function push_boxed_call(tape::Tape, all::Core.SimpleVector)
     (; values, replay) = pop!(tape.pullbacks)::RecordedCall
@@ -64,14 +78,29 @@ end
 
 function record_compiled(site::BoxedSite, tape::Tape, @nospecialize(apply), operands::Operands)
     job = (Job{:split_forward, typeof(site.config), Any, true, true}::DataType).instance
-    primals, world = (apply, operands.values), Base.tls_world_age()
-    unused = (nothing, ntuple(Returns(operands.values), site.width))
+    primals = (site.is_guarded ? Catching{typeof(apply)}() : apply, operands.values)
+    unused, world = (nothing, ntuple(Returns(operands.values), site.width)), Base.tls_world_age()
+    y = try
+        Box(run_sweeps(job, tape, primals, unused, nothing, false).value)
+    catch
+        tape.is_broken = true
+        rethrow()
+    end
     function replay(reader::Tape, pushed::Operands)
         shadows = (nothing, Tuple(pushed.lanes))
         dys = Base.invoke_in_world(world, run_sweeps, job, reader, primals, shadows, nothing, true)
-        return Core.svec(nothing, Any[dy.value for dy in dys]...)
+        result = Core.svec(y.value, Any[dy.value for dy in dys]...)
+        y.value isa Thrown && remember_exception!(reader, Core.svec(Any[thrown.exception for thrown in result]...))
+        return result
     end
-    return Recorded(run_sweeps(job, tape, primals, unused, nothing, false).value, replay)
+    return Recorded(y.value, replay)
+end
+
+"Makes a `T` from the operands after the first."
+function record_construction(site::BoxedSite, tape::Tape, T::DataType, operands::Operands)
+    fields = tail_call(operands, 2, Construct{T}())
+    y, replay = record_compiled(site, tape, specialised((_, _) -> false, fields), fields)
+    return Recorded(y, (reader, pushed) -> replay(reader, tail_call(pushed, 2, Construct{T}())))
 end
 
 function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded
@@ -88,10 +117,7 @@ function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Record
 end
 
 function record_runtime(site::BoxedSite, tape::Tape, name::String, operands::Operands)
-    if name == "jl_new_structv"
-        construct = o -> tail_call(o, 2, Construct{operands[1]}())
-        return record_rearranged(construct, record_generic, site, tape, operands)
-    end
+    name == "jl_new_structv" && return record_construction(site, tape, operands[1], operands)
     stem = Symbol(chopprefix(name, "jl_f_"))
     stem = isdefined(Core, stem) ? stem : Symbol(stem, "!")
     isdefined(Core, stem) || refuse_builtin(site, name)
@@ -120,10 +146,11 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
         holds_floats(typeof(y)) || return record_constant(site, tape, y)
         return record_selection(boxes -> getfield(boxes[2], operands[3]), operands)
     end
+    f === tuple && return record_construction(site, tape, typeof(Tuple(arguments)), operands)
     f isa Core.IntrinsicFunction ||
         any(other -> other === f, SPECIALISED_BUILTINS) ||
         refuse_builtin(site, f)
-    is_data = f === tuple || f === invoke || f === Core.ifelse || f === typeassert
+    is_data = f === invoke || f === Core.ifelse || f === typeassert
     is_field = f === setfield! || f === swapfield!
     is_known(i, value) = i == 1 ||
         !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
@@ -142,6 +169,7 @@ function record_splat(site::BoxedSite, tape::Tape, operands::Operands)
     values, replays = Any[operands[3]], Any[]
     for i in 4:length(operands)
         elements, replay_elements = record_elements(site, tape, operands, i)
+        elements isa Thrown && throw(elements.exception)
         append!(values, elements)
         push!(replays, replay_elements)
     end

@@ -86,9 +86,9 @@ function requested_object(order::Order, request::AbstractString)
     kind == "error" && return EnzymeRSError(detail; hint, frames)
     callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
     order.mode === :split_forward &&
-        return RecordedSite(BoxedSite(order.config, order.width, :forward, callee, frames))
+        return RecordedSite(BoxedSite(order.config, order.width, :forward, callee, hint == "guarded", frames))
     mode = order.mode === :reverse ? :split : order.mode
-    return BoxedSite(order.config, order.width, mode, callee, frames)
+    return BoxedSite(order.config, order.width, mode, callee, hint == "guarded", frames)
 end
 
 function compile(order::Order, program::Program, as_text::Bool)::Compiled

@@ -121,7 +121,6 @@ impl<'a> Sides<'a> {
         let data = &function[inst];
         let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
         let is_allowed = match (self.of[inst], &data.op, data.op.meaning()) {
-            (.., Some(Meaning::EnterHandler)) => return Err(unsupported("a `try` block", Some(data))),
             (Side::Terminator, Op::Branch { .. } | Op::Switch(_), _) => !is_pushed(0),
             (Side::Call(callee), ..) => {
                 !select::<_, Values>(&data.args, &callee.params, true).iter().any(|&arg| self.pushed.contains(arg))
@@ -133,6 +132,7 @@ impl<'a> Sides<'a> {
             }
             (Side::Push, _, Some(Meaning::Boxed)) => {
                 matches!(BoxedCall::of(function, data), BoxedCall::Builtin(name) if name == "jl_f_svec")
+                    || runtime.called_request(function, data) == Some(&Request::Function("remember_exception!"))
             }
             (Side::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
             (Side::Push, _, Some(Meaning::WriteBarrier)) => true,
