@@ -110,9 +110,7 @@ end
     primal, shadow = copy(x), ones(3)
     @test autodiff(Forward, grow!, Duplicated(primal, shadow))[1] ≈ sum(expected)
     @test shadow ≈ finite_jacobian(x -> (v = copy(x); grow!(v); v), x) * ones(3)
-    shadow = zeros(3)
-    autodiff(Reverse, grow!, Active, Duplicated(copy(x), shadow))
-    @test shadow ≈ expected
+    @test gradient(Reverse, grow!, copy(x))[1] ≈ expected
 end
 
 function smooth!(y, x)
@@ -161,6 +159,8 @@ function frozen_parts(x, scratch)
     scratch .= 2 .* x
     state = ignore_derivatives(State(3x, x[1], x, Int[]))
     weights = ignore_derivatives(x) .+ ignore_derivatives(scratch) .+ state.position .+ state.velocity .+ state.time
+    # Here a constant and an active array take the same path.
+    weights .+= sum([ignore_derivatives(scratch), x]) .- x .- 2 .* ignore_derivatives(x)
     return sum(weights .* x) + sum(scratch) + ignore_derivatives(Ref(x[2]))[] + sum(ignore_derivatives(view(x, 1:2)))
 end
 @testset "ignore_derivatives, $mode" for mode in (Forward, Reverse)

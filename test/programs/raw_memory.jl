@@ -35,7 +35,8 @@ function wrapped(x)
     GC.@preserve y begin
         window = unsafe_wrap(Array, pointer(y, 2), 3)
         window[1] *= window[3]
-        s = sum(abs2, window)
+        s = sum(abs2, window) * prod(unsafe_wrap(Array, pointer(y), (2, 2)))
+        s += abs(unsafe_wrap(Memory{ComplexF64}, Ptr{ComplexF64}(pointer(y)), 2)[2])
     end
     return s + sum(y)
 end
@@ -141,6 +142,7 @@ end
     x -> float_of(x[1] > x[2] ? bits(x[1]) : bits(x[2]^2)),
     x -> float_of(max(bits(x[1]), bits(x[2]))),
     x -> Float64(big(x[1])^2),
+    x -> GC.@preserve(x, float_of(unsafe_wrap(Array, Ptr{UInt64}(pointer(x)), 2)[1])),
     in_c_memory,
 ))
     @test is_right_or_refused(f, [0.7, 1.3])

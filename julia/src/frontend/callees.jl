@@ -37,7 +37,7 @@ function declare!(
 )::Callee
     instance = code.def::MethodInstance
     haskey(graph.by_instance, instance) && return graph.by_instance[instance]
-    emitted = new_code(instance, code.rettype, graph.inference.world, nothing)
+    emitted = new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
     callee = Callee(code, emitted, caller, false, "", nothing)
     push!(graph.callees, callee)
     return graph.by_instance[instance] = callee

@@ -124,7 +124,7 @@ function call_without_body!(
         nothing
     if code !== nothing && Compiler.use_const_api(code)
         return set_statement!(site, QuoteNode(code.rettype_const))
-    elseif code !== nothing && has_native_specsig(code)
+    elseif code !== nothing && has_native_specsig(code) && !is_overlaid(code.rettype)
         return invoke!(site, declare!(site.graph, code, site.caller), arguments)
     end
     return call_dynamically!(site, target, arguments, true)
@@ -322,7 +322,9 @@ function rewrite(graph::CallGraph, callee::Callee)::CodeInfo
         rewrite_statement!(Site(graph, callee, ir, index, cold[number]))
     end
     ir = Compiler.compact!(ir)
-    mark_types!(ir, callee.inferred.rettype)
+    box_overlaid_unions!(ir)
+    mark_types!(ir, callee.emitted.rettype)
+    source.rettype = callee.emitted.rettype
     source.slottypes = copy(ir.argtypes)
     return Compiler.ir_to_codeinf!(source, Compiler.compact!(ir))
 end

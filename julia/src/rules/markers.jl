@@ -43,7 +43,13 @@ Returns `x`. Differentiated code treats the result as a constant.
 """
 ignore_derivatives(x) = x
 
+"Holds a value whose temporary shadow is shared with none of its aliases."
+mutable struct Detached{T}
+    const value::T
+end
+
 function overlay(::typeof(ignore_derivatives), x)
+    has_mutable_floats(typeof(x)) && return call_inactive(Detached, x).value
     return isbits(x) ? cut_bits(x) : call_inactive(identity, x)
 end
 

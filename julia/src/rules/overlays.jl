@@ -53,12 +53,20 @@ function overlay(::typeof(Base.Math._hypot), x::Tuple{T, Vararg{T}}) where {T <:
     return graft(call_inactive(Base.Math._hypot, x), foldl(hypot, x))
 end
 
+"A value that `_sort!` could return. Its callers may pass it on as working space."
+function unused_scratch(v::AbstractVector{T}, algorithm, ordering, options) where {T}
+    R = Base.promote_op(Base.Sort._sort!, map(typeof, (v, algorithm, ordering, options))...)
+    scratch = get(options, :scratch, nothing)
+    scratch isa R && return scratch
+    return Vector{T} <: R ? T[] : Base.uinttype(T)[]
+end
+
 # Base sorts floats as integers. Here its own code finds the order, and only the moves are
 # differentiated. Both default algorithms are stable, so the result is the same.
 function overlay(
     ::typeof(Base.Sort._sort!),
     v::AbstractVector{<:Float},
-    ::Union{Base.Sort.DefaultStable, Base.Sort.DefaultUnstable},
+    algorithm::Union{Base.Sort.DefaultStable, Base.Sort.DefaultUnstable},
     ordering::Base.Ordering,
     options,
 )
@@ -68,7 +76,7 @@ function overlay(
     for i in eachindex(order)
         v[first + i - 1] = unsorted[order[i]]
     end
-    return get(options, :scratch, nothing)
+    return unused_scratch(v, algorithm, ordering, options)
 end
 
 function overlay(
@@ -79,7 +87,7 @@ function overlay(
     options,
 )
     Base.Sort._sort!(v, algorithm.next, ordering, options)
-    return get(options, :scratch, nothing)
+    return unused_scratch(v, algorithm, ordering, options)
 end
 
 # The generators write bytes. Storing a constant first ends the derivatives of the old values.

@@ -93,6 +93,7 @@ end
 "The shadow that a constant has for the length of the call. Its aliases get the same one."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
     holds_floats(typeof(x)) || return x
+    x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     while length(tape.shadows) < lane
         push!(tape.shadows, IdDict{Any, Any}())
     end

@@ -23,6 +23,8 @@ use crate::{
 
 /// The offset of the pointer to the elements in a `Memory`.
 const MEMORY_DATA: i64 = 8;
+/// The offset of the `Memory` in an `Array`, which starts with a pointer to its first element.
+const ARRAY_MEMORY: i64 = 8;
 
 /// Builtin functions whose results have no derivative, and that change nothing.
 #[rustfmt::skip]
@@ -300,6 +302,7 @@ impl Visitor<'_, '_> {
                 self.unify(args[1], elements);
                 self.cell(args[1]).or(elements)
             }
+            (_, Some(&Meaning::Wrap { array })) => Some(self.wrap(args[1], array)),
             (_, Some(Meaning::Object(object))) => match object.kind {
                 ObjectKind::Mutable => Some(self.global(object.index)),
                 ObjectKind::Frozen => Some(self.unit.graph.add()),
@@ -308,6 +311,19 @@ impl Visitor<'_, '_> {
             (Op::Cast(_) | Op::ExtractElement, _) | (_, Some(Meaning::Marker(_))) => Some(self.foreign()),
             _ => None,
         }
+    }
+
+    fn wrap(&mut self, pointer: Value, is_array: bool) -> Cell {
+        let elements = self.cell(pointer).unwrap_or_else(|| self.foreign());
+        let graph = &mut self.unit.graph;
+        let (container, node) = (graph.add(), graph.resolve(elements).node);
+        graph.nodes[node].lent = true;
+        let memory = if is_array { graph.field(container.shifted(ARRAY_MEMORY)) } else { container };
+        for holder in [memory.shifted(MEMORY_DATA)].into_iter().chain(is_array.then_some(container)) {
+            let field = graph.field(holder);
+            graph.unify(field, elements);
+        }
+        container
     }
 
     /// A small `Memory` has its elements in the same allocation, after its header.

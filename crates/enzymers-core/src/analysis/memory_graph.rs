@@ -24,6 +24,8 @@ pub struct Node {
     pub collapsed: bool,
     /// Code that the analysis does not see can reach it.
     pub escapes: bool,
+    /// An array may use it without keeping it alive, so the reverse sweep must not read it.
+    pub lent: bool,
     /// The cell that this node's start has become.
     merged_into: Option<Cell>,
 }
@@ -98,6 +100,7 @@ impl Graph {
             let own = if moved.collapsed { std::mem::take(&mut node.fields) } else { BTreeMap::new() };
             node.collapsed |= moved.collapsed;
             node.escapes |= moved.escapes;
+            node.lent |= moved.lent;
             for (offset, target) in own.into_iter().chain(moved.fields) {
                 let offset = if node.collapsed { 0 } else { offset.wrapping_add(shift) };
                 pending.push((*node.fields.entry(offset).or_insert(target), target));

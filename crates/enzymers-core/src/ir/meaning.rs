@@ -69,6 +69,10 @@ pub enum Meaning {
     BoxFloat,
     /// `memory, raw pointer`: the pointer, which from now on keeps the `Memory` alive.
     Loaded,
+    /// `type, raw pointer, size, whether to free it`: an `Array` or a `Memory` of existing elements.
+    Wrap {
+        array: bool,
+    },
     /// The raw address of an object.
     Address,
     WriteBarrier,
@@ -115,11 +119,12 @@ fn bound_name(callee: llvm::Value) -> Option<String> {
     if let Some(name) = slot.as_ref().and_then(|slot| slot.strip_prefix("jlplt_")?.strip_suffix("_got")) {
         return Some(name.rsplit_once('_')?.0.to_owned());
     }
-    // Without such a slot, the address is a phi of a cached `ccall_<name>_<number>` and a look-up.
+    // Without such a slot, the address is a phi of a cached `<prefix>_<name>_<number>` and a look-up.
     let phi = callee.as_instruction().filter(|phi| phi.opcode() == llvm::Opcode::LLVMPHI)?;
     phi.operands().into_iter().find_map(|incoming| {
         let load = incoming.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad)?;
-        Some(load.operand(0).name().strip_prefix("ccall_")?.rsplit_once('_')?.0.to_owned())
+        let cache = load.operand(0).name();
+        Some(cache.strip_prefix("ccall_").or(cache.strip_prefix("libname_"))?.rsplit_once('_')?.0.to_owned())
     })
 }
 
@@ -188,6 +193,8 @@ impl Meaning {
             "julia.gc_alloc_obj" => Self::Allocate,
             "jl_alloc_genericmemory_unchecked" => Self::AllocateMemory,
             "jl_box_float32" | "jl_box_float64" => Self::BoxFloat,
+            "jl_ptr_to_array" | "jl_ptr_to_array_1d" => Self::Wrap { array: true },
+            "jl_ptr_to_genericmemory" => Self::Wrap { array: false },
             "julia.gc_loaded" => Self::Loaded,
             "julia.pointer_from_objref" => Self::Address,
             "julia.write_barrier" => Self::WriteBarrier,

@@ -4,6 +4,7 @@ mod bulk;
 mod int_pointers;
 mod loop_exits;
 mod pointer_phis;
+mod reductions;
 mod retype;
 mod typed_access;
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     bulk::{self, Loops, Source},
-    trace_int_pointers,
+    reductions, trace_int_pointers,
     typed_access::{Span, reinterpret},
 };
 use crate::{
@@ -134,6 +134,15 @@ impl Retyper<'_> {
             (_, Some(Meaning::Unknown(name))) if name.starts_with("jl_get_nth_field") => {
                 one(boxed_getfield(builder, args[0], args[1]))
             }
+            (_, Some(Meaning::Unknown(name))) if name.starts_with("llvm.vector.reduce.") => {
+                one(reductions::expand(builder, name, args)?)
+            }
+            (_, Some(Meaning::Wrap { .. })) => {
+                if !self.wraps_alike(builder, args[0], args[1]) {
+                    builder.marker(Marker::Untyped, builder.context().void(), &[args[1]]);
+                }
+                None
+            }
             (_, Some(Meaning::Unknown(_))) => {
                 let is_plain = |&arg: &Value| match builder.ty(arg) {
                     ty if ty.is_pointer() => builder.as_constant(arg).is_some() || self.types.is_float_free(arg),
@@ -147,6 +156,20 @@ impl Retyper<'_> {
             (_, Some(Meaning::Inactive)) => self.inactive_call(builder, inst),
             _ => None,
         }
+    }
+
+    /// Whether a container of type `ty` would have its floats where the memory at `address` does.
+    fn wraps_alike(&self, builder: &Builder, ty: Value, address: Value) -> bool {
+        let container = builder.as_object(ty).and_then(|object| self.table.get(object.instances?));
+        let element = container.into_iter().flat_map(|layout| &layout.fields).find_map(|field| match field.slot {
+            Slot::Data(element) => self.table.get(element?),
+            _ => None,
+        });
+        let (Some(element), Some(held)) = (element, self.types.pattern(address)) else { return false };
+        (0..element.size * held.len() as u64).all(|position| {
+            let (wanted, found) = (element.byte(position % element.size), held[position as usize % held.len()]);
+            wanted == found || !wanted.may_be_float() && !found.may_be_float()
+        })
     }
 
     fn access(&mut self, builder: &mut Builder, inst: Inst, access: Access) -> Option<Values> {

@@ -24,6 +24,7 @@ impl Linearizer<'_, '_, '_> {
                 None => self.copy_primal(inst),
             },
             Meaning::Allocate | Meaning::AllocateMemory => self.allocate(inst, *meaning == Meaning::AllocateMemory),
+            Meaning::Wrap { .. } => self.wrap(inst),
             Meaning::BoxFloat => self.box_float(inst),
             Meaning::Copy { .. } | Meaning::Fill => self.mirror_bytes(inst),
             Meaning::WriteBarrier => {

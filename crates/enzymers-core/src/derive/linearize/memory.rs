@@ -177,6 +177,22 @@ impl Linearizer<'_, '_, '_> {
         self.copy_primal(inst);
     }
 
+    /// The shadow wraps the shadow's elements, and never frees them.
+    pub(super) fn wrap(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        self.copy_primal(inst);
+        if self.lanes[data.args[1]].is_empty() {
+            self.foreign_pointer(data.result());
+        } else if self.activity.is_shadowed(data.result()) {
+            let mut args = self.primals(&data.args);
+            args[3] = self.builder.zero(self.source.ty(data.args[3]));
+            self.for_lanes(data.result(), |this, lane| {
+                args[1] = this.lane(data.args[1], lane);
+                this.builder.copy(this.source, inst, &args)[0]
+            });
+        }
+    }
+
     pub(super) fn box_float(&mut self, inst: Inst) {
         let data = &self.source[inst];
         self.copy_primal(inst);
