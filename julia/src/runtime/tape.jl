@@ -104,6 +104,7 @@ end
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
     holds_floats(typeof(x)) || return x
     !isempty(tape.exception) && tape.exception[1] === x && return tape.exception[1 + lane]
+    x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     while length(tape.shadows) < lane
         push!(tape.shadows, IdDict{Any, Any}())
     end

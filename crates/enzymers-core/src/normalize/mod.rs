@@ -5,6 +5,7 @@ mod exceptions;
 mod int_pointers;
 mod loop_exits;
 mod pointer_phis;
+mod reductions;
 mod retype;
 mod typed_access;
 
