@@ -13,7 +13,13 @@ const TARGET = 2.0
 const ROUNDS = 200
 
 function sweep(kernel, x::Annotation)
-    return only(autodiff(Forward, kernel.f, x, Const(kernel.data), map(Const, kernel.sizes)...))
+    return only(autodiff(
+        Forward,
+        kernel.f,
+        x,
+        Const(kernel.data),
+        map(Const, kernel.sizes)...,
+    ))
 end
 
 "The least times of the two ways. They take turns, so that both meet the same noise."
@@ -33,7 +39,13 @@ function main(names::Vector{String})
         position = findfirst(kernel -> string(kernel.f) == name, KERNELS)
         position === nothing && error("there is no kernel $name")
         singly, batched = measure(KERNELS[position])
-        @printf("%-12s %14.3f %14.3f %7.2f\n", name, 1000singly, 1000batched, singly / batched)
+        @printf(
+            "%-12s %14.3f %14.3f %7.2f\n",
+            name,
+            1000singly,
+            1000batched,
+            singly / batched,
+        )
         return singly / batched
     end
     return all(>=(TARGET), ratios) || exit(1)

@@ -19,7 +19,10 @@ struct Call{F, K}
 end
 
 arguments(x, i, ::Tuple{}) = ()
-arguments(x, i, kinds::Tuple{Val{Real}, Vararg}) = (x[i], arguments(x, i + 1, Base.tail(kinds))...)
+arguments(x, i, kinds::Tuple{Val{Real}, Vararg}) = (
+    x[i],
+    arguments(x, i + 1, Base.tail(kinds))...,
+)
 function arguments(x, i, kinds::Tuple{Val{Complex}, Vararg})
     return (complex(x[i], x[i + 1]), arguments(x, i + 2, Base.tail(kinds))...)
 end
@@ -50,10 +53,23 @@ function check_table(T::Type, table::Vector)
         agrees(found) = all(isapprox.(found, expected; rtol = 64eps(T), atol = 16eps(T)))
         @testset "$f at $point" begin
             dx = zero(x)
-            _, y = autodiff(ReverseWithPrimal, choose, Active, Const(calls), Const(k), Duplicated(x, dx))
+            _, y = autodiff(
+                ReverseWithPrimal,
+                choose,
+                Active,
+                Const(calls),
+                Const(k),
+                Duplicated(x, dx),
+            )
             @test y ≈ calls[k](x) rtol = 4eps(T)
             @test agrees(dx)
-            forward(i) = autodiff(Forward, choose, Const(calls), Const(k), Duplicated(x, T.(eachindex(x) .== i)))[1]
+            forward(i) = autodiff(
+                Forward,
+                choose,
+                Const(calls),
+                Const(k),
+                Duplicated(x, T.(eachindex(x) .== i)),
+            )[1]
             @test agrees(forward.(eachindex(x)))
         end
     end
@@ -63,43 +79,222 @@ power(n) = Base.Fix2(^, n)
 remainder(mode) = (x, y) -> rem(x, y, mode)
 
 const REAL = [
-    cases(with_fast(exp, exp2, exp10, expm1, log1p, sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, atanh, abs2, sincos, cis), 0.375, 0.0, -0.625, 1.0e-5)
-    cases((sinpi, cospi, sincospi, cispi, sinc, cosc, sec, sech, deg2rad, rad2deg), 0.0, 1.0e-4, 0.125, 0.5, 1.0, -2.0)
+    cases(
+        with_fast(
+            exp,
+            exp2,
+            exp10,
+            expm1,
+            log1p,
+            sin,
+            cos,
+            tan,
+            asin,
+            acos,
+            atan,
+            sinh,
+            cosh,
+            tanh,
+            asinh,
+            atanh,
+            abs2,
+            sincos,
+            cis,
+        ),
+        0.375,
+        0.0,
+        -0.625,
+        1.0e-5,
+    )
+    cases(
+        (sinpi, cospi, sincospi, cispi, sinc, cosc, sec, sech, deg2rad, rad2deg),
+        0.0,
+        1.0e-4,
+        0.125,
+        0.5,
+        1.0,
+        -2.0,
+    )
     cases((sind, cosd, sincosd, tand, secd, atand), 0.0, 30.0, 180.0, -45.0)
     cases((sind, cosd, cotd, cscd), 90.0, -270.0, 20.0)
     cases((tanpi, asind, acosd, modf), 0.25, -0.125)
     cases((sech, csch, coth, tanh), 800.0, -800.0, 1.5)
-    cases(with_fast(log, log2, log10, sqrt, cbrt, inv, fourthroot, abs, csc, cot, acot, acotd, acsch), 1.0, 0.375, 8.0)
+    cases(
+        with_fast(
+            log,
+            log2,
+            log10,
+            sqrt,
+            cbrt,
+            inv,
+            fourthroot,
+            abs,
+            csc,
+            cot,
+            acot,
+            acotd,
+            acsch,
+        ),
+        1.0,
+        0.375,
+        8.0,
+    )
     cases(with_fast(acosh, asec, acsc, asecd, acscd, acoth), 1.5, 4.0)
     cases((asech, x -> ldexp(frexp(x)...), x -> significand(x) * 2.0^exponent(x)), 0.375)
-    cases(with_fast(floor, ceil, trunc, round, sign, mod2pi, angle, abs, cbrt), 7.25, -0.375)
-    cases((x -> round(x; digits = 1), x -> round(x; sigdigits = 2), x -> round(x, RoundNearestTiesAway), x -> round(x, RoundNearestTiesUp), x -> rem2pi(x, RoundNearest)), 7.125)
-    cases(map(power, (0, 1, 2, true, 0x03, Int8(4), UInt64(5), Int128(2), 2.0, 1.0, 0.0, 3 // 1)), 0.0, -1.5, 1.0)
+    cases(
+        with_fast(floor, ceil, trunc, round, sign, mod2pi, angle, abs, cbrt),
+        7.25,
+        -0.375,
+    )
+    cases(
+        (
+            x -> round(x; digits = 1),
+            x -> round(x; sigdigits = 2),
+            x -> round(x, RoundNearestTiesAway),
+            x -> round(x, RoundNearestTiesUp),
+            x -> rem2pi(x, RoundNearest),
+        ),
+        7.125,
+    )
+    cases(
+        map(
+            power,
+            (0, 1, 2, true, 0x03, Int8(4), UInt64(5), Int128(2), 2.0, 1.0, 0.0, 3 // 1),
+        ),
+        0.0,
+        -1.5,
+        1.0,
+    )
     cases(map(power, (-1, -3, Int8(-128), 0xc8, 1 // 3, 0.5)), 1.0, 1.0078125)
-    cases((x -> @fastmath(x^5), x -> @fastmath(x^-2), x -> x^0, x -> x^-2, x -> ℯ^x, x -> 2^x, x -> 0^x, x -> 1^x), 1.25)
-    cases((x -> ldexp(x, 3), x -> ldexp(x, 0x03), x -> ldexp(x, Int8(-3)), x -> evalpoly(x, (1, 2, 3)), x -> evalpoly(x, [1, 2, 3]), x -> clamp(x, -1, 1)), 0.0, 1.5)
-    cases(with_fast(+, -, *, /, hypot, atan, atand, min, max, minmax), (0.0, 1.5), (1.5, -2.0), (-0.0, 2.0))
+    cases(
+        (
+            x -> @fastmath(x^5),
+            x -> @fastmath(x^-2),
+            x -> x^0,
+            x -> x^-2,
+            x -> ℯ^x,
+            x -> 2^x,
+            x -> 0^x,
+            x -> 1^x,
+        ),
+        1.25,
+    )
+    cases(
+        (
+            x -> ldexp(x, 3),
+            x -> ldexp(x, 0x03),
+            x -> ldexp(x, Int8(-3)),
+            x -> evalpoly(x, (1, 2, 3)),
+            x -> evalpoly(x, [1, 2, 3]),
+            x -> clamp(x, -1, 1),
+        ),
+        0.0,
+        1.5,
+    )
+    cases(
+        with_fast(+, -, *, /, hypot, atan, atand, min, max, minmax),
+        (0.0, 1.5),
+        (1.5, -2.0),
+        (-0.0, 2.0),
+    )
     cases(with_fast(hypot, atan), (1.5, 0.0), (1.5, 1.5))
     cases(with_fast(^), (1.5, 2.0), (1.5, 0.0), (1.0, 0.75), (2.0, 1.0), (0.5, -1.0))
     cases((log,), (2.0, 1.0), (0.5, 3.0))
-    cases(with_fast(rem, mod, mod1, div, fld, cld, divrem, fldmod, copysign, flipsign), (7.25, 2.0), (-7.25, 2.0), (0.75, -2.0))
-    cases(map(remainder, (RoundNearest, RoundUp, RoundDown, RoundFromZero)), (7.25, 2.0), (-7.25, 2.0))
+    cases(
+        with_fast(rem, mod, mod1, div, fld, cld, divrem, fldmod, copysign, flipsign),
+        (7.25, 2.0),
+        (-7.25, 2.0),
+        (0.75, -2.0),
+    )
+    cases(
+        map(remainder, (RoundNearest, RoundUp, RoundDown, RoundFromZero)),
+        (7.25, 2.0),
+        (-7.25, 2.0),
+    )
     cases((rem, flipsign, remainder(RoundNearest)), (0.0, 2.0), (0.0, -2.0))
     cases((fma, muladd, hypot, clamp, max), (0.0, -1.5, 2.0), (3.0, 0.0, 2.0))
 ]
 
-const OFF_THE_CUTS = (0.375 + 0.5im, 0.375 + 0.0im, 0.0 + 0.5im, complex(-0.0, -0.5), complex(0.5, -0.0), -1.5 - 2.0im)
+const OFF_THE_CUTS = (
+    0.375 + 0.5im,
+    0.375 + 0.0im,
+    0.0 + 0.5im,
+    complex(-0.0, -0.5),
+    complex(0.5, -0.0),
+    -1.5 - 2.0im,
+)
 
 const COMPLEX = [
-    cases(with_fast(exp, exp2, exp10, expm1, log1p, sin, cos, tan, sinh, cosh, tanh, asin, acos, atan, asinh, atanh, cis, cispi, sinpi, cospi, sincos, sinc, cosc, abs2, sec, sech), OFF_THE_CUTS..., 0.0im)
-    cases(with_fast(sinpi, cospi, sincospi, atanh, atan, log1p), 1.0 + 0.5im, 1.0e-9 + 1.0e-9im, 0.5 + 1.0im, -1.0 + 0.5im)
+    cases(
+        with_fast(
+            exp,
+            exp2,
+            exp10,
+            expm1,
+            log1p,
+            sin,
+            cos,
+            tan,
+            sinh,
+            cosh,
+            tanh,
+            asin,
+            acos,
+            atan,
+            asinh,
+            atanh,
+            cis,
+            cispi,
+            sinpi,
+            cospi,
+            sincos,
+            sinc,
+            cosc,
+            abs2,
+            sec,
+            sech,
+        ),
+        OFF_THE_CUTS...,
+        0.0im,
+    )
+    cases(
+        with_fast(sinpi, cospi, sincospi, atanh, atan, log1p),
+        1.0 + 0.5im,
+        1.0e-9 + 1.0e-9im,
+        0.5 + 1.0im,
+        -1.0 + 0.5im,
+    )
     cases((sinpi, cospi, sincospi), 1.0 + 0.0im, -2.0 + 0.0im)
-    cases(with_fast(log, log2, log10, sqrt, inv, abs, angle, sign, cot, csch), OFF_THE_CUTS..., 1.0 + 0.0im)
+    cases(
+        with_fast(log, log2, log10, sqrt, inv, abs, angle, sign, cot, csch),
+        OFF_THE_CUTS...,
+        1.0 + 0.0im,
+    )
     cases((acosh, asec, acoth), 1.5 + 0.0im, 0.0 + 1.5im, -1.5 - 2.0im)
-    cases((map(power, (0, 1, 3, 2.0, 1.0, 0.0, 2.0 + 0.0im))..., z -> evalpoly(z, (1, 2, 3, 4))), OFF_THE_CUTS..., 0.0im, -2.0 + 0.0im)
+    cases(
+        (
+            map(power, (0, 1, 3, 2.0, 1.0, 0.0, 2.0 + 0.0im))...,
+            z -> evalpoly(z, (1, 2, 3, 4)),
+        ),
+        OFF_THE_CUTS...,
+        0.0im,
+        -2.0 + 0.0im,
+    )
     cases(map(power, (-2, -1.0, 0.5)), OFF_THE_CUTS...)
-    cases(with_fast(*, /), (0.0im, 2.0 + 0.0im), (1.5 + 0.0im, 2.0im), (1.0 + 2.0im, 0.5 - 0.5im))
-    cases(with_fast(^), (1.5 + 0.0im, 2.0 + 0.0im), (1.5 + 0.5im, 0.0im), (1.5 + 0.0im, 0.5 + 1.0im), (0.5im, 0.5 + 0.0im), (1.0 + 0.0im, 1.0 + 0.0im))
+    cases(
+        with_fast(*, /),
+        (0.0im, 2.0 + 0.0im),
+        (1.5 + 0.0im, 2.0im),
+        (1.0 + 2.0im, 0.5 - 0.5im),
+    )
+    cases(
+        with_fast(^),
+        (1.5 + 0.0im, 2.0 + 0.0im),
+        (1.5 + 0.5im, 0.0im),
+        (1.5 + 0.0im, 0.5 + 1.0im),
+        (0.5im, 0.5 + 0.0im),
+        (1.0 + 0.0im, 1.0 + 0.0im),
+    )
     cases((^, /), (1.5 + 0.0im, 2.0), (0.5 + 1.0im, 0.75))
     cases((^, /), (1.5, 2.0 + 0.0im), (1.0, 0.5 + 1.0im))
 ]
@@ -115,7 +310,8 @@ slope(f, x) = autodiff(Forward, f, Duplicated(x, one(x)))[1]
 
 @testset "exponents at the ends of their range" begin
     @test slope(x -> ldexp(frexp(x)...), 1.5e308) == 1
-    @test autodiff(Forward, ldexp, Duplicated(1.0e-300, 2.0^-1000), Const(1500))[1] == 2.0^500
+    @test autodiff(Forward, ldexp, Duplicated(1.0e-300, 2.0^-1000), Const(1500))[1] ==
+        2.0^500
     @test slope(x -> ldexp(x, typemin(Int)), 1.5) == 0
     @test slope(power(typemin(Int)), 1.5) == 0
     @test slope(power(typemax(UInt64)), 0.5) == 0

@@ -58,7 +58,9 @@ function odd_ranges(x)
     for i in (n + 1):n
         s *= x[i]
     end
-    for stride in (3, -2, n), i in (stride > 0 ? (1:stride:n) : (n:stride:1)), j in 3:(i - 1)
+    for stride in (3, -2, n), i in (stride > 0 ? (1:stride:n) : (n:stride:1)), j in 3:(
+                i - 1
+            )
         s = sin(s) + x[i] * x[j]
     end
     for i in 0x01:UInt8(n), j in Int32(i):Int32(-1):Int32(4)
@@ -105,7 +107,10 @@ end
 @testset "long_tuples" check_gradient(long_tuples, wave(5))
 
 ranked(v) = sum(i * v[i]^2 for i in eachindex(v))
-sorted(x) = ranked(sort(x)) + ranked(sort(x; rev = true, by = abs)) + partialsort(x, 3) + ranked(sort!(view(2x, 2:7)))
+sorted(x) = ranked(sort(x)) +
+    ranked(sort(x; rev = true, by = abs)) +
+    partialsort(x, 3) +
+    ranked(sort!(view(2x, 2:7)))
 @testset "sorted, $n" for n in (10, 50)
     check_gradient(sorted, wave(n))
 end
@@ -117,6 +122,9 @@ end
 
 function other_sorts(x)
     pairs = sort([(a, a^2) for a in x])
-    return ranked(sort(x; alg = QuickSort)) + ranked(sort(x; alg = MergeSort)) + pairs[2][2] + ranked(vec(sort(reshape(x, 2, :); dims = 2)))
+    return ranked(sort(x; alg = QuickSort)) +
+        ranked(sort(x; alg = MergeSort)) +
+        pairs[2][2] +
+        ranked(vec(sort(reshape(x, 2, :); dims = 2)))
 end
 @testset "other_sorts" check_gradient(other_sorts, wave(50))

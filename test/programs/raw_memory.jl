@@ -31,7 +31,7 @@ end
 @testset "walking_pointer" check_gradient(walking_pointer, wave(5))
 
 function wrapped(x)
-    y = x .^ 2
+    y = x.^2
     GC.@preserve y begin
         window = unsafe_wrap(Array, pointer(y, 2), 3)
         window[1] *= window[3]
@@ -43,11 +43,25 @@ end
 @testset "wrapped" check_gradient(wrapped, wave(5))
 
 function c_copies(x)
-    y, z = x .^ 2, sin.(x)
+    y, z = x.^2, sin.(x)
     ccall(:memcpy, Ptr{Cvoid}, (Ptr{Cvoid}, Ptr{Cvoid}, Csize_t), y, x, 16)
     GC.@preserve y z begin
-        ccall(:memmove, Ptr{Cvoid}, (Ptr{Cvoid}, Ptr{Cvoid}, Csize_t), pointer(y, 2), y, 8 * (length(y) - 1))
-        ccall(:memset, Ptr{Cvoid}, (Ptr{Cvoid}, Cint, Csize_t), pointer(z, 2), 0, 8 * (length(z) - 3))
+        ccall(
+            :memmove,
+            Ptr{Cvoid},
+            (Ptr{Cvoid}, Ptr{Cvoid}, Csize_t),
+            pointer(y, 2),
+            y,
+            8 * (length(y) - 1),
+        )
+        ccall(
+            :memset,
+            Ptr{Cvoid},
+            (Ptr{Cvoid}, Cint, Csize_t),
+            pointer(z, 2),
+            0,
+            8 * (length(z) - 3),
+        )
     end
     return sum(y .* (z .+ x))
 end
@@ -74,12 +88,15 @@ end
 @testset "plain_memory" check_gradient(plain_memory, wave(5))
 
 function reinterpreted(x)
-    y = x .^ 2
+    y = x.^2
     z = reinterpret(ComplexF64, y)
     z[1] *= z[2]
     pairs = reinterpret(reshape, NTuple{2, Float64}, reshape(y, 2, :))
     back = reinterpret(Float64, [cis(a) for a in x])
-    return sum(prod, pairs) + abs(z[3]) + back[2] * back[3] + sum(abs2, vec(reshape(y, 3, :)'))
+    return sum(prod, pairs) +
+        abs(z[3]) +
+        back[2] * back[3] +
+        sum(abs2, vec(reshape(y, 3, :)'))
 end
 @testset "reinterpreted" check_gradient(reinterpreted, wave(6))
 
@@ -90,7 +107,9 @@ end
 function reinterpreted_structs(x)
     points = reinterpret(Point, x)
     z = reinterpret(ComplexF64, (x[1], x[2]))
-    return sum(p -> p.x * p.y^2, points) + abs(z) + sum(reinterpret(Float64, collect(points)))
+    return sum(p -> p.x * p.y^2, points) +
+        abs(z) +
+        sum(reinterpret(Float64, collect(points)))
 end
 @testset "reinterpreted_structs" check_gradient(reinterpreted_structs, wave(6))
 
@@ -100,7 +119,8 @@ float_of(b) = reinterpret(Float64, b)
 function sign_tricks(x)
     a, b, c = x
     return float_of(bits(a) & ~bits(-0.0)) * float_of(bits(b) ⊻ bits(-0.0)) +
-        float_of(bits(c) ⊻ (bits(b) & bits(-0.0))) + float_of(bits(a)) * (bits(c) >> 52 & 0x7ff)
+        float_of(bits(c) ⊻ (bits(b) & bits(-0.0))) +
+        float_of(bits(a)) * (bits(c) >> 52 & 0x07ff)
 end
 @testset "sign_tricks" check_gradient(sign_tricks, [-0.7, -1.3, 0.4])
 
@@ -126,25 +146,29 @@ function in_c_memory(x)
 end
 
 @testset "bit trick $i" for (i, f) in enumerate((
-    x -> float_of(0x5fe6eb50c7b537a9 - bits(x[1]) >> 1),
-    x -> float_of(bits(x[1]) + 1 << 52),
-    x -> float_of(bits(x[1]) & 0x000fffffffffffff | bits(1.0)),
-    x -> Float64(bits(x[1])),
-    x -> opaque_float(opaque_bits(x[1])),
-    x -> ntoh(hton(x[1]))^2,
-    x -> float_of(bits.(x)[1]),
-    x -> float_of(copy(reinterpret(UInt64, x))[2]),
-    x -> reinterpret(Float64, collect(reinterpret(UInt8, x)))[2],
-    x -> (v = zeros(UInt64, 2); reinterpret(Float64, v)[1] = x[1]; float_of(v[1])),
-    x -> (v = zeros(UInt8, 16); w = reinterpret(Float64, v); w .= x; w[1] * w[2]),
-    x -> (v = zeros(UInt8, 16); GC.@preserve v x unsafe_copyto!(Ptr{Float64}(pointer(v)), pointer(x), 2); reinterpret(Float64, v)[1]),
-    x -> GC.@preserve(x, unsafe_load(Ptr{Float64}(UInt(pointer(x)) ⊻ length(x) ⊻ 2))^2),
-    x -> float_of(x[1] > x[2] ? bits(x[1]) : bits(x[2]^2)),
-    x -> float_of(max(bits(x[1]), bits(x[2]))),
-    x -> Float64(big(x[1])^2),
-    x -> GC.@preserve(x, float_of(unsafe_wrap(Array, Ptr{UInt64}(pointer(x)), 2)[1])),
-    in_c_memory,
-))
+        x -> float_of(0x5fe6eb50c7b537a9 - bits(x[1]) >> 1),
+        x -> float_of(bits(x[1]) + 1 << 52),
+        x -> float_of(bits(x[1]) & 0x000fffffffffffff | bits(1.0)),
+        x -> Float64(bits(x[1])),
+        x -> opaque_float(opaque_bits(x[1])),
+        x -> ntoh(hton(x[1]))^2,
+        x -> float_of(bits.(x)[1]),
+        x -> float_of(copy(reinterpret(UInt64, x))[2]),
+        x -> reinterpret(Float64, collect(reinterpret(UInt8, x)))[2],
+        x -> (v = zeros(UInt64, 2); reinterpret(Float64, v)[1] = x[1]; float_of(v[1])),
+        x -> (v = zeros(UInt8, 16); w = reinterpret(Float64, v); w .= x; w[1] * w[2]),
+        x -> (
+            v = zeros(UInt8, 16);
+            GC.@preserve v x unsafe_copyto!(Ptr{Float64}(pointer(v)), pointer(x), 2);
+            reinterpret(Float64, v)[1]
+        ),
+        x -> GC.@preserve(x, unsafe_load(Ptr{Float64}(UInt(pointer(x)) ⊻ length(x) ⊻ 2))^2),
+        x -> float_of(x[1] > x[2] ? bits(x[1]) : bits(x[2]^2)),
+        x -> float_of(max(bits(x[1]), bits(x[2]))),
+        x -> Float64(big(x[1])^2),
+        x -> GC.@preserve(x, float_of(unsafe_wrap(Array, Ptr{UInt64}(pointer(x)), 2)[1])),
+        in_c_memory,
+    ))
     @test is_right_or_refused(f, [0.7, 1.3])
 end
 
@@ -157,5 +181,7 @@ bessel(x) = ccall((:j0, Base.Math.libm), Float64, (Float64,), x[1])
     @test occursin("raw_memory.jl:$BESSEL_LINE", text)
 end
 
-c_functions(x) = ccall((:sin, Base.Math.libm), Float64, (Float64,), x[1]) * bessel((0.5,)) * bessel(ignore_derivatives((1.0,)))
+c_functions(x) = ccall((:sin, Base.Math.libm), Float64, (Float64,), x[1]) *
+    bessel((0.5,)) *
+    bessel(ignore_derivatives((1.0,)))
 @testset "c_functions" check_gradient(c_functions, [0.4])

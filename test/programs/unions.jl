@@ -98,7 +98,11 @@ function two_widths_in_an_array(x)
     end
     return s
 end
-@testset "two_widths_in_an_array" check_gradient(two_widths_in_an_array, wave(6); rtol = 1.0e-3)
+@testset "two_widths_in_an_array" check_gradient(
+    two_widths_in_an_array,
+    wave(6);
+    rtol = 1.0e-3,
+)
 
 @noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]
 boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))

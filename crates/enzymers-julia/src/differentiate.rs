@@ -29,6 +29,7 @@ pub struct JobRecord<'scope> {
     strong_zero: bool,
     check_nan: bool,
     nested: bool,
+    parallel: bool,
     as_text: bool,
 }
 

@@ -66,14 +66,15 @@ end
 const MAX_WIDTH = 64
 
 function check_width(width::Int)
-    return width <= MAX_WIDTH || refuse(
-        "Take several sweeps of a smaller width; 8 is usually fastest.",
-        "A batch of width ",
-        width,
-        " is wider than the limit of ",
-        MAX_WIDTH,
-        ".",
-    )
+    return width <= MAX_WIDTH ||
+        refuse(
+            "Take several sweeps of a smaller width; 8 is usually fastest.",
+            "A batch of width ",
+            width,
+            " is wider than the limit of ",
+            MAX_WIDTH,
+            ".",
+        )
 end
 
 function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::Int)

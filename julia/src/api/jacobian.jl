@@ -35,7 +35,11 @@ function jacobian(
         )
     g = densified(plain(f), map(plain, args))
     any(is_differentiated, args) ||
-        return with_value(mode, map(Returns(nothing), args), call_first((g, map(plain, args)...)))
+        return with_value(
+            mode,
+            map(Returns(nothing), args),
+            call_first((g, map(plain, args)...)),
+        )
     results = map(args, ntuple(Val, Val(N + 1))) do arg, position
         is_differentiated(arg) || return nothing
         check_indexed(arg)

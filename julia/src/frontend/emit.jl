@@ -147,13 +147,12 @@ function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
     ]
     functions, types = FunctionRecord[], Any[]
     for callee in graph.callees
-        instance, result, start = instance_of(callee),
-            callee.emitted.rettype,
-            length(types)
+        instance, result, start = instance_of(callee), callee.emitted.rettype, length(types)
         for T in (instance.specTypes::DataType).parameters
             is_ghost(T) || push!(types, T)
         end
-        is_native = has_native_specsig(callee.inferred) && result === callee.inferred.rettype
+        is_native = has_native_specsig(callee.inferred) &&
+            result === callee.inferred.rettype
         index = is_native ? length(objects) : -1
         index >= 0 && push!(objects, NativeCallee(C_NULL, instance, result))
         record = FunctionRecord(

@@ -37,7 +37,11 @@ overlay(::typeof(sincospi), z::FloatComplex) = (sinpi(z), cospi(z))
 # Base takes `abs` of the real part and then tests `< 0`, which disagree about `-0.0`.
 overlay(::typeof(sqrt), z::FloatComplex) = original(sqrt, Complex(z.re + 0, z.im))
 
-function overlay(f::typeof(Base._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <: Float}
+function overlay(
+    f::typeof(Base._cpow),
+    z::Union{T, Complex{T}},
+    p::Union{T, Complex{T}},
+) where {T <: Float}
     value = call_inactive(f, z, p)
     if !iszero(z)
         exponent = p * log(complex(z))

@@ -19,8 +19,15 @@ function overlay(f::Union{typeof(^), typeof(ldexp)}, x::Float, n::OtherInteger)
 end
 
 # At their jumps, Base's code has a slope that these functions have on neither side.
-overlay(::typeof(sign), x::Float) = cut(ifelse(iszero(x) | isnan(x), x, copysign(one(x), x)))
-overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(Base.FastMath.sign_fast, x))
+overlay(::typeof(sign), x::Float) = cut(ifelse(
+    iszero(x) | isnan(x),
+    x,
+    copysign(one(x), x),
+))
+overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(
+    Base.FastMath.sign_fast,
+    x,
+))
 
 function overlay(::typeof(modf), x::Float)
     fraction, whole = call_inactive(modf, x)

@@ -52,7 +52,8 @@ end
 rounded(x::Base.TwicePrecision) = x.hi + x.lo
 
 # Where the result is zero, Base returns it as both parts, which would double its derivative.
-function overlay(f::Union{typeof(*), typeof(/)}, x::P, y::P) where {P <: Base.TwicePrecision{<:Float}}
+function overlay(f::Union{typeof(*), typeof(/)}, x::P, y::P) where {P <:
+    Base.TwicePrecision{<:Float}}
     return graft_extended(call_inactive(f, x, y), f(rounded(x), rounded(y)))
 end
 
@@ -62,7 +63,10 @@ function overlay(f::typeof(Base.div12), x::T, y::T) where {T <: Float}
 end
 
 # `logrange` uses these two, which work on bits.
-overlay(f::typeof(Base._log_twice64_unchecked), x::Float64) = graft_extended(call_inactive(f, x), log(x))
+overlay(f::typeof(Base._log_twice64_unchecked), x::Float64) = graft_extended(
+    call_inactive(f, x),
+    log(x),
+)
 
 function overlay(f::typeof(Base._exp_allowing_twice64), x::Base.TwicePrecision{Float64})
     return graft(call_inactive(f, x), exp(rounded(x)))

@@ -68,6 +68,7 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     try
         callee === nothing && return generic_call(site, tape, operands)
         callee isa String && return runtime_call(site, tape, callee, operands)
+        tape.in_task && (tape.shared.has_rules_in_tasks = true)
         return rule_call(site, tape, callee, operands)
     finally
         site.mode === :split && push!(tape.pullbacks, before)
@@ -131,6 +132,7 @@ end
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
+    f isa TaskOperation && return task_call(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
@@ -150,7 +152,8 @@ function compiled_call(
     @nospecialize(apply),
     operands::Operands,
 )::Core.SimpleVector
-    job = (Job{site.mode, typeof(site.config), Any, true, true}::DataType).instance
+    caller = tape.in_task && site.mode === :split ? :task : :derivative
+    job = (Job{site.mode, typeof(site.config), Any, true, caller}::DataType).instance
     site.is_guarded && return guarded_call(job, tape, apply, operands)
     return run_nested(job, tape, apply, operands.values, operands.lanes)
 end

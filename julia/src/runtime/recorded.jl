@@ -40,7 +40,11 @@ function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
     throw(y.exception)
 end
 
-tape_extent(tape::Tape) = (tape.cursor - pointer(tape.bytes), tape.object_count, length(tape.pullbacks))
+tape_extent(tape::Tape) = (
+    tape.cursor - pointer(tape.bytes),
+    tape.object_count,
+    length(tape.pullbacks),
+)
 
 "For a call that threw, whose result is not used."
 replay_nothing(::Tape, pushed::Operands) = each_operand(first, pushed)
@@ -48,7 +52,10 @@ replay_nothing(::Tape, pushed::Operands) = each_operand(first, pushed)
 function push_boxed_call(tape::Tape, all::Core.SimpleVector)
     (; values, replay) = pop!(tape.pullbacks)::RecordedCall
     count = length(values)
-    lanes = BoxList[box_list(all[start:(start + count - 1)]) for start in 1:count:length(all)]
+    lanes = BoxList[
+        box_list(all[start:(start + count - 1)])
+        for start in 1:count:length(all)
+    ]
     return (replay(tape, Operands(values, lanes))::Core.SimpleVector)[2:end]
 end
 
@@ -71,15 +78,29 @@ function record_selection(select::F, operands::Operands) where {F}
 end
 
 "Records `record(site, tape, rearrange(operands))`."
-function record_rearranged(rearrange, record, site::BoxedSite, tape::Tape, operands::Operands)
+function record_rearranged(
+    rearrange,
+    record,
+    site::BoxedSite,
+    tape::Tape,
+    operands::Operands,
+)
     y, replay = record(site, tape, rearrange(operands))::Recorded
     return Recorded(y, (reader, pushed) -> replay(reader, rearrange(pushed)))
 end
 
-function record_compiled(site::BoxedSite, tape::Tape, @nospecialize(apply), operands::Operands)
-    job = (Job{:split_forward, typeof(site.config), Any, true, true}::DataType).instance
+function record_compiled(
+    site::BoxedSite,
+    tape::Tape,
+    @nospecialize(apply),
+    operands::Operands,
+)
+    job = (
+        Job{:split_forward, typeof(site.config), Any, true, :derivative}::DataType
+    ).instance
     primals = (site.is_guarded ? Catching{typeof(apply)}() : apply, operands.values)
-    unused, world = (nothing, ntuple(Returns(operands.values), site.width)), Base.tls_world_age()
+    unused, world = (nothing, ntuple(Returns(operands.values), site.width)),
+        Base.tls_world_age()
     y = try
         Box(run_sweeps(job, tape, primals, unused, nothing, false).value)
     catch
@@ -88,9 +109,22 @@ function record_compiled(site::BoxedSite, tape::Tape, @nospecialize(apply), oper
     end
     function replay(reader::Tape, pushed::Operands)
         shadows = (nothing, Tuple(pushed.lanes))
-        dys = Base.invoke_in_world(world, run_sweeps, job, reader, primals, shadows, nothing, true)
+        dys = Base.invoke_in_world(
+            world,
+            run_sweeps,
+            job,
+            reader,
+            primals,
+            shadows,
+            nothing,
+            true,
+        )
         result = Core.svec(y.value, Any[dy.value for dy in dys]...)
-        y.value isa Thrown && remember_exception!(reader, Core.svec(Any[thrown.exception for thrown in result]...))
+        y.value isa Thrown &&
+            remember_exception!(
+                reader,
+                Core.svec(Any[thrown.exception for thrown in result]...),
+            )
         return result
     end
     return Recorded(y.value, replay)
@@ -100,12 +134,21 @@ end
 function record_construction(site::BoxedSite, tape::Tape, T::DataType, operands::Operands)
     fields = tail_call(operands, 2, Construct{T}())
     y, replay = record_compiled(site, tape, specialised((_, _) -> false, fields), fields)
-    return Recorded(y, (reader, pushed) -> replay(reader, tail_call(pushed, 2, Construct{T}())))
+    return Recorded(
+        y,
+        (reader, pushed) -> replay(reader, tail_call(pushed, 2, Construct{T}())),
+    )
 end
 
 function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded
     f, arguments = operands[1], operands.values[2:end]
     f isa Core.Builtin && return record_builtin(site, tape, operands)
+    f isa TaskOperation &&
+        refuse(
+            site,
+            "Use `Forward`, or a reverse mode.",
+            "`ForwardSplit` cannot record tasks.",
+        )
     f === read_global && return record_global_read(site, tape, operands)
     f === write_global! && return record_global_write(tape, operands)
     f === call_inactive && return record_constant(site, tape, f(arguments...))
@@ -117,7 +160,8 @@ function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Record
 end
 
 function record_runtime(site::BoxedSite, tape::Tape, name::String, operands::Operands)
-    name == "jl_new_structv" && return record_construction(site, tape, operands[1], operands)
+    name == "jl_new_structv" &&
+        return record_construction(site, tape, operands[1], operands)
     stem = Symbol(chopprefix(name, "jl_f_"))
     stem = isdefined(Core, stem) ? stem : Symbol(stem, "!")
     isdefined(Core, stem) || refuse_builtin(site, name)
@@ -136,8 +180,10 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
         return record_rearranged(o -> tail_call(o, 2), latest, site, tape, operands)
     end
     f === Core.compilerbarrier && return record_selection(boxes -> boxes[3], operands)
-    f === Core.svec && return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
-    is_plain = f !== Core.invoke_in_world && f !== invoke &&
+    f === Core.svec &&
+        return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
+    is_plain = f !== Core.invoke_in_world &&
+        f !== invoke &&
         !any(value -> holds_floats(typeof(value)), operands.values)
     (is_plain || any(other -> other === f, INACTIVE_BUILTINS)) &&
         return record_constant(site, tape, f(arguments...))
@@ -146,7 +192,8 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
         holds_floats(typeof(y)) || return record_constant(site, tape, y)
         return record_selection(boxes -> getfield(boxes[2], operands[3]), operands)
     end
-    f === tuple && return record_construction(site, tape, typeof(Tuple(arguments)), operands)
+    f === tuple &&
+        return record_construction(site, tape, typeof(Tuple(arguments)), operands)
     f isa Core.IntrinsicFunction ||
         any(other -> other === f, SPECIALISED_BUILTINS) ||
         refuse_builtin(site, f)
@@ -160,8 +207,15 @@ end
 function record_elements(site::BoxedSite, tape::Tape, operands::Operands, i::Int)
     operands[i] isa Union{Vector{Any}, Core.SimpleVector} &&
         return record_selection(boxes -> boxes[i], operands)
-    holds_floats(typeof(operands[i])) || return record_constant(site, tape, Any[operands[i]...])
-    return record_rearranged(o -> pick(o, Any[boxed_elements, i]), record_generic, site, tape, operands)
+    holds_floats(typeof(operands[i])) ||
+        return record_constant(site, tape, Any[operands[i]...])
+    return record_rearranged(
+        o -> pick(o, Any[boxed_elements, i]),
+        record_generic,
+        site,
+        tape,
+        operands,
+    )
 end
 
 "`Core._apply_iterate(iterate, f, collections...)`"
@@ -179,14 +233,18 @@ function record_splat(site::BoxedSite, tape::Tape, operands::Operands)
         for replay_elements in replays
             foreach(append!, lists, replay_elements(reader, pushed)[2:end])
         end
-        return replay_call(reader, Operands(box_list(values), BoxList[box_list(list) for list in lists]))
+        return replay_call(
+            reader,
+            Operands(box_list(values), BoxList[box_list(list) for list in lists]),
+        )
     end
     return Recorded(y, replay)
 end
 
 function record_global_read(site::BoxedSite, tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
-    y, assigned = getglobal(variable.mod, variable.name), get(tape.globals, variable, nothing)
+    y, assigned = getglobal(variable.mod, variable.name),
+        get(tape.globals, variable, nothing)
     assigned !== nothing && assigned[1] === y || return record_constant(site, tape, y)
     return Recorded(y, (reader, _) -> reader.globals[variable])
 end
@@ -195,7 +253,10 @@ function record_global_write(tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
     setglobal!(variable.mod, variable.name, operands[4])
     tape.globals[variable] = Core.svec(operands[4])
-    replay(reader, pushed) = reader.globals[variable] = each_operand(boxes -> boxes[4], pushed)
+    replay(reader, pushed) = reader.globals[variable] = each_operand(
+        boxes -> boxes[4],
+        pushed,
+    )
     return Recorded(operands[4], replay)
 end
 
@@ -218,7 +279,10 @@ function record_rule(site::BoxedSite, tape::Tape, active::Vector{Bool}, operands
 end
 
 function record_body(site::BoxedSite, tape::Tape, active::Vector{Bool}, operands::Operands)
-    templates = Pair{Int, Any}[i => temporary_shadow(tape, operands[i], 1) for i in findall(!, active)]
+    templates = Pair{Int, Any}[
+        i => temporary_shadow(tape, operands[i], 1)
+        for i in findall(!, active)
+    ]
     y, replay_body = record_generic(site, tape, tail_call(operands, 1, original))
     function replay(reader::Tape, pushed::Operands)
         for (lane, boxes) in enumerate(pushed.lanes), (i, template) in templates

@@ -65,7 +65,8 @@ function RuleCall(site::BoxedSite, active::Vector{Bool}, operands::Operands)
     wants_shadow, strong = kind !== Const && kind !== Active, strong_zero(site.config)
     rule, config = if site.mode === :split
         overwritten = Tuple(trues(length(annotated)))
-        EnzymeRules.augmented_primal, RevConfig{true, wants_shadow, width, overwritten, false, strong}()
+        EnzymeRules.augmented_primal,
+            RevConfig{true, wants_shadow, width, overwritten, false, strong}()
     else
         EnzymeRules.forward, FwdConfig{true, wants_shadow, width, false, strong}()
     end
@@ -73,7 +74,12 @@ function RuleCall(site::BoxedSite, active::Vector{Bool}, operands::Operands)
 end
 
 function rule_arguments(call::RuleCall)
-    return Any[call.config, call.annotated[1], call.return_activity, call.annotated[2:end]...]
+    return Any[
+        call.config,
+        call.annotated[1],
+        call.return_activity,
+        call.annotated[2:end]...,
+    ]
 end
 
 is_applicable(call::RuleCall) = applicable(call.rule, rule_arguments(call)...)
@@ -85,19 +91,27 @@ function rule_call(
     operands::Operands,
 )::Core.SimpleVector
     call = RuleCall(site, active, operands)
-    (site.mode === :error || !is_applicable(call)) && return body_call(site, tape, active, operands)
+    (site.mode === :error || !is_applicable(call)) &&
+        return body_call(site, tape, active, operands)
     f, kind = call.annotated[1].val, call.kind
     operands[1] === Core.kwcall &&
         active[2] &&
         holds_floats(typeof(operands[2])) &&
         has_derivative(site, operands, 2) &&
-        refuse(site, "Pass it as a positional argument.", "A keyword argument of `", f, "`, which has a rule, is active.")
+        refuse(
+            site,
+            "Pass it as a positional argument.",
+            "A keyword argument of `",
+            f,
+            "`, which has a rule, is active.",
+        )
     returned = call.rule(rule_arguments(call)...; call.keywords...)
     result = site.mode === :forward ?
         forward_rule_result(site, tape, f, kind, returned) :
         augmented_rule_result(site, tape, f, kind, returned)
     check_rule_result(site, call, result[1])
-    site.mode === :split && push!(tape.pullbacks, RulePullback(site, call, returned, operands, result))
+    site.mode === :split &&
+        push!(tape.pullbacks, RulePullback(site, call, returned, operands, result))
     return result
 end
 
@@ -109,7 +123,13 @@ function check_rule_result(site::BoxedSite, call::RuleCall, @nospecialize(y))
         argument isa Const && has_mutable_floats(typeof(argument.val)) || continue
         # What is later written to the result would reach the constant without its derivative.
         each_overlap(y, y, argument.val, argument.val) do _, _
-            refuse(site, "Return a copy, or remove the rule.", "The result of `", f, "`, which has a rule, shares memory with a constant argument.")
+            refuse(
+                site,
+                "Return a copy, or remove the rule.",
+                "The result of `",
+                f,
+                "`, which has a rule, shares memory with a constant argument.",
+            )
         end
     end
     return nothing
@@ -125,15 +145,17 @@ function augmented_rule_result(
     result isa AugmentedReturn || refuse_rule(site, f, "an `AugmentedReturn`", result)
     y = result.primal
     (kind === Const || kind === Active) && return constant_result(site, tape, y)
-    !(kind <: Mixed) && has_inline_floats(typeof(y)) && refuse(
-        site,
-        "Make its result type inferable, for example with a return type declaration.",
-        "The rule for `",
-        f,
-        "` cannot be given the adjoint of its ",
-        typeof(y),
-        ", because that type was not inferred.",
-    )
+    !(kind <: Mixed) &&
+        has_inline_floats(typeof(y)) &&
+        refuse(
+            site,
+            "Make its result type inferable, for example with a return type declaration.",
+            "The rule for `",
+            f,
+            "` cannot be given the adjoint of its ",
+            typeof(y),
+            ", because that type was not inferred.",
+        )
     return Core.svec(y, rule_shadows(site, f, y, result.shadow, kind <: Mixed)...)
 end
 
@@ -191,14 +213,24 @@ function rule_shadows(
         refuse_rule(site, f, "one shadow for each lane", returned)
     boxes = Any[]
     for shadow in collect(Any, shadows)
-        !in_refs || shadow isa Base.RefValue || refuse_rule(site, f, "the shadow in a `Ref`", shadow)
+        !in_refs ||
+            shadow isa Base.RefValue ||
+            refuse_rule(site, f, "the shadow in a `Ref`", shadow)
         dy = in_refs ? shadow[] : shadow
-        typeof(dy) === typeof(y) || refuse_rule(site, f, "a shadow of type $(typeof(y))", dy)
+        typeof(dy) === typeof(y) ||
+            refuse_rule(site, f, "a shadow of type $(typeof(y))", dy)
         try
             walk(CheckShadow(), y, dy)
         catch failure
             failure isa EnzymeRSError || rethrow()
-            refuse(site, failure.hint, "The rule for `", f, "` returned a wrong shadow. ", failure.message)
+            refuse(
+                site,
+                failure.hint,
+                "The rule for `",
+                f,
+                "` returned a wrong shadow. ",
+                failure.message,
+            )
         end
         push!(boxes, site.mode === :split ? own_boxes(dy) : dy)
     end
@@ -228,7 +260,8 @@ function rule_seed((; site, call, returned, result)::RulePullback)
         is_float || return Const{eltype(call.return_activity)}
         return site.width == 1 ? Active(adjoints[1]) : Tuple(map(Active, adjoints))
     end
-    call.kind <: Mixed && foreach(setindex!, site.width == 1 ? (returned.shadow,) : returned.shadow, adjoints)
+    call.kind <: Mixed &&
+        foreach(setindex!, site.width == 1 ? (returned.shadow,) : returned.shadow, adjoints)
     return call.return_activity
 end
 
@@ -236,14 +269,21 @@ function (pullback::RulePullback)(::Tape)
     (; site, operands) = pullback
     call = pullback.call.annotated
     f, single = call[1].val, site.width == 1
-    arguments = Any[pullback.call.config, call[1], rule_seed(pullback), pullback.returned.tape, call[2:end]...]
-    applicable(EnzymeRules.reverse, arguments...) || refuse(
-        site,
-        "Define a method for $(Tuple(map(Core.Typeof, arguments))).",
-        "`",
-        f,
-        "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
-    )
+    arguments = Any[
+        pullback.call.config,
+        call[1],
+        rule_seed(pullback),
+        pullback.returned.tape,
+        call[2:end]...,
+    ]
+    applicable(EnzymeRules.reverse, arguments...) ||
+        refuse(
+            site,
+            "Define a method for $(Tuple(map(Core.Typeof, arguments))).",
+            "`",
+            f,
+            "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
+        )
     derivatives = EnzymeRules.reverse(arguments...; pullback.call.keywords...)
     derivatives isa NTuple{length(call) - 1, Any} ||
         refuse_rule(site, f, "a tuple with one entry for each argument", derivatives)

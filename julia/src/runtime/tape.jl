@@ -1,6 +1,16 @@
 # The state of one differentiated call. `crates/enzymers-core/src/julia/tape.rs` uses the first
 # seven fields from generated code.
 
+"What the tapes of a call and of its tasks have in common, beside `shadows` and `globals`."
+mutable struct Shared
+    const lock::ReentrantLock
+    # The `TaskRecord` of each task.
+    const tasks::IdDict{Task, Any}
+    has_rules_in_tasks::Bool
+end
+
+Shared() = Shared(ReentrantLock(), IdDict{Task, Any}(), false)
+
 mutable struct Tape
     cursor::Ptr{UInt8}
     limit::Ptr{UInt8}
@@ -19,13 +29,23 @@ mutable struct Tape
     # What reverses each boxed call.
     const pullbacks::Vector{Any}
     # For each lane, the temporary shadows of constant objects.
-    const shadows::Vector{IdDict{Any, Any}}
+    shadows::Vector{IdDict{Any, Any}}
     # For each global variable that was assigned: its value and the shadows of that.
-    const globals::Dict{GlobalRef, Core.SimpleVector}
+    globals::Dict{GlobalRef, Core.SimpleVector}
+    shared::Shared
+    # Whether other tasks may be reversed at the same time as this tape.
+    in_task::Bool
+    # The `TaskRecord`s of tasks whose reverse sweep may start.
+    const ready_tasks::Vector{Any}
+    # Whether no temporary shadow outlives the call, so that the next one may use them again.
+    reuses_shadows::Bool
+    const spare_shadows::Vector{Any}
+    spares_used::Int
 end
 
 const FIRST_BYTES = 4096
 const FIRST_OBJECTS = 64
+const LARGEST_KEPT_TABLE = 4096
 "A tape that has grown beyond this many bytes is not kept for the next call."
 const LARGEST_IDLE_TAPE = 1 << 30
 
@@ -46,6 +66,12 @@ function Tape()
         Any[],
         IdDict{Any, Any}[],
         globals,
+        Shared(),
+        false,
+        Any[],
+        false,
+        Any[],
+        0,
     )
 end
 
@@ -53,20 +79,31 @@ const IDLE_TAPES = Tape[]
 const IDLE_TAPES_LOCK = Threads.SpinLock()
 
 "An empty tape. A call that throws never gives its tape back, and the collector frees it."
-function acquire_tape()::Tape
+function acquire_tape(reuses_shadows::Bool = false)::Tape
     lock(IDLE_TAPES_LOCK)
     idle = isempty(IDLE_TAPES) ? nothing : pop!(IDLE_TAPES)
     unlock(IDLE_TAPES_LOCK)
     tape = idle === nothing ? Tape() : idle
+    tape.reuses_shadows, tape.spares_used = reuses_shadows, 0
     tape.cursor = pointer(tape.bytes)
     tape.limit = tape.cursor + length(tape.bytes)
     return tape
 end
 
+"`empty!` would allocate a new table."
+function empty_in_place!(table::IdDict)
+    isempty(table) && return table
+    length(table.ht) > LARGEST_KEPT_TABLE && return empty!(table)
+    foreach(i -> Base._unsetindex!(table.ht, i), eachindex(table.ht))
+    table.count = table.ndel = 0
+    return table
+end
+
 function release_tape(tape::Tape)
-    for table in tape.shadows
-        isempty(table) || empty!(table)
-    end
+    foreach(empty_in_place!, tape.shadows)
+    empty_in_place!(tape.shared.tasks)
+    tape.shared.has_rules_in_tasks = false
+    resize!(tape.spare_shadows, tape.spares_used)
     isempty(tape.globals) || empty!(tape.globals)
     tape.exception = Core.svec()
     length(tape.bytes) > LARGEST_IDLE_TAPE && return nothing
@@ -74,6 +111,22 @@ function release_tape(tape::Tape)
     push!(IDLE_TAPES, tape)
     unlock(IDLE_TAPES_LOCK)
     return nothing
+end
+
+"A tape for a task that the owner of `parent` creates."
+function task_tape(parent::Tape)::Tape
+    tape = acquire_tape()
+    tape.shadows, tape.globals, tape.shared = parent.shadows, parent.globals, parent.shared
+    tape.in_task = Threads.nthreads() > 1
+    return tape
+end
+
+function release_task_tape(tape::Tape)
+    tape.shadows, tape.globals, tape.shared = empty(tape.shadows),
+        empty(tape.globals),
+        Shared()
+    tape.in_task = false
+    return release_tape(tape)
 end
 
 function grow_bytes!(tape::Tape)
@@ -99,25 +152,3 @@ function grow_objects!(tape::Tape)
     tape.object_capacity = length(tape.objects)
     return nothing
 end
-
-"The shadow that a constant has for the length of the call. Its aliases get the same one."
-Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
-    holds_floats(typeof(x)) || return x
-    !isempty(tape.exception) && tape.exception[1] === x && return tape.exception[1 + lane]
-    x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
-    while length(tape.shadows) < lane
-        push!(tape.shadows, IdDict{Any, Any}())
-    end
-    return zero_shadow(x, tape.shadows[lane])
-end
-
-"Gives generated code the temporary shadows of one lane."
-struct ShadowLookup
-    lane::Int
-end
-
-(lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(
-    tape,
-    x,
-    lookup.lane,
-)

@@ -14,6 +14,7 @@ struct JobRecord
     strong_zero::Bool
     check_nan::Bool
     nested::Bool
+    parallel::Bool
     as_text::Bool
 end
 
@@ -31,15 +32,26 @@ struct Order
     outcome::DataType
     want::Bool
     nested::Bool
+    parallel::Bool
     cells::Vector{DataType}
     active::Vector{Bool}
 end
 
 function Order(job::DataType, primals::DataType, shadows::DataType)
-    mode, C, R, want, nested = job.parameters
+    mode, C, R, want, caller = job.parameters
     cells = DataType[Cell{T} for T in primals.parameters]
     active = Bool[T !== Nothing for T in shadows.parameters]
-    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, nested, cells, active)
+    return Order(
+        mode,
+        C.instance,
+        C.parameters[1],
+        Outcome{R},
+        want,
+        caller !== :user,
+        caller === :task,
+        cells,
+        active,
+    )
 end
 
 "The positions of the arguments that take any space."
@@ -86,7 +98,14 @@ function requested_object(order::Order, request::AbstractString)
     kind == "error" && return EnzymeRSError(detail; hint, frames)
     callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
     order.mode === :split_forward &&
-        return RecordedSite(BoxedSite(order.config, order.width, :forward, callee, hint == "guarded", frames))
+        return RecordedSite(BoxedSite(
+            order.config,
+            order.width,
+            :forward,
+            callee,
+            hint == "guarded",
+            frames,
+        ))
     mode = order.mode === :reverse ? :split : order.mode
     return BoxedSite(order.config, order.width, mode, callee, hint == "guarded", frames)
 end
@@ -108,6 +127,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         strong,
         checked,
         order.nested,
+        order.parallel,
         as_text,
     )
     jobs = JobRecord[job]

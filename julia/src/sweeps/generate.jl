@@ -39,9 +39,16 @@ function entry_arguments(order::Order, compiled::Compiled)
     return values, types
 end
 
-constant_shadow(tape, x::T, lane::Int) where {T} = has_mutable_floats(T) ?
-    temporary_shadow(tape, x, lane) :
-    zero_inline(x)
+"Whether a temporary shadow could end up in the caller's hands."
+function may_expose_shadows(order::Order)
+    takes_pointers(@nospecialize(T)) = has_mutable_floats(T) &&
+        !(T <: Array && is_flat(eltype(T)))
+    order.want && has_mutable_floats(order.outcome) && return true
+    return any(
+        i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]),
+        eachindex(order.cells),
+    )
+end
 
 """
 Takes what the `llvmcall` returned apart, into the result, its shadows and the arguments' shadows.
@@ -88,7 +95,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     return quote
         $(Expr(:meta, :noinline))
         in_reverse || $(overlap_checks(order, compiled))
-        context = $(owns_tape ? :(acquire_tape()) : :tape)
+        context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
         returned = $call
         $(owns_tape ? :(release_tape(context)) : nothing)
         return $(compiled.returns ? result_code(order) : :(error("unreachable")))
@@ -104,7 +111,10 @@ function overlap_checks(order::Order, compiled::Compiled)
         x, y = :(getfield(primals, $i)), :(getfield(primals, $j))
         # A record sweep does not know the shadows that will be pushed.
         if order.active[i] && order.active[j] && order.mode !== :split_forward
-            push!(checks.args, :(check_overlap($x, getfield(shadows, $i), $y, getfield(shadows, $j))))
+            push!(
+                checks.args,
+                :(check_overlap($x, getfield(shadows, $i), $y, getfield(shadows, $j))),
+            )
         elseif order.active[i] || order.active[j]
             push!(checks.args, :(check_overlap($x, $y)))
         end

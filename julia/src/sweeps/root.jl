@@ -28,12 +28,17 @@ unwrap_type(x) = x
 unwrap_type(::TypeArgument{T}) where {T} = T
 
 "The expression `value` of type `T`, or the type that it stands for."
-argument_code(@nospecialize(T), value) = T <: TypeArgument ? QuoteNode(T.parameters[1]) : value
+argument_code(@nospecialize(T), value) = T <: TypeArgument ?
+    QuoteNode(T.parameters[1]) :
+    value
 
 struct Root{R} end
 
 @generated function (::Root{R})(cells::Vararg{Cell, N}) where {R, N}
-    values = Any[argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1))) for i in 1:N]
+    values = Any[
+        argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1)))
+        for i in 1:N
+    ]
     # The core inlines the call itself, once it has given the arguments' memory its types.
     return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, values...)))::R), (0, 0))
 end
@@ -42,13 +47,16 @@ end
 result_type(primals::Tuple) = Core.Compiler.return_type(call_first, Tuple{typeof(primals)})
 
 @generated function call_first(primals::Tuple)
-    values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
+    values = Any[
+        argument_code(T, :(getfield(primals, $i)))
+        for (i, T) in enumerate(primals.parameters)
+    ]
     return Expr(:call, values...)
 end
 
 """
 What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`, and
-`C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Nested` says that another
-derivative makes the call.
+`C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Caller` is `:user`,
+`:derivative`, or `:task` for a derivative that may be reversed beside others.
 """
-struct Job{Mode, C <: Config, R, Want, Nested} end
+struct Job{Mode, C <: Config, R, Want, Caller} end

@@ -44,10 +44,11 @@ function push_sweep(
 ) where {W, Want}
     R = result_type(primals)
     task = job(Val(:split_forward), config, want, R)
-    task === recording.job || refuse(
-        "Call `record` again.",
-        "The function has been redefined with another result type since this tape was made.",
-    )
+    task === recording.job ||
+        refuse(
+            "Call `record` again.",
+            "The function has been redefined with another result type since this tape was made.",
+        )
     reader = acquire_tape()
     own_objects = reader.objects
     reader.cursor, reader.objects = pointer(recording.bytes), recording.objects

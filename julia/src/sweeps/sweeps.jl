@@ -7,7 +7,7 @@ stored_type(::Type{R}) where {R} = isconcretetype(R) ? R : Any
 
 @inline function job(::Val{Mode}, ::C, ::Val{Want}, ::Type{R}) where {Mode, C <:
     Config, Want, R}
-    return Job{Mode, C, stored_type(R), Want, false}()
+    return Job{Mode, C, stored_type(R), Want, :user}()
 end
 
 "Gives the result, and a tuple of its tangents if they are wanted."

@@ -108,7 +108,9 @@ impl<'a> Effects<'a> {
 
     fn is_written(&self, id: FunctionId, writes: &Writes, node: Option<usize>, kind: usize) -> bool {
         let is_lent = node.is_some_and(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].lent);
-        is_lent || writes.0.contains(place(node, kind)) || self.escapes(id, node) && writes.0.contains(place(None, kind))
+        is_lent
+            || writes.0.contains(place(node, kind))
+            || self.escapes(id, node) && writes.0.contains(place(None, kind))
     }
 
     /// Adds a block's writes from last to first, and shows `observe` each instruction with the
