@@ -121,7 +121,7 @@ const HARMLESS: &[&str] = &[
     "julia.safepoint", "julia.gcroot_flush", "julia.write_barrier_binding", "jl_egal__unboxed", "jl_egal__special",
     "jl_egal__bitstag", "jl_egal", "jl_isa", "jl_subtype", "jl_types_equal", "jl_object_id", "jl_object_id_",
     "jl_type_hash", "jl_boundp", "jl_field_index", "jl_field_isdefined_checked", "jl_stored_inline",
-    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_value_ptr", "jl_string_ptr",
+    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_string_ptr",
     "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
     "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
     "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall",
