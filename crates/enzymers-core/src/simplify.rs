@@ -2,9 +2,9 @@
 
 use crate::{
     Error, facts,
-    ir::{Marker, Meaning},
+    ir::Meaning,
     llvm::{Builder, Function, Module, Opcode, Position},
-    normalize::must_stay_a_call,
+    normalize::{must_stay_a_call, release_rules},
 };
 
 /// Nothing here vectorises, unrolls or makes `memcpy`s: the loops must stay as they were written,
@@ -24,7 +24,9 @@ const READS_ARGUMENTS_AND_WRITES_ELSEWHERE: u64 = 0b1101;
 pub fn before_differentiation(module: &Module) -> Result<(), Error> {
     for function in module.functions().into_iter().filter(|function| function.is_declaration()) {
         let (memory, flags): (u64, &[&str]) = match Meaning::of(function) {
-            Meaning::Marker(Marker::Untyped) => (READS_ARGUMENTS_AND_WRITES_ELSEWHERE, &["nounwind", "willreturn"]),
+            Meaning::Marker(marker) if !marker.is_pure() => {
+                (READS_ARGUMENTS_AND_WRITES_ELSEWHERE, &["nounwind", "willreturn"])
+            }
             Meaning::Marker(_) => (NO_MEMORY, &["nounwind", "willreturn", "speculatable"]),
             // It may still throw, so LLVM neither deletes it nor runs it early.
             Meaning::Math(_) => (NO_MEMORY, &[]),
@@ -54,6 +56,7 @@ pub fn inline_callees(root: Function) {
 
 pub fn after_differentiation(module: &Module) -> Result<(), Error> {
     erase_markers(module);
+    release_rules(module);
     module.run_passes(AFTER).map_err(Error::Internal)?;
     share_task_state(module);
     Ok(())
@@ -67,7 +70,8 @@ fn erase_markers(module: &Module) {
         for call in marker.users().into_iter().filter_map(|user| user.as_instruction()).filter(|_| is_marker) {
             if !call.ty().is_void() {
                 builder.move_before(call);
-                call.replace_uses_with(builder.cast(Opcode::LLVMBitCast, call.operand(0), call.ty()));
+                let first = call.arguments().first().map(|&first| builder.cast(Opcode::LLVMBitCast, first, call.ty()));
+                call.replace_uses_with(first.unwrap_or(call.ty().zero()));
             }
             call.erase();
         }

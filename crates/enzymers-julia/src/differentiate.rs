@@ -4,7 +4,7 @@ use std::{ffi::c_void, slice};
 
 use enzymers_core::{
     Callable, Error, Mode, Options,
-    julia::{Argument, Request, Signature},
+    julia::{Argument, BoxedCallee, Request, Signature},
     llvm::{ContextRef, Frame, Module, Type},
 };
 use jlrs::data::managed::string::JuliaString;
@@ -29,6 +29,7 @@ pub struct JobRecord<'scope> {
     strong_zero: bool,
     check_nan: bool,
     nested: bool,
+    parallel: bool,
     as_text: bool,
 }
 
@@ -74,9 +75,14 @@ fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
     let (kind, detail, hint) = match request {
         Request::Function(name) => ("function", (*name).to_owned(), ""),
         Request::TemporaryShadow(lane) => ("shadow", (lane + 1).to_string(), ""),
-        Request::GenericCall => ("generic", String::new(), ""),
-        Request::BuiltinCall(name) => ("builtin", name.clone(), ""),
-        Request::RuleCall(active) => ("rule", digits(active), ""),
+        Request::Call { callee, guarded } => {
+            let guarded = if *guarded { "guarded" } else { "" };
+            match callee {
+                BoxedCallee::Generic => ("generic", String::new(), guarded),
+                BoxedCallee::Builtin(name) => ("builtin", name.clone(), guarded),
+                BoxedCallee::Rule(active) => ("rule", digits(active), guarded),
+            }
+        }
         Request::Error(refusal) => ("error", refusal.to_string(), refusal.hint()),
     };
     let kind = match request {
@@ -99,6 +105,7 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         "error" => Mode::RoundingError,
         "reverse" => Mode::Reverse,
         "split" => Mode::Split,
+        "split_forward" => Mode::SplitForward,
         other => return Err(Failure::internal(format!("there is no mode {other}"))),
     };
     let options = Options {

@@ -11,6 +11,7 @@ enum ModeName {
     Error,
     Reverse,
     Split,
+    SplitForward,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -68,6 +69,7 @@ impl Request {
             ModeName::Error => Mode::RoundingError,
             ModeName::Reverse => Mode::Reverse,
             ModeName::Split => Mode::Split,
+            ModeName::SplitForward => Mode::SplitForward,
         };
         let options = Options {
             mode,

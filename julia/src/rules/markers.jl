@@ -17,6 +17,9 @@ function overlay end
 "Calls `f(args...)`, which has a rule."
 @noinline call_with_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+"The same, where `f` has no effects."
+@noinline call_with_pure_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
 "Stands for a read of a global variable that may hold floats."
 @noinline read_global(scope::Module, name::Symbol) = getglobal(scope, name)
 
@@ -43,7 +46,13 @@ Returns `x`. Differentiated code treats the result as a constant.
 """
 ignore_derivatives(x) = x
 
+"Holds a value whose temporary shadow is shared with none of its aliases."
+mutable struct Detached{T}
+    const value::T
+end
+
 function overlay(::typeof(ignore_derivatives), x)
+    has_mutable_floats(typeof(x)) && return call_inactive(Detached, x).value
     return isbits(x) ? cut_bits(x) : call_inactive(identity, x)
 end
 

@@ -8,6 +8,48 @@ function overlay(::typeof(frexp), x::Float)
     return (ldexp(x, -power), power)
 end
 
+# The core's table takes exponents to be signed, and computes with them.
+const OtherInteger = Union{Bool, filter(!=(Int), Base.uniontypes(Base.BitInteger))...}
+
+"The nearest `Int` that is as odd or even as `n`."
+saturated(n::Integer) = clamp(n, typemin(Int), typemax(Int)) % Int & ~1 | isodd(n)
+
+function overlay(f::Union{typeof(^), typeof(ldexp)}, x::Float, n::OtherInteger)
+    return graft(call_inactive(f, x, n), f(x, saturated(n)))
+end
+
+# At their jumps, Base's code has a slope that these functions have on neither side.
+overlay(::typeof(sign), x::Float) = cut(ifelse(
+    iszero(x) | isnan(x),
+    x,
+    copysign(one(x), x),
+))
+overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(
+    Base.FastMath.sign_fast,
+    x,
+))
+
+function overlay(::typeof(modf), x::Float)
+    fraction, whole = call_inactive(modf, x)
+    return (graft(fraction, x), whole)
+end
+
+function overlay(::typeof(mod), x::T, y::T) where {T <: Float}
+    remainder = rem(x, y)
+    iszero(remainder) && return graft(copysign(remainder, y), remainder)
+    return (remainder > 0) ⊻ (y > 0) ? remainder + y : remainder
+end
+
+# Base inverts a function that is infinite at points where these are smooth.
+overlay(::typeof(cotd), x::Float) = graft(call_inactive(cotd, x), cosd(x) / sind(x))
+
+function overlay(f::Union{typeof(sech), typeof(csch)}, x::Float)
+    abs(x) < 4 && return original(f, x)
+    decay = exp(-abs(x))
+    surrogate = f === sech ? 2decay / (1 + decay^2) : flipsign(2decay / (1 - decay^2), x)
+    return graft(call_inactive(f, x), surrogate)
+end
+
 overlay(::typeof(flipsign), x::T, y::T) where {T <: Float} = ifelse(signbit(y), -x, x)
 
 function overlay(::typeof(isless), a::T, b::T) where {T <: Float}
@@ -18,12 +60,20 @@ function overlay(::typeof(Base.Math._hypot), x::Tuple{T, Vararg{T}}) where {T <:
     return graft(call_inactive(Base.Math._hypot, x), foldl(hypot, x))
 end
 
+"A value that `_sort!` could return. Its callers may pass it on as working space."
+function unused_scratch(v::AbstractVector{T}, algorithm, ordering, options) where {T}
+    R = Base.promote_op(Base.Sort._sort!, map(typeof, (v, algorithm, ordering, options))...)
+    scratch = get(options, :scratch, nothing)
+    scratch isa R && return scratch
+    return Vector{T} <: R ? T[] : Base.uinttype(T)[]
+end
+
 # Base sorts floats as integers. Here its own code finds the order, and only the moves are
 # differentiated. Both default algorithms are stable, so the result is the same.
 function overlay(
     ::typeof(Base.Sort._sort!),
     v::AbstractVector{<:Float},
-    ::Union{Base.Sort.DefaultStable, Base.Sort.DefaultUnstable},
+    algorithm::Union{Base.Sort.DefaultStable, Base.Sort.DefaultUnstable},
     ordering::Base.Ordering,
     options,
 )
@@ -33,7 +83,7 @@ function overlay(
     for i in eachindex(order)
         v[first + i - 1] = unsorted[order[i]]
     end
-    return get(options, :scratch, nothing)
+    return unused_scratch(v, algorithm, ordering, options)
 end
 
 function overlay(
@@ -44,7 +94,7 @@ function overlay(
     options,
 )
     Base.Sort._sort!(v, algorithm.next, ordering, options)
-    return get(options, :scratch, nothing)
+    return unused_scratch(v, algorithm, ordering, options)
 end
 
 # The generators write bytes. Storing a constant first ends the derivatives of the old values.

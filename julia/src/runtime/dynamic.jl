@@ -19,6 +19,8 @@ struct BoxedSite
     mode::Symbol
     # `nothing`, the name of a function of Julia's runtime, or the flags of a call with a rule.
     callee::Union{Nothing, String, Vector{Bool}}
+    # Whether the program catches what the call throws.
+    is_guarded::Bool
     frames::Vector{String}
 end
 
@@ -63,15 +65,14 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     end
     operands = Operands(slice(0), BoxList[slice(lane * count) for lane in 1:(site.width)])
     before, callee = length(tape.pullbacks), site.callee
-    result = if callee === nothing
-        generic_call(site, tape, operands)
-    elseif callee isa String
-        runtime_call(site, tape, callee, operands)
-    else
-        rule_call(site, tape, callee, operands)
+    try
+        callee === nothing && return generic_call(site, tape, operands)
+        callee isa String && return runtime_call(site, tape, callee, operands)
+        tape.in_task && (tape.shared.has_rules_in_tasks = true)
+        return rule_call(site, tape, callee, operands)
+    finally
+        site.mode === :split && push!(tape.pullbacks, before)
     end
-    site.mode === :split && push!(tape.pullbacks, before)
-    return result
 end
 
 function reverse_boxed_call(tape::Tape)
@@ -98,6 +99,9 @@ end
 "In the signature of an `Apply`: the argument is this value."
 struct Known{value} end
 
+"As the function of an `Apply`: makes a `T` from its fields, as `new` does in a constructor."
+struct Construct{T} end
+
 """
 Calls its first box on the others, which have the types in `Signature`. They are unboxed inside
 the code that is differentiated, so adjoints reach the shadow boxes by the usual rule for loads.
@@ -110,7 +114,10 @@ struct Apply{Signature <: Tuple} end
         known = T <: Known ? QuoteNode(T.parameters[1]) : nothing
         push!(arguments, something(known, :((@inbounds boxes[$i])::$T)))
     end
-    return Expr(:call, arguments...)
+    F = Signature.parameters[1]
+    return F <: Construct ?
+        Expr(:new, F.parameters[1], arguments[2:end]...) :
+        Expr(:call, arguments...)
 end
 
 "`is_known(i, value)` says whether to compile for that operand's value, and not just its type."
@@ -125,12 +132,14 @@ end
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
+    f isa TaskOperation && return task_call(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
     f === call_inactive &&
         return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
-    f === call_with_rule && return generic_call(site, tape, tail_call(operands, 2))
+    (f === call_with_rule || f === call_with_pure_rule) &&
+        return generic_call(site, tape, tail_call(operands, 2))
     # Without a method the call throws, and compiling it would only come back here.
     applicable(operands.values...) || f(operands.values[2:end]...)
     return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)
@@ -143,6 +152,8 @@ function compiled_call(
     @nospecialize(apply),
     operands::Operands,
 )::Core.SimpleVector
-    job = (Job{site.mode, typeof(site.config), Any, true, true}::DataType).instance
+    caller = tape.in_task && site.mode === :split ? :task : :derivative
+    job = (Job{site.mode, typeof(site.config), Any, true, caller}::DataType).instance
+    site.is_guarded && return guarded_call(job, tape, apply, operands)
     return run_nested(job, tape, apply, operands.values, operands.lanes)
 end

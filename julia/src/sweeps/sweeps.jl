@@ -7,7 +7,7 @@ stored_type(::Type{R}) where {R} = isconcretetype(R) ? R : Any
 
 @inline function job(::Val{Mode}, ::C, ::Val{Want}, ::Type{R}) where {Mode, C <:
     Config, Want, R}
-    return Job{Mode, C, stored_type(R), Want, false}()
+    return Job{Mode, C, stored_type(R), Want, :user}()
 end
 
 "Gives the result, and a tuple of its tangents if they are wanted."
@@ -120,7 +120,7 @@ end
 function run_nested(
     job::Job{Mode, <:Config{W}},
     tape::Tape,
-    apply::Apply,
+    apply::Union{Apply, Catching},
     values::BoxList,
     lanes::Vector{BoxList},
 ) where {Mode, W}

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     facts::FloatKind,
-    ir::{Function, InstData, Marker, Meaning, Op, Value},
+    ir::{Callee, Function, InstData, Marker, Meaning, Op, Value},
     llvm::{Opcode::*, Type},
 };
 
@@ -20,6 +20,11 @@ pub struct FloatBits(SecondaryMap<Value, u64>);
 
 pub fn is_bit_cast(data: &InstData) -> bool {
     matches!(data.op, Op::Cast(LLVMBitCast)) || data.op.meaning() == Some(&Meaning::Marker(Marker::Bits))
+}
+
+/// LLVM makes these of a left shift, a right shift and an `or`.
+pub fn is_funnel_shift(data: &InstData) -> bool {
+    matches!(data.op.as_call().map(|call| call.callee), Some(Callee::External(callee)) if callee.name().starts_with("llvm.fshl."))
 }
 
 fn significand_width(kind: FloatKind) -> u32 {
@@ -114,6 +119,7 @@ impl FloatBits {
                 Op::Cast(LLVMZExt) | Op::Phi(_) | Op::Select(_) | Op::Freeze => {}
                 Op::ExtractElement | Op::InsertElement | Op::Shuffle(_) => {}
                 _ if is_bit_cast(data) => {}
+                _ if is_funnel_shift(data) && constant(function, data.args[2])?.is_multiple_of(8) => cuts = true,
                 _ => return None,
             }
             pending.extend(&data.args);

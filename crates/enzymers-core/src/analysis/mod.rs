@@ -15,7 +15,7 @@ mod types;
 pub use activity::{Activity, Instance, InstanceId, Seeds};
 pub use bytes::{Byte, TypeTable};
 pub use cfg::Cfg;
-pub use float_bits::{FloatBits, is_bit_cast};
+pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};
 pub use induction::{inductions, last_iteration};
 pub use loops::{Loop, Loops};
 pub use memory::{BoxedCall, Memory, constant_table};

@@ -11,6 +11,9 @@ pub const AUGMENTED_RULE: &str = "enzyme_augment";
 /// Metadata on a function: the second half of its rule for reverse mode.
 pub const REVERSE_RULE: &str = "enzyme_gradient";
 
+/// Metadata on a function: the second half of its rule for split forward mode.
+pub const SPLIT_RULE: &str = "enzyme_splitderivative";
+
 /// On a function: it has a rule for the mode at hand. The engine sets this itself.
 pub const RULED: &str = "enzymers_ruled";
 

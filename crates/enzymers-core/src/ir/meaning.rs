@@ -34,6 +34,12 @@ pub enum Marker {
     FloatFree,
     /// Bytes of unknown type are moved from or to this address, or mixed ones under this mask.
     Untyped,
+    /// Whether the last guarded call threw.
+    Threw,
+    /// A `catch` block takes the exception, so that the answer to that is no again.
+    Caught,
+    /// This object is about to be thrown.
+    Throws,
     /// The bits of a float in a union, which may be an integer. Only a float made of them has its derivative.
     Payload,
 }
@@ -46,10 +52,17 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Foreign, "enzymers.foreign"),
     (Marker::FloatFree, "enzymers.float_free"),
     (Marker::Untyped, "enzymers.untyped"),
+    (Marker::Threw, "enzymers.threw"),
+    (Marker::Caught, "enzymers.caught"),
+    (Marker::Throws, "enzymers.throws"),
     (Marker::Payload, "enzymers.payload"),
 ];
 
 impl Marker {
+    pub fn is_pure(self) -> bool {
+        !matches!(self, Self::Untyped | Self::Threw | Self::Caught | Self::Throws)
+    }
+
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {
         let signature = Type::function(result, parameters, false);
         let suffix: String = signature.to_string().chars().filter(char::is_ascii_alphanumeric).collect();
@@ -78,6 +91,10 @@ pub enum Meaning {
     BoxFloat,
     /// `memory, raw pointer`: the pointer, which from now on keeps the `Memory` alive.
     Loaded,
+    /// `type, raw pointer, size, whether to free it`: an `Array` or a `Memory` of existing elements.
+    Wrap {
+        array: bool,
+    },
     /// The raw address of an object.
     Address,
     WriteBarrier,
@@ -93,6 +110,10 @@ pub enum Meaning {
     Boxed,
     /// The start of a `try` block.
     EnterHandler,
+    /// It throws, and does nothing else.
+    Throw,
+    /// The exception that a `catch` block handles.
+    CurrentException,
     /// A function of its arguments, without a derivative, that touches no memory that can change.
     Pure,
     /// It has no derivative, returns no mutable object, and writes nothing that the program reads.
@@ -109,11 +130,13 @@ const HARMLESS: &[&str] = &[
     "julia.safepoint", "julia.gcroot_flush", "julia.write_barrier_binding", "jl_egal__unboxed", "jl_egal__special",
     "jl_egal__bitstag", "jl_egal", "jl_isa", "jl_subtype", "jl_types_equal", "jl_object_id", "jl_object_id_",
     "jl_type_hash", "jl_boundp", "jl_field_index", "jl_field_isdefined_checked", "jl_stored_inline",
-    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_value_ptr", "jl_string_ptr",
+    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_string_ptr",
     "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
     "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
-    "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall", "jl_throw", "jl_error",
-    "jl_type_error", "jl_argument_error", "jl_undefined_var_error", "memcmp", "memchr", "strlen", "memhash",
+    "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall",
+    "jl_excstack_state", "jl_restore_excstack", "jl_pop_handler", "jl_pop_handler_noexcept",
+    "jl_enter_threaded_region", "jl_exit_threaded_region", "jl_in_threaded_region", "jl_set_task_tid",
+    "jl_set_task_threadpoolid", "jl_get_task_tid", "jl_get_task_threadpoolid", "memcmp", "memchr", "strlen", "memhash",
     "memhash_seed",
 ];
 
@@ -124,11 +147,12 @@ fn bound_name(callee: llvm::Value) -> Option<String> {
     if let Some(name) = slot.as_ref().and_then(|slot| slot.strip_prefix("jlplt_")?.strip_suffix("_got")) {
         return Some(name.rsplit_once('_')?.0.to_owned());
     }
-    // Without such a slot, the address is a phi of a cached `ccall_<name>_<number>` and a look-up.
+    // Without such a slot, the address is a phi of a cached `<prefix>_<name>_<number>` and a look-up.
     let phi = callee.as_instruction().filter(|phi| phi.opcode() == llvm::Opcode::LLVMPHI)?;
     phi.operands().into_iter().find_map(|incoming| {
         let load = incoming.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad)?;
-        Some(load.operand(0).name().strip_prefix("ccall_")?.rsplit_once('_')?.0.to_owned())
+        let cache = load.operand(0).name();
+        Some(cache.strip_prefix("ccall_").or(cache.strip_prefix("libname_"))?.rsplit_once('_')?.0.to_owned())
     })
 }
 
@@ -245,11 +269,18 @@ impl Meaning {
             "julia.gc_alloc_obj" => Self::Allocate,
             "jl_alloc_genericmemory_unchecked" => Self::AllocateMemory,
             "jl_box_float32" | "jl_box_float64" => Self::BoxFloat,
+            "jl_ptr_to_array" | "jl_ptr_to_array_1d" => Self::Wrap { array: true },
+            "jl_ptr_to_genericmemory" => Self::Wrap { array: false },
             "julia.gc_loaded" => Self::Loaded,
             "julia.pointer_from_objref" => Self::Address,
             "julia.write_barrier" => Self::WriteBarrier,
             "julia.call" | "julia.call2" | "julia.call3" => Self::Boxed,
             "julia.except_enter" | "jl_enter_handler" => Self::EnterHandler,
+            "jl_current_exception" => Self::CurrentException,
+            "jl_throw" | "jl_rethrow" | "jl_rethrow_other" | "jl_error" | "jl_typeassert" => Self::Throw,
+            _ if name.starts_with("jl_") && (name.ends_with("_error") || name.starts_with("jl_bounds_error")) => {
+                Self::Throw
+            }
             "julia.typeof" => Self::Pure,
             "memcpy" | "memmove" if signature.parameters().len() == 3 => Self::Copy { may_overlap: name == "memmove" },
             "jl_alloc_string" | "jl_pchar_to_string" | "jl_cstr_to_string" | "jl_alloc_genericmemory" => Self::Inactive,
@@ -261,7 +292,7 @@ impl Meaning {
 
     pub fn is_pure(&self) -> bool {
         match self {
-            Self::Marker(marker) => *marker != Marker::Untyped,
+            Self::Marker(marker) => marker.is_pure(),
             other => matches!(other, Self::Math(_) | Self::Object(_) | Self::Loaded | Self::Address | Self::Pure),
         }
     }

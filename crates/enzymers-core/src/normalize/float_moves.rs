@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::typed_access::reinterpret;
 use crate::{
-    analysis::{Cfg, FloatBits, is_bit_cast},
+    analysis::{Cfg, FloatBits, is_bit_cast, is_funnel_shift},
     ir::{Block, Builder, Function, Inst, InstData, Marker, Meaning, Op, Value},
     llvm::{Module, Opcode::*, Type},
 };
@@ -39,14 +39,20 @@ fn is_or(data: &InstData) -> bool {
     }
 }
 
+/// An integer constant of up to 128 bits. LLVM's C API gives the wider ones only as text.
+fn number(function: &Function, value: Value) -> Option<i128> {
+    let constant = function.as_constant(value).filter(|constant| constant.ty().int_width().is_some())?;
+    constant.as_int().map(i128::from).or_else(|| constant.to_string().split_once(' ')?.1.parse().ok())
+}
+
 /// Whether a value is a constant whose bits from `start` to `end` are all `set`, or all clear.
 fn has_bits(function: &Function, value: Value, start: u64, end: u64, set: bool) -> bool {
-    function.as_int(value).is_some_and(|bits| (start..end).all(|bit| (bits >> bit.min(63) & 1 == 1) == set))
+    number(function, value).is_some_and(|bits| (start..end).all(|bit| (bits >> bit.min(127) & 1 == 1) == set))
 }
 
 /// The constant second operand of a shift, or index of a lane.
 fn amount(function: &Function, data: &InstData) -> Option<u64> {
-    function.as_int(*data.args.last()?).and_then(|amount| u32::try_from(amount).ok()).map(u64::from)
+    number(function, *data.args.last()?).and_then(|amount| u32::try_from(amount).ok()).map(u64::from)
 }
 
 /// Whether the bits of a scalar integer from `start` to `end` are known to be zero.
@@ -113,6 +119,10 @@ impl Window {
             Op::Binary(LLVMShl, _) => at(0, start.checked_sub(amount(builder, data)?)?),
             Op::Binary(LLVMLShr | LLVMAShr, _) => at(0, start + amount(builder, data)?),
             Op::Binary(LLVMAnd, _) if has_bits(builder, args[1], start, end, true) => at(0, start),
+            _ if is_funnel_shift(data) => {
+                let by = amount(builder, data)? % size;
+                if start >= by { at(0, start - by) } else { at(1, start + size - by) }
+            }
             _ if is_or(data) && is_zero(builder, args[1], start, end, DEEPEST) => at(0, start),
             _ if is_or(data) && is_zero(builder, args[0], start, end, DEEPEST) => at(1, start),
             _ => None,

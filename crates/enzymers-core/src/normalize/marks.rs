@@ -3,7 +3,7 @@
 use crate::{
     Mode,
     facts::{self, Deallocator},
-    llvm::{Function, Linkage, Module, Position},
+    llvm::{Function, Linkage, Module, Position, Value},
 };
 
 /// Whether calls of the function must stay calls until they are differentiated.
@@ -13,17 +13,27 @@ pub fn must_stay_a_call(function: Function) -> bool {
         .any(|mark| function.has_attribute(Position::Function, mark))
 }
 
-/// Metadata does not keep an internal function alive.
-fn keep(function: Function) {
-    if !function.is_declaration() {
-        function.set_linkage(Linkage::LLVMExternalLinkage);
-    }
+const KEEPER: &str = "enzymers.keeps";
+
+/// Metadata does not keep a function alive, so a global variable does.
+fn keep(module: &Module, function: Function) {
+    module.define_global_variable(KEEPER, *function).set_linkage(Linkage::LLVMExternalLinkage);
+}
+
+/// Lets LLVM delete the rules and deallocators that the derivative does not call.
+pub fn release_rules(module: &Module) {
+    module
+        .globals()
+        .into_iter()
+        .filter(|global| global.name().starts_with(KEEPER))
+        .for_each(Value::erase_global_variable);
 }
 
 pub fn prepare_marks(module: &Module, mode: Mode) {
     let kinds: &[&str] = match mode {
         Mode::Forward => &[facts::FORWARD_RULE],
         Mode::Reverse | Mode::Split => &[facts::AUGMENTED_RULE, facts::REVERSE_RULE],
+        Mode::SplitForward => &[facts::AUGMENTED_RULE, facts::SPLIT_RULE],
         Mode::RoundingError => &[],
     };
     for function in module.functions() {
@@ -31,12 +41,12 @@ pub fn prepare_marks(module: &Module, mode: Mode) {
         function.remove_attribute(Position::Function, facts::RULED);
         for rule in rules.into_iter().flatten() {
             function.set_attribute_text(Position::Function, facts::RULED, "");
-            keep(rule);
+            keep(module, rule);
         }
         if let Some(deallocator) = Deallocator::of(function) {
             let position = deallocator.arguments.iter().position(Option::is_none).unwrap_or_default();
             deallocator.function.set_attribute_text(Position::Function, facts::RELEASES, &position.to_string());
-            keep(deallocator.function);
+            keep(module, deallocator.function);
         }
     }
     for function in module.functions().into_iter().filter(|&function| must_stay_a_call(function)) {

@@ -5,8 +5,9 @@
 //! | `; at: 2 1.5f 7i` | The contents of `x`, packed: a `double`, a `float` and an `i32`. |
 //! | `; value: 3 7i` | Those of `y` after the call. Before it, `y` is zero. |
 //! | `; slopes: 1.5 2 / 0 1` | The Jacobian: a row for each float of `y`, a column for each of `x`. |
+//! | `; unreached: text` | The derivative may have refusals whose notes contain this. |
 //!
-//! Forward, reverse and split mode run at widths 1 and 3, unless the arguments name a mode or a
+//! Forward, reverse, split and split forward mode run at widths 1 and 3, unless the arguments name a mode or a
 //! width. The tape is a block of memory that never has to grow.
 
 use std::fmt::Write;
@@ -97,15 +98,16 @@ pub fn check(arguments: &[&str], directives: &str, module: &str) -> Result<(), S
             None => all.to_vec(),
         };
     let others = arguments.iter().filter(|given| !given.starts_with("--mode=") && !given.starts_with("--width="));
-    for mode in chosen("--mode=", &["forward", "reverse", "split"]) {
+    for mode in chosen("--mode=", &["forward", "reverse", "split", "split-forward"]) {
         for width in chosen("--width=", &["1", "3"]) {
             let mut all = vec!["--differentiate=f", "--activities=active,active", "--mode", mode, "--width", width];
             all.extend(others.clone());
             let finished = opt(&all, module.as_bytes());
             let width = width.parse().map_err(|_| "the width is no number")?;
-            let may_throw = finished.messages.lines().any(|note| !note.contains("became NaN"));
+            let may_throw =
+                finished.messages.lines().any(|note| !line("; unreached: ").is_ok_and(|text| note.contains(text)));
             let outcome = match finished.status {
-                Some(0) if !may_throw => expected.compare(&finished.text(), mode == "forward", width),
+                Some(0) if !may_throw => expected.compare(&finished.text(), mode.ends_with("forward"), width),
                 _ => Err(finished.messages.clone()),
             };
             outcome.map_err(|why| format!("{mode} mode at width {width}: {why}\n{}", finished.text()))?;
@@ -145,7 +147,7 @@ impl Expected {
             }
             let tape = &memory[2 * y_start..];
             if tape[..8] != tape[16..24] {
-                return Err("the tape is not back at its start".into());
+                return Err("the last sweep does not leave the tape where it should".into());
             }
         }
         Ok(())
@@ -153,7 +155,7 @@ impl Expected {
 }
 
 /// The derivative with a `@main` that calls it. Its memory is `x` and `y`, each followed by its
-/// shadows, and then the tape: the cursor, the limit, the start and the bytes.
+/// shadows, and then the tape: the cursor, the limit, where the cursor must end, and the bytes.
 fn program(derivative: &str, width: usize) -> Result<String, String> {
     let context = Context::default();
     let module = context.parse_verified(derivative.as_bytes(), "derivative")?;
@@ -181,9 +183,16 @@ fn program(derivative: &str, width: usize) -> Result<String, String> {
     let buffer = |at: usize| format!("ptr %b{at}");
     let returned = forward.signature().result();
     let name = if returned.is_void() { "" } else { "%record = " };
-    _ = writeln!(text, "{name}{}", call(forward, (0..buffers).map(buffer).collect()));
+    let push = module.function("d_f_push");
+    let shadows: Vec<String> = (0..buffers).filter(|at| at % (1 + width) != 0).map(buffer).collect();
+    let arguments = (0..buffers).filter(|at| push.is_none() || at % (1 + width) == 0).map(buffer).collect();
+    _ = writeln!(text, "{name}{}", call(forward, arguments));
+    if let Some(push) = push {
+        text += "%end = load ptr, ptr %field0\nstore ptr %end, ptr %field2\nstore ptr %to0, ptr %field0\n";
+        _ = writeln!(text, "{}", call(push, shadows.clone()));
+    }
     if let Some(reverse) = module.function("d_f_reverse") {
-        let mut arguments: Vec<String> = (0..buffers).filter(|at| at % (1 + width) != 0).map(buffer).collect();
+        let mut arguments = shadows;
         let members: Vec<Type> = if returned.is_aggregate() { returned.members() } else { Vec::new() };
         for (index, ty) in members.iter().enumerate() {
             _ = writeln!(text, "%kept{index} = extractvalue {returned} %record, {index}");

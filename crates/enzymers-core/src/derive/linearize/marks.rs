@@ -23,6 +23,8 @@ pub struct Marks {
     pub placeholders: Vec<Placeholder>,
     /// Results of calls that are to be repeated and not taped.
     pub recomputed: EntitySet<Value>,
+    /// Calls of rules that belong to the push sweep of split forward mode.
+    pub split_rules: EntitySet<Inst>,
     /// No two threads read the same element: anywhere in the function, or through these parameters.
     pub elementwise: bool,
     pub elementwise_shadows: EntitySet<Value>,

@@ -5,7 +5,7 @@
 
 use super::{Linearizer, Role};
 use crate::{
-    facts,
+    Mode, facts,
     ir::{Access, AliasClass, Builder, Callee, FunctionId, Inst, InstData, Meaning, Op, Value, Values},
     julia::Refusal,
     llvm::{self, Opcode::*, Position, Type},
@@ -70,6 +70,11 @@ impl Linearizer<'_, '_, '_> {
         }
         if self.engine.options.mode.is_reverse() {
             self.reverse_rule(data, callee)
+        } else if self.engine.options.mode == Mode::SplitForward {
+            if types.iter().any(|ty| ty.is_pointer()) {
+                return limit("a push sweep does not have the memory that the function takes or returns");
+            }
+            self.split_rule(data, callee)
         } else {
             self.forward_rule(inst, callee)
         }
@@ -153,6 +158,29 @@ impl Linearizer<'_, '_, '_> {
             [tape, result, shadow] if result == ty && shadow == ty => Ok(self.leaf_types([tape])),
             _ => Err(Refusal::RuleSignature(augmented.name())),
         }
+    }
+
+    /// The split rule is a forward rule that takes the tape last. All lanes share one tape.
+    fn split_rule(&mut self, data: &InstData, callee: llvm::Function) -> Result<(), Refusal> {
+        let (augmented, rule) = (rule_of(callee, facts::AUGMENTED_RULE)?, rule_of(callee, facts::SPLIT_RULE)?);
+        let tape = self.rule_tape(callee, augmented)?;
+        let first_parameters = self.rule_parameters(data, augmented, false, &[])?;
+        let parameters = self.rule_parameters(data, rule, true, &tape)?;
+        let (returned, ty) = (self.leaf_types([rule.signature().result()]), callee.signature().result());
+        if ty.is_float() && returned != [ty] && returned != [ty, ty] {
+            return Err(Refusal::RuleSignature(rule.name()));
+        }
+        let args = self.rule_arguments(&first_parameters, 0);
+        let values = self.builder.call_external(augmented, &args);
+        let Some(&result) = data.results.first() else { return Ok(()) };
+        self.primals[result] = Some(values[tape.len()]);
+        for lane in (0..self.width()).filter(|_| ty.is_float()) {
+            let args = [&self.rule_arguments(&parameters, lane)[..], &values[..tape.len()]].concat();
+            let tangent = self.builder.call_external(rule, &args)[returned.len() - 1];
+            self.out.marks.split_rules.insert(self.builder.defining_inst(tangent).expect("a call"));
+            self.define_lane(result, lane, tangent);
+        }
+        Ok(())
     }
 
     /// The reverse rule takes the arguments, the adjoint of a float result and the tape. It returns

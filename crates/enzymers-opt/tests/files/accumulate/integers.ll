@@ -169,6 +169,19 @@ define void @f(ptr "enzymers_type"="8 0:ptr#1" %x, ptr "enzymers_type"="8 0:ptr#
   ret void
 }
 
+; CASE: two floats that a rotation swaps
+; RUN-JACOBIAN:
+; at: 2f 3f
+; value: 3f 2f
+; slopes: 0 1 / 1 0
+define void @f(ptr "enzymers_type"="8 0:ptr#1" %x, ptr "enzymers_type"="8 0:ptr#1" %y) {
+  %both = load i64, ptr %x
+  %swapped = call i64 @llvm.fshl.i64(i64 %both, i64 %both, i64 32)
+  store i64 %swapped, ptr %y
+  ret void
+}
+declare i64 @llvm.fshl.i64(i64, i64, i64)
+
 ; CASE: a partial window of an integer
 ; RUN-JACOBIAN:
 ; at: 2f 3f
@@ -213,9 +226,9 @@ define void @f(ptr %x, ptr %y) {
 
 ; CASE: integer parameters and results that hold floats
 ; RUN: --differentiate=f --activities=active,active --mode=forward
-; check: define { double, double } @d_f(double %0, double %1, <2 x float> %2, <2 x float> %3)
+; check: { double, double } @d_f(double %0, double %1, <2 x float> %2, <2 x float> %3)
 ; RUN: --differentiate=f --activities=active,active
-; check: define { double, <2 x float> } @d_f_reverse(double %0,
+; check: { double, <2 x float> } @d_f_reverse(double %0,
 define "enzymers_type"="8 0:f64" i64 @f(i64 "enzymers_type"="8 0:f64" %a, i64 "enzymers_type"="8 0:f32 4:int4" %b) {
   %x = bitcast i64 %a to double
   %low = trunc i64 %b to i32
@@ -250,7 +263,7 @@ define double @f(i64 %bits) {
 ; check: call void @ijl_throw
 ; RUN: --differentiate=f --activities=const,const
 ; not: note:
-; check: define void @d_f(ptr %0, ptr %1)
+; check: void @d_f(ptr %0, ptr %1)
 define void @f(ptr %x, ptr %y) {
   %bits = load i64, ptr %x
   store i64 %bits, ptr %y

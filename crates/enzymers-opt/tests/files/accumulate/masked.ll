@@ -8,7 +8,7 @@
 ; RUN-JACOBIAN:
 ; at: 2 -3 5
 ; value: 4 10 0
-; slopes: 4 0 0 / 0 0 2 / 0 0 0
+; slopes: 4 0 0 / 5 0 2 / 0 0 0
 ; RUN-JACOBIAN: --parallel
 ; at: -2 3 5
 ; value: -10 9 0

@@ -25,6 +25,7 @@ define <4 x float> @f(ptr %x) {
 ; value: 6 15 35
 ; slopes: 3 2 0 0 / 0 5 3 0 / 0 0 7 5
 ; RUN-JACOBIAN: --parallel --check-nan
+; unreached: became NaN
 ; at: 2 3 5 7
 ; value: 6 15 35
 ; slopes: 3 2 0 0 / 0 5 3 0 / 0 0 7 5

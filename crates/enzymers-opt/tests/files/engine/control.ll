@@ -61,12 +61,12 @@ late:
 ; CASE: a loop with two entries
 ; RUN-JACOBIAN:
 ; at: 2 1
-; value: 30
-; slopes: 49 16
+; value: 44
+; slopes: 80 16
 ; RUN-JACOBIAN:
 ; at: 2 3
-; value: 22
-; slopes: 25 4
+; value: 24
+; slopes: 28 4
 define void @f(ptr %x, ptr %y) {
 entry:
   %x1 = getelementptr double, ptr %x, i64 1

@@ -85,6 +85,7 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 ; RUN-JACOBIAN:
 ; at: 16i 0i 2 3
 ; value: 0 3
+; unreached: A3
 ; slopes: 0 0 / 0 1
 define void @f(ptr "enzymers_type"="8 0:obj#1" %x, ptr "enzymers_type"="8 0:ptr#0" %y) {
   %bytes = load i64, ptr %x

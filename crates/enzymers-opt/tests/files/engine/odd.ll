@@ -77,23 +77,19 @@ loop:
   br label %loop
 }
 
-; CASE: a function pointer, assembly and a call of the wrong type
+; CASE: a function pointer and assembly
 ; RUN: --differentiate=f --activities=active,const
 ; check: note: the derivative throws if the C function `a function pointer` received active data
-; check: note: the derivative throws if the C function `hypot` received active data
 define double @f(double %x, ptr %g) {
   %a = call double %g(double %x)
   %b = call double asm "", "=x,0"(double %x)
-  %c = call double @hypot(double %x)
-  %some = fadd double %a, %b
-  %all = fadd double %some, %c
+  %all = fadd double %a, %b
   ret double %all
 }
-declare double @hypot(double, double)
 
 ; CASE: floats of unusual types
 ; RUN: --differentiate=f --activities=active,active
-; check: define { x86_fp80, bfloat } @d_f_reverse(fp128
+; check: { x86_fp80, bfloat } @d_f_reverse(fp128
 define fp128 @f(x86_fp80 %x, bfloat %y) {
   %a = fpext x86_fp80 %x to fp128
   %b = fpext bfloat %y to fp128

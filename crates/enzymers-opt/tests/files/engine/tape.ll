@@ -88,8 +88,8 @@ declare double @llvm.exp.f64(double)
 ; check: store double $a, ptr %
 ; not: store double $(=%\d+), ptr %
 ; check: @d_f_reverse
-; unordered: fadd double $(=%\d+), 1.0
-; unordered: fadd double $(=%\d+), 2.0
+; unordered: fadd double $(=%\d+), 1.000000e+00
+; unordered: fadd double $(=%\d+), 2.000000e+00
 define internal double @term(double %a, ptr addrspace(11) %address, i64 %i) alwaysinline {
   %b = fadd double %a, 1.0
   %c = fadd double %a, 2.0

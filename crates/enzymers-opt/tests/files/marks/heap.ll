@@ -6,7 +6,7 @@
 ; value: 12
 ; slopes: 12 4
 ; RUN: --differentiate=f --activities=active,active --mode=forward
-; check: define void @d_f(
+; check: void @d_f(
 ; check: $(memory=%\d+) = call $(=.*)@malloc
 ; nextln: $(shadow=%\d+) = call $(=.*)@malloc
 ; check: @llvm.memset.p0.i64(ptr $shadow, i8 0
@@ -54,7 +54,7 @@ declare void @free(ptr)
 ; value: 9
 ; slopes: 6
 ; RUN: --differentiate=f --activities=active,active
-; check: define $(=.*) @d_f_reverse(
+; check: @d_f_reverse(
 ; check: call void @give_back(i64 8, ptr
 @arguments = constant [5 x i8] c"1,-1\00"
 @__enzyme_allocation_like = global { ptr, i64, ptr, ptr } { ptr @take, i64 1, ptr @arguments, ptr @give_back }
@@ -89,7 +89,7 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 ; CASE: a shadow that the caller gets is not freed
 ; RUN: --differentiate=f --activities=active
 ; not: @free
-; check: define { ptr, ptr
+; check: { ptr, ptr
 ; not: @free
 define ptr @f(double %x) {
   %memory = call ptr @box(double %x)

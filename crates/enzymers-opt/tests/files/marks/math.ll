@@ -184,7 +184,7 @@ declare float @mine(float) "enzyme_math"="sinf"
 ; unordered: note: the derivative throws if the C function `sin` received active data
 ; RUN: --differentiate=f --activities=const
 ; not: note:
-; check: define double @d_f(double %0)
+; check: double @d_f(double %0)
 define double @f(double %x) {
   %y = call double @__nv_lgamma(double %x)
   %z = call double @sin(double %x)

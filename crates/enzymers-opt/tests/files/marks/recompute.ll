@@ -26,7 +26,7 @@ exit:
 ; CASE: with the mark
 ; RUN: --differentiate=f --activities=active,active
 ; not: enzymers_tape
-; check: define void @d_f_reverse(ptr %0, ptr %1)
+; check: void @d_f_reverse(ptr %0, ptr %1, i64 %2)
 ; check: call double @weight
 ; not: enzymers_tape
 define double @weight(i64 %i) "enzyme_shouldrecompute" {
@@ -36,7 +36,7 @@ define double @weight(i64 %i) "enzyme_shouldrecompute" {
 
 ; CASE: without it
 ; RUN: --differentiate=f --activities=active,active
-; check: define void @d_f_reverse(ptr %0, ptr %1, ptr addrspace(10) %2)
+; check: void @d_f_reverse(ptr %0, ptr %1, i64 %2, ptr addrspace(10) %3)
 ; not: call double @weight
 ; check: enzymers_tape
 define double @weight(i64 %i) {

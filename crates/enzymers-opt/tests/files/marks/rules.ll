@@ -51,6 +51,32 @@ define internal double @read_forward(ptr %x, ptr %dx) {
   ret double %dy
 }
 
+; CASE: split forward
+; RUN-JACOBIAN: --mode=split-forward
+; at: 3
+; value: 9
+; slopes: 12
+@__enzyme_register_splitderivative = global [3 x ptr] [ptr @square, ptr @square_augmented, ptr @square_push]
+define void @f(ptr %x, ptr %y) {
+  %a = load double, ptr %x
+  %b = call double @square(double %a)
+  store double %b, ptr %y
+  ret void
+}
+declare double @square(double)
+define internal { double, double, double } @square_augmented(double %x) {
+  %y = fmul double %x, %x
+  %tape = insertvalue { double, double, double } zeroinitializer, double %y, 0
+  %all = insertvalue { double, double, double } %tape, double %y, 1
+  ret { double, double, double } %all
+}
+define internal { double, double } @square_push(double %x, double %dx, double %tape) {
+  %slope = fadd double %x, %tape
+  %dy = fmul double %slope, %dx
+  %pair = insertvalue { double, double } zeroinitializer, double %dy, 1
+  ret { double, double } %pair
+}
+
 ; CASE: reverse with a tape, in a loop
 ; RUN-JACOBIAN: --mode=reverse
 ; at: 2
