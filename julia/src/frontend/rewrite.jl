@@ -124,7 +124,7 @@ function call_without_body!(
         nothing
     if code !== nothing && Compiler.use_const_api(code)
         return set_statement!(site, QuoteNode(code.rettype_const))
-    elseif code !== nothing && has_native_specsig(code)
+    elseif code !== nothing && has_native_specsig(code) && !is_overlaid(code.rettype)
         return invoke!(site, declare!(site.graph, code, site.caller), arguments)
     end
     return call_dynamically!(site, target, arguments, true)
@@ -210,6 +210,15 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     return set_statement!(site, marker(name * suffix, T, types, arguments[2:end]))
 end
 
+"Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
+function rule_marker(inference::Inference, signature::DataType)
+    target = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : nothing
+    code = target === nothing ? nothing : infer(inference, target)
+    is_pure = code !== nothing &&
+        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
+    return is_pure ? call_with_pure_rule : call_with_rule
+end
+
 function rewrite_call!(
     site::Site,
     target::Union{Nothing, MethodInstance},
@@ -230,7 +239,7 @@ function rewrite_call!(
             bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
-    answer === :rule && return call!(site, call_with_rule, arguments)
+    answer === :rule && return call!(site, rule_marker(inference, signature), arguments)
     answer === :undecided && return call!(site, arguments)
     answer === :marker && return call_marker!(site, signature, arguments)
     answer === :math && return call_math!(site, signature, arguments)
@@ -322,7 +331,9 @@ function rewrite(graph::CallGraph, callee::Callee)::CodeInfo
         rewrite_statement!(Site(graph, callee, ir, index, cold[number]))
     end
     ir = Compiler.compact!(ir)
-    mark_types!(ir, callee.inferred.rettype)
+    box_overlaid_unions!(ir)
+    mark_types!(ir, callee.emitted.rettype)
+    source.rettype = callee.emitted.rettype
     source.slottypes = copy(ir.argtypes)
     return Compiler.ir_to_codeinf!(source, Compiler.compact!(ir))
 end

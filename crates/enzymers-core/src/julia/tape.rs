@@ -20,6 +20,8 @@ enum Field {
     ObjectCapacity,
     /// A `Memory{Any}`.
     Objects,
+    /// Whether an exception is on its way to a `catch` block.
+    Threw,
 }
 
 fn load(builder: &mut Builder, field: Field, ty: Type) -> Value {
@@ -32,6 +34,16 @@ fn store(builder: &mut Builder, field: Field, value: Value) {
     let tape = tape(builder);
     let address = builder.field(tape, 8 * field as u64);
     builder.store(value, address, Access::new(AliasClass::TapeState, 8));
+}
+
+pub fn threw(builder: &mut Builder) -> Value {
+    let flag = load(builder, Field::Threw, builder.context().int(8));
+    builder.cast(LLVMTrunc, flag, builder.context().int(1))
+}
+
+pub fn stop_unwinding(builder: &mut Builder) {
+    let flag = builder.zero(builder.context().int(8));
+    store(builder, Field::Threw, flag);
 }
 
 /// The stack of objects, and the address of one entry.
@@ -77,6 +89,22 @@ impl Runtime<'_> {
         let start = builder.offset(cursor, back);
         store(builder, Field::Cursor, start);
         start
+    }
+
+    /// Reads on from the start of the tape: the address of the next bytes.
+    pub fn next_bytes(&mut self, builder: &mut Builder, bytes: Value) -> Value {
+        let start = load(builder, Field::Cursor, builder.context().pointer(space::RAW));
+        let end = builder.offset(start, bytes);
+        store(builder, Field::Cursor, end);
+        start
+    }
+
+    /// The same for an object, which stays on the tape.
+    pub fn next_object(&mut self, builder: &mut Builder) -> Value {
+        let count = load(builder, Field::ObjectCount, builder.word_type());
+        let (address, next) = (object_entry(builder, count).1, builder.with_constant(LLVMAdd, count, 1));
+        store(builder, Field::ObjectCount, next);
+        builder.load(builder.object_type(), address, Access::new(AliasClass::Tape, 8))
     }
 
     pub fn push_object(&mut self, builder: &mut Builder, object: Value) {

@@ -153,9 +153,7 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn allocate(&mut self, inst: Inst, is_memory: bool) {
         let data = &self.source[inst];
         let instances = self.source.as_object(data.args[2]).and_then(|object| object.instances);
-        // Small types, whose tags are numbers, hold no floats.
-        let is_float_free = self.source.as_constant(data.args[2]).is_some()
-            || instances.is_some_and(|id| self.engine.table.is_float_free(id));
+        let is_float_free = instances.is_some_and(|id| self.engine.table.is_float_free(id));
         if self.activity.is_shadowed(data.result()) && !is_float_free {
             let has_pointers = instances.is_none_or(|id| self.engine.table.has_pointers(id));
             let args = self.primals(&data.args);
@@ -175,6 +173,22 @@ impl Linearizer<'_, '_, '_> {
             });
         }
         self.copy_primal(inst);
+    }
+
+    /// The shadow wraps the shadow's elements, and never frees them.
+    pub(super) fn wrap(&mut self, inst: Inst) {
+        let data = &self.source[inst];
+        self.copy_primal(inst);
+        if self.lanes[data.args[1]].is_empty() {
+            self.foreign_pointer(data.result());
+        } else if self.activity.is_shadowed(data.result()) {
+            let mut args = self.primals(&data.args);
+            args[3] = self.builder.zero(self.source.ty(data.args[3]));
+            self.for_lanes(data.result(), |this, lane| {
+                args[1] = this.lane(data.args[1], lane);
+                this.builder.copy(this.source, inst, &args)[0]
+            });
+        }
     }
 
     pub(super) fn box_float(&mut self, inst: Inst) {
