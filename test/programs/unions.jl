@@ -1,6 +1,6 @@
 # Small unions in variables, results, fields and arrays.
 
-using Test, Main.Support
+using EnzymeRS, Test, Main.Support
 
 @noinline narrow_if_small(a) = a < 0 ? Float32(a) : a^2
 mixed_results(x) = sum(a -> Float64(sin(narrow_if_small(a))), x)
@@ -98,7 +98,9 @@ function two_widths_in_an_array(x)
     end
     return s
 end
-@testset "two_widths_in_an_array" check_gradient(two_widths_in_an_array, wave(6); rtol = 1.0e-3)
+@testset "two_widths_in_an_array, $mode" for mode in (Forward, Reverse)
+    @test occursin("different widths", refusal(() -> gradient(mode, two_widths_in_an_array, wave(6))))
+end
 
 @noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]
 boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))

@@ -258,6 +258,8 @@ end
 
 function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
+    # The code generator would pass the elements of a single collection as raw memory.
+    f === Core._apply_iterate && return call!(site, Any[arguments..., ()])
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)
     updates = f === swapglobal! ||
         f === modifyglobal! ||

@@ -27,7 +27,7 @@ impl Refusal {
                 "Use Base's functions, such as `ldexp`, `significand` and `copysign`, or reinterpret `EnzymeRS.ignore_derivatives(x)` if the result needs no derivative."
             }
             Self::UntypedMemory => {
-                "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of one `Union`."
+                "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of the `Union` of a field or an array."
             }
             Self::ForeignMemory => {
                 "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`."
