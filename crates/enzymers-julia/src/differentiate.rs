@@ -114,7 +114,7 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         strong_zero: job.strong_zero,
         check_nan: job.check_nan,
         nested: job.nested,
-        parallel: false,
+        parallel: job.parallel,
     };
     let ty = |ty| llvm_type(ty, module.context());
     let signature = Signature {

@@ -47,7 +47,7 @@ impl Refusal {
                 "Use Base's functions, such as `ldexp`, `significand` and `copysign`, or reinterpret `EnzymeRS.ignore_derivatives(x)` if the result needs no derivative."
             }
             Self::UntypedMemory => {
-                "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of one `Union`."
+                "Copy with `copyto!` or through typed pointers, and keep floats of different widths out of the `Union` of a field or an array."
             }
             Self::SplitFloat => "Load, store and reinterpret each float whole, and as its own type.",
             Self::MixedMask => "Use one masked access for each run of floats of one type.",
