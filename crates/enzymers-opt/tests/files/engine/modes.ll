@@ -13,8 +13,9 @@
 ; check: double @d_f_reverse(double %0, double %1, double %2)
 ; not: enzymers_tape
 ; RUN: --differentiate=f --activities=active,const --mode=reverse --width=2
-; check: { double, double } @d_f_reverse(double %0, double %1, double %2, double %3)
 ; check: call double @llvm.cos
+; not: call double
+; check: { double, double } @d_f_reverse(double %0, double %1, double %2, double %3)
 ; not: call double
 ; RUN: --differentiate=f --activities=active,const --mode=split
 ; check: double @d_f(double %0, double %1, ptr addrspace(10) %2, ptr addrspace(10) %3)

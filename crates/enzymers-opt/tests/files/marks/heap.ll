@@ -9,7 +9,7 @@
 ; check: void @d_f(
 ; check: $(memory=%\d+) = call $(=.*)@malloc
 ; nextln: $(shadow=%\d+) = call $(=.*)@malloc
-; check: @llvm.memset.p0.i64(ptr $shadow, i8 0
+; check: @llvm.memset.p0.i64(ptr $(=.*)$shadow, i8 0
 ; check: @free(ptr $(=.*)$memory)
 ; nextln: @free(ptr $(=.*)$shadow)
 ; RUN: --differentiate=f --activities=active,active
