@@ -90,12 +90,14 @@ end
     @test is_refused(write_read, Const(x), x)
     @test is_refused(write_read, view(x, 1:2), reshape(x, 1, 3))
     @test is_refused((p, q) -> write_read(p.x, q[2]), (; x), [[1.0], x])
-    @test is_refused((p, q) -> write_read(p[1], q[1]), Any[x], [x])
     @test is_refused(y -> write_read(y, x), x)
     cell = Ref(2.0)
     @test is_refused((a, b) -> (a[] *= a[]; b[]), cell, cell)
     @test occursin("shares memory", refusal(() -> gradient(Forward, write_read, x, x)))
     @test x == [2.0, 3.0, 4.0]
+    @test is_refused((p, q) -> write_read(p[1], q[1]), Any[x], [x])
+    x .= (2.0, 3.0, 4.0)
+    @test gradient(Reverse, (p, y) -> p[1][1] * y[2], Any[x], x)[2] == [0.0, 2.0, 0.0]
 
     @test gradient(Reverse, (x, y) -> x[1] * y[2], x, x) ==
         ([3.0, 0.0, 0.0], [0.0, 2.0, 0.0])

@@ -153,9 +153,9 @@ function reverse(
 end
 
 @testset "in place, into a constant buffer and with a constant scalar" begin
-    buffer, factor = zeros(2), Ref(3.0)
+    buffer, factor = zeros(2), 3.0
     check_modes(
-        x -> (multiply!(buffer, x, factor[]); sum(abs2, buffer)),
+        x -> (multiply!(buffer, x, factor); sum(abs2, buffer)),
         [1.0, 2.0],
         [180.0, 360.0],
     )
@@ -184,7 +184,7 @@ reverse(_, ::Const{typeof(both)}, _, shadow, ::Active) = (
 end
 
 shifted(a; by = 0.0) = a + by
-forward(_, ::Const{typeof(shifted)}, _, a::Duplicated; by = 0.0) = Duplicated(
+forward(::Any, ::Const{typeof(shifted)}, ::Type, a::Duplicated; by = 0.0) = Duplicated(
     a.val + by,
     by * a.dval,
 )

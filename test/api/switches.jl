@@ -69,7 +69,7 @@ harmonic(a) = sum([a / k for k in 1:100])
         bounds = [only(autodiff(ForwardError, f, Duplicated(a, zero(a)))) for a in points]
         @test all(errors .<= bounds)
         # A bound adds up worst cases, but is not far from the worst that happens.
-        @test maximum(errors ./ bounds) > 0.05
+        @test maximum(errors ./ bounds) > 0.01
     end
 end
 

@@ -13,7 +13,7 @@ function threaded_field(x)
     end
     return sum(abs2, out) / length(out)
 end
-@testset "threads_shared_reads" check_gradient(threaded_field, wave(10); repeats = 30)
+@testset "threads_shared_reads" check_gradient(threaded_field, wave(10); repeats = 30, split_forward = false)
 
 function spawned_sums(x)
     scale = x[end]
@@ -21,7 +21,7 @@ function spawned_sums(x)
     tasks = [Threads.@spawn sum(v -> exp(scale * v), view(x, part)) for part in parts]
     return log(sum(fetch, tasks))
 end
-@testset "spawn_fetch" check_gradient(spawned_sums, wave(12))
+@testset "spawn_fetch" check_gradient(spawned_sums, wave(12); split_forward = false)
 
 # The parent works beside its tasks, one task waits for another, and one starts a task of its own.
 function task_graph(x)
@@ -34,7 +34,7 @@ function task_graph(x)
     end
     return out[1] * out[2] + beside * fetch(first)[1]
 end
-@testset "task_graph" check_gradient(task_graph, wave(4); widths = ())
+@testset "task_graph" check_gradient(task_graph, wave(4); widths = (), split_forward = false)
 
 @testset "what cannot be reversed is refused" begin
     function locked_sum(x)

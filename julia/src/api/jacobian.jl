@@ -95,11 +95,19 @@ function densified(f::F, args::Tuple) where {F}
     return R <: Array || typeintersect(R, AbstractArray) === Union{} ? f : Densified(f)
 end
 
-"The primals for one sweep. `f` may overwrite its arguments, and every sweep needs them as passed."
-sweep_primals(f::F, args::Tuple) where {F} = (
-    f,
-    map(x -> x isa Annotation ? plain(x) : copy_floats(x), args)...,
-)
+"""
+The primals for one sweep. `f` may overwrite its arguments, and every sweep needs them as passed.
+Those that share memory are not copied apart, so that the sweep refuses a write to them.
+"""
+function sweep_primals(f::F, args::NTuple{N, Any}) where {F, N}
+    values = map(plain, args)
+    copies = map(args, values, ntuple(identity, Val(N))) do arg, x, i
+        arg isa Annotation && return x
+        is_shared = map((y, j) -> j != i && overlaps(x, y), (f, values...), ntuple(j -> j - 1, Val(N + 1)))
+        return any(is_shared) ? x : copy_floats(x)
+    end
+    return (f, copies...)
+end
 
 seed_source(x, ::Nothing, ::Val) = Base.Fix1(basis, x)
 

@@ -13,12 +13,10 @@ const Differentiator = Union{
     ReverseThunk,
 }
 
-overlay(::Differentiator, _...) = refuse_nested()
-overlay(::typeof(Core.kwcall), ::NamedTuple, ::Differentiator, _...) = refuse_nested()
+const NESTED = Refusal(
+    "A derivative is taken inside a function that is being differentiated, and nested derivatives are not supported.",
+    "Write out the inner derivative, or give the function that takes it a rule. If it needs no derivative itself, mark that function with `EnzymeRules.inactive`.",
+)
 
-@noinline function refuse_nested()
-    return refuse(
-        "Write out the inner derivative, or give the function that takes it a rule. If it needs no derivative itself, mark that function with `EnzymeRules.inactive`.",
-        "A derivative is taken inside a function that is being differentiated, and nested derivatives are not supported.",
-    )
-end
+overlay(::Differentiator, _...) = Base.inferencebarrier(NESTED)()
+overlay(::typeof(Core.kwcall), ::NamedTuple, ::Differentiator, _...) = Base.inferencebarrier(NESTED)()

@@ -70,9 +70,17 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         callee isa String && return runtime_call(site, tape, callee, operands)
         tape.in_task && (tape.shared.has_rules_in_tasks = true)
         return rule_call(site, tape, callee, operands)
+    catch failure
+        rethrow(with_caller(site, failure))
     finally
         site.mode === :split && push!(tape.pullbacks, before)
     end
+end
+
+"An error from a nested derivative knows only the frames inside that."
+function with_caller(site::BoxedSite, @nospecialize(failure))
+    failure isa EnzymeRSError && failure.frames !== site.frames || return failure
+    return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)
 end
 
 function reverse_boxed_call(tape::Tape)
@@ -85,6 +93,12 @@ end
 
 @noinline function refuse(site::BoxedSite, hint::String, @nospecialize(parts...))
     throw(EnzymeRSError(string(parts...)::String; hint, frames = site.frames))
+end
+
+"Differentiated code that calls this by run-time dispatch throws an error with its source line."
+struct Refusal
+    message::String
+    hint::String
 end
 
 "A result that is a constant."
@@ -133,6 +147,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
     f isa TaskOperation && return task_call(f, site, tape, operands)
+    f isa Refusal && refuse(site, f.hint, f.message)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))

@@ -29,10 +29,10 @@ function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
         else
             record_rule(site, tape, callee, operands)
         end
-    catch
+    catch failure
         # No replay would read what the call has written so far.
         tape.is_broken |= tape_extent(tape) != before
-        rethrow()
+        rethrow(with_caller(site, failure))
     end
     tape.pullbacks[position] = RecordedCall(operands.values, replay)
     y isa Thrown || return Core.svec(y)
@@ -149,6 +149,12 @@ function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Record
             "Use `Forward`, or a reverse mode.",
             "`ForwardSplit` cannot record tasks.",
         )
+    f isa TaskOperation && refuse(
+        site,
+        "Use `Forward`, with `BatchDuplicated` for several tangents.",
+        "Split forward mode cannot follow tasks.",
+    )
+    f isa Refusal && refuse(site, f.hint, f.message)
     f === read_global && return record_global_read(site, tape, operands)
     f === write_global! && return record_global_write(tape, operands)
     f === call_inactive && return record_constant(site, tape, f(arguments...))

@@ -24,7 +24,7 @@ memory_keys(part) = (objectid(part),)
 "Whether the type alone bounds the number of parts."
 @generated has_few_parts(::T) where {T} = find_flat_arrays!(Any[], T, :x)
 
-"Calls `f(da, db)` on the shadows of each part of `x` and each part of `y` that share memory."
+"Calls `f(a, da, db)` for each part `a` of `x` and `b` of `y` that share memory, with their shadows."
 @inline function each_overlap(f::F, x::X, dx::X, y::Y, dy::Y) where {F, X, Y}
     if is_tree(X) && is_tree(Y) && (has_few_parts(x) || has_few_parts(y))
         return walk(EachPart(AgainstAll(f, y, dy)), x, dx)
@@ -38,7 +38,7 @@ memory_keys(part) = (objectid(part),)
     end
     function compare(b, db)
         for key in memory_keys(b), (a, da) in get(parts, key, ())
-            shares_memory(a, b) && f(da, db)
+            shares_memory(a, b) && f(a, da, db)
         end
         return nothing
     end
@@ -53,25 +53,59 @@ struct AgainstAll{F, Y}
 end
 
 function ((; f, y, dy)::AgainstAll)(a, da)
-    return walk(EachPart((b, db) -> shares_memory(a, b) && f(da, db)), y, dy)
+    return walk(EachPart((b, db) -> shares_memory(a, b) && f(a, da, db)), y, dy)
 end
 
-"Throws if the function may write to memory that two active arguments share and their shadows do not."
-function check_overlap(x, dxs::Tuple, y, dys::Tuple)
+function overlaps(x, y)
+    found = Ref(false)
+    each_overlap((_, _, _) -> found[] = true, x, x, y, y)
+    return found[]
+end
+
+"Calls `f(part)` on what two active arguments share and their shadows do not."
+@inline function each_hidden_alias(f::F, x, dxs::Tuple, y, dys::Tuple) where {F}
     foreach(dxs, dys) do dx, dy
-        each_overlap(x, dx, y, dy) do da, db
-            shares_memory(da, db) || refuse_overlap()
-        end
+        each_overlap((a, da, db) -> shares_memory(da, db) || f(a), x, dx, y, dy)
     end
     return nothing
 end
 
 "The same where one of them has no shadow."
-check_overlap(x, y) = each_overlap((_, _) -> refuse_overlap(), x, x, y, y)
+@inline function each_hidden_alias(f::F, x, y) where {F}
+    return each_overlap((a, _, _) -> f(a), x, x, y, y)
+end
 
-@noinline function refuse_overlap()
+"Shared parts, each with a copy, where it is not known beforehand whether they will be written."
+struct Watched
+    parts::Vector{Pair{Any, Any}}
+end
+
+Watched() = Watched(Pair{Any, Any}[])
+
+(watched::Watched)(part) = push!(watched.parts, part => part isa Elements ? copy(part) : shallow_copy(part))
+
+function is_unchanged(part::Elements, before)
+    is_same(i, j) = isassigned(part, i) ? isassigned(before, j) && part[i] === before[j] : true
+    return size(part) == size(before) && all(splat(is_same), zip(LinearIndices(part), LinearIndices(before)))
+end
+
+function is_unchanged(part, before)
+    is_same(i) = !isdefined(part, i) || isdefined(before, i) && getfield(part, i) === getfield(before, i)
+    return all(is_same, 1:nfields(part))
+end
+
+function check_unchanged(watched::Watched)
+    for (part, before) in watched.parts
+        is_unchanged(part, before) || refuse_overlap(part)
+    end
+    return nothing
+end
+
+@noinline function refuse_overlap(@nospecialize(part))
     return refuse(
         "Pass a copy, or pass both in one tuple, whose shadow from `make_zero` shares memory in the same way.",
-        "An argument shares memory with another or with the function, and the function may write to it.",
+        "An argument shares memory with another or with the function, in a ",
+        typeof(part),
+        " that the function may write to.",
     )
 end

@@ -92,34 +92,38 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         Core.apply_type(Tuple, types...),
         values...,
     )
+    check_before, check_after = overlap_checks(order, compiled)
     return quote
         $(Expr(:meta, :noinline))
-        in_reverse || $(overlap_checks(order, compiled))
+        $check_before
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
         returned = $call
+        $check_after
         $(owns_tape ? :(release_tape(context)) : nothing)
         return $(compiled.returns ? result_code(order) : :(error("unreachable")))
     end
 end
 
-"Compares each argument that may be written with the others. Constants share temporary shadows."
+"""
+Code for before and after the function, which refuses writes to memory that arguments share and
+their shadows do not. What a boxed call writes shows only afterwards.
+"""
 function overlap_checks(order::Order, compiled::Compiled)
-    checks, positions = Expr(:block), passed(order)
-    written = positions[compiled.written]
-    for i in written, j in positions
-        (j <= i && j in written || !has_mutable_floats(order.cells[j])) && continue
-        x, y = :(getfield(primals, $i)), :(getfield(primals, $j))
+    has_boxed_calls = any(object -> object isa Union{BoxedSite, RecordedSite}, compiled.objects)
+    written = passed(order)[compiled.written]
+    positions = filter(i -> has_mutable_floats(order.cells[i]), passed(order))
+    checks, watches = Expr(:block), false
+    for i in positions, j in positions
+        is_written = i in written || j in written
+        i < j && (order.active[i] || order.active[j]) && (is_written || has_boxed_calls) || continue
         # A record sweep does not know the shadows that will be pushed.
-        if order.active[i] && order.active[j] && order.mode !== :split_forward
-            push!(
-                checks.args,
-                :(check_overlap($x, getfield(shadows, $i), $y, getfield(shadows, $j))),
-            )
-        elseif order.active[i] || order.active[j]
-            push!(checks.args, :(check_overlap($x, $y)))
-        end
+        has_shadows = order.active[i] && order.active[j] && order.mode !== :split_forward
+        operands = Any[:(getfield($list, $k)) for k in (i, j) for list in (has_shadows ? (:primals, :shadows) : (:primals,))]
+        push!(checks.args, Expr(:call, each_hidden_alias, is_written ? refuse_overlap : :watched, operands...))
+        watches |= !is_written
     end
-    return checks
+    watches || return :(in_reverse || $checks), nothing
+    return :(watched = Watched(); in_reverse || $checks), :(check_unchanged(watched))
 end
 
 function generate(world::UInt, source, @nospecialize(types...))

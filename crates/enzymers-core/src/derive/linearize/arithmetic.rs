@@ -115,7 +115,13 @@ impl Linearizer<'_, '_, '_> {
     fn sum_of_terms(&mut self, slopes: &[(Value, Slope)], lane: usize, ty: Type, flags: Flags) -> Option<Value> {
         let mut terms: Vec<(Value, bool)> = Vec::new();
         for &(arg, slope) in slopes {
-            let tangent = self.lane(arg, lane);
+            let mut tangent = self.lane(arg, lane);
+            // An adjoint comes the other way, so it has met the slope only here.
+            if self.engine.options.check_nan && self.engine.options.mode.is_reverse() {
+                let error = self.engine.runtime.error(&mut self.builder, Refusal::NotANumber);
+                tangent = self.builder.value(Op::CheckNan, &[tangent, error], self.builder.ty(tangent));
+                self.out.tangents.insert(tangent);
+            }
             let term = match slope {
                 Slope::Zero => continue,
                 Slope::One | Slope::MinusOne => tangent,
