@@ -32,7 +32,7 @@ pub enum Marker {
     Foreign,
     /// The same, for a pointer that cannot reach a float.
     FloatFree,
-    /// Bytes of unknown type are moved from or to this address.
+    /// Bytes of unknown type are moved from or to this address, or mixed ones under this mask.
     Untyped,
     /// Whether the last guarded call threw.
     Threw,
@@ -40,9 +40,11 @@ pub enum Marker {
     Caught,
     /// This object is about to be thrown.
     Throws,
+    /// The bits of a float in a union, which may be an integer. Only a float made of them has its derivative.
+    Payload,
 }
 
-const MARKERS: [(Marker, &str); 10] = [
+const MARKERS: &[(Marker, &str)] = &[
     (Marker::Typed, facts::TYPED),
     (Marker::Cut, facts::CUT),
     (Marker::Graft, facts::GRAFT),
@@ -53,6 +55,7 @@ const MARKERS: [(Marker, &str); 10] = [
     (Marker::Threw, "enzymers.threw"),
     (Marker::Caught, "enzymers.caught"),
     (Marker::Throws, "enzymers.throws"),
+    (Marker::Payload, "enzymers.payload"),
 ];
 
 impl Marker {
@@ -78,6 +81,12 @@ pub enum Meaning {
     Allocate,
     /// `thread, bytes, type`: a `Memory` whose length is not set yet.
     AllocateMemory,
+    /// Memory that the collector does not manage. Unless it comes cleared, this argument is its size.
+    Acquire(Option<usize>),
+    /// Frees such memory, which is this argument.
+    Release(usize),
+    /// The callee has a rule that is an LLVM function.
+    Ruled,
     /// `float`
     BoxFloat,
     /// `memory, raw pointer`: the pointer, which from now on keeps the `Memory` alive.
@@ -121,7 +130,7 @@ const HARMLESS: &[&str] = &[
     "julia.safepoint", "julia.gcroot_flush", "julia.write_barrier_binding", "jl_egal__unboxed", "jl_egal__special",
     "jl_egal__bitstag", "jl_egal", "jl_isa", "jl_subtype", "jl_types_equal", "jl_object_id", "jl_object_id_",
     "jl_type_hash", "jl_boundp", "jl_field_index", "jl_field_isdefined_checked", "jl_stored_inline",
-    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_value_ptr", "jl_string_ptr",
+    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_string_ptr",
     "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
     "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
     "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall",
@@ -152,6 +161,7 @@ impl Meaning {
     pub(super) fn of_call(call: llvm::Instruction) -> Self {
         match call.called_function() {
             _ if call.has_attribute(Position::Function, facts::INACTIVE) => Self::Inactive,
+            Some(callee) if callee.signature() != call.call_signature() => Self::Unknown(callee.name().into()),
             Some(callee) => Self::of(callee),
             None => match bound_name(call.callee()) {
                 Some(name) => Self::of_symbol(&name, call.call_signature()),
@@ -167,17 +177,64 @@ impl Meaning {
             let instances = text(facts::INSTANCES).and_then(|id| id.trim_start_matches('#').parse().ok());
             return Self::Object(Object { index, kind, instances: instances.map(LayoutId::from_u32) });
         }
-        if let Some(math) = text(facts::MATH).and_then(|name| Math::from_name(&name, callee.signature())) {
-            return Self::Math(math);
+        if let Some(meaning) = Self::of_marks(callee) {
+            return meaning;
+        }
+        let (name, signature) = (callee.name(), callee.signature());
+        let heap = match (&*name, signature.parameters().len()) {
+            ("malloc", 1) => Self::acquiring(signature, Some(0)),
+            ("calloc", 2) => Self::acquiring(signature, None),
+            ("free", 1) => Self::releasing(signature, 0),
+            _ => None,
+        };
+        heap.unwrap_or_else(|| match name.strip_prefix("llvm.") {
+            Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
+            None => Self::of_symbol(&name, signature),
+        })
+    }
+
+    /// The meaning that a function's marks give it, whatever its body is.
+    pub(super) fn of_marks(callee: llvm::Function) -> Option<Self> {
+        let (text, signature) = (|key| callee.attribute_text(Position::Function, key), callee.signature());
+        let math = text(facts::MATH);
+        if text(facts::RULED).is_some() {
+            return Some(Self::Ruled);
+        }
+        if let Some(math) = math.as_ref().and_then(|name| Math::from_name(name, signature)) {
+            return Some(Self::Math(math));
         }
         if callee.has_attribute(Position::Function, facts::INACTIVE) {
-            return Self::Inactive;
+            return Some(Self::Inactive);
         }
-        let name = callee.name();
-        match name.strip_prefix("llvm.") {
-            Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
-            None => Self::of_symbol(&name, callee.signature()),
+        let unknown = || Self::Unknown(callee.name().into());
+        if let Some(index) = text(facts::ALLOCATOR) {
+            return Some(
+                index.parse().ok().and_then(|at| Self::acquiring(signature, Some(at))).unwrap_or_else(unknown),
+            );
         }
+        if let Some(index) = text(facts::RELEASES) {
+            return Some(index.parse().ok().and_then(|at| Self::releasing(signature, at)).unwrap_or_else(unknown));
+        }
+        let name = math?;
+        let has_pointers = signature.parameters().iter().any(|ty| ty.is_pointer());
+        if Math::is_test(&name) && signature.result().int_width().is_some() && !has_pointers {
+            return Some(Self::Pure);
+        }
+        // The body of an unknown function of a library is no guide: it may be a table or bit operations.
+        (!Math::is_known(&name)).then(unknown)
+    }
+
+    fn acquiring(signature: Type, size: Option<usize>) -> Option<Self> {
+        let parameters = signature.parameters();
+        let is_size = |at: usize| parameters.get(at).is_some_and(|ty| ty.int_width().is_some());
+        (signature.result().is_pointer() && size.is_none_or(is_size) && !parameters.iter().any(|ty| ty.is_aggregate()))
+            .then_some(Self::Acquire(size))
+    }
+
+    fn releasing(signature: Type, position: usize) -> Option<Self> {
+        let parameters = signature.parameters();
+        (parameters.get(position)?.is_pointer() && !parameters.iter().any(|ty| ty.is_aggregate()))
+            .then_some(Self::Release(position))
     }
 
     fn of_intrinsic(name: &str, callee: llvm::Function) -> Self {

@@ -77,7 +77,7 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
                 tape::stop_unwinding(builder);
                 Some(Values::new())
             }
-            (_, Some(Meaning::Marker(Marker::Bits))) => {
+            (_, Some(Meaning::Marker(Marker::Bits | Marker::Payload))) => {
                 one(builder.cast(LLVMBitCast, args[0], builder.ty(data.result())))
             }
             (_, Some(Meaning::Marker(_))) => one(args[0]),

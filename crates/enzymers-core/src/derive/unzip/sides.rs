@@ -72,7 +72,8 @@ impl<'a> Sides<'a> {
                 };
             }
         }
-        insts.iter().try_for_each(|&inst| sides.check(function, inst, runtime))?;
+        let mut checked = insts.iter().filter(|&&inst| !linearized.marks.split_rules.contains(inst));
+        checked.try_for_each(|&inst| sides.check(function, inst, runtime))?;
         Ok(sides)
     }
 
@@ -100,7 +101,7 @@ impl<'a> Sides<'a> {
             (_, Some(Meaning::Preserve)) => Side::Preserve,
             (_, Some(Meaning::EndPreserve)) => Side::EndPreserve,
             (Op::Alloca { zeroed: true, .. }, _) => Side::Push,
-            (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat))
+            (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat | Meaning::Acquire(_)))
                 if linearized.shadows.contains(data.result()) =>
             {
                 Side::Push
@@ -125,7 +126,8 @@ impl<'a> Sides<'a> {
             (Side::Call(callee), ..) => {
                 !select::<_, Values>(&data.args, &callee.params, true).iter().any(|&arg| self.pushed.contains(arg))
             }
-            (Side::Push, Op::Store(_), _) => is_pushed(1),
+            (Side::Push, Op::Store(_) | Op::AtomicAdd(_), _) => is_pushed(1),
+            (Side::Push, _, Some(&Meaning::Release(position))) => is_pushed(position),
             (Side::Push, Op::Load(_), _) | (Side::Push, _, Some(Meaning::Copy { .. } | Meaning::Fill)) => is_pushed(0),
             (Side::Push, _, Some(Meaning::Defined)) => {
                 data.op.defined_callee().is_some_and(|callee| runtime.program[callee].name == "write_barrier")
@@ -135,7 +137,7 @@ impl<'a> Sides<'a> {
                     || runtime.called_request(function, data) == Some(&Request::Function("remember_exception!"))
             }
             (Side::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
-            (Side::Push, _, Some(Meaning::WriteBarrier)) => true,
+            (Side::Push, _, Some(Meaning::WriteBarrier | Meaning::Acquire(_))) => true,
             (Side::Push, op, _) => op.is_removable(),
             _ => true,
         };
