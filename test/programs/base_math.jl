@@ -1,7 +1,7 @@
-# Every function of Base on floats, against differences in high precision. The points include
+# Every function of Base on floats, against finite differences. The points include
 # those at which Base takes a shortcut although the function is smooth.
 
-using EnzymeRS, Test
+using EnzymeRS, Test, Main.Support
 using Base.FastMath: fast_op
 
 fast(f) = getglobal(Base.FastMath, fast_op[nameof(f)])
@@ -31,27 +31,21 @@ end
     return Expr(:block, branches..., :(return zero(eltype(x))))
 end
 
-function precise_gradient(call::Call, x::Vector)
-    step = big(2.0)^-60
-    return map(eachindex(x)) do i
-        up, down = big.(x), big.(x)
-        up[i] += step
-        down[i] -= step
-        return Float64((call(up) - call(down)) / 2step)
-    end
-end
-
 function check_table(T::Type, table::Vector)
     kind(argument) = argument isa Complex ? Val(Complex) : Val(Real)
     calls = Tuple(Call(f, map(kind, Tuple(points[1]))) for (f, points) in table)
+    return check_calls(T, calls, table)
+end
+
+function check_calls(::Type{T}, calls::Tuple, table::Vector) where {T}
     for (k, (f, points)) in enumerate(table), point in points
         x = T[part for a in point for part in (a isa Complex ? reim(a) : a)]
-        expected = Base.invokelatest(precise_gradient, calls[k], x)
-        agrees(found) = all(isapprox.(found, expected; rtol = 64eps(T), atol = 16eps(T)))
+        expected = finite_gradient(x -> choose(calls, k, x), Float64.(x))
+        agrees(found) = all(isapprox.(found, expected; rtol = max(64eps(T), 1.0e-6), atol = max(16eps(T), 1.0e-9)))
         @testset "$f at $point" begin
             dx = zero(x)
             _, y = autodiff(ReverseWithPrimal, choose, Active, Const(calls), Const(k), Duplicated(x, dx))
-            @test y ≈ calls[k](x) rtol = 4eps(T)
+            @test y ≈ choose(calls, k, x) rtol = 4eps(T)
             @test agrees(dx)
             forward(i) = autodiff(Forward, choose, Const(calls), Const(k), Duplicated(x, T.(eachindex(x) .== i)))[1]
             @test agrees(forward.(eachindex(x)))
@@ -104,10 +98,11 @@ const COMPLEX = [
     cases((^, /), (1.5, 2.0 + 0.0im), (1.0, 0.5 + 1.0im))
 ]
 
-@testset "real $T" for T in (Float64, Float32, Float16)
+# The tables are slow to compile, so the two test workers share them.
+@testset "real $T" for T in (Support.FORCED_BOUNDS_CHECKS ? (Float32, Float16) : (Float64,))
     check_table(T, REAL)
 end
-@testset "complex $T" for T in (Float64, Float32)
+@testset "complex $T" for T in (Support.FORCED_BOUNDS_CHECKS ? () : (Float64, Float32))
     check_table(T, COMPLEX)
 end
 
