@@ -8,6 +8,7 @@ using Base: Compiler, IdSet
 using Core: Argument, CodeInfo, CodeInstance, DebugInfo, MethodInstance, MethodMatch
 using Core: PhiNode, PiNode, ReturnNode, SSAValue
 using .Compiler: IRCode, InferenceResult, NewInstruction
+using ..EnzymeRS: AbstractRNG, C_PRIMITIVES, Primitive, ValueError, field_at, splat_new
 using ..EnzymeRS: @library, library_function, log_stage, refuse
 using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
 using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
@@ -18,6 +19,7 @@ include("inference.jl")
 include("native.jl")
 include("callees.jl")
 include("rewrite.jl")
+include("primitives.jl")
 include("overlaid.jl")
 include("typed.jl")
 include("objects.jl")

@@ -184,10 +184,15 @@ function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
     return invoke!(site, callee, arguments)
 end
 
-"The code around the call relies on the type that the overlaid function returns."
-function call_overlay!(site::Site, arguments::Vector{Any})
+call_overlay!(site::Site, arguments::Vector{Any}) = call_in_place!(
+    site,
+    Any[overlay, arguments...],
+)
+
+"The code around the call relies on the type of the statement that it replaces."
+function call_in_place!(site::Site, arguments::Vector{Any})
     expected = result_type(site)
-    call_function!(site, Any[overlay, arguments...])
+    call_function!(site, arguments)
     call = statement(site)
     call isa Expr || return nothing
     actual = call.head === :invoke ? (call.args[1]::CodeInstance).rettype : Any
@@ -252,6 +257,7 @@ end
 "Whether an access to this global must be a call. Names not known until run time count."
 function is_float_variable(site::Site, @nospecialize(scope), @nospecialize(name))
     (scope isa Module && name isa Symbol) || return true
+    scope === Base && name in (:stdout, :stderr, :stdin) && return false
     T = Compiler.argextype(GlobalRef(scope, name), site.ir)
     return !(T isa Core.Const) && holds_floats(Compiler.widenconst(T))
 end
@@ -263,6 +269,9 @@ function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
         f === modifyglobal! ||
         f === replaceglobal! ||
         f === setglobalonce!
+    !reads &&
+        (f === getfield || f === setfield!) &&
+        return rewrite_field_access!(site, f, arguments)
     (reads || updates || f === setglobal!) || return nothing
     F = (Base.unwrap_unionall(instance_of(site.caller).specTypes)::DataType).parameters[1]
     F <: Union{typeof(read_global), typeof(write_global!), typeof(update_global!)} &&
@@ -280,7 +289,9 @@ end
 
 function rewrite_foreign_call!(site::Site, call::Expr)
     name = call.args[1]
-    (name isa QuoteNode && name.value === :jl_genericmemory_copyto) || return nothing
+    name isa QuoteNode || return nothing
+    name.value in C_PRIMITIVES && return call_primitive!(site, name.value, call)
+    name.value === :jl_genericmemory_copyto || return nothing
     holds_floats(type_of(site.ir, call.args[6])) || return nothing
     return call_function!(site, Any[copy_elements!, call.args[6:10]...])
 end
@@ -290,8 +301,14 @@ function rewrite_statement!(site::Site)
     if current isa GlobalRef && is_float_variable(site, current.mod, current.name)
         return call!(site, read_global, Any[current.mod, QuoteNode(current.name)])
     end
+    current isa Core.EnterNode && return announce_scope!(site, current)
     current isa Expr || return nothing
-    if current.head === :invoke
+    if current.head === :invoke && builds_domain_error(site.ir, current)
+        return set_statement!(site, expression(:new, DomainError, current.args[3:4]))
+    elseif current.head === :splatnew && holds_floats(type_of(site.ir, current.args[2]))
+        caller = instance_of(site.caller).def::Method
+        return caller.name === :splat_new ? nothing : call!(site, splat_new, current.args)
+    elseif current.head === :invoke
         target = current.args[1]
         instance = target isa CodeInstance ?
             Compiler.get_ci_mi(target) :

@@ -10,6 +10,11 @@ for f in (exponent, bitstring, Base.decompose, Base.rat, Base.Math._exponent_fin
     @eval EnzymeRules.inactive(::typeof($f), ::Float) = nothing
 end
 
+# These keep their state in objects that have no shadows.
+for f in (Random.mt_pop!, Random.gen_rand, Base.get_task_tls)
+    @eval EnzymeRules.inactive(::typeof($f), _) = nothing
+end
+
 # These give positions.
 for f in (sortperm, sortperm!, partialsortperm, partialsortperm!)
     @eval EnzymeRules.inactive(::typeof($f), args...) = nothing

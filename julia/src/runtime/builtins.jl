@@ -92,6 +92,11 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
         )
     f === Core.compilerbarrier && return each_operand(boxes -> boxes[3], operands)
     f === Core.svec && return each_operand(boxes -> Core.svec(boxes[2:end]...), operands)
+    if f === getfield && operands[2] isa Union{WeakRef, ValueError}
+        return primitive_call(Primitive{:read_field}(), site, tape, operands)
+    elseif f === setfield! && operands[2] isa WeakRef
+        return primitive_call(Primitive{:write_field}(), site, tape, operands)
+    end
     if any(other -> other === f, INACTIVE_BUILTINS) ||
             !any(value -> holds_floats(typeof(value)), operands.values)
         return constant_result(site, tape, f(operands.values[2:end]...))

@@ -131,6 +131,7 @@ end
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
+    f isa Primitive && return primitive_call(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))

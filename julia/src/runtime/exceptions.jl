@@ -1,15 +1,46 @@
 # Exceptions that differentiated code catches. `crates/enzymers-core/src/normalize/exceptions.rs`
 # explains guarded calls.
 
+"In `Tape.globals`: an exception that code without a derivative has thrown."
+struct Untracked
+    exception::Any
+    Untracked(@nospecialize(exception)) = new(exception)
+end
+
+thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
+
+# Out of line, so that the caller does not learn the type and unbox the exception.
+@noinline function is_domain_error(@nospecialize(exception), @nospecialize(value))
+    return exception isa DomainError && exception.val === value
+end
+
+"""
+Records the shadows of what is about to be thrown, by the address of its box: an equal value
+elsewhere is another one. While unwinding, `boxes` are the argument of a math function that threw.
+"""
 function remember_exception!(tape::Tape, boxes::Core.SimpleVector)
-    tape.exception = boxes
+    if tape.threw
+        exception = thrown_exception()
+        is_domain_error(exception, boxes[1]) || return nothing
+        delete!(tape.globals, Untracked(exception))
+        errors = Any[exception]
+        for lane in 2:length(boxes)
+            push!(errors, shallow_copy(exception))
+            raw_setfield!(errors[lane], 1, boxes[lane])
+        end
+        boxes = Core.svec(errors...)
+    end
+    tape.exception = tape.globals[address(boxes[1])] = boxes
     return nothing
 end
 
 "Called when a guarded call has thrown. What is not the program's own exception is not its to catch."
 function start_unwinding!(tape::Tape)
-    exception = ccall(:jl_current_exception, Any, (Any,), current_task())
+    exception = thrown_exception()
     (tape.is_broken || exception isa EnzymeRSError) && rethrow()
+    if exception isa ValueError && !haskey(tape.globals, address(exception))
+        tape.globals[Untracked(exception)] = Core.svec()
+    end
     tape.threw = true
     return nothing
 end

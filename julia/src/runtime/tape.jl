@@ -20,8 +20,9 @@ mutable struct Tape
     const pullbacks::Vector{Any}
     # For each lane, the temporary shadows of constant objects.
     const shadows::Vector{IdDict{Any, Any}}
-    # For each global variable that was assigned: its value and the shadows of that.
-    const globals::Dict{GlobalRef, Core.SimpleVector}
+    # For each global variable that was assigned, and each other place without a shadow of its
+    # own: its value and the shadows of that.
+    const globals::IdDict{Any, Core.SimpleVector}
 end
 
 const FIRST_BYTES = 4096
@@ -31,7 +32,7 @@ const LARGEST_IDLE_TAPE = 1 << 30
 
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
-    globals = Dict{GlobalRef, Core.SimpleVector}()
+    globals = IdDict{Any, Core.SimpleVector}()
     return Tape(
         C_NULL,
         C_NULL,
@@ -103,12 +104,16 @@ end
 "The shadow that a constant has for the length of the call. Its aliases get the same one."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
     holds_floats(typeof(x)) || return x
-    !isempty(tape.exception) && tape.exception[1] === x && return tape.exception[1 + lane]
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
+    thrown = isempty(tape.exception) ? nothing : get(tape.globals, address(x), nothing)
+    return thrown === nothing ? zero_shadow(x, shadow_table(tape, lane)) : thrown[1 + lane]
+end
+
+function shadow_table(tape::Tape, lane::Int)
     while length(tape.shadows) < lane
         push!(tape.shadows, IdDict{Any, Any}())
     end
-    return zero_shadow(x, tape.shadows[lane])
+    return tape.shadows[lane]
 end
 
 "Gives generated code the temporary shadows of one lane."

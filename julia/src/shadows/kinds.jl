@@ -29,6 +29,13 @@ const Opaque = Union{
     Core.CodeInfo,
 }
 
+"Whether `T` may be a stream or generator from outside Julia's library, which is a plain struct."
+function is_open_to_users(T::DataType)::Bool
+    T.name.wrapper <: Union{IO, AbstractRNG} || return false
+    (T === IO || T === AbstractRNG) && return true
+    return !(nameof(Base.moduleroot(T.name.module)) in (:Core, :Base, :Random))
+end
+
 # A type such as `struct A{T}; next::A{Tuple{T}}; end` reaches infinitely many others.
 const MAX_TYPE_DEPTH = 64
 
@@ -59,7 +66,7 @@ function reaches_floats(
         return reaches_floats(T.parameters[1], seen, depth + 1)
     (family === GenericMemory || family === GenericMemoryRef) &&
         return reaches_floats(T.parameters[2], seen, depth + 1)
-    (isprimitivetype(T) || family <: Opaque) && return false
+    (isprimitivetype(T) || family <: Opaque && !is_open_to_users(T)) && return false
     (isabstracttype(T) || T === Core.SimpleVector || depth > MAX_TYPE_DEPTH) && return true
     family === NamedTuple && return reaches_floats(T.parameters[2], seen, depth + 1)
     if !isbitstype(T)

@@ -128,7 +128,7 @@ const HARMLESS: &[&str] = &[
     "jl_excstack_state", "jl_restore_excstack", "jl_pop_handler", "jl_pop_handler_noexcept",
     "jl_enter_threaded_region", "jl_exit_threaded_region", "jl_in_threaded_region", "jl_set_task_tid",
     "jl_set_task_threadpoolid", "jl_get_task_tid", "jl_get_task_threadpoolid", "memcmp", "memchr", "strlen", "memhash",
-    "memhash_seed",
+    "memhash_seed", "jl_eqtable_nextind", "jl_idset_peek_bp",
 ];
 
 /// The name of the C function behind one of Julia's lazily bound `jlplt_<name>_<number>_got` slots.

@@ -199,12 +199,32 @@ impl Guard<'_> {
             self.builder.place(inst);
         }
         let threw = self.builder.marker(Marker::Threw, self.builder.context().int(1), &[])[0];
-        let (destination, next) = (self.destination(handler), self.builder.function.add_block());
+        let (mut destination, next) = (self.destination(handler), self.builder.function.add_block());
+        if is_math {
+            destination = self.offer_argument(data.args[0], destination);
+        }
         self.builder.branch(threw, destination, next);
         self.builder.block = next;
         if is_math {
             self.builder.place(inst);
         }
+    }
+
+    /// A block on the way to `destination` that tells the run time which float a `DomainError` holds.
+    fn offer_argument(&mut self, argument: Value, destination: Block) -> Block {
+        let ty = self.builder.ty(argument);
+        let name = match self.builder.size_of(ty) {
+            4 if ty.is_float() => "ijl_box_float32",
+            8 if ty.is_float() => "ijl_box_float64",
+            _ => return destination,
+        };
+        let block = self.builder.function.add_block();
+        self.builder.within(block, |builder| {
+            let boxed = builder.call_symbol(name, builder.object_type(), &[argument])[0];
+            builder.marker(Marker::Throws, builder.context().void(), &[boxed]);
+            builder.jump(destination);
+        });
+        block
     }
 
     /// The same function without its meaning. It is tried first, so that the real call stays pure.

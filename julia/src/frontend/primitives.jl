@@ -1,0 +1,51 @@
+# Replaces the statements that the core cannot follow by those of `rules/primitives.jl`.
+
+function call_primitive!(site::Site, name::Symbol, call::Expr)
+    types = call.args[3]::Core.SimpleVector
+    arguments = call.args[6:(5 + length(types))]
+    # An address is replaced by the object that the call keeps alive for it.
+    position = findfirst(T -> T <: Ptr && T !== Ptr{Cvoid}, collect(Any, types))
+    if position !== nothing
+        is_owner(root) = type_of(site.ir, root) <:
+            Union{Base.RefValue{eltype(types[position])}, MemoryRef{Any}}
+        owners = filter(is_owner, call.args[(6 + length(types)):end])
+        length(owners) == 1 || return nothing
+        arguments[position] = owners[1]
+    end
+    return call!(site, Primitive{name}(), arguments)
+end
+
+function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{Any})
+    T = type_of(site.ir, arguments[2])
+    T === Union{} && return nothing
+    if f === setfield!
+        T === WeakRef && call!(site, Primitive{:write_field}(), arguments[2:4])
+        return nothing
+    end
+    holds_floats(result_type(site)) || return nothing
+    T <: Union{WeakRef, ValueError} &&
+        return call!(site, Primitive{:read_field}(), arguments[2:3])
+    # Such an object is its own shadow, but what it points to must not be.
+    T <: Union{IO, AbstractRNG, AbstractString} &&
+        !holds_floats(T) &&
+        return call!(site, call_inactive, arguments)
+    is_varying = type_of(site.ir, arguments[3]) === Int &&
+        constant(site.ir, arguments[3]) === nothing
+    (is_varying && isconcretetype(T) && !allequal(fieldtypes(T))) || return nothing
+    any(i -> Base.isfieldatomic(T, i), 1:fieldcount(T)) && return nothing
+    return call_in_place!(site, Any[field_at, arguments[2], arguments[3]])
+end
+
+function announce_scope!(site::Site, enter::Core.EnterNode)
+    isdefined(enter, :scope) || return nothing
+    call = Expr(:call, Primitive{:enter_scope}(), enter.scope)
+    insert_before!(site.ir, site.index, call, Nothing)
+    return nothing
+end
+
+"Base keeps this constructor out of line, and on the way to a throw it would get no body."
+function builds_domain_error(ir::IRCode, call::Expr)
+    return length(call.args) == 4 &&
+        constant(ir, call.args[2]) === DomainError &&
+        type_of(ir, call.args[4]) <: AbstractString
+end

@@ -1,0 +1,126 @@
+# Floats that exceptions carry, and handlers among other constructs.
+
+using EnzymeRS, Test, Main.Support
+
+const X = [0.7, -1.3, 2.1]
+hide(x) = Base.inferencebarrier(x)
+
+function offending_values(x)
+    s = 0.0
+    for f in (sqrt, log), v in x
+        s += try
+            f(v * x[1])
+        catch e
+            e.val^2
+        end
+    end
+    try
+        s += sqrt(x[2] * x[3])
+    catch e
+        e isa DomainError || rethrow()
+        s *= e.val::Float64
+    end
+    return s
+end
+@testset "DomainError from Base" check_gradient(offending_values, X)
+
+@noinline checked(v) = v < 0 ? throw(DomainError(2v, "negative")) : v
+
+function own_domain_error(x)
+    try
+        return checked(x[1]) * checked(x[2] * x[3])
+    catch e
+        return e.val * x[1]
+    end
+end
+@testset "DomainError from the program" check_gradient(own_domain_error, X)
+
+function inexact_value(x)
+    try
+        return Int(x[1]) * x[2]
+    catch e
+        return e.args[end] * x[2]
+    end
+end
+
+@testset "floats in other errors of Base are refused" begin
+    for mode in (Forward, Reverse)
+        @test occursin("InexactError", refusal(() -> gradient(mode, inexact_value, X)))
+    end
+end
+
+struct Partial <: Exception
+    value::Float64
+    rest::Vector{Float64}
+end
+
+function descend(x, depth)
+    depth == 0 && throw(Partial(x[1], x.^2))
+    try
+        return descend(x .* x[depth], depth - 1)
+    catch e
+        depth == 3 && return e.value * sum(e.rest)
+        isodd(depth) ? rethrow(Partial(e.value * x[2], e.rest)) : rethrow(e)
+    end
+end
+@testset "rethrow in a recursion" check_gradient(x -> descend(x / 2, 3), X)
+
+function leave_early(x, log)
+    for v in x
+        try
+            v > 2 && return hide(v * log[1])
+            v < 0 && continue
+            log[1] *= v
+        finally
+            log[1] += sin(v)
+        end
+    end
+    return 0
+end
+
+function through_finally(x)
+    log = [x[2]]
+    return leave_early(x, log) * log[1]
+end
+@testset "jumps through finally" check_gradient(through_finally, X)
+
+function nested_handlers(x)
+    kept = Any[]
+    for v in x
+        try
+            throw(Partial(v^2, x))
+        catch outer
+            try
+                v < 0 && throw(v * x[1])
+            catch inner
+                push!(kept, inner)
+            end
+            push!(kept, outer.value)
+        end
+    end
+    try
+        try
+            throw(Partial(x[1] * x[2], x))
+        finally
+            try
+                throw(Partial(x[3], x))
+            catch
+            end
+        end
+    catch e
+        push!(kept, e.value)
+    end
+    return prod(kept)
+end
+@testset "nested handlers" check_gradient(nested_handlers, X)
+
+# The constant equals the thrown number, and must not get its derivative.
+function equal_constant(x)
+    try
+        throw(x[1])
+    catch e
+        return e * same_number
+    end
+end
+same_number = X[1]
+@testset "a thrown number" check_gradient(equal_constant, X)
