@@ -30,8 +30,9 @@ mutable struct Tape
     const pullbacks::Vector{Any}
     # For each lane, the temporary shadows of constant objects.
     shadows::Vector{IdDict{Any, Any}}
-    # For each global variable that was assigned: its value and the shadows of that.
-    globals::Dict{GlobalRef, Core.SimpleVector}
+    # For each global variable that was assigned, and each other place without a shadow of its
+    # own: its value and the shadows of that.
+    globals::IdDict{Any, Core.SimpleVector}
     shared::Shared
     # Whether other tasks may be reversed at the same time as this tape.
     in_task::Bool
@@ -51,7 +52,7 @@ const LARGEST_IDLE_TAPE = 1 << 30
 
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
-    globals = Dict{GlobalRef, Core.SimpleVector}()
+    globals = IdDict{Any, Core.SimpleVector}()
     return Tape(
         C_NULL,
         C_NULL,

@@ -3,9 +3,11 @@
 "The shadow of a constant. Its aliases get the same one."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
     holds_floats(typeof(x)) || return x
-    !isempty(tape.exception) && tape.exception[1] === x && return tape.exception[1 + lane]
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
-    return @lock tape.shared.lock zero_shadow(x, shadow_table(tape, lane))
+    @lock tape.shared.lock begin
+        thrown = isempty(tape.exception) ? nothing : get(tape.globals, address(x), nothing)
+        return thrown === nothing ? zero_shadow(x, shadow_table(tape, lane)) : thrown[1 + lane]
+    end
 end
 
 function shadow_table(tape::Tape, lane::Int)
