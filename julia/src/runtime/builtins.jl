@@ -91,6 +91,7 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
             tail_call(operands, 3),
         )
     f === Core.compilerbarrier && return each_operand(boxes -> boxes[3], operands)
+    f === Core._svec_ref && return each_operand(boxes -> boxes[2][operands[3]], operands)
     f === Core.svec && return each_operand(boxes -> Core.svec(boxes[2:end]...), operands)
     if f === getfield && operands[2] isa Union{WeakRef, ValueError}
         return primitive_call(Primitive{:read_field}(), site, tape, operands)

@@ -146,7 +146,6 @@ end
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
-    f isa TaskOperation && return task_call(f, site, tape, operands)
     f isa Refusal && refuse(site, f.hint, f.message)
     f isa Primitive && return primitive_call(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)

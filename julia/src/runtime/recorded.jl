@@ -140,20 +140,24 @@ function record_construction(site::BoxedSite, tape::Tape, T::DataType, operands:
     )
 end
 
+function record_primitive(::Primitive{name}, site, _, _) where {name}
+    return refuse(site, "Use `Forward`, with `BatchDuplicated` for several tangents.", "Split forward mode cannot follow `", name, "`.")
+end
+
+"Runs `body` with `reader` set to the start of what a record sweep wrote."
+function read_recording(body::F, reader::Tape, bytes::Memory{UInt8}, objects::Memory{Any}, replays::Vector{Any}) where {F}
+    own_objects = reader.objects
+    reader.cursor, reader.objects = pointer(bytes), objects
+    append!(reader.pullbacks, replays)
+    result = GC.@preserve bytes body()
+    reader.objects, reader.object_count = own_objects, 0
+    return result
+end
+
 function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded
     f, arguments = operands[1], operands.values[2:end]
     f isa Core.Builtin && return record_builtin(site, tape, operands)
-    f isa TaskOperation &&
-        refuse(
-            site,
-            "Use `Forward`, or a reverse mode.",
-            "`ForwardSplit` cannot record tasks.",
-        )
-    f isa TaskOperation && refuse(
-        site,
-        "Use `Forward`, with `BatchDuplicated` for several tangents.",
-        "Split forward mode cannot follow tasks.",
-    )
+    f isa Primitive && return record_primitive(f, site, tape, operands)
     f isa Refusal && refuse(site, f.hint, f.message)
     f === read_global && return record_global_read(site, tape, operands)
     f === write_global! && return record_global_write(tape, operands)
@@ -186,6 +190,7 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
         return record_rearranged(o -> tail_call(o, 2), latest, site, tape, operands)
     end
     f === Core.compilerbarrier && return record_selection(boxes -> boxes[3], operands)
+    f === Core._svec_ref && return record_selection(boxes -> boxes[2][operands[3]], operands)
     f === Core.svec &&
         return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
     is_plain = f !== Core.invoke_in_world &&

@@ -1,6 +1,18 @@
 # The state of one differentiated call. `crates/enzymers-core/src/julia/tape.rs` uses the first
 # seven fields from generated code.
 
+"A table of values with their shadows, which several tasks may use at once."
+struct Places
+    table::IdDict{Any, Core.SimpleVector}
+    lock::ReentrantLock
+end
+
+Places() = Places(IdDict{Any, Core.SimpleVector}(), ReentrantLock())
+
+for f in (:get, :getindex, :setindex!, :haskey, :delete!)
+    @eval Base.$f(places::Places, args...) = @lock places.lock $f(places.table, args...)
+end
+
 "What the tapes of a call and of its tasks have in common, beside `shadows` and `globals`."
 mutable struct Shared
     const lock::ReentrantLock
@@ -32,7 +44,7 @@ mutable struct Tape
     shadows::Vector{IdDict{Any, Any}}
     # For each global variable that was assigned, and each other place without a shadow of its
     # own: its value and the shadows of that.
-    globals::IdDict{Any, Core.SimpleVector}
+    globals::Places
     shared::Shared
     # Whether other tasks may be reversed at the same time as this tape.
     in_task::Bool
@@ -52,7 +64,7 @@ const LARGEST_IDLE_TAPE = 1 << 30
 
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
-    globals = IdDict{Any, Core.SimpleVector}()
+    globals = Places()
     return Tape(
         C_NULL,
         C_NULL,
@@ -105,7 +117,7 @@ function release_tape(tape::Tape)
     empty_in_place!(tape.shared.tasks)
     tape.shared.has_rules_in_tasks = false
     resize!(tape.spare_shadows, tape.spares_used)
-    isempty(tape.globals) || empty!(tape.globals)
+    empty_in_place!(tape.globals.table)
     tape.exception = Core.svec()
     length(tape.bytes) > LARGEST_IDLE_TAPE && return nothing
     lock(IDLE_TAPES_LOCK)
@@ -124,7 +136,7 @@ end
 
 function release_task_tape(tape::Tape)
     tape.shadows, tape.globals, tape.shared = empty(tape.shadows),
-        empty(tape.globals),
+        Places(),
         Shared()
     tape.in_task = false
     return release_tape(tape)

@@ -16,61 +16,24 @@ mutable struct TaskRecord
     is_reversed::Bool
 end
 
-"A function that differentiated code calls by run-time dispatch, to be handled here."
-struct TaskOperation{name} end
-
-dispatch_at_run_time(name::Symbol, args...) = Base.inferencebarrier(TaskOperation{name}())(
-    args...,
-)
-
-overlay(::Type{Task}, f) = dispatch_at_run_time(:create, f, 0)::Task
-overlay(::Type{Task}, f, stack::Int) = dispatch_at_run_time(:create, f, stack)::Task
-overlay(::typeof(Base._wait), task::Task) = dispatch_at_run_time(:join, task)::Nothing
-overlay(::typeof(Base.task_result), task::Task) = dispatch_at_run_time(:result, task)
-overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = dispatch_at_run_time(
-    :sync,
-    tasks,
-)::Nothing
-overlay(::typeof(lock), l::Union{ReentrantLock, Threads.SpinLock}) = call_inactive(
-    lock_outside_tasks,
-    l,
-)::Nothing
-
-EnzymeRules.inactive(::typeof(unlock), ::Union{ReentrantLock, Threads.SpinLock}) = nothing
-EnzymeRules.inactive(::typeof(put!), ::Channel{Any}, ::Task) = nothing
-EnzymeRules.inactive(::typeof(schedule), ::Task) = nothing
-EnzymeRules.inactive(::typeof(yield)) = nothing
-EnzymeRules.inactive(::typeof(Threads._spawn_set_thrpool), ::Task, ::Symbol) = nothing
-
-"The key of the task-local flag of a task that will be reversed."
-struct WillBeReversed end
-
-"The reverse sweep would have to take a lock in the opposite order, which is not recorded."
-function lock_outside_tasks(l::Base.AbstractLock)
-    haskey(task_local_storage(), WillBeReversed()) &&
-        refuse(
-            "Have each task return its part or write to elements of its own, and combine them afterwards.",
-            "Reverse mode cannot follow a lock, or a `Channel`, inside a task.",
-        )
-    lock(l)
-    return nothing
+function new_record(site::BoxedSite, tape::Tape)
+    inner = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
+    return TaskRecord(tape, task_tape(tape), inner, nothing, false, false, false)
 end
 
-function task_call(
-    ::TaskOperation{:create},
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-)
-    inner = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
-    record = TaskRecord(tape, task_tape(tape), inner, nothing, false, false, false)
-    call = pick(operands, Any[2])
-    function run()
-        site.mode === :split && task_local_storage(WillBeReversed(), true)
-        return (record.result = generic_call(inner, record.tape, call))[1]
+"A task that runs `body`, which gives the result and its shadows."
+function start_record(body::F, record::TaskRecord, stack::Int, is_run_again::Bool) where {F}
+    task = Task(stack) do
+        is_run_again && task_local_storage(RunsAgain(), true)
+        return (record.result = body()::Core.SimpleVector)[1]
     end
-    task = Task(run, operands[3]::Int)
-    @lock tape.shared.lock tape.shared.tasks[task] = record
+    @lock record.tape.shared.lock record.tape.shared.tasks[task] = record
+    return task
+end
+
+function primitive_call(::Primitive{:new_task}, site, tape, operands)
+    record, call = new_record(site, tape), pick(operands, Any[2])
+    task = start_record(() -> generic_call(record.site, record.tape, call), record, operands[3]::Int, site.mode === :split)
     site.mode === :split && push!(tape.pullbacks, TaskCreation(record))
     return constant_result(site, tape, task)
 end
@@ -94,16 +57,11 @@ function join_task(site::BoxedSite, tape::Tape, task::Task)
     return nothing
 end
 
-function task_call(::TaskOperation{:join}, site::BoxedSite, tape::Tape, operands::Operands)
+function primitive_call(::Primitive{:join_task}, site, tape, operands)
     return constant_result(site, tape, join_task(site, tape, operands[2]::Task))
 end
 
-function task_call(
-    ::TaskOperation{:result},
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-)
+function primitive_call(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
     record = record_of(tape, task)
     (record === nothing || record.result === nothing) &&
@@ -111,7 +69,7 @@ function task_call(
     return record.result::Core.SimpleVector
 end
 
-function task_call(::TaskOperation{:sync}, site::BoxedSite, tape::Tape, operands::Operands)
+function primitive_call(::Primitive{:sync_tasks}, site, tape, operands)
     channel, joined = operands[2]::Channel{Any}, 0
     # The tasks may add more to the channel while they run.
     while (next = @lock channel get(channel.data, joined += 1, nothing)) !== nothing
@@ -148,16 +106,50 @@ function ((; record)::TaskCreation)(tape::Tape)
     return nothing
 end
 
+function require_result(record::TaskRecord)
+    return record.result === nothing && refuse(
+        record.site,
+        "Wait for every task before the function returns, and catch exceptions inside the task.",
+        "A task that failed, or that has not finished, has no derivative.",
+    )
+end
+
 function reverse_task(record::TaskRecord)
-    record.result === nothing &&
-        refuse(
-            record.site,
-            "Wait for every task before the function returns, and catch exceptions inside the task.",
-            "A task that failed, or that has not finished, cannot be reversed.",
-        )
+    require_result(record)
     record.is_reversed = true
     while !isempty(record.tape.pullbacks)
         pop!(record.tape.pullbacks)(record.tape)
     end
     return release_task_tape(record.tape)
+end
+
+# In split forward mode a task is replayed where it was created. All that it depends on comes before that.
+
+function record_primitive(::Primitive{:new_task}, site, tape, operands)
+    record, replay_task = new_record(site, tape), Ref{Any}()
+    task = start_record(record, operands[3]::Int, true) do
+        y, replay_task[] = record_generic(record.site, record.tape, pick(operands, Any[2]))
+        return Core.svec(y)
+    end
+    function replay(reader::Tape, pushed::Operands)
+        require_result(record)
+        inner = task_tape(reader)
+        result = read_recording(inner, record.tape.bytes, record.tape.objects, reverse(record.tape.pullbacks)) do
+            return replay_task[](inner, pick(pushed, Any[2]))
+        end
+        release_task_tape(inner)
+        reader.globals[task] = result
+        return constant_result(site, reader, task)
+    end
+    return Recorded(task, replay)
+end
+
+function record_primitive(::Primitive{:task_result}, site, tape, operands)
+    task = operands[2]::Task
+    record_of(tape, task) === nothing && return record_constant(site, tape, task.result)
+    return Recorded(task.result, (reader, _) -> reader.globals[task])
+end
+
+function record_primitive(f::Union{Primitive{:join_task}, Primitive{:sync_tasks}}, site, tape, operands)
+    return record_constant(site, tape, primitive_call(f, site, tape, operands)[1])
 end

@@ -50,20 +50,9 @@ function push_sweep(
             "The function has been redefined with another result type since this tape was made.",
         )
     reader = acquire_tape()
-    own_objects = reader.objects
-    reader.cursor, reader.objects = pointer(recording.bytes), recording.objects
-    append!(reader.pullbacks, recording.replays)
-    dys = GC.@preserve recording Base.invoke_in_world(
-        recording.world,
-        run_sweeps,
-        task,
-        reader,
-        primals,
-        shadows,
-        nothing,
-        true,
-    )
-    reader.objects, reader.object_count = own_objects, 0
+    dys = read_recording(reader, recording.bytes, recording.objects, recording.replays) do
+        return Base.invoke_in_world(recording.world, run_sweeps, task, reader, primals, shadows, nothing, true)
+    end
     release_tape(reader)
     return Want ? map(dy -> dy.value::R, dys::NTuple{W, Outcome{stored_type(R)}}) : nothing
 end

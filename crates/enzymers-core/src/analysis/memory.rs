@@ -33,7 +33,7 @@ const EXCEPTIONS: usize = usize::MAX;
 #[rustfmt::skip]
 const INSPECTING_BUILTINS: &[&str] = &[
     "isa", "issubtype", "is", "typeof", "sizeof", "nfields", "fieldtype", "apply_type", "isdefined", "isdefinedglobal",
-    "applicable", "throw", "throw_methoderror", "_typevar", "get_binding_type", "_compute_sparams", "_svec_ref",
+    "applicable", "throw", "throw_methoderror", "_typevar", "get_binding_type", "_compute_sparams",
     "memoryref_isassigned", "memoryrefoffset", "donotdelete",
 ];
 
