@@ -43,9 +43,19 @@ function inexact_value(x)
     end
 end
 
+@testset "InexactError" check_gradient(inexact_value, X)
+
+function indexed_array(x)
+    try
+        return (2x)[length(x) + 1]
+    catch e
+        return sum(e.a)
+    end
+end
+
 @testset "floats in other errors of Base are refused" begin
     for mode in (Forward, Reverse)
-        @test occursin("InexactError", refusal(() -> gradient(mode, inexact_value, X)))
+        @test occursin("BoundsError", refusal(() -> gradient(mode, indexed_array, X)))
     end
 end
 

@@ -158,7 +158,7 @@ function through_bytes(x)
     write(io, x[1])
     return read(seekstart(io), Float64) * x[2]
 end
-opaque(x) = (Base.Experimental.@opaque v -> v * x[1])(x[2])
+opaque(x) = hide(Base.Experimental.@opaque v -> v * x[1])(x[2])
 
 @testset "what cannot be followed is refused" begin
     for mode in (Forward, Reverse)

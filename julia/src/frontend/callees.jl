@@ -95,9 +95,13 @@ function is_sealed(@nospecialize(T), depth::Int = 0)::Bool
     return true
 end
 
-"Whether a call that never returns is library code that was given no user's function to run."
+"""
+Whether a call that never returns is library code that was given no user's function to run, and no
+float to put in the exception.
+"""
 function only_throws(scope::Module, signature::DataType)
     for T in signature.parameters
+        T isa DataType && T <: Float && return false
         T isa DataType && T <: Function && !is_library(T.name.module) && return false
     end
     return is_library(scope)

@@ -138,6 +138,7 @@ function call_method!(
     arguments::Vector{Any},
 )
     inference, method = site.graph.inference, target.def::Method
+    signature.parameters[1] === typeof(rethrow) && announce_exception!(site, arguments)
     if result_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end

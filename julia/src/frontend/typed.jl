@@ -37,6 +37,7 @@ function declared_type(ir::IRCode, index::Int)
         return Compiler.argextype(current, ir) isa Core.Const ? inferred : Any
     current isa Expr || return inferred
     arguments = current.args
+    current.head === :the_exception && return Any
     current.head === :invoke && return (arguments[1]::CodeInstance).rettype
     current.head === :foreigncall &&
         return isbitstype(inferred) && arguments[2] === inferred ? inferred : Any

@@ -95,6 +95,9 @@ end
 "Comes before a block that runs with these scoped values."
 (::Primitive{:enter_scope})(@nospecialize(scope)) = nothing
 
+"Its result is thrown next."
+(::Primitive{:will_throw})(@nospecialize(exception)) = exception
+
 "The C functions that have a `Primitive`."
 const C_PRIMITIVES = (
     :jl_eqtable_get,

@@ -92,6 +92,7 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
         )
     f === Core.compilerbarrier && return each_operand(boxes -> boxes[3], operands)
     f === Core.svec && return each_operand(boxes -> Core.svec(boxes[2:end]...), operands)
+    f === throw && primitive_call(Primitive{:will_throw}(), site, tape, operands)
     if f === getfield && operands[2] isa Union{WeakRef, ValueError}
         return primitive_call(Primitive{:read_field}(), site, tape, operands)
     elseif f === setfield! && operands[2] isa WeakRef

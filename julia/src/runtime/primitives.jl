@@ -220,6 +220,12 @@ function primitive_call(::Primitive{:read_field}, site, tape, operands)
     return each_operand(boxes -> getfield(boxes[2], operands[3]), operands)
 end
 
+function primitive_call(::Primitive{:will_throw}, site, tape, operands)
+    boxes = each_operand(boxes -> boxes[2], operands)
+    remember_exception!(tape, boxes)
+    return boxes
+end
+
 # The task holds only the primal scope. Whoever reads it finds the shadow as that of a constant.
 function primitive_call(::Primitive{:enter_scope}, site, tape, operands)
     for (i, lane) in enumerate(operands.lanes)

@@ -200,8 +200,8 @@ impl Guard<'_> {
         }
         let threw = self.builder.marker(Marker::Threw, self.builder.context().int(1), &[])[0];
         let (mut destination, next) = (self.destination(handler), self.builder.function.add_block());
-        if is_math {
-            destination = self.offer_argument(data.args[0], destination);
+        if let Some(&argument) = data.args.iter().find(|&&arg| is_math && self.builder.ty(arg).is_float()) {
+            destination = self.offer_argument(argument, destination);
         }
         self.builder.branch(threw, destination, next);
         self.builder.block = next;
@@ -212,10 +212,9 @@ impl Guard<'_> {
 
     /// A block on the way to `destination` that tells the run time which float a `DomainError` holds.
     fn offer_argument(&mut self, argument: Value, destination: Block) -> Block {
-        let ty = self.builder.ty(argument);
-        let name = match self.builder.size_of(ty) {
-            4 if ty.is_float() => "ijl_box_float32",
-            8 if ty.is_float() => "ijl_box_float64",
+        let name = match self.builder.size_of(self.builder.ty(argument)) {
+            4 => "ijl_box_float32",
+            8 => "ijl_box_float64",
             _ => return destination,
         };
         let block = self.builder.function.add_block();
