@@ -1,8 +1,9 @@
 """
-    check_gradient(f, x; rtol, strong_zero, widths, split, repeats)
+    check_gradient(f, x; rtol, strong_zero, widths, split, split_forward, repeats)
 
 Tests the value and gradient of the scalar function `f`, which must leave `x` as it is, against
-finite differences: in forward and reverse mode, batched at each of `widths`, and split. By
+finite differences: in forward and reverse mode, batched at each of `widths`, and split in
+both. By
 default the two test workers share the batched and split forms between them.
 """
 function check_gradient(
@@ -12,6 +13,7 @@ function check_gradient(
     strong_zero::Bool = false,
     widths::Tuple = FORCED_BOUNDS_CHECKS ? (2,) : (5,),
     split::Bool = !FORCED_BOUNDS_CHECKS,
+    split_forward::Bool = split,
     repeats::Int = 5,
 )
     # A loose tolerance is for functions that round to single precision, which need a long step.
@@ -54,6 +56,7 @@ function check_gradient(
         )
     end
     split && check("split", split_gradient, ReverseSplitWithPrimal, 2)
+    split_forward && check("split forward", split_forward_gradient, ForwardSplit, 1)
     return nothing
 end
 
@@ -98,4 +101,18 @@ function split_gradient(mode, f, x)
     backward(Const(f), argument, 1.0, tape)
     copyto!(x, original)
     return y, argument.dval
+end
+
+# The input is overwritten before the pushes, and the collector runs between them.
+function split_forward_gradient(mode, f, x)
+    original = copy(x)
+    record, push = autodiff_thunk(mode, Const{typeof(f)}, Duplicated, Duplicated{typeof(x)})
+    tape, y = record(Const(f), Duplicated(x, zero(x)))
+    fill!(x, NaN)
+    derivative = map(LinearIndices(x)) do i
+        i <= 2 && GC.gc(false)
+        return only(push(Const(f), Duplicated(x, Float64.(LinearIndices(x) .== i)), tape))
+    end
+    copyto!(x, original)
+    return y, derivative
 end

@@ -28,6 +28,8 @@ pub enum Mode {
     Reverse,
     /// The sweeps are called separately, and anything may happen in between.
     Split,
+    /// One sweep runs the function and writes a tape, which any number of others push tangents through.
+    SplitForward,
 }
 
 impl Mode {
@@ -47,6 +49,8 @@ pub struct Options {
     pub check_nan: bool,
     /// The derivative is called by another, which gives mutable constants shadows.
     pub nested: bool,
+    /// Several threads run the derivative on the same shadows. The triple of a GPU implies this.
+    pub parallel: bool,
 }
 
 /// What the package needs, besides the module, to call a derivative.
@@ -76,6 +80,8 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
     let table = TypeTable::new(Layouts::read(module).map_err(Error::Input)?);
     let root = find(module, name)?;
     root.set_linkage(Linkage::LLVMExternalLinkage);
+    normalize::prepare_marks(module, mode);
+    normalize::expand_masked_accesses(module, root, &table)?;
     info_span!("types").in_scope(|| {
         let mut program = ir::lift(module, root)?;
         normalize::make_exceptions_explicit(&mut program, module);
@@ -94,6 +100,7 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
     let mut program = ir::lift(module, root)?;
     for function in program.values_mut() {
         normalize::trace_int_pointers(function, module);
+        normalize::move_floats_as_floats(function, module);
         if mode.is_reverse() {
             normalize::merge_returns(function, module);
             normalize::merge_loop_exits(function, module)?;
@@ -127,7 +134,9 @@ fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: 
         lowered[id].set_name(name);
         lowered[id].set_linkage(Linkage::LLVMExternalLinkage);
     }
-    let returns_objects = |function: &&Function| function.has_attribute(Position::Parameter(0), "enzyme_sret");
+    let returns_objects = |function: &&Function| {
+        ["enzyme_sret", "enzymejl_returnRoots"].iter().any(|mark| function.has_attribute(Position::Parameter(0), mark))
+    };
     let rebuilt: Vec<Function> = functions.iter().map(|id| &lowered[id]).filter(returns_objects).copied().collect();
     module.run_passes("globaldce").map_err(Error::Internal)?;
     module.strip_debug_info();
@@ -164,7 +173,7 @@ pub fn differentiate_for_julia(
     Ok(Callable { requests: runtime.requests, shadowed, written, uses_tape })
 }
 
-/// Replaces the module's contents by `d_<root>`, and in reverse mode also `d_<root>_reverse`.
+/// Replaces the module's contents by `d_<root>`, and any second sweep `d_<root>_reverse` or `d_<root>_push`.
 /// `active` says which parameters have derivatives. Each is followed by its tangents or shadows,
 /// and the object table and the tape come last, if they are used.
 pub fn differentiate(
@@ -173,37 +182,28 @@ pub fn differentiate(
     active: &[bool],
     options: &Options,
 ) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
+    normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, table) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
-    let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
+    let activity = Activity::analyse(&memory, ROOT, &seeds(active.to_vec(), true, options));
     let objects =
         program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
     let mut runtime = Runtime::new(module, program.clone(), objects.map(|object| object.index + 1).max().unwrap_or(0));
     let Derivative { forward, reverse, .. } = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
-    let names = [format!("d_{root}"), format!("d_{root}_reverse")];
+    let names =
+        [format!("d_{root}"), format!("d_{root}_{}", if options.mode.is_reverse() { "reverse" } else { "push" })];
     let exports: Vec<_> = [forward].into_iter().chain(reverse).zip(names.iter().map(String::as_str)).collect();
     finish(&mut runtime, &exports, false)?;
     Ok(runtime.requests)
 }
 
-fn checked_seeds(program: &Program, active: &[bool], options: &Options) -> Result<Seeds, Error> {
-    let count = program[ROOT].params.len();
-    if active.len() != count {
-        return Err(Error::Input(format!(
-            "{} has {count} parameters, but {} activities are given",
-            program[ROOT].name,
-            active.len()
-        )));
-    }
-    Ok(seeds(active.to_vec(), true, options))
-}
-
 /// The core's IR of `root` as it is differentiated, with a `*` before each instruction that
 /// defines an active float or a pointer with a shadow.
 pub fn describe(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<String, Error> {
+    normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, _) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
-    let activity = Activity::analyse(&memory, ROOT, &checked_seeds(&program, active, options)?);
+    let activity = Activity::analyse(&memory, ROOT, &seeds(active.to_vec(), true, options));
     let (function, instance) = (&program[ROOT], activity.instance(Activity::ROOT, ROOT));
     let mut text = function.show_with(|inst| function[inst].results.iter().any(|&result| instance.has_shadow(result)));
     program.values().skip(1).for_each(|callee| _ = write!(text, "\n{callee}"));

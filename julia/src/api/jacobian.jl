@@ -22,7 +22,7 @@ function jacobian(
     chunk = nothing,
     shadows = nothing,
 ) where {F, N}
-    args = (x, rest...)
+    args = gather(x, rest...)
     shadows === nothing ||
         length(shadows) == length(args) ||
         refuse(
@@ -35,7 +35,11 @@ function jacobian(
         )
     g = densified(plain(f), map(plain, args))
     any(is_differentiated, args) ||
-        return with_value(mode, map(Returns(nothing), args), g(map(plain, args)...))
+        return with_value(
+            mode,
+            map(Returns(nothing), args),
+            call_first((g, map(plain, args)...)),
+        )
     results = map(args, ntuple(Val, Val(N + 1))) do arg, position
         is_differentiated(arg) || return nothing
         check_indexed(arg)
@@ -80,7 +84,7 @@ struct Densified{F}
     f::F
 end
 
-(d::Densified)(args::Vararg{Any, N}) where {N} = dense(d.f(args...))
+(d::Densified)(args::Vararg{Any, N}) where {N} = dense(unwrap_type(d.f)(args...))
 
 dense(y) = y
 dense(y::Array) = y
@@ -91,11 +95,19 @@ function densified(f::F, args::Tuple) where {F}
     return R <: Array || typeintersect(R, AbstractArray) === Union{} ? f : Densified(f)
 end
 
-"The primals for one sweep. `f` may overwrite its arguments, and every sweep needs them as passed."
-sweep_primals(f::F, args::Tuple) where {F} = (
-    f,
-    map(x -> x isa Annotation ? plain(x) : copy_floats(x), args)...,
-)
+"""
+The primals for one sweep. `f` may overwrite its arguments, and every sweep needs them as passed.
+Those that share memory are not copied apart, so that the sweep refuses a write to them.
+"""
+function sweep_primals(f::F, args::NTuple{N, Any}) where {F, N}
+    values = map(plain, args)
+    copies = map(args, values, ntuple(identity, Val(N))) do arg, x, i
+        arg isa Annotation && return x
+        is_shared = map((y, j) -> j != i && overlaps(x, y), (f, values...), ntuple(j -> j - 1, Val(N + 1)))
+        return any(is_shared) ? x : copy_floats(x)
+    end
+    return (f, copies...)
+end
 
 seed_source(x, ::Nothing, ::Val) = Base.Fix1(basis, x)
 
@@ -197,7 +209,7 @@ function jacobian(
     chunk = nothing,
     n_outs = nothing,
 ) where {F, N}
-    args = (x, rest...)
+    args = gather(x, rest...)
     batch = chunk_batch(chunk === nothing ? Val(DEFAULT_WIDTH) : chunk)
     R = result_type((plain(f), map(plain, args)...))
     typeintersect(R, AbstractArray) === Union{} && return gradient(mode, f, args...)

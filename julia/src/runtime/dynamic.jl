@@ -68,10 +68,19 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     try
         callee === nothing && return generic_call(site, tape, operands)
         callee isa String && return runtime_call(site, tape, callee, operands)
+        tape.in_task && (tape.shared.has_rules_in_tasks = true)
         return rule_call(site, tape, callee, operands)
+    catch failure
+        rethrow(with_caller(site, failure))
     finally
         site.mode === :split && push!(tape.pullbacks, before)
     end
+end
+
+"An error from a nested derivative knows only the frames inside that."
+function with_caller(site::BoxedSite, @nospecialize(failure))
+    failure isa EnzymeRSError && failure.frames !== site.frames || return failure
+    return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)
 end
 
 function reverse_boxed_call(tape::Tape)
@@ -84,6 +93,12 @@ end
 
 @noinline function refuse(site::BoxedSite, hint::String, @nospecialize(parts...))
     throw(EnzymeRSError(string(parts...)::String; hint, frames = site.frames))
+end
+
+"Differentiated code that calls this by run-time dispatch throws an error with its source line."
+struct Refusal
+    message::String
+    hint::String
 end
 
 "A result that is a constant."
@@ -131,13 +146,16 @@ end
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
+    f isa TaskOperation && return task_call(f, site, tape, operands)
+    f isa Refusal && refuse(site, f.hint, f.message)
     f isa Primitive && return primitive_call(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
     f === call_inactive &&
         return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
-    f === call_with_rule && return generic_call(site, tape, tail_call(operands, 2))
+    (f === call_with_rule || f === call_with_pure_rule) &&
+        return generic_call(site, tape, tail_call(operands, 2))
     # Without a method the call throws, and compiling it would only come back here.
     applicable(operands.values...) || f(operands.values[2:end]...)
     return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)
@@ -150,7 +168,8 @@ function compiled_call(
     @nospecialize(apply),
     operands::Operands,
 )::Core.SimpleVector
-    job = (Job{site.mode, typeof(site.config), Any, true, true}::DataType).instance
+    caller = tape.in_task && site.mode === :split ? :task : :derivative
+    job = (Job{site.mode, typeof(site.config), Any, true, caller}::DataType).instance
     site.is_guarded && return guarded_call(job, tape, apply, operands)
     return run_nested(job, tape, apply, operands.values, operands.lanes)
 end

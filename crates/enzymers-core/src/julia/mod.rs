@@ -14,5 +14,5 @@ pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
 pub(crate) use link::link;
 pub use refusal::Refusal;
-pub(crate) use runtime::Runtime;
 pub use runtime::{BoxedCallee, Request};
+pub(crate) use runtime::{PUSH_BOXED_CALL, Runtime};
