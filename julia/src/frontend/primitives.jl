@@ -45,7 +45,8 @@ end
 
 "`rethrow` gets no body, so the core does not see what it throws."
 function announce_exception!(site::Site, arguments::Vector{Any})
-    (length(arguments) == 2 && holds_floats(type_of(site.ir, arguments[2]))) || return nothing
+    (length(arguments) == 2 && holds_floats(type_of(site.ir, arguments[2]))) ||
+        return nothing
     call = Expr(:call, Primitive{:will_throw}(), arguments[2])
     # The box that is recorded must be the one that is thrown.
     arguments[2] = insert_before!(site.ir, site.index, call, Any)
