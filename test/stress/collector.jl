@@ -3,7 +3,7 @@
 using EnzymeRS, Test, Main.Support
 
 const PROGRAM = joinpath(@__DIR__, "..", "support", "allocating.jl")
-include(PROGRAM)
+Base.include(@__MODULE__, PROGRAM)
 
 const X = wave(6)
 const EXPECTED = finite_gradient(allocating, X; step = 1.0e-4)

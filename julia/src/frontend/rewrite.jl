@@ -317,6 +317,14 @@ function rewrite_statement!(site::Site)
     current isa Expr || return nothing
     if current.head === :invoke && builds_domain_error(site.ir, current)
         return set_statement!(site, expression(:new, DomainError, current.args[3:4]))
+    elseif current.head === :new_opaque_closure
+        # Julia would compile its body apart from the module, and fail to link it.
+        refuse(
+            "Use an ordinary closure.",
+            "The method ",
+            instance_of(site.caller).def,
+            " makes an opaque closure.",
+        )
     elseif current.head === :splatnew && holds_floats(type_of(site.ir, current.args[2]))
         caller = instance_of(site.caller).def::Method
         return caller.name === :splat_new ? nothing : call!(site, splat_new, current.args)
