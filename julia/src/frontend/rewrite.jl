@@ -138,6 +138,7 @@ function call_method!(
     arguments::Vector{Any},
 )
     inference, method = site.graph.inference, target.def::Method
+    signature.parameters[1] === typeof(rethrow) && announce_exception!(site, arguments)
     if result_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end
@@ -316,6 +317,14 @@ function rewrite_statement!(site::Site)
     current isa Expr || return nothing
     if current.head === :invoke && builds_domain_error(site.ir, current)
         return set_statement!(site, expression(:new, DomainError, current.args[3:4]))
+    elseif current.head === :new_opaque_closure
+        # Julia would compile its body apart from the module, and fail to link it.
+        refuse(
+            "Use an ordinary closure.",
+            "The method ",
+            instance_of(site.caller).def,
+            " makes an opaque closure.",
+        )
     elseif current.head === :splatnew && holds_floats(type_of(site.ir, current.args[2]))
         caller = instance_of(site.caller).def::Method
         return caller.name === :splat_new ? nothing : call!(site, splat_new, current.args)
