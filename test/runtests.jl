@@ -3,9 +3,14 @@
 #
 # Bounds checks change the IR, so one worker forces them and the other leaves `@inbounds` in
 # effect. Both run test/programs; the other files are dealt out between them.
+#
+# The files in test/ecosystem need registered packages, which their first line names. They come
+# from the environment that ENZYMERS_ECOSYSTEM names, or else from that folder's project. Each
+# file has a process to itself, and is skipped if its packages do not load.
 
 const NOT_TESTS = ("support", "ecosystem")
 const SECONDS_PER_FILE = 600
+const ECOSYSTEM = abspath(get(ENV, "ENZYMERS_ECOSYSTEM", joinpath(@__DIR__, "ecosystem")))
 
 function test_files()
     folders = filter(
@@ -21,14 +26,23 @@ function test_files()
     ])
 end
 
+function ecosystem_files()
+    names = filter(endswith(".jl"), readdir(joinpath(@__DIR__, "ecosystem")))
+    return joinpath.("ecosystem", names)
+end
+
 is_selected(file::String) = isempty(ARGS) || any(occursin(file), ARGS)
+
+function julia_command(bounds::String)
+    return `$(Base.julia_cmd()) --project=$(Base.active_project()) --startup-file=no
+            --check-bounds=$bounds`
+end
 
 "Runs `files` in a worker until it ends, and gives `(passed, failed)` for each that finished."
 function run_worker(files::Vector{String}, bounds::String)
     return mktemp() do report, _
         script = joinpath(@__DIR__, "support", "worker.jl")
-        command = `$(Base.julia_cmd()) --project=$(Base.active_project()) --startup-file=no
-                   --check-bounds=$bounds --threads=2 $script $report $files`
+        command = `$(julia_command(bounds)) --threads=2 $script $report $files`
         worker = run(pipeline(command; stdout, stderr); wait = false)
         watchdog = Timer(
             _ -> time() - mtime(report) > SECONDS_PER_FILE && kill(worker, Base.SIGKILL),
@@ -55,9 +69,22 @@ function run_files(files::Vector{String}, bounds::String)
     return sum(counts; init = [0, 0])
 end
 
+"`[passed, failed, skipped]` for a file of test/ecosystem."
+function run_ecosystem_file(file::String)
+    packages = only(match(r"^# Needs: (.+)$", readline(joinpath(@__DIR__, file))))
+    load_path = join(("@", ECOSYSTEM, "@stdlib"), Sys.iswindows() ? ';' : ':')
+    return withenv("JULIA_LOAD_PATH" => load_path) do
+        success(`$(julia_command("auto")) -e "import $packages"`) &&
+            return [run_files([file], "auto"); 0]
+        println("skipped $file: cannot load $packages from $ECOSYSTEM")
+        return [0, 0, 1]
+    end
+end
+
 function main()
-    files = test_files()
-    any(is_selected, files) || error("no test file matches $(join(ARGS, " or "))")
+    files, ecosystem = test_files(), filter(is_selected, ecosystem_files())
+    any(is_selected, [files; ecosystem]) ||
+        error("no test file matches $(join(ARGS, " or "))")
     workers = map(enumerate(("yes", "auto"))) do (k, bounds)
         share = [
             file
@@ -66,8 +93,9 @@ function main()
         ]
         return @async run_files(filter(is_selected, share), bounds)
     end
-    passed, failed = sum(fetch, workers)
-    println("Julia tests: $passed passed, $failed failed")
+    counts = [sum(fetch, workers); 0]
+    passed, failed, skipped = sum(run_ecosystem_file, ecosystem; init = counts)
+    println("Julia tests: $passed passed, $failed failed, $skipped skipped")
     return failed == 0 || exit(1)
 end
 

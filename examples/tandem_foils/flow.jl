@@ -79,6 +79,7 @@ function fill_ghosts!((; u, v)::Flow)
     for j in rows
         u[end, j] = u[end - 1, j]
         v[end, j] = v[end - 1, j] = v[last(columns), j]
+        v[1, j] = v[2, j] = v[first(columns), j]
     end
     for i in axes(u, 1), k in 1:GHOSTS
         u[i, k], u[i, end + 1 - k] = u[i, first(rows)], u[i, last(rows)]

@@ -33,7 +33,8 @@ function draw_flow(io::IO, tandem::Tandem, phase::Real)
     println(io, """<g filter="url(#blur)" shape-rendering="crispEdges">""")
     for I in findall(value -> abs(value) > 0.2, spin)
         x, y = Tuple(I) .- 1.5
-        colour, opacity = spin[I] > 0 ? RED : BLUE, round(tanh(abs(spin[I]) / 6); digits = 2)
+        colour, opacity = spin[I] > 0 ? RED : BLUE,
+            round(tanh(abs(spin[I]) / 6); digits = 2)
         paint = """fill="$colour" opacity="$opacity" """
         println(io, """<rect x="$x" y="$y" width="1" height="1" $paint/>""")
     end
@@ -75,7 +76,12 @@ function write_picture(io::IO, tandem::Tandem, history::Vector)
     )
     best = argmax(point -> point.thrust, history)
     for (column, name, (; phase, thrust)) in ((0, "start", history[1]), (1, "best", best))
-        title = @sprintf("Vorticity, %s: phase %.0f°, thrust %.3f", name, rad2deg(phase), thrust)
+        title = @sprintf(
+            "Vorticity, %s: phase %.0f°, thrust %.3f",
+            name,
+            rad2deg(phase),
+            thrust,
+        )
         panel(() -> draw_flow(io, tandem, phase), io, column, 0, title)
     end
     thrusts, degrees = [p.thrust for p in history], [rad2deg(p.phase) for p in history]

@@ -1,0 +1,4 @@
+# Needs: ForwardDiff, StaticArrays, WaterLily
+
+const BACKEND = "KernelAbstractions"
+include("waterlily/cases.jl")

@@ -1,0 +1,4 @@
+# Needs: ForwardDiff, StaticArrays, WaterLily
+
+const BACKEND = "SIMD"
+include("waterlily/cases.jl")
