@@ -166,6 +166,12 @@ end
     )
 end
 
+@testset "a scalar that is constant only at this call" begin
+    y, x = Duplicated(zeros(1), zeros(1)), Duplicated([2.0], [1.0])
+    autodiff(Forward, multiply!, y, x, Const(3.0))
+    @test (y.val, y.dval) == ([6.0], [30.0])
+end
+
 both(a) = (a, [a])
 
 function augmented_primal(_, ::Const{typeof(both)}, ::Type{<:MixedDuplicated}, a::Active)

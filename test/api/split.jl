@@ -168,5 +168,8 @@ end
 end
 
 @testset "tasks are refused" begin
-    @test occursin("tasks", refusal(() -> linearised(a -> fetch(Threads.@spawn a * a), 1.0)))
+    @test occursin(
+        "tasks",
+        refusal(() -> linearised(a -> fetch(Threads.@spawn a * a), 1.0)),
+    )
 end

@@ -99,7 +99,10 @@ function two_widths_in_an_array(x)
     return s
 end
 @testset "two_widths_in_an_array, $mode" for mode in (Forward, Reverse)
-    @test occursin("different widths", refusal(() -> gradient(mode, two_widths_in_an_array, wave(6))))
+    @test occursin(
+        "different widths",
+        refusal(() -> gradient(mode, two_widths_in_an_array, wave(6))),
+    )
 end
 
 @noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]

@@ -103,7 +103,11 @@ function sweep_primals(f::F, args::NTuple{N, Any}) where {F, N}
     values = map(plain, args)
     copies = map(args, values, ntuple(identity, Val(N))) do arg, x, i
         arg isa Annotation && return x
-        is_shared = map((y, j) -> j != i && overlaps(x, y), (f, values...), ntuple(j -> j - 1, Val(N + 1)))
+        is_shared = map(
+            (y, j) -> j != i && overlaps(x, y),
+            (f, values...),
+            ntuple(j -> j - 1, Val(N + 1)),
+        )
         return any(is_shared) ? x : copy_floats(x)
     end
     return (f, copies...)

@@ -19,4 +19,9 @@ const NESTED = Refusal(
 )
 
 overlay(::Differentiator, _...) = Base.inferencebarrier(NESTED)()
-overlay(::typeof(Core.kwcall), ::NamedTuple, ::Differentiator, _...) = Base.inferencebarrier(NESTED)()
+overlay(
+    ::typeof(Core.kwcall),
+    ::NamedTuple,
+    ::Differentiator,
+    _...,
+) = Base.inferencebarrier(NESTED)()

@@ -80,7 +80,12 @@ end
 "An error from a nested derivative knows only the frames inside that."
 function with_caller(site::BoxedSite, @nospecialize(failure))
     failure isa EnzymeRSError && failure.frames !== site.frames || return failure
-    return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)
+    return EnzymeRSError(
+        failure.message,
+        failure.hint,
+        [failure.frames; site.frames],
+        failure.code,
+    )
 end
 
 function reverse_boxed_call(tape::Tape)

@@ -149,11 +149,12 @@ function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Record
             "Use `Forward`, or a reverse mode.",
             "`ForwardSplit` cannot record tasks.",
         )
-    f isa TaskOperation && refuse(
-        site,
-        "Use `Forward`, with `BatchDuplicated` for several tangents.",
-        "Split forward mode cannot follow tasks.",
-    )
+    f isa TaskOperation &&
+        refuse(
+            site,
+            "Use `Forward`, with `BatchDuplicated` for several tangents.",
+            "Split forward mode cannot follow tasks.",
+        )
     f isa Refusal && refuse(site, f.hint, f.message)
     f === read_global && return record_global_read(site, tape, operands)
     f === write_global! && return record_global_write(tape, operands)

@@ -122,7 +122,14 @@ function check_rule_result(site::BoxedSite, call::RuleCall, @nospecialize(y))
     for argument in call.annotated
         argument isa Const && has_mutable_floats(typeof(argument.val)) || continue
         # What is later written to the result would reach the constant without its derivative.
-        overlaps(y, argument.val) && refuse(site, "Return a copy, or remove the rule.", "The result of `", f, "`, which has a rule, shares memory with a constant argument.")
+        overlaps(y, argument.val) &&
+            refuse(
+                site,
+                "Return a copy, or remove the rule.",
+                "The result of `",
+                f,
+                "`, which has a rule, shares memory with a constant argument.",
+            )
     end
     return nothing
 end

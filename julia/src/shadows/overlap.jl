@@ -82,15 +82,22 @@ end
 
 Watched() = Watched(Pair{Any, Any}[])
 
-(watched::Watched)(part) = push!(watched.parts, part => part isa Elements ? copy(part) : shallow_copy(part))
+(watched::Watched)(part) = push!(
+    watched.parts,
+    part => part isa Elements ? copy(part) : shallow_copy(part),
+)
 
 function is_unchanged(part::Elements, before)
-    is_same(i, j) = isassigned(part, i) ? isassigned(before, j) && part[i] === before[j] : true
-    return size(part) == size(before) && all(splat(is_same), zip(LinearIndices(part), LinearIndices(before)))
+    is_same(i, j) = isassigned(part, i) ?
+        isassigned(before, j) && part[i] === before[j] :
+        true
+    return size(part) == size(before) &&
+        all(splat(is_same), zip(LinearIndices(part), LinearIndices(before)))
 end
 
 function is_unchanged(part, before)
-    is_same(i) = !isdefined(part, i) || isdefined(before, i) && getfield(part, i) === getfield(before, i)
+    is_same(i) = !isdefined(part, i) ||
+        isdefined(before, i) && getfield(part, i) === getfield(before, i)
     return all(is_same, 1:nfields(part))
 end
 

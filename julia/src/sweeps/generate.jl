@@ -109,17 +109,33 @@ Code for before and after the function, which refuses writes to memory that argu
 their shadows do not. What a boxed call writes shows only afterwards.
 """
 function overlap_checks(order::Order, compiled::Compiled)
-    has_boxed_calls = any(object -> object isa Union{BoxedSite, RecordedSite}, compiled.objects)
+    has_boxed_calls = any(
+        object -> object isa Union{BoxedSite, RecordedSite},
+        compiled.objects,
+    )
     written = passed(order)[compiled.written]
     positions = filter(i -> has_mutable_floats(order.cells[i]), passed(order))
     checks, watches = Expr(:block), false
     for i in positions, j in positions
         is_written = i in written || j in written
-        i < j && (order.active[i] || order.active[j]) && (is_written || has_boxed_calls) || continue
+        i < j && (order.active[i] || order.active[j]) && (is_written || has_boxed_calls) ||
+            continue
         # A record sweep does not know the shadows that will be pushed.
         has_shadows = order.active[i] && order.active[j] && order.mode !== :split_forward
-        operands = Any[:(getfield($list, $k)) for k in (i, j) for list in (has_shadows ? (:primals, :shadows) : (:primals,))]
-        push!(checks.args, Expr(:call, each_hidden_alias, is_written ? refuse_overlap : :watched, operands...))
+        operands = Any[
+            :(getfield($list, $k))
+            for k in (i, j)
+            for list in (has_shadows ? (:primals, :shadows) : (:primals,))
+        ]
+        push!(
+            checks.args,
+            Expr(
+                :call,
+                each_hidden_alias,
+                is_written ? refuse_overlap : :watched,
+                operands...,
+            ),
+        )
         watches |= !is_written
     end
     watches || return :(in_reverse || $checks), nothing

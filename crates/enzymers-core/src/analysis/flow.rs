@@ -8,7 +8,7 @@ use super::{BoxedCall, FloatBits, Memory, is_bit_cast};
 use crate::{
     derive::Math,
     facts::ObjectKind,
-    ir::{AliasClass, Function, FunctionId, Inst, Marker, Meaning, Op, Value},
+    ir::{Function, FunctionId, Inst, Marker, Meaning, Op, Value},
     llvm::Opcode::*,
 };
 
@@ -34,24 +34,23 @@ pub fn node_vertex(node: usize, property: Property) -> usize {
     1 + node * PROPERTIES + property as usize
 }
 
-/// Whether an object is a box of plain bytes, or a constant in which nothing can change.
-fn is_frozen(function: &Function, object: Value) -> bool {
-    match function.definition(object).and_then(|data| data.op.meaning()) {
+/// Whether nothing that `call` writes to this argument can be read later: it cannot change, or it
+/// is a box of plain bytes that was made for the call.
+fn is_passed_by_value(function: &Function, call: Inst, object: Value) -> bool {
+    let Some(definition) = function.definition(object) else { return false };
+    let only_initialises = |inst: Inst| {
+        let data = &function[inst];
+        let is_used = data.args.iter().any(|&arg| function.base_pointer(arg) == object);
+        match data.op {
+            Op::Offset { .. } | Op::Cast(LLVMAddrSpaceCast) => true,
+            Op::Store(_) if !function.ty(data.args[0]).is_pointer() => true,
+            _ => inst == call || !is_used,
+        }
+    };
+    match definition.op.meaning() {
         Some(Meaning::BoxFloat) => true,
         Some(Meaning::Allocate) => {
-            let is_inside = |&address: &Value| address != object && function.base_pointer(address) == object;
-            let insts = function.all_insts().map(|inst| &function[inst]);
-            let mut accesses = insts
-                .filter(|data| {
-                    !matches!(data.op, Op::Offset { .. }) && data.args.iter().any(is_inside)
-                        || matches!(data.op, Op::Store(_)) && data.args[1] == object
-                })
-                .peekable();
-            accesses.peek().is_some()
-                && accesses.all(|data| {
-                    matches!(data.op, Op::Store(access) if access.class == AliasClass::Immutable)
-                        && !function.ty(data.args[0]).is_pointer()
-                })
+            definition.block == function[call].block && function.all_insts().all(only_initialises)
         }
         _ => function.as_object(object).is_some_and(|constant| constant.kind == ObjectKind::Frozen),
     }
@@ -242,7 +241,8 @@ impl Flow {
         self.dynamic |= trigger == ALWAYS;
         self.guarded = true;
         for (arg, node) in data.args.iter().filter_map(|&arg| Some((arg, memory.node(id, arg)?))) {
-            let is_read_only = matches!(call, BoxedCall::Rule { pure } if pure || is_frozen(&memory.program[id], arg));
+            let is_read_only =
+                matches!(call, BoxedCall::Rule { pure } if pure || is_passed_by_value(&memory.program[id], inst, arg));
             let (shadowed, exposed) = (node_vertex(node, Property::Shadowed), node_vertex(node, Property::Exposed));
             self.add(shadowed, trigger);
             self.add(if is_read_only { shadowed } else { trigger }, exposed);
