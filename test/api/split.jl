@@ -166,10 +166,3 @@ end
     @test_throws DomainError linearised(sqrt, -1.0)
     @test_throws "always" linearised(_ -> error("always"), 1.0)
 end
-
-@testset "tasks are refused" begin
-    @test occursin(
-        "tasks",
-        refusal(() -> linearised(a -> fetch(Threads.@spawn a * a), 1.0)),
-    )
-end

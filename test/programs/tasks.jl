@@ -17,7 +17,6 @@ end
     threaded_field,
     wave(10);
     repeats = 30,
-    split_forward = false,
 )
 
 function spawned_sums(x)
@@ -26,7 +25,7 @@ function spawned_sums(x)
     tasks = [Threads.@spawn sum(v -> exp(scale * v), view(x, part)) for part in parts]
     return log(sum(fetch, tasks))
 end
-@testset "spawn_fetch" check_gradient(spawned_sums, wave(12); split_forward = false)
+@testset "spawn_fetch" check_gradient(spawned_sums, wave(12))
 
 # The parent works beside its tasks, one task waits for another, and one starts a task of its own.
 function task_graph(x)
@@ -43,7 +42,6 @@ end
     task_graph,
     wave(4);
     widths = (),
-    split_forward = false,
 )
 
 @testset "what cannot be reversed is refused" begin
