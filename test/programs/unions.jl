@@ -23,11 +23,11 @@ function single_zero_start(x)
     end
     return 1.0 * s
 end
-@testset "single_zero_start" check_gradient(single_zero_start, wave(6))
+@testset "single_zero_start" check_unbatched(single_zero_start, wave(6))
 
 @noinline root(a) = a < 0 ? sqrt(complex(a, 0.1)) : a > 0.9 ? 1 : sqrt(a)
 real_or_complex(x) = sum(a -> Float64(abs2(root(a) + 1)), x)
-@testset "real_or_complex" check_gradient(real_or_complex, wave(7))
+@testset "real_or_complex" check_unbatched(real_or_complex, wave(7))
 
 @noinline bracket(a) = a < 0 ? nothing : a < 0.8 ? (1, a^2) : (sin(a), 2)
 function optional_tuples(x)
@@ -38,7 +38,7 @@ function optional_tuples(x)
     end
     return s
 end
-@testset "optional_tuples" check_gradient(optional_tuples, wave(9))
+@testset "optional_tuples" check_unbatched(optional_tuples, wave(9))
 
 mutable struct Best
     value::Union{Nothing, Float64}
@@ -64,7 +64,7 @@ function readings(x)
     all = [Reading(a > 0 ? a^2 : missing, a) for a in x]
     return sum(r -> coalesce(r.level, 1.0) * r.weight, copy(all))
 end
-@testset "readings" check_gradient(readings, wave(6))
+@testset "readings" check_unbatched(readings, wave(6))
 
 function with_gaps(x)
     v = Vector{Union{Missing, Float64}}(missing, length(x))
@@ -99,9 +99,12 @@ function two_widths_in_an_array(x)
     return s
 end
 @testset "two_widths_in_an_array, $mode" for mode in (Forward, Reverse)
-    @test occursin("different widths", refusal(() -> gradient(mode, two_widths_in_an_array, wave(6))))
+    @test occursin(
+        "different widths",
+        refusal(() -> gradient(mode, two_widths_in_an_array, wave(6))),
+    )
 end
 
 @noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]
 boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))
-@testset "boxed_or_not" check_gradient(boxed_or_not, wave(4))
+@testset "boxed_or_not" check_unbatched(boxed_or_not, wave(4))

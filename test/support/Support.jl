@@ -3,7 +3,13 @@ module Support
 
 using EnzymeRS, Test
 
-export wave, finite_gradient, finite_jacobian, check_gradient, refusal, allocations
+export wave,
+    finite_gradient,
+    finite_jacobian,
+    check_gradient,
+    check_unbatched,
+    refusal,
+    allocations
 
 const FORCED_BOUNDS_CHECKS = Base.JLOptions().check_bounds == 1
 

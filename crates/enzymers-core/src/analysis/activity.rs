@@ -89,7 +89,8 @@ impl<'a> Activity<'a> {
                 node => constants.extend(node),
             }
         }
-        for index in (0..function.result_types.len()).filter(|_| seeds.results) {
+        let has_derivative = |&index: &usize| function.result_types[index].scalar().int_width().is_none();
+        for index in (0..function.result_types.len()).filter(|_| seeds.results).filter(has_derivative) {
             sources.push(memory.result_node(root, index).map_or(flow.result_vertex(root, index), exposed));
         }
         let active = flow.reach(sources.iter().copied());

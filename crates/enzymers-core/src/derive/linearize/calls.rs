@@ -2,10 +2,11 @@
 
 use super::{Linearizer, param_roles, result_roles};
 use crate::{
+    Mode,
     analysis::{BoxedCall, InstanceId},
     facts,
     ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
-    julia::{BoxedCallee, Refusal, Request},
+    julia::{BoxedCallee, PUSH_BOXED_CALL, Refusal, Request},
     llvm::{Position, Type},
 };
 
@@ -24,6 +25,15 @@ impl Linearizer<'_, '_, '_> {
                 None => self.copy_primal(inst),
             },
             Meaning::Allocate | Meaning::AllocateMemory => self.allocate(inst, *meaning == Meaning::AllocateMemory),
+            &Meaning::Acquire(size) => self.acquire(inst, size),
+            &Meaning::Release(position) => self.release(inst, position),
+            Meaning::Ruled => {
+                let is_active = data.args.iter().chain(&data.results).any(|&value| self.activity.has_shadow(value));
+                match is_active.then(|| self.ruled_call(inst)) {
+                    Some(Ok(())) => {}
+                    refused => self.opaque_call(inst, refused.and_then(Result::err)),
+                }
+            }
             Meaning::Wrap { .. } => self.wrap(inst),
             Meaning::BoxFloat => self.box_float(inst),
             Meaning::Copy { .. } | Meaning::Fill => self.mirror_bytes(inst),
@@ -48,12 +58,16 @@ impl Linearizer<'_, '_, '_> {
             }
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
-                    self.refuse(Refusal::UntypedMemory);
+                    self.refuse(if data.args.len() > 1 { Refusal::MixedMask } else { Refusal::UntypedMemory });
                 }
             }
             Meaning::Marker(Marker::Throws) => {
                 if !self.lanes[data.args[0]].is_empty() {
                     let boxes = [&[self.primal(data.args[0])], &self.lanes[data.args[0]][..]].concat();
+                    if self.engine.options.mode == Mode::SplitForward {
+                        // The record sweep then tapes the exception itself, by which a push finds its shadows.
+                        self.engine.runtime.remember_exception(&mut self.builder, &vec![boxes[0]; boxes.len()]);
+                    }
                     self.engine.runtime.remember_exception(&mut self.builder, &boxes);
                 }
             }
@@ -134,6 +148,13 @@ impl Linearizer<'_, '_, '_> {
         }
         let guarded = data.op.as_call().is_some_and(|call| call.guarded);
         let request = Request::Call { callee, guarded };
+        if self.engine.options.mode == Mode::SplitForward {
+            let ((primals, lanes), width) = (all.split_at(args.len()), self.width());
+            let (runtime, builder) = (&mut *self.engine.runtime, &mut self.builder);
+            self.lanes[data.result()] = runtime.boxed_call(builder, Request::Function(PUSH_BOXED_CALL), lanes, width);
+            self.primals[data.result()] = Some(runtime.boxed_call(builder, request, primals, 1)[0]);
+            return;
+        }
         let results = self.engine.runtime.boxed_call(&mut self.builder, request, &all, 1 + self.engine.options.width);
         self.builder.inst(Op::ReverseBoxed, &[], &[]);
         self.primals[data.result()] = Some(results[0]);

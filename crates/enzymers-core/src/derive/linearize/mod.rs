@@ -6,7 +6,10 @@
 
 mod arithmetic;
 mod calls;
+mod heap;
+mod marks;
 mod memory;
+mod registered;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -50,10 +53,13 @@ pub struct Linearized {
     pub params: Vec<(usize, Role)>,
     pub results: Vec<(usize, Role)>,
     pub tangents: EntitySet<Value>,
+    /// Shadows that are made for a pointer within the function.
+    pub shadows: EntitySet<Value>,
     /// Values that only the derivative needs.
     pub partials: EntitySet<Value>,
     /// Results of loads from memory that is not overwritten before the reverse sweep.
     pub repeatable: EntitySet<Value>,
+    pub marks: marks::Marks,
 }
 
 struct Linearizer<'a, 'e, 'r> {
@@ -81,6 +87,7 @@ pub(super) fn linearize(engine: &mut Engine, instance: InstanceId, id: FunctionI
     let mut linearizer =
         Linearizer { engine, source, activity, builder, out, primals, lanes, constant_shadows, needs_barrier: false };
     linearizer.signature();
+    linearizer.mark_signature();
     linearizer.body(&memory.cfgs[id]);
     let out = linearizer.out;
     Linearized { function, ..out }
@@ -182,7 +189,11 @@ impl Linearizer<'_, '_, '_> {
         match data.op {
             Op::Load(access) => self.load(inst, access),
             Op::Store(access) => self.store(inst, access),
-            Op::Call(_) | Op::Opaque(_) => self.call(inst),
+            Op::AtomicAdd(access) => self.store(inst, access),
+            Op::Call(_) | Op::Opaque(_) => {
+                self.call(inst);
+                self.mark_recomputed(inst);
+            }
             Op::Return => {
                 let results = self.arguments(&data.args, &self.out.results.clone());
                 self.builder.inst(Op::Return, &results, &[]);
@@ -253,6 +264,7 @@ impl Linearizer<'_, '_, '_> {
         for &lane in lanes.iter().filter(|&&lane| is_float && self.builder.as_constant(lane).is_none()) {
             self.out.tangents.insert(lane);
         }
+        lanes.iter().filter(|_| !is_float).for_each(|&lane| _ = self.out.shadows.insert(lane));
         self.lanes[original] = lanes;
     }
 
