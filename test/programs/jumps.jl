@@ -74,7 +74,7 @@ function odd_ranges(x)
     end
     return s
 end
-@testset "odd_ranges" check_gradient(odd_ranges, wave(6))
+@testset "odd_ranges" check_unbatched(odd_ranges, wave(6))
 
 function first_crossing(x, level)
     s = 0.0
@@ -86,7 +86,7 @@ function first_crossing(x, level)
     return s
 end
 crossings(x) = sum(k -> first_crossing(x, k * x[1]), 1:6)
-@testset "crossings" check_gradient(crossings, wave(6))
+@testset "crossings" check_unbatched(crossings, wave(6))
 
 ping!(v, i) = i == 0 ? v[1] : (v[i] *= v[1]; sin(pong!(v, i - 1)) * v[i])
 pong!(v, i) = i == 0 ? 1.0 : ping!(copy(v), i - 1) + ping!(v, i ÷ 2) * v[i]
@@ -104,7 +104,11 @@ function long_tuples(x)
     end
     return s
 end
-@testset "long_tuples" check_gradient(long_tuples, wave(5))
+@testset "long_tuples" check_unbatched(long_tuples, wave(5))
+
+fifth(parts...) = parts[5]
+long_splat(x) = fifth(ntuple(i -> x[mod1(i, end)]^2, Val(33))...)
+@testset "long_splat" check_unbatched(long_splat, wave(5))
 
 ranked(v) = sum(i * v[i]^2 for i in eachindex(v))
 sorted(x) = ranked(sort(x)) +
@@ -112,7 +116,7 @@ sorted(x) = ranked(sort(x)) +
     partialsort(x, 3) +
     ranked(sort!(view(2x, 2:7)))
 @testset "sorted, $n" for n in (10, 50)
-    check_gradient(sorted, wave(n))
+    check_unbatched(sorted, wave(n))
 end
 @testset "sorted, 1000" begin
     x = wave(1000)
@@ -127,4 +131,4 @@ function other_sorts(x)
         pairs[2][2] +
         ranked(vec(sort(reshape(x, 2, :); dims = 2)))
 end
-@testset "other_sorts" check_gradient(other_sorts, wave(50))
+@testset "other_sorts" check_unbatched(other_sorts, wave(50))

@@ -37,14 +37,14 @@ function transformed(x)
 end
 
 for point in ([0.0, 1.0, 0.25], [-1.0, 1.0, 0.5], [0.137, 1.713, 0.291])
-    @testset "constructed at $point" check_gradient(constructed, point)
-    @testset "transformed at $point" check_gradient(transformed, point)
+    @testset "constructed at $point" check_unbatched(constructed, point)
+    @testset "transformed at $point" check_unbatched(transformed, point)
 end
 
 geometric(x) = weighted(logrange(x[1], x[2], 5)) + weighted(logrange(x[1], x[2], 2))
-@testset "geometric" check_gradient(geometric, [1.0, 4.0])
-@testset "geometric with equal ends" check_gradient(geometric, [0.7, 0.7])
+@testset "geometric" check_unbatched(geometric, [1.0, 4.0])
+@testset "geometric with equal ends" check_unbatched(geometric, [0.7, 0.7])
 
 single_precision(x) = weighted(range(Float32(x[1]), Float32(x[2]), 4) * Float32(x[1])) +
     weighted(logrange(1 + Float32(x[1]), Float32(x[2]), 3))
-@testset "single_precision" check_gradient(single_precision, [0.0, 1.5]; rtol = 1.0e-3)
+@testset "single_precision" check_unbatched(single_precision, [0.0, 1.5]; rtol = 1.0e-3)

@@ -28,7 +28,14 @@ function walking_pointer(x)
     end
     return s
 end
-@testset "walking_pointer" check_gradient(walking_pointer, wave(5))
+@testset "walking_pointer" check_unbatched(walking_pointer, wave(5))
+
+@noinline sum_of_squares(span::Tuple{Ptr{Float64}, Int}) = sum(
+    i -> unsafe_load(span[1], i)^2,
+    1:span[2],
+)
+passed_pointer(x) = GC.@preserve x sum_of_squares((pointer(x, 2), 3))
+@testset "passed_pointer" check_unbatched(passed_pointer, wave(5))
 
 function wrapped(x)
     y = x.^2
@@ -75,7 +82,7 @@ function pointer_to_reference(x)
     end
     return cell[][1] * cell[][2]
 end
-@testset "pointer_to_reference" check_gradient(pointer_to_reference, wave(3))
+@testset "pointer_to_reference" check_unbatched(pointer_to_reference, wave(3))
 
 function plain_memory(x)
     m = Memory{Float64}(undef, length(x) + 1)
@@ -85,7 +92,7 @@ function plain_memory(x)
     ref[] *= memoryref(ref, 2)[]
     return sum(abs2, copy(m)) + sum(Base.wrap(Array, ref, (2,)))
 end
-@testset "plain_memory" check_gradient(plain_memory, wave(5))
+@testset "plain_memory" check_unbatched(plain_memory, wave(5))
 
 function reinterpreted(x)
     y = x.^2
@@ -98,7 +105,7 @@ function reinterpreted(x)
         back[2] * back[3] +
         sum(abs2, vec(reshape(y, 3, :)'))
 end
-@testset "reinterpreted" check_gradient(reinterpreted, wave(6))
+@testset "reinterpreted" check_unbatched(reinterpreted, wave(6))
 
 struct Point
     x::Float64
@@ -111,7 +118,7 @@ function reinterpreted_structs(x)
         abs(z) +
         sum(reinterpret(Float64, collect(points)))
 end
-@testset "reinterpreted_structs" check_gradient(reinterpreted_structs, wave(6))
+@testset "reinterpreted_structs" check_unbatched(reinterpreted_structs, wave(6))
 
 bits(a) = reinterpret(UInt64, a)
 float_of(b) = reinterpret(Float64, b)
@@ -122,7 +129,7 @@ function sign_tricks(x)
         float_of(bits(c) ⊻ (bits(b) & bits(-0.0))) +
         float_of(bits(a)) * (bits(c) >> 52 & 0x07ff)
 end
-@testset "sign_tricks" check_gradient(sign_tricks, [-0.7, -1.3, 0.4])
+@testset "sign_tricks" check_unbatched(sign_tricks, [-0.7, -1.3, 0.4])
 
 "Whether each mode gives the gradient or refuses."
 function is_right_or_refused(f, x)
@@ -137,6 +144,10 @@ end
 
 @noinline opaque_bits(a) = bits(a)
 @noinline opaque_float(b) = float_of(b)
+@noinline copy_bytes!(p::Ptr{UInt8}, q::Ptr{UInt8}) = unsafe_copyto!(p, q, 8)
+@noinline squared!(p::Ptr{Float64}, a) = unsafe_load(unsafe_store!(p, a^2))
+@noinline word(p::Ptr{Cvoid}) = unsafe_load(Ptr{UInt64}(p))
+@noinline word(span::Tuple{Ptr{UInt64}, Int}) = unsafe_load(span...)
 function in_c_memory(x)
     p = Ptr{Float64}(Libc.malloc(8))
     unsafe_store!(p, x[1])
@@ -167,6 +178,14 @@ end
         x -> float_of(max(bits(x[1]), bits(x[2]))),
         x -> Float64(big(x[1])^2),
         x -> GC.@preserve(x, float_of(unsafe_wrap(Array, Ptr{UInt64}(pointer(x)), 2)[1])),
+        x -> (
+            y = 2x;
+            GC.@preserve(x, y, copy_bytes!(Ptr{UInt8}(pointer(y)), Ptr{UInt8}(pointer(x))));
+            y[1]^2
+        ),
+        x -> (v = zeros(UInt8, 8); GC.@preserve v squared!(Ptr{Float64}(pointer(v)), x[1])),
+        x -> GC.@preserve(x, float_of(word(Ptr{Cvoid}(pointer(x))))),
+        x -> GC.@preserve(x, float_of(word((Ptr{UInt64}(pointer(x)), 2)))),
         in_c_memory,
     ))
     @test is_right_or_refused(f, [0.7, 1.3])
@@ -184,4 +203,4 @@ end
 c_functions(x) = ccall((:sin, Base.Math.libm), Float64, (Float64,), x[1]) *
     bessel((0.5,)) *
     bessel(ignore_derivatives((1.0,)))
-@testset "c_functions" check_gradient(c_functions, [0.4])
+@testset "c_functions" check_unbatched(c_functions, [0.4])

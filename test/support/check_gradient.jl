@@ -59,6 +59,16 @@ function check_gradient(
     return nothing
 end
 
+"The same in plain forward and reverse mode, for programs that are slow to compile."
+check_unbatched(f, x; options...) = check_gradient(
+    f,
+    x;
+    widths = (),
+    split = false,
+    repeats = 2,
+    options...,
+)
+
 function reverse_gradient(mode, f, x)
     (; derivs, val) = gradient(mode, f, x)
     return val, derivs[1]

@@ -264,6 +264,35 @@ impl<'a> Types<'a> {
         })
     }
 
+    /// Whether code that takes an address to point to a `slot`'s target would miss or invent floats.
+    pub fn is_punned(&self, address: Value, slot: Slot) -> bool {
+        match slot {
+            Slot::Data(Some(id)) if self.table.get(id).is_some() => self.differs_from(address, id),
+            // Floats could be stored there, and such memory has no shadow.
+            Slot::Data(None) => self.is_float_free(address),
+            _ => false,
+        }
+    }
+
+    /// The same, for code that will load the address from `holder`.
+    pub fn is_punned_in(&self, address: Value, holder: Value) -> bool {
+        self.pointers_at(holder, 0).iter().any(|place| match place.region {
+            Region::Typed(id, Storage::Elements) => place.offset == 0 && self.differs_from(address, id),
+            _ => false,
+        })
+    }
+
+    fn differs_from(&self, address: Value, id: LayoutId) -> bool {
+        let layout = self.layout(id);
+        (0..).zip(self.bytes(address, layout.size)).any(|(offset, held)| match (held, layout.byte(offset)) {
+            (Byte::Float { shared: false, .. }, Byte::Integer) | (Byte::Integer, Byte::Float { .. }) => true,
+            (Byte::Float { kind, index, .. }, Byte::Float { kind: other, index: other_index, .. }) => {
+                (kind, index) != (other, other_index)
+            }
+            _ => false,
+        })
+    }
+
     pub fn union_bits(&self, value: Value) -> Option<FloatKind> {
         self.union_bits[value]
     }

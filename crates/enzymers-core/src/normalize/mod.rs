@@ -8,6 +8,7 @@ mod loop_exits;
 mod marks;
 mod masked;
 mod pointer_phis;
+mod puns;
 mod reductions;
 mod retype;
 mod root;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     bulk::{self, Loops, Source},
-    move_floats_as_floats, reductions, trace_int_pointers,
+    move_floats_as_floats, puns, reductions, trace_int_pointers,
     typed_access::{Span, reinterpret},
 };
 use crate::{
@@ -25,6 +25,7 @@ const LONGEST_MIXED_EXPANSION: u64 = 1 << 16;
 
 pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
     let mut loops = Loops::new(program.len());
+    let origins: Vec<_> = program.values().map(|function| function.origin).collect();
     for id in program.keys() {
         trace_int_pointers(&mut program[id], module);
         let cfg = Cfg::new(&program[id]);
@@ -39,6 +40,9 @@ pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
         };
         program[id].rewrite(module, cfg.order.iter().copied(), |builder, inst| {
             retyper.can_return = cfg.can_return(builder.block);
+            if retyper.can_return {
+                puns::mark(builder, inst, &retyper.types, &origins);
+            }
             retyper.rewrite(builder, inst)
         });
         retyper.connect_phis(&mut Builder::new(&mut program[id], module));
