@@ -99,14 +99,24 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     elseif f === setfield! && operands[2] isa WeakRef
         return primitive_call(Primitive{:write_field}(), site, tape, operands)
     end
-    if any(other -> other === f, INACTIVE_BUILTINS) ||
-            !any(value -> holds_floats(typeof(value)), operands.values)
-        return constant_result(site, tape, f(operands.values[2:end]...))
-    end
+    is_inactive_builtin(operands) && return constant_result(site, tape, run_primal(operands))
     f === getfield && return getfield_call(site, tape, operands)
     # A tuple that holds a type has no concrete type that inference could find.
     f === tuple &&
         return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
+    return compiled_call(site, tape, specialised_builtin(site, operands), operands)
+end
+
+function is_inactive_builtin(operands::Operands)
+    f = operands[1]
+    any(other -> other === f, INACTIVE_BUILTINS) && return true
+    # These run other code, which may read active globals.
+    (f === invoke || f === Core.invoke_in_world) && return false
+    return !any(value -> holds_floats(typeof(value)), operands.values)
+end
+
+function specialised_builtin(site::BoxedSite, operands::Operands)
+    f = operands[1]
     f isa Core.IntrinsicFunction ||
         any(other -> other === f, SPECIALISED_BUILTINS) ||
         refuse_builtin(site, f)
@@ -115,7 +125,7 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     is_field = f === setfield! || f === swapfield!
     is_known(i, value) = i == 1 ||
         !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
-    return compiled_call(site, tape, specialised(is_known, operands), operands)
+    return specialised(is_known, operands)
 end
 
 "A result that is the same selection from the values and from each lane."

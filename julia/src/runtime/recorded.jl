@@ -193,11 +193,7 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
     f === Core._svec_ref && return record_selection(boxes -> boxes[2][operands[3]], operands)
     f === Core.svec &&
         return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
-    is_plain = f !== Core.invoke_in_world &&
-        f !== invoke &&
-        !any(value -> holds_floats(typeof(value)), operands.values)
-    (is_plain || any(other -> other === f, INACTIVE_BUILTINS)) &&
-        return record_constant(site, tape, f(arguments...))
+    is_inactive_builtin(operands) && return record_constant(site, tape, f(arguments...))
     if f === getfield
         y = f(arguments...)
         holds_floats(typeof(y)) || return record_constant(site, tape, y)
@@ -205,14 +201,7 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
     end
     f === tuple &&
         return record_construction(site, tape, typeof(Tuple(arguments)), operands)
-    f isa Core.IntrinsicFunction ||
-        any(other -> other === f, SPECIALISED_BUILTINS) ||
-        refuse_builtin(site, f)
-    is_data = f === invoke || f === Core.ifelse || f === typeassert
-    is_field = f === setfield! || f === swapfield!
-    is_known(i, value) = i == 1 ||
-        !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
-    return record_compiled(site, tape, specialised(is_known, operands), operands)
+    return record_compiled(site, tape, specialised_builtin(site, operands), operands)
 end
 
 function record_elements(site::BoxedSite, tape::Tape, operands::Operands, i::Int)

@@ -1,9 +1,30 @@
 //! Predecessors, dominators and the blocks from which a function can return.
 
+use std::hash::Hash;
+
 use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::ir::{Block, Function, Inst, Op};
+
+/// What `entry` reaches, each after all that dominates it.
+pub fn reverse_postorder<T: Copy + Eq + Hash>(entry: T, successors: impl Fn(T) -> Vec<T>) -> Vec<T> {
+    let (mut order, mut seen) = (Vec::new(), FxHashSet::from_iter([entry]));
+    let mut path = vec![(entry, successors(entry))];
+    while let Some((block, pending)) = path.last_mut() {
+        match pending.pop() {
+            Some(next) if seen.insert(next) => path.push((next, successors(next))),
+            Some(_) => {}
+            None => {
+                order.push(*block);
+                path.pop();
+            }
+        }
+    }
+    order.reverse();
+    order
+}
 
 pub struct Cfg {
     /// The reachable blocks in reverse postorder.
@@ -18,24 +39,7 @@ pub struct Cfg {
 
 impl Cfg {
     pub fn reverse_postorder(function: &Function) -> Vec<Block> {
-        let (mut order, mut seen) = (Vec::new(), EntitySet::new());
-        seen.insert(Function::ENTRY);
-        let mut path = vec![(Function::ENTRY, function.successors(Function::ENTRY))];
-        while let Some((block, pending)) = path.last_mut() {
-            match pending.pop() {
-                Some(next) if !seen.contains(next) => {
-                    seen.insert(next);
-                    path.push((next, function.successors(next)));
-                }
-                Some(_) => {}
-                None => {
-                    order.push(*block);
-                    path.pop();
-                }
-            }
-        }
-        order.reverse();
-        order
+        reverse_postorder(Function::ENTRY, |block| function.successors(block).into_vec())
     }
 
     pub fn new(function: &Function) -> Self {

@@ -9,6 +9,7 @@ use super::{
     space,
 };
 use crate::{
+    analysis::reverse_postorder,
     Error, facts,
     llvm::{self, DataLayout, Module, Opcode::*, Position, Type},
 };
@@ -42,25 +43,6 @@ impl Found {
             FunctionId::from_u32(self.order.len() as u32 - 1)
         })
     }
-}
-
-/// The reachable blocks, each after the blocks that dominate it.
-fn reverse_postorder(entry: llvm::Block) -> Vec<llvm::Block> {
-    let successors = |block: llvm::Block| block.terminator().map(|last| last.successors()).unwrap_or_default();
-    let (mut order, mut seen) = (Vec::new(), FxHashSet::from_iter([entry]));
-    let mut path = vec![(entry, successors(entry))];
-    while let Some((block, pending)) = path.last_mut() {
-        match pending.pop() {
-            Some(next) if seen.insert(next) => path.push((next, successors(next))),
-            Some(_) => {}
-            None => {
-                order.push(*block);
-                path.pop();
-            }
-        }
-    }
-    order.reverse();
-    order
 }
 
 /// Whether the loop of this back edge is under `@simd`.
@@ -98,7 +80,7 @@ impl Lifter<'_> {
             }
             self.values.insert(parameter, leaves);
         }
-        let order = reverse_postorder(origin.blocks()[0]);
+        let order = reverse_postorder(origin.blocks()[0], |block| block.terminator().map(|last| last.successors()).unwrap_or_default());
         for (position, &block) in order.iter().enumerate() {
             self.blocks.insert(block, if position == 0 { Function::ENTRY } else { self.builder.function.add_block() });
         }
