@@ -1,5 +1,7 @@
 # Floats that are only moved as integers keep their derivatives.
 
+using EnzymeRS, Test, Main.Support
+
 bits(x::Float64) = reinterpret(UInt64, x)
 
 chosen(x) = reinterpret(Float64, x[1] > x[2] ? bits(x[1]) : bits(x[2]^2))

@@ -1,10 +1,10 @@
-//! Checks a request that does not come from Julia, and gives its function a signature with floats.
+//! Checks a module that does not come from Julia, and removes from it what Julia never emits.
 
 use crate::{
     Error,
     analysis::declared_layout,
     facts::{FloatKind, Slot},
-    ir::Marker,
+    ir::{Marker, Meaning},
     llvm::{Builder, Function, Linkage, Module, Opcode::*, Position, Type, Value},
     passes::{Code, Diagnostic},
 };
@@ -45,6 +45,41 @@ fn check_sizes(module: &Module, function: Function) -> Result<(), Error> {
     Err(Error::Unsupported { what, frames: Vec::new() })
 }
 
+/// The engine relies on the parameters of the markers and of Julia's functions that it knows by name.
+fn check_reserved(function: Function) -> Result<(), Error> {
+    let (parameters, result) = (function.signature().parameters(), function.signature().result());
+    let pointers = parameters.iter().take_while(|ty| ty.is_pointer()).count();
+    let fits = match Meaning::of(function) {
+        Meaning::Marker(Marker::Cut) => result.is_float() && parameters == [result],
+        Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
+        Meaning::Marker(Marker::Typed) | Meaning::Boxed | Meaning::Loaded => pointers >= 2 && result.is_pointer(),
+        Meaning::Marker(_) => false,
+        Meaning::Allocate | Meaning::AllocateMemory => parameters.len() == 3 && result.is_pointer(),
+        Meaning::BoxFloat => parameters.len() == 1 && result.is_pointer(),
+        Meaning::Address | Meaning::WriteBarrier => pointers >= 1,
+        Meaning::Copy { .. } => pointers == 2,
+        Meaning::Object(_) => result.is_pointer(),
+        _ => function.name() != "ijl_throw" || pointers == 1 && parameters.len() == 1,
+    };
+    fits.then_some(()).ok_or_else(|| Error::Input(format!("`{}` is reserved for another signature", function.name())))
+}
+
+/// Has a function make its own copy of each `byval` parameter, since its derivative is passed the address.
+fn copy_by_value_parameters(module: &Module, function: Function) {
+    let builder = Builder::new(module.context());
+    for (index, parameter) in function.parameters().into_iter().enumerate() {
+        let number = |name| function.attribute(Position::Parameter(index), name)?.number();
+        let Some(ty) = function.attribute(Position::Parameter(index), "byval").and_then(|byval| byval.ty()) else {
+            continue;
+        };
+        builder.move_before(function.blocks()[0].instructions()[0]);
+        let slot = builder.alloca(ty, module.context().int(32).const_int(1));
+        slot.set_alignment(slot.alignment().max(number("align").unwrap_or(1) as u32));
+        parameter.replace_uses_with(builder.cast(LLVMAddrSpaceCast, *slot, parameter.ty()));
+        builder.copy_bytes((*slot, 1), (parameter, 1), module.data_layout().size(ty));
+    }
+}
+
 fn floats_in(module: &Module, root: Function, position: Position, ty: Type) -> Result<Floats, (Code, &'static str)> {
     let layout =
         declared_layout(root, position).ok_or((Code::A3, "the type of the floats in an integer is not known"))?;
@@ -70,7 +105,16 @@ fn floats_in(module: &Module, root: Function, position: Position, ty: Type) -> R
 /// `active` has an entry for each leaf of the parameters. An integer parameter or result that is
 /// declared to hold floats takes their type.
 pub fn prepare_root(module: &Module, root: Function, active: &[bool]) -> Result<(), Error> {
-    module.functions().into_iter().filter(|other| !other.is_declaration()).try_for_each(|f| check_sizes(module, f))?;
+    for function in module.functions() {
+        if function.is_declaration() {
+            check_reserved(function)?;
+            continue;
+        }
+        copy_by_value_parameters(module, function);
+        check_sizes(module, function)?;
+        // LLVM's passes must bring the loops into normal form.
+        function.remove_attribute(Position::Function, "optnone");
+    }
     if root.signature().is_variadic() {
         return Err(Error::Unsupported { what: format!("the variadic function {}", root.name()), frames: Vec::new() });
     }
@@ -81,6 +125,10 @@ pub fn prepare_root(module: &Module, root: Function, active: &[bool]) -> Result<
     if leaves.len() != active.len() {
         let (name, count, given) = (root.name(), leaves.len(), active.len());
         return Err(Error::Input(format!("{name} has {count} parameters, but {given} activities are given")));
+    }
+    if leaves.iter().any(|leaf| leaf.2.vector_length().is_some() && leaf.2.scalar().is_pointer()) {
+        let what = format!("a vector of pointers as a parameter of {}", root.name());
+        return Err(Error::Unsupported { what, frames: Vec::new() });
     }
     let is_integer = |ty: Type| ty.scalar().int_width().is_some();
     let mut parameters: Vec<Option<Floats>> = root.parameters().iter().map(|_| None).collect();
@@ -110,7 +158,7 @@ fn wrap(module: &Module, root: Function, parameters: &[Option<Floats>], result: 
     let (name, own_types) = (root.name(), root.signature().parameters());
     root.set_name(&format!("{name}.bits"));
     root.set_linkage(Linkage::LLVMInternalLinkage);
-    ["optnone", "noinline"].iter().for_each(|attribute| root.remove_attribute(Position::Function, attribute));
+    root.remove_attribute(Position::Function, "noinline");
     root.add_flag(Position::Function, "alwaysinline");
     let types: Vec<Type> =
         parameters.iter().zip(&own_types).map(|(floats, &ty)| floats.as_ref().map_or(ty, |floats| floats.ty)).collect();

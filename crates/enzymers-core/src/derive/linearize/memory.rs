@@ -6,6 +6,7 @@
 use super::Linearizer;
 use crate::{
     analysis::constant_table,
+    facts,
     ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Side, Value, Values, space},
     julia::Refusal,
     llvm::Opcode::*,
@@ -82,6 +83,11 @@ impl Linearizer<'_, '_, '_> {
     /// Gives a table of constants a shadow of zeros, into which adjoints may be added unseen.
     pub(super) fn shadow_constant_table(&mut self, pointer: Value) {
         let Some(table) = self.source.as_constant(pointer).and_then(constant_table) else { return };
+        // Other functions would not see what is stored in the shadow of a variable.
+        let is_variable = !table.is_read_only() && !self.builder.module.global_has_metadata(table, facts::INACTIVE);
+        if is_variable && self.activity.holds_active_floats(pointer) {
+            self.refuse(Refusal::ForeignMemory);
+        }
         let address_space = self.source.address_space(pointer).unwrap_or(space::RAW);
         let bytes = self.builder.context().int(8).array(self.builder.module.data_layout().size(table.global_type()));
         self.for_lanes(pointer, |this, _| {

@@ -109,3 +109,62 @@ define double @f(double %x) {
 }
 declare double @take(double) "enzyme_allocator"="7"
 declare double @power(double) "enzyme_math"="pow"
+
+; CASE: a reserved name with another signature
+; RUN-FAIL: --differentiate=f
+; check: error: `julia.call` is reserved for another signature
+define void @f() {
+  call void @julia.call()
+  ret void
+}
+declare void @julia.call()
+
+; CASE: a vector of pointers
+; RUN-FAIL: --differentiate=f --activities=active
+; check: error: a vector of pointers as a parameter of f
+define void @f(<2 x ptr> %addresses) {
+  ret void
+}
+
+; CASE: a global variable that a callee makes active
+; RUN: --differentiate=f --activities=active
+; check: note: the derivative throws if active floats are in memory that Julia does not manage
+@last = global double 0.0
+define double @f(double %x) {
+  call void @put(ptr @last, double %x)
+  %y = call double @get()
+  ret double %y
+}
+define void @put(ptr %to, double %x) {
+  store double %x, ptr %to
+  ret void
+}
+define double @get() {
+  %x = load double, ptr @last
+  ret double %x
+}
+
+; CASE: a callee that is not to be optimised and changes its copy of an argument
+; RUN-JACOBIAN:
+; at: 3
+; value: 84
+; slopes: 109
+define void @f(ptr %x, ptr %y) {
+  %power = call double @square_often(ptr byval(double) %x)
+  %a = load double, ptr %x
+  %sum = fadd double %power, %a
+  store double %sum, ptr %y
+  ret void
+}
+define double @square_often(ptr byval(double) %copy) noinline optnone {
+entry:
+  br label %loop
+loop:
+  %a = load double, ptr %copy
+  %b = fmul double %a, %a
+  store double %b, ptr %copy
+  %done = fcmp ogt double %b, 50.0
+  br i1 %done, label %exit, label %loop
+exit:
+  ret double %b
+}
