@@ -44,7 +44,11 @@ end
 @testset "10,000 gradients leave nothing behind" begin
     function memory_after(count::Int)
         first = reverse_gradient()
-        @test all(_ -> reverse_gradient() == first, 1:count)
+        # Left to itself, the collector lets garbage raise the peak.
+        @test all(1:count) do i
+            i % 200 == 0 && GC.gc(false)
+            return reverse_gradient() == first
+        end
         foreach(_ -> GC.gc(), 1:2)
         return Base.gc_live_bytes(), Int(Sys.maxrss())
     end
@@ -64,6 +68,7 @@ end
         derivative()
         # Compiling under this limit would take minutes.
         ccall(:jl_gc_set_max_memory, Cvoid, (UInt64,), 1 << 20)
+        GC.gc()
         before = Base.gc_num().pause
         print(all(_ -> derivative() ≈ $EXPECTED, 1:500), " ", Base.gc_num().pause > before)
         """
