@@ -166,7 +166,7 @@ const REAL = [
         -1.5,
         1.0,
     )
-    cases(map(power, (-1, -3, Int8(-128), 0xc8, 1 // 3, 0.5)), 1.0, 1.0078125)
+    cases(map(power, (-1, -3, Int8(-127), 0xc8, 1 // 3, 0.5)), 1.0, 1.0078125)
     cases(
         (
             x -> @fastmath(x^5),

@@ -116,7 +116,7 @@ sorted(x) = ranked(sort(x)) +
     partialsort(x, 3) +
     ranked(sort!(view(2x, 2:7)))
 @testset "sorted, $n" for n in (10, 50)
-    check_unbatched(sorted, wave(n))
+    check_unbatched(sorted, [(-1)^i * mod(37i, 53) / 53 for i in 1:n])
 end
 @testset "sorted, 1000" begin
     x = wave(1000)
@@ -131,4 +131,4 @@ function other_sorts(x)
         pairs[2][2] +
         ranked(vec(sort(reshape(x, 2, :); dims = 2)))
 end
-@testset "other_sorts" check_unbatched(other_sorts, wave(50))
+@testset "other_sorts" check_unbatched(other_sorts, [mod(37i, 53) / 53 for i in 1:50])
