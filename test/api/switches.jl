@@ -4,8 +4,8 @@ using EnzymeRS, Test, Main.Support
 using EnzymeRS: ForwardError
 
 function split_slope(mode, f, a)
-    forward, reverse = autodiff_thunk(mode, Const{typeof(f)}, Active, Active{Float64})
-    return reverse(Const(f), Active(a), 1.0, forward(Const(f), Active(a))[1])[1][1]
+    forward, backward = autodiff_thunk(mode, Const{typeof(f)}, Active, Active{Float64})
+    return backward(Const(f), Active(a), 1.0, forward(Const(f), Active(a))[1])[1][1]
 end
 
 @testset "strong zero" begin

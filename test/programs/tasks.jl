@@ -13,11 +13,7 @@ function threaded_field(x)
     end
     return sum(abs2, out) / length(out)
 end
-@testset "threads_shared_reads" check_gradient(
-    threaded_field,
-    wave(10);
-    repeats = 30,
-)
+@testset "threads_shared_reads" check_gradient(threaded_field, wave(10); repeats = 30)
 
 function spawned_sums(x)
     scale = x[end]
@@ -38,11 +34,7 @@ function task_graph(x)
     end
     return out[1] * out[2] + beside * fetch(first)[1]
 end
-@testset "task_graph" check_gradient(
-    task_graph,
-    wave(4);
-    widths = (),
-)
+@testset "task_graph" check_gradient(task_graph, wave(4); widths = ())
 
 @testset "what cannot be reversed is refused" begin
     function locked_sum(x)

@@ -141,11 +141,23 @@ function record_construction(site::BoxedSite, tape::Tape, T::DataType, operands:
 end
 
 function record_primitive(::Primitive{name}, site, _, _) where {name}
-    return refuse(site, "Use `Forward`, with `BatchDuplicated` for several tangents.", "Split forward mode cannot follow `", name, "`.")
+    return refuse(
+        site,
+        "Use `Forward`, with `BatchDuplicated` for several tangents.",
+        "Split forward mode cannot follow `",
+        name,
+        "`.",
+    )
 end
 
 "Runs `body` with `reader` set to the start of what a record sweep wrote."
-function read_recording(body::F, reader::Tape, bytes::Memory{UInt8}, objects::Memory{Any}, replays::Vector{Any}) where {F}
+function read_recording(
+    body::F,
+    reader::Tape,
+    bytes::Memory{UInt8},
+    objects::Memory{Any},
+    replays::Vector{Any},
+) where {F}
     own_objects = reader.objects
     reader.cursor, reader.objects = pointer(bytes), objects
     append!(reader.pullbacks, replays)
@@ -190,7 +202,8 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
         return record_rearranged(o -> tail_call(o, 2), latest, site, tape, operands)
     end
     f === Core.compilerbarrier && return record_selection(boxes -> boxes[3], operands)
-    f === Core._svec_ref && return record_selection(boxes -> boxes[2][operands[3]], operands)
+    f === Core._svec_ref &&
+        return record_selection(boxes -> boxes[2][operands[3]], operands)
     f === Core.svec &&
         return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
     is_plain = f !== Core.invoke_in_world &&

@@ -137,7 +137,7 @@ impl<'a> Sides<'a> {
                     || runtime.called_request(function, data) == Some(&Request::Function("remember_exception!"))
             }
             (Side::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
-            (Side::Push, _, Some(Meaning::WriteBarrier | Meaning::Acquire(_))) => true,
+            (Side::Push, _, Some(Meaning::WriteBarrier | Meaning::Acquire(_) | Meaning::Wrap { .. })) => true,
             (Side::Push, op, _) => op.is_removable(),
             _ => true,
         };
