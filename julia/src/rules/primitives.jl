@@ -81,7 +81,7 @@ function (::Primitive{:jl_gc_new_weakref_th})(::Ptr{Cvoid}, @nospecialize(value)
     return WeakRef(value)
 end
 
-"A read of a field whose shadow is not where the shadow of its owner would have it."
+# A read of a field whose shadow is not where the shadow of its owner would have it.
 (::Primitive{:read_field})(@nospecialize(x), @nospecialize(name)) = getfield(x, name)
 
 function (::Primitive{:write_field})(
@@ -92,10 +92,10 @@ function (::Primitive{:write_field})(
     return setfield!(x, name, value)
 end
 
-"Comes before a block that runs with these scoped values."
+# Comes before a block that runs with these scoped values.
 (::Primitive{:enter_scope})(@nospecialize(scope)) = nothing
 
-"Its result is thrown next."
+# Its result is thrown next.
 (::Primitive{:will_throw})(@nospecialize(exception)) = exception
 
 "The C functions that have a `Primitive`."

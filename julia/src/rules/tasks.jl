@@ -5,13 +5,18 @@
 (::Primitive{:task_result})(task::Task) = Base.task_result(task)
 (::Primitive{:sync_tasks})(tasks::Channel{Any}) = Base.sync_end(tasks)
 
-call_primitive(::Val{name}, args...) where {name} = Base.inferencebarrier(Primitive{name}())(args...)
+call_primitive(::Val{name}, args...) where {name} = Base.inferencebarrier(Primitive{
+    name,
+}())(args...)
 
 overlay(::Type{Task}, f) = call_primitive(Val(:new_task), f, 0)::Task
 overlay(::Type{Task}, f, stack::Int) = call_primitive(Val(:new_task), f, stack)::Task
 overlay(::typeof(Base._wait), task::Task) = call_primitive(Val(:join_task), task)::Nothing
 overlay(::typeof(Base.task_result), task::Task) = call_primitive(Val(:task_result), task)
-overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(Val(:sync_tasks), tasks)::Nothing
+overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(
+    Val(:sync_tasks),
+    tasks,
+)::Nothing
 
 const Lock = Union{ReentrantLock, Threads.SpinLock}
 
@@ -28,10 +33,11 @@ struct RunsAgain end
 
 "The order in which tasks took a lock is not recorded."
 function lock_outside_tasks(l::Lock)
-    haskey(task_local_storage(), RunsAgain()) && refuse(
-        "Have each task return its part or write to elements of its own, and combine them afterwards.",
-        "Only forward mode can follow a lock, or a `Channel`, inside a task.",
-    )
+    haskey(task_local_storage(), RunsAgain()) &&
+        refuse(
+            "Have each task return its part or write to elements of its own, and combine them afterwards.",
+            "Only forward mode can follow a lock, or a `Channel`, inside a task.",
+        )
     lock(l)
     return nothing
 end

@@ -99,7 +99,8 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     elseif f === setfield! && operands[2] isa WeakRef
         return primitive_call(Primitive{:write_field}(), site, tape, operands)
     end
-    is_inactive_builtin(operands) && return constant_result(site, tape, run_primal(operands))
+    is_inactive_builtin(operands) &&
+        return constant_result(site, tape, run_primal(operands))
     f === getfield && return getfield_call(site, tape, operands)
     # A tuple that holds a type has no concrete type that inference could find.
     f === tuple &&

@@ -230,7 +230,9 @@ end
 function primitive_call(::Primitive{:enter_scope}, site, tape, operands)
     for (i, lane) in enumerate(operands.lanes)
         operands[2] isa Base.ScopedValues.Scope || break
-        @lock tape.shared.lock shadow_table(tape, i)[operands[2].values.trie] = lane[2].values.trie
+        @lock tape.shared.lock shadow_table(tape, i)[operands[2].values.trie] = lane[
+            2,
+        ].values.trie
     end
     return constant_result(site, tape, nothing)
 end

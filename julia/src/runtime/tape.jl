@@ -135,9 +135,7 @@ function task_tape(parent::Tape)::Tape
 end
 
 function release_task_tape(tape::Tape)
-    tape.shadows, tape.globals, tape.shared = empty(tape.shadows),
-        Places(),
-        Shared()
+    tape.shadows, tape.globals, tape.shared = empty(tape.shadows), Places(), Shared()
     tape.in_task = false
     return release_tape(tape)
 end

@@ -33,7 +33,12 @@ end
 
 function primitive_call(::Primitive{:new_task}, site, tape, operands)
     record, call = new_record(site, tape), pick(operands, Any[2])
-    task = start_record(() -> generic_call(record.site, record.tape, call), record, operands[3]::Int, site.mode === :split)
+    task = start_record(
+        () -> generic_call(record.site, record.tape, call),
+        record,
+        operands[3]::Int,
+        site.mode === :split,
+    )
     site.mode === :split && push!(tape.pullbacks, TaskCreation(record))
     return constant_result(site, tape, task)
 end
@@ -107,11 +112,12 @@ function ((; record)::TaskCreation)(tape::Tape)
 end
 
 function require_result(record::TaskRecord)
-    return record.result === nothing && refuse(
-        record.site,
-        "Wait for every task before the function returns, and catch exceptions inside the task.",
-        "A task that failed, or that has not finished, has no derivative.",
-    )
+    return record.result === nothing &&
+        refuse(
+            record.site,
+            "Wait for every task before the function returns, and catch exceptions inside the task.",
+            "A task that failed, or that has not finished, has no derivative.",
+        )
 end
 
 function reverse_task(record::TaskRecord)
@@ -134,7 +140,12 @@ function record_primitive(::Primitive{:new_task}, site, tape, operands)
     function replay(reader::Tape, pushed::Operands)
         require_result(record)
         inner = task_tape(reader)
-        result = read_recording(inner, record.tape.bytes, record.tape.objects, reverse(record.tape.pullbacks)) do
+        result = read_recording(
+            inner,
+            record.tape.bytes,
+            record.tape.objects,
+            reverse(record.tape.pullbacks),
+        ) do
             return replay_task[](inner, pick(pushed, Any[2]))
         end
         release_task_tape(inner)
@@ -150,6 +161,11 @@ function record_primitive(::Primitive{:task_result}, site, tape, operands)
     return Recorded(task.result, (reader, _) -> reader.globals[task])
 end
 
-function record_primitive(f::Union{Primitive{:join_task}, Primitive{:sync_tasks}}, site, tape, operands)
+function record_primitive(
+    f::Union{Primitive{:join_task}, Primitive{:sync_tasks}},
+    site,
+    tape,
+    operands,
+)
     return record_constant(site, tape, primitive_call(f, site, tape, operands)[1])
 end

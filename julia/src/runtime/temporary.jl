@@ -6,7 +6,9 @@ Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), 
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     @lock tape.shared.lock begin
         thrown = isempty(tape.exception) ? nothing : get(tape.globals, address(x), nothing)
-        return thrown === nothing ? zero_shadow(x, shadow_table(tape, lane)) : thrown[1 + lane]
+        return thrown === nothing ?
+            zero_shadow(x, shadow_table(tape, lane)) :
+            thrown[1 + lane]
     end
 end
 

@@ -9,8 +9,9 @@ use super::{
     space,
 };
 use crate::{
+    Error,
     analysis::reverse_postorder,
-    Error, facts,
+    facts,
     llvm::{self, DataLayout, Module, Opcode::*, Position, Type},
 };
 
@@ -80,7 +81,9 @@ impl Lifter<'_> {
             }
             self.values.insert(parameter, leaves);
         }
-        let order = reverse_postorder(origin.blocks()[0], |block| block.terminator().map(|last| last.successors()).unwrap_or_default());
+        let order = reverse_postorder(origin.blocks()[0], |block| {
+            block.terminator().map(|last| last.successors()).unwrap_or_default()
+        });
         for (position, &block) in order.iter().enumerate() {
             self.blocks.insert(block, if position == 0 { Function::ENTRY } else { self.builder.function.add_block() });
         }
