@@ -22,7 +22,7 @@ function offending_values(x)
     end
     return s
 end
-@testset "DomainError from Base" check_gradient(offending_values, X)
+@testset "DomainError from Base" check_gradient(offending_values, X; split_forward = false)
 
 @noinline checked(v) = v < 0 ? throw(DomainError(2v, "negative")) : v
 
@@ -33,7 +33,11 @@ function own_domain_error(x)
         return e.val * x[1]
     end
 end
-@testset "DomainError from the program" check_gradient(own_domain_error, X)
+@testset "DomainError from the program" check_gradient(
+    own_domain_error,
+    X;
+    split_forward = false,
+)
 
 function inexact_value(x)
     try
@@ -43,7 +47,7 @@ function inexact_value(x)
     end
 end
 
-@testset "InexactError" check_gradient(inexact_value, X)
+@testset "InexactError" check_gradient(inexact_value, X; split_forward = false)
 
 function indexed_array(x)
     try
@@ -51,6 +55,12 @@ function indexed_array(x)
     catch e
         return sum(e.a)
     end
+end
+
+@testset "split forward mode refuses the fields of Base's errors" begin
+    f, x = Const(own_domain_error), Duplicated(copy(X), ones(3))
+    record, _ = autodiff_thunk(ForwardSplit, typeof(f), Duplicated, typeof(x))
+    @test occursin("Split forward", refusal(() -> record(f, x)))
 end
 
 @testset "floats in other errors of Base are refused" begin

@@ -1,5 +1,5 @@
 """
-    check_gradient(f, x; rtol, strong_zero, widths, split, repeats)
+    check_gradient(f, x; rtol, strong_zero, widths, split, split_forward, repeats)
 
 Tests the value and gradient of the scalar function `f`, which must leave `x` as it is, against
 finite differences: in forward and reverse mode, batched at each of `widths`, and split in
@@ -13,6 +13,7 @@ function check_gradient(
     strong_zero::Bool = false,
     widths::Tuple = FORCED_BOUNDS_CHECKS ? (2,) : (5,),
     split::Bool = !FORCED_BOUNDS_CHECKS,
+    split_forward::Bool = split,
     repeats::Int = 5,
 )
     # A loose tolerance is for functions that round to single precision, which need a long step.
@@ -55,7 +56,7 @@ function check_gradient(
         )
     end
     split && check("split", split_gradient, ReverseSplitWithPrimal, 2)
-    split && check("split forward", split_forward_gradient, ForwardSplit, 1)
+    split_forward && check("split forward", split_forward_gradient, ForwardSplit, 1)
     return nothing
 end
 

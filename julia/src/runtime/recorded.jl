@@ -150,6 +150,19 @@ function record_primitive(::Primitive{name}, site, _, _) where {name}
     )
 end
 
+# These only pass shadows on, and read nothing that may have changed since.
+function record_primitive(
+    f::Union{Primitive{:will_throw}, Primitive{:enter_scope}},
+    site,
+    _,
+    operands,
+)
+    return Recorded(
+        run_primal(operands),
+        (reader, pushed) -> primitive_call(f, site, reader, pushed),
+    )
+end
+
 "Runs `body` with `reader` set to the start of what a record sweep wrote."
 function read_recording(
     body::F,
@@ -206,6 +219,9 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
         return record_selection(boxes -> boxes[2][operands[3]], operands)
     f === Core.svec &&
         return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
+    (f === getfield || f === setfield!) &&
+        operands[2] isa Union{WeakRef, ValueError} &&
+        return record_primitive(Primitive{:read_field}(), site, tape, operands)
     is_inactive_builtin(operands) && return record_constant(site, tape, f(arguments...))
     if f === getfield
         y = f(arguments...)
