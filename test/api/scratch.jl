@@ -50,3 +50,17 @@ end
     gradient(Reverse, objectives.global_buffer, [4.0, 5, 6])
     @test tangent == [2, 4, 6]
 end
+
+@testset "gradient! of nested and mutable arguments allocates nothing" begin
+    nested, work = [[1.0, 2.0], [3.0]], Workspace([1.0, 2.0], 3.0, 0)
+    for (f, x) in ((v -> v[1][2] * v[2][1], nested), (w -> w.buffer[1] * w.total, work))
+        @test allocations(gradient!, Reverse, make_zero(x), f, x) == 0
+    end
+end
+
+@testset "a shadow keeps the structure that it was passed with" begin
+    grown(x) = (append!(x, x.^2); sum(abs2, x))
+    dx = zeros(2)
+    autodiff(Reverse, grown, Active, Duplicated([1.0, 2.0], dx))
+    @test dx == [6.0, 36.0]
+end

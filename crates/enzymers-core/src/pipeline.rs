@@ -61,6 +61,8 @@ pub struct Callable {
     pub shadowed: Vec<bool>,
     /// For each argument, whether floats that it points to may be written.
     pub written: Vec<bool>,
+    /// For each argument, whether its sizes or links may change, and with them those of its shadows.
+    pub restructured: Vec<bool>,
     pub uses_tape: bool,
 }
 
@@ -164,13 +166,15 @@ pub fn differentiate_for_julia(
     let derivative =
         info_span!("differentiate").in_scope(|| derive::derive(&activity, ROOT, &table, options, &mut runtime))?;
     let (entry, shadowed) = julia::add_entry(&mut runtime, &derivative, &parts, signature, options);
-    let is_written = |argument| {
-        let mut params = parts.iter().zip(&program[ROOT].params);
-        params.any(|(part, &param)| part.argument() == Some(argument) && activity.writes_floats_behind(ROOT, param))
+    let writes = |argument| {
+        let params = parts.iter().zip(&program[ROOT].params).filter(|(part, _)| part.argument() == Some(argument));
+        params
+            .map(|(_, &param)| activity.writes_behind(ROOT, param))
+            .fold((false, false), |any, one| (any.0 | one.0, any.1 | one.1))
     };
-    let written = (0..signature.arguments.len()).map(is_written).collect();
+    let (written, restructured) = (0..signature.arguments.len()).map(writes).unzip();
     let uses_tape = finish(&mut runtime, &[(entry, ENTRY)], true)?;
-    Ok(Callable { requests: runtime.requests, shadowed, written, uses_tape })
+    Ok(Callable { requests: runtime.requests, shadowed, written, restructured, uses_tape })
 }
 
 /// Replaces the module's contents by `d_<root>`, and any second sweep `d_<root>_reverse` or `d_<root>_push`.

@@ -93,9 +93,14 @@ fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
     fields.map(|field| field.replace(['\0', '\x1e', '\x1f'], "")).collect::<Vec<_>>().join("\x1f")
 }
 
-/// Three lists of flags and the requests, with the record separator between them.
+/// Four lists of flags and the requests, with the record separator between them.
 fn encode(callable: &Callable) -> String {
-    let flags = [digits(&[callable.uses_tape]), digits(&callable.shadowed), digits(&callable.written)];
+    let flags = [
+        digits(&[callable.uses_tape]),
+        digits(&callable.shadowed),
+        digits(&callable.written),
+        digits(&callable.restructured),
+    ];
     flags.into_iter().chain(callable.requests.iter().map(encode_request)).collect::<Vec<_>>().join("\x1e")
 }
 

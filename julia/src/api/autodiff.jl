@@ -165,14 +165,16 @@ end
         R <: Scalar || refuse_result(R)
         return reverse_sweeps(config, each_lane(Returns(one(R)), batch), primals, shadows)
     end
-    want = Val(holds_floats(R))
+    want, structure = Val(holds_floats(R)), save_structure(shadows)
     tape, y, boxes = augmented_sweep(config, want, primals, shadows)
     if y isa Scalar
         boxes === nothing || foreach(Base.Fix2(seed!, one(y)), boxes)
     elseif !needs_no_seed(RA, typeof(y))
         refuse_result(typeof(y))
     end
-    return y, reverse_sweep(config, want, tape, boxes, primals, shadows)::typeof(shadows)
+    updated = reverse_sweep(config, want, tape, boxes, primals, shadows)::typeof(shadows)
+    restore_structure!(structure)
+    return y, updated
 end
 
 needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) &&

@@ -61,12 +61,13 @@ end
     shadows::Tuple,
 ) where {F}
     primals = (plain(f), map(plain, args)...)
-    structure = save_structure(shadows)
-    y, accumulated = try
-        pull_back(mode, Active, primals, (nothing, shadows...), Batch{1, false}())
-    finally
-        restore_structure!(structure)
-    end
+    y, accumulated = pull_back(
+        mode,
+        Active,
+        primals,
+        (nothing, shadows...),
+        Batch{1, false}(),
+    )
     return with_value(
         mode,
         map(dxs -> dxs === nothing ? nothing : dxs[1], Base.tail(accumulated)),

@@ -72,6 +72,7 @@ struct Compiled
     uses_tape::Bool
     shadowed::Vector{Bool}
     written::Vector{Bool}
+    restructured::Vector{Bool}
 end
 
 "`crates/enzymers-core/src/julia/entry.rs` has the table of these results."
@@ -147,7 +148,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         pointer(reply, boundary + 1),
         ncodeunits(reply) - boundary,
     )
-    uses_tape, shadowed, written, requests... = split(
+    uses_tape, shadowed, written, restructured, requests... = split(
         SubString(reply, 1, prevind(reply, boundary)),
         '\x1e',
     )
@@ -163,5 +164,6 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         uses_tape == "1",
         flags(shadowed),
         flags(written),
+        flags(restructured),
     )
 end

@@ -92,12 +92,21 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         Core.apply_type(Tuple, types...),
         values...,
     )
+    restored = Any[
+        :(getfield(shadows, $i))
+        for i in positions[compiled.restructured]
+        if order.active[i] && order.mode === :reverse
+    ]
     check_before, check_after = overlap_checks(order, compiled)
     return quote
         $(Expr(:meta, :noinline))
         $check_before
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
+        structure = $(
+            isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...))))
+        )
         returned = $call
+        restore_structure!(structure)
         $check_after
         $(owns_tape ? :(release_tape(context)) : nothing)
         return $(compiled.returns ? result_code(order) : :(error("unreachable")))

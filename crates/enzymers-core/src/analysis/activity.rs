@@ -166,12 +166,15 @@ impl<'a> Activity<'a> {
         Instance { memory: self.memory, flow: &self.flows[data.unit], data, function, bits }
     }
 
-    /// Whether floats that a parameter of the root reaches are written, beyond its own memory.
-    pub fn writes_floats_behind(&self, root: FunctionId, param: Value) -> bool {
+    /// Whether floats, and whether anything else, may be written in what a parameter of the root
+    /// reaches beyond its own memory.
+    pub fn writes_behind(&self, root: FunctionId, param: Value) -> (bool, bool) {
         let unit = self.memory.unit_of(root);
-        let graph = &self.memory.units[unit].graph;
+        let (graph, writes) = (&self.memory.units[unit].graph, &self.effects.of_unit[unit]);
         let children = self.memory.node(root, param).into_iter().flat_map(|node| graph.nodes[node].fields.values());
-        graph.reachable(children.map(|cell| cell.node)).ones().any(|node| self.effects.of_unit[unit].touch_floats(node))
+        let reached = graph.reachable(children.map(|cell| cell.node));
+        let structure = self.flows[unit].dynamic || reached.ones().any(|node| writes.touch_structure(node));
+        (reached.ones().any(|node| writes.touch_floats(node)), structure)
     }
 }
 

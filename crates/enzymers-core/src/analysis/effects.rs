@@ -53,6 +53,10 @@ impl Writes {
         self.0.ones().filter_map(|place| (place / KINDS).checked_sub(1))
     }
 
+    pub fn touch_structure(&self, node: usize) -> bool {
+        (OTHER_ELEMENTS..KINDS).any(|kind| self.0.contains(place(Some(node), kind)))
+    }
+
     pub fn touch_floats(&self, node: usize) -> bool {
         self.0.contains(place(Some(node), FLOATS))
     }
