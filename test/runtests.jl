@@ -2,7 +2,7 @@
 # Arguments select the files whose path contains one of them: `scripts/test api/ loops`.
 #
 # Bounds checks change the IR, so one worker forces them and the other leaves `@inbounds` in
-# effect. Both run test/programs; the other files are dealt out between them.
+# effect. Both run test/corpus; the other files are dealt out between them.
 #
 # The files in test/ecosystem need registered packages, which their first line names. They come
 # from the environment that ENZYMERS_ECOSYSTEM names, or else from that folder's project. Each
@@ -89,7 +89,7 @@ function main()
         share = [
             file
             for (i, file) in enumerate(files)
-            if startswith(file, "programs") || mod1(i, 2) == k
+            if startswith(file, "corpus") || mod1(i, 2) == k
         ]
         return @async run_files(filter(is_selected, share), bounds)
     end
