@@ -141,6 +141,10 @@ impl Access {
         }
     }
 
+    pub fn is_atomic(self) -> bool {
+        self.ordering != Ordering::LLVMAtomicOrderingNotAtomic
+    }
+
     /// The access to a part that starts `offset` bytes in.
     pub fn part(self, offset: u64) -> Self {
         let alignment = 1 << (offset | u64::from(self.alignment)).trailing_zeros();

@@ -6,7 +6,7 @@
 use crate::{
     analysis::Types,
     ir::{Builder, Inst, Marker, Op, Value, space},
-    llvm::{self, Ordering},
+    llvm,
 };
 
 /// Marks such pointers of an instruction as untyped. `origins` has those of the program's functions.
@@ -27,7 +27,7 @@ pub fn mark(builder: &mut Builder, inst: Inst, types: &Types, origins: &[Option<
     let accessed = match data.op {
         Op::Store(_) if is_raw(args[0]) => types.is_punned_in(args[0], args[1]).then_some(args[0]),
         // `Threads.Atomic` uses untyped pointers, but moves its floats as floats.
-        Op::Load(access) | Op::Store(access) if access.ordering != Ordering::LLVMAtomicOrderingNotAtomic => None,
+        Op::Load(access) | Op::Store(access) if access.is_atomic() => None,
         Op::Store(_) => is_untyped_integer(args[0], args[1]).then_some(args[1]),
         Op::Load(_) => is_untyped_integer(data.result(), args[0]).then_some(args[0]),
         _ => None,

@@ -193,7 +193,9 @@ impl Retyper<'_> {
         let ty = builder.ty(moved);
         let bytes = self.types.bytes(address, builder.size_of(ty));
         let span = Span { address, bytes: &bytes, access };
-        if self.can_return && bytes.contains(&Byte::Unknown) && may_hide_floats(builder, &data, ty, address) {
+        // `Threads.Atomic` uses untyped pointers, but moves its floats as floats.
+        let is_unknown = bytes.contains(&Byte::Unknown) && !access.is_atomic();
+        if self.can_return && is_unknown && may_hide_floats(builder, &data, ty, address) {
             builder.marker(Marker::Untyped, builder.context().void(), &[address]);
         }
         if !self.can_return || access.class == AliasClass::Selectors || span.suits(ty) {
