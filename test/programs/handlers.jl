@@ -83,7 +83,11 @@ function descend(x, depth)
         isodd(depth) ? rethrow(Partial(e.value * x[2], e.rest)) : rethrow(e)
     end
 end
-@testset "rethrow in a recursion" check_gradient(x -> descend(x / 2, 3), X)
+@testset "rethrow in a recursion" check_gradient(
+    x -> descend(x / 2, 3),
+    X;
+    split_forward = false,
+)
 
 function leave_early(x, log)
     for v in x

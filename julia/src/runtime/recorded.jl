@@ -140,27 +140,29 @@ function record_construction(site::BoxedSite, tape::Tape, T::DataType, operands:
     )
 end
 
-function record_primitive(::Primitive{name}, site, _, _) where {name}
+function refuse_recording(site::BoxedSite, what::String)
     return refuse(
         site,
         "Use `Forward`, with `BatchDuplicated` for several tangents.",
-        "Split forward mode cannot follow `",
-        name,
-        "`.",
+        "Split forward mode cannot follow ",
+        what,
+        ".",
     )
 end
 
-# These only pass shadows on, and read nothing that may have changed since.
-function record_primitive(
-    f::Union{Primitive{:will_throw}, Primitive{:enter_scope}},
+record_primitive(::Primitive{name}, site, _, _) where {name} = refuse_recording(
     site,
-    _,
-    operands,
+    "`$name`",
 )
-    return Recorded(
-        run_primal(operands),
-        (reader, pushed) -> primitive_call(f, site, reader, pushed),
-    )
+
+# A push sweep finds no shadows for scoped values, so only a scope without floats can be entered.
+function record_primitive(::Primitive{:enter_scope}, site, tape, operands)
+    scope = operands[2]
+    is_plain(value) = value isa Base.CoreLogging.LogState || !holds_floats(typeof(value))
+    scope isa Base.ScopedValues.Scope &&
+        !all(is_plain, values(scope.values)) &&
+        refuse_recording(site, "scoped values with floats")
+    return record_constant(site, tape, nothing)
 end
 
 "Runs `body` with `reader` set to the start of what a record sweep wrote."
@@ -222,6 +224,9 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
     (f === getfield || f === setfield!) &&
         operands[2] isa Union{WeakRef, ValueError} &&
         return record_primitive(Primitive{:read_field}(), site, tape, operands)
+    f === throw &&
+        holds_floats(typeof(operands[2])) &&
+        refuse_recording(site, "a `throw` by run-time dispatch")
     is_inactive_builtin(operands) && return record_constant(site, tape, f(arguments...))
     if f === getfield
         y = f(arguments...)
