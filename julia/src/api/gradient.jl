@@ -30,7 +30,7 @@ end
     gradient!(Reverse, dx, f, x)
 
 Like [`gradient`](@ref), but overwrites `dx`, which has the type and structure of `x`, and
-returns `(dx,)`. For an array, or an immutable collection of arrays, it allocates only if `f` does.
+returns `(dx,)`. For an `x` of concrete types that keeps its structure, it allocates only if `f` does.
 """
 @inline function gradient!(mode::ReverseMode, dx, f::F, x) where {F}
     typeof(dx) === typeof(x) || refuse_shadow_type(gradient!, typeof(x), typeof(dx))
