@@ -16,3 +16,21 @@ let x = (1.0, [[1.0]], Any[1.0, Ref(1.0)], Dict(1 => 1.0))
     zero_inline((1.0, 1))
     precompile(with_parameter, (Mode, Int, Any))
 end
+
+# A first derivative would otherwise compile the generator and the runtime. The derivatives that
+# these calls leave in the image are of private functions, so none can be stale for a user.
+
+sample_step(x::Vector{Float64}, scale::Float64) = x[1] * scale
+sample_static(x::Vector{Float64}, data::Vector{Float64}) = sample_step(x .* data, x[2])
+sample_dynamic(x::Vector{Float64}, steps::Vector{Any}) = steps[1](x, x[2])::Float64
+
+if Base.generating_output() && isfile(library_path())
+    let x = [1.0, 2.0]
+        gradient(Reverse, sample_static, x, Const(copy(x)))
+        gradient(Reverse, sample_dynamic, x, Const(Any[sample_step]))
+        autodiff(Forward, sample_dynamic, Duplicated(x, copy(x)), Const(Any[sample_step]))
+    end
+    empty!(IDLE_TAPES)
+    precompile(grow_bytes!, (Tape,))
+    precompile(grow_objects!, (Tape,))
+end

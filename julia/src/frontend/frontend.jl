@@ -15,6 +15,12 @@ using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_el
 using ..EnzymeRS: call_inactive, call_with_rule, read_global, write_global!, update_global!
 using ..EnzymeRS: call_with_pure_rule
 
+"""
+Calls a function of Julia's compiler as Julia does, in the world that it was compiled for. In a
+later one, packages may have invalidated it, and compiling it again takes many seconds.
+"""
+in_compiler(@nospecialize(call...)) = Base.invoke_in_typeinf_world(call...)
+
 include("protection.jl")
 include("inference.jl")
 include("native.jl")

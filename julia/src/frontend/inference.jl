@@ -91,7 +91,8 @@ end
 
 "Julia's own result for `instance`, which becomes an edge."
 function infer(inference::Inference, instance::MethodInstance)::Union{Nothing, CodeInstance}
-    code = Compiler.typeinf_ext(
+    code = in_compiler(
+        Compiler.typeinf_ext,
         inference.interpreter,
         instance,
         Compiler.SOURCE_MODE_NOT_REQUIRED,
@@ -118,9 +119,9 @@ end
 function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     interpreter = inference.interpreter
     inference.depth < MAX_INLINING_DEPTH || return false
-    frame = Compiler.InferenceState(result, :no, interpreter)
-    frame === nothing && return false
-    Compiler.typeinf(interpreter, frame)
+    frame = in_compiler(Compiler.InferenceState, result, :no, interpreter)
+    frame isa Compiler.InferenceState || return false
+    in_compiler(Compiler.typeinf, interpreter, frame)
     (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) ||
         return false
     flags = frame.src.ssaflags
@@ -142,8 +143,8 @@ function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     end
     inference.depth -= 1
     state = Compiler.OptimizationState(frame, interpreter)
-    Compiler.optimize(interpreter, state, result)
-    result.src = Compiler.ir_to_codeinf!(state)
+    in_compiler(Compiler.optimize, interpreter, state, result)
+    result.src = in_compiler(Compiler.ir_to_codeinf!, state)
     add_edges!(inference, state.inlining.edges)
     return true
 end

@@ -57,14 +57,19 @@ Compiles a copy of the code under a cache owner of our own. Julia's entry may fo
 specialised one, or have been inferred again with another return type.
 """
 function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpreter)
-    source = Compiler.typeinf_code(interpreter, callee.instance, true)
+    source = in_compiler(Compiler.typeinf_code, interpreter, callee.instance, true)
     source isa CodeInfo || return nothing
     world = interpreter.world
     source.min_world = source.max_world = world
     code = new_code(callee.instance, callee.return_type, world, source)
     interpreter.codegen[code] = source
     ccall(:jl_mi_cache_insert, Cvoid, (Any, Any), callee.instance, code)
-    return Compiler.add_codeinsts_to_jit!(interpreter, code, Compiler.SOURCE_MODE_ABI)
+    return in_compiler(
+        Compiler.add_codeinsts_to_jit!,
+        interpreter,
+        code,
+        Compiler.SOURCE_MODE_ABI,
+    )
 end
 
 function new_code(instance::MethodInstance, @nospecialize(result), world::UInt, source)
@@ -89,7 +94,8 @@ end
 "Fills in the address of `callee`, compiling it if need be."
 @noinline function resolve_native(callee::NativeCallee)
     interpreter = Compiler.NativeInterpreter(Base.tls_world_age())
-    code = Compiler.typeinf_ext_toplevel(
+    code = in_compiler(
+        Compiler.typeinf_ext_toplevel,
         interpreter,
         callee.instance,
         Compiler.SOURCE_MODE_ABI,

@@ -352,16 +352,16 @@ end
 function rewrite(graph::CallGraph, callee::Callee)::CodeInfo
     instance = instance_of(callee)
     source = protected_source(graph.inference, callee.inferred)
-    ir = Compiler.inflate_ir!(source, instance)
+    ir = in_compiler(Compiler.inflate_ir!, source, instance)::IRCode
     ir.debuginfo.def = instance
     cold = cold_blocks(ir)
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
         rewrite_statement!(Site(graph, callee, ir, index, cold[number]))
     end
-    ir = Compiler.compact!(ir)
+    ir = in_compiler(Compiler.compact!, ir)::IRCode
     box_overlaid_unions!(ir)
     mark_types!(ir, callee.emitted.rettype)
     source.rettype = callee.emitted.rettype
     source.slottypes = copy(ir.argtypes)
-    return Compiler.ir_to_codeinf!(source, Compiler.compact!(ir))
+    return in_compiler(Compiler.ir_to_codeinf!, source, in_compiler(Compiler.compact!, ir))
 end

@@ -18,6 +18,17 @@ overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(
     tasks,
 )::Nothing
 
+"Hides the type of a function, so that the code around its calls is differentiated only once."
+struct Unspecialised
+    f::Any
+end
+
+(wrapper::Unspecialised)(i::Int) = wrapper.f(i)
+
+function overlay(run::typeof(Threads.threading_run), f, is_static::Bool)
+    return Base.inferencebarrier(original)(run, Unspecialised(f), is_static)::Nothing
+end
+
 const Lock = Union{ReentrantLock, Threads.SpinLock}
 
 overlay(::typeof(lock), l::Lock) = call_inactive(lock_outside_tasks, l)::Nothing
