@@ -31,6 +31,7 @@ export EnzymeRules, within_autodiff
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
+eval(Expr(:public, :checkpointed, :set_tape_limit!))
 
 include("errors.jl")
 include("shadows/kinds.jl")
@@ -49,6 +50,7 @@ include("passes.jl")
 include("rules/rules.jl")
 include("frontend/frontend.jl")
 include("runtime/tape.jl")
+include("runtime/tape_size.jl")
 include("runtime/temporary.jl")
 include("runtime/dynamic.jl")
 include("runtime/exceptions.jl")
@@ -62,6 +64,7 @@ include("sweeps/compile.jl")
 include("sweeps/generate.jl")
 include("sweeps/sweeps.jl")
 include("sweeps/split_forward.jl")
+include("checkpoints/checkpoints.jl")
 include("api/arguments.jl")
 include("api/autodiff.jl")
 include("api/holomorphic.jl")

@@ -65,6 +65,7 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     end
     operands = Operands(slice(0), BoxList[slice(lane * count) for lane in 1:(site.width)])
     before, callee = length(tape.pullbacks), site.callee
+    site.mode === :split && check_kept_objects(tape)
     try
         callee === nothing && return generic_call(site, tape, operands)
         callee isa String && return runtime_call(site, tape, callee, operands)

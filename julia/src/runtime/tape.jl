@@ -54,13 +54,15 @@ mutable struct Tape
     reuses_shadows::Bool
     const spare_shadows::Vector{Any}
     spares_used::Int
+    # The size of the heap at which to add up what the tape keeps alive, or zero.
+    next_check::Int
 end
 
 const FIRST_BYTES = 4096
 const FIRST_OBJECTS = 64
 const LARGEST_KEPT_TABLE = 4096
-"A tape that has grown beyond this many bytes is not kept for the next call."
-const LARGEST_IDLE_TAPE = 1 << 30
+"The collector may free an idle tape that has grown beyond this many bytes."
+const LARGEST_IDLE_TAPE = 1 << 26
 
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
@@ -85,21 +87,25 @@ function Tape()
         false,
         Any[],
         0,
+        0,
     )
 end
 
 const IDLE_TAPES = Tape[]
+const LARGE_IDLE_TAPE = WeakRef(nothing)
 const IDLE_TAPES_LOCK = Threads.SpinLock()
 
 "An empty tape. A call that throws never gives its tape back, and the collector frees it."
 function acquire_tape(reuses_shadows::Bool = false)::Tape
     lock(IDLE_TAPES_LOCK)
-    idle = isempty(IDLE_TAPES) ? nothing : pop!(IDLE_TAPES)
+    idle = swapfield!(LARGE_IDLE_TAPE, :value, nothing)::Union{Nothing, Tape}
+    idle === nothing && !isempty(IDLE_TAPES) && (idle = pop!(IDLE_TAPES))
     unlock(IDLE_TAPES_LOCK)
     tape = idle === nothing ? Tape() : idle
     tape.reuses_shadows, tape.spares_used = reuses_shadows, 0
     tape.cursor = pointer(tape.bytes)
-    tape.limit = tape.cursor + length(tape.bytes)
+    tape.limit = tape.cursor + min(length(tape.bytes), TAPE_LIMIT[])
+    tape.object_capacity, tape.next_check = FIRST_OBJECTS, 0
     return tape
 end
 
@@ -119,9 +125,9 @@ function release_tape(tape::Tape)
     resize!(tape.spare_shadows, tape.spares_used)
     empty_in_place!(tape.globals.table)
     tape.exception = Core.svec()
-    length(tape.bytes) > LARGEST_IDLE_TAPE && return nothing
+    size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
     lock(IDLE_TAPES_LOCK)
-    push!(IDLE_TAPES, tape)
+    size > LARGEST_IDLE_TAPE ? (LARGE_IDLE_TAPE.value = tape) : push!(IDLE_TAPES, tape)
     unlock(IDLE_TAPES_LOCK)
     return nothing
 end
@@ -140,26 +146,33 @@ function release_task_tape(tape::Tape)
     return release_tape(tape)
 end
 
-function grow_bytes!(tape::Tape)
-    old = tape.bytes
-    used = Int(tape.cursor - pointer(old))
-    needed = used + tape.wanted
-    needed > Sys.total_memory() &&
-        refuse(
-            "Differentiate fewer steps at a time.",
-            "The tape needs ",
-            Base.format_bytes(needed),
-            ", which is more than this machine's memory.",
-        )
-    tape.bytes = copyto!(Memory{UInt8}(undef, max(needed, 2length(old))), 1, old, 1, used)
-    tape.cursor = pointer(tape.bytes) + used
-    tape.limit = pointer(tape.bytes) + length(tape.bytes)
+"A tape for the steps of `checkpointed`, which [`rewind!`](@ref) prepares for each."
+function step_tape(parent::Tape)::Tape
+    tape = acquire_tape()
+    tape.globals, tape.in_task = parent.globals, parent.in_task
+    return tape
+end
+
+"Drops all that a step has recorded, and the temporary shadows that it has added to the parent's."
+function rewind!(tape::Tape, parent::Tape)
+    tape.cursor = pointer(tape.bytes)
+    foreach(i -> Base._unsetindex!(tape.objects, i), 1:(tape.object_count))
+    tape.object_count = 0
+    empty!(tape.pullbacks)
+    empty_in_place!(tape.shared.tasks)
+    @lock parent.shared.lock for (lane, table) in enumerate(parent.shadows)
+        own = shadow_table(tape, lane)
+        length(own) == length(table) || merge!(empty_in_place!(own), table)
+    end
+    foreach(empty_in_place!, Iterators.drop(tape.shadows, length(parent.shadows)))
     return nothing
 end
 
-function grow_objects!(tape::Tape)
-    old = tape.objects
-    tape.objects = unsafe_copyto!(Memory{Any}(undef, 2length(old)), 1, old, 1, length(old))
-    tape.object_capacity = length(tape.objects)
-    return nothing
+"The parent keeps the temporary shadows of the last step, since it may read that step's scratch."
+function release_step_tape(tape::Tape, parent::Tape)
+    @lock parent.shared.lock for (lane, table) in enumerate(tape.shadows)
+        merge!(shadow_table(parent, lane), table)
+    end
+    rewind!(tape, parent)
+    return release_task_tape(tape)
 end

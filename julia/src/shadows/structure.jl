@@ -66,16 +66,18 @@ end
 function restore_structure!(saved::SavedObjects)
     for (object, original) in saved.copies
         transfer_floats!(original, object)
-        if object isa GenericMemory
-            copyto!(object, original)
-        else
-            for i in 1:nfields(original)
-                isdefined(original, i) &&
-                    raw_setfield!(object, i, raw_getfield(original, i))
-            end
-        end
+        copy_contents!(object, original)
     end
     return nothing
+end
+
+copy_contents!(object::GenericMemory, saved::GenericMemory) = copyto!(object, saved)
+
+function copy_contents!(@nospecialize(object), @nospecialize(saved))
+    for i in 1:nfields(saved)
+        isdefined(saved, i) && raw_setfield!(object, i, raw_getfield(saved, i))
+    end
+    return object
 end
 
 struct Boxes <: Visitor

@@ -1,0 +1,163 @@
+# The two sweeps of `checkpointed`.
+#
+# Every step runs as the first sweep of its derivative, also when its tape is then dropped. That
+# keeps the shadow's structure in step, and makes a replay round exactly as the first run did.
+
+const STEP, STATE = 1, 2
+
+struct CheckpointedLoop
+    site::BoxedSite
+    parent::Tape
+    # `step!` and `state`.
+    operands::Operands
+    steps::Int
+    capacity::Int
+    # Each with the number of steps before it.
+    snapshots::Vector{Pair{Int, Snapshot}}
+end
+
+function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
+    inner = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
+    call = pick(operands, Any[2, 3])
+    return CheckpointedLoop(
+        inner,
+        tape,
+        call,
+        operands[4],
+        operands[5],
+        Pair{Int, Snapshot}[],
+    )
+end
+
+state_objects(loop::CheckpointedLoop, seen = IdSet{Any}()) = Objects(
+    Returns(true),
+    loop.operands,
+    STATE,
+    seen,
+)
+state_fingerprint(loop::CheckpointedLoop) = fingerprint(
+    Returns(true),
+    loop.operands[STATE],
+    IdSet{Any}(),
+)
+
+"A hash of the floats that `step!` captures, apart from those of the state."
+function captured_fingerprint(loop::CheckpointedLoop)
+    seen = IdSet{Any}()
+    state_objects(loop, seen)
+    return fingerprint(holds_floats, loop.operands[STEP], seen)
+end
+
+function take_snapshot!(loop::CheckpointedLoop, position::Int)
+    objects = state_objects(loop)
+    for shadow in objects.shadows
+        keeps_adjoints_in_place(shadow) ||
+            refuse(
+                loop.site,
+                "Give the state's fields and elements concrete types, or capture constant data in `step!`.",
+                "The state of `checkpointed` holds floats in a small union, inside a ",
+                typeof(shadow),
+                ".",
+            )
+    end
+    return push!(loop.snapshots, position => Snapshot(objects))
+end
+
+function run_step(loop::CheckpointedLoop, tape::Tape, i::Int)
+    rewind!(tape, loop.parent)
+    call = pick(loop.operands, Any[STEP, STATE, nothing])
+    foreach(boxes -> boxes[3] = i, (call.values, call.lanes...))
+    generic_call(loop.site, tape, call)
+    return nothing
+end
+
+"Runs from the latest snapshot, which is the present state, to the state before step `target`."
+function advance!(loop::CheckpointedLoop, tape::Tape, target::Int)
+    position = first(last(loop.snapshots))
+    while position < target - 1
+        free = loop.capacity - length(loop.snapshots)
+        stop = position + distance_to_snapshot(target - position, free)
+        foreach(i -> run_step(loop, tape, i), (position + 1):stop)
+        position = stop
+        position < target - 1 && take_snapshot!(loop, position)
+    end
+    return nothing
+end
+
+"What the first sweep leaves, as it was after the last step."
+struct LoopPullback
+    loop::CheckpointedLoop
+    state::Objects
+    holders::Vector{Any}
+    fingerprint::UInt
+    # The program may overwrite what `step!` captures before the loop is reversed.
+    captured::Snapshot
+    captured_fingerprint::UInt
+    world::UInt
+end
+
+function run_forward(loop::CheckpointedLoop)::LoopPullback
+    tape, seen = step_tape(loop.parent), IdSet{Any}()
+    take_snapshot!(loop, 0)
+    advance!(loop, tape, loop.steps)
+    loop.steps > 1 &&
+        length(loop.snapshots) < loop.capacity &&
+        take_snapshot!(loop, loop.steps - 1)
+    run_step(loop, tape, loop.steps)
+    release_step_tape(tape, loop.parent)
+    return LoopPullback(
+        loop,
+        state_objects(loop, seen),
+        adjoint_holders(loop.operands, STATE),
+        state_fingerprint(loop),
+        Snapshot(Objects(holds_floats, loop.operands, STEP, seen)),
+        captured_fingerprint(loop),
+        Base.tls_world_age(),
+    )
+end
+
+function (pullback::LoopPullback)(::Tape)
+    initial = Objects(last(first(pullback.loop.snapshots)))
+    present = Snapshot(pullback.state, initial, Objects(pullback.captured))
+    try
+        restore!(pullback.captured)
+        Base.invoke_in_world(pullback.world, run_backward, pullback)
+    finally
+        restore!(present)
+    end
+    return nothing
+end
+
+function run_backward(pullback::LoopPullback)
+    (; loop, holders) = pullback
+    tape, expected = step_tape(loop.parent), pullback.fingerprint
+    for i in loop.steps:-1:1
+        position, snapshot = last(loop.snapshots)
+        restore!(snapshot)
+        advance!(loop, tape, i)
+        position == i - 1 && pop!(loop.snapshots)
+        before = state_fingerprint(loop), adjoint_holders(loop.operands, STATE)
+        run_step(loop, tape, i)
+        state_fingerprint(loop) == expected &&
+            move_adjoints!(adjoint_holders(loop.operands, STATE), holders) ||
+            refuse_replay(loop, "did not reproduce the state after step $i")
+        i == loop.steps &&
+            captured_fingerprint(loop) != pullback.captured_fingerprint &&
+            refuse_replay(loop, "changed floats that `step!` captures")
+        while !isempty(tape.pullbacks)
+            pop!(tape.pullbacks)(tape)
+        end
+        expected, holders = before
+    end
+    return release_step_tape(tape, loop.parent)
+end
+
+function refuse_replay(loop::CheckpointedLoop, fault::String)
+    return refuse(
+        loop.site,
+        "Make `step!` deterministic, and keep all that one step passes to the next in `state`, such as totals and random number generators.",
+        "A replay of `checkpointed` ",
+        fault,
+        ".",
+    )
+end

@@ -1,0 +1,92 @@
+"""
+Copies of objects, which go back into the same objects, so that whatever else refers to those stays
+right. Of shadows only the structure goes back: their floats are adjoints that are still needed.
+"""
+struct Snapshot
+    values::Vector{Pair{Any, Any}}
+    shadows::Vector{Pair{Any, Any}}
+end
+
+"The mutable objects of some values, and those of their shadows."
+struct Objects
+    values::Vector{Any}
+    shadows::Vector{Any}
+end
+
+"The objects of the operand at `position`."
+function Objects(wanted::F, operands::Operands, position::Int, seen::IdSet{Any}) where {F}
+    values = mutable_objects(wanted, Any[operands[position]], seen)
+    shadows = mutable_objects(wanted, Any[lane[position] for lane in operands.lanes], seen)
+    return Objects(values, filter!(has_structure, shadows))
+end
+
+has_structure(@nospecialize(shadow)) = !(
+    shadow isa GenericMemory && isbitstype(eltype(shadow))
+)
+
+function Snapshot(groups::Objects...)
+    copies(lists) = Pair{Any, Any}[x => shallow_copy(x) for list in lists for x in list]
+    return Snapshot(
+        copies(group.values for group in groups),
+        copies(group.shadows for group in groups)
+    )
+end
+
+Objects(snapshot::Snapshot) = Objects(first.(snapshot.values), first.(snapshot.shadows))
+
+function restore!(snapshot::Snapshot)
+    for (object, saved) in snapshot.values
+        copy_contents!(object, saved)
+    end
+    for (shadow, saved) in snapshot.shadows
+        transfer_floats!(saved, shadow)
+        copy_contents!(shadow, saved)
+    end
+    return nothing
+end
+
+"Whether floats of a `T` share their bytes with other members of a union."
+function has_inline_union(@nospecialize(T))::Bool
+    T isa Union && return holds_floats(T)
+    return any(slots(T)) do (F, is_pointer)
+        return !is_pointer && holds_floats(F) && has_inline_union(F)
+    end
+end
+
+# Generated, so that dispatch serves as the cache.
+@generated keeps_adjoints_in_place(::T) where {T} = T <: Array || !has_inline_union(T)
+
+"Collects the objects and boxes of a shadow that hold adjoints, in an order that its structure fixes."
+struct AdjointHolders <: Visitor
+    found::Vector{Any}
+end
+
+visit_box(holders::AdjointHolders, @nospecialize(box)) = push!(holders.found, box)
+
+function visit(holders::AdjointHolders, _, dx)
+    ismutable(dx) && push!(holders.found, dx isa Array ? dx.ref.mem : dx)
+    return true
+end
+
+function adjoint_holders(operands::Operands, position::Int)::Vector{Any}
+    holders = AdjointHolders(Any[])
+    foreach(lane -> walk(holders, lane[position]), operands.lanes)
+    return holders.found
+end
+
+"""
+A replay allocates its objects anew, so the adjoints of the objects that they stand for move to them.
+Returns false if the two lists do not match.
+"""
+function move_adjoints!(new::Vector{Any}, old::Vector{Any})::Bool
+    length(new) == length(old) || return false
+    moved = Set{Ptr{UInt8}}()
+    for i in eachindex(new)
+        (address(new[i]) == address(old[i]) || in!(address(old[i]), moved)) && continue
+        typeof(new[i]) === typeof(old[i]) && Core.sizeof(new[i]) == Core.sizeof(old[i]) ||
+            return false
+        transfer_floats!(new[i], old[i])
+        transfer_floats!(old[i], nothing)
+    end
+    return true
+end

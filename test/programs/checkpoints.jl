@@ -1,0 +1,163 @@
+# `checkpointed`, and the limit on the tape.
+
+using EnzymeRS, Random, Test, Main.Support
+using EnzymeRS: checkpointed, set_tape_limit!
+
+plain_loop(step!, state, n; snapshots) = (foreach(i -> step!(state, i), 1:n); state)
+
+function diffuse(loop, x, n, snapshots)
+    rate, scratch = x[1] / 10, similar(x)
+    source = x.^2
+    state = loop(copy(x), n; snapshots) do u, i
+        for j in eachindex(u)
+            scratch[j] = u[mod1(j + 1, end)] - u[j]
+        end
+        @. u += rate * sin(scratch) + source / (10 + i)
+    end
+    # The replays must still see what the steps saw.
+    total = sum(abs2, state) + sum(source)
+    fill!(source, 7)
+    return total + sum(state .= 2 .* state)
+end
+
+@testset "captured data and scratch, in every mode" begin
+    check_gradient(
+        x -> diffuse(checkpointed, x, 9, 2),
+        wave(4);
+        widths = (2,),
+        split = true,
+        repeats = 2,
+    )
+    expected(n) = gradient(Reverse, x -> diffuse(plain_loop, x, n, 1), wave(4))[1]
+    for n in (0, 1, 2, 3, 20), snapshots in (1, 2, 5, 100)
+        @test gradient(Reverse, x -> diffuse(checkpointed, x, n, snapshots), wave(4))[1] ≈
+            expected(n)
+    end
+end
+
+mutable struct Shifting
+    now::Vector{Float64}
+    next::Vector{Float64}
+    fresh::Vector{Float64}
+    history::Vector{Float64}
+    boxed::Any
+    time::Float64
+    rng::Xoshiro
+end
+
+function shift!(s::Shifting, i::Int)
+    s.next .= sin.(s.now) .+ s.fresh .* rand(s.rng)
+    s.now, s.next = s.next, s.now
+    isodd(i) && (s.fresh = s.fresh .* s.time .+ s.now)
+    i % 3 == 0 && (s.boxed = s.boxed * s.now[1])
+    push!(s.history, s.now[2])
+    return s.time = cos(s.time + s.now[3])
+end
+
+@testset "a state that swaps, allocates, grows and draws random numbers" begin
+    function run(x)
+        first_now = copy(x)
+        s = Shifting(first_now, zero(x), x, Float64[], x[2], x[3], Xoshiro(1))
+        checkpointed(shift!, s, 11; snapshots = 3)
+        return sum(s.now .* s.fresh) +
+            sum(abs2, s.history) +
+            s.boxed::Float64 * s.time +
+            sum(first_now)
+    end
+    check_unbatched(run, wave(3); split_forward = false)
+end
+
+@testset "the argument ends in its final state" begin
+    square!(u, _) = u .= u.^2
+    u, du = [1.1], [1.0]
+    autodiff(
+        Reverse,
+        u -> (checkpointed(square!, u, 3; snapshots = 2); nothing),
+        Duplicated(u, du),
+    )
+    @test u ≈ [1.1^8]
+    @test du ≈ [8 * 1.1^7]
+end
+
+@testset "loops inside loops" begin
+    inner!(u, _) = u .= sin.(u) .+ 0.1
+    outer!(u, i) = checkpointed(inner!, u, i; snapshots = 2)
+    check_unbatched(
+        x -> sum(checkpointed(outer!, copy(x), 4; snapshots = 2)),
+        wave(2);
+        split_forward = false,
+    )
+end
+
+@testset "the schedule runs the fewest steps" begin
+    # The fewest steps that reverse `n` with `s` stored states, without the `n` that are taped.
+    fewest = zeros(Int, 40, 4)
+    for n in 2:40, s in 1:4
+        fewest[n, s] = s == 1 ?
+            n * (n - 1) ÷ 2 :
+            minimum(m -> m + fewest[m, s] + fewest[n - m, s - 1], 1:(n - 1))
+    end
+    calls = Ref(0)
+    counted!(u, _) = (calls[] += 1; u[1] = sin(u[1]))
+    for n in 1:40, snapshots in 1:4
+        calls[] = 0
+        gradient(Reverse, x -> checkpointed(counted!, copy(x), n; snapshots)[1], [1.0])
+        # The steps after the last snapshot also run in the first sweep.
+        repetitions = findfirst(r -> binomial(snapshots + r, r) >= n, 1:n)
+        @test n < calls[] <= fewest[n, snapshots] + n + repetitions
+    end
+end
+
+@testset "a replay that differs is refused" begin
+    noisy(x) = sum(checkpointed((u, _) -> u .*= rand(), copy(x), 5; snapshots = 2))
+    @test occursin(
+        "did not reproduce the state",
+        refusal(() -> gradient(Reverse, noisy, [1.0])),
+    )
+    function totalled(x)
+        total = Ref(1.0)
+        checkpointed((u, _) -> total[] *= (u[1] += 1), copy(x), 5; snapshots = 2)
+        return total[]
+    end
+    @test occursin("captures", refusal(() -> gradient(Reverse, totalled, [1.0])))
+    partial(x) = checkpointed(
+        (u, _) -> u[1] *= 2,
+        Union{Missing, Float64}[x[1]],
+        2,
+    )[1]::Float64
+    @test occursin("union", refusal(() -> gradient(Reverse, partial, [1.0])))
+    @test_throws ArgumentError checkpointed(+, 1, 1; snapshots = 0)
+end
+
+@testset "a tape beyond the limit" begin
+    in_place!(u, _) = (foreach(i -> u[i] = sin(u[i]), eachindex(u)); nothing)
+    allocating!(u, _) = (u .= sin.(u .* 1 .+ 0 * u); nothing)
+    long(x, loop, step!) = sum(loop(step!, copy(x), 2000; snapshots = 12))
+    x = wave(1000)
+    for step! in (in_place!, allocating!)
+        expected = gradient(Reverse, long, x, Const(plain_loop), Const(step!))[1]
+        @test set_tape_limit!(4.0e6) === nothing
+        try
+            message = refusal(
+                () -> gradient(Reverse, long, x, Const(plain_loop), Const(step!)),
+            )
+            @test occursin("checkpointed", message) && occursin("tape_report", message)
+            @test gradient(Reverse, long, x, Const(checkpointed), Const(step!))[1] ≈
+                expected
+        finally
+            @test set_tape_limit!(nothing) == 4_000_000
+        end
+    end
+    endless(x, n) = (
+        for _ in 1:n
+            x = sin(x)
+        end;
+        x
+    )
+    @test occursin("memory", refusal(() -> gradient(Reverse, endless, 1.0, Const(10^13))))
+
+    live() = (GC.gc(); GC.gc(); Base.gc_live_bytes())
+    before = live()
+    gradient(Reverse, endless, 1.0, Const(2 * 10^7))
+    @test live() < before + 5 * 10^7
+end
