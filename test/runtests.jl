@@ -9,7 +9,7 @@
 # file has a process to itself, and is skipped if its packages do not load.
 
 const NOT_TESTS = ("support", "ecosystem")
-const SECONDS_PER_FILE = 600
+const SECONDS_PER_FILE = 1200
 const ECOSYSTEM = abspath(get(ENV, "ENZYMERS_ECOSYSTEM", joinpath(@__DIR__, "ecosystem")))
 
 function test_files()

@@ -139,7 +139,7 @@ function run_backward(pullback::LoopPullback)
         before = state_fingerprint(loop), adjoint_holders(loop.operands, STATE)
         run_step(loop, tape, i)
         state_fingerprint(loop) == expected &&
-            move_adjoints!(adjoint_holders(loop.operands, STATE), holders) ||
+            hand_over_adjoints!(adjoint_holders(loop.operands, STATE), holders) ||
             refuse_replay(loop, "did not reproduce the state after step $i")
         i == loop.steps &&
             captured_fingerprint(loop) != pullback.captured_fingerprint &&

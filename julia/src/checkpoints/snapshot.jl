@@ -25,7 +25,7 @@ has_structure(@nospecialize(shadow)) = !(
 )
 
 function Snapshot(groups::Objects...)
-    copies(lists) = Pair{Any, Any}[x => shallow_copy(x) for list in lists for x in list]
+    copies(lists) = Pair{Any, Any}[x => saved_contents(x) for list in lists for x in list]
     return Snapshot(
         copies(group.values for group in groups),
         copies(group.shadows for group in groups)
@@ -78,15 +78,14 @@ end
 A replay allocates its objects anew, so the adjoints of the objects that they stand for move to them.
 Returns false if the two lists do not match.
 """
-function move_adjoints!(new::Vector{Any}, old::Vector{Any})::Bool
+function hand_over_adjoints!(new::Vector{Any}, old::Vector{Any})::Bool
     length(new) == length(old) || return false
     moved = Set{Ptr{UInt8}}()
     for i in eachindex(new)
         (address(new[i]) == address(old[i]) || in!(address(old[i]), moved)) && continue
         typeof(new[i]) === typeof(old[i]) && Core.sizeof(new[i]) == Core.sizeof(old[i]) ||
             return false
-        transfer_floats!(new[i], old[i])
-        transfer_floats!(old[i], nothing)
+        move_floats!(new[i], old[i])
     end
     return true
 end

@@ -171,17 +171,11 @@ Base.@nospecializeinfer function move_adjoints!(
     from::Ptr{UInt8},
     @nospecialize(x),
 )
-    T = typeof(x)
-    if x isa Float
-        unsafe_store!(Ptr{T}(to), unsafe_load(Ptr{T}(to)) + unsafe_load(Ptr{T}(from)))
-        unsafe_store!(Ptr{T}(from), zero(T))
+    return each_float(x) do offset, T
+        target, source = Ptr{T}(to + offset), Ptr{T}(from + offset)
+        unsafe_store!(target, unsafe_load(target) + unsafe_load(source))
+        return unsafe_store!(source, zero(T))
     end
-    for i in 1:nfields(x)
-        (isdefined(x, i) && !is_pointer_field(T, i)) || continue
-        offset = fieldoffset(T, i)
-        move_adjoints!(to + offset, from + offset, raw_getfield(x, i))
-    end
-    return nothing
 end
 
 "In `Tape.globals`: the value of a `WeakRef`, which is its own shadow."

@@ -122,6 +122,21 @@ load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(P
     from + offset,
 ))
 
+"Calls `f(offset, T)` on each float that lies within the object or value `x`."
+Base.@nospecializeinfer function each_float(
+    @nospecialize(f),
+    @nospecialize(x),
+    start::Int = 0,
+)
+    T = typeof(x)
+    x isa Float && f(start, T)
+    for i in 1:nfields(x)
+        (isdefined(x, i) && !is_pointer_field(T, i)) || continue
+        each_float(f, raw_getfield(x, i), start + Int(fieldoffset(T, i)))
+    end
+    return nothing
+end
+
 "Whether `x` holds floats that no mutable object encloses, and that so cannot be updated in place."
 function has_immutable_floats(x::T) where {T}
     is_tree(T) && return has_inline_floats(T)

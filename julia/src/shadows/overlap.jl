@@ -84,7 +84,7 @@ Watched() = Watched(Pair{Any, Any}[])
 
 (watched::Watched)(part) = push!(
     watched.parts,
-    part => part isa Elements ? copy(part) : shallow_copy(part),
+    part => part isa Elements ? copy(part) : saved_contents(part),
 )
 
 function is_unchanged(part::Elements, before)

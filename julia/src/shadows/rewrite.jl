@@ -58,6 +58,8 @@ Base.@nospecializeinfer @noinline function replacement(r::Rewrite, @nospecialize
     if ismutable(x)
         !r.copies && shape.is_tree && return x
         haskey(r.seen, x) && return r.seen[x]
+        shape === FOREIGN &&
+            return r.seen[x] = r.copies ? foreign_copy(x, r.seen, r.zeroes) : x
         object = r.copies ? shallow_copy(x) : x
         r.seen[x] = object
     else

@@ -1,0 +1,19 @@
+"""
+Arrays in device memory. GPUArrays does nearly everything by launching kernels, which have their
+rule. This adds shadows, and the operations that each back end implements in its own way.
+"""
+module EnzymeRSGPUArraysExt
+
+using EnzymeRS
+using EnzymeRS: BoxedSite, Operands, Primitive, Refusal, Tape
+using EnzymeRS: call_inactive, call_primitive, holds_floats, refuse
+using GPUArrays: GPUArrays, AbstractDeviceArray, AbstractGPUArray, AnyGPUArray, DataRef
+using GPUArrays.Adapt: Adapt
+using GPUArrays.KernelAbstractions: get_backend, @index, @kernel
+using Random: Random
+
+include("shadows.jl")
+include("memory.jl")
+include("reductions.jl")
+
+end

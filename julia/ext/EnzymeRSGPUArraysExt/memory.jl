@@ -1,0 +1,168 @@
+# Allocation, views and copies.
+
+# Every back end finds an array's memory through these, so what has no rule ends here.
+const RAW_MEMORY = Refusal(
+    "An operation without a derivative uses the memory of a GPU array, as a vendor library, `resize!` or a kernel launched without KernelAbstractions does.",
+    "Write it with broadcasting or KernelAbstractions, or give it a rule.",
+)
+
+function EnzymeRS.overlay(::Union{typeof(getindex), typeof(copy)}, ::DataRef)
+    return Base.inferencebarrier(RAW_MEMORY)()
+end
+
+# The reverse sweep may still need the memory, which the collector frees afterwards.
+EnzymeRS.overlay(::typeof(GPUArrays.unsafe_free!), ::AbstractGPUArray) = nothing
+
+EnzymeRules.inactive(::typeof(get_backend), ::AbstractGPUArray) = nothing
+EnzymeRules.inactive(::typeof(Base.dataids), ::AbstractGPUArray) = nothing
+EnzymeRules.inactive(
+    ::typeof(Base.mightalias),
+    ::AbstractGPUArray,
+    ::AbstractGPUArray,
+) = nothing
+EnzymeRules.inactive(::typeof(GPUArrays.assertscalar), _) = nothing
+
+function EnzymeRS.overlay(::Type{A}, ::UndefInitializer, dims::Dims{N}) where {N, T, A <:
+    AbstractGPUArray{T, N}}
+    return call_primitive(Val(:allocate), A, dims)::Base.promote_op(
+        A,
+        UndefInitializer,
+        Dims{N},
+    )
+end
+
+(::Primitive{:allocate})(A::Type, dims::Dims) = A(undef, dims)
+
+function EnzymeRS.primitive_call(allocate::Primitive{:allocate}, site, tape, operands)
+    y = allocate(operands[2], operands[3])
+    return Core.svec(y, Any[make_zero(y) for _ in operands.lanes]...)
+end
+
+function EnzymeRS.overlay(
+    derive::typeof(GPUArrays.derive),
+    ::Type{T},
+    x::AbstractGPUArray,
+    dims::Dims,
+    offset::Int,
+) where {T}
+    R = Base.promote_op(derive, Type{T}, typeof(x), typeof(dims), Int)
+    return call_primitive(Val(:derive), T, x, dims, offset)::R
+end
+
+(::Primitive{:derive})(T::Type, x, dims::Dims, offset::Int) = GPUArrays.derive(
+    T,
+    x,
+    dims,
+    offset,
+)
+
+"The types of the floats in a `T`, or `nothing` for each other primitive."
+function float_types(T::Type)
+    return isprimitivetype(T) ?
+        Any[T <: EnzymeRS.Float ? T : nothing] :
+        mapreduce(float_types, union, fieldtypes(T); init = Any[])
+end
+
+function EnzymeRS.primitive_call(derive::Primitive{:derive}, site, tape, operands)
+    T, E = operands[2], eltype(operands[3])
+    T === E ||
+        length(union(float_types(T), float_types(E))) == 1 ||
+        refuse(
+            site,
+            "Convert the elements by broadcasting.",
+            "A GPU array of ",
+            E,
+            " is reinterpreted as one of ",
+            T,
+            ".",
+        )
+    return EnzymeRS.each_operand(
+        boxes -> derive(T, boxes[3], operands[4], operands[5]),
+        operands,
+    )
+end
+
+const Dense{T} = Union{AbstractGPUArray{T}, Array{T}}
+
+for (Target, Source) in ((:AbstractGPUArray, :Dense), (:Array, :AbstractGPUArray))
+    @eval function EnzymeRS.overlay(
+        ::typeof(copyto!),
+        target::$Target{T},
+        to::Integer,
+        source::$Source{T},
+        from::Integer,
+        count::Integer,
+    ) where {T}
+        call_primitive(Val(:copy_range), target, Int(to), source, Int(from), Int(count))
+        return target
+    end
+end
+
+(::Primitive{:copy_range})(args...) = (copyto!(args...); nothing)
+
+function EnzymeRS.primitive_call(copy_range::Primitive{:copy_range}, site, tape, operands)
+    to, from, count = operands[3], operands[5], operands[6]
+    copy_range(operands[2], to, operands[4], from, count)
+    for lane in operands.lanes
+        holds_floats(eltype(operands[2])) && count > 0 || break
+        if site.mode === :split
+            push!(
+                tape.pullbacks,
+                CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)),
+            )
+        else
+            copy_range(lane[2], to, lane[4], from, count)
+        end
+    end
+    return EnzymeRS.constant_result(site, tape, nothing)
+end
+
+"A range of elements that stays the same if the array is resized."
+elements(x::Array, start::Int, count::Int) = Base.wrap(
+    Array,
+    memoryref(x.ref, start),
+    count,
+)
+elements(x::AbstractGPUArray{T}, start::Int, count::Int) where {T} = GPUArrays.derive(
+    T,
+    x,
+    (count,),
+    start - 1,
+)
+
+struct CopyPullback
+    target::AbstractVector
+    source::AbstractVector
+end
+
+# The ranges may overlap, so the target is cleared first.
+function ((; target, source)::CopyPullback)(::Tape)
+    adjoints = copyto!(similar(source), target)
+    EnzymeRS.clear_part!(target)
+    source .= EnzymeRS.add_inline.(source, adjoints)
+    return nothing
+end
+
+@kernel function fill_elements!(x, value)
+    i = @index(Global, Linear)
+    @inbounds x[i] = value
+end
+
+# A back end may set the bytes directly.
+function EnzymeRS.overlay(::typeof(fill!), x::AbstractGPUArray{T}, value) where {T}
+    isempty(x) || fill_elements!(get_backend(x))(x, convert(T, value); ndrange = length(x))
+    return x
+end
+
+# Storing a constant first ends the derivatives of the old values.
+const Sampler = Union{typeof(Random.rand!), typeof(Random.randn!)}
+
+EnzymeRS.overlay(f::Sampler, x::AbstractGPUArray) = (
+    call_inactive(f, fill!(x, zero(eltype(x))));
+    x
+)
+
+function EnzymeRS.overlay(f::Sampler, rng::Random.AbstractRNG, x::AbstractGPUArray)
+    call_inactive(f, rng, fill!(x, zero(eltype(x))))
+    return x
+end

@@ -1,0 +1,81 @@
+# Forward mode launches the kernel's derivative in its place. Reverse mode launches the kernel as it
+# is, and later a derivative that runs both sweeps on copies of the arguments, so no tape outlives a
+# launch and the back end needs nothing but `autodiff_deferred`.
+
+"The function of a kernel and its arguments, as one value that the back end adapts as a whole."
+call_of(kernel::Kernel, args::Tuple) = (kernel.f, args...)
+
+function EnzymeRS.overlay(kernel::Kernel{<:GPU}, args...)
+    return EnzymeRS.overlay(Core.kwcall, (;), kernel, args...)
+end
+
+function EnzymeRS.overlay(
+    ::typeof(Core.kwcall),
+    options::NamedTuple,
+    kernel::Kernel{<:GPU},
+    args...,
+)
+    call = call_of(kernel, EnzymeRS.gather(args...))
+    return call_primitive(Val(:launch), similar(kernel, nothing), options, call)::Nothing
+end
+
+function (::Primitive{:launch})(kernel::Kernel, options::NamedTuple, call::Tuple)
+    similar(kernel, call[1])(map(unwrap_type, Base.tail(call))...; options...)
+    return nothing
+end
+
+processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ? OnDevice() : OnHost()
+
+function EnzymeRS.primitive_call(
+    launch::Primitive{:launch},
+    site::BoxedSite,
+    tape::Tape,
+    operands::Operands,
+)
+    kernel, options, call = operands[2], operands[3], operands[4]
+    site.mode === :error &&
+        refuse(
+            site,
+            "Run the kernel on the `CPU` back end.",
+            "`ForwardError` does not follow a kernel launch.",
+        )
+    if site.mode === :forward
+        shadows = Tuple(Any[lane[4] for lane in operands.lanes])
+        similar(kernel, Pushforward(processor(kernel), site.config))(
+            call,
+            shadows;
+            options...,
+        )
+    else
+        saved = EnzymeRS.copy_floats(call)
+        launch(kernel, options, call)
+        push!(
+            tape.pullbacks,
+            LaunchPullback(
+                site,
+                kernel,
+                options,
+                saved,
+                Any[lane[4] for lane in operands.lanes]
+            ),
+        )
+    end
+    return EnzymeRS.constant_result(site, tape, nothing)
+end
+
+struct LaunchPullback
+    site::BoxedSite
+    kernel::Kernel
+    options::NamedTuple
+    call::Tuple
+    # The box of the call's shadow, for each lane.
+    shadows::Vector{Any}
+end
+
+function ((; site, kernel, options, call, shadows)::LaunchPullback)(::Tape)
+    derivative = similar(kernel, Pullback(processor(kernel), site.config))
+    with_numbered_scalars(site, kernel.backend, shadows) do sums
+        return derivative(call, Tuple(shadows), sums; options...)
+    end
+    return nothing
+end

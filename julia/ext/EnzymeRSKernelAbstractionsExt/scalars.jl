@@ -1,0 +1,75 @@
+# Floats that a kernel takes by value. Each work item has its own adjoints of them, which it adds to
+# a table on the device.
+#
+# A back end may rearrange the arguments as it adapts them. So for the length of the launch each such
+# float of the shadow holds its column in the table, and takes that along wherever it is moved.
+
+"Work groups add to different rows, so that fewer wait for each other and the sums lose fewer digits."
+const ROWS = 64
+
+"Collects the addresses of the floats of a shadow that are not elements of an array."
+struct Scalars <: Visitor
+    places::Vector{Ptr}
+end
+
+Base.@nospecializeinfer function add_places!(scalars::Scalars, @nospecialize(x))
+    # A closure would capture a copy of a box.
+    start = EnzymeRS.address(x)
+    return EnzymeRS.each_float(
+        (offset, T) -> push!(scalars.places, Ptr{T}(start + offset)),
+        x,
+    )
+end
+
+EnzymeRS.visit_box(scalars::Scalars, @nospecialize(box)) = add_places!(scalars, box)
+
+function EnzymeRS.visit(scalars::Scalars, _, dx)
+    ismutable(dx) && !(dx isa AbstractArray) && add_places!(scalars, dx)
+    return true
+end
+
+"Calls `launch(table)`, and adds the sum of each column to the float in `shadows` that it stands for."
+function with_numbered_scalars(
+    launch::F,
+    site::BoxedSite,
+    backend::Backend,
+    shadows::Vector{Any},
+) where {F}
+    scalars = Scalars(Ptr[])
+    EnzymeRS.walk(scalars, shadows)
+    places = unique!(scalars.places)
+    isempty(places) && return launch(nothing)
+    T = mapreduce(eltype, promote_type, places; init = Float32)
+    table = KernelAbstractions.zeros(backend, T, ROWS, length(places))
+    adjoints = map(unsafe_load, places)
+    GC.@preserve shadows try
+        foreach(unsafe_store!, places, eachindex(places))
+        launch(table)
+        map(unsafe_load, places) == eachindex(places) ||
+            refuse(
+                site,
+                "Pass the kernel arrays and immutable values only.",
+                "A kernel takes floats in a mutable object that its back end does not convert, or too many `Float16`s.",
+            )
+        adjoints = map(+, adjoints, vec(sum(Array(table); dims = 1)))
+    finally
+        foreach(unsafe_store!, places, adjoints)
+    end
+    return nothing
+end
+
+"Adds a work item's `adjoints` to the `columns` of the table."
+@inline function add_scalars!(table, group::Int, columns::Tuple, adjoints::Tuple)
+    row = mod1(group, ROWS)
+    map(columns, adjoints) do column, adjoint
+        iszero(adjoint) ||
+            @atomic table[row + ROWS * (unsafe_trunc(Int, column) - 1)] += convert(
+                eltype(table),
+                adjoint,
+            )
+        return nothing
+    end
+    return nothing
+end
+
+@inline add_scalars!(::Nothing, ::Int, ::Tuple, ::Tuple) = nothing

@@ -1,0 +1,109 @@
+# The derivative kernels. A back end calls them as it does the function of any kernel.
+
+struct OnDevice end
+
+"A back end that emulates a device, and calls the function once for each work group."
+struct OnHost end
+
+struct Pushforward{P, C <: Config}
+    processor::P
+    config::C
+end
+
+struct Pullback{P, C <: Config}
+    processor::P
+    config::C
+end
+
+function run_call(context, call::Tuple)
+    call[1](context, map(unwrap_type, Base.tail(call))...)
+    return nothing
+end
+
+in_mode(mode::Mode, config::Config) = strong_zero(config) ? set_strong_zero(mode) : mode
+
+function (kernel::Pushforward{OnDevice})(context, call::Tuple, shadows::Tuple)
+    mode, argument = in_mode(Forward, kernel.config), BatchDuplicated(call, shadows, false)
+    autodiff_deferred(mode, Const(run_call), Const, Const(context), argument)
+    return nothing
+end
+
+function (kernel::Pushforward{OnHost})(context, call::Tuple, shadows::Tuple)
+    values, lanes = EnzymeRS.in_host_memory(call), map(EnzymeRS.in_host_memory, shadows)
+    EnzymeRS.forward_sweep(
+        kernel.config,
+        Val(false),
+        (run_call, context, values),
+        (nothing, nothing, lanes),
+    )
+    return nothing
+end
+
+function (kernel::Pullback{OnDevice})(context, call::T, shadows::Tuple, table) where {T <:
+    Tuple}
+    floats, others = take_apart(call)
+    (adjoints,) = autodiff_deferred(
+        in_mode(Reverse, kernel.config),
+        Const(run_parts),
+        Const,
+        Const(context),
+        Const(Val(T)),
+        isempty(floats) ? Const(floats) : Active(floats),
+        BatchDuplicated(others, map(last ∘ take_apart, shadows), false),
+    )
+    isempty(floats) && return nothing
+    group = Int(KernelAbstractions.__index_Group_Linear(context))
+    map(
+        (shadow, lane) -> add_scalars!(table, group, first(take_apart(shadow)), lane),
+        shadows,
+        adjoints[3],
+    )
+    return nothing
+end
+
+function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table) where {C}
+    values, lanes = EnzymeRS.in_host_memory(call), map(EnzymeRS.in_host_memory, shadows)
+    # Work groups run side by side, as tasks do.
+    _, updated = EnzymeRS.run_sweeps(
+        Job{:reverse, C, Nothing, false, :task}(),
+        nothing,
+        (run_call, context, values),
+        (nothing, nothing, map(EnzymeRS.zero_inline, lanes)),
+        nothing,
+        false,
+    )
+    group = KernelAbstractions.__index_Group_Linear(context, CartesianIndex())
+    floats = first ∘ take_apart
+    map(
+        (shadow, lane) -> add_scalars!(table, group, floats(shadow), floats(lane)),
+        lanes,
+        updated[3],
+    )
+    return nothing
+end
+
+"An expression for a `T`, in which `part(type, path)` stands for each float and each part without inline floats."
+function map_parts(part::F, @nospecialize(T), path) where {F}
+    (T <: Float || !has_inline_floats(T) || !isconcretetype(T)) && return part(T, path)
+    fields = (
+        map_parts(part, fieldtype(T, i), :(getfield($path, $i)))
+        for i in 1:fieldcount(T)
+    )
+    return Expr(:new, T, fields...)
+end
+
+"The floats that `x` holds by value, and its other parts."
+@generated function take_apart(x::T) where {T}
+    floats, others = Expr(:tuple), Expr(:tuple)
+    map_parts((P, path) -> push!((P <: Float ? floats : others).args, path), T, :x)
+    return :(($floats, $others))
+end
+
+@generated function run_parts(context, ::Val{T}, floats::Tuple, others::Tuple) where {T}
+    counts = Dict(:floats => 0, :others => 0)
+    call = map_parts(T, :unused) do P, _
+        list = P <: Float ? :floats : :others
+        return :(getfield($list, $(counts[list] += 1)))
+    end
+    return :(run_call(context, $call))
+end

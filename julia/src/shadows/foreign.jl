@@ -1,0 +1,23 @@
+# What an extension implements for arrays whose elements Julia's own types do not describe, such as
+# those on a GPU. It gives their `outline` as `FOREIGN`, and adds methods to the visitors.
+
+const FOREIGN = Outline(true, false, Tuple{Int, Bool}[])
+
+"""
+    foreign_copy(x, seen::IdDict{Any, Any}, zeroes::Bool)
+
+A copy of `x`, or its shadow if `zeroes`. `seen` is for the memory that arrays share.
+"""
+function foreign_copy end
+
+"The arguments of a kernel that the host emulates, with an `Array` in place of each device array."
+in_host_memory(call) = call
+
+"What `copy_contents!` needs to put an object back as it is now."
+saved_contents(@nospecialize(x)) = shallow_copy(x)
+
+"Moves the floats of the object or box `source` to `target`, where all are zero."
+function move_floats!(@nospecialize(target), @nospecialize(source))
+    transfer_floats!(target, source)
+    return transfer_floats!(source, nothing)
+end

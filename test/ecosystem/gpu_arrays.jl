@@ -1,0 +1,136 @@
+# Needs: JLArrays, KernelAbstractions
+
+# Host functions that launch kernels and use GPU arrays, on the back end that emulates a device.
+
+using EnzymeRS, JLArrays, KernelAbstractions, Random, Test, Main.Support
+using JLArrays.GPUArrays: @allowscalar, unsafe_free!
+
+JLArrays.GPUArrays.allowscalar(false)
+
+"Checks `f` on a `JLArray` in reverse and forward mode, against finite differences on an `Array`."
+function check_on_device(f, x::Array{Float64})
+    expected, direction = finite_gradient(f, x), reshape(wave(length(x)), size(x))
+    input = JLArray(x)
+    (; derivs, val) = gradient(ReverseWithPrimal, f, input)
+    @test val == f(JLArray(x))
+    @test derivs[1] isa JLArray
+    @test Array(derivs[1]) ≈ expected rtol = 1.0e-6
+    @test Array(input) == x
+    @test autodiff(Forward, f, Duplicated(input, JLArray(direction)))[1] ≈
+        sum(expected .* direction) rtol = 1.0e-6
+    return nothing
+end
+
+@kernel function smooth!(out, @Const(u), rate)
+    i = @index(Global)
+    out[i] = u[i] + rate * sin(u[mod1(i + 1, length(u))] - u[mod1(i - 1, length(u))])
+end
+
+@kernel function group_products!(out, u)
+    i = @index(Global)
+    item = @index(Local)
+    group = @index(Group)
+    shared = @localmem eltype(u) 4
+    shared[item] = u[i]^2
+    @synchronize
+    item == 1 && (out[group] = shared[1] * shared[2] + shared[3] * shared[4])
+end
+
+function launches(x::AbstractVector, rate::Real = sum(x) / 50)
+    backend, u = get_backend(x), copy(x)
+    v = KernelAbstractions.zeros(backend, eltype(x), length(x))
+    for _ in 1:3
+        smooth!(backend, 4)(v, u, rate; ndrange = length(x))
+        u, v = v, u
+    end
+    return sum(u)
+end
+
+@testset "kernel launches" begin
+    check_on_device(launches, wave(24))
+    # The argument starts on the host, so all modes can be checked alike.
+    check_gradient(
+        x -> launches(JLArray(x)),
+        wave(8);
+        widths = (2,),
+        split = true,
+        split_forward = false,
+        repeats = 1,
+    )
+    slope = finite_gradient(rate -> launches(wave(24), rate[1]), [0.3])[1]
+    @test gradient(Reverse, launches, Const(JLArray(wave(24))), 0.3)[2] ≈
+        slope rtol = 1.0e-6
+    @test gradient(Reverse, launches, Const(JLArray{Float32}(wave(24))), 0.3f0)[2] ≈
+        slope rtol = 1.0e-4
+end
+
+@testset "local memory, and a buffer in a constant" begin
+    function through(x, buffer)
+        group_products!(get_backend(x), 4)(buffer, x; ndrange = length(x))
+        return sum(abs2, buffer)
+    end
+    expected = finite_gradient(x -> through(x, zeros(2)), wave(8))
+    @test Array(gradient(Reverse, through, JLArray(wave(8)), Const(JLArray(zeros(2))))[1]) ≈
+        expected rtol = 1.0e-6
+end
+
+@testset "allocation, copies, fills, views and broadcasting" begin
+    check_on_device(wave(12)) do x
+        y, scale = similar(x), @allowscalar x[2]
+        fill!(y, scale)
+        copyto!(y, 3, x, 5, 4)
+        y .= y .* x .+ exp.(scale .* x) ./ Ref(scale + 3)
+        part = view(reshape(y, 3, 4), :, 2:3)
+        part .*= 2 .* part
+        view(y, 1:2:11) .+= view(x, 1:6).^2
+        total = sum(Array(y) .* (1:12)) + sum(y[2:4])
+        x isa JLArray && unsafe_free!(y)
+        return total
+    end
+end
+
+@testset "reductions" begin
+    check_on_device(reshape(wave(150; shift = 0.1), 75, 2)) do x
+        columns = sum(abs2, x; dims = 1)
+        return prod(columns) / 100 +
+            maximum(x) +
+            mapreduce(*, +, x, x) +
+            count(>(0), x) +
+            sum(minimum(x; dims = 2))
+    end
+end
+
+@testset "checkpoints" begin
+    check_on_device(wave(5)) do x
+        state = Ref(copy(x))
+        EnzymeRS.checkpointed((s, _) -> s[] = sin.(s[]) .+ x, state, 5; snapshots = 2)
+        return sum(state[])
+    end
+end
+
+@testset "shadows" begin
+    whole = JLArray(wave(6))
+    dwhole, dpart = make_zero((whole, view(whole, 3:4)))
+    fill!(dpart, 1)
+    @test Array(dwhole) == [0, 0, 1, 1, 0, 0]
+    make_zero!(dpart)
+    @test Array(dwhole) == zeros(6)
+    @test occursin("size", refusal(() -> autodiff(Reverse, sum, Duplicated(whole, dpart))))
+    @test occursin(
+        "shares",
+        refusal(() -> autodiff(Reverse, sum, Duplicated(whole, reshape(whole, 6)))),
+    )
+    @test Array(gradient(Reverse, x -> sum(rand!(Xoshiro(1), Array(copy(x)))), whole)[1]) ==
+        zeros(6)
+end
+
+@testset "raw memory is refused" begin
+    x = JLArray(wave(3))
+    for f in (x -> unsafe_load(pointer(x)), x -> sum(resize!(copy(x), 2)))
+        @test occursin("memory of a GPU array", refusal(() -> gradient(Reverse, f, x)))
+    end
+    @test occursin(
+        "reinterpreted",
+        refusal(() -> gradient(Reverse, x -> sum(reinterpret(Float32, x)), x)),
+    )
+end
