@@ -31,6 +31,7 @@ export EnzymeRules, within_autodiff
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
+eval(Expr(:public, :test_derivative))
 
 include("errors.jl")
 include("shadows/kinds.jl")
@@ -55,6 +56,7 @@ include("runtime/exceptions.jl")
 include("runtime/builtins.jl")
 include("runtime/primitives.jl")
 include("runtime/rules.jl")
+include("runtime/rule_results.jl")
 include("runtime/recorded.jl")
 include("runtime/tasks.jl")
 include("sweeps/root.jl")
@@ -71,6 +73,7 @@ include("api/split_reverse.jl")
 include("api/gradient.jl")
 include("api/onehot.jl")
 include("api/jacobian.jl")
+include("api/test_derivative.jl")
 include("api/nested.jl")
 include("api/precompile.jl")
 

@@ -142,13 +142,11 @@ EnzymeRS.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) + 0 * cos
     @test protection(Tuple{typeof(silent), Any}, world) === :inactive
     @test protection(Tuple{typeof(wrapped), Float64}, world) === :overlay
     @test protection(Tuple{typeof(exp), Float32}, world) === :math
-    @test occursin(
-        "\"enzymers_kind\"=\"pure_rule\"",
-        emit(x -> map(ruled, (x, x)), Float64).text,
-    )
-    @test refers_to(emit(x -> ruled(x; scale = 3), Float64), EnzymeRS.call_with_pure_rule)
-    @test !refers_to(emit(ruled, Float32), EnzymeRS.call_with_pure_rule)
-    @test refers_to(emit(x -> 2 * hook(x), Float64), EnzymeRS.call_with_pure_rule)
+    @test occursin("\"enzymers_kind\"=\"rule ", emit(x -> map(ruled, (x, x)), Float64).text)
+    calls_rule(f, T) = any(object -> object isa EnzymeRS.RuleMarker, emit(f, T).objects)
+    @test calls_rule(x -> ruled(x; scale = 3), Float64)
+    @test !calls_rule(ruled, Float32)
+    @test calls_rule(x -> 2 * hook(x), Float64)
     @test declares(emit(x -> x * silent(x), Float64).text, "silent")
     @test math_names(emit(wrapped, Float64).text) == Set(["sin", "cos"])
 end

@@ -116,7 +116,7 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
 
 fn seeds(params: Vec<bool>, results: bool, options: &Options) -> Seeds {
     let (interrupted, rounding) = (options.mode == Mode::Split, options.mode == Mode::RoundingError);
-    Seeds { params, results, interrupted, open: options.nested, rounding }
+    Seeds { params, results, interrupted, open: options.nested, rounding, reverse: options.mode.is_reverse() }
 }
 
 /// Lowers what `exports` need, gives them their names, and removes all else from the module.

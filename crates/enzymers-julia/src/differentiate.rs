@@ -80,7 +80,9 @@ fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
             match callee {
                 BoxedCallee::Generic => ("generic", String::new(), guarded),
                 BoxedCallee::Builtin(name) => ("builtin", name.clone(), guarded),
-                BoxedCallee::Rule(active) => ("rule", digits(active), guarded),
+                BoxedCallee::Rule { active, overwritten } => {
+                    ("rule", format!("{} {}", digits(active), digits(overwritten)), guarded)
+                }
             }
         }
         Request::Error(refusal) => ("error", refusal.to_string(), refusal.hint()),

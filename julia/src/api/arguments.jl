@@ -7,7 +7,7 @@
 The annotation type that suits a value of type `T` in `mode`.
 """
 function guess_activity(::Type{T}, mode::Mode) where {T}
-    holds_floats(T) || return Const{T}
+    holds_floats(T) && !is_inactive(T) || return Const{T}
     mode isa AnyForward && return Duplicated{T}
     (T <: Real || !has_mutable_floats(T)) && return Active{T}
     return has_inline_floats(T) && isconcretetype(T) ? MixedDuplicated{T} : Duplicated{T}

@@ -93,7 +93,9 @@ function plain(a::Annotation)
     )
 end
 
-is_differentiated(x) = !(x isa Annotation) && holds_floats(typeof(x))
+is_differentiated(x) = !(x isa Annotation) &&
+    holds_floats(typeof(x)) &&
+    !is_inactive(typeof(x))
 
 fresh_shadow(x) = is_differentiated(x) ? (checked_zero(x),) : nothing
 

@@ -12,14 +12,15 @@ using ..EnzymeRS: AbstractRNG, C_PRIMITIVES, Primitive, ValueError, field_at, sp
 using ..EnzymeRS: @library, library_function, log_stage, refuse
 using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
 using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
-using ..EnzymeRS: call_inactive, call_with_rule, read_global, write_global!, update_global!
-using ..EnzymeRS: call_with_pure_rule
+using ..EnzymeRS: call_inactive, RuleMarker, read_global, write_global!, update_global!
+using ..EnzymeRS: Const, RuleFamily, rule_family, c_function, constant_field
 
 include("protection.jl")
 include("inference.jl")
 include("native.jl")
 include("callees.jl")
 include("rewrite.jl")
+include("rules.jl")
 include("primitives.jl")
 include("overlaid.jl")
 include("typed.jl")

@@ -19,6 +19,7 @@ mutable struct Inference
     # By `MethodInstance` or `InferenceResult`. `nothing` marks a failure or work in progress.
     const replacements::IdDict{Any, Union{Nothing, InferenceResult}}
     depth::Int
+    const inactive_types::IdDict{Any, Bool}
 end
 
 function Inference(world::UInt)
@@ -33,6 +34,7 @@ function Inference(world::UInt)
         Any[],
         IdDict{Any, Union{Nothing, InferenceResult}}(),
         0,
+        IdDict{Any, Bool}(),
     )
 end
 

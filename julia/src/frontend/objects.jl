@@ -45,8 +45,7 @@ end
 "The name of the object's `ObjectKind`."
 function object_kind(@nospecialize(object))::String
     object === call_inactive && return "inactive"
-    object === call_with_rule && return "rule"
-    object === call_with_pure_rule && return "pure_rule"
+    object isa RuleMarker && return join(Any["rule", typeof(object).parameters[1]...], ' ')
     return ("inert", "frozen", "mutable")[changeability(object)]
 end
 

@@ -23,6 +23,7 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
         return nothing
     end
     holds_floats(result_type(site)) || return nothing
+    is_inactive_type(site.graph.inference, T) && return cut_result!(site)
     T <: Union{WeakRef, ValueError} &&
         return call!(site, Primitive{:read_field}(), arguments[2:3])
     # Such an object is its own shadow, but what it points to must not be.
@@ -34,6 +35,30 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
     (is_varying && isconcretetype(T) && !allequal(fieldtypes(T))) || return nothing
     any(i -> Base.isfieldatomic(T, i), 1:fieldcount(T)) && return nothing
     return call_in_place!(site, Any[field_at, arguments[2], arguments[3]])
+end
+
+"Leaves the statement's value as it is, without a derivative."
+function cut_result!(site::Site)
+    value = insert_before!(site.ir, site.index, statement(site), result_type(site))
+    return call_in_place!(site, Any[constant_field, value])
+end
+
+function rewrite_c_function!(site::Site, call::Expr)
+    kind, f, result, types = call.args
+    is_static = kind === Ptr{Cvoid} && f isa QuoteNode && isbits(f.value)
+    (is_static && !any(Base.has_free_typevars, Any[result, types...])) ||
+        refuse(
+            "Make the pointer in a function that is marked with `EnzymeRules.inactive`.",
+            "The method ",
+            instance_of(site.caller).def,
+            " uses `@cfunction` on a closure or with type parameters.",
+        )
+    known = (Val{f.value}::DataType).instance
+    return call!(
+        site,
+        call_inactive,
+        Any[c_function, known, result, tuple_type(Any[types...])],
+    )
 end
 
 function announce_scope!(site::Site, enter::Core.EnterNode)

@@ -1,8 +1,5 @@
 # Looks calls up in the rule tables.
 
-const RULE_TABLES = (EnzymeRules.forward, EnzymeRules.augmented_primal)
-const CALL_TABLES = (EnzymeRules.inactive, EnzymeRules.inactive_noinl, overlay, math_name)
-
 tuple_type(parameters::Vector{Any}) = Core.apply_type(Tuple, parameters...)
 
 "The signature of `f(args...)`, where `signature` holds the types of `args`."
@@ -26,21 +23,67 @@ end
 "Whether every value of type `T` dispatches in the same way."
 is_exact(@nospecialize(T)) = T isa Type && Base.isdispatchelem(T)
 
-function annotated(@nospecialize(T))
-    T isa Core.TypeofVararg && return Vararg{Annotation}
-    return is_exact(T) ? Annotation{T} : Annotation{<:T}
+"The types of the functions in which a package keeps rules, and the annotations that those take."
+struct Family
+    annotation::Any
+    constant::Any
+    forward::Any
+    augmented_primal::Any
+    inactive::Any
+    inactive_noinl::Any
+    inactive_type::Any
 end
 
-function has_rule(signature::DataType, world::UInt)
-    parameters = Any[Any, Any, annotated(signature.parameters[1]), Any]
+const OWN_FAMILY = Family(
+    Annotation,
+    Const,
+    typeof(EnzymeRules.forward),
+    typeof(EnzymeRules.augmented_primal),
+    typeof(EnzymeRules.inactive),
+    typeof(EnzymeRules.inactive_noinl),
+    typeof(EnzymeRules.inactive_type),
+)
+
+function other_families(world::UInt)::Vector{Family}
+    families = Family[]
+    for match in matches(Tuple{typeof(rule_family), RuleFamily}, world)
+        parts = ((match::MethodMatch).spec_types::DataType).parameters[2].parameters[1]
+        push!(families, Family((parts::DataType).parameters...))
+    end
+    return families
+end
+
+function annotated(family::Family, @nospecialize(T))
+    T isa Core.TypeofVararg && return Vararg{family.annotation}
+    return is_exact(T) ? family.annotation{T} : family.annotation{<:T}
+end
+
+"Packages whose rules for EnzymeCore call Enzyme.jl's own compiler."
+const CALLERS_OF_ENZYME = (:Enzyme, :KernelAbstractions, :CUDA, :CUDACore)
+
+function calls_enzyme(match::MethodMatch)
+    scope = Base.moduleroot(match.method.module)
+    nameof(scope) in CALLERS_OF_ENZYME && return true
+    # An extension is a module of its own, in the folder of its package.
+    owner = get(Base.EXT_PRIMED, Base.PkgId(scope), nothing)
+    return owner !== nothing && Symbol(owner[1].name) in CALLERS_OF_ENZYME
+end
+
+"The methods of `table`, which is the type of a rule function, that could apply to a call."
+function rule_matches(
+    family::Family,
+    @nospecialize(table),
+    signature::DataType,
+    world::UInt,
+)
+    parameters = Any[table, Any, annotated(family, signature.parameters[1]), Any]
     for i in 2:length(signature.parameters)
-        push!(parameters, annotated(signature.parameters[i]))
+        push!(parameters, annotated(family, signature.parameters[i]))
     end
-    for table in RULE_TABLES
-        parameters[1] = typeof(table)
-        isempty(matches(tuple_type(parameters), world)) || return true
-    end
-    return false
+    found = matches(tuple_type(parameters), world)
+    return family === OWN_FAMILY ?
+        found :
+        Any[match for match in found if !calls_enzyme(match)]
 end
 
 "Rules see a call with keywords as a call without them."
@@ -69,12 +112,26 @@ function protection(@nospecialize(signature::Type), world::UInt)::Symbol
     end
     F = call.parameters[1]
     (F === typeof(cut) || F === typeof(graft) || F === typeof(original)) && return :marker
+    answer = protection(OWN_FAMILY, call, world)
+    for family in (answer === :none ? other_families(world) : Family[])
+        answer === :none && (answer = protection(family, call, world))
+    end
+    return answer
+end
+
+function protection(family::Family, call::DataType, world::UInt)::Symbol
     positional = without_keywords(call)
-    has_rule(positional, world) &&
-        return Base.isdispatchtuple(positional) ? :rule : :undecided
-    for (table, answer) in zip(CALL_TABLES, (:inactive, :inactive_noinl, :overlay, :math))
+    for table in Any[family.forward, family.augmented_primal]
+        isempty(rule_matches(family, table, positional, world)) ||
+            return Base.isdispatchtuple(positional) ? :rule : :undecided
+    end
+    tables = Any[family.inactive, family.inactive_noinl]
+    family === OWN_FAMILY && push!(tables, typeof(overlay), typeof(math_name))
+    for (table, answer) in zip(tables, (:inactive, :inactive_noinl, :overlay, :math))
         is_inactive = answer === :inactive || answer === :inactive_noinl
-        found = matches(prepend(table, is_inactive ? positional : call), world)
+        parameters = (is_inactive ? positional : call).parameters
+        found = matches(tuple_type(Any[table, parameters...]), world)
+        family === OWN_FAMILY || filter!(!calls_enzyme, found)
         isempty(found) && continue
         is_inactive &&
             any(match -> (match::MethodMatch).fully_covers, found) &&
@@ -93,8 +150,24 @@ end
 "Edges that break when a method is added to any table."
 function table_edges(world::UInt)
     edges = Any[]
-    for table in (RULE_TABLES..., CALL_TABLES...)
-        signature = Tuple{typeof(table), Vararg{Any}}
+    tables = Any[
+        typeof(overlay),
+        typeof(math_name),
+        typeof(EnzymeRules.mutates),
+        typeof(rule_family),
+    ]
+    for family in pushfirst!(other_families(world), OWN_FAMILY)
+        push!(
+            tables,
+            family.forward,
+            family.augmented_primal,
+            family.inactive,
+            family.inactive_noinl,
+            family.inactive_type,
+        )
+    end
+    for table in tables
+        signature = Tuple{table, Vararg{Any}}
         found = Compiler.findall(signature, Compiler.InternalMethodTable(world))
         Compiler.add_edges!(
             edges,

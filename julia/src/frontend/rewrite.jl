@@ -216,15 +216,6 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     return set_statement!(site, marker(name * suffix, T, types, arguments[2:end]))
 end
 
-"Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
-function rule_marker(inference::Inference, signature::DataType)
-    target = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : nothing
-    code = target === nothing ? nothing : infer(inference, target)
-    is_pure = code !== nothing &&
-        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
-    return is_pure ? call_with_pure_rule : call_with_rule
-end
-
 function rewrite_call!(
     site::Site,
     target::Union{Nothing, MethodInstance},
@@ -325,6 +316,8 @@ function rewrite_statement!(site::Site)
             instance_of(site.caller).def,
             " makes an opaque closure.",
         )
+    elseif current.head === :cfunction
+        return rewrite_c_function!(site, current)
     elseif current.head === :splatnew && holds_floats(type_of(site.ir, current.args[2]))
         caller = instance_of(site.caller).def::Method
         return caller.name === :splat_new ? nothing : call!(site, splat_new, current.args)

@@ -2,9 +2,13 @@
 module EnzymeRules
 
 export FwdConfig, FwdConfigWidth, RevConfig, RevConfigWidth, AugmentedReturn
-export needs_shadow, overwritten
+export needs_primal, needs_shadow, overwritten, runtime_activity, width
+export primal_type, shadow_type, tape_type
+export forward_rule_return_type, augmented_rule_return_type
 
-import ..EnzymeRS: needs_primal, runtime_activity, strong_zero
+import ..EnzymeRS: needs_primal, runtime_activity, strong_zero, tape_type
+using ..EnzymeRS: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed
+using ..EnzymeRS: make_zero, refuse
 
 "What a [`forward`](@ref) rule is asked for."
 struct FwdConfig{NeedsPrimal, NeedsShadow, Width, RuntimeActivity, StrongZero} end
@@ -19,8 +23,12 @@ struct RevConfig{
     StrongZero,
 } end
 
+"Any `FwdConfig` of this width."
 const FwdConfigWidth{Width} = FwdConfig{<:Any, <:Any, Width}
+
+"Any `RevConfig` of this width."
 const RevConfigWidth{Width} = RevConfig{<:Any, <:Any, Width}
+
 const RuleConfig = Union{FwdConfig, RevConfig}
 
 needs_primal(::Union{FwdConfig{P}, RevConfig{P}}) where {P} = P
@@ -42,6 +50,66 @@ struct AugmentedReturn{Primal, Shadow, Tape}
     primal::Primal
     shadow::Shadow
     tape::Tape
+end
+
+function AugmentedReturn{Primal, Shadow}(primal, shadow, tape) where {Primal, Shadow}
+    return AugmentedReturn{Primal, Shadow, typeof(tape)}(primal, shadow, tape)
+end
+
+for query in (:needs_primal, :needs_shadow, :width, :overwritten)
+    @eval $query(::Type{C}) where {C <: RuleConfig} = $query(C())
+end
+
+const AnyConfig = Union{RuleConfig, Type{<:RuleConfig}}
+
+"""
+    primal_type(config, RT)
+    primal_type(augmented_return)
+
+The type of the value that a rule returns, or `Nothing`.
+"""
+primal_type(config::AnyConfig, RT::Type{<:Annotation}) = needs_primal(config) ?
+    eltype(RT) :
+    Nothing
+primal_type(::Type{<:AugmentedReturn{Primal}}) where {Primal} = Primal
+
+"""
+    shadow_type(config, RT)
+    shadow_type(augmented_return)
+
+The type of the shadow that a rule returns: that of the value, a tuple of them, or `Nothing`.
+"""
+function shadow_type(config::AnyConfig, RT::Type{<:Annotation})
+    needs_shadow(config) || return Nothing
+    return width(config) == 1 ? eltype(RT) : NTuple{width(config), eltype(RT)}
+end
+
+shadow_type(::Type{<:AugmentedReturn{<:Any, Shadow}}) where {Shadow} = Shadow
+tape_type(::Type{<:AugmentedReturn{<:Any, <:Any, Tape}}) where {Tape} = Tape
+
+for query in (:primal_type, :shadow_type, :tape_type)
+    @eval $query(returned::AugmentedReturn) = $query(typeof(returned))
+end
+
+"`forward_rule_return_type(config, RT)` is the type that a [`forward`](@ref) rule returns."
+function forward_rule_return_type(config::AnyConfig, RT::Type{<:Annotation})
+    needs_shadow(config) || return primal_type(config, RT)
+    needs_primal(config) || return shadow_type(config, RT)
+    W = width(config)
+    return W == 1 ? Duplicated{eltype(RT)} : BatchDuplicated{eltype(RT), W}
+end
+
+"""
+    augmented_rule_return_type(config, RT[, tape])
+
+The type that an [`augmented_primal`](@ref) rule returns. `tape` is the tape or its type.
+"""
+function augmented_rule_return_type(config::AnyConfig, RT::Type{<:Annotation})
+    return AugmentedReturn{primal_type(config, RT), shadow_type(config, RT)}
+end
+
+function augmented_rule_return_type(config::AnyConfig, RT::Type{<:Annotation}, tape)
+    return augmented_rule_return_type(config, RT){tape isa Type ? tape : typeof(tape)}
 end
 
 """
@@ -84,8 +152,35 @@ function inactive_noinl end
 """
     inactive_type(::Type{T})
 
-A method that returns `true` says that values of type `T` have no derivative.
+A method that returns `true` says that values of type `T` have no derivative: what is read from
+their fields is a constant, and rules get them as `Const`.
 """
 inactive_type(::Type) = false
+
+"""
+    inactive_kwarg(f, args...; keywords...)
+
+A method says that the keyword arguments of `f`, which has a rule, need no derivative. Without one,
+an active keyword argument is an error.
+"""
+function inactive_kwarg end
+
+"""
+    mutates(f, args...) -> Val(positions)
+
+A method says that `f(args...)`, which has a rule, writes only to the arguments at these positions,
+and stores no reference to any of them. Constant arguments then reach the rule as `Const`, and
+[`overwritten`](@ref) is more exact. The result must be a literal, such as `Val((1,))`.
+"""
+function mutates end
+
+"""
+    noalias(f, args...)
+
+A method says that the result of `f` is freshly allocated. It changes no derivative.
+"""
+function noalias end
+
+include("easy_rule.jl")
 
 end

@@ -14,11 +14,20 @@ function overlay end
 "Calls `f(args...)`, which has no derivative."
 @noinline call_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
-"Calls `f(args...)`, which has a rule."
-@noinline call_with_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+"Calls `f(args...)`, which has a rule. `Effects` has the fields of the core's `RuleEffects`."
+struct RuleMarker{Effects} <: Function end
 
-"The same, where `f` has no effects."
-@noinline call_with_pure_rule(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+@noinline (::RuleMarker)(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"Stands for `@cfunction`, whose code holds addresses."
+@generated function c_function(
+    ::Val{f},
+    ::Type{R},
+    ::Type{Arguments},
+) where {f, R, Arguments}
+    types = Arguments.parameters
+    return Expr(:cfunction, Ptr{Cvoid}, QuoteNode(f), R, types, QuoteNode(:ccall))
+end
 
 "Stands for a read of a global variable that may hold floats."
 @noinline read_global(scope::Module, name::Symbol) = getglobal(scope, name)
@@ -55,6 +64,18 @@ function overlay(::typeof(ignore_derivatives), x)
     has_mutable_floats(typeof(x)) && return call_inactive(Detached, x).value
     return isbits(x) ? cut_bits(x) : call_inactive(identity, x)
 end
+
+"Stands for a field of a type that is declared with `EnzymeRules.inactive_type`."
+constant_field(x) = overlay(ignore_derivatives, x)
+
+"""
+The functions and the types of another package whose rules are written as those of `EnzymeRules`:
+`Tuple{Annotation, Const, typeof.((forward, augmented_primal, inactive, inactive_noinl, inactive_type))...}`.
+"""
+struct RuleFamily{Parts} end
+
+"A method for a [`RuleFamily`](@ref) adds its tables, which come after those of this package."
+function rule_family end
 
 function cut_expression(@nospecialize(T), @nospecialize(value))
     T <: Float && return Expr(:call, cut, value)

@@ -6,6 +6,8 @@ import Random
 
 export EnzymeRules, ignore_derivatives, within_autodiff
 
+function tape_type end
+
 include("EnzymeRules.jl")
 include("markers.jl")
 include("math.jl")

@@ -7,21 +7,27 @@
 const BoxList = Memory{Any}
 
 """
+What the core knows of a call with a rule. `C` is a `Config`, and `IsActive` and `Overwritten` have a
+flag for each operand. Calling it runs the rule, in code that is compiled for the operands' types.
+"""
+struct RuleShape{Mode, C <: Config, IsActive, Overwritten} end
+
+"""
 A call in generated code, which calls this with the tape and a vector of the function, its
 arguments, and the same again for each lane. It returns a vector of the result and its shadows. In
 reverse mode it also pushes what reverses it on `tape.pullbacks`, and then their earlier number.
 """
-struct BoxedSite
+mutable struct BoxedSite
     # A `Config`.
-    config::Any
-    width::Int
+    const config::Any
+    const width::Int
     # `:forward`, `:error` or `:split`.
-    mode::Symbol
-    # `nothing`, the name of a function of Julia's runtime, or the flags of a call with a rule.
-    callee::Union{Nothing, String, Vector{Bool}}
+    const mode::Symbol
+    # `nothing`, the name of a function of Julia's runtime, or the shape of a call with a rule.
+    const callee::Union{Nothing, String, RuleShape}
     # Whether the program catches what the call throws.
-    is_guarded::Bool
-    frames::Vector{String}
+    const is_guarded::Bool
+    const frames::Vector{String}
 end
 
 "The operands of a boxed call. `values[1]` is the function."
@@ -53,8 +59,7 @@ function tail_call(operands::Operands, first::Int, @nospecialize(functions...))
     return pick(operands, append!(Any[functions...], first:length(operands)))
 end
 
-# The arguments would be unboxed into a tuple if they came one by one.
-function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
+function Operands(site::BoxedSite, all::Core.SimpleVector)
     count = length(all) ÷ (1 + site.width)
     function slice(start::Int)
         boxes = BoxList(undef, count)
@@ -63,13 +68,17 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         end
         return boxes
     end
-    operands = Operands(slice(0), BoxList[slice(lane * count) for lane in 1:(site.width)])
+    return Operands(slice(0), BoxList[slice(lane * count) for lane in 1:(site.width)])
+end
+
+# The arguments would be unboxed into a tuple if they came one by one.
+function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     before, callee = length(tape.pullbacks), site.callee
     try
-        callee === nothing && return generic_call(site, tape, operands)
-        callee isa String && return runtime_call(site, tape, callee, operands)
+        callee === nothing && return generic_call(site, tape, Operands(site, all))
+        callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
         tape.in_task && (tape.shared.has_rules_in_tasks = true)
-        return rule_call(site, tape, callee, operands)
+        return rule_call(site, tape, all)
     catch failure
         rethrow(with_caller(site, failure))
     finally
@@ -158,8 +167,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
     f === call_inactive &&
         return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
-    (f === call_with_rule || f === call_with_pure_rule) &&
-        return generic_call(site, tape, tail_call(operands, 2))
+    f isa RuleMarker && return generic_call(site, tape, tail_call(operands, 2))
     # Without a method the call throws, and compiling it would only come back here.
     applicable(operands.values...) || f(operands.values[2:end]...)
     return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)

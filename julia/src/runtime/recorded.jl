@@ -27,7 +27,7 @@ function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
         elseif callee isa String
             record_runtime(site, tape, callee, operands)
         else
-            record_rule(site, tape, callee, operands)
+            record_rule(site, tape, operands)
         end
     catch failure
         # No replay would read what the call has written so far.
@@ -189,7 +189,7 @@ function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Record
     f === read_global && return record_global_read(site, tape, operands)
     f === write_global! && return record_global_write(tape, operands)
     f === call_inactive && return record_constant(site, tape, f(arguments...))
-    if f === update_global! || f === call_with_rule || f === call_with_pure_rule
+    if f === update_global! || f isa RuleMarker
         return record_rearranged(o -> tail_call(o, 2), record_generic, site, tape, operands)
     end
     applicable(operands.values...) || f(arguments...)
@@ -300,14 +300,14 @@ function copy_values(values::BoxList)
 end
 
 # A forward rule computes the value along with its tangents, so each push runs it on copies.
-function record_rule(site::BoxedSite, tape::Tape, active::Vector{Bool}, operands::Operands)
-    stand_ins = Operands(operands.values, fill(operands.values, site.width))
-    is_applicable(RuleCall(site, active, stand_ins)) ||
-        return record_body(site, tape, active, operands)
+function record_rule(site::BoxedSite, tape::Tape, operands::Operands)
+    stand_ins = repeat(operands.values, 1 + site.width)
+    rule_for(RuleCall(site.callee, stand_ins...)) === nothing &&
+        return record_body(site, tape, active_operands(site.callee), operands)
     saved, world = copy_values(operands.values), Base.tls_world_age()
     function replay(reader::Tape, pushed::Operands)
-        copies = Operands(copy_values(saved), pushed.lanes)
-        return Base.invoke_in_world(world, rule_call, site, reader, active, copies)
+        all = Core.svec(reduce(vcat, pushed.lanes; init = copy_values(saved))...)
+        return Base.invoke_in_world(world, rule_call, site, reader, all)
     end
     return Recorded(operands[1](operands.values[2:end]...), replay)
 end

@@ -1,5 +1,6 @@
 # Calls that a method of `EnzymeRules` replaces. This is the one way in which a rule written in
 # Julia takes effect: the front end keeps the call, and the core hands it over with boxed operands.
+# After one dispatch on their types, all that follows is compiled for the rule.
 
 using .EnzymeRules: AugmentedReturn, FwdConfig, RevConfig
 
@@ -18,296 +19,279 @@ end
 "A copy of the immutable `x` with the inline floats of `y` added."
 @generated add_inline(x::T, y::T) where {T} = add_inline_code(T, :x, :y)
 
-"The annotation, without its parameters, that a rule sees for an active value of type `T`."
-function annotation_kind(site::BoxedSite, @nospecialize(T))
-    holds_floats(T) || return Const
-    site.mode === :split && has_inline_floats(T) ||
-        return site.width == 1 ? Duplicated : BatchDuplicated
-    has_mutable_floats(T) || return Active
-    return site.width == 1 ? MixedDuplicated : BatchMixedDuplicated
+"""
+The callable that runs another package's methods in place of this function of `EnzymeRules`, or
+`nothing`. It has methods of `applies` and `reverse_of`.
+"""
+other_rule(_) = nothing
+
+@inline applies(rule::R, args::Vararg{Any, N}) where {R, N} = applicable(rule, args...)
+applies(::Nothing, _...) = false
+reverse_of(::typeof(EnzymeRules.augmented_primal)) = EnzymeRules.reverse
+
+function is_inactive(::Type{T}) where {T}
+    other = other_rule(EnzymeRules.inactive_type)
+    return EnzymeRules.inactive_type(T) === true || other !== nothing && other(T) === true
 end
 
-function annotate_operand(site::BoxedSite, operands::Operands, i::Int, is_active::Bool)
-    x = operands[i]
-    kind = is_active ? annotation_kind(site, typeof(x)) : Const
-    (kind === Const || kind === Active) && return kind(x)
-    shadows = Tuple(Any[lane[i] for lane in operands.lanes])
-    kind <: Mixed && (shadows = map(dx -> Base.RefValue(zero_inline(dx)), shadows))
-    return kind(x, site.width == 1 ? shadows[1] : shadows)
+active_operands(::RuleShape{<:Any, <:Any, IsActive}) where {IsActive} = Bool[IsActive...]
+
+"The annotation, without its parameters, that a rule sees for an active value of type `T`."
+@inline function annotation_kind(
+    ::RuleShape{Mode, <:Config{W}},
+    ::Type{T},
+) where {Mode, W, T}
+    holds_floats(T) && !is_inactive(T) || return Const
+    Mode === :split && has_inline_floats(T) || return W == 1 ? Duplicated : BatchDuplicated
+    has_mutable_floats(T) || return Active
+    return W == 1 ? MixedDuplicated : BatchMixedDuplicated
+end
+
+@inline function annotate_operand(
+    shape::RuleShape,
+    x::T,
+    shadows::NTuple{W, Any},
+) where {T, W}
+    kind = annotation_kind(shape, T)
+    (kind === Const || kind === Active) && return kind{T}(x)
+    lanes = kind <: Mixed ? map(dx -> Base.RefValue(zero_inline(dx)), shadows) : shadows
+    return W == 1 ? kind{T}(x, lanes[1]) : kind{T, W}(x, lanes)
 end
 
 "The annotation, without its parameters, for a result whose inferred type is `R`."
-function result_kind(site::BoxedSite, @nospecialize(R))
+@inline function result_kind(shape::RuleShape, ::Type{R}) where {R}
     is_open = !isconcretetype(R) && has_mutable_floats(R)
-    return annotation_kind(site, is_open ? Vector{Float64} : R)
+    return annotation_kind(shape, is_open ? Vector{Float64} : R)
 end
 
-"The arguments of a rule."
-struct RuleCall
-    rule::Any
-    config::Any
-    kind::Any
-    return_activity::Any
-    # The function and its positional arguments, annotated.
-    annotated::Vector{Any}
-    keywords::Any
+"The arguments of a rule. `R` is the inferred type of the result."
+struct RuleCall{Shape <: RuleShape, R, Annotated <: Tuple, Keywords}
+    # The function and its positional arguments.
+    annotated::Annotated
+    keywords::Keywords
 end
 
-function RuleCall(site::BoxedSite, active::Vector{Bool}, operands::Operands)
-    has_keywords, width = operands[1] === Core.kwcall, site.width
-    annotated = Any[
-        annotate_operand(site, operands, i, active[i])
-        for i in (has_keywords ? 3 : 1):length(operands)
-    ]
-    R = result_type(Tuple(Any[wrap_type(x) for x in operands.values]))
-    kind = result_kind(site, R)
-    RT = kind <: Batched ? kind{R, width} : kind{R}
-    wants_shadow, strong = kind !== Const && kind !== Active, strong_zero(site.config)
-    rule, config = if site.mode === :split
-        overwritten = Tuple(trues(length(annotated)))
-        EnzymeRules.augmented_primal,
-            RevConfig{true, wants_shadow, width, overwritten, false, strong}()
-    else
-        EnzymeRules.forward, FwdConfig{true, wants_shadow, width, false, strong}()
+"`all` has the operands, and then their shadows for each lane."
+@inline @generated function RuleCall(
+    shape::RuleShape{Mode, <:Config{W}, IsActive},
+    all::Vararg{Any, N},
+) where {Mode, W, IsActive, N}
+    count, has_keywords = length(IsActive), all[1] === typeof(Core.kwcall)
+    value(i::Int) = Base.isType(all[i]) ? QuoteNode(all[i].parameters[1]) : :(all[$i])
+    primals, annotated = Expr(:tuple), Expr(:tuple)
+    for i in 1:count
+        push!(primals.args, :(wrap_type($(value(i)))))
+        has_keywords && i <= 2 && continue
+        shadows = Expr(:tuple, Any[value(lane * count + i) for lane in 1:W]...)
+        is_active = IsActive[i] && holds_floats(all[i])
+        push!(
+            annotated.args,
+            is_active ?
+                :(annotate_operand(shape, $(value(i)), $shadows)) :
+                :(Const($(value(i)))),
+        )
     end
-    return RuleCall(rule, config, kind, RT, annotated, has_keywords ? operands[2] : (;))
+    return quote
+        annotated, keywords = $annotated, $(has_keywords ? value(2) : (;))
+        R = result_type($primals)
+        return RuleCall{typeof(shape), R, typeof(annotated), typeof(keywords)}(
+            annotated,
+            keywords,
+        )
+    end
 end
 
-function rule_arguments(call::RuleCall)
-    return Any[
-        call.config,
-        call.annotated[1],
-        call.return_activity,
-        call.annotated[2:end]...,
-    ]
+shape_of(::RuleCall{Shape}) where {Shape} = Shape()
+inferred_result(::RuleCall{Shape, R}) where {Shape, R} = R
+result_kind(call::RuleCall) = result_kind(shape_of(call), inferred_result(call))
+batch_size(::RuleCall{<:RuleShape{Mode, <:Config{W}}}) where {Mode, W} = W
+is_reversed(::RuleCall{<:RuleShape{Mode}}) where {Mode} = Mode === :split
+
+@inline function return_activity(call::RuleCall)
+    kind, R = result_kind(call), inferred_result(call)
+    return kind <: Batched ? kind{R, batch_size(call)} : kind{R}
 end
 
-is_applicable(call::RuleCall) = applicable(call.rule, rule_arguments(call)...)
+@inline function rule_config(
+    call::RuleCall{RuleShape{Mode, C, IsActive, Overwritten}},
+) where {Mode, C, IsActive, Overwritten}
+    kind, W, strong = result_kind(call), batch_size(call), strong_zero(C())
+    wants_shadow = kind !== Const && kind !== Active
+    Mode === :split || return FwdConfig{true, wants_shadow, W, false, strong}()
+    flags = length(Overwritten) == length(call.annotated) ?
+        Overwritten :
+        Base.tail(Base.tail(Overwritten))
+    return RevConfig{true, wants_shadow, W, flags, false, strong}()
+end
 
-function rule_call(
+"What runs the first sweep of this call, or `nothing` if no rule applies."
+@inline function rule_for(call::RuleCall{<:RuleShape{Mode}}) where {Mode}
+    Mode === :error && return nothing
+    own = Mode === :split ? EnzymeRules.augmented_primal : EnzymeRules.forward
+    config, RT, (f, args...) = rule_config(call), return_activity(call), call.annotated
+    applies(own, config, f, RT, args...) && return own
+    other = other_rule(own)
+    return applies(other, config, f, RT, args...) ? other : nothing
+end
+
+function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
+    # Splatting boxes passes them on as they are.
+    head = Core.svec(site, tape, all)
+    return Core._apply_iterate(iterate, site.callee, head, all)::Core.SimpleVector
+end
+
+# Julia compiles a generated function for exactly the types that it is given, even of types.
+@generated function (shape::RuleShape)(
     site::BoxedSite,
     tape::Tape,
-    active::Vector{Bool},
-    operands::Operands,
-)::Core.SimpleVector
-    call = RuleCall(site, active, operands)
-    (site.mode === :error || !is_applicable(call)) &&
-        return body_call(site, tape, active, operands)
-    f, kind = call.annotated[1].val, call.kind
-    operands[1] === Core.kwcall &&
-        active[2] &&
-        holds_floats(typeof(operands[2])) &&
-        has_derivative(site, operands, 2) &&
-        refuse(
-            site,
-            "Pass it as a positional argument.",
-            "A keyword argument of `",
-            f,
-            "`, which has a rule, is active.",
-        )
-    returned = call.rule(rule_arguments(call)...; call.keywords...)
-    result = site.mode === :forward ?
-        forward_rule_result(site, tape, f, kind, returned) :
-        augmented_rule_result(site, tape, f, kind, returned)
-    check_rule_result(site, call, result[1])
-    site.mode === :split &&
-        push!(tape.pullbacks, RulePullback(site, call, returned, operands, result))
+    all::Core.SimpleVector,
+    unboxed::Vararg{Any, N},
+) where {N}
+    values = Any[
+        Base.isType(unboxed[i]) ? QuoteNode(unboxed[i].parameters[1]) : :(unboxed[$i])
+        for i in 1:N
+    ]
+    return :(run_rule(site, tape, all, RuleCall(shape, $(values...))))
+end
+
+function run_rule(site::BoxedSite, tape::Tape, all::Core.SimpleVector, call::RuleCall)
+    rule, (f, args...) = rule_for(call), call.annotated
+    rule === nothing && return body_call(site, tape, Operands(site, all))
+    isempty(call.keywords) || check_keywords(site, all, call)
+    returned = rule(rule_config(call), f, return_activity(call), args...; call.keywords...)
+    is_reversed(call) || return forward_rule_result(site, tape, call, returned)
+    result = augmented_rule_result(site, tape, call, returned)
+    push!(tape.pullbacks, RulePullback(site, reverse_of(rule), call, returned, all, result))
     return result
 end
 
-function check_rule_result(site::BoxedSite, call::RuleCall, @nospecialize(y))
-    f, R = call.annotated[1].val, eltype(call.return_activity)
-    y isa R || refuse_rule(site, f, "a value of type $R", y)
-    has_mutable_floats(typeof(y)) || return nothing
-    for argument in call.annotated
-        argument isa Const && has_mutable_floats(typeof(argument.val)) || continue
-        # What is later written to the result would reach the constant without its derivative.
-        overlaps(y, argument.val) &&
-            refuse(
-                site,
-                "Return a copy, or remove the rule.",
-                "The result of `",
-                f,
-                "`, which has a rule, shares memory with a constant argument.",
-            )
-    end
-    return nothing
-end
-
-function augmented_rule_result(
+function check_keywords(
     site::BoxedSite,
-    tape::Tape,
-    @nospecialize(f),
-    @nospecialize(kind),
-    @nospecialize(result),
-)
-    result isa AugmentedReturn || refuse_rule(site, f, "an `AugmentedReturn`", result)
-    y = result.primal
-    (kind === Const || kind === Active) && return constant_result(site, tape, y)
-    !(kind <: Mixed) &&
-        has_inline_floats(typeof(y)) &&
-        refuse(
-            site,
-            "Make its result type inferable, for example with a return type declaration.",
-            "The rule for `",
-            f,
-            "` cannot be given the adjoint of its ",
-            typeof(y),
-            ", because that type was not inferred.",
-        )
-    return Core.svec(y, rule_shadows(site, f, y, result.shadow, kind <: Mixed)...)
+    all::Core.SimpleVector,
+    call::RuleCall{<:RuleShape{Mode, C, IsActive}},
+) where {Mode, C, IsActive}
+    IsActive[2] && holds_floats(typeof(call.keywords)) || return nothing
+    values = map(annotated -> annotated.val, call.annotated)
+    applies(EnzymeRules.inactive_kwarg, values...) && return nothing
+    applies(other_rule(EnzymeRules.inactive_kwarg), values...) && return nothing
+    # Whether a constant shares the call's fate cannot be seen from a reverse shadow, which is still zero.
+    is_zero(lane::BoxList) = lane[2] == make_zero(lane[2])
+    Mode === :forward && Base.all(is_zero, Operands(site, all).lanes) && return nothing
+    return refuse(
+        site,
+        "Pass it as a positional argument, or add a method of `EnzymeRules.inactive_kwarg`.",
+        "A keyword argument of `",
+        values[1],
+        "`, which has a rule, is active.",
+    )
 end
-
-# Whether a constant shares the call's fate cannot be seen from a reverse shadow, which is still zero.
-has_derivative(site::BoxedSite, operands::Operands, i::Int) = site.mode === :split ||
-    any(lane -> lane[i] != make_zero(lane[i]), operands.lanes)
 
 "Differentiates the function itself, whose rules are for another mode or other activities."
-function body_call(site::BoxedSite, tape::Tape, active::Vector{Bool}, operands::Operands)
-    for (lane, boxes) in enumerate(operands.lanes), i in findall(!, active)
+function body_call(site::BoxedSite, tape::Tape, operands::Operands)
+    for (lane, boxes) in enumerate(operands.lanes), i in findall(
+            !,
+            active_operands(site.callee),
+        )
         boxes[i] = temporary_shadow(tape, operands[i], lane)
     end
     return generic_call(site, tape, tail_call(operands, 1, original))
 end
 
-function refuse_rule(
-    site::BoxedSite,
-    @nospecialize(f),
-    expected::String,
-    @nospecialize(result),
-)
-    return refuse(
-        site,
-        "Return $expected from the rule.",
-        "The rule for `",
-        f,
-        "` returned a ",
-        typeof(result),
-        ".",
-    )
+mutable struct RulePullback{Rule, Call <: RuleCall, Returned <: AugmentedReturn}
+    const site::BoxedSite
+    const rule::Rule
+    const call::Call
+    const returned::Returned
+    # The boxes of the operands and of the result, each followed by those of their shadows.
+    const operands::Core.SimpleVector
+    const result::Core.SimpleVector
 end
 
-function forward_rule_result(
-    site::BoxedSite,
-    tape::Tape,
-    @nospecialize(f),
-    @nospecialize(kind),
-    @nospecialize(result),
-)
-    kind === Const && return constant_result(site, tape, result)
-    result isa kind || refuse_rule(site, f, "a `$(nameof(kind))`", result)
-    return Core.svec(result.val, rule_shadows(site, f, result.val, result.dval, false)...)
+"What a box of a `T` holds now, although it may be immutable."
+@inline function box_contents(::Type{T}, boxes::Core.SimpleVector, i::Int) where {T}
+    box = boxes[i]
+    isbitstype(T) && return GC.@preserve box unsafe_load(Ptr{T}(address(box)))
+    return ismutable(box) ? box : shallow_copy(box)
 end
 
-"Checks the shadows that a rule returned, and gives each a box of its own."
-function rule_shadows(
-    site::BoxedSite,
-    @nospecialize(f),
-    @nospecialize(y),
-    @nospecialize(returned),
-    in_refs::Bool,
-)
-    shadows = site.width == 1 ? (returned,) : returned
-    shadows isa NTuple{site.width, Any} ||
-        refuse_rule(site, f, "one shadow for each lane", returned)
-    boxes = Any[]
-    for shadow in collect(Any, shadows)
-        !in_refs ||
-            shadow isa Base.RefValue ||
-            refuse_rule(site, f, "the shadow in a `Ref`", shadow)
-        dy = in_refs ? shadow[] : shadow
-        typeof(dy) === typeof(y) ||
-            refuse_rule(site, f, "a shadow of type $(typeof(y))", dy)
-        try
-            walk(CheckShadow(), y, dy)
-        catch failure
-            failure isa EnzymeRSError || rethrow()
-            refuse(
-                site,
-                failure.hint,
-                "The rule for `",
-                f,
-                "` returned a wrong shadow. ",
-                failure.message,
-            )
-        end
-        push!(boxes, site.mode === :split ? own_boxes(dy) : dy)
-    end
-    return boxes
-end
-
-"Adjoints are added inside boxes, which the rule may have shared with constants."
-Base.@nospecializeinfer function own_boxes(@nospecialize(shadow))
-    return rewrite(shadow, IdDict{Any, Any}(); copies = false, zeroes = false)
-end
-
-struct RulePullback
-    site::BoxedSite
-    call::RuleCall
-    returned::AugmentedReturn
-    operands::Operands
-    # The result, and then its shadows.
-    result::Core.SimpleVector
+@inline function add_to_box!(boxes::Core.SimpleVector, i::Int, derivative::T) where {T}
+    box, total = boxes[i], add_inline(box_contents(T, boxes, i)::T, derivative)
+    isbitstype(T) || return transfer_floats!(box, total)
+    GC.@preserve box unsafe_store!(Ptr{T}(address(box)), total)
+    return nothing
 end
 
 "What a reverse rule gets in place of the return activity."
-function rule_seed((; site, call, returned, result)::RulePullback)
-    is_float = holds_floats(typeof(result[1]))
-    adjoints = Any[ismutable(box) ? box : shallow_copy(box) for box in result[2:end]]
-    if call.kind === Active
-        # The result's type is a union, and this member has no derivative.
-        is_float || return Const{eltype(call.return_activity)}
-        return site.width == 1 ? Active(adjoints[1]) : Tuple(map(Active, adjoints))
-    end
-    call.kind <: Mixed &&
-        foreach(setindex!, site.width == 1 ? (returned.shadow,) : returned.shadow, adjoints)
-    return call.return_activity
+@inline function rule_seed((; call, returned, result)::RulePullback)
+    kind, Y, W = result_kind(call), typeof(returned.primal), batch_size(call)
+    kind <: Union{Active, Mixed} || return return_activity(call)
+    # The result's type is a union, and this member has no derivative.
+    kind === Active && !holds_floats(Y) && return Const{inferred_result(call)}
+    adjoints = ntuple(
+        lane -> box_contents(typeof(returned.primal), result, 1 + lane),
+        Val(W),
+    )
+    kind === Active && return W == 1 ? Active(adjoints[1]) : map(Active, adjoints)
+    foreach(setindex!, W == 1 ? (returned.shadow,) : returned.shadow, adjoints)
+    return return_activity(call)
 end
 
 function (pullback::RulePullback)(::Tape)
-    (; site, operands) = pullback
-    call = pullback.call.annotated
-    f, single = call[1].val, site.width == 1
-    arguments = Any[
-        pullback.call.config,
-        call[1],
-        rule_seed(pullback),
-        pullback.returned.tape,
-        call[2:end]...,
-    ]
-    applicable(EnzymeRules.reverse, arguments...) ||
+    (; site, rule, call) = pullback
+    config, seed, saved = rule_config(call), rule_seed(pullback), pullback.returned.tape
+    f, args... = call.annotated
+    applies(rule, config, f, seed, saved, args...) ||
         refuse(
             site,
-            "Define a method for $(Tuple(map(Core.Typeof, arguments))).",
+            "Define a method for $(Tuple(map(Core.Typeof, Any[config, f, seed, saved, args...]))).",
             "`",
-            f,
+            f.val,
             "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
         )
-    derivatives = EnzymeRules.reverse(arguments...; pullback.call.keywords...)
-    derivatives isa NTuple{length(call) - 1, Any} ||
-        refuse_rule(site, f, "a tuple with one entry for each argument", derivatives)
-    skipped = length(operands) - length(call)
-    for (i, annotated) in enumerate(call)
-        annotated isa Union{Active, Mixed} || continue
-        i == 1 &&
-            annotated isa Active &&
-            refuse(
-                site,
-                "Pass what it holds as arguments.",
-                "The function `",
-                f,
-                "` has a rule, and holds active floats itself.",
-            )
-        lanes = annotated isa Active ? derivatives[i - 1] : annotated.dval
-        single ||
-            lanes isa NTuple{site.width, Any} ||
-            refuse_rule(site, f, "one derivative for each lane", lanes)
-        for (boxes, lane) in zip(operands.lanes, single ? (lanes,) : lanes)
-            box, derivative = boxes[skipped + i], annotated isa Active ? lane : lane[]
-            typeof(derivative) === typeof(box) ||
-                refuse_rule(site, f, "a $(typeof(box)) for argument $(i - 1)", derivative)
-            transfer_floats!(box, add_inline(box, derivative))
-        end
+    derivatives = rule(config, f, seed, saved, args...; call.keywords...)
+    derivatives isa NTuple{length(args), Any} ||
+        refuse_rule(site, f.val, "a tuple with one entry for each argument", derivatives)
+    f isa Active &&
+        refuse(
+            site,
+            "Pass what it holds as arguments.",
+            "The function `",
+            f.val,
+            "` has a rule, and holds active floats itself.",
+        )
+    positions = ntuple(i -> i - 1, Val(length(call.annotated)))
+    map(
+        call.annotated,
+        (nothing, derivatives...),
+        positions,
+    ) do annotated, derivative, position
+        return deliver_derivative!(pullback, annotated, derivative, position)
+    end
+    return nothing
+end
+
+deliver_derivative!(::RulePullback, ::Annotation, _, ::Int) = nothing
+
+@inline function deliver_derivative!(
+    (; site, call, operands)::RulePullback,
+    annotated::Union{Active, Mixed},
+    returned,
+    position::Int,
+)
+    W, f, T = batch_size(call), call.annotated[1].val, typeof(annotated.val)
+    given = annotated isa Active ? returned : annotated.dval
+    lanes = W == 1 ? (given,) : given
+    lanes isa NTuple{W, Any} || refuse_rule(site, f, "one derivative for each lane", lanes)
+    count = length(operands) ÷ (1 + W)
+    for lane in 1:W
+        derivative = annotated isa Active ? lanes[lane] : lanes[lane][]
+        typeof(derivative) === T ||
+            refuse_rule(site, f, "a $T for argument $position", derivative)
+        add_to_box!(
+            operands,
+            (lane + 1) * count - length(call.annotated) + 1 + position,
+            derivative,
+        )
     end
     return nothing
 end

@@ -91,6 +91,17 @@ end
 
 flags(digits::AbstractString) = Bool[digit == '1' for digit in digits]
 
+function rule_shape(order::Order, detail::String)
+    active, overwritten = split(detail)
+    mode = order.mode in (:reverse, :split) ?
+        :split :
+        order.mode === :error ? :error : :forward
+    later = mode === :split ? Tuple(flags(overwritten)) : ()
+    return (
+        RuleShape{mode, typeof(order.config), Tuple(flags(active)), later}::DataType
+    ).instance
+end
+
 function requested_object(order::Order, request::AbstractString)
     kind, detail, hint, frames... = map(String, split(request, '\x1f'))
     filter!(frame -> !occursin(" at " * dirname(@__DIR__), frame), frames)
@@ -99,7 +110,9 @@ function requested_object(order::Order, request::AbstractString)
     if startswith(kind, "error")
         return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
     end
-    callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
+    callee = kind == "generic" ?
+        nothing :
+        kind == "builtin" ? detail : rule_shape(order, detail)
     order.mode === :split_forward &&
         return RecordedSite(BoxedSite(
             order.config,

@@ -9,7 +9,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::{
-    FloatBits, Memory,
+    BoxedCall, FloatBits, Memory,
     effects::{Effects, Writes},
     flow::{Flow, Property, node_vertex},
 };
@@ -31,6 +31,8 @@ pub struct Seeds {
     pub open: bool,
     /// Whether rounding errors are tracked, which arise in constants too.
     pub rounding: bool,
+    /// Whether calls get their reverse rules.
+    pub reverse: bool,
 }
 
 struct InstanceData {
@@ -40,6 +42,8 @@ struct InstanceData {
     callees: FxHashMap<(FunctionId, Inst), InstanceId>,
     written_later: Writes,
     repeatable_loads: FxHashMap<FunctionId, EntitySet<Inst>>,
+    /// For each call with a rule, which operands may change before the reverse sweep.
+    overwritten: FxHashMap<(FunctionId, Inst), Vec<bool>>,
 }
 
 pub struct Activity<'a> {
@@ -59,7 +63,7 @@ impl<'a> Activity<'a> {
         let bits = memory.program.values().map(FloatBits::find).collect();
         let mut flows = Vec::new();
         while flows.len() < memory.units.len() {
-            flows.push(Flow::build(memory, &flows, &bits, seeds.rounding));
+            flows.push(Flow::build(memory, &flows, &bits, seeds));
         }
         let mut activity =
             Self { memory, effects: Effects::analyse(memory), flows, bits, instances: PrimaryMap::new(), open: false };
@@ -102,8 +106,8 @@ impl<'a> Activity<'a> {
     }
 
     fn add_instance(&mut self, unit: usize, active: FixedBitSet) -> InstanceId {
-        let (callees, written_later, repeatable_loads) = Default::default();
-        self.instances.push(InstanceData { unit, active, callees, written_later, repeatable_loads })
+        let (callees, written_later, repeatable_loads, overwritten) = Default::default();
+        self.instances.push(InstanceData { unit, active, callees, written_later, repeatable_loads, overwritten })
     }
 
     /// Visits callers before callees, so that an instance knows what all its callers write later.
@@ -113,14 +117,17 @@ impl<'a> Activity<'a> {
         let mut pending = std::collections::BinaryHeap::from([(self.instances[Self::ROOT].unit, Self::ROOT)]);
         while let Some((unit, instance)) = pending.pop() {
             for &id in &memory.units[unit].members {
-                let (mut repeatable, mut calls) = (EntitySet::new(), Vec::new());
+                let (mut repeatable, mut calls, mut rules) = (EntitySet::new(), Vec::new(), Vec::new());
                 self.effects.visit_later_writes(id, &self.instances[instance].written_later, |inst, writes| {
                     if self.effects.survives(id, inst, writes) {
                         repeatable.insert(inst);
                     } else if let Some(callee) = memory.program[id][inst].op.defined_callee() {
                         calls.push((inst, memory.unit_of(callee), self.effects.seen_by_callee(id, inst, writes)));
+                    } else if BoxedCall::rule(&memory.program[id], &memory.program[id][inst]).is_some() {
+                        rules.push(((id, inst), self.effects.overwritten_operands(id, inst, writes)));
                     }
                 });
+                self.instances[instance].overwritten.extend(rules);
                 self.instances[instance].repeatable_loads.insert(id, repeatable);
                 for (call, callee_unit, written_later) in calls {
                     let callee = match self.flows[unit].calls.get(&(id, call)) {
@@ -226,6 +233,11 @@ impl Instance<'_> {
     /// The callee's instance, if the call needs a derivative.
     pub fn callee(&self, call: Inst) -> Option<InstanceId> {
         self.data.callees.get(&(self.function, call)).copied()
+    }
+
+    /// Whether an operand of a call with a rule may change before the reverse sweep.
+    pub fn is_overwritten(&self, call: Inst, operand: usize) -> bool {
+        self.data.overwritten.get(&(self.function, call)).is_none_or(|flags| flags[operand])
     }
 
     /// Whether nothing overwrites what a load reads before the reverse sweep.

@@ -118,25 +118,32 @@ impl<'a> Effects<'a> {
     }
 
     /// Adds a block's writes from last to first, and shows `observe` each instruction with the
-    /// writes from it on.
+    /// writes from it on. A rule knows its own writes, and is shown only those after it.
     fn scan(&self, id: FunctionId, block: Block, writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
         let function = &self.memory.program[id];
         let initialising = initialising_stores(function, block);
         let node = |address: Value| self.memory.node(id, address);
         for &inst in function.blocks[block].iter().rev() {
             let data = &function[inst];
+            let rule = BoxedCall::rule(function, data);
+            if rule.is_some() {
+                observe(inst, writes);
+            }
             match (&data.op, data.op.meaning()) {
+                _ if rule.is_some_and(|effects| !effects.writes_elsewhere) => {
+                    for (position, &operand) in data.args[BoxedCall::RULE_OPERANDS..].iter().enumerate() {
+                        if node(operand).is_some() && rule.is_some_and(|effects| !effects.only_reads(position)) {
+                            self.write(id, writes, node(operand), 0..KINDS);
+                        }
+                    }
+                }
                 (Op::Store(access) | Op::AtomicAdd(access), _) if !initialising.contains(inst) => {
                     self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
                 }
                 (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => self.write(id, writes, node(data.args[0]), 0..KINDS),
                 (_, Some(&Meaning::Release(position))) => self.write(id, writes, node(data.args[position]), 0..KINDS),
                 (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
-                (_, Some(Meaning::Boxed))
-                    if matches!(
-                        BoxedCall::of(function, data),
-                        BoxedCall::Inspecting | BoxedCall::Rule { pure: true }
-                    ) => {}
+                (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Inspecting => {}
                 (Op::Call(call), Some(Meaning::Inactive)) if matches!(call.callee, Callee::External(callee) if callee.has_attribute(Position::Function, facts::FLOAT_FREE)) =>
                 {
                     self.write(id, writes, None, OTHER_ELEMENTS..KINDS);
@@ -148,7 +155,9 @@ impl<'a> Effects<'a> {
                 }
                 _ => {}
             }
-            observe(inst, writes);
+            if rule.is_none() {
+                observe(inst, writes);
+            }
         }
     }
 
@@ -199,6 +208,16 @@ impl<'a> Effects<'a> {
         let node = self.memory.node(id, data.args[0]);
         access.class.is_write_once()
             || !kinds(function.ty(data.result()), access).any(|kind| self.is_written(id, writes, node, kind))
+    }
+
+    /// For each operand of a call with a rule, whether these writes may change anything that it reaches.
+    pub fn overwritten_operands(&self, id: FunctionId, call: Inst, writes: &Writes) -> Vec<bool> {
+        let is_changed = |&operand: &Value| {
+            // Such an operand either escapes or is one node with all that it reaches.
+            let node = self.memory.node(id, operand);
+            (0..KINDS).any(|kind| self.is_written(id, writes, node, kind))
+        };
+        self.memory.program[id][call].args[BoxedCall::RULE_OPERANDS..].iter().map(is_changed).collect()
     }
 
     /// Translates writes into the terms of the unit that a call goes to.

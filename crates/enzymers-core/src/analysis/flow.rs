@@ -4,7 +4,7 @@ use cranelift_entity::PrimaryMap;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::{BoxedCall, FloatBits, Memory, is_bit_cast};
+use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast};
 use crate::{
     derive::Math,
     facts::ObjectKind,
@@ -72,11 +72,13 @@ pub struct Flow {
     pub guarded: bool,
     /// It, or a callee, touches active floats even if nothing active is passed in.
     pub self_activating: bool,
+    /// Whether calls get their reverse rules or their forward rules.
+    rules_reverse: Option<bool>,
 }
 
 impl Flow {
-    /// `callees` has the flows of all earlier units. If `rounding`, every inexact result is active.
-    pub fn build(memory: &Memory, callees: &[Flow], bits: &PrimaryMap<FunctionId, FloatBits>, rounding: bool) -> Self {
+    /// `callees` has the flows of all earlier units. With `seeds.rounding`, every inexact result is active.
+    pub fn build(memory: &Memory, callees: &[Flow], bits: &PrimaryMap<FunctionId, FloatBits>, seeds: &Seeds) -> Self {
         let unit = &memory.units[callees.len()];
         let mut interface: Vec<usize> = (0..node_vertex(unit.interface, Property::Floats)).collect();
         let mut count = node_vertex(unit.graph.nodes.len(), Property::Floats);
@@ -90,8 +92,17 @@ impl Flow {
             interface.extend(results..count);
         }
         let (edges, summary, calls) = (vec![Vec::new(); count], Vec::new(), FxHashMap::default());
-        let mut flow =
-            Self { edges, starts, interface, summary, calls, dynamic: false, guarded: false, self_activating: false };
+        let mut flow = Self {
+            edges,
+            starts,
+            interface,
+            summary,
+            calls,
+            dynamic: false,
+            guarded: false,
+            self_activating: false,
+            rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
+        };
         for (node, data) in unit.graph.nodes.iter().enumerate() {
             let vertex = |property| node_vertex(node, property);
             flow.add(vertex(Property::Accessed), vertex(Property::Shadowed));
@@ -106,7 +117,7 @@ impl Flow {
             for inst in memory.cfgs[id].returning_insts(&memory.program[id]) {
                 flow.visit(memory, callees, &bits[id], id, inst);
                 let data = &memory.program[id][inst];
-                if rounding
+                if seeds.rounding
                     && (Math::of_op(&data.op).is_some_and(|math| math.rounding() > 0.0)
                         || matches!(data.op, Op::Cast(LLVMFPTrunc)))
                 {
@@ -236,13 +247,17 @@ impl Flow {
         let trigger = match call {
             BoxedCall::Inactive | BoxedCall::Inspecting => return,
             BoxedCall::Generic | BoxedCall::Builtin(_) => ALWAYS,
-            BoxedCall::Rule { .. } => self.new_vertex(),
+            BoxedCall::Rule(_) => self.new_vertex(),
         };
         self.dynamic |= trigger == ALWAYS;
         self.guarded = true;
-        for (arg, node) in data.args.iter().filter_map(|&arg| Some((arg, memory.node(id, arg)?))) {
-            let is_read_only =
-                matches!(call, BoxedCall::Rule { pure } if pure || is_passed_by_value(&memory.program[id], inst, arg));
+        for (position, &arg) in data.args.iter().enumerate() {
+            let Some(node) = memory.node(id, arg) else { continue };
+            let operand = position.saturating_sub(BoxedCall::RULE_OPERANDS);
+            let is_read_only = matches!(call, BoxedCall::Rule(effects)
+                if effects.only_reads(operand)
+                    || self.rules_reverse.is_some_and(|reverse| effects.wants_constant(operand, reverse))
+                    || is_passed_by_value(&memory.program[id], inst, arg));
             let (shadowed, exposed) = (node_vertex(node, Property::Shadowed), node_vertex(node, Property::Exposed));
             self.add(shadowed, trigger);
             self.add(if is_read_only { shadowed } else { trigger }, exposed);

@@ -16,7 +16,7 @@ use super::{
     types::declared_layout,
 };
 use crate::{
-    facts::{ObjectKind, Slot},
+    facts::{ObjectKind, RuleEffects, Slot},
     ir::{Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value, space},
     llvm::{self, Opcode::*},
 };
@@ -44,8 +44,8 @@ pub enum BoxedCall {
     Generic,
     /// A function of Julia's run time with this name, such as `jl_f_getfield`.
     Builtin(String),
-    /// A function with a rule. A `pure` one does not write to its arguments.
-    Rule { pure: bool },
+    /// A function with a rule.
+    Rule(RuleEffects),
     /// It has no derivative.
     Inactive,
     /// It has no derivative and changes nothing.
@@ -53,12 +53,22 @@ pub enum BoxedCall {
 }
 
 impl BoxedCall {
+    /// The position of a rule's function, after the entry point and the marker.
+    pub const RULE_OPERANDS: usize = 2;
+
+    /// The effects of an instruction that is a call with a rule.
+    pub fn rule(function: &Function, data: &InstData) -> Option<RuleEffects> {
+        match (data.op.meaning() == Some(&Meaning::Boxed)).then(|| Self::of(function, data)) {
+            Some(Self::Rule(effects)) => Some(effects),
+            _ => None,
+        }
+    }
+
     pub fn of(function: &Function, data: &InstData) -> Self {
         let entry = function.as_constant(data.args[0]).map(llvm::Value::name).unwrap_or_default();
         match (entry.trim_start_matches('i'), function.as_object(data.args[1]).map(|object| object.kind)) {
             ("jl_apply_generic", Some(ObjectKind::Inactive)) => Self::Inactive,
-            ("jl_apply_generic", Some(ObjectKind::Rule)) => Self::Rule { pure: false },
-            ("jl_apply_generic", Some(ObjectKind::PureRule)) => Self::Rule { pure: true },
+            ("jl_apply_generic", Some(ObjectKind::Rule(effects))) => Self::Rule(effects),
             ("jl_apply_generic", _) => Self::Generic,
             (name, _) if name.strip_prefix("jl_f_").is_some_and(|name| INSPECTING_BUILTINS.contains(&name)) => {
                 Self::Inspecting
@@ -256,6 +266,9 @@ impl Visitor<'_, '_> {
                 }
             }
             Op::Call(call) if call.meaning == Meaning::Defined => self.visit_defined_call(inst),
+            Op::Call(_) if BoxedCall::rule(function, data).is_some_and(|effects| !effects.keeps_operands) => {
+                self.visit_borrowing_call(data);
+            }
             Op::Call(call)
                 if matches!(
                     call.meaning,
@@ -364,6 +377,19 @@ impl Visitor<'_, '_> {
             let cell = (!(only_inspects && is_tracked)).then(|| self.foreign());
             self.define(result, cell);
         }
+    }
+
+    /// Each operand becomes one node with all that it reaches, here or in a caller, so that the node
+    /// stands for whatever the call reads or writes through it.
+    fn visit_borrowing_call(&mut self, data: &InstData) {
+        for &arg in &data.args {
+            let Some(cell) = self.cell(arg) else { continue };
+            self.unit.graph.collapse(cell);
+            let reached = self.unit.graph.field(cell);
+            self.unit.graph.unify(cell, reached);
+        }
+        let result = self.foreign();
+        self.define(data.result(), Some(result));
     }
 
     fn visit_defined_call(&mut self, inst: Inst) {

@@ -58,26 +58,47 @@ pub enum ObjectKind {
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has no derivative.
     Inactive,
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has a rule.
-    Rule,
-    /// The same, where `f` writes to none of its arguments.
-    PureRule,
+    Rule(RuleEffects),
+}
+
+/// What a call with a rule may do to its operands, of which the function is the first.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct RuleEffects {
+    /// One bit for each operand that the call does not write to.
+    read_only: u64,
+    /// The same for those that every forward rule, and every reverse rule, takes as a constant.
+    constant: [u64; 2],
+    /// It may write to anything that unseen code can reach, and not just to the other operands.
+    pub writes_elsewhere: bool,
+    /// It may return or store references to its operands.
+    pub keeps_operands: bool,
+}
+
+impl RuleEffects {
+    pub fn only_reads(self, operand: usize) -> bool {
+        self.read_only >> operand.min(63) & 1 == 1
+    }
+
+    pub fn wants_constant(self, operand: usize, reverse: bool) -> bool {
+        self.constant[usize::from(reverse)] >> operand.min(63) & 1 == 1
+    }
 }
 
 impl ObjectKind {
-    const NAMES: [(Self, &'static str); 6] = [
-        (Self::Inert, "inert"),
-        (Self::Frozen, "frozen"),
-        (Self::Mutable, "mutable"),
-        (Self::Inactive, "inactive"),
-        (Self::Rule, "rule"),
-        (Self::PureRule, "pure_rule"),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
-    }
-
+    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 false true`.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+        Some(match name.split(' ').collect::<Vec<_>>()[..] {
+            ["inert"] => Self::Inert,
+            ["frozen"] => Self::Frozen,
+            ["mutable"] => Self::Mutable,
+            ["inactive"] => Self::Inactive,
+            ["rule", read_only, forward, reverse, writes, keeps] => Self::Rule(RuleEffects {
+                read_only: read_only.parse().ok()?,
+                constant: [forward.parse().ok()?, reverse.parse().ok()?],
+                writes_elsewhere: writes.parse().ok()?,
+                keeps_operands: keeps.parse().ok()?,
+            }),
+            _ => return None,
+        })
     }
 }

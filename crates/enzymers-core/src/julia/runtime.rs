@@ -35,8 +35,11 @@ pub enum BoxedCallee {
     Generic,
     /// This function of Julia's run time.
     Builtin(String),
-    /// A function with a rule; the flags say which of `f` and `args` are active.
-    Rule(Vec<bool>),
+    /// A function with a rule; the flags are for `f` and `args`.
+    Rule {
+        active: Vec<bool>,
+        overwritten: Vec<bool>,
+    },
 }
 
 /// The program that is being built, and what it needs from Julia.

@@ -134,12 +134,15 @@ impl Linearizer<'_, '_, '_> {
         let data = &self.source[inst];
         let call = BoxedCall::of(self.source, data);
         let is_builtin_function = matches!(&call, BoxedCall::Builtin(name) if name.starts_with("jl_f_"));
-        let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule { .. }) { 2 } else { 1 }..];
+        let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule(_)) { 2 } else { 1 }..];
         let active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
         let callee = match call {
             BoxedCall::Generic => BoxedCallee::Generic,
             BoxedCall::Builtin(name) => BoxedCallee::Builtin(name),
-            BoxedCall::Rule { .. } if active.contains(&true) => BoxedCallee::Rule(active),
+            BoxedCall::Rule(_) if active.contains(&true) => {
+                let overwritten = (0..args.len()).map(|operand| self.activity.is_overwritten(inst, operand)).collect();
+                BoxedCallee::Rule { active, overwritten }
+            }
             _ => return self.opaque_call(inst, None),
         };
         let mut all = self.primals(args).to_vec();

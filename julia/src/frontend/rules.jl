@@ -1,0 +1,95 @@
+# What the core is told about calls with rules, and about types that have no derivative.
+
+"The value that the method of a table returns for these argument types, if inference finds it."
+function table_entry(inference::Inference, signature::DataType)
+    match = only_match(signature, inference.world)
+    match === nothing && return nothing
+    code = infer(inference, Compiler.specialize_method(match)::MethodInstance)
+    code === nothing && return nothing
+    isdefined(code, :rettype_const) &&
+        code.rettype_const isa code.rettype &&
+        return code.rettype_const
+    return Base.issingletontype(code.rettype) ? code.rettype.instance : nothing
+end
+
+function is_inactive_type(inference::Inference, @nospecialize(T))::Bool
+    (T isa DataType && isconcretetype(T)) || return false
+    return get!(inference.inactive_types, T) do
+        for family in pushfirst!(other_families(inference.world), OWN_FAMILY)
+            signature = tuple_type(Any[family.inactive_type, Type{T}])
+            match = only_match(signature, inference.world)
+            # Most types reach the fallback, which is not worth inferring for each.
+            (match === nothing || Tuple{family.inactive_type, Type} <: match.method.sig) &&
+                continue
+            calls_enzyme(match) && continue
+            table_entry(inference, signature) === true && return true
+        end
+        return false
+    end
+end
+
+"The bit of the operand at `position`. The last bit stands for all further ones."
+operand_bit(position::Int) = position < 64 ? UInt64(1) << (position - 1) : UInt64(0)
+
+"The function and the arguments, from bit 0 on, that every rule for a mode takes as `Const`."
+function constant_operands(signature::DataType, reverse::Bool, world::UInt)::UInt64
+    bits, has_rules = typemax(UInt64) >> 1, false
+    for family in pushfirst!(other_families(world), OWN_FAMILY)
+        table = reverse ? family.augmented_primal : family.forward
+        for match in rule_matches(family, table, signature, world)
+            types, has_rules = (match::MethodMatch).spec_types, true
+            parameters = (Base.unwrap_unionall(types)::DataType).parameters
+            for i in 1:length(signature.parameters)
+                T = Base.rewrap_unionall(parameters[i == 1 ? 3 : 3 + i], types)
+                T <: family.constant || (bits &= ~operand_bit(i))
+            end
+        end
+    end
+    return has_rules ? bits : UInt64(0)
+end
+
+"The positions that `EnzymeRules.mutates` gives for a call, or `nothing`."
+function declared_writes(inference::Inference, call::DataType)
+    signature = prepend(EnzymeRules.mutates, call)
+    only_match(signature, inference.world) === nothing && return nothing
+    entry = table_entry(inference, signature)
+    positions = entry isa Val ? typeof(entry).parameters[1] : nothing
+    last = min(length(call.parameters) - 1, 60)
+    (positions isa Tuple{Vararg{Int}} && all(i -> 1 <= i <= last, Int[positions...])) ||
+        refuse(
+            "Return a literal tuple of argument positions, such as `Val((1,))`.",
+            "The method of `EnzymeRules.mutates` for ",
+            call,
+            " cannot be used.",
+        )
+    return Int[positions...]
+end
+
+"Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
+function rule_marker(inference::Inference, signature::DataType)
+    target = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : nothing
+    code = target === nothing ? nothing : infer(inference, target)
+    result = code === nothing ? Any : code.rettype
+    call = without_keywords(signature)
+    skipped = length(signature.parameters) - length(call.parameters)
+    is_pure = code !== nothing &&
+        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
+    declared = declared_writes(inference, call)
+    written = is_pure && declared === nothing ? Int[] : declared
+    read_only = written === nothing ? UInt64(0) : typemax(UInt64)
+    for position in something(written, Int[])
+        read_only &= ~operand_bit(skipped + 1 + position)
+    end
+    function constants(reverse::Bool)
+        bits = constant_operands(call, reverse, inference.world)
+        # Rules take keywords without annotations.
+        return bits == 0 ?
+            bits :
+            (bits << skipped | (UInt64(1) << skipped - 1)) & typemax(UInt64) >> 1
+    end
+    keeps = written === nothing ||
+        may_reach_floats(result) && !(isbitstype(result) && !has_mutable_floats(result)) ||
+        declared === nothing && !isbitstype(result)
+    effects = (read_only, constants(false), constants(true), written === nothing, keeps)
+    return (RuleMarker{effects}::DataType).instance
+end

@@ -1,0 +1,129 @@
+# Checks what the first sweep of a rule returned, and boxes it for the derivative that called it.
+
+@noinline function refuse_rule(
+    site::BoxedSite,
+    @nospecialize(f),
+    expected::String,
+    @nospecialize(result),
+)
+    return refuse(
+        site,
+        "Return $expected from the rule.",
+        "The rule for `",
+        f,
+        "` returned a ",
+        typeof(result),
+        ".",
+    )
+end
+
+@inline function check_rule_value(site::BoxedSite, call::RuleCall, y)
+    f, R = call.annotated[1].val, inferred_result(call)
+    y isa R || refuse_rule(site, f, "a value of type $R", y)
+    has_mutable_floats(typeof(y)) || return nothing
+    foreach(call.annotated) do argument
+        # What is later written to the result would reach the constant without its derivative.
+        argument isa Const &&
+            has_mutable_floats(typeof(argument.val)) &&
+            overlaps(y, argument.val) &&
+            refuse(
+                site,
+                "Return a copy, or remove the rule.",
+                "The result of `",
+                f,
+                "`, which has a rule, shares memory with a constant argument.",
+            )
+    end
+    return nothing
+end
+
+"The value and a shadow of zeros for each lane, in a box that nothing else refers to."
+@inline function zeroed_result(site::BoxedSite, tape::Tape, call::RuleCall, y::Y) where {Y}
+    W = batch_size(call)
+    holds_floats(Y) || return Core.svec(y, ntuple(Returns(y), Val(W))...)
+    is_flat(Y) && W == 1 || return constant_result(site, tape, y)
+    return Core.svec(y, ccall(:jl_new_bits, Any, (Any, Ref{Y}), Y, zero_inline(y)))
+end
+
+@inline function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
+    kind, f = result_kind(call), call.annotated[1].val
+    if kind === Const
+        check_rule_value(site, call, returned)
+        return zeroed_result(site, tape, call, returned)
+    end
+    returned isa kind || refuse_rule(site, f, "a `$(nameof(kind))`", returned)
+    shadows = rule_shadows(site, call, returned.val, returned.dval)
+    check_rule_value(site, call, returned.val)
+    return Core.svec(returned.val, shadows...)
+end
+
+@inline function augmented_rule_result(
+    site::BoxedSite,
+    tape::Tape,
+    call::RuleCall,
+    returned,
+)
+    kind, f = result_kind(call), call.annotated[1].val
+    returned isa AugmentedReturn || refuse_rule(site, f, "an `AugmentedReturn`", returned)
+    y = returned.primal
+    check_rule_value(site, call, y)
+    (kind === Const || kind === Active) && return zeroed_result(site, tape, call, y)
+    !(kind <: Mixed) &&
+        has_inline_floats(typeof(y)) &&
+        refuse(
+            site,
+            "Make its result type inferable, for example with a return type declaration.",
+            "The rule for `",
+            f,
+            "` cannot be given the adjoint of its ",
+            typeof(y),
+            ", because that type was not inferred.",
+        )
+    shadows = rule_shadows(site, call, y, returned.shadow)
+    y isa Array && is_flat(eltype(y)) && return Core.svec(y, shadows...)
+    boxes = Any[y]
+    for shadow in shadows
+        push!(boxes, own_boxes(shadow))
+    end
+    return Core.svec(boxes...)
+end
+
+"The shadows that a rule returned for `y`, as a tuple."
+@inline function rule_shadows(site::BoxedSite, call::RuleCall, y, returned)
+    f, W = call.annotated[1].val, batch_size(call)
+    shadows = W == 1 ? (returned,) : returned
+    shadows isa NTuple{W, Any} || refuse_rule(site, f, "one shadow for each lane", returned)
+    return map(shadows) do shadow
+        in_ref = result_kind(call) <: Mixed
+        !in_ref ||
+            shadow isa Base.RefValue ||
+            refuse_rule(site, f, "the shadow in a `Ref`", shadow)
+        dy = in_ref ? shadow[] : shadow
+        typeof(dy) === typeof(y) ||
+            refuse_rule(site, f, "a shadow of type $(typeof(y))", dy)
+        is_flat(typeof(y)) || check_rule_shadow(site, f, y, dy)
+        return dy
+    end
+end
+
+function check_rule_shadow(site::BoxedSite, @nospecialize(f), y, dy)
+    try
+        walk(CheckShadow(), y, dy)
+    catch failure
+        failure isa EnzymeRSError || rethrow()
+        refuse(
+            site,
+            failure.hint,
+            "The rule for `",
+            f,
+            "` returned a wrong shadow. ",
+            failure.message,
+        )
+    end
+    return nothing
+end
+
+"Adjoints are added inside boxes, which the rule may have shared with constants."
+Base.@nospecializeinfer function own_boxes(@nospecialize(shadow))
+    return rewrite(shadow, IdDict{Any, Any}(); copies = false, zeroes = false)
+end
