@@ -110,6 +110,7 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
             normalize::split_pointer_phis(function, module, &blocks);
         }
     }
+    normalize::note_aliasing(&mut program, ROOT);
     program.values().try_for_each(|function| function.verify(&program))?;
     Ok((program, table))
 }

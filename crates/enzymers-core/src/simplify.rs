@@ -8,10 +8,10 @@ use crate::{
 };
 
 /// Nothing here vectorises, unrolls or makes `memcpy`s: the loops must stay as they were written,
-/// and floats must stay floats.
+/// and floats must stay floats. Nor are loads turned into phis, which could only be taped.
 const BEFORE: &str = "always-inline,globaldce,function(sroa,early-cse<memssa>,simplifycfg,\
     instcombine<no-verify-fixpoint>,jump-threading,correlated-propagation,simplifycfg,\
-    loop-mssa(loop-rotate,licm),gvn,instcombine<no-verify-fixpoint>,loop-mssa(licm),dse,adce,simplifycfg,\
+    loop-mssa(loop-rotate,licm),gvn<no-load-pre>,instcombine<no-verify-fixpoint>,loop-mssa(licm),dse,adce,simplifycfg,\
     lowerswitch,fix-irreducible,loop-simplify,lcssa)";
 
 /// Julia optimises the result; this only makes it small. An unused function would crash `llvmcall`.

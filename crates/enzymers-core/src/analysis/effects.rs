@@ -97,6 +97,16 @@ impl<'a> Effects<'a> {
         effects
     }
 
+    /// All that these blocks write.
+    pub fn of_blocks(&self, id: FunctionId, blocks: &[Block]) -> Writes {
+        let mut writes = Writes::default();
+        if self.memory.units[self.memory.unit_of(id)].recursive {
+            writes.extend(&self.of_unit[self.memory.unit_of(id)]);
+        }
+        blocks.iter().for_each(|&block| self.scan(id, block, &mut writes, |_, _| {}));
+        writes
+    }
+
     fn escapes(&self, id: FunctionId, node: Option<usize>) -> bool {
         node.is_none_or(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].escapes)
     }

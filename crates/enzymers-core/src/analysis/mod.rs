@@ -15,6 +15,7 @@ mod types;
 pub use activity::{Activity, Instance, InstanceId, Seeds};
 pub use bytes::{Byte, TypeTable};
 pub use cfg::{Cfg, reverse_postorder};
+pub use effects::{Effects, Writes};
 pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};
 pub use induction::{inductions, last_iteration};
 pub use loops::{Loop, Loops};

@@ -87,22 +87,28 @@ pub enum Side {
 }
 
 impl Side {
-    /// The lists for `!alias.scope` and, if there is one, for `!noalias`.
-    pub(super) fn scopes(self, context: ContextRef) -> (Metadata, Option<Metadata>) {
-        let domain = context.metadata_node(&[context.metadata_string("enzymers_lanes")]);
-        let scope = |name: &str| context.metadata_node(&[context.metadata_string(name), domain]);
+    /// Its own scope, and those that it is disjoint from.
+    fn scopes(self, context: ContextRef) -> (Metadata, Vec<Metadata>) {
+        let scope = |name: &str| alias_scope(context, "enzymers_lanes", name);
         let (primal, of_lane) = (scope("enzymers_primal"), |lane| scope(&format!("enzymers_lane_{lane}")));
-        let Self::Shadow { lane, width } = self else { return (context.metadata_node(&[primal]), None) };
-        let others: Vec<_> =
-            [primal].into_iter().chain((0..width).filter(|&other| other != lane).map(of_lane)).collect();
-        (context.metadata_node(&[of_lane(lane)]), Some(context.metadata_node(&others)))
+        let Self::Shadow { lane, width } = self else { return (primal, Vec::new()) };
+        (of_lane(lane), [primal].into_iter().chain((0..width).filter(|&other| other != lane).map(of_lane)).collect())
     }
+}
+
+fn alias_scope(context: ContextRef, domain: &str, name: &str) -> Metadata {
+    let domain = context.metadata_node(&[context.metadata_string(domain)]);
+    context.metadata_node(&[context.metadata_string(name), domain])
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
     pub class: AliasClass,
     pub side: Option<Side>,
+    /// Within one function, accesses in different regions never overlap.
+    pub region: Option<u8>,
+    /// How many of the loops around a load, from the innermost, do not write what it reads.
+    pub quiet_loops: u8,
     pub alignment: u32,
     pub ordering: Ordering,
     pub volatile: bool,
@@ -119,6 +125,8 @@ impl Access {
         Self {
             class,
             side: None,
+            region: None,
+            quiet_loops: 0,
             alignment,
             ordering,
             volatile: false,
@@ -132,6 +140,8 @@ impl Access {
         Self {
             class: AliasClass::of(instruction),
             side: None,
+            region: None,
+            quiet_loops: 0,
             alignment: instruction.alignment(),
             ordering: instruction.ordering(),
             volatile: instruction.is_volatile(),
@@ -139,6 +149,26 @@ impl Access {
             float_free: instruction.metadata(FLOAT_FREE).is_some(),
             inherits_facts: true,
         }
+    }
+
+    /// The lists for `!alias.scope` and `!noalias`, where `domain` names the function's regions.
+    pub(super) fn scopes(self, context: ContextRef, domain: Option<&str>) -> [Option<Metadata>; 2] {
+        let (mut own, mut others) = (Vec::new(), Vec::new());
+        if let Some((scope, disjoint)) = self.side.map(|side| side.scopes(context)) {
+            own.push(scope);
+            others.extend(disjoint);
+        }
+        if let Some((region, domain)) = self.region.zip(domain) {
+            let scope = |region: u8| alias_scope(context, domain, &format!("enzymers_region_{region}"));
+            own.push(scope(region));
+            others.extend((0..region).map(scope));
+        }
+        [own, others].map(|list| (!list.is_empty()).then(|| context.metadata_node(&list)))
+    }
+
+    pub fn may_overlap(self, other: Self) -> bool {
+        let lanes_differ = self.side.zip(other.side).is_some_and(|(own, other)| own != other);
+        !lanes_differ && self.region.zip(other.region).is_none_or(|(own, other)| own == other)
     }
 
     pub fn is_atomic(self) -> bool {

@@ -1,7 +1,7 @@
 //! From the core's IR to LLVM's.
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Access, AliasClass, Block, Call, Callee, Flags, Function, FunctionId, Inst, Op, Program, Side, Value,
@@ -67,6 +67,21 @@ fn declare(module: &Module, function: &Function) -> llvm::Function {
     declared
 }
 
+fn has_regions(function: &Function) -> bool {
+    function.all_insts().any(
+        |inst| matches!(function[inst].op, Op::Load(access) | Op::Store(access) if access.region > Some(0)),
+    )
+}
+
+fn latches(function: &Function, order: &[Block]) -> FxHashSet<Block> {
+    let mut seen = FxHashSet::default();
+    let goes_back = |&block: &Block| {
+        seen.insert(block);
+        function.successors(block).iter().any(|next| seen.contains(next))
+    };
+    order.iter().copied().filter(goes_back).collect()
+}
+
 struct Lowerer<'a> {
     module: &'a Module,
     function: &'a Function,
@@ -75,7 +90,11 @@ struct Lowerer<'a> {
     values: SecondaryMap<Value, Option<llvm::Value>>,
     blocks: FxHashMap<Block, llvm::Block>,
     tags: FxHashMap<AliasClass, Option<Metadata>>,
-    scopes: FxHashMap<Side, (Metadata, Option<Metadata>)>,
+    scopes: FxHashMap<(Option<Side>, Option<u8>), [Option<Metadata>; 2]>,
+    /// Names the function's regions, if it has several.
+    region_domain: Option<String>,
+    /// The blocks that go back to the start of a loop in a derivative.
+    latches: FxHashSet<Block>,
     task_state: Option<llvm::Value>,
     result_type: Type,
 }
@@ -101,6 +120,8 @@ impl<'a> Lowerer<'a> {
             blocks,
             tags,
             scopes,
+            region_domain: has_regions(function).then(|| target.name()),
+            latches: if locations { FxHashSet::default() } else { latches(function, &order) },
             task_state: None,
             result_type,
         };
@@ -189,10 +210,12 @@ impl<'a> Lowerer<'a> {
         if let Some(tag) = *self.tags.entry(access.class).or_insert_with(|| access.class.tag(context)) {
             instruction.set_metadata("tbaa", tag);
         }
-        if let Some(side) = access.side {
-            let (own, others) = *self.scopes.entry(side).or_insert_with(|| side.scopes(context));
-            instruction.set_metadata("alias.scope", own);
-            others.into_iter().for_each(|others| instruction.set_metadata("noalias", others));
+        let scopes = self
+            .scopes
+            .entry((access.side, access.region))
+            .or_insert_with(|| access.scopes(context, self.region_domain.as_deref()));
+        for (name, list) in ["alias.scope", "noalias"].into_iter().zip(*scopes) {
+            list.into_iter().for_each(|list| instruction.set_metadata(name, list));
         }
         for (name, _) in
             [("invariant.load", access.invariant), (FLOAT_FREE, access.float_free)].iter().filter(|mark| mark.1)
@@ -252,7 +275,7 @@ impl<'a> Lowerer<'a> {
                 *copy
             }
             Op::TaskState => self.task_state.unwrap_or_else(|| context.pointer(space::RAW).zero()),
-            op if op.is_terminator() => return self.terminator(op, args),
+            op if op.is_terminator() => return self.terminator(data.block, op, args),
             op => unreachable!("{op:?} is expanded before lowering"),
         })
     }
@@ -274,7 +297,7 @@ impl<'a> Lowerer<'a> {
         *slot
     }
 
-    fn terminator(&self, op: &Op, args: Vec<llvm::Value>) -> Option<llvm::Value> {
+    fn terminator(&self, block: Block, op: &Op, args: Vec<llvm::Value>) -> Option<llvm::Value> {
         let targets: Vec<llvm::Block> = op.targets().iter().map(|target| self.blocks[target]).collect();
         let instruction = match op {
             Op::Jump { .. } => self.builder.jump(targets[0]),
@@ -287,10 +310,18 @@ impl<'a> Lowerer<'a> {
             Op::Return => self.builder.ret(Some(self.assemble(self.result_type, &mut args.into_iter()))),
             _ => self.builder.unreachable(),
         };
-        if op.is_simd_back_edge() {
-            let context = self.module.context();
-            instruction
-                .set_metadata("llvm.loop", context.self_referential_node(&[context.metadata_string("julia.simdloop")]));
+        let context = self.module.context();
+        let mut hints = Vec::from_iter(op.is_simd_back_edge().then(|| context.metadata_string("julia.simdloop")));
+        // Julia would copy each loop up to eight times, which is slow to compile and slows short loops.
+        if self.latches.contains(&block) {
+            hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.unroll.runtime.disable")]));
+            if op.targets().iter().any(|target| self.function.rare_loops.contains(target)) {
+                let done = context.int(32).const_int(1).as_metadata();
+                hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.isvectorized"), done]));
+            }
+        }
+        if !hints.is_empty() {
+            instruction.set_metadata("llvm.loop", context.self_referential_node(&hints));
         }
         None
     }

@@ -97,6 +97,8 @@ pub struct Function {
     pub insts: PrimaryMap<Inst, InstData>,
     /// Phis come first and a terminator last. A block that was removed is empty.
     pub blocks: PrimaryMap<Block, Vec<Inst>>,
+    /// The first blocks of loops that seldom run, and are not worth vectorising.
+    pub rare_loops: Vec<Block>,
     constants: FxHashMap<llvm::Value, Value>,
 }
 

@@ -91,6 +91,34 @@ impl Runtime<'_> {
         start
     }
 
+    /// Fetches up to a page of the `bytes` that the reverse sweep will pop some time after those at `start`.
+    pub fn prefetch_below(&mut self, builder: &mut Builder, start: Value, bytes: Value) {
+        const LINE: i64 = 64;
+        const LEAD: i64 = 1024;
+        const PAGE: i64 = 4096;
+        self.inline(builder, "prefetch_below", &[start, bytes], |_, builder, params| {
+            let (word, entry, page) = (builder.word_type(), builder.block, builder.word(PAGE));
+            let bytes = builder.intrinsic("llvm.umin", &[word], &[params[1], page])[0];
+            let (body, done) = (builder.function.add_block(), builder.function.add_block());
+            builder.jump(body);
+            builder.block = body;
+            let fetched = builder.phi(word, &[]);
+            let (zero, lead) = (builder.word(0), builder.word(-LEAD));
+            let offset = builder.binary(LLVMSub, lead, fetched);
+            let raw = builder.ty(params[0]);
+            let address = builder.value(crate::ir::Op::Offset { in_bounds: false }, &[params[0], offset], raw);
+            let [reads, locality, is_data] = [0, 3, 1].map(|number| builder.int(builder.context().int(32), number));
+            builder.intrinsic("llvm.prefetch", &[raw], &[address, reads, locality, is_data]);
+            let next = builder.with_constant(LLVMAdd, fetched, LINE);
+            builder.function.add_incoming(fetched, entry, zero);
+            builder.function.add_incoming(fetched, body, next);
+            let goes_on = builder.compare_ints(LLVMIntULT, next, bytes);
+            builder.branch(goes_on, body, done);
+            builder.block = done;
+            builder.ret(&[]);
+        });
+    }
+
     /// Reads on from the start of the tape: the address of the next bytes.
     pub fn next_bytes(&mut self, builder: &mut Builder, bytes: Value) -> Value {
         let start = load(builder, Field::Cursor, builder.context().pointer(space::RAW));

@@ -1,5 +1,6 @@
 //! Rewrites that keep what a function computes and give the later stages fewer cases.
 
+mod aliasing;
 mod bulk;
 mod exceptions;
 mod float_moves;
@@ -15,6 +16,7 @@ mod root;
 mod typed_access;
 
 pub use bulk::COPY_HELPER;
+pub use aliasing::note_aliasing;
 pub use exceptions::make_exceptions_explicit;
 pub use float_moves::move_floats_as_floats;
 pub use int_pointers::trace_int_pointers;

@@ -17,7 +17,7 @@ const MEMORY_DATA: u64 = 8;
 impl Linearizer<'_, '_, '_> {
     fn shadow_access(&self, primal: Access, lane: usize) -> Access {
         let side = Some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
-        Access { side, ..Access::new(AliasClass::Shadow, primal.alignment) }
+        Access { side, region: primal.region, ..Access::new(AliasClass::Shadow, primal.alignment) }
     }
 
     /// Puts the access that was copied last into the alias scope that no shadow overlaps.

@@ -10,29 +10,19 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Subject,
     adjoints::sum,
-    control::{Control, Step},
+    affine::{Addresses, Affine, Span},
+    control::Step,
     lookup::Lookup,
 };
 use crate::{
     analysis::Loop,
     ir::{Access, AliasClass, Builder, Inst, Op, Value},
-    llvm::{IntPredicate::*, Opcode::*, Type},
+    llvm::Type,
 };
 
 /// The most iterations that a partial sum is carried through.
 const WIDEST_STENCIL: i64 = 8;
-const DEEPEST_ADDRESS: u32 = 16;
-
-/// `base + terms + stride * counter + constant`, where the base and the terms are the same in every iteration.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Affine {
-    base: Option<Value>,
-    terms: BTreeMap<Value, i64>,
-    stride: i64,
-    constant: i64,
-}
 
 /// Loads from one row of neighbours.
 struct Stencil {
@@ -50,69 +40,15 @@ pub struct Gather {
     stencils: Vec<Stencil>,
     /// For each load: its stencil, and how many iterations it is behind the leader.
     members: FxHashMap<Inst, (usize, usize)>,
-    /// Each with its size.
-    stores: Vec<(Affine, i64)>,
-}
-
-struct Analysis<'a> {
-    subject: &'a Subject<'a>,
-    control: &'a Control,
-    lookup: &'a Lookup<'a>,
-    id: Loop,
-}
-
-impl Analysis<'_> {
-    /// Adds `factor * value` to `sum`.
-    fn add(&self, sum: &mut Affine, value: Value, factor: i64, depth: u32) -> Option<()> {
-        let (function, value) = (self.subject.function(), self.control.resolve(value));
-        if let Some(number) = function.as_int(value) {
-            sum.constant = sum.constant.checked_add(number.checked_mul(factor)?)?;
-            return Some(());
-        }
-        if value == self.control.iterations[&self.id].counter {
-            sum.stride = sum.stride.checked_add(factor)?;
-            return Some(());
-        }
-        let data = function.definition(value).filter(|_| depth < DEEPEST_ADDRESS);
-        let data = data.filter(|_| !self.lookup.is_taped(value));
-        let right = data.and_then(|data| function.as_int(*data.args.get(1)?));
-        let operands = match (data.map(|data| (&data.op, &data.args[..])), right) {
-            (Some((Op::Offset { .. } | Op::Binary(LLVMAdd, _), &[left, right])), _) => {
-                vec![(left, factor), (right, factor)]
-            }
-            (Some((Op::Binary(LLVMSub, _), &[left, right])), _) => vec![(left, factor), (right, factor.checked_neg()?)],
-            (Some((Op::Binary(LLVMMul, _), &[left, _])), Some(by)) => vec![(left, factor.checked_mul(by)?)],
-            (Some((Op::Binary(LLVMShl, _), &[left, _])), Some(by @ 0..32)) => {
-                vec![(left, factor.checked_mul(1 << by)?)]
-            }
-            _ if !self.lookup.is_invariant(self.id, value) => return None,
-            _ if function.ty(value).is_pointer() => return sum.base.replace(value).is_none().then_some(()),
-            _ => {
-                *sum.terms.entry(value).or_default() += factor;
-                return (function.ty(value).int_width() == Some(64)).then_some(());
-            }
-        };
-        operands.into_iter().try_for_each(|(operand, factor)| self.add(sum, operand, factor, depth + 1))
-    }
-
-    fn address(&self, address: Value) -> Option<Affine> {
-        let mut sum = Affine::default();
-        self.add(&mut sum, address, 1, 0)?;
-        sum.base.map(|_| sum)
-    }
+    stores: Vec<Span>,
 }
 
 impl Gather {
     /// Finds the stencils of a loop without branches or calls.
-    pub fn find(
-        subject: &Subject,
-        control: &Control,
-        lookup: &Lookup,
-        builder: &mut Builder,
-        id: Loop,
-    ) -> Option<Self> {
+    pub fn find(addresses: Addresses, lookup: &Lookup, builder: &mut Builder) -> Option<Self> {
+        let Addresses { subject, control, id, .. } = addresses;
         subject.accumulator.is_plain().then_some(())?;
-        let (function, analysis) = (subject.function(), Analysis { subject, control, lookup, id });
+        let function = subject.function();
         let mut rows: BTreeMap<(Affine, u64), Vec<(i64, Inst)>> = BTreeMap::new();
         let mut gather = Self { id, stencils: Vec::new(), members: FxHashMap::default(), stores: Vec::new() };
         for (block, step) in control.steps.iter().filter(|step| subject.loops.contains(id, step.0)) {
@@ -123,16 +59,14 @@ impl Gather {
                 let data = &function[inst];
                 match data.op {
                     Op::Call(_) | Op::AtomicAdd(_) | Op::ReverseBoxed => return None,
-                    Op::Store(_) => gather
-                        .stores
-                        .push((analysis.address(data.args[1])?, builder.size_of(function.ty(data.args[0])) as i64)),
+                    Op::Store(_) => gather.stores.push(Span { start: addresses.of(lookup, data.args[1])?, size: builder.size_of(function.ty(data.args[0])) as i64 }),
                     Op::Load(_) if function.ty(data.result()).vector_length().is_none() => {
-                        if let Some(address) = analysis.address(data.args[0]).filter(|address| address.stride != 0) {
+                        if let Some(address) = addresses.of(lookup, data.args[0]).filter(|address| address.stride != 0) {
                             let (steps, constant) = (
                                 address.constant.div_euclid(address.stride),
                                 address.constant.rem_euclid(address.stride),
                             );
-                            let key = (Affine { constant, ..address }, builder.size_of(function.ty(data.result())));
+                            let key = (address.with_constant(constant), builder.size_of(function.ty(data.result())));
                             rows.entry(key).or_default().push((steps, inst));
                         }
                     }
@@ -142,14 +76,14 @@ impl Gather {
         }
         for ((row, _), loads) in rows {
             let (first, last) = (loads.iter().map(|load| load.0).min()?, loads.iter().map(|load| load.0).max()?);
-            let is_updated = gather.stores.iter().any(|store| store.0.base == row.base);
+            let is_updated = gather.stores.iter().any(|store| store.start.base == row.base);
             let sample = &function[loads[0].1];
             if let (Op::Load(access), 1..=WIDEST_STENCIL, false) = (&sample.op, last - first, is_updated) {
                 gather.members.extend(
                     loads.iter().map(|&(steps, load)| (load, (gather.stencils.len(), (last - steps) as usize))),
                 );
                 let (ty, width) = (function.ty(sample.result()), (last - first) as usize);
-                let leader = Affine { constant: row.constant + last * row.stride, ..row };
+                let leader = row.with_constant(row.constant + last * row.stride);
                 let sums = (0..=width).map(|_| builder.alloca(ty, true)).collect();
                 gather.stencils.push(Stencil { leader, ty, access: access.part(builder.size_of(ty)), sums, width });
             }
@@ -158,55 +92,18 @@ impl Gather {
         let comparable = gather
             .stencils
             .iter()
-            .all(|stencil| gather.stores.iter().all(|store| space(&store.0) == space(&stencil.leader)));
+            .all(|stencil| gather.stores.iter().all(|store| space(&store.start) == space(&stencil.leader)));
         (comparable && !gather.stencils.is_empty()).then_some(gather)
     }
 
-    fn address(
-        &self,
-        builder: &mut Builder,
-        lookup: &mut Lookup,
-        affine: &Affine,
-        counter: Value,
-        bytes: i64,
-    ) -> Value {
-        let mut offset = builder.with_constant(LLVMMul, counter, affine.stride);
-        for (&term, &factor) in &affine.terms {
-            let term = lookup.get(builder, Some(self.id), term);
-            let term = builder.with_constant(LLVMMul, term, factor);
-            offset = builder.binary(LLVMAdd, offset, term);
-        }
-        let offset = builder.with_constant(LLVMAdd, offset, affine.constant + bytes);
-        let base = lookup.get(builder, Some(self.id), affine.base.expect("an address"));
-        builder.offset(base, offset)
-    }
-
-    /// Whether no store of the loop is among the elements of a stencil, given its last iteration.
-    pub fn is_applicable(&self, builder: &mut Builder, lookup: &mut Lookup, last: Value) -> Value {
-        let first = builder.word(0);
-        let mut range = |builder: &mut Builder, affine: &Affine, behind: i64, size: i64| {
-            let ends = [(first, -behind * affine.stride), (last, 0)];
-            let [low, high] = if affine.stride < 0 { [ends[1], ends[0]] } else { ends };
-            (
-                self.address(builder, lookup, affine, low.0, low.1),
-                self.address(builder, lookup, affine, high.0, high.1 + size),
-            )
+    /// The pairs that must be apart, so that no store of the loop is among the elements of a stencil.
+    pub fn conflicts(&self, builder: &Builder) -> Vec<(Span, Span)> {
+        let span = |stencil: &Stencil| {
+            let (leader, reach) = (&stencil.leader, stencil.width as i64 * stencil.leader.stride);
+            let start = leader.with_constant(leader.constant - reach.max(0));
+            Span { start, size: reach.abs() + builder.size_of(stencil.ty) as i64 }
         };
-        let mut all_apart = builder.int(builder.context().int(1), 1);
-        for stencil in &self.stencils {
-            let (start, end) =
-                range(builder, &stencil.leader, stencil.width as i64, builder.size_of(stencil.ty) as i64);
-            for (store, size) in &self.stores {
-                let (other_start, other_end) = range(builder, store, 0, *size);
-                let (before, after) = (
-                    builder.compare_ints(LLVMIntULE, end, other_start),
-                    builder.compare_ints(LLVMIntULE, other_end, start),
-                );
-                let apart = builder.binary(LLVMOr, before, after);
-                all_apart = builder.binary(LLVMAnd, all_apart, apart);
-            }
-        }
-        all_apart
+        self.stencils.iter().flat_map(|stencil| self.stores.iter().map(|store| (span(stencil), store.clone()))).collect()
     }
 
     /// Takes over the adjoint of a load, if that belongs to a stencil.
@@ -237,7 +134,7 @@ impl Gather {
     fn retire(&self, builder: &mut Builder, lookup: &mut Lookup, stencil: &Stencil, counter: Value) {
         let access = Access::new(AliasClass::Stack, 8);
         let mut sums: Vec<Value> = stencil.sums.iter().map(|&slot| builder.load(stencil.ty, slot, access)).collect();
-        let address = self.address(builder, lookup, &stencil.leader, counter, 0);
+        let address = stencil.leader.at(builder, lookup, self.id, counter, 0);
         let earlier = builder.load(stencil.ty, address, stencil.access);
         let total = sum(builder, earlier, sums[0]);
         builder.store(total, address, stencil.access);

@@ -37,10 +37,13 @@ impl<'a> Lookup<'a> {
     pub fn is_invariant(&self, id: Loop, value: Value) -> bool {
         let (function, loops) = (self.subject.function(), &self.subject.loops);
         let Some(data) = function.definition(value).filter(|data| loops.contains(id, data.block)) else { return true };
+        if self.is_taped(value) {
+            return loops.depth(self.plan.homes.of(value)) < loops.all[id].depth;
+        }
         if let Some(&known) = self.invariant.borrow().get(&(id, value)) {
             return known;
         }
-        let is_computed = !self.is_taped(value) && !matches!(data.op, Op::Phi(_));
+        let is_computed = !matches!(data.op, Op::Phi(_));
         let always_runs = self.subject.cfg.dominates(data.block, loops.all[id].latch);
         let invariant = is_computed && always_runs && data.args.iter().all(|&arg| self.is_invariant(id, arg));
         self.invariant.borrow_mut().insert((id, value), invariant);

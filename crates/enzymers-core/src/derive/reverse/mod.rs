@@ -6,9 +6,12 @@
 
 mod accumulate;
 mod adjoints;
+mod affine;
 mod control;
 mod gather;
+mod homes;
 mod lookup;
+mod order;
 mod plan;
 mod record;
 mod transpose;
@@ -20,7 +23,7 @@ use rustc_hash::FxHashMap;
 use super::{Role, linearize::Linearized};
 use crate::{
     Error, Options,
-    analysis::{Cfg, Loops},
+    analysis::{Cfg, Loop, Loops},
     ir::{AliasClass, Function, FunctionId, Inst, Op, Value, Values},
     julia::Runtime,
     passes::Diagnostic,
@@ -44,6 +47,7 @@ struct Subject<'a> {
     accumulator: accumulate::Accumulator,
     /// The first addition to an adjoint that made no sense.
     fault: OnceCell<Diagnostic>,
+    leaving: OnceCell<FxHashMap<Loop, Vec<Value>>>,
 }
 
 /// Returns the reverse sweep of each function. Its forward sweep takes the function's place.
@@ -79,6 +83,7 @@ pub(super) fn reverse_all(
             in_registers: in_registers == Some(id),
             accumulator,
             fault: OnceCell::new(),
+            leaving: OnceCell::new(),
         };
         let control = control::Control::prepare(&mut subject, runtime.module);
         let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
@@ -142,6 +147,21 @@ impl Subject<'_> {
             None => Values::new(),
         };
         needed.into_iter().filter(|&value| function.as_constant(value).is_none()).collect()
+    }
+
+    /// The tangents that are defined in a loop and used after it.
+    fn leaving_tangents(&self, id: Loop) -> &[Value] {
+        let find = || {
+            let (function, mut found) = (self.function(), FxHashMap::<Loop, Vec<Value>>::default());
+            for data in self.cfg.returning_insts(function).map(|inst| &function[inst]) {
+                for &arg in data.args.iter().filter(|&&arg| self.is_tangent(arg)) {
+                    let left = self.loops.around(function.block_of(arg)).take_while(|&id| !self.loops.contains(id, data.block));
+                    left.for_each(|id| found.entry(id).or_default().push(arg));
+                }
+            }
+            found
+        };
+        self.leaving.get_or_init(find).get(&id).map_or(&[], Vec::as_slice)
     }
 
     /// Removes the tangents.

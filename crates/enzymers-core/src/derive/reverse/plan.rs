@@ -13,7 +13,7 @@ use petgraph::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Role, Subject, control::Control, with_role};
+use super::{Role, Subject, control::Control, homes::Homes, with_role};
 use crate::{
     Error,
     derive::Math,
@@ -35,11 +35,13 @@ const IMPOSSIBLE: u64 = 1 << 52;
 
 pub struct Plan {
     pub taped: Vec<Value>,
+    pub homes: Homes,
 }
 
 struct Costs<'a> {
     subject: &'a Subject<'a>,
     data_layout: DataLayout,
+    homes: Homes,
     /// Floats that may come out differently when computed again.
     inexact: EntitySet<Value>,
 }
@@ -101,7 +103,7 @@ impl Plan {
         };
         let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
         taped.sort();
-        Ok(Self { taped })
+        Ok(Self { taped, homes: costs.homes })
     }
 }
 
@@ -125,11 +127,11 @@ impl<'a> Costs<'a> {
                     .for_each(|&result| _ = inexact.insert(result));
             }
         }
-        Self { subject, data_layout, inexact }
+        Self { subject, data_layout, homes: Homes::find(subject), inexact }
     }
 
     fn depth(&self, value: Value) -> u32 {
-        self.subject.loops.depth(self.subject.loops.of_block[self.subject.function().block_of(value)])
+        self.subject.loops.depth(self.homes.of(value))
     }
 
     fn weigh(&self, value: Value, cost: u64) -> u64 {

@@ -39,6 +39,14 @@ pub struct Records {
 pub struct Columns {
     start: Value,
     rows: Value,
+    bytes: Value,
+}
+
+impl Columns {
+    /// For a loop that reads its columns upwards, which hides that the tape as a whole is read downwards.
+    pub fn prefetch_earlier(self, builder: &mut Builder, runtime: &mut Runtime) {
+        runtime.prefetch_below(builder, self.start, self.bytes);
+    }
 }
 
 impl Records {
@@ -49,7 +57,7 @@ impl Records {
         let mut taped = plan.taped.clone();
         taped.sort_by_key(|&value| std::cmp::Reverse(size(value)));
         for value in taped {
-            let scope = loops.of_block[function.block_of(value)];
+            let scope = plan.homes.of(value);
             if scope.is_none() && subject.in_registers {
                 records.returned.push(value);
                 continue;
@@ -130,6 +138,11 @@ impl Records {
 }
 
 impl Record {
+    /// Whether each iteration finds its record by its number, and so in any order.
+    pub fn is_indexed(&self) -> bool {
+        self.in_columns && self.objects.is_empty()
+    }
+
     /// Claims the memory of a loop's records, given the index of its last iteration.
     pub fn columns(
         &self,
@@ -145,7 +158,7 @@ impl Record {
             bytes = builder.with_constant(LLVMAdd, bytes, 7);
             bytes = builder.with_constant(LLVMAnd, bytes, -8);
         }
-        Columns { start: claim(builder, bytes), rows }
+        Columns { start: claim(builder, bytes), rows, bytes }
     }
 
     /// The address of each field: in a row of the columns, or else in newly claimed memory.

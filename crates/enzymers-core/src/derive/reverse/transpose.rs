@@ -6,9 +6,11 @@ use super::{
     Role, Subject, Sweeps,
     accumulate::accumulate,
     adjoints::Adjoints,
+    affine::Addresses,
     control::{Control, Step},
     gather::Gather,
     lookup::Lookup,
+    order::Independence,
     plan::Plan,
     record::{Columns, Records, Scope},
     with_role,
@@ -30,8 +32,8 @@ struct Transposer<'a, 'r> {
     adjoints: Adjoints<'a>,
     /// The reversal of each block.
     blocks: FxHashMap<Block, Block>,
-    /// The first block of each loop's reversed iteration.
-    heads: FxHashMap<Loop, Block>,
+    /// The first block of each loop's reversed iteration, and the number of those that follow.
+    heads: FxHashMap<Loop, (Block, Value)>,
     scope: Scope,
     /// The tangents among the parameters.
     params: Values,
@@ -152,7 +154,7 @@ impl Transposer<'_, '_> {
             }
             &Step::Repeat(id) => {
                 let data = &self.subject.loops.all[id];
-                let counter = self.get(self.control.iterations[&id].counter);
+                let (head, counter) = self.heads[&id];
                 let done = plain_edge(self, data.preheader);
                 if let Some(gather) = &self.gather {
                     gather.advance(&mut self.builder, &mut self.lookup, counter);
@@ -163,7 +165,7 @@ impl Transposer<'_, '_> {
                 let previous =
                     self.builder.flagged(LLVMSub, Flags { no_signed_wrap: true, ..Flags::default() }, counter, one);
                 self.builder.function.add_incoming(counter, again, previous);
-                self.builder.jump(self.heads[&id]);
+                self.builder.jump(head);
                 self.builder.block = here;
                 let is_first = self.builder.is_zero(counter);
                 self.builder.branch(is_first, done, again);
@@ -180,36 +182,49 @@ impl Transposer<'_, '_> {
             record.columns(&mut self.builder, last, |builder, bytes| self.runtime.pop_bytes(builder, bytes))
         });
         let head = self.builder.function.add_block();
-        match Gather::find(self.subject, self.control, &self.lookup, &mut self.builder, id) {
-            Some(gather) => {
-                let (is_applicable, gathering_head) = (
-                    gather.is_applicable(&mut self.builder, &mut self.lookup, last),
-                    self.builder.function.add_block(),
-                );
-                self.builder.branch(is_applicable, gathering_head, head);
-                self.gathering_loop(gather, id, |this| this.start_iteration(id, gathering_head, last, columns));
-            }
-            None => self.builder.jump(head),
+        let addresses = Addresses { subject: self.subject, control: self.control, id, ascending: true };
+        let independence = Independence::find(addresses, &self.lookup, &self.builder, self.records.of(Some(id)));
+        let ascending = independence.is_some();
+        if let Some(columns) = columns.filter(|_| ascending) {
+            columns.prefetch_earlier(&mut self.builder, self.runtime);
         }
-        self.start_iteration(id, head, last, columns);
+        let gather = Gather::find(Addresses { ascending, ..addresses }, &self.lookup, &mut self.builder);
+        // Independence implies all that gathering needs.
+        let conflicts = independence.map(|it| it.apart).or_else(|| Some(gather.as_ref()?.conflicts(&self.builder)));
+        if let Some(conflicts) = conflicts {
+            let mut is_safe = self.builder.int(self.builder.context().int(1), 1);
+            for (one, other) in conflicts {
+                let is_apart = one.is_apart(&other, &mut self.builder, &mut self.lookup, id, last);
+                is_safe = self.builder.binary(LLVMAnd, is_safe, is_apart);
+            }
+            let fast_head = self.builder.function.add_block();
+            self.builder.branch(is_safe, fast_head, head);
+            self.second_version(gather, id, |this| this.start_iteration(id, fast_head, last, columns, ascending));
+            self.builder.function.rare_loops.push(head);
+        } else {
+            self.builder.jump(head);
+        }
+        self.start_iteration(id, head, last, columns, false);
     }
 
-    fn start_iteration(&mut self, id: Loop, head: Block, last: Value, columns: Option<Columns>) {
-        self.heads.insert(id, head);
+    fn start_iteration(&mut self, id: Loop, head: Block, last: Value, columns: Option<Columns>, ascending: bool) {
         self.builder.block = head;
-        let counter = self.builder.phi(self.builder.word_type(), &[(self.lookup.entries[&id], last)]);
+        let remaining = self.builder.phi(self.builder.word_type(), &[(self.lookup.entries[&id], last)]);
+        self.heads.insert(id, (head, remaining));
+        let flags = Flags { no_signed_wrap: true, no_unsigned_wrap: true, ..Flags::default() };
+        let counter = if ascending { self.builder.flagged(LLVMSub, flags, last, remaining) } else { remaining };
         self.lookup.available.insert(self.control.iterations[&id].counter, counter);
         self.read_record(Some(id), columns.map(|columns| (columns, counter)));
         self.builder.jump(self.blocks[&self.subject.loops.all[id].latch]);
     }
 
-    /// Builds a second version of a loop, in blocks of its own.
-    fn gathering_loop(&mut self, gather: Gather, id: Loop, start: impl FnOnce(&mut Self)) {
+    /// Builds a faster version of a loop, in blocks of its own.
+    fn second_version(&mut self, gather: Option<Gather>, id: Loop, start: impl FnOnce(&mut Self)) {
         let (subject, control) = (self.subject, self.control);
         let steps = control.steps.iter().filter(|step| subject.loops.contains(id, step.0));
         let usual: Vec<(Block, Block)> = steps.clone().map(|step| (step.0, self.blocks[&step.0])).collect();
         self.blocks.extend(usual.iter().map(|entry| (entry.0, self.builder.function.add_block())));
-        self.gather = Some(gather);
+        self.gather = gather;
         start(self);
         steps.for_each(|(block, step)| self.block(*block, step));
         self.gather = None;

@@ -1,0 +1,123 @@
+//! Addresses that move by a fixed number of bytes in each iteration of a reversed loop.
+
+use std::collections::BTreeMap;
+
+use super::{Subject, control::Control, lookup::Lookup};
+use crate::{
+    analysis::Loop,
+    ir::{Builder, Op, Value},
+    llvm::{IntPredicate::*, Opcode::*},
+};
+
+const DEEPEST_ADDRESS: u32 = 16;
+
+/// `base + terms + stride * counter + constant`, where the base and the terms are the same in every
+/// iteration, and the counter falls to zero.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Affine {
+    pub base: Option<Value>,
+    terms: BTreeMap<Value, i64>,
+    pub stride: i64,
+    pub constant: i64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Addresses<'a> {
+    pub subject: &'a Subject<'a>,
+    pub control: &'a Control,
+    pub id: Loop,
+    /// The iterations are reversed in the order in which they ran.
+    pub ascending: bool,
+}
+
+impl Addresses<'_> {
+    pub fn of(&self, lookup: &Lookup, address: Value) -> Option<Affine> {
+        let mut sum = Affine::default();
+        self.add(lookup, &mut sum, address, 1, 0)?;
+        sum.base.map(|_| sum)
+    }
+
+    /// Adds `factor * value` to `sum`.
+    fn add(&self, lookup: &Lookup, sum: &mut Affine, value: Value, factor: i64, depth: u32) -> Option<()> {
+        let (function, value) = (self.subject.function(), self.control.resolve(value));
+        if let Some(number) = function.as_int(value) {
+            sum.constant = sum.constant.checked_add(number.checked_mul(factor)?)?;
+            return Some(());
+        }
+        let iterations = self.control.iterations[&self.id];
+        if value == iterations.counter && self.ascending {
+            *sum.terms.entry(iterations.last).or_default() += factor;
+            sum.stride = sum.stride.checked_sub(factor)?;
+            return Some(());
+        } else if value == iterations.counter {
+            sum.stride = sum.stride.checked_add(factor)?;
+            return Some(());
+        }
+        let data = function.definition(value).filter(|_| depth < DEEPEST_ADDRESS && !lookup.is_taped(value));
+        let right = data.and_then(|data| function.as_int(*data.args.get(1)?));
+        let operands = match (data.map(|data| (&data.op, &data.args[..])), right) {
+            (Some((Op::Offset { .. } | Op::Binary(LLVMAdd, _), &[left, right])), _) => {
+                vec![(left, factor), (right, factor)]
+            }
+            (Some((Op::Binary(LLVMSub, _), &[left, right])), _) => vec![(left, factor), (right, factor.checked_neg()?)],
+            (Some((Op::Binary(LLVMMul, _), &[left, _])), Some(by)) => vec![(left, factor.checked_mul(by)?)],
+            (Some((Op::Binary(LLVMShl, _), &[left, _])), Some(by @ 0..32)) => {
+                vec![(left, factor.checked_mul(1 << by)?)]
+            }
+            _ if !lookup.is_invariant(self.id, value) => return None,
+            _ if function.ty(value).is_pointer() => return sum.base.replace(value).is_none().then_some(()),
+            _ => {
+                *sum.terms.entry(value).or_default() += factor;
+                return (function.ty(value).int_width() == Some(64)).then_some(());
+            }
+        };
+        operands.into_iter().try_for_each(|(operand, factor)| self.add(lookup, sum, operand, factor, depth + 1))
+    }
+}
+
+impl Affine {
+    pub fn offsets(&self) -> impl Iterator<Item = Value> + '_ {
+        self.terms.keys().copied()
+    }
+
+    pub fn with_constant(&self, constant: i64) -> Self {
+        Self { constant, ..self.clone() }
+    }
+
+    /// The address at `counter` in the loop `id`, plus `bytes`.
+    pub fn at(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, counter: Value, bytes: i64) -> Value {
+        let mut offset = builder.with_constant(LLVMMul, counter, self.stride);
+        for (&term, &factor) in &self.terms {
+            let term = lookup.get(builder, Some(id), term);
+            let term = builder.with_constant(LLVMMul, term, factor);
+            offset = builder.binary(LLVMAdd, offset, term);
+        }
+        let offset = builder.with_constant(LLVMAdd, offset, self.constant + bytes);
+        let base = lookup.get(builder, Some(id), self.base.expect("an address"));
+        builder.offset(base, offset)
+    }
+}
+
+/// The bytes from `start` on that each iteration touches.
+#[derive(Clone)]
+pub struct Span {
+    pub start: Affine,
+    pub size: i64,
+}
+
+impl Span {
+    /// The first address and the one after the last, over all iterations.
+    fn extent(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> (Value, Value) {
+        let first = builder.word(0);
+        let (low, high) = if self.start.stride < 0 { (last, first) } else { (first, last) };
+        (self.start.at(builder, lookup, id, low, 0), self.start.at(builder, lookup, id, high, self.size))
+    }
+
+    /// Whether no byte is touched through both, in any two iterations.
+    pub fn is_apart(&self, other: &Self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> Value {
+        let (own, other) = (self.extent(builder, lookup, id, last), other.extent(builder, lookup, id, last));
+        let (before, after) =
+            (builder.compare_ints(LLVMIntULE, own.1, other.0), builder.compare_ints(LLVMIntULE, other.1, own.0));
+        builder.binary(LLVMOr, before, after)
+    }
+}

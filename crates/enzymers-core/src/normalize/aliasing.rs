@@ -1,0 +1,64 @@
+//! Notes on loads and stores in loops what the points-to graph knows and LLVM does not: which arrays
+//! are apart, and which memory a loop leaves alone.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    analysis::{Effects, Loops, Memory, Writes},
+    ir::{Access, FunctionId, Inst, Op, Program},
+    llvm::Opcode::LLVMIntToPtr,
+};
+
+/// Each access lists all other regions, so their number is bounded.
+const MOST_REGIONS: usize = 48;
+
+pub fn note_aliasing(program: &mut Program, root: FunctionId) {
+    // The graph does not follow an address through an integer.
+    let makes_pointers = |function: &crate::ir::Function| {
+        function.all_insts().any(|inst| matches!(function[inst].op, Op::Cast(LLVMIntToPtr)))
+    };
+    if program.values().any(makes_pointers) {
+        return;
+    }
+    let memory = Memory::analyse(program, root);
+    let effects = Effects::analyse(&memory);
+    let notes: Vec<_> = program.keys().map(|id| (id, annotated_accesses(&memory, &effects, id))).collect();
+    for (id, accesses) in notes {
+        for (inst, annotated) in accesses {
+            if let Op::Load(access) | Op::Store(access) = &mut program[id][inst].op {
+                *access = annotated;
+            }
+        }
+    }
+}
+
+fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec<(Inst, Access)> {
+    let (function, unit) = (&memory.program[id], &memory.units[memory.unit_of(id)]);
+    let Some(loops) = Loops::find(&memory.cfgs[id]) else { return Vec::new() };
+    let writes: Vec<Writes> = loops.all.values().map(|data| effects.of_blocks(id, &data.blocks)).collect();
+    let mut regions: FxHashMap<usize, u8> = FxHashMap::default();
+    let mut region_of = |node: usize| {
+        let data = &unit.graph.nodes[node];
+        let is_local = node >= unit.interface && !data.escapes && !data.lent;
+        if is_local && regions.len() < MOST_REGIONS {
+            let next = regions.len() as u8 + 1;
+            regions.entry(node).or_insert(next);
+        }
+        regions.get(&node).copied().unwrap_or(0)
+    };
+    let mut annotated = Vec::new();
+    for inst in memory.cfgs[id].returning_insts(function).filter(|&inst| loops.of_block[function[inst].block].is_some()) {
+        let data = &function[inst];
+        let (mut access, value, address) = match data.op {
+            Op::Load(access) if data.op.is_removable() => (access, data.result(), data.args[0]),
+            Op::Store(access) => (access, data.args[0], data.args[1]),
+            _ => continue,
+        };
+        // Copies of memory without floats are not followed, so its nodes may stand for the same objects.
+        access.region = memory.node(id, address).filter(|_| function.ty(value).is_float()).map(&mut region_of);
+        let is_quiet = |around: &crate::analysis::Loop| effects.survives(id, inst, &writes[around.as_u32() as usize]);
+        access.quiet_loops = loops.around(data.block).take_while(is_quiet).count() as u8;
+        annotated.push((inst, access));
+    }
+    annotated
+}
