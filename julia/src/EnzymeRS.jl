@@ -27,6 +27,7 @@ export set_err_if_func_written, clear_err_if_func_written
 export set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI
 export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tape_type
 export gradient, gradient!, jacobian, onehot, chunkedonehot
+export hvp, hvp!, hvp_and_gradient!, hessian
 export EnzymeRules, within_autodiff
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
@@ -48,6 +49,7 @@ include("library.jl")
 include("passes.jl")
 include("rules/rules.jl")
 include("frontend/frontend.jl")
+include("runtime/shared.jl")
 include("runtime/tape.jl")
 include("runtime/temporary.jl")
 include("runtime/dynamic.jl")
@@ -62,6 +64,7 @@ include("sweeps/compile.jl")
 include("sweeps/generate.jl")
 include("sweeps/sweeps.jl")
 include("sweeps/split_forward.jl")
+include("runtime/nested.jl")
 include("api/arguments.jl")
 include("api/autodiff.jl")
 include("api/holomorphic.jl")
@@ -71,6 +74,7 @@ include("api/split_reverse.jl")
 include("api/gradient.jl")
 include("api/onehot.jl")
 include("api/jacobian.jl")
+include("api/hessian.jl")
 include("api/nested.jl")
 include("api/precompile.jl")
 

@@ -52,22 +52,6 @@ end
     @test jacobian(Reverse, Vector{Float32}, [3.0]) == (ones(1, 1),)
 end
 
-@testset "nested derivatives are refused: $name" for (name, inner) in (
-        "gradient" => a -> gradient(Reverse, sin, a)[1],
-        "gradient of a closure" => a -> gradient(Reverse, x -> a * x[1], [1.0])[1][1],
-        "autodiff" => a -> autodiff(Forward, sin, Duplicated(a, 1.0))[1],
-        "keywords" => a -> jacobian(Forward, x -> x.^2, [a]; chunk = Val(1))[1][1],
-        "dynamic" => a -> Base.inferencebarrier(gradient)(Reverse, sin, a)[1]::Float64,
-    )
-    for mode in (Forward, Reverse)
-        @test occursin(
-            r"nested.*arguments\.jl:\d+"s,
-            refusal(() -> gradient(mode, inner, 1.0)),
-        )
-    end
-    @test inner(1.0) isa Float64
-end
-
 @testset "the width is limited" begin
     batch(width) = BatchDuplicated(0.0, ntuple(Float64, width))
     @test autodiff(Forward, sin, batch(64)) == (ntuple(Float64, 64),)

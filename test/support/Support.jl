@@ -8,6 +8,7 @@ export wave,
     finite_jacobian,
     check_gradient,
     check_unbatched,
+    check_hessian,
     refusal,
     allocations
 
@@ -36,5 +37,6 @@ end
 
 include("finite_differences.jl")
 include("check_gradient.jl")
+include("check_hessian.jl")
 
 end

@@ -15,5 +15,6 @@ pub mod passes;
 mod pipeline;
 mod simplify;
 
+pub use derive::Levels;
 pub use error::Error;
 pub use pipeline::{Callable, ENTRY, Mode, Options, describe, differentiate, differentiate_for_julia};

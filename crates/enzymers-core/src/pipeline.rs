@@ -7,7 +7,7 @@ use tracing::info_span;
 use crate::{
     Error,
     analysis::{Activity, Cfg, Memory, Seeds, TypeTable},
-    derive::{self, Derivative},
+    derive::{self, Derivative, Levels},
     facts::Layouts,
     ir::{self, FunctionId, Program},
     julia::{self, Request, Runtime, Signature},
@@ -43,6 +43,8 @@ pub struct Options {
     pub mode: Mode,
     /// The number of tangents or adjoints that are computed together.
     pub width: usize,
+    /// How the lanes of a nested derivative are arranged.
+    pub levels: Levels,
     /// A zero derivative stays zero, even times an infinity or a NaN.
     pub strong_zero: bool,
     /// Throw where a derivative first becomes NaN.
@@ -162,9 +164,14 @@ pub fn differentiate_for_julia(
     let memory = info_span!("aliasing").in_scope(|| Memory::analyse(&program, ROOT));
     let seeds = seeds(parts.iter().map(|&part| signature.is_active(part)).collect(), false, options);
     let activity = info_span!("activity").in_scope(|| Activity::analyse(&memory, ROOT, &seeds));
+    let inner = signature.starts_level.then(|| {
+        let params = parts.iter().map(|&part| signature.is_active_inside(part)).collect();
+        Activity::analyse(&memory, ROOT, &Seeds { params, open: false, ..seeds })
+    });
+    let inner = inner.as_ref().unwrap_or(&activity);
     let mut runtime = Runtime::new(module, program.clone(), objects);
-    let derivative =
-        info_span!("differentiate").in_scope(|| derive::derive(&activity, ROOT, &table, options, &mut runtime))?;
+    let derivative = info_span!("differentiate")
+        .in_scope(|| derive::derive_nested(&activity, inner, ROOT, &table, options, &mut runtime))?;
     let (entry, shadowed) = julia::add_entry(&mut runtime, &derivative, &parts, signature, options);
     let writes = |argument| {
         let params = parts.iter().zip(&program[ROOT].params).filter(|(part, _)| part.argument() == Some(argument));

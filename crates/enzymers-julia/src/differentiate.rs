@@ -20,6 +20,7 @@ pub struct JobRecord<'scope> {
     module: *mut c_void,
     root: JuliaString<'scope>,
     mode: JuliaString<'scope>,
+    levels: JuliaString<'scope>,
     result: JuliaType,
     returned: JuliaType,
     objects: usize,
@@ -30,6 +31,7 @@ pub struct JobRecord<'scope> {
     check_nan: bool,
     nested: bool,
     parallel: bool,
+    starts_level: bool,
     as_text: bool,
 }
 
@@ -38,6 +40,7 @@ pub struct JobRecord<'scope> {
 pub struct ArgumentRecord {
     ty: JuliaType,
     active: bool,
+    outer_only: bool,
 }
 
 unsafe extern "C" {
@@ -116,6 +119,7 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
     let options = Options {
         mode,
         width: job.width,
+        levels: text(job.levels).parse().map_err(Failure::internal)?,
         strong_zero: job.strong_zero,
         check_nan: job.check_nan,
         nested: job.nested,
@@ -123,9 +127,13 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
     };
     let ty = |ty| llvm_type(ty, module.context());
     let signature = Signature {
-        arguments: arguments.iter().map(|argument| Argument { ty: ty(argument.ty), active: argument.active }).collect(),
+        arguments: arguments
+            .iter()
+            .map(|argument| Argument { ty: ty(argument.ty), active: argument.active, outer_only: argument.outer_only })
+            .collect(),
         result: job.returns.then(|| ty(job.result)),
         active_result: job.active_result,
+        starts_level: job.starts_level,
         returned: ty(job.returned),
     };
     let callable = enzymers_core::differentiate_for_julia(module, &text(job.root), &signature, job.objects, &options)?;

@@ -74,6 +74,7 @@ impl Request {
         let options = Options {
             mode,
             width: self.width.into(),
+            levels: Default::default(),
             strong_zero: self.strong_zero,
             check_nan: self.check_nan,
             nested: false,

@@ -165,10 +165,22 @@ end
         R <: Scalar || refuse_result(R)
         return reverse_sweeps(config, each_lane(Returns(one(R)), batch), primals, shadows)
     end
-    want, structure = Val(holds_floats(R)), save_structure(shadows)
+    return boxed_sweeps(config, RA, Scalar, primals, shadows, 1:batch_size(batch))
+end
+
+"The same where the result's type is known only once the function has run."
+@inline function boxed_sweeps(
+    config::Config,
+    ::Type{RA},
+    ::Type{Scalar},
+    primals::Tuple,
+    shadows::Tuple,
+    seeded_lanes::UnitRange{Int},
+) where {RA, Scalar}
+    want, structure = Val(holds_floats(result_type(primals))), save_structure(shadows)
     tape, y, boxes = augmented_sweep(config, want, primals, shadows)
     if y isa Scalar
-        boxes === nothing || foreach(Base.Fix2(seed!, one(y)), boxes)
+        boxes === nothing || foreach(lane -> seed!(boxes[lane], one(y)), seeded_lanes)
     elseif !needs_no_seed(RA, typeof(y))
         refuse_result(typeof(y))
     end

@@ -1,11 +1,43 @@
+"One of several derivatives that are nested."
+struct Level
+    width::Int
+    is_reverse::Bool
+end
+
 """
-    Config{W, StrongZero, CheckNaN}()
+    Config{W, StrongZero, CheckNaN, Levels}()
 
 The part of a mode that changes the generated code: the number of shadows `W`, and the
 switches of [`set_strong_zero`](@ref) and [`set_check_nan`](@ref).
+
+`Levels` is empty, or for a nested derivative a tuple of `Level`s, outermost first. There is then a
+shadow for each mixed derivative, in the order that `derive/levels.rs` gives.
 """
-struct Config{W, StrongZero, CheckNaN} end
+struct Config{W, StrongZero, CheckNaN, Levels} end
 
 batch_size(::Config{W}) where {W} = W
 strong_zero(::Config{W, StrongZero}) where {W, StrongZero} = StrongZero
 check_nan(::Config{W, StrongZero, CheckNaN}) where {W, StrongZero, CheckNaN} = CheckNaN
+
+function levels_of(@nospecialize(config::Config), is_reverse::Bool)::Vector{Level}
+    width, _, _, levels = typeof(config).parameters
+    return levels === () ? Level[Level(width, is_reverse)] : Level[levels...]
+end
+
+is_nested(@nospecialize(config::Config)) = typeof(config).parameters[4] !== ()
+
+lane_count(levels::Vector{Level}) = prod(level -> level.width + 1, levels; init = 1) - 1
+
+function Config(levels::Vector{Level}, strong::Bool, checked::Bool)::Config
+    listed = length(levels) == 1 ? () : Tuple(levels)
+    return (Config{lane_count(levels), strong, checked, listed}::DataType).instance
+end
+
+"Whether a lane holds adjoints. The others are computed along with the function."
+function holds_adjoints(levels::Vector{Level}, lane::Int)
+    for level in levels
+        level.is_reverse && return lane % (level.width + 1) != 0
+        lane ÷= level.width + 1
+    end
+    return false
+end

@@ -107,7 +107,7 @@ clear_check_nan(mode::Mode) = with_parameter(mode, 3, false)
 
 check_nan(::Mode{P, S, C}) where {P, S, C} = C
 
-Config(::Mode{P, S, C}, ::Val{W}) where {P, S, C, W} = Config{W, S, C}()
+Config(::Mode{P, S, C}, ::Val{W}) where {P, S, C, W} = Config{W, S, C, ()}()
 
 is_holomorphic(
     ::ReverseMode{P, S, C, Holomorphic},

@@ -111,7 +111,7 @@ function finish_sweeps(
             "A float in an abstractly typed slot of a shadow was replaced between the two sweeps.",
         )
     seeds = inline_seeds(RA, state, seed, batch)
-    (@atomicswap tape.state = nothing) === nothing && refuse_used_tape()
+    take_state!(tape)
     results = state.result_shadows
     if seeds !== nothing
         isconcretetype(R) ? (results = seeds) : foreach(seed!, results, seeds)
@@ -125,6 +125,11 @@ function finish_sweeps(
         primals,
         shadows,
     )
+end
+
+function take_state!(tape::ReverseTape)
+    (@atomicswap tape.state = nothing) === nothing && refuse_used_tape()
+    return nothing
 end
 
 function check_same_shadow(now::Annotation, before::Annotation)

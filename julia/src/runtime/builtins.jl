@@ -194,7 +194,7 @@ function read_global_call(
     operands::Operands,
 )::Core.SimpleVector
     y = getglobal(operands[2]::Module, operands[3]::Symbol)
-    assigned = get(tape.globals, GlobalRef(operands[2], operands[3]), nothing)
+    assigned = recall(tape.shared, GlobalRef(operands[2], operands[3]))
     return assigned !== nothing && assigned[1] === y ?
         assigned :
         constant_result(site, tape, y)
@@ -202,8 +202,6 @@ end
 
 function write_global_call(::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     setglobal!(operands[2]::Module, operands[3]::Symbol, operands[4])
-    return tape.globals[GlobalRef(operands[2], operands[3])] = each_operand(
-        boxes -> boxes[4],
-        operands,
-    )
+    variable = GlobalRef(operands[2], operands[3])
+    return remember!(tape.shared, variable, each_operand(boxes -> boxes[4], operands))
 end

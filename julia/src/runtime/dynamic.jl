@@ -69,6 +69,12 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         callee === nothing && return generic_call(site, tape, operands)
         callee isa String && return runtime_call(site, tape, callee, operands)
         tape.in_task && (tape.shared.has_rules_in_tasks = true)
+        is_nested(site.config) &&
+            refuse(
+                site,
+                "Remove the rule.",
+                "A nested derivative reaches a function that has a rule.",
+            )
         return rule_call(site, tape, callee, operands)
     catch failure
         rethrow(with_caller(site, failure))

@@ -1,7 +1,7 @@
 # Exceptions that differentiated code catches. `crates/enzymers-core/src/normalize/exceptions.rs`
 # explains guarded calls.
 
-"In `Tape.globals`: an exception that code without a derivative has thrown."
+"In `Shared.places`: an exception that code without a derivative has thrown."
 struct Untracked
     exception::Any
     Untracked(@nospecialize(exception)) = new(exception)
@@ -22,7 +22,7 @@ function remember_exception!(tape::Tape, boxes::Core.SimpleVector)
     if tape.threw
         exception = thrown_exception()
         is_domain_error(exception, boxes[1]) || return nothing
-        delete!(tape.globals, Untracked(exception))
+        forget!(tape.shared, Untracked(exception))
         errors = Any[exception]
         for lane in 2:length(boxes)
             push!(errors, shallow_copy(exception))
@@ -30,7 +30,7 @@ function remember_exception!(tape::Tape, boxes::Core.SimpleVector)
         end
         boxes = Core.svec(errors...)
     end
-    tape.exception = tape.globals[address(boxes[1])] = boxes
+    tape.exception = remember!(tape.shared, address(boxes[1]), boxes)
     return nothing
 end
 
@@ -38,8 +38,8 @@ end
 function start_unwinding!(tape::Tape)
     exception = thrown_exception()
     (tape.is_broken || exception isa EnzymeRSError) && rethrow()
-    if exception isa ValueError && !haskey(tape.globals, address(exception))
-        tape.globals[Untracked(exception)] = Core.svec()
+    if exception isa ValueError && recall(tape.shared, address(exception)) === nothing
+        remember!(tape.shared, Untracked(exception), Core.svec())
     end
     tape.threw = true
     return nothing

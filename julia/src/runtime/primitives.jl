@@ -139,10 +139,10 @@ function primitive_call(::Primitive{:jl_set_nth_field}, site, tape, operands)
     run_primal(operands)
     T, i = typeof(operands[2]), Int(operands[3]::Csize_t) + 1
     is_copied = !is_pointer_field(T, i) && has_inline_floats(typeof(operands[4]))
-    for lane in operands.lanes
+    for (index, lane) in enumerate(operands.lanes)
         holds_floats(T) || break
         stored = lane[4]
-        if is_copied && site.mode === :split
+        if is_copied && holds_adjoints(levels_of(site), index)
             push!(tape.pullbacks, FieldPullback(lane[2], Int(fieldoffset(T, i)), stored))
             stored = shallow_copy(stored)
             transfer_floats!(stored, nothing)
@@ -184,31 +184,35 @@ Base.@nospecializeinfer function move_adjoints!(
     return nothing
 end
 
-"In `Tape.globals`: the value of a `WeakRef`, which is its own shadow."
+"In `Shared.places`: the value of a `WeakRef`, which is its own shadow."
 struct Referent
     reference::WeakRef
 end
 
 function primitive_call(::Primitive{:jl_gc_new_weakref_th}, site, tape, operands)
     reference = run_primal(operands)::WeakRef
-    tape.globals[Referent(reference)] = each_operand(boxes -> boxes[3], operands)
+    remember!(tape.shared, Referent(reference), each_operand(boxes -> boxes[3], operands))
     return constant_result(site, tape, reference)
 end
 
 function primitive_call(::Primitive{:write_field}, site, tape, operands)
     run_primal(operands)
-    return tape.globals[Referent(operands[2])] = each_operand(boxes -> boxes[4], operands)
+    return remember!(
+        tape.shared,
+        Referent(operands[2]),
+        each_operand(boxes -> boxes[4], operands),
+    )
 end
 
 function primitive_call(::Primitive{:read_field}, site, tape, operands)
     owner, y = operands[2], getfield(operands[2], operands[3])
     holds_floats(typeof(y)) || return constant_result(site, tape, y)
     if owner isa WeakRef
-        assigned = get(tape.globals, Referent(owner), nothing)
+        assigned = recall(tape.shared, Referent(owner))
         is_current = assigned !== nothing && assigned[1] === y
         return is_current ? assigned : constant_result(site, tape, y)
     end
-    haskey(tape.globals, Untracked(owner)) &&
+    recall(tape.shared, Untracked(owner)) !== nothing &&
         refuse(
             site,
             "Use the variable that caused the error, or throw an exception of your own.",
@@ -230,9 +234,8 @@ end
 function primitive_call(::Primitive{:enter_scope}, site, tape, operands)
     for (i, lane) in enumerate(operands.lanes)
         operands[2] isa Base.ScopedValues.Scope || break
-        @lock tape.shared.lock shadow_table(tape, i)[operands[2].values.trie] = lane[
-            2,
-        ].values.trie
+        trie, shadow = operands[2].values.trie, lane[2].values.trie
+        @lock tape.shared.lock shadow_table(tape.shared, i)[trie] = shadow
     end
     return constant_result(site, tape, nothing)
 end

@@ -277,19 +277,19 @@ end
 
 function record_global_read(site::BoxedSite, tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
-    y, assigned = getglobal(variable.mod, variable.name),
-        get(tape.globals, variable, nothing)
+    y, assigned = getglobal(variable.mod, variable.name), recall(tape.shared, variable)
     assigned !== nothing && assigned[1] === y || return record_constant(site, tape, y)
-    return Recorded(y, (reader, _) -> reader.globals[variable])
+    return Recorded(y, (reader, _) -> recall(reader.shared, variable))
 end
 
 function record_global_write(tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
     setglobal!(variable.mod, variable.name, operands[4])
-    tape.globals[variable] = Core.svec(operands[4])
-    replay(reader, pushed) = reader.globals[variable] = each_operand(
-        boxes -> boxes[4],
-        pushed,
+    remember!(tape.shared, variable, Core.svec(operands[4]))
+    replay(reader, pushed) = remember!(
+        reader.shared,
+        variable,
+        each_operand(boxes -> boxes[4], pushed),
     )
     return Recorded(operands[4], replay)
 end

@@ -1,28 +1,6 @@
 # The state of one differentiated call. `crates/enzymers-core/src/julia/tape.rs` uses the first
 # seven fields from generated code.
 
-"A table of values with their shadows, which several tasks may use at once."
-struct Places
-    table::IdDict{Any, Core.SimpleVector}
-    lock::ReentrantLock
-end
-
-Places() = Places(IdDict{Any, Core.SimpleVector}(), ReentrantLock())
-
-for f in (:get, :getindex, :setindex!, :haskey, :delete!)
-    @eval Base.$f(places::Places, args...) = @lock places.lock $f(places.table, args...)
-end
-
-"What the tapes of a call and of its tasks have in common, beside `shadows` and `globals`."
-mutable struct Shared
-    const lock::ReentrantLock
-    # The `TaskRecord` of each task.
-    const tasks::IdDict{Task, Any}
-    has_rules_in_tasks::Bool
-end
-
-Shared() = Shared(ReentrantLock(), IdDict{Task, Any}(), false)
-
 mutable struct Tape
     cursor::Ptr{UInt8}
     limit::Ptr{UInt8}
@@ -40,12 +18,9 @@ mutable struct Tape
     bytes::Memory{UInt8}
     # What reverses each boxed call.
     const pullbacks::Vector{Any}
-    # For each lane, the temporary shadows of constant objects.
-    shadows::Vector{IdDict{Any, Any}}
-    # For each global variable that was assigned, and each other place without a shadow of its
-    # own: its value and the shadows of that.
-    globals::Places
+    # It is that of the creator in a task, and that of the inner level in a nested derivative.
     shared::Shared
+    const own_shared::Shared
     # Whether other tasks may be reversed at the same time as this tape.
     in_task::Bool
     # The `TaskRecord`s of tasks whose reverse sweep may start.
@@ -58,13 +33,12 @@ end
 
 const FIRST_BYTES = 4096
 const FIRST_OBJECTS = 64
-const LARGEST_KEPT_TABLE = 4096
 "A tape that has grown beyond this many bytes is not kept for the next call."
 const LARGEST_IDLE_TAPE = 1 << 30
 
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
-    globals = Places()
+    shared = Shared()
     return Tape(
         C_NULL,
         C_NULL,
@@ -77,9 +51,8 @@ function Tape()
         Core.svec(),
         bytes,
         Any[],
-        IdDict{Any, Any}[],
-        globals,
-        Shared(),
+        shared,
+        shared,
         false,
         Any[],
         false,
@@ -103,21 +76,9 @@ function acquire_tape(reuses_shadows::Bool = false)::Tape
     return tape
 end
 
-"`empty!` would allocate a new table."
-function empty_in_place!(table::IdDict)
-    isempty(table) && return table
-    length(table.ht) > LARGEST_KEPT_TABLE && return empty!(table)
-    foreach(i -> Base._unsetindex!(table.ht, i), eachindex(table.ht))
-    table.count = table.ndel = 0
-    return table
-end
-
 function release_tape(tape::Tape)
-    foreach(empty_in_place!, tape.shadows)
-    empty_in_place!(tape.shared.tasks)
-    tape.shared.has_rules_in_tasks = false
+    tape.shared, tape.in_task = reset!(tape.own_shared), false
     resize!(tape.spare_shadows, tape.spares_used)
-    empty_in_place!(tape.globals.table)
     tape.exception = Core.svec()
     length(tape.bytes) > LARGEST_IDLE_TAPE && return nothing
     lock(IDLE_TAPES_LOCK)
@@ -129,15 +90,9 @@ end
 "A tape for a task that the owner of `parent` creates."
 function task_tape(parent::Tape)::Tape
     tape = acquire_tape()
-    tape.shadows, tape.globals, tape.shared = parent.shadows, parent.globals, parent.shared
+    tape.shared = parent.shared
     tape.in_task = Threads.nthreads() > 1
     return tape
-end
-
-function release_task_tape(tape::Tape)
-    tape.shadows, tape.globals, tape.shared = empty(tape.shadows), Places(), Shared()
-    tape.in_task = false
-    return release_tape(tape)
 end
 
 function grow_bytes!(tape::Tape)

@@ -43,15 +43,22 @@ function primitive_call(::Primitive{:new_task}, site, tape, operands)
     return constant_result(site, tape, task)
 end
 
-record_of(tape::Tape, task::Task) = @lock(
-    tape.shared.lock,
-    get(tape.shared.tasks, task, nothing),
-)::Union{Nothing, TaskRecord}
+function record_of(site::BoxedSite, tape::Tape, task::Task)::Union{Nothing, TaskRecord}
+    record = @lock tape.shared.lock get(tape.shared.tasks, task, nothing)
+    record === nothing ||
+        record.site.config === site.config ||
+        refuse(
+            site,
+            "Wait for the task in the function that creates it.",
+            "A task is created at one level of nested derivatives, and waited for at another.",
+        )
+    return record
+end
 
 function join_task(site::BoxedSite, tape::Tape, task::Task)
     Base._wait(task)
     istaskfailed(task) && task.result isa EnzymeRSError && throw(task.result)
-    record = record_of(tape, task)
+    record = record_of(site, tape, task)
     record === nothing && return nothing
     if record.creator !== tape
         record.is_awaited_elsewhere = true
@@ -68,7 +75,7 @@ end
 
 function primitive_call(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
-    record = record_of(tape, task)
+    record = record_of(site, tape, task)
     (record === nothing || record.result === nothing) &&
         return constant_result(site, tape, task.result)
     return record.result::Core.SimpleVector
@@ -126,7 +133,7 @@ function reverse_task(record::TaskRecord)
     while !isempty(record.tape.pullbacks)
         pop!(record.tape.pullbacks)(record.tape)
     end
-    return release_task_tape(record.tape)
+    return release_tape(record.tape)
 end
 
 # In split forward mode a task is replayed where it was created. All that it depends on comes before that.
@@ -148,8 +155,8 @@ function record_primitive(::Primitive{:new_task}, site, tape, operands)
         ) do
             return replay_task[](inner, pick(pushed, Any[2]))
         end
-        release_task_tape(inner)
-        reader.globals[task] = result
+        release_tape(inner)
+        remember!(reader.shared, task, result)
         return constant_result(site, reader, task)
     end
     return Recorded(task, replay)
@@ -157,8 +164,9 @@ end
 
 function record_primitive(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
-    record_of(tape, task) === nothing && return record_constant(site, tape, task.result)
-    return Recorded(task.result, (reader, _) -> reader.globals[task])
+    record_of(site, tape, task) === nothing &&
+        return record_constant(site, tape, task.result)
+    return Recorded(task.result, (reader, _) -> recall(reader.shared, task))
 end
 
 function record_primitive(

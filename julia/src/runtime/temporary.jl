@@ -5,18 +5,11 @@ Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), 
     holds_floats(typeof(x)) || return x
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     @lock tape.shared.lock begin
-        thrown = isempty(tape.exception) ? nothing : get(tape.globals, address(x), nothing)
+        thrown = isempty(tape.exception) ? nothing : recall(tape.shared, address(x))
         return thrown === nothing ?
-            zero_shadow(x, shadow_table(tape, lane)) :
+            zero_shadow(x, shadow_table(tape.shared, lane)) :
             thrown[1 + lane]
     end
-end
-
-function shadow_table(tape::Tape, lane::Int)
-    while length(tape.shadows) < lane
-        push!(tape.shadows, IdDict{Any, Any}())
-    end
-    return tape.shadows[lane]
 end
 
 "The same for a value of a known type, which can use the objects of an earlier call again."
@@ -59,7 +52,7 @@ end
 function reused_shadow(tape::Tape, x::T, lane::Int)::T where {T}
     has_mutable_floats(T) || return zero_inline(x)
     ismutabletype(T) || return with_shadow_fields(tape, x, nothing, lane)
-    table = shadow_table(tape, lane)
+    table = shadow_table(tape.shared, lane)
     known = get(table, x, nothing)
     return known === nothing ? (table[x] = refilled_shadow(tape, x, lane)) : known
 end

@@ -5,6 +5,7 @@ struct JobRecord
     llvm::Ptr{Cvoid}
     root::String
     mode::String
+    levels::String
     result::Any
     returned::Any
     objects::Int
@@ -15,6 +16,7 @@ struct JobRecord
     check_nan::Bool
     nested::Bool
     parallel::Bool
+    starts_level::Bool
     as_text::Bool
 end
 
@@ -22,6 +24,7 @@ end
 struct ArgumentRecord
     type::Any
     active::Bool
+    outer_only::Bool
 end
 
 "The parameters of a `Job`, with the types of a call."
@@ -31,8 +34,7 @@ struct Order
     width::Int
     outcome::DataType
     want::Bool
-    nested::Bool
-    parallel::Bool
+    caller::Union{Symbol, Tuple}
     cells::Vector{DataType}
     active::Vector{Bool}
 end
@@ -41,17 +43,7 @@ function Order(job::DataType, primals::DataType, shadows::DataType)
     mode, C, R, want, caller = job.parameters
     cells = DataType[Cell{T} for T in primals.parameters]
     active = Bool[T !== Nothing for T in shadows.parameters]
-    return Order(
-        mode,
-        C.instance,
-        C.parameters[1],
-        Outcome{R},
-        want,
-        caller !== :user,
-        caller === :task,
-        cells,
-        active,
-    )
+    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, caller, cells, active)
 end
 
 "The positions of the arguments that take any space."
@@ -89,11 +81,18 @@ function returned_type(order::Order, returns::Bool)::DataType
     return isempty(types) ? Nothing : Core.apply_type(Tuple, types...)
 end
 
+level_text(level::Level) = string(level.is_reverse ? 'r' : 'f', level.width)
+
 flags(digits::AbstractString) = Bool[digit == '1' for digit in digits]
 
 function requested_object(order::Order, request::AbstractString)
     kind, detail, hint, frames... = map(String, split(request, '\x1f'))
-    filter!(frame -> !occursin(" at " * dirname(@__DIR__), frame), frames)
+    # Generated functions have no file.
+    filter!(
+        frame -> !occursin(" at " * dirname(@__DIR__), frame) &&
+            !occursin(" at none:", frame),
+        frames,
+    )
     kind == "function" && return getglobal(EnzymeRS, Symbol(detail))
     kind == "shadow" && return ShadowLookup(parse(Int, detail))
     if startswith(kind, "error")
@@ -121,6 +120,9 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         program.llvm,
         program.entry,
         String(order.mode),
+        is_nested(order.config) ?
+            join(map(level_text, levels_of(order.config, false)), ",") :
+            "",
         order.outcome,
         returned,
         length(program.objects),
@@ -129,13 +131,18 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         order.want,
         strong,
         checked,
-        order.nested,
-        order.parallel,
+        order.caller !== :user && order.caller !== :rule,
+        order.caller === :task,
+        order.caller isa Tuple,
         as_text,
     )
     jobs = JobRecord[job]
     arguments = ArgumentRecord[
-        ArgumentRecord(order.cells[i], order.active[i])
+        ArgumentRecord(
+            order.cells[i],
+            order.active[i],
+            order.caller isa Tuple && order.caller[i],
+        )
         for i in passed(order)
     ]
     reply = GC.@preserve jobs arguments @library enzymers_differentiate(

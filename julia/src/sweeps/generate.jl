@@ -118,6 +118,7 @@ Code for before and after the function, which refuses writes to memory that argu
 their shadows do not. What a boxed call writes shows only afterwards.
 """
 function overlap_checks(order::Order, compiled::Compiled)
+    order.caller === :rule && return nothing, nothing
     has_boxed_calls = any(
         object -> object isa Union{BoxedSite, RecordedSite},
         compiled.objects,
@@ -151,7 +152,23 @@ function overlap_checks(order::Order, compiled::Compiled)
     return :(watched = Watched(); in_reverse || $checks), :(check_unchanged(watched))
 end
 
+"The types of the derivatives that this task is generating."
+struct InProgress end
+
+# A function may take its own derivative. Inference then meets this generator again, and must do without.
 function generate(world::UInt, source, @nospecialize(types...))
+    in_progress = get!(Vector{Any}, task_local_storage(), InProgress())::Vector{Any}
+    any(other -> other === types, in_progress) &&
+        error("this derivative is being generated")
+    push!(in_progress, types)
+    try
+        return generated_code(world, types)
+    finally
+        pop!(in_progress)
+    end
+end
+
+function generated_code(world::UInt, @nospecialize(types::Tuple))
     _, job, tape, primals, shadows = types
     order, edges = Order(job, primals, shadows), Any[]
     body = with_program(root_signature(order), world) do program

@@ -57,6 +57,7 @@ end
 """
 What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`, and
 `C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Caller` is `:user`,
-`:derivative`, or `:task` for a derivative that may be reversed beside others.
+`:derivative`, `:task` for a derivative that may be reversed beside others, or `:rule` for that of a
+rule. Where a derivative starts inside another, it is a tuple that flags the inner one's constants.
 """
 struct Job{Mode, C <: Config, R, Want, Caller} end

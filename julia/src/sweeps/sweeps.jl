@@ -72,6 +72,8 @@ struct Suspended
     tape::Tape
     # The tape fits only the code that wrote it, whatever is redefined afterwards.
     world::UInt
+    # A `NestedSweep`, or `nothing`.
+    nested::Any
 end
 
 "Gives the tape, the result, and its shadows if they are wanted."
@@ -88,7 +90,7 @@ function augmented_sweep(config::Config, want::Val, primals::Tuple, shadows::Tup
     results = dys === nothing ?
         nothing :
         map(dy -> isconcretetype(R) ? dy.value : Box(dy.value), dys)
-    return Suspended(tape, Base.tls_world_age()), y.value::R, results
+    return Suspended(tape, Base.tls_world_age(), nothing), y.value::R, results
 end
 
 function reverse_sweep(
@@ -99,6 +101,7 @@ function reverse_sweep(
     primals::Tuple,
     shadows::Tuple,
 )
+    suspended.nested === nothing || refuse(OTHER_LEVEL.hint, OTHER_LEVEL.message)
     R = result_type(primals)
     outcome(result) = isconcretetype(R) ? Outcome{R}(result) : Outcome(result)
     seeds = Box(results === nothing ? nothing : map(outcome, results))

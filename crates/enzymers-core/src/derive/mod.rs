@@ -2,11 +2,13 @@
 //! [Reverse mode](reverse) then transposes the linear part and plans a tape for what that needs.
 //! [Split forward mode](unzip) moves the linear part to a second sweep in the same direction.
 
+mod levels;
 mod linearize;
 mod math;
 mod reverse;
 mod unzip;
 
+pub use levels::Levels;
 pub use linearize::Role;
 pub use math::Math;
 
@@ -33,20 +35,29 @@ pub struct Derivative {
     pub params: Vec<(usize, Role)>,
 }
 
+/// The activity of one derivative of a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Instances {
+    all: InstanceId,
+    /// For the innermost level alone, if that needs a derivative.
+    inner: Option<InstanceId>,
+}
+
 /// What the derivatives of all functions share.
 struct Engine<'a, 'b> {
     activity: &'a Activity<'a>,
+    inner: &'a Activity<'a>,
     table: &'a TypeTable,
     options: &'a Options,
     runtime: &'a mut Runtime<'b>,
-    ids: FxHashMap<(InstanceId, FunctionId), FunctionId>,
+    ids: FxHashMap<(Instances, FunctionId), FunctionId>,
     /// Functions to linearise, each with the source position of a call.
-    pending: Vec<(InstanceId, FunctionId, Vec<Frame>)>,
+    pending: Vec<(Instances, FunctionId, Vec<Frame>)>,
 }
 
 impl Engine<'_, '_> {
     /// Where the linearised function will be.
-    fn derivative_of(&mut self, instance: InstanceId, function: FunctionId, call: Option<&Builder>) -> FunctionId {
+    fn derivative_of(&mut self, instance: Instances, function: FunctionId, call: Option<&Builder>) -> FunctionId {
         *self.ids.entry((instance, function)).or_insert_with(|| {
             self.pending.push((instance, function, call.map(|call| self.runtime.frames(call)).unwrap_or_default()));
             self.runtime.program.push(Function::default())
@@ -62,8 +73,21 @@ pub fn derive(
     options: &Options,
     runtime: &mut Runtime,
 ) -> Result<Derivative, Error> {
-    let mut engine = Engine { activity, table, options, runtime, ids: FxHashMap::default(), pending: Vec::new() };
-    let forward = engine.derivative_of(Activity::ROOT, root, None);
+    derive_nested(activity, activity, root, table, options, runtime)
+}
+
+/// The same, where the innermost of several levels finds only what is active in `inner` active.
+pub fn derive_nested<'a>(
+    activity: &'a Activity<'a>,
+    inner: &'a Activity<'a>,
+    root: FunctionId,
+    table: &TypeTable,
+    options: &Options,
+    runtime: &mut Runtime,
+) -> Result<Derivative, Error> {
+    let mut engine =
+        Engine { activity, inner, table, options, runtime, ids: FxHashMap::default(), pending: Vec::new() };
+    let forward = engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
     while let Some((instance, function, callers)) = engine.pending.pop() {
         engine.runtime.callers = callers;

@@ -25,6 +25,8 @@ pub enum AliasClass {
     Runtime,
     /// The floats of shadows.
     Shadow,
+    /// Those that the forward sweep of a nested derivative computes.
+    Carried,
     Tape,
     TapeState,
 }
@@ -42,6 +44,7 @@ const TAGS: &[(AliasClass, &[&str])] = &[
     (AliasClass::Constant, &["jtbaa_const"]),
     (AliasClass::Runtime, &["jtbaa_gcframe", "jtbaa_tag", "jtbaa_binding"]),
     (AliasClass::Shadow, &["enzymers_shadow"]),
+    (AliasClass::Carried, &["enzymers_carried"]),
     (AliasClass::Tape, &["enzymers_tape"]),
     (AliasClass::TapeState, &["enzymers_tape_state"]),
 ];

@@ -26,6 +26,8 @@ pub struct Argument {
     pub ty: Type,
     /// Whether the caller has shadows for it.
     pub active: bool,
+    /// The innermost level of a nested derivative takes it as a constant.
+    pub outer_only: bool,
 }
 
 /// The root's arguments, without those of size zero, and its result.
@@ -35,6 +37,8 @@ pub struct Signature {
     pub result: Option<Type>,
     /// Whether the result has a derivative.
     pub active_result: bool,
+    /// The innermost level of a nested derivative starts with this call, so its constants need no shadows.
+    pub starts_level: bool,
     /// The type that `llvmcall` expects back.
     pub returned: Type,
 }
@@ -83,6 +87,10 @@ impl Signature {
 
     pub(crate) fn is_active(&self, part: Part) -> bool {
         part != Part::TaskState && part.argument().map_or(self.active_result, |index| self.arguments[index].active)
+    }
+
+    pub(crate) fn is_active_inside(&self, part: Part) -> bool {
+        self.is_active(part) && part.argument().is_none_or(|index| !self.arguments[index].outer_only)
     }
 }
 

@@ -11,12 +11,18 @@ use crate::{
     llvm::{Opcode::*, Type},
 };
 
+pub(super) fn tangent_flags(op: &Op) -> Flags {
+    let reassociate = if let Op::Binary(_, flags) = op { flags.fast_math & Flags::REASSOCIATE } else { 0 };
+    Flags::fast(Flags::CONTRACT | Flags::NO_SIGNED_ZEROS | reassociate)
+}
+
 impl Linearizer<'_, '_, '_> {
     /// Defines the tangent of an active result.
     pub(super) fn arithmetic(&mut self, inst: Inst) {
         let data = &self.source[inst];
         let result = data.result();
         match (Math::of_op(&data.op), data.op.meaning()) {
+            (Some(math), _) if self.engine.options.levels.is_nested() => self.nested_math(data, math),
             (Some(math), _) => self.math(data, math),
             (_, Some(Meaning::Marker(Marker::Graft))) => self.lanes[result] = self.lanes[data.args[1]].clone(),
             _ if is_bit_cast(data) => self.float_from_bits(data),
@@ -74,7 +80,7 @@ impl Linearizer<'_, '_, '_> {
     }
 
     /// Runs `build`, and notes that only the derivative needs what it computes.
-    fn partials<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn partials<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.builder.values.len() as u32;
         let result = build(self);
         (first..self.builder.values.len() as u32)
@@ -97,29 +103,32 @@ impl Linearizer<'_, '_, '_> {
             });
             (slopes, divisor)
         });
-        let reassociate = if let Op::Binary(_, flags) = data.op { flags.fast_math & Flags::REASSOCIATE } else { 0 };
-        let flags = Flags::fast(Flags::CONTRACT | Flags::NO_SIGNED_ZEROS | reassociate);
         self.for_lanes(data.result(), |this, lane| {
-            let mut sum = this.sum_of_terms(&slopes, lane, this.builder.ty(result), flags);
+            let terms: Vec<_> = slopes.iter().map(|&(arg, slope)| (this.lane(arg, lane), slope)).collect();
+            let mut sum = this.sum_of_terms(&terms, this.builder.ty(result), tangent_flags(&data.op));
             if let (Some(tangent), Some(divisor)) = (sum, divisor) {
                 sum = Some(this.scale(tangent, divisor, !shares_reciprocal, math.has_singular_divisor()));
             }
-            if let Some(tangent) = sum.filter(|_| this.engine.options.check_nan) {
-                let error = this.engine.runtime.error(&mut this.builder, Refusal::NotANumber);
-                sum = Some(this.builder.value(Op::CheckNan, &[tangent, error], this.builder.ty(tangent)));
-            }
+            sum = sum.map(|tangent| this.checked_for_nan(tangent));
             this.with_rounding(sum, data.result(), math.rounding())
         });
     }
 
-    fn sum_of_terms(&mut self, slopes: &[(Value, Slope)], lane: usize, ty: Type, flags: Flags) -> Option<Value> {
+    pub(super) fn checked_for_nan(&mut self, tangent: Value) -> Value {
+        if !self.engine.options.check_nan {
+            return tangent;
+        }
+        let error = self.engine.runtime.error(&mut self.builder, Refusal::NotANumber);
+        self.builder.value(Op::CheckNan, &[tangent, error], self.builder.ty(tangent))
+    }
+
+    /// The sum of tangents, each times its slope.
+    pub(super) fn sum_of_terms(&mut self, slopes: &[(Value, Slope)], ty: Type, flags: Flags) -> Option<Value> {
         let mut terms: Vec<(Value, bool)> = Vec::new();
-        for &(arg, slope) in slopes {
-            let mut tangent = self.lane(arg, lane);
+        for &(mut tangent, slope) in slopes {
             // An adjoint comes the other way, so it has met the slope only here.
             if self.engine.options.check_nan && self.engine.options.mode.is_reverse() {
-                let error = self.engine.runtime.error(&mut self.builder, Refusal::NotANumber);
-                tangent = self.builder.value(Op::CheckNan, &[tangent, error], self.builder.ty(tangent));
+                tangent = self.checked_for_nan(tangent);
                 self.out.tangents.insert(tangent);
             }
             let term = match slope {
@@ -166,7 +175,8 @@ impl Linearizer<'_, '_, '_> {
         });
         let ty = self.source.ty(result);
         self.for_lanes(result, |this, lane| {
-            this.sum_of_terms(&[(source, slope)], lane, ty, Flags::default()).unwrap_or_else(|| this.builder.zero(ty))
+            let tangent = this.lane(source, lane);
+            this.sum_of_terms(&[(tangent, slope)], ty, Flags::default()).unwrap_or_else(|| this.builder.zero(ty))
         });
     }
 

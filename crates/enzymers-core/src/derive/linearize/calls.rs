@@ -1,9 +1,9 @@
 //! Calls.
 
-use super::{Linearizer, param_roles, result_roles};
+use super::{Instances, Linearizer, param_roles, result_roles};
 use crate::{
     Mode,
-    analysis::{BoxedCall, InstanceId},
+    analysis::BoxedCall,
     facts,
     ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
     julia::{BoxedCallee, PUSH_BOXED_CALL, Refusal, Request},
@@ -21,7 +21,8 @@ impl Linearizer<'_, '_, '_> {
         let Some(meaning) = data.op.meaning() else { return self.atomic(inst) };
         match meaning {
             Meaning::Defined => match self.activity.callee(inst) {
-                Some(instance) => self.derivative_call(data, instance),
+                Some(all) => self
+                    .derivative_call(data, Instances { all, inner: self.inner.and_then(|inner| inner.callee(inst)) }),
                 None => self.copy_primal(inst),
             },
             Meaning::Allocate | Meaning::AllocateMemory => self.allocate(inst, *meaning == Meaning::AllocateMemory),
@@ -115,15 +116,17 @@ impl Linearizer<'_, '_, '_> {
         self.source[inst].results.iter().for_each(|&result| self.foreign_pointer(result));
     }
 
-    fn derivative_call(&mut self, data: &InstData, instance: InstanceId) {
+    fn derivative_call(&mut self, data: &InstData, instances: Instances) {
         let id = data.op.defined_callee().expect("a call of a defined function");
         let (callee, activity) =
-            (&self.engine.activity.memory.program[id], self.engine.activity.instance(instance, id));
-        let (params, results) =
-            (param_roles(callee, activity, self.width()), result_roles(callee, activity, self.width()));
+            (&self.engine.activity.memory.program[id], self.engine.activity.instance(instances.all, id));
+        let (params, results) = (
+            param_roles(callee, activity, self.width(), self.levels()),
+            result_roles(callee, activity, self.width(), self.levels()),
+        );
         let args = self.arguments(&data.args, &params);
         let types: Vec<Type> = results.iter().map(|role| callee.result_types[role.0]).collect();
-        let derivative = self.engine.derivative_of(instance, id, Some(&self.builder));
+        let derivative = self.engine.derivative_of(instances, id, Some(&self.builder));
         for ((index, role), value) in results.into_iter().zip(self.builder.call(derivative, &args, &types)) {
             self.define(data.results[index], role, value);
         }
@@ -135,7 +138,11 @@ impl Linearizer<'_, '_, '_> {
         let call = BoxedCall::of(self.source, data);
         let is_builtin_function = matches!(&call, BoxedCall::Builtin(name) if name.starts_with("jl_f_"));
         let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule { .. }) { 2 } else { 1 }..];
-        let active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
+        let mut active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
+        if self.levels().is_nested() {
+            // The flags come again, for the innermost level, whose rule it is.
+            active.extend(args.iter().map(|&arg| self.inner.is_some_and(|inner| inner.is_shadowed(arg))));
+        }
         let callee = match call {
             BoxedCall::Generic => BoxedCallee::Generic,
             BoxedCall::Builtin(name) => BoxedCallee::Builtin(name),

@@ -49,7 +49,9 @@ impl Linearizer<'_, '_, '_> {
         else {
             return;
         };
-        for shadow in self.lanes[result].clone() {
+        let levels = self.levels();
+        for (_, shadow) in self.lanes[result].clone().into_iter().enumerate().filter(|lane| !levels.is_carried(lane.0))
+        {
             let argument = |index: &Option<usize>| index.map_or(Some(shadow), |index| args.get(index).copied());
             let Some(kept) = deallocator.arguments.iter().map(argument).collect::<Option<Values>>() else { return };
             if kept.iter().map(|&value| self.builder.ty(value)).eq(deallocator.function.signature().parameters()) {
@@ -72,11 +74,10 @@ impl Linearizer<'_, '_, '_> {
 
     pub(super) fn release(&mut self, inst: Inst, position: usize) {
         self.copy_primal(inst);
-        if self.engine.options.mode.is_reverse() {
-            return;
-        }
+        let (is_reverse, levels) = (self.engine.options.mode.is_reverse(), self.levels());
         let mut args = self.primals(&self.source[inst].args);
-        for shadow in self.lanes[self.source[inst].args[position]].clone() {
+        let shadows = self.lanes[self.source[inst].args[position]].clone().into_iter().enumerate();
+        for (_, shadow) in shadows.filter(|lane| !is_reverse || levels.is_carried(lane.0)) {
             args[position] = shadow;
             self.builder.copy(self.source, inst, &args);
         }

@@ -15,9 +15,14 @@ use crate::{
 const MEMORY_DATA: u64 = 8;
 
 impl Linearizer<'_, '_, '_> {
+    fn lane_class(&self, lane: usize) -> AliasClass {
+        if self.levels().is_carried(lane) { AliasClass::Carried } else { AliasClass::Shadow }
+    }
+
     fn shadow_access(&self, primal: Access, lane: usize) -> Access {
-        let side = Some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
-        Access { side, ..Access::new(AliasClass::Shadow, primal.alignment) }
+        let side = (!self.levels().adjoints_may_overlap())
+            .then_some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
+        Access { side, ..Access::new(self.lane_class(lane), primal.alignment) }
     }
 
     /// Puts the access that was copied last into the alias scope that no shadow overlaps.
@@ -116,6 +121,9 @@ impl Linearizer<'_, '_, '_> {
         if ty.is_float() && self.activity.is_active(result) {
             self.mark_primal_access();
             self.for_lanes(result, |this, lane| {
+                if this.is_outer_only(result, lane) {
+                    return this.builder.zero(ty);
+                }
                 let shadow = this.lane(address, lane);
                 this.builder.load(ty, shadow, this.shadow_access(access, lane))
             });
@@ -125,7 +133,9 @@ impl Linearizer<'_, '_, '_> {
             self.for_lanes(result, |this, lane| this.copy_lane(inst, lane)[0]);
         }
         if self.activity.is_repeatable(inst) {
-            let shadows = if ty.is_pointer() { self.lanes[result].clone() } else { Values::new() };
+            let is_ordinary = |lane: usize| ty.is_pointer() || self.levels().is_carried(lane);
+            let lanes = self.lanes[result].iter().enumerate();
+            let shadows: Values = lanes.filter(|&(lane, _)| is_ordinary(lane)).map(|(_, &loaded)| loaded).collect();
             shadows.into_iter().chain([self.primal(result)]).for_each(|loaded| _ = self.out.repeatable.insert(loaded));
         }
     }
@@ -227,7 +237,7 @@ impl Linearizer<'_, '_, '_> {
             self.for_lanes(data.result(), |this, lane| {
                 let shadow = this.builder.copy(this.source, inst, &[zero])[0];
                 let (tangent, address) = (this.lane(data.args[0], lane), this.builder.field(shadow, 0));
-                this.builder.store(tangent, address, Access::new(AliasClass::Shadow, 4));
+                this.builder.store(tangent, address, Access::new(this.lane_class(lane), 4));
                 shadow
             });
         }

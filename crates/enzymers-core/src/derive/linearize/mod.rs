@@ -9,14 +9,15 @@ mod calls;
 mod heap;
 mod marks;
 mod memory;
+mod nested;
 mod registered;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
-use super::Engine;
+use super::{Engine, Instances, Levels};
 use crate::{
-    analysis::{Cfg, Instance, InstanceId},
+    analysis::{Cfg, Instance},
     ir::{Builder, Function, FunctionId, Inst, InstData, Op, Value, Values, space},
     julia::Refusal,
     llvm::{Position, Type},
@@ -29,7 +30,8 @@ pub enum Role {
     Tangent {
         lane: usize,
     },
-    /// If `replayed`, it may point to the stack, so the reverse sweep is passed it again.
+    /// If `replayed`, it may point to the stack, so the reverse sweep is passed it again. A float in a
+    /// [carried](Levels::is_carried) lane has this role too.
     Shadow {
         lane: usize,
         replayed: bool,
@@ -37,6 +39,14 @@ pub enum Role {
 }
 
 impl Role {
+    fn of_lane(lane: usize, levels: Levels, is_pointer: bool, replayed: bool) -> Self {
+        match levels.is_carried(lane) {
+            true => Self::Shadow { lane, replayed: false },
+            false if is_pointer => Self::Shadow { lane, replayed },
+            false => Self::Tangent { lane },
+        }
+    }
+
     pub fn is_tangent(self) -> bool {
         matches!(self, Self::Tangent { .. })
     }
@@ -66,6 +76,8 @@ struct Linearizer<'a, 'e, 'r> {
     engine: &'a mut Engine<'e, 'r>,
     source: &'e Function,
     activity: Instance<'e>,
+    /// What the innermost level finds active, if anything.
+    inner: Option<Instance<'e>>,
     builder: Builder<'a>,
     out: Linearized,
     primals: SecondaryMap<Value, Option<Value>>,
@@ -77,15 +89,26 @@ struct Linearizer<'a, 'e, 'r> {
     needs_barrier: bool,
 }
 
-pub(super) fn linearize(engine: &mut Engine, instance: InstanceId, id: FunctionId) -> Linearized {
+pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionId) -> Linearized {
     let (memory, module) = (engine.activity.memory, engine.runtime.module);
-    let (source, activity) = (&memory.program[id], engine.activity.instance(instance, id));
+    let (source, activity) = (&memory.program[id], engine.activity.instance(instances.all, id));
+    let inner = instances.inner.map(|instance| engine.inner.instance(instance, id));
     let mut function = Function::new(format!("d_{}", source.name));
     (1..source.blocks.len()).for_each(|_| _ = function.add_block());
     let (out, primals, lanes, constant_shadows) = Default::default();
     let builder = Builder::new(&mut function, module);
-    let mut linearizer =
-        Linearizer { engine, source, activity, builder, out, primals, lanes, constant_shadows, needs_barrier: false };
+    let mut linearizer = Linearizer {
+        engine,
+        source,
+        activity,
+        inner,
+        builder,
+        out,
+        primals,
+        lanes,
+        constant_shadows,
+        needs_barrier: false,
+    };
     linearizer.signature();
     linearizer.mark_signature();
     linearizer.body(&memory.cfgs[id]);
@@ -94,23 +117,22 @@ pub(super) fn linearize(engine: &mut Engine, instance: InstanceId, id: FunctionI
 }
 
 /// The roles of a function's results. Each original one is followed by its lanes.
-fn result_roles(source: &Function, activity: Instance, width: usize) -> Vec<(usize, Role)> {
+fn result_roles(source: &Function, activity: Instance, width: usize, levels: Levels) -> Vec<(usize, Role)> {
     let roles = |(index, ty): (usize, &Type)| {
         let is_pointer = ty.is_pointer();
         let lanes = (0..if activity.result_has_shadow(index) { width } else { 0 })
-            .map(move |lane| if is_pointer { Role::Shadow { lane, replayed: false } } else { Role::Tangent { lane } });
+            .map(move |lane| Role::of_lane(lane, levels, is_pointer, false));
         [Role::Primal].into_iter().chain(lanes).map(move |role| (index, role))
     };
     source.result_types.iter().enumerate().flat_map(roles).collect()
 }
 
-fn param_roles(source: &Function, activity: Instance, width: usize) -> Vec<(usize, Role)> {
+fn param_roles(source: &Function, activity: Instance, width: usize, levels: Levels) -> Vec<(usize, Role)> {
     let roles = |(index, &param): (usize, &Value)| {
         let address_space = source.address_space(param);
         let replayed = address_space != Some(space::OBJECT) && activity.accesses_active_floats(param);
-        let lanes = (0..if activity.has_shadow(param) { width } else { 0 }).map(move |lane| {
-            if address_space.is_some() { Role::Shadow { lane, replayed } } else { Role::Tangent { lane } }
-        });
+        let lanes = (0..if activity.has_shadow(param) { width } else { 0 })
+            .map(move |lane| Role::of_lane(lane, levels, address_space.is_some(), replayed));
         [Role::Primal].into_iter().chain(lanes).map(move |role| (index, role))
     };
     source.params.iter().enumerate().flat_map(roles).collect()
@@ -121,9 +143,13 @@ impl Linearizer<'_, '_, '_> {
         self.engine.options.width
     }
 
+    fn levels(&self) -> Levels {
+        self.engine.options.levels
+    }
+
     fn signature(&mut self) {
-        self.out.params = param_roles(self.source, self.activity, self.width());
-        self.out.results = result_roles(self.source, self.activity, self.width());
+        self.out.params = param_roles(self.source, self.activity, self.width(), self.levels());
+        self.out.results = result_roles(self.source, self.activity, self.width(), self.levels());
         self.builder.function.result_types =
             self.out.results.iter().map(|role| self.source.result_types[role.0]).collect();
         let result_buffers = self.result_buffer_attributes();
@@ -260,9 +286,11 @@ impl Linearizer<'_, '_, '_> {
     /// Defines each lane of a value's tangent or shadow.
     fn for_lanes(&mut self, original: Value, mut build: impl FnMut(&mut Self, usize) -> Value) {
         let is_float = self.source.ty(original).is_float();
-        let lanes: Values = (0..self.width()).map(|lane| build(self, lane)).collect();
-        for &lane in lanes.iter().filter(|&&lane| is_float && self.builder.as_constant(lane).is_none()) {
-            self.out.tangents.insert(lane);
+        let lanes: Values = (0..self.width()).map(|lane| self.in_lane(lane, |this| build(this, lane))).collect();
+        for (lane, &tangent) in lanes.iter().enumerate() {
+            if is_float && self.builder.as_constant(tangent).is_none() && !self.levels().is_carried(lane) {
+                self.out.tangents.insert(tangent);
+            }
         }
         lanes.iter().filter(|_| !is_float).for_each(|&lane| _ = self.out.shadows.insert(lane));
         self.lanes[original] = lanes;

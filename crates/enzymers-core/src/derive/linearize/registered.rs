@@ -65,6 +65,9 @@ impl Linearizer<'_, '_, '_> {
         if signature.is_variadic() || types.iter().any(|ty| ty.is_aggregate()) {
             return limit("the function is variadic, or takes or returns an aggregate");
         }
+        if self.levels().is_nested() {
+            return limit("it gives only first derivatives");
+        }
         if self.width() > 1 && (may_write_arguments(callee) || signature.result().is_pointer()) {
             return limit("a call for each lane of a batch would repeat its writes or allocations");
         }

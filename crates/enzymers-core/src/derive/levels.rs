@@ -1,0 +1,113 @@
+//! The lanes of a derivative of a derivative.
+//!
+//! Nested derivatives are taken in one pass, with a lane for each mixed derivative. A value's
+//! *components* are the value itself and then its lanes. A component's number has a digit for each
+//! level, the outermost being the least significant: zero, or the lane of that level's batch.
+
+use std::str::FromStr;
+
+const MOST_LEVELS: usize = 8;
+
+/// The widths of nested derivatives, outermost first. A derivative that is not nested has none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct Levels {
+    widths: [usize; MOST_LEVELS],
+    count: usize,
+    /// The one level that is in reverse mode.
+    reversed: Option<usize>,
+}
+
+/// A term of a product: component `factor` of a partial derivative times component `input` of a
+/// tangent is added to component `output`.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Term {
+    pub factor: usize,
+    pub input: usize,
+    pub output: usize,
+}
+
+/// Reads a list such as `f8,r1`, which is a batch of eight in forward mode over reverse mode.
+impl FromStr for Levels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut levels = Self::default();
+        for level in text.split_terminator(',') {
+            let invalid = || format!("`{text}` is not a list of levels");
+            let (mode, width) = level.split_at_checked(1).ok_or_else(invalid)?;
+            match mode {
+                "f" => {}
+                "r" if levels.reversed.is_none() => levels.reversed = Some(levels.count),
+                _ => return Err(invalid()),
+            }
+            *levels.widths.get_mut(levels.count).ok_or_else(invalid)? = width.parse().map_err(|_| invalid())?;
+            levels.count += 1;
+        }
+        Ok(levels)
+    }
+}
+
+impl Levels {
+    pub fn is_nested(&self) -> bool {
+        self.count > 1
+    }
+
+    /// The step between components that differ by one in this level's digit.
+    fn stride(&self, level: usize) -> usize {
+        self.widths[..level].iter().map(|width| width + 1).product()
+    }
+
+    fn has_digit(&self, lane: usize, level: usize) -> bool {
+        !((lane + 1) / self.stride(level)).is_multiple_of(self.widths[level] + 1)
+    }
+
+    /// Whether a lane is computed in the forward sweep of reverse mode, like the value itself.
+    pub fn is_carried(&self, lane: usize) -> bool {
+        self.reversed.is_some_and(|level| !self.has_digit(lane, level))
+    }
+
+    /// Whether a lane is a derivative by the innermost level, among others.
+    pub fn is_inner(&self, lane: usize) -> bool {
+        self.is_nested() && self.has_digit(lane, self.count - 1)
+    }
+
+    /// Whether two lanes of adjoints may share memory, as the arguments of an inner forward mode may.
+    pub fn adjoints_may_overlap(&self) -> bool {
+        self.reversed.is_some_and(|level| level + 1 < self.count)
+    }
+
+    /// The levels in the order of differentiation. The reversed one comes last, so that no partial
+    /// derivative depends on its lanes.
+    pub fn order(&self) -> Vec<usize> {
+        (0..self.count).filter(|&level| Some(level) != self.reversed).chain(self.reversed).collect()
+    }
+
+    /// The components that have no digit but this level's.
+    pub fn units(&self, level: usize) -> impl Iterator<Item = usize> + use<> {
+        let stride = self.stride(level);
+        (1..=self.widths[level]).map(move |digit| digit * stride)
+    }
+
+    /// The product rule of the levels `earlier`, for tangents of `level`.
+    ///
+    /// Forward mode over reverse mode differentiates the transpose. So a level outside the reversed
+    /// one has its terms transposed here, and transposing the whole puts them right.
+    pub fn product_rule(&self, earlier: &[usize], level: usize) -> Vec<Term> {
+        let mut terms = vec![Term { factor: 0, input: 0, output: 0 }];
+        for &other in earlier {
+            let is_transposed = self.reversed == Some(level) && other < level;
+            for term in terms.clone() {
+                for unit in self.units(other) {
+                    let (factor, input, output) = (term.factor + unit, term.input + unit, term.output + unit);
+                    terms.push(Term { input, output, ..term });
+                    terms.push(if is_transposed {
+                        Term { factor, input, ..term }
+                    } else {
+                        Term { factor, output, ..term }
+                    });
+                }
+            }
+        }
+        terms
+    }
+}

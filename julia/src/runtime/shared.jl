@@ -1,0 +1,113 @@
+# What a call has in common with the tasks that it creates.
+
+mutable struct Shared
+    const lock::ReentrantLock
+    # For each lane, the temporary shadows of constant objects.
+    const shadows::Vector{IdDict{Any, Any}}
+    # For each global variable that was assigned, and each other place without a shadow of its
+    # own: its value and the shadows of that.
+    const places::IdDict{Any, Core.SimpleVector}
+    # The `TaskRecord` of each task.
+    const tasks::IdDict{Task, Any}
+    has_rules_in_tasks::Bool
+    # For a derivative inside another: that one's state, whose lanes are the first of this one's.
+    const outer::Union{Nothing, Shared}
+    const outer_width::Int
+    const width::Int
+end
+
+function Shared(
+    lock::ReentrantLock = ReentrantLock(),
+    shadows::Vector{IdDict{Any, Any}} = IdDict{Any, Any}[],
+    tasks::IdDict{Task, Any} = IdDict{Task, Any}(),
+)
+    return Shared(
+        lock,
+        shadows,
+        IdDict{Any, Core.SimpleVector}(),
+        tasks,
+        false,
+        nothing,
+        0,
+        0,
+    )
+end
+
+"The state of a derivative with `width` lanes, which is taken inside one with `outer_width`."
+function Shared(outer::Shared, outer_width::Int, width::Int)
+    shadows = @lock outer.lock IdDict{Any, Any}[
+        shadow_table(outer, lane)
+        for lane in 1:outer_width
+    ]
+    places = IdDict{Any, Core.SimpleVector}()
+    return Shared(
+        outer.lock,
+        shadows,
+        places,
+        outer.tasks,
+        false,
+        outer,
+        outer_width,
+        width,
+    )
+end
+
+"The lock must be held if there are tasks."
+function shadow_table(shared::Shared, lane::Int)
+    while length(shared.shadows) < lane
+        push!(shared.shadows, IdDict{Any, Any}())
+    end
+    return shared.shadows[lane]
+end
+
+"The value of a place and its shadows, or `nothing` if differentiated code has not assigned it."
+function recall(shared::Shared, @nospecialize(place))::Union{Nothing, Core.SimpleVector}
+    @lock shared.lock begin
+        own, outer = get(shared.places, place, nothing), shared.outer
+        (own !== nothing || outer === nothing) && return own
+        boxes = recall(outer, place)
+        return boxes === nothing || isempty(boxes) ?
+            boxes :
+            widened(shared, boxes, shared.width)
+    end
+end
+
+"A value and the shadows that outer levels give it, with those of a constant for the other lanes."
+function widened(shared::Shared, boxes::Core.SimpleVector, width::Int)
+    added = @lock shared.lock Any[
+        zero_shadow(boxes[1], shadow_table(shared, lane))
+        for lane in length(boxes):width
+    ]
+    return Core.svec(boxes..., added...)
+end
+
+function remember!(shared::Shared, @nospecialize(place), boxes::Core.SimpleVector)
+    @lock shared.lock shared.places[place] = boxes
+    outer, count = shared.outer, min(length(boxes), 1 + shared.outer_width)
+    outer === nothing || remember!(outer, place, Core.svec(boxes[1:count]...))
+    return boxes
+end
+
+function forget!(shared::Shared, @nospecialize(place))
+    @lock shared.lock delete!(shared.places, place)
+    return shared.outer === nothing ? nothing : forget!(shared.outer, place)
+end
+
+const LARGEST_KEPT_TABLE = 4096
+
+"`empty!` would allocate a new table."
+function empty_in_place!(table::IdDict)
+    isempty(table) && return table
+    length(table.ht) > LARGEST_KEPT_TABLE && return empty!(table)
+    foreach(i -> Base._unsetindex!(table.ht, i), eachindex(table.ht))
+    table.count = table.ndel = 0
+    return table
+end
+
+function reset!(shared::Shared)
+    foreach(empty_in_place!, shared.shadows)
+    empty_in_place!(shared.places)
+    empty_in_place!(shared.tasks)
+    shared.has_rules_in_tasks = false
+    return shared
+end
