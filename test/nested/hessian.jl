@@ -66,52 +66,21 @@ end
     @test X == wave(5; shift = 1.5)
 end
 
-# Each function has an element to itself, so that one derivative tests many.
-@generated function each_on_its_own(x, ::Val{functions}) where {functions}
-    return Expr(:call, +, (:($f(x[$i])) for (i, f) in enumerate(functions))...)
-end
+const UNARY = Symbol.(split(
+    """
+    sqrt cbrt fourthroot inv abs exp exp2 exp10 expm1 log log2 log10 log1p sin cos tan sinpi cospi
+    tanpi sind cosd tand asin acos atan sinh cosh tanh asinh atanh asech sinc significand
+    """,
+))
+
+# Each function has an element to itself, so that one derivative tests them all.
+@eval unary(x) = sum(($((:($f(x[$i])) for (i, f) in enumerate(UNARY))...),))
 
 @testset "mathematics" begin
-    functions = (
-        :sqrt,
-        :cbrt,
-        :fourthroot,
-        :inv,
-        :abs,
-        :exp,
-        :exp2,
-        :exp10,
-        :expm1,
-        :log,
-        :log2,
-        :log10,
-        :log1p,
-        :sin,
-        :cos,
-        :tan,
-        :sinpi,
-        :cospi,
-        :tanpi,
-        :sind,
-        :cosd,
-        :tand,
-        :asin,
-        :acos,
-        :atan,
-        :sinh,
-        :cosh,
-        :tanh,
-        :asinh,
-        :atanh,
-        :asech,
-        :sinc,
-        :significand,
-    )
-    unary(x) = each_on_its_own(x, Val(functions))
-    x = fill(0.3, length(functions))
+    x = fill(0.3, length(UNARY))
     expected = finite_jacobian(z -> gradient(Reverse, unary, z)[1], x)
     found = hvp(unary, x, ones(length(x)))
-    @testset "$f" for (i, f) in enumerate(functions)
+    @testset "$f" for (i, f) in enumerate(UNARY)
         @test found[i] ≈ expected[i, i] rtol = 1.0e-6 atol = 1.0e-9
     end
     binary(x) = x[1]^x[2] +

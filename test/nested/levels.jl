@@ -46,7 +46,7 @@ end
             (forward, backward, forward),
             (backward, forward, forward),
         )
-        @test a(x -> b(y -> c(z -> exp(2z) * x * y, y), x), 0.5) ≈ 14ℯ
+        @test a(x -> b(y -> c(z -> exp(2z) * x * y, y), x), 0.5) ≈ 10ℯ
     end
     nth(f, n, x) = n == 0 ? f(x) : forward(y -> nth(f, n - 1, y), x)::Float64
     @test nth(sin, 4, 0.5) ≈ sin(0.5)

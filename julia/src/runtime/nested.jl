@@ -327,21 +327,14 @@ end
 
 (::Primitive{:each_lane})(f, args...) = f(args...)
 
-# On the way to a throw nothing is differentiated, and these run with no outer level.
-function (
-    primitive::Union{
-        Primitive{:forward_sweep},
-        Primitive{:augmented_sweep},
-        Primitive{:reverse_sweep},
-    }
-)(@nospecialize(args...))
+"On the way to a throw nothing is differentiated, so a sweep runs with no outer level."
+function run_alone(@nospecialize(primitive::Primitive), @nospecialize(args::Tuple))
     site = BoxedSite(Config{0, false, false, ()}(), 0, :forward, nothing, false, String[])
-    tape = Tape()
-    args[1] isa Suspended && (tape.shared = (args[1].tape.shared.outer)::Shared)
-    return primitive_call(
-        primitive,
-        site,
-        tape,
-        Operands(box_list(Any[primitive, args...]), BoxList[]),
-    )[1]
+    tape, operands = Tape(), Operands(box_list(Any[primitive, args...]), BoxList[])
+    args[1] isa Suspended && (tape.shared = args[1].tape.shared.outer::Shared)
+    return primitive_call(primitive, site, tape, operands)[1]
+end
+
+for name in (:forward_sweep, :augmented_sweep, :reverse_sweep)
+    @eval (primitive::$(Primitive{name}))(args...) = run_alone(primitive, args)
 end
