@@ -52,6 +52,21 @@ function Shared(outer::Shared, outer_width::Int, width::Int)
     )
 end
 
+"The state for code that only the first `width` lanes of a nested derivative differentiate."
+function narrowed(shared::Shared, width::Int)
+    (; lock, shadows, tasks, outer, outer_width) = shared
+    return Shared(
+        lock,
+        shadows,
+        IdDict{Any, Core.SimpleVector}(),
+        tasks,
+        false,
+        outer,
+        outer_width,
+        width,
+    )
+end
+
 "The lock must be held if there are tasks."
 function shadow_table(shared::Shared, lane::Int)
     while length(shared.shadows) < lane

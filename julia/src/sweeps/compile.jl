@@ -85,6 +85,17 @@ level_text(level::Level) = string(level.is_reverse ? 'r' : 'f', level.width)
 
 flags(digits::AbstractString) = Bool[digit == '1' for digit in digits]
 
+function rule_shape(order::Order, detail::String)
+    active, overwritten = split(detail)
+    mode = order.mode in (:reverse, :split) ?
+        :split :
+        order.mode === :error ? :error : :forward
+    later = mode === :split ? Tuple(flags(overwritten)) : ()
+    return (
+        RuleShape{mode, typeof(order.config), Tuple(flags(active)), later}::DataType
+    ).instance
+end
+
 function requested_object(order::Order, request::AbstractString)
     kind, detail, hint, frames... = map(String, split(request, '\x1f'))
     # Generated functions have no file.
@@ -98,7 +109,21 @@ function requested_object(order::Order, request::AbstractString)
     if startswith(kind, "error")
         return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
     end
-    callee = kind == "generic" ? nothing : kind == "builtin" ? detail : flags(detail)
+    mode = order.mode === :reverse ? :split : order.mode
+    site(callee) = BoxedSite(
+        order.config,
+        order.width,
+        mode,
+        callee,
+        hint == "guarded",
+        frames,
+    )
+    kind == "rule" &&
+        is_nested(order.config) &&
+        return site(NestedRule(site(nothing), map(flags, split(detail))...))
+    callee = kind == "generic" ?
+        nothing :
+        kind == "builtin" ? detail : rule_shape(order, detail)
     order.mode === :split_forward &&
         return RecordedSite(BoxedSite(
             order.config,
@@ -108,8 +133,7 @@ function requested_object(order::Order, request::AbstractString)
             hint == "guarded",
             frames,
         ))
-    mode = order.mode === :reverse ? :split : order.mode
-    return BoxedSite(order.config, order.width, mode, callee, hint == "guarded", frames)
+    return site(callee)
 end
 
 function compile(order::Order, program::Program, as_text::Bool)::Compiled

@@ -71,8 +71,7 @@ impl Levels {
         self.is_nested() && self.has_digit(lane, self.count - 1)
     }
 
-    /// Whether two lanes of adjoints may share memory, as the arguments of an inner forward mode may.
-    pub fn adjoints_may_overlap(&self) -> bool {
+    pub fn has_forward_inside_reverse(&self) -> bool {
         self.reversed.is_some_and(|level| level + 1 < self.count)
     }
 

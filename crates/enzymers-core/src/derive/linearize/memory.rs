@@ -20,7 +20,8 @@ impl Linearizer<'_, '_, '_> {
     }
 
     fn shadow_access(&self, primal: Access, lane: usize) -> Access {
-        let side = (!self.levels().adjoints_may_overlap())
+        // An inner tangent may also be an argument, and then two lanes add to the same adjoint.
+        let side = (!self.levels().has_forward_inside_reverse())
             .then_some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
         Access { side, ..Access::new(self.lane_class(lane), primal.alignment) }
     }
