@@ -36,9 +36,9 @@ square!(x, weights; scale = 1.0) = (
 EnzymeRules.mutates(::typeof(square!), _, _) = Val((1,))
 
 function EnzymeRules.forward(
-    _,
-    ::Const{typeof(square!)},
-    ::Type,
+    config,
+    f::Const{typeof(square!)},
+    RT::Type,
     x::Duplicated,
     weights::Const;
     scale = 1.0,
@@ -49,9 +49,9 @@ function EnzymeRules.forward(
 end
 
 function EnzymeRules.augmented_primal(
-    _,
-    ::Const{typeof(square!)},
-    ::Type,
+    config,
+    f::Const{typeof(square!)},
+    RT::Type,
     x::Duplicated,
     weights::Const;
     scale = 1.0,
@@ -62,9 +62,9 @@ function EnzymeRules.augmented_primal(
 end
 
 function EnzymeRules.reverse(
-    _,
-    ::Const{typeof(square!)},
-    ::Type,
+    config,
+    f::Const{typeof(square!)},
+    RT::Type,
     before,
     x::Duplicated,
     weights::Const;
@@ -93,7 +93,7 @@ end
     @test gradient(Reverse, along, p)[1] ≈ finite_gradient(by_weights, p)
 end
 
-doubled_slope(x) = x^2
+doubled_slope(x) = x < 0 ? throw(DomainError(x^3)) : x^2
 
 function EnzymeRules.augmented_primal(_, ::Const{typeof(doubled_slope)}, ::Type, x::Active)
     x.val < 0 && throw(DomainError(x.val^3))
