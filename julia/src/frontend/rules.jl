@@ -14,18 +14,19 @@ end
 
 function is_inactive_type(inference::Inference, @nospecialize(T))::Bool
     (T isa DataType && isconcretetype(T)) || return false
-    return get!(inference.inactive_types, T) do
-        for family in pushfirst!(other_families(inference.world), OWN_FAMILY)
-            signature = tuple_type(Any[family.inactive_type, Type{T}])
-            match = only_match(signature, inference.world)
-            # Most types reach the fallback, which is not worth inferring for each.
-            (match === nothing || Tuple{family.inactive_type, Type} <: match.method.sig) &&
-                continue
-            calls_enzyme(match) && continue
-            table_entry(inference, signature) === true && return true
-        end
-        return false
+    # A closure over `T` would be compiled again for each type.
+    haskey(inference.inactive_types, T) && return inference.inactive_types[T]
+    for family in pushfirst!(other_families(inference.world), OWN_FAMILY)
+        signature = tuple_type(Any[family.inactive_type, Type{T}])
+        match = only_match(signature, inference.world)
+        # Most types reach the fallback, which is not worth inferring for each.
+        (match === nothing || Tuple{family.inactive_type, Type} <: match.method.sig) &&
+            continue
+        calls_enzyme(match) && continue
+        table_entry(inference, signature) === true &&
+            return inference.inactive_types[T] = true
     end
+    return inference.inactive_types[T] = false
 end
 
 "The bit of the operand at `position`. The last bit stands for all further ones."
