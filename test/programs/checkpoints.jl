@@ -89,6 +89,15 @@ end
     )
 end
 
+@testset "second derivatives" begin
+    with(loop) = x -> sum(
+        abs2,
+        loop((u, _) -> u .= sin.(u) .* x, copy(x), 5; snapshots = 2),
+    )
+    @test hvp(with(checkpointed), wave(2), [1.0, 2.0]) ≈
+        hvp(with(plain_loop), wave(2), [1.0, 2.0])
+end
+
 @testset "the schedule runs the fewest steps" begin
     # The fewest steps that reverse `n` with `s` stored states, without the `n` that are taped.
     fewest = zeros(Int, 40, 4)

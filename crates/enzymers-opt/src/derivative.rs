@@ -74,6 +74,8 @@ impl Request {
         let options = Options {
             mode,
             width: self.width.into(),
+            levels: Default::default(),
+            measured: false,
             strong_zero: self.strong_zero,
             check_nan: self.check_nan,
             nested: false,

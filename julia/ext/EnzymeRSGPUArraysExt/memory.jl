@@ -103,9 +103,9 @@ end
 function EnzymeRS.primitive_call(copy_range::Primitive{:copy_range}, site, tape, operands)
     to, from, count = operands[3], operands[5], operands[6]
     copy_range(operands[2], to, operands[4], from, count)
-    for lane in operands.lanes
+    for (number, lane) in enumerate(operands.lanes)
         holds_floats(eltype(operands[2])) && count > 0 || break
-        if site.mode === :split
+        if EnzymeRS.holds_adjoints(EnzymeRS.levels_of(site), number)
             push!(
                 tape.pullbacks,
                 CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)),

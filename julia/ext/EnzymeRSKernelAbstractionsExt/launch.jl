@@ -33,11 +33,11 @@ function EnzymeRS.primitive_call(
     operands::Operands,
 )
     kernel, options, call = operands[2], operands[3], operands[4]
-    site.mode === :error &&
+    (site.mode === :error || EnzymeRS.is_nested(site.config)) &&
         refuse(
             site,
             "Run the kernel on the `CPU` back end.",
-            "`ForwardError` does not follow a kernel launch.",
+            "Neither `ForwardError` nor a nested derivative can follow the launch of a GPU kernel.",
         )
     if site.mode === :forward
         shadows = Tuple(Any[lane[4] for lane in operands.lanes])

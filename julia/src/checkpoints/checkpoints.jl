@@ -63,4 +63,5 @@ end
 include("schedule.jl")
 include("objects.jl")
 include("snapshot.jl")
+include("step_tape.jl")
 include("loop.jl")

@@ -10,6 +10,7 @@ struct CheckpointedLoop
     parent::Tape
     # `step!` and `state`.
     operands::Operands
+    state::NTuple{2, Vector{Any}}
     steps::Int
     capacity::Int
     # Each with the number of steps before it.
@@ -23,6 +24,7 @@ function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
         inner,
         tape,
         call,
+        values_and_adjoints(site, call, STATE),
         operands[4],
         operands[5],
         Pair{Int, Snapshot}[],
@@ -31,8 +33,7 @@ end
 
 state_objects(loop::CheckpointedLoop, seen = IdSet{Any}()) = Objects(
     Returns(true),
-    loop.operands,
-    STATE,
+    loop.state,
     seen,
 )
 state_fingerprint(loop::CheckpointedLoop) = fingerprint(
@@ -99,7 +100,7 @@ end
 function run_forward(loop::CheckpointedLoop)::LoopPullback
     tape, seen = step_tape(loop.parent), IdSet{Any}()
     take_snapshot!(loop, 0)
-    advance!(loop, tape, loop.steps)
+    unmeasured(() -> advance!(loop, tape, loop.steps), loop.site)
     loop.steps > 1 &&
         length(loop.snapshots) < loop.capacity &&
         take_snapshot!(loop, loop.steps - 1)
@@ -108,9 +109,13 @@ function run_forward(loop::CheckpointedLoop)::LoopPullback
     return LoopPullback(
         loop,
         state_objects(loop, seen),
-        adjoint_holders(loop.operands, STATE),
+        adjoint_holders(loop.state[2]),
         state_fingerprint(loop),
-        Snapshot(Objects(holds_floats, loop.operands, STEP, seen)),
+        Snapshot(Objects(
+            holds_floats,
+            values_and_adjoints(loop.site, loop.operands, STEP),
+            seen,
+        )),
         captured_fingerprint(loop),
         Base.tls_world_age(),
     )
@@ -121,7 +126,10 @@ function (pullback::LoopPullback)(::Tape)
     present = Snapshot(pullback.state, initial, Objects(pullback.captured))
     try
         restore!(pullback.captured)
-        Base.invoke_in_world(pullback.world, run_backward, pullback)
+        unmeasured(
+            () -> Base.invoke_in_world(pullback.world, run_backward, pullback),
+            pullback.loop.site,
+        )
     finally
         restore!(present)
     end
@@ -136,10 +144,10 @@ function run_backward(pullback::LoopPullback)
         restore!(snapshot)
         advance!(loop, tape, i)
         position == i - 1 && pop!(loop.snapshots)
-        before = state_fingerprint(loop), adjoint_holders(loop.operands, STATE)
+        before = state_fingerprint(loop), adjoint_holders(loop.state[2])
         run_step(loop, tape, i)
         state_fingerprint(loop) == expected &&
-            hand_over_adjoints!(adjoint_holders(loop.operands, STATE), holders) ||
+            hand_over_adjoints!(adjoint_holders(loop.state[2]), holders) ||
             refuse_replay(loop, "did not reproduce the state after step $i")
         i == loop.steps &&
             captured_fingerprint(loop) != pullback.captured_fingerprint &&

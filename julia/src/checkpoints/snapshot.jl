@@ -13,11 +13,22 @@ struct Objects
     shadows::Vector{Any}
 end
 
-"The objects of the operand at `position`."
-function Objects(wanted::F, operands::Operands, position::Int, seen::IdSet{Any}) where {F}
-    values = mutable_objects(wanted, Any[operands[position]], seen)
-    shadows = mutable_objects(wanted, Any[lane[position] for lane in operands.lanes], seen)
-    return Objects(values, filter!(has_structure, shadows))
+"The operand at `position` with its tangents, which a nested derivative has, and its adjoints."
+function values_and_adjoints(site::BoxedSite, operands::Operands, position::Int)
+    levels, values, adjoints = levels_of(site), Any[operands[position]], Any[]
+    for (lane, boxes) in enumerate(operands.lanes)
+        push!(holds_adjoints(levels, lane) ? adjoints : values, boxes[position])
+    end
+    return values, adjoints
+end
+
+function Objects(
+    wanted::F,
+    (values, adjoints)::NTuple{2, Vector{Any}},
+    seen::IdSet{Any},
+) where {F}
+    objects = mutable_objects(wanted, values, seen)
+    return Objects(objects, filter!(has_structure, mutable_objects(wanted, adjoints, seen)))
 end
 
 has_structure(@nospecialize(shadow)) = !(
@@ -68,9 +79,9 @@ function visit(holders::AdjointHolders, _, dx)
     return true
 end
 
-function adjoint_holders(operands::Operands, position::Int)::Vector{Any}
+function adjoint_holders(adjoints::Vector{Any})::Vector{Any}
     holders = AdjointHolders(Any[])
-    foreach(lane -> walk(holders, lane[position]), operands.lanes)
+    walk(holders, adjoints)
     return holders.found
 end
 

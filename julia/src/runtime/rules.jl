@@ -236,7 +236,8 @@ end
     return return_activity(call)
 end
 
-function (pullback::RulePullback)(::Tape)
+"The seed, if a reverse rule applies to it."
+@inline function checked_seed(pullback::RulePullback)
     (; site, rule, call) = pullback
     config, seed, saved = rule_config(call), rule_seed(pullback), pullback.returned.tape
     f, args... = call.annotated
@@ -248,7 +249,26 @@ function (pullback::RulePullback)(::Tape)
             f.val,
             "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
         )
-    derivatives = rule(config, f, seed, saved, args...; call.keywords...)
+    return seed
+end
+
+function (pullback::RulePullback)(::Tape)
+    (; rule, call), seed = pullback, checked_seed(pullback)
+    f, args... = call.annotated
+    derivatives = rule(
+        rule_config(call),
+        f,
+        seed,
+        pullback.returned.tape,
+        args...;
+        call.keywords...,
+    )
+    return deliver_derivatives!(pullback, derivatives)
+end
+
+@inline function deliver_derivatives!(pullback::RulePullback, derivatives)
+    (; site, call) = pullback
+    f, args... = call.annotated
     derivatives isa NTuple{length(args), Any} ||
         refuse_rule(site, f.val, "a tuple with one entry for each argument", derivatives)
     f isa Active &&

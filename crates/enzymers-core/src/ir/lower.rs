@@ -68,9 +68,9 @@ fn declare(module: &Module, function: &Function) -> llvm::Function {
 }
 
 fn has_regions(function: &Function) -> bool {
-    function.all_insts().any(
-        |inst| matches!(function[inst].op, Op::Load(access) | Op::Store(access) if access.region > Some(0)),
-    )
+    function
+        .all_insts()
+        .any(|inst| matches!(function[inst].op, Op::Load(access) | Op::Store(access) if access.region > Some(0)))
 }
 
 fn latches(function: &Function, order: &[Block]) -> FxHashSet<Block> {

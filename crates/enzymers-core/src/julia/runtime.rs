@@ -28,6 +28,8 @@ pub enum Request {
         guarded: bool,
     },
     Error(Refusal),
+    /// `(tape)` or `(tape, object)`: counts the tape's wanted bytes, or an object, for a source line.
+    TapeLine,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
@@ -176,6 +178,14 @@ impl<'a> Runtime<'a> {
     pub fn remember_exception(&mut self, builder: &mut Builder, boxes: &[Value]) {
         let (tape, boxes) = (tape(builder), simple_vector(builder, boxes));
         self.call(builder, "remember_exception!", &[tape, boxes]);
+    }
+
+    /// Calls the counter of the builder's origin, which does not depend on the callers.
+    pub(super) fn count_for_line(&mut self, builder: &mut Builder, object: Option<Value>) {
+        let frames = builder.origin.and_then(|origin| origin.location()).map(|location| location.frames());
+        let line = self.object(builder, Request::TapeLine, frames.unwrap_or_default());
+        let args: Values = [tape(builder)].into_iter().chain(object).collect();
+        builder.call_boxed(APPLY, line, &args);
     }
 
     pub fn reverse_boxed_call(&mut self, builder: &mut Builder) {

@@ -83,6 +83,18 @@ impl Runtime<'_> {
         })[0]
     }
 
+    pub fn count_bytes(&mut self, builder: &mut Builder, bytes: Value) {
+        store(builder, Field::Wanted, bytes);
+        self.count_for_line(builder, None);
+    }
+
+    /// The object is null if it comes from a path that was not taken.
+    pub fn count_object(&mut self, builder: &mut Builder, object: Value) {
+        let (is_null, own) = (builder.is_zero(object), tape(builder));
+        let object = builder.select(is_null, own, object);
+        self.count_for_line(builder, Some(object));
+    }
+
     pub fn pop_bytes(&mut self, builder: &mut Builder, bytes: Value) -> Value {
         let (cursor, zero) = (load(builder, Field::Cursor, builder.context().pointer(space::RAW)), builder.word(0));
         let back = builder.binary(LLVMSub, zero, bytes);

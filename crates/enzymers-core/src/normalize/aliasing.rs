@@ -47,7 +47,8 @@ fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec
         regions.get(&node).copied().unwrap_or(0)
     };
     let mut annotated = Vec::new();
-    for inst in memory.cfgs[id].returning_insts(function).filter(|&inst| loops.of_block[function[inst].block].is_some()) {
+    for inst in memory.cfgs[id].returning_insts(function).filter(|&inst| loops.of_block[function[inst].block].is_some())
+    {
         let data = &function[inst];
         let (mut access, value, address) = match data.op {
             Op::Load(access) if data.op.is_removable() => (access, data.result(), data.args[0]),

@@ -15,8 +15,8 @@ mod retype;
 mod root;
 mod typed_access;
 
-pub use bulk::COPY_HELPER;
 pub use aliasing::note_aliasing;
+pub use bulk::COPY_HELPER;
 pub use exceptions::make_exceptions_explicit;
 pub use float_moves::move_floats_as_floats;
 pub use int_pointers::trace_int_pointers;

@@ -59,9 +59,13 @@ impl Gather {
                 let data = &function[inst];
                 match data.op {
                     Op::Call(_) | Op::AtomicAdd(_) | Op::ReverseBoxed => return None,
-                    Op::Store(_) => gather.stores.push(Span { start: addresses.of(lookup, data.args[1])?, size: builder.size_of(function.ty(data.args[0])) as i64 }),
+                    Op::Store(_) => gather.stores.push(Span {
+                        start: addresses.of(lookup, data.args[1])?,
+                        size: builder.size_of(function.ty(data.args[0])) as i64,
+                    }),
                     Op::Load(_) if function.ty(data.result()).vector_length().is_none() => {
-                        if let Some(address) = addresses.of(lookup, data.args[0]).filter(|address| address.stride != 0) {
+                        if let Some(address) = addresses.of(lookup, data.args[0]).filter(|address| address.stride != 0)
+                        {
                             let (steps, constant) = (
                                 address.constant.div_euclid(address.stride),
                                 address.constant.rem_euclid(address.stride),
@@ -103,7 +107,10 @@ impl Gather {
             let start = leader.with_constant(leader.constant - reach.max(0));
             Span { start, size: reach.abs() + builder.size_of(stencil.ty) as i64 }
         };
-        self.stencils.iter().flat_map(|stencil| self.stores.iter().map(|store| (span(stencil), store.clone()))).collect()
+        self.stencils
+            .iter()
+            .flat_map(|stencil| self.stores.iter().map(|store| (span(stencil), store.clone())))
+            .collect()
     }
 
     /// Takes over the adjoint of a load, if that belongs to a stencil.

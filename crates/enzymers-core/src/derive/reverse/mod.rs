@@ -91,7 +91,7 @@ pub(super) fn reverse_all(
         runtime.program[sweeps[&id].reverse] =
             transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], runtime);
         subject.fault.take().map_or(Ok(()), Err)?;
-        records.write(&mut subject, &control, runtime);
+        records.write(&mut subject, &control, runtime, options.measured);
         runtime.program[id] = subject.into_forward_sweep(&sweeps[&id]);
     }
     Ok(sweeps.iter().map(|(&id, sweeps)| (id, sweeps.reverse)).collect())
@@ -155,7 +155,10 @@ impl Subject<'_> {
             let (function, mut found) = (self.function(), FxHashMap::<Loop, Vec<Value>>::default());
             for data in self.cfg.returning_insts(function).map(|inst| &function[inst]) {
                 for &arg in data.args.iter().filter(|&&arg| self.is_tangent(arg)) {
-                    let left = self.loops.around(function.block_of(arg)).take_while(|&id| !self.loops.contains(id, data.block));
+                    let left = self
+                        .loops
+                        .around(function.block_of(arg))
+                        .take_while(|&id| !self.loops.contains(id, data.block));
                     left.for_each(|id| found.entry(id).or_default().push(arg));
                 }
             }

@@ -67,7 +67,9 @@ impl Independence {
         // Going up each row of an array while going down the rows would defeat the processor's prefetcher.
         let walks_rows = |outer: Loop| {
             let mut starts = groups.iter().filter_map(|group| Some(&group.span.as_ref()?.start));
-            starts.any(|start| start.offsets().any(|term| term != control.iterations[&id].last && !lookup.is_invariant(outer, term)))
+            starts.any(|start| {
+                start.offsets().any(|term| term != control.iterations[&id].last && !lookup.is_invariant(outer, term))
+            })
         };
         subject.loops.all[id].parent.is_none_or(|outer| !walks_rows(outer)).then_some(())?;
         let mut apart = Vec::new();

@@ -4,14 +4,14 @@
 //! each value, so that both sweeps can be vectorised. Any other scope pushes its record as it ends.
 //! Objects go on a stack of their own, which the collector sees.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Subject, control::Control, plan::Plan};
 use crate::{
     analysis::Loop,
-    ir::{Access, AliasClass, Block, Builder, Function, Op, Value},
+    ir::{Access, AliasClass, Block, Builder, Function, Inst, Op, Value},
     julia::Runtime,
-    llvm::{Module, Opcode::*, Type},
+    llvm::{Instruction, Module, Opcode::*, Type},
 };
 
 /// More iterations than this cannot be taped, and their size must not overflow.
@@ -89,7 +89,10 @@ impl Records {
     }
 
     /// Adds the writing of the tape to the forward sweep.
-    pub fn write(&self, subject: &mut Subject, control: &Control, runtime: &mut Runtime) {
+    pub fn write(&self, subject: &mut Subject, control: &Control, runtime: &mut Runtime, measured: bool) {
+        if measured {
+            count_calls(subject, runtime);
+        }
         let Some(&ret) = subject.cfg.returns(subject.function()).first() else { return };
         let (cfg, loops) = (&subject.cfg, &subject.loops);
         let builder = &mut Builder::new(&mut subject.linearized.function, runtime.module);
@@ -118,13 +121,22 @@ impl Records {
                 )
             });
             builder.block = end;
+            if measured {
+                builder.block = row.and(scope).map_or(end, |id| loops.all[id].preheader);
+                record.count_fields(builder, row.map(|row| row.0.rows), runtime);
+                builder.block = end;
+            }
             let addresses = record.addresses(builder, row, |builder, bytes| runtime.push_bytes(builder, bytes));
             for (&(value, _), (address, access)) in record.fields.iter().zip(addresses) {
                 let value = at_end(builder, value, start, end);
                 builder.store(value, address, access);
             }
             for &object in &record.objects {
+                builder.origin = source_of(builder, object);
                 let object = at_end(builder, object, start, end);
+                if measured {
+                    runtime.count_object(builder, object);
+                }
                 runtime.push_object(builder, object);
             }
         }
@@ -137,7 +149,43 @@ impl Records {
     }
 }
 
+/// The instruction whose source line a taped value is counted for. A phi has none, but its inputs do.
+fn source_of(function: &Function, value: Value) -> Option<Instruction> {
+    let mut pending = std::collections::VecDeque::from([value]);
+    std::iter::from_fn(|| {
+        let data = function.definition(pending.pop_front()?);
+        pending.extend(data.into_iter().flat_map(|data| data.args.iter().rev()));
+        Some(data.and_then(|data| data.origin))
+    })
+    .take(32)
+    .flatten()
+    .find(|origin| origin.location().is_some_and(|location| location.frames().iter().all(|frame| frame.line > 0)))
+}
+
+/// Has each call claim for its line what the callee has taped in Julia's library.
+fn count_calls(subject: &mut Subject, runtime: &mut Runtime) {
+    let calls: FxHashSet<Inst> =
+        subject.function().all_insts().filter(|&inst| subject.callee(inst).is_some()).collect();
+    subject.linearized.function.rewrite(runtime.module, subject.cfg.returning_blocks(), |builder, inst| {
+        calls.contains(&inst).then(|| {
+            builder.place(inst);
+            let nothing = builder.word(0);
+            runtime.count_bytes(builder, nothing);
+            builder[inst].results.clone()
+        })
+    });
+}
+
 impl Record {
+    fn count_fields(&self, builder: &mut Builder, rows: Option<Value>, runtime: &mut Runtime) {
+        let rows = rows.unwrap_or_else(|| builder.word(1));
+        for &(value, _) in &self.fields {
+            builder.origin = source_of(builder, value);
+            let bytes = builder.with_constant(LLVMMul, rows, builder.size_of(builder.ty(value)) as i64);
+            runtime.count_bytes(builder, bytes);
+        }
+    }
+
     /// Whether each iteration finds its record by its number, and so in any order.
     pub fn is_indexed(&self) -> bool {
         self.in_columns && self.objects.is_empty()
