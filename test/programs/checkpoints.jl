@@ -111,9 +111,9 @@ end
     for n in 1:40, snapshots in 1:4
         calls[] = 0
         gradient(Reverse, x -> checkpointed(counted!, copy(x), n; snapshots)[1], [1.0])
-        # The steps after the last snapshot also run in the first sweep.
+        # The steps after the last snapshot, `repetitions + 1` at most, also run in the first sweep.
         repetitions = findfirst(r -> binomial(snapshots + r, r) >= n, 1:n)
-        @test n < calls[] <= fewest[n, snapshots] + n + repetitions
+        @test n < calls[] <= fewest[n, snapshots] + n + repetitions + 1
     end
 end
 

@@ -149,12 +149,14 @@ impl Records {
     }
 }
 
-/// The instruction whose source line a taped value is counted for. A phi has none, but its inputs do.
+/// The instruction whose source line a taped value is counted for. A phi has none, and takes its latest input's.
 fn source_of(function: &Function, value: Value) -> Option<Instruction> {
     let mut pending = std::collections::VecDeque::from([value]);
     std::iter::from_fn(|| {
         let data = function.definition(pending.pop_front()?);
-        pending.extend(data.into_iter().flat_map(|data| data.args.iter().rev()));
+        let mut inputs = data.map(|data| data.args.clone()).unwrap_or_default();
+        inputs.sort_by_key(|&input| std::cmp::Reverse(function.defining_inst(input)));
+        pending.extend(inputs);
         Some(data.and_then(|data| data.origin))
     })
     .take(32)
