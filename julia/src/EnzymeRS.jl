@@ -27,11 +27,11 @@ export set_err_if_func_written, clear_err_if_func_written
 export set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI
 export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tape_type
 export gradient, gradient!, jacobian, onehot, chunkedonehot
-export EnzymeRules, within_autodiff
+export EnzymeRules, within_autodiff, AutoEnzymeRS
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
-eval(Expr(:public, :test_derivative))
+eval(Expr(:public, :test_derivative, Symbol("@import_frule"), Symbol("@import_rrule")))
 
 include("errors.jl")
 include("shadows/kinds.jl")
@@ -74,6 +74,7 @@ include("api/gradient.jl")
 include("api/onehot.jl")
 include("api/jacobian.jl")
 include("api/test_derivative.jl")
+include("api/ecosystem.jl")
 include("api/nested.jl")
 include("api/precompile.jl")
 

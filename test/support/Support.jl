@@ -2,12 +2,15 @@
 module Support
 
 using EnzymeRS, Test
+using Random: Xoshiro
 
 export wave,
     finite_gradient,
     finite_jacobian,
     check_gradient,
     check_unbatched,
+    check_rules,
+    sample,
     refusal,
     allocations
 
@@ -36,5 +39,6 @@ end
 
 include("finite_differences.jl")
 include("check_gradient.jl")
+include("matrices.jl")
 
 end

@@ -13,8 +13,11 @@ function guess_activity(::Type{T}, mode::Mode) where {T}
     return has_inline_floats(T) && isconcretetype(T) ? MixedDuplicated{T} : Duplicated{T}
 end
 
+"This package's counterpart of another's mode, annotation or annotation type."
+own(x) = x
+
 annotate(f::Annotation) = f
-annotate(f::F) where {F} = Const(f)
+annotate(f::F) where {F} = (x = own(f); x isa Annotation ? x : Const(x))
 annotate(::Type{F}) where {F} = Const(F)
 
 primal(a::Annotation) = a.val

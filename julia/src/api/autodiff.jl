@@ -25,7 +25,7 @@ autodiff(Forward, sin, Duplicated(0.0, 1.0))           # (1.0,)
     ::Type{RA},
     args::Vararg{Any, N},
 ) where {F, RA <: Annotation, N}
-    call = (annotate(f), args...)
+    call = (annotate(f), map(own, args)...)
     return differentiate(mode, RA, call, check_annotations(mode, RA, typeof(call)))
 end
 

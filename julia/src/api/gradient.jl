@@ -77,12 +77,12 @@ end
 
 with_value(mode::Mode, derivs::Tuple, val) = needs_primal(mode) ? (; derivs, val) : derivs
 
-plain(x) = wrap_type(x)
+plain(x) = (y = own(wrap_type(x)); y isa Annotation ? plain(y) : y)
 plain(x::Const) = primal(x)
 
 "The arguments as a tuple whose type keeps those that are types."
 @inline gather() = ()
-@inline gather(x, rest::Vararg{Any, N}) where {N} = (wrap_type(x), gather(rest...)...)
+@inline gather(x, rest::Vararg{Any, N}) where {N} = (own(wrap_type(x)), gather(rest...)...)
 
 function plain(a::Annotation)
     return refuse(

@@ -53,10 +53,28 @@ function jacobian(
             batch,
         )
     end
+    derivatives = map(r -> r === nothing ? nothing : r.derivative, results)
+    R = result_type((plain(f), map(plain, args)...))
+    return styled_results(mode, derivatives, something(results...).y, R, args)
+end
+
+"The derivative `J` of a result of type `R` with respect to `x`, as the kind of array that suits them."
+restyled(J, ::Type, _) = J
+
+"A result of type `R` that has been turned into an `Array`, in the form in which it is returned."
+restyled_value(y, ::Type) = y
+
+@inline function styled_results(
+    mode::Mode,
+    derivatives::Tuple,
+    y,
+    ::Type{R},
+    args::Tuple,
+) where {R}
     return with_value(
         mode,
-        map(r -> r === nothing ? nothing : r.derivative, results),
-        something(results...).y,
+        map((J, x) -> restyled(J, R, x), derivatives, args),
+        restyled_value(y, R),
     )
 end
 
@@ -248,7 +266,7 @@ function jacobian(
         end
         foreach((J, dxs) -> J === nothing || set_rows!(J, length(y), done, dxs), Js, rows)
     end
-    return with_value(mode, Js, y)
+    return styled_results(mode, Js, y, R, args)
 end
 
 "`y` and each argument's shadows for the entries of `y` after `done`, or `nothing` if `y` is no array."

@@ -9,8 +9,9 @@ end
 
 Base.show(io::IO, ::ForwardTape) = print(io, "ForwardTape(…)")
 
-function (::RecordThunk{S})(call::Vararg{Any, N}) where {S, N}
-    primals, batch = map(primal, check_call(S(), call)), batch_of(S())
+function (::RecordThunk{S})(given::Vararg{Any, N}) where {S, N}
+    call = check_call(S(), given)
+    primals, batch = map(primal, call), batch_of(S())
     R = result_type(primals)
     check_result_type(return_activity(S()), R)
     templates = map((a, x) -> a isa Const ? x : copy_floats(x), call, primals)

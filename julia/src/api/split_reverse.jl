@@ -27,9 +27,10 @@ result_values(::Type{R}, shadows::Tuple) where {R} = isconcretetype(R) ?
     shadows :
     map(box -> box.value, shadows)
 
-function (::AugmentedThunk{S})(call::Vararg{Any, N}) where {S, N}
+function (::AugmentedThunk{S})(given::Vararg{Any, N}) where {S, N}
+    call = check_call(S(), given)
     mode, RA, batch = mode_of(S()), return_activity(S()), batch_of(S())
-    primals = map(primal, check_call(S(), call))
+    primals = map(primal, call)
     R = result_type(primals)
     check_result_type(RA, R)
     isconcretetype(R) && check_split_result(RA, R)

@@ -72,6 +72,18 @@ struct Trial
     rng::Random.Xoshiro
 end
 
+"Types that leave one triangle of their matrix undefined."
+const HalfStored = Union{
+    LinearAlgebra.UpperOrLowerTriangular,
+    Symmetric,
+    Hermitian,
+    LinearAlgebra.Cholesky,
+}
+
+stored_half(x::LinearAlgebra.UpperOrLowerTriangular) = (x.data, LinearAlgebra.uplo_char(x))
+stored_half(x::Union{Symmetric, Hermitian}) = (x.data, x.uplo)
+stored_half(x::LinearAlgebra.Cholesky) = (x.factors, x.uplo)
+
 "Replaces each float by `new(float)`, in place in what is mutable. Each object is visited once."
 Base.@nospecializeinfer function replace_floats!(
     @nospecialize(new),
@@ -81,7 +93,13 @@ Base.@nospecializeinfer function replace_floats!(
     x isa Float && return oftype(x, new(x))
     holds_floats(typeof(x)) && !is_inactive(typeof(x)) || return x
     ismutable(x) && (x in seen ? (return x) : push!(seen, x))
-    if x isa Union{Storage, Dict}
+    if x isa HalfStored && stored_half(x)[1] isa Matrix
+        A, uplo = stored_half(x)
+        A in seen ||
+            update_triangle!((i, j) -> replace_floats!(new, A[i, j], seen), A, uplo)
+        push!(seen, A)
+        return x
+    elseif x isa Union{Storage, Dict}
         for i in (x isa Dict ? collect(keys(x)) : eachindex(x))
             x isa Dict || isassigned(x, i) || continue
             replaced = replace_floats!(new, x[i], seen)

@@ -8,7 +8,8 @@ return_activity(::Signature{M, RA}) where {M, RA} = RA
 batch_of(::Signature{M, RA, Call}) where {M, RA, Call} = check_annotations(M(), RA, Call)
 call_length(::Signature{M, RA, Call}) where {M, RA, Call} = fieldcount(Call)
 
-@inline function check_call(::Signature{M, RA, Call}, call::Tuple) where {M, RA, Call}
+@inline function check_call(::Signature{M, RA, Call}, given::Tuple) where {M, RA, Call}
+    call = map(own, given)
     call isa Call ||
         refuse(
             "Pass the annotations that `autodiff_thunk` was given, or ask for another thunk.",
@@ -64,7 +65,8 @@ A derivative as callables, given the annotation types. They take an annotated `f
     return thunks(mode, signature_type(mode, RA, FA, args...))
 end
 
-Base.@assume_effects :foldable function signature_type(mode::Mode, RA::Type, call::Type...)
+Base.@assume_effects :foldable function signature_type(mode::Mode, RA::Type, given::Type...)
+    call = map(own, given)
     check_annotations(mode, RA, Tuple{call...})
     return Signature{typeof(mode), RA, Tuple{call...}}
 end

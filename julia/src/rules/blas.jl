@@ -168,3 +168,24 @@ function overlay(
     call_inactive(f, n, a, x, incx, b, y, incy)
     return y
 end
+
+function overlay(
+    f::typeof(BLAS.rot!),
+    n::Integer,
+    x::BlasVector{T},
+    incx::Integer,
+    y::BlasVector{T},
+    incy::Integer,
+    c::Number,
+    s::Number,
+) where {T <: BlasFloat}
+    xs, ys = Strided(n, x, incx), Strided(n, y, incy)
+    (incx == 0 || incy == 0) && n > 1 && refuse_repeated_target()
+    GC.@preserve x y for i in 1:Int(n)
+        a, b = xs[i], ys[i]
+        graft!(xs, i, c * a + s * b)
+        graft!(ys, i, c * b - conj(s) * a)
+    end
+    call_inactive(f, n, x, incx, y, incy, c, s)
+    return x, y
+end

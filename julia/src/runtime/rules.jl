@@ -237,6 +237,14 @@ end
 end
 
 function (pullback::RulePullback)(::Tape)
+    try
+        return run_reverse_rule(pullback)
+    catch failure
+        rethrow(with_caller(pullback.site, failure))
+    end
+end
+
+function run_reverse_rule(pullback::RulePullback)
     (; site, rule, call) = pullback
     config, seed, saved = rule_config(call), rule_seed(pullback), pullback.returned.tape
     f, args... = call.annotated

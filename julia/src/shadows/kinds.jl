@@ -3,8 +3,16 @@
 
 const Float = Union{Float16, Float32, Float64}
 
+"Holds a value that never changes, and that only code without a derivative reads."
+mutable struct Sealed
+    const value::Any
+end
+
+Base.deepcopy_internal(sealed::Sealed, ::IdDict) = sealed
+
 "Types that carry no derivative, whatever their fields could hold."
 const Opaque = Union{
+    Sealed,
     Type,
     TypeVar,
     Core.TypeofVararg,

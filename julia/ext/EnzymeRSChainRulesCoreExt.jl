@@ -1,0 +1,188 @@
+"What the rules of `@import_frule` and `@import_rrule` do: translate between shadows and ChainRules' tangents."
+module EnzymeRSChainRulesCoreExt
+
+using ChainRulesCore: AbstractThunk, AbstractZero, NoTangent, Tangent, ZeroTangent
+using ChainRulesCore: backing, frule, rrule, unthunk
+using EnzymeRS
+using EnzymeRS: Mixed, copy_floats, holds_floats, projected, refuse
+using EnzymeRS.EnzymeRules
+using EnzymeRS.EnzymeRules: by_lane, in_lane, result_adjoint
+using LinearAlgebra
+
+"Arrays each of whose entries is stored once, or is zero. The shadow of any other is not its natural tangent."
+const Plain = Union{
+    StridedArray,
+    Diagonal,
+    UpperTriangular,
+    LowerTriangular,
+    Bidiagonal,
+    Tridiagonal,
+}
+
+is_plain(x::AbstractArray) = x isa Plain ||
+    isbits(x) && sizeof(x) == length(x) * sizeof(eltype(x))
+is_plain(x::Union{Adjoint, Transpose}) = is_plain(parent(x))
+
+function check_plain(x::AbstractArray)
+    return is_plain(x) ||
+        refuse(
+            "Convert it with `Array`, or write the rule with `EnzymeRules`.",
+            "An imported rule takes or returns a ",
+            typeof(x),
+            ", whose tangent in ChainRules is not its shadow.",
+        )
+end
+
+"A tangent that shares no memory with the shadow `dx`."
+function tangent(dx::T) where {T}
+    holds_floats(T) || return NoTangent()
+    dx isa Number && return dx
+    dx isa AbstractArray &&
+        return (check_plain(dx); eltype(dx) <: Number ? copy(dx) : map(tangent, dx))
+    dx isa Tuple && return Tangent{T}(map(tangent, dx)...)
+    names = fieldnames(T)
+    return Tangent{T}(; NamedTuple{names}(map(
+        name -> tangent(getfield(dx, name)),
+        names,
+    ))...)
+end
+
+"The shadow `dx` plus a tangent, in place as far as it is mutable."
+function add_tangent!(dx::T, t) where {T}
+    (t isa AbstractZero || !holds_floats(T)) && return dx
+    t isa AbstractThunk && return add_tangent!(dx, unthunk(t))
+    dx isa Number && t isa Number && return dx + projected(T, t)
+    dx isa AbstractArray &&
+        t isa AbstractArray &&
+        size(dx) == size(t) &&
+        return add_entries!(dx, t)
+    parts = t isa Tangent ? backing(t) : t
+    dx isa Tuple && parts isa Tuple && return map(add_tangent!, dx, parts)
+    parts isa NamedTuple ||
+        refuse(
+            "Return a tangent with the structure of the value.",
+            "An imported rule returned a ",
+            summary(t),
+            " as the tangent of a ",
+            summary(dx),
+            ".",
+        )
+    result = ismutable(dx) ? dx : EnzymeRS.shallow_copy(dx)
+    for name in keys(parts)
+        EnzymeRS.raw_setfield!(
+            result,
+            Base.fieldindex(T, name),
+            add_tangent!(getfield(dx, name), parts[name]),
+        )
+    end
+    return result::T
+end
+
+function add_entries!(dx::AbstractArray, t::AbstractArray)
+    check_plain(dx)
+    isbits(dx) && return oftype(dx, map(add_tangent!, dx, t))
+    for i in CartesianIndices(dx)
+        dx isa StridedArray || is_stored(dx, Tuple(i)...) || continue
+        dx[i] = add_tangent!(dx[i], t[i])
+    end
+    return dx
+end
+
+is_stored(::AbstractArray, _...) = true
+is_stored(A::Union{Adjoint, Transpose}, i::Int, j::Int) = is_stored(parent(A), j, i)
+is_stored(::Diagonal, i::Int, j::Int) = i == j
+is_stored(::UpperTriangular, i::Int, j::Int) = i <= j
+is_stored(::LowerTriangular, i::Int, j::Int) = i >= j
+is_stored(A::Bidiagonal, i::Int, j::Int) = j - i in (0, A.uplo == 'U' ? 1 : -1)
+is_stored(::Tridiagonal, i::Int, j::Int) = abs(i - j) <= 1
+
+function found(result, kind::String, f::Annotation, args::Tuple)
+    result === nothing &&
+        refuse(
+            "Load the package that defines it, or import it for other types.",
+            "`",
+            f.val,
+            "` has no `$kind` for ",
+            map(x -> typeof(x.val), args),
+            ".",
+        )
+    return result
+end
+
+function lane_tangent(config::FwdConfig, x::Annotation, lane::Int)
+    x isa Const || return tangent(in_lane(config, x.dval, lane))
+    # Many rules compute with the tangents of arrays as they do with arrays.
+    x.val isa Union{Number, Array{<:Number}} &&
+        holds_floats(typeof(x.val)) &&
+        return zero(x.val)
+    return holds_floats(typeof(x.val)) ? ZeroTangent() : NoTangent()
+end
+
+function EnzymeRS.imported_forward(
+    config::FwdConfig,
+    f::Annotation,
+    ::Type,
+    args::Vararg{Annotation, N};
+    options...,
+) where {N}
+    values = map(x -> x.val, args)
+    needs_shadow(config) || return f.val(values...; options...)
+    results = ntuple(Val(width(config))) do lane
+        tangents = map(x -> lane_tangent(config, x, lane), (f, args...))
+        return found(frule(tangents, f.val, values...; options...), "frule", f, args)
+    end
+    y = results[1][1]
+    dys = by_lane(lane -> add_tangent!(make_zero(y), results[lane][2]), config)
+    return width(config) == 1 ? Duplicated(y, dys) : BatchDuplicated(y, dys)
+end
+
+function EnzymeRS.imported_augmented(
+    config::RevConfig,
+    f::Annotation,
+    ::Type{RT},
+    args::Vararg{Annotation, N};
+    options...,
+) where {RT, N}
+    # The pullback may keep the arguments and the result, which the program may go on to change.
+    values = map(
+        (x, changes) -> changes ? copy_floats(x.val) : x.val,
+        (f, args...),
+        overwritten(config),
+    )
+    y, pullback = found(rrule(values...; options...), "rrule", f, args)
+    dys = needs_shadow(config) ?
+        by_lane(_ -> RT <: Mixed ? Ref(make_zero(y)) : make_zero(y), config) :
+        nothing
+    return AugmentedReturn(copy_floats(y), dys, (pullback, dys))
+end
+
+function EnzymeRS.imported_reverse(
+    config::RevConfig,
+    f::Annotation,
+    seed,
+    (pullback, dys),
+    args::Vararg{Annotation, N};
+    _...,
+) where {N}
+    lanes = ntuple(Val(width(config))) do lane
+        dy = result_adjoint(config, seed, dys, lane)
+        return dy === nothing ?
+            ntuple(_ -> ZeroTangent(), Val(N + 1)) :
+            pullback(tangent(dy))
+    end
+    derivatives = map((f, args...), ntuple(identity, Val(N + 1))) do x, i
+        x isa Const && return nothing
+        x isa Active &&
+            return by_lane(lane -> add_tangent!(make_zero(x.val), lanes[lane][i]), config)
+        for lane in 1:width(config)
+            dx = in_lane(config, x.dval, lane)
+            x isa Mixed ?
+                (dx[] = add_tangent!(dx[], lanes[lane][i])) :
+                add_tangent!(dx, lanes[lane][i])
+        end
+        return nothing
+    end
+    return Base.tail(derivatives)
+end
+
+end

@@ -1,0 +1,334 @@
+"""
+DifferentiationInterface's pushforward, pullback and gradient, from which it builds its other operators.
+Every context is `Const`, since a value that passes through a constant buffer keeps its derivative.
+"""
+module EnzymeRSDifferentiationInterfaceExt
+
+using ADTypes: ADTypes
+import DifferentiationInterface as DI
+using EnzymeRS
+
+const Backend = Base.get_extension(EnzymeRS, :EnzymeRSADTypesExt).AutoEnzymeRS
+const Reversing = Backend{<:Union{Nothing, ReverseMode}}
+const Contexts{C} = Vararg{DI.Context, C}
+
+DI.check_available(::Backend) = true
+
+# Reverse over reverse does not exist, and pushforwards run in forward mode whatever the back end's.
+DI.hvp_mode(::Reversing) = DI.ForwardOverReverse()
+
+function DI.pick_batchsize(::Backend, count::Integer)
+    return DI.BatchSizeSettings{DI.reasonable_batchsize(count, EnzymeRS.DEFAULT_WIDTH)}(
+        count,
+    )
+end
+
+"`mode` with the switches of the back end's."
+switched(mode::Mode, ::Backend{Nothing}) = mode
+
+function switched(mode::Mode, backend::Backend)
+    return set_check_nan(
+        set_strong_zero(mode, backend.mode),
+        EnzymeRS.check_nan(backend.mode),
+    )
+end
+
+constants(contexts::Tuple) = map(context -> Const(DI.unwrap(context)), contexts)
+
+"A value whose floats can vary one by one."
+varied(x) = x
+varied(x::Union{Integer, Complex{<:Integer}, AbstractArray{<:Integer}}) = float(x)
+varied(x::Union{AbstractRange{<:Integer}, AbstractRange{<:AbstractFloat}}) = float(collect(
+    x,
+))
+
+"A new shadow of `x` with the entries of `t`, which may have another type."
+function shadow_like(x::T, t) where {T}
+    x isa Number && return convert(T, t)
+    x isa AbstractArray || return deepcopy(t)
+    return isbits(x) ? convert(T, t) : copyto!(make_zero(x), t)
+end
+
+duplicated(x, (dx,)::Tuple{Any}) = Duplicated(x, dx)
+duplicated(x, dxs::Tuple) = BatchDuplicated(x, dxs)
+as_lanes(derivative, ::Tuple{Any}) = (derivative,)
+as_lanes(derivatives, ::Tuple) = derivatives
+
+seeded(x, ts::Tuple) = duplicated(x, map(t -> shadow_like(x, t), ts))
+cleared(x, ts::Tuple) = duplicated(x, map(_ -> make_zero(x), ts))
+
+function DI.prepare_pushforward_nokwarg(
+    strict::Val,
+    f::F,
+    backend::Backend,
+    x,
+    tx::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.NoPushforwardPrep(DI.signature(f, backend, x, tx, contexts...; strict))
+end
+
+function DI.prepare_pushforward_nokwarg(
+    strict::Val,
+    f!::F,
+    y,
+    backend::Backend,
+    x,
+    tx::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.NoPushforwardPrep(DI.signature(f!, y, backend, x, tx, contexts...; strict))
+end
+
+function DI.value_and_pushforward(
+    f::F,
+    prep::DI.NoPushforwardPrep,
+    backend::Backend,
+    x,
+    tx::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    DI.check_prep(f, prep, backend, x, tx, contexts...)
+    mode = switched(ForwardWithPrimal, backend)
+    dy, y = autodiff(
+        mode,
+        Const(f),
+        Duplicated,
+        seeded(varied(x), tx),
+        constants(contexts)...,
+    )
+    return y, as_lanes(dy, tx)
+end
+
+function DI.value_and_pushforward(
+    f!::F,
+    y,
+    prep::DI.NoPushforwardPrep,
+    backend::Backend,
+    x,
+    tx::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    DI.check_prep(f!, y, prep, backend, x, tx, contexts...)
+    output = cleared(y, tx)
+    autodiff(
+        switched(Forward, backend),
+        Const(f!),
+        Const,
+        output,
+        seeded(varied(x), tx),
+        constants(contexts)...,
+    )
+    return y, as_lanes(output.dval, tx)
+end
+
+function DI.prepare_pullback_nokwarg(
+    strict::Val,
+    f::F,
+    backend::Reversing,
+    x,
+    ty::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.NoPullbackPrep(DI.signature(f, backend, x, ty, contexts...; strict))
+end
+
+function DI.prepare_pullback_nokwarg(
+    strict::Val,
+    f!::F,
+    y,
+    backend::Reversing,
+    x,
+    ty::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.NoPullbackPrep(DI.signature(f!, y, backend, x, ty, contexts...; strict))
+end
+
+"The annotation that collects a derivative with respect to `x` for each seed."
+function collecting(x::T, ty::Tuple) where {T}
+    kind = EnzymeRS.guess_activity(T, Reverse)
+    kind <: Active && return Active(x)
+    kind <: MixedDuplicated || return cleared(x, ty)
+    return length(ty) == 1 ?
+        MixedDuplicated(x, Ref(make_zero(x))) :
+        BatchMixedDuplicated(x, map(_ -> Ref(make_zero(x)), ty))
+end
+
+function collected(input::Annotation, returned, ty::Tuple)
+    lanes = as_lanes(input isa Active ? returned : input.dval, ty)
+    return input isa EnzymeRS.Mixed ? map(getindex, lanes) : lanes
+end
+
+"Whether a result takes its seed by value. Where its type is not inferred, the seed's type tells."
+function is_seeded_by_value(::Type{Y}, seed) where {Y}
+    return isconcretetype(Y) ? !EnzymeRS.has_mutable_floats(Y) : isbits(seed)
+end
+
+function DI.value_and_pullback(
+    f::F,
+    prep::DI.NoPullbackPrep,
+    backend::Reversing,
+    x,
+    ty::NTuple{W},
+    contexts::Contexts{C},
+) where {F, W, C}
+    DI.check_prep(f, prep, backend, x, ty, contexts...)
+    call = (Const(f), collecting(varied(x), ty), constants(contexts)...)
+    by_value = is_seeded_by_value(EnzymeRS.result_type(map(EnzymeRS.primal, call)), ty[1])
+    mode = ReverseSplitWidth(switched(ReverseSplitWithPrimal, backend), Val(W))
+    forward, backward = autodiff_thunk(
+        mode,
+        typeof(call[1]),
+        by_value ? Active : Duplicated,
+        map(typeof, Base.tail(call))...,
+    )
+    tape, y, shadows = forward(call...)
+    derivatives, = if by_value
+        seeds = map(t -> shadow_like(varied(y), t), ty)
+        backward(call..., W == 1 ? seeds[1] : seeds, tape)
+    else
+        EnzymeRS.holds_floats(typeof(y)) && foreach(copyto!, as_lanes(shadows, ty), ty)
+        backward(call..., tape)
+    end
+    return y, collected(call[2], derivatives[1], ty)
+end
+
+function DI.value_and_pullback(
+    f!::F,
+    y,
+    prep::DI.NoPullbackPrep,
+    backend::Reversing,
+    x,
+    ty::NTuple,
+    contexts::Contexts{C},
+) where {F, C}
+    DI.check_prep(f!, y, prep, backend, x, ty, contexts...)
+    input = collecting(varied(x), ty)
+    derivatives, = autodiff(
+        switched(Reverse, backend),
+        Const(f!),
+        Const,
+        seeded(y, ty),
+        input,
+        constants(contexts)...,
+    )
+    return y, collected(input, derivatives[2], ty)
+end
+
+for (operator, Prep, Kind) in (
+        (:pushforward, DI.NoPushforwardPrep, Backend),
+        (:pullback, DI.NoPullbackPrep, Reversing),
+    )
+    both = :(DI.$(Symbol(:value_and_, operator)))
+    for leading in ((:(f::F),), (:(f::F), :y))
+        given = (:f, leading[2:end]...)
+        rest = (
+            :(prep::$Prep),
+            :(backend::$Kind),
+            :x,
+            :(t::NTuple),
+            :(contexts::Contexts{C}),
+        )
+        call = :($both($(given...), prep, backend, x, t, contexts...))
+        @eval begin
+            DI.$operator($(leading...), $(rest...)) where {F, C} = $call[2]
+
+            function DI.$(Symbol(operator, :!))(
+                $(leading...),
+                results::NTuple,
+                $(rest...),
+            ) where {F, C}
+                foreach(copyto!, results, $call[2])
+                return results
+            end
+
+            function DI.$(Symbol(:value_and_, operator, :!))(
+                $(leading...),
+                results::NTuple,
+                $(rest...),
+            ) where {F, C}
+                value, derivatives = $call
+                foreach(copyto!, results, derivatives)
+                return value, results
+            end
+        end
+    end
+end
+
+function DI.prepare_gradient_nokwarg(
+    strict::Val,
+    f::F,
+    backend::Reversing,
+    x,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.NoGradientPrep(DI.signature(f, backend, x, contexts...; strict))
+end
+
+function DI.value_and_gradient(
+    f::F,
+    prep::DI.NoGradientPrep,
+    backend::Reversing,
+    x,
+    contexts::Contexts{C},
+) where {F, C}
+    DI.check_prep(f, prep, backend, x, contexts...)
+    (; derivs, val) = gradient(
+        switched(ReverseWithPrimal, backend),
+        f,
+        varied(x),
+        constants(contexts)...,
+    )
+    return val, derivs[1]
+end
+
+function DI.value_and_gradient!(
+    f::F,
+    result,
+    prep::DI.NoGradientPrep,
+    backend::Reversing,
+    x,
+    contexts::Contexts{C},
+) where {F, C}
+    DI.check_prep(f, prep, backend, x, contexts...)
+    if typeof(result) === typeof(x) &&
+            ismutable(x) &&
+            (x isa Array || !(x isa AbstractArray))
+        remake_zero!(result)
+        mode = switched(ReverseWithPrimal, backend)
+        return autodiff(
+            mode,
+            Const(f),
+            Active,
+            Duplicated(x, result),
+            constants(contexts)...,
+        )[2],
+            result
+    end
+    y, derivative = DI.value_and_gradient(f, prep, backend, x, contexts...)
+    return y, copyto!(result, derivative)
+end
+
+function DI.gradient(
+    f::F,
+    prep::DI.NoGradientPrep,
+    backend::Reversing,
+    x,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.value_and_gradient(f, prep, backend, x, contexts...)[2]
+end
+
+function DI.gradient!(
+    f::F,
+    result,
+    prep::DI.NoGradientPrep,
+    backend::Reversing,
+    x,
+    contexts::Contexts{C},
+) where {F, C}
+    return DI.value_and_gradient!(f, result, prep, backend, x, contexts...)[2]
+end
+
+end

@@ -1,0 +1,198 @@
+"""
+Accepts EnzymeCore's modes and annotations, and runs the rules that packages have written for it. It
+adds no method to EnzymeCore's own functions, so Enzyme.jl can be loaded too.
+"""
+module EnzymeRSEnzymeCoreExt
+
+import EnzymeCore as EC
+import EnzymeCore.EnzymeRules as Rules
+using EnzymeRS
+import EnzymeRS: own
+
+"The counterpart in EnzymeCore of a value or a type of this package."
+theirs(x) = x
+
+for name in (:Const, :Active)
+    @eval own(x::EC.$name{T}) where {T} = $name{T}(x.val)
+    @eval theirs(x::$name{T}) where {T} = EC.$name{T}(x.val)
+end
+
+const SINGLE = (:Duplicated, :DuplicatedNoNeed, :MixedDuplicated)
+const BATCHED = (:BatchDuplicated, :BatchDuplicatedNoNeed, :BatchMixedDuplicated)
+
+for name in (SINGLE..., BATCHED...)
+    @eval own(x::EC.$name) = own(typeof(x))(x.val, x.dval)
+    @eval theirs(x::$name) = theirs(typeof(x))(x.val, x.dval)
+end
+
+for name in (:Const, :Active, SINGLE..., BATCHED...)
+    parameters = name in BATCHED ? (:T, :W) : (:T,)
+    @eval own(::Type{EC.$name}) = $name
+    @eval own(::Type{EC.$name{$(parameters...)}}) where {$(parameters...)} = $name{
+        $(parameters...),
+    }
+    @eval theirs(::Type{$name{$(parameters...)}}) where {$(parameters...)} = EC.$name{
+        $(parameters...),
+    }
+    name in BATCHED && @eval own(::Type{EC.$name{T}}) where {T} = $name{T}
+end
+
+theirs(seeds::Tuple{Active, Vararg{Active}}) = map(theirs, seeds)
+
+own(mode::EC.ForwardMode) = ForwardMode{
+    EC.needs_primal(mode),
+    EC.strong_zero(mode),
+    false,
+}()
+
+function own(
+    mode::EC.ReverseMode{Primal, <:Any, StrongZero, <:Any, Holomorphic},
+) where {Primal, StrongZero, Holomorphic}
+    return ReverseMode{Primal, StrongZero, false, Holomorphic}()
+end
+
+function own(
+    ::EC.ReverseModeSplit{Primal, <:Any, <:Any, StrongZero, Width},
+) where {Primal, StrongZero, Width}
+    return ReverseModeSplit{Primal, StrongZero, false, Width}()
+end
+
+for f in (
+        :autodiff,
+        :autodiff_deferred,
+        :autodiff_thunk,
+        :autodiff_deferred_thunk,
+        :tape_type,
+        :gradient,
+        :gradient!,
+        :jacobian,
+    )
+    @eval @inline function EnzymeRS.$f(
+        mode::EC.Mode,
+        first::F,
+        rest::Vararg{Any, N};
+        options...,
+    ) where {F, N}
+        return EnzymeRS.$f(own(mode), first, rest...; options...)
+    end
+end
+
+@inline function EnzymeRS.autodiff(f::F, mode::EC.Mode, args::Vararg{Any, N}) where {F <:
+    Function, N}
+    return autodiff(own(mode), f, args...)
+end
+
+@inline function EnzymeRS.autodiff(
+    mode::EC.Mode,
+    f::F,
+    ::Type{RA},
+    args::Vararg{Any, N},
+) where {F, RA <: EC.Annotation, N}
+    return autodiff(own(mode), f, own(RA), args...)
+end
+
+for f in (:autodiff, :autodiff_deferred)
+    @eval @inline function EnzymeRS.$f(
+        mode::Mode,
+        f::F,
+        ::Type{RA},
+        args::Vararg{Any, N},
+    ) where {F, RA <: EC.Annotation, N}
+        return $f(mode, f, own(RA), args...)
+    end
+end
+
+for f in (:autodiff_thunk, :tape_type)
+    @eval function EnzymeRS.$f(
+        mode::Mode,
+        ::Type{FA},
+        ::Type{RA},
+        args::Vararg{Type, N},
+    ) where {FA, RA <: EC.Annotation, N}
+        return $f(mode, FA, own(RA), args...)
+    end
+end
+
+theirs(::EnzymeRules.FwdConfig{P, S, W, A, Z}) where {P, S, W, A, Z} = Rules.FwdConfig{
+    P,
+    S,
+    W,
+    A,
+    Z,
+}()
+theirs(
+    ::EnzymeRules.RevConfig{P, S, W, O, A, Z},
+) where {P, S, W, O, A, Z} = Rules.RevConfig{P, S, W, O, A, Z}()
+
+"Runs the methods of one of EnzymeCore's rule functions, given the arguments for one of ours."
+struct Translated{F}
+    rule::F
+end
+
+# The return activity is passed by itself, because a tuple forgets which type it holds.
+@inline function EnzymeRS.applies(
+    t::Translated,
+    config,
+    f,
+    third::Third,
+    args::Vararg{Any, N},
+) where {Third, N}
+    return applicable(t.rule, theirs(config), theirs(f), theirs(third), rest(t, args)...)
+end
+
+@inline function (t::Translated)(
+    config,
+    f,
+    third::Third,
+    args::Vararg{Any, N};
+    options...,
+) where {Third, N}
+    return result(
+        t,
+        t.rule(theirs(config), theirs(f), theirs(third), rest(t, args)...; options...),
+    )
+end
+
+rest(::Translated, args::Tuple) = map(theirs, args)
+
+# The tape is the rule's own.
+rest(::Translated{typeof(Rules.reverse)}, (tape, args...)::Tuple) = (
+    tape,
+    map(theirs, args)...,
+)
+
+result(::Translated, returned) = returned
+result(::Translated{typeof(Rules.forward)}, returned::EC.Annotation) = own(returned)
+
+function result(
+    ::Translated,
+    returned::Union{Rules.AugmentedReturn, Rules.AugmentedReturnFlexShadow},
+)
+    return EnzymeRules.AugmentedReturn(returned.primal, returned.shadow, returned.tape)
+end
+
+EnzymeRS.other_rule(::typeof(EnzymeRules.forward)) = Translated(Rules.forward)
+EnzymeRS.other_rule(::typeof(EnzymeRules.augmented_primal)) = Translated(
+    Rules.augmented_primal,
+)
+EnzymeRS.other_rule(::typeof(EnzymeRules.inactive_type)) = Rules.inactive_type
+EnzymeRS.other_rule(::typeof(EnzymeRules.inactive_kwarg)) = Rules.inactive_kwarg
+EnzymeRS.reverse_of(::Translated{typeof(Rules.augmented_primal)}) = Translated(
+    Rules.reverse,
+)
+
+const TABLES = (
+    Rules.forward,
+    Rules.augmented_primal,
+    Rules.inactive,
+    Rules.inactive_noinl,
+    Rules.inactive_type,
+)
+
+EnzymeRS.rule_family(
+    ::EnzymeRS.RuleFamily{Tuple{EC.Annotation, EC.Const, map(typeof, TABLES)...}},
+) = nothing
+
+EnzymeRS.overlay(::typeof(EC.ignore_derivatives), x) = ignore_derivatives(x)
+
+end

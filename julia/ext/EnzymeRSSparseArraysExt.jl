@@ -1,0 +1,450 @@
+"""
+Sparse direct solves. Products and assembly are plain Julia, and need nothing here.
+
+SuiteSparse keeps its factors in C memory, which has no derivatives. So each factorisation has a vector
+of the matrix's entries that carries them, and a solve is a `Solve` with respect to that vector.
+"""
+module EnzymeRSSparseArraysExt
+
+using EnzymeRS:
+    EnzymeRS,
+    EnzymeRules,
+    Attachment,
+    Factorise,
+    RightHandSide,
+    Sealed,
+    Solvable,
+    Solve,
+    Undefined
+using EnzymeRS:
+    assign!,
+    call_inactive,
+    check_size,
+    dense_copy,
+    graft_parts,
+    original,
+    projected
+import EnzymeRS:
+    overlay,
+    pull_adjoints!,
+    push_tangents!,
+    solve_in_place!,
+    subtract_outer!,
+    subtract_product!
+using LinearAlgebra
+using LinearAlgebra:
+    AdjOrTrans,
+    AdjointFactorization,
+    BlasFloat,
+    HermOrSym,
+    TransposeFactorization
+using SparseArrays
+using SparseArrays: CHOLMOD, UMFPACK, getcolptr
+using .CHOLMOD: Factor
+using .UMFPACK: UmfpackLU
+
+"Where the entries of a vector are in a matrix. Its arrays are never changed."
+struct Pattern
+    starts::Vector{Int}
+    rows::Vector{Int}
+end
+
+Pattern(A::SparseMatrixCSC) = Pattern(Vector{Int}(getcolptr(A)), Vector{Int}(rowvals(A)))
+
+@inline function each_entry(f::F, (; starts, rows)::Pattern) where {F}
+    for j in 1:(length(starts) - 1), k in starts[j]:(starts[j + 1] - 1)
+        f(rows[k], j, k)
+    end
+    return nothing
+end
+
+function subtract_product!(pattern::Pattern, Y, op::Char, entries, X)
+    for column in 1:size(X, 2)
+        each_entry(pattern) do i, j, k
+            op == 'N' ?
+                (Y[i, column] -= entries[k] * X[j, column]) :
+                (Y[j, column] -= conj(entries[k]) * X[i, column])
+        end
+    end
+    return nothing
+end
+
+function subtract_outer!(pattern::Pattern, entries, op::Char, Y, X)
+    left, right = op == 'N' ? (Y, X) : (X, Y)
+    for column in 1:size(X, 2)
+        each_entry(pattern) do i, j, k
+            entries[k] -= projected(
+                eltype(entries),
+                left[i, column] * conj(right[j, column]),
+            )
+        end
+    end
+    return nothing
+end
+
+"Anything that `\\` divides by, of which `factors()` gives the current one."
+struct Divisor{F}
+    factors::F
+end
+
+function solve_in_place!(divisor::Divisor, op::Char, X::Array)
+    F = divisor.factors()
+    return copyto!(X, op == 'N' ? F \ X : F' \ X)
+end
+
+"The entries that `A` stands for, including zeros that it stores."
+whole(A::SparseMatrixCSC) = A
+whole(A::AdjOrTrans{<:Any, <:SparseMatrixCSC}) = copy(A)
+
+function whole(A::HermOrSym{T, <:SparseMatrixCSC}) where {T}
+    rows, columns, entries, stored = Int[], Int[], T[], parent(A)
+    for j in axes(stored, 2), k in nzrange(stored, j)
+        i, x = rowvals(stored)[k], nonzeros(stored)[k]
+        (A.uplo == 'U' ? i <= j : i >= j) || continue
+        push!(rows, i),
+            push!(columns, j),
+            push!(entries, i == j && A isa Hermitian ? real(x) : x)
+        i == j ||
+            (
+                push!(rows, j),
+                push!(columns, i),
+                push!(entries, A isa Hermitian ? conj(x) : x),
+            )
+    end
+    return sparse(rows, columns, entries, size(A)...)
+end
+
+const Stored{T} = SparseMatrixCSC{T, <:Union{Int32, Int64}}
+const SparseMatrix{T} = Union{
+    Stored{T},
+    AdjOrTrans{T, <:Stored{T}},
+    HermOrSym{T, <:Stored{T}},
+}
+
+pattern_of(A::SparseMatrixCSC) = Factorise(Pattern)(A).value::Pattern
+
+function factorised(A::SparseMatrixCSC)
+    F = istril(A) ?
+        LowerTriangular(copy(A)) :
+        istriu(A) ? UpperTriangular(copy(A)) : factorize(A)
+    return Divisor(Returns(F))
+end
+
+# SparseArrays would read one triangle of a matrix that happens to be Hermitian.
+function overlay(
+    ::typeof(\),
+    given::SparseMatrix{<:Union{BlasFloat, Int}},
+    B::RightHandSide{<:Solvable},
+)
+    A = whole(given)
+    T = promote_type(float(eltype(A)), eltype(B))
+    check_size(B, size(A, 1), size(B, 2))
+    size(A, 1) == size(A, 2) || return qr(A) \ B
+    X = dense_copy(T, B)
+    Solve(Factorise(factorised)(A), 'N', pattern_of(A))(X, nonzeros(A))
+    return in_library_precision(given, B, X)
+end
+
+"UMFPACK works only in double precision, which shows in the type of the result."
+function in_library_precision(A, B, X::Array{T}) where {T}
+    return typeof(X) <: Base.promote_op(\, typeof(A), typeof(B)) ?
+        X :
+        dense_copy(widen(T), X)
+end
+
+# UMFPACK keeps a copy of the entries, which can carry their derivatives.
+
+function matrix_of(F::UmfpackLU)
+    return SparseMatrixCSC(
+        F.m,
+        F.n,
+        F.colptr .+ one(eltype(F.colptr)),
+        F.rowval .+ one(eltype(F.rowval)),
+        copy(F.nzval),
+    )
+end
+
+"`lu!` may replace the factors before the reverse sweep."
+function current_factors(F::UmfpackLU)
+    A, numeric = matrix_of(F), F.numeric
+    return Divisor(() -> F.numeric === numeric ? F : lu(A))
+end
+
+function carry!(carrier::Vector{T}, entries::Vector) where {T}
+    for k in eachindex(carrier)
+        carrier[k] = graft_parts(carrier[k], T(entries[k]))
+    end
+    return nothing
+end
+
+function factor_lu(options::NamedTuple, A::SparseMatrixCSC)
+    F = call_inactive(Core.kwcall, options, lu, A)
+    carry!(F.nzval, nonzeros(A))
+    return F
+end
+
+const Double = Union{Float64, ComplexF64}
+
+overlay(::typeof(lu), A::Stored{<:Double}) = factor_lu((; check = true), A)
+overlay(
+    ::typeof(Core.kwcall),
+    options::NamedTuple,
+    ::typeof(lu),
+    A::Stored{<:Double},
+) = factor_lu(options, A)
+
+# `lu!(F, A)` copies the entries, and then calls this.
+overlay(::typeof(Core.kwcall), options::NamedTuple, f::typeof(lu!), F::UmfpackLU) = (
+    call_inactive(Core.kwcall, options, f, F);
+    F
+)
+overlay(f::typeof(lu!), F::UmfpackLU) = (call_inactive(f, F); F)
+
+function parts(F::UmfpackLU)
+    return Factorise(current_factors)(F),
+        Factorise(Pattern ∘ matrix_of)(F).value::Pattern,
+        F.nzval
+end
+
+# CHOLMOD's factor is only a pointer, so its carrier is kept in a table.
+
+mutable struct Record
+    const owner::WeakRef
+    const pattern::Pattern
+    const carrier::Vector
+    # A copy of the factors, once they have been replaced in place.
+    retired::Union{Nothing, Factor}
+end
+
+const RECORDS = Dict{UInt, Record}()
+const RECORDS_LOCK = ReentrantLock()
+
+function new_record!(F::Factor, pattern::Pattern, carrier::Vector)
+    return @lock RECORDS_LOCK begin
+        ispow2(length(RECORDS)) &&
+            filter!(pair -> pair.second.owner.value !== nothing, RECORDS)
+        RECORDS[objectid(F)] = Record(WeakRef(F), pattern, carrier, nothing)
+    end
+end
+
+function record_of(F::Factor{T}) where {T}
+    record = @lock RECORDS_LOCK get(RECORDS, objectid(F), nothing)
+    record !== nothing && record.owner.value === F && return record
+    return new_record!(F, Pattern([1], Int[]), T[])
+end
+
+for T in (Float32, Float64, ComplexF32, ComplexF64)
+    @eval anchor(::Type{$T}) = $(T[])
+end
+
+stored_carrier(F::Factor{T}) where {T} = record_of(F).carrier::Vector{T}
+
+# Since it might be the same constant everywhere, the core knows that one function may read what another wrote.
+function carrier_of(F::Factor{T}) where {T}
+    return ifelse(
+        call_inactive(isnothing, Base.inferencebarrier(F))::Bool,
+        anchor(T),
+        call_inactive(stored_carrier, F),
+    )
+end
+
+function current_factors(F::Factor)
+    record = record_of(F)
+    return Divisor(() -> something(record.retired, F))
+end
+
+stored_pattern(F::Factor) = record_of(F).pattern
+parts(F::Factor) = (
+    Factorise(current_factors)(F),
+    call_inactive(stored_pattern, F),
+    carrier_of(F),
+)
+
+retire!(F::Factor) = (record_of(F).retired = copy(F); nothing)
+register!(F::Factor{T}, A::SparseMatrixCSC) where {T} = (
+    new_record!(F, Pattern(A), Vector{T}(nonzeros(A)));
+    nothing
+)
+
+const ACTIVE_SHIFT = Undefined(
+    "The `shift` of a sparse factorisation is active.",
+    "Add a multiple of `I` to the matrix instead.",
+)
+
+function factor_symmetric(
+    f::G,
+    options::NamedTuple,
+    given::SparseMatrix,
+    target::Factor...,
+) where {G}
+    foreach(F -> call_inactive(retire!, F), target)
+    F = call_inactive(Core.kwcall, options, f, target..., given)
+    haskey(options, :shift) && ACTIVE_SHIFT(nothing, [float(options.shift)])
+    A = whole(given)
+    call_inactive(register!, F, A)
+    carry!(carrier_of(F), nonzeros(A))
+    return F
+end
+
+const Factorises = Union{typeof(cholesky), typeof(ldlt)}
+const Refactorises = Union{typeof(cholesky!), typeof(ldlt!)}
+const SelfAdjoint = Union{Stored{<:BlasFloat}, HermOrSym{<:BlasFloat, <:Stored}}
+
+overlay(f::Factorises, A::SelfAdjoint) = factor_symmetric(f, (; check = true), A)
+overlay(f::Refactorises, F::Factor, A::SelfAdjoint) = factor_symmetric(
+    f,
+    (; check = true),
+    A,
+    F,
+)
+overlay(
+    ::typeof(Core.kwcall),
+    options::NamedTuple,
+    f::Factorises,
+    A::SelfAdjoint,
+) = factor_symmetric(f, options, A)
+
+function overlay(
+    ::typeof(Core.kwcall),
+    options::NamedTuple,
+    f::Refactorises,
+    F::Factor,
+    A::SelfAdjoint,
+)
+    return factor_symmetric(f, options, A, F)
+end
+
+# `factorize` would read one triangle of a matrix that happens to be Hermitian.
+overlay(::typeof(factorize), A::Stored{<:Double}) = size(A, 1) == size(A, 2) ?
+    lu(A) :
+    original(factorize, A)
+
+const Factors{T} = Union{UmfpackLU{T}, Factor{T}}
+const AnyFactors{T} = Union{
+    Factors{T},
+    AdjointFactorization{T, <:Factors{T}},
+    TransposeFactorization{T, <:Factors{T}},
+}
+
+function solution(F::AnyFactors{S}, B::AbstractVecOrMat) where {S}
+    check_size(B, size(F, 1), size(B, 2))
+    factors, pattern, entries = parts(F isa Factors ? F : parent(F))
+    X = dense_copy(eltype(B) <: Complex ? complex(S) : S, B)
+    F isa TransposeFactorization && conj!(X)
+    Solve(factors, F isa Factors ? 'N' : 'C', pattern)(X, entries)
+    return F isa TransposeFactorization ? conj!(X) : X
+end
+
+overlay(::typeof(\), F::AnyFactors, B::RightHandSide{<:Solvable}) = solution(F, B)
+overlay(::typeof(ldiv!), F::AnyFactors, B::RightHandSide{<:BlasFloat}) = assign!(
+    B,
+    solution(F, B),
+)
+
+function overlay(
+    ::typeof(ldiv!),
+    X::RightHandSide{<:BlasFloat},
+    F::AnyFactors,
+    B::RightHandSide{<:BlasFloat},
+)
+    check_size(X, size(B, 1), size(B, 2))
+    return assign!(X, solution(F, B))
+end
+
+"`LogDeterminant(factors, pattern)(y, entries)` gives `y[1]` the derivative of the logarithm of the determinant."
+struct LogDeterminant <: Attachment
+    factors::Sealed
+    pattern::Pattern
+end
+
+EnzymeRules.mutates(::LogDeterminant, _, _) = Val((1,))
+
+"The entries of the adjoint of the inverse that the pattern has, from a few columns at a time."
+function inverse_entries((; factors, pattern)::LogDeterminant, entries::Vector{T}) where {T}
+    G, n = similar(entries), length(pattern.starts) - 1
+    for columns in Iterators.partition(1:n, 32)
+        X = EnzymeRS.tabulate((i, j) -> i == columns[j], T, n, length(columns))
+        Solve(factors, 'C', pattern)(X, entries)
+        for j in columns, k in pattern.starts[j]:(pattern.starts[j + 1] - 1)
+            G[k] = X[pattern.rows[k], j - first(columns) + 1]
+        end
+    end
+    return G
+end
+
+function push_tangents!(routine::LogDeterminant, _, (_, entries), (dy, dentries))
+    return dy[1] = dentries === nothing ?
+        0 :
+        dot(inverse_entries(routine, entries), dentries)
+end
+
+function pull_adjoints!(routine::LogDeterminant, _, (_, entries), (dy, dentries))
+    dentries === nothing || (dentries .+= dy[1] .* inverse_entries(routine, entries))
+    return dy[1] = 0
+end
+
+"Zero, with the derivative of the logarithm of the determinant."
+function determinant_change(F::Factors{T}) where {T}
+    (factors, pattern, entries), y = parts(F), zeros(T, 1)
+    LogDeterminant(factors, pattern)(y, entries)
+    return y[1]
+end
+
+overlay(f::typeof(logdet), F::Factor) = call_inactive(f, F) + real(determinant_change(F))
+
+function overlay(f::typeof(det), F::Factors)
+    y = call_inactive(f, F)
+    return y * projected(typeof(y), exp(determinant_change(F)))
+end
+
+function overlay(f::typeof(logabsdet), F::UmfpackLU{T}) where {T}
+    (magnitude, sign), change = call_inactive(f, F), determinant_change(F)
+    return magnitude + real(change), T <: Real ? sign : sign * cis(imag(change))
+end
+
+overlay(f::Union{typeof(det), typeof(logabsdet)}, A::Stored{<:Double}) = f(lu(
+    A;
+    check = false,
+))
+
+# Whatever else reaches SuiteSparse would come back as a constant.
+
+const SUITESPARSE = Undefined(
+    "Active data reaches SuiteSparse in a way that has no derivative.",
+    "Use `\\`, `ldiv!`, `det` or `logdet` with `lu`, `cholesky` or `ldlt`, or convert the matrix with `Matrix`.",
+)
+
+for f in (size, issuccess, isposdef, nnz)
+    @eval EnzymeRules.inactive(::typeof($f), ::Factors, _...) = nothing
+end
+
+function overlay(f::typeof(Base.unsafe_convert), P::Type{<:Ptr}, F::Factor)
+    SUITESPARSE(nothing, carrier_of(F))
+    return original(f, P, F)
+end
+
+function overlay(f::typeof(UMFPACK.umfpack_numeric!), F::UmfpackLU)
+    SUITESPARSE(nothing, F.nzval)
+    call_inactive(f, F)
+    return F
+end
+
+entries_of(A::AbstractArray) = A
+entries_of(A::Union{SparseMatrixCSC, SparseVector}) = nonzeros(A)
+entries_of(A::Union{AdjOrTrans, HermOrSym}) = entries_of(parent(A))
+
+function overlay(
+    T::Type{<:Union{CHOLMOD.Sparse, CHOLMOD.Dense}},
+    A::Union{SparseMatrix, SparseVector, RightHandSide},
+    options...,
+)
+    SUITESPARSE(nothing, entries_of(A))
+    return call_inactive(T, A, options...)
+end
+
+function overlay(f::typeof(qr), A::Stored)
+    SUITESPARSE(nothing, nonzeros(A))
+    return call_inactive(f, A)
+end
+
+end

@@ -1,0 +1,286 @@
+# Eigenvalues and singular values. LAPACK computes every value, and `spectra.jl` has the derivatives.
+
+"The phase that keeps `x`, which is real, so when it varies. Its value is one."
+keeping_real(x::T) where {T} = T <: Real || iszero(x) ?
+    one(T) :
+    graft_parts(one(T), conj(x) * sign(real(x)) / abs(x))
+
+"Gives each column the derivative that keeps its entry in the row `pivot(column)` real."
+function keep_real!(pivot::F, V::Matrix{T}) where {F, T}
+    for j in 1:(T <: Real || isempty(V) ? 0 : size(V, 2))
+        phase = keeping_real(V[pivot(j), j])
+        for i in 1:size(V, 1)
+            V[i, j] *= phase
+        end
+    end
+    return V
+end
+
+"All the eigenvalues and vectors of `A`, with those in `values` and `vectors` from position `offset + 1`."
+function completed_eigen(A::Matrix, values::Vector, vectors::Matrix, offset::Int)
+    size(vectors) == size(A) && return copy(values), copy(vectors)
+    λ, V = hermitian_eigen(A)
+    λ[offset .+ eachindex(values)] = values
+    isempty(vectors) || (V[:, offset .+ axes(vectors, 2)] = vectors)
+    return λ, V
+end
+
+"Some eigenvalues of the Hermitian `A`, and their vectors if there are any, with their derivatives."
+function hermitian_spectrum(
+    A::Matrix{T},
+    uplo::AbstractChar,
+    values::Vector,
+    vectors::Matrix{T},
+    offset::Int,
+) where {T}
+    λ, V = call_inactive(completed_eigen, A, values, vectors, offset)::Tuple{
+        Vector{real(T)},
+        Matrix{T},
+    }
+    Eigensystem(offset .+ (1:(isempty(vectors) ? 0 : size(vectors, 2))), true)(λ, V, A)
+    chosen = tabulate((i, j) -> V[i, offset + j], T, size(vectors)...)
+    # The reduction to a real tridiagonal matrix leaves this row real.
+    return λ[offset .+ (1:length(values))],
+        keep_real!(Returns(uplo == 'U' ? size(A, 1) : 1), chosen)
+end
+
+"The number of eigenvalues below those that LAPACK's arguments select."
+function spectrum_offset(A::Matrix, range::AbstractChar, first::Integer, values::Vector)
+    range == 'I' && return Int(first) - 1
+    (range == 'A' || isempty(values)) && return 0
+    λ = LinearAlgebra.eigvals(Hermitian(A))
+    return argmin(
+        offset -> sum(abs, λ[offset .+ eachindex(values)] - values),
+        0:(length(λ) - length(values)),
+    )
+end
+
+function overlay(
+    f::typeof(LAPACK.syevr!),
+    job::AbstractChar,
+    range::AbstractChar,
+    uplo::AbstractChar,
+    A::Operand,
+    low::AbstractFloat,
+    high::AbstractFloat,
+    first::Integer,
+    last::Integer,
+    tolerance::AbstractFloat,
+)
+    whole = unfolded(A, uplo)
+    values, vectors = call_inactive(
+        f,
+        job,
+        range,
+        uplo,
+        copy(whole),
+        low,
+        high,
+        first,
+        last,
+        tolerance,
+    )
+    return hermitian_spectrum(
+        whole,
+        uplo,
+        values,
+        vectors,
+        call_inactive(spectrum_offset, whole, range, first, values),
+    )
+end
+
+function overlay(
+    f::Union{typeof(LAPACK.syev!), typeof(LAPACK.syevd!)},
+    job::AbstractChar,
+    uplo::AbstractChar,
+    A::Operand,
+)
+    T, whole = eltype(A), unfolded(A, uplo)
+    found = call_inactive(f, 'V', uplo, copy(whole))::Tuple{Vector{real(T)}, Matrix{T}}
+    values, vectors = hermitian_spectrum(
+        whole,
+        uplo,
+        found[1],
+        job == 'V' ? found[2] : Matrix{T}(undef, 0, 0),
+        0,
+    )
+    return job == 'V' ? (values, assign!(A, vectors)) : values
+end
+
+function tridiagonal_matrix(
+    diagonal::AbstractVector{T},
+    beside::AbstractVector{T},
+) where {T}
+    n = length(diagonal)
+    return tabulate(
+        (i, j) -> i == j ? diagonal[i] : abs(i - j) == 1 ? beside[min(i, j)] : zero(T),
+        T,
+        n,
+        n,
+    )
+end
+
+function overlay(
+    f::typeof(LAPACK.stegr!),
+    job::AbstractChar,
+    range::AbstractChar,
+    diagonal::Operand,
+    beside::Operand,
+    low::Real,
+    high::Real,
+    first::Integer,
+    last::Integer,
+)
+    whole = tridiagonal_matrix(diagonal, beside)
+    values, found = call_inactive(
+        f,
+        job,
+        range,
+        dense_copy(diagonal),
+        dense_copy(beside),
+        low,
+        high,
+        first,
+        last,
+    )
+    vectors = job == 'V' ? found : similar(found, 0, 0)
+    return hermitian_spectrum(
+        whole,
+        'U',
+        values,
+        vectors,
+        call_inactive(spectrum_offset, whole, range, first, values),
+    )
+end
+
+function overlay(
+    f::typeof(LAPACK.stev!),
+    job::AbstractChar,
+    diagonal::Operand,
+    beside::Operand,
+)
+    whole = tridiagonal_matrix(diagonal, beside)
+    found = call_inactive(f, job, dense_copy(diagonal), dense_copy(beside))
+    values, vectors = hermitian_spectrum(whole, 'U', found..., 0)
+    return assign!(diagonal, values), vectors
+end
+
+"The row of the entry that LAPACK has made real in column `j`: the last if that is, or else the largest."
+function real_row(V::Matrix, j::Int, is_hermitian::Bool)
+    return is_hermitian ? size(V, 1) : argmax(i -> abs(V[i, j]), axes(V, 1))
+end
+
+# A plain matrix that happens to be Hermitian need not stay so, but `eigen` would read one triangle.
+function general_spectrum(
+    values::Vector,
+    V::Matrix{T},
+    A::AbstractMatrix,
+    has_vectors::Bool,
+) where {T}
+    λ, vectors = copy(values), copy(V)
+    Eigensystem(has_vectors ? ALL_VECTORS : 1:0, false)(λ, vectors, dense_copy(T, A))
+    for j in 1:(has_vectors ? size(V, 2) : 0)
+        length = sqrt(sum_terms(i -> abs2(vectors[i, j]), real(T), size(V, 1)))
+        update!((i, _) -> graft_parts(V[i, j], vectors[i, j] / length), view(vectors, :, j))
+    end
+    is_hermitian = call_inactive(LinearAlgebra.ishermitian, A)
+    return λ, keep_real!(j -> call_inactive(real_row, V, j, is_hermitian), vectors)
+end
+
+general_eigen(A::AbstractMatrix, options::NamedTuple) = LinearAlgebra.eigen(A; options...)
+
+function overlay(
+    ::typeof(Core.kwcall),
+    options::NamedTuple,
+    f::Union{typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigvals)},
+    A::DenseMatrixOrFlipped{<:BlasFloat},
+)
+    F = call_inactive(general_eigen, A, options)
+    has_vectors, R = f === LinearAlgebra.eigen, real(eltype(A))
+    values, vectors = F.values, F.vectors
+    result = if values isa Vector{R}
+        general_spectrum(values, vectors::Matrix{eltype(A)}, A, has_vectors)
+    else
+        general_spectrum(
+            values::Vector{Complex{R}},
+            vectors::Matrix{Complex{R}},
+            A,
+            has_vectors,
+        )
+    end
+    return has_vectors ? LinearAlgebra.Eigen(result[1], result[2]) : result[1]
+end
+
+function overlay(
+    f::Union{typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigvals)},
+    A::DenseMatrixOrFlipped{<:BlasFloat},
+)
+    return overlay(Core.kwcall, (;), f, A)
+end
+
+const SURPLUS_VECTORS = Undefined(
+    "The extra singular vectors of a full `svd` of a matrix that is not square have no derivative.",
+    "Use `full = false`.",
+)
+
+"`vectors` with the derivatives of `thin` in its first columns."
+function with_surplus(vectors::Matrix{T}, thin::Matrix{T}, A::Matrix{T}) where {T}
+    size(vectors) == size(thin) && return thin
+    k = size(thin, 2)
+    rest = tabulate((i, j) -> vectors[i, k + j], T, size(vectors, 1), size(vectors, 2) - k)
+    SURPLUS_VECTORS(rest, A)
+    return tabulate((i, j) -> j <= k ? thin[i, j] : rest[i, j - k], T, size(vectors)...)
+end
+
+"The results of LAPACK for `A`, with their derivatives."
+function singular_spectrum(
+    A::Matrix{T},
+    (left, values, right)::Tuple,
+    has_vectors::Bool,
+) where {T}
+    s, k = copy(values), length(values)
+    U = tabulate((i, j) -> left[i, j], T, size(A, 1), k)
+    V = tabulate((i, j) -> conj(right[j, i]), T, size(A, 2), k)
+    SingularSystem(has_vectors)(s, U, V, A)
+    has_vectors ||
+        return Matrix{T}(undef, size(A, 1), 0), s, Matrix{T}(undef, size(A, 2), 0)
+    # The reduction to a real bidiagonal matrix leaves the first row of one of them real.
+    for j in 1:(T <: Real ? 0 : k)
+        phase = keeping_real(size(A, 1) >= size(A, 2) ? V[1, j] : U[1, j])
+        update!((i, _) -> U[i, j] * phase, view(U, :, j)),
+            update!((i, _) -> V[i, j] * phase, view(V, :, j))
+    end
+    return with_surplus(left, U, A),
+        s,
+        adjoint_copy(with_surplus(adjoint_copy(right), V, A))
+end
+
+function check_singular_job(job::AbstractChar)
+    return job in ('A', 'S', 'N') || refuse(OVERWRITTEN_VECTORS)
+end
+
+const OVERWRITTEN_VECTORS = Undefined(
+    "LAPACK is asked for singular vectors in place of the matrix, or for only one set of them.",
+    "Use `svd`, or the jobs 'A', 'S' or 'N'.",
+)
+
+function overlay(f::typeof(LAPACK.gesdd!), job::AbstractChar, A::Operand)
+    check_singular_job(job)
+    whole = dense_copy(A)
+    return singular_spectrum(
+        whole,
+        call_inactive(f, job == 'A' ? 'A' : 'S', copy(whole)),
+        job != 'N',
+    )
+end
+
+function overlay(
+    f::typeof(LAPACK.gesvd!),
+    job::AbstractChar,
+    other::AbstractChar,
+    A::Operand,
+)
+    check_singular_job(job == other ? job : 'O')
+    whole, run = dense_copy(A), job == 'A' ? 'A' : 'S'
+    return singular_spectrum(whole, call_inactive(f, run, run, copy(whole)), job != 'N')
+end

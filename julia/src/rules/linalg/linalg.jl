@@ -1,0 +1,24 @@
+# Dense linear algebra. A few `Routine`s have rules. Overlays express BLAS, LAPACK and the functions of
+# LinearAlgebra that inspect their arguments' values in those routines and in plain loops.
+
+using LinearAlgebra:
+    LinearAlgebra,
+    LAPACK,
+    BlasInt,
+    I,
+    Adjoint,
+    Transpose,
+    Symmetric,
+    Hermitian
+
+include("routine.jl")
+include("matrices.jl")
+include("product.jl")
+include("solve.jl")
+include("factors.jl")
+include("spectra.jl")
+include("blas_matrices.jl")
+include("lapack.jl")
+include("householder.jl")
+include("decompositions.jl")
+include("functions.jl")

@@ -1,0 +1,270 @@
+# The derivatives of eigenvalues, singular values, their vectors, and functions of Hermitian matrices.
+# A vector's derivative is orthogonal to it here. The overlays then apply LAPACK's choice of phase.
+
+"Values closer than this differ only by rounding."
+resolution(values::Vector) = 8 *
+    length(values) *
+    eps(real(eltype(values))) *
+    largest_entry(values)
+
+"What is left of the entries of `A` where they should cancel."
+rounding_noise(A::AbstractArray) = 1000 * eps(real(eltype(A))) * largest_entry(A)
+
+"`x / gap`. Where the gap is zero, `x` must be too."
+function over_gap(
+    x::T,
+    gap::Number,
+    noise::Real,
+    smallest::Real,
+    undefined::Undefined,
+) where {T}
+    abs(gap) > smallest && return T(x / gap)
+    abs(x) > noise && refuse(undefined)
+    return zero(T)
+end
+
+"""
+Refuses a result that treats the members of a repeated value differently, or that depends both on the
+value and on its vectors. The limit of its derivative then needs more than these adjoints.
+"""
+function check_repeated(
+    values::Vector,
+    dvalues::Vector,
+    dvectors::Matrix,
+    wanted::UnitRange{Int},
+    undefined::Undefined,
+)
+    smallest, noise = resolution(values), rounding_noise(dvalues)
+    for j in wanted, i in eachindex(values)
+        i != j && abs(values[j] - values[i]) <= smallest || continue
+        abs(dvalues[j] - dvalues[i]) > noise && refuse(undefined)
+        abs(dvalues[j]) > noise && !is_zero(view(dvectors, :, j)) && refuse(undefined)
+    end
+    return nothing
+end
+
+"""
+`Eigensystem(wanted, is_hermitian)(values, V, A)`: all the eigenvalues of `A`, and its vectors, of which
+the columns `wanted` get derivatives. `is_hermitian` says that `A` stays so when it varies.
+"""
+struct Eigensystem <: Attachment
+    wanted::UnitRange{Int}
+    is_hermitian::Bool
+end
+
+const ALL_VECTORS = 1:typemax(Int)
+
+EnzymeRules.mutates(::Eigensystem, _, _, _) = Val((1, 2))
+needed_values(::Eigensystem, ::Tuple) = (true, true, false)
+within_rule(system::Eigensystem) = Eigensystem(ALL_VECTORS, system.is_hermitian)
+
+const REPEATED_EIGENVALUE = Undefined(
+    "The matrix has a repeated eigenvalue, whose eigenvectors have no derivative.",
+    "Use `eigvals`, ask only for the vectors of simple eigenvalues as in `eigen(A, 1:1)`, or apply `exp`, `log` or `sqrt` to the matrix itself.",
+)
+
+inverse(A::Matrix{T}) where {T} = solve_square!(identity_matrix(T, size(A, 1)), A)
+left_vectors(system::Eigensystem, V::Matrix) = system.is_hermitian ?
+    adjoint_copy(V) :
+    inverse(V)
+
+function push_tangents!(system::Eigensystem, _, (λ, V, _), (dλ, dV, dA))
+    fill!(dλ, 0), fill!(dV, 0)
+    dA === nothing && return nothing
+    K = product(left_vectors(system, V), product(dA, V))
+    update!((i, _) -> projected(eltype(λ), K[i, i]), dλ)
+    isempty(system.wanted) && return nothing
+    noise, smallest = rounding_noise(K), resolution(λ)
+    update!(K) do i, j
+        i != j && j in system.wanted || return zero(eltype(K))
+        return over_gap(K[i, j], λ[j] - λ[i], noise, smallest, REPEATED_EIGENVALUE)
+    end
+    return Product('N', 'N', 1, false)(dV, V, K)
+end
+
+function pull_adjoints!(system::Eigensystem, _, (λ, V, _), (dλ, dV, dA))
+    if dA !== nothing
+        T, n = eltype(V), length(λ)
+        check_repeated(λ, dλ, dV, intersect(system.wanted, 1:n), REPEATED_EIGENVALUE)
+        J = isempty(system.wanted) ? zeros(T, n, n) : product(V, 'C', dV, 'N')
+        noise, smallest = rounding_noise(J), resolution(λ)
+        M = tabulate(T, n, n) do i, j
+            i == j && return T(dλ[i])
+            x = system.is_hermitian ? (J[i, j] - conj(J[j, i])) / 2 : J[i, j]
+            return over_gap(x, conj(λ[j] - λ[i]), noise, smallest, REPEATED_EIGENVALUE)
+        end
+        Product('C', 'N', 1, true)(dA, left_vectors(system, V), product(M, 'N', V, 'C'))
+    end
+    return fill!(dλ, 0), fill!(dV, 0)
+end
+
+"`SingularSystem(has_vectors)(s, U, V, A)`: the thin decomposition `A = U * Diagonal(s) * V'`."
+struct SingularSystem <: Attachment
+    has_vectors::Bool
+end
+
+EnzymeRules.mutates(::SingularSystem, _, _, _, _) = Val((1, 2, 3))
+needed_values(::SingularSystem, ::Tuple) = (true, true, true, false)
+within_rule(::SingularSystem) = SingularSystem(true)
+
+const REPEATED_SINGULAR_VALUE = Undefined(
+    "The matrix has a singular value that is repeated or zero, whose vectors have no derivative.",
+    "Use `svdvals`, or move away from this point.",
+)
+
+"The part of `X` outside the span of the columns of `U`, with column `j` divided by `s[j]`."
+function outside_span(U::Matrix, X::Matrix, s::Vector)
+    size(U, 1) == size(U, 2) && return zero(X)
+    noise, smallest, rest = rounding_noise(X), resolution(s), copy(X)
+    Product('N', 'N', -1, true)(rest, U, product(U, 'C', X, 'N'))
+    return update!(
+        (i, j) -> over_gap(rest[i, j], s[j], noise, smallest, REPEATED_SINGULAR_VALUE),
+        rest,
+    )
+end
+
+"`X[i, j] / 2(s[j] + sign * s[i])`, with zeros on the diagonal if `sign` is negative."
+function over_pairs(X::Matrix{T}, s::Vector, sign::Int, noise::Real) where {T}
+    smallest = resolution(s)
+    return tabulate(T, size(X)...) do i, j
+        sign < 0 && i == j && return zero(T)
+        return over_gap(
+            X[i, j],
+            s[j] + sign * s[i],
+            noise,
+            smallest,
+            REPEATED_SINGULAR_VALUE,
+        ) /
+            2
+    end
+end
+
+"`X + sign * Y`"
+signed_sum(X::Matrix{T}, sign::Int, Y::Matrix{T}) where {T} = tabulate(
+    (i, j) -> X[i, j] + sign * Y[i, j],
+    T,
+    size(X)...,
+)
+
+function push_tangents!(system::SingularSystem, _, (s, U, V, _), (ds, dU, dV, dA))
+    fill!(ds, 0), fill!(dU, 0), fill!(dV, 0)
+    dA === nothing && return nothing
+    right = product(dA, V)
+    P = product(U, 'C', right, 'N')
+    update!((i, _) -> real(P[i, i]), ds)
+    system.has_vectors || return nothing
+    # The rotations that `U` and `V` have in common, and those by which they differ.
+    common = over_pairs(signed_sum(P, 1, adjoint_copy(P)), s, -1, rounding_noise(P))
+    opposed = over_pairs(signed_sum(P, -1, adjoint_copy(P)), s, 1, rounding_noise(P))
+    Product('N', 'N', 1, true)(
+        assign!(dU, outside_span(U, right, s)),
+        U,
+        signed_sum(common, 1, opposed),
+    )
+    left = product(dA, 'C', U, 'N')
+    return Product('N', 'N', 1, true)(
+        assign!(dV, outside_span(V, left, s)),
+        V,
+        signed_sum(common, -1, opposed),
+    )
+end
+
+function pull_adjoints!(system::SingularSystem, _, (s, U, V, _), (ds, dU, dV, dA))
+    if dA !== nothing
+        T, k = eltype(U), length(s)
+        M = tabulate((i, j) -> i == j ? T(ds[i]) : zero(T), T, k, k)
+        if system.has_vectors
+            foreach(d -> check_repeated(s, ds, d, 1:k, REPEATED_SINGULAR_VALUE), (dU, dV))
+            J, K = product(U, 'C', dU, 'N'), product(V, 'C', dV, 'N')
+            noise = max(rounding_noise(J), rounding_noise(K))
+            for sign in (-1, 1)
+                X = signed_sum(J, -sign, K)
+                add_to!(M, over_pairs(signed_sum(X, -1, adjoint_copy(X)), s, sign, noise))
+            end
+            Product('N', 'C', 1, true)(dA, outside_span(U, dU, s), V)
+            Product('N', 'C', 1, true)(dA, U, outside_span(V, dV, s))
+        end
+        Product('N', 'C', 1, true)(dA, product(U, M), V)
+    end
+    return fill!(ds, 0), fill!(dU, 0), fill!(dV, 0)
+end
+
+"""
+`SpectralFunction(f)(Y, A)`: `Y = f(A)` for a matrix that is Hermitian at this point. Unlike the
+eigenvectors from which it is computed, it has a derivative where eigenvalues are repeated.
+"""
+struct SpectralFunction{F} <: Attachment
+    f::F
+end
+
+EnzymeRules.mutates(::SpectralFunction, _, _) = Val((1,))
+needed_values(::SpectralFunction, ::Tuple) = (false, true)
+
+for (f, derivative) in (
+        exp => :(exp(x)),
+        log => :(inv(x)),
+        sqrt => :(inv(2sqrt(x))),
+        sin => :(cos(x)),
+        cos => :(-sin(x)),
+        tan => :(1 + tan(x)^2),
+        sinh => :(cosh(x)),
+        cosh => :(sinh(x)),
+        tanh => :(1 - tanh(x)^2),
+        asin => :(inv(cos(asin(x)))),
+        acos => :(-inv(sin(acos(x)))),
+        atan => :(inv(1 + x^2)),
+        asinh => :(inv(sqrt(1 + x^2))),
+        acosh => :(inv(sinh(acosh(x)))),
+        atanh => :(inv(1 - x^2)),
+    )
+    @eval slope(::typeof($f), x::Number) = $derivative
+end
+
+function hermitian_eigen(A::AbstractMatrix)
+    values, vectors = LinearAlgebra.eigen!(Hermitian(Matrix(A)))
+    return values, vectors
+end
+
+"`V * (G .* (V \\ X * V)) / V`, where `G` has the divided differences of `f`, or the adjoint of that map."
+function spectral_product(
+    f::F,
+    A::Matrix{T},
+    X::Matrix{S},
+    is_adjoint::Bool,
+) where {F, T, S}
+    λ, V = call_inactive(hermitian_eigen, A)::Tuple{Vector{real(T)}, Matrix{T}}
+    Eigensystem(ALL_VECTORS, false)(λ, V, A)
+    right, left = dense_copy(S, V), dense_copy(S, inverse(V))
+    is_adjoint && ((right, left) = (adjoint_copy(left), adjoint_copy(right)))
+    x = dense_copy(S, λ)
+    y, K = update!((i, _) -> f(x[i]), similar(x)), product(left, product(X, right))
+    update!(K) do i, j
+        is_close = abs(λ[i] - λ[j]) <=
+            cbrt(eps(real(T))) * max(abs(λ[i]), abs(λ[j]), f === log || f === sqrt ? 0 : 1)
+        G = is_close ? slope(f, (x[i] + x[j]) / 2) : (y[i] - y[j]) / (x[i] - x[j])
+        return K[i, j] * (is_adjoint ? conj(G) : G)
+    end
+    return product(right, product(K, left))
+end
+
+function push_tangents!((; f)::SpectralFunction, _, (_, A), (dY, dA))
+    dA === nothing && return fill!(dY, 0)
+    return assign!(
+        dY,
+        spectral_product(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dA), false),
+    )
+end
+
+function pull_adjoints!((; f)::SpectralFunction, _, (_, A), (dY, dA))
+    dA === nothing ||
+        add_to!(
+            dA,
+            spectral_product(
+                f,
+                A,
+                dense_copy(promote_type(eltype(dY), eltype(A)), dY),
+                true,
+            ),
+        )
+    return fill!(dY, 0)
+end

@@ -1,0 +1,5 @@
+# Needs: ADTypes, DifferentiationInterfaceTest
+
+using ADTypes, DifferentiationInterfaceTest, EnzymeRS
+
+test_differentiation(AutoEnzymeRS(); excluded = FIRST_ORDER)
