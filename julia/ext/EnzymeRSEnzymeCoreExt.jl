@@ -147,6 +147,7 @@ end
     args::Vararg{Any, N};
     options...,
 ) where {Third, N}
+    is_easy(t, f, args) && return easy_rule(t, config, f, third, args...)
     return result(
         t,
         t.rule(theirs(config), theirs(f), theirs(third), rest(t, args)...; options...),
@@ -169,6 +170,52 @@ function result(
     returned::Union{Rules.AugmentedReturn, Rules.AugmentedReturnFlexShadow},
 )
     return EnzymeRules.AugmentedReturn(returned.primal, returned.shadow, returned.tape)
+end
+
+# The code of EnzymeCore's `@easy_rule` calls functions whose methods are in Enzyme.jl. Its forward
+# rule is therefore only asked for the partial derivatives, by giving it tangents that collect them.
+
+struct Direction{Position} end
+
+struct Probe{T, Position} <: EC.Annotation{T}
+    val::T
+    dval::Direction{Position}
+end
+
+"Pairs of a `Direction` and the partial derivative that it is multiplied by."
+struct Terms{T <: Tuple}
+    pairs::T
+end
+
+function Rules.multiply_fwd_into(before, partial, direction::Direction)
+    return Terms(((before isa Terms ? before.pairs : ())..., direction => partial))
+end
+
+partial_along(_, ::Direction) = nothing
+
+function partial_along((; pairs)::Terms, direction::Direction)
+    isempty(pairs) && return nothing
+    return pairs[1].first === direction ? pairs[1].second : partial_along(Terms(Base.tail(pairs)), direction)
+end
+
+function is_easy(t::Translated, f::Annotation, args::Tuple)
+    annotated = t.rule === Rules.reverse ? Base.tail(args) : args
+    return applicable(Rules.has_easy_rule, f.val, map(x -> x.val, annotated)...)
+end
+
+function easy_rule(t::Translated, config, f::Annotation, ::Type{RT}, args::Vararg{Annotation, N}) where {RT, N}
+    y = f.val(map(x -> x.val, args)...)
+    directions = ntuple(i -> Direction{i}(), Val(N))
+    probes = map((x, direction) -> x isa Const ? theirs(x) : Probe(x.val, direction), args, directions)
+    only_tangent = Rules.FwdConfig{false, true, 1, false, false}()
+    sums = Rules.forward(only_tangent, theirs(f), EC.Duplicated{typeof(y)}, probes...)
+    partials = map(terms -> map(Base.Fix1(partial_along, terms), directions), EnzymeRules.outputs(sums))
+    t.rule === Rules.forward && return EnzymeRules.easy_forward(config, f, y, partials, args)
+    return EnzymeRules.easy_augmented(config, f, RT, y, partials)
+end
+
+function easy_rule(::Translated{typeof(Rules.reverse)}, config, ::Annotation, seed, tape::Tuple, args::Vararg{Annotation, N}) where {N}
+    return EnzymeRules.easy_reverse(config, seed, tape, args)
 end
 
 EnzymeRS.other_rule(::typeof(EnzymeRules.forward)) = Translated(Rules.forward)

@@ -21,6 +21,10 @@ function EnzymeRS.restyled(J::Array, ::Type{Y}, ::Number) where {Y <: StaticArra
     return isconcretetype(Y) ? similar_type(Y, eltype(J))(J) : J
 end
 
+function EnzymeRS.restyled_hessian(H::Matrix, x::StaticArray)
+    return similar_type(x, eltype(H), Size(length(x), length(x)))(H)
+end
+
 EnzymeRS.restyled_value(y::Array, ::Type{Y}) where {Y <: StaticArray} = isconcretetype(Y) ?
     Y(y) :
     y

@@ -117,7 +117,7 @@ slopes() = gradient(
 )
 
 @test slopes() == (13.0, [Fixed(3.0)])
-Rules.@easy_rule(late(x), (100.0,))
+Rules.@easy_rule(late(x::Real), (100.0,))
 Rules.inactive(::typeof(hidden), _) = nothing
 Rules.inactive_type(::Type{Fixed}) = true
 @test slopes() == (101.0, [Fixed(0.0)])
@@ -133,6 +133,8 @@ end
     @test isempty(detect_ambiguities(EnzymeRS, extension))
     for scope in (EC, Rules), name in names(scope; all = true)
         f = isdefined(scope, name) ? getglobal(scope, name) : nothing
+        # The one method of this is for a type of the extension.
+        name === :multiply_fwd_into && continue
         f isa Function &&
             parentmodule(f) in (EC, Rules) &&
             @test isempty(methods(f, [EnzymeRS, extension]))

@@ -17,6 +17,7 @@ outputs(x) = SVector(x[1] * x[2], x[2], 3x[1])
         @test val === SVector(2.0, 2.0, 3.0)
         @test jacobian(mode, t -> SVector(t, t^2), 3.0)[1] === SVector(1.0, 6.0)
     end
+    @test hessian(squares, SVector(1.0, 2.0)) === @SMatrix [2.0 0.0; 0.0 2.0]
     @test allocations(gradient, Reverse, squares, SVector(1.0, 2.0)) == 0
 end
 

@@ -11,6 +11,7 @@ export wave,
     check_unbatched,
     check_rules,
     sample,
+    check_hessian,
     refusal,
     allocations
 
@@ -40,5 +41,6 @@ end
 include("finite_differences.jl")
 include("check_gradient.jl")
 include("matrices.jl")
+include("check_hessian.jl")
 
 end

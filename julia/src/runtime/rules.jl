@@ -236,15 +236,8 @@ end
     return return_activity(call)
 end
 
-function (pullback::RulePullback)(::Tape)
-    try
-        return run_reverse_rule(pullback)
-    catch failure
-        rethrow(with_caller(pullback.site, failure))
-    end
-end
-
-function run_reverse_rule(pullback::RulePullback)
+"The seed, if a reverse rule applies to it."
+@inline function checked_seed(pullback::RulePullback)
     (; site, rule, call) = pullback
     config, seed, saved = rule_config(call), rule_seed(pullback), pullback.returned.tape
     f, args... = call.annotated
@@ -256,7 +249,34 @@ function run_reverse_rule(pullback::RulePullback)
             f.val,
             "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
         )
-    derivatives = rule(config, f, seed, saved, args...; call.keywords...)
+    return seed
+end
+
+function (pullback::RulePullback)(::Tape)
+    try
+        return run_reverse_rule(pullback)
+    catch failure
+        rethrow(with_caller(pullback.site, failure))
+    end
+end
+
+function run_reverse_rule(pullback::RulePullback)
+    (; rule, call), seed = pullback, checked_seed(pullback)
+    f, args... = call.annotated
+    derivatives = rule(
+        rule_config(call),
+        f,
+        seed,
+        pullback.returned.tape,
+        args...;
+        call.keywords...,
+    )
+    return deliver_derivatives!(pullback, derivatives)
+end
+
+@inline function deliver_derivatives!(pullback::RulePullback, derivatives)
+    (; site, call) = pullback
+    f, args... = call.annotated
     derivatives isa NTuple{length(args), Any} ||
         refuse_rule(site, f.val, "a tuple with one entry for each argument", derivatives)
     f isa Active &&
