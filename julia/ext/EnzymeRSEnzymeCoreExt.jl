@@ -14,8 +14,10 @@ theirs(x) = x
 
 for name in (:Const, :Active)
     @eval own(x::EC.$name{T}) where {T} = $name{T}(x.val)
-    @eval theirs(x::$name{T}) where {T} = EC.$name{T}(x.val)
 end
+
+theirs(x::Const{T}) where {T} = EC.Const{T}(x.val)
+theirs(x::Active) = EC.Active(x.val)
 
 const SINGLE = (:Duplicated, :DuplicatedNoNeed, :MixedDuplicated)
 const BATCHED = (:BatchDuplicated, :BatchDuplicatedNoNeed, :BatchMixedDuplicated)
@@ -195,7 +197,9 @@ partial_along(_, ::Direction) = nothing
 
 function partial_along((; pairs)::Terms, direction::Direction)
     isempty(pairs) && return nothing
-    return pairs[1].first === direction ? pairs[1].second : partial_along(Terms(Base.tail(pairs)), direction)
+    return pairs[1].first === direction ?
+        pairs[1].second :
+        partial_along(Terms(Base.tail(pairs)), direction)
 end
 
 function is_easy(t::Translated, f::Annotation, args::Tuple)
@@ -203,18 +207,39 @@ function is_easy(t::Translated, f::Annotation, args::Tuple)
     return applicable(Rules.has_easy_rule, f.val, map(x -> x.val, annotated)...)
 end
 
-function easy_rule(t::Translated, config, f::Annotation, ::Type{RT}, args::Vararg{Annotation, N}) where {RT, N}
+function easy_rule(
+    t::Translated,
+    config,
+    f::Annotation,
+    ::Type{RT},
+    args::Vararg{Annotation, N},
+) where {RT, N}
     y = f.val(map(x -> x.val, args)...)
     directions = ntuple(i -> Direction{i}(), Val(N))
-    probes = map((x, direction) -> x isa Const ? theirs(x) : Probe(x.val, direction), args, directions)
+    probes = map(
+        (x, direction) -> x isa Const ? theirs(x) : Probe(x.val, direction),
+        args,
+        directions,
+    )
     only_tangent = Rules.FwdConfig{false, true, 1, false, false}()
     sums = Rules.forward(only_tangent, theirs(f), EC.Duplicated{typeof(y)}, probes...)
-    partials = map(terms -> map(Base.Fix1(partial_along, terms), directions), EnzymeRules.outputs(sums))
-    t.rule === Rules.forward && return EnzymeRules.easy_forward(config, f, y, partials, args)
+    partials = map(
+        terms -> map(Base.Fix1(partial_along, terms), directions),
+        EnzymeRules.outputs(sums),
+    )
+    t.rule === Rules.forward &&
+        return EnzymeRules.easy_forward(config, f, y, partials, args)
     return EnzymeRules.easy_augmented(config, f, RT, y, partials)
 end
 
-function easy_rule(::Translated{typeof(Rules.reverse)}, config, ::Annotation, seed, tape::Tuple, args::Vararg{Annotation, N}) where {N}
+function easy_rule(
+    ::Translated{typeof(Rules.reverse)},
+    config,
+    ::Annotation,
+    seed,
+    tape::Tuple,
+    args::Vararg{Annotation, N},
+) where {N}
     return EnzymeRules.easy_reverse(config, seed, tape, args)
 end
 
