@@ -2,12 +2,15 @@
 module Support
 
 using EnzymeRS, Test
+using Random: Xoshiro
 
 export wave,
     finite_gradient,
     finite_jacobian,
     check_gradient,
     check_unbatched,
+    check_rules,
+    sample,
     check_hessian,
     refusal,
     allocations
@@ -37,6 +40,7 @@ end
 
 include("finite_differences.jl")
 include("check_gradient.jl")
+include("matrices.jl")
 include("check_hessian.jl")
 
 end
