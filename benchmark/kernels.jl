@@ -167,8 +167,6 @@ function mlp(x, data, n, layers, batch)
     return s
 end
 
-spread(n, scale = 1.0) = [scale * sin(0.7i^2 + 0.3) for i in 1:n]
-
 const KERNELS = [
     (f = rosenbrock, x = spread(10_000), data = [0.0], sizes = (10_000, 0, 0)),
     (f = logsumexp, x = spread(10_000), data = [0.0], sizes = (10_000, 0, 0)),

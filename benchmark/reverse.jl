@@ -1,16 +1,17 @@
-# Times the value and gradient of each kernel against the plain function.
+# Times the value and gradient of each loop kernel against the plain function.
 #
-#     scripts/julia benchmark/reverse.jl
+#     scripts/julia benchmark/reverse.jl [--peer=LIBRARY] [KERNEL...]
+#
+# The peer is a shared library with another tool's gradients of the same kernels, each as
+# `double gradient_NAME(double *dx, double *x, double *data, long, long, long)`.
 
-using EnzymeRS, Printf
+using EnzymeRS, Libdl
 
+include("timing.jl")
 include("kernels.jl")
 
-const ROUNDS = 75
-
-"The least times of the function and of its gradient. They take turns, so that both meet the same noise."
-function measure((; f, x, data, sizes))
-    dx, value = zero(x), Ref(0.0)
+function measure((; f, x, data, sizes), peer::Union{Nothing, Ptr{Cvoid}})
+    dx, theirs, value = zero(x), zero(x), Ref(0.0)
     plain() = value[] = f(x, data, sizes...)
     both() = autodiff(
         ReverseWithPrimal,
@@ -21,18 +22,42 @@ function measure((; f, x, data, sizes))
         map(Const, sizes)...,
     )
     both()[2] ≈ plain() || error("the values of $f differ")
-    times = [(@elapsed(plain()), @elapsed(both())) for _ in 1:ROUNDS]
-    return minimum(first, times), minimum(last, times)
+    peer === nothing && return least_times(plain, both)
+    entry = dlsym(peer, "gradient_$(nameof(f))")
+    other() = @ccall $entry(
+        fill!(theirs, 0)::Ptr{Float64},
+        x::Ptr{Float64},
+        data::Ptr{Float64},
+        sizes[1]::Int,
+        sizes[2]::Int,
+        sizes[3]::Int,
+    )::Float64
+    other() ≈ plain() && theirs ≈ dx || error("the peer's results for $f differ")
+    return least_times(plain, both, other)
 end
 
-@printf("%-12s %14s %14s %7s\n", "kernel", "plain (µs)", "gradient (µs)", "ratio")
-for kernel in KERNELS
-    plain, both = measure(kernel)
-    @printf(
-        "%-12s %14.1f %14.1f %7.2f\n",
-        kernel.f,
-        1.0e6 * plain,
-        1.0e6 * both,
-        both / plain,
+function main(arguments::Vector{String})
+    options = filter(startswith("--peer="), arguments)
+    peer = isempty(options) ? nothing : dlopen(chopprefix(last(options), "--peer="))
+    print_header(
+        "Kernel",
+        "Plain (µs)",
+        "Gradient (µs)",
+        "Ratio",
+        (peer === nothing ? () : ("Peer (µs)", "Against the peer"))...,
     )
+    against = Float64[]
+    for kernel in selected(KERNELS, setdiff(arguments, options))
+        plain, both, other... = 1.0e6 .* measure(kernel, peer)
+        append!(against, both ./ other)
+        print_row("`$(kernel.f)`", plain, both, both / plain, other..., both ./ other...)
+    end
+    peer === nothing ||
+        @printf(
+            "\nGeometric mean against the peer: %.2f\n",
+            prod(against)^(1 / length(against)),
+        )
+    return nothing
 end
+
+main(ARGS)
