@@ -60,8 +60,8 @@ end
 "The determinant by expansion in minors."
 det(matrix::Matrix) = minor(matrix, 1, fill(false, size(matrix, 2)))
 
-# A matrix of ten rows takes ten times the work of one of nine.
-det_case(scale::Int) = (n = scale == 1 ? 9 : 10; (reshape(spread(n^2), n, n),))
+# The next size takes nine times the work.
+det_case(scale::Int) = (n = scale == 1 ? 8 : 9; (reshape(spread(n^2), n, n),))
 
 """
 The log-likelihood of a Gaussian mixture with a Wishart prior, without its constant terms. A column of

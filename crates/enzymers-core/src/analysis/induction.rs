@@ -44,7 +44,17 @@ pub fn inductions(function: &Function, loops: &Loops, id: Loop) -> Vec<Induction
         let step = increment(function, through_merges(function, function[inst].incoming_from(data.latch)?), phi)?;
         (!loops.contains(id, function.block_of(step))).then_some(Induction { phi, start, step })
     };
-    function.phis(data.header).into_iter().filter_map(induction).collect()
+    let mut found: Vec<Induction> = function.phis(data.header).into_iter().filter_map(induction).collect();
+    // Iterating over an array leaves a phi that is one step behind the counter.
+    let follower = |inst| {
+        let (start, next) = (function[inst].incoming_from(data.preheader)?, function[inst].incoming_from(data.latch)?);
+        let leader = found.iter().find(|leader| leader.phi == through_merges(function, next))?;
+        let second = function.as_int(start)?.checked_add(function.as_int(leader.step)?)?;
+        (function.as_int(leader.start)? == second).then_some(Induction { phi: function[inst].result(), start, ..*leader })
+    };
+    let followers: Vec<Induction> = function.phis(data.header).into_iter().filter_map(follower).collect();
+    found.extend(followers);
+    found
 }
 
 fn negated(predicate: IntPredicate) -> IntPredicate {
