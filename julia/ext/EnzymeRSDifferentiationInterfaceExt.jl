@@ -221,32 +221,36 @@ for (operator, Prep, Kind) in (
         (:pullback, DI.NoPullbackPrep, Reversing),
     )
     both = :(DI.$(Symbol(:value_and_, operator)))
-    for leading in ((:(f::F),), (:(f::F), :y))
-        given = (:f, leading[2:end]...)
-        rest = (
-            :(prep::$Prep),
-            :(backend::$Kind),
-            :x,
-            :(t::NTuple),
-            :(contexts::Contexts{C}),
-        )
-        call = :($both($(given...), prep, backend, x, t, contexts...))
+    for y in ((), (:y,))
+        rest = (:(prep::$Prep), :(backend::$Kind), :x, :(t::NTuple))
+        call = :($both(f, $(y...), prep, backend, x, t, contexts...))
         @eval begin
-            DI.$operator($(leading...), $(rest...)) where {F, C} = $call[2]
+            function DI.$operator(
+                f::F,
+                $(y...),
+                $(rest...),
+                contexts::Contexts{C},
+            ) where {F, C}
+                return $call[2]
+            end
 
             function DI.$(Symbol(operator, :!))(
-                $(leading...),
+                f::F,
+                $(y...),
                 results::NTuple,
                 $(rest...),
+                contexts::Contexts{C},
             ) where {F, C}
                 foreach(copyto!, results, $call[2])
                 return results
             end
 
             function DI.$(Symbol(:value_and_, operator, :!))(
-                $(leading...),
+                f::F,
+                $(y...),
                 results::NTuple,
                 $(rest...),
+                contexts::Contexts{C},
             ) where {F, C}
                 value, derivatives = $call
                 foreach(copyto!, results, derivatives)

@@ -1,7 +1,7 @@
 # Needs: ChainRulesCore
 
 using EnzymeRS, LinearAlgebra, Test, Main.Support
-using ChainRulesCore: ChainRulesCore, NoTangent, Tangent, @scalar_rule, @thunk, unthunk
+using ChainRulesCore: ChainRulesCore, NoTangent, Tangent, @scalar_rule, @thunk
 
 "`x` to within rounding, in a way that cannot be differentiated."
 opaque(x::Float64) = reinterpret(Float64, reinterpret(Int, x) + 1)

@@ -9,7 +9,7 @@ keeping_real(x::T) where {T} = T <: Real || iszero(x) ?
 function keep_real!(pivot::F, V::Matrix{T}) where {F, T}
     for j in 1:(T <: Real || isempty(V) ? 0 : size(V, 2))
         phase = keeping_real(V[pivot(j), j])
-        for i in 1:size(V, 1)
+        for i in axes(V, 1)
             V[i, j] *= phase
         end
     end
@@ -255,32 +255,27 @@ function singular_spectrum(
         adjoint_copy(with_surplus(adjoint_copy(right), V, A))
 end
 
-function check_singular_job(job::AbstractChar)
-    return job in ('A', 'S', 'N') || refuse(OVERWRITTEN_VECTORS)
-end
-
 const OVERWRITTEN_VECTORS = Undefined(
     "LAPACK is asked for singular vectors in place of the matrix, or for only one set of them.",
     "Use `svd`, or the jobs 'A', 'S' or 'N'.",
 )
 
-function overlay(f::typeof(LAPACK.gesdd!), job::AbstractChar, A::Operand)
-    check_singular_job(job)
-    whole = dense_copy(A)
-    return singular_spectrum(
-        whole,
-        call_inactive(f, job == 'A' ? 'A' : 'S', copy(whole)),
-        job != 'N',
-    )
+function singular_call(f::F, A::Operand, jobs::AbstractChar...) where {F}
+    if !allequal(jobs) || jobs[1] == 'O'
+        OVERWRITTEN_VECTORS(nothing, A)
+        return call_inactive(f, jobs..., A)
+    end
+    whole, run = dense_copy(A), map(job -> job == 'N' ? 'S' : job, jobs)
+    return singular_spectrum(whole, call_inactive(f, run..., copy(whole)), jobs[1] != 'N')
 end
+
+overlay(f::typeof(LAPACK.gesdd!), job::AbstractChar, A::Operand) = singular_call(f, A, job)
 
 function overlay(
     f::typeof(LAPACK.gesvd!),
-    job::AbstractChar,
-    other::AbstractChar,
+    left::AbstractChar,
+    right::AbstractChar,
     A::Operand,
 )
-    check_singular_job(job == other ? job : 'O')
-    whole, run = dense_copy(A), job == 'A' ? 'A' : 'S'
-    return singular_spectrum(whole, call_inactive(f, run, run, copy(whole)), job != 'N')
+    return singular_call(f, A, left, right)
 end

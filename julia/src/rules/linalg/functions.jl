@@ -157,8 +157,53 @@ function overlay(f::Spectral, A::Dense{<:BlasFloat, 2})
     f === exp && return LinearAlgebra.exp!(dense_copy(A))
     call_inactive(LinearAlgebra.ishermitian, A) &&
         return spectral_value(f, A, dense_copy(A))
-    f isa Trigonometric && return original(f, A)
+    f isa Trigonometric && !LinearAlgebra.isdiag(A) && return original(f, A)
     Y = call_inactive(f, A)
     NOT_HERMITIAN(parent(Y), A)
     return Y
+end
+
+const ACCIDENTAL_STRUCTURE = Undefined(
+    "LinearAlgebra treats this matrix as symmetric, triangular or banded because of its values, and would ignore how its other entries vary.",
+    "Wrap it in the type that says so, such as `Symmetric`, or call `lu` or `cholesky` in place of `factorize`.",
+)
+
+function has_structure(A::AbstractMatrix)
+    size(A, 1) == size(A, 2) > 1 || return LinearAlgebra.isdiag(A) && length(A) > 1
+    return LinearAlgebra.istriu(A) ||
+        LinearAlgebra.istril(A) ||
+        LinearAlgebra.ishermitian(A) ||
+        LinearAlgebra.issymmetric(A)
+end
+
+check_general(A::AbstractMatrix) = call_inactive(has_structure, A) &&
+    ACCIDENTAL_STRUCTURE(nothing, A)
+
+function overlay(
+    f::Union{typeof(cis), typeof(sincos), typeof(cbrt)},
+    A::Dense{<:BlasFloat, 2},
+)
+    check_general(A)
+    return original(f, A)
+end
+
+function overlay(f::typeof(^), A::Dense{<:BlasFloat, 2}, p::Float)
+    isinteger(p) || check_general(A)
+    return original(f, A, p)
+end
+
+function overlay(f::typeof(LinearAlgebra.factorize), A::Dense{<:BlasFloat, 2})
+    is_tridiagonal = size(A, 1) == size(A, 2) > 2 && LinearAlgebra.isbanded(A, -1, 1)
+    is_tridiagonal ? ACCIDENTAL_STRUCTURE(nothing, A) : check_general(A)
+    return original(f, A)
+end
+
+function overlay(
+    f::typeof(Core.kwcall),
+    options::NamedTuple,
+    ::typeof(LinearAlgebra.pinv),
+    A::Dense{<:BlasFloat, 2},
+)
+    LinearAlgebra.isdiag(A) && check_general(A)
+    return original(f, options, LinearAlgebra.pinv, A)
 end

@@ -211,7 +211,7 @@ function overlay(f::typeof(LAPACK.geqrt!), A::Operand, T::Operand)
     for block in 1:cld(count, max(width, 1))
         columns = block_columns(block, width, count)
         found = block_coefficients(reflectors(packed, columns), τ, columns)
-        for j in 1:length(columns), i in 1:j
+        for j in eachindex(columns), i in 1:j
             T[i, columns[j]] = graft_parts(blocks[i, columns[j]], found[i, j])
         end
     end
@@ -242,7 +242,7 @@ function least_squares(A::Matrix{T}, B::Array{T}) where {T}
         return assign!(X, product(Q, divide_left!(permuted, R, 'U', 'C')))
     end
     Y = divide_left!(product(Q, 'C', B, 'N'), R, 'U', 'N')
-    for j in 1:size(Y, 2), i in 1:n
+    for j in axes(Y, 2), i in 1:n
         X[order[i], j] = Y[i, j]
     end
     return X

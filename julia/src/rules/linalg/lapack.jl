@@ -9,7 +9,7 @@ for f in (LAPACK.laic1!, LinearAlgebra.isposdef, LinearAlgebra.rank)
 end
 
 function overlay(::typeof(LAPACK.lacpy!), B::Operand, A::Operand, uplo::AbstractChar)
-    for j in 1:size(A, 2), i in 1:size(A, 1)
+    for j in axes(A, 2), i in axes(A, 1)
         (uplo != 'U' && uplo != 'L' || is_in_triangle(uplo, i, j)) && (B[i, j] = A[i, j])
     end
     return B
@@ -90,7 +90,7 @@ function overlay(f::typeof(LAPACK.pstrf!), uplo::AbstractChar, A::Operand, toler
 end
 
 function swap_rows!(A::AbstractVecOrMat, pivots::AbstractVector{<:Integer}, is_undone::Bool)
-    for j in 1:size(A, 2), step in 1:length(pivots)
+    for j in axes(A, 2), step in eachindex(pivots)
         i = is_undone ? length(pivots) + 1 - step : step
         A[i, j], A[pivots[i], j] = A[pivots[i], j], A[i, j]
     end

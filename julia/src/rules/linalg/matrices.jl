@@ -30,7 +30,7 @@ end
 
 "Sets each entry of `A` to `entry(i, j)`."
 @inline function update!(entry::F, A::AbstractVecOrMat) where {F}
-    for j in 1:size(A, 2), i in 1:size(A, 1)
+    for j in axes(A, 2), i in axes(A, 1)
         A[i, j] = entry(i, j)
     end
     return A
@@ -40,7 +40,7 @@ is_in_triangle(uplo::AbstractChar, i::Int, j::Int) = uplo == 'U' ? i <= j : i >=
 
 "The same for one triangle, with the diagonal."
 @inline function update_triangle!(entry::F, A::AbstractMatrix, uplo::AbstractChar) where {F}
-    for j in 1:size(A, 2), i in (uplo == 'U' ? (1:min(j, size(A, 1))) : (j:size(A, 1)))
+    for j in axes(A, 2), i in (uplo == 'U' ? (1:min(j, size(A, 1))) : (j:size(A, 1)))
         A[i, j] = entry(i, j)
     end
     return A

@@ -113,7 +113,7 @@ end
         is_hermitian ?
             BLAS.herk!('U', left, real(α), A, false, C) :
             BLAS.syrk!('U', left, α, A, false, C)
-        for j in 1:size(C, 2), i in 1:(j - 1)
+        for j in axes(C, 2), i in 1:(j - 1)
             C[j, i] = is_hermitian ? conj(C[i, j]) : C[i, j]
         end
     elseif size(C, 2) == 1 && right == 'N'
