@@ -53,6 +53,8 @@ pub struct Options {
     pub nested: bool,
     /// Several threads run the derivative on the same shadows. The triple of a GPU implies this.
     pub parallel: bool,
+    /// Tell the package what each source line puts on the tape.
+    pub measured: bool,
 }
 
 /// What the package needs, besides the module, to call a derivative.
@@ -112,6 +114,7 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
             normalize::split_pointer_phis(function, module, &blocks);
         }
     }
+    normalize::note_aliasing(&mut program, ROOT);
     program.values().try_for_each(|function| function.verify(&program))?;
     Ok((program, table))
 }

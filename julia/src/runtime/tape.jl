@@ -29,12 +29,14 @@ mutable struct Tape
     reuses_shadows::Bool
     const spare_shadows::Vector{Any}
     spares_used::Int
+    # The size of the heap at which to add up what the tape keeps alive, or zero.
+    next_check::Int
 end
 
 const FIRST_BYTES = 4096
 const FIRST_OBJECTS = 64
-"A tape that has grown beyond this many bytes is not kept for the next call."
-const LARGEST_IDLE_TAPE = 1 << 30
+"The collector may free an idle tape that has grown beyond this many bytes."
+const LARGEST_IDLE_TAPE = 1 << 26
 
 function Tape()
     objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
@@ -58,21 +60,25 @@ function Tape()
         false,
         Any[],
         0,
+        0,
     )
 end
 
 const IDLE_TAPES = Tape[]
+const LARGE_IDLE_TAPE = WeakRef(nothing)
 const IDLE_TAPES_LOCK = Threads.SpinLock()
 
 "An empty tape. A call that throws never gives its tape back, and the collector frees it."
 function acquire_tape(reuses_shadows::Bool = false)::Tape
     lock(IDLE_TAPES_LOCK)
-    idle = isempty(IDLE_TAPES) ? nothing : pop!(IDLE_TAPES)
+    idle = swapfield!(LARGE_IDLE_TAPE, :value, nothing)::Union{Nothing, Tape}
+    idle === nothing && !isempty(IDLE_TAPES) && (idle = pop!(IDLE_TAPES))
     unlock(IDLE_TAPES_LOCK)
     tape = idle === nothing ? Tape() : idle
     tape.reuses_shadows, tape.spares_used = reuses_shadows, 0
     tape.cursor = pointer(tape.bytes)
-    tape.limit = tape.cursor + length(tape.bytes)
+    tape.limit = tape.cursor + min(length(tape.bytes), TAPE_LIMIT[])
+    tape.object_capacity, tape.next_check = FIRST_OBJECTS, 0
     return tape
 end
 
@@ -80,9 +86,9 @@ function release_tape(tape::Tape)
     tape.shared, tape.in_task = reset!(tape.own_shared), false
     resize!(tape.spare_shadows, tape.spares_used)
     tape.exception = Core.svec()
-    length(tape.bytes) > LARGEST_IDLE_TAPE && return nothing
+    size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
     lock(IDLE_TAPES_LOCK)
-    push!(IDLE_TAPES, tape)
+    size > LARGEST_IDLE_TAPE ? (LARGE_IDLE_TAPE.value = tape) : push!(IDLE_TAPES, tape)
     unlock(IDLE_TAPES_LOCK)
     return nothing
 end
@@ -93,28 +99,4 @@ function task_tape(parent::Tape)::Tape
     tape.shared = parent.shared
     tape.in_task = Threads.nthreads() > 1
     return tape
-end
-
-function grow_bytes!(tape::Tape)
-    old = tape.bytes
-    used = Int(tape.cursor - pointer(old))
-    needed = used + tape.wanted
-    needed > Sys.total_memory() &&
-        refuse(
-            "Differentiate fewer steps at a time.",
-            "The tape needs ",
-            Base.format_bytes(needed),
-            ", which is more than this machine's memory.",
-        )
-    tape.bytes = copyto!(Memory{UInt8}(undef, max(needed, 2length(old))), 1, old, 1, used)
-    tape.cursor = pointer(tape.bytes) + used
-    tape.limit = pointer(tape.bytes) + length(tape.bytes)
-    return nothing
-end
-
-function grow_objects!(tape::Tape)
-    old = tape.objects
-    tape.objects = unsafe_copyto!(Memory{Any}(undef, 2length(old)), 1, old, 1, length(old))
-    tape.object_capacity = length(tape.objects)
-    return nothing
 end
