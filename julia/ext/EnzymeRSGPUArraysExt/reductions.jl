@@ -2,7 +2,7 @@
 # kernels, for any operator, and the value from the back end, so that it keeps its bits.
 
 "How many values one work item folds."
-const FAN_IN = 64
+const FAN_IN = 16
 
 "The items that the work item at `chunk` folds, of `count` in all."
 chunk_items(chunk::Int, count::Int) = ((chunk - 1) * FAN_IN + 1):min(chunk * FAN_IN, count)

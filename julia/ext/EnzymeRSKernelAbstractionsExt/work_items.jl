@@ -1,6 +1,6 @@
 # The derivative kernels. A back end calls them as it does the function of any kernel.
 
-struct OnDevice end
+struct OnDevice{TapeBytes} end
 
 "A back end that emulates a device, and calls the function once for each work group."
 struct OnHost end
@@ -20,10 +20,13 @@ function run_call(context, call::Tuple)
     return nothing
 end
 
-in_mode(mode::Mode, config::Config) = strong_zero(config) ? set_strong_zero(mode) : mode
+"A launch may pass one array twice, as a broadcast in place does."
+function in_mode(mode::Mode, ::OnDevice{TapeBytes}, config::Config) where {TapeBytes}
+    return set_overlapping(set_tape_bytes(strong_zero(config) ? set_strong_zero(mode) : mode, Val(TapeBytes)))
+end
 
-function (kernel::Pushforward{OnDevice})(context, call::Tuple, shadows::Tuple)
-    mode, argument = in_mode(Forward, kernel.config), BatchDuplicated(call, shadows, false)
+function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple)
+    mode, argument = in_mode(Forward, kernel.processor, kernel.config), BatchDuplicated(call, shadows, false)
     autodiff_deferred(mode, Const(run_call), Const, Const(context), argument)
     return nothing
 end
@@ -39,11 +42,11 @@ function (kernel::Pushforward{OnHost})(context, call::Tuple, shadows::Tuple)
     return nothing
 end
 
-function (kernel::Pullback{OnDevice})(context, call::T, shadows::Tuple, table) where {T <:
+function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table) where {T <:
     Tuple}
     floats, others = take_apart(call)
     (adjoints,) = autodiff_deferred(
-        in_mode(Reverse, kernel.config),
+        in_mode(Reverse, kernel.processor, kernel.config),
         Const(run_parts),
         Const,
         Const(context),
