@@ -6,7 +6,8 @@
 #
 # The files in test/ecosystem need registered packages, which their first line names. They come
 # from the environment that ENZYMERS_ECOSYSTEM names, or else from that folder's project. Each
-# file has a process to itself, and is skipped if its packages do not load.
+# file has a process to itself, and is skipped if its packages do not load, or if the environment
+# variable in a line `# Variables: NAME` is not set.
 
 const NOT_TESTS = ("support", "ecosystem")
 const SECONDS_PER_FILE = 600
@@ -72,6 +73,11 @@ end
 "`[passed, failed, skipped]` for a file of test/ecosystem."
 function run_ecosystem_file(file::String)
     packages = only(match(r"^# Needs: (.+)$", readline(joinpath(@__DIR__, file))))
+    variable = match(r"^# Variables: (\w+)$"m, read(joinpath(@__DIR__, file), String))
+    if variable !== nothing && !haskey(ENV, variable[1])
+        println("skipped $file: $(variable[1]) is not set")
+        return [0, 0, 1]
+    end
     load_path = join(("@", ECOSYSTEM, "@stdlib"), Sys.iswindows() ? ';' : ':')
     return withenv("JULIA_LOAD_PATH" => load_path) do
         success(`$(julia_command("auto")) -e "import $packages"`) &&

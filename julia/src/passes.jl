@@ -20,12 +20,14 @@ end
 
 """
     run_passes!(mod, pipeline::AbstractString)::Bool
+    run_passes!(job, mod, entry, pipeline::AbstractString)::LLVM.Function
 
 Like [`run_passes`](@ref), but edits a live module and returns whether it changed. `mod` is an
 `LLVMModuleRef` of Julia's own LLVM, or a wrapper that `Base.unsafe_convert` turns into one, such as
 an `LLVM.Module`. An error leaves the module as it was.
 
-A function whose signature changes keeps its name but not its handle: look it up again.
+A function whose signature changes keeps its name but not its handle: look it up again. The
+second form, for a GPUCompiler back end's `finish_module!`, does that for `entry` and returns it.
 """
 function run_passes!(mod, pipeline::AbstractString)::Bool
     passes = String(pipeline)

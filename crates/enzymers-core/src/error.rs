@@ -7,6 +7,9 @@ use crate::{llvm::Frame, passes::Diagnostic};
 pub enum Error {
     #[error("{what} cannot be differentiated")]
     Unsupported { what: String, frames: Vec<Frame> },
+    /// A GPU cannot do what the derivative needs.
+    #[error("{message}")]
+    Device { message: String, hint: &'static str, frames: Vec<Frame> },
     /// The request does not fit the module.
     #[error("{0}")]
     Input(String),

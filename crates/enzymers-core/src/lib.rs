@@ -4,6 +4,7 @@
 
 mod analysis;
 mod derive;
+pub mod device;
 mod error;
 pub mod facts;
 mod ir;

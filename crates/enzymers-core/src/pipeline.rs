@@ -69,7 +69,7 @@ pub struct Callable {
 /// The name of the function that [`differentiate_for_julia`] adds.
 pub const ENTRY: &str = "enzymers_entry";
 
-fn find(module: &Module, name: &str) -> Result<Function, Error> {
+pub(crate) fn find(module: &Module, name: &str) -> Result<Function, Error> {
     module
         .function(name)
         .filter(|root| !root.is_declaration())
@@ -78,6 +78,15 @@ fn find(module: &Module, name: &str) -> Result<Function, Error> {
 
 /// Types and simplifies the module, and lifts it in the form that differentiation expects.
 fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Program, TypeTable), Error> {
+    let table = make_typed(module, name, mode)?;
+    let root = find(module, name)?;
+    if inline {
+        simplify::inline_callees(root);
+    }
+    Ok((simplify_and_lift(module, root, mode)?, table))
+}
+
+pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<TypeTable, Error> {
     passes::preserve(module, Phase::Begin { pin_rules: true })?;
     let table = TypeTable::new(Layouts::read(module).map_err(Error::Input)?);
     let root = find(module, name)?;
@@ -92,9 +101,10 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
         ir::lower_in_place(module, &program);
         Ok::<_, Error>(())
     })?;
-    if inline {
-        simplify::inline_callees(root);
-    }
+    Ok(table)
+}
+
+pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> Result<Program, Error> {
     info_span!("simplify").in_scope(|| simplify::before_differentiation(module))?;
     tracing::trace!("simplified:\n{module}");
 
@@ -111,16 +121,16 @@ fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Pro
         }
     }
     program.values().try_for_each(|function| function.verify(&program))?;
-    Ok((program, table))
+    Ok(program)
 }
 
-fn seeds(params: Vec<bool>, results: bool, options: &Options) -> Seeds {
+pub(crate) fn seeds(params: Vec<bool>, results: bool, options: &Options) -> Seeds {
     let (interrupted, rounding) = (options.mode == Mode::Split, options.mode == Mode::RoundingError);
     Seeds { params, results, interrupted, open: options.nested, rounding, reverse: options.mode.is_reverse() }
 }
 
 /// Lowers what `exports` need, gives them their names, and removes all else from the module.
-fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: bool) -> Result<bool, Error> {
+pub(crate) fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: bool) -> Result<bool, Error> {
     let _span = info_span!("lower").entered();
     let module = runtime.module;
     let entries: Vec<FunctionId> = exports.iter().map(|export| export.0).collect();

@@ -60,6 +60,11 @@ impl From<Error> for Failure {
                     .into(),
                 frames: frames.iter().map(Frame::to_string).collect(),
             },
+            Error::Device { hint, frames, .. } => Failure {
+                message: error.to_string(),
+                hint: (*hint).into(),
+                frames: frames.iter().map(Frame::to_string).collect(),
+            },
             Error::Internal(detail) => Failure::internal(detail),
             Error::Input(_) | Error::Pass(_) => Failure::internal(error),
         }

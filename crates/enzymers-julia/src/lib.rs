@@ -1,6 +1,7 @@
 //! The library that the Julia package loads. Every entry point runs inside [`reply::guard`].
 
 mod annotate;
+mod device;
 mod differentiate;
 mod layouts;
 mod logging;

@@ -42,20 +42,6 @@ end
     return autodiff(mode, f, Annotation, args...)
 end
 
-"""
-    autodiff_deferred(mode, f, ReturnActivity, args...)
-
-The same as [`autodiff`](@ref) in code that runs on the host.
-"""
-@inline function autodiff_deferred(
-    mode::Mode,
-    f::F,
-    ::Type{RA},
-    args::Vararg{Any, N},
-) where {F, RA <: Annotation, N}
-    return autodiff(mode, f, RA, args...)
-end
-
 function differentiate(
     ::Union{ForwardModeSplit, ReverseModeSplit},
     ::Type,

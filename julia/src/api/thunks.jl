@@ -81,22 +81,12 @@ function thunks(::ReverseMode, ::Type)
 end
 
 """
-    autodiff_deferred_thunk(mode, TapeType, FunctionAnnotation, ReturnActivity, ArgumentAnnotations...)
-
-The same as [`autodiff_thunk`](@ref) in code that runs on the host.
-"""
-@inline function autodiff_deferred_thunk(
-    mode::ReverseModeSplit,
-    ::Type,
-    types::Vararg{Type, N},
-) where {N}
-    return autodiff_thunk(mode, types...)
-end
-
-"""
     tape_type(splitmode, FunctionAnnotation, ReturnActivity, ArgumentAnnotations...)
+    tape_type(job, splitmode, FunctionAnnotation, ReturnActivity, ArgumentAnnotations...)
 
 The type of the tapes of the thunks that [`autodiff_thunk`](@ref) gives for the same arguments.
+Given a GPUCompiler job, it is one thread's tape for [`autodiff_deferred_thunk`](@ref), in kernels
+with that job's configuration.
 """
 @inline function tape_type(
     mode::Union{ReverseModeSplit, ForwardModeSplit},

@@ -53,7 +53,7 @@ end
 
 Returns `x`. Differentiated code treats the result as a constant.
 """
-ignore_derivatives(x) = x
+@inline ignore_derivatives(x) = isbits(x) ? mark_inactive(x) : x
 
 "Holds a value whose temporary shadow is shared with none of its aliases."
 mutable struct Detached{T}
@@ -92,6 +92,15 @@ end
 
 @generated cut_bits(x) = cut_expression(x, :x)
 
+"False, with a mark by which a derivative on a device makes it true."
+const WITHIN_AUTODIFF = """
+declare i8 @llvm.expect.i8(i8, i8)
+define i8 @within_autodiff() alwaysinline {
+    %answer = call i8 @llvm.expect.i8(i8 0, i8 0), !enzymers.within_autodiff !0
+    ret i8 %answer
+}
+!0 = !{}"""
+
 """
     within_autodiff()
 
@@ -99,7 +108,7 @@ end
 """
 function within_autodiff()
     # Inference cannot see through `llvmcall`, so it folds neither this call nor its callers.
-    return Base.llvmcall("ret i8 0", Bool, Tuple{})
+    return Base.llvmcall((WITHIN_AUTODIFF, "within_autodiff"), Bool, Tuple{})
 end
 
 overlay(::typeof(within_autodiff)) = true

@@ -82,7 +82,7 @@ impl Byte {
         for (offset, leaf) in data_layout.leaves(ty) {
             let pattern: Vec<Self> = match (FloatKind::of(leaf), leaf.address_space()) {
                 (Some(kind), _) => Self::of_slot(Slot::Float(kind)).collect(),
-                (_, Some(0)) => Self::of_slot(Slot::Data(None)).collect(),
+                (_, Some(..crate::ir::space::OBJECT)) => Self::of_slot(Slot::Data(None)).collect(),
                 (_, Some(_)) => Self::of_slot(Slot::Object(None)).collect(),
                 _ => vec![integer],
             };

@@ -229,6 +229,7 @@ impl Flow {
                 self.guarded = true
             }
             (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),
+            (_, Some(&Meaning::Shuffle(position))) => self.add(vertex(args[position]), vertex(data.result())),
             (_, Some(Meaning::Math(math))) if math.is_flat() => {}
             (Op::Cast(LLVMSIToFP | LLVMUIToFP), _) | (_, Some(Meaning::Marker(Marker::Cut))) => {}
             (op, _) if op.is_pure() || matches!(op, Op::Phi(_)) => {

@@ -107,8 +107,10 @@ pub struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    /// What the root takes and returns escapes: its parameters may be the same objects.
-    pub fn analyse(program: &'a Program, root: FunctionId) -> Self {
+    /// What the root takes and returns escapes: its parameters may be the same objects. Without a
+    /// root, all parameters are taken to be distinct.
+    pub fn analyse(program: &'a Program, root: impl Into<Option<FunctionId>>) -> Self {
+        let root = root.into();
         let cfgs: PrimaryMap<FunctionId, Cfg> = program.values().map(Cfg::new).collect();
         let mut calls = DiGraph::<FunctionId, ()>::new();
         let vertices: Vec<_> = program.keys().map(|id| calls.add_node(id)).collect();
@@ -136,6 +138,11 @@ impl<'a> Memory<'a> {
         self.pointers[function].cells[pointer].map(|cell| cell.node)
     }
 
+    /// Whether the function's caller cannot reach what a pointer points to.
+    pub fn is_local(&self, function: FunctionId, pointer: Value) -> bool {
+        self.node(function, pointer).is_some_and(|node| node >= self.units[self.unit_of(function)].interface)
+    }
+
     pub fn result_node(&self, function: FunctionId, index: usize) -> Option<usize> {
         self.pointers[function].results[index].map(|cell| cell.node)
     }
@@ -145,7 +152,7 @@ impl<'a> Memory<'a> {
         Some(self.pointers[function].calls.get(&call)?.iter().map(|cell| cell.node))
     }
 
-    fn add_unit(&mut self, mut unit: Unit, root: FunctionId) {
+    fn add_unit(&mut self, mut unit: Unit, root: Option<FunctionId>) {
         let mut roots = Vec::new();
         for &id in &unit.members {
             let (function, pointers) = (&self.program[id], &mut self.pointers[id]);
@@ -164,7 +171,7 @@ impl<'a> Memory<'a> {
                 phi.args.iter().for_each(|&arg| visitor.unify(arg, visitor.memory.pointers[id].cells[phi.result()]));
             }
         }
-        if unit.members.contains(&root) {
+        if let Some(root) = root.filter(|root| unit.members.contains(root)) {
             // Julia passes distinct stack memory by reference, so only what that points to may be shared.
             let function = &self.program[root];
             let is_borrowed = |cell: &Cell| {

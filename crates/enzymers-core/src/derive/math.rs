@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
 use crate::{
+    device::{Target, call_library},
     facts::FloatKind,
     ir::{Builder, Op, Value},
     llvm::{FloatPredicate, Opcode, Opcode::*, Position, Type},
@@ -19,7 +20,7 @@ pub enum Math {
     Exp, Exp2, Exp10, Expm1, Log, Log2, Log10, Log1p,
     Sin(Angle), Cos(Angle), Tan(Angle),
     Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
-    InverseSqrt, InverseCbrt, InverseHypot, PositiveDifference,
+    Reciprocal, InverseSqrt, InverseCbrt, InverseHypot, PositiveDifference,
     Erf, Erfc, Erfcx, ErfInverse, ErfcInverse, NormalCdf, NormalQuantile,
     /// Its first argument plus something piecewise constant.
     Shift,
@@ -53,6 +54,7 @@ const UNARY: &[(&str, Math)] = {
         ("roundeven", Flat), ("logb", Flat), ("rsqrt", InverseSqrt), ("rcbrt", InverseCbrt),
         ("erf", Erf), ("erfc", Erfc), ("erfcx", Erfcx), ("erfinv", ErfInverse), ("erfcinv", ErfcInverse),
         ("normcdf", NormalCdf), ("ncdf", NormalCdf), ("normcdfinv", NormalQuantile), ("ncdfinv", NormalQuantile),
+        ("device.rcp", Reciprocal),
     ]
 };
 
@@ -67,6 +69,8 @@ const OTHERS: &[(&str, &str, Math)] = {
         ("fmax", "ff", Either), ("hypot", "ff", Hypot), ("pow", "ff", Pow), ("atan2", "ff", Atan2),
         ("powi", "fi", PowInt), ("ldexp", "fi", Ldexp), ("scalbn", "fi", Ldexp), ("pown", "fi", PowInt),
         ("fdim", "ff", PositiveDifference), ("rhypot", "ff", InverseHypot), ("nextafter", "ff", Shift),
+        ("device.add", "ff", Add), ("device.sub", "ff", Subtract), ("device.mul", "ff", Multiply),
+        ("device.div", "ff", Divide),
     ]
 };
 
@@ -242,13 +246,16 @@ impl Site<'_, '_> {
         self.apply("copysign", &[one, x])
     }
 
-    /// Calls LLVM's intrinsic of this name, or else the C library's function. Neither throws.
+    /// Calls the function of this name of a device's library, of LLVM or of the C library. None throws.
     fn apply(&mut self, name: &str, args: &[Value]) -> Value {
         let builder = &mut *self.builder;
         let ty = builder.ty(args[0]);
         let wide =
             if FloatKind::of(ty) == Some(FloatKind::Half) { ty.with_scalar(builder.context().float()) } else { ty };
         let args: Vec<Value> = args.iter().map(|&arg| builder.cast(LLVMFPExt, arg, wide)).collect();
+        if let Some(result) = call_library(builder, name, &args) {
+            return builder.cast(LLVMFPTrunc, result, ty);
+        }
         let callee = builder.module.intrinsic(&format!("llvm.{name}"), &[wide]).unwrap_or_else(|| {
             let suffix = if FloatKind::of(wide) == Some(FloatKind::Single) { "f" } else { "" };
             let callee = builder
@@ -272,6 +279,11 @@ impl Site<'_, '_> {
     fn circular(&mut self, function: &str, mut x: Value, angle: Angle) -> Value {
         if angle == Angle::Radians {
             return self.apply(function, &[x]);
+        }
+        let is_scalar = self.builder.ty(x).vector_length().is_none();
+        if angle == Angle::HalfTurns && is_scalar && Target::of(self.builder.module).is_some() {
+            x = self.apply(&format!("{function}pi"), &[x]);
+            return self.with(PI, LLVMFMul, x);
         }
         let turn = self.number((2.0 * PI / angle.in_radians()).round());
         x = self.builder.binary(LLVMFRem, x, turn);
@@ -343,6 +355,7 @@ impl Site<'_, '_> {
                 StrongTimes(self.again(one, half))
             }
             (Significand, _) => Times(self.builder.binary(LLVMFDiv, y, x)),
+            (Reciprocal, _) => MinusTimes(self.times(y, y)),
             (Exp, _) => Times(y),
             (Exp2, _) => Times(self.with(LN_2, LLVMFMul, y)),
             (Exp10, _) => Times(self.with(LN_10, LLVMFMul, y)),

@@ -233,7 +233,11 @@ impl<'a> Lowerer<'a> {
                 };
                 builder.shuffle(args[0], args[1], llvm::Value::const_vector(&mask.iter().map(lane).collect::<Vec<_>>()))
             }
-            &Op::Alloca { ty, count, alignment, zeroed } => self.alloca(ty, count, alignment, zeroed),
+            &Op::Alloca { ty, count, alignment, zeroed } => {
+                // AMDGCN has its stack in an address space of its own.
+                let slot = self.alloca(ty, count, alignment, zeroed);
+                builder.cast(Opcode::LLVMAddrSpaceCast, slot, self.function.ty(data.result()))
+            }
             Op::Load(access) | Op::Store(access) => {
                 let instruction =
                     if args.len() == 1 { builder.load(ty(), args[0]) } else { builder.store(args[0], args[1]) };
@@ -319,6 +323,7 @@ impl<'a> Lowerer<'a> {
             (Some(template), _) => {
                 lowered.set_calling_convention(template.calling_convention());
                 lowered.set_fast_math_flags(template.fast_math_flags());
+                template.metadata("range").into_iter().for_each(|range| lowered.set_metadata("range", range));
                 for position in positions {
                     template
                         .attributes(position)

@@ -120,6 +120,10 @@ pub enum Meaning {
     Harmless,
     /// It has no derivative, but may write to anything that it can reach.
     Inactive,
+    /// The threads of a GPU wait for each other.
+    Barrier,
+    /// The float at this position, as another thread of the warp has it.
+    Shuffle(usize),
     /// Nothing is known but this name.
     Unknown(Rc<str>),
 }

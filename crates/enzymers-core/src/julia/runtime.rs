@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Refusal;
 use crate::{
+    device::Device,
     ir::{Access, AliasClass, Builder, Function, FunctionId, InstData, Meaning, Op, Program, Value, Values, space},
     llvm::{Frame, Module, Type},
 };
@@ -54,6 +55,8 @@ pub struct Runtime<'a> {
     helpers: FxHashMap<&'static str, FunctionId>,
     /// A chain of calls that leads to the function being differentiated, innermost first.
     pub callers: Vec<Frame>,
+    /// Set if the derivative is for a kernel, where Julia cannot be called.
+    pub(crate) device: Option<Device>,
 }
 
 /// An element of a `Core.SimpleVector`, which follows its length.
@@ -81,7 +84,7 @@ pub fn tape(builder: &mut Builder) -> Value {
 impl<'a> Runtime<'a> {
     pub fn new(module: &'a Module, program: Program, objects: usize) -> Self {
         let (requests, indices, helpers, callers) = Default::default();
-        Self { module, program, requests, indices, first_request: objects, helpers, callers }
+        Self { module, program, requests, indices, first_request: objects, helpers, callers, device: None }
     }
 
     fn object(&mut self, builder: &mut Builder, request: Request, frames: Vec<Frame>) -> Value {
@@ -89,6 +92,9 @@ impl<'a> Runtime<'a> {
             self.requests.push(key.clone());
             self.first_request + self.requests.len() - 1
         });
+        if self.device.is_some() {
+            return builder.zero(builder.object_type());
+        }
         let raw = table_entry(builder, index);
         builder.in_space(raw, space::OBJECT)
     }

@@ -72,6 +72,9 @@ impl Runtime<'_> {
             let is_full = builder.compare_ints(LLVMIntUGT, end, limit);
             let is_full = rarely(builder, is_full);
             builder.when(is_full, |builder| {
+                if runtime.device.is_some() {
+                    return crate::device::trap(builder, "the tape is full: give it more room with `set_tape_bytes`");
+                }
                 store(builder, Field::Wanted, params[0]);
                 let tape = tape(builder);
                 runtime.call(builder, "grow_bytes!", &[tape]);

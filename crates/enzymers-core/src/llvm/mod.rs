@@ -19,6 +19,7 @@ macro_rules! ffi {
 mod attribute;
 mod builder;
 mod constant;
+mod device;
 mod function;
 mod global;
 mod global_edit;

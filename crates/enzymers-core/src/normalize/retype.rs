@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     analysis::{Byte, Cfg, Storage, TypeTable, Types},
+    device::SHARED,
     facts::Slot,
     ir::{Access, AliasClass, Builder, Callee, Inst, InstData, Marker, Meaning, Op, Program, Value, Values, space},
     llvm::{Module, Opcode::*, Position},
@@ -327,6 +328,7 @@ fn may_hide_floats(builder: &Builder, data: &InstData, ty: crate::llvm::Type, ad
     let tag = || data.origin?.metadata("tbaa")?.operand(1)?.operand(0)?.text();
     ty.scalar().int_width().is_some()
         && builder.address_space(address) < Some(space::OBJECT)
+        && builder.as_constant(builder.base_pointer(address)).is_none_or(|base| base.ty().address_space() != Some(SHARED))
         && !tag().is_some_and(|tag| tag.starts_with("jtbaa") || tag.starts_with("enzymers"))
 }
 

@@ -34,6 +34,8 @@ impl Linearizer<'_, '_, '_> {
                     refused => self.opaque_call(inst, refused.and_then(Result::err)),
                 }
             }
+            Meaning::Barrier => self.barrier(inst),
+            &Meaning::Shuffle(position) => self.shuffle(inst, position),
             Meaning::Wrap { .. } => self.wrap(inst),
             Meaning::BoxFloat => self.box_float(inst),
             Meaning::Copy { .. } | Meaning::Fill => self.mirror_bytes(inst),

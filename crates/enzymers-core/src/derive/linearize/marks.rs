@@ -28,6 +28,8 @@ pub struct Marks {
     /// No two threads read the same element: anywhere in the function, or through these parameters.
     pub elementwise: bool,
     pub elementwise_shadows: EntitySet<Value>,
+    /// On a device: the results of loads from memory that outlives the forward sweep.
+    pub lasting: EntitySet<Value>,
     /// A chain of calls that leads to the function, innermost first.
     pub callers: Vec<Frame>,
 }

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod calls;
+mod device;
 mod heap;
 mod marks;
 mod memory;
@@ -200,6 +201,7 @@ impl Linearizer<'_, '_, '_> {
             }
             _ => self.pure(inst),
         }
+        self.mark_device_access(inst);
     }
 
     fn pure(&mut self, inst: Inst) {

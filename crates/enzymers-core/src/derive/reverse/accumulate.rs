@@ -3,9 +3,10 @@
 use super::{Subject, adjoints::sum};
 use crate::{
     Options,
+    device::{self, Target},
     ir::{Access, Builder, Op, Value},
     julia::{Refusal, Runtime},
-    llvm::{Module, Ordering},
+    llvm::{Ordering, Type},
 };
 
 /// AMD's address spaces for memory that is only read, and for the same memory when it is written.
@@ -17,14 +18,15 @@ pub struct Accumulator {
     parallel: bool,
     is_amd: bool,
     check_nan: bool,
+    /// The derivative is for a kernel, and has no Julia runtime.
+    pub on_device: bool,
 }
 
 impl Accumulator {
-    pub fn new(options: &Options, module: &Module) -> Self {
-        let triple = module.triple();
-        let is_amd = triple.starts_with("amdgcn");
-        let parallel = options.parallel || is_amd || triple.starts_with("nvptx");
-        Self { parallel, is_amd, check_nan: options.check_nan }
+    pub fn new(options: &Options, runtime: &Runtime) -> Self {
+        let target = Target::of(runtime.module);
+        let (parallel, is_amd) = (options.parallel || target.is_some(), target == Some(Target::Amdgcn));
+        Self { parallel, is_amd, check_nan: options.check_nan, on_device: runtime.device.is_some() }
     }
 
     /// Whether every addition is a load, a sum and a store, so that others may merge them.
@@ -49,6 +51,17 @@ impl Accumulator {
         let error = runtime.error(builder, Refusal::NotANumber);
         builder.value(Op::CheckNan, &[value, error], builder.ty(value))
     }
+}
+
+/// The reverse of a store: gives the adjoint in shadow memory, and leaves zero. The threads of a GPU
+/// often all store one value to one element, and only one of them must get its adjoint.
+pub fn take(subject: &Subject, builder: &mut Builder, (shadow, address): (Value, Value), access: Access, ty: Type) -> Value {
+    if subject.accumulator.on_device && subject.accumulator.is_contended(subject, shadow) && ty.vector_length().is_none() {
+        return device::take(builder, ty, address);
+    }
+    let (adjoint, zero) = (builder.load(ty, address, access), builder.zero(ty));
+    builder.store(zero, address, access);
+    adjoint
 }
 
 /// `shadow` is the address in the linearised function, and `address` the same in the reverse sweep.

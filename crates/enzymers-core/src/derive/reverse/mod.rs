@@ -65,7 +65,7 @@ pub(super) fn reverse_all(
             Sweeps { reverse: call.reverse, params: call.params.clone(), results: call.results.clone() },
         );
     }
-    let accumulator = accumulate::Accumulator::new(options, runtime.module);
+    let accumulator = accumulate::Accumulator::new(options, runtime);
     for (id, mut linearized) in functions {
         runtime.callers = std::mem::take(&mut linearized.marks.callers);
         linearized.function.remove_dead_code(is_removable);

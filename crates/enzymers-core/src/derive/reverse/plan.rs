@@ -17,6 +17,7 @@ use super::{Role, Subject, control::Control, with_role};
 use crate::{
     Error,
     derive::Math,
+    device::SHARED,
     ir::{AliasClass, Meaning, Op, Value, space},
     llvm::{DataLayout, Opcode::*},
 };
@@ -139,6 +140,11 @@ impl<'a> Costs<'a> {
     fn of_taping(&self, value: Value) -> Option<u64> {
         let function = self.subject.function();
         let cost = match function.address_space(value) {
+            Some(_) if self.subject.accumulator.on_device => {
+                // Shared memory is at other addresses in the kernel of a split reverse sweep.
+                let moves = !self.subject.in_registers && function.address_space(function.base_pointer(value)) == Some(SHARED);
+                (!moves && !self.may_be_stack(value)).then_some(TAPE_COST + TAPE_COST_PER_BYTE * 8)?
+            }
             Some(space::OBJECT) => OBJECT_TAPE_COST,
             Some(address_space) if address_space > space::OBJECT || self.may_be_stack(value) => return None,
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
@@ -152,6 +158,7 @@ impl<'a> Costs<'a> {
         match function.definition(base) {
             Some(data) if matches!(data.op, Op::Select(_)) => data.args[1..].iter().any(|&arg| self.may_be_stack(arg)),
             Some(data) => matches!(data.op, Op::Alloca { .. }),
+            None if self.subject.accumulator.on_device => false,
             None => function.as_constant(base).is_none() && !function.is_object(base),
         }
     }
@@ -166,7 +173,7 @@ impl<'a> Costs<'a> {
             Op::Load(access)
                 if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) =>
             {
-                self.stays_allocated(data.args[0]).then_some(LOAD_COST)?
+                (self.stays_allocated(data.args[0]) || self.subject.linearized.marks.lasting.contains(value)).then_some(LOAD_COST)?
             }
             Op::Call(_) if self.subject.linearized.marks.recomputed.contains(value) => 0,
             op if !op.is_pure() || data.results.len() > 1 => return None,

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Role, Subject, Sweeps,
-    accumulate::accumulate,
+    accumulate::{accumulate, take},
     adjoints::Adjoints,
     control::{Control, Step},
     gather::Gather,
@@ -248,8 +248,7 @@ impl Transposer<'_, '_> {
             }
             Op::Store(access) => {
                 let (ty, address) = (source.ty(data.args[0]), self.get(data.args[1]));
-                let (adjoint, zero) = (self.builder.load(ty, address, access), self.builder.zero(ty));
-                self.builder.store(zero, address, access);
+                let adjoint = take(self.subject, &mut self.builder, (data.args[1], address), access, ty);
                 self.add(data.args[0], adjoint);
             }
             _ => {

@@ -1,0 +1,64 @@
+//! What only code for a GPU has: barriers, shuffles, and memory that threads share or keep to themselves.
+
+use super::Linearizer;
+use crate::{
+    device::{repeat_barrier, reverse_shuffle},
+    ir::{Access, AliasClass, Inst, Op, Values},
+};
+
+impl Linearizer<'_, '_, '_> {
+    /// A barrier orders the accesses to shadows in the reverse sweep as it does the program's.
+    pub(super) fn barrier(&mut self, inst: Inst) {
+        self.copy_primal(inst);
+        if self.engine.options.mode.is_reverse() {
+            let (source, args) = (self.source, self.primals(&self.source[inst].args));
+            self.in_reverse(&args, &[], None, |builder, args, _| {
+                repeat_barrier(builder, source, inst, args);
+                Values::new()
+            });
+        }
+    }
+
+    /// `position` is that of the float among the arguments.
+    pub(super) fn shuffle(&mut self, inst: Inst, position: usize) {
+        let data = &self.source[inst];
+        self.copy_primal(inst);
+        if !self.activity.is_active(data.result()) {
+            return;
+        }
+        let (mut others, ty) = (self.primals(&data.args), self.source.ty(data.result()));
+        others.remove(position);
+        self.for_lanes(data.result(), |this, lane| {
+            if !this.engine.options.mode.is_reverse() {
+                return this.copy_lane(inst, lane)[0];
+            }
+            let tangent = this.lane(data.args[position], lane);
+            let moved = this.in_reverse(&others, &[tangent], Some(ty), |builder, others, adjoint| {
+                [reverse_shuffle(builder, data, others, adjoint.expect("a result"))].into_iter().collect()
+            });
+            moved.expect("a result")
+        });
+    }
+
+    /// Runs after an instruction is linearised.
+    pub(super) fn mark_device_access(&mut self, inst: Inst) {
+        let (data, memory) = (&self.source[inst], self.engine.activity.memory);
+        let (Some(device), Op::Load(access) | Op::Store(access)) = (&self.engine.runtime.device, &data.op) else { return };
+        let address = data.args[data.args.len() - 1];
+        let is_cleared = memory.node(self.activity.function, address).is_some_and(|node| device.cleared_nodes.contains(&node));
+        if memory.is_local(self.activity.function, address) {
+            for &shadow in &self.lanes[address] {
+                self.out.marks.elementwise_shadows.insert(self.builder.base_pointer(shadow));
+            }
+        } else if let Some(&result) = data.results.first() {
+            let shadows = if self.source.ty(result).is_pointer() { self.lanes[result].clone() } else { Values::new() };
+            shadows.into_iter().chain([self.primal(result)]).for_each(|loaded| _ = self.out.marks.lasting.insert(loaded));
+        } else if is_cleared && self.source.ty(data.args[0]).is_float() {
+            // Whatever orders this store before a load also orders the zero before that load's reverse.
+            let zero = self.builder.zero(self.source.ty(data.args[0]));
+            for shadow in self.lanes[address].clone() {
+                self.builder.store(zero, shadow, Access::new(AliasClass::Unknown, access.alignment));
+            }
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! What a device cannot do. Each is an error when the kernel is compiled.
+
+use super::{
+    Kernel, ROOT, SHARED,
+    intrinsics::{barrier_with_fences, external_callee, is_barrier, is_fence, is_unmirrored},
+    shared::SharedArray,
+};
+use crate::{
+    Error, Mode,
+    analysis::{Activity, Instance, Memory, is_bit_cast},
+    ir::{Function, Inst, InstData, Meaning, Op, Value},
+    julia::{Refusal, Request},
+    llvm::{self, Frame, Module},
+};
+
+/// A message and a hint.
+type Objection = (&'static str, &'static str);
+
+const DYNAMIC: Objection = (
+    "a call is dispatched at run time, which a device cannot do",
+    "Make the function type-stable, and give its captured and global variables concrete types.",
+);
+const ALLOCATION: Objection = (
+    "an object must be allocated on the heap, which a derivative on a device cannot do",
+    "Use immutable values, or create the mutable one outside the loop.",
+);
+const RECURSION: Objection = ("a recursive function has a derivative, which a device cannot compute", "Write it as a loop.");
+const NESTED: Objection = (
+    "a derivative or another kernel is compiled inside a derivative on a device",
+    "Move `autodiff_deferred` or the launch out of the differentiated function.",
+);
+const CONSTANT_STORE: Objection = (
+    "an active value is stored into `Const` memory, which has no shadow on a device",
+    "Pass that array as `Duplicated`, or store `ignore_derivatives(value)`.",
+);
+const CONSTANT_MIXED: Objection = (
+    "one pointer may lead to `Const` memory or to active memory, and the first has no shadow on a device",
+    "Pass both arrays as `Duplicated`, or choose between their elements and not between the arrays.",
+);
+const DYNAMIC_SHARED: Objection = (
+    "active values are in dynamic shared memory, whose shadow needs room at the launch",
+    "Create the array and a zeroed shadow in the kernel and pass them as `Duplicated`, or use a static array.",
+);
+const SHARED_MIXED: Objection = (
+    "one pointer may lead to shared memory that the function declares, or to an argument",
+    "Choose between their elements, and not between the arrays.",
+);
+const UNTYPED_SHARED: Objection =
+    ("active shared memory is filled, copied or read as bytes", "Load and store its elements as floats.");
+const STACK_ADDRESS: Objection = (
+    "the reverse sweep cannot recover an address in a thread's own memory",
+    "Copy the elements of local arrays, and do not swap the arrays or mix them with arguments.",
+);
+const UNMIRRORED: Objection = (
+    "threads are synchronised in a way that the reverse sweep cannot mirror",
+    "Use barriers of the block or the warp outside inactive functions, and separate kernels in place of fences.",
+);
+
+struct Checker<'a> {
+    root: &'a Function,
+    memory: &'a Memory<'a>,
+    instance: Instance<'a>,
+    mode: Mode,
+    /// The nodes that constant parameters reach.
+    constant: fixedbitset::FixedBitSet,
+    /// The nodes of all parameters but the shared arrays.
+    given: Vec<usize>,
+    shared: &'a [SharedArray],
+}
+
+fn frames(instruction: Option<llvm::Instruction>) -> Vec<Frame> {
+    instruction.and_then(llvm::Instruction::location).map(llvm::Metadata::frames).unwrap_or_default()
+}
+
+fn error((message, hint): Objection, origin: Option<llvm::Instruction>) -> Error {
+    Error::Device { message: message.into(), hint, frames: frames(origin) }
+}
+
+pub fn check(module: &Module, activity: &Activity, kernel: &Kernel, shared: &[SharedArray], mode: Mode) -> Result<(), Error> {
+    let (memory, root) = (activity.memory, &activity.memory.program[ROOT]);
+    let nodes = |wanted: fn(bool) -> bool| {
+        let params = root.params.iter().zip(&kernel.params).filter(move |(_, active)| wanted(**active));
+        params.filter_map(|(&param, _)| memory.node(ROOT, param))
+    };
+    let constant = memory.units[memory.unit_of(ROOT)].graph.reachable(nodes(|active| !active));
+    let (instance, given) = (activity.instance(Activity::ROOT, ROOT), nodes(|_| true).collect());
+    let checker = Checker { root, memory, instance, mode, constant, given, shared };
+    let insts: Vec<Inst> = memory.cfgs[ROOT].returning_insts(root).collect();
+    // The first of these make everything active, and so cause the others.
+    let tests = [Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
+    for test in tests {
+        if let Some((objection, inst)) = insts.iter().find_map(|&inst| Some((test(&checker, inst)?, inst))) {
+            return Err(error(objection, root[inst].origin));
+        }
+    }
+    if root.params.iter().zip(&kernel.params).any(|(&param, &active)| !active && instance.has_shadow(param)) {
+        return Err(error(CONSTANT_MIXED, None));
+    }
+    let barriers = module.functions().into_iter().filter(|&function| mode.is_reverse() && is_barrier(function));
+    let mut calls = barriers.flat_map(|barrier| barrier.users()).filter_map(llvm::Value::as_instruction);
+    calls.find(|call| Some(call.block().function()) != root.origin).map_or(Ok(()), |call| Err(error(UNMIRRORED, Some(call))))
+}
+
+impl Checker<'_> {
+    fn node(&self, pointer: Value) -> Option<usize> {
+        self.memory.node(ROOT, pointer)
+    }
+
+    fn runtime(&self, inst: Inst) -> Option<Objection> {
+        let data = &self.root[inst];
+        match data.op.meaning()? {
+            Meaning::Boxed => Some(DYNAMIC),
+            Meaning::Unknown(name) if name.starts_with("jl_get_nth_field") => Some(DYNAMIC),
+            _ if self.is_nested(data) => Some(NESTED),
+            _ => None,
+        }
+    }
+
+    fn is_nested(&self, data: &InstData) -> bool {
+        external_callee(data).is_some_and(|callee| callee.name().starts_with("deferred_codegen"))
+    }
+
+    fn constant_store(&self, inst: Inst) -> Option<Objection> {
+        let data = &self.root[inst];
+        let is_active_store = matches!(data.op, Op::Store(_) | Op::AtomicAdd(_)) && self.instance.has_shadow(data.args[0]);
+        (is_active_store && self.constant.contains(self.node(data.args[1])?)).then_some(CONSTANT_STORE)
+    }
+
+    fn memory(&self, inst: Inst) -> Option<Objection> {
+        let (root, data) = (self.root, &self.root[inst]);
+        match data.op.meaning() {
+            Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat) => return Some(ALLOCATION),
+            Some(Meaning::Defined) if self.instance.callee(inst).is_some() => return Some(RECURSION),
+            _ if is_bit_cast(data) && root.ty(data.result()).is_float() => {
+                let load = root.definition(data.args[0]).filter(|source| matches!(source.op, Op::Load(_)))?;
+                return self.is_active_shared(load.args[0]).then_some(UNTYPED_SHARED);
+            }
+            Some(Meaning::Copy { .. } | Meaning::Fill) if data.args[..2].iter().any(|&arg| self.is_active_shared(arg)) => {
+                return Some(UNTYPED_SHARED);
+            }
+            _ => {}
+        }
+        let pointer = match data.op {
+            Op::Store(_) | Op::AtomicAdd(_) => data.args[1],
+            Op::Load(_) if !root.ty(data.result()).is_pointer() => data.args[0],
+            Op::Load(_) | Op::Phi(_) | Op::Alloca { .. } => data.result(),
+            _ => return None,
+        };
+        let node = self.node(pointer).filter(|_| self.instance.is_shadowed(pointer))?;
+        let array = self.shared.iter().find(|array| self.node(array.param) == Some(node));
+        let is_own = self.memory.is_local(ROOT, pointer);
+        let is_lost = match data.op {
+            Op::Alloca { .. } => !is_own,
+            _ => is_own && data.results.first() == Some(&pointer) && self.has_slot(node),
+        };
+        match array {
+            _ if self.constant.contains(node) => Some(CONSTANT_MIXED),
+            Some(array) if array.bytes == 0 => Some(DYNAMIC_SHARED),
+            Some(_) if self.given.contains(&node) => Some(SHARED_MIXED),
+            _ => (is_lost && self.mode.is_reverse()).then_some(STACK_ADDRESS),
+        }
+    }
+
+    fn has_slot(&self, node: usize) -> bool {
+        let entry = self.root.blocks[Function::ENTRY].iter().map(|&inst| &self.root[inst]);
+        entry.filter(|data| matches!(data.op, Op::Alloca { .. })).any(|slot| self.node(slot.result()) == Some(node))
+    }
+
+    fn is_active_shared(&self, pointer: Value) -> bool {
+        self.root.address_space(self.root.base_pointer(pointer)) == Some(SHARED) && self.instance.holds_active_floats(pointer)
+    }
+
+    fn synchronisation(&self, inst: Inst) -> Option<Objection> {
+        let (root, data) = (self.root, &self.root[inst]);
+        let belongs_to = |&other: &Inst| {
+            root[other].op.meaning() == Some(&Meaning::Barrier) && barrier_with_fences(root, other).contains(&inst)
+        };
+        let is_lone_fence = is_fence(data) && !root.blocks[data.block].iter().any(belongs_to);
+        (self.mode.is_reverse() && (is_lone_fence || is_unmirrored(root, data))).then_some(UNMIRRORED)
+    }
+}
+
+/// What the host's derivative would throw when it is reached, or ask Julia for.
+pub fn check_requests(requests: &[(Request, Vec<Frame>)]) -> Result<(), Error> {
+    let mut others = requests.iter().filter(|request| request.0 != Request::Error(Refusal::NotANumber));
+    let Some((request, frames)) = others.next() else { return Ok(()) };
+    let (message, hint) = match request {
+        Request::Error(Refusal::NoRule(name)) => (
+            format!("`{name}` receives active data, and no derivative of it is known on a device"),
+            "Write the computation in Julia, or pass it `ignore_derivatives(x)` if it needs no derivative.",
+        ),
+        Request::Error(Refusal::ForeignMemory) => (
+            "active floats are behind a pointer that has no shadow".into(),
+            "Keep them in a `Duplicated` argument or in static shared memory, and do not make pointers from integers.",
+        ),
+        Request::Error(Refusal::Atomic | Refusal::UntypedMemory) => (
+            "active memory is updated atomically or moved as bytes, in a way that has no derivative".into(),
+            "Load and store floats as floats. The only atomic operation is an addition whose result is unused.",
+        ),
+        Request::Error(refusal) => (refusal.to_string(), refusal.hint()),
+        _ => ("the derivative needs Julia's objects, which a device does not have".into(), DYNAMIC.1),
+    };
+    Err(Error::Device { message, hint, frames: frames.clone() })
+}

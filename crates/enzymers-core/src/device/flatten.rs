@@ -1,0 +1,199 @@
+//! Makes the root one function that returns its result by value and keeps its objects on the stack.
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    Error, Mode,
+    analysis::reverse_postorder,
+    facts,
+    ir::{Meaning, space},
+    llvm::{Block, Builder, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type, Value},
+    normalize::{self, must_stay_a_call},
+    passes::{self, Phase},
+};
+
+/// Metadata on a call that stands for `within_autodiff()`.
+const WITHIN_AUTODIFF: &str = "enzymers.within_autodiff";
+
+/// The prefix of the functions that return a pointer without its shadow.
+const DETACH: &str = "enzymers_detach";
+
+/// Returns the function that has taken the root's place.
+pub fn flatten(module: &Module, root: Function, active: &[bool], mode: Mode) -> Result<Function, Error> {
+    let root = return_by_value(module, root);
+    for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
+        function.set_linkage(if function == root { Linkage::LLVMExternalLinkage } else { Linkage::LLVMInternalLinkage });
+        function.instructions().for_each(forget_constness);
+    }
+    passes::preserve(module, Phase::Begin { pin_rules: true })?;
+    normalize::prepare_marks(module, mode);
+    normalize::prepare_root(module, root, active)?;
+    inline_all(module, root);
+    module.run_passes("always-inline,globaldce,function(dce)").map_err(Error::Internal)?;
+    move_objects_to_stack(module, root);
+    root.instructions().for_each(|instruction| apply_mark(module, instruction));
+    Ok(root)
+}
+
+fn return_by_value(module: &Module, root: Function) -> Function {
+    let Some(result) = root.attribute(Position::Parameter(0), "sret").and_then(|buffer| buffer.ty()) else {
+        return root;
+    };
+    let (name, types) = (root.name(), root.signature().parameters());
+    root.set_name(&format!("{name}_body"));
+    let wrapper = module.add_function(&name, Type::function(result, &types[1..], false));
+    for index in 1..types.len() {
+        let attributes = root.attributes(Position::Parameter(index));
+        attributes.into_iter().for_each(|attribute| wrapper.add_attribute(Position::Parameter(index - 1), attribute));
+    }
+    let builder = Builder::new(module.context());
+    builder.move_to_end(wrapper.append_block());
+    let slot = builder.alloca(result, module.context().int(32).const_int(1));
+    slot.set_alignment(16);
+    let buffer = builder.cast(LLVMAddrSpaceCast, *slot, types[0]);
+    let call = builder.call(root.signature(), *root, &[vec![buffer], wrapper.parameters()].concat(), &[]);
+    call.set_calling_convention(root.calling_convention());
+    builder.ret(Some(*builder.load(result, buffer)));
+    wrapper
+}
+
+/// Julia calls the memory behind a by-reference argument constant, which inlining makes false.
+fn forget_constness(instruction: Instruction) {
+    let tag = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
+    let is_borrowed = instruction.opcode() == LLVMLoad && instruction.operand(0).ty().address_space() == Some(space::INTERIOR);
+    if is_borrowed || tag().as_deref() == Some("jtbaa_const") {
+        ["tbaa", "invariant.load"].into_iter().for_each(|name| instruction.remove_metadata(name));
+    }
+    ["alias.scope", "noalias"].into_iter().for_each(|name| instruction.remove_metadata(name));
+}
+
+fn inline_all(module: &Module, root: Function) {
+    let is_inlined = |&function: &Function| function != root && !function.is_declaration() && !must_stay_a_call(function);
+    for function in module.functions().into_iter().filter(is_inlined) {
+        function.remove_attribute(Position::Function, "noinline");
+        function.add_flag(Position::Function, "alwaysinline");
+        for call in function.users().into_iter().filter_map(Value::as_instruction).filter(|user| user.is_call()) {
+            let is_inactive = call.has_attribute(Position::Function, facts::INACTIVE) || call.metadata(facts::INACTIVE).is_some();
+            if is_inactive {
+                call.add_flag(Position::Function, "noinline");
+            } else {
+                call.remove_attribute(Position::Function, "noinline");
+            }
+        }
+    }
+}
+
+fn underlying(mut pointer: Value) -> Value {
+    while matches!(pointer.operation(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast | LLVMBitCast)) {
+        pointer = pointer.operand(0);
+    }
+    pointer
+}
+
+fn meaning(instruction: Instruction) -> Option<Meaning> {
+    instruction.is_call().then(|| instruction.called_function())?.map(Meaning::of)
+}
+
+/// Whether an object may still be in use when its allocation runs again.
+fn outlives_iteration(allocation: Instruction) -> bool {
+    let successors = |block: Block| block.terminator().map(Instruction::successors).unwrap_or_default();
+    let own = allocation.block();
+    if !reverse_postorder(own, successors).into_iter().any(|block| successors(block).contains(&own)) {
+        return false;
+    }
+    // Each value is a pointer to the object, or else to a stack slot that holds one.
+    let (mut pending, mut seen) = (vec![(*allocation, false)], FxHashSet::default());
+    while let Some((value, is_slot)) = pending.pop() {
+        if !seen.insert((value, is_slot)) {
+            continue;
+        }
+        for user in value.users().into_iter().filter_map(Value::as_instruction) {
+            match user.opcode() {
+                LLVMPHI => return true,
+                LLVMStore if user.operand(0) == value => match underlying(user.operand(1)) {
+                    slot if !is_slot && slot.operation() == Some(LLVMAlloca) => pending.push((slot, true)),
+                    _ => return true,
+                },
+                LLVMLoad if is_slot && (user.ty().is_pointer() || user.ty().is_aggregate()) => pending.push((*user, false)),
+                LLVMCall if is_slot && matches!(meaning(user), Some(Meaning::Copy { .. })) => {
+                    pending.push((underlying(user.operand(0)), true));
+                }
+                LLVMLoad | LLVMStore | LLVMICmp => {}
+                _ if user.ty().is_void() => {}
+                _ => pending.push((*user, is_slot)),
+            }
+        }
+    }
+    false
+}
+
+/// A device has no collector, so its compiler removes objects such as a `Ref` too, but only later.
+fn move_objects_to_stack(module: &Module, root: Function) {
+    let (context, builder) = (module.context(), Builder::new(module.context()));
+    let calls = |wanted: Meaning| root.instructions().filter(|&call| meaning(call).as_ref() == Some(&wanted)).collect::<Vec<_>>();
+    let movable: Vec<_> = calls(Meaning::Allocate).into_iter().filter(|&call| !outlives_iteration(call)).collect();
+    for allocation in movable {
+        let Some(size) = allocation.operand(1).as_int() else { continue };
+        builder.move_before(root.blocks()[0].instructions()[0]);
+        let slot = builder.alloca(context.int(8).array(size as u64), context.int(32).const_int(1));
+        slot.set_alignment(16);
+        let generic = builder.cast(LLVMAddrSpaceCast, *slot, context.pointer(space::RAW));
+        allocation.replace_uses_with(builder.cast(LLVMAddrSpaceCast, generic, allocation.ty()));
+        allocation.erase();
+    }
+    for call in calls(Meaning::Address) {
+        builder.move_before(call);
+        call.replace_uses_with(builder.cast(LLVMAddrSpaceCast, call.operand(0), call.ty()));
+        call.erase();
+    }
+    for hint in [Meaning::WriteBarrier, Meaning::EndPreserve, Meaning::Preserve] {
+        calls(hint).into_iter().filter(|call| call.users().is_empty()).for_each(Instruction::erase);
+    }
+}
+
+/// Acts on what `within_autodiff` and `ignore_derivatives` leave in inlined code.
+fn apply_mark(module: &Module, instruction: Instruction) {
+    let ty = instruction.ty();
+    if instruction.metadata(WITHIN_AUTODIFF).is_some() {
+        instruction.replace_uses_with(ty.const_int(1));
+    }
+    let Some(address_space) = ty.address_space().filter(|_| instruction.opcode() == LLVMSelect) else { return };
+    if instruction.metadata(facts::INACTIVE).is_none() {
+        return;
+    }
+    let builder = Builder::new(module.context());
+    let detach = module.declare(&format!("{DETACH}{address_space}"), Type::function(ty, &[ty], false));
+    if detach.is_declaration() {
+        builder.move_to_end(detach.append_block());
+        builder.ret(Some(detach.parameters()[0]));
+        detach.set_attribute_text(Position::Function, facts::INACTIVE, "");
+    }
+    builder.move_before(instruction);
+    instruction.replace_uses_with(*builder.call(detach.signature(), *detach, &[instruction.operand(1)], &[]));
+}
+
+/// LLVM would turn a choice between two loads into a load from a choice of addresses, which mixes
+/// constant arrays with active ones. It leaves atomic loads alone.
+pub fn before_simplification(module: &Module, root: Function) {
+    inline_all(module, root);
+    for load in root.instructions().filter(|load| load.opcode() == LLVMLoad) {
+        let (ty, base) = (load.ty(), underlying(load.operand(0)));
+        let may_be_stack = matches!(base.operation(), Some(LLVMAlloca | LLVMPHI | LLVMSelect))
+            && !matches!(base.ty().address_space(), Some(1..=4));
+        if ty.is_float() && ty.vector_length().is_none() && !may_be_stack && load.ordering() == Ordering::LLVMAtomicOrderingNotAtomic {
+            load.set_ordering(Ordering::LLVMAtomicOrderingUnordered);
+        }
+    }
+}
+
+/// Removes what suits only the host from a finished derivative.
+pub fn finish(module: &Module) -> Result<(), Error> {
+    for function in module.functions() {
+        ["probe-stack", "frame-pointer"].into_iter().for_each(|name| function.remove_attribute(Position::Function, name));
+        if function.name().starts_with(DETACH) {
+            function.add_flag(Position::Function, "alwaysinline");
+        }
+    }
+    module.run_passes("always-inline,function(dce),globaldce").map_err(Error::Internal)?;
+    module.verify().map_err(|report| Error::Internal(report.lines().take(3).collect::<Vec<_>>().join("; ")))
+}

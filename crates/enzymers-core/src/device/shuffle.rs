@@ -1,0 +1,304 @@
+//! Warp shuffles of floats, and their transposes.
+//!
+//! The hardware moves 32 bits at a time, so libraries take a float apart, shuffle integers and put
+//! it together again. That becomes one call of the integer intrinsic with a float in the integer's
+//! place, which is linear. It is taken apart again once it is differentiated.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::{Target, intrinsics::external_callee};
+use crate::{
+    analysis::is_bit_cast,
+    ir::{Builder, Call, Callee, Function, Inst, InstData, Meaning, Op, Value, Values},
+    llvm::{self, IntPredicate::*, Module, Opcode::*, Position, Type},
+};
+
+/// The prefix of each kind of shuffle, and the position of the value among its arguments.
+const SHUFFLES: &[(&str, usize)] = &[
+    ("llvm.nvvm.shfl.sync.", 1),
+    ("llvm.amdgcn.ds.bpermute", 1),
+    ("llvm.amdgcn.readfirstlane", 0),
+    ("llvm.amdgcn.readlane", 0),
+    ("air.simd_shuffle.", 0),
+    ("air.simd_shuffle_up.", 0),
+    ("air.simd_shuffle_down.", 0),
+    ("air.simd_shuffle_xor.", 0),
+    ("air.simd_broadcast.", 0),
+    ("air.quad_shuffle.", 0),
+    ("air.quad_shuffle_up.", 0),
+    ("air.quad_shuffle_down.", 0),
+    ("air.quad_shuffle_xor.", 0),
+];
+
+const DEEPEST: u32 = 12;
+
+fn value_position(callee: llvm::Function) -> Option<usize> {
+    let (name, signature) = (callee.name(), callee.signature());
+    let position = SHUFFLES.iter().find(|entry| name.starts_with(entry.0))?.1;
+    let moved = *signature.parameters().get(position)?;
+    (moved == signature.result() && moved.vector_length().is_none()).then_some(position)
+}
+
+pub fn is_shuffle(callee: llvm::Function) -> bool {
+    value_position(callee).is_some()
+}
+
+/// Calls a function that the threads of a warp call together.
+fn call_together(builder: &mut Builder, name: &str, result: Type, args: &[Value]) -> Value {
+    let value = builder.call_symbol(name, result, args)[0];
+    builder.module.function(name).into_iter().for_each(|callee| callee.add_flag(Position::Function, "convergent"));
+    value
+}
+
+/// The same shuffle for `i32`.
+fn integer_form(module: &Module, callee: llvm::Function, position: usize) -> llvm::Function {
+    let (name, int) = (callee.name(), module.context().int(32));
+    let name = match name.strip_prefix("air.").and_then(|rest| rest.split_once('.')) {
+        Some((kind, _)) => format!("air.{kind}.u.i32"),
+        None => name.replace(".f32", ".i32"),
+    };
+    let mut parameters = callee.signature().parameters();
+    parameters[position] = int;
+    let form = module.declare(&name, Type::function(int, &parameters, false));
+    form.add_flag(Position::Function, "convergent");
+    form
+}
+
+/// Where one byte of an integer comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Zero,
+    Unknown,
+    /// This byte of a float, perhaps through a shuffle.
+    Float { value: Value, index: usize, shuffle: Option<Inst> },
+}
+
+fn sources(function: &Function, value: Value, depth: u32) -> Option<Vec<Source>> {
+    let size = function.ty(value).int_width().filter(|bits| bits % 8 == 0)? as usize / 8;
+    let data = function.definition(value).filter(|_| depth < DEEPEST)?;
+    let operand = |index: usize| sources(function, data.args[index], depth + 1);
+    let right = data.args.get(1).and_then(|&arg| function.as_int(arg));
+    let shift = right.filter(|bits| bits % 8 == 0 && (0..8 * size as i64).contains(bits)).map(|bits| bits as usize / 8);
+    let mut bytes = match data.op {
+        _ if is_bit_cast(data) && function.ty(data.args[0]).is_float() => {
+            (0..size).map(|index| Source::Float { value: data.args[0], index, shuffle: None }).collect()
+        }
+        Op::Cast(LLVMTrunc | LLVMZExt) | Op::Freeze => operand(0)?,
+        Op::Cast(LLVMSExt) => [operand(0)?, vec![Source::Unknown; size]].concat(),
+        Op::Binary(LLVMLShr, _) => operand(0)?.split_off(shift?),
+        Op::Binary(LLVMShl, _) => [vec![Source::Zero; shift?], operand(0)?].concat(),
+        Op::Binary(LLVMAnd, _) => {
+            let mask = |(byte, mask)| match mask {
+                0xff => byte,
+                0 => Source::Zero,
+                _ => Source::Unknown,
+            };
+            operand(0)?.into_iter().zip(right?.to_le_bytes()).map(mask).collect()
+        }
+        Op::Binary(LLVMOr | LLVMAdd, _) => {
+            let join = |pair| if let (Source::Zero, byte) | (byte, Source::Zero) = pair { Some(byte) } else { None };
+            operand(0)?.into_iter().zip(operand(1)?).map(join).collect::<Option<_>>()?
+        }
+        _ => {
+            let shuffled = |byte| match byte {
+                Source::Float { value: float, index, shuffle: None } => {
+                    Source::Float { value: float, index, shuffle: function.defining_inst(value) }
+                }
+                _ => Source::Unknown,
+            };
+            operand(value_position(external_callee(data)?)?)?.into_iter().map(shuffled).collect()
+        }
+    };
+    bytes.resize(size, Source::Zero);
+    Some(bytes)
+}
+
+/// If an instruction gives a float of another lane: that float, and the shuffles that move it.
+fn shuffled_float(function: &Function, inst: Inst) -> Option<(Value, Vec<Inst>)> {
+    let data = &function[inst];
+    let ty = function.ty(*data.results.first()?);
+    ty.is_float().then_some(())?;
+    if !is_bit_cast(data) {
+        return Some((data.args[value_position(external_callee(data)?)?], vec![inst]));
+    }
+    let bytes = sources(function, data.args[0], 0)?;
+    let Source::Float { value: float, shuffle: Some(first), .. } = bytes[0] else { return None };
+    let callee = external_callee(&function[first]);
+    let position = value_position(callee?)?;
+    let moves_alike = |other: &InstData| {
+        let mut pairs = other.args.iter().zip(&function[first].args).enumerate();
+        external_callee(other) == callee && pairs.all(|(at, (left, right))| at == position || left == right)
+    };
+    let shuffle = |(at, byte): (usize, Source)| match byte {
+        Source::Float { value, index, shuffle } if value == float && index == at => {
+            // The new shuffle must be made by the same threads as the old ones.
+            shuffle.filter(|&other| moves_alike(&function[other]) && function[other].block == function[first].block)
+        }
+        _ => None,
+    };
+    let shuffles = bytes.into_iter().enumerate().map(shuffle).collect::<Option<_>>()?;
+    (function.ty(float) == ty).then_some((float, shuffles))
+}
+
+pub fn recognise(function: &mut Function, module: &Module) {
+    let found: Vec<_> = function.all_insts().filter_map(|inst| Some((inst, shuffled_float(function, inst)?))).collect();
+    let mut replacements = rustc_hash::FxHashMap::default();
+    let mut replaced = FxHashSet::default();
+    for (inst, (float, shuffles)) in found {
+        let (first, builder) = (function[shuffles[0]].clone(), &mut Builder::new(function, module));
+        let callee = external_callee(&first).expect("a shuffle");
+        let position = value_position(callee).expect("a shuffle");
+        let call = Call::new(Callee::External(integer_form(module, callee, position)), Meaning::Shuffle(position));
+        let mut args = first.args.clone();
+        args[position] = float;
+        let place = builder.blocks[first.block].iter().position(|&other| other == shuffles[0]).expect("a placed call");
+        let rest = builder.function.blocks[first.block].split_off(place);
+        (builder.block, builder.origin) = (first.block, first.origin);
+        let moved = builder.value(Op::Call(Rc::new(call)), &args, builder.ty(float));
+        builder.function.blocks[first.block].extend(rest);
+        replacements.insert(builder[inst].result(), moved);
+        replaced.extend(shuffles);
+    }
+    if !replaced.is_empty() {
+        function.replace_values(&replacements);
+        let is_plain = |data: &InstData| is_bit_cast(data) || data.op.is_pure() && data.op.as_call().is_none();
+        function.remove_dead_code(|function, inst| replaced.contains(&inst) || is_plain(&function[inst]));
+    }
+}
+
+/// Applies `shuffle` to each 32 bits of a float.
+fn by_words(builder: &mut Builder, float: Value, mut shuffle: impl FnMut(&mut Builder, Value) -> Value) -> Value {
+    let (ty, word) = (builder.ty(float), builder.context().int(32));
+    let width = 8 * builder.size_of(ty) as u32;
+    let integer = builder.context().int(width);
+    let (bits, mut moved) = (builder.cast(LLVMBitCast, float, integer), builder.zero(integer));
+    for start in (0..i64::from(width)).step_by(32) {
+        let part = builder.with_constant(LLVMLShr, bits, start);
+        let part = builder.resize(LLVMZExt, part, word);
+        let part = shuffle(builder, part);
+        let part = builder.resize(LLVMZExt, part, integer);
+        let part = builder.with_constant(LLVMShl, part, start);
+        moved = builder.binary(LLVMOr, moved, part);
+    }
+    builder.cast(LLVMBitCast, moved, ty)
+}
+
+/// Turns the shuffles of floats into those that the device has.
+pub fn expand(function: &mut Function, module: &Module) {
+    function.rewrite(module, function.blocks.keys(), |builder, inst| {
+        let &Meaning::Shuffle(position) = builder[inst].op.meaning()? else { return None };
+        let (callee, mut args) = (external_callee(&builder[inst])?, builder[inst].args.clone());
+        let moved = by_words(builder, args[position], |builder, word| {
+            args[position] = word;
+            builder.call_external(callee, &args)[0]
+        });
+        Some([moved].into_iter().collect())
+    });
+}
+
+/// The threads that make a shuffle together.
+struct Warp {
+    target: Target,
+    /// On NVPTX, their mask.
+    members: Option<Value>,
+}
+
+impl Warp {
+    fn lane(&self, builder: &mut Builder) -> Value {
+        let int = builder.context().int(32);
+        match self.target {
+            Target::Nvptx => builder.call_symbol("llvm.nvvm.read.ptx.sreg.laneid", int, &[])[0],
+            Target::Air => builder.call_symbol("julia.air.thread_index_in_simdgroup.i32", int, &[])[0],
+            Target::Amdgcn => {
+                let (all, none) = (builder.int(int, -1), builder.zero(int));
+                let low = builder.call_symbol("llvm.amdgcn.mbcnt.lo", int, &[all, none])[0];
+                builder.call_symbol("llvm.amdgcn.mbcnt.hi", int, &[all, low])[0]
+            }
+        }
+    }
+
+    /// The lanes in which the condition holds, as an `i64`.
+    fn ballot(&self, builder: &mut Builder, condition: Value) -> Value {
+        let (context, word) = (builder.context(), builder.word_type());
+        let lanes = match (self.target, self.members) {
+            (_, Some(members)) => call_together(builder, "llvm.nvvm.vote.ballot.sync", context.int(32), &[members, condition]),
+            (Target::Air, _) => {
+                let byte = builder.resize(LLVMZExt, condition, context.int(8));
+                call_together(builder, "air.simd_ballot.i64", word, &[byte])
+            }
+            _ => call_together(builder, "llvm.amdgcn.ballot.i64", word, &[condition]),
+        };
+        builder.resize(LLVMZExt, lanes, word)
+    }
+
+    /// The `i32` that another lane holds.
+    fn read(&self, builder: &mut Builder, value: Value, lane: Value) -> Value {
+        let int = builder.ty(value);
+        match (self.target, self.members) {
+            (_, Some(members)) => {
+                let last = builder.int(int, 31);
+                call_together(builder, "llvm.nvvm.shfl.sync.idx.i32", int, &[members, value, lane, last])
+            }
+            (Target::Air, _) => {
+                let lane = builder.with_constant(LLVMAnd, lane, 31);
+                let lane = builder.resize(LLVMZExt, lane, builder.context().int(16));
+                call_together(builder, "air.simd_shuffle.u.i32", int, &[value, lane])
+            }
+            _ => {
+                let address = builder.with_constant(LLVMShl, lane, 2);
+                call_together(builder, "llvm.amdgcn.ds.bpermute", int, &[address, value])
+            }
+        }
+    }
+}
+
+/// Sums the adjoints of all lanes that read this lane's value. `others` are the arguments of the
+/// shuffle but for that value.
+///
+/// Each round serves the lanes that read at one distance: a shift takes one round, a butterfly two.
+pub fn reverse_shuffle(builder: &mut Builder, shuffle: &InstData, others: &[Value], adjoint: Value) -> Value {
+    let (Some(callee), Some(&Meaning::Shuffle(position))) = (external_callee(shuffle), shuffle.op.meaning()) else {
+        unreachable!("a shuffle")
+    };
+    let target = Target::of(builder.module).expect("a device");
+    let warp = Warp { target, members: (target == Target::Nvptx).then(|| others[0]) };
+    let (lane, mut args) = (warp.lane(builder), Values::from_slice(others));
+    args.insert(position, lane);
+    let source = builder.call_external(callee, &args)[0];
+    let distance = builder.binary(LLVMSub, source, lane);
+    let (is_own, zero) = (builder.is_zero(distance), builder.zero(builder.ty(adjoint)));
+    let own = builder.select(is_own, adjoint, zero);
+    let is_foreign = builder.compare_ints(LLVMIntNE, source, lane);
+    let readers = warp.ballot(builder, is_foreign);
+
+    let (start, [test, round, done]) = (builder.block, [(); 3].map(|()| builder.function.add_block()));
+    builder.jump(test);
+    builder.block = test;
+    let (word, ty) = (builder.word_type(), builder.ty(adjoint));
+    let (pending, total) = (builder.phi(word, &[(start, readers)]), builder.phi(ty, &[(start, own)]));
+    let is_done = builder.is_zero(pending);
+    builder.branch(is_done, done, round);
+
+    builder.block = round;
+    let never_zero = builder.zero(builder.context().int(1));
+    let first = builder.intrinsic("llvm.cttz", &[word], &[pending, never_zero])[0];
+    let first = builder.resize(LLVMZExt, first, builder.ty(lane));
+    let served = warp.read(builder, distance, first);
+    let is_served = builder.compare_ints(LLVMIntEQ, distance, served);
+    let senders = warp.ballot(builder, is_served);
+    let reader = builder.binary(LLVMSub, lane, served);
+    let wrapped = builder.with_constant(LLVMAnd, reader, 63);
+    let received = by_words(builder, adjoint, |builder, part| warp.read(builder, part, wrapped));
+    let bit = builder.resize(LLVMZExt, wrapped, word);
+    let bit = builder.binary(LLVMLShr, senders, bit);
+    let (sends, exists) = (builder.cast(LLVMTrunc, bit, builder.ty(is_own)), builder.compare_ints(LLVMIntEQ, reader, wrapped));
+    let (counts, sum) = (builder.binary(LLVMAnd, sends, exists), builder.binary(LLVMFAdd, total, received));
+    let (sum, rest) = (builder.select(counts, sum, total), builder.binary(LLVMXor, pending, senders));
+    builder.function.add_incoming(total, round, sum);
+    builder.function.add_incoming(pending, round, rest);
+    builder.jump(test);
+    builder.block = done;
+    total
+}

@@ -1,0 +1,55 @@
+//! Errors at run time, which on a device end the kernel.
+
+use crate::{
+    ir::{Builder, Function, Op, Value},
+    julia::Runtime,
+    llvm::{self, FloatPredicate, Linkage, Module, Position, Type},
+};
+
+/// On a function that does nothing but trap: the reason, which a back end may report first.
+pub const TRAP: &str = "enzymers_trap";
+
+fn trapping_function(module: &Module, reason: &str) -> llvm::Function {
+    let has_reason = |function: &llvm::Function| function.attribute_text(Position::Function, TRAP).as_deref() == Some(reason);
+    module.functions().into_iter().find(has_reason).unwrap_or_else(|| {
+        let name = format!("{TRAP}_{}", module.functions().len());
+        let function = module.add_function(&name, Type::function(module.context().void(), &[], false));
+        function.set_linkage(Linkage::LLVMInternalLinkage);
+        function.set_attribute_text(Position::Function, TRAP, reason);
+        ["noinline", "noreturn", "cold"].into_iter().for_each(|flag| function.add_flag(Position::Function, flag));
+        let (builder, trap) = (llvm::Builder::new(module.context()), module.intrinsic("llvm.trap", &[]).expect("trap"));
+        builder.move_to_end(function.append_block());
+        builder.call(trap.signature(), *trap, &[], &[]);
+        builder.unreachable();
+        function
+    })
+}
+
+pub fn trap(builder: &mut Builder, reason: &str) {
+    builder.call_external(trapping_function(builder.module, reason), &[]);
+}
+
+/// A tangent or an adjoint that is NaN traps, with the source position in the reason.
+pub fn expand_nan_checks(function: &mut Function, runtime: &mut Runtime) {
+    function.rewrite(runtime.module, function.blocks.keys(), |builder, inst| {
+        let (Op::CheckNan, &[tangent, _]) = (&builder[inst].op, &builder[inst].args[..]) else { return None };
+        let frames = runtime.frames(builder);
+        // Base's files have no directory, and only say which operation it was.
+        let frame = frames.iter().find(|frame| frame.file.contains(['/', '\\'])).or(frames.first());
+        let reason = format!("a derivative became NaN{}", frame.map(|frame| format!(" in {frame}")).unwrap_or_default());
+        let mut check = Function::inlined("check_nan");
+        let param = check.add_param(builder.ty(tangent));
+        build_nan_check(&mut Builder::new(&mut check, runtime.module), param, &reason);
+        builder.call(runtime.program.push(check), &[tangent], &[]);
+        Some([tangent].into_iter().collect())
+    });
+}
+
+fn build_nan_check(builder: &mut Builder, value: Value, reason: &str) {
+    let mut is_nan = builder.compare_floats(FloatPredicate::LLVMRealUNO, value, value);
+    if builder.ty(is_nan).vector_length().is_some() {
+        is_nan = builder.intrinsic("llvm.vector.reduce.or", &[builder.ty(is_nan)], &[is_nan])[0];
+    }
+    builder.when(is_nan, |builder| trap(builder, reason));
+    builder.ret(&[]);
+}

@@ -1,0 +1,50 @@
+"Compiles `autodiff_deferred` and its relatives together with the kernel that calls them."
+module EnzymeRSGPUCompilerExt
+
+using Core: CodeInstance, MethodInstance
+using EnzymeRS
+using EnzymeRS: DeviceCall, DevicePlan, KernelMode, refuse
+using GPUCompiler: GPUCompiler, CompilerConfig, CompilerJob, LLVM
+
+include("deferral.jl")
+include("rules.jl")
+include("compile.jl")
+
+function EnzymeRS.tape_type(
+    job::CompilerJob,
+    mode::Union{ReverseModeSplit, KernelMode{<:ReverseModeSplit}},
+    ::Type{FA},
+    ::Type{RA},
+    args::Type...,
+) where {FA, RA <: Annotation}
+    Call, full_mode = Tuple{FA, args...}, EnzymeRS.kernel_mode(mode)
+    EnzymeRS.check_annotations(EnzymeRS.host_mode(mode), RA, Call)
+    primals = Tuple{map(EnzymeRS.operand_type, fieldtypes(Call))...}
+    interp = GPUCompiler.get_interpreter(job)
+    R = Base.infer_return_type(Tuple{typeof(EnzymeRS.call_first), primals}; job.world, interp)
+    request = DeviceCall{:augmented, typeof(full_mode), RA, Call, R}
+    bound = GPUCompiler.JuliaContext() do _
+        return compile_derivative(request, job.config, job.world).bound
+    end
+    return EnzymeRS.device_tape_type(full_mode, bound)
+end
+
+function EnzymeRS.run_passes!(
+    job::CompilerJob,
+    mod::LLVM.Module,
+    entry::LLVM.Function,
+    pipeline::AbstractString,
+)::LLVM.Function
+    name = LLVM.name(entry)
+    try
+        EnzymeRS.run_passes!(mod, pipeline)
+    catch error
+        error isa EnzymeRSError || rethrow()
+        throw(with_frames(error, [error.frames; frame(job.source)]))
+    end
+    haskey(LLVM.functions(mod), name) ||
+        refuse("Leave out the passes that remove it.", "The passes have removed the entry ", name, ".")
+    return LLVM.functions(mod)[name]
+end
+
+end

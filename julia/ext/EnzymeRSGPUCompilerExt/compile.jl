@@ -1,0 +1,84 @@
+# From a request to the module of its derivative.
+
+"Functions of several derivatives meet in one kernel."
+const DERIVATIVES = Threads.Atomic{Int}(0)
+
+function frame(instance::MethodInstance)::String
+    method = instance.def::Method
+    return "$(method.name) at $(method.file):$(method.line)"
+end
+
+function with_frames(error::EnzymeRSError, frames::Vector{String})
+    return EnzymeRSError(error.message, error.hint, frames, error.code)
+end
+
+"The same configuration with source positions, which a target may leave out."
+function with_positions(config::CompilerConfig)::CompilerConfig
+    target, T = config.target, typeof(config.target)
+    if target isa GPUCompiler.PTXCompilerTarget
+        target = T((name === :debuginfo ? true : getfield(target, name) for name in fieldnames(T))...)
+    end
+    return CompilerConfig(config; target, debug_level = max(config.debug_level, 1))
+end
+
+"`bound` is the size of the tape, or `nothing`."
+function compile_derivative(call::DataType, kernel::CompilerConfig, world::UInt)
+    try
+        return differentiate(call, kernel, world)
+    catch error
+        (error isa EnzymeRSError && isempty(error.frames)) || rethrow()
+    end
+    try
+        return differentiate(call, with_positions(kernel), world)
+    catch error
+        (error isa EnzymeRSError && isempty(error.frames)) || rethrow()
+        throw(with_frames(error, definition_frames(call, world)))
+    end
+end
+
+"Where the differentiated function is defined."
+function definition_frames(call::DataType, world::UInt)::Vector{String}
+    signature = Tuple{(A.parameters[1] for A in call.parameters[4].parameters)...}
+    match = EnzymeRS.only_match(signature, world)
+    return match === nothing ? String[] : [frame(Core.Compiler.specialize_method(match))]
+end
+
+function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
+    plan = DevicePlan(call)
+    # Julia must leave the functions that have a meaning of their own as calls.
+    config = CompilerConfig(
+        kernel;
+        kernel = false,
+        name = nothing,
+        entry_abi = :specfunc,
+        always_inline = false,
+        toplevel = false,
+        only_entry = false,
+    )
+    root = GPUCompiler.methodinstance(EnzymeRS.root_type(plan), Tuple{EnzymeRS.parameter_types(plan)...}, world)
+    job, gv_to_value = CompilerJob(root, config, world), Dict{String, Ptr{Cvoid}}()
+    mod, root_name = emit_with_rules(job, gv_to_value)
+    name = "enzymers_derivative_$(Threads.atomic_add!(DERIVATIVES, 1))"
+    bound, _ = try
+        EnzymeRS.differentiate_for_device(call, EnzymeRS.module_handle(mod), root_name, name)
+    catch error
+        error isa EnzymeRSError || rethrow()
+        throw(with_frames(error, filter(!contains("DeviceRoot at "), error.frames)))
+    end
+    report_traps!(job, mod)
+    return (; mod, entry = LLVM.functions(mod)[name], gv_to_value, bound)
+end
+
+"Has the derivative's traps tell the host why, as the kernel's own exceptions do."
+function report_traps!(job::CompilerJob, mod::LLVM.Module)
+    for f in collect(LLVM.functions(mod)), attribute in collect(LLVM.function_attributes(f))
+        (attribute isa LLVM.StringAttribute && LLVM.kind(attribute) == "enzymers_trap") || continue
+        trap = first(LLVM.instructions(first(LLVM.blocks(f))))
+        LLVM.IRBuilder() do builder
+            LLVM.position!(builder, trap)
+            return GPUCompiler.emit_exception!(job, builder, "EnzymeRSError: " * LLVM.value(attribute), trap)
+        end
+        LLVM.erase!(trap)
+    end
+    return nothing
+end

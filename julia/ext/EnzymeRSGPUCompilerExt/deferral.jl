@@ -1,0 +1,73 @@
+# How a kernel's call reaches `compile_derivative`.
+#
+# GPUCompiler replaces each call `deferred_codegen(id)` by the address of what it compiles for the
+# entry `id` of `deferred_codegen_jobs`. An entry that is no job is taken for a function and
+# argument types, from which it makes a job with the kernel's configuration and world. A `Request`
+# takes that way too, since only there both are handed over.
+
+"The function in an entry of `deferred_codegen_jobs`. `call` is a `DeviceCall` type."
+struct Request
+    call::DataType
+end
+
+struct DerivativeTarget <: GPUCompiler.AbstractCompilerTarget end
+
+struct DerivativeParams <: GPUCompiler.AbstractCompilerParams
+    call::DataType
+    kernel::CompilerConfig
+end
+
+const DerivativeJob = CompilerJob{DerivativeTarget, DerivativeParams}
+
+EnzymeRS.has_device_compiler(::Nothing) = true
+
+# Two entries for one job become the same address, and on the host stay two numbers. The weak
+# definition serves there, also in a package image.
+function address_code(id::Int)::String
+    return """
+    define weak ptr @deferred_codegen(i64 %id) noinline {
+        %address = inttoptr i64 %id to ptr
+        ret ptr %address
+    }
+    define ptr @address() alwaysinline {
+        %first = call ptr @deferred_codegen(i64 $id)
+        %second = call ptr @deferred_codegen(i64 $(id + 1))
+        %same = icmp eq ptr %first, %second
+        %address = select i1 %same, ptr %first, ptr null
+        ret ptr %address
+    }"""
+end
+
+@generated function EnzymeRS.device_address(request::DeviceCall)
+    # GPUCompiler's own numbers are positive.
+    id = -2 * Int(objectid(request) >> 2) - 2
+    for number in (id, id + 1)
+        GPUCompiler.deferred_codegen_jobs[number] = (Request(request), Tuple{})
+    end
+    call = :(Base.llvmcall($((address_code(id), "address")), Ptr{Cvoid}, Tuple{}))
+    return Expr(:block, Expr(:meta, :inline), call)
+end
+
+GPUCompiler.methodinstance(request::Request, ::Type, ::Integer) = request
+
+function GPUCompiler.CompilerJob(request::Request, kernel::CompilerConfig, world::UInt)
+    params = DerivativeParams(request.call, kernel)
+    config = CompilerConfig(DerivativeTarget(), params; kernel = false, toplevel = false)
+    # A job must have a source, though this one is never compiled.
+    return CompilerJob(GPUCompiler.methodinstance(typeof(identity), Tuple{Nothing}, world), config, world)
+end
+
+function GPUCompiler.compile_unhooked(::Symbol, job::DerivativeJob)
+    (; call, kernel) = job.config.params
+    derivative = compile_derivative(call, kernel, job.world)
+    return derivative.mod, (; derivative.entry, compiled = Dict(), derivative.gv_to_value)
+end
+
+# The kernel has inlined the derivative, but GPUCompiler keeps the entries of all jobs.
+function GPUCompiler.finish_ir!(::DerivativeJob, mod::LLVM.Module, entry::LLVM.Function)
+    if isempty(LLVM.uses(entry))
+        LLVM.erase!(entry)
+        LLVM.run!("globaldce", mod)
+    end
+    return entry
+end

@@ -1,0 +1,171 @@
+# Applies the rule tables to what GPUCompiler has emitted.
+#
+# The kernel's own interpreter infers the code, and inlines what it likes. A table can be applied
+# only to a function that stays a call. If ignoring it would change the derivative, that is an error.
+
+"The methods whose code was inlined into the functions of a module."
+function inlined_methods(compiled::AbstractDict)::Set{Method}
+    methods, seen = Set{Method}(), IdSet{Any}()
+    pending = Any[entry.ci.debuginfo for entry in values(compiled) if isdefined(entry.ci, :debuginfo)]
+    while !isempty(pending)
+        lines = pop!(pending)
+        (lines isa Core.DebugInfo && !(lines in seen)) || continue
+        push!(seen, lines)
+        push!(pending, lines.linetable)
+        for inlined in lines.edges
+            inlined.def isa MethodInstance && push!(methods, inlined.def.def)
+            push!(pending, inlined)
+        end
+    end
+    return methods
+end
+
+struct Emitted
+    job::CompilerJob
+    mod::LLVM.Module
+    compiled::AbstractDict
+    inlined::Set{Method}
+    # Each function to replace, with the signature of its overlay.
+    overlays::Vector{Pair{String, DataType}}
+end
+
+"The module of a job with the tables applied, and the name of its entry."
+function emit_with_rules(job::CompilerJob, gv_to_value::Dict{String, Ptr{Cvoid}})
+    GPUCompiler.can_throw(job) && refuse(
+        "Use `autodiff` in code that has Julia's runtime.",
+        "`autodiff_deferred` cannot be compiled for a target that throws Julia's exceptions.",
+    )
+    mod, meta = GPUCompiler.compile_unhooked(:llvm, job)
+    merge!(gv_to_value, meta.gv_to_value)
+    emitted = Emitted(job, mod, meta.compiled, inlined_methods(meta.compiled), Pair{String, DataType}[])
+    name = LLVM.name(meta.entry)
+    visit_callees!(emitted, meta.compiled[job.source].ci, MethodInstance[], IdSet{Any}())
+    for (replaced, signature) in unique(emitted.overlays)
+        source = GPUCompiler.methodinstance(typeof(EnzymeRS.overlay), signature, job.world)
+        other, replacement = emit_with_rules(CompilerJob(job; source), gv_to_value)
+        LLVM.link!(mod, other)
+        replace_function!(LLVM.functions(mod)[replaced], LLVM.functions(mod)[replacement])
+    end
+    return mod, name
+end
+
+function replace_function!(old::LLVM.Function, new::LLVM.Function)
+    LLVM.function_type(old) == LLVM.function_type(new) || refuse(
+        "Write it with real functions.",
+        "On a device no derivative is known for ", LLVM.name(old), ".",
+    )
+    for use in LLVM.uses(old)
+        call = LLVM.user(use)
+        call isa LLVM.CallInst && LLVM.callconv!(call, LLVM.callconv(new))
+    end
+    return LLVM.replace_uses!(old, new)
+end
+
+function visit_callees!(emitted::Emitted, code::CodeInstance, callers::Vector{MethodInstance}, seen::IdSet{Any})
+    own = Core.Compiler.get_ci_mi(code)
+    is_original = own.specTypes <: Tuple{typeof(EnzymeRS.original), Vararg}
+    push!(callers, own)
+    for edge in code.edges
+        (edge isa Union{CodeInstance, MethodInstance} && !(edge in seen)) || continue
+        push!(seen, edge)
+        instance = edge isa CodeInstance ? Core.Compiler.get_ci_mi(edge) : edge
+        is_plain = is_original || !apply_tables!(emitted, instance, callers)
+        is_plain && edge isa CodeInstance && visit_callees!(emitted, edge, callers, seen)
+    end
+    return pop!(callers)
+end
+
+"The LLVM functions that a call of `instance` may have become."
+function functions_of(emitted::Emitted, instance::MethodInstance)::Vector{LLVM.Function}
+    names = [
+        GPUCompiler.safe_name(entry.specfunc) for (compiled, entry) in emitted.compiled
+        if compiled.def === instance.def && instance.specTypes <: compiled.specTypes && entry.specfunc !== nothing
+    ]
+    return [LLVM.functions(emitted.mod)[name] for name in names if haskey(LLVM.functions(emitted.mod), name)]
+end
+
+mark!(f::LLVM.Function, key::String, value::String = "") = push!(LLVM.function_attributes(f), LLVM.StringAttribute(key, value))
+
+"The method of a table that applies to a call."
+function table_method(table::Function, signature::DataType, world::UInt)::Union{Nothing, Method}
+    found = EnzymeRS.matches(EnzymeRS.prepend(table, signature), world)
+    return isempty(found) ? nothing : found[1].method
+end
+
+"Returns whether the function's own code is of no further concern."
+function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vector{MethodInstance})::Bool
+    signature, method, world = instance.specTypes, instance.def, emitted.job.world
+    (signature isa DataType && method isa Method) || return false
+    kind = EnzymeRS.protection(signature, world)
+    kind in (:none, :undecided) && return false
+    functions = functions_of(emitted, instance)
+    is_inlined = method in emitted.inlined || isempty(functions) && !Core.Compiler.is_declared_noinline(method)
+    has_floats = any(EnzymeRS.holds_floats, signature.parameters)
+    function fail(what::String, hint::String)
+        frames = [frame(instance); map(frame, reverse(callers[2:end]))]
+        throw(EnzymeRSError("`$(method.name)` $what"; hint, frames))
+    end
+
+    if kind === :rule
+        has_floats && fail(
+            "has a custom rule, which a device cannot run.",
+            "Call a function without a rule in the kernel.",
+        )
+        return false
+    elseif kind === :marker
+        return apply_marker!(functions, signature)
+    elseif kind === :overlay
+        return apply_overlay!(emitted, instance, functions, is_inlined, fail)
+    elseif kind === :math
+        name = Base.infer_return_type(EnzymeRS.prepend(EnzymeRS.math_name, signature); world).parameters[1]
+        foreach(f -> mark!(f, "enzyme_math", String(name)), functions)
+    else
+        foreach(f -> mark!(f, "enzyme_inactive"), functions)
+        if kind === :inactive && is_inlined && has_floats
+            # Base's inactive functions give integers, or are refused.
+            rule = table_method(EnzymeRules.inactive, EnzymeRS.without_keywords(signature), world)
+            rule !== nothing && Base.moduleroot(rule.module) === EnzymeRS || fail(
+                "is declared inactive, but the kernel's compiler has inlined it.",
+                "Define it with `@noinline`, or pass it `ignore_derivatives(x)`.",
+            )
+        end
+    end
+    return !is_inlined
+end
+
+"Turns `cut` and `graft` into the markers that the core knows."
+function apply_marker!(functions::Vector{LLVM.Function}, signature::DataType)::Bool
+    F = signature.parameters[1]
+    F === typeof(EnzymeRS.original) && return false
+    for f in functions
+        empty!(f)
+        LLVM.linkage!(f, LLVM.API.LLVMExternalLinkage)
+        LLVM.name!(f, "enzymers.$(nameof(F.instance)).$(LLVM.name(f))")
+    end
+    return true
+end
+
+"Without these overlays, Base's own code gives wrong derivatives and not an error."
+const ESSENTIAL_OVERLAYS = ("complex.jl", "ranges.jl")
+
+function apply_overlay!(emitted::Emitted, instance::MethodInstance, functions::Vector{LLVM.Function}, is_inlined::Bool, fail::Function)::Bool
+    signature = instance.specTypes::DataType
+    if signature.parameters[1] === typeof(ignore_derivatives)
+        T = signature.parameters[2]
+        isbitstype(T) || !EnzymeRS.holds_floats(T) ||
+            fail("is given a mutable value, which a device cannot detach.", "Apply it to the elements.")
+        return true
+    end
+    rule = table_method(EnzymeRS.overlay, signature, emitted.job.world)
+    is_essential = basename(String(rule.file)) in ESSENTIAL_OVERLAYS
+    if is_inlined
+        is_essential && fail(
+            "needs a special derivative, but the kernel's compiler has inlined it.",
+            "Write `@noinline` before the call, or write it with real functions.",
+        )
+        return false
+    end
+    (is_essential || Base.moduleroot(instance.def.module) === Base) || return false
+    foreach(f -> push!(emitted.overlays, LLVM.name(f) => signature), functions)
+    return true
+end

@@ -1,0 +1,186 @@
+# The code in a kernel that calls a derivative: from annotations to scalars, and back.
+
+const SHADOW_SIZE = EnzymeRSError("A shadow does not have the size of its array.")
+const SAME_OBJECT = EnzymeRSError("On a device two arguments cannot be the same mutable object.")
+
+struct CallSite
+    plan::DevicePlan
+    before::Vector{Any}
+    arguments::Vector{Any}
+    parameters::Vector{DataType}
+    # The types of the results that the code so far has asked for.
+    results::Vector{DataType}
+    after::Vector{Any}
+end
+
+function pass!(site::CallSite, @nospecialize(value), leaf::Leaf)
+    push!(site.arguments, read_leaf(value, leaf))
+    return push!(site.parameters, leaf.type)
+end
+
+"The expression for the next result of the derivative."
+function receive!(site::CallSite, leaf::Leaf)::Expr
+    push!(site.results, leaf.type)
+    return :(getfield(results, $(length(site.results))))
+end
+
+annotation_code(i::Int) = :(getfield(call, $i))
+value_code(i::Int) = :(getfield($(annotation_code(i)), :val))
+
+"The expression for a shadow as the annotation holds it."
+function given_code(plan::DevicePlan, i::Int, lane::Int)::Expr
+    shadows = :(getfield($(annotation_code(i)), :dval))
+    return plan.operands[i].annotation <: Batched ? :(getfield($shadows, $lane)) : shadows
+end
+
+function shadow_code(plan::DevicePlan, i::Int, lane::Int)::Expr
+    given = given_code(plan, i, lane)
+    return plan.operands[i].annotation <: Mixed ? :($given[]) : given
+end
+
+function pass_operands!(site::CallSite)
+    (; plan) = site
+    for (i, operand) in enumerate(plan.operands)
+        for (leaf, active) in zip(operand.leaves, operand.active)
+            pass!(site, value_code(i), leaf)
+            (active && (plan.sweep === :forward || is_pointer(leaf))) || continue
+            for lane in 1:(plan.width)
+                pass!(site, shadow_code(plan, i, lane), leaf)
+            end
+        end
+        for lane in 1:(plan.width)
+            (operand.type <: AbstractArray && operand.annotation <: Union{Single, Batched}) || break
+            push!(site.before, :(size($(value_code(i))) == size($(shadow_code(plan, i, lane))) || throw($SHADOW_SIZE)))
+        end
+        for j in 1:(i - 1)
+            (ismutabletype(operand.type) && plan.operands[j].type === operand.type) || continue
+            push!(site.before, :($(value_code(i)) === $(value_code(j)) && throw($SAME_OBJECT)))
+        end
+    end
+    return nothing
+end
+
+"The adjoints of the result, and of what the mutable arguments hold at the end."
+function pass_seeds!(site::CallSite)
+    (; plan) = site
+    for leaf in leaves(plan.result), lane in 1:(plan.width)
+        (plan.wanted && is_float(leaf)) || continue
+        pass!(site, plan.sweep === :reverse ? one(plan.result) : :(getfield(seeds, $lane)), leaf)
+    end
+    for (i, operand) in enumerate(plan.operands)
+        ismutabletype(operand.type) || continue
+        for leaf in operand.leaves[operand.active], lane in 1:(plan.width)
+            pass!(site, shadow_code(plan, i, lane), leaf)
+        end
+    end
+    return nothing
+end
+
+"Overwrites the fields of the mutable `object` of type `T`."
+function write_back!(site::CallSite, @nospecialize(object), @nospecialize(T::DataType), parts::Vector{Any})
+    for i in 1:fieldcount(T)
+        field = build!(fieldtype(T, i), parts)
+        isconst(T, i) || push!(site.after, :(setfield!($object, $i, $field)))
+    end
+    return nothing
+end
+
+"Names the result `y`, and updates the mutable arguments."
+function receive_primals!(site::CallSite)
+    (; plan) = site
+    parts = Any[receive!(site, leaf) for leaf in leaves(plan.result)]
+    push!(site.after, :(y = $(build!(plan.result, parts))))
+    for (i, operand) in enumerate(plan.operands)
+        ismutabletype(operand.type) || continue
+        write_back!(site, value_code(i), operand.type, Any[receive!(site, leaf) for leaf in operand.leaves])
+    end
+    return nothing
+end
+
+"For each lane, the leaves of a derivative: results where `active`, and otherwise those of `others[lane]`."
+function receive_lanes!(site::CallSite, leaves::Vector{Leaf}, active::Vector{Bool}, others::Vector{Any})
+    lanes = Vector{Any}[Any[] for _ in others]
+    for (leaf, is_active) in zip(leaves, active), (parts, other) in zip(lanes, others)
+        push!(parts, is_active && is_float(leaf) ? receive!(site, leaf) : read_leaf(other, leaf))
+    end
+    return lanes
+end
+
+"The derivatives of an immutable `value`, which also gives them its integers."
+function receive_values!(site::CallSite, @nospecialize(T::DataType), @nospecialize(value))
+    all = leaves(T)
+    lanes = receive_lanes!(site, all, Bool[true for _ in all], Any[value for _ in 1:(site.plan.width)])
+    values = Any[build!(T, parts) for parts in lanes]
+    return site.plan.tupled ? Expr(:tuple, values...) : values[1]
+end
+
+"Updates the shadows of a mutable argument, or adds to those of a mixed one."
+function receive_shadows!(site::CallSite, i::Int)
+    (; plan), operand = site, site.plan.operands[i]
+    shadows = Any[shadow_code(plan, i, lane) for lane in 1:(plan.width)]
+    for (lane, parts) in enumerate(receive_lanes!(site, operand.leaves, operand.active, shadows))
+        if ismutabletype(operand.type)
+            write_back!(site, shadows[lane], operand.type, parts)
+            continue
+        end
+        for (k, leaf) in enumerate(operand.leaves)
+            is_float(leaf) && (parts[k] = :($(read_leaf(shadows[lane], leaf)) + $(parts[k])))
+        end
+        push!(site.after, :($(given_code(plan, i, lane))[] = $(build!(operand.type, parts))))
+    end
+    return nothing
+end
+
+"The expression for what forward mode returns before the value."
+function receive_tangents!(site::CallSite)::Vector{Any}
+    (; plan), R = site, site.plan.result
+    model = R <: Number && !holds_floats(R) ? :(zero(y)) : :y
+    tangents = plan.wanted ? Any[receive_values!(site, R, model)] : Any[]
+    for (i, operand) in enumerate(plan.operands)
+        ismutabletype(operand.type) && any(operand.active) && receive_shadows!(site, i)
+    end
+    return tangents
+end
+
+"The expression for `(d1, ..., dn)`."
+function receive_adjoints!(site::CallSite)::Expr
+    derivatives = Any[]
+    for (i, operand) in enumerate(site.plan.operands)
+        has_floats = any(is_float, operand.leaves[operand.active])
+        is_returned = has_floats && operand.annotation <: Active
+        push!(derivatives, is_returned ? receive_values!(site, operand.type, value_code(i)) : nothing)
+        has_floats && !is_returned && receive_shadows!(site, i)
+    end
+    return Expr(:tuple, derivatives[2:end]...)
+end
+
+function call_code(plan::DevicePlan)::Expr
+    site = CallSite(plan, Any[], Any[], DataType[], DataType[], Any[])
+    pass_operands!(site)
+    plan.sweep in (:reverse, :pullback) && pass_seeds!(site)
+    plan.sweep in (:augmented, :pullback) && pass!(site, :tape, Leaf(Ptr{Cvoid}, Int[]))
+    plan.sweep === :pullback || receive_primals!(site)
+    value = needs_primal(plan.mode) && plan.sweep !== :pullback ? Any[:y] : Any[]
+    returned = if plan.sweep === :augmented
+        isempty(value) ? nothing : :y
+    else
+        derivatives = plan.sweep === :forward ? receive_tangents!(site) : Any[receive_adjoints!(site)]
+        Expr(:tuple, derivatives..., value...)
+    end
+    call = indirect_call(:address, site.arguments, site.parameters, site.results)
+    return Expr(:block, Expr(:meta, :inline), site.before..., :(results = $call), site.after..., :(return $returned))
+end
+
+"""
+Calls the derivative at `address`. `seeds` has the adjoints of the result for a `:pullback`, and
+`tape` is the address of a split mode's tape.
+"""
+@generated function call_on_device(address::Ptr{Cvoid}, request::DeviceCall, call::Tuple, seeds, tape)
+    try
+        return call_code(DevicePlan(request))
+    catch error
+        error isa EnzymeRSError || rethrow()
+        # The kernel's compiler throws this error when it asks for the derivative.
+        return :(Base.inferencebarrier(nothing))
+    end
+end

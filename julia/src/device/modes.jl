@@ -1,0 +1,47 @@
+"A mode together with what matters only on a device."
+struct KernelMode{M <: Mode, Elementwise, Overlapping, TapeBytes} end
+
+const DEFAULT_TAPE_BYTES = 2048
+
+kernel_mode(mode::KernelMode) = mode
+kernel_mode(::M) where {M <: Mode} = KernelMode{M, false, false, DEFAULT_TAPE_BYTES}()
+
+host_mode(mode::Mode) = mode
+host_mode(::KernelMode{M}) where {M} = M()
+
+"""
+    set_elementwise(mode)
+
+Promises that no two threads of a kernel read or write the same element of active memory, so that
+the derivative needs no atomic operations. A false promise gives a wrong derivative.
+
+The result is a mode for [`autodiff_deferred`](@ref), [`autodiff_deferred_thunk`](@ref) and
+[`tape_type`](@ref). On the host it means the same as `mode`.
+"""
+set_elementwise(mode::Mode) = set_elementwise(kernel_mode(mode))
+set_elementwise(::KernelMode{M, E, O, B}) where {M, E, O, B} = KernelMode{M, true, O, B}()
+
+"""
+    set_overlapping(mode)
+
+Allows an array that a kernel writes to share memory with another of its arguments. The derivative
+then tapes what it would otherwise read again. The result is used as that of
+[`set_elementwise`](@ref) is.
+"""
+set_overlapping(mode::Mode) = set_overlapping(kernel_mode(mode))
+set_overlapping(::KernelMode{M, E, O, B}) where {M, E, O, B} = KernelMode{M, E, true, B}()
+
+"""
+    set_tape_bytes(mode, Val(bytes))
+
+Gives each thread of a kernel this much room for a tape whose size is known only at run time, in
+place of $DEFAULT_TAPE_BYTES bytes. A thread that needs more traps. The result is used as that of
+[`set_elementwise`](@ref) is.
+"""
+set_tape_bytes(mode::Mode, bytes::Val) = set_tape_bytes(kernel_mode(mode), bytes)
+
+function set_tape_bytes(::KernelMode{M, E, O}, ::Val{Bytes}) where {M, E, O, Bytes}
+    Bytes isa Int && 0 <= Bytes <= 2^24 ||
+        refuse("Pass an `Int` from 0 to 2^24.", "A tape of ", Bytes, " bytes is not valid.")
+    return KernelMode{M, E, O, Bytes}()
+end

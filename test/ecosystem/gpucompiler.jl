@@ -1,0 +1,189 @@
+# Needs: GPUCompiler, StaticArrays
+# Kernels that call `autodiff_deferred` go through GPUCompiler's whole pipeline. What it makes for
+# NVPTX is then run on the emulator.
+
+using EnzymeRS, StaticArrays, Test
+using GPUCompiler: GPUCompiler, CompilerJob, LLVM
+using Main.Support
+
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main.Device, :Params) || Base.include(Main.Device, joinpath(@__DIR__, "../support/device/backend.jl"))
+using Main.Device: AIR, AMDGCN, DEVICE_METHODS, NVPTX, Case, DeviceVector, Launch, Trap, @external
+using Main.Device: annotations, cases, check_case, compiled, derivative_kernel, emulate, index, kernel_ir, kernel_job
+
+const CASES = cases()
+
+check_compiled(case::Case, mode; options...) = check_case(case, NVPTX(), mode; options...) do mode, kernel, args
+    return compiled(derivative_kernel, mode, kernel, args...)
+end
+
+function job_of(case::Case, target, mode, T::Type = Float32)
+    arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]
+    return kernel_job(target, derivative_kernel, (mode, case.kernel, annotations(case, target, arrays, arrays)...))
+end
+
+@testset "$name in $(nameof(typeof(mode)))" for (name, case) in pairs(CASES), mode in (Forward, Reverse)
+    check_compiled(case, mode)
+    assembly, _ = GPUCompiler.JuliaContext(_ -> GPUCompiler.compile(:asm, job_of(case, AMDGCN(), mode)))
+    @test contains(assembly, ".amdhsa_kernel kernel") && !contains(assembly, "enzymers_derivative")
+end
+
+@testset "Metal's $name" for name in (:map, :reduction, :shuffle)
+    ir = kernel_ir(job_of(CASES[name], AIR(), Reverse))
+    @test contains(ir, "@air.atomic.global.add.f32") && !contains(ir, r"atomicrmw|@llvm\.(sin|cos|exp|log)")
+    name === :map && @test contains(ir, "@air.cos.f32")
+end
+
+@testset "batches, marks and tapes" begin
+    check_compiled(CASES.matmul, Reverse; width = 2)
+    check_compiled(CASES.map, set_elementwise(Reverse))
+    @test !contains(kernel_ir(job_of(CASES.map, NVPTX(), set_elementwise(Reverse))), r"atomic|alloca")
+    @test_throws Trap check_compiled(CASES.loop, set_tape_bytes(Reverse, Val(48)))
+end
+
+"The slope of `f` at `x`, computed in a kernel."
+function slope(f::F, x::Float64; options...) where {F}
+    out = [NaN]
+    GC.@preserve out emulate(compiled(slope_kernel!, DeviceVector(out), f, x; options...), NVPTX())
+    return out[1]
+end
+
+function slope_kernel!(out, f::F, x::Float64) where {F}
+    out[1] = autodiff_deferred(Reverse, Const(f), Active, Active(x))[1][1]
+    return nothing
+end
+
+overlaid(x::Float64) = error("only for a device")
+Base.Experimental.@overlay DEVICE_METHODS overlaid(x::Float64) = @external("__nv_sin", Float64, x)
+
+redefined(x::Float64) = 2x
+const EARLIER_WORLD = Base.get_world_counter()
+
+@testset "the kernel's method table" begin
+    @test slope(overlaid, 1.0) ≈ cos(1.0)
+    @test slope(redefined, 1.0) == 2
+end
+
+redefined(x::Float64) = 3x
+
+@testset "the kernel's world" begin
+    @test slope(redefined, 1.0) == 3
+    @test slope(redefined, 1.0; world = EARLIER_WORLD) == 2
+end
+
+@noinline frozen(x::Float64) = x * x
+EnzymeRules.inactive(::typeof(frozen), _) = nothing
+
+@noinline spread(v::SVector{3, Float64}, k::Int) = (v .* v[k], k)
+
+function local_arrays(x::Float64)
+    powers = MVector{4, Float64}(undef)
+    powers[1] = x
+    for k in 2:(3 + (x > 0))
+        cell = Ref(powers[k - 1])
+        powers[k] = cell[] * x
+    end
+    return powers[2 + (x > 0)] + sum(spread(SVector(x, 2x, 1.0), 1 + (x > 0))[1])
+end
+
+@testset "ordinary Julia: $name" for (name, f, x) in (
+    ("Base's mathematics", x -> sin(x) * exp(x) + x^2.5 + log1p(x) + sum(sincos(x)), 0.7),
+    ("calls and local arrays", local_arrays, 0.7),
+    ("a closure", let scale = (2.0, 3); x -> scale[1] * x^scale[2] end, 0.7),
+    ("inactive functions", x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x, 0.7),
+    ("complex functions on an axis", x -> imag(exp(Complex(1.0, x))), 0.0),
+)
+    @test slope(f, x) ≈ only(gradient(Reverse, f, x))
+end
+
+function forward_sweep!(tapes::Ptr{Tape}, mode, f::F, gpu::Const, args::Vararg{Annotation, N}) where {Tape, F, N}
+    forward, _ = autodiff_deferred_thunk(mode, Tape, Const{F}, Const, typeof(gpu), map(typeof, args)...)
+    unsafe_store!(tapes, forward(Const(f), gpu, args...)[1], index(gpu.val))
+    return nothing
+end
+
+function reverse_sweep!(tapes::Ptr{Tape}, mode, f::F, gpu::Const, args::Vararg{Annotation, N}) where {Tape, F, N}
+    _, reverse = autodiff_deferred_thunk(mode, Tape, Const{F}, Const, typeof(gpu), map(typeof, args)...)
+    reverse(Const(f), gpu, args..., unsafe_load(tapes, index(gpu.val)))
+    return nothing
+end
+
+function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
+    forward, reverse = autodiff_deferred_thunk(ReverseSplitWithPrimal, Tape, Const{F}, Active, Active{Float64})
+    tape, out[1], _ = forward(Const(f), Active(x))
+    out[2] = reverse(Const(f), Active(x), 2, tape)[1][1]
+    return nothing
+end
+
+@testset "split mode" begin
+    job, mode = kernel_job(NVPTX(), Returns(nothing), ()), set_tape_bytes(ReverseSplitNoPrimal, Val(64))
+    for case in (CASES.reduction, CASES.loop)
+        check_case(case, NVPTX(), mode) do mode, f, args
+            Tape = tape_type(job, mode, Const{typeof(f)}, Const, map(typeof, args)...)
+            @test isbitstype(Tape) && (case === CASES.reduction || sizeof(Tape) == 8 + 64)
+            tapes = Vector{Tape}(undef, case.threads * case.blocks)
+            GC.@preserve tapes emulate(compiled(forward_sweep!, pointer(tapes), mode, f, args...), NVPTX(); case.threads, case.blocks)
+            reverse = compiled(reverse_sweep!, pointer(tapes), mode, f, args...)
+            return () -> GC.@preserve tapes reverse()
+        end
+    end
+    Tape, out = tape_type(job, ReverseSplitWithPrimal, Const{typeof(overlaid)}, Active, Active{Float64}), zeros(2)
+    GC.@preserve out emulate(compiled(both_thunks!, DeviceVector(out), Val(Tape), overlaid, 1.0), NVPTX())
+    @test out ≈ [sin(1.0), 2cos(1.0)]
+    @test_throws "called on the host" both_thunks!(out, Val(Tape), sin, 1.0)
+end
+
+const FIRST_LINE = @__LINE__() + 1
+dynamic(x::Float64) = Base.inferencebarrier(abs)(x)::Float64
+unstable(x::Float64) = Base.inferencebarrier(x)
+inlined_inactive(x::Float64) = x
+ruled(x::Float64) = 2x
+@noinline recursive(x::Float64) = x > 1 ? x * recursive(x / 2) + recursive(x / 3) : x
+nested(x::Float64) = autodiff_deferred(Reverse, Const(abs2), Active, Active(x))[1][1]
+copy_first!(y, x) = (y[1] = x[1]; nothing)
+
+EnzymeRules.inactive(::typeof(inlined_inactive), _) = nothing
+EnzymeRules.forward(_, ::Const{typeof(ruled)}, _, x) = x
+
+@testset "errors name the line" begin
+    x = DeviceVector(Float64[])
+    for (offset, (message, attempt)) in enumerate((
+        "dispatched at run time" => () -> slope(dynamic, 1.0),
+        "cannot return a value of type Any" => () -> slope(unstable, 1.0),
+        "has inlined it" => () -> slope(x -> x * inlined_inactive(x), 1.0),
+        "has a custom rule" => () -> slope(x -> x * ruled(x), 1.0),
+        "recursive" => () -> slope(recursive, 1.0),
+        "inside a derivative" => () -> slope(nested, 1.0),
+        "stored into `Const` memory" => () -> compiled(derivative_kernel, Reverse, copy_first!, Const(x), Duplicated(x, x)),
+    ))
+        text = refusal(attempt)
+        @test contains(text, message)
+        @test contains(text, "gpucompiler.jl:$(FIRST_LINE + offset - 1)")
+    end
+end
+
+@testset "the host, with GPUCompiler loaded" begin
+    @test @inferred(autodiff_deferred(ReverseWithPrimal, Const(sin), Active, Active(1.0))) == ((cos(1.0),), sin(1.0))
+    @test autodiff_deferred(Forward, Const(sum), Duplicated, Duplicated([1.0, 2.0], [3.0, 4.0])) == (7.0,)
+end
+
+struct Hooked <: GPUCompiler.AbstractCompilerParams
+    pipeline::String
+end
+
+function GPUCompiler.finish_module!(job::CompilerJob{GPUCompiler.PTXCompilerTarget, Hooked}, mod::LLVM.Module, entry::LLVM.Function)
+    entry = @invoke GPUCompiler.finish_module!(job::CompilerJob{GPUCompiler.PTXCompilerTarget}, mod::LLVM.Module, entry::LLVM.Function)
+    return EnzymeRS.run_passes!(job, mod, entry, job.config.params.pipeline)
+end
+
+hooked_kernel!(y) = (@inbounds y[1] = @external("__nv_sin", Float64, y[1]); nothing)
+
+@testset "the job hook" begin
+    function module_with(pipeline::String)
+        job = kernel_job(NVPTX(), hooked_kernel!, (DeviceVector(Float64[]),); params = Hooked(pipeline))
+        return kernel_ir(CompilerJob(job; config = GPUCompiler.CompilerConfig(job.config; toplevel = false)))
+    end
+    @test contains(module_with("preserve-nvvm"), "\"enzyme_math\"=\"sin\"")
+    @test !contains(module_with("globaldce"), "enzyme_math")
+    @test contains(refusal(() -> module_with("no-such-pass")), "hooked_kernel! at")
+end

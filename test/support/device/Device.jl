@@ -1,0 +1,13 @@
+"Kernels and an emulator to run them. Files that need it include it after `Main.Support` is loaded."
+module Device
+
+using EnzymeRS, Test
+using Main.Support
+
+include("intrinsics.jl")
+include("kernels.jl")
+include("emulator.jl")
+include("check.jl")
+include("standalone.jl")
+
+end
