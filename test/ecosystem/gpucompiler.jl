@@ -25,7 +25,7 @@ end
 @testset "$name in $(nameof(typeof(mode)))" for (name, case) in pairs(CASES), mode in (Forward, Reverse)
     check_compiled(case, mode)
     assembly, _ = GPUCompiler.JuliaContext(_ -> GPUCompiler.compile(:asm, job_of(case, AMDGCN(), mode)))
-    @test contains(assembly, ".amdhsa_kernel kernel") && !contains(assembly, "enzymers_derivative")
+    @test contains(assembly, ".amdhsa_kernel kernel") && !contains(assembly, r"^enzymers_derivative"m)
 end
 
 @testset "Metal's $name" for name in (:map, :reduction, :shuffle)
@@ -91,7 +91,7 @@ end
     ("calls and local arrays", local_arrays, 0.7),
     ("a closure", let scale = (2.0, 3); x -> scale[1] * x^scale[2] end, 0.7),
     ("inactive functions", x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x, 0.7),
-    ("complex functions on an axis", x -> imag(exp(Complex(1.0, x))), 0.0),
+    ("complex functions on an axis", x -> imag(@noinline exp(Complex(1.0, x))), 0.0),
 )
     @test slope(f, x) ≈ only(gradient(Reverse, f, x))
 end
@@ -141,6 +141,7 @@ ruled(x::Float64) = 2x
 @noinline recursive(x::Float64) = x > 1 ? x * recursive(x / 2) + recursive(x / 3) : x
 nested(x::Float64) = autodiff_deferred(Reverse, Const(abs2), Active, Active(x))[1][1]
 copy_first!(y, x) = (y[1] = x[1]; nothing)
+on_axis(x::Float64) = imag(@inline exp(Complex(1.0, x)))
 
 EnzymeRules.inactive(::typeof(inlined_inactive), _) = nothing
 EnzymeRules.forward(_, ::Const{typeof(ruled)}, _, x) = x
@@ -155,6 +156,7 @@ EnzymeRules.forward(_, ::Const{typeof(ruled)}, _, x) = x
         "recursive" => () -> slope(recursive, 1.0),
         "inside a derivative" => () -> slope(nested, 1.0),
         "stored into `Const` memory" => () -> compiled(derivative_kernel, Reverse, copy_first!, Const(x), Duplicated(x, x)),
+        "needs a special derivative" => () -> slope(on_axis, 0.0),
     ))
         text = refusal(attempt)
         @test contains(text, message)

@@ -73,6 +73,11 @@ fn run(module: &Module, record: &KernelRecord, types: &[JuliaType]) -> Result<St
     describe(module, &root, types).ok_or_else(|| Failure::internal(format!("{root} has an unexpected signature")))?;
     let bound = differentiate_for_device(module, &root, &kernel, &options).map_err(|error| match error {
         Error::Input(message) => Failure { message, ..Failure::default() },
+        Error::Device { message, hint, mut frames } => {
+            // Generated code has no line, and the root is none of the user's business.
+            frames.retain(|frame| frame.line != u32::MAX && frame.function != "DeviceRoot");
+            Error::Device { message, hint, frames }.into()
+        }
         other => other.into(),
     })?;
     Ok(bound.map(|bytes| bytes.to_string()).unwrap_or_default())

@@ -3,7 +3,7 @@ module EnzymeRSGPUCompilerExt
 
 using Core: CodeInstance, MethodInstance
 using EnzymeRS
-using EnzymeRS: DeviceCall, DevicePlan, KernelMode, refuse
+using EnzymeRS: DeviceCall, DevicePlan, Frontend, KernelMode, refuse
 using GPUCompiler: GPUCompiler, CompilerConfig, CompilerJob, LLVM
 
 include("deferral.jl")
@@ -21,7 +21,7 @@ function EnzymeRS.tape_type(
     EnzymeRS.check_annotations(EnzymeRS.host_mode(mode), RA, Call)
     primals = Tuple{map(EnzymeRS.operand_type, fieldtypes(Call))...}
     interp = GPUCompiler.get_interpreter(job)
-    R = Base.infer_return_type(Tuple{typeof(EnzymeRS.call_first), primals}; job.world, interp)
+    R = Base.infer_return_type(EnzymeRS.call_first, Tuple{primals}; job.world, interp)
     request = DeviceCall{:augmented, typeof(full_mode), RA, Call, R}
     bound = GPUCompiler.JuliaContext() do _
         return compile_derivative(request, job.config, job.world).bound

@@ -39,7 +39,7 @@ end
 "Where the differentiated function is defined."
 function definition_frames(call::DataType, world::UInt)::Vector{String}
     signature = Tuple{(A.parameters[1] for A in call.parameters[4].parameters)...}
-    match = EnzymeRS.only_match(signature, world)
+    match = Frontend.only_match(signature, world)
     return match === nothing ? String[] : [frame(Core.Compiler.specialize_method(match))]
 end
 
@@ -59,12 +59,7 @@ function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
     job, gv_to_value = CompilerJob(root, config, world), Dict{String, Ptr{Cvoid}}()
     mod, root_name = emit_with_rules(job, gv_to_value)
     name = "enzymers_derivative_$(Threads.atomic_add!(DERIVATIVES, 1))"
-    bound, _ = try
-        EnzymeRS.differentiate_for_device(call, EnzymeRS.module_handle(mod), root_name, name)
-    catch error
-        error isa EnzymeRSError || rethrow()
-        throw(with_frames(error, filter(!contains("DeviceRoot at "), error.frames)))
-    end
+    bound, _ = EnzymeRS.differentiate_for_device(call, EnzymeRS.module_handle(mod), root_name, name)
     report_traps!(job, mod)
     return (; mod, entry = LLVM.functions(mod)[name], gv_to_value, bound)
 end

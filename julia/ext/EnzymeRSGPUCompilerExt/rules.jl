@@ -88,7 +88,7 @@ mark!(f::LLVM.Function, key::String, value::String = "") = push!(LLVM.function_a
 
 "The method of a table that applies to a call."
 function table_method(table::Function, signature::DataType, world::UInt)::Union{Nothing, Method}
-    found = EnzymeRS.matches(EnzymeRS.prepend(table, signature), world)
+    found = Frontend.matches(Frontend.prepend(table, signature), world)
     return isempty(found) ? nothing : found[1].method
 end
 
@@ -96,7 +96,7 @@ end
 function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vector{MethodInstance})::Bool
     signature, method, world = instance.specTypes, instance.def, emitted.job.world
     (signature isa DataType && method isa Method) || return false
-    kind = EnzymeRS.protection(signature, world)
+    kind = Frontend.protection(signature, world)
     kind in (:none, :undecided) && return false
     functions = functions_of(emitted, instance)
     is_inlined = method in emitted.inlined || isempty(functions) && !Core.Compiler.is_declared_noinline(method)
@@ -117,13 +117,13 @@ function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vect
     elseif kind === :overlay
         return apply_overlay!(emitted, instance, functions, is_inlined, fail)
     elseif kind === :math
-        name = Base.infer_return_type(EnzymeRS.prepend(EnzymeRS.math_name, signature); world).parameters[1]
+        name = Base.infer_return_type(EnzymeRS.math_name, signature; world).parameters[1]
         foreach(f -> mark!(f, "enzyme_math", String(name)), functions)
     else
         foreach(f -> mark!(f, "enzyme_inactive"), functions)
         if kind === :inactive && is_inlined && has_floats
             # Base's inactive functions give integers, or are refused.
-            rule = table_method(EnzymeRules.inactive, EnzymeRS.without_keywords(signature), world)
+            rule = table_method(EnzymeRules.inactive, Frontend.without_keywords(signature), world)
             rule !== nothing && Base.moduleroot(rule.module) === EnzymeRS || fail(
                 "is declared inactive, but the kernel's compiler has inlined it.",
                 "Define it with `@noinline`, or pass it `ignore_derivatives(x)`.",

@@ -29,7 +29,7 @@ end
 end
 
 macro external(name::String, R, args...)
-    return esc(:(external($(Val(Symbol(name))), $R, $(args...))))
+    return esc(:($external($(Val(Symbol(name))), $R, $(args...))))
 end
 
 @inline thread(::NVPTX) = @external("llvm.nvvm.read.ptx.sreg.tid.x", Int32) + 1

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Error, Mode,
     analysis::{Activity, Instance, Memory, is_bit_cast},
-    ir::{Function, Inst, InstData, Meaning, Op, Value},
+    ir::{Function, Inst, Meaning, Op, Value},
     julia::{Refusal, Request},
     llvm::{self, Frame, Module},
 };
@@ -87,7 +87,7 @@ pub fn check(module: &Module, activity: &Activity, kernel: &Kernel, shared: &[Sh
     let checker = Checker { root, memory, instance, mode, constant, given, shared };
     let insts: Vec<Inst> = memory.cfgs[ROOT].returning_insts(root).collect();
     // The first of these make everything active, and so cause the others.
-    let tests = [Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
+    let tests = [Checker::nesting, Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
     for test in tests {
         if let Some((objection, inst)) = insts.iter().find_map(|&inst| Some((test(&checker, inst)?, inst))) {
             return Err(error(objection, root[inst].origin));
@@ -111,19 +111,20 @@ impl Checker<'_> {
         match data.op.meaning()? {
             Meaning::Boxed => Some(DYNAMIC),
             Meaning::Unknown(name) if name.starts_with("jl_get_nth_field") => Some(DYNAMIC),
-            _ if self.is_nested(data) => Some(NESTED),
             _ => None,
         }
     }
 
-    fn is_nested(&self, data: &InstData) -> bool {
-        external_callee(data).is_some_and(|callee| callee.name().starts_with("deferred_codegen"))
+    fn nesting(&self, inst: Inst) -> Option<Objection> {
+        external_callee(&self.root[inst])?.name().starts_with("deferred_codegen").then_some(NESTED)
     }
 
     fn constant_store(&self, inst: Inst) -> Option<Objection> {
         let data = &self.root[inst];
         let is_active_store = matches!(data.op, Op::Store(_) | Op::AtomicAdd(_)) && self.instance.has_shadow(data.args[0]);
-        (is_active_store && self.constant.contains(self.node(data.args[1])?)).then_some(CONSTANT_STORE)
+        let node = is_active_store.then(|| self.node(data.args[1]))??;
+        let is_mixed = self.given.iter().filter(|&&given| given == node).count() > 1;
+        (self.constant.contains(node) && !is_mixed).then_some(CONSTANT_STORE)
     }
 
     fn memory(&self, inst: Inst) -> Option<Objection> {

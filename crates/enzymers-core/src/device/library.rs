@@ -81,6 +81,8 @@ fn split_sincos(module: &Module, function: Function) {
 pub fn mark(module: &Module) {
     let is_sincos = |function: &Function| stem(&function.name()).is_some_and(|stem| stem.starts_with("sincos"));
     module.functions().into_iter().filter(is_sincos).for_each(|function| split_sincos(module, function));
+    // GPUCompiler's marker must stay a call, for the error that names it.
+    module.function("deferred_codegen").into_iter().for_each(|marker| _ = module.drop_body(marker));
     for function in module.functions() {
         mark_math(function);
         if REPORTS.iter().any(|prefix| function.name().starts_with(prefix)) {
