@@ -6,11 +6,14 @@
 "A function and its arguments, or one lane of their shadows."
 const BoxList = Memory{Any}
 
+"What a `BoxedSite` knows of a call with a rule."
+abstract type RuleCallee end
+
 """
 What the core knows of a call with a rule. `C` is a `Config`, and `IsActive` and `Overwritten` have a
 flag for each operand. Calling it runs the rule, in code that is compiled for the operands' types.
 """
-struct RuleShape{Mode, C <: Config, IsActive, Overwritten} end
+struct RuleShape{Mode, C <: Config, IsActive, Overwritten} <: RuleCallee end
 
 """
 A call in generated code, which calls this with the tape and a vector of the function, its
@@ -24,7 +27,7 @@ mutable struct BoxedSite
     # `:forward`, `:error` or `:split`.
     const mode::Symbol
     # `nothing`, the name of a function of Julia's runtime, or the shape of a call with a rule.
-    const callee::Union{Nothing, String, RuleShape}
+    const callee::Union{Nothing, String, RuleCallee}
     # Whether the program catches what the call throws.
     const is_guarded::Bool
     const frames::Vector{String}
@@ -78,6 +81,7 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         callee === nothing && return generic_call(site, tape, Operands(site, all))
         callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
         tape.in_task && (tape.shared.has_rules_in_tasks = true)
+        callee isa RuleShape || return nested_rule_call(site, tape, callee, all)
         return rule_call(site, tape, all)
     catch failure
         rethrow(with_caller(site, failure))
