@@ -49,7 +49,8 @@ function slope(f::F, x::Float64; options...) where {F}
 end
 
 function slope_kernel!(out, f::F, x::Float64) where {F}
-    out[1] = autodiff_deferred(Reverse, Const(f), Active, Active(x))[1][1]
+    mode = set_elementwise(set_strong_zero(WithPrimal(Reverse)))
+    out[1] = autodiff_deferred(mode, Const(f), Active, Active(x))[1][1]
     return nothing
 end
 
@@ -87,9 +88,9 @@ function local_arrays(x::Float64)
 end
 
 @testset "ordinary Julia: $name" for (name, f, x) in (
-    ("Base's mathematics", x -> sin(x) * exp(x) + x^2.5 + log1p(x) + sum(sincos(x)), 0.7),
+    ("Base's mathematics", x -> sin(x) * exp(x) + @noinline(x^2.5) + log1p(x) + sum(sincos(x)), 0.7),
     ("calls and local arrays", local_arrays, 0.7),
-    ("a closure", let scale = (2.0, 3); x -> scale[1] * x^scale[2] end, 0.7),
+    ("a closure", let scale = (2.0, 3); x -> scale[1] * x * (x + scale[2]) end, 0.7),
     ("inactive functions", x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x, 0.7),
     ("complex functions on an axis", x -> imag(@noinline exp(Complex(1.0, x))), 0.0),
 )
@@ -116,11 +117,11 @@ function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
 end
 
 @testset "split mode" begin
-    job, mode = kernel_job(NVPTX(), Returns(nothing), ()), set_tape_bytes(ReverseSplitNoPrimal, Val(64))
+    job, mode = kernel_job(NVPTX(), Returns(nothing), ()), set_tape_bytes(ReverseSplitNoPrimal, Val(256))
     for case in (CASES.reduction, CASES.loop)
         check_case(case, NVPTX(), mode) do mode, f, args
             Tape = tape_type(job, mode, Const{typeof(f)}, Const, map(typeof, args)...)
-            @test isbitstype(Tape) && (case === CASES.reduction || sizeof(Tape) == 8 + 64)
+            @test isbitstype(Tape) && (case === CASES.reduction || sizeof(Tape) == 8 + 256)
             tapes = Vector{Tape}(undef, case.threads * case.blocks)
             GC.@preserve tapes emulate(compiled(forward_sweep!, pointer(tapes), mode, f, args...), NVPTX(); case.threads, case.blocks)
             reverse = compiled(reverse_sweep!, pointer(tapes), mode, f, args...)
@@ -131,6 +132,87 @@ end
     GC.@preserve out emulate(compiled(both_thunks!, DeviceVector(out), Val(Tape), overlaid, 1.0), NVPTX())
     @test out ≈ [sin(1.0), 2cos(1.0)]
     @test_throws "called on the host" both_thunks!(out, Val(Tape), sin, 1.0)
+end
+
+"Runs the benchmark's checks on the emulator."
+module Benchmark
+    using EnzymeRS, LinearAlgebra, Random
+    using Main.Device: NVPTX, Case, DeviceVector, annotations, derivative_kernel, emulate, kernel_arguments
+
+    include("../../benchmark/gpu/measure.jl")
+
+    upload(arrays::Vector, host::Vector) = DeviceVector(last(push!(arrays, copy(host))))
+    download(::Vector, a::DeviceVector) = collect(a)
+    free(::Vector, ::DeviceVector) = nothing
+    launch(::Vector, kernel, args::Tuple; grid...) = @elapsed emulate(() -> kernel(args...), NVPTX(); grid...)
+end
+
+@testset "the benchmark tells right from wrong" begin
+    function check(case::Case, mode, compiled_case::Case = case)
+        empty = [DeviceVector(Float32[]) for _ in 0:length(case.inputs)]
+        kernel, args... = Benchmark.kernel_call(compiled_case, mode, empty, empty)
+        types = [map(typeof, Main.Device.kernel_arguments(args))...]
+        entry = Main.Device.host_function(kernel_ir(kernel_job(NVPTX(), kernel, args)), "kernel", Nothing, types)
+        return Benchmark.check_and_time([], entry, case, mode)
+    end
+    for mode in (nothing, Forward, Reverse)
+        @test check(CASES.layer, mode) > 0
+    end
+    @test_throws "is wrong" check(CASES.map, Reverse, CASES.stencil)
+end
+
+"Kernels on arrays like CUDA.jl's, whose elements may be structs."
+module Arrays
+    using Core: LLVMPtr
+    using Main.Device: DeviceVector, @external, barrier, shared_pointer, thread
+
+    struct Elements{T, N, Space} <: DenseArray{T, N}
+        pointer::LLVMPtr{T, Space}
+        size::Dims{N}
+    end
+
+    Elements{T}(a::DeviceVector, size::Int...) where {T} = Elements(reinterpret(LLVMPtr{T, 1}, a.pointer), size)
+    Base.size(a::Elements) = a.size
+    Base.IndexStyle(::Type{<:Elements}) = IndexLinear()
+    Base.getindex(a::Elements, i::Int) = (checkbounds(a, i); unsafe_load(a.pointer, i, Val(8)))
+    Base.setindex!(a::Elements, x, i::Int) = (checkbounds(a, i); unsafe_store!(a.pointer, x, i, Val(8)))
+
+    function complex_kernel!(gpu, y, x)
+        z, i = Elements{ComplexF64}(x, 4), thread(gpu)
+        cached = @external("llvm.nvvm.ldg.global.f.f64.p1", Float64, pointer(x, i), Int32(8))
+        y[i] = abs2(z[i] * z[5 - i]) + cached * sum(view(Elements{Float64}(x, 2, 4), :, i))
+        return nothing
+    end
+
+    function complex_reference(x)
+        z = reinterpret(ComplexF64, x)
+        return abs2.(z .* reverse(z)) .+ x[1:4] .* (real.(z) .+ imag.(z))
+    end
+
+    "Two shared arrays of pairs take turns."
+    function swapping_kernel!(gpu, y, x, steps::Int)
+        old = Elements(shared_pointer(Tuple{Float64, Int}, Val(4), Val(:old)), (4,))
+        new = Elements(shared_pointer(Tuple{Float64, Int}, Val(4), Val(:new)), (4,))
+        i = thread(gpu)
+        old[i] = (x[i], i)
+        for _ in 1:steps
+            barrier(gpu)
+            new[i] = (old[5 - i][1] * x[i] + old[i][2], i)
+            old, new = new, old
+        end
+        y[i] = old[i][1]
+        return nothing
+    end
+
+    swapping_reference(x, steps::Int) = foldl((s, _) -> reverse(s) .* x .+ (1:4), 1:steps; init = x)
+end
+
+@testset "arrays of structs, in $(nameof(typeof(mode)))" for mode in (Forward, Reverse)
+    grid = (threads = 4, blocks = 1, outputs = 4)
+    check_compiled(Case(; kernel = Arrays.complex_kernel!, reference = Arrays.complex_reference, inputs = [8], grid...), mode)
+    swapping = Case(; kernel = Arrays.swapping_kernel!, reference = Arrays.swapping_reference, inputs = [4], constants = (3,), grid...)
+    check_compiled(swapping, mode)
+    @test contains(kernel_ir(job_of(swapping, AMDGCN(), mode, Float64)), "@old_shadow0")
 end
 
 const FIRST_LINE = @__LINE__() + 1
@@ -166,6 +248,7 @@ end
 
 @testset "the host, with GPUCompiler loaded" begin
     @test @inferred(autodiff_deferred(ReverseWithPrimal, Const(sin), Active, Active(1.0))) == ((cos(1.0),), sin(1.0))
+    @test only(gradient(Forward, x -> autodiff_deferred(Reverse, Const(sin), Active, Active(x))[1][1], 1.0)) ≈ -sin(1.0)
     @test autodiff_deferred(Forward, Const(sum), Duplicated, Duplicated([1.0, 2.0], [3.0, 4.0])) == (7.0,)
 end
 

@@ -69,7 +69,7 @@ fn run(module: &Module, record: &KernelRecord, types: &[JuliaType]) -> Result<St
         _ => Mode::Split,
     };
     let (width, strong_zero, check_nan) = (record.width, record.strong_zero, record.check_nan);
-    let options = Options { mode, width, strong_zero, check_nan, nested: false, parallel: true };
+    let options = Options { mode, width, strong_zero, check_nan, nested: false, parallel: true, levels: Default::default() };
     describe(module, &root, types).ok_or_else(|| Failure::internal(format!("{root} has an unexpected signature")))?;
     let bound = differentiate_for_device(module, &root, &kernel, &options).map_err(|error| match error {
         Error::Input(message) => Failure { message, ..Failure::default() },

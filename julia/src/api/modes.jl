@@ -57,13 +57,13 @@ const ReverseSplitNoPrimal = ReverseModeSplit{false, false, false, 0}()
 "For [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns the value."
 const ReverseSplitWithPrimal = ReverseModeSplit{true, false, false, 0}()
 
-Base.@assume_effects :foldable function with_parameter(
-    @nospecialize(mode::Mode),
-    position::Int,
-    @nospecialize(value),
-)
-    M = typeof(mode)
-    return M.name.wrapper{setindex!(Any[M.parameters...], value, position)...}()
+Base.@constprop :aggressive @inline function with_parameter(mode::Mode, position::Int, value)
+    return replace_parameter(mode, Val(position), Val(value))
+end
+
+# Generated, because a GPU's compiler would not fold it.
+@generated function replace_parameter(mode::Mode, ::Val{Position}, ::Val{Value}) where {Position, Value}
+    return mode.name.wrapper{setindex!(Any[mode.parameters...], Value, Position)...}()
 end
 
 "`WithPrimal(mode)` is `mode` returning the function's value too."

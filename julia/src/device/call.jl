@@ -65,7 +65,8 @@ function pass_seeds!(site::CallSite)
     (; plan) = site
     for leaf in leaves(plan.result), lane in 1:(plan.width)
         (plan.wanted && is_float(leaf)) || continue
-        pass!(site, plan.sweep === :reverse ? one(plan.result) : :(getfield(seeds, $lane)), leaf)
+        given = plan.tupled ? :(getfield(seeds::NTuple{$(plan.width), Any}, $lane)) : :seeds
+        pass!(site, plan.sweep === :reverse ? one(plan.result) : :(convert($(plan.result), $given)), leaf)
     end
     for (i, operand) in enumerate(plan.operands)
         ismutabletype(operand.type) || continue

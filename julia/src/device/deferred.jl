@@ -35,7 +35,7 @@ end
     args::Vararg{Any, N},
 ) where {F, RA <: Annotation, N}
     call = (annotate(f), args...)
-    if !(has_device_compiler(nothing) && fits_device(typeof(call)))
+    if !(has_device_compiler(nothing) && is_for_device(call))
         return autodiff(host_mode(mode), f, RA, args...)
     end
     request = device_call(Val(:whole), mode, RA, call)
@@ -103,11 +103,5 @@ end
 @inline function (thunk::DeviceThunk{:pullback, K, RA, Call, Words})(args::Vararg{Any, N}) where {K, RA, Call, Words, N}
     extra = RA <: Active ? 2 : 1
     call = ntuple(i -> args[i], Val(N - extra))
-    seeds = RA <: Active ? device_seeds(check_annotations(host_mode(K()), RA, Call), call, args[N - 1]) : nothing
-    return run_sweep(thunk, call, seeds, Ref(last(args)::DeviceTape{Words}))
-end
-
-@inline function device_seeds(::Batch{W, Tupled}, call::Tuple, seed) where {W, Tupled}
-    R = result_type(map(primal, call))
-    return map(lane -> convert(R, lane), Tupled ? seed::NTuple{W, Any} : (seed,))
+    return run_sweep(thunk, call, RA <: Active ? args[N - 1] : nothing, Ref(last(args)::DeviceTape{Words}))
 end

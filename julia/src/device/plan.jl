@@ -22,13 +22,16 @@ function is_plain_mutable(@nospecialize(T))::Bool
 end
 
 "Whether a kernel could pass these annotated arguments to a derivative."
-Base.@assume_effects :foldable function fits_device(@nospecialize(Call::DataType))::Bool
+function fits_device(@nospecialize(Call::DataType))::Bool
     for A in Call.parameters
         A <: Annotation || return false
         isbitstype(operand_type(A)) || is_plain_mutable(operand_type(A)) || return false
     end
     return true
 end
+
+# Julia does not fold a call that may reach a method which a GPU's compiler overrides.
+@generated is_for_device(call::Tuple) = fits_device(call)
 
 "The function or one of its arguments."
 struct Operand

@@ -26,6 +26,10 @@ const BackendJob = CompilerJob{<:Any, Params}
 Base.Experimental.@MethodTable(DEVICE_METHODS)
 Base.Experimental.@overlay DEVICE_METHODS out_of_bounds(a::DeviceVector, i::Int) = Base.throw_boundserror(a, (i,))
 
+# Real back ends override what throws, which keeps Julia from folding most calls.
+Base.Experimental.@overlay DEVICE_METHODS @noinline Base.throw_boundserror(array, index) = throw(nothing)
+Base.Experimental.@overlay DEVICE_METHODS @noinline Core.throw_inexacterror(name::Symbol, T::Type, value) = throw(nothing)
+
 GPUCompiler.runtime_module(::BackendJob) = Runtime
 GPUCompiler.method_table(::BackendJob) = DEVICE_METHODS
 GPUCompiler.kernel_state_type(::BackendJob) = KernelState

@@ -59,6 +59,7 @@ function intrinsic(number::Int, pointer::Ptr{UInt64})::UInt64
     occursin(r"laneid|index_in_simdgroup", name) && return lane(thread)
     endswith(name, "mbcnt.lo") && return min(lane(thread), 32) + args[2]
     endswith(name, "mbcnt.hi") && return max(lane(thread) - 32, 0) + args[2]
+    startswith(name, "llvm.nvvm.ldg.global.f.f64") && return unsafe_load(Ptr{UInt64}(args[1]))
     startswith(name, "air.atomic.") && return air_atomic(name, args[1], args[2])
     return call_library(name, args, types)
 end

@@ -4,6 +4,7 @@ use cranelift_entity::SecondaryMap;
 
 use crate::{
     facts::{FloatKind, Layout, LayoutId, Layouts, Slot},
+    ir::space,
     llvm::{DataLayout, Type},
 };
 
@@ -25,6 +26,8 @@ pub enum Byte {
     Pointer {
         index: u8,
         object: bool,
+        /// The address space of a GPU's pointer, and otherwise zero.
+        space: u8,
     },
     /// Part of a union of different floats. An access of float type is the one that is meant.
     Overlaid,
@@ -58,8 +61,8 @@ impl Byte {
             }
             // Julia fills the pointer slots of a struct on the stack with an integer.
             (pointer @ Pointer { .. }, Integer) | (Integer, pointer @ Pointer { .. }) => pointer,
-            (Pointer { index, .. }, Pointer { index: other_index, .. }) if index == other_index => {
-                Pointer { index, object: false }
+            (Pointer { index, space, .. }, Pointer { index: other_index, space: other, .. }) if index == other_index => {
+                Pointer { index, object: false, space: space.max(other) }
             }
             _ => Contradictory,
         }
@@ -71,8 +74,8 @@ impl Byte {
             (Slot::Either(kind), index) => Self::Float { kind, index, shared: true },
             (Slot::Integer(_), _) => Self::Integer,
             (Slot::Mixed(_), _) => Self::Overlaid,
-            (Slot::Object(_), index) => Self::Pointer { index, object: true },
-            (Slot::Data(_), index) => Self::Pointer { index, object: false },
+            (Slot::Object(_), index) => Self::Pointer { index, object: true, space: 0 },
+            (Slot::Data(_), index) => Self::Pointer { index, object: false, space: 0 },
         })
     }
 
@@ -82,7 +85,9 @@ impl Byte {
         for (offset, leaf) in data_layout.leaves(ty) {
             let pattern: Vec<Self> = match (FloatKind::of(leaf), leaf.address_space()) {
                 (Some(kind), _) => Self::of_slot(Slot::Float(kind)).collect(),
-                (_, Some(..crate::ir::space::OBJECT)) => Self::of_slot(Slot::Data(None)).collect(),
+                (_, Some(space @ ..space::OBJECT)) => {
+                    (0..8).map(|index| Self::Pointer { index, object: false, space: space as u8 }).collect()
+                }
                 (_, Some(_)) => Self::of_slot(Slot::Object(None)).collect(),
                 _ => vec![integer],
             };

@@ -198,6 +198,10 @@ pub fn check_requests(requests: &[(Request, Vec<Frame>)]) -> Result<(), Error> {
             "active memory is updated atomically or moved as bytes, in a way that has no derivative".into(),
             "Load and store floats as floats. The only atomic operation is an addition whose result is unused.",
         ),
+        Request::Error(refusal @ Refusal::FloatBits) => (
+            refusal.to_string(),
+            "If that happens inside one of Base's mathematical functions, write `@noinline` before its call.",
+        ),
         Request::Error(refusal) => (refusal.to_string(), refusal.hint()),
         _ => ("the derivative needs Julia's objects, which a device does not have".into(), DYNAMIC.1),
     };

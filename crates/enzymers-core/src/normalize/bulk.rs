@@ -38,7 +38,10 @@ fn leaves(builder: &Builder, bytes: &[Byte], objects_are_rooted: bool) -> Option
     while let Some(rest @ [first, ..]) = bytes.get(position..) {
         let ty = match *first {
             Byte::Float { kind, index: 0, .. } if kind.size() as usize <= rest.len() => kind.ty(context),
-            Byte::Pointer { index: 0, object } if rest.len() >= 8 => {
+            Byte::Pointer { index: 0, space: own @ 1.., .. } if rest.len() as u64 >= builder.size_of(context.pointer(own.into())) => {
+                context.pointer(own.into())
+            }
+            Byte::Pointer { index: 0, object, .. } if rest.len() >= 8 => {
                 context.pointer(if object && objects_are_rooted { space::OBJECT } else { space::RAW })
             }
             Byte::Unknown | Byte::Overlaid | Byte::Contradictory | Byte::Pointer { .. } => return None,
