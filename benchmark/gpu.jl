@@ -18,12 +18,24 @@ const ELEMENTWISE = (:map, :loop)
 
 function main()
     device = open_device()
-    device === nothing && println("No NVIDIA GPU was found: the kernels are only assembled.")
-    @printf("%-10s %-12s %9s %13s %10s %6s\n", "kernel", "mode", "registers", "local (bytes)", "time (µs)", "ratio")
+    device === nothing &&
+        println("No NVIDIA GPU was found: the kernels are only assembled.")
+    @printf(
+        "%-10s %-12s %9s %13s %10s %6s\n",
+        "kernel",
+        "mode",
+        "registers",
+        "local (bytes)",
+        "time (µs)",
+        "ratio",
+    )
     for (name, case) in pairs(CASES)
         # The product tapes a row and a column, since its tiles are overwritten.
         reverse = name === :matmul ? set_tape_bytes(Reverse, Val(8 * 512 + 512)) : Reverse
-        modes = Pair{String, Any}["primal" => nothing, "forward" => Forward, "reverse" => reverse]
+        modes = Pair{
+            String,
+            Any,
+        }["primal" => nothing, "forward" => Forward, "reverse" => reverse]
         name in ELEMENTWISE && push!(modes, "elementwise" => set_elementwise(Reverse))
         primal_time = NaN
         for (label, mode) in modes

@@ -8,11 +8,13 @@ const Handle = Ptr{Cvoid}
 "Calls a function of the driver, with arguments written as for `@ccall`, and throws if it fails."
 macro cuda(call::Expr)
     name, arguments = call.args[1], call.args[2:end]
-    return esc(quote
-        let status = @ccall LIBCUDA.$name($(arguments...))::Cint
-            status == 0 || error($("$name failed with status "), status)
-        end
-    end)
+    return esc(
+        quote
+            let status = @ccall LIBCUDA.$name($(arguments...))::Cint
+                status == 0 || error($("$name failed with status "), status)
+            end
+        end,
+    )
 end
 
 "The events between which a launch is timed."
@@ -63,15 +65,25 @@ end
 free(::CUDADevice, a::DeviceVector) = @cuda cuMemFree_v2(address(a)::UInt64)
 
 "Runs a kernel to its end, and gives its time in seconds."
-function launch(device::CUDADevice, kernel::Handle, args::Tuple; threads::Int, blocks::Int)::Float64
+function launch(
+    device::CUDADevice,
+    kernel::Handle,
+    args::Tuple;
+    threads::Int,
+    blocks::Int,
+)::Float64
     cells, milliseconds = map(Ref, args), Ref{Cfloat}()
     GC.@preserve cells begin
         pointers = Handle[pointer_from_objref(cell) for cell in cells]
         @cuda cuEventRecord(device.start::Handle, C_NULL::Handle)
         @cuda cuLaunchKernel(
             kernel::Handle,
-            blocks::Cuint, 1::Cuint, 1::Cuint,
-            threads::Cuint, 1::Cuint, 1::Cuint,
+            blocks::Cuint,
+            1::Cuint,
+            1::Cuint,
+            threads::Cuint,
+            1::Cuint,
+            1::Cuint,
             0::Cuint,
             C_NULL::Handle,
             pointers::Ptr{Handle},
@@ -80,6 +92,10 @@ function launch(device::CUDADevice, kernel::Handle, args::Tuple; threads::Int, b
     end
     @cuda cuEventRecord(device.stop::Handle, C_NULL::Handle)
     @cuda cuEventSynchronize(device.stop::Handle)
-    @cuda cuEventElapsedTime(milliseconds::Ref{Cfloat}, device.start::Handle, device.stop::Handle)
+    @cuda cuEventElapsedTime(
+        milliseconds::Ref{Cfloat},
+        device.start::Handle,
+        device.stop::Handle,
+    )
     return milliseconds[] / 1000
 end

@@ -23,21 +23,31 @@ function check_and_time(device, kernel, case::Case, mode)::Float64
     rng, step = Xoshiro(1), 1.0e-5
     inputs, direction = ([rand(rng, Float32, n) for n in case.inputs] for _ in 1:2)
     seed, blank = rand(rng, Float32, case.outputs), zeros(Float32, case.outputs)
-    reference(t) = case.reference((x .+ t .* v for (x, v) in zip(inputs, direction))..., case.constants...)
+    reference(t) = case.reference(
+        (x .+ t .* v for (x, v) in zip(inputs, direction))...,
+        case.constants...,
+    )
     tangent = (reference(step) - reference(-step)) / 2step
 
     is_forward = mode isa ForwardMode
     arrays = [upload(device, a) for a in [[blank]; inputs]]
-    shadows = [upload(device, a) for a in (is_forward ? [[blank]; direction] : [[seed]; map(zero, inputs)])]
+    shadows = [
+        upload(device, a)
+        for a in (is_forward ? [[blank]; direction] : [[seed]; map(zero, inputs)])
+    ]
     args = kernel_arguments(Base.tail(kernel_call(case, mode, arrays, shadows)))
     run() = launch(device, kernel, args; case.threads, case.blocks)
     run()
-    expect(what, found, wanted) = isapprox(found, wanted; rtol = 1.0e-3) || error("the $what of $(case.kernel) is wrong")
+    expect(what, found, wanted) = isapprox(found, wanted; rtol = 1.0e-3) ||
+        error("the $what of $(case.kernel) is wrong")
     expect("value", download(device, arrays[1]), reference(0.0))
     if is_forward
         expect("tangent", download(device, shadows[1]), tangent)
     elseif mode !== nothing
-        product = sum(dot(Float64.(download(device, dx)), v) for (dx, v) in zip(shadows[2:end], direction))
+        product = sum(
+            dot(Float64.(download(device, dx)), v)
+            for (dx, v) in zip(shadows[2:end], direction)
+        )
         expect("gradient", product, dot(seed, tangent))
     end
     seconds = minimum(_ -> run(), 1:ROUNDS)

@@ -27,12 +27,12 @@ export set_err_if_func_written, clear_err_if_func_written
 export set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI
 export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tape_type
 export gradient, gradient!, jacobian, onehot, chunkedonehot
+export EnzymeRules, within_autodiff, AutoEnzymeRS
 export hvp, hvp!, hvp_and_gradient!, hessian
-export EnzymeRules, within_autodiff
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
-eval(Expr(:public, :test_derivative))
+eval(Expr(:public, :test_derivative, Symbol("@import_frule"), Symbol("@import_rrule")))
 
 include("errors.jl")
 include("shadows/kinds.jl")
@@ -80,6 +80,7 @@ include("api/onehot.jl")
 include("api/jacobian.jl")
 include("api/hessian.jl")
 include("api/test_derivative.jl")
+include("api/ecosystem.jl")
 include("api/nested.jl")
 include("api/precompile.jl")
 

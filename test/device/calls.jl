@@ -3,7 +3,8 @@
 using EnzymeRS, Test
 using Main.Support
 
-isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main, :Device) ||
+    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
 using Main.Device: NVPTX, DeviceVector, Launch, Trap, @external
 using Main.Device: atomic_add!, deferred, derivative_module, emulate, shared
 
@@ -25,19 +26,45 @@ end
 
 @inline function chosen(x::Float64, i::Int)
     powers = (x, x * x, x * x * x)
-    return @inbounds(powers[1 + (i & 1)]) * ignore_derivatives(x) + (within_autodiff() ? x : 0.0)
+    return @inbounds(powers[1 + (i & 1)]) * ignore_derivatives(x) +
+        (within_autodiff() ? x : 0.0)
 end
 
 @testset "the host's results for $(nameof(f))" for (mode, f, RA, make) in (
-    (ReverseWithPrimal, measure, Active, () -> (Active(Point(2, 3, 4)), Active(0.5), Const(3))),
-    (ForwardWithPrimal, pair, Duplicated, () -> (BatchDuplicated(2.0, (1.0, 3.0)),)),
-    (Forward, accumulate!, Const, () -> (Duplicated(Ref(2.0), Ref(5.0)), Duplicated(3.0, 1.0))),
-    (Reverse, accumulate!, Const, () -> (BatchDuplicated(Ref(2.0), (Ref(1.0), Ref(2.0))), Active(3.0))),
-    (Reverse, measure, Active, () -> (MixedDuplicated(Point(2, 3, 4), Ref(Point(1, 3, 1))), Const(0.5), Const(3))),
-    (Reverse, chosen, Active, () -> (Active(2.0), Const(1))),
-)
+        (
+            ReverseWithPrimal,
+            measure,
+            Active,
+            () -> (Active(Point(2, 3, 4)), Active(0.5), Const(3)),
+        ),
+        (ForwardWithPrimal, pair, Duplicated, () -> (BatchDuplicated(2.0, (1.0, 3.0)),)),
+        (
+            Forward,
+            accumulate!,
+            Const,
+            () -> (Duplicated(Ref(2.0), Ref(5.0)), Duplicated(3.0, 1.0)),
+        ),
+        (
+            Reverse,
+            accumulate!,
+            Const,
+            () -> (BatchDuplicated(Ref(2.0), (Ref(1.0), Ref(2.0))), Active(3.0)),
+        ),
+        (
+            Reverse,
+            measure,
+            Active,
+            () -> (
+                MixedDuplicated(Point(2, 3, 4), Ref(Point(1, 3, 1))),
+                Const(0.5),
+                Const(3),
+            ),
+        ),
+        (Reverse, chosen, Active, () -> (Active(2.0), Const(1))),
+    )
     ours, theirs = make(), make()
-    @test on_device(mode, f, RA, ours...) === autodiff_deferred(set_elementwise(mode), Const(f), RA, theirs...)
+    @test on_device(mode, f, RA, ours...) ===
+        autodiff_deferred(set_elementwise(mode), Const(f), RA, theirs...)
     @test repr(ours) == repr(theirs)
 end
 
@@ -50,10 +77,21 @@ end
         on_device(Reverse, product, Active, Duplicated(DeviceVector(x), DeviceVector(dx)))
         @test dx == [3.0, 0.0]
         short = DeviceVector(DeviceVector(dx).pointer, 1)
-        @test_throws "size of its array" on_device(Reverse, product, Active, Duplicated(DeviceVector(x), short))
+        @test_throws "size of its array" on_device(
+            Reverse,
+            product,
+            Active,
+            Duplicated(DeviceVector(x), short),
+        )
     end
-    @test on_device(set_check_nan(Forward), root, Duplicated, Duplicated(1.0, 1.0)) == (0.0,)
-    @test_throws Trap on_device(set_check_nan(Forward), root, Duplicated, Duplicated(0.0, 1.0))
+    @test on_device(set_check_nan(Forward), root, Duplicated, Duplicated(1.0, 1.0)) ==
+        (0.0,)
+    @test_throws Trap on_device(
+        set_check_nan(Forward),
+        root,
+        Duplicated,
+        Duplicated(0.0, 1.0),
+    )
 end
 
 const X = Duplicated(DeviceVector(Float64[]), DeviceVector(Float64[]))
@@ -76,22 +114,31 @@ const STORE_LINE = @__LINE__() + 1
 end
 
 @testset "refuses $(nameof(f))" for (message, f, args) in (
-    ("stored into `Const` memory", copy_first!, (C, X)),
-    ("dispatched at run time", dynamic!, (X,)),
-    ("`Const` memory or to active memory", either!, (X, C, Const(true))),
-    ("cannot mirror", fenced!, (X,)),
-    ("updated atomically", ticket!, (X,)),
-    ("`__nv_tgamma` receives active data", gamma!, (X,)),
-    ("dynamic shared memory", staged!, (X, Const(1))),
-)
+        ("stored into `Const` memory", copy_first!, (C, X)),
+        ("dispatched at run time", dynamic!, (X,)),
+        ("`Const` memory or to active memory", either!, (X, C, Const(true))),
+        ("cannot mirror", fenced!, (X,)),
+        ("updated atomically", ticket!, (X,)),
+        ("`__nv_tgamma` receives active data", gamma!, (X,)),
+        ("dynamic shared memory", staged!, (X, Const(1))),
+    )
     text = refusal(() -> derivative_module(NVPTX(), Reverse, f, args...))
     @test contains(text, message)
     @test contains(text, f === copy_first! ? "calls.jl:$STORE_LINE" : "calls.jl:")
 end
 
 @testset "refuses what is not for a device" begin
-    @test contains(refusal(() -> derivative_module(NVPTX(), ReverseHolomorphic, root, Active(1.0))), "not available on a device")
-    @test contains(refusal(() -> on_device(Reverse, pair, Active, Active(1.0))), "scalar result")
-    @test contains(refusal(() -> on_device(Forward, identity, Duplicated, X)), "holds pointers")
+    @test contains(
+        refusal(() -> derivative_module(NVPTX(), ReverseHolomorphic, root, Active(1.0))),
+        "not available on a device",
+    )
+    @test contains(
+        refusal(() -> on_device(Reverse, pair, Active, Active(1.0))),
+        "scalar result",
+    )
+    @test contains(
+        refusal(() -> on_device(Forward, identity, Duplicated, X)),
+        "holds pointers",
+    )
     @test contains(refusal(() -> set_tape_bytes(Reverse, Val(-8))), "not valid")
 end

@@ -133,7 +133,11 @@ pub(crate) fn seeds(params: Vec<bool>, results: bool, options: &Options) -> Seed
 }
 
 /// Lowers what `exports` need, gives them their names, and removes all else from the module.
-pub(crate) fn finish(runtime: &mut Runtime, exports: &[(FunctionId, &str)], takes_context: bool) -> Result<bool, Error> {
+pub(crate) fn finish(
+    runtime: &mut Runtime,
+    exports: &[(FunctionId, &str)],
+    takes_context: bool,
+) -> Result<bool, Error> {
     let _span = info_span!("lower").entered();
     let module = runtime.module;
     let entries: Vec<FunctionId> = exports.iter().map(|export| export.0).collect();

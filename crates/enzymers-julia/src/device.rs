@@ -69,7 +69,8 @@ fn run(module: &Module, record: &KernelRecord, types: &[JuliaType]) -> Result<St
         _ => Mode::Split,
     };
     let (width, strong_zero, check_nan) = (record.width, record.strong_zero, record.check_nan);
-    let options = Options { mode, width, strong_zero, check_nan, nested: false, parallel: true, levels: Default::default() };
+    let options =
+        Options { mode, width, strong_zero, check_nan, nested: false, parallel: true, levels: Default::default() };
     describe(module, &root, types).ok_or_else(|| Failure::internal(format!("{root} has an unexpected signature")))?;
     let bound = differentiate_for_device(module, &root, &kernel, &options).map_err(|error| match error {
         Error::Input(message) => Failure { message, ..Failure::default() },
@@ -90,7 +91,11 @@ fn run(module: &Module, record: &KernelRecord, types: &[JuliaType]) -> Result<St
 /// Julia calls this through `ccall`, with a record whose module is live or null, and with the Julia
 /// types of the root's parameters and their number.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn enzymers_differentiate_for_device(record: *const KernelRecord, types: *const JuliaType, count: usize) -> Reply {
+pub unsafe extern "C" fn enzymers_differentiate_for_device(
+    record: *const KernelRecord,
+    types: *const JuliaType,
+    count: usize,
+) -> Reply {
     // SAFETY: the caller is `ccall`, and lends the record, its module and the array.
     unsafe {
         let (record, types) = (&*record, slice::from_raw_parts(types, count));

@@ -57,12 +57,20 @@ const ReverseSplitNoPrimal = ReverseModeSplit{false, false, false, 0}()
 "For [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns the value."
 const ReverseSplitWithPrimal = ReverseModeSplit{true, false, false, 0}()
 
-Base.@constprop :aggressive @inline function with_parameter(mode::Mode, position::Int, value)
+Base.@constprop :aggressive @inline function with_parameter(
+    mode::Mode,
+    position::Int,
+    value,
+)
     return replace_parameter(mode, Val(position), Val(value))
 end
 
 # Generated, because a GPU's compiler would not fold it.
-@generated function replace_parameter(mode::Mode, ::Val{Position}, ::Val{Value}) where {Position, Value}
+@generated function replace_parameter(
+    mode::Mode,
+    ::Val{Position},
+    ::Val{Value},
+) where {Position, Value}
     return mode.name.wrapper{setindex!(Any[mode.parameters...], Value, Position)...}()
 end
 

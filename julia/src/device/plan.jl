@@ -16,7 +16,8 @@ end
 
 "A mutable value without pointers, such as a `Ref`, is copied to the derivative and back."
 function is_plain_mutable(@nospecialize(T))::Bool
-    (T isa DataType && isconcretetype(T) && ismutabletype(T) && fieldcount(T) > 0) || return false
+    (T isa DataType && isconcretetype(T) && ismutabletype(T) && fieldcount(T) > 0) ||
+        return false
     (T <: Union{GenericMemory, Opaque} || !all(isbitstype, fieldtypes(T))) && return false
     return !any(is_pointer, leaves(T))
 end
@@ -49,7 +50,15 @@ function Operand(@nospecialize(A::DataType), is_forward::Bool)
         # Bytes may be floats in disguise, which the core refuses if they are active.
         has_floats = holds_floats(leaf.type) ||
             is_pointer(leaf) && leaf.type.parameters[1] in (Nothing, UInt8)
-        push!(active, has_floats && (is_pointer(leaf) ? !(A <: Union{Const, Active}) : !(A <: Const) && floats_are_active))
+        push!(
+            active,
+            has_floats &&
+                (
+                    is_pointer(leaf) ?
+                        !(A <: Union{Const, Active}) :
+                        !(A <: Const) && floats_are_active
+                ),
+        )
     end
     return Operand(A, T, leaves(T), active)
 end
@@ -73,15 +82,19 @@ function DevicePlan(@nospecialize(request::DataType))
     is_known = sweep === :whole ?
         mode isa ForwardMode || mode isa ReverseMode && !is_holomorphic(mode) :
         mode isa ReverseModeSplit
-    is_known || refuse(
-        "Use `Forward` or `Reverse`, or a split reverse mode with `autodiff_deferred_thunk`.",
-        "This mode is not available on a device.",
-    )
+    is_known ||
+        refuse(
+            "Use `Forward` or `Reverse`, or a split reverse mode with `autodiff_deferred_thunk`.",
+            "This mode is not available on a device.",
+        )
     width, tupled = typeof(check_annotations(mode, RA, Call)).parameters
-    fits_device(Call) || refuse(
-        "Pass plain values, device arrays, or a `Ref` of a plain value.",
-        "A device cannot differentiate a call with the arguments ", Call, ".",
-    )
+    fits_device(Call) ||
+        refuse(
+            "Pass plain values, device arrays, or a `Ref` of a plain value.",
+            "A device cannot differentiate a call with the arguments ",
+            Call,
+            ".",
+        )
     check_device_result(mode, RA, R)
     operands = Operand[Operand(A, mode isa ForwardMode) for A in Call.parameters]
     wanted = mode isa ForwardMode ? wants_tangent(RA, R) : !(RA <: Const) && holds_floats(R)
@@ -90,33 +103,51 @@ function DevicePlan(@nospecialize(request::DataType))
 end
 
 function check_device_result(@nospecialize(mode::Mode), @nospecialize(RA), @nospecialize(R))
-    R === Union{} && refuse(
-        "Check that it has a method for these arguments.",
-        "The differentiated function always throws.",
-    )
-    isbitstype(R) || refuse(
-        "Make the function type-stable and return a plain value, or `nothing`.",
-        "On a device a differentiated function cannot return a value of type ", R, ".",
-    )
+    R === Union{} &&
+        refuse(
+            "Check that it has a method for these arguments.",
+            "The differentiated function always throws.",
+        )
+    isbitstype(R) ||
+        refuse(
+            "Make the function type-stable and return a plain value, or `nothing`.",
+            "On a device a differentiated function cannot return a value of type ",
+            R,
+            ".",
+        )
     check_result_type(RA, R)
     RA <: Const && return nothing
-    has_mutable_floats(R) && refuse(
-        "Use the return activity `Const`.",
-        "On a device a result of type ", R, ", which holds pointers, cannot have a derivative.",
-    )
+    has_mutable_floats(R) &&
+        refuse(
+            "Use the return activity `Const`.",
+            "On a device a result of type ",
+            R,
+            ", which holds pointers, cannot have a derivative.",
+        )
     mode isa ReverseMode && !(R <: Float) && !needs_no_seed(RA, R) && refuse_result(R)
-    mode isa ReverseModeSplit && !(RA <: Active) && refuse(
-        "Use `Active` or `Const`.",
-        "On a device a split mode does not take the return activity ", RA, ".",
-    )
+    mode isa ReverseModeSplit &&
+        !(RA <: Active) &&
+        refuse(
+            "Use `Active` or `Const`.",
+            "On a device a split mode does not take the return activity ",
+            RA,
+            ".",
+        )
     return nothing
 end
 
-parameter_types(plan::DevicePlan) = DataType[leaf.type for operand in plan.operands for leaf in operand.leaves]
+parameter_types(plan::DevicePlan) = DataType[
+    leaf.type
+    for operand in plan.operands
+    for leaf in operand.leaves
+]
 
 "The scalars that the root returns, and whether each has a derivative."
 function root_results(plan::DevicePlan)::Vector{Tuple{DataType, Bool}}
-    results = Tuple{DataType, Bool}[(leaf.type, plan.wanted && is_float(leaf)) for leaf in leaves(plan.result)]
+    results = Tuple{DataType, Bool}[
+        (leaf.type, plan.wanted && is_float(leaf))
+        for leaf in leaves(plan.result)
+    ]
     for operand in plan.operands
         ismutabletype(operand.type) || continue
         for (leaf, active) in zip(operand.leaves, operand.active)
@@ -132,14 +163,17 @@ and returns those of the result and of the mutable values.
 """
 struct DeviceRoot{Primals <: Tuple, R} end
 
-@generated function (::DeviceRoot{Primals, R})(scalars::Vararg{Any, N}) where {Primals, R, N}
+@generated function (::DeviceRoot{Primals, R})(
+    scalars::Vararg{Any, N},
+) where {Primals, R, N}
     parts, body = Any[:(getfield(scalars, $i)) for i in 1:N], Expr(:block)
     values, returned = Any[], Any[read_leaf(:result, leaf) for leaf in leaves(R)]
     for (i, T) in enumerate(Primals.parameters)
         name = Symbol(:value, i)
         push!(body.args, :($name = $(build!(T, parts))))
         push!(values, argument_code(T, name))
-        ismutabletype(T) && append!(returned, Any[read_leaf(name, leaf) for leaf in leaves(T)])
+        ismutabletype(T) &&
+            append!(returned, Any[read_leaf(name, leaf) for leaf in leaves(T)])
     end
     push!(body.args, :(result = $(Expr(:call, values...))::$R), Expr(:tuple, returned...))
     return body

@@ -253,6 +253,14 @@ end
 end
 
 function (pullback::RulePullback)(::Tape)
+    try
+        return run_reverse_rule(pullback)
+    catch failure
+        rethrow(with_caller(pullback.site, failure))
+    end
+end
+
+function run_reverse_rule(pullback::RulePullback)
     (; rule, call), seed = pullback, checked_seed(pullback)
     f, args... = call.annotated
     derivatives = rule(

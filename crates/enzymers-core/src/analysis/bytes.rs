@@ -61,7 +61,9 @@ impl Byte {
             }
             // Julia fills the pointer slots of a struct on the stack with an integer.
             (pointer @ Pointer { .. }, Integer) | (Integer, pointer @ Pointer { .. }) => pointer,
-            (Pointer { index, space, .. }, Pointer { index: other_index, space: other, .. }) if index == other_index => {
+            (Pointer { index, space, .. }, Pointer { index: other_index, space: other, .. })
+                if index == other_index =>
+            {
                 Pointer { index, object: false, space: space.max(other) }
             }
             _ => Contradictory,

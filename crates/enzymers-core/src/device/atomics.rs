@@ -4,7 +4,9 @@ use super::{SHARED, Target};
 use crate::{
     Error,
     ir::{self, Value},
-    llvm::{self, Builder, FloatPredicate, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type},
+    llvm::{
+        self, Builder, FloatPredicate, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type,
+    },
 };
 
 /// The prefix of the functions that [`take`] calls until [`lower`] replaces them.
@@ -34,7 +36,9 @@ pub fn lower(module: &Module, target: Target) -> Result<(), Error> {
             builder.move_before(instruction);
             instruction.replace_uses_with(builder.atomic_exchange(ty.zero(), instruction.operand(0)));
             instruction.erase();
-        } else if (adds || opcode == LLVMLoad && instruction.ordering() != Ordering::LLVMAtomicOrderingNotAtomic) && ty.is_float() {
+        } else if (adds || opcode == LLVMLoad && instruction.ordering() != Ordering::LLVMAtomicOrderingNotAtomic)
+            && ty.is_float()
+        {
             // Julia promises no alignment for a plain pointer, and no device has unaligned atomics.
             instruction.set_alignment(instruction.alignment().max(module.data_layout().store_size(ty) as u32));
         }
@@ -62,7 +66,13 @@ fn lower_for_air(module: &Module, builder: &Builder, instruction: Instruction) -
     })
 }
 
-fn air_atomic(module: &Module, builder: &Builder, operation: &str, address: llvm::Value, value: llvm::Value) -> llvm::Value {
+fn air_atomic(
+    module: &Module,
+    builder: &Builder,
+    operation: &str,
+    address: llvm::Value,
+    value: llvm::Value,
+) -> llvm::Value {
     let (int, context) = (module.context().int(32), module.context());
     let (memory, scope) = if address.ty().address_space() == Some(SHARED) { ("local", 1) } else { ("global", 2) };
     // A relaxed order, the scope, no flags, and not volatile.
@@ -80,13 +90,15 @@ fn air_exchange(module: &Module, builder: &Builder, address: llvm::Value, value:
 /// back with its own part, and goes on with whatever another has put there meanwhile.
 fn air_shared_addition(module: &Module) -> Function {
     let (context, float) = (module.context(), module.context().float());
-    let add = module.declare("enzymers_add_shared", Type::function(context.void(), &[context.pointer(SHARED), float], false));
+    let add =
+        module.declare("enzymers_add_shared", Type::function(context.void(), &[context.pointer(SHARED), float], false));
     if !add.is_declaration() {
         return add;
     }
     add.set_linkage(Linkage::LLVMInternalLinkage);
     add.add_flag(Position::Function, "alwaysinline");
-    let (builder, params, [start, body, done]) = (Builder::new(context), add.parameters(), [(); 3].map(|()| add.append_block()));
+    let (builder, params, [start, body, done]) =
+        (Builder::new(context), add.parameters(), [(); 3].map(|()| add.append_block()));
     builder.move_to_end(start);
     builder.jump(body);
     builder.move_to_end(body);

@@ -24,7 +24,8 @@ const ALLOCATION: Objection = (
     "an object must be allocated on the heap, which a derivative on a device cannot do",
     "Use immutable values, or create the mutable one outside the loop.",
 );
-const RECURSION: Objection = ("a recursive function has a derivative, which a device cannot compute", "Write it as a loop.");
+const RECURSION: Objection =
+    ("a recursive function has a derivative, which a device cannot compute", "Write it as a loop.");
 const NESTED: Objection = (
     "a derivative or another kernel is compiled inside a derivative on a device",
     "Move `autodiff_deferred` or the launch out of the differentiated function.",
@@ -76,7 +77,13 @@ fn error((message, hint): Objection, origin: Option<llvm::Instruction>) -> Error
     Error::Device { message: message.into(), hint, frames: frames(origin) }
 }
 
-pub fn check(module: &Module, activity: &Activity, kernel: &Kernel, shared: &[SharedArray], mode: Mode) -> Result<(), Error> {
+pub fn check(
+    module: &Module,
+    activity: &Activity,
+    kernel: &Kernel,
+    shared: &[SharedArray],
+    mode: Mode,
+) -> Result<(), Error> {
     let (memory, root) = (activity.memory, &activity.memory.program[ROOT]);
     let nodes = |wanted: fn(bool) -> bool| {
         let params = root.params.iter().zip(&kernel.params).filter(move |(_, active)| wanted(**active));
@@ -87,7 +94,8 @@ pub fn check(module: &Module, activity: &Activity, kernel: &Kernel, shared: &[Sh
     let checker = Checker { root, memory, instance, mode, constant, given, shared };
     let insts: Vec<Inst> = memory.cfgs[ROOT].returning_insts(root).collect();
     // The first of these make everything active, and so cause the others.
-    let tests = [Checker::nesting, Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
+    let tests =
+        [Checker::nesting, Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
     for test in tests {
         if let Some((objection, inst)) = insts.iter().find_map(|&inst| Some((test(&checker, inst)?, inst))) {
             return Err(error(objection, root[inst].origin));
@@ -98,7 +106,9 @@ pub fn check(module: &Module, activity: &Activity, kernel: &Kernel, shared: &[Sh
     }
     let barriers = module.functions().into_iter().filter(|&function| mode.is_reverse() && is_barrier(function));
     let mut calls = barriers.flat_map(|barrier| barrier.users()).filter_map(llvm::Value::as_instruction);
-    calls.find(|call| Some(call.block().function()) != root.origin).map_or(Ok(()), |call| Err(error(UNMIRRORED, Some(call))))
+    calls
+        .find(|call| Some(call.block().function()) != root.origin)
+        .map_or(Ok(()), |call| Err(error(UNMIRRORED, Some(call))))
 }
 
 impl Checker<'_> {
@@ -121,7 +131,8 @@ impl Checker<'_> {
 
     fn constant_store(&self, inst: Inst) -> Option<Objection> {
         let data = &self.root[inst];
-        let is_active_store = matches!(data.op, Op::Store(_) | Op::AtomicAdd(_)) && self.instance.has_shadow(data.args[0]);
+        let is_active_store =
+            matches!(data.op, Op::Store(_) | Op::AtomicAdd(_)) && self.instance.has_shadow(data.args[0]);
         let node = is_active_store.then(|| self.node(data.args[1]))??;
         let is_mixed = self.given.iter().filter(|&&given| given == node).count() > 1;
         (self.constant.contains(node) && !is_mixed).then_some(CONSTANT_STORE)
@@ -136,7 +147,9 @@ impl Checker<'_> {
                 let load = root.definition(data.args[0]).filter(|source| matches!(source.op, Op::Load(_)))?;
                 return self.is_active_shared(load.args[0]).then_some(UNTYPED_SHARED);
             }
-            Some(Meaning::Copy { .. } | Meaning::Fill) if data.args[..2].iter().any(|&arg| self.is_active_shared(arg)) => {
+            Some(Meaning::Copy { .. } | Meaning::Fill)
+                if data.args[..2].iter().any(|&arg| self.is_active_shared(arg)) =>
+            {
                 return Some(UNTYPED_SHARED);
             }
             _ => {}
@@ -168,7 +181,8 @@ impl Checker<'_> {
     }
 
     fn is_active_shared(&self, pointer: Value) -> bool {
-        self.root.address_space(self.root.base_pointer(pointer)) == Some(SHARED) && self.instance.holds_active_floats(pointer)
+        self.root.address_space(self.root.base_pointer(pointer)) == Some(SHARED)
+            && self.instance.holds_active_floats(pointer)
     }
 
     fn synchronisation(&self, inst: Inst) -> Option<Objection> {

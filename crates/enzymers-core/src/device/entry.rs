@@ -97,7 +97,8 @@ impl Entry<'_> {
             Role::Primal => self.arguments[index][0],
             Role::Tangent { lane } | Role::Shadow { lane, .. } => self.arguments[index][1 + lane],
         };
-        let mut args: Vec<Value> = self.parts.derivative.params.iter().filter(|param| wanted(param.1)).map(argument).collect();
+        let mut args: Vec<Value> =
+            self.parts.derivative.params.iter().filter(|param| wanted(param.1)).map(argument).collect();
         args.extend(rest);
         args.extend(tape.map(|tape| tape.pass_to(&mut self.builder, self.program, sweep)));
         self.builder.call(sweep, &args, &self.program[sweep].result_types)
@@ -146,7 +147,8 @@ impl Entry<'_> {
     }
 
     fn reverse_sweep(&mut self, rest: &[Value], tape: &State) -> Vec<Value> {
-        self.call(self.parts.derivative.reverse.expect("a reverse sweep"), Role::is_replayed, rest, Some(tape)).into_vec()
+        self.call(self.parts.derivative.reverse.expect("a reverse sweep"), Role::is_replayed, rest, Some(tape))
+            .into_vec()
     }
 
     fn both_sweeps(&mut self) -> Vec<Value> {
@@ -166,10 +168,9 @@ impl Entry<'_> {
     fn check_overlap(&mut self) {
         let (root, memory) = (self.root, self.parts.activity.memory);
         let reverse = &self.program[self.parts.derivative.reverse.expect("a reverse sweep")];
-        let is_reload = |op: &Op| {
-            matches!(op, Op::Load(access) if !matches!(access.class, AliasClass::Shadow | AliasClass::Stack | AliasClass::Tape | AliasClass::TapeState))
-        };
-        let reloads: Vec<_> = reverse.all_insts().filter(|&inst| is_reload(&reverse[inst].op)).map(|inst| reverse[inst].origin).collect();
+        let is_reload = |op: &Op| matches!(op, Op::Load(access) if !matches!(access.class, AliasClass::Shadow | AliasClass::Stack | AliasClass::Tape | AliasClass::TapeState));
+        let reloads: Vec<_> =
+            reverse.all_insts().filter(|&inst| is_reload(&reverse[inst].op)).map(|inst| reverse[inst].origin).collect();
         let (mut read, mut written) = (Vec::new(), Vec::new());
         for data in root.all_insts().map(|inst| &root[inst]) {
             match data.op {
@@ -180,7 +181,10 @@ impl Entry<'_> {
         }
         let among = |nodes: &[usize]| -> Vec<Value> {
             let params = root.params.iter().zip(&self.arguments).take(self.parts.kernel.params.len());
-            params.filter(|(param, _)| memory.node(ROOT, **param).is_some_and(|node| nodes.contains(&node))).map(|(_, values)| values[0]).collect()
+            params
+                .filter(|(param, _)| memory.node(ROOT, **param).is_some_and(|node| nodes.contains(&node)))
+                .map(|(_, values)| values[0])
+                .collect()
         };
         written.retain(|node| !read.contains(node));
         let (read, written, builder) = (among(&read), among(&written), &mut self.builder);
@@ -188,27 +192,35 @@ impl Entry<'_> {
             if builder.ty(left) == builder.ty(right) {
                 // Empty arrays may all be null.
                 let null = builder.zero(builder.ty(left));
-                let (same, exists) = (builder.compare_ints(LLVMIntEQ, left, right), builder.compare_ints(LLVMIntNE, left, null));
+                let (same, exists) =
+                    (builder.compare_ints(LLVMIntEQ, left, right), builder.compare_ints(LLVMIntNE, left, null));
                 let overlap = builder.binary(LLVMAnd, same, exists);
-                builder.when(overlap, |builder| trap(builder, "two arguments are the same array: use `set_overlapping`"));
+                builder
+                    .when(overlap, |builder| trap(builder, "two arguments are the same array: use `set_overlapping`"));
             }
         }
     }
 
     fn fingerprint(&self) -> i64 {
         let forward = &self.program[self.parts.derivative.forward];
-        let shape: Vec<_> = forward.all_insts().map(|inst| (std::mem::discriminant(&forward[inst].op), &forward[inst].args)).collect();
+        let shape: Vec<_> =
+            forward.all_insts().map(|inst| (std::mem::discriminant(&forward[inst].op), &forward[inst].args)).collect();
         (rustc_hash::FxBuildHasher.hash_one(shape) >> 33 | 1) as i64
     }
 
     fn one_sweep(&mut self) -> Result<Vec<Value>, Error> {
-        let (kernel, fingerprint, access) = (self.parts.kernel, self.fingerprint(), Access::new(AliasClass::Unknown, 8));
+        let (kernel, fingerprint, access) =
+            (self.parts.kernel, self.fingerprint(), Access::new(AliasClass::Unknown, 8));
         let seeds = if kernel.reverse_sweep { self.take_seeds() } else { Vec::new() };
         let header = self.parameters(self.builder.context().pointer(space::RAW), 1)[0];
         let builder = &mut self.builder;
         let (start, ty) = (builder.field(header, 8), builder.word_type());
         if !kernel.reverse_sweep {
-            let limit = self.parts.bound.is_none_or(|bound| bound > kernel.tape_bytes).then(|| builder.field(start, kernel.tape_bytes));
+            let limit = self
+                .parts
+                .bound
+                .is_none_or(|bound| bound > kernel.tape_bytes)
+                .then(|| builder.field(start, kernel.tape_bytes));
             let tape = State::new(builder, start, limit);
             let (results, builder) = (self.forward_sweep(&tape).0, &mut self.builder);
             let [end, start] = [tape.cursor(builder), start].map(|address| builder.cast(LLVMPtrToInt, address, ty));
@@ -218,7 +230,8 @@ impl Entry<'_> {
             return Ok(results);
         }
         let described = builder.load(ty, header, access);
-        let (used, most) = (builder.with_constant(LLVMXor, described, fingerprint << 32), builder.word(kernel.tape_bytes as i64));
+        let (used, most) =
+            (builder.with_constant(LLVMXor, described, fingerprint << 32), builder.word(kernel.tape_bytes as i64));
         let is_foreign = builder.compare_ints(LLVMIntUGT, used, most);
         builder.when(is_foreign, |builder| trap(builder, "the tape is not from this thunk's forward sweep"));
         let end = builder.offset(start, used);
@@ -230,7 +243,8 @@ impl Entry<'_> {
     /// A split reverse sweep may run in a kernel of its own, where shared memory starts undefined.
     fn clear_shared_shadows(&mut self) -> Result<(), Error> {
         let arrays = self.parts.shared.iter().zip(&self.arguments[self.parts.kernel.params.len()..]);
-        let shadows: Vec<_> = arrays.flat_map(|(array, values)| values[1..].iter().map(move |&shadow| (array, shadow))).collect();
+        let shadows: Vec<_> =
+            arrays.flat_map(|(array, values)| values[1..].iter().map(move |&shadow| (array, shadow))).collect();
         if shadows.is_empty() {
             return Ok(());
         }

@@ -22,7 +22,11 @@ const DETACH: &str = "enzymers_detach";
 pub fn flatten(module: &Module, root: Function, active: &[bool], mode: Mode) -> Result<Function, Error> {
     let root = return_by_value(module, root);
     for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
-        function.set_linkage(if function == root { Linkage::LLVMExternalLinkage } else { Linkage::LLVMInternalLinkage });
+        function.set_linkage(if function == root {
+            Linkage::LLVMExternalLinkage
+        } else {
+            Linkage::LLVMInternalLinkage
+        });
         function.instructions().for_each(forget_constness);
     }
     passes::preserve(module, Phase::Begin { pin_rules: true })?;
@@ -60,7 +64,8 @@ fn return_by_value(module: &Module, root: Function) -> Function {
 /// Julia calls the memory behind a by-reference argument constant, which inlining makes false.
 fn forget_constness(instruction: Instruction) {
     let tag = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
-    let is_borrowed = instruction.opcode() == LLVMLoad && instruction.operand(0).ty().address_space() == Some(space::INTERIOR);
+    let is_borrowed =
+        instruction.opcode() == LLVMLoad && instruction.operand(0).ty().address_space() == Some(space::INTERIOR);
     if is_borrowed || tag().as_deref() == Some("jtbaa_const") {
         ["tbaa", "invariant.load"].into_iter().for_each(|name| instruction.remove_metadata(name));
     }
@@ -68,12 +73,14 @@ fn forget_constness(instruction: Instruction) {
 }
 
 fn inline_all(module: &Module, root: Function) {
-    let is_inlined = |&function: &Function| function != root && !function.is_declaration() && !must_stay_a_call(function);
+    let is_inlined =
+        |&function: &Function| function != root && !function.is_declaration() && !must_stay_a_call(function);
     for function in module.functions().into_iter().filter(is_inlined) {
         function.remove_attribute(Position::Function, "noinline");
         function.add_flag(Position::Function, "alwaysinline");
         for call in function.users().into_iter().filter_map(Value::as_instruction).filter(|user| user.is_call()) {
-            let is_inactive = call.has_attribute(Position::Function, facts::INACTIVE) || call.metadata(facts::INACTIVE).is_some();
+            let is_inactive =
+                call.has_attribute(Position::Function, facts::INACTIVE) || call.metadata(facts::INACTIVE).is_some();
             if is_inactive {
                 call.add_flag(Position::Function, "noinline");
             } else {
@@ -114,7 +121,9 @@ fn outlives_iteration(allocation: Instruction) -> bool {
                     slot if !is_slot && slot.operation() == Some(LLVMAlloca) => pending.push((slot, true)),
                     _ => return true,
                 },
-                LLVMLoad if is_slot && (user.ty().is_pointer() || user.ty().is_aggregate()) => pending.push((*user, false)),
+                LLVMLoad if is_slot && (user.ty().is_pointer() || user.ty().is_aggregate()) => {
+                    pending.push((*user, false))
+                }
                 LLVMCall if is_slot && matches!(meaning(user), Some(Meaning::Copy { .. })) => {
                     pending.push((underlying(user.operand(0)), true));
                 }
@@ -130,7 +139,9 @@ fn outlives_iteration(allocation: Instruction) -> bool {
 /// A device has no collector, so its compiler removes objects such as a `Ref` too, but only later.
 fn move_objects_to_stack(module: &Module, root: Function) {
     let (context, builder) = (module.context(), Builder::new(module.context()));
-    let calls = |wanted: Meaning| root.instructions().filter(|&call| meaning(call).as_ref() == Some(&wanted)).collect::<Vec<_>>();
+    let calls = |wanted: Meaning| {
+        root.instructions().filter(|&call| meaning(call).as_ref() == Some(&wanted)).collect::<Vec<_>>()
+    };
     let movable: Vec<_> = calls(Meaning::Allocate).into_iter().filter(|&call| !outlives_iteration(call)).collect();
     for allocation in movable {
         let Some(size) = allocation.operand(1).as_int() else { continue };
@@ -180,7 +191,11 @@ pub fn before_simplification(module: &Module, root: Function) {
         let (ty, base) = (load.ty(), underlying(load.operand(0)));
         let may_be_stack = matches!(base.operation(), Some(LLVMAlloca | LLVMPHI | LLVMSelect))
             && !matches!(base.ty().address_space(), Some(1..=4));
-        if ty.is_float() && ty.vector_length().is_none() && !may_be_stack && load.ordering() == Ordering::LLVMAtomicOrderingNotAtomic {
+        if ty.is_float()
+            && ty.vector_length().is_none()
+            && !may_be_stack
+            && load.ordering() == Ordering::LLVMAtomicOrderingNotAtomic
+        {
             load.set_ordering(Ordering::LLVMAtomicOrderingUnordered);
         }
     }
@@ -189,7 +204,9 @@ pub fn before_simplification(module: &Module, root: Function) {
 /// Removes what suits only the host from a finished derivative.
 pub fn finish(module: &Module) -> Result<(), Error> {
     for function in module.functions() {
-        ["probe-stack", "frame-pointer"].into_iter().for_each(|name| function.remove_attribute(Position::Function, name));
+        ["probe-stack", "frame-pointer"]
+            .into_iter()
+            .for_each(|name| function.remove_attribute(Position::Function, name));
         if function.name().starts_with(DETACH) {
             function.add_flag(Position::Function, "alwaysinline");
         }

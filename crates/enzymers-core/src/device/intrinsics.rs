@@ -9,16 +9,28 @@ use crate::{
 };
 
 /// The prefixes of the functions at which all threads of a block meet.
-const BLOCK_BARRIERS: &[&str] =
-    &["llvm.nvvm.barrier0", "llvm.nvvm.barrier.sync", "llvm.nvvm.bar.sync", "llvm.amdgcn.s.barrier", "__ockl_wgred_", "air.wg.barrier"];
+const BLOCK_BARRIERS: &[&str] = &[
+    "llvm.nvvm.barrier0",
+    "llvm.nvvm.barrier.sync",
+    "llvm.nvvm.bar.sync",
+    "llvm.amdgcn.s.barrier",
+    "__ockl_wgred_",
+    "air.wg.barrier",
+];
 
 /// The same for the threads of a warp.
 const WARP_BARRIERS: &[&str] = &["llvm.nvvm.bar.warp.sync", "llvm.amdgcn.wave.barrier", "air.simdgroup.barrier"];
 
 /// The prefixes of other means by which threads wait for each other's writes.
 const UNMIRRORED: &[&str] = &[
-    "llvm.nvvm.membar.", "llvm.nvvm.fence.", "llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.mbarrier.",
-    "__ockl_grid_sync", "__ockl_multi_grid_sync", "air.atomic.fence",
+    "llvm.nvvm.membar.",
+    "llvm.nvvm.fence.",
+    "llvm.nvvm.barrier",
+    "llvm.nvvm.bar.",
+    "llvm.nvvm.mbarrier.",
+    "__ockl_grid_sync",
+    "__ockl_multi_grid_sync",
+    "air.atomic.fence",
 ];
 
 fn is_in(list: &[&str], function: llvm::Function) -> bool {
@@ -39,7 +51,8 @@ pub fn is_block_barrier(data: &InstData) -> bool {
 }
 
 pub fn is_fence(data: &InstData) -> bool {
-    matches!(data.op, Op::Opaque(LLVMFence)) && !data.origin.is_some_and(|fence| fence.to_string().contains("singlethread"))
+    matches!(data.op, Op::Opaque(LLVMFence))
+        && !data.origin.is_some_and(|fence| fence.to_string().contains("singlethread"))
 }
 
 /// Whether a call orders the accesses of threads in a way that has no mirror image.
@@ -75,7 +88,9 @@ pub fn repeat_barrier(builder: &mut Builder, source: &Function, barrier: Inst, a
 /// Replaces the intrinsics that are loads and atomic additions by those instructions, and keeps
 /// LLVM from duplicating the calls that threads make together.
 pub fn simplify(module: &Module, root: llvm::Function) {
-    for function in module.functions().into_iter().filter(|&function| is_barrier(function) || shuffle::is_shuffle(function)) {
+    for function in
+        module.functions().into_iter().filter(|&function| is_barrier(function) || shuffle::is_shuffle(function))
+    {
         function.add_flag(Position::Function, "convergent");
     }
     let builder = llvm::Builder::new(module.context());

@@ -35,7 +35,8 @@ fn stem(name: &str) -> Option<&str> {
     }
     let prefixes = ["air.fast_", "air.precise_", "air.", "llvm.nvvm."];
     let is_reciprocal = name.starts_with("llvm.amdgcn.rcp.") || name.starts_with("llvm.amdgcn.rsq.");
-    let rest = prefixes.iter().chain(is_reciprocal.then_some(&"llvm.amdgcn.")).find_map(|own| name.strip_prefix(own))?;
+    let rest =
+        prefixes.iter().chain(is_reciprocal.then_some(&"llvm.amdgcn.")).find_map(|own| name.strip_prefix(own))?;
     let mut parts = rest.split('.');
     parts.next().filter(|_| parts.all(|part| VARIANTS.contains(&part)))
 }
@@ -62,7 +63,8 @@ fn split_sincos(module: &Module, function: Function) {
     if !ty.is_float() || pointers.len() != outputs || !pointers.iter().all(|pointer| pointer.is_pointer()) {
         return;
     }
-    let halves = ["sin", "cos"].map(|half| module.declare(&name.replace("sincos", half), Type::function(*ty, &[*ty], false)));
+    let halves =
+        ["sin", "cos"].map(|half| module.declare(&name.replace("sincos", half), Type::function(*ty, &[*ty], false)));
     let builder = llvm::Builder::new(module.context());
     for call in function.users().into_iter().filter_map(llvm::Value::as_instruction).filter(|user| user.is_call()) {
         builder.move_before(call);

@@ -72,8 +72,8 @@ pub fn differentiate_for_device(
     if !matches!(options.mode, Mode::Forward | Mode::Reverse | Mode::Split) {
         return Err(Error::Input("a device has only forward, reverse and split reverse mode".into()));
     }
-    let target = Target::of(module)
-        .ok_or_else(|| Error::Input(format!("`{}` is not NVPTX, AMDGCN or AIR", module.triple())))?;
+    let target =
+        Target::of(module).ok_or_else(|| Error::Input(format!("`{}` is not NVPTX, AMDGCN or AIR", module.triple())))?;
     library::mark(module);
     let function = flatten::flatten(module, pipeline::find(module, root)?, &kernel.params, options.mode)?;
     if kernel.elementwise {
@@ -92,7 +92,8 @@ pub fn differentiate_for_device(
     checks::check(module, &activity, kernel, &shared, options.mode)?;
     let cleared = shared.iter().filter(|_| options.mode == Mode::Reverse);
     let mut runtime = Runtime::new(module, program.clone(), 0);
-    runtime.device = Some(Device { cleared_nodes: cleared.filter_map(|array| memory.node(ROOT, array.param)).collect() });
+    runtime.device =
+        Some(Device { cleared_nodes: cleared.filter_map(|array| memory.node(ROOT, array.param)).collect() });
     let derivative = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
     checks::check_requests(&runtime.requests)?;
 

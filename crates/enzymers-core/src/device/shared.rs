@@ -24,7 +24,9 @@ pub fn make_parameters(function: &mut Function, module: &Module) -> Vec<SharedAr
     let builder = &mut Builder::new(function, module);
     for value in builder.values.keys() {
         let place = builder.as_constant(value).and_then(|constant| module.place_of_constant(constant));
-        let Some((global, offset)) = place.filter(|place| place.0.ty().address_space() == Some(SHARED)) else { continue };
+        let Some((global, offset)) = place.filter(|place| place.0.ty().address_space() == Some(SHARED)) else {
+            continue;
+        };
         let param = arrays.iter().find(|array| array.global == global).map(|array| array.param).unwrap_or_else(|| {
             let param = builder.function.add_param(global.ty());
             arrays.push(SharedArray { global, param, bytes: module.data_layout().size(global.global_type()) });

@@ -72,7 +72,11 @@ enum Source {
     Zero,
     Unknown,
     /// This byte of a float, perhaps through a shuffle.
-    Float { value: Value, index: usize, shuffle: Option<Inst> },
+    Float {
+        value: Value,
+        index: usize,
+        shuffle: Option<Inst>,
+    },
 }
 
 fn sources(function: &Function, value: Value, depth: u32) -> Option<Vec<Source>> {
@@ -223,7 +227,9 @@ impl Warp {
     fn ballot(&self, builder: &mut Builder, condition: Value) -> Value {
         let (context, word) = (builder.context(), builder.word_type());
         let lanes = match (self.target, self.members) {
-            (_, Some(members)) => call_together(builder, "llvm.nvvm.vote.ballot.sync", context.int(32), &[members, condition]),
+            (_, Some(members)) => {
+                call_together(builder, "llvm.nvvm.vote.ballot.sync", context.int(32), &[members, condition])
+            }
             (Target::Air, _) => {
                 let byte = builder.resize(LLVMZExt, condition, context.int(8));
                 call_together(builder, "air.simd_ballot.i64", word, &[byte])
@@ -293,7 +299,8 @@ pub fn reverse_shuffle(builder: &mut Builder, shuffle: &InstData, others: &[Valu
     let received = by_words(builder, adjoint, |builder, part| warp.read(builder, part, wrapped));
     let bit = builder.resize(LLVMZExt, wrapped, word);
     let bit = builder.binary(LLVMLShr, senders, bit);
-    let (sends, exists) = (builder.cast(LLVMTrunc, bit, builder.ty(is_own)), builder.compare_ints(LLVMIntEQ, reader, wrapped));
+    let (sends, exists) =
+        (builder.cast(LLVMTrunc, bit, builder.ty(is_own)), builder.compare_ints(LLVMIntEQ, reader, wrapped));
     let (counts, sum) = (builder.binary(LLVMAnd, sends, exists), builder.binary(LLVMFAdd, total, received));
     let (sum, rest) = (builder.select(counts, sum, total), builder.binary(LLVMXor, pending, senders));
     builder.function.add_incoming(total, round, sum);

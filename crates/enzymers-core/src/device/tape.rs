@@ -89,10 +89,13 @@ pub fn bound(program: &Program, forward: FunctionId) -> Option<u64> {
     let cfg = Cfg::new(function);
     let (loops, evaluator) = (Loops::find(&cfg)?, Evaluator { function, known: FxHashMap::default() });
     let insts = cfg.returning_insts(function).map(|inst| &function[inst]);
-    let mut pushes = insts.filter(|data| data.op.defined_callee().is_some_and(|callee| program[callee].name == "push_bytes"));
+    let mut pushes =
+        insts.filter(|data| data.op.defined_callee().is_some_and(|callee| program[callee].name == "push_bytes"));
     pushes.try_fold(0u64, |total, push| {
         let bytes = evaluator.value(push.args[0], 0)? as u64;
-        total.checked_add(loops.around(push.block).try_fold(bytes, |bytes, id| bytes.checked_mul(trips(function, &loops, id)?))?)
+        total.checked_add(
+            loops.around(push.block).try_fold(bytes, |bytes, id| bytes.checked_mul(trips(function, &loops, id)?))?,
+        )
     })
 }
 
@@ -108,7 +111,8 @@ impl State {
     pub fn new(builder: &mut Builder, cursor: Value, limit: Option<Value>) -> Self {
         let raw = builder.context().pointer(space::RAW);
         let (fields, last) = (builder.alloca(raw.array(2), false), builder.word(-1));
-        let (limit, second) = (limit.unwrap_or_else(|| builder.cast(LLVMIntToPtr, last, raw)), builder.field(fields, 8));
+        let (limit, second) =
+            (limit.unwrap_or_else(|| builder.cast(LLVMIntToPtr, last, raw)), builder.field(fields, 8));
         builder.store(cursor, fields, Self::access());
         builder.store(limit, second, Self::access());
         Self(fields)
@@ -135,7 +139,9 @@ fn take_tape(program: &mut Program, id: FunctionId, caller: &Builder, done: &mut
     let mut function = std::mem::take(&mut program[id]);
     let param = function.add_param(caller.context().pointer(space::RAW));
     function.rewrite(caller.module, function.blocks.keys(), |builder, inst| {
-        if let Some(callee) = builder[inst].op.defined_callee().filter(|&callee| done.contains(&callee) || uses_tape(program, callee)) {
+        if let Some(callee) =
+            builder[inst].op.defined_callee().filter(|&callee| done.contains(&callee) || uses_tape(program, callee))
+        {
             if !done.contains(&callee) {
                 done.push(callee);
                 take_tape(program, callee, caller, done);

@@ -10,7 +10,8 @@ use crate::{
 pub const TRAP: &str = "enzymers_trap";
 
 fn trapping_function(module: &Module, reason: &str) -> llvm::Function {
-    let has_reason = |function: &llvm::Function| function.attribute_text(Position::Function, TRAP).as_deref() == Some(reason);
+    let has_reason =
+        |function: &llvm::Function| function.attribute_text(Position::Function, TRAP).as_deref() == Some(reason);
     module.functions().into_iter().find(has_reason).unwrap_or_else(|| {
         let name = format!("{TRAP}_{}", module.functions().len());
         let function = module.add_function(&name, Type::function(module.context().void(), &[], false));
@@ -36,7 +37,8 @@ pub fn expand_nan_checks(function: &mut Function, runtime: &mut Runtime) {
         let frames = runtime.frames(builder);
         // Base's files have no directory, and only say which operation it was.
         let frame = frames.iter().find(|frame| frame.file.contains(['/', '\\'])).or(frames.first());
-        let reason = format!("a derivative became NaN{}", frame.map(|frame| format!(" in {frame}")).unwrap_or_default());
+        let reason =
+            format!("a derivative became NaN{}", frame.map(|frame| format!(" in {frame}")).unwrap_or_default());
         let mut check = Function::inlined("check_nan");
         let param = check.add_param(builder.ty(tangent));
         build_nan_check(&mut Builder::new(&mut check, runtime.module), param, &reason);

@@ -43,16 +43,22 @@ impl Linearizer<'_, '_, '_> {
     /// Runs after an instruction is linearised.
     pub(super) fn mark_device_access(&mut self, inst: Inst) {
         let (data, memory) = (&self.source[inst], self.engine.activity.memory);
-        let (Some(device), Op::Load(access) | Op::Store(access)) = (&self.engine.runtime.device, &data.op) else { return };
+        let (Some(device), Op::Load(access) | Op::Store(access)) = (&self.engine.runtime.device, &data.op) else {
+            return;
+        };
         let address = data.args[data.args.len() - 1];
-        let is_cleared = memory.node(self.activity.function, address).is_some_and(|node| device.cleared_nodes.contains(&node));
+        let is_cleared =
+            memory.node(self.activity.function, address).is_some_and(|node| device.cleared_nodes.contains(&node));
         if memory.is_local(self.activity.function, address) {
             for &shadow in &self.lanes[address] {
                 self.out.marks.elementwise_shadows.insert(self.builder.base_pointer(shadow));
             }
         } else if let Some(&result) = data.results.first() {
             let shadows = if self.source.ty(result).is_pointer() { self.lanes[result].clone() } else { Values::new() };
-            shadows.into_iter().chain([self.primal(result)]).for_each(|loaded| _ = self.out.marks.lasting.insert(loaded));
+            shadows
+                .into_iter()
+                .chain([self.primal(result)])
+                .for_each(|loaded| _ = self.out.marks.lasting.insert(loaded));
         } else if is_cleared && self.source.ty(data.args[0]).is_float() {
             // Whatever orders this store before a load also orders the zero before that load's reverse.
             let zero = self.builder.zero(self.source.ty(data.args[0]));

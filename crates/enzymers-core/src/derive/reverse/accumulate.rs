@@ -55,8 +55,17 @@ impl Accumulator {
 
 /// The reverse of a store: gives the adjoint in shadow memory, and leaves zero. The threads of a GPU
 /// often all store one value to one element, and only one of them must get its adjoint.
-pub fn take(subject: &Subject, builder: &mut Builder, (shadow, address): (Value, Value), access: Access, ty: Type) -> Value {
-    if subject.accumulator.on_device && subject.accumulator.is_contended(subject, shadow) && ty.vector_length().is_none() {
+pub fn take(
+    subject: &Subject,
+    builder: &mut Builder,
+    (shadow, address): (Value, Value),
+    access: Access,
+    ty: Type,
+) -> Value {
+    if subject.accumulator.on_device
+        && subject.accumulator.is_contended(subject, shadow)
+        && ty.vector_length().is_none()
+    {
         return device::take(builder, ty, address);
     }
     let (adjoint, zero) = (builder.load(ty, address, access), builder.zero(ty));

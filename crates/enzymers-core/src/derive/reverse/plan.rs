@@ -142,7 +142,8 @@ impl<'a> Costs<'a> {
         let cost = match function.address_space(value) {
             Some(_) if self.subject.accumulator.on_device => {
                 // Shared memory is at other addresses in the kernel of a split reverse sweep.
-                let moves = !self.subject.in_registers && function.address_space(function.base_pointer(value)) == Some(SHARED);
+                let moves =
+                    !self.subject.in_registers && function.address_space(function.base_pointer(value)) == Some(SHARED);
                 (!moves && !self.may_be_stack(value)).then_some(TAPE_COST + TAPE_COST_PER_BYTE * 8)?
             }
             Some(space::OBJECT) => OBJECT_TAPE_COST,
@@ -173,7 +174,8 @@ impl<'a> Costs<'a> {
             Op::Load(access)
                 if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) =>
             {
-                (self.stays_allocated(data.args[0]) || self.subject.linearized.marks.lasting.contains(value)).then_some(LOAD_COST)?
+                (self.stays_allocated(data.args[0]) || self.subject.linearized.marks.lasting.contains(value))
+                    .then_some(LOAD_COST)?
             }
             Op::Call(_) if self.subject.linearized.marks.recomputed.contains(value) => 0,
             op if !op.is_pure() || data.results.len() > 1 => return None,
