@@ -222,8 +222,8 @@ function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
 end
 
 @testset "split mode" begin
-    job, mode = kernel_job(NVPTX(), Returns(nothing), ()),
-        set_tape_bytes(ReverseSplitNoPrimal, Val(256))
+    job = kernel_job(NVPTX(), Returns(nothing), ())
+    mode = set_tape_bytes(ReverseSplitNoPrimal, Val(256))
     for case in (CASES.reduction, CASES.loop)
         check_case(case, NVPTX(), mode) do mode, f, args
             Tape = tape_type(job, mode, Const{typeof(f)}, Const, map(typeof, args)...)
@@ -239,14 +239,14 @@ end
             return () -> GC.@preserve tapes reverse()
         end
     end
-    Tape, out = tape_type(
+    Tape = tape_type(
         job,
         ReverseSplitWithPrimal,
         Const{typeof(overlaid)},
         Active,
         Active{Float64},
-    ),
-        zeros(2)
+    )
+    out = zeros(2)
     GC.@preserve out emulate(
         compiled(both_thunks!, DeviceVector(out), Val(Tape), overlaid, 1.0),
         NVPTX(),
@@ -442,6 +442,23 @@ end
         Duplicated([1.0, 2.0], [3.0, 4.0]),
     ) ==
         (7.0,)
+end
+
+@testset "a package image that calls `autodiff_deferred` on the host" begin
+    mktempdir() do directory
+        write(
+            joinpath(directory, "Deferring.jl"),
+            """
+        module Deferring
+        using EnzymeRS, GPUCompiler
+        slope(x::Float64) = autodiff_deferred(Reverse, Const(abs2), Active, Active(x))[1][1]
+        slope(1.0)
+        end""",
+        )
+        script = "pushfirst!(LOAD_PATH, ARGS[1]); pushfirst!(DEPOT_PATH, ARGS[1]); using Deferring; print(Deferring.slope(3.0))"
+        command = `$(Base.julia_cmd()) --project=$(Base.active_project()) -e $script $directory`
+        @test read(pipeline(command; stderr = devnull), String) == "6.0"
+    end
 end
 
 struct Hooked <: GPUCompiler.AbstractCompilerParams

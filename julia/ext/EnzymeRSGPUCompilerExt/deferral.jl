@@ -21,14 +21,18 @@ const DerivativeJob = CompilerJob{DerivativeTarget, DerivativeParams}
 
 EnzymeRS.has_device_compiler(::Nothing) = true
 
-# Two entries for one job become the same address, and on the host stay two numbers. The weak
-# definition serves there, also in a package image.
+# GPUCompiler gives Julia's JIT a marker that returns its argument, but a package image must bring
+# its own. Julia renames a second definition, so others only declare it.
+const OWN_MARKER = """
+define weak ptr @deferred_codegen(i64 %id) noinline {
+    %address = inttoptr i64 %id to ptr
+    ret ptr %address
+}"""
+
+"Two entries for one job become the same address, and on the host stay two numbers."
 function address_code(id::Int)::String
     return """
-    define weak ptr @deferred_codegen(i64 %id) noinline {
-        %address = inttoptr i64 %id to ptr
-        ret ptr %address
-    }
+    $(Base.generating_output() ? OWN_MARKER : "declare ptr @deferred_codegen(i64)")
     define ptr @address() alwaysinline {
         %first = call ptr @deferred_codegen(i64 $id)
         %second = call ptr @deferred_codegen(i64 $(id + 1))
@@ -38,14 +42,21 @@ function address_code(id::Int)::String
     }"""
 end
 
-@generated function EnzymeRS.device_address(request::DeviceCall)
-    # GPUCompiler's own numbers are positive.
-    id = -2 * Int(objectid(request) >> 2) - 2
+"""
+Adds the two entries for a call, and gives the first number. GPUCompiler's own are positive. It is
+random, so that code from a package image cannot name the entry of another call.
+"""
+function register(call::DataType)::Int
+    id = -2 * Int(hash(time_ns(), objectid(call)) >> 2) - 2
     for number in (id, id + 1)
-        GPUCompiler.deferred_codegen_jobs[number] = (Request(request), Tuple{})
+        GPUCompiler.deferred_codegen_jobs[number] = (Request(call), Tuple{})
     end
-    call = :(Base.llvmcall($((address_code(id), "address")), Ptr{Cvoid}, Tuple{}))
-    return Expr(:block, Expr(:meta, :inline), call)
+    return id
+end
+
+@generated function EnzymeRS.device_address(request::DeviceCall)
+    code = (address_code(register(request)), "address")
+    return Expr(:block, Expr(:meta, :inline), :(Base.llvmcall($code, Ptr{Cvoid}, Tuple{})))
 end
 
 GPUCompiler.methodinstance(request::Request, ::Type, ::Integer) = request
