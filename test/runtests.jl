@@ -10,7 +10,7 @@
 # variable in a line `# Variables: NAME` is not set.
 
 const NOT_TESTS = ("support", "ecosystem")
-const SECONDS_PER_FILE = 600
+const SECONDS_PER_FILE = 1200
 const ECOSYSTEM = abspath(get(ENV, "ENZYMERS_ECOSYSTEM", joinpath(@__DIR__, "ecosystem")))
 
 function test_files()

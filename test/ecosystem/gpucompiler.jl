@@ -124,7 +124,7 @@ const EARLIER_WORLD = Base.get_world_counter()
     @test slope(redefined, 1.0) == 2
 end
 
-redefined(x::Float64) = 3x
+@eval redefined(x::Float64) = 3x
 
 @testset "the kernel's world" begin
     @test slope(redefined, 1.0) == 3
@@ -196,7 +196,7 @@ function reverse_sweep!(
     gpu::Const,
     args::Vararg{Annotation, N},
 ) where {Tape, F, N}
-    _, reverse = autodiff_deferred_thunk(
+    _, pullback = autodiff_deferred_thunk(
         mode,
         Tape,
         Const{F},
@@ -204,12 +204,12 @@ function reverse_sweep!(
         typeof(gpu),
         map(typeof, args)...,
     )
-    reverse(Const(f), gpu, args..., unsafe_load(tapes, index(gpu.val)))
+    pullback(Const(f), gpu, args..., unsafe_load(tapes, index(gpu.val)))
     return nothing
 end
 
 function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
-    forward, reverse = autodiff_deferred_thunk(
+    forward, pullback = autodiff_deferred_thunk(
         ReverseSplitWithPrimal,
         Tape,
         Const{F},
@@ -217,7 +217,7 @@ function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
         Active{Float64},
     )
     tape, out[1], _ = forward(Const(f), Active(x))
-    out[2] = reverse(Const(f), Active(x), 2, tape)[1][1]
+    out[2] = pullback(Const(f), Active(x), 2, tape)[1][1]
     return nothing
 end
 

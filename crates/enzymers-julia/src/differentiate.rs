@@ -32,6 +32,7 @@ pub struct JobRecord<'scope> {
     nested: bool,
     parallel: bool,
     starts_level: bool,
+    measured: bool,
     as_text: bool,
 }
 
@@ -82,6 +83,7 @@ fn digits(flags: &[bool]) -> String {
 fn encode_request((request, frames): &(Request, Vec<Frame>)) -> String {
     let (kind, detail, hint) = match request {
         Request::Function(name) => ("function", (*name).to_owned(), ""),
+        Request::TapeLine => ("line", String::new(), ""),
         Request::TemporaryShadow(lane) => ("shadow", (lane + 1).to_string(), ""),
         Request::Call { callee, guarded } => {
             let guarded = if *guarded { "guarded" } else { "" };
@@ -131,6 +133,7 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         check_nan: job.check_nan,
         nested: job.nested,
         parallel: job.parallel,
+        measured: job.measured,
     };
     let ty = |ty| llvm_type(ty, module.context());
     let signature = Signature {

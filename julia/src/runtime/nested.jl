@@ -329,7 +329,14 @@ end
 
 "On the way to a throw nothing is differentiated, so a sweep runs with no outer level."
 function run_alone(@nospecialize(primitive::Primitive), @nospecialize(args::Tuple))
-    site = BoxedSite(Config{0, false, false, ()}(), 0, :forward, nothing, false, String[])
+    site = BoxedSite(
+        Config{0, false, false, (), false}(),
+        0,
+        :forward,
+        nothing,
+        false,
+        String[],
+    )
     tape, operands = Tape(), Operands(box_list(Any[primitive, args...]), BoxList[])
     args[1] isa Suspended && (tape.shared = args[1].tape.shared.outer::Shared)
     return primitive_call(primitive, site, tape, operands)[1]

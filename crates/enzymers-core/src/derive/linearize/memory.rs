@@ -23,7 +23,7 @@ impl Linearizer<'_, '_, '_> {
         // An inner tangent may also be an argument, and then two lanes add to the same adjoint.
         let side = (!self.levels().has_forward_inside_reverse())
             .then_some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
-        Access { side, ..Access::new(self.lane_class(lane), primal.alignment) }
+        Access { side, region: primal.region, ..Access::new(self.lane_class(lane), primal.alignment) }
     }
 
     /// Puts the access that was copied last into the alias scope that no shadow overlaps.

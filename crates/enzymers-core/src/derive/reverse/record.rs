@@ -4,14 +4,14 @@
 //! each value, so that both sweeps can be vectorised. Any other scope pushes its record as it ends.
 //! Objects go on a stack of their own, which the collector sees.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Subject, control::Control, plan::Plan};
 use crate::{
     analysis::Loop,
-    ir::{Access, AliasClass, Block, Builder, Function, Op, Value},
+    ir::{Access, AliasClass, Block, Builder, Function, Inst, Op, Value},
     julia::Runtime,
-    llvm::{Module, Opcode::*, Type},
+    llvm::{Instruction, Module, Opcode::*, Type},
 };
 
 /// More iterations than this cannot be taped, and their size must not overflow.
@@ -39,6 +39,14 @@ pub struct Records {
 pub struct Columns {
     start: Value,
     rows: Value,
+    bytes: Value,
+}
+
+impl Columns {
+    /// For a loop that reads its columns upwards, which hides that the tape as a whole is read downwards.
+    pub fn prefetch_earlier(self, builder: &mut Builder, runtime: &mut Runtime) {
+        runtime.prefetch_below(builder, self.start, self.bytes);
+    }
 }
 
 impl Records {
@@ -49,7 +57,7 @@ impl Records {
         let mut taped = plan.taped.clone();
         taped.sort_by_key(|&value| std::cmp::Reverse(size(value)));
         for value in taped {
-            let scope = loops.of_block[function.block_of(value)];
+            let scope = plan.homes.of(value);
             if scope.is_none() && subject.in_registers {
                 records.returned.push(value);
                 continue;
@@ -81,7 +89,10 @@ impl Records {
     }
 
     /// Adds the writing of the tape to the forward sweep.
-    pub fn write(&self, subject: &mut Subject, control: &Control, runtime: &mut Runtime) {
+    pub fn write(&self, subject: &mut Subject, control: &Control, runtime: &mut Runtime, measured: bool) {
+        if measured {
+            count_calls(subject, runtime);
+        }
         let Some(&ret) = subject.cfg.returns(subject.function()).first() else { return };
         let (cfg, loops) = (&subject.cfg, &subject.loops);
         let builder = &mut Builder::new(&mut subject.linearized.function, runtime.module);
@@ -110,13 +121,22 @@ impl Records {
                 )
             });
             builder.block = end;
+            if measured {
+                builder.block = row.and(scope).map_or(end, |id| loops.all[id].preheader);
+                record.count_fields(builder, row.map(|row| row.0.rows), runtime);
+                builder.block = end;
+            }
             let addresses = record.addresses(builder, row, |builder, bytes| runtime.push_bytes(builder, bytes));
             for (&(value, _), (address, access)) in record.fields.iter().zip(addresses) {
                 let value = at_end(builder, value, start, end);
                 builder.store(value, address, access);
             }
             for &object in &record.objects {
+                builder.origin = source_of(builder, object);
                 let object = at_end(builder, object, start, end);
+                if measured {
+                    runtime.count_object(builder, object);
+                }
                 runtime.push_object(builder, object);
             }
         }
@@ -129,7 +149,50 @@ impl Records {
     }
 }
 
+/// The instruction whose source line a taped value is counted for. A phi has none, and takes its latest input's.
+fn source_of(function: &Function, value: Value) -> Option<Instruction> {
+    let mut pending = std::collections::VecDeque::from([value]);
+    std::iter::from_fn(|| {
+        let data = function.definition(pending.pop_front()?);
+        let mut inputs = data.map(|data| data.args.clone()).unwrap_or_default();
+        inputs.sort_by_key(|&input| std::cmp::Reverse(function.defining_inst(input)));
+        pending.extend(inputs);
+        Some(data.and_then(|data| data.origin))
+    })
+    .take(32)
+    .flatten()
+    .find(|origin| origin.location().is_some_and(|location| location.frames().iter().all(|frame| frame.line > 0)))
+}
+
+/// Has each call claim for its line what the callee has taped in Julia's library.
+fn count_calls(subject: &mut Subject, runtime: &mut Runtime) {
+    let calls: FxHashSet<Inst> =
+        subject.function().all_insts().filter(|&inst| subject.callee(inst).is_some()).collect();
+    subject.linearized.function.rewrite(runtime.module, subject.cfg.returning_blocks(), |builder, inst| {
+        calls.contains(&inst).then(|| {
+            builder.place(inst);
+            let nothing = builder.word(0);
+            runtime.count_bytes(builder, nothing);
+            builder[inst].results.clone()
+        })
+    });
+}
+
 impl Record {
+    fn count_fields(&self, builder: &mut Builder, rows: Option<Value>, runtime: &mut Runtime) {
+        let rows = rows.unwrap_or_else(|| builder.word(1));
+        for &(value, _) in &self.fields {
+            builder.origin = source_of(builder, value);
+            let bytes = builder.with_constant(LLVMMul, rows, builder.size_of(builder.ty(value)) as i64);
+            runtime.count_bytes(builder, bytes);
+        }
+    }
+
+    /// Whether each iteration finds its record by its number, and so in any order.
+    pub fn is_indexed(&self) -> bool {
+        self.in_columns && self.objects.is_empty()
+    }
+
     /// Claims the memory of a loop's records, given the index of its last iteration.
     pub fn columns(
         &self,
@@ -145,7 +208,7 @@ impl Record {
             bytes = builder.with_constant(LLVMAdd, bytes, 7);
             bytes = builder.with_constant(LLVMAnd, bytes, -8);
         }
-        Columns { start: claim(builder, bytes), rows }
+        Columns { start: claim(builder, bytes), rows, bytes }
     }
 
     /// The address of each field: in a row of the columns, or else in newly claimed memory.
