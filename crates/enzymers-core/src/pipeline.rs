@@ -8,6 +8,7 @@ use crate::{
     Error,
     analysis::{Activity, Cfg, Memory, Seeds, TypeTable},
     derive::{self, Derivative, Levels},
+    device::Target,
     facts::Layouts,
     ir::{self, FunctionId, Program},
     julia::{self, Request, Runtime, Signature},
@@ -124,7 +125,10 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
             normalize::split_pointer_phis(function, module, &blocks);
         }
     }
-    normalize::note_aliasing(&mut program, ROOT);
+    // The notes hold for one thread, and know nothing of barriers and shared memory.
+    if Target::of(module).is_none() {
+        normalize::note_aliasing(&mut program, ROOT);
+    }
     program.values().try_for_each(|function| function.verify(&program))?;
     Ok(program)
 }
