@@ -33,7 +33,7 @@ export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
 eval(Expr(:public, :test_derivative, Symbol("@import_frule"), Symbol("@import_rrule")))
-eval(Expr(:public, :checkpointed, :set_tape_limit!, :tape_report))
+eval(Expr(:public, :checkpointed, :set_tape_limit!, :tape_report, :set_launch_tape_bytes!))
 
 include("errors.jl")
 include("shadows/kinds.jl")

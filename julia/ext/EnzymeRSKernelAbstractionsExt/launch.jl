@@ -24,7 +24,9 @@ function (::Primitive{:launch})(kernel::Kernel, options::NamedTuple, call::Tuple
     return nothing
 end
 
-processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ? OnDevice{EnzymeRS.LAUNCH_TAPE_BYTES[]}() : OnHost()
+processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ?
+    OnDevice{EnzymeRS.LAUNCH_TAPE_BYTES[]}() :
+    OnHost()
 
 function EnzymeRS.primitive_call(
     launch::Primitive{:launch},

@@ -22,11 +22,15 @@ end
 
 "A launch may pass one array twice, as a broadcast in place does."
 function in_mode(mode::Mode, ::OnDevice{TapeBytes}, config::Config) where {TapeBytes}
-    return set_overlapping(set_tape_bytes(strong_zero(config) ? set_strong_zero(mode) : mode, Val(TapeBytes)))
+    return set_overlapping(set_tape_bytes(
+        strong_zero(config) ? set_strong_zero(mode) : mode,
+        Val(TapeBytes),
+    ))
 end
 
 function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple)
-    mode, argument = in_mode(Forward, kernel.processor, kernel.config), BatchDuplicated(call, shadows, false)
+    mode, argument = in_mode(Forward, kernel.processor, kernel.config),
+        BatchDuplicated(call, shadows, false)
     autodiff_deferred(mode, Const(run_call), Const, Const(context), argument)
     return nothing
 end

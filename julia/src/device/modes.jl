@@ -45,3 +45,16 @@ function set_tape_bytes(::KernelMode{M, E, O}, ::Val{Bytes}) where {M, E, O, Byt
         refuse("Pass an `Int` from 0 to 2^24.", "A tape of ", Bytes, " bytes is not valid.")
     return KernelMode{M, E, O, Bytes}()
 end
+
+const LAUNCH_TAPE_BYTES = Ref(DEFAULT_TAPE_BYTES)
+
+"""
+    set_launch_tape_bytes!(bytes)
+
+[`set_tape_bytes`](@ref) for the kernels that a differentiated host function launches through
+KernelAbstractions. Returns the earlier size.
+"""
+function set_launch_tape_bytes!(bytes::Int)::Int
+    set_tape_bytes(Reverse, Val(bytes))
+    return swapfield!(LAUNCH_TAPE_BYTES, :x, bytes)
+end
