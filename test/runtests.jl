@@ -11,6 +11,7 @@
 
 const NOT_TESTS = ("support", "ecosystem")
 const SECONDS_PER_FILE = 1200
+const PATH_SEPARATOR = Sys.iswindows() ? ';' : ':'
 const ECOSYSTEM = abspath(get(ENV, "ENZYMERS_ECOSYSTEM", joinpath(@__DIR__, "ecosystem")))
 
 function test_files()
@@ -78,7 +79,7 @@ function run_ecosystem_file(file::String)
         println("skipped $file: $(variable[1]) is not set")
         return [0, 0, 1]
     end
-    load_path = join(("@", ECOSYSTEM, "@stdlib"), Sys.iswindows() ? ';' : ':')
+    load_path = join(("@", ECOSYSTEM, "@stdlib"), PATH_SEPARATOR)
     return withenv("JULIA_LOAD_PATH" => load_path) do
         success(`$(julia_command("auto")) -e "import $packages"`) &&
             return [run_files([file], "auto"); 0]
@@ -88,6 +89,8 @@ function run_ecosystem_file(file::String)
 end
 
 function main()
+    # Statistics cannot be among the test dependencies, since Pkg looks it up in a registry.
+    ENV["JULIA_LOAD_PATH"] = join(("@", "@stdlib"), PATH_SEPARATOR)
     files, ecosystem = test_files(), filter(is_selected, ecosystem_files())
     any(is_selected, [files; ecosystem]) ||
         error("no test file matches $(join(ARGS, " or "))")
