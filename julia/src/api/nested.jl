@@ -1,26 +1,13 @@
 # What the API becomes inside differentiated code. Most of it is differentiated like any other code.
-# The sweeps are handed to `runtime/nested.jl`, with each argument and each shadow in a box of its own.
-
-"Calls a `Primitive` on `head` and then on the members of all tuples in `groups`."
-@inline @generated function call_flattened(
-    ::Val{name},
-    head::Tuple,
-    groups::Tuple,
-) where {name}
-    call = :(Base.inferencebarrier($(Primitive{name}()))())
-    append!(call.args, Any[:(getfield(head, $i)) for i in 1:fieldcount(head)])
-    for (i, T) in enumerate(groups.parameters), j in 1:fieldcount(T)
-        push!(call.args, :(getfield(getfield(groups, $i), $j)))
-    end
-    return :($call::BoxList)
-end
-
-@inline function call_sweep(name::Val, config::Config, primals::Tuple, shadows::Tuple)
-    return call_flattened(name, (config, map(!isnothing, shadows)), (primals, shadows...))
-end
+# The sweeps are handed to `runtime/nested.jl`.
 
 "The `W` boxes after position `before`, as values of type `T`."
-@inline function unboxed(::Type{T}, boxes::BoxList, before::Int, ::Val{W}) where {T, W}
+@inline function unboxed_lanes(
+    ::Type{T},
+    boxes::BoxList,
+    before::Int,
+    ::Val{W},
+) where {T, W}
     return ntuple(lane -> (@inbounds boxes[before + lane])::T, Val(W))
 end
 
@@ -33,8 +20,8 @@ end
     ::Val{:forward},
 ) where {W, Want}
     R, boxes = result_type(primals),
-        call_sweep(Val(:forward_sweep), config, primals, shadows)
-    return (@inbounds boxes[1])::R, Want ? unboxed(R, boxes, 1, Val(W)) : nothing
+        call_primitive(Val(:forward_sweep), config, primals, shadows)::BoxList
+    return (@inbounds boxes[1])::R, Want ? unboxed_lanes(R, boxes, 1, Val(W)) : nothing
 end
 
 @inline function overlay(
@@ -45,9 +32,9 @@ end
     shadows::Tuple,
 ) where {W, Want}
     R, boxes = result_type(primals),
-        call_sweep(Val(:augmented_sweep), config, primals, shadows)
+        call_primitive(Val(:augmented_sweep), config, primals, shadows)::BoxList
     results = isconcretetype(R) ?
-        unboxed(R, boxes, 2, Val(W)) :
+        unboxed_lanes(R, boxes, 2, Val(W)) :
         ntuple(lane -> Box(boxes[2 + lane]), Val(W))
     return (@inbounds boxes[1])::Suspended,
         (@inbounds boxes[2])::R,
@@ -65,26 +52,7 @@ end
 )
     # A boxed result has been seeded in place.
     seeds = results !== nothing && isconcretetype(result_type(primals)) ? results : ()
-    boxes = call_flattened(
-        Val(:reverse_sweep),
-        (suspended, length(seeds)),
-        (seeds, shadows...),
-    )
-    return regrouped(typeof(shadows), boxes)
-end
-
-@inline @generated function regrouped(::Type{Shadows}, boxes::BoxList) where {Shadows}
-    groups, before = Expr(:tuple), 0
-    for T in Shadows.parameters
-        push!(
-            groups.args,
-            T === Nothing ?
-                nothing :
-                :(unboxed($(fieldtype(T, 1)), boxes, $before, $(Val(fieldcount(T))))),
-        )
-        before += fieldcount(T)
-    end
-    return groups
+    return call_primitive(Val(:reverse_sweep), suspended, seeds, shadows)::typeof(shadows)
 end
 
 @inline function overlay(

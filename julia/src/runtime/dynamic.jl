@@ -81,7 +81,6 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         callee === nothing && return generic_call(site, tape, Operands(site, all))
         callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
         tape.in_task && (tape.shared.has_rules_in_tasks = true)
-        callee isa RuleShape || return nested_rule_call(site, tape, callee, all)
         return rule_call(site, tape, all)
     catch failure
         rethrow(with_caller(site, failure))

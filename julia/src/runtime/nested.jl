@@ -7,284 +7,211 @@
 "Compile time grows with the lanes, and eight by eight has eighty."
 const MAX_NESTED_LANES = 255
 
-"A site of the same call for other levels."
-function site_for(site::BoxedSite, levels::Vector{Level}, strong::Bool, checked::Bool)
-    mode = any(level -> level.is_reverse, levels) ? :split : :forward
-    config = Config(levels, strong, checked)
-    return BoxedSite(
-        config,
-        lane_count(levels),
-        mode,
-        nothing,
-        site.is_guarded,
-        site.frames,
-    )
-end
-
-levels_of(site::BoxedSite) = site.width == 0 ?
-    Level[] :
-    levels_of(site.config, site.mode === :split)
-
-"The site for the levels of `site` and, inside them, those of `config`."
-function nested_site(site::BoxedSite, @nospecialize(config::Config), is_reverse::Bool)
-    site.mode === :error && refuse(site, ROUNDING_ERRORS.hint, ROUNDING_ERRORS.message)
-    is_reverse &&
-        site.mode === :split &&
-        refuse(
-            site,
-            "Use `Forward` for the inner or the outer derivative. For a Hessian, call `hvp` or `hessian`.",
-            "A derivative in reverse mode is nested in another in reverse mode.",
-        )
-    levels = append!(levels_of(site), levels_of(config, is_reverse))
-    lane_count(levels) <= MAX_NESTED_LANES ||
-        refuse(
-            site,
-            "Use narrower batches, such as `chunk = Val(1)` in `jacobian`, or fewer levels.",
-            "These nested derivatives need ",
-            lane_count(levels),
-            " shadows of each value, and the limit is ",
-            MAX_NESTED_LANES,
-            ".",
-        )
-    strong, checked = strong_zero(config) || strong_zero(site.config),
-        check_nan(config) || check_nan(site.config)
-    return site_for(site, levels, strong, checked)
-end
-
 const ROUNDING_ERRORS = Refusal(
     "`ForwardError` is nested with another derivative.",
     "Use `Forward`, or bound the errors of a derivative that is written out.",
 )
 
-"A pullback that has those before it run with another `Shared`."
-struct UseShared
-    shared::Shared
-end
-
-((; shared)::UseShared)(tape::Tape) = (tape.shared = shared; nothing)
-
-"Runs `body` with `shared` in place of the tape's, and its pullbacks too if it `is_reversed`."
-function with_shared(body::F, tape::Tape, shared::Shared, is_reversed::Bool) where {F}
-    before, tape.shared = tape.shared, shared
-    is_reversed && push!(tape.pullbacks, UseShared(before))
-    try
-        return body()
-    finally
-        is_reversed && push!(tape.pullbacks, UseShared(shared))
-        tape.shared = before
-    end
-end
-
-"A call with typed arguments whose first sweep has run."
-struct Sweep
-    levels::Vector{Level}
-    job::Job
-    primals::Tuple
-    shadows::Tuple
-    # The `Outcome`s of the result's shadows.
-    seeds::Tuple
-    world::UInt
-    # The boxes of the result and of its shadows.
-    result::Core.SimpleVector
-end
-
-"Calls a function, and returns what it throws as a `Thrown`."
-struct CatchAll end
-
-function (::CatchAll)(f::F, args::Vararg{Any, N}) where {F, N}
-    try
-        return call_first((f, args...))
-    catch exception
-        return Thrown(exception)
-    end
-end
-
-"Keeps a type wrapped on its way through `CatchAll`."
-guarded_argument(@nospecialize(x)) = x isa TypeArgument ? TypeArgument{x}() : x
-
-"""
-Runs the first sweep of `values[1](values[2:end]...)`. Each entry of `shadows` is `nothing`, or a vector
-with a box for each lane of `site`. `caller` is as for a `Job`.
-"""
-function first_sweep(
-    site::BoxedSite,
-    tape::Tape,
-    values::Vector{Any},
-    shadows::Vector{Any},
-    @nospecialize(caller),
-)::Sweep
-    levels = levels_of(site)
-    start(lane::Int, @nospecialize(box)) = holds_adjoints(levels, lane) ?
-        zero_inline(box) :
-        box
-    lanes(::Nothing) = nothing
-    lanes(boxes::Vector{Any}) = Tuple(
-        Any[start(lane, boxes[lane]) for lane in eachindex(boxes)]
-    )
-    primals, given = Tuple(values), Tuple(Any[lanes(boxes) for boxes in shadows])
-    if site.is_guarded
-        primals, given = (CatchAll(), Any[guarded_argument(x) for x in values]...),
-            (nothing, given...)
-        caller isa Tuple && (caller = (false, caller...))
-    end
-    job = (Job{site.mode, typeof(site.config), Any, true, caller}::DataType).instance
-    y, dys = try
-        run_sweeps(job, tape, primals, given, Box(nothing), false)::Tuple
-    catch
-        tape.is_broken = true
-        rethrow()
-    end
-    result = Core.svec(
-        (y::Outcome{Any}).value,
-        Any[(dy::Outcome{Any}).value for dy in dys]...
-    )
-    return Sweep(levels, job, primals, given, dys, Base.tls_world_age(), result)
-end
-
-"Calls `deliver(position, lane, adjoint)` with the adjoint of each argument that holds floats inline."
-function second_sweep(deliver::F, tape::Tape, sweep::Sweep) where {F}
-    (; job, primals, shadows) = sweep
-    reversed = Base.invoke_in_world(
-        sweep.world,
-        run_sweeps,
-        job,
-        tape,
-        primals,
-        shadows,
-        Box(sweep.seeds),
-        true,
-    )
-    skipped = Int(primals[1] isa CatchAll)
-    for (i, adjoints) in enumerate(collect(Any, (reversed::Reversed).shadows))
-        (adjoints !== nothing && has_inline_floats(typeof(adjoints[1]))) || continue
-        for lane in 1:nfields(adjoints)
-            holds_adjoints(sweep.levels, lane) &&
-                deliver(i - skipped, lane, getfield(adjoints, lane))
-        end
-    end
-    return nothing
-end
-
-"Throws what the function has thrown, with its shadows for the lanes of `site`."
-function throw_if_thrown(site::BoxedSite, tape::Tape, result::Core.SimpleVector)
-    result[1] isa Thrown || return nothing
-    count = min(length(result), 1 + site.width)
-    boxes = Core.svec(Any[(result[i]::Thrown).exception for i in 1:count]...)
-    remember_exception!(tape, widened(tape.shared, boxes, site.width))
-    throw(boxes[1])
-end
-
-"""
-The values and the shadows for `first_sweep`. From position `first` on, the operands are the values and
-then the inner shadows of those that `is_active` flags.
-"""
-function nested_arguments(
-    site::BoxedSite,
-    inner::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-    first::Int,
-    @nospecialize(is_active::Tuple),
+const REVERSE_IN_REVERSE = Refusal(
+    "A derivative in reverse mode is nested in another in reverse mode.",
+    "Use `Forward` for the inner or the outer derivative. For a Hessian, call `hvp` or `hessian`.",
 )
-    values, shadows, next = Any[], Any[], first + length(is_active)
-    for i in 1:length(is_active)
-        x, boxes = operands[first + i - 1],
-            Any[lane[first + i - 1] for lane in operands.lanes]
-        while length(boxes) < inner.width && holds_floats(typeof(x))
-            is_active[i]::Bool ||
-                (push!(boxes, temporary_shadow(tape, x, length(boxes) + 1)); continue)
-            push!(boxes, operands[next])
-            foreach(lane -> push!(boxes, lane[next]), operands.lanes)
-            next += 1
-        end
-        push!(values, x)
-        push!(shadows, holds_floats(typeof(x)) ? boxes : nothing)
-    end
-    return values, shadows
-end
-
-"Starts the call that the operands `primitive, config, flags, values..., shadows...` describe."
-function start_nested(site::BoxedSite, inner::BoxedSite, tape::Tape, operands::Operands)
-    is_active = operands[3]::Tuple
-    values, shadows = nested_arguments(site, inner, tape, operands, 4, is_active)
-    return first_sweep(inner, tape, values, shadows, map(!, is_active)), shadows
-end
-
-"A `BoxList` with `prefix` and then the components of `boxes` that the inner level sees, and its shadows."
-function outer_lists(site::BoxedSite, boxes, @nospecialize(prefix...))::Core.SimpleVector
-    step = 1 + site.width
-    list(lane::Int) = box_list(Any[
-        prefix...,
-        Any[boxes[i] for i in (1 + lane):step:length(boxes)]...
-    ])
-    return Core.svec(Any[list(lane) for lane in 0:(site.width)]...)
-end
-
-function inner_shared(site::BoxedSite, inner::BoxedSite, tape::Tape)
-    # What is a temporary shadow to the inner level may be a result of the outer function.
-    tape.reuses_shadows = false
-    # Adjoints are added to boxes one at a time, as they are for a rule.
-    tape.in_task && (tape.shared.has_rules_in_tasks = true)
-    return Shared(tape.shared, site.width, inner.width)
-end
-
-struct SweepPullback{Deliver}
-    deliver::Deliver
-    sweep::Sweep
-end
-
-((; deliver, sweep)::SweepPullback)(tape::Tape) = second_sweep(deliver, tape, sweep)
-
-function primitive_call(::Primitive{:forward_sweep}, site, tape, operands)
-    inner, is_reversed = nested_site(site, operands[2], false), site.mode === :split
-    result = with_shared(tape, inner_shared(site, inner, tape), is_reversed) do
-        sweep, shadows = start_nested(site, inner, tape, operands)
-        deliver(i::Int, lane::Int, @nospecialize(adjoint)) = seed!(
-            Box(shadows[i][lane]),
-            adjoint,
-        )
-        is_reversed && push!(tape.pullbacks, SweepPullback(deliver, sweep))
-        return sweep.result
-    end
-    throw_if_thrown(site, tape, result)
-    return outer_lists(site, result)
-end
-
-"What a `Suspended` holds if its first sweep ran inside another derivative."
-struct NestedSweep
-    sweep::Sweep
-    # Of the outer derivative, which must run the second sweep too.
-    tasks::IdDict{Task, Any}
-    width::Int
-end
-
-function primitive_call(::Primitive{:augmented_sweep}, site, tape, operands)
-    inner, own = nested_site(site, operands[2], true), acquire_tape()
-    own.shared = inner_shared(site, inner, tape)
-    sweep, _ = try
-        start_nested(site, inner, own, operands)
-    catch
-        tape.is_broken = true
-        rethrow()
-    end
-    throw_if_thrown(site, tape, sweep.result)
-    suspended = Suspended(
-        own,
-        sweep.world,
-        NestedSweep(sweep, tape.shared.tasks, site.width),
-    )
-    return outer_lists(site, sweep.result, suspended)
-end
 
 const OTHER_LEVEL = Refusal(
     "The two sweeps of a split derivative do not run inside the same outer derivative.",
     "Call both thunks from the function that is differentiated, or neither.",
 )
 
-# The operands are `primitive, suspended, count, seeds..., shadows...`. The result has the shadows again,
-# with the adjoints of their inline floats added.
-function primitive_call(::Primitive{:reverse_sweep}, site, tape, operands)
-    suspended, seed_count, step = operands[2]::Suspended, operands[3]::Int, 1 + site.width
+"The `Nesting` with the levels of `config` inside those of `outer`, or a `Refusal`."
+Base.@assume_effects :foldable function inside(
+    @nospecialize(outer::Nesting),
+    @nospecialize(config::Config),
+    is_reverse::Bool,
+)
+    mode, C, is_guarded = typeof(outer).parameters
+    mode === :error && return ROUNDING_ERRORS
+    mode === :split && is_reverse && return REVERSE_IN_REVERSE
+    levels = append!(levels_of(C.instance, mode === :split), levels_of(config, is_reverse))
+    filter!(level -> level.width > 0, levels)
+    lane_count(levels) <= MAX_NESTED_LANES ||
+        return Refusal(
+            "These nested derivatives need $(lane_count(levels)) shadows of each value, and the limit is $MAX_NESTED_LANES.",
+            "Use narrower batches, such as `chunk = Val(1)` in `jacobian`, or fewer levels.",
+        )
+    return Nesting(
+        levels,
+        strong_zero(config) || strong_zero(C.instance),
+        check_nan(config) || check_nan(C.instance),
+        is_guarded,
+    )
+end
+
+"An operand, or for a `lane` above zero its shadow."
+component(operands::Operands, i::Int, lane::Int) = lane == 0 ?
+    operands[i] :
+    operands.lanes[lane][i]
+
+"Starts the call of the operands `primitive, config, primals, shadows`, where the last two are of the inner level."
+function start_nested(
+    inner::Nesting,
+    tape::Tape,
+    operands::Operands,
+    primals::Primals,
+    ::Shadows,
+) where {Primals, Shadows}
+    components = ntuple(Val(1 + batch_size(inner))) do position
+        @noinline
+        j, lane = divrem(position - 1, 1 + length(operands.lanes))
+        j == 0 && return component(operands, 3, lane)::Primals
+        return map(primals, component(operands, 4, lane)::Shadows) do x, dxs
+            return dxs === nothing ? constant_shadow(tape, x, position - 1) : dxs[j]
+        end::Primals
+    end
+    is_constant = map(isnothing, operands[4]::Shadows)
+    return first_sweep(
+        inner,
+        tape,
+        components,
+        Val(map(Returns(true), primals)),
+        Val(is_constant),
+    )
+end
+
+"The adjoints of the inner level's `shadows` in one outer lane. Each is `step` lanes from the last."
+function inner_adjoints(shadows::Tuple, adjoints::Tuple, lane::Int, step::Int)
+    by_shadow = by_argument(adjoints, adjoints[1], Val(map(!isnothing, shadows)))
+    return map(shadows, by_shadow) do dxs, all
+        dxs === nothing && return nothing
+        return ntuple(j -> all[lane + step * j], Val(length(dxs)))
+    end
+end
+
+"A `BoxList` of the result and its inner shadows, after `first` if that is given, and the outer shadows of that list."
+function outer_lists(
+    site::BoxedSite,
+    result::Core.SimpleVector,
+    first::Union{Nothing, Suspended},
+)
+    step, start = 1 + site.width, Int(first !== nothing)
+    lists = Vector{Any}(undef, step)
+    for lane in 1:step
+        list = lists[lane] = BoxList(undef, start + length(result) ÷ step)
+        first === nothing || (list[1] = first)
+        for j in 1:(length(list) - start)
+            list[start + j] = result[lane + step * (j - 1)]
+        end
+    end
+    return Core.svec(lists...)
+end
+
+function inner_shared(site::BoxedSite, tape::Tape, width::Int)
+    # What is a temporary shadow to the inner level may be a result of the outer function.
+    tape.reuses_shadows = false
+    # Adjoints are added to boxes one at a time, as they are for a rule.
+    tape.in_task && (tape.shared.has_rules_in_tasks = true)
+    return Shared(tape.shared, site.width, width)
+end
+
+const NestedCall = Union{
+    Primitive{:forward_sweep},
+    Primitive{:augmented_sweep},
+    Primitive{:reverse_sweep},
+}
+
+# After this dispatch, all is compiled for the call's types.
+function primitive_call(primitive::NestedCall, site, tape, operands)
+    return nested_call(
+        primitive,
+        Nesting(site),
+        site,
+        tape,
+        operands,
+        operands[2],
+        operands[3],
+        operands[4],
+    )
+end
+
+function nested_call(
+    ::Primitive{:forward_sweep},
+    outer::Nesting,
+    site,
+    tape,
+    operands,
+    config::Config,
+    primals::Tuple,
+    shadows::Tuple,
+)
+    inner = inside(outer, config, false)
+    inner isa Refusal && refuse(site, inner.hint, inner.message)
+    function deliver(adjoints::Tuple, lane::Int)
+        boxes = Core.svec(component(operands, 3, lane), component(operands, 4, lane))
+        add_adjoint!(boxes, 1, adjoints[lane])
+        return add_adjoint!(
+            boxes,
+            2,
+            inner_adjoints(shadows, adjoints, lane, 1 + site.width),
+        )
+    end
+    result = with_shared(
+        tape,
+        inner_shared(site, tape, batch_size(inner)),
+        is_reversed(outer),
+    ) do
+        sweep = start_nested(inside(outer, config, false), tape, operands, primals, shadows)
+        is_reversed(outer) && push!(tape.pullbacks, SweepPullback(outer, deliver, sweep))
+        return sweep.result
+    end
+    throw_if_thrown(site, tape, result)
+    return outer_lists(site, result, nothing)
+end
+
+"What a `Suspended` holds if its first sweep ran inside another derivative."
+struct NestedSweep{S <: Sweep}
+    sweep::S
+    # Of the outer derivative, which must run the second sweep too.
+    tasks::IdDict{Task, Any}
+    width::Int
+end
+
+function nested_call(
+    ::Primitive{:augmented_sweep},
+    outer::Nesting,
+    site,
+    tape,
+    operands,
+    config::Config,
+    primals::Tuple,
+    shadows::Tuple,
+)
+    inner = inside(outer, config, true)
+    inner isa Refusal && refuse(site, inner.hint, inner.message)
+    own = acquire_tape()
+    own.shared = inner_shared(site, tape, batch_size(inner))
+    sweep = try
+        start_nested(inner, own, operands, primals, shadows)
+    finally
+        tape.is_broken |= own.is_broken
+    end
+    throw_if_thrown(site, tape, sweep.result)
+    return outer_lists(
+        site,
+        sweep.result,
+        Suspended(own, sweep.world, NestedSweep(sweep, tape.shared.tasks, site.width)),
+    )
+end
+
+# The result is `shadows`, with the adjoints of their inline floats added.
+function nested_call(
+    ::Primitive{:reverse_sweep},
+    ::Nesting,
+    site,
+    tape,
+    operands,
+    suspended::Suspended,
+    seeds::Tuple,
+    shadows::Tuple,
+)
     nested = suspended.nested
     (
         nested isa NestedSweep &&
@@ -292,25 +219,32 @@ function primitive_call(::Primitive{:reverse_sweep}, site, tape, operands)
             nested.tasks === tape.shared.tasks
     ) ||
         refuse(site, OTHER_LEVEL.hint, OTHER_LEVEL.message)
-    sweep, components = nested.sweep, BoxList[operands.values, operands.lanes...]
-    for j in 1:seed_count, (o, boxes) in enumerate(components)
-        seed!(Box(sweep.result[o + step * j]), boxes[3 + j])
+    return finish_nested(
+        nested,
+        suspended.tape,
+        operands,
+        seeds,
+        shadows,
+    )::Core.SimpleVector
+end
+
+function finish_nested(
+    (; sweep, width)::NestedSweep,
+    tape::Tape,
+    operands::Operands,
+    ::Seeds,
+    shadows::Shadows,
+) where {Seeds, Shadows}
+    for lane in 0:width, (j, seed) in enumerate(component(operands, 3, lane)::Seeds)
+        add_adjoint!(sweep.result, 1 + lane + (1 + width) * j, seed)
     end
-    lists = BoxList[boxes[(4 + seed_count):end] for boxes in components]
-    is_active = [
-        !flag
-        for flag in typeof(sweep.job).parameters[5]
-    ][(1 + (sweep.primals[1] isa CatchAll)):end]
-    inner_width = length(sweep.result) ÷ step - 1
-    second_sweep(suspended.tape, sweep) do i::Int, lane::Int, @nospecialize(adjoint)
-        is_active[i] || return nothing
-        list, position = lists[1 + lane % step],
-            inner_width * count(is_active[1:(i - 1)]) + lane ÷ step
-        list[position] = add_inline(list[position], adjoint)
-        return nothing
-    end
-    release_tape(suspended.tape)
-    return Core.svec(lists...)
+    adjoints = second_sweep(tape, sweep)
+    release_tape(tape)
+    updated(lane::Int) = add_inline(
+        component(operands, 4, lane)::Shadows,
+        inner_adjoints(shadows, adjoints, lane, 1 + width),
+    )
+    return Core.svec(Any[updated(lane) for lane in 0:width]...)
 end
 
 # The operands are `primitive, f, args...`, where `f` is linear and only moves or clears floats.
@@ -327,14 +261,19 @@ end
 
 (::Primitive{:each_lane})(f, args...) = f(args...)
 
-"On the way to a throw nothing is differentiated, so a sweep runs with no outer level."
-function run_alone(@nospecialize(primitive::Primitive), @nospecialize(args::Tuple))
-    site = BoxedSite(Config{0, false, false, ()}(), 0, :forward, nothing, false, String[])
-    tape, operands = Tape(), Operands(box_list(Any[primitive, args...]), BoxList[])
-    args[1] isa Suspended && (tape.shared = args[1].tape.shared.outer::Shared)
-    return primitive_call(primitive, site, tape, operands)[1]
-end
+# On the way to a throw nothing is differentiated, so a sweep runs with no outer level.
+(primitive::NestedCall)(args...) = run_alone(box_list(Any[primitive, args...]))
 
-for name in (:forward_sweep, :augmented_sweep, :reverse_sweep)
-    @eval (primitive::$(Primitive{name}))(args...) = run_alone(primitive, args)
+function run_alone(values::BoxList)
+    site, tape = BoxedSite(
+        Config{0, false, false, ()}(),
+        0,
+        :forward,
+        nothing,
+        false,
+        String[],
+    ),
+        Tape()
+    values[2] isa Suspended && (tape.shared = values[2].tape.shared.outer::Shared)
+    return primitive_call(values[1], site, tape, Operands(values, BoxList[]))[1]
 end

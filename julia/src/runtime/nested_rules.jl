@@ -1,41 +1,138 @@
 # Rules in nested derivatives. A call gets the rule of the innermost level, and the outer levels
 # differentiate that rule's body like any other code.
 
-"The callee of a `BoxedSite` that has a rule and several levels."
-struct NestedRule <: RuleCallee
-    # The call as the innermost level sees it, and as the others do.
-    inner::BoxedSite
-    outer::BoxedSite
-    # Which operands have shadows at any level.
-    active::Vector{Bool}
+"""
+The callee of a `BoxedSite` that has a rule and several levels. `Shape` is the `RuleShape` of the innermost,
+`Outer` the `Nesting` of the others, and `IsActive` flags the operands that have shadows at any level.
+"""
+mutable struct NestedRule{Shape <: RuleShape, Outer <: Nesting, IsActive} <: RuleCallee
+    # The call as the innermost level sees it.
+    const inner::BoxedSite
 end
 
-active_operands(rule::NestedRule) = rule.active
+active_operands(::NestedRule{Shape, Outer, IsActive}) where {Shape, Outer, IsActive} = Bool[
+    IsActive...,
+]
+outer_nesting(::NestedRule{Shape, Outer}) where {Shape, Outer} = Outer()
 
 "`flags` has those of the operands for all levels, and then for the innermost."
 function NestedRule(site::BoxedSite, flags::Vector{Bool}, overwritten::Vector{Bool})
     levels, count, strong = levels_of(site), length(overwritten), strong_zero(site.config)
-    config = Config(Level[pop!(levels)], strong, false)
-    mode, later = last(levels_of(site)).is_reverse ?
-        (:split, Tuple(overwritten)) :
-        (:forward, ())
-    shape = (
-        RuleShape{mode, typeof(config), Tuple(flags[(count + 1):end]), later}::DataType
-    ).instance
-    inner = BoxedSite(config, batch_size(config), mode, shape, site.is_guarded, site.frames)
-    return NestedRule(
-        inner,
-        site_for(site, levels, strong, check_nan(site.config)),
-        flags[1:count],
+    level = pop!(levels)
+    config = Config(Level[level], strong, false)
+    mode, later = level.is_reverse ? (:split, Tuple(overwritten)) : (:forward, ())
+    Shape = RuleShape{mode, typeof(config), Tuple(flags[(count + 1):end]), later}::DataType
+    Outer = typeof(Nesting(levels, strong, check_nan(site.config), site.is_guarded))
+    inner = BoxedSite(
+        config,
+        level.width,
+        mode,
+        Shape.instance,
+        site.is_guarded,
+        site.frames,
     )
+    return NestedRule{Shape, Outer, Tuple(flags[1:count])}(inner)
+end
+
+"For the values and for each outer lane, the operands as the innermost level sees them."
+function inner_operands(all::Core.SimpleVector, count::Int, inner_width::Int)
+    step = length(all) ÷ (count * (1 + inner_width))
+    part(lane::Int) = Core.svec(
+        Any[all[(lane + step * j) * count + i] for j in 0:inner_width for i in 1:count]...
+    )
+    return Core.SimpleVector[part(lane) for lane in 0:(step - 1)]
+end
+
+"The inverse, for results."
+function interleaved(parts::Vector{Core.SimpleVector})
+    return Core.svec(Any[part[j] for j in 1:length(parts[1]) for part in parts]...)
+end
+
+# As for a `RuleShape`, the call is compiled for the types of its operands.
+@generated function (nested::NestedRule{Shape, Outer, IsActive})(
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    unboxed::Vararg{Any, N},
+) where {Shape, Outer, IsActive, N}
+    count, (_, C, inner_flags) = length(IsActive), Shape.parameters
+    width, parts = C.parameters[1], 1 + Outer.parameters[2].parameters[1]
+    function value(part::Int, position::Int)
+        j, i = divrem(position - 1, count)
+        k = (part - 1 + parts * j) * count + i + 1
+        return Base.isType(unboxed[k]) ?
+            QuoteNode(unboxed[k].parameters[1]) :
+            :(unboxed[$k])
+    end
+    call(part::Int) = any(inner_flags) ?
+        Expr(
+            :call,
+            RuleCall,
+            Shape.instance,
+            Any[value(part, i) for i in 1:(count * (1 + width))]...
+        ) :
+        Expr(:tuple, Any[:(wrap_type($(value(part, i)))) for i in 1:count]...)
+    calls = Expr(:tuple, Any[call(part) for part in 1:parts]...)
+    return :(
+        run_nested_rule(
+            nested,
+            site,
+            tape,
+            all,
+            inner_operands(all, $count, $width),
+            $calls,
+        )
+    )
+end
+
+"Runs a call at the outer levels, and gives the boxes of its result. `deliver` is as for a `SweepPullback`."
+function outer_call(
+    deliver::F,
+    outer::Nesting,
+    tape::Tape,
+    components::Tuple,
+    is_active::Val,
+) where {F}
+    return with_shared(
+        tape,
+        narrowed(tape.shared, batch_size(outer)),
+        is_reversed(outer),
+    ) do
+        sweep = first_sweep(outer, tape, components, is_active, Val(:rule))
+        is_reversed(outer) && push!(tape.pullbacks, SweepPullback(outer, deliver, sweep))
+        return sweep.result
+    end
+end
+
+# A call that is constant for the innermost level is left to the rules of the others.
+function run_nested_rule(
+    nested::NestedRule{Shape, Outer, IsActive},
+    site::BoxedSite,
+    tape::Tape,
+    ::Core.SimpleVector,
+    parts::Vector{Core.SimpleVector},
+    calls::Tuple{Vararg{Tuple}},
+) where {Shape, Outer, IsActive}
+    result = outer_call(Outer(), tape, calls, Val(IsActive)) do adjoints, lane
+        return foreach(
+            i -> IsActive[i] && add_adjoint!(parts[1 + lane], i, adjoints[lane][i]),
+            eachindex(IsActive),
+        )
+    end
+    # The inner lanes have not followed any change to an operand's structure.
+    for i in findall(active_operands(nested))
+        check_rule_shadow(site, parts[1][1], parts[1][i], parts[1][length(IsActive) + i])
+    end
+    throw_if_thrown(site, tape, result)
+    return widened(tape.shared, result, site.width)
 end
 
 "`middle` is the return activity, or the seed and the tape. A type in it is wrapped."
 function apply_rule(
     rule::R,
     config,
-    keywords,
     middle::Tuple,
+    keywords,
     f,
     args::Vararg{Any, N},
 ) where {R, N}
@@ -49,9 +146,6 @@ function apply_rule(
     )
 end
 
-"The position of `keywords` in a call of `apply_rule`, counting the function. The annotations follow `middle`."
-const KEYWORDS_POSITION = 4
-
 "Gives what a forward rule returns, its value and its shadows. Each has a box for the outer level's adjoint."
 apply_forward_rule(args::Vararg{Any, N}) where {N} = boxed_parts(apply_rule(args...))
 
@@ -59,106 +153,50 @@ boxed_parts(y) = (Box(y), Box(y))
 boxed_parts(y::Duplicated) = (Box(y), Box(y.val), Box(y.dval))
 boxed_parts(y::BatchDuplicated) = (Box(y), Box(y.val), map(Box, y.dval)...)
 
-"For the values and for each outer lane, the operands as the innermost level sees them."
-function inner_operands(rule::NestedRule, all::Core.SimpleVector)
-    count, step = length(rule.active), 1 + rule.outer.width
-    part(lane::Int) = Core.svec(
-        Any[
-            all[(lane + step * j) * count + i]
-            for j in 0:(rule.inner.width)
-            for i in 1:count
-        ]...
-    )
-    return Core.SimpleVector[part(lane) for lane in 0:(step - 1)]
-end
-
-"The inverse, for results."
-function interleaved(parts::Vector{Core.SimpleVector})
-    return Core.svec(Any[part[j] for j in 1:length(parts[1]) for part in parts]...)
-end
-
-"Runs a call at the outer levels. `deliver` is as for `second_sweep`."
-function outer_call(
-    deliver::F,
-    outer::BoxedSite,
-    tape::Tape,
-    values::Vector{Any},
-    shadows::Vector{Any},
-) where {F}
-    is_reversed = outer.mode === :split
-    return with_shared(tape, narrowed(tape.shared, outer.width), is_reversed) do
-        sweep = first_sweep(outer, tape, values, shadows, :rule)
-        is_reversed && push!(tape.pullbacks, SweepPullback(deliver, sweep))
-        return sweep.result
+"The components of a call of `apply`, and which of their members are active."
+function rule_components(
+    ::NestedRule{Shape, Outer, IsActive},
+    apply::A,
+    rule::R,
+    calls::Tuple,
+    middles::Tuple,
+) where {Shape, Outer, IsActive, A, R}
+    components = map(calls, middles) do call, middle
+        return (apply, rule, rule_config(call), middle, call.keywords, call.annotated...)
     end
+    has_keywords = length(IsActive) > length(calls[1].annotated)
+    own = has_keywords ?
+        (IsActive[2], Base.tail(Base.tail(IsActive))...) :
+        (false, IsActive...)
+    return components, Val((false, false, false, true, own...))
 end
 
-"The values and the shadows of a call of `apply`. `calls` and `middles` have the values and each outer lane."
-function rule_arguments(
+function run_nested_rule(
     nested::NestedRule,
-    @nospecialize(apply),
-    @nospecialize(rule),
-    calls::Vector{Any},
-    middles::Vector{Any},
-)
-    call, lanes = calls[1], 2:length(calls)
-    skipped = length(nested.active) - length(call.annotated)
-    values = Any[
-        apply,
-        rule,
-        rule_config(call),
-        call.keywords,
-        middles[1],
-        call.annotated...,
-    ]
-    keywords = skipped > 0 && nested.active[2] ?
-        Any[calls[lane].keywords for lane in lanes] :
-        nothing
-    shadows = Any[nothing, nothing, nothing, keywords, middles[lanes]]
-    for i in 1:length(call.annotated)
-        push!(
-            shadows,
-            nested.active[skipped + i] ?
-                Any[calls[lane].annotated[i] for lane in lanes] :
-                nothing,
-        )
-    end
-    foreach(
-        i -> holds_floats(typeof(values[i])) || (shadows[i] = nothing),
-        eachindex(values),
-    )
-    return values, shadows
-end
-
-function nested_rule_call(
     site::BoxedSite,
     tape::Tape,
-    nested::NestedRule,
     all::Core.SimpleVector,
+    parts::Vector{Core.SimpleVector},
+    calls::Tuple{RuleCall, Vararg{RuleCall}},
 )
-    (; inner, outer) = nested
-    parts = inner_operands(nested, all)
-    any(active_operands(inner.callee)) || return outer_only_call(site, tape, nested, parts)
-    calls = Any[
-        Core._apply_iterate(iterate, RuleCall, Core.svec(inner.callee), part)
-        for part in parts
-    ]
     call, rule = calls[1], rule_for(calls[1])
     rule === nothing && return body_call(site, tape, Operands(site, all))
-    isempty(call.keywords) || check_keywords(inner, parts[1], call)
-    apply = inner.mode === :split ? apply_rule : apply_forward_rule
-    middles = fill!(similar(calls), (wrap_type(return_activity(call)),))
+    isempty(call.keywords) || check_keywords(nested.inner, parts[1], call)
+    apply = is_reversed(call) ? apply_rule : apply_forward_rule
+    middles = map(each -> (wrap_type(return_activity(each)),), calls)
+    components, is_active = rule_components(nested, apply, rule, calls, middles)
     returned = outer_call(
-        outer,
+        outer_nesting(nested),
         tape,
-        rule_arguments(nested, apply, rule, calls, middles)...,
-    ) do position, lane, adjoint
-        return deliver_annotation!(nested, parts[1 + lane], call, position, adjoint)
+        components,
+        is_active,
+    ) do adjoints, lane
+        return deliver_annotations!(nested, parts[1 + lane], adjoints[lane]...)
     end
     throw_if_thrown(site, tape, returned)
-    results = inner.mode === :split ?
-        augmented_results(nested, tape, rule, calls, parts, returned) :
-        forward_results(nested, tape, call, returned)
+    results = is_reversed(call) ?
+        augmented_results(nested, tape, rule, calls, parts, returned[1], returned) :
+        forward_results(nested, tape, call, returned[1], returned)
     result_kind(call) === Const || return interleaved(results)
     return widened(
         tape.shared,
@@ -167,22 +205,27 @@ function nested_rule_call(
     )
 end
 
-"Adds the outer adjoint of an argument of a forward rule to the boxes that the argument was made of."
-function deliver_annotation!(
-    nested::NestedRule,
+"Adds the outer adjoints of a forward rule's arguments to the boxes that the arguments were made of."
+function deliver_annotations!(
+    ::NestedRule{Shape, Outer, IsActive},
     boxes::Core.SimpleVector,
-    @nospecialize(call),
-    position::Int,
-    @nospecialize(adjoint),
-)
-    position == KEYWORDS_POSITION && return seed!(Box(boxes[2]), adjoint)
-    count = length(nested.active)
-    operand = count - length(call.annotated) + position - KEYWORDS_POSITION - 1
-    shadows = adjoint isa Const ?
-        () :
-        adjoint isa Duplicated ? (adjoint.dval,) : adjoint.dval
-    for (j, part) in enumerate(Any[adjoint.val, shadows...])
-        seed!(Box(boxes[(j - 1) * count + operand]), part)
+    _,
+    _,
+    _,
+    _,
+    keywords,
+    annotated::Vararg{Any, N},
+) where {Shape, Outer, IsActive, N}
+    count = length(IsActive)
+    count > N && IsActive[2] && add_adjoint!(boxes, 2, keywords)
+    map(annotated, ntuple(i -> count - N + i, Val(N))) do adjoint, operand
+        IsActive[operand] || return nothing
+        shadows = adjoint isa Const ?
+            () :
+            adjoint isa Duplicated ? (adjoint.dval,) : adjoint.dval
+        for (j, part) in enumerate((adjoint.val, shadows...))
+            add_adjoint!(boxes, (j - 1) * count + operand, part)
+        end
     end
     return nothing
 end
@@ -190,86 +233,65 @@ end
 function forward_results(
     nested::NestedRule,
     tape::Tape,
-    @nospecialize(call),
+    call::RuleCall,
+    boxes::Parts,
     returned::Core.SimpleVector,
-)
-    forward_rule_result(nested.inner, tape, call, returned[1][1].value)
-    contents(@nospecialize(boxes)) = Core.svec(
-        Any[(getfield(boxes, j)::Box).value for j in 2:nfields(boxes)]...
-    )
-    return Core.SimpleVector[contents(boxes) for boxes in returned]
+) where {Parts}
+    forward_rule_result(nested.inner, tape, call, boxes[1].value)
+    return Core.SimpleVector[contents_of(Base.tail(each::Parts)) for each in returned]
 end
 
 function augmented_results(
     nested::NestedRule,
     tape::Tape,
-    @nospecialize(rule),
-    calls::Vector{Any},
+    rule::R,
+    calls::NTuple{N, RuleCall},
     parts::Vector{Core.SimpleVector},
+    ::Returned,
     returned::Core.SimpleVector,
-)
-    results, pullbacks = Core.SimpleVector[], Any[]
-    for (i, call) in enumerate(calls)
-        push!(results, augmented_rule_result(nested.inner, tape, call, returned[i]))
-        push!(
-            pullbacks,
-            RulePullback(
-                nested.inner,
-                reverse_of(rule),
-                call,
-                returned[i],
-                parts[i],
-                results[i],
-            ),
+) where {R, N, Returned}
+    pullbacks = ntuple(Val(N)) do i
+        @noinline
+        result = augmented_rule_result(nested.inner, tape, calls[i], returned[i]::Returned)
+        return RulePullback(
+            nested.inner,
+            reverse_of(rule),
+            calls[i],
+            returned[i]::Returned,
+            parts[i],
+            result,
         )
     end
-    push!(tape.pullbacks, NestedRulePullback(nested, calls, pullbacks))
-    return results
+    push!(tape.pullbacks, NestedRulePullback(nested, pullbacks))
+    return Core.SimpleVector[pullback.result for pullback in pullbacks]
 end
 
 "Has a `RulePullback` for the values and for each outer lane, all of which are in forward mode."
-struct NestedRulePullback
-    nested::NestedRule
-    calls::Vector{Any}
-    pullbacks::Vector{Any}
+struct NestedRulePullback{Nested <: NestedRule, Pullbacks <: Tuple}
+    nested::Nested
+    pullbacks::Pullbacks
 end
 
-function ((; nested, calls, pullbacks)::NestedRulePullback)(tape::Tape)
-    middles = Any[
-        (wrap_type(checked_seed(pullback)), pullback.returned.tape)
-        for pullback in pullbacks
-    ]
-    (; config, width, frames) = nested.outer
-    unguarded = BoxedSite(config, width, :forward, nothing, false, frames)
-    values, shadows = rule_arguments(nested, apply_rule, pullbacks[1].rule, calls, middles)
-    derivatives = outer_call(Returns(nothing), unguarded, tape, values, shadows)
+function ((; nested, pullbacks)::NestedRulePullback)(tape::Tape)
+    calls = map(pullback -> pullback.call, pullbacks)
+    middles = map(
+        pullback -> (wrap_type(checked_seed(pullback)), pullback.returned.tape),
+        pullbacks,
+    )
+    components, is_active = rule_components(
+        nested,
+        apply_rule,
+        pullbacks[1].rule,
+        calls,
+        middles,
+    )
+    derivatives = outer_call(
+        Returns(nothing),
+        unguarded(outer_nesting(nested)),
+        tape,
+        components,
+        is_active,
+    )
     foreach(i -> deliver_derivatives!(pullbacks[i], derivatives[i]), eachindex(pullbacks))
     return nothing
-end
-
-"A call that is constant for the innermost level, which therefore leaves it to the rules of the others."
-function outer_only_call(
-    site::BoxedSite,
-    tape::Tape,
-    nested::NestedRule,
-    parts::Vector{Core.SimpleVector},
-)
-    count = length(nested.active)
-    values = Any[wrap_type(parts[1][i]) for i in 1:count]
-    is_active(i::Int) = nested.active[i] && holds_floats(typeof(values[i]))
-    shadows = Any[
-        is_active(i) ? Any[part[i] for part in parts[2:end]] : nothing
-        for i in 1:count
-    ]
-    result = outer_call(nested.outer, tape, values, shadows) do i, lane, adjoint
-        return seed!(Box(shadows[i][lane]), adjoint)
-    end
-    # The inner lanes have not followed any change to an operand's structure.
-    foreach(
-        i -> is_active(i) &&
-            check_rule_shadow(site, values[1], values[i], parts[1][count + i]),
-        1:count,
-    )
-    throw_if_thrown(site, tape, result)
-    return widened(tape.shared, result, site.width)
 end
