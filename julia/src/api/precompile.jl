@@ -14,5 +14,10 @@ let x = (1.0, [[1.0]], Any[1.0, Ref(1.0)], Dict(1 => 1.0))
         restore_structure!(save_structure((shadow,)))
     end
     zero_inline((1.0, 1))
+    adjoint_lanes(inside(
+        Nesting{:forward, Config{1, false, false, ()}, false}(),
+        Config(Reverse, Val(1)),
+        true,
+    ))
     precompile(with_parameter, (Mode, Int, Any))
 end
