@@ -86,8 +86,11 @@ function hessian(
             H[row, done + lane] = entry
         end
     end
-    return x isa Float ? H[1] : H
+    return x isa Float ? H[1] : restyled_hessian(H, x)
 end
+
+"`H` as the kind of matrix that suits `x`."
+restyled_hessian(H::Matrix, _) = H
 
 function check_second_order(caller::Function, x)
     return is_differentiated(x) ||
