@@ -37,16 +37,6 @@ end
 @testset "task_graph" check_gradient(task_graph, wave(4); widths = ())
 
 @testset "what cannot be reversed is refused" begin
-    function locked_sum(x)
-        total, guard = Ref(0.0), ReentrantLock()
-        Threads.@threads for v in x
-            @lock guard total[] += v^2
-        end
-        return total[]
-    end
-    @test occursin("lock", refusal(() -> gradient(Reverse, locked_sum, wave(4))))
-    @test only(gradient(Forward, locked_sum, wave(4); chunk = Val(1))) ≈ 2wave(4)
-
     unawaited(x) = (Task(() -> x[1] * x[2]); x[1])
     @test occursin("not finished", refusal(() -> gradient(Reverse, unawaited, wave(2))))
 end

@@ -98,10 +98,44 @@ function two_widths_in_an_array(x)
     end
     return s
 end
-@testset "two_widths_in_an_array, $mode" for mode in (Forward, Reverse)
+@testset "two_widths_in_an_array" check_gradient(
+    two_widths_in_an_array,
+    wave(6);
+    rtol = 1.0e-3,
+    widths = (2,),
+)
+
+mutable struct Reading
+    value::Union{Nothing, Float64, ComplexF32}
+end
+
+@noinline reading(x, i) = isodd(i) ? x[i]^2 : ComplexF32(x[i], x[1])
+@noinline magnitude(r::Reading) = r.value === nothing ? 1.0 : Float64(abs2(r.value))
+
+function two_widths_in_a_field(x)
+    r, values = Reading(nothing), fieldtype(Reading, :value)[]
+    total = magnitude(r)
+    for i in eachindex(x)
+        r.value = reading(x, i)
+        push!(values, r.value)
+        total += magnitude(r) * x[2]
+    end
+    return total * sum(v -> magnitude(Reading(v)), copy(values))
+end
+@testset "two_widths_in_a_field" check_unbatched(
+    two_widths_in_a_field,
+    wave(4);
+    rtol = 1.0e-3,
+)
+
+struct Fixed
+    value::Union{Float32, Float64}
+end
+
+@testset "two widths in an immutable struct are refused" begin
     @test occursin(
         "different widths",
-        refusal(() -> gradient(mode, two_widths_in_an_array, wave(6))),
+        refusal(() -> gradient(Reverse, p -> 2.0p.value, Fixed(1.0))),
     )
 end
 

@@ -38,3 +38,43 @@ function box_overlaid_unions!(ir::IRCode)
     end
     return nothing
 end
+
+"Whether a field or an element of this type holds such a union in place."
+is_overlaid_slot(@nospecialize(T)) = is_overlaid(T) && Base.isbitsunion(T)
+
+"Replaces an access to such a field or element by one of `rules/unions.jl`. Returns whether it was one."
+function rewrite_overlaid_access!(
+    site::Site,
+    @nospecialize(f),
+    arguments::Vector{Any},
+)::Bool
+    T = type_of(site.ir, arguments[2])
+    (T isa DataType && isconcretetype(T)) || return false
+    if (f === Core.memoryrefget || f === Core.memoryrefset!) && T <: MemoryRef
+        is_overlaid_slot(T.parameters[2]) || return false
+        read, write, place, position = read_element, write_element!, Any[arguments[2]], 3
+    elseif (f === getfield || f === setfield!) && ismutabletype(T) && T !== Module
+        name = constant(site.ir, arguments[3])
+        i = name isa Symbol ? Base.fieldindex(T, name, false) : name isa Int ? name : 0
+        (1 <= i <= fieldcount(T) && is_overlaid_slot(fieldtype(T, i))) || return false
+        Base.isfieldatomic(T, i) && return false
+        read, write, place, position = read_member,
+            write_member!,
+            Any[arguments[2], Val(i)],
+            4
+    else
+        return false
+    end
+    if f === Core.memoryrefget || f === getfield
+        is_overlaid(result_type(site)) || return false
+        call_function!(site, Any[read, place...])
+        return true
+    end
+    # A value of a known type is stored as that type already.
+    value = arguments[position]
+    isconcretetype(type_of(site.ir, value)) && return false
+    call!(site, Any[write, place..., value])
+    insert_before!(site.ir, site.index, statement(site), Nothing)
+    set_statement!(site, value)
+    return true
+end

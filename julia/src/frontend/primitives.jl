@@ -24,6 +24,9 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
     end
     holds_floats(result_type(site)) || return nothing
     is_inactive_type(site.graph.inference, T) && return cut_result!(site)
+    T === Task &&
+        constant(site.ir, arguments[3]) === :result &&
+        return call!(site, Primitive{:task_result}(), arguments[2:2])
     T <: Union{WeakRef, ValueError} &&
         return call!(site, Primitive{:read_field}(), arguments[2:3])
     # Such an object is its own shadow, but what it points to must not be.

@@ -265,6 +265,7 @@ end
 
 function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
+    rewrite_overlaid_access!(site, f, arguments) && return nothing
     # The code generator would pass the elements of a single collection as raw memory.
     f === Core._apply_iterate && return call!(site, Any[arguments..., ()])
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)

@@ -1,4 +1,4 @@
-# Stand-ins for what creates, awaits and locks tasks. `runtime/tasks.jl` handles them.
+# Stand-ins for what creates, awaits and locks tasks. `runtime/tasks.jl` and `turns.jl` handle them.
 
 (::Primitive{:new_task})(@nospecialize(f), stack::Int) = Task(f, stack)
 (::Primitive{:join_task})(task::Task) = Base._wait(task)
@@ -20,24 +20,97 @@ overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(
 
 const Lock = Union{ReentrantLock, Threads.SpinLock}
 
-overlay(::typeof(lock), l::Lock) = call_inactive(lock_outside_tasks, l)::Nothing
+"""
+Calls `f(args...)`, which has no derivative but may let other tasks go on. A derivative that may have
+tasks makes this a boxed call, and any other calls it as it is.
+"""
+@noinline call_in_turn(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
-EnzymeRules.inactive(::typeof(unlock), ::Lock) = nothing
-EnzymeRules.inactive(::typeof(put!), ::Channel{Any}, ::Task) = nothing
-EnzymeRules.inactive(::typeof(schedule), ::Task) = nothing
-EnzymeRules.inactive(::typeof(yield)) = nothing
-EnzymeRules.inactive(::typeof(Threads._spawn_set_thrpool), ::Task, ::Symbol) = nothing
+in_turn(f::F, l::Lock) where {F} = Base.inferencebarrier(call_in_turn)(f, l)
 
-"The key of the task-local flag of a task that a later sweep goes through again."
-struct RunsAgain end
+overlay(f::Union{typeof(lock), typeof(unlock)}, l::Lock) = in_turn(f, l)::Nothing
+overlay(::typeof(trylock), l::Lock) = in_turn(trylock, l)::Bool
 
-"The order in which tasks took a lock is not recorded."
-function lock_outside_tasks(l::Lock)
-    haskey(task_local_storage(), RunsAgain()) &&
-        refuse(
-            "Have each task return its part or write to elements of its own, and combine them afterwards.",
-            "Only forward mode can follow a lock, or a `Channel`, inside a task.",
-        )
-    lock(l)
+(::Primitive{:start_task})(f, task::Task) = f(task)
+(::Primitive{:wake})(f, args...) = f(args...)
+(::Primitive{:wait})(args...) = wait(args...)
+(::Primitive{:atomic})(f, args...) = f(args...)
+
+overlay(::typeof(schedule), task::Task) = call_primitive(
+    Val(:start_task),
+    schedule,
+    task,
+)::Task
+overlay(::typeof(yield), task::Task) = call_primitive(Val(:start_task), yield, task)
+
+wake_task(task::Task, @nospecialize(value), error::Bool) = schedule(task, value; error)
+
+overlay(::typeof(schedule), task::Task, value) = call_primitive(
+    Val(:wake),
+    wake_task,
+    task,
+    value,
+    false,
+)::Task
+
+function overlay(
+    ::typeof(Core.kwcall),
+    options::NamedTuple{(:error,)},
+    ::typeof(schedule),
+    task::Task,
+    value,
+)
+    return call_primitive(Val(:wake), wake_task, task, value, options.error)::Task
+end
+
+function overlay(
+    ::typeof(notify),
+    condition::Base.GenericCondition,
+    value,
+    all::Bool,
+    error::Bool,
+)
+    return call_primitive(Val(:wake), notify, condition, value, all, error)::Int
+end
+
+overlay(::typeof(wait)) = call_primitive(Val(:wait))
+overlay(::typeof(wait), condition::Base.GenericCondition) = call_primitive(
+    Val(:wait),
+    condition,
+)
+
+const AtomicUpdate = Union{map(
+    typeof,
+    (
+        Threads.atomic_add!,
+        Threads.atomic_sub!,
+        Threads.atomic_max!,
+        Threads.atomic_min!,
+        Threads.atomic_xchg!,
+    ),
+)...}
+
+atomically(f::F, a::Threads.Atomic{T}, args::Vararg{T, N}) where {F, T, N} = call_primitive(
+    Val(:atomic),
+    f,
+    a,
+    args...,
+)::T
+
+overlay(::typeof(getindex), a::Threads.Atomic{<:Float}) = atomically(getindex, a)
+overlay(f::AtomicUpdate, a::Threads.Atomic{T}, x::T) where {T <: Float} = atomically(
+    f,
+    a,
+    x,
+)
+overlay(f::typeof(Threads.atomic_cas!), a::Threads.Atomic{T}, old::T, new::T) where {T <:
+    Float} = atomically(f, a, old, new)
+
+function overlay(::typeof(setindex!), a::Threads.Atomic{T}, x::T) where {T <: Float}
+    atomically(Threads.atomic_xchg!, a, x)
     return nothing
 end
+
+EnzymeRules.inactive(::typeof(put!), ::Channel{Any}, ::Task) = nothing
+EnzymeRules.inactive(::typeof(yield)) = nothing
+EnzymeRules.inactive(::typeof(Threads._spawn_set_thrpool), ::Task, ::Symbol) = nothing

@@ -94,7 +94,9 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === Core._svec_ref && return each_operand(boxes -> boxes[2][operands[3]], operands)
     f === Core.svec && return each_operand(boxes -> Core.svec(boxes[2:end]...), operands)
     f === throw && primitive_call(Primitive{:will_throw}(), site, tape, operands)
-    if f === getfield && operands[2] isa Union{WeakRef, ValueError}
+    if f === getfield && operands[2] isa Task && operands[3] === :result
+        return primitive_call(Primitive{:task_result}(), site, tape, operands)
+    elseif f === getfield && operands[2] isa Union{WeakRef, ValueError}
         return primitive_call(Primitive{:read_field}(), site, tape, operands)
     elseif f === setfield! && operands[2] isa WeakRef
         return primitive_call(Primitive{:write_field}(), site, tape, operands)

@@ -168,6 +168,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
+    f === call_in_turn && return in_turn_call(site, tape, operands)
     f === call_inactive &&
         return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
     f isa RuleMarker && return generic_call(site, tape, tail_call(operands, 2))

@@ -104,12 +104,12 @@ function outer_lists(
     return Core.svec(lists...)
 end
 
-function inner_shared(site::BoxedSite, tape::Tape, width::Int)
+function inner_shared(site::BoxedSite, tape::Tape, width::Int, order::TaskOrder)
     # What is a temporary shadow to the inner level may be a result of the outer function.
     tape.reuses_shadows = false
     # Adjoints are added to boxes one at a time, as they are for a rule.
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
-    return Shared(tape.shared, site.width, width)
+    return Shared(tape.shared, site.width, width, order)
 end
 
 const NestedCall = Union{
@@ -155,7 +155,7 @@ function nested_call(
     end
     result = with_shared(
         tape,
-        inner_shared(site, tape, batch_size(inner)),
+        inner_shared(site, tape, batch_size(inner), tape.shared.order),
         is_reversed(outer),
     ) do
         sweep = start_nested(inside(outer, config, false), tape, operands, primals, shadows)
@@ -187,7 +187,7 @@ function nested_call(
     inner = inside(outer, config, true)
     inner isa Refusal && refuse(site, inner.hint, inner.message)
     own = acquire_tape()
-    own.shared = inner_shared(site, tape, batch_size(inner))
+    own.shared = inner_shared(site, tape, batch_size(inner), own.own_shared.order)
     sweep = try
         start_nested(inner, own, operands, primals, shadows)
     finally

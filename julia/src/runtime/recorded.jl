@@ -188,6 +188,7 @@ function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Record
     f isa Refusal && refuse(site, f.hint, f.message)
     f === read_global && return record_global_read(site, tape, operands)
     f === write_global! && return record_global_write(tape, operands)
+    f === call_in_turn && return record_in_turn(site, tape, operands)
     f === call_inactive && return record_constant(site, tape, f(arguments...))
     if f === update_global! || f isa RuleMarker
         return record_rearranged(o -> tail_call(o, 2), record_generic, site, tape, operands)
@@ -224,6 +225,10 @@ function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Record
     (f === getfield || f === setfield!) &&
         operands[2] isa Union{WeakRef, ValueError} &&
         return record_primitive(Primitive{:read_field}(), site, tape, operands)
+    f === getfield &&
+        operands[2] isa Task &&
+        operands[3] === :result &&
+        return record_primitive(Primitive{:task_result}(), site, tape, operands)
     f === throw &&
         holds_floats(typeof(operands[2])) &&
         refuse_recording(site, "a `throw` by run-time dispatch")

@@ -1,5 +1,19 @@
 # What a call has in common with the tasks that it creates.
 
+"The tasks of one call in reverse mode, and the order of their turns. See `turns.jl`."
+mutable struct TaskOrder
+    # `TaskRecord`s.
+    const records::Vector{Any}
+    const turns::Vector{Any}
+    # Whether a task has used a lock or the like, and whether the reverse sweep has seen them all finish.
+    is_serial::Bool
+    is_settled::Bool
+    # What the reversal of a task has thrown.
+    failure::Any
+end
+
+TaskOrder() = TaskOrder(Any[], Any[], false, false, nothing)
+
 mutable struct Shared
     const lock::ReentrantLock
     # For each lane, the temporary shadows of constant objects.
@@ -9,6 +23,7 @@ mutable struct Shared
     const places::IdDict{Any, Core.SimpleVector}
     # The `TaskRecord` of each task.
     const tasks::IdDict{Task, Any}
+    const order::TaskOrder
     has_rules_in_tasks::Bool
     # For a derivative inside another: that one's state, whose lanes are the first of this one's.
     const outer::Union{Nothing, Shared}
@@ -16,25 +31,20 @@ mutable struct Shared
     const width::Int
 end
 
-function Shared(
-    lock::ReentrantLock = ReentrantLock(),
-    shadows::Vector{IdDict{Any, Any}} = IdDict{Any, Any}[],
-    tasks::IdDict{Task, Any} = IdDict{Task, Any}(),
+Shared() = Shared(
+    ReentrantLock(),
+    [],
+    IdDict(),
+    IdDict(),
+    TaskOrder(),
+    false,
+    nothing,
+    0,
+    0,
 )
-    return Shared(
-        lock,
-        shadows,
-        IdDict{Any, Core.SimpleVector}(),
-        tasks,
-        false,
-        nothing,
-        0,
-        0,
-    )
-end
 
 "The state of a derivative with `width` lanes, which is taken inside one with `outer_width`."
-function Shared(outer::Shared, outer_width::Int, width::Int)
+function Shared(outer::Shared, outer_width::Int, width::Int, order::TaskOrder)
     shadows = @lock outer.lock IdDict{Any, Any}[
         shadow_table(outer, lane)
         for lane in 1:outer_width
@@ -45,6 +55,7 @@ function Shared(outer::Shared, outer_width::Int, width::Int)
         shadows,
         places,
         outer.tasks,
+        order,
         false,
         outer,
         outer_width,
@@ -54,12 +65,13 @@ end
 
 "The state for code that only the first `width` lanes of a nested derivative differentiate."
 function narrowed(shared::Shared, width::Int)
-    (; lock, shadows, tasks, outer, outer_width) = shared
+    (; lock, shadows, tasks, order, outer, outer_width) = shared
     return Shared(
         lock,
         shadows,
         IdDict{Any, Core.SimpleVector}(),
         tasks,
+        order,
         false,
         outer,
         outer_width,
@@ -123,6 +135,9 @@ function reset!(shared::Shared)
     foreach(empty_in_place!, shared.shadows)
     empty_in_place!(shared.places)
     empty_in_place!(shared.tasks)
-    shared.has_rules_in_tasks = false
+    (; order) = shared
+    empty!(order.records)
+    empty!(order.turns)
+    shared.has_rules_in_tasks = order.is_serial = order.is_settled = false
     return shared
 end

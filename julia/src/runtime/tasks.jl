@@ -2,7 +2,8 @@
 #
 # A task's reverse sweep may run at any time between the reversal of the first wait for it and the
 # reversal of its creation. It runs at the end of that span, together with all other tasks that are
-# inside theirs, while their creator waits. Only the tasks then need atomic additions.
+# inside theirs, while their creator waits. Only the tasks then need atomic additions. Tasks that exchange
+# data in other ways are reversed as `turns.jl` describes.
 
 mutable struct TaskRecord
     const creator::Tape
@@ -23,11 +24,20 @@ end
 
 "A task that runs `body`, which gives the result and its shadows."
 function start_record(body::F, record::TaskRecord, stack::Int, is_run_again::Bool) where {F}
+    shared, is_reversed = record.tape.shared, record.site.mode === :split
     task = Task(stack) do
         is_run_again && task_local_storage(RunsAgain(), true)
-        return (record.result = body()::Core.SimpleVector)[1]
+        result = body()::Core.SimpleVector
+        @lock shared.lock begin
+            is_reversed && push!(shared.order.turns, record)
+            record.result = result
+        end
+        return result[1]
     end
-    @lock record.tape.shared.lock record.tape.shared.tasks[task] = record
+    @lock shared.lock begin
+        shared.tasks[task] = record
+        is_reversed && push!(shared.order.records, record)
+    end
     return task
 end
 
@@ -37,10 +47,21 @@ function primitive_call(::Primitive{:new_task}, site, tape, operands)
         () -> generic_call(record.site, record.tape, call),
         record,
         operands[3]::Int,
-        site.mode === :split,
+        false,
     )
     site.mode === :split && push!(tape.pullbacks, TaskCreation(record))
+    end_turn!(site, tape, false)
     return constant_result(site, tape, task)
+end
+
+# What the task reads may have been written since it was created.
+function primitive_call(::Primitive{:start_task}, site, tape, operands)
+    record = record_of(site, tape, operands[3]::Task)
+    if record !== nothing && site.mode === :split
+        record.creator === tape && push!(tape.pullbacks, TaskCreation(record))
+        end_turn!(site, tape, record.creator !== tape)
+    end
+    return constant_result(site, tape, run_primal(operands))
 end
 
 function record_of(site::BoxedSite, tape::Tape, task::Task)::Union{Nothing, TaskRecord}
@@ -76,9 +97,19 @@ end
 function primitive_call(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
     record = record_of(site, tape, task)
-    (record === nothing || record.result === nothing) &&
-        return constant_result(site, tape, task.result)
-    return record.result::Core.SimpleVector
+    record !== nothing && record.result !== nothing && return record.result
+    record !== nothing && refuse_failed_result(site, task)
+    return constant_result(site, tape, task.result)
+end
+
+function refuse_failed_result(site::BoxedSite, task::Task)
+    return istaskfailed(task) &&
+        holds_floats(typeof(task.result)) &&
+        refuse(
+            site,
+            "Catch the exception inside the task.",
+            "The program reads the exception of a failed task, which holds floats.",
+        )
 end
 
 function primitive_call(::Primitive{:sync_tasks}, site, tape, operands)
@@ -95,6 +126,7 @@ struct FirstJoin
 end
 
 function ((; record)::FirstJoin)(tape::Tape)
+    takes_turns(tape.shared.order) && return nothing
     record.is_awaited_elsewhere || push!(tape.ready_tasks, record)
     return nothing
 end
@@ -104,7 +136,7 @@ struct TaskCreation
 end
 
 function ((; record)::TaskCreation)(tape::Tape)
-    record.is_reversed && return nothing
+    (record.is_reversed || takes_turns(tape.shared.order)) && return nothing
     batch = TaskRecord[record; filter!(!=(record), tape.ready_tasks)]
     empty!(tape.ready_tasks)
     # A rule adds to shadows in its own way, which is not atomic.
@@ -136,7 +168,7 @@ function reverse_task(record::TaskRecord)
     return release_tape(record.tape)
 end
 
-# In split forward mode a task is replayed where it was created. All that it depends on comes before that.
+# In split forward mode a task is replayed where it was started. All that it depends on comes before that.
 
 function record_primitive(::Primitive{:new_task}, site, tape, operands)
     record, replay_task = new_record(site, tape), Ref{Any}()
@@ -145,7 +177,6 @@ function record_primitive(::Primitive{:new_task}, site, tape, operands)
         return Core.svec(y)
     end
     function replay(reader::Tape, pushed::Operands)
-        require_result(record)
         inner = task_tape(reader)
         result = read_recording(
             inner,
@@ -156,17 +187,36 @@ function record_primitive(::Primitive{:new_task}, site, tape, operands)
             return replay_task[](inner, pick(pushed, Any[2]))
         end
         release_tape(inner)
-        remember!(reader.shared, task, result)
+        return remember!(reader.shared, task, result)
+    end
+    function keep_function(reader::Tape, pushed::Operands)
+        require_result(record)
+        remember!(reader.shared, record, Core.svec(() -> replay(reader, pushed)))
         return constant_result(site, reader, task)
     end
-    return Recorded(task, replay)
+    return Recorded(task, keep_function)
+end
+
+function record_primitive(::Primitive{:start_task}, site, tape, operands)
+    record, y = record_of(site, tape, operands[3]::Task), run_primal(operands)
+    function replay(reader::Tape, _)
+        record === nothing || recall(reader.shared, record)[1]()
+        return constant_result(site, reader, y)
+    end
+    return Recorded(y, replay)
 end
 
 function record_primitive(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
-    record_of(site, tape, task) === nothing &&
+    (record_of(site, tape, task) === nothing || !istaskdone(task)) &&
         return record_constant(site, tape, task.result)
-    return Recorded(task.result, (reader, _) -> recall(reader.shared, task))
+    function replay(reader::Tape, _)
+        return @something recall(reader.shared, task) refuse_recording(
+            site,
+            "a task that `schedule` has not started",
+        )
+    end
+    return Recorded(task.result, replay)
 end
 
 function record_primitive(

@@ -161,6 +161,7 @@ impl<'a> Activity<'a> {
         let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
         let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::Shadowed)];
         callee.dynamic
+            || callee.synchronises && self.open
             || callee.self_activating
             || data.results.iter().any(|&result| view.has_shadow(result))
             || self.effects.of_unit[callee_unit].nodes().filter_map(|node| nodes.get(node)).any(shadowed)

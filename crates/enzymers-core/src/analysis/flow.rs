@@ -68,6 +68,8 @@ pub struct Flow {
     pub calls: FxHashMap<(FunctionId, Inst), Vec<usize>>,
     /// It, or a callee, calls code that is chosen at run time.
     pub dynamic: bool,
+    /// It, or a callee, uses a lock.
+    pub synchronises: bool,
     /// It, or a callee, has an instruction that is refused or handed to Julia if its input is active.
     pub guarded: bool,
     /// It, or a callee, touches active floats even if nothing active is passed in.
@@ -99,6 +101,7 @@ impl Flow {
             summary,
             calls,
             dynamic: false,
+            synchronises: false,
             guarded: false,
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
@@ -246,6 +249,7 @@ impl Flow {
         let call = BoxedCall::of(&memory.program[id], data);
         let trigger = match call {
             BoxedCall::Inactive | BoxedCall::Inspecting => return,
+            BoxedCall::Synchronising => return self.synchronises = true,
             BoxedCall::Generic | BoxedCall::Builtin(_) => ALWAYS,
             BoxedCall::Rule(_) => self.new_vertex(),
         };
@@ -303,6 +307,7 @@ impl Flow {
             flow.summary.iter().for_each(|&(from, to)| self.add(shared[from], shared[to]));
             self.calls.insert((id, inst), shared);
             self.dynamic |= flow.dynamic;
+            self.synchronises |= flow.synchronises;
             self.guarded |= flow.guarded;
             self.self_activating |= flow.self_activating;
         }

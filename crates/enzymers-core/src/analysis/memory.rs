@@ -48,6 +48,8 @@ pub enum BoxedCall {
     Rule(RuleEffects),
     /// It has no derivative.
     Inactive,
+    /// The same, but Julia must see it if there may be tasks.
+    Synchronising,
     /// It has no derivative and changes nothing.
     Inspecting,
 }
@@ -68,6 +70,7 @@ impl BoxedCall {
         let entry = function.as_constant(data.args[0]).map(llvm::Value::name).unwrap_or_default();
         match (entry.trim_start_matches('i'), function.as_object(data.args[1]).map(|object| object.kind)) {
             ("jl_apply_generic", Some(ObjectKind::Inactive)) => Self::Inactive,
+            ("jl_apply_generic", Some(ObjectKind::Synchronising)) => Self::Synchronising,
             ("jl_apply_generic", Some(ObjectKind::Rule(effects))) => Self::Rule(effects),
             ("jl_apply_generic", _) => Self::Generic,
             (name, _) if name.strip_prefix("jl_f_").is_some_and(|name| INSPECTING_BUILTINS.contains(&name)) => {

@@ -57,6 +57,8 @@ pub enum ObjectKind {
     Mutable,
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has no derivative.
     Inactive,
+    /// The same, where `f` may let other tasks go on, which the reverse sweep must know.
+    Synchronising,
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has a rule.
     Rule(RuleEffects),
 }
@@ -92,6 +94,7 @@ impl ObjectKind {
             ["frozen"] => Self::Frozen,
             ["mutable"] => Self::Mutable,
             ["inactive"] => Self::Inactive,
+            ["synchronising"] => Self::Synchronising,
             ["rule", read_only, forward, reverse, writes, keeps] => Self::Rule(RuleEffects {
                 read_only: read_only.parse().ok()?,
                 constant: [forward.parse().ok()?, reverse.parse().ok()?],

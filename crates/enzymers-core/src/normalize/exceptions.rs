@@ -6,12 +6,14 @@
 //! guarded, and which returns early. The later stages see only branches.
 //!
 //! The block's own handler stays, because leaving it restores the task's state. It is reached only
-//! by what is not guarded, such as an interrupt or a refusal, and passes that on.
+//! by what is not guarded, such as an interrupt or a refusal, and passes that on. If it is a `finally`
+//! block, a [copy](super::cleanup) of it runs first.
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::cleanup::Cleanups;
 use crate::{
     analysis::Cfg,
     ir::{Block, Builder, Call, Callee, Function, FunctionId, Inst, Marker, Meaning, Op, Program, Value},
@@ -28,6 +30,14 @@ pub fn make_exceptions_explicit(program: &mut Program, module: &Module) {
         return;
     }
     let originals = program.clone();
+    let is_rethrow = |call: &Call| match call.callee {
+        Callee::Defined(callee) => originals[callee].source_name() == "rethrow",
+        Callee::External(callee) => {
+            callee.name().ends_with("jl_rethrow")
+                || callee.attribute_text(Position::Function, "enzymers_name").is_some_and(|name| name == "rethrow")
+        }
+        Callee::Indirect => false,
+    };
     let mut copies: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
     while let Some((id, guards_all)) = pending.pop() {
         let mut function = std::mem::take(&mut program[id]);
@@ -38,8 +48,11 @@ pub fn make_exceptions_explicit(program: &mut Program, module: &Module) {
                 copy
             })
         };
-        Guard { builder: Builder::new(&mut function, module), early_return: None, landings: FxHashMap::default() }
-            .run(guards_all, &mut copy_of);
+        Guard { builder: Builder::new(&mut function, module), early_return: None, landings: FxHashMap::default() }.run(
+            guards_all,
+            &mut copy_of,
+            &is_rethrow,
+        );
         program[id] = function;
     }
 }
@@ -83,10 +96,17 @@ struct Guard<'a> {
 }
 
 impl Guard<'_> {
-    fn run(mut self, guards_all: bool, copy_of: &mut dyn FnMut(FunctionId) -> FunctionId) {
+    fn run(
+        mut self,
+        guards_all: bool,
+        copy_of: &mut dyn FnMut(FunctionId) -> FunctionId,
+        is_rethrow: &dyn Fn(&Call) -> bool,
+    ) {
         // The `catch` blocks around the start of each block, innermost last.
         let mut handlers: FxHashMap<Block, Vec<Block>> = FxHashMap::from_iter([(Function::ENTRY, Vec::new())]);
-        for block in Cfg::reverse_postorder(&self.builder) {
+        let order = Cfg::reverse_postorder(&self.builder);
+        let cleanups = Cleanups::copy(&mut self.builder, is_rethrow);
+        for block in order {
             let mut stack = handlers[&block].clone();
             let successors = self.builder.successors(block);
             let mut entered = None;
@@ -107,7 +127,9 @@ impl Guard<'_> {
                     }
                     &Op::Branch { targets: [_, handler], .. } if entered.is_some() => {
                         stack.push(handler);
-                        self.builder.function[inst].op.targets_mut()[1] = self.pass_on(entered.expect("the task"));
+                        let cleanup = cleanups.copies.get(&handler).copied();
+                        self.builder.function[inst].op.targets_mut()[1] =
+                            cleanup.unwrap_or_else(|| self.pass_on(entered.expect("the task")));
                     }
                     // Variables that a handler reads are volatile only because of the jump.
                     Op::Load(_) | Op::Store(_) => {
@@ -115,7 +137,7 @@ impl Guard<'_> {
                         let is_local =
                             self.builder.definition(address).is_some_and(|slot| matches!(slot.op, Op::Alloca { .. }));
                         if let Op::Load(access) | Op::Store(access) = &mut self.builder.function[inst].op {
-                            access.volatile &= !is_local;
+                            access.volatile &= !is_local || cleanups.slots.contains(&address);
                         }
                     }
                     _ => {}

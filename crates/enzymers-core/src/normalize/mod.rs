@@ -1,6 +1,7 @@
 //! Rewrites that keep what a function computes and give the later stages fewer cases.
 
 mod bulk;
+mod cleanup;
 mod exceptions;
 mod float_moves;
 mod int_pointers;

@@ -145,6 +145,7 @@ impl Linearizer<'_, '_, '_> {
         }
         let callee = match call {
             BoxedCall::Generic => BoxedCallee::Generic,
+            BoxedCall::Synchronising if self.engine.activity.open => BoxedCallee::Generic,
             BoxedCall::Builtin(name) => BoxedCallee::Builtin(name),
             BoxedCall::Rule(_) if active.contains(&true) => {
                 let overwritten = (0..args.len()).map(|operand| self.activity.is_overwritten(inst, operand)).collect();
