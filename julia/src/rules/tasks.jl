@@ -113,4 +113,6 @@ end
 
 EnzymeRules.inactive(::typeof(put!), ::Channel{Any}, ::Task) = nothing
 EnzymeRules.inactive(::typeof(yield)) = nothing
+# Tasks join these lists in code without a derivative, so their shadows stay empty.
+EnzymeRules.inactive(::typeof(popfirst!), ::Base.IntrusiveLinkedList{Task}) = nothing
 EnzymeRules.inactive(::typeof(Threads._spawn_set_thrpool), ::Task, ::Symbol) = nothing

@@ -5,14 +5,15 @@ mutable struct TaskOrder
     # `TaskRecord`s.
     const records::Vector{Any}
     const turns::Vector{Any}
-    # Whether a task has used a lock or the like, and whether the reverse sweep has seen them all finish.
+    unfinished::Int
+    # Whether a lock or the like was used beside a task, and whether the reverse sweep has seen them all finish.
     is_serial::Bool
     is_settled::Bool
     # What the reversal of a task has thrown.
     failure::Any
 end
 
-TaskOrder() = TaskOrder(Any[], Any[], false, false, nothing)
+TaskOrder() = TaskOrder(Any[], Any[], 0, false, false, nothing)
 
 mutable struct Shared
     const lock::ReentrantLock

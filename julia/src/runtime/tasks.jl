@@ -29,14 +29,14 @@ function start_record(body::F, record::TaskRecord, stack::Int, is_run_again::Boo
         is_run_again && task_local_storage(RunsAgain(), true)
         result = body()::Core.SimpleVector
         @lock shared.lock begin
-            is_reversed && push!(shared.order.turns, record)
+            is_reversed && (push!(shared.order.turns, record); shared.order.unfinished -= 1)
             record.result = result
         end
         return result[1]
     end
     @lock shared.lock begin
         shared.tasks[task] = record
-        is_reversed && push!(shared.order.records, record)
+        is_reversed && (push!(shared.order.records, record); shared.order.unfinished += 1)
     end
     return task
 end

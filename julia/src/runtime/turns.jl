@@ -15,7 +15,7 @@ function end_turn!(site::BoxedSite, tape::Tape, is_shared::Bool)
     order = tape.shared.order
     @lock tape.shared.lock begin
         isempty(order.records) && return nothing
-        order.is_serial |= is_shared && tape !== (order.records[1]::TaskRecord).creator
+        order.is_serial |= is_shared && order.unfinished > 0
         push!(tape.pullbacks, last(push!(order.turns, Turn(nothing))))
     end
     return nothing
