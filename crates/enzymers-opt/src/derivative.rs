@@ -75,6 +75,7 @@ impl Request {
             mode,
             width: self.width.into(),
             levels: Default::default(),
+            measured: false,
             strong_zero: self.strong_zero,
             check_nan: self.check_nan,
             nested: false,

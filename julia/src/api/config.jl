@@ -5,15 +5,16 @@ struct Level
 end
 
 """
-    Config{W, StrongZero, CheckNaN, Levels}()
+    Config{W, StrongZero, CheckNaN, Levels, Measured}()
 
 The part of a mode that changes the generated code: the number of shadows `W`, and the
 switches of [`set_strong_zero`](@ref) and [`set_check_nan`](@ref).
 
 `Levels` is empty, or for a nested derivative a tuple of `Level`s, outermost first. There is then a
-shadow for each mixed derivative, in the order that `derive/levels.rs` gives.
+shadow for each mixed derivative, in the order that `derive/levels.rs` gives. `Measured` is
+for [`tape_report`](@ref).
 """
-struct Config{W, StrongZero, CheckNaN, Levels} end
+struct Config{W, StrongZero, CheckNaN, Levels, Measured} end
 
 batch_size(::Config{W}) where {W} = W
 strong_zero(::Config{W, StrongZero}) where {W, StrongZero} = StrongZero
@@ -25,12 +26,13 @@ function levels_of(@nospecialize(config::Config), is_reverse::Bool)::Vector{Leve
 end
 
 is_nested(@nospecialize(config::Config)) = typeof(config).parameters[4] !== ()
+is_measured(@nospecialize(config::Config)) = typeof(config).parameters[5]::Bool
 
 lane_count(levels::Vector{Level}) = prod(level -> level.width + 1, levels; init = 1) - 1
 
 function Config(levels::Vector{Level}, strong::Bool, checked::Bool)::Config
     listed = length(levels) == 1 ? () : Tuple(levels)
-    return (Config{lane_count(levels), strong, checked, listed}::DataType).instance
+    return (Config{lane_count(levels), strong, checked, listed, false}::DataType).instance
 end
 
 "Whether a lane holds adjoints. The others are computed along with the function."

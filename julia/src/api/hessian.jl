@@ -143,7 +143,7 @@ end
     dx,
     products::NTuple{W, Any},
 ) where {F, W}
-    config = Config{2W + 1, false, false, (Level(W, false), Level(1, true))}()
+    config = Config{2W + 1, false, false, (Level(W, false), Level(1, true)), false}()
     primals, shadows = (plain(f), x), (nothing, (directions..., dx, products...))
     R = result_type(primals)
     _, (_, lanes) = if needs_no_seed(Active, R)

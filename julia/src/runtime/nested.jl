@@ -265,15 +265,8 @@ end
 (primitive::NestedCall)(args...) = run_alone(box_list(Any[primitive, args...]))
 
 function run_alone(values::BoxList)
-    site, tape = BoxedSite(
-        Config{0, false, false, ()}(),
-        0,
-        :forward,
-        nothing,
-        false,
-        String[],
-    ),
-        Tape()
+    config, tape = Config{0, false, false, (), false}(), Tape()
+    site = BoxedSite(config, 0, :forward, nothing, false, String[])
     values[2] isa Suspended && (tape.shared = values[2].tape.shared.outer::Shared)
     return primitive_call(values[1], site, tape, Operands(values, BoxList[]))[1]
 end

@@ -17,6 +17,7 @@ struct JobRecord
     nested::Bool
     parallel::Bool
     starts_level::Bool
+    measured::Bool
     as_text::Bool
 end
 
@@ -105,6 +106,7 @@ function requested_object(order::Order, request::AbstractString)
         frames,
     )
     kind == "function" && return getglobal(EnzymeRS, Symbol(detail))
+    kind == "line" && return TapeLine(frames)
     kind == "shadow" && return ShadowLookup(parse(Int, detail))
     if startswith(kind, "error")
         return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
@@ -158,6 +160,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         order.caller !== :user && order.caller !== :rule,
         order.caller === :task,
         order.caller isa Tuple,
+        is_measured(order.config),
         as_text,
     )
     jobs = JobRecord[job]
