@@ -127,3 +127,13 @@ end
     @test arguments[2].dval ≈ expected
     @test arguments[1].dval == untouched
 end
+
+# In a callee, a load is the same in each iteration only if no caller can alias it with a store.
+@noinline function feed!(out, source, x)
+    for i in eachindex(x)
+        out[1] = source[1] * x[i]
+    end
+    return out[1]
+end
+fed_back(x) = (a = [x[1]]; feed!(a, a, x) + feed!([0.0], a, x))
+@testset "a callee whose arguments alias" check_unbatched(fed_back, wave(4; shift = 1.5))

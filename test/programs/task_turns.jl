@@ -99,38 +99,27 @@ end
     )
 end
 
-@testset "a refusal runs `finally` blocks" begin
-    guard, steps = Threads.SpinLock(), Int[]
-    function cleaned(act)
-        return x -> lock(guard) do
-            step = 1
-            try
-                step = 2
-                return act(x)
-            catch
-                step = 3
-                return x
-            finally
-                push!(steps, step)
-            end
+next_float(x) = reinterpret(Float64, reinterpret(Int, x) + 1)
+
+@testset "a refusal runs `finally` blocks and releases locks" begin
+    steps = Int[]
+    function cleaned(x)
+        step = 1
+        try
+            y = log(x)
+            step = length(steps) + 2
+            return log(next_float(y))
+        finally
+            push!(steps, step)
         end
     end
-    @test occursin(
-        "bits",
-        refusal(
-            () -> gradient(
-                Reverse,
-                cleaned(x -> reinterpret(Float64, reinterpret(Int, x) + 1)),
-                1.0,
-            ),
-        ),
-    )
-    @test !islocked(guard)
-    @test occursin(
-        "reverse mode",
-        refusal(() -> gradient(Reverse, cleaned(x -> gradient(Reverse, sin, x)[1]), 1.0)),
-    )
-    @test !islocked(guard)
-    @test steps == [2, 2]
-    @test gradient(Reverse, cleaned(abs2), 1.0) == (2.0,)
+    @test occursin("bits", refusal(() -> gradient(Reverse, cleaned, 3.0)))
+    @test occursin("bits", refusal(() -> gradient(Forward, cleaned, 3.0)))
+    @test steps == [2, 3]
+    # Julia removes the first of these blocks, whose body cannot throw.
+    guard = Threads.SpinLock()
+    for f in (x -> @lock(guard, next_float(x)), x -> lock(() -> log(next_float(x)), guard))
+        @test occursin("bits", refusal(() -> gradient(Reverse, f, 1.0)))
+        @test !islocked(guard)
+    end
 end

@@ -39,8 +39,36 @@ tasks makes this a boxed call, and any other calls it as it is.
 
 in_turn(f::F, l::Lock) where {F} = Base.inferencebarrier(call_in_turn)(f, l)
 
-overlay(f::Union{typeof(lock), typeof(unlock)}, l::Lock) = in_turn(f, l)::Nothing
-overlay(::typeof(trylock), l::Lock) = in_turn(trylock, l)::Bool
+overlay(::typeof(lock), l::Lock) = in_turn(take_lock, l)::Nothing
+overlay(::typeof(trylock), l::Lock) = in_turn(try_lock, l)::Bool
+overlay(::typeof(unlock), l::Lock) = in_turn(give_up_lock, l)::Nothing
+
+"The key of the task-local list of the locks that differentiated code holds."
+struct HeldLocks end
+
+held_locks() = get!(Vector{Lock}, task_local_storage(), HeldLocks())::Vector{Lock}
+
+take_lock(l::Lock) = (lock(l); push!(held_locks(), l); nothing)
+try_lock(l::Lock) = trylock(l) && (push!(held_locks(), l); true)
+
+function give_up_lock(l::Lock)
+    held = held_locks()
+    position = findlast(other -> other === l, held)
+    position === nothing || deleteat!(held, position)
+    unlock(l)
+    return nothing
+end
+
+"Julia removes the `finally` block around code that cannot throw, but its derivative may be refused."
+function release_locks(@nospecialize(failure), held_before::Int)
+    failure isa Union{EnzymeRSError, InterruptException} || return nothing
+    held = held_locks()
+    while length(held) > held_before
+        l = pop!(held)
+        (l isa ReentrantLock ? l.locked_by === current_task() : islocked(l)) && unlock(l)
+    end
+    return nothing
+end
 
 (::Primitive{:start_task})(f, task::Task) = f(task)
 (::Primitive{:wake})(f, args...) = f(args...)

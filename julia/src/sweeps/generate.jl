@@ -92,6 +92,17 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         Core.apply_type(Tuple, types...),
         values...,
     )
+    if any(object -> object === call_in_turn, compiled.objects)
+        call = quote
+            held_before = length(held_locks())
+            try
+                $call
+            catch failure
+                release_locks(failure, held_before)
+                rethrow()
+            end
+        end
+    end
     restored = Any[
         :(getfield(shadows, $i))
         for i in positions[compiled.restructured]

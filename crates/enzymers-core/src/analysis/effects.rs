@@ -97,13 +97,22 @@ impl<'a> Effects<'a> {
         effects
     }
 
-    /// All that these blocks write.
+    /// All that these blocks may write, whoever calls the function.
     pub fn of_blocks(&self, id: FunctionId, blocks: &[Block]) -> Writes {
         let mut writes = Writes::default();
         if self.memory.units[self.memory.unit_of(id)].recursive {
             writes.extend(&self.of_unit[self.memory.unit_of(id)]);
         }
         blocks.iter().for_each(|&block| self.scan(id, block, &mut writes, |_, _| {}));
+        // A caller may pass the same object twice, or one that unseen code reaches.
+        let unit = self.memory.unit_of(id);
+        let passed = if unit == self.memory.unit_of(FunctionId::FIRST) { 0 } else { self.memory.units[unit].interface };
+        let shared = || (0..passed).map(Some).chain([None]);
+        for kind in 0..KINDS {
+            if shared().any(|node| writes.0.contains(place(node, kind))) {
+                shared().for_each(|node| writes.0.grow_and_insert(place(node, kind)));
+            }
+        }
         writes
     }
 
