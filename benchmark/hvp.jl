@@ -18,7 +18,8 @@ end
 function measure((; f, x, data, sizes))
     g(z) = f(z, data, sizes...)
     v, dx, product = spread(length(x)), zero(x), zero(x)
-    first_call = @elapsed hvp_and_gradient!(product, dx, g, x, v)
+    # Called directly, it would be compiled along with this function.
+    first_call = @elapsed invokelatest(hvp_and_gradient!, product, dx, g, x, v)
     dx ≈ gradient(Reverse, g, x)[1] || error("the gradients of $f differ")
     return first_call,
         least_times(

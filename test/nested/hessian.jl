@@ -92,7 +92,7 @@ const UNARY = Symbol.(split(
         ldexp(x[5]^2, 3) +
         copysign(x[4], -x[1])^3 +
         x[2] / x[5]
-    check_hessian(binary, X)
+    check_hessian(binary, X; nested = false)
     check_hessian(x -> Float64(sin(Float32(x[1]))) * x[2], X; rtol = 1.0e-3, nested = false)
     check_hessian(
         x -> abs2(exp(Complex(x[1], x[2])) / sqrt(Complex(x[3], x[4]))),

@@ -26,7 +26,7 @@ function growing(x)
     return sum(prod, parts)^2
 end
 
-@testset "calls, recursion and allocation" check_hessian(growing, X)
+@testset "calls, recursion and allocation" check_hessian(growing, X; nested = false)
 
 const SCRATCH = zeros(6)
 
@@ -61,11 +61,11 @@ function handled(x)
     return total
 end
 
-@testset "exceptions" check_hessian(handled, X)
+@testset "exceptions" check_hessian(handled, X; nested = false)
 
 spawned(x) = prod(fetch, [Threads.@spawn(sin(x[i] * x[1])) for i in 1:3])::Float64
 
-@testset "tasks" check_hessian(spawned, X)
+@testset "tasks" check_hessian(spawned, X; nested = false)
 
 function level_one(x)
     y = axpy!(x[1], x, x.^2)

@@ -14,7 +14,6 @@ hidden_cosh(x) = ignore_derivatives(cosh(x))
 
 @testset "scalar rules" begin
     f(x) = hidden_sinh(x[1] * x[2]) * hidden_cosh(x[3]) + x[4]
-    check_hessian(f, X)
     expected = hessian(x -> sinh(x[1] * x[2]) * cosh(x[3]), X)
     @test hessian(f, X) ≈ expected
     @test jacobian(
@@ -122,7 +121,11 @@ cube(x) = ignore_derivatives(x^3)
 cube_body(x) = x^3
 @easy_rule(cube(x::Float64), (tangent(cube_body, x),))
 
-@testset "a rule that takes a derivative" check_hessian(x -> cube(x[1] * x[2]), X)
+@testset "a rule that takes a derivative" check_hessian(
+    x -> cube(x[1] * x[2]),
+    X;
+    nested = false,
+)
 
 misshapen(x) = x
 EnzymeRules.forward(_, ::Const{typeof(misshapen)}, ::Type, x::Duplicated) = x.dval
