@@ -101,11 +101,9 @@ next_float(x) = reinterpret(Float64, reinterpret(Int, x) + 1)
 @testset "a refusal runs `finally` blocks and releases locks" begin
     steps = Int[]
     function cleaned(x)
-        step = 1
+        step = length(steps) + 2
         try
-            y = log(x)
-            step = length(steps) + 2
-            return log(next_float(y))
+            return log(next_float(log(x)))
         finally
             push!(steps, step)
         end

@@ -1,18 +1,11 @@
 //! Copies `finally` blocks, to run without a derivative when a refusal or an interrupt passes by.
 //!
-//! A handler counts as one if it rethrows, cannot return, and never looks at the exception.
+//! A handler counts as one if it rethrows, cannot return, and never looks at the exception. It must not
+//! read a variable that the `try` block assigns, since those are no longer kept up to date for a jump.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Block, Builder, Call, Function, Meaning, Op, Value, Values};
-
-#[derive(Default)]
-pub struct Cleanups {
-    /// The copy of each such handler. Nothing goes there yet.
-    pub copies: FxHashMap<Block, Block>,
-    /// The stack slots that the copies read, which must be up to date after a jump.
-    pub slots: FxHashSet<Value>,
-}
+use crate::ir::{Block, Builder, Call, Function, InstData, Meaning, Op, Values};
 
 /// The blocks that can be reached from `start`, which comes first.
 fn region(function: &Function, start: Block) -> Vec<Block> {
@@ -32,48 +25,46 @@ fn handler_of(function: &Function, block: Block) -> Option<Block> {
     }
 }
 
-impl Cleanups {
-    pub fn copy(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) -> Self {
-        let (source, mut cleanups) = (builder.function.clone(), Self::default());
-        for handler in source.blocks.keys().filter_map(|block| handler_of(&source, block)) {
-            let blocks = region(&source, handler);
-            let ops = || blocks.iter().flat_map(|&block| &source.blocks[block]).map(|&inst| &source[inst].op);
-            let is_cleanup = ops().filter_map(Op::as_call).any(is_rethrow)
-                && !ops().any(|op| matches!(op, Op::Return) || op.meaning() == Some(&Meaning::CurrentException))
-                && source.phis(handler).is_empty();
-            if is_cleanup {
-                let copy = cleanups.copy_region(builder, &source, &blocks);
-                cleanups.copies.insert(handler, copy);
-            }
+/// The copy of each such handler. Nothing goes there yet.
+pub fn copy_cleanups(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) -> FxHashMap<Block, Block> {
+    let (source, mut copies) = (builder.function.clone(), FxHashMap::default());
+    let is_obstacle = |data: &InstData| match data.op {
+        Op::Load(access) if access.volatile => source
+            .definition(source.base_pointer(data.args[0]))
+            .is_some_and(|slot| matches!(slot.op, Op::Alloca { .. })),
+        ref op => matches!(op, Op::Return) || op.meaning() == Some(&Meaning::CurrentException),
+    };
+    for handler in source.blocks.keys().filter_map(|block| handler_of(&source, block)) {
+        let blocks = region(&source, handler);
+        let insts = || blocks.iter().flat_map(|&block| &source.blocks[block]).map(|&inst| &source[inst]);
+        let rethrows = insts().filter_map(|data| data.op.as_call()).any(is_rethrow);
+        if rethrows && !insts().any(is_obstacle) && source.phis(handler).is_empty() {
+            copies.insert(handler, copy_region(builder, &source, &blocks));
         }
-        cleanups
     }
+    copies
+}
 
-    fn copy_region(&mut self, builder: &mut Builder, source: &Function, blocks: &[Block]) -> Block {
-        let renamed: FxHashMap<Block, Block> =
-            blocks.iter().map(|&block| (block, builder.function.add_block())).collect();
-        let (mut values, mut copies) = (FxHashMap::default(), Vec::new());
-        for (block, data) in
-            blocks.iter().flat_map(|&block| source.blocks[block].iter().map(move |&inst| (block, &source[inst])))
-        {
-            let (mut op, mut args) = (data.op.clone(), data.args.clone());
-            op.targets_mut().iter_mut().for_each(|target| *target = renamed[target]);
-            if let Op::Phi(from) = &mut op {
-                let edges = data.incoming().filter_map(|(block, value)| Some((*renamed.get(&block)?, value)));
-                (*from, args) = edges.unzip::<_, _, Vec<Block>, Values>();
-            }
-            if matches!(op, Op::Load(access) if access.volatile) {
-                self.slots.insert(source.base_pointer(args[0]));
-            }
-            let types: Vec<_> = data.results.iter().map(|&result| source.ty(result)).collect();
-            builder.origin = data.origin;
-            let copy = builder.within(renamed[&block], |builder| builder.inst(op, &args, &types));
-            values.extend(data.results.iter().copied().zip(builder[copy].results.clone()));
-            copies.push(copy);
+fn copy_region(builder: &mut Builder, source: &Function, blocks: &[Block]) -> Block {
+    let renamed: FxHashMap<Block, Block> = blocks.iter().map(|&block| (block, builder.function.add_block())).collect();
+    let (mut values, mut copies) = (FxHashMap::default(), Vec::new());
+    for (block, data) in
+        blocks.iter().flat_map(|&block| source.blocks[block].iter().map(move |&inst| (block, &source[inst])))
+    {
+        let (mut op, mut args) = (data.op.clone(), data.args.clone());
+        op.targets_mut().iter_mut().for_each(|target| *target = renamed[target]);
+        if let Op::Phi(from) = &mut op {
+            let edges = data.incoming().filter_map(|(block, value)| Some((*renamed.get(&block)?, value)));
+            (*from, args) = edges.unzip::<_, _, Vec<Block>, Values>();
         }
-        for copy in copies {
-            builder.function[copy].args.iter_mut().for_each(|arg| *arg = *values.get(arg).unwrap_or(arg));
-        }
-        renamed[&blocks[0]]
+        let types: Vec<_> = data.results.iter().map(|&result| source.ty(result)).collect();
+        builder.origin = data.origin;
+        let copy = builder.within(renamed[&block], |builder| builder.inst(op, &args, &types));
+        values.extend(data.results.iter().copied().zip(builder[copy].results.clone()));
+        copies.push(copy);
     }
+    for copy in copies {
+        builder.function[copy].args.iter_mut().for_each(|arg| *arg = *values.get(arg).unwrap_or(arg));
+    }
+    renamed[&blocks[0]]
 }

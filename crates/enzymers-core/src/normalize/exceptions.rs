@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::cleanup::Cleanups;
+use super::cleanup::copy_cleanups;
 use crate::{
     analysis::Cfg,
     ir::{Block, Builder, Call, Callee, Function, FunctionId, Inst, Marker, Meaning, Op, Program, Value},
@@ -105,7 +105,7 @@ impl Guard<'_> {
         // The `catch` blocks around the start of each block, innermost last.
         let mut handlers: FxHashMap<Block, Vec<Block>> = FxHashMap::from_iter([(Function::ENTRY, Vec::new())]);
         let order = Cfg::reverse_postorder(&self.builder);
-        let cleanups = Cleanups::copy(&mut self.builder, is_rethrow);
+        let cleanups = copy_cleanups(&mut self.builder, is_rethrow);
         for block in order {
             let mut stack = handlers[&block].clone();
             let successors = self.builder.successors(block);
@@ -127,7 +127,7 @@ impl Guard<'_> {
                     }
                     &Op::Branch { targets: [_, handler], .. } if entered.is_some() => {
                         stack.push(handler);
-                        let cleanup = cleanups.copies.get(&handler).copied();
+                        let cleanup = cleanups.get(&handler).copied();
                         self.builder.function[inst].op.targets_mut()[1] =
                             cleanup.unwrap_or_else(|| self.pass_on(entered.expect("the task")));
                     }
@@ -137,7 +137,7 @@ impl Guard<'_> {
                         let is_local =
                             self.builder.definition(address).is_some_and(|slot| matches!(slot.op, Op::Alloca { .. }));
                         if let Op::Load(access) | Op::Store(access) = &mut self.builder.function[inst].op {
-                            access.volatile &= !is_local || cleanups.slots.contains(&address);
+                            access.volatile &= !is_local;
                         }
                     }
                     _ => {}
