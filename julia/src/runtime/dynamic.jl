@@ -85,7 +85,6 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         callee === nothing && return generic_call(site, tape, Operands(site, all))
         callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
         tape.in_task && (tape.shared.has_rules_in_tasks = true)
-        callee isa RuleShape || return nested_rule_call(site, tape, callee, all)
         return rule_call(site, tape, all)
     catch failure
         rethrow(with_caller(site, failure))
@@ -175,6 +174,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
+    f === call_in_turn && return in_turn_call(site, tape, operands)
     f === call_inactive &&
         return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
     f isa RuleMarker && return generic_call(site, tape, tail_call(operands, 2))

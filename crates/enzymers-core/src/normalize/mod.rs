@@ -2,6 +2,7 @@
 
 mod aliasing;
 mod bulk;
+mod cleanup;
 mod exceptions;
 mod float_moves;
 mod int_pointers;
