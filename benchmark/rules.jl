@@ -2,7 +2,9 @@
 #
 #     scripts/julia benchmark/rules.jl
 
-using EnzymeRS, Printf
+using EnzymeRS
+
+include("timing.jl")
 
 const COUNT = 10_000
 
@@ -17,8 +19,11 @@ function total(xs)
     return sum
 end
 
-for (name, mode) in ("forward" => Forward, "reverse" => Reverse)
-    x = Duplicated(collect(range(0, 1, COUNT)), ones(COUNT))
-    seconds = minimum(@elapsed(autodiff(mode, total, x)) for _ in 1:200)
-    @printf("%s: %.0f ns a call\n", name, 1.0e9 * seconds / COUNT)
-end
+x = Duplicated(spread(COUNT), ones(COUNT))
+times = least_times(() -> autodiff(Forward, total, x), () -> autodiff(Reverse, total, x))
+print_header("Mode", "One call (ns)")
+foreach(
+    (name, time) -> print_row(name, 1.0e9 * time / COUNT),
+    ("forward", "reverse"),
+    times,
+)

@@ -101,7 +101,7 @@ function requested_object(order::Order, request::AbstractString)
     kind, detail, hint, frames... = map(String, split(request, '\x1f'))
     # Generated functions have no file.
     filter!(
-        frame -> !occursin(" at " * dirname(@__DIR__), frame) &&
+        frame -> !occursin(" at " * dirname(dirname(@__DIR__)), frame) &&
             !occursin(" at none:", frame),
         frames,
     )
