@@ -12,7 +12,7 @@ function compare(name::String, target::Float64, f, args...)
         foreach(x -> make_zero!(x.dval), annotated)
         return autodiff(Reverse, f, Active, annotated...)
     end
-    plain, derivative = least_times(() -> f(args...), differentiate)
+    plain, derivative = least_processor_times(() -> f(args...), differentiate)
     return print_row(
         "`$name`",
         1.0e3 * plain,

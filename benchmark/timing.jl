@@ -16,6 +16,13 @@ function least_times(runs...; seconds::Real = 3)
     return least
 end
 
+"The same in processor time, for runs that are longer than a time slice of a busy machine."
+function least_processor_times(runs...; rounds::Int = 40)
+    now() = ccall(:clock, Clong, ()) / 1.0e6
+    elapsed(run) = (start = now(); run(); now() - start)
+    return reduce((a, b) -> min.(a, b), (map(elapsed, runs) for _ in 1:rounds))
+end
+
 "`n` irregular values between `-scale` and `scale`."
 spread(n::Int, scale::Real = 1.0) = [scale * sin(0.7i^2 + 0.3) for i in 1:n]
 
