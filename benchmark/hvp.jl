@@ -5,15 +5,8 @@
 
 using EnzymeRS, Printf
 
+include("timing.jl")
 include("kernels.jl")
-
-const ROUNDS = 40
-
-"The least times of two calls. They take turns, so that both meet the same noise."
-function least_times(one::F, other::G) where {F, G}
-    times = [(@elapsed(one()), @elapsed(other())) for _ in 1:ROUNDS]
-    return minimum(first, times), minimum(last, times)
-end
 
 function measure((; f, x, data, sizes))
     g(z) = f(z, data, sizes...)

@@ -12,6 +12,7 @@ const SCRIPTS = [
     "batched",
     "hvp",
     "linear_algebra",
+    "rules",
     "checkpoints",
     "latency",
 ]
