@@ -1,4 +1,4 @@
-# Runs every benchmark that needs no GPU, each in a process of its own.
+# Runs every benchmark that needs no GPU and no other package, each in a process of its own.
 #
 #     scripts/julia benchmark/run.jl [--peer=LIBRARY] [--chart=FILE.svg]
 #
