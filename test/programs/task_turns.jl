@@ -98,19 +98,20 @@ end
 
 next_float(x) = reinterpret(Float64, reinterpret(Int, x) + 1)
 
-@testset "a refusal runs `finally` blocks and releases locks" begin
-    steps = Int[]
-    function cleaned(x)
-        step = length(steps) + 2
-        try
-            return log(next_float(log(x)))
-        finally
-            push!(steps, step)
-        end
+const CLEANUPS = Int[]
+
+function cleaned(x)
+    try
+        return log(next_float(log(x)))
+    finally
+        push!(CLEANUPS, 1)
     end
+end
+
+@testset "a refusal runs `finally` blocks and releases locks" begin
     @test occursin("bits", refusal(() -> gradient(Reverse, cleaned, 3.0)))
     @test occursin("bits", refusal(() -> gradient(Forward, cleaned, 3.0)))
-    @test steps == [2, 3]
+    @test CLEANUPS == [1, 1]
     # Julia removes the first of these blocks, whose body cannot throw.
     guard = Threads.SpinLock()
     for f in (x -> @lock(guard, next_float(x)), x -> lock(() -> log(next_float(x)), guard))

@@ -1,7 +1,7 @@
 //! Copies `finally` blocks, to run without a derivative when a refusal or an interrupt passes by.
 //!
 //! A handler counts as one if it rethrows, cannot return, and never looks at the exception. It must not
-//! read a variable that the `try` block assigns, since those are no longer kept up to date for a jump.
+//! read a local variable, since those are no longer kept up to date for a jump.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
