@@ -34,9 +34,9 @@ function ode(x::Vector, steps::Int)
     h = 2 / steps
     for _ in 1:steps
         slope!(k1, y)
-        slope!(k2, @. trial = y + h / 2 * k1)
-        slope!(k3, @. trial = y + h / 2 * k2)
-        slope!(k4, @. trial = y + h * k3)
+        slope!(k2, trial .= y .+ h / 2 .* k1)
+        slope!(k3, trial .= y .+ h / 2 .* k2)
+        slope!(k4, trial .= y .+ h .* k3)
         @. y += h / 6 * (k1 + 2k2 + 2k3 + k4)
     end
     return y[end]

@@ -60,7 +60,7 @@ function reduce_by_tree!(f::F, op::Op, result::AnyGPUArray, source, init) where 
         return result
     end
     value = call_inactive(reduce_on_back_end, f, op, result, source, init)
-    if length(source) == 0
+    if any(isempty, axes(source))
         init === nothing || fill!(result, init)
     else
         partial = fold_chunks(

@@ -12,6 +12,7 @@ use crate::{
     llvm::{self, Bundle, Linkage, Metadata, Module, Opcode, Position, Type},
 };
 
+type ScopeLists = [Option<Metadata>; 2];
 type Declarations = FxHashMap<FunctionId, llvm::Function>;
 
 /// Gives each function's origin the function's body, and adds those that have no origin.
@@ -90,7 +91,7 @@ struct Lowerer<'a> {
     values: SecondaryMap<Value, Option<llvm::Value>>,
     blocks: FxHashMap<Block, llvm::Block>,
     tags: FxHashMap<AliasClass, Option<Metadata>>,
-    scopes: FxHashMap<(Option<Side>, Option<u8>), [Option<Metadata>; 2]>,
+    scopes: FxHashMap<(Option<Side>, Option<u8>), ScopeLists>,
     /// Names the function's regions, if it has several.
     region_domain: Option<String>,
     /// The blocks that go back to the start of a loop in a derivative.
