@@ -89,6 +89,17 @@ end
     )
 end
 
+@testset "steps that use threads" begin
+    function threaded!(u, _)
+        Threads.@threads for i in eachindex(u)
+            u[i] = sin(u[i]) + 0.1
+        end
+    end
+    total(x) = sum(abs2, checkpointed(threaded!, copy(x), 6; snapshots = 2))
+    @test gradient(Reverse, total, wave(4))[1] ≈
+        finite_gradient(total, wave(4)) rtol = 1.0e-6
+end
+
 @testset "second derivatives" begin
     with(loop) = x -> sum(
         abs2,

@@ -1,8 +1,18 @@
 "A tape for one step after another, with tasks and temporary shadows of its own."
 function step_tape(parent::Tape)::Tape
     tape, (; lock, places, outer, outer_width, width) = acquire_tape(), parent.shared
-    shadows, tasks = IdDict{Any, Any}[], IdDict{Task, Any}()
-    tape.shared = Shared(lock, shadows, places, tasks, false, outer, outer_width, width)
+    shadows, (; tasks, order) = IdDict{Any, Any}[], tape.own_shared
+    tape.shared = Shared(
+        lock,
+        shadows,
+        places,
+        tasks,
+        order,
+        false,
+        outer,
+        outer_width,
+        width,
+    )
     tape.in_task = parent.in_task
     return tape
 end
@@ -13,7 +23,7 @@ function rewind!(tape::Tape, parent::Tape)
     foreach(i -> Base._unsetindex!(tape.objects, i), 1:(tape.object_count))
     tape.object_count = 0
     empty!(tape.pullbacks)
-    empty_in_place!(tape.shared.tasks)
+    reset!(tape.own_shared)
     @lock parent.shared.lock for (lane, own) in enumerate(tables(tape, parent))
         table = shadow_table(parent.shared, lane)
         length(own) == length(table) || merge!(empty_in_place!(own), table)
