@@ -50,7 +50,11 @@ pub fn inductions(function: &Function, loops: &Loops, id: Loop) -> Vec<Induction
         let (start, next) = (function[inst].incoming_from(data.preheader)?, function[inst].incoming_from(data.latch)?);
         let leader = found.iter().find(|leader| leader.phi == through_merges(function, next))?;
         let second = function.as_int(start)?.checked_add(function.as_int(leader.step)?)?;
-        (function.as_int(leader.start)? == second).then_some(Induction { phi: function[inst].result(), start, ..*leader })
+        (function.as_int(leader.start)? == second).then_some(Induction {
+            phi: function[inst].result(),
+            start,
+            ..*leader
+        })
     };
     let followers: Vec<Induction> = function.phis(data.header).into_iter().filter_map(follower).collect();
     found.extend(followers);
