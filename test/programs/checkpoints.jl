@@ -180,4 +180,5 @@ end
     before = live()
     gradient(Reverse, endless, 1.0, Const(2 * 10^7))
     @test live() < before + 5 * 10^7
+    @test gradient(Reverse, endless, 1.0, Const(2))[1] ≈ cos(sin(1.0)) * cos(1.0)
 end

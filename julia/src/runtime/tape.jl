@@ -65,13 +65,15 @@ function Tape()
 end
 
 const IDLE_TAPES = Tape[]
-const LARGE_IDLE_TAPE = WeakRef(nothing)
+# The collector does not know a `WeakRef` from a package image, so each is made when it is needed.
+const LARGE_IDLE_TAPE = Ref{Union{Nothing, WeakRef}}(nothing)
 const IDLE_TAPES_LOCK = Threads.SpinLock()
 
 "An empty tape. A call that throws never gives its tape back, and the collector frees it."
 function acquire_tape(reuses_shadows::Bool = false)::Tape
     lock(IDLE_TAPES_LOCK)
-    idle = swapfield!(LARGE_IDLE_TAPE, :value, nothing)::Union{Nothing, Tape}
+    large = swapfield!(LARGE_IDLE_TAPE, :x, nothing)
+    idle = large === nothing ? nothing : large.value::Union{Nothing, Tape}
     idle === nothing && !isempty(IDLE_TAPES) && (idle = pop!(IDLE_TAPES))
     unlock(IDLE_TAPES_LOCK)
     tape = idle === nothing ? Tape() : idle
@@ -87,8 +89,9 @@ function release_tape(tape::Tape)
     resize!(tape.spare_shadows, tape.spares_used)
     tape.exception = Core.svec()
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
+    large = size > LARGEST_IDLE_TAPE ? WeakRef(tape) : nothing
     lock(IDLE_TAPES_LOCK)
-    size > LARGEST_IDLE_TAPE ? (LARGE_IDLE_TAPE.value = tape) : push!(IDLE_TAPES, tape)
+    large === nothing ? push!(IDLE_TAPES, tape) : (LARGE_IDLE_TAPE[] = large)
     unlock(IDLE_TAPES_LOCK)
     return nothing
 end
