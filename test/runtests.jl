@@ -1,8 +1,8 @@
-# Runs the files in the folders of test/, each in a module of its own, in two worker processes.
+# Runs the files in the folders of test/, each in a module of its own, in two worker processes at a time.
 # Arguments select the files whose path contains one of them: `scripts/test api/ loops`.
 #
-# Bounds checks change the IR, so one worker forces them and the other leaves `@inbounds` in
-# effect. Both run test/corpus; the other files are dealt out between them.
+# Bounds checks change the IR, so some workers force them and the others leave `@inbounds` in
+# effect. Most of test/corpus runs both ways; the other files are dealt out between the two.
 #
 # The files in test/ecosystem need registered packages, which their first line names. They come
 # from the environment that ENZYMERS_ECOSYSTEM names, or else from that folder's project. Each
@@ -88,21 +88,44 @@ function run_ecosystem_file(file::String)
     end
 end
 
+"The workers, in an order in which two at a time finish at about the same time."
+const JOBS = [
+    ("auto", "corpus"),
+    ("yes", "other"),
+    ("auto", "programs"),
+    ("auto", "other"),
+    ("yes", "corpus"),
+    ("yes", "programs"),
+]
+
+"The slowest files, which leave `@inbounds` in effect only."
+const RUN_ONCE = joinpath.(
+    "corpus",
+    ("array_functions.jl", "base_math.jl", "dynamic.jl", "scalar_math.jl"),
+)
+
+kind_of(file::String) = dirname(file) in ("corpus", "programs") ? dirname(file) : "other"
+
+function runs_with(bounds::String, file::String, position::Int)
+    kind_of(file) == "corpus" && return bounds == "auto" || file ∉ RUN_ONCE
+    return isodd(position) == (bounds == "yes")
+end
+
 function main()
     # Statistics cannot be among the test dependencies, since Pkg looks it up in a registry.
     ENV["JULIA_LOAD_PATH"] = join(("@", "@stdlib"), PATH_SEPARATOR)
     files, ecosystem = test_files(), filter(is_selected, ecosystem_files())
     any(is_selected, [files; ecosystem]) ||
         error("no test file matches $(join(ARGS, " or "))")
-    workers = map(enumerate(("yes", "auto"))) do (k, bounds)
+    finished = asyncmap(JOBS; ntasks = 2) do (bounds, kind)
         share = [
             file
             for (i, file) in enumerate(files)
-            if startswith(file, "corpus") || mod1(i, 2) == k
+            if kind_of(file) == kind && runs_with(bounds, file, i)
         ]
-        return @async run_files(filter(is_selected, share), bounds)
+        return run_files(filter(is_selected, share), bounds)
     end
-    counts = [sum(fetch, workers); 0]
+    counts = [sum(finished); 0]
     passed, failed, skipped = sum(run_ecosystem_file, ecosystem; init = counts)
     println("Julia tests: $passed passed, $failed failed, $skipped skipped")
     return failed == 0 || exit(1)
