@@ -77,3 +77,19 @@ end
     X;
     split_forward = false,
 )
+
+@testset "a value that is a float or an array" begin
+    function from_pairs(x)
+        d = Dict{Symbol, Any}(:a => x[1], :v => x.^2)
+        return (d[:a] * d[:v][2])::Float64
+    end
+    function in_turn(x)
+        total = 0.0
+        for pair in (:a => x[1], :v => x.^2, :b => x[2] * x[3])
+            total += sum(abs2, pair.second)
+        end
+        return total
+    end
+    check_unbatched(from_pairs, wave(3))
+    check_unbatched(in_turn, wave(3))
+end
