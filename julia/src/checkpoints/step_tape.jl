@@ -1,18 +1,8 @@
 "A tape for one step after another, with tasks and temporary shadows of its own."
 function step_tape(parent::Tape)::Tape
-    tape, (; lock, places, outer, outer_width, width) = acquire_tape(), parent.shared
-    shadows, (; tasks, order) = IdDict{Any, Any}[], tape.own_shared
-    tape.shared = Shared(
-        lock,
-        shadows,
-        places,
-        tasks,
-        order,
-        false,
-        outer,
-        outer_width,
-        width,
-    )
+    tape = acquire_tape()
+    (; tasks, order) = tape.own_shared
+    tape.shared = derived(parent.shared; shadows = IdDict{Any, Any}[], tasks, order)
     tape.in_task = parent.in_task
     return tape
 end
@@ -24,17 +14,12 @@ function rewind!(tape::Tape, parent::Tape)
     tape.object_count = 0
     empty!(tape.pullbacks)
     reset!(tape.own_shared)
-    @lock parent.shared.lock for (lane, own) in enumerate(tables(tape, parent))
-        table = shadow_table(parent.shared, lane)
+    lanes = max(length(tape.shared.shadows), length(parent.shared.shadows))
+    @lock parent.shared.lock for lane in 1:lanes
+        own, table = shadow_table(tape.shared, lane), shadow_table(parent.shared, lane)
         length(own) == length(table) || merge!(empty_in_place!(own), table)
     end
     return nothing
-end
-
-function tables(tape::Tape, parent::Tape)
-    isempty(parent.shared.shadows) ||
-        shadow_table(tape.shared, length(parent.shared.shadows))
-    return tape.shared.shadows
 end
 
 "The parent keeps the temporary shadows of the last step, since it may read that step's scratch."

@@ -40,11 +40,7 @@ function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
     throw(y.exception)
 end
 
-tape_extent(tape::Tape) = (
-    tape.cursor - pointer(tape.bytes),
-    tape.object_count,
-    length(tape.pullbacks),
-)
+tape_extent(tape::Tape) = (used_bytes(tape), tape.object_count, length(tape.pullbacks))
 
 "For a call that threw, whose result is not used."
 replay_nothing(::Tape, pushed::Operands) = each_operand(first, pushed)

@@ -44,33 +44,21 @@ Shared() = Shared(
     0,
 )
 
-"The state of a derivative with `width` lanes, which is taken inside one with `outer_width`."
-function Shared(outer::Shared, outer_width::Int, width::Int, order::TaskOrder)
-    shadows = @lock outer.lock IdDict{Any, Any}[
-        shadow_table(outer, lane)
-        for lane in 1:outer_width
-    ]
-    places = IdDict{Any, Core.SimpleVector}()
+"A state with the lock of `base`, and with its other parts too unless they are given."
+function derived(
+    base::Shared;
+    shadows::Vector{IdDict{Any, Any}} = base.shadows,
+    places::IdDict{Any, Core.SimpleVector} = base.places,
+    tasks::IdDict{Task, Any} = base.tasks,
+    order::TaskOrder = base.order,
+    outer::Union{Nothing, Shared} = base.outer,
+    outer_width::Int = base.outer_width,
+    width::Int = base.width,
+)
     return Shared(
-        outer.lock,
+        base.lock,
         shadows,
         places,
-        outer.tasks,
-        order,
-        false,
-        outer,
-        outer_width,
-        width,
-    )
-end
-
-"The state for code that only the first `width` lanes of a nested derivative differentiate."
-function narrowed(shared::Shared, width::Int)
-    (; lock, shadows, tasks, order, outer, outer_width) = shared
-    return Shared(
-        lock,
-        shadows,
-        IdDict{Any, Core.SimpleVector}(),
         tasks,
         order,
         false,
@@ -79,6 +67,26 @@ function narrowed(shared::Shared, width::Int)
         width,
     )
 end
+
+"The state of a derivative with `width` lanes, which is taken inside one with `outer_width`."
+function Shared(outer::Shared, outer_width::Int, width::Int, order::TaskOrder)
+    shadows = @lock outer.lock IdDict{Any, Any}[
+        shadow_table(outer, lane)
+        for lane in 1:outer_width
+    ]
+    return derived(
+        outer;
+        shadows,
+        places = empty(outer.places),
+        order,
+        outer,
+        outer_width,
+        width,
+    )
+end
+
+"The state for code that only the first `width` lanes of a nested derivative differentiate."
+narrowed(shared::Shared, width::Int) = derived(shared; places = empty(shared.places), width)
 
 "The lock must be held if there are tasks."
 function shadow_table(shared::Shared, lane::Int)
