@@ -88,7 +88,7 @@ fn replace_use(module: &Module, user: Instruction, slot: Value, getter: Function
         return;
     }
     // `typeof` of a union selects among slots and then loads, so it needs a slot on the stack.
-    builder.move_before(user.block().function().blocks()[0].instructions()[0]);
+    builder.move_before(user.block().function().first_instruction());
     let copy = *builder.alloca(context.pointer(0), context.int(32).const_int(1));
     builder.store(object(), copy);
     for (index, _) in (0..).zip(user.operands()).filter(|&(_, operand)| operand == slot) {

@@ -59,7 +59,7 @@ impl<'a> Builder<'a> {
         let function = &mut *self.function;
         function[inst].block = self.block;
         let position = match function[inst].op {
-            Op::Phi(_) => function.phis(self.block).len(),
+            Op::Phi(_) => function.phi_count(self.block),
             Op::Alloca { .. } => 0,
             _ => function.blocks[self.block].len() - usize::from(function.terminator(self.block).is_some()),
         };

@@ -1,6 +1,6 @@
 //! Changes to a function as a whole.
 
-use cranelift_entity::EntitySet;
+use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::{Block, Builder, Function, Inst, Op, Value, Values};
@@ -46,10 +46,14 @@ impl Function {
         if replacements.is_empty() {
             return;
         }
+        // A replacement may be replaced in turn. Each chain is followed only once.
+        let (mut ends, mut chain) = (SecondaryMap::<Value, Option<Value>>::new(), Vec::new());
         for arg in self.insts.values_mut().flat_map(|data| &mut data.args) {
             while let Some(&replacement) = replacements.get(arg) {
-                *arg = replacement;
+                chain.push(*arg);
+                *arg = ends[*arg].unwrap_or(replacement);
             }
+            chain.drain(..).for_each(|link| ends[link] = Some(*arg));
         }
     }
 

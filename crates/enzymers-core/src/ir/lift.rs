@@ -24,8 +24,9 @@ pub fn lift(module: &Module, root: llvm::Function) -> Result<Program, Error> {
         let mut function = Function::new(origin.name());
         function.origin = Some(origin);
         let builder = Builder::new(&mut function, module);
-        let (values, blocks) = Default::default();
-        Lifter { builder, layout: module.data_layout(), found: &mut found, values, blocks }.run(origin)?;
+        let (values, blocks, leaf_starts, inactive_addresses) = Default::default();
+        let layout = module.data_layout();
+        Lifter { builder, layout, found: &mut found, values, blocks, leaf_starts, inactive_addresses }.run(origin)?;
         program.push(function);
     }
     Ok(program)
@@ -68,6 +69,10 @@ struct Lifter<'a> {
     found: &'a mut Found,
     values: FxHashMap<llvm::Value, Values>,
     blocks: FxHashMap<llvm::Block, Block>,
+    /// For an aggregate type, where each member starts among its leaves.
+    leaf_starts: FxHashMap<Type, Vec<usize>>,
+    /// The instructions that compute an address in an inactive global variable.
+    inactive_addresses: FxHashSet<llvm::Value>,
 }
 
 impl Lifter<'_> {
@@ -93,12 +98,16 @@ impl Lifter<'_> {
             for instruction in block.instructions() {
                 self.builder.origin = Some(instruction);
                 let mut results = self.instruction(instruction)?;
-                if instruction.opcode() != LLVMPHI {
+                if instruction.opcode() != LLVMPHI && self.is_inactive(instruction) {
                     results.iter_mut().for_each(|result| *result = self.unless_inactive(instruction, *result));
                 }
                 self.values.insert(*instruction, results);
-                if instruction.opcode() == LLVMPHI {
-                    phis.push(instruction);
+                match instruction.opcode() {
+                    LLVMPHI => phis.push(instruction),
+                    LLVMGetElementPtr | LLVMAddrSpaceCast if self.is_inactive_address(instruction.operand(0)) => {
+                        self.inactive_addresses.insert(*instruction);
+                    }
+                    _ => {}
                 }
             }
         }
@@ -123,19 +132,25 @@ impl Lifter<'_> {
     /// inactive global variable.
     fn unless_inactive(&mut self, instruction: llvm::Instruction, value: Value) -> Value {
         let ty = self.builder.ty(value);
-        let is_inactive = || {
-            let mut address = match instruction.opcode() {
-                _ if instruction.metadata(facts::INACTIVE).is_some() => return true,
-                LLVMLoad => instruction.operand(0),
-                LLVMStore => instruction.operand(1),
-                _ => return false,
-            };
-            while matches!(address.operation(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast)) {
-                address = address.operand(0);
-            }
-            address.is_global_variable() && self.builder.module.global_has_metadata(address, facts::INACTIVE)
-        };
-        if ty.is_float() && is_inactive() { self.builder.marker(Marker::Cut, ty, &[value])[0] } else { value }
+        let is_cut = ty.is_float() && self.is_inactive(instruction);
+        if is_cut { self.builder.marker(Marker::Cut, ty, &[value])[0] } else { value }
+    }
+
+    fn is_inactive(&self, instruction: llvm::Instruction) -> bool {
+        match instruction.opcode() {
+            _ if instruction.metadata(facts::INACTIVE).is_some() => true,
+            LLVMLoad => self.is_inactive_address(instruction.operand(0)),
+            LLVMStore => self.is_inactive_address(instruction.operand(1)),
+            _ => false,
+        }
+    }
+
+    fn is_inactive_address(&self, mut address: llvm::Value) -> bool {
+        while matches!(address.expression_opcode(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast)) {
+            address = address.operand(0);
+        }
+        self.inactive_addresses.contains(&address)
+            || address.is_global_variable() && self.builder.module.global_has_metadata(address, facts::INACTIVE)
     }
 
     fn leaf_types(&self, ty: Type) -> Vec<Type> {
@@ -165,14 +180,36 @@ impl Lifter<'_> {
     }
 
     /// Where the member at `path` starts among the leaves of an aggregate.
-    fn first_leaf(&self, mut ty: Type, path: &[u32]) -> usize {
+    fn first_leaf(&mut self, mut ty: Type, path: &[u32]) -> usize {
         let mut position = 0;
         for &index in path {
-            let members = ty.members();
-            position += members[..index as usize].iter().map(|&member| self.layout.leaves(member).len()).sum::<usize>();
-            ty = members[index as usize];
+            let counts = || ty.members().into_iter().map(|member| self.layout.leaves(member).len());
+            let starts = || counts().scan(0, |next, count| Some(std::mem::replace(next, *next + count))).collect();
+            position += self.leaf_starts.entry(ty).or_insert_with(starts)[index as usize];
+            ty = ty.member(index);
         }
         position
+    }
+
+    fn extract(&mut self, instruction: llvm::Instruction) -> Values {
+        let whole = instruction.operand(0);
+        let first = self.first_leaf(whole.ty(), &instruction.indices());
+        let range = first..first + self.layout.leaves(instruction.ty()).len();
+        if !self.values.contains_key(&whole) {
+            let leaves = self.leaves(whole);
+            self.values.insert(whole, leaves);
+        }
+        self.values[&whole][range].into()
+    }
+
+    fn insert(&mut self, instruction: llvm::Instruction) -> Values {
+        let whole = instruction.operand(0);
+        // A chain of insertions passes one list along.
+        let passed_on = whole.each_user().nth(1).is_none().then(|| self.values.remove(&whole)).flatten();
+        let mut leaves = passed_on.unwrap_or_else(|| self.leaves(whole));
+        let (first, part) = (self.first_leaf(whole.ty(), &instruction.indices()), self.leaves(instruction.operand(1)));
+        leaves[first..][..part.len()].copy_from_slice(&part);
+        leaves
     }
 
     fn unsupported(&self, instruction: llvm::Instruction, what: &str) -> Error {
@@ -205,9 +242,9 @@ impl Lifter<'_> {
             LLVMFence | LLVMAtomicRMW | LLVMAtomicCmpXchg => Op::Opaque(opcode),
             LLVMRet => Op::Return,
             LLVMUnreachable => Op::Unreachable,
-            LLVMPHI | LLVMSelect | LLVMFreeze | LLVMExtractValue | LLVMInsertValue => {
-                return Ok(self.by_leaf(instruction));
-            }
+            LLVMPHI | LLVMSelect | LLVMFreeze => return Ok(self.by_leaf(instruction)),
+            LLVMExtractValue => return Ok(self.extract(instruction)),
+            LLVMInsertValue => return Ok(self.insert(instruction)),
             LLVMLoad | LLVMStore => return Ok(self.access(instruction)),
             LLVMBr | LLVMSwitch => return Ok(self.branch(instruction)),
             LLVMGetElementPtr if ty.is_pointer() => return Ok([self.address(instruction)].into_iter().collect()),
@@ -226,14 +263,7 @@ impl Lifter<'_> {
             return types.into_iter().map(|ty| self.builder.phi(ty, &[])).collect();
         }
         let operands: Vec<Values> = instruction.operands().into_iter().map(|operand| self.leaves(operand)).collect();
-        let first = |lifter: &Self| lifter.first_leaf(instruction.operand(0).ty(), &instruction.indices());
         match instruction.opcode() {
-            LLVMExtractValue => operands[0][first(self)..][..types.len()].into(),
-            LLVMInsertValue => {
-                let mut leaves = operands[0].clone();
-                leaves[first(self)..][..operands[1].len()].copy_from_slice(&operands[1]);
-                leaves
-            }
             LLVMSelect => {
                 let args = |leaf: usize| [operands[0][0], operands[1][leaf], operands[2][leaf]];
                 let op = Op::Select(flags(instruction));
@@ -300,7 +330,7 @@ impl Lifter<'_> {
             if depth > 0 && ty.kind() == llvm::TypeKind::LLVMStructTypeKind {
                 let member = index.as_int().unwrap_or_default();
                 constant = constant.wrapping_add(self.layout.member_offset(ty, member as u32) as i64);
-                ty = ty.members()[member as usize];
+                ty = ty.member(member as u32);
                 continue;
             }
             ty = if depth > 0 { ty.element() } else { ty };

@@ -96,6 +96,7 @@ struct Lowerer<'a> {
     region_domain: Option<String>,
     /// The blocks that go back to the start of a loop in a derivative.
     latches: FxHashSet<Block>,
+    rare_loops: FxHashSet<Block>,
     task_state: Option<llvm::Value>,
     result_type: Type,
 }
@@ -123,6 +124,7 @@ impl<'a> Lowerer<'a> {
             scopes,
             region_domain: has_regions(function).then(|| target.name()),
             latches: if locations { FxHashSet::default() } else { latches(function, &order) },
+            rare_loops: function.rare_loops.iter().copied().collect(),
             task_state: None,
             result_type,
         };
@@ -144,18 +146,22 @@ impl<'a> Lowerer<'a> {
                 this.define(&function[inst].results, results);
             }
         }
-        order.into_iter().for_each(|block| this.connect_phis(block));
+        this.connect_phis(&order);
     }
 
     /// LLVM wants one entry for each edge, even where a switch has several to the same block.
-    fn connect_phis(&self, block: Block) {
-        let Some(terminator) = self.function.terminator(block) else { return };
-        for &target in self.function[terminator].op.targets() {
-            for phi in self.function.phis(target).into_iter().map(|phi| &self.function[phi]) {
-                let incoming = phi.incoming_from(block).expect("an entry for each predecessor");
-                let lowered = self.value(phi.result()).as_instruction().expect("a phi");
-                lowered.add_incoming(self.value(incoming), self.blocks[&block]);
-            }
+    fn connect_phis(&self, order: &[Block]) {
+        let mut edges = SecondaryMap::<Block, Vec<Block>>::new();
+        for &block in order {
+            let targets = self.function.terminator(block).map_or(&[][..], |last| self.function[last].op.targets());
+            targets.iter().for_each(|&target| edges[target].push(block));
+        }
+        for phi in order.iter().flat_map(|&block| self.function.phis(block)).map(|phi| &self.function[phi]) {
+            let (incoming, lowered) =
+                (phi.incoming_by_block(), self.value(phi.result()).as_instruction().expect("a phi"));
+            edges[phi.block]
+                .iter()
+                .for_each(|from| lowered.add_incoming(self.value(incoming[from]), self.blocks[from]));
         }
     }
 
@@ -183,8 +189,12 @@ impl<'a> Lowerer<'a> {
         if !ty.is_aggregate() {
             return leaves.next().expect("a value for each leaf");
         }
-        let insert = |whole, (index, member)| self.builder.insert_value(whole, self.assemble(member, leaves), index);
-        (0..).zip(ty.members()).fold(ty.zero(), insert)
+        let members: Vec<_> = ty.members().into_iter().map(|member| self.assemble(member, leaves)).collect();
+        // LLVM would make a new constant of the whole for each constant member that is inserted.
+        let constants: Vec<_> = members.iter().map(|&m| if m.is_constant() { m } else { m.ty().zero() }).collect();
+        let variables = (0..).zip(members).filter(|(_, member)| !member.is_constant());
+        variables
+            .fold(ty.const_aggregate(&constants), |whole, (at, member)| self.builder.insert_value(whole, member, at))
     }
 
     /// `inputs` tells a new instruction from an argument that the builder returned unchanged.
@@ -320,7 +330,7 @@ impl<'a> Lowerer<'a> {
         // Julia would copy each loop up to eight times, which is slow to compile and slows short loops.
         if self.latches.contains(&block) {
             hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.unroll.runtime.disable")]));
-            if op.targets().iter().any(|target| self.function.rare_loops.contains(target)) {
+            if op.targets().iter().any(|target| self.rare_loops.contains(target)) {
                 let done = context.int(32).const_int(1).as_metadata();
                 hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.isvectorized"), done]));
             }

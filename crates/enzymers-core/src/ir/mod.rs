@@ -22,7 +22,7 @@ pub use meaning::{Marker, Meaning, Object};
 pub use op::{Call, Callee, Flags, Op};
 
 use cranelift_entity::{PrimaryMap, entity_impl};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::llvm::{self, Type};
@@ -198,17 +198,22 @@ impl Function {
 
     /// The distinct targets of a block.
     pub fn successors(&self, block: Block) -> SmallVec<[Block; 2]> {
-        let mut distinct = SmallVec::new();
-        for &target in self.terminator(block).map_or(&[][..], |inst| self[inst].op.targets()) {
-            if !distinct.contains(&target) {
-                distinct.push(target);
+        match self.terminator(block).map_or(&[][..], |inst| self[inst].op.targets()) {
+            [first, second] if first == second => [*first].into_iter().collect(),
+            few if few.len() <= 2 => few.into(),
+            many => {
+                let mut seen = FxHashSet::default();
+                many.iter().copied().filter(|&target| seen.insert(target)).collect()
             }
         }
-        distinct
     }
 
     pub fn phis(&self, block: Block) -> Vec<Inst> {
         self.blocks[block].iter().copied().take_while(|&inst| matches!(self[inst].op, Op::Phi(_))).collect()
+    }
+
+    fn phi_count(&self, block: Block) -> usize {
+        self.blocks[block].partition_point(|&inst| matches!(self[inst].op, Op::Phi(_)))
     }
 
     pub fn all_insts(&self) -> impl Iterator<Item = Inst> + '_ {
@@ -258,5 +263,12 @@ impl InstData {
 
     pub fn incoming_from(&self, predecessor: Block) -> Option<Value> {
         self.incoming().find(|edge| edge.0 == predecessor).map(|edge| edge.1)
+    }
+
+    /// [`Self::incoming_from`] for every predecessor at once.
+    pub fn incoming_by_block(&self) -> FxHashMap<Block, Value> {
+        let mut edges = FxHashMap::default();
+        self.incoming().for_each(|(block, value)| _ = edges.entry(block).or_insert(value));
+        edges
     }
 }

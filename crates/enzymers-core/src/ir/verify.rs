@@ -8,7 +8,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use super::{Function, Inst, Op, Program, Value};
+use super::{Block, Function, Inst, Op, Program, Value};
 use crate::{Error, analysis::Cfg, llvm::Type};
 
 impl Function {
@@ -32,16 +32,18 @@ impl Function {
                     (Some(source), end) => cfg.dominates(self[source].block, end.unwrap_or(block)),
                 };
                 let is_phi = matches!(data.op, Op::Phi(_));
+                let is_connected = || {
+                    let incoming = data.incoming_by_block();
+                    let has_value =
+                        |from: &Block| incoming.get(from).is_some_and(|&value| available(value, Some(*from)));
+                    cfg.predecessors[block].iter().all(has_value)
+                };
                 let problem = if data.block != block
                     || is_phi != (index < phis)
                     || data.op.is_terminator() != (index + 1 == insts.len())
                 {
                     "is out of place"
-                } else if is_phi
-                    && !cfg.predecessors[block]
-                        .iter()
-                        .all(|&from| data.incoming_from(from).is_some_and(|value| available(value, Some(from))))
-                {
+                } else if is_phi && !is_connected() {
                     "lacks a value for a predecessor"
                 } else if !is_phi && !data.args.iter().all(|&arg| available(arg, None)) {
                     "uses a value that is not available"

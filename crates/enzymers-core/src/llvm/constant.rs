@@ -21,6 +21,14 @@ impl Type {
         self.splat(Value(ffi!(LLVMConstReal(self.scalar().0, value))))
     }
 
+    /// A constant of this struct or array type.
+    pub fn const_aggregate(self, members: &[Value]) -> Value {
+        match self.repetition() {
+            Some((element, _)) => element.const_array_of(members),
+            None => Value(ffi!(LLVMConstNamedStruct(self.0, raw_values(members), members.len() as u32))),
+        }
+    }
+
     fn splat(self, scalar: Value) -> Value {
         self.vector_length().map_or(scalar, |length| Value::const_vector(&vec![scalar; length as usize]))
     }

@@ -40,6 +40,11 @@ impl Function {
         self.blocks().into_iter().flat_map(Block::instructions)
     }
 
+    /// Of a definition.
+    pub fn first_instruction(self) -> Instruction {
+        Instruction(Value(ffi!(LLVMGetFirstInstruction(llvm_sys::core::LLVMGetFirstBasicBlock(self.0.0)))))
+    }
+
     pub fn append_block(self) -> Block {
         Block(ffi!(LLVMAppendBasicBlockInContext(self.ty().context().0, self.0.0, c"".as_ptr())))
     }

@@ -1,6 +1,7 @@
 //! Global variables, and what functions share with them.
 
 use llvm_sys::prelude::{LLVMValueMetadataEntry, LLVMValueRef};
+use rustc_hash::FxHashSet;
 
 use super::{Function, Linkage, Module, Type, Value, c_string, value::raw_values};
 
@@ -55,10 +56,27 @@ impl Module {
         function
     }
 
+    /// Those of the given definitions that say `dso_local`. The C API cannot read it, and printing one
+    /// function takes as long as printing all.
+    pub fn dso_local_among(&self, definitions: impl IntoIterator<Item = Function>) -> FxHashSet<Function> {
+        let is_local = |f: &Function| matches!(f.linkage(), Linkage::LLVMInternalLinkage | Linkage::LLVMPrivateLinkage);
+        let mut chosen: FxHashSet<_> = definitions.into_iter().filter(|function| !is_local(function)).collect();
+        if !chosen.is_empty() {
+            let text = self.to_string();
+            let headers = text.lines().filter_map(|line| line.strip_prefix("define "));
+            for (function, header) in self.functions().into_iter().filter(|f| !f.is_declaration()).zip(headers) {
+                if !header.split(' ').take(2).any(|word| word == "dso_local") {
+                    chosen.remove(&function);
+                }
+            }
+        }
+        chosen
+    }
+
     /// Moves the body, name, uses, metadata and properties of `old` to a function of another type.
     ///
     /// The caller copies attributes, replaces the old parameters, repairs the calls and erases `old`.
-    pub fn transplant(&self, old: Function, signature: Type) -> Function {
+    pub fn transplant(&self, old: Function, signature: Type, is_dso_local: bool) -> Function {
         let new = self.add_function_in(signature, old.ty().address_space().unwrap_or(0));
         let (from, to): (LLVMValueRef, LLVMValueRef) = (old.0.0, new.0.0);
         for block in old.blocks() {
@@ -71,9 +89,8 @@ impl Module {
         ffi!(LLVMGlobalClearMetadata(from));
         let name = old.name();
         old.set_name("");
-        // The C API cannot read or write `dso_local`, but a local linkage sets it for good.
-        let is_local = matches!(old.linkage(), Linkage::LLVMInternalLinkage | Linkage::LLVMPrivateLinkage);
-        if !is_local && old.to_string().contains(" dso_local ") {
+        // The C API cannot write `dso_local`, but a local linkage sets it for good.
+        if is_dso_local {
             new.set_linkage(Linkage::LLVMInternalLinkage);
         }
         new.set_name(&name);

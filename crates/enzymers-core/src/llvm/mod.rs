@@ -72,8 +72,13 @@ fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "")).unwrap_or_default()
 }
 
-/// Walks one of LLVM's linked lists. The result is a snapshot, so its items may be erased.
-fn list<T, H>(first: *mut T, next: impl Fn(*mut T) -> *mut T, wrap: fn(*mut T) -> H) -> Vec<H> {
+/// Walks one of LLVM's linked lists.
+fn links<T>(first: *mut T, next: impl Fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
     let present = |item: *mut T| (!item.is_null()).then_some(item);
-    std::iter::successors(present(first), |&item| present(next(item))).map(wrap).collect()
+    std::iter::successors(present(first), move |&item| present(next(item)))
+}
+
+/// A snapshot of one of LLVM's linked lists, so that its items may be erased.
+fn list<T, H>(first: *mut T, next: impl Fn(*mut T) -> *mut T, wrap: fn(*mut T) -> H) -> Vec<H> {
+    links(first, next).map(wrap).collect()
 }

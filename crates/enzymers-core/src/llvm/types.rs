@@ -143,6 +143,14 @@ impl Type {
         }
     }
 
+    /// One of the [members](Self::members), which must exist.
+    pub fn member(self, index: u32) -> Type {
+        match self.kind() {
+            TypeKind::LLVMStructTypeKind => Type(ffi!(LLVMStructGetTypeAtIndex(self.0, index))),
+            _ => self.element(),
+        }
+    }
+
     /// The result of a function type.
     pub fn result(self) -> Type {
         Type(ffi!(LLVMGetReturnType(self.0)))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use llvm_sys::prelude::LLVMValueRef;
 
-use super::{Function, Instruction, Linkage, Type, borrowed_text, list, owned_text};
+use super::{Function, Instruction, Linkage, Type, borrowed_text, links, owned_text};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -52,9 +52,14 @@ impl Value {
         ffi!(LLVMSetOperand(self.0, index, value.0));
     }
 
-    /// One entry for each use.
+    /// One entry for each use, the newest first.
     pub fn users(self) -> Vec<Value> {
-        list(ffi!(LLVMGetFirstUse(self.0)), |u| ffi!(LLVMGetNextUse(u)), |u| Value(ffi!(LLVMGetUser(u))))
+        self.each_user().collect()
+    }
+
+    /// The same without a snapshot, so no use may be removed meanwhile.
+    pub fn each_user(self) -> impl Iterator<Item = Value> {
+        links(ffi!(LLVMGetFirstUse(self.0)), |u| ffi!(LLVMGetNextUse(u))).map(|u| Value(ffi!(LLVMGetUser(u))))
     }
 
     pub fn replace_uses_with(self, replacement: Value) {

@@ -23,8 +23,9 @@ struct Split {
 pub fn split_batches(module: &Module, only: &[Function], registered: &[Type]) -> Result<Outcome> {
     let splits = definitions(only).filter_map(|f| Split::new(f).transpose()).collect::<Result<Vec<_>>>()?;
     let types = TypeDecoder::new(module, registered);
+    let dso_local = module.dso_local_among(splits.iter().map(|split| split.function));
     for split in &splits {
-        let function = split.rewrite_function(module, &types);
+        let function = split.rewrite_function(module, &types, dso_local.contains(&split.function));
         for &call in &split.calls {
             split.rewrite_call(function, call, &types);
         }
@@ -99,12 +100,13 @@ impl Split {
         all
     }
 
-    fn rewrite_function(&self, module: &Module, types: &TypeDecoder) -> Function {
+    fn rewrite_function(&self, module: &Module, types: &TypeDecoder, is_dso_local: bool) -> Function {
         let (old, signature) = (self.function, self.function.signature());
         let lanes = |(ty, width): (Type, &Option<u32>)| width.map_or(vec![ty], |w| vec![ty.element(); w as usize]);
         let parameters: Vec<_> = signature.parameters().into_iter().zip(&self.widths).flat_map(lanes).collect();
         let attributes = self.attributes(old, self.widths.len(), |at| old.attributes(at), types);
-        let new = module.transplant(old, Type::function(signature.result(), &parameters, signature.is_variadic()));
+        let signature = Type::function(signature.result(), &parameters, signature.is_variadic());
+        let new = module.transplant(old, signature, is_dso_local);
         attributes.into_iter().for_each(|(position, attribute)| new.add_attribute(position, attribute));
 
         let (builder, parameters) = (at_entry(new), new.parameters());

@@ -11,12 +11,13 @@ use super::{
 use crate::llvm::{Builder, DataLayout, Function, Instruction, Module, Opcode, Position, Type, Value};
 
 /// Replaces the planned function. Its calls are left with their old arguments.
-pub fn rewrite(module: &Module, plan: &Plan) -> Function {
+pub fn rewrite(module: &Module, plan: &Plan, is_dso_local: bool) -> Function {
     let (old, context, layout) = (plan.function, module.context(), plan.layout);
     let old_parameters = old.parameters();
     let mut types = vec![context.pointer(0); plan.leading()];
     types.extend(plan.kept(old_parameters.len()).map(|index| old_parameters[index].ty()));
-    let new = module.transplant(old, Type::function(context.void(), &types, old.signature().is_variadic()));
+    let new =
+        module.transplant(old, Type::function(context.void(), &types, old.signature().is_variadic()), is_dso_local);
     for (position, attribute) in plan.attributes(new, old_parameters.len(), |at| old.attributes(at)) {
         new.add_attribute(position, attribute);
     }

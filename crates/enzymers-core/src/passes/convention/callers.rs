@@ -6,8 +6,9 @@ use super::{
     copying::{Address, Pointers, copy},
     encoding::is_storable,
     leaves::{OBJECT_SPACE, cast_pointer, gc_leaves, is_all_gc, object_type},
+    paths::is_in_loop,
     plan::{Placed, Plan, Storage},
-    pointers::{alloca_at_offset_zero, as_alloca, base_and_offset, derived_values, heap_object, reachable, successors},
+    pointers::{alloca_at_offset_zero, as_alloca, base_and_offset, derived_values, heap_object},
     rebuild::{at_entry, call_like, succeed},
     uses::argument_has,
 };
@@ -108,6 +109,10 @@ fn argument_address(layout: DataLayout, call: Instruction, placed: &Placed) -> A
 /// The `alloca` behind an argument, if the output's new home can take its place.
 fn absorbable(layout: DataLayout, call: Instruction, placed: &Placed, home: Address) -> Option<Instruction> {
     let alloca = alloca_at_offset_zero(layout, call.operand(placed.output.index as u32))?;
+    // Many calls may share the result of the first, whose uses need not all be followed for each.
+    if is_native_result_elsewhere(*alloca, call) {
+        return None;
+    }
     let count = u64::try_from(alloca.operand(0).as_int()?).ok()?;
     let allocated = Some(alloca.allocated_type().array(count)).filter(|&ty| is_storable(ty))?;
     let shape = |ty| (layout.size(ty), gc_leaves(layout, ty).iter().map(|leaf| leaf.offset).collect::<Vec<_>>());
@@ -116,14 +121,14 @@ fn absorbable(layout: DataLayout, call: Instruction, placed: &Placed, home: Addr
         && alloca.alignment() <= home.alignment()
         && call.arguments().iter().filter(|argument| derived.contains(argument)).count() == 1
         // In a loop, an alloca gives new memory on each trip.
-        && !reachable(successors(alloca.block()), None).contains(&alloca.block())
+        && !is_in_loop(alloca.block())
         && !derived.iter().any(|&pointer| is_native_result_elsewhere(pointer, call));
     fits.then_some(alloca)
 }
 
 /// Julia needs the `sret` and the root list of each call to be whole allocas.
 fn is_native_result_elsewhere(pointer: Value, except: Instruction) -> bool {
-    let calls = pointer.users().into_iter().filter_map(Value::as_instruction);
+    let calls = pointer.each_user().filter_map(Value::as_instruction);
     calls
         .filter(|&call| call != except && call.is_call_site() && argument_has(call, 0, "sret"))
         .any(|call| call.operand(0) == pointer || (argument_has(call, 1, ROOT_LIST) && call.operand(1) == pointer))

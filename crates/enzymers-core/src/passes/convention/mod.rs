@@ -8,6 +8,7 @@ mod classify;
 mod copying;
 mod encoding;
 mod leaves;
+mod paths;
 mod plan;
 mod pointers;
 mod rebuild;
@@ -63,7 +64,9 @@ pub(super) fn merge_results(
         plans.extend(plan::Plan::new(module, function, convention, &types, &mut warnings)?);
     }
     // Plans point into bodies, which rewriting a call disturbs. So all bodies go first.
-    let rebuilt: Vec<_> = plans.iter().map(|plan| body::rewrite(module, plan)).collect();
+    let dso_local = module.dso_local_among(plans.iter().map(|plan| plan.function));
+    let rewrite = |plan: &plan::Plan| body::rewrite(module, plan, dso_local.contains(&plan.function));
+    let rebuilt: Vec<_> = plans.iter().map(rewrite).collect();
     for (plan, function) in plans.iter().zip(rebuilt) {
         for &call in &plan.calls {
             callers::rewrite(module, plan, function, call);

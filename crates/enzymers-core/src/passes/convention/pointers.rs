@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::leaves::{OBJECT_SPACE, object_type};
-use crate::llvm::{Block, Builder, DataLayout, Instruction, Opcode, TypeKind, Value};
+use crate::llvm::{Builder, DataLayout, Instruction, Opcode, TypeKind, Value};
 
 pub fn is_pointer_cast(value: Value) -> bool {
     matches!(value.operation(), Some(Opcode::LLVMBitCast | Opcode::LLVMAddrSpaceCast)) && value.ty().is_pointer()
@@ -21,7 +21,7 @@ pub fn constant_offset(layout: DataLayout, address: Value) -> Option<i64> {
         let index = index.as_int()?;
         if level > 0 && ty.kind() == TypeKind::LLVMStructTypeKind {
             offset = offset.checked_add(layout.member_offset(ty, index as u32) as i64)?;
-            ty = ty.members()[index as usize];
+            ty = ty.member(index as u32);
         } else {
             ty = if level == 0 { ty } else { ty.element() };
             offset = offset.checked_add(index.checked_mul(layout.size(ty) as i64)?)?;
@@ -67,21 +67,6 @@ pub fn derived_values(value: Value) -> FxHashSet<Value> {
         }
     }
     found
-}
-
-/// The blocks that can be reached from `starts` without entering `avoided`.
-pub fn reachable(starts: Vec<Block>, avoided: Option<Block>) -> FxHashSet<Block> {
-    let (mut found, mut pending) = (FxHashSet::default(), starts);
-    while let Some(block) = pending.pop() {
-        if Some(block) != avoided && found.insert(block) {
-            pending.extend(successors(block));
-        }
-    }
-    found
-}
-
-pub fn successors(block: Block) -> Vec<Block> {
-    block.terminator().map(Instruction::successors).unwrap_or_default()
 }
 
 enum Origin {

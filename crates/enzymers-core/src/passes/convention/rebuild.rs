@@ -68,7 +68,7 @@ pub fn succeed(old: Value, new: Value) {
 /// A builder at the start of a function's entry block.
 pub fn at_entry(function: Function) -> Builder {
     let builder = Builder::new(function.ty().context());
-    builder.move_before(function.instructions().next().expect("a definition has a terminator"));
+    builder.move_before(function.first_instruction());
     builder.set_location(None);
     builder
 }

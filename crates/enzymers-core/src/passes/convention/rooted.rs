@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    leaves::{gc_count, gc_leaves, is_gc_pointer},
+    leaves::{Leaf, gc_count, gc_leaves, is_gc_pointer},
     uses::{Access, Uses},
 };
 use crate::llvm::{DataLayout, Opcode, Value};
@@ -49,8 +49,9 @@ impl Rooted {
         }
         let users = value.users().into_iter().filter_map(Value::as_instruction);
         let parts = users.filter(|user| user.opcode() == Opcode::LLVMExtractValue);
-        let paths: Vec<_> = parts.filter(|part| self.holds(**part)).map(|part| part.indices()).collect();
-        gc_leaves(self.layout, value.ty()).iter().all(|leaf| paths.iter().any(|path| leaf.path.starts_with(path)))
+        let paths: FxHashSet<_> = parts.filter(|part| self.holds(**part)).map(|part| part.indices()).collect();
+        let is_inside = |leaf: &Leaf| (1..=leaf.path.len()).any(|depth| paths.contains(&leaf.path[..depth]));
+        !paths.is_empty() && gc_leaves(self.layout, value.ty()).iter().all(is_inside)
     }
 
     fn by_cast(&mut self, value: Value) -> bool {

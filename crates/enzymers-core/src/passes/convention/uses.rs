@@ -5,8 +5,9 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::{
-    leaves::gc_leaves,
-    pointers::{constant_offset, is_offset, is_pointer_cast, reachable, successors},
+    leaves::{Leaf, gc_leaves},
+    paths::unavoidable_blocks,
+    pointers::{constant_offset, is_offset, is_pointer_cast},
 };
 use crate::llvm::{DataLayout, Function, Instruction, Opcode, Position, Type, Value};
 
@@ -108,10 +109,9 @@ impl Uses {
     pub fn unknown(&self, buffer: Type) -> Option<Instruction> {
         let leaves = gc_leaves(self.layout, buffer);
         let misses_leaves = |bytes: Range<i64>| {
-            leaves.iter().all(|leaf| {
-                let (start, end) = (leaf.offset as i64, (leaf.offset + self.layout.size(leaf.ty)) as i64);
-                bytes.end.min(end) <= bytes.start.max(start)
-            })
+            let end = |leaf: &Leaf| (leaf.offset + self.layout.size(leaf.ty)) as i64;
+            let next = leaves.get(leaves.partition_point(|leaf| end(leaf) <= bytes.start));
+            bytes.is_empty() || next.is_none_or(|leaf| bytes.end <= leaf.offset as i64)
         };
         let is_known = |found: &&Use| match found.access {
             Access::Load | Access::Compare | Access::Store | Access::Fill => true,
@@ -145,10 +145,8 @@ impl Uses {
 
     /// Whether every run of the function writes every byte of a buffer.
     pub fn fully_write(&self, function: Function, buffer: Type) -> bool {
-        let entry = function.blocks()[0];
-        let always_runs = |found: &&Use| {
-            reachable(vec![entry], Some(found.user.block())).into_iter().all(|block| !successors(block).is_empty())
-        };
+        let unavoidable = unavoidable_blocks(function);
+        let always_runs = |found: &&Use| unavoidable.contains(&found.user.block());
         let writes = self.all.iter().filter(|u| matches!(u.access, Access::Store | Access::Fill | Access::CopyInto));
         let mut ranges: Vec<_> = writes.filter(always_runs).filter_map(|found| found.bytes(self.layout)).collect();
         ranges.sort_by_key(|range| range.start);

@@ -40,9 +40,11 @@ impl Edit {
 
 pub fn apply(module: &Module, phase: Phase, mut edits: Vec<Edit>) -> Outcome {
     // Other edits may refer to what is erased.
-    edits.sort_by_key(|edit| matches!(edit, Edit::EraseCall(_) | Edit::EraseGlobal(_)));
-    let mut editor = Editor { module, phase, outcome: Outcome::default(), fully_pinned: Vec::new() };
+    edits.sort_by_key(|edit| matches!(edit, Edit::EraseCall(_)));
+    let (outcome, fully_pinned, retained, released, erased) = Default::default();
+    let mut editor = Editor { module, phase, outcome, fully_pinned, retained, released, erased };
     edits.into_iter().for_each(|edit| editor.apply(edit));
+    editor.update_globals();
     pinning::inherit_from_callees(&mut editor);
     editor.outcome
 }
@@ -53,6 +55,10 @@ pub struct Editor<'a> {
     pub phase: Phase,
     pub outcome: Outcome,
     pub fully_pinned: Vec<Function>,
+    /// What joins and what leaves `llvm.compiler.used`, which is written only once.
+    pub retained: Vec<Value>,
+    pub released: Vec<Value>,
+    erased: Vec<Value>,
 }
 
 impl Editor<'_> {
@@ -78,12 +84,18 @@ impl Editor<'_> {
                 call.erase();
                 self.outcome.changed = true;
             }
-            Edit::EraseGlobal(global) => {
-                [used::USED, used::COMPILER_USED].iter().for_each(|list| used::remove(self.module, list, global));
-                global.replace_uses_with(global.ty().zero());
-                global.erase_global_variable();
-                self.outcome.changed = true;
-            }
+            Edit::EraseGlobal(global) => self.erased.push(global),
+        }
+    }
+
+    fn update_globals(&mut self) {
+        used::add(self.module, used::COMPILER_USED, &self.retained);
+        used::remove(self.module, used::COMPILER_USED, &[&self.released[..], &self.erased].concat());
+        used::remove(self.module, used::USED, &self.erased);
+        for global in self.erased.drain(..) {
+            global.replace_uses_with(global.ty().zero());
+            global.erase_global_variable();
+            self.outcome.changed = true;
         }
     }
 

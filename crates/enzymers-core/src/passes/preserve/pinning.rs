@@ -1,9 +1,10 @@
 //! Keeping a function from being inlined, specialised or deleted, and releasing it again.
 
+use rustc_hash::FxHashMap;
+
 use super::{
     Phase,
     marks::{Edit, Editor},
-    used,
 };
 use crate::{
     llvm::{Attribute, Function, Linkage, Module, Opcode, Position},
@@ -85,7 +86,7 @@ pub fn retain(editor: &mut Editor, function: Function) {
         record(editor, function);
     }
     editor.flag(function, RETAINED);
-    used::add(editor.module, used::COMPILER_USED, *function);
+    editor.retained.push(*function);
 }
 
 /// The function that a wrapper calls.
@@ -102,22 +103,21 @@ fn wrapped(function: Function) -> Option<Function> {
 
 /// Gives each fully pinned wrapper the effects that inlining it would have revealed.
 pub fn inherit_from_callees(editor: &mut Editor) {
-    let wrappers: Vec<_> = editor.fully_pinned.iter().filter_map(|&f| Some((f, wrapped(f)?))).collect();
-    let snapshot = || wrappers.iter().map(|(wrapper, _)| wrapper.attributes(Position::Function)).collect::<Vec<_>>();
-    // A wrapper may call another one, in any order.
-    loop {
-        let before = snapshot();
-        for &(wrapper, callee) in &wrappers {
-            if let Some(allowed) = callee.attribute(Position::Function, "memory").and_then(Attribute::number) {
-                editor.narrow_memory(wrapper, allowed);
-            }
-            INHERITED.iter().filter(|name| has(callee, name)).for_each(|name| editor.flag(wrapper, name));
-            if callee.name().starts_with("llvm.nvvm.sqrt.") {
-                editor.flag(wrapper, "speculatable");
-            }
+    let mut pending: Vec<_> = editor.fully_pinned.iter().filter_map(|&f| Some((f, wrapped(f)?))).collect();
+    let mut wrappers: FxHashMap<Function, Vec<Function>> = FxHashMap::default();
+    pending.iter().for_each(|&(wrapper, callee)| wrappers.entry(callee).or_default().push(wrapper));
+    while let Some((wrapper, callee)) = pending.pop() {
+        let before = wrapper.attributes(Position::Function);
+        if let Some(allowed) = callee.attribute(Position::Function, "memory").and_then(Attribute::number) {
+            editor.narrow_memory(wrapper, allowed);
         }
-        if snapshot() == before {
-            return;
+        INHERITED.iter().filter(|name| has(callee, name)).for_each(|name| editor.flag(wrapper, name));
+        if callee.name().starts_with("llvm.nvvm.sqrt.") {
+            editor.flag(wrapper, "speculatable");
+        }
+        // A wrapper may be called by another.
+        if wrapper.attributes(Position::Function) != before {
+            pending.extend(wrappers.get(&wrapper).into_iter().flatten().map(|&outer| (outer, wrapper)));
         }
     }
 }
@@ -157,7 +157,7 @@ pub fn release(editor: &mut Editor, function: Function, linkage: Linkage) {
         return;
     }
     if has(function, RETAINED) {
-        used::remove(editor.module, used::COMPILER_USED, *function);
+        editor.released.push(*function);
     }
     // LLVM demands `noinline` beside `optnone`.
     let no_inline = has(function, WAS_NO_INLINE) || has(function, "optnone");

@@ -1,5 +1,7 @@
 //! The lists of globals that LLVM must not delete.
 
+use rustc_hash::FxHashSet;
+
 use super::constants::{members, without_casts};
 use crate::llvm::{Linkage, Module, Value};
 
@@ -10,17 +12,20 @@ fn entries(module: &Module, list: &str) -> Vec<Value> {
     module.global_variable(list).and_then(Value::initializer).and_then(members).unwrap_or_default()
 }
 
-pub fn add(module: &Module, list: &str, global: Value) {
+pub fn add(module: &Module, list: &str, globals: &[Value]) {
     let mut entries = entries(module, list);
-    if entries.iter().all(|&entry| without_casts(entry) != global) {
-        let ty = entries.first().map_or(module.context().pointer(0), |entry| entry.ty());
-        entries.push(ty.const_pointer_cast(global));
+    let (count, ty) = (entries.len(), entries.first().map_or(module.context().pointer(0), |entry| entry.ty()));
+    let mut present: FxHashSet<_> = entries.iter().copied().map(without_casts).collect();
+    entries.extend(globals.iter().filter(|&&global| present.insert(global)).map(|&new| ty.const_pointer_cast(new)));
+    if entries.len() > count {
         replace(module, list, &entries);
     }
 }
 
-pub fn remove(module: &Module, list: &str, global: Value) {
-    let (removed, kept): (Vec<_>, Vec<_>) = entries(module, list).iter().partition(|&&e| without_casts(e) == global);
+pub fn remove(module: &Module, list: &str, globals: &[Value]) {
+    let globals: FxHashSet<_> = globals.iter().copied().collect();
+    let (removed, kept): (Vec<_>, Vec<_>) =
+        entries(module, list).iter().partition(|&&entry| globals.contains(&without_casts(entry)));
     if !removed.is_empty() {
         replace(module, list, &kept);
     }
