@@ -1,29 +1,34 @@
-# Finds the Rust library and calls it. `crates/enzymers-julia/src/reply.rs` is the other half.
+# Loads the Rust library and calls it. `crates/enzymers-julia/src/reply.rs` is the other half.
 
 import Libdl
 
-const PACKAGE_ROOT = dirname(dirname(@__DIR__))
+"The folder with Project.toml and the Rust sources. A package image may have moved with its depot."
+package_root()::String = dirname(dirname(dirname(pathof(@__MODULE__)::String)))
+
+include("library/check.jl")
+include("library/scratch.jl")
+include("library/build.jl")
+include("library/find.jl")
+include("library/image.jl")
 
 # Julia clears pointers when it writes a package image, so this is null in each new process.
 const LIBRARY_HANDLE = Ref{Ptr{Cvoid}}(C_NULL)
 
-function library_path()::String
-    built = joinpath(PACKAGE_ROOT, "target", "release", "libenzymers_julia." * Libdl.dlext)
-    return get(ENV, "ENZYMERS_LIBRARY", built)
+# A failure lasts for the session: Julia cannot run a generated function whose generator failed at first.
+const LOAD_FAILURE = Ref{Union{EnzymeRSError, Nothing}}(nothing)
+
+# The search may run cargo, which the generated function that first needs the library cannot wait for.
+function __init__()
+    search_for_library()
+    IMAGE_AWAITS_LIBRARY[] && retire_image()
+    return nothing
 end
 
 log_level()::String = get(ENV, "ENZYMERS_LOG", "")
 is_logging() = !(log_level() in ("", "0", "off"))
 
-function open_library()
-    path = library_path()
-    isfile(path) ||
-        refuse(
-            "Run `cargo build --release` in $PACKAGE_ROOT, or set ENZYMERS_LIBRARY to the library.",
-            "the EnzymeRS library is not at ",
-            path,
-        )
-    handle = Libdl.dlopen(path)::Ptr{Cvoid}
+function load_library(path::String)::Ptr{Cvoid}
+    handle = checked_dlopen(path)
     if is_logging()
         start = Libdl.dlsym(handle, :enzymers_start_logging)::Ptr{Cvoid}
         unwrap_reply(ccall(start, Ref{String}, (Any,), log_level()))
@@ -31,11 +36,23 @@ function open_library()
     return LIBRARY_HANDLE[] = handle
 end
 
-"The address of an entry point. It must not be kept beyond the process."
-function library_function(name::Symbol)::Ptr{Cvoid}
-    handle = LIBRARY_HANDLE[]
-    return Libdl.dlsym(handle == C_NULL ? open_library() : handle, name)
+function library_handle()::Ptr{Cvoid}
+    LIBRARY_HANDLE[] == C_NULL || return LIBRARY_HANDLE[]
+    LOAD_FAILURE[] === nothing || throw(LOAD_FAILURE[])
+    try
+        path = library_path()
+        handle = load_library(path)
+        # A package that is precompiling stores this library's derivatives, which go stale with it.
+        Base.generating_output() && include_dependency(path)
+        return handle
+    catch failure
+        failure isa EnzymeRSError && (LOAD_FAILURE[] = failure)
+        rethrow()
+    end
 end
+
+"The address of an entry point. It must not be kept beyond the process."
+library_function(name::Symbol)::Ptr{Cvoid} = Libdl.dlsym(library_handle(), name)
 
 "Returns the bytes of a reply as a `String`, or throws the failure that it holds."
 function unwrap_reply(reply::String)::String

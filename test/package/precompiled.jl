@@ -1,4 +1,4 @@
-# A gradient that a package takes while it precompiles is stored in its image.
+# A gradient that a package takes while it precompiles is stored in its image, until the library changes.
 
 using EnzymeRS, Test
 
@@ -28,6 +28,7 @@ println(Stored.slope(x) ≈ [10, 4] .* x .+ reverse(x))
     directory = mktempdir()
     mkpath(joinpath(directory, "Stored", "src"))
     write(joinpath(directory, "Stored", "src", "Stored.jl"), SOURCE)
+    library = cp(EnzymeRS.library_path(), joinpath(directory, EnzymeRS.LIBRARY_FILE))
     separator = Sys.iswindows() ? ';' : ':'
     function julia(code::String, log::String)
         output, errors = IOBuffer(), IOBuffer()
@@ -39,6 +40,7 @@ println(Stored.slope(x) ≈ [10, 4] .* x .+ reverse(x))
                 separator,
             ),
             "ENZYMERS_LOG" => log,
+            "ENZYMERS_LIBRARY" => library,
         )
         succeeded = success(pipeline(command; stdout = output, stderr = errors))
         log = String(take!(errors))
@@ -51,4 +53,13 @@ println(Stored.slope(x) ≈ [10, 4] .* x .+ reverse(x))
     before, after = split(log, "redefinition")
     @test !occursin("differentiate", before)
     @test occursin("differentiate", after)
+
+    fresh = """
+    for name in ("EnzymeRS", "Stored")
+        println(Base.isprecompiled(Base.identify_package(name)))
+    end
+    """
+    @test julia(fresh, "off")[1] == "true\ntrue\n"
+    open(io -> write(io, 0x00), library, "a")
+    @test julia(fresh, "off")[1] == "true\nfalse\n"
 end

@@ -9,3 +9,4 @@ mod objects;
 mod passes;
 mod reply;
 mod signature;
+mod stamp;

@@ -29,7 +29,7 @@ sample_step(x::Vector{Float64}, scale::Float64) = x[1] * scale
 sample_static(x::Vector{Float64}, data::Vector{Float64}) = sample_step(x .* data, x[2])
 sample_dynamic(x::Vector{Float64}, steps::Vector{Any}) = steps[1](x, x[2])::Float64
 
-if Base.generating_output() && isfile(library_path())
+if Base.generating_output() && load_library_for_image()
     let x = [1.0, 2.0]
         gradient(Reverse, sample_static, x, Const(copy(x)))
         gradient(Reverse, sample_dynamic, x, Const(Any[sample_step]))
