@@ -56,14 +56,15 @@ end
     missing_library = joinpath(FOLDER, "missing.so")
     code = """
     using EnzymeRS
-    for library in ARGS
-        ENV["ENZYMERS_LIBRARY"] = library
-        try
-            gradient(Reverse, sin, 0.0)
-        catch failure
-            println(sprint(showerror, failure::EnzymeRSError))
-        end
+    attempt() = try
+        gradient(Reverse, sin, 0.0)
+    catch failure
+        println(sprint(showerror, failure::EnzymeRSError))
     end
+    ENV["ENZYMERS_LIBRARY"] = ARGS[1]
+    attempt()
+    ENV["ENZYMERS_LIBRARY"] = ARGS[2]
+    attempt()
     """
     command = `$(Base.julia_cmd()) --project=$(Base.active_project()) --startup-file=no
                -e $code $missing_library $(library_path())`
