@@ -1,5 +1,5 @@
 """
-Sparse direct solves. Products and assembly are plain Julia, and need nothing here.
+Sparse direct solves. Products and assembly are plain Julia, and need little here.
 
 SuiteSparse keeps its factors in C memory, which has no derivatives. So each factorisation has a vector
 of the matrix's entries that carries them, and a solve is a `Solve` with respect to that vector.
@@ -42,6 +42,23 @@ using SparseArrays
 using SparseArrays: CHOLMOD, UMFPACK, getcolptr
 using .CHOLMOD: Factor
 using .UMFPACK: UmfpackLU
+
+# A broadcast would drop the entries that are zero.
+EnzymeRS.takes_broadcast(::AbstractSparseArray) = false
+
+# SparseArrays skips the multiplication when `α` is 1 or -1.
+function overlay(
+    ::typeof(axpy!),
+    α::EnzymeRS.FloatNumber,
+    x::SparseArrays.SparseVectorUnion{<:Number},
+    y::AbstractVector{<:Number},
+)
+    check_size(y, length(x), 1)
+    for (i, entry) in zip(SparseArrays.nonzeroinds(x), nonzeros(x))
+        y[i] += α * entry
+    end
+    return y
+end
 
 "Where the entries of a vector are in a matrix. Its arrays are never changed."
 struct Pattern
@@ -98,18 +115,20 @@ whole(A::AdjOrTrans{<:Any, <:SparseMatrixCSC}) = copy(A)
 
 function whole(A::HermOrSym{T, <:SparseMatrixCSC}) where {T}
     rows, columns, entries, stored = Int[], Int[], T[], parent(A)
+    add!(row::Int, column::Int, entry) = (
+        push!(rows, row);
+        push!(columns, column);
+        push!(entries, entry)
+    )
     for j in axes(stored, 2), k in nzrange(stored, j)
         i, x = rowvals(stored)[k], nonzeros(stored)[k]
         (A.uplo == 'U' ? i <= j : i >= j) || continue
-        push!(rows, i),
-            push!(columns, j),
-            push!(entries, i == j && A isa Hermitian ? real(x) : x)
-        i == j ||
-            (
-                push!(rows, j),
-                push!(columns, i),
-                push!(entries, A isa Hermitian ? conj(x) : x),
-            )
+        if i == j
+            add!(i, i, A isa Hermitian ? real(x) : x)
+        else
+            add!(i, j, x)
+            add!(j, i, A isa Hermitian ? conj(x) : x)
+        end
     end
     return sparse(rows, columns, entries, size(A)...)
 end

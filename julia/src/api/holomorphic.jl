@@ -1,8 +1,6 @@
 # For a holomorphic `f`, an ordinary reverse sweep with seed `s` adds `s * conj(f′)` to the
 # shadows. Conjugating them before and after the sweep makes that `s * f′`.
 
-const ComplexFloat = Complex{<:Float}
-
 function holomorphic_sweeps(
     mode::ReverseMode,
     ::Type{RA},

@@ -27,12 +27,6 @@ Base.getindex(x::Strided, i::Int) = unsafe_load(x.first, 1 + (i - 1) * x.step)
     return unsafe_store!(x.first, graft_parts(x[i], surrogate), 1 + (i - 1) * x.step)
 end
 
-graft_parts(value::T, surrogate::T) where {T <: Float} = graft(value, surrogate)
-
-function graft_parts(value::T, surrogate::T) where {T <: Complex}
-    return T(graft(real(value), real(surrogate)), graft(imag(value), imag(surrogate)))
-end
-
 "The sum of `term(i)`, in an order that vectorises."
 @inline function sum_terms(term::F, ::Type{T}, count::Integer) where {F, T}
     total = zero(T)

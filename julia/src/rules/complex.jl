@@ -2,12 +2,6 @@
 # have the right value and the wrong slope. These overlays keep Base's values and give them the
 # derivatives of formulas without branches.
 
-const FloatComplex = Complex{<:Float}
-
-function graft_complex(value::Complex{T}, surrogate::Complex{T}) where {T <: Float}
-    return Complex(graft(value.re, surrogate.re), graft(value.im, surrogate.im))
-end
-
 branchless(::Union{typeof(exp), typeof(expm1)}, z::Complex) = exp(z.re) * cis(z.im)
 branchless(::typeof(log1p), z::Complex) = log(1 + z)
 branchless(::typeof(atanh), z::Complex) = (log(1 + z) - log(1 - z)) / 2
@@ -25,17 +19,17 @@ branchless(::typeof(sinpi), z::Complex) = sine(sinpi(z.re), cospi(z.re), π * z.
 branchless(::typeof(cospi), z::Complex) = sine(cospi(z.re), -sinpi(z.re), π * z.im)
 
 for f in (exp, expm1, log1p, atanh, asin, acos, sin, cos, sinpi, cospi)
-    @eval function overlay(f::typeof($f), z::FloatComplex)
+    @eval function overlay(f::typeof($f), z::ComplexFloat)
         # The real functions throw for an infinite angle.
         isfinite(z) || return original(f, z)
-        return graft_complex(call_inactive(f, z), branchless(f, z))
+        return graft_parts(call_inactive(f, z), branchless(f, z))
     end
 end
 
-overlay(::typeof(sincospi), z::FloatComplex) = (sinpi(z), cospi(z))
+overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
 
 # Base takes `abs` of the real part and then tests `< 0`, which disagree about `-0.0`.
-overlay(::typeof(sqrt), z::FloatComplex) = original(sqrt, Complex(z.re + 0, z.im))
+overlay(::typeof(sqrt), z::ComplexFloat) = original(sqrt, Complex(z.re + 0, z.im))
 
 function overlay(
     f::typeof(Base._cpow),
@@ -45,9 +39,9 @@ function overlay(
     value = call_inactive(f, z, p)
     if !iszero(z)
         exponent = p * log(complex(z))
-        isfinite(exponent) && return graft_complex(value, branchless(exp, exponent))
+        isfinite(exponent) && return graft_parts(value, branchless(exp, exponent))
     elseif isreal(p) && real(p) in (0, 1, 2)
-        return graft_complex(value, complex(z)^Int(real(p)))
+        return graft_parts(value, complex(z)^Int(real(p)))
     elseif real(p) > 1
         return value
     end

@@ -48,10 +48,21 @@ end
 "`value`, with the derivative of `surrogate`."
 @noinline graft(value::T, surrogate::T) where {T <: Float} = value
 
+"The same for a real or a complex number."
+graft_parts(value::T, surrogate::T) where {T <: Float} = graft(value, surrogate)
+
+function graft_parts(value::T, surrogate::T) where {T <: Complex}
+    return T(graft(real(value), real(surrogate)), graft(imag(value), imag(surrogate)))
+end
+
 """
     ignore_derivatives(x)
 
-Returns `x`. Differentiated code treats the result as a constant.
+Returns `x`. Differentiated code treats the result as a constant, at every level of nesting.
+
+```julia
+gradient(Reverse, x -> x * ignore_derivatives(x), 3.0)  # -> (3.0,)
+```
 """
 @inline ignore_derivatives(x) = isbits(x) ? mark_inactive(x) : x
 

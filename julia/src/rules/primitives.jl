@@ -128,4 +128,4 @@ end
     return Expr(:block, cases..., :(throw(BoundsError(x, i))))
 end
 
-overlay(::typeof(deepcopy), x::Array{<:Union{Float, Complex{<:Float}}}) = copy(x)
+overlay(::typeof(deepcopy), x::Array{<:FloatNumber}) = copy(x)

@@ -1,11 +1,7 @@
 # Floats that are written to a buffer as bytes are there to be read again, without derivatives.
 # A rule is used only on active data, so these refuse no more than that.
 
-const FloatData = Union{
-    Float,
-    Complex{<:Float},
-    AbstractArray{<:Union{Float, Complex{<:Float}}},
-}
+const FloatData = Union{FloatNumber, AbstractArray{<:FloatNumber}}
 
 for rule in (:forward, :augmented_primal)
     @eval function EnzymeRules.$rule(

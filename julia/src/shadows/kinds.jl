@@ -2,6 +2,8 @@
 # type, and are compiled once, so generators and run-time code can call them too.
 
 const Float = Union{Float16, Float32, Float64}
+const ComplexFloat = Complex{<:Float}
+const FloatNumber = Union{Float, ComplexFloat}
 
 "Holds a value that never changes, and that only code without a derivative reads."
 mutable struct Sealed

@@ -1,6 +1,4 @@
-# BLAS levels 2 and 3, and `mul!`. Products are `Product`s, and `α` and `β` are applied by loops.
-
-const Coefficient{T} = Union{Base.BitInteger, Bool, Float, T}
+# BLAS levels 2 and 3. Products are `Product`s, and `α` and `β` are applied by loops.
 
 blas_operation(op::AbstractChar) = check_option(uppercase(op), 'N', 'T', 'C')
 
@@ -31,49 +29,6 @@ function scale_triangle_into!(
         entry = times(a, P[i, j]) + times(b, C[i, j])
         return is_hermitian && i == j ? T(real(entry)) : entry
     end
-end
-
-operand(A::DenseVectorOrMatrix) = (A, 'N')
-operand(A::Adjoint) = (parent(A), 'C')
-operand(A::Transpose) = (parent(A), 'T')
-operand(A::DenseSymmetric) = (unfolded(A), 'N')
-
-const Factor{T} = Union{
-    DenseVectorOrMatrix{T},
-    Flipped{T, DenseVectorOrMatrix{T}},
-    DenseSymmetric{T},
-}
-
-function check_distinct(C::AbstractVecOrMat, A::AbstractVecOrMat, B::AbstractVecOrMat)
-    C isa AbstractMatrix &&
-        (C === A || C === B) &&
-        throw(ArgumentError("output matrix must not be aliased with input matrix"))
-    return nothing
-end
-
-function overlay(
-    ::typeof(LinearAlgebra.mul!),
-    C::DenseVectorOrMatrix{T},
-    first::Factor{T},
-    second::Factor{T},
-) where {T <: BlasFloat}
-    (A, left), (B, right) = operand(first), operand(second)
-    check_distinct(C, A, B)
-    Product(left, right, 1, false)(C, A, B)
-    return C
-end
-
-function overlay(
-    ::typeof(LinearAlgebra.mul!),
-    C::DenseVectorOrMatrix{T},
-    first::Factor{T},
-    second::Factor{T},
-    α::Coefficient{T},
-    β::Coefficient{T},
-) where {T <: BlasFloat}
-    (A, left), (B, right) = operand(first), operand(second)
-    check_distinct(C, A, B)
-    return scale_into!(C, α, product(A, left, B, right), β)
 end
 
 const Operand = AbstractVecOrMat{<:BlasFloat}

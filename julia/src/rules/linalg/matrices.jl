@@ -19,6 +19,13 @@ const Flipped{T, A} = Union{Adjoint{T, <:A}, Transpose{T, <:A}}
 const DenseMatrixOrFlipped{T} = Union{Dense{T, 2}, Flipped{T, Dense{T, 2}}}
 const DenseSymmetric{T} = Union{Symmetric{T, <:Dense{T, 2}}, Hermitian{T, <:Dense{T, 2}}}
 
+"A view of an array that may have any entries, and that is not strided."
+const Gathered{T} = Union{
+    SubArray{T, 2, <:Array{T}, <:Tuple{Vector{Int}, Any}},
+    SubArray{T, 2, <:Array{T}, <:Tuple{Any, Vector{Int}}},
+    PermutedDimsArray{T, 2, <:Any, <:Any, <:Dense{T, 2}},
+}
+
 "The matrix whose entries are `entry(i, j)`."
 @inline function tabulate(entry::F, ::Type{T}, rows::Int, columns::Int) where {F, T}
     A = Matrix{T}(undef, rows, columns)

@@ -117,3 +117,18 @@ function pull_adjoints!(undefined::Undefined, _, _, (doutput, dinput))
     dinput === nothing || doutput !== nothing && is_zero(doutput) || refuse(undefined)
     return doutput === nothing || fill!(doutput, 0)
 end
+
+"""
+`Unknown(undefined)(input)` says that the derivative with respect to a parameter in `input` is lost. Forward mode
+throws if it varies. Reverse mode gives it `NaN`, since after run-time dispatch a constant looks active too.
+"""
+struct Unknown <: Attachment
+    undefined::Undefined
+end
+
+EnzymeRules.mutates(::Unknown, _) = Val((1,))
+needed_values(::Unknown, ::Tuple) = (false,)
+
+push_tangents!((; undefined)::Unknown, _, _, (dinput,)) = is_zero(dinput) ||
+    refuse(undefined)
+pull_adjoints!(::Unknown, _, _, (dinput,)) = fill!(dinput, NaN)

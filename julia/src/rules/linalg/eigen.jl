@@ -1,4 +1,4 @@
-# Eigenvalues and singular values. LAPACK computes every value, and `spectra.jl` has the derivatives.
+# Eigenvalues. LAPACK computes every value, and `spectra.jl` has the derivatives.
 
 "The phase that keeps `x`, which is real, so when it varies. Its value is one."
 keeping_real(x::T) where {T} = T <: Real || iszero(x) ?
@@ -180,23 +180,26 @@ function general_spectrum(
     λ, vectors = copy(values), copy(V)
     Eigensystem(has_vectors ? ALL_VECTORS : 1:0, false)(λ, vectors, dense_copy(T, A))
     for j in 1:(has_vectors ? size(V, 2) : 0)
-        length = sqrt(sum_terms(i -> abs2(vectors[i, j]), real(T), size(V, 1)))
-        update!((i, _) -> graft_parts(V[i, j], vectors[i, j] / length), view(vectors, :, j))
+        norm = sqrt(sum_terms(i -> abs2(vectors[i, j]), real(T), size(V, 1)))
+        update!((i, _) -> graft_parts(V[i, j], vectors[i, j] / norm), view(vectors, :, j))
     end
     is_hermitian = call_inactive(LinearAlgebra.ishermitian, A)
     return λ, keep_real!(j -> call_inactive(real_row, V, j, is_hermitian), vectors)
 end
+
+const FindsVectors = Union{typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigen!)}
+const FindsValues = Union{typeof(LinearAlgebra.eigvals), typeof(LinearAlgebra.eigvals!)}
 
 general_eigen(A::AbstractMatrix, options::NamedTuple) = LinearAlgebra.eigen(A; options...)
 
 function overlay(
     ::typeof(Core.kwcall),
     options::NamedTuple,
-    f::Union{typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigvals)},
+    f::Union{FindsVectors, FindsValues},
     A::DenseMatrixOrFlipped{<:BlasFloat},
 )
     F = call_inactive(general_eigen, A, options)
-    has_vectors, R = f === LinearAlgebra.eigen, real(eltype(A))
+    has_vectors, R = f isa FindsVectors, real(eltype(A))
     values, vectors = F.values, F.vectors
     result = if values isa Vector{R}
         general_spectrum(values, vectors::Matrix{eltype(A)}, A, has_vectors)
@@ -211,71 +214,6 @@ function overlay(
     return has_vectors ? LinearAlgebra.Eigen(result[1], result[2]) : result[1]
 end
 
-function overlay(
-    f::Union{typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigvals)},
-    A::DenseMatrixOrFlipped{<:BlasFloat},
-)
+function overlay(f::Union{FindsVectors, FindsValues}, A::DenseMatrixOrFlipped{<:BlasFloat})
     return overlay(Core.kwcall, (;), f, A)
-end
-
-const SURPLUS_VECTORS = Undefined(
-    "The extra singular vectors of a full `svd` of a matrix that is not square have no derivative.",
-    "Use `full = false`.",
-)
-
-"`vectors` with the derivatives of `thin` in its first columns."
-function with_surplus(vectors::Matrix{T}, thin::Matrix{T}, A::Matrix{T}) where {T}
-    size(vectors) == size(thin) && return thin
-    k = size(thin, 2)
-    rest = tabulate((i, j) -> vectors[i, k + j], T, size(vectors, 1), size(vectors, 2) - k)
-    SURPLUS_VECTORS(rest, A)
-    return tabulate((i, j) -> j <= k ? thin[i, j] : rest[i, j - k], T, size(vectors)...)
-end
-
-"The results of LAPACK for `A`, with their derivatives."
-function singular_spectrum(
-    A::Matrix{T},
-    (left, values, right)::Tuple,
-    has_vectors::Bool,
-) where {T}
-    s, k = copy(values), length(values)
-    U = tabulate((i, j) -> left[i, j], T, size(A, 1), k)
-    V = tabulate((i, j) -> conj(right[j, i]), T, size(A, 2), k)
-    SingularSystem(has_vectors)(s, U, V, A)
-    has_vectors ||
-        return Matrix{T}(undef, size(A, 1), 0), s, Matrix{T}(undef, size(A, 2), 0)
-    # The reduction to a real bidiagonal matrix leaves the first row of one of them real.
-    for j in 1:(T <: Real ? 0 : k)
-        phase = keeping_real(size(A, 1) >= size(A, 2) ? V[1, j] : U[1, j])
-        update!((i, _) -> U[i, j] * phase, view(U, :, j)),
-            update!((i, _) -> V[i, j] * phase, view(V, :, j))
-    end
-    return with_surplus(left, U, A),
-        s,
-        adjoint_copy(with_surplus(adjoint_copy(right), V, A))
-end
-
-const OVERWRITTEN_VECTORS = Undefined(
-    "LAPACK is asked for singular vectors in place of the matrix, or for only one set of them.",
-    "Use `svd`, or the jobs 'A', 'S' or 'N'.",
-)
-
-function singular_call(f::F, A::Operand, jobs::AbstractChar...) where {F}
-    if !allequal(jobs) || jobs[1] == 'O'
-        OVERWRITTEN_VECTORS(nothing, A)
-        return call_inactive(f, jobs..., A)
-    end
-    whole, run = dense_copy(A), map(job -> job == 'N' ? 'S' : job, jobs)
-    return singular_spectrum(whole, call_inactive(f, run..., copy(whole)), jobs[1] != 'N')
-end
-
-overlay(f::typeof(LAPACK.gesdd!), job::AbstractChar, A::Operand) = singular_call(f, A, job)
-
-function overlay(
-    f::typeof(LAPACK.gesvd!),
-    left::AbstractChar,
-    right::AbstractChar,
-    A::Operand,
-)
-    return singular_call(f, A, left, right)
 end

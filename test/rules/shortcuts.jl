@@ -1,0 +1,52 @@
+# LinearAlgebra skips work for numbers that are exactly zero or one, which have derivatives all the same.
+
+using EnzymeRS, LinearAlgebra, SparseArrays, Test, Main.Support
+
+const A, X, Y = sample(Float64, 1, 3, 3), wave(3), wave(3; shift = 0.5)
+const SPARSE, BANDED, SINGLE = sparse(triu(A)), Tridiagonal(A), Float32.(A)
+
+function check_point(f, x::Array{Float64})
+    (; derivs, val) = gradient(ReverseWithPrimal, f, x)
+    @test val ≈ f(x)
+    @test derivs[1] ≈ finite_gradient(f, x) rtol = 1.0e-6
+end
+
+function products(c)
+    α, β = c[1], c[2]
+    y = mul!(copy(Y), SPARSE, X, α, β) + mul!(copy(Y), BANDED, X, α, β)
+    return sum(abs2, y + mul!(copy(Y), SINGLE, X, α, β) + X)
+end
+
+function updates(c)
+    y = axpy!(c[1], sparsevec([2], [3.0], 3), copy(Y)) + axpy!(c[1], 1:3, copy(Y))
+    return sum(abs2, y + axpby!(c[1], 1:3, c[2], copy(Y)))
+end
+
+@testset "coefficients" begin
+    for α in (0.0, 1.0, -1.0, 0.3), β in (0.0, 1.0, 0.3)
+        check_point(products, [α, β])
+        check_point(updates, [α, β])
+    end
+    overwritten(α) = sum(mul!(fill(NaN, 3), SPARSE, X, α, 0.0))
+    @test autodiff(Forward, overwritten, Duplicated(1.0, 1.0))[1] ≈ sum(SPARSE * X)
+    into_symmetric(α) = mul!(
+        Symmetric(zeros(1, 1)),
+        2.0,
+        Symmetric(ones(1, 1)),
+        α,
+        false,
+    )[1]
+    @test isnan(gradient(Reverse, into_symmetric, 1.0)[1])
+    @test occursin("exactly 0 or 1", refusal(() -> gradient(Forward, into_symmetric, 1.0)))
+end
+
+@testset "zeros in a bilinear form" begin
+    check_point(y -> dot(X, A, y) + dot(y, LowerTriangular(A)', y), [0.0, 2.0, 0.0])
+end
+
+@testset "matrices that happen to be diagonal" begin
+    D = [2.0 0.0; 0.0 3.0]
+    check_point(B -> det(view(B, [2, 1], :)) + sum(inv(view(B, [1, 2], :))), D)
+    dD, dp = gradient(Reverse, (B, p) -> sum(B^p), D, 2.0)
+    @test dD == [4.0 5.0; 5.0 6.0] && isnan(dp)
+end
