@@ -1,6 +1,8 @@
 """
+    EnzymeRS
+
 Automatic differentiation of the LLVM IR that Julia emits. Start with [`gradient`](@ref),
-[`jacobian`](@ref) and [`autodiff`](@ref).
+[`jacobian`](@ref) and [`autodiff`](@ref). The manual is in the package's folder `docs`.
 """
 module EnzymeRS
 
@@ -27,7 +29,7 @@ export set_err_if_func_written, clear_err_if_func_written
 export set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI
 export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tape_type
 export gradient, gradient!, jacobian, onehot, chunkedonehot
-export EnzymeRules, within_autodiff, AutoEnzymeRS
+export EnzymeRules, ignore_derivatives, within_autodiff, AutoEnzymeRS
 export hvp, hvp!, hvp_and_gradient!, hessian
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
@@ -48,6 +50,7 @@ include("shadows/overlap.jl")
 include("api/annotations.jl")
 include("api/config.jl")
 include("api/modes.jl")
+include("api/ignored_options.jl")
 include("library.jl")
 include("passes.jl")
 include("rules/rules.jl")
@@ -84,8 +87,12 @@ include("device/device.jl")
 include("api/gradient.jl")
 include("api/onehot.jl")
 include("api/jacobian.jl")
+include("api/jacobian_forward.jl")
+include("api/jacobian_reverse.jl")
 include("api/hessian.jl")
-include("api/test_derivative.jl")
+include("api/mistakes.jl")
+include("api/code_derivative.jl")
+include("api/test_derivative/test_derivative.jl")
 include("api/ecosystem.jl")
 include("api/nested.jl")
 include("api/tape_report.jl")

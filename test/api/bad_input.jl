@@ -114,3 +114,30 @@ end
     @refused "one at a time" onehot(Symmetric(ones(2, 2)))
     @refused "1:length(x)" onehot(X, 2, 3)
 end
+
+@testset "a mode that is missing, or one too many" begin
+    @refused "gradient(Reverse, f, x)" gradient(energy, X)
+    @refused "gradient!(Reverse, dx, f, x)" gradient!(zero(X), energy, X)
+    @refused "jacobian(Forward, f, x)" jacobian(copy, X)
+    @refused "needs a mode" autodiff(sin, Active(1.0))
+    @refused "without a mode" hessian(Reverse, energy, X)
+    @refused "without a mode" hvp(Reverse, energy, X, X)
+    @refused "types of the annotations" autodiff_thunk(
+        ReverseSplitNoPrimal,
+        Const(sin),
+        Active,
+        Active(1.0),
+    )
+    @refused "needs a shadow beside" Duplicated(X)
+end
+
+@testset "arguments without floats" begin
+    @refused "Float64.(x)" Duplicated([1, 2], X)
+    @refused "collect(x)" gradient(Reverse, sum, 1.0:3.0)
+    @test (
+        @test_logs (:warn, r"Convert the Vector{Int64}") gradient(Reverse, energy, [1, 2])
+    ) ==
+        (nothing,)
+    @test_logs (:warn, r"Convert the Int64") autodiff(Forward, sin, Duplicated(1, 1))
+    @test (@test_logs gradient(Reverse, *, 2, 3.0)) == (nothing, 2.0)
+end

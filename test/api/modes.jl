@@ -53,3 +53,22 @@ end
     @test onehot(ones(2, 2), 2, 3) == ([0 0; 1 0], [0 1; 0 0])
     @test chunkedonehot(ones(3), Val(2)) == (([1, 0, 0], [0, 1, 0]), ([0, 0, 1],))
 end
+
+@testset "a mode prints as the code that makes it" begin
+    @test repr(ReverseWithPrimal) == "ReverseWithPrimal"
+    split = ReverseSplitWidth(ReverseSplitNoPrimal, Val(2))
+    for plain in (
+            Forward,
+            ForwardSplit,
+            EnzymeRS.ForwardError,
+            Reverse,
+            ReverseHolomorphic,
+            split,
+        )
+        for mode in (plain, set_check_nan(set_strong_zero(WithPrimal(plain))))
+            @test Core.eval(@__MODULE__, Meta.parse(repr(mode))) === mode
+        end
+    end
+    thunk = autodiff_thunk(Forward, Const{typeof(sin)}, Duplicated, Duplicated{Float64})
+    @test startswith(repr(thunk), "ForwardThunk(Forward, ")
+end

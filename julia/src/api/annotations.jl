@@ -48,7 +48,8 @@ end
 """
     DuplicatedNoNeed(x, dx)
 
-Like [`Duplicated`](@ref), for an output whose value the caller will not read.
+Like [`Duplicated`](@ref), for an output whose value the caller will not read. It is computed all
+the same.
 """
 struct DuplicatedNoNeed{T} <: Annotation{T}
     val::T
@@ -71,7 +72,8 @@ end
 """
     BatchDuplicated(x, (dx1, dx2, ...))
 
-Like [`Duplicated`](@ref) with several shadows, which one sweep carries together.
+Like [`Duplicated`](@ref) with several shadows, which one sweep carries together. Every
+batched argument of a call has the same number of them, at most 64.
 """
 struct BatchDuplicated{T, W} <: Annotation{T}
     val::T
@@ -82,7 +84,7 @@ end
 """
     BatchDuplicatedNoNeed(x, (dx1, dx2, ...))
 
-Like [`DuplicatedNoNeed`](@ref) with several shadows.
+Like [`DuplicatedNoNeed`](@ref) with several shadows, which one sweep carries together.
 """
 struct BatchDuplicatedNoNeed{T, W} <: Annotation{T}
     val::T
@@ -93,7 +95,7 @@ end
 """
     BatchMixedDuplicated(x, (Ref(dx1), Ref(dx2), ...))
 
-Like [`MixedDuplicated`](@ref) with several shadows.
+Like [`MixedDuplicated`](@ref) with several shadows, which one sweep carries together.
 """
 struct BatchMixedDuplicated{T, W} <: Annotation{T}
     val::T
@@ -121,8 +123,15 @@ for A in (:Duplicated, :DuplicatedNoNeed, :MixedDuplicated)
 end
 
 function refuse_shadow_type(A::Base.Callable, expected::Type, found::Type)
+    hint = if A === MixedDuplicated
+        "`Ref(make_zero(x))` is a shadow of the right type."
+    elseif holds_floats(expected)
+        "`make_zero(x)` builds a shadow of the right type."
+    else
+        "Only floats have derivatives, so convert the value, for example with `Float64.(x)`."
+    end
     return refuse(
-        "`make_zero(x)` builds a shadow of the right type. `MixedDuplicated` takes it in a `Ref`.",
+        hint,
         "`",
         nameof(A),
         "` needs a shadow of type ",

@@ -2,9 +2,13 @@
 # `shadows`, which has for each of them `nothing` or a tuple of `W` shadows.
 
 """
-    guess_activity(T, mode)
+    EnzymeRS.guess_activity(T, mode)
 
 The annotation type that suits a value of type `T` in `mode`.
+
+```julia
+EnzymeRS.guess_activity(Vector{Float64}, Reverse)  # -> Duplicated{Vector{Float64}}
+```
 """
 function guess_activity(::Type{T}, mode::Mode) where {T}
     holds_floats(T) && !is_inactive(T) || return Const{T}

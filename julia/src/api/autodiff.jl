@@ -15,8 +15,8 @@ return activity, `Const`, `Active` or `Duplicated`, follows the result type when
 With batched arguments each derivative is a tuple with one entry per shadow.
 
 ```julia
-autodiff(Reverse, *, Active, Active(2.0), Const(3.0))  # ((3.0, nothing),)
-autodiff(Forward, sin, Duplicated(0.0, 1.0))           # (1.0,)
+autodiff(Reverse, *, Active, Active(2.0), Const(3.0))  # -> ((3.0, nothing),)
+autodiff(Forward, sin, Duplicated(0.0, 1.0))           # -> (1.0,)
 ```
 """
 @inline function autodiff(
@@ -26,6 +26,10 @@ autodiff(Forward, sin, Duplicated(0.0, 1.0))           # (1.0,)
     args::Vararg{Any, N},
 ) where {F, RA <: Annotation, N}
     call = (annotate(f), map(own, args)...)
+    warn_without_floats(map(
+        a -> a isa Annotation && !(a isa Const) ? a.val : nothing,
+        call,
+    ))
     return differentiate(mode, RA, call, check_annotations(mode, RA, typeof(call)))
 end
 
@@ -71,6 +75,17 @@ end
         primals,
         shadows,
     )
+    return forward_results(mode, wanted, y, dys, batch)
+end
+
+"What a forward mode returns: the tangents if they are `wanted`, and then the value if the mode has it."
+@inline function forward_results(
+    mode::Mode,
+    wanted::Bool,
+    y,
+    dys::Union{Nothing, Tuple},
+    batch::Batch,
+)
     value = needs_primal(mode) ? (y,) : ()
     return wanted ? (pack(batch, tangents(y, dys, batch)), value...) : value
 end
@@ -90,8 +105,7 @@ function differentiate(
         primals,
         map(a -> checked_lanes(a, batch), call),
     )
-    value = needs_primal(mode) ? (y,) : ()
-    return RA <: Const ? value : (tangents(y, bounds, batch)[1], value...)
+    return forward_results(mode, !(RA <: Const), y, bounds, batch)
 end
 
 wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ?
@@ -195,36 +209,3 @@ needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) &&
         ".",
     )
 end
-
-"""
-    code_derivative([io,] mode, f, [ReturnActivity,] args...)
-
-Prints the LLVM IR of the derivative that [`autodiff`](@ref) runs for the same arguments.
-"""
-function code_derivative(
-    io::IO,
-    mode::Union{ForwardMode, ReverseMode},
-    f,
-    RA::Type{<:Annotation},
-    args...,
-)
-    call = (annotate(f), args...)
-    batch = check_annotations(mode, RA, typeof(call))
-    kind = mode isa ForwardMode ? :forward : :reverse
-    print(
-        io,
-        derivative_ir(
-            kind,
-            Config(mode, batch),
-            map(primal, call),
-            map(a -> lanes(a, batch), call),
-        ),
-    )
-    return nothing
-end
-
-function code_derivative(io::IO, mode::Union{ForwardMode, ReverseMode}, f, args...)
-    return code_derivative(io, mode, f, Annotation, args...)
-end
-
-code_derivative(mode::Mode, f, args...) = code_derivative(stdout, mode, f, args...)

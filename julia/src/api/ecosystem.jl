@@ -52,7 +52,8 @@ end
 """
     EnzymeRS.@import_rrule(typeof(f), ArgumentTypes...)
 
-The same as [`@import_frule`](@ref) for a `ChainRulesCore.rrule` and reverse mode.
+Makes the `ChainRulesCore.rrule` of `f` its reverse rule for arguments of these types. `f` must not
+write to its arguments or return their memory.
 """
 macro import_rrule(F, types...)
     return esc(Expr(

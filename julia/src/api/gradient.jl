@@ -9,22 +9,21 @@ In reverse mode `f` returns one real number, and each derivative has the type an
 of its argument. In forward mode this is [`jacobian`](@ref).
 
 ```julia
-gradient(Reverse, (x, p) -> sum(x .^ p), [1.0, 2.0], Const(2))  # ([2.0, 4.0], nothing)
+gradient(Reverse, (x, p) -> sum(x)^p, [0.5, 0.5], Const(2))  # -> ([2.0, 2.0], nothing)
 ```
 """
 @inline function gradient(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}) where {F, N}
     args = gather(x, rest...)
+    warn_without_floats(args)
+    check_not_a_range(args)
     return gradient_into(mode, wrap_type(f), args, map(fresh_shadow, args))
 end
 
-function gradient(mode::Mode, f, x, rest...)
-    return refuse(
-        "Use `Reverse` or `Forward`.",
-        "`gradient` does not take a ",
-        nameof(typeof(mode)),
-        ".",
-    )
-end
+gradient(mode::Mode, f, x, rest...) = refuse_mode(
+    gradient,
+    mode,
+    "Use `Reverse` or `Forward`.",
+)
 
 """
     gradient!(Reverse, dx, f, x)
@@ -33,25 +32,29 @@ Like [`gradient`](@ref), but overwrites `dx`, which has the type and structure o
 returns `(dx,)`. For an `x` of concrete types that keeps its structure, it allocates only if `f` does.
 """
 @inline function gradient!(mode::ReverseMode, dx, f::F, x) where {F}
-    typeof(dx) === typeof(x) || refuse_shadow_type(gradient!, typeof(x), typeof(dx))
+    return gradient_into(mode, f, (x,), ((cleared_output(gradient!, x, dx),),))
+end
+
+gradient!(mode::Mode, dx, f, x) = refuse_mode(
+    gradient!,
+    mode,
+    "Use `Reverse`, or call `gradient`.",
+)
+
+"`dx`, which `caller` overwrites with a derivative with respect to `x`, checked and cleared."
+@inline function cleared_output(caller::Function, x, dx)
+    typeof(dx) === typeof(x) || refuse_shadow_type(caller, typeof(x), typeof(dx))
     holds_floats(typeof(x)) && !has_immutable_floats(x) ||
         refuse(
-            "Use `gradient`, with an argument that holds floats.",
-            "`gradient!` needs floats in mutable memory to write to, which a ",
+            "Use `gradient` or `hvp`, with an argument that holds floats.",
+            "`",
+            nameof(caller),
+            "` needs floats in mutable memory to write to, which a ",
             typeof(x),
             " does not offer throughout.",
         )
     check_shadow(x, dx)
-    return gradient_into(mode, f, (x,), ((clear!(dx),),))
-end
-
-function gradient!(mode::Mode, dx, f, x)
-    return refuse(
-        "Use `Reverse`, or call `gradient`.",
-        "`gradient!` does not take a ",
-        nameof(typeof(mode)),
-        ".",
-    )
+    return clear!(dx)
 end
 
 @inline function gradient_into(

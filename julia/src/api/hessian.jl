@@ -7,7 +7,7 @@ The product of the Hessian of `f` at `x` with `v`, by forward mode over reverse 
 one real number and runs once. `v` and the result have the type and structure of `x`.
 
 ```julia
-hvp(x -> x[1]^2 * x[2], [1.0, 3.0], [1.0, 0.0])  # [6.0, 2.0]
+hvp(x -> x[1]^2 * x[2], [1.0, 3.0], [1.0, 0.0])  # -> [6.0, 2.0]
 ```
 """
 function hvp(f::F, x, v) where {F}
@@ -19,12 +19,12 @@ end
 """
     hvp!(res, f, x, v)
 
-Like [`hvp`](@ref), but overwrites `res`, and returns `nothing`.
+Like [`hvp`](@ref), but overwrites `res`, which has the type and structure of `x`, and returns `nothing`.
 """
 function hvp!(res, f::F, x, v) where {F}
     check_second_order(hvp!, x)
     tangent = direction(x, v)
-    second_order(f, x, (tangent,), checked_zero(x), (output(hvp!, x, res),))
+    second_order(f, x, (tangent,), checked_zero(x), (cleared_output(hvp!, x, res),))
     return nothing
 end
 
@@ -42,8 +42,8 @@ function hvp_and_gradient!(res, grad, f::F, x, v) where {F}
         f,
         x,
         (tangent,),
-        output(hvp_and_gradient!, x, grad),
-        (output(hvp_and_gradient!, x, res),),
+        cleared_output(hvp_and_gradient!, x, grad),
+        (cleared_output(hvp_and_gradient!, x, res),),
     )
     return nothing
 end
@@ -59,7 +59,7 @@ floats, and the matrix has a row and a column for each of its entries. A float `
 `f` runs on a copy of `x`, once for each `chunk` of columns.
 
 ```julia
-hessian(x -> x[1]^2 * x[2], [1.0, 3.0])  # [6.0 2.0; 2.0 0.0]
+hessian(x -> x[1]^2 * x[2], [1.0, 3.0])  # -> [6.0 2.0; 2.0 0.0]
 ```
 """
 function hessian(
@@ -80,10 +80,10 @@ function hessian(
             checked_zero(x),
             each_lane(_ -> make_zero(x), batch),
         )
-        for lane in 1:min(batch_size(batch), n - done), (row, entry) in enumerate(columns[
-                lane,
-            ])
-            H[row, done + lane] = entry
+        for lane in 1:min(batch_size(batch), n - done)
+            for (row, entry) in enumerate(columns[lane])
+                H[row, done + lane] = entry
+            end
         end
     end
     return x isa Float ? H[1] : restyled_hessian(H, x)
@@ -117,22 +117,6 @@ converted_direction(x::Float, v::Real) = oftype(x, v)
 function converted_direction(x::Array{<:Float}, v::AbstractArray{<:Real})
     require_same("size", x, size(x), size(v))
     return copyto!(make_zero(x), v)
-end
-
-"`dx`, checked and cleared."
-function output(caller::Function, x, dx)
-    typeof(dx) === typeof(x) || refuse_shadow_type(caller, typeof(x), typeof(dx))
-    has_immutable_floats(x) &&
-        refuse(
-            "Use `hvp`.",
-            "`",
-            nameof(caller),
-            "` needs floats in mutable memory to write to, which a ",
-            typeof(x),
-            " does not offer throughout.",
-        )
-    check_shadow(x, dx)
-    return clear!(dx)
 end
 
 "Adds the gradient to `dx`, and its derivative along each of `directions` to `products`. Gives both."

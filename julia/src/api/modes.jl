@@ -6,7 +6,11 @@ private: use [`WithPrimal`](@ref), [`set_strong_zero`](@ref) and the like.
 """
 abstract type Mode{Primal, StrongZero, CheckNaN} end
 
-"The type of [`Forward`](@ref) and its variants."
+"""
+    ForwardMode <: Mode
+
+The type of [`Forward`](@ref) and its variants, for use in method signatures.
+"""
 struct ForwardMode{P, S, C} <: Mode{P, S, C} end
 
 "The type of [`ForwardSplit`](@ref) and its variants."
@@ -15,46 +19,105 @@ struct ForwardModeSplit{P, S, C} <: Mode{P, S, C} end
 "The type of [`ForwardError`](@ref) and its variants."
 struct ForwardErrorMode{P, S, C} <: Mode{P, S, C} end
 
-"The type of [`Reverse`](@ref), [`ReverseHolomorphic`](@ref) and their variants."
+"""
+    ReverseMode <: Mode
+
+The type of [`Reverse`](@ref), [`ReverseHolomorphic`](@ref) and their variants, for use in method
+signatures.
+"""
 struct ReverseMode{P, S, C, Holomorphic} <: Mode{P, S, C} end
 
-"The type of [`ReverseSplitWithPrimal`](@ref) and its variants."
+"""
+    ReverseModeSplit <: Mode
+
+The type of [`ReverseSplitWithPrimal`](@ref) and its variants, for use in method signatures.
+"""
 struct ReverseModeSplit{P, S, C, Width} <: Mode{P, S, C} end
 
 const AnyForward = Union{ForwardMode, ForwardModeSplit, ForwardErrorMode}
 const AnyReverse = Union{ReverseMode, ReverseModeSplit}
 
-"Forward mode: pushes tangents from the arguments to the result. Suits few inputs."
+"""
+    Forward
+
+Forward mode: pushes tangents from the arguments to the result. It keeps no tape, and suits few
+inputs. Pass it to [`autodiff`](@ref) or [`jacobian`](@ref).
+"""
 const Forward = ForwardMode{false, false, false}()
 
-"[`Forward`](@ref), also returning the function's value."
+"""
+    ForwardWithPrimal
+
+[`Forward`](@ref), also returning the function's value: [`autodiff`](@ref) gives `(dy, y)`, and
+[`jacobian`](@ref) gives `(; derivs, val)`.
+"""
 const ForwardWithPrimal = ForwardMode{true, false, false}()
 
-"For [`autodiff_thunk`](@ref): record the function once, then push many tangents through it."
+"""
+    ForwardSplit
+
+A mode for [`autodiff_thunk`](@ref): record the function once, then push many tangents through it.
+"""
 const ForwardSplit = ForwardModeSplit{false, false, false}()
 
 """
+    EnzymeRS.ForwardError
+
 `autodiff(ForwardError, f, Duplicated(x, error_of_x))` returns `(bound,)`, a first-order bound
 on the absolute error of `f(x)` from rounding and from the error of `x`.
 """
 const ForwardError = ForwardErrorMode{false, false, false}()
 
-"Reverse mode: pulls a derivative from the result back to the arguments. Suits few outputs."
+"""
+    Reverse
+
+Reverse mode: pulls a derivative from the result back to the arguments. It keeps a tape, and suits
+few outputs. Pass it to [`gradient`](@ref), [`autodiff`](@ref) or [`jacobian`](@ref).
+"""
 const Reverse = ReverseMode{false, false, false, false}()
 
-"[`Reverse`](@ref), also returning the function's value."
+"""
+    ReverseWithPrimal
+
+[`Reverse`](@ref), also returning the function's value: [`autodiff`](@ref) gives `((d1, ..., dn), y)`,
+and [`gradient`](@ref) gives `(; derivs, val)`.
+"""
 const ReverseWithPrimal = ReverseMode{true, false, false, false}()
 
-"Reverse mode that gives the complex derivative of a function which the caller knows to be holomorphic."
+"""
+    ReverseHolomorphic
+
+Reverse mode that gives the complex derivative of a function which the caller knows to be
+holomorphic. That is not checked.
+
+```julia
+autodiff(ReverseHolomorphic, z -> z * z, Active, Active(1.0 + 2.0im))  # -> ((2.0 + 4.0im,),)
+```
+"""
 const ReverseHolomorphic = ReverseMode{false, false, false, true}()
 
-"[`ReverseHolomorphic`](@ref), also returning the function's value."
+"""
+    ReverseHolomorphicWithPrimal
+
+[`ReverseHolomorphic`](@ref), also returning the function's value: [`autodiff`](@ref) gives
+`((d1, ..., dn), y)`.
+"""
 const ReverseHolomorphicWithPrimal = ReverseMode{true, false, false, true}()
 
-"For [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns no value."
+"""
+    ReverseSplitNoPrimal
+
+A mode for [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns `nothing`
+in place of the function's value.
+"""
 const ReverseSplitNoPrimal = ReverseModeSplit{false, false, false, 0}()
 
-"For [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns the value."
+"""
+    ReverseSplitWithPrimal
+
+A mode for [`autodiff_thunk`](@ref): reverse mode as two calls, the first of which returns the
+function's value. The seed can then be chosen between the calls.
+"""
 const ReverseSplitWithPrimal = ReverseModeSplit{true, false, false, 0}()
 
 Base.@constprop :aggressive @inline function with_parameter(
@@ -74,13 +137,26 @@ end
     return mode.name.wrapper{setindex!(Any[mode.parameters...], Value, Position)...}()
 end
 
-"`WithPrimal(mode)` is `mode` returning the function's value too."
+"""
+    WithPrimal(mode)
+
+The form of `mode` that returns the function's value too, as `ReverseWithPrimal` is of `Reverse`.
+"""
 WithPrimal(mode::Mode) = with_parameter(mode, 1, true)
 
-"`NoPrimal(mode)` is `mode` returning only derivatives."
+"""
+    NoPrimal(mode)
+
+The form of `mode` that returns only derivatives, as `Reverse` is of `ReverseWithPrimal`.
+"""
 NoPrimal(mode::Mode) = with_parameter(mode, 1, false)
 
-"`needs_primal(mode)` says whether `mode` returns the function's value."
+"""
+    needs_primal(mode)
+    needs_primal(config)
+
+Whether `mode` returns the function's value, or whether a rule must. For a rule it is always `true`.
+"""
 needs_primal(::Mode{P}) where {P} = P
 
 """
@@ -94,10 +170,19 @@ set_strong_zero(mode::Mode, on::Bool = true) = on ?
     clear_strong_zero(mode)
 set_strong_zero(mode::Mode, other) = set_strong_zero(mode, strong_zero(other)::Bool)
 
-"`clear_strong_zero(mode)` undoes [`set_strong_zero`](@ref)."
+"""
+    clear_strong_zero(mode)
+
+`mode` without [`set_strong_zero`](@ref), so that zero times `Inf` is `NaN` in a derivative too.
+"""
 clear_strong_zero(mode::Mode) = with_parameter(mode, 2, false)
 
-"`strong_zero(mode)` says whether [`set_strong_zero`](@ref) is on."
+"""
+    strong_zero(mode)
+    strong_zero(config)
+
+Whether [`set_strong_zero`](@ref) is on, in a mode or in the call that reached a rule.
+"""
 strong_zero(::Mode{P, S}) where {P, S} = S
 
 """
@@ -110,7 +195,11 @@ set_check_nan(mode::Mode, on::Bool = true) = on ?
     with_parameter(mode, 3, true) :
     clear_check_nan(mode)
 
-"`clear_check_nan(mode)` undoes [`set_check_nan`](@ref)."
+"""
+    clear_check_nan(mode)
+
+`mode` without [`set_check_nan`](@ref), so that a derivative of `NaN` is returned like any other.
+"""
 clear_check_nan(mode::Mode) = with_parameter(mode, 3, false)
 
 check_nan(::Mode{P, S, C}) where {P, S, C} = C
@@ -142,13 +231,10 @@ function ReverseSplitWidth(mode::ReverseModeSplit, ::Val{W}) where {W}
 end
 
 """
-    ReverseSplitModified(mode, Val(flags))
+    EnzymeRS.Split(mode)
 
-Returns `mode`: every argument may always be overwritten between the two sweeps.
+The form of a reverse mode whose sweeps are two calls, for [`autodiff_thunk`](@ref).
 """
-ReverseSplitModified(mode::ReverseModeSplit, ::Val) = mode
-
-"`Split(mode)` is the split form of a reverse mode."
 function Split(mode::ReverseMode{P, S, C}) where {P, S, C}
     is_holomorphic(mode) &&
         refuse("Use `autodiff` with this mode.", "`ReverseHolomorphic` has no split form.")
@@ -156,38 +242,37 @@ function Split(mode::ReverseMode{P, S, C}) where {P, S, C}
 end
 Split(mode::ReverseModeSplit) = mode
 
-"`Combined(mode)` is the form of a reverse mode that runs both sweeps in one call."
+"""
+    EnzymeRS.Combined(mode)
+
+The form of a reverse mode that runs both sweeps in one call, for [`autodiff`](@ref).
+"""
 Combined(::ReverseModeSplit{P, S, C}) where {P, S, C} = ReverseMode{P, S, C, false}()
 Combined(mode::ReverseMode) = mode
 
-"Returns `mode`: activity that is known only at run time is always handled."
-set_runtime_activity(mode::Mode, _ = true) = mode
+# The expression for a mode, without its switches.
+mode_name(::ForwardMode{P}) where {P} = P ? "ForwardWithPrimal" : "Forward"
+mode_name(::ForwardModeSplit{P}) where {P} = P ? "WithPrimal(ForwardSplit)" : "ForwardSplit"
+mode_name(::ForwardErrorMode{P}) where {P} = P ?
+    "WithPrimal(EnzymeRS.ForwardError)" :
+    "EnzymeRS.ForwardError"
 
-"Returns `mode`; see [`set_runtime_activity`](@ref)."
-clear_runtime_activity(mode::Mode) = mode
+function mode_name(mode::ReverseMode{P}) where {P}
+    return string(
+        "Reverse",
+        is_holomorphic(mode) ? "Holomorphic" : "",
+        P ? "WithPrimal" : "",
+    )
+end
 
-"Always true; see [`set_runtime_activity`](@ref)."
-runtime_activity(::Mode) = true
+function mode_name(mode::ReverseModeSplit{P}) where {P}
+    name = P ? "ReverseSplitWithPrimal" : "ReverseSplitNoPrimal"
+    return mode_width(mode) == 0 ?
+        name :
+        "ReverseSplitWidth($name, Val($(mode_width(mode))))"
+end
 
-"Returns `mode`: values that pass through a function's captured buffers keep their derivatives."
-set_err_if_func_written(mode::Mode) = mode
-
-"Returns `mode`; see [`set_err_if_func_written`](@ref)."
-clear_err_if_func_written(mode::Mode) = mode
-
-abstract type ABI end
-
-"A tag for [`set_abi`](@ref), without effect."
-struct FFIABI <: ABI end
-
-"A tag for [`set_abi`](@ref), without effect."
-struct InlineABI <: ABI end
-
-"A tag for [`set_abi`](@ref), without effect."
-struct NonGenABI <: ABI end
-
-"Another name for [`FFIABI`](@ref)."
-const DefaultABI = FFIABI
-
-"Returns `mode`: there is one way of calling a derivative."
-set_abi(mode::Mode, ::Type{<:ABI}) = mode
+function Base.show(io::IO, mode::Union{AnyForward, AnyReverse})
+    text = strong_zero(mode) ? "set_strong_zero($(mode_name(mode)))" : mode_name(mode)
+    return print(io, check_nan(mode) ? "set_check_nan($text)" : text)
+end

@@ -68,7 +68,7 @@ end
 """
     chunkedonehot(x, Val(k))
 
-[`onehot`](@ref) in tuples of at most `k` shadows.
+The shadows of [`onehot`](@ref), in tuples of at most `k`, each of which suits a `BatchDuplicated`.
 """
 function chunkedonehot(x, chunk::Val)
     check_indexed(x)

@@ -50,7 +50,5 @@ function (::PushThunk{S})(args::Vararg{Any, N}) where {S, N}
         primals,
         shadows,
     )
-    y = recorded.y::R
-    value = needs_primal(mode) ? (y,) : ()
-    return wanted ? (pack(batch, tangents(y, dys, batch)), value...) : value
+    return forward_results(mode, wanted, recorded.y::R, dys, batch)
 end

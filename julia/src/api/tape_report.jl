@@ -63,7 +63,7 @@ function count_pullbacks!(site::BoxedSite, tape::Tape, before::Int)
 end
 
 """
-    tape_report([io,] mode, f, args...)
+    EnzymeRS.tape_report([io,] mode, f, args...)
 
 Runs `f` once, and prints how many bytes each source line puts on the tape of `Reverse` or of a split
 reverse mode, with the arrays that this keeps alive. Arguments are as for [`gradient`](@ref), or annotated
@@ -72,13 +72,7 @@ as for [`autodiff`](@ref). Their shadows are left alone.
 tape_report(mode::Mode, f, args...) = tape_report(stdout, mode, f, args...)
 
 function tape_report(io::IO, mode::Mode, f, args...)
-    mode isa Union{ReverseMode, ReverseModeSplit} ||
-        refuse(
-            "Use `Reverse`.",
-            "`tape_report` does not take a ",
-            nameof(typeof(mode)),
-            ".",
-        )
+    mode isa AnyReverse || refuse_mode(tape_report, mode, "Use `Reverse`.")
     given = gather(f isa Annotation ? f : Const(f), args...)
     # A return activity changes nothing here.
     call = length(given) > 1 && given[2] isa TypeArgument{<:Annotation} ?

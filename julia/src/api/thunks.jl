@@ -43,6 +43,26 @@ struct PushThunk{S <: Signature} end
 struct AugmentedThunk{S <: Signature} end
 struct ReverseThunk{S <: Signature} end
 
+const Thunk{S} = Union{
+    ForwardThunk{S},
+    RecordThunk{S},
+    PushThunk{S},
+    AugmentedThunk{S},
+    ReverseThunk{S},
+}
+
+function Base.show(io::IO, thunk::Thunk{<:Signature{M, <:Any, Call}}) where {M, Call}
+    return print(
+        io,
+        nameof(typeof(thunk)),
+        "(",
+        M(),
+        ", ",
+        join(Call.parameters, ", "),
+        ")",
+    )
+end
+
 """
     autodiff_thunk(mode, FunctionAnnotation, ReturnActivity, ArgumentAnnotations...)
 

@@ -1,19 +1,36 @@
-"The functions that a package extends to tell EnzymeRS about its own functions and types."
+"""
+    EnzymeRules
+
+The functions that a package extends to tell EnzymeRS about its own functions and types. Start with
+`EnzymeRules.@easy_rule` and `EnzymeRules.inactive`.
+"""
 module EnzymeRules
 
 export FwdConfig, FwdConfigWidth, RevConfig, RevConfigWidth, AugmentedReturn
 export needs_primal, needs_shadow, overwritten, runtime_activity, width
 export primal_type, shadow_type, tape_type
 export forward_rule_return_type, augmented_rule_return_type
+eval(Expr(:public, :forward, :augmented_primal, :reverse, Symbol("@easy_rule"), :mutates))
+eval(Expr(:public, :inactive, :inactive_noinl, :inactive_type, :inactive_kwarg, :noalias))
 
 import ..EnzymeRS: needs_primal, runtime_activity, strong_zero, tape_type
 using ..EnzymeRS: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed
 using ..EnzymeRS: make_zero, refuse
 
-"What a [`forward`](@ref) rule is asked for."
+"""
+    FwdConfig
+
+What a [`forward`](@ref) rule is asked for. Read it with [`needs_shadow`](@ref), [`width`](@ref) and
+`strong_zero`.
+"""
 struct FwdConfig{NeedsPrimal, NeedsShadow, Width, RuntimeActivity, StrongZero} end
 
-"What an [`augmented_primal`](@ref) rule and its [`reverse`](@ref) are asked for."
+"""
+    RevConfig
+
+What an [`augmented_primal`](@ref) rule and its [`reverse`](@ref) are asked for. Read it with
+[`needs_shadow`](@ref), [`width`](@ref), [`overwritten`](@ref) and `strong_zero`.
+"""
 struct RevConfig{
     NeedsPrimal,
     NeedsShadow,
@@ -23,10 +40,18 @@ struct RevConfig{
     StrongZero,
 } end
 
-"Any `FwdConfig` of this width."
+"""
+    FwdConfigWidth{W}
+
+Any [`FwdConfig`](@ref) of width `W`, for a rule that handles only that many shadows.
+"""
 const FwdConfigWidth{Width} = FwdConfig{<:Any, <:Any, Width}
 
-"Any `RevConfig` of this width."
+"""
+    RevConfigWidth{W}
+
+Any [`RevConfig`](@ref) of width `W`, for a rule that handles only that many shadows.
+"""
 const RevConfigWidth{Width} = RevConfig{<:Any, <:Any, Width}
 
 const RuleConfig = Union{FwdConfig, RevConfig}
@@ -36,16 +61,34 @@ runtime_activity(::RuleConfig) = false
 strong_zero(::FwdConfig{P, S, W, A, Z}) where {P, S, W, A, Z} = Z
 strong_zero(::RevConfig{P, S, W, O, A, Z}) where {P, S, W, O, A, Z} = Z
 
-"Whether the rule must return a shadow of the result."
+"""
+    needs_shadow(config)
+
+Whether the rule must return a shadow of the result.
+"""
 needs_shadow(::Union{FwdConfig{P, S}, RevConfig{P, S}}) where {P, S} = S
 
-"The number of shadows of each argument."
+"""
+    width(config)
+
+The number of shadows of each argument of a rule. Above 1, each `dval` is a tuple.
+"""
 width(::Union{FwdConfig{P, S, W}, RevConfig{P, S, W}}) where {P, S, W} = W
 
-"For the function and each argument, whether it may change before the reverse sweep."
+"""
+    overwritten(config)
+
+A `Bool` for the function and then for each argument: whether it may change before the reverse
+sweep, so that [`augmented_primal`](@ref) must copy what [`reverse`](@ref) needs of it.
+"""
 overwritten(::RevConfig{P, S, W, O}) where {P, S, W, O} = O
 
-"The result of [`augmented_primal`](@ref). What was not asked for is `nothing`."
+"""
+    AugmentedReturn(primal, shadow, tape)
+
+The result of [`augmented_primal`](@ref): the function's value, its shadow or else `nothing`, and any
+value that [`reverse`](@ref) is to get.
+"""
 struct AugmentedReturn{Primal, Shadow, Tape}
     primal::Primal
     shadow::Shadow
@@ -91,7 +134,11 @@ for query in (:primal_type, :shadow_type, :tape_type)
     @eval $query(returned::AugmentedReturn) = $query(typeof(returned))
 end
 
-"`forward_rule_return_type(config, RT)` is the type that a [`forward`](@ref) rule returns."
+"""
+    forward_rule_return_type(config, RT)
+
+The type that a [`forward`](@ref) rule returns, for this configuration and return activity.
+"""
 function forward_rule_return_type(config::AnyConfig, RT::Type{<:Annotation})
     needs_shadow(config) || return primal_type(config, RT)
     needs_primal(config) || return shadow_type(config, RT)
@@ -115,22 +162,27 @@ end
 """
     forward(config, f::Annotation, RT, args::Annotation...)
 
-A method replaces the calls that it applies to in forward mode. Julia may first remove a call
-that has no effects and whose result is constant or unused.
+A method replaces the calls that it applies to in forward mode. It has the effects of `f`, updates
+the shadows of what that writes, and returns `Duplicated(y, dy)`, `BatchDuplicated(y, dys)`, or `y` if
+`RT <: Const`. Julia may first remove a call that has no effects and whose result is constant or unused.
 """
 function forward end
 
 """
     augmented_primal(config, f::Annotation, RT, args::Annotation...)
 
-A method replaces the calls that it applies to in the first sweep of reverse mode.
+A method replaces the calls that it applies to in the first sweep of reverse mode. It has the
+effects of `f`, and returns an [`AugmentedReturn`](@ref). It needs a method of [`reverse`](@ref) too.
 """
 function augmented_primal end
 
 """
     reverse(config, f::Annotation, dret, tape, args::Annotation...)
 
-The second sweep for a method of [`augmented_primal`](@ref).
+The second sweep for a method of [`augmented_primal`](@ref). `dret` is an `Active` that holds the seed, a
+tuple of them in a batch, or else the return activity. The method adds to the shadows of what `f` read,
+clears those of what it overwrote, and returns a tuple: a derivative for each `Active` argument, and
+`nothing` for each other.
 """
 function reverse end
 

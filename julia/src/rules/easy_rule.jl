@@ -14,6 +14,7 @@ of size `(size(result)..., size(argument)...)`.
 ```julia
 softplus(x) = log1p(exp(x))
 EnzymeRules.@easy_rule(softplus(x::Real), (exp(x - Ω),))
+gradient(Reverse, softplus, 0.0)  # -> (0.5,)
 ```
 """
 macro easy_rule(call, rest...)

@@ -4,8 +4,6 @@
 
 import Random
 
-export EnzymeRules, ignore_derivatives, within_autodiff
-
 function tape_type end
 
 include("EnzymeRules.jl")

@@ -30,10 +30,10 @@ end
 function check_part(x::Storage, dx)
     require_same("size", x, size(x), size(dx))
     same_array = x isa Array && x === dx
-    return (same_array || overlap(x, dx)) && refuse_shared(typeof(x))
+    return (same_array || share_bytes(x, dx)) && refuse_shared(typeof(x))
 end
 
-function overlap(x::Storage, dx::Storage)
+function share_bytes(x::Storage, dx::Storage)
     bytes = length(x) * Base.elsize(x)
     a, b = UInt(pointer(x)), UInt(pointer(dx))
     return a < b + bytes && b < a + bytes

@@ -4,6 +4,10 @@
 
 A shadow for `x`: a deep copy in which every float is zero. Aliasing, cycles and undefined
 slots are kept. Parts without floats are shared with `x`, unless `Val(true)` is given.
+
+```julia
+make_zero((weights = [1.0, 2.0], count = 3))  # -> (weights = [0.0, 0.0], count = 3)
+```
 """
 function make_zero(x::T)::T where {T}
     holds_floats(T) || return x
@@ -25,7 +29,7 @@ end
 
 function zero_array(x::Array{E}) where {E}
     memory = x.ref.mem
-    zeros = E <: Union{Float, Complex{<:Float}} ? similar(memory) : copy(memory)
+    zeros = E <: FloatNumber ? similar(memory) : copy(memory)
     transfer_elements!(zeros, nothing, 1:length(zeros))
     return Base.wrap(Array, same_offset(x.ref, zeros), size(x))
 end
