@@ -1,0 +1,12 @@
+# Needs: ChainRulesCore, DifferentiationInterface, StaticArrays
+
+# The examples of the manual that need other packages.
+
+include("../support/manual.jl")
+
+for page in PAGES
+    run_examples(
+        page,
+        filter(example -> !isempty(needs(example)), examples(read_page(page))),
+    )
+end
