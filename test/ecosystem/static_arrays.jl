@@ -35,3 +35,9 @@ end
 @testset "linear algebra" begin
     check_rules(algebra, SMatrix{3, 3}(sample(Float64, 1, 3, 3)), SVector{3}(wave(3)))
 end
+
+@testset "coefficients of zero and one" begin
+    A, x = SA[1.0 2.0; 3.0 4.0], SA[1.0, 1.0]
+    total(α, β) = sum(mul!(MVector(5.0, 6.0), A, x, α, β))
+    @test gradient(Reverse, total, 1.0, 0.0) == (10.0, 11.0)
+end

@@ -40,7 +40,11 @@ end
     @test occursin("exactly 0 or 1", refusal(() -> gradient(Forward, into_symmetric, 1.0)))
 end
 
-@testset "zeros in a bilinear form" begin
+@testset "zeros among the entries" begin
+    check_point(
+        x -> sum(mul!(zeros(2, 2), x[1], I)) + givens(-1.0, x[2], 1, 2)[1].s,
+        [0.0, 0.0],
+    )
     check_point(y -> dot(X, A, y) + dot(y, LowerTriangular(A)', y), [0.0, 2.0, 0.0])
 end
 

@@ -111,6 +111,29 @@ function multiply_add!(C::AbstractArray{T}, A, B, α::Number, β::Number) where 
     return original(LinearAlgebra.mul!, C, A, B, α, β)
 end
 
+function overlay(
+    ::typeof(LinearAlgebra.mul!),
+    C::Dense{<:FloatNumber, 2},
+    a::Number,
+    J::LinearAlgebra.UniformScaling,
+    α::MachineInteger,
+    β::MachineInteger,
+)
+    return multiply_add!(C, a, J, α, β)
+end
+
+function multiply_add!(
+    C::Dense{<:FloatNumber, 2},
+    a::Number,
+    J::LinearAlgebra.UniformScaling,
+    α::Number,
+    β::Number,
+)
+    LinearAlgebra.checksquare(C)
+    shift = a * J.λ * α
+    return update!((i, j) -> scaled(β, C[i, j]) + (i == j) * shift, C)
+end
+
 "Whether LinearAlgebra hands an update of `y` by `x` to BLAS, whose overlays skip nothing."
 function goes_to_blas(x::AbstractArray{T}, y::AbstractArray) where {T}
     return T <: BlasFloat &&

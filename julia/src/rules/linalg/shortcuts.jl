@@ -100,3 +100,35 @@ function overlay(
 )
     return f(dense_copy(A))
 end
+
+"Gives the upper triangular square root `R` of `A` its derivatives, by the recurrence that defines it."
+function graft_root!(R::AbstractMatrix, A::AbstractMatrix)
+    for j in axes(R, 2)
+        R[j, j] = graft_parts(R[j, j], sqrt(oftype(R[j, j], A[j, j])))
+        for i in (j - 1):-1:1
+            rest = A[i, j] - sum_terms(k -> R[i, i + k] * R[i + k, j], eltype(R), j - i - 1)
+            R[i, j] = graft_parts(R[i, j], rest / (R[i, i] + R[j, j]))
+        end
+    end
+    return nothing
+end
+
+function overlay(
+    f::typeof(sqrt),
+    A::LinearAlgebra.UpperTriangular{<:BlasFloat, <:DenseMatrixOrFlipped},
+)
+    R = call_inactive(f, A)
+    graft_root!(parent(R), A)
+    return R
+end
+
+function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <:
+    FloatNumber}
+    # The rotation jumps here.
+    iszero(a) && (T <: Complex || iszero(b)) && return original(f, a, b)
+    cosine, sine, r = call_inactive(f, a, b)
+    radius = hypot(a, b) * (T <: Real ? sign(r) : sign(a))
+    return graft_parts(cosine, oftype(cosine, real(a / radius))),
+        graft_parts(sine, conj(b / radius)),
+        graft_parts(r, radius)
+end
