@@ -88,13 +88,8 @@ function add_entries!(dx::AbstractArray, t::AbstractArray)
     return dx
 end
 
-is_stored(::AbstractArray, _...) = true
+is_stored(A::AbstractArray, at::Int...) = ndims(A) != 2 || Base.isstored(A, at...)
 is_stored(A::Union{Adjoint, Transpose}, i::Int, j::Int) = is_stored(parent(A), j, i)
-is_stored(::Diagonal, i::Int, j::Int) = i == j
-is_stored(::UpperTriangular, i::Int, j::Int) = i <= j
-is_stored(::LowerTriangular, i::Int, j::Int) = i >= j
-is_stored(A::Bidiagonal, i::Int, j::Int) = j - i in (0, A.uplo == 'U' ? 1 : -1)
-is_stored(::Tridiagonal, i::Int, j::Int) = abs(i - j) <= 1
 
 function found(result, kind::String, f::Annotation, args::Tuple)
     result === nothing &&

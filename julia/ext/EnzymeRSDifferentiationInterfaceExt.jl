@@ -46,7 +46,7 @@ varied(x::Union{AbstractRange{<:Integer}, AbstractRange{<:AbstractFloat}}) = flo
 function shadow_like(x::T, t) where {T}
     x isa Number && return convert(T, t)
     x isa AbstractArray || return deepcopy(t)
-    return isbits(x) ? convert(T, t) : copyto!(make_zero(x), t)
+    return isbits(x) ? convert(T, t) : EnzymeRS.copy_entries!(make_zero(x), t)
 end
 
 duplicated(x, (dx,)::Tuple{Any}) = Duplicated(x, dx)
@@ -56,29 +56,6 @@ as_lanes(derivatives, ::Tuple) = derivatives
 
 seeded(x, ts::Tuple) = duplicated(x, map(t -> shadow_like(x, t), ts))
 cleared(x, ts::Tuple) = duplicated(x, map(_ -> make_zero(x), ts))
-
-function DI.prepare_pushforward_nokwarg(
-    strict::Val,
-    f::F,
-    backend::Backend,
-    x,
-    tx::NTuple,
-    contexts::Contexts{C},
-) where {F, C}
-    return DI.NoPushforwardPrep(DI.signature(f, backend, x, tx, contexts...; strict))
-end
-
-function DI.prepare_pushforward_nokwarg(
-    strict::Val,
-    f!::F,
-    y,
-    backend::Backend,
-    x,
-    tx::NTuple,
-    contexts::Contexts{C},
-) where {F, C}
-    return DI.NoPushforwardPrep(DI.signature(f!, y, backend, x, tx, contexts...; strict))
-end
 
 function DI.value_and_pushforward(
     f::F,
@@ -120,29 +97,6 @@ function DI.value_and_pushforward(
         constants(contexts)...,
     )
     return y, as_lanes(output.dval, tx)
-end
-
-function DI.prepare_pullback_nokwarg(
-    strict::Val,
-    f::F,
-    backend::Reversing,
-    x,
-    ty::NTuple,
-    contexts::Contexts{C},
-) where {F, C}
-    return DI.NoPullbackPrep(DI.signature(f, backend, x, ty, contexts...; strict))
-end
-
-function DI.prepare_pullback_nokwarg(
-    strict::Val,
-    f!::F,
-    y,
-    backend::Reversing,
-    x,
-    ty::NTuple,
-    contexts::Contexts{C},
-) where {F, C}
-    return DI.NoPullbackPrep(DI.signature(f!, y, backend, x, ty, contexts...; strict))
 end
 
 "The annotation that collects a derivative with respect to `x` for each seed."
@@ -188,7 +142,8 @@ function DI.value_and_pullback(
         seeds = map(t -> shadow_like(varied(y), t), ty)
         backward(call..., W == 1 ? seeds[1] : seeds, tape)
     else
-        EnzymeRS.holds_floats(typeof(y)) && foreach(copyto!, as_lanes(shadows, ty), ty)
+        EnzymeRS.holds_floats(typeof(y)) &&
+            foreach(EnzymeRS.copy_entries!, as_lanes(shadows, ty), ty)
         backward(call..., tape)
     end
     return y, collected(call[2], derivatives[1], ty)
@@ -216,6 +171,7 @@ function DI.value_and_pullback(
     return y, collected(input, derivatives[2], ty)
 end
 
+# The preparations and the other forms of both operators, for `f(x)` and for `f!(y, x)`.
 for (operator, Prep, Kind) in (
         (:pushforward, DI.NoPushforwardPrep, Backend),
         (:pullback, DI.NoPullbackPrep, Reversing),
@@ -225,6 +181,16 @@ for (operator, Prep, Kind) in (
         rest = (:(prep::$Prep), :(backend::$Kind), :x, :(t::NTuple))
         call = :($both(f, $(y...), prep, backend, x, t, contexts...))
         @eval begin
+            function DI.$(Symbol(:prepare_, operator, :_nokwarg))(
+                strict::Val,
+                f::F,
+                $(y...),
+                $(rest[2:end]...),
+                contexts::Contexts{C},
+            ) where {F, C}
+                return $Prep(DI.signature(f, $(y...), backend, x, t, contexts...; strict))
+            end
+
             function DI.$operator(
                 f::F,
                 $(y...),
@@ -301,14 +267,14 @@ function DI.value_and_gradient!(
             (x isa Array || !(x isa AbstractArray))
         remake_zero!(result)
         mode = switched(ReverseWithPrimal, backend)
-        return autodiff(
+        _, y = autodiff(
             mode,
             Const(f),
             Active,
             Duplicated(x, result),
             constants(contexts)...,
-        )[2],
-            result
+        )
+        return y, result
     end
     y, derivative = DI.value_and_gradient(f, prep, backend, x, contexts...)
     return y, copyto!(result, derivative)

@@ -1,6 +1,6 @@
 # Needs: ADTypes, DifferentiationInterface
 
-using ADTypes, EnzymeRS, LinearAlgebra, Test, Main.Support
+using ADTypes, EnzymeRS, LinearAlgebra, SparseArrays, Test, Main.Support
 import DifferentiationInterface as DI
 
 loss(x, p, buffer) = (buffer .= p .* x.^3; sum(buffer))
@@ -34,4 +34,10 @@ end
         "does not take",
         refusal(() -> AutoEnzymeRS(; mode = ReverseSplitNoPrimal)),
     )
+end
+
+@testset "a dense tangent leaves a sparse argument as it is" begin
+    x = sparse([0.0, 2.0])
+    @test DI.pushforward(v -> v[2]^2, AutoEnzymeRS(), x, ([1.0, 3.0],)) == (12.0,)
+    @test rowvals(x) == [2]
 end

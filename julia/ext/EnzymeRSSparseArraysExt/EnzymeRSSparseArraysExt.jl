@@ -1,5 +1,5 @@
 """
-Sparse direct solves. Products and assembly are plain Julia, and need little here.
+Shadows of sparse arrays, and sparse direct solves. Products and assembly are plain Julia.
 
 SuiteSparse keeps its factors in C memory, which has no derivatives. So each factorisation has a vector
 of the matrix's entries that carries them, and a solve is a `Solve` with respect to that vector.
@@ -43,22 +43,7 @@ using SparseArrays: CHOLMOD, UMFPACK, getcolptr
 using .CHOLMOD: Factor
 using .UMFPACK: UmfpackLU
 
-# A broadcast would drop the entries that are zero.
-EnzymeRS.takes_broadcast(::AbstractSparseArray) = false
-
-# SparseArrays skips the multiplication when `α` is 1 or -1.
-function overlay(
-    ::typeof(axpy!),
-    α::EnzymeRS.FloatNumber,
-    x::SparseArrays.SparseVectorUnion{<:Number},
-    y::AbstractVector{<:Number},
-)
-    check_size(y, length(x), 1)
-    for (i, entry) in zip(SparseArrays.nonzeroinds(x), nonzeros(x))
-        y[i] += α * entry
-    end
-    return y
-end
+include("stored_entries.jl")
 
 "Where the entries of a vector are in a matrix. Its arrays are never changed."
 struct Pattern
@@ -284,7 +269,7 @@ function overlay(f::typeof(UMFPACK.umfpack_numeric!), F::UmfpackLU)
 end
 
 entries_of(A::AbstractArray) = A
-entries_of(A::Union{SparseMatrixCSC, SparseVector}) = nonzeros(A)
+entries_of(A::Compressed) = nonzeros(A)
 entries_of(A::Union{AdjOrTrans, HermOrSym}) = entries_of(parent(A))
 
 function overlay(

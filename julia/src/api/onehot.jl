@@ -32,6 +32,9 @@ function basis(x::T, i::Int) where {T <: AbstractArray}
     end
     dx = checked_zero(x)
     i <= length(x) || return dx
+    # A new entry of a sparse array would go into the indices that the shadow shares with `x`.
+    Base.isstored(x, Tuple(CartesianIndices(x)[firstindex(x) + i - 1])...) ||
+        refuse_basis(T)
     try
         dx[firstindex(dx) + i - 1] = 1
     catch e

@@ -34,6 +34,9 @@ function zero_array(x::Array{E}) where {E}
     return Base.wrap(Array, same_offset(x.ref, zeros), size(x))
 end
 
+"Sets the entries of the shadow `dx` to those of an array of any type, and leaves its structure."
+copy_entries!(dx::AbstractArray, entries) = copyto!(dx, entries)
+
 """
     make_zero!(dx)
 

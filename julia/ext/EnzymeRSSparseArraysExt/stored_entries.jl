@@ -1,0 +1,41 @@
+# Only the entries that a sparse array stores have derivatives, and its shadow stores the same ones.
+
+const Compressed = Union{SparseMatrixCSC, SparseVector}
+
+positions(A::SparseMatrixCSC) = (size(A), getcolptr(A), rowvals(A))
+positions(x::SparseVector) = (size(x), rowvals(x))
+
+function EnzymeRS.check_part(x::Compressed, dx)
+    return all(map((a, b) -> a === b || a == b, positions(x), positions(dx))) ||
+        EnzymeRS.refuse(
+            EnzymeRS.SHADOW_HINT,
+            "The shadow of a ",
+            typeof(x),
+            " has another size, or stores other entries.",
+        )
+end
+
+function EnzymeRS.copy_entries!(dx::Compressed, entries)
+    check_size(entries, size(dx, 1), size(dx, 2))
+    for j in axes(dx, 2), k in nzrange(dx, j)
+        nonzeros(dx)[k] = entries[rowvals(dx)[k], j]
+    end
+    return dx
+end
+
+# A broadcast would drop the entries that are zero.
+EnzymeRS.takes_broadcast(::AbstractSparseArray) = false
+
+# SparseArrays skips the multiplication when `α` is 1 or -1.
+function overlay(
+    ::typeof(axpy!),
+    α::EnzymeRS.FloatNumber,
+    x::SparseArrays.SparseVectorUnion{<:Number},
+    y::AbstractVector{<:Number},
+)
+    check_size(y, length(x), 1)
+    for (i, entry) in zip(SparseArrays.nonzeroinds(x), nonzeros(x))
+        y[i] += α * entry
+    end
+    return y
+end
