@@ -41,6 +41,8 @@ function is_shown(found, shown)
     return all(i -> is_shown(getfield(found, i), getfield(shown, i)), 1:nfields(found))
 end
 
+check_shown(found, shown) = @test is_shown(found, shown)
+
 function evaluate(scope::Module, statement)
     return with_logger(
         () -> redirect_stdout(() -> Core.eval(scope, statement), devnull),
@@ -60,11 +62,8 @@ function run_example(scope::Module, code::String)
         foreach(part -> evaluate(scope, part), before)
         @testset "$(claim.match)" begin
             if claim[1] == "->"
-                @test invokelatest(
-                    is_shown,
-                    evaluate(scope, statement),
-                    evaluate(scope, Meta.parse(claim[2])),
-                )
+                found = evaluate(scope, statement)
+                invokelatest(check_shown, found, evaluate(scope, Meta.parse(claim[2])))
             else
                 @test_throws String(claim[2]) evaluate(scope, statement)
             end
