@@ -63,15 +63,16 @@ end
 end
 
 @noinline function warn_constant(@nospecialize(T::Type))
-    @warn "No argument has a derivative, because only Float16, Float32 and Float64 carry one. Convert the $T, for example with `Float64.(x)`." maxlog = 1 _id = Symbol(
-        T,
-    )
+    id = Symbol(T)
+    message = "No argument has a derivative, because only Float16, Float32 and Float64 carry one. " *
+        "Convert the $T, for example with `Float64.(x)`."
+    @warn message maxlog = 1 _id = id
     return nothing
 end
 
 EnzymeRules.inactive(::typeof(warn_constant), _) = nothing
 
-"The shadow of a range has the derivatives of its start and its step, and reads as if it had those of its entries."
+"The shadow of a range has the derivatives of its fields, and reads as if it had those of its entries."
 @inline function check_not_a_range(args::Tuple)
     is_range = map(x -> x isa AbstractRange && is_differentiated(x), args)
     any(is_range) &&
