@@ -1,0 +1,36 @@
+"Random programs, an oracle for their derivatives, and a shrinker. `campaign.jl` runs many."
+module Fuzz
+
+using EnzymeRS
+using LinearAlgebra: dot
+using Random: Xoshiro, randsubseq
+
+export random_program, judge, shrink, program_text
+
+include("dual.jl")
+
+"What a program that is differentiated sees."
+module Plain
+    const R, Narrow = Float64, Float32
+    narrow(x) = Float32(x)
+    include("prelude.jl")
+end
+
+"What the same program sees when it is run on dual numbers."
+module Oracle
+    using ..Fuzz: Dual, narrow
+    const R, Narrow = Dual, Dual
+    include("prelude.jl")
+end
+
+include("scope.jl")
+include("expressions.jl")
+include("control.jl")
+include("arrays.jl")
+include("objects.jl")
+include("calls.jl")
+include("programs.jl")
+include("judge.jl")
+include("shrink.jl")
+
+end
