@@ -94,3 +94,10 @@ end
     @test allocations(autodiff, Reverse, write_read, shared, Duplicated(x, zero(x))) == 0
     @test allocations(autodiff, Reverse, write_read, shared, Const(x)) == 0
 end
+
+@testset "one array as two arguments that broadcasts only read" begin
+    x, da, db = [1.0, 2.0], zeros(2), zeros(2)
+    combined(a, b) = sum(a .* b .+ 2 .* a)
+    autodiff(Reverse, combined, Active, Duplicated(x, da), Duplicated(x, db))
+    @test (da, db) == ([3.0, 4.0], [1.0, 2.0])
+end

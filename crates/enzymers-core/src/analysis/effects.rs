@@ -1,12 +1,12 @@
 //! What instructions write, and so which loads can be repeated in the reverse sweep.
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
 
-use super::{BoxedCall, Memory};
+use super::{BoxedCall, Memory, fresh::Initialisers};
 use crate::{
     facts,
-    ir::{Access, AliasClass, Block, Callee, Function, FunctionId, Inst, Meaning, Op, Value},
+    ir::{Access, AliasClass, Block, Callee, FunctionId, Inst, Meaning, Op, Value},
     llvm::{Position, Type},
 };
 
@@ -64,29 +64,15 @@ impl Writes {
 
 pub struct Effects<'a> {
     memory: &'a Memory<'a>,
+    initialisers: PrimaryMap<FunctionId, Initialisers>,
     /// All that each unit writes.
     pub of_unit: Vec<Writes>,
 }
 
-/// The stores that fill in an object right after its allocation, before anything can read it.
-fn initialising_stores(function: &Function, block: Block) -> EntitySet<Inst> {
-    let (mut fresh, mut stores) = (Vec::new(), EntitySet::new());
-    for &inst in &function.blocks[block] {
-        let data = &function[inst];
-        match (&data.op, data.op.meaning()) {
-            (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => fresh.push(data.result()),
-            (Op::Store(_), _) if fresh.contains(&function.base_pointer(data.args[1])) => _ = stores.insert(inst),
-            (Op::Load(access), _) if !access.class.is_write_once() => fresh.clear(),
-            (_, Some(Meaning::Defined | Meaning::Boxed)) => fresh.clear(),
-            _ => {}
-        }
-    }
-    stores
-}
-
 impl<'a> Effects<'a> {
     pub fn analyse(memory: &'a Memory<'a>) -> Self {
-        let mut effects = Self { memory, of_unit: Vec::new() };
+        let find = |(id, function)| Initialisers::find(memory.program, function, &memory.cfgs[id]);
+        let mut effects = Self { memory, initialisers: memory.program.iter().map(find).collect(), of_unit: Vec::new() };
         for unit in &memory.units {
             let mut writes = Writes::default();
             for &id in &unit.members {
@@ -140,7 +126,6 @@ impl<'a> Effects<'a> {
     /// writes from it on. A rule knows its own writes, and is shown only those after it.
     fn scan(&self, id: FunctionId, block: Block, writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
         let function = &self.memory.program[id];
-        let initialising = initialising_stores(function, block);
         let node = |address: Value| self.memory.node(id, address);
         for &inst in function.blocks[block].iter().rev() {
             let data = &function[inst];
@@ -156,7 +141,7 @@ impl<'a> Effects<'a> {
                         }
                     }
                 }
-                (Op::Store(access) | Op::AtomicAdd(access), _) if !initialising.contains(inst) => {
+                (Op::Store(access) | Op::AtomicAdd(access), _) if !self.initialisers[id].stores.contains(&inst) => {
                     self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
                 }
                 (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => self.write(id, writes, node(data.args[0]), 0..KINDS),
@@ -184,9 +169,9 @@ impl<'a> Effects<'a> {
         let Some(nodes) = self.memory.call_nodes(id, call) else { return };
         let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
         let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();
-        for written in
-            self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len())
-        {
+        let places = self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len());
+        let initialises = self.initialisers[id].copies.contains(&call);
+        for written in places.filter(|place| !(initialises && place % KINDS == FLOATS)) {
             self.write(id, writes, nodes[written / KINDS], written % KINDS..written % KINDS + 1);
         }
     }

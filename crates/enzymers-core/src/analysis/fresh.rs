@@ -1,0 +1,88 @@
+//! Writes that fill in a new object before anything can have read it, and so overwrite nothing.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
+
+use super::Cfg;
+use crate::{
+    facts::ObjectKind,
+    ir::{AliasClass, Block, Function, Inst, Meaning, Op, Program, Value},
+    normalize::COPY_HELPER,
+};
+
+#[derive(Default, Clone)]
+pub struct Initialisers {
+    pub stores: FxHashSet<Inst>,
+    /// Calls of the copy loop, of which this holds for the floats. Broadcasting may copy each operand in
+    /// this way, and the copy then shares its node.
+    pub copies: FxHashSet<Inst>,
+}
+
+impl Initialisers {
+    pub fn find(program: &Program, function: &Function, cfg: &Cfg) -> Self {
+        let mut found = Self::default();
+        // The objects whose floats are unread at the end of each block. A back edge brings none.
+        let mut unread: SecondaryMap<Block, Vec<Value>> = SecondaryMap::new();
+        for block in cfg.returning_blocks() {
+            found.add_stores(function, block);
+            let predecessors = &cfg.predecessors[block];
+            let mut fresh = predecessors.first().map(|&first| unread[first].clone()).unwrap_or_default();
+            fresh.retain(|object| predecessors.iter().all(|&from| unread[from].contains(object)));
+            for &inst in &function.blocks[block] {
+                let data = &function[inst];
+                let is_unread = |(from, object): (Block, Value)| {
+                    unread[from].contains(&object)
+                        || function.as_object(object).is_some_and(|constant| constant.kind == ObjectKind::Inert)
+                };
+                match (&data.op, data.op.meaning()) {
+                    (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => fresh.push(data.result()),
+                    (Op::Phi(_), _) if data.incoming().all(is_unread) => fresh.push(data.result()),
+                    (Op::Load(_), _) if function.ty(data.result()).is_float() => fresh.clear(),
+                    (Op::Opaque(_), _)
+                    | (_, Some(Meaning::Defined | Meaning::Boxed | Meaning::Ruled | Meaning::Unknown(_))) => {
+                        let is_copy = data
+                            .op
+                            .defined_callee()
+                            .is_some_and(|callee| program[callee].name.starts_with(COPY_HELPER));
+                        if is_copy && fresh.contains(&owner(function, data.args[0])) {
+                            found.copies.insert(inst);
+                        }
+                        fresh.clear();
+                    }
+                    _ => {}
+                }
+            }
+            unread[block] = fresh;
+        }
+        found
+    }
+
+    fn add_stores(&mut self, function: &Function, block: Block) {
+        let mut fresh = Vec::new();
+        for &inst in &function.blocks[block] {
+            let data = &function[inst];
+            match (&data.op, data.op.meaning()) {
+                (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => fresh.push(data.result()),
+                (Op::Store(_), _) if fresh.contains(&function.base_pointer(data.args[1])) => {
+                    self.stores.insert(inst);
+                }
+                (Op::Load(access), _) if !access.class.is_write_once() => fresh.clear(),
+                (_, Some(Meaning::Defined | Meaning::Boxed)) => fresh.clear(),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The object, or the `Memory`, that an address lies in.
+fn owner(function: &Function, address: Value) -> Value {
+    let base = function.base_pointer(address);
+    let Some(data) = function.definition(base) else { return base };
+    match (&data.op, data.op.meaning()) {
+        (Op::Load(access), _) if access.class == AliasClass::MemoryHeader && !function.is_object(base) => {
+            owner(function, data.args[0])
+        }
+        (_, Some(Meaning::Loaded | Meaning::Address)) => owner(function, data.args[0]),
+        _ => base,
+    }
+}
