@@ -148,3 +148,27 @@ function equal_constant(x)
 end
 same_number = X[1]
 @testset "a thrown number" check_gradient(equal_constant, X)
+
+@testset "leaving a loop from inside its try block" begin
+    function search(x)
+        total = 0.0
+        for i in eachindex(x)
+            try
+                x[i] > 1.2 && break
+                total += sqrt(x[i])
+                total > 9 && return total * sum(abs2, x)
+            catch
+                total *= x[i]
+                i > 3 && return total * x[1]
+            end
+        end
+        try
+            return log(total) * x[2]
+        catch
+            return total * x[3]
+        end
+    end
+    for x in ([0.5, -0.3, 0.7, 1.5], [0.5, 0.3, 0.7, -1.5], fill(1.1, 10))
+        check_unbatched(search, x)
+    end
+end

@@ -132,3 +132,21 @@ function other_sorts(x)
         ranked(vec(sort(reshape(x, 2, :); dims = 2)))
 end
 @testset "other_sorts" check_unbatched(other_sorts, [mod(37i, 53) / 53 for i in 1:50])
+
+@testset "a float that equals a constant is still a variable" begin
+    function scaled_sum(x)
+        isone(x[1]) || return x[1] * (x[2] + x[3])
+        total = 0.0
+        for i in 2:3
+            total += x[1] * x[i]
+        end
+        return total
+    end
+    between(x) = x[1] >= 1 && x[1] <= 1 ?
+        sin(x[1]) * x[2] :
+        sin(x[1]) * x[2] + 1.0e-30 * x[3]
+    alike(x) = @fastmath x[1] == x[2] / 2 ? x[1] * x[2]^2 : x[1] * x[2]^2 + 1.0e-30 * x[3]
+    for f in (scaled_sum, between, alike)
+        check_unbatched(f, [1.0, 2.0, 3.0])
+    end
+end

@@ -142,3 +142,13 @@ end
 @noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]
 boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))
 @testset "boxed_or_not" check_unbatched(boxed_or_not, wave(4))
+
+@testset "a float beside a constant integer, or beside an array in one box" begin
+    value(u) = u isa Float64 ? u : u isa Int ? u / 9 : u[1] * u[2]
+    beside_integer(x) = x[2] * value(x[1] > 0 ? x[3] : 1)
+    beside_array(x) = x[3] *
+        value(Ref{Union{Float64, Vector{Float64}}}(x[1] > 0 ? x[2] : x)[])
+    for f in (beside_integer, beside_array), first in (0.5, -0.5)
+        check_unbatched(f, [first, 2.0, 3.0])
+    end
+end

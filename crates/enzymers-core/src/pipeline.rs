@@ -102,6 +102,7 @@ pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<Type
         let mut program = ir::lift(module, root)?;
         normalize::make_exceptions_explicit(&mut program, module);
         normalize::retype(&mut program, module, &table);
+        program.values_mut().for_each(|function| normalize::veil_comparisons(function, module));
         program.values().try_for_each(|function| function.verify(&program))?;
         ir::lower_in_place(module, &program);
         Ok::<_, Error>(())
@@ -116,6 +117,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
     let _span = info_span!("lift").entered();
     let mut program = ir::lift(module, root)?;
     for function in program.values_mut() {
+        normalize::remove_veils(function, module);
         normalize::trace_int_pointers(function, module);
         normalize::move_floats_as_floats(function, module);
         if mode.is_reverse() {

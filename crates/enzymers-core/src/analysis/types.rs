@@ -197,7 +197,11 @@ impl<'a> Types<'a> {
         match place.region {
             Region::Slot(inst) => window(self.slots.get(&inst).map_or(&[], |slot| &slot.bytes), Byte::Untouched),
             Region::Constant(global) if global.global_type().is_sized() => {
-                window(&Byte::of_type(global.global_type(), Byte::Padding, self.data_layout), Byte::Padding)
+                let ty = global.global_type();
+                // Integers may hold the floats of a union, but then a byte selects its member.
+                let has_selector = self.data_layout.leaves(ty).iter().any(|leaf| leaf.1.int_width() == Some(8));
+                let integer = if has_selector && ty.int_width().is_none() { Byte::Padding } else { Byte::Integer };
+                window(&Byte::of_type(ty, integer, self.data_layout), Byte::Padding)
             }
             Region::Typed(id, _) => {
                 (0..size as i64).map(|index| self.layout(id).byte(self.shifted(place, index).offset as u64)).collect()

@@ -42,6 +42,8 @@ pub enum Marker {
     Throws,
     /// The bits of a float in a union, which may be an integer. Only a float made of them has its derivative.
     Payload,
+    /// Its argument, which is compared, while LLVM simplifies.
+    Compared,
 }
 
 const MARKERS: &[(Marker, &str)] = &[
@@ -56,6 +58,7 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Caught, "enzymers.caught"),
     (Marker::Throws, "enzymers.throws"),
     (Marker::Payload, "enzymers.payload"),
+    (Marker::Compared, "enzymers.compared"),
 ];
 
 impl Marker {

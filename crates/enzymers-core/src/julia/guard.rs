@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Runtime, runtime};
 use crate::{
-    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, space},
+    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, Value, space},
     llvm::{Position, Type},
 };
 
@@ -16,7 +16,7 @@ pub fn add_handlers(runtime: &mut Runtime, function: &mut Function) {
     let needs_handler = |function: &Function, inst: Inst| {
         function[inst].op.as_call().is_some_and(|call| call.guarded && !matches!(call.callee, Callee::Defined(_)))
     };
-    let builder = &mut Builder::new(function, runtime.module);
+    let (builder, mut replacements) = (&mut Builder::new(function, runtime.module), FxHashMap::default());
     for block in builder.blocks.keys() {
         if !builder.blocks[block].iter().any(|&inst| needs_handler(builder, inst)) {
             continue;
@@ -24,15 +24,20 @@ pub fn add_handlers(runtime: &mut Runtime, function: &mut Function) {
         let successors = builder.successors(block);
         builder.block = block;
         for inst in std::mem::take(&mut builder.function.blocks[block]) {
-            if needs_handler(builder, inst) { handle(runtime, builder, inst) } else { builder.place(inst) }
+            if needs_handler(builder, inst) {
+                handle(runtime, builder, inst, &mut replacements)
+            } else {
+                builder.place(inst)
+            }
         }
         successors
             .into_iter()
             .for_each(|successor| builder.function.rename_predecessor(successor, block, builder.block));
     }
+    builder.function.replace_values(&replacements);
 }
 
-fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst) {
+fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst, replacements: &mut FxHashMap<Value, Value>) {
     let context = builder.context();
     let (raw, void, int) = (context.pointer(space::RAW), context.void(), context.int(32));
     let (state, distance, levels) =
@@ -62,10 +67,8 @@ fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst) {
     builder.jump(done);
 
     builder.block = done;
-    let mut replacements = FxHashMap::default();
     for (&old, new) in data.results.iter().zip(builder[copy].results.clone()) {
         let nothing = builder.zero(builder.ty(old));
         replacements.insert(old, builder.phi(builder.ty(old), &[(attempt, new), (caught, nothing)]));
     }
-    builder.function.replace_values(&replacements);
 }

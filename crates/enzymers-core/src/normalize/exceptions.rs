@@ -13,7 +13,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::cleanup::copy_cleanups;
+use super::{
+    cleanup::copy_cleanups,
+    open_handlers::{closed_handlers, has_handlers},
+};
 use crate::{
     analysis::Cfg,
     ir::{Block, Builder, Call, Callee, Function, FunctionId, Inst, Marker, Meaning, Op, Program, Value},
@@ -21,11 +24,8 @@ use crate::{
 };
 
 pub fn make_exceptions_explicit(program: &mut Program, module: &Module) {
-    let has_handler = |function: &Function| {
-        function.all_insts().any(|inst| function[inst].op.meaning() == Some(&Meaning::EnterHandler))
-    };
     let mut pending: Vec<(FunctionId, bool)> =
-        program.iter().filter(|entry| has_handler(entry.1)).map(|entry| (entry.0, false)).collect();
+        program.iter().filter(|entry| has_handlers(entry.1)).map(|entry| (entry.0, false)).collect();
     if pending.is_empty() {
         return;
     }
@@ -116,10 +116,8 @@ impl Guard<'_> {
                 let data = self.builder[inst].clone();
                 match &data.op {
                     Op::Call(call) if call.meaning == Meaning::EnterHandler => entered = Some(data.args[0]),
-                    Op::Call(call) if callee_name(call).contains("jl_pop_handler") => {
-                        stack.truncate(
-                            stack.len().saturating_sub(self.builder.as_int(data.args[1]).unwrap_or(1) as usize),
-                        );
+                    Op::Call(_) if closed_handlers(&self.builder, inst) > 0 => {
+                        stack.truncate(stack.len().saturating_sub(closed_handlers(&self.builder, inst)));
                     }
                     Op::Call(call) if (guards_all || !stack.is_empty()) && may_throw(call) => {
                         self.guard(inst, call, stack.last().copied(), copy_of);

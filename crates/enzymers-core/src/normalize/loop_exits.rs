@@ -4,12 +4,13 @@
 //! its part of the tape. Edges into blocks that throw do not count. The input is in LLVM's
 //! loop-simplify and LCSSA forms.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::open_handlers::{OpenHandlers, has_handlers, split_at_closings};
 use crate::{
     Error,
-    analysis::{Cfg, Loops},
-    ir::{Block, Builder, Function, Meaning, Op, Value},
+    analysis::{Cfg, LoopData, Loops},
+    ir::{Block, Builder, Function, Inst, Meaning, Op, Value},
     llvm::Module,
 };
 
@@ -31,11 +32,15 @@ pub fn merge_returns(function: &mut Function, module: &Module) {
 }
 
 pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), Error> {
-    let mut changed = false;
+    let (mut changed, has_handlers) = (false, has_handlers(function));
+    if has_handlers {
+        split_at_closings(function, module);
+    }
     loop {
         let cfg = Cfg::new(function);
         let loops = Loops::find(&cfg)
             .ok_or_else(|| Error::Internal(format!("a loop of {} is not in normal form", function.name)))?;
+        let handlers = if has_handlers { OpenHandlers::count(function, &cfg) } else { OpenHandlers::default() };
         // A rewrite outdates the loops around it, which wait for the next round.
         let mut outdated = Vec::new();
         for (id, data) in loops.all.iter().rev() {
@@ -55,9 +60,21 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
                 }
                 _ => false,
             };
-            if !is_normal && !outdated.contains(&id) {
-                merge_exits(&mut Builder::new(function, module), data.header, data.latch, &exits);
+            if is_normal || outdated.contains(&id) {
+                continue;
+            }
+            let tail = handlers.tail(function, &cfg, data.header, exits.iter().map(|exit| exit.1).collect());
+            let builder = &mut Builder::new(function, module);
+            if tail.is_empty() {
+                merge_exits(builder, data.header, data.latch, &exits);
                 outdated.extend(loops.around(data.header));
+            } else {
+                // The tail may hold other loops, so it has a round to itself.
+                if outdated.is_empty() {
+                    merge_exits_after(builder, &cfg, data, &tail);
+                    outdated.push(id);
+                }
+                break;
             }
         }
         if outdated.is_empty() {
@@ -70,8 +87,44 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
     }
 }
 
+/// Makes `tail` a part of the loop, and merges the exits of the two.
+fn merge_exits_after(builder: &mut Builder, cfg: &Cfg, data: &LoopData, tail: &[Block]) {
+    let body = [&data.blocks, tail].concat();
+    let inside: FxHashSet<Block> = body.iter().copied().collect();
+    let edges = body.iter().flat_map(|&from| builder.successors(from).into_iter().map(move |to| (from, to)));
+    let exits: Vec<(Block, Block)> = edges.filter(|&(_, to)| cfg.can_return(to) && !inside.contains(&to)).collect();
+    let merged = merge_exits(builder, data.header, data.latch, &exits);
+
+    // The values of the tail do not leave it through phis, as those of the loop do.
+    let (now, mut leaving) = (Cfg::new(builder), FxHashMap::default());
+    let later = now.order.iter().filter(|&&block| block != merged.after && now.dominates(merged.after, block));
+    let users: Vec<Inst> = later.flat_map(|&block| builder.blocks[block].clone()).collect();
+    let phis: Vec<Inst> = now.order.iter().flat_map(|&block| builder.phis(block)).collect();
+    for inst in users.into_iter().chain(phis) {
+        for (position, value) in builder[inst].args.clone().into_iter().enumerate() {
+            let used_in = builder[inst].incoming().nth(position).map_or(builder[inst].block, |edge| edge.0);
+            let (home, ty) = (builder.block_of(value), builder.ty(value));
+            let is_token = builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Preserve));
+            if tail.contains(&home) && now.dominates(merged.after, used_in) && !is_token {
+                builder.function[inst].args[position] = *leaving.entry(value).or_insert_with(|| {
+                    let unused = builder.function.placeholder(ty);
+                    let on_edge = |&bridge: &Block| (bridge, if now.dominates(home, bridge) { value } else { unused });
+                    let incoming: Vec<_> = now.predecessors[merged.latch].iter().map(on_edge).collect();
+                    let joined = builder.within(merged.latch, |builder| builder.phi(ty, &incoming));
+                    builder.within(merged.after, |builder| builder.phi(ty, &[(merged.latch, joined)]))
+                });
+            }
+        }
+    }
+}
+
+struct Merged {
+    latch: Block,
+    after: Block,
+}
+
 /// Sends the back edge and all exits through a new latch, which is told by a phi where to go on.
-fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Block, Block)]) {
+fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Block, Block)]) -> Merged {
     let [new_latch, after] = [(); 2].map(|()| builder.function.add_block());
     let edges: Vec<(Block, Block)> = [(latch, header)].into_iter().chain(exits.iter().copied()).collect();
     let mut targets = Vec::new();
@@ -116,6 +169,7 @@ fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Blo
     }
     builder.block = new_latch;
     builder.inst(Op::Branch { targets: [header, after], simd }, &[repeats], &[]);
+    Merged { latch: new_latch, after }
 }
 
 /// A token cannot pass through a phi. Without its end, a preserved region merely lasts longer.

@@ -101,7 +101,6 @@ impl Retyper<'_> {
             (&(Op::Load(access) | Op::Store(access)), _) => {
                 self.access(builder, inst, self.refine(args[args.len() - 1], access))
             }
-            (_, Some(Meaning::Marker(Marker::Typed))) => one(args[0]),
             (_, Some(&Meaning::Copy { may_overlap })) => self.bulk(builder, &data, may_overlap),
             (_, Some(Meaning::Fill)) if !is_fresh(builder, args[0]) => self.bulk(builder, &data, false),
             _ if !self.can_return => None,

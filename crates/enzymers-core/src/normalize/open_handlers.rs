@@ -1,0 +1,78 @@
+//! Finds the end of a `try` block that a loop is left from.
+//!
+//! Julia counts the open handlers at each point of a function, so paths may join only where they have
+//! the same number. A jump out of a loop must therefore close its handlers before it goes to the latch.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
+
+use crate::{
+    analysis::Cfg,
+    ir::{Block, Builder, Callee, Function, Inst, Meaning},
+    llvm::Module,
+};
+
+/// How many handlers an instruction closes.
+pub fn closed_handlers(function: &Function, inst: Inst) -> usize {
+    let data = &function[inst];
+    match data.op.as_call().map(|call| call.callee) {
+        Some(Callee::External(callee)) if callee.name().contains("jl_pop_handler") => {
+            data.args.get(1).and_then(|&count| function.as_int(count)).unwrap_or(1) as usize
+        }
+        _ => 0,
+    }
+}
+
+pub fn has_handlers(function: &Function) -> bool {
+    function.all_insts().any(|inst| function[inst].op.meaning() == Some(&Meaning::EnterHandler))
+}
+
+/// Ends a block wherever a handler is closed.
+pub fn split_at_closings(function: &mut Function, module: &Module) {
+    let builder = &mut Builder::new(function, module);
+    for block in builder.blocks.keys() {
+        let successors = builder.successors(block);
+        builder.block = block;
+        for inst in std::mem::take(&mut builder.function.blocks[block]) {
+            builder.place(inst);
+            if closed_handlers(builder, inst) > 0 {
+                let rest = builder.function.add_block();
+                builder.jump(rest);
+                builder.block = rest;
+            }
+        }
+        for successor in successors.into_iter().filter(|_| builder.block != block).collect::<Vec<_>>() {
+            builder.function.rename_predecessor(successor, block, builder.block);
+        }
+    }
+}
+
+/// The number of handlers that are open at the start of each block.
+#[derive(Default)]
+pub struct OpenHandlers(SecondaryMap<Block, usize>);
+
+impl OpenHandlers {
+    pub fn count(function: &Function, cfg: &Cfg) -> Self {
+        let mut open = SecondaryMap::new();
+        for block in cfg.returning_blocks() {
+            let at_end = function.blocks[block].iter().fold(open[block], |count: usize, &inst| {
+                let opens = function[inst].op.meaning() == Some(&Meaning::EnterHandler);
+                (count + usize::from(opens)).saturating_sub(closed_handlers(function, inst))
+            });
+            function.successors(block).into_iter().for_each(|next| open[next] = at_end);
+        }
+        Self(open)
+    }
+
+    /// The blocks from `exits` on that are still inside a `try` block of the loop with this header.
+    pub fn tail(&self, function: &Function, cfg: &Cfg, header: Block, mut exits: Vec<Block>) -> Vec<Block> {
+        let (mut tail, mut seen) = (Vec::new(), FxHashSet::default());
+        while let Some(block) = exits.pop() {
+            if self.0[block] > self.0[header] && cfg.can_return(block) && seen.insert(block) {
+                tail.push(block);
+                exits.extend(function.successors(block));
+            }
+        }
+        tail
+    }
+}
