@@ -35,7 +35,7 @@ if Base.generating_output() && load_library_for_image()
         gradient(Reverse, sample_dynamic, x, Const(Any[sample_step]))
         autodiff(Forward, sample_dynamic, Duplicated(x, copy(x)), Const(Any[sample_step]))
     end
-    empty!(IDLE_TAPES)
+    drop_idle_tapes()
     precompile(grow_bytes!, (Tape,))
     precompile(grow_objects!, (Tape,))
 end

@@ -57,11 +57,11 @@ function primitive_call(::Primitive{:checkpointed}, site, tape, operands)
 end
 
 function record_primitive(::Primitive{:checkpointed}, site, tape, operands)
-    return record_rearranged(without_checkpoints, record_generic, site, tape, operands)
+    return rearranged(generic_call, without_checkpoints, RecordedSite(site), tape, operands)
 end
 
 include("schedule.jl")
-include("objects.jl")
+include("fingerprint.jl")
 include("snapshot.jl")
 include("step_tape.jl")
 include("loop.jl")

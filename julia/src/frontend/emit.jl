@@ -200,6 +200,11 @@ function with_program(
     start = time_ns()
     graph = call_graph(signature, world)
     start = log_stage("infer", start)
+    # An interrupt must not unwind through the code generator or the library.
+    return disable_sigint(() -> with_module(body, graph, start))
+end
+
+function with_module(@nospecialize(body), graph::CallGraph, start::UInt64)
     native = emit_native(graph)
     try
         log_stage("emit", start)

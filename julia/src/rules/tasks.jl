@@ -61,7 +61,7 @@ end
 
 "Julia removes the `finally` block around code that cannot throw, but its derivative may be refused."
 function release_locks(@nospecialize(failure), held_before::Int)
-    failure isa Union{EnzymeRSError, InterruptException} || return nothing
+    failure isa Abandonment || return nothing
     held = held_locks()
     while length(held) > held_before
         l = pop!(held)

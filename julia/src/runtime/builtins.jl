@@ -1,134 +1,26 @@
-# Julia's builtin functions, where the types of their arguments are known only at run time.
-# Most become ordinary code once those types, and a few values, are known.
+# What `dispatch.jl` makes of builtin functions, outside split forward mode.
 
-const SPECIALISED_BUILTINS = Any[
-    getfield,
-    setfield!,
-    swapfield!,
-    typeassert,
-    Core.ifelse,
-    invoke,
-    Core.memorynew,
-    Core.memoryrefnew,
-    Core.memoryrefget,
-    Core.memoryrefset!,
-]
-
-"These return no float that has a derivative, and store none."
-const INACTIVE_BUILTINS = Any[
-    isa,
-    typeof,
-    ===,
-    <:,
-    nfields,
-    fieldtype,
-    isdefined,
-    applicable,
-    throw,
-    Core.sizeof,
-    Core.apply_type,
-    Core.finalizer,
-    Core._expr,
-    Core.current_scope,
-    Core.memoryref_isassigned,
-    Core.memoryrefoffset,
-    Core.isdefinedglobal,
-    Core._typevar,
-    Core.donotdelete,
-]
-
-"Makes a `T` from the operands after the first."
-function construct_call(site::BoxedSite, tape::Tape, T::DataType, operands::Operands)
-    fields = tail_call(operands, 2, Construct{T}())
-    return compiled_call(site, tape, specialised((_, _) -> false, fields), fields)
-end
-
-"A call of the function `name` of Julia's runtime."
-function runtime_call(
+boxed(site::BoxedSite) = site
+run_primitive(
+    f::Primitive,
     site::BoxedSite,
     tape::Tape,
-    name::String,
     operands::Operands,
-)::Core.SimpleVector
-    if name == "jl_new_structv"
-        return construct_call(site, tape, operands[1], operands)
-    elseif name == "jl_f_intrinsic_call"
-        return refuse_builtin(site, "an intrinsic")
-    end
-    startswith(name, "jl_f_") || return refuse_builtin(site, name)
-    stem = Symbol(name[6:end])
-    stem = isdefined(Core, stem) ? stem : Symbol(stem, "!")
-    isdefined(Core, stem) || return refuse_builtin(site, name)
-    return builtin_call(site, tape, tail_call(operands, 1, getglobal(Core, stem)))
-end
+) = primitive_call(f, site, tape, operands)
+selected(select::F, ::BoxedSite, operands::Operands) where {F} = each_operand(
+    select,
+    operands,
+)
 
-function refuse_builtin(site::BoxedSite, @nospecialize(name))
-    return refuse(
-        site,
-        "Make the types at this call inferable, or give the function around it a rule.",
-        "`",
-        name,
-        "` is called on values whose types are not known, and has no derivative then.",
-    )
-end
-
-function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
-    f = operands[1]
-    f === Core._apply_iterate && return splat_call(site, tape, operands)
-    f === getglobal && return read_global_call(site, tape, operands)
-    f === getfield &&
-        operands[2] isa Module &&
-        return read_global_call(site, tape, operands)
-    f === setglobal! && return write_global_call(site, tape, operands)
-    f === Core.invokelatest &&
-        return invokelatest(generic_call, site, tape, tail_call(operands, 2))
-    f === Core.invoke_in_world &&
-        return Core.invoke_in_world(
-            operands[2],
-            generic_call,
-            site,
-            tape,
-            tail_call(operands, 3),
-        )
-    f === Core.compilerbarrier && return each_operand(boxes -> boxes[3], operands)
-    f === Core._svec_ref && return each_operand(boxes -> boxes[2][operands[3]], operands)
-    f === Core.svec && return each_operand(boxes -> Core.svec(boxes[2:end]...), operands)
-    f === throw && primitive_call(Primitive{:will_throw}(), site, tape, operands)
-    if f === getfield && operands[2] isa Task && operands[3] === :result
-        return primitive_call(Primitive{:task_result}(), site, tape, operands)
-    elseif f === getfield && operands[2] isa Union{WeakRef, ValueError}
-        return primitive_call(Primitive{:read_field}(), site, tape, operands)
-    elseif f === setfield! && operands[2] isa WeakRef
-        return primitive_call(Primitive{:write_field}(), site, tape, operands)
-    end
-    is_inactive_builtin(operands) &&
-        return constant_result(site, tape, run_primal(operands))
-    f === getfield && return getfield_call(site, tape, operands)
-    # A tuple that holds a type has no concrete type that inference could find.
-    f === tuple &&
-        return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
-    return compiled_call(site, tape, specialised_builtin(site, operands), operands)
-end
-
-function is_inactive_builtin(operands::Operands)
-    f = operands[1]
-    any(other -> other === f, INACTIVE_BUILTINS) && return true
-    # These run other code, which may read active globals.
-    (f === invoke || f === Core.invoke_in_world) && return false
-    return !any(value -> holds_floats(typeof(value)), operands.values)
-end
-
-function specialised_builtin(site::BoxedSite, operands::Operands)
-    f = operands[1]
-    f isa Core.IntrinsicFunction ||
-        any(other -> other === f, SPECIALISED_BUILTINS) ||
-        refuse_builtin(site, f)
-    # The code generator needs field names, orderings and bounds flags as constants.
-    is_data = f === invoke || f === Core.ifelse || f === typeassert
-    is_field = f === setfield! || f === swapfield!
-    is_known(i, value) = i == 1 ||
-        !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
-    return specialised(is_known, operands)
+"Makes the call with `rearrange(operands)`."
+function rearranged(
+    call::C,
+    rearrange::R,
+    site::BoxedSite,
+    tape::Tape,
+    operands::Operands,
+)::Core.SimpleVector where {C, R}
+    return call(site, tape, rearrange(operands))
 end
 
 "A result that is the same selection from the values and from each lane."

@@ -6,6 +6,9 @@
 "A function and its arguments, or one lane of their shadows."
 const BoxList = Memory{Any}
 
+"A `BoxedSite`, or the `RecordedSite` of split forward mode."
+abstract type CallSite end
+
 "What a `BoxedSite` knows of a call with a rule."
 abstract type RuleCallee end
 
@@ -20,7 +23,7 @@ A call in generated code, which calls this with the tape and a vector of the fun
 arguments, and the same again for each lane. It returns a vector of the result and its shadows. In
 reverse mode it also pushes what reverses it on `tape.pullbacks`, and then their earlier number.
 """
-mutable struct BoxedSite
+mutable struct BoxedSite <: CallSite
     # A `Config`.
     const config::Any
     const width::Int
@@ -76,6 +79,7 @@ end
 
 # The arguments would be unboxed into a tuple if they came one by one.
 function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
+    check_stack()
     before, callee = length(tape.pullbacks), site.callee
     site.mode === :split && check_kept_objects(tape)
     # Julia stores what run-time dispatch compiles in a package image only if it is asked to.
@@ -96,7 +100,7 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
 end
 
 "An error from a nested derivative knows only the frames inside that."
-function with_caller(site::BoxedSite, @nospecialize(failure))
+Base.@nospecializeinfer function with_caller(site::BoxedSite, @nospecialize(failure))
     failure isa EnzymeRSError && failure.frames !== site.frames || return failure
     return EnzymeRSError(
         failure.message,
@@ -164,23 +168,6 @@ function specialised(is_known::F, operands::Operands) where {F}
         push!(types, is_known(i, value) ? Known{value} : Core.Typeof(value))
     end
     return (Apply{Core.apply_type(Tuple, types...)}::DataType).instance
-end
-
-function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
-    f = operands[1]
-    f isa Core.Builtin && return builtin_call(site, tape, operands)
-    f isa Refusal && refuse(site, f.hint, f.message)
-    f isa Primitive && return primitive_call(f, site, tape, operands)
-    f === read_global && return read_global_call(site, tape, operands)
-    f === write_global! && return write_global_call(site, tape, operands)
-    f === update_global! && return builtin_call(site, tape, tail_call(operands, 2))
-    f === call_in_turn && return in_turn_call(site, tape, operands)
-    f === call_inactive &&
-        return constant_result(site, tape, operands.values[2](operands.values[3:end]...))
-    f isa RuleMarker && return generic_call(site, tape, tail_call(operands, 2))
-    # Without a method the call throws, and compiling it would only come back here.
-    applicable(operands.values...) || f(operands.values[2:end]...)
-    return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)
 end
 
 "Compiles the derivative of `apply`, or finds it in Julia's cache, and runs it."

@@ -7,6 +7,14 @@ struct Untracked
     Untracked(@nospecialize(exception)) = new(exception)
 end
 
+"These may come at any point of a derivative, where the function alone would not have met them."
+const Abandonment = Union{
+    EnzymeRSError,
+    InterruptException,
+    StackOverflowError,
+    OutOfMemoryError,
+}
+
 thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
 
 # Out of line, so that the caller does not learn the type and unbox the exception.
@@ -37,7 +45,7 @@ end
 "Called when a guarded call has thrown. What is not the program's own exception is not its to catch."
 function start_unwinding!(tape::Tape)
     exception = thrown_exception()
-    (tape.is_broken || exception isa EnzymeRSError) && rethrow()
+    (tape.is_broken || exception isa Abandonment) && rethrow()
     if exception isa ValueError && recall(tape.shared, address(exception)) === nothing
         remember!(tape.shared, Untracked(exception), Core.svec())
     end

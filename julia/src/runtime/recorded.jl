@@ -1,12 +1,12 @@
 # Boxed calls in split forward mode.
 #
-# The record sweep has no shadows. Each `record_` function here makes a call, and gives its result
+# The record sweep has no shadows. A call at a `RecordedSite` gives its result
 # and a `replay(tape, operands)`, which in a push sweep computes the result's shadows from those of
 # the operands. It gives them as a boxed call does, after a first item that is ignored.
 # `tape.pullbacks` holds the replays in the order in which their calls began.
 
 "A call in a record sweep. The `site` is in forward mode."
-struct RecordedSite
+struct RecordedSite <: CallSite
     site::BoxedSite
 end
 
@@ -18,6 +18,7 @@ end
 box_list(items) = copyto!(BoxList(undef, length(items)), items)
 
 function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
+    check_stack()
     operands, callee = Operands(box_list(all), BoxList[]), site.callee
     position = length(push!(tape.pullbacks, RecordedCall(operands.values, replay_nothing)))
     before = tape_extent(tape)
@@ -25,7 +26,7 @@ function ((; site)::RecordedSite)(tape::Tape, all::Core.SimpleVector)
         if callee === nothing
             record_generic(site, tape, operands)
         elseif callee isa String
-            record_runtime(site, tape, callee, operands)
+            runtime_call(RecordedSite(site), tape, callee, operands)
         else
             record_rule(site, tape, operands)
         end
@@ -69,24 +70,23 @@ function record_constant(site::BoxedSite, tape::Tape, @nospecialize(y))
     return Recorded(y, (reader, _) -> constant_result(site, reader, template.value))
 end
 
-function record_selection(select::F, operands::Operands) where {F}
+constant_result((; site)::RecordedSite, tape::Tape, @nospecialize(y)) = record_constant(
+    site,
+    tape,
+    y,
+)
+
+function selected(select::F, ::RecordedSite, operands::Operands) where {F}
     return Recorded(select(operands.values), (_, pushed) -> each_operand(select, pushed))
 end
 
-"Records `record(site, tape, rearrange(operands))`."
-function record_rearranged(
-    rearrange,
-    record,
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-)
-    y, replay = record(site, tape, rearrange(operands))::Recorded
+function rearranged(call, rearrange, site::RecordedSite, tape::Tape, operands::Operands)
+    y, replay = call(site, tape, rearrange(operands))::Recorded
     return Recorded(y, (reader, pushed) -> replay(reader, rearrange(pushed)))
 end
 
-function record_compiled(
-    site::BoxedSite,
+function compiled_call(
+    (; site)::RecordedSite,
     tape::Tape,
     @nospecialize(apply),
     operands::Operands,
@@ -124,16 +124,6 @@ function record_compiled(
         return result
     end
     return Recorded(y.value, replay)
-end
-
-"Makes a `T` from the operands after the first."
-function record_construction(site::BoxedSite, tape::Tape, T::DataType, operands::Operands)
-    fields = tail_call(operands, 2, Construct{T}())
-    y, replay = record_compiled(site, tape, specialised((_, _) -> false, fields), fields)
-    return Recorded(
-        y,
-        (reader, pushed) -> replay(reader, tail_call(pushed, 2, Construct{T}())),
-    )
 end
 
 function refuse_recording(site::BoxedSite, what::String)
@@ -177,76 +167,39 @@ function read_recording(
     return result
 end
 
-function record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded
-    f, arguments = operands[1], operands.values[2:end]
-    f isa Core.Builtin && return record_builtin(site, tape, operands)
-    f isa Primitive && return record_primitive(f, site, tape, operands)
-    f isa Refusal && refuse(site, f.hint, f.message)
-    f === read_global && return record_global_read(site, tape, operands)
-    f === write_global! && return record_global_write(tape, operands)
-    f === call_in_turn && return record_in_turn(site, tape, operands)
-    f === call_inactive && return record_constant(site, tape, f(arguments...))
-    if f === update_global! || f isa RuleMarker
-        return record_rearranged(o -> tail_call(o, 2), record_generic, site, tape, operands)
-    end
-    applicable(operands.values...) || f(arguments...)
-    return record_compiled(site, tape, specialised((_, _) -> false, operands), operands)
-end
-
-function record_runtime(site::BoxedSite, tape::Tape, name::String, operands::Operands)
-    name == "jl_new_structv" &&
-        return record_construction(site, tape, operands[1], operands)
-    stem = Symbol(chopprefix(name, "jl_f_"))
-    stem = isdefined(Core, stem) ? stem : Symbol(stem, "!")
-    isdefined(Core, stem) || refuse_builtin(site, name)
-    builtin = o -> tail_call(o, 1, getglobal(Core, stem))
-    return record_rearranged(builtin, record_builtin, site, tape, operands)
-end
-
-function record_builtin(site::BoxedSite, tape::Tape, operands::Operands)::Recorded
-    f, arguments = operands[1], operands.values[2:end]
-    f === Core._apply_iterate && return record_splat(site, tape, operands)
-    (f === getglobal || f === getfield && operands[2] isa Module) &&
-        return record_global_read(site, tape, operands)
-    f === setglobal! && return record_global_write(tape, operands)
-    if f === Core.invokelatest
-        latest = (arguments...) -> invokelatest(record_generic, arguments...)
-        return record_rearranged(o -> tail_call(o, 2), latest, site, tape, operands)
-    end
-    f === Core.compilerbarrier && return record_selection(boxes -> boxes[3], operands)
-    f === Core._svec_ref &&
-        return record_selection(boxes -> boxes[2][operands[3]], operands)
-    f === Core.svec &&
-        return record_selection(boxes -> Core.svec(boxes[2:end]...), operands)
-    (f === getfield || f === setfield!) &&
-        operands[2] isa Union{WeakRef, ValueError} &&
-        return record_primitive(Primitive{:read_field}(), site, tape, operands)
-    f === getfield &&
-        operands[2] isa Task &&
-        operands[3] === :result &&
-        return record_primitive(Primitive{:task_result}(), site, tape, operands)
-    f === throw &&
-        holds_floats(typeof(operands[2])) &&
+function record_primitive(::Primitive{:will_throw}, site, _, operands)
+    return holds_floats(typeof(operands[2])) &&
         refuse_recording(site, "a `throw` by run-time dispatch")
-    is_inactive_builtin(operands) && return record_constant(site, tape, f(arguments...))
-    if f === getfield
-        y = f(arguments...)
-        holds_floats(typeof(y)) || return record_constant(site, tape, y)
-        return record_selection(boxes -> getfield(boxes[2], operands[3]), operands)
-    end
-    f === tuple &&
-        return record_construction(site, tape, typeof(Tuple(arguments)), operands)
-    return record_compiled(site, tape, specialised_builtin(site, operands), operands)
 end
 
-function record_elements(site::BoxedSite, tape::Tape, operands::Operands, i::Int)
+record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded = generic_call(
+    RecordedSite(site),
+    tape,
+    operands,
+)
+
+boxed((; site)::RecordedSite) = site
+run_primitive(
+    f::Primitive,
+    (; site)::RecordedSite,
+    tape::Tape,
+    operands::Operands,
+) = record_primitive(f, site, tape, operands)
+
+function getfield_call(site::RecordedSite, tape::Tape, operands::Operands)
+    y = run_primal(operands)
+    holds_floats(typeof(y)) || return constant_result(site, tape, y)
+    return selected(boxes -> getfield(boxes[2], operands[3]), site, operands)
+end
+
+function record_elements(site::RecordedSite, tape::Tape, operands::Operands, i::Int)
     operands[i] isa Union{Vector{Any}, Core.SimpleVector} &&
-        return record_selection(boxes -> boxes[i], operands)
+        return selected(boxes -> boxes[i], site, operands)
     holds_floats(typeof(operands[i])) ||
-        return record_constant(site, tape, Any[operands[i]...])
-    return record_rearranged(
+        return constant_result(site, tape, Any[operands[i]...])
+    return rearranged(
+        generic_call,
         o -> pick(o, Any[boxed_elements, i]),
-        record_generic,
         site,
         tape,
         operands,
@@ -254,7 +207,7 @@ function record_elements(site::BoxedSite, tape::Tape, operands::Operands, i::Int
 end
 
 "`Core._apply_iterate(iterate, f, collections...)`"
-function record_splat(site::BoxedSite, tape::Tape, operands::Operands)
+function splat_call(site::RecordedSite, tape::Tape, operands::Operands)
     values, replays = Any[operands[3]], Any[]
     for i in 4:length(operands)
         elements, replay_elements = record_elements(site, tape, operands, i)
@@ -262,7 +215,7 @@ function record_splat(site::BoxedSite, tape::Tape, operands::Operands)
         append!(values, elements)
         push!(replays, replay_elements)
     end
-    y, replay_call = record_generic(site, tape, Operands(box_list(values), BoxList[]))
+    y, replay_call = generic_call(site, tape, Operands(box_list(values), BoxList[]))
     function replay(reader::Tape, pushed::Operands)
         lists = Vector{Any}[Any[lane[3]] for lane in pushed.lanes]
         for replay_elements in replays
@@ -276,14 +229,14 @@ function record_splat(site::BoxedSite, tape::Tape, operands::Operands)
     return Recorded(y, replay)
 end
 
-function record_global_read(site::BoxedSite, tape::Tape, operands::Operands)
+function read_global_call((; site)::RecordedSite, tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
     y, assigned = getglobal(variable.mod, variable.name), recall(tape.shared, variable)
     assigned !== nothing && assigned[1] === y || return record_constant(site, tape, y)
     return Recorded(y, (reader, _) -> recall(reader.shared, variable))
 end
 
-function record_global_write(tape::Tape, operands::Operands)
+function write_global_call(::RecordedSite, tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
     setglobal!(variable.mod, variable.name, operands[4])
     remember!(tape.shared, variable, Core.svec(operands[4]))

@@ -64,19 +64,34 @@ function Tape()
     )
 end
 
-const IDLE_TAPES = Tape[]
-# The collector does not know a `WeakRef` from a package image, so each is made when it is needed.
-const LARGE_IDLE_TAPE = Ref{Union{Nothing, WeakRef}}(nothing)
-const IDLE_TAPES_LOCK = Threads.SpinLock()
+"Each slot is empty, or holds a tape or a `WeakRef` to a large one. No lock guards them, since an interrupt could leave it held."
+const IDLE_TAPES = AtomicMemory{Any}(undef, 256)
+
+function take_idle_tape()::Union{Nothing, Tape}
+    for i in eachindex(IDLE_TAPES)
+        (@atomic :monotonic IDLE_TAPES[i]) === nothing && continue
+        idle = @atomicswap IDLE_TAPES[i] = nothing
+        idle isa WeakRef && (idle = idle.value)
+        idle isa Tape && return idle
+    end
+    return nothing
+end
+
+function put_idle_tape(@nospecialize(idle))
+    for i in eachindex(IDLE_TAPES)
+        (@atomic :monotonic IDLE_TAPES[i]) === nothing || continue
+        (@atomicreplace IDLE_TAPES[i] nothing => idle).success && break
+    end
+    return nothing
+end
+
+drop_idle_tapes() = foreach(i -> (@atomic IDLE_TAPES[i] = nothing), eachindex(IDLE_TAPES))
+
+drop_idle_tapes()
 
 "An empty tape. A call that throws never gives its tape back, and the collector frees it."
 function acquire_tape(reuses_shadows::Bool = false)::Tape
-    lock(IDLE_TAPES_LOCK)
-    large = swapfield!(LARGE_IDLE_TAPE, :x, nothing)
-    idle = large === nothing ? nothing : large.value::Union{Nothing, Tape}
-    idle === nothing && !isempty(IDLE_TAPES) && (idle = pop!(IDLE_TAPES))
-    unlock(IDLE_TAPES_LOCK)
-    tape = idle === nothing ? Tape() : idle
+    tape = @something take_idle_tape() Tape()
     tape.reuses_shadows, tape.spares_used = reuses_shadows, 0
     tape.cursor = pointer(tape.bytes)
     tape.limit = tape.cursor + min(length(tape.bytes), TAPE_LIMIT[])
@@ -89,11 +104,7 @@ function release_tape(tape::Tape)
     resize!(tape.spare_shadows, tape.spares_used)
     tape.exception = Core.svec()
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
-    large = size > LARGEST_IDLE_TAPE ? WeakRef(tape) : nothing
-    lock(IDLE_TAPES_LOCK)
-    large === nothing ? push!(IDLE_TAPES, tape) : (LARGE_IDLE_TAPE[] = large)
-    unlock(IDLE_TAPES_LOCK)
-    return nothing
+    return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape)
 end
 
 "A tape for a task that the owner of `parent` creates."

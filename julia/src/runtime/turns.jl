@@ -179,7 +179,7 @@ function refuse_in_task(site::BoxedSite)
         refuse_recording(site, "a lock, a `Channel` or an atomic float inside a task")
 end
 
-function record_in_turn(site::BoxedSite, tape::Tape, operands::Operands)
+function in_turn_call((; site)::RecordedSite, tape::Tape, operands::Operands)
     refuse_in_task(site)
     return record_constant(site, tape, operands[2](operands.values[3:end]...))
 end

@@ -1,187 +1,55 @@
 # The generated function that holds a derivative. Julia caches it, stores it in package images,
 # and generates it again when a method that it depends on changes.
 
-const ENTRY = "enzymers_entry"
+const MAX_ATTEMPTS = 1000
 
-"The shadows of the arguments after a reverse sweep."
-struct Reversed{T <: Tuple}
-    shadows::T
+"What a task knows of the derivatives that it generates, by the types of their arguments."
+struct Generation
+    in_progress::Vector{Any}
+    # Julia drops what a generator throws, so the call that follows throws it.
+    failures::IdDict{Any, Any}
 end
 
-"The arguments of the `llvmcall`, and their types."
-function entry_arguments(order::Order, compiled::Compiled)
-    values, types = Any[compiled.objects, :context], Any[Any, Any]
-    for (position, i) in enumerate(passed(order))
-        cell, T = order.cells[i], order.cells[i].parameters[1]
-        push!(values, Expr(:new, cell, :(getfield(primals, $i))))
-        for lane in 1:(compiled.shadowed[position] ? order.width : 0)
-            shadow = if order.active[i]
-                :(getfield(getfield(shadows, $i), $lane))
-            elseif order.mode === :split_forward
-                :(recorded_shadow(context, getfield(primals, $i), $lane, in_reverse)::$T)
-            else
-                :(constant_shadow(context, getfield(primals, $i), $lane)::$T)
-            end
-            push!(values, Expr(:new, cell, shadow))
-        end
-        append!(types, fill(cell, length(values) - length(types)))
-    end
-    if order.mode === :split
-        push!(values, :(seeds.value), :in_reverse)
-        push!(types, Any, Bool)
-    elseif order.mode === :split_forward
-        push!(values, :in_reverse)
-        push!(types, Bool)
-    elseif order.mode === :reverse && order.want && compiled.returns
-        append!(values, Any[:(getfield(seeds, $lane)) for lane in 1:(order.width)])
-        append!(types, fill(order.outcome, order.width))
-    end
-    return values, types
-end
+generation() = get!(
+    () -> Generation(Any[], IdDict{Any, Any}()),
+    task_local_storage(),
+    Generation,
+)::Generation
 
-"Whether a temporary shadow could end up in the caller's hands."
-function may_expose_shadows(order::Order)
-    takes_pointers(@nospecialize(T)) = has_mutable_floats(T) &&
-        !(T <: Array && is_flat(eltype(T)))
-    order.want && has_mutable_floats(order.outcome) && return true
-    return any(
-        i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]),
-        eachindex(order.cells),
-    )
-end
+"The job `J` under a new type, for which Julia calls the generator again."
+struct Attempt{J <: Job, N} end
 
-"""
-Takes what the `llvmcall` returned apart, into the result, its shadows and the arguments' shadows.
-The first two stay in their `Outcome`s, since a tuple would take them out of their boxes.
-"""
-function result_code(order::Order)
-    position = 0
-    next() = :(getfield(returned, $(position += 1)))
-    lanes() = Expr(:tuple, Any[:(getfield($(next()), 1)) for _ in 1:(order.width)]...)
-    y = next()
-    dys = order.want && order.mode !== :reverse ?
-        Expr(:tuple, Any[next() for _ in 1:(order.width)]...) :
-        nothing
-    order.mode in (:forward, :error) && return :($y, $dys)
-    order.mode === :split_forward && return :(in_reverse ? $dys : $y)
-    is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
-    updated = Expr(
-        :tuple,
-        Any[
-            is_returned(i) ? lanes() : :(getfield(shadows, $i))
-            for i in eachindex(order.cells)
-        ]...
-    )
-    order.mode === :reverse && return :($y, $updated)
-    # One method serves both sweeps, and each leaves the other's results undefined.
-    return :(in_reverse ? Reversed($updated) : ($y, $dys))
-end
+next_attempt(::J) where {J <: Job} = Attempt{J, 2}()
 
-function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
-    values, types = entry_arguments(order, compiled)
-    positions = passed(order)
-    is_promoted(position::Int) = compiled.shadowed[position] &&
-        !order.active[positions[position]] &&
-        has_mutable_floats(order.cells[positions[position]])
-    owns_tape = !has_tape && (compiled.uses_tape || any(is_promoted, eachindex(positions)))
-    call = Expr(
-        :call,
-        Core.Intrinsics.llvmcall,
-        (Vector{UInt8}(compiled.code), ENTRY),
-        compiled.returned,
-        Core.apply_type(Tuple, types...),
-        values...,
-    )
-    if any(object -> object === call_in_turn, compiled.objects)
-        call = quote
-            held_before = length(held_locks())
-            try
-                $call
-            catch failure
-                release_locks(failure, held_before)
-                rethrow()
-            end
-        end
-    end
-    restored = Any[
-        :(getfield(shadows, $i))
-        for i in positions[compiled.restructured]
-        if order.active[i] && order.mode === :reverse
-    ]
-    check_before, check_after = overlap_checks(order, compiled)
-    return quote
-        $(Expr(:meta, :noinline))
-        $check_before
-        context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
-        structure = $(
-            isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...))))
+function next_attempt(::Attempt{J, N}) where {J, N}
+    N < MAX_ATTEMPTS ||
+        refuse(
+            "Start Julia without `--compile=min` or `--compile=no`.",
+            "Julia does not compile this derivative.",
         )
-        returned = $call
-        restore_structure!(structure)
-        $check_after
-        $(owns_tape ? :(release_tape(context)) : nothing)
-        return $(compiled.returns ? result_code(order) : :(error("unreachable")))
-    end
+    return Attempt{J, N + 1}()
 end
 
-"""
-Code for before and after the function, which refuses writes to memory that arguments share and
-their shadows do not. What a boxed call writes shows only afterwards.
-"""
-function overlap_checks(order::Order, compiled::Compiled)
-    order.caller === :rule && return nothing, nothing
-    has_boxed_calls = any(
-        object -> object isa Union{BoxedSite, RecordedSite},
-        compiled.objects,
-    )
-    written = passed(order)[compiled.written]
-    positions = filter(i -> has_mutable_floats(order.cells[i]), passed(order))
-    checks, watches = Expr(:block), false
-    for i in positions, j in positions
-        is_written = i in written || j in written
-        i < j && (order.active[i] || order.active[j]) && (is_written || has_boxed_calls) ||
-            continue
-        # A record sweep does not know the shadows that will be pushed.
-        has_shadows = order.active[i] && order.active[j] && order.mode !== :split_forward
-        operands = Any[
-            :(getfield($list, $k))
-            for k in (i, j)
-            for list in (has_shadows ? (:primals, :shadows) : (:primals,))
-        ]
-        push!(
-            checks.args,
-            Expr(
-                :call,
-                each_hidden_alias,
-                is_written ? refuse_overlap : :watched,
-                operands...,
-            ),
-        )
-        watches |= !is_written
-    end
-    watches || return :(in_reverse || $checks), nothing
-    return :(watched = Watched(); in_reverse || $checks), :(check_unchanged(watched))
-end
-
-"The types of the derivatives that this task is generating."
-struct InProgress end
-
-# A function may take its own derivative. Inference then meets this generator again, and must do without.
 function generate(world::UInt, source, @nospecialize(types...))
-    in_progress = get!(Vector{Any}, task_local_storage(), InProgress())::Vector{Any}
-    any(other -> other === types, in_progress) &&
-        error("this derivative is being generated")
-    push!(in_progress, types)
+    (; in_progress, failures), key = generation(), Core.svec(types[2:end]...)
+    # A function may take its own derivative. Inference then meets this generator again, and must do without.
+    any(other -> other === key, in_progress) && error("this derivative is being generated")
+    depth = length(in_progress)
     try
+        push!(in_progress, key)
+        check_stack()
         return generated_code(world, types)
+    catch failure
+        failures[key] = failure
+        rethrow()
     finally
-        pop!(in_progress)
+        resize!(in_progress, depth)
     end
 end
 
 function generated_code(world::UInt, @nospecialize(types::Tuple))
     _, job, tape, primals, shadows = types
-    order, edges = Order(job, primals, shadows), Any[]
+    order, edges = Order(job <: Attempt ? job.parameters[1] : job, primals, shadows), Any[]
     body = with_program(root_signature(order), world) do program
         edges = program.edges
         try
@@ -211,14 +79,23 @@ either split mode.
 """
 function run_sweeps end
 
-@eval function run_sweeps(
-    job::Job,
+# Julia runs the body when the generator or inference has failed, as after an interrupt, and then for good.
+# Without a body it would interpret the generated code, and crash.
+@eval @noinline function run_sweeps(
+    job::Union{Job, Attempt},
     tape,
     primals::Tuple,
     shadows::Tuple,
     seeds,
     in_reverse::Bool,
 )
-    $(Expr(:meta, :generated_only))
-    return $(Expr(:meta, :generated, generate))
+    $(Expr(:meta, :generated, generate))
+    return Base.inferencebarrier(run_again)(job, tape, primals, shadows, seeds, in_reverse)
+end
+
+function run_again(@nospecialize(job), @nospecialize(arguments...))
+    key = Core.svec(typeof(job), Any[typeof(argument) for argument in arguments]...)
+    failure = pop!(generation().failures, key, nothing)
+    failure === nothing || throw(failure)
+    return run_sweeps(next_attempt(job), arguments...)
 end

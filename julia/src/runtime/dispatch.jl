@@ -1,0 +1,151 @@
+# Decides what a boxed call does, from the function that it calls. Each outcome has a method for a
+# `BoxedSite`, and one in `recorded.jl` for a `RecordedSite`.
+
+const SPECIALISED_BUILTINS = Any[
+    getfield,
+    setfield!,
+    swapfield!,
+    typeassert,
+    Core.ifelse,
+    invoke,
+    Core.memorynew,
+    Core.memoryrefnew,
+    Core.memoryrefget,
+    Core.memoryrefset!,
+]
+
+"These return no float that has a derivative, and store none."
+const INACTIVE_BUILTINS = Any[
+    isa,
+    typeof,
+    ===,
+    <:,
+    nfields,
+    fieldtype,
+    isdefined,
+    applicable,
+    throw,
+    Core.sizeof,
+    Core.apply_type,
+    Core.finalizer,
+    Core._expr,
+    Core.current_scope,
+    Core.memoryref_isassigned,
+    Core.memoryrefoffset,
+    Core.isdefinedglobal,
+    Core._typevar,
+    Core.donotdelete,
+]
+
+function generic_call(site::CallSite, tape::Tape, operands::Operands)
+    f = operands[1]
+    f isa Core.Builtin && return builtin_call(site, tape, operands)
+    f isa Refusal && refuse(boxed(site), f.hint, f.message)
+    f isa Primitive && return run_primitive(f, site, tape, operands)
+    f === read_global && return read_global_call(site, tape, operands)
+    f === write_global! && return write_global_call(site, tape, operands)
+    f === call_in_turn && return in_turn_call(site, tape, operands)
+    f === call_inactive &&
+        return constant_result(site, tape, run_primal(tail_call(operands, 2)))
+    (f === update_global! || f isa RuleMarker) &&
+        return rearranged(generic_call, o -> tail_call(o, 2), site, tape, operands)
+    # Without a method the call throws, and compiling it would only come back here.
+    applicable(operands.values...) || run_primal(operands)
+    return call_by_types(site, tape, operands)
+end
+
+function call_by_types(site::CallSite, tape::Tape, operands::Operands)
+    return compiled_call(site, tape, specialised((_, _) -> false, operands), operands)
+end
+
+"Makes a `T` from the operands after the first."
+function construct_call(site::CallSite, tape::Tape, T::DataType, operands::Operands)
+    constructor = (Construct{T}::DataType).instance
+    return rearranged(call_by_types, Fields(constructor), site, tape, operands)
+end
+
+struct Fields
+    constructor::Any
+end
+
+(fields::Fields)(operands::Operands) = tail_call(operands, 2, fields.constructor)
+
+"A call of the function `name` of Julia's runtime."
+function runtime_call(site::CallSite, tape::Tape, name::String, operands::Operands)
+    name == "jl_new_structv" && return construct_call(site, tape, operands[1], operands)
+    name == "jl_f_intrinsic_call" && refuse_builtin(boxed(site), "an intrinsic")
+    stem = Symbol(chopprefix(name, "jl_f_"))
+    symbol = isdefined(Core, stem) ? stem : Symbol(stem, "!")
+    isdefined(Core, symbol) || refuse_builtin(boxed(site), name)
+    return rearranged(
+        builtin_call,
+        o -> tail_call(o, 1, getglobal(Core, symbol)),
+        site,
+        tape,
+        operands,
+    )
+end
+
+function builtin_call(site::CallSite, tape::Tape, operands::Operands)
+    f = operands[1]
+    f === Core._apply_iterate && return splat_call(site, tape, operands)
+    (f === getglobal || f === getfield && operands[2] isa Module) &&
+        return read_global_call(site, tape, operands)
+    f === setglobal! && return write_global_call(site, tape, operands)
+    if f === Core.invokelatest || f === Core.invoke_in_world
+        world, start = f === Core.invokelatest ?
+            (Base.get_world_counter(), 2) :
+            (operands[2]::UInt, 3)
+        call = (arguments...) -> Core.invoke_in_world(world, generic_call, arguments...)
+        return rearranged(call, o -> tail_call(o, start), site, tape, operands)
+    end
+    f === Core.compilerbarrier && return selected(boxes -> boxes[3], site, operands)
+    f === Core._svec_ref && return selected(boxes -> boxes[2][operands[3]], site, operands)
+    f === Core.svec && return selected(boxes -> Core.svec(boxes[2:end]...), site, operands)
+    f === throw && run_primitive(Primitive{:will_throw}(), site, tape, operands)
+    if f === getfield && operands[2] isa Task && operands[3] === :result
+        return run_primitive(Primitive{:task_result}(), site, tape, operands)
+    elseif f === getfield && operands[2] isa Union{WeakRef, ValueError}
+        return run_primitive(Primitive{:read_field}(), site, tape, operands)
+    elseif f === setfield! && operands[2] isa WeakRef
+        return run_primitive(Primitive{:write_field}(), site, tape, operands)
+    end
+    is_inactive_builtin(operands) &&
+        return constant_result(site, tape, run_primal(operands))
+    f === getfield && return getfield_call(site, tape, operands)
+    # A tuple that holds a type has no concrete type that inference could find.
+    f === tuple &&
+        return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
+    return compiled_call(site, tape, specialised_builtin(boxed(site), operands), operands)
+end
+
+function is_inactive_builtin(operands::Operands)
+    f = operands[1]
+    any(other -> other === f, INACTIVE_BUILTINS) && return true
+    # These run other code, which may read active globals.
+    (f === invoke || f === Core.invoke_in_world) && return false
+    return !any(value -> holds_floats(typeof(value)), operands.values)
+end
+
+function specialised_builtin(site::BoxedSite, operands::Operands)
+    f = operands[1]
+    f isa Core.IntrinsicFunction ||
+        any(other -> other === f, SPECIALISED_BUILTINS) ||
+        refuse_builtin(site, f)
+    # The code generator needs field names, orderings and bounds flags as constants.
+    is_data = f === invoke || f === Core.ifelse || f === typeassert
+    is_field = f === setfield! || f === swapfield!
+    is_known(i, value) = i == 1 ||
+        !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
+    return specialised(is_known, operands)
+end
+
+function refuse_builtin(site::BoxedSite, @nospecialize(name))
+    return refuse(
+        site,
+        "Make the types at this call inferable, or give the function around it a rule.",
+        "`",
+        name,
+        "` is called on values whose types are not known, and has no derivative then.",
+    )
+end

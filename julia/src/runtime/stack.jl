@@ -1,0 +1,19 @@
+# An overflow inside Julia's compiler, LLVM or the library cannot be recovered from. So code that may
+# call them gives up while there is still room.
+
+const RESERVED_STACK_BYTES = 1 << 20
+
+@noinline function is_stack_low()::Bool
+    unused, low, high = Ref{UInt}(), Ref{UInt}(), Ref{UInt}()
+    @ccall jl_active_task_stack(
+        current_task()::Any,
+        unused::Ref{UInt},
+        unused::Ref{UInt},
+        low::Ref{UInt},
+        high::Ref{UInt},
+    )::Cvoid
+    here = UInt(ccall("llvm.frameaddress.p0", llvmcall, Ptr{Cvoid}, (Int32,), 0))
+    return here - low[] < min(RESERVED_STACK_BYTES, (high[] - low[]) ÷ 4)
+end
+
+check_stack() = is_stack_low() ? throw(StackOverflowError()) : nothing
