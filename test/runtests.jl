@@ -2,7 +2,7 @@
 # Arguments select the files whose path contains one of them: `scripts/test api/ loops`.
 #
 # Bounds checks change the IR, so some workers force them and the others leave `@inbounds` in
-# effect. Most of test/corpus runs both ways; the other files are dealt out between the two.
+# effect. Most of test/corpus runs both ways; the other files are dealt out by their names.
 #
 # The files in test/ecosystem need registered packages, which their first line names. They come
 # from the environment that ENZYMERS_ECOSYSTEM names, or else from that folder's project. Each
@@ -40,11 +40,23 @@ function julia_command(bounds::String)
             --check-bounds=$bounds`
 end
 
-"Runs `files` in a worker until it ends, and gives `(passed, failed)` for each that finished."
-function run_worker(files::Vector{String}, bounds::String)
+"Files for one kind of worker. Any number of workers may claim files from it."
+struct Batch
+    bounds::String
+    files::Vector{String}
+    claims::String
+end
+
+Batch(bounds::String, files::Vector{String}) = Batch(bounds, files, mktempdir())
+
+unclaimed(batch::Batch) = length(batch.files) - length(readdir(batch.claims))
+
+"Runs a worker until it ends, and gives whether it ended well, and the fields of its report's lines."
+function run_worker(batch::Batch)
     return mktemp() do report, _
         script = joinpath(@__DIR__, "support", "worker.jl")
-        command = `$(julia_command(bounds)) --threads=2 $script $report $files`
+        command = `$(julia_command(batch.bounds)) --threads=2 $script $report $(batch.claims)
+                   $(batch.files)`
         worker = run(pipeline(command; stdout, stderr); wait = false)
         watchdog = Timer(
             _ -> time() - mtime(report) > SECONDS_PER_FILE && kill(worker, Base.SIGKILL),
@@ -53,22 +65,29 @@ function run_worker(files::Vector{String}, bounds::String)
         )
         wait(worker)
         close(watchdog)
-        return [parse.(Int, split(line)) for line in eachline(report)]
+        return success(worker), split.(eachline(report), '\t')
     end
 end
 
-"`[passed, failed]` over `files`. A file that crashes or hangs its worker counts as one failure."
-function run_files(files::Vector{String}, bounds::String)
-    counts = Vector{Int}[]
-    while length(counts) < length(files)
-        append!(counts, run_worker(files[(length(counts) + 1):end], bounds))
-        length(counts) == length(files) && break
-        println(
-            "FAILED $(files[length(counts) + 1]) (--check-bounds=$bounds): the worker crashed or hung",
-        )
-        push!(counts, [0, 1])
+"`[passed, failed]` over the files that are left. One that crashes or hangs its worker counts as one failure."
+function run_batch(batch::Batch)
+    counts = [0, 0]
+    function fail(what::AbstractString, reason::String)
+        println("FAILED $what (--check-bounds=$(batch.bounds)): the worker $reason")
+        return [0, 1]
     end
-    return sum(counts; init = [0, 0])
+    while unclaimed(batch) > 0
+        succeeded, lines = run_worker(batch)
+        isempty(lines) &&
+            !succeeded &&
+            return counts + fail("$(unclaimed(batch)) files", "did not start")
+        for (file, results...) in lines
+            counts += isempty(results) ?
+                fail(file, "crashed or hung") :
+                parse.(Int, results)
+        end
+    end
+    return counts
 end
 
 "`[passed, failed, skipped]` for a file of test/ecosystem."
@@ -82,19 +101,20 @@ function run_ecosystem_file(file::String)
     load_path = join(("@", ECOSYSTEM, "@stdlib"), PATH_SEPARATOR)
     return withenv("JULIA_LOAD_PATH" => load_path) do
         success(`$(julia_command("auto")) -e "import $packages"`) &&
-            return [run_files([file], "auto"); 0]
+            return [run_batch(Batch("auto", [file])); 0]
         println("skipped $file: cannot load $packages from $ECOSYSTEM")
         return [0, 0, 1]
     end
 end
 
-"The workers, in an order in which two at a time finish at about the same time."
-const JOBS = [
-    ("auto", "corpus"),
+"The batches in order. The first two precompile one image each, and the last have no long files."
+const BATCHES = [
+    ("auto", "package"),
     ("yes", "other"),
-    ("auto", "programs"),
+    ("auto", "corpus"),
     ("auto", "other"),
     ("yes", "corpus"),
+    ("auto", "programs"),
     ("yes", "programs"),
 ]
 
@@ -104,11 +124,14 @@ const RUN_ONCE = joinpath.(
     ("array_functions.jl", "base_math.jl", "dynamic.jl", "scalar_math.jl"),
 )
 
-kind_of(file::String) = dirname(file) in ("corpus", "programs") ? dirname(file) : "other"
+function kind_of(file::String)
+    return dirname(file) in ("corpus", "package", "programs") ? dirname(file) : "other"
+end
 
-function runs_with(bounds::String, file::String, position::Int)
+function runs_with(bounds::String, file::String)
+    kind_of(file) == "package" && return bounds == "auto"
     kind_of(file) == "corpus" && return bounds == "auto" || file ∉ RUN_ONCE
-    return isodd(position) == (bounds == "yes")
+    return isodd(sum(codeunits(basename(file)))) == (bounds == "yes")
 end
 
 function main()
@@ -117,14 +140,14 @@ function main()
     files, ecosystem = test_files(), filter(is_selected, ecosystem_files())
     any(is_selected, [files; ecosystem]) ||
         error("no test file matches $(join(ARGS, " or "))")
-    finished = asyncmap(JOBS; ntasks = 2) do (bounds, kind)
-        share = [
-            file
-            for (i, file) in enumerate(files)
-            if kind_of(file) == kind && runs_with(bounds, file, i)
-        ]
-        return run_files(filter(is_selected, share), bounds)
+    batches = map(BATCHES) do (bounds, kind)
+        belongs(file) = kind_of(file) == kind &&
+            runs_with(bounds, file) &&
+            is_selected(file)
+        return Batch(bounds, filter(belongs, files))
     end
+    # Whichever of the two runs out of batches first helps with the other's.
+    finished = asyncmap(run_batch, [batches; batches]; ntasks = 2)
     counts = [sum(finished); 0]
     passed, failed, skipped = sum(run_ecosystem_file, ecosystem; init = counts)
     println("Julia tests: $passed passed, $failed failed, $skipped skipped")

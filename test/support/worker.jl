@@ -1,4 +1,7 @@
-# Usage: worker.jl REPORT FILE...  Appends "passed failed" to REPORT after each test file.
+# Usage: worker.jl REPORT CLAIMS FILE...
+#
+# Runs each file that no other worker has claimed, by making a folder in CLAIMS that is named after its
+# position. Appends the file's name to REPORT before it runs, and "passed failed" after, with tabs.
 
 using Test
 
@@ -32,7 +35,24 @@ function run_file(file::String)
     return passed, failed
 end
 
-for file in ARGS[2:end]
-    passed, failed = run_file(file)
-    open(io -> println(io, passed, " ", failed), ARGS[1], "a")
+function claim(path::String)
+    try
+        mkdir(path)
+        return true
+    catch failure
+        failure isa Base.IOError && failure.code == Base.UV_EEXIST || rethrow()
+        return false
+    end
 end
+
+function main(report::String, claims::String, files::String...)
+    record(text...) = open(io -> print(io, text...), report, "a")
+    for (position, file) in enumerate(files)
+        claim(joinpath(claims, string(position))) || continue
+        record(file)
+        passed, failed = run_file(file)
+        record('\t', passed, '\t', failed, '\n')
+    end
+end
+
+main(ARGS...)
