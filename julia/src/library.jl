@@ -3,7 +3,7 @@
 import Libdl
 
 "The folder with Project.toml and the Rust sources. A package image may have moved with its depot."
-package_root()::String = dirname(dirname(dirname(pathof(@__MODULE__)::String)))
+package_root()::String = dirname(Base.current_project(dirname(pathof(@__MODULE__)::String)))
 
 include("library/check.jl")
 include("library/scratch.jl")

@@ -89,7 +89,7 @@ function with_progress(body::Function)
             failure isa SystemError || rethrow()
         end
     end
-    terminal === nothing && return body(line -> println(stderr, line))
+    terminal === nothing && return body(line -> (println(stderr, line); flush(stderr)))
     try
         return body(line -> (write(terminal, "\r\e[J$line\n"); flush(terminal)))
     finally

@@ -33,6 +33,14 @@ function jll_library()::Union{String, Nothing}
     return path
 end
 
+"For a damaged JLL, or sources that are gone, as in a system image that was copied elsewhere."
+function search_failure(@nospecialize(cause))
+    return EnzymeRSError(
+        "the search for the EnzymeRS library failed: " * sprint(showerror, cause);
+        hint = "Install the package or its JLL again, or set ENZYMERS_LIBRARY. Then start Julia again.",
+    )
+end
+
 function search_for_library()
     FOUND_LIBRARY[] = EnzymeRSError(
         "the search for the EnzymeRS library was interrupted";
@@ -41,8 +49,8 @@ function search_for_library()
     FOUND_LIBRARY[] = try
         @something library_override() jll_library() built_library()
     catch failure
-        failure isa EnzymeRSError || rethrow()
-        failure
+        failure isa InterruptException && rethrow()
+        failure isa EnzymeRSError ? failure : invokelatest(search_failure, failure)
     end
     return nothing
 end
