@@ -42,6 +42,13 @@ find_julia() {
     return 1
 }
 
+# Has cargo link against the Julia that the scripts use.
+prepare_cargo() {
+    have cargo || { say "cargo was not found. Install Rust, for example with rustup."; exit 1; }
+    JLRS_JULIA_DIR=$(dirname "$(dirname "$(julia_executable "$julia")")")
+    export JLRS_JULIA_DIR
+}
+
 # Lets Pkg work without a package server, which takes a registry in some depot. An empty one
 # goes into a depot of our own, behind the user's.
 keep_pkg_offline() {
