@@ -19,6 +19,12 @@ function lend_dependencies(target::String)
     return nothing
 end
 
+"Saves a minute through a configuration that cargo finds above the package. from_jll.jl optimises the core."
+function skip_optimising_core(depot::String)
+    configuration = joinpath(mkdir(joinpath(depot, ".cargo")), "config.toml")
+    return write(configuration, "[profile.release.package.enzymers-core]\nopt-level = 0\n")
+end
+
 @testset "installing" begin
     installation, repository = Installation(), snapshot_repository()
     space(kind) = EnzymeRS.scratch_path(
@@ -26,6 +32,7 @@ end
         installation.depot,
     )
     lend_dependencies(space("build"))
+    skip_optimising_core(installation.depot)
 
     output = run_julia(
         installation,
