@@ -14,9 +14,6 @@ include("library/image.jl")
 # Julia clears pointers when it writes a package image, so this is null in each new process.
 const LIBRARY_HANDLE = Ref{Ptr{Cvoid}}(C_NULL)
 
-# A failure lasts for the session: Julia cannot run a generated function whose generator failed at first.
-const LOAD_FAILURE = Ref{Union{EnzymeRSError, Nothing}}(nothing)
-
 # The search may run cargo, which the generated function that first needs the library cannot wait for.
 function __init__()
     search_for_library()
@@ -38,17 +35,11 @@ end
 
 function library_handle()::Ptr{Cvoid}
     LIBRARY_HANDLE[] == C_NULL || return LIBRARY_HANDLE[]
-    LOAD_FAILURE[] === nothing || throw(LOAD_FAILURE[])
-    try
-        path = library_path()
-        handle = load_library(path)
-        # A package that is precompiling stores this library's derivatives, which go stale with it.
-        Base.generating_output() && include_dependency(path)
-        return handle
-    catch failure
-        failure isa EnzymeRSError && (LOAD_FAILURE[] = failure)
-        rethrow()
-    end
+    path = library_path()
+    handle = load_library(path)
+    # A package that is precompiling stores this library's derivatives, which go stale with it.
+    Base.generating_output() && include_dependency(path)
+    return handle
 end
 
 "The address of an entry point. It must not be kept beyond the process."

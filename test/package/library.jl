@@ -52,12 +52,12 @@ end
     end
 end
 
-@testset "a bad override is reported by each derivative of the session" begin
+@testset "a bad override is reported by the first derivative, and can be corrected" begin
     missing_library = joinpath(FOLDER, "missing.so")
     code = """
     using EnzymeRS
     attempt() = try
-        gradient(Reverse, sin, 0.0)
+        println(gradient(Reverse, sin, 0.0))
     catch failure
         println(sprint(showerror, failure::EnzymeRSError))
     end
@@ -71,5 +71,5 @@ end
     output = readlines(command)
     @test output[1] == "EnzymeRSError: the library $missing_library does not exist"
     @test startswith(output[2], "Hint: Point ENZYMERS_LIBRARY")
-    @test output[3:end] == output[1:2]
+    @test output[3:end] == ["(1.0,)"]
 end
