@@ -3,20 +3,27 @@
 eval(Expr(:public, :run_passes, :run_passes!))
 
 """
-    run_passes(ir::AbstractString, pipeline::AbstractString)::String
+    run_passes(ir, pipeline::AbstractString)::String
 
-Runs a comma-separated list of passes on a module of LLVM IR and returns the new IR. The passes are
-`enzyme-fixup-batched-julia`, `enzyme-fixup-julia`, `enzyme-fixup-julia-sret`, `preserve-nvvm`,
-`preserve-nvvm-end` and LLVM's own; `docs/passes.md` describes them.
+Runs a comma-separated list of passes on a module of LLVM IR and returns the new IR as text. `ir` is
+text or bitcode, in a string or a vector of bytes. The passes are `enzyme-fixup-batched-julia`,
+`enzyme-fixup-julia`, `enzyme-fixup-julia-sret`, `preserve-nvvm`, `preserve-nvvm-end` and LLVM's
+own; `docs/passes.md` describes them. They run in a second process, so bad input cannot crash this one.
 
 Warnings are logged. An error is an [`EnzymeRSError`](@ref) whose `code` names it, such as `"C9"`.
 """
 function run_passes(ir::AbstractString, pipeline::AbstractString)::String
-    source, passes = String(ir), String(pipeline)
+    source, passes, julia = String(ir), String(pipeline), julia_executable()
     return report_diagnostics(
-        @library enzymers_run_passes_on_text(source::Any, passes::Any)
+        @library enzymers_run_passes(source::Any, passes::Any, julia::Any)
     )
 end
+
+# `String` would empty the vector that it is given.
+run_passes(ir::AbstractVector{UInt8}, pipeline::AbstractString)::String =
+    run_passes(String(collect(ir)), pipeline)
+
+julia_executable()::String = joinpath(Sys.BINDIR, Base.julia_exename())
 
 """
     run_passes!(mod, pipeline::AbstractString)::Bool
@@ -30,12 +37,12 @@ A function whose signature changes keeps its name but not its handle: look it up
 second form, for a GPUCompiler back end's `finish_module!`, does that for `entry` and returns it.
 """
 function run_passes!(mod, pipeline::AbstractString)::Bool
-    passes = String(pipeline)
+    passes, julia = String(pipeline), julia_executable()
     reply = GC.@preserve mod begin
         handle = module_handle(mod)
         handle == C_NULL &&
             refuse("Pass a live LLVMModuleRef.", "the module is a null pointer")
-        @library enzymers_run_passes_in_place(handle::Ptr{Cvoid}, passes::Any)
+        @library enzymers_run_passes_in_place(handle::Ptr{Cvoid}, passes::Any, julia::Any)
     end
     return report_diagnostics(reply) == "true"
 end

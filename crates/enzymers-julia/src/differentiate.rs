@@ -5,7 +5,7 @@ use std::{ffi::c_void, slice};
 use enzymers_core::{
     Callable, Error, Mode, Options,
     julia::{Argument, BoxedCallee, Request, Signature},
-    llvm::{ContextRef, Frame, Module, Type},
+    llvm::{self, ContextRef, Frame, Module, Type},
 };
 use jlrs::data::managed::string::JuliaString;
 
@@ -146,9 +146,12 @@ fn run(module: &Module, job: &JobRecord, arguments: &[ArgumentRecord]) -> Result
         starts_level: job.starts_level,
         returned: ty(job.returned),
     };
-    let callable = enzymers_core::differentiate_for_julia(module, &text(job.root), &signature, job.objects, &options)?;
-    let code = if job.as_text { module.to_string().into_bytes() } else { module.to_bitcode() };
-    Ok([encode(&callable).into_bytes(), code].join(&0))
+    let (root, objects, as_text) = (text(job.root), job.objects, job.as_text);
+    llvm::on_large_stack(|| {
+        let callable = enzymers_core::differentiate_for_julia(module, &root, &signature, objects, &options)?;
+        let code = if as_text { module.to_string().into_bytes() } else { module.to_bitcode() };
+        Ok([encode(&callable).into_bytes(), code].join(&0))
+    })
 }
 
 /// Replies with the encoded [`Callable`], a zero byte, and the derivative's module.

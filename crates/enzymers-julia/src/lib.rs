@@ -10,3 +10,4 @@ mod passes;
 mod reply;
 mod signature;
 mod stamp;
+mod worker;

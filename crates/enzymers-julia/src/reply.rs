@@ -37,16 +37,20 @@ impl Failure {
     }
 }
 
+/// Runs `body`, and makes a panic a failure.
+pub fn catch_panic<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Failure::internal(text.unwrap_or("a panic")))
+    })
+}
+
 /// Runs the body of an entry point, which returns text or bytes.
 ///
 /// # Safety
 /// The caller was called by Julia's `ccall`, and returns the reply at once: nothing roots it.
 pub unsafe fn guard<T: Into<Vec<u8>>>(body: impl FnOnce() -> Result<T, Failure>) -> Reply {
-    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure::internal(text.unwrap_or("a panic")))
-    });
-    let (mut bytes, status) = match outcome {
+    let (mut bytes, status) = match catch_panic(body) {
         Ok(result) => (result.into(), SUCCESS),
         Err(failure) => (failure.into_bytes(), FAILURE),
     };

@@ -1,9 +1,9 @@
 //! The options that ask for a derivative.
 
-use std::panic::{self, AssertUnwindSafe};
-
 use clap::{Args, ValueEnum};
 use enzymers_core::{Error, Mode, Options, julia, llvm::Module};
+
+use crate::streams::say;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ModeName {
@@ -57,12 +57,6 @@ pub struct Request {
 impl Request {
     /// Returns text if that is to be written in place of the module.
     pub fn run(&self, module: &Module) -> Result<Option<String>, Error> {
-        // A fault of the engine ends the command like any other error. The hook prints where it was.
-        panic::catch_unwind(AssertUnwindSafe(|| self.differentiate(module)))
-            .unwrap_or_else(|_| Err(Error::Internal("the engine cannot handle this module".into())))
-    }
-
-    fn differentiate(&self, module: &Module) -> Result<Option<String>, Error> {
         let Some(root) = &self.differentiate else { return Ok(None) };
         let mode = match self.mode {
             ModeName::Forward => Mode::Forward,
@@ -89,7 +83,7 @@ impl Request {
             if let julia::Request::Error(refusal) = request {
                 let place = frames.first().map(|frame| format!(" (in {frame})")).unwrap_or_default();
                 let code = refusal.code().map(|code| format!("{code}: ")).unwrap_or_default();
-                eprintln!("note: {code}the derivative throws if {refusal}{place}");
+                say("note", format_args!("{code}the derivative throws if {refusal}{place}"));
             }
         }
         Ok(None)

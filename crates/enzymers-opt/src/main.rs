@@ -3,20 +3,23 @@
 #![forbid(unsafe_code)]
 
 mod derivative;
-mod input;
+mod streams;
 
 use std::{
-    fs,
-    io::{self, Write},
+    io,
+    os::fd::AsFd,
+    panic,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use clap::Parser;
 use enzymers_core::{
-    llvm::{self, Context, Module},
-    passes,
+    llvm::{self, Context},
+    passes::{self, Pipeline},
 };
+
+use crate::streams::say;
 
 /// Runs the passes of EnzymeRS, and LLVM's own, on a module, and differentiates it.
 #[derive(Parser)]
@@ -38,16 +41,12 @@ struct Options {
     output: PathBuf,
 
     /// Write bitcode and not text
-    #[arg(long)]
+    #[arg(long, conflicts_with = "print_ir")]
     emit_bitcode: bool,
 
     /// Say on standard error whether the passes changed the module
     #[arg(long)]
     report_change: bool,
-
-    /// Read bitcode in this process, without trying it in another one first
-    #[arg(long, hide = true)]
-    trust_bitcode: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +59,7 @@ enum Failure {
     Pass(#[from] passes::Diagnostic),
     #[error(transparent)]
     Derivative(#[from] enzymers_core::Error),
-    #[error("the result is not valid IR: {}", .0.trim_end())]
+    #[error("internal error: the result is not valid IR: {}", .0.trim_end())]
     Output(String),
 }
 
@@ -71,20 +70,29 @@ impl Failure {
 }
 
 fn main() -> ExitCode {
-    llvm::exit_on_fatal_error();
-    match run(&Options::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            eprintln!("error: {failure}");
-            ExitCode::FAILURE
-        }
+    let options = Options::parse();
+    if let Ok(messages) = io::stderr().as_fd().try_clone_to_owned() {
+        llvm::report_crashes(messages);
     }
+    panic::set_hook(Box::new(|panic| say("error", format_args!("internal error: {panic}"))));
+    match panic::catch_unwind(|| llvm::on_large_stack(|| run(&options))) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(failure)) => say("error", failure),
+        Err(_) => {}
+    }
+    ExitCode::FAILURE
 }
 
 fn run(options: &Options) -> Result<(), Failure> {
+    let pipeline = Pipeline::parse(&options.passes)?;
+    let source = streams::read(&options.file).map_err(Failure::io("read", &options.file))?;
     let context = Context::default();
-    let module = input::read(*context, &options.file, options.trust_bitcode)?;
-    transform(&module, options)?;
+    let module = context.parse_verified(&source, &streams::input_name(&options.file)).map_err(Failure::Input)?;
+    let outcome = pipeline.run(&module)?;
+    outcome.warnings.iter().for_each(|warning| say("warning", warning));
+    if options.report_change {
+        say("note", if outcome.changed { "the module is changed" } else { "the module is unchanged" });
+    }
     let description = options.derivative.run(&module)?;
     module.verify().map_err(Failure::Output)?;
     let bytes = match description {
@@ -92,28 +100,5 @@ fn run(options: &Options) -> Result<(), Failure> {
         None if options.emit_bitcode => module.to_bitcode(),
         None => module.to_string().into_bytes(),
     };
-    write(&options.output, &bytes).map_err(Failure::io("write", &options.output))
-}
-
-fn transform(module: &Module, options: &Options) -> Result<(), Failure> {
-    let outcome = passes::run(module, &options.passes)?;
-    for warning in &outcome.warnings {
-        eprintln!("warning: {warning}");
-    }
-    if options.report_change {
-        eprintln!("note: the module is {}", if outcome.changed { "changed" } else { "unchanged" });
-    }
-    Ok(())
-}
-
-fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if path != Path::new("-") {
-        return fs::write(path, bytes);
-    }
-    let mut output = io::stdout().lock();
-    match output.write_all(bytes).and_then(|()| output.flush()) {
-        // A reader such as `head` has seen enough.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
+    streams::write(&options.output, &bytes).map_err(Failure::io("write", &options.output))
 }

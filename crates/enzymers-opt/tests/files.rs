@@ -18,35 +18,13 @@ mod common;
 mod jacobian;
 mod jit;
 
-use std::{fs, path::Path};
-
-use common::{Finished, opt};
+use common::{Finished, file_cases, opt};
 use filecheck::{CheckerBuilder, NO_VARIABLES};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-fn main() -> std::io::Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files");
-    let mut trials = Vec::new();
-    for topic in fs::read_dir(&root)? {
-        for file in fs::read_dir(topic?.path())? {
-            let path = file?.path();
-            let name = path.strip_prefix(&root).unwrap_or(&path).with_extension("").display().to_string();
-            for (name, module) in cases(&name, &fs::read_to_string(&path)?) {
-                trials.push(Trial::test(name, move || test(&module)));
-            }
-        }
-    }
-    trials.sort_by(|a, b| a.name().cmp(b.name()));
-    libtest_mimic::run(&Arguments::from_args(), trials).exit()
-}
-
-/// What precedes the first case is shared by all of them.
-fn cases(name: &str, text: &str) -> Vec<(String, String)> {
-    let mut parts = text.split("; CASE: ");
-    let shared = parts.next().unwrap_or_default();
-    let named = parts.filter_map(|part| part.split_once('\n'));
-    let cases: Vec<_> = named.map(|(case, module)| (format!("{name}::{case}"), format!("{shared}{module}"))).collect();
-    if cases.is_empty() { vec![(name.to_owned(), text.to_owned())] } else { cases }
+fn main() {
+    let trials = file_cases().into_iter().map(|(name, module)| Trial::test(name, move || test(&module)));
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit()
 }
 
 fn test(module: &str) -> Result<(), Failed> {

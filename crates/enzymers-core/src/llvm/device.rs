@@ -31,10 +31,10 @@ impl Module {
             let inner = match outer {
                 Some(ty) if ty.repetition().is_none() => {
                     offset += self.data_layout().member_offset(ty, index as u32) as i64;
-                    ty.members()[index as usize]
+                    ty.member(index as u32)
                 }
                 _ => {
-                    let ty = outer.map_or_else(|| pointer.source_element_type(), Type::element);
+                    let ty = outer.map_or_else(|| pointer.indexed_type(), Type::element);
                     offset += index * self.data_layout().size(ty) as i64;
                     ty
                 }

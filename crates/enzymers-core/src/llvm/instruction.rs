@@ -68,11 +68,6 @@ impl Instruction {
         Type(ffi!(LLVMGetAllocatedType(self.0.0)))
     }
 
-    /// The type that a `getelementptr` indexes.
-    pub fn indexed_type(self) -> Type {
-        Type(ffi!(LLVMGetGEPSourceElementType(self.0.0)))
-    }
-
     /// Of a `getelementptr`.
     pub fn is_in_bounds(self) -> bool {
         ffi!(LLVMIsInBounds(self.0.0)) != 0
@@ -96,7 +91,6 @@ impl Instruction {
         ffi!(LLVMSetOrdering(self.0.0, ordering));
     }
 
-    /// Of a load or a store.
     /// Of an `atomicrmw`: whether it subtracts a float, or `None` if it does not add one either.
     pub fn subtracts_float(self) -> Option<bool> {
         use llvm_sys::LLVMAtomicRMWBinOp::*;

@@ -9,16 +9,17 @@ macro_rules! ffi {
     ($name:ident($($argument:expr),* $(,)?)) => {
         ffi!(core::$name($($argument),*))
     };
-    ($module:ident::$name:ident($($argument:expr),* $(,)?)) => {
+    ($($path:ident)::+($($argument:expr),* $(,)?)) => {
         // SAFETY: handles are live (see the module's documentation) and of the kind that the
         // calling method documents, and each buffer is passed with its own length.
-        unsafe { llvm_sys::$module::$name($($argument),*) }
+        unsafe { llvm_sys::$($path)::+($($argument),*) }
     };
 }
 
 mod attribute;
 mod builder;
 mod constant;
+mod crashes;
 mod device;
 mod function;
 mod global;
@@ -26,13 +27,17 @@ mod global_edit;
 mod instruction;
 mod metadata;
 mod module;
+mod optimizer;
 mod reading;
 mod rewriting;
+mod stack;
+mod type_survey;
 mod types;
 mod value;
 
 pub use attribute::{Attribute, Position};
 pub use builder::{Builder, Bundle};
+pub use crashes::{CRASH_PREFIX, report_crashes};
 pub use function::{Block, Function};
 pub use instruction::Instruction;
 pub use llvm_sys::{
@@ -41,7 +46,8 @@ pub use llvm_sys::{
 };
 pub use metadata::{Frame, Metadata};
 pub use module::{Context, ContextRef, DataLayout, Module};
-pub use reading::{exit_on_fatal_error, is_bitcode};
+pub use stack::on_large_stack;
+pub use type_survey::{DEEPEST_TYPE, TypeSizes};
 pub use types::Type;
 pub use value::Value;
 

@@ -37,18 +37,6 @@ impl ContextRef {
     pub fn as_raw(self) -> LLVMContextRef {
         self.0
     }
-
-    /// Reads textual IR or bitcode. The error is the parser's message.
-    pub fn parse(self, source: &[u8], name: &str) -> Result<Module, String> {
-        let name = c_string(name);
-        let buffer =
-            ffi!(LLVMCreateMemoryBufferWithMemoryRangeCopy(source.as_ptr().cast(), source.len(), name.as_ptr()));
-        let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
-        match ffi!(ir_reader::LLVMParseIRInContext(self.0, buffer, &mut module, &mut message)) {
-            0 => Ok(Module(module)),
-            _ => Err(owned_text(message)),
-        }
-    }
 }
 
 pub struct Module(pub(super) LLVMModuleRef);
@@ -132,26 +120,6 @@ impl Module {
         let broken = ffi!(analysis::LLVMVerifyModule(self.0, action, &mut message));
         let report = owned_text(message);
         if broken == 0 { Ok(()) } else { Err(report) }
-    }
-
-    /// Runs LLVM's own passes, written as for `opt -passes=`.
-    pub fn run_passes(&self, pipeline: &str) -> Result<(), String> {
-        use llvm_sys::{error, transforms::pass_builder};
-        let pipeline = c_string(pipeline);
-        // SAFETY: the module is live, a target machine is optional, and the options and the
-        // message are each freed once, after their last use.
-        unsafe {
-            let options = pass_builder::LLVMCreatePassBuilderOptions();
-            let failure = pass_builder::LLVMRunPasses(self.0, pipeline.as_ptr(), ptr::null_mut(), options);
-            pass_builder::LLVMDisposePassBuilderOptions(options);
-            if failure.is_null() {
-                return Ok(());
-            }
-            let message = error::LLVMGetErrorMessage(failure);
-            let text = CStr::from_ptr(message).to_string_lossy().into_owned();
-            error::LLVMDisposeErrorMessage(message);
-            Err(text)
-        }
     }
 
     pub fn strip_debug_info(&self) {

@@ -1,21 +1,19 @@
 //! Reading IR that may be malformed.
 
-use std::{
-    borrow::Cow,
-    ffi::{CStr, c_char, c_void},
-    ptr,
-};
+use std::{borrow::Cow, ptr};
 
-use llvm_sys::prelude::LLVMDiagnosticInfoRef;
-
-use super::{Context, ContextRef, Module};
+use super::{Context, ContextRef, Module, TypeSizes, c_string, crashes, owned_text};
 
 const DEBUG_VERSION_FLAG: &str = "!\"Debug Info Version\"";
 /// As long as the flag's real name, so that the parser's columns stay right.
 const DISGUISED_FLAG: &str = "!\"debug info version\"";
 
+/// How much of a message is kept. LLVM quotes whole lines, and the verifier reports every repetition.
+const MOST_LINES: usize = 12;
+const LONGEST_LINE: usize = 400;
+
 /// Whether a file starts with the magic number of bitcode or of its wrapper.
-pub fn is_bitcode(source: &[u8]) -> bool {
+fn is_bitcode(source: &[u8]) -> bool {
     source.starts_with(b"BC\xC0\xDE") || source.starts_with(b"\xDE\xC0\x17\x0B")
 }
 
@@ -33,36 +31,68 @@ fn without_mark(source: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-fn verified(module: Module, name: &str) -> Result<Module, String> {
-    module.verify().map_err(|report| format!("{name} is not valid IR: {}", report.trim_end()))?;
-    Ok(module)
+/// The start of a message, without what a terminal would take as a command.
+fn abridged(message: &str) -> String {
+    let printable = |character: char| if character.is_control() && character != '\t' { '?' } else { character };
+    let shorten = |line: &str| line.chars().take(LONGEST_LINE).map(printable).collect::<String>();
+    let lines = message.lines().map(|line| shorten(line).trim_end().to_owned()).filter(|line| !line.is_empty());
+    lines.take(MOST_LINES).collect::<Vec<_>>().join("\n")
 }
 
 impl ContextRef {
-    /// Reads text or bitcode and verifies it. The error is the parser's or the verifier's message.
-    ///
-    /// LLVM's reader trusts bitcode, so corrupt bitcode can still end the process.
-    pub fn parse_verified(self, source: &[u8], name: &str) -> Result<Module, String> {
-        let source = without_mark(source);
-        let text = String::from_utf8_lossy(&source);
-        if !is_bitcode(&source) && text.contains(DEBUG_VERSION_FLAG) {
-            // The parser aborts on an invalid module that has this flag, and otherwise only drops the
-            // debug information with a warning.
-            extern "C" fn ignore(_: LLVMDiagnosticInfoRef, _: *mut c_void) {}
-            let scratch = Context::default();
-            ffi!(LLVMContextSetDiagnosticHandler(scratch.as_raw(), Some(ignore), ptr::null_mut()));
-            verified(scratch.parse(text.replace(DEBUG_VERSION_FLAG, DISGUISED_FLAG).as_bytes(), name)?, name)?;
+    /// Reads text or bitcode that is trusted. The error is the parser's message.
+    pub fn parse(self, source: &[u8], name: &str) -> Result<Module, String> {
+        let name = c_string(name);
+        let buffer =
+            ffi!(LLVMCreateMemoryBufferWithMemoryRangeCopy(source.as_ptr().cast(), source.len(), name.as_ptr()));
+        let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
+        match ffi!(ir_reader::LLVMParseIRInContext(self.0, buffer, &mut module, &mut message)) {
+            0 => Ok(Module(module)),
+            _ => Err(abridged(&owned_text(message).replacen("error: ", "", 1))),
         }
-        verified(self.parse(&source, name)?, name)
+    }
+
+    /// Reads text or bitcode from anywhere, and [validates](Module::validate) it.
+    ///
+    /// Bad input can crash LLVM, so this is for a process that [reports crashes](super::report_crashes).
+    pub fn parse_verified(self, source: &[u8], name: &str) -> Result<Module, String> {
+        crashes::while_reading(source.len(), || {
+            let source = without_mark(source);
+            if !is_bitcode(&source) {
+                return self.read_text(&source, name);
+            }
+            // The reader of bitcode builds things that the parser would refuse, and that crash later.
+            let printed = crashes::quietly(|| Ok(Context::default().parse_valid(&source, name)?.to_string()));
+            let as_text = |text: String| self.read_text(text.as_bytes(), name);
+            printed
+                .and_then(as_text)
+                .map_err(|why: String| format!("the bitcode is corrupt, or too new for LLVM 18: {why}"))
+        })
+    }
+
+    fn read_text(self, source: &[u8], name: &str) -> Result<Module, String> {
+        let text = String::from_utf8_lossy(source);
+        if text.contains(DEBUG_VERSION_FLAG) {
+            // The parser aborts on an invalid module that has this flag, without saying what is wrong.
+            let disguised = text.replace(DEBUG_VERSION_FLAG, DISGUISED_FLAG);
+            crashes::quietly(|| Context::default().parse_valid(disguised.as_bytes(), name).map(drop))?;
+        }
+        self.parse_valid(source, name)
+    }
+
+    fn parse_valid(self, source: &[u8], name: &str) -> Result<Module, String> {
+        let module = self.parse(source, name)?;
+        module.validate().map_err(|why| format!("{name} {why}"))?;
+        Ok(module)
     }
 }
 
-/// Makes LLVM's fatal errors end the process with status 1 and not abort it. Only for commands.
-pub fn exit_on_fatal_error() {
-    extern "C" fn report(reason: *const c_char) {
-        // SAFETY: LLVM passes a string that ends in a zero byte.
-        eprintln!("error: LLVM gave up: {}", unsafe { CStr::from_ptr(reason) }.to_string_lossy());
-        std::process::exit(1);
+impl Module {
+    /// Checks that a module verifies, and that its types can be walked. The error follows the module's name.
+    pub fn validate(&self) -> Result<(), String> {
+        let mut sizes = TypeSizes::default();
+        let problems = self.types_with(&[]).into_iter().filter_map(|ty| sizes.check(ty).err());
+        problems.min().map_or(Ok(()), |why| Err(format!("has a type that {why}")))?;
+        self.verify().map_err(|report| format!("is not valid IR: {}", abridged(&report)))
     }
-    ffi!(error_handling::LLVMInstallFatalErrorHandler(Some(report)));
 }

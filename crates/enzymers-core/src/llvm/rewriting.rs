@@ -71,7 +71,7 @@ impl Value {
     }
 
     /// The type that a `getelementptr`, constant or not, indexes.
-    pub fn source_element_type(self) -> Type {
+    pub fn indexed_type(self) -> Type {
         Type(ffi!(LLVMGetGEPSourceElementType(self.0)))
     }
 }

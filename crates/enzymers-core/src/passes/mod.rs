@@ -9,7 +9,7 @@ mod preserve;
 
 pub use convention::{Convention, fixup_batched, fixup_julia};
 pub use diagnostic::{Code, Diagnostic};
-pub use pipeline::{run, run_with_types};
+pub use pipeline::{Pipeline, run, run_with_types};
 pub use preserve::{Phase, preserve};
 
 /// What a pass that succeeded did.

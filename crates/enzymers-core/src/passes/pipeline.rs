@@ -15,30 +15,59 @@ enum Step {
     Llvm(String),
 }
 
-/// Runs a comma-separated list of passes on a module that verifies. An error leaves it as it was.
+/// A comma-separated list of passes, for modules that are [valid](Module::validate).
+pub struct Pipeline<'a> {
+    steps: Vec<Step>,
+    /// What attributes may name by address, although the module does not use it.
+    types: &'a [Type],
+}
+
+/// Runs a pipeline. An error leaves the module as it was.
 pub fn run(module: &Module, pipeline: &str) -> Result<Outcome> {
     run_with_types(module, pipeline, &[])
 }
 
 /// Like [`run`]. Attributes may also name `types` by address, although the module does not use them.
 pub fn run_with_types(module: &Module, pipeline: &str, types: &[Type]) -> Result<Outcome> {
-    let steps = split(pipeline)?.into_iter().map(Step::parse).collect::<Result<Vec<_>>>()?;
-    if steps.len() > 1 {
-        // A later pass may fail on what an earlier one wrote, and a module cannot be swapped for its
-        // copy while others hold handles into it. So the copy takes the risk first.
-        run_steps(&module.clone(), &steps, types)?;
-    }
-    run_steps(module, &steps, types)
+    let pipeline = Pipeline { types, ..Pipeline::parse(pipeline)? };
+    pipeline.rehearse(module, |_, _| Ok(()))?;
+    pipeline.run(module)
 }
 
-fn run_steps(module: &Module, steps: &[Step], types: &[Type]) -> Result<Outcome> {
-    let mut total = Outcome::default();
-    for step in steps {
-        let outcome = step.run(module, types)?;
-        total.changed |= outcome.changed;
-        total.warnings.extend(outcome.warnings);
+impl Pipeline<'_> {
+    pub fn parse(text: &str) -> Result<Self> {
+        Ok(Self { steps: split(text)?.into_iter().map(Step::parse).collect::<Result<_>>()?, types: &[] })
     }
-    Ok(total)
+
+    /// After an error the module is fit only to be dropped.
+    pub fn run(&self, module: &Module) -> Result<Outcome> {
+        let mut total = Outcome::default();
+        for step in &self.steps {
+            let outcome = step.run(module, self.types)?;
+            total.changed |= outcome.changed;
+            total.warnings.extend(outcome.warnings);
+        }
+        Ok(total)
+    }
+
+    /// Runs on a copy, and returns that. A module cannot be swapped for its copy while others hold handles
+    /// into it, so this is how to learn that [`Self::run`] will succeed.
+    ///
+    /// `vet` sees each of LLVM's passes with its input before it runs, and may refuse it with a message.
+    pub fn rehearse(
+        &self,
+        module: &Module,
+        vet: impl Fn(&Module, &str) -> std::result::Result<(), String>,
+    ) -> Result<Module> {
+        let copy = module.clone();
+        for step in &self.steps {
+            if let Step::Llvm(passes) = step {
+                vet(&copy, passes).map_err(malformed)?;
+            }
+            step.run(&copy, self.types)?;
+        }
+        Ok(copy)
+    }
 }
 
 fn malformed(message: impl Into<String>) -> Diagnostic {
@@ -94,6 +123,7 @@ impl Step {
                 // The C API does not say whether a pass changed anything.
                 let before = module.to_string();
                 module.run_passes(passes).map_err(malformed)?;
+                module.validate().map_err(|why| malformed(format!("the result of LLVM's '{passes}' {why}")))?;
                 Ok(Outcome { changed: module.to_string() != before, warnings: Vec::new() })
             }
         }

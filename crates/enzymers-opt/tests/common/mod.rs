@@ -1,7 +1,12 @@
-//! Running the command.
+//! Running the command, and reading the file tests.
+
+// Each test uses a part of this.
+#![allow(dead_code)]
 
 use std::{
+    fs,
     io::Write,
+    path::Path,
     process::{Command, Stdio},
 };
 
@@ -30,4 +35,26 @@ pub fn opt(arguments: &[&str], input: &[u8]) -> Finished {
         output: ended.stdout,
         messages: String::from_utf8_lossy(&ended.stderr).into(),
     }
+}
+
+/// The name and the text of each case in `tests/files`, in the order of their names.
+pub fn file_cases() -> Vec<(String, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files");
+    let entries = |directory: &Path| fs::read_dir(directory).expect("a directory").flatten().map(|entry| entry.path());
+    let mut all = Vec::new();
+    for path in entries(&root).flat_map(|topic| entries(&topic)) {
+        let name = path.strip_prefix(&root).unwrap_or(&path).with_extension("").display().to_string();
+        all.extend(cases(&name, &fs::read_to_string(&path).expect("a test")));
+    }
+    all.sort();
+    all
+}
+
+/// What precedes the first case is shared by all of them.
+fn cases(name: &str, text: &str) -> Vec<(String, String)> {
+    let mut parts = text.split("; CASE: ");
+    let shared = parts.next().unwrap_or_default();
+    let named = parts.filter_map(|part| part.split_once('\n'));
+    let cases: Vec<_> = named.map(|(case, module)| (format!("{name}::{case}"), format!("{shared}{module}"))).collect();
+    if cases.is_empty() { vec![(name.to_owned(), text.to_owned())] } else { cases }
 }

@@ -4,16 +4,15 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 
-use super::leaves::{gc_count, scalar_count};
+use super::leaves::gc_count;
 use crate::{
-    llvm::{ContextRef, Module, Opcode, Position, Type, TypeKind},
+    llvm::{ContextRef, DEEPEST_TYPE, Module, Type, TypeSizes},
     passes::decimal,
 };
 
 /// Each GC leaf costs a few instructions, so an absurd count would exhaust memory.
 const MOST_ROOTS: u64 = 1 << 16;
-const MOST_SCALARS: u64 = 1 << 32;
-const DEEPEST_NESTING: u32 = 200;
+const MOST_MEMBERS: u64 = 1 << 32;
 
 const ALIASES: [(&str, &str); 6] = [
     ("test_type", "{{ptr addrspace(10)}}"),
@@ -30,7 +29,8 @@ pub fn decode_count(text: &str) -> Option<u64> {
 
 /// Whether a type can be a field of a merged result.
 pub fn is_storable(ty: Type) -> bool {
-    ty.has_fixed_size() && gc_count(ty) <= MOST_ROOTS && scalar_count(ty) <= MOST_SCALARS
+    let mut sizes = TypeSizes::default();
+    sizes.check(ty).is_ok() && sizes.members(ty) <= MOST_MEMBERS && ty.has_fixed_size() && gc_count(ty) <= MOST_ROOTS
 }
 
 pub struct TypeDecoder<'a> {
@@ -63,40 +63,8 @@ impl<'a> TypeDecoder<'a> {
     }
 
     fn known_types(&self) -> FxHashMap<usize, Type> {
-        let mut pending = self.registered.to_vec();
-        pending.extend(self.module.globals().into_iter().map(|global| global.global_type()));
-        for function in self.module.functions() {
-            pending.push(function.signature());
-            let positions = (0..function.parameters().len()).map(Position::Parameter);
-            pending.extend(positions.flat_map(|at| function.attributes(at)).filter_map(|attribute| attribute.ty()));
-            for instruction in function.instructions() {
-                pending.push(instruction.ty());
-                pending.extend(instruction.operands().into_iter().map(|operand| operand.ty()));
-                match instruction.opcode() {
-                    Opcode::LLVMAlloca => pending.push(instruction.allocated_type()),
-                    Opcode::LLVMGetElementPtr => pending.push(instruction.indexed_type()),
-                    Opcode::LLVMCall | Opcode::LLVMInvoke => {
-                        let positions = (0..instruction.arguments().len()).map(Position::Parameter);
-                        pending.extend(positions.flat_map(|at| instruction.attributes(at)).filter_map(|a| a.ty()));
-                    }
-                    _ => {}
-                }
-            }
-        }
-        let mut known = FxHashMap::default();
-        while let Some(ty) = pending.pop() {
-            if known.insert(ty.handle_address(), ty).is_some() {
-                continue;
-            }
-            match ty.repetition() {
-                Some((element, _)) => pending.push(element),
-                None if ty.kind() == TypeKind::LLVMFunctionTypeKind => {
-                    pending.extend(ty.parameters().into_iter().chain([ty.result()]));
-                }
-                None => pending.extend(ty.members()),
-            }
-        }
-        known
+        let types = self.module.types_with(self.registered);
+        types.into_iter().map(|ty| (ty.handle_address(), ty)).collect()
     }
 }
 
@@ -120,7 +88,7 @@ impl<'a> Parser<'a> {
     }
 
     fn ty(&mut self, depth: u32) -> Option<Type> {
-        if depth > DEEPEST_NESTING {
+        if depth > DEEPEST_TYPE {
             None
         } else if self.take("{").is_some() {
             Some(self.context.structure(&self.members(depth)?))

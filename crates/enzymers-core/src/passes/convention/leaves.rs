@@ -25,7 +25,7 @@ pub fn gc_count(ty: Type) -> u64 {
     count(ty, is_gc_pointer)
 }
 
-pub fn scalar_count(ty: Type) -> u64 {
+fn scalar_count(ty: Type) -> u64 {
     count(ty, |_| true)
 }
 

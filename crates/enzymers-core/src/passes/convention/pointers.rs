@@ -15,7 +15,7 @@ pub fn is_offset(value: Value) -> bool {
 
 /// The bytes that a `getelementptr` adds, if they are constant.
 pub fn constant_offset(layout: DataLayout, address: Value) -> Option<i64> {
-    let mut ty = Some(address.source_element_type()).filter(|ty| ty.has_fixed_size())?;
+    let mut ty = Some(address.indexed_type()).filter(|ty| ty.has_fixed_size())?;
     let mut offset = 0_i64;
     for (level, index) in address.operands().into_iter().skip(1).enumerate() {
         let index = index.as_int()?;
