@@ -215,6 +215,7 @@ pub fn differentiate(
     active: &[bool],
     options: &Options,
 ) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
+    ir::admit(module)?;
     normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, table) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
@@ -233,6 +234,7 @@ pub fn differentiate(
 /// The core's IR of `root` as it is differentiated, with a `*` before each instruction that
 /// defines an active float or a pointer with a shadow.
 pub fn describe(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<String, Error> {
+    ir::admit(module)?;
     normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, _) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);

@@ -3,7 +3,7 @@
 use std::{ffi::c_void, slice};
 
 use enzymers_core::{
-    facts::{INACTIVE, MATH, NATIVE},
+    facts::{INACTIVE, MATH, NAME, NATIVE},
     llvm::{Linkage, Module, Position, Value},
 };
 use jlrs::data::managed::string::JuliaString;
@@ -14,9 +14,6 @@ use crate::{
     reply::{Failure, Reply, guard, text},
     signature,
 };
-
-/// On a function: its name in Julia, for messages.
-const NAME: &str = "enzymers_name";
 
 /// `FunctionRecord` in `julia/src/frontend/emit.jl`.
 #[repr(C)]
@@ -59,7 +56,7 @@ fn describe(
 fn keep_only(module: &Module, entry: Value) -> Result<(), Failure> {
     for global in module.globals() {
         if global.name().starts_with("llvm.") {
-            module.erase_global(global);
+            global.erase_global_variable();
         } else if global.initializer().is_some() && global.linkage() != Linkage::LLVMPrivateLinkage {
             global.set_linkage(Linkage::LLVMInternalLinkage);
         }

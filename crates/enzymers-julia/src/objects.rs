@@ -45,7 +45,7 @@ fn small_type(module: &Module, entry: Value) -> Option<usize> {
     if entry.expression_opcode()? != Opcode::LLVMGetElementPtr || entry.operands().len() != 2 {
         return None;
     }
-    let offset = entry.operand(1).as_int()? as usize * module.constant_stride(entry) as usize;
+    let offset = entry.operand(1).as_int()? as usize * module.data_layout().size(entry.indexed_type()) as usize;
     // SAFETY: Julia fills the table before it runs any code, and never changes it.
     unsafe { jl_small_typeof.get(offset / size_of::<usize>()).copied() }
 }

@@ -14,6 +14,12 @@ pub const REVERSE_RULE: &str = "enzyme_gradient";
 /// Metadata on a function: the second half of its rule for split forward mode.
 pub const SPLIT_RULE: &str = "enzyme_splitderivative";
 
+/// Metadata on an allocator: the function that frees its memory.
+const DEALLOCATOR: &str = "enzyme_deallocator_fn";
+
+/// All metadata that names a function for derivatives to call.
+pub const HELPERS: [&str; 5] = [FORWARD_RULE, AUGMENTED_RULE, REVERSE_RULE, SPLIT_RULE, DEALLOCATOR];
+
 /// On a function: it has a rule for the mode at hand. The engine sets this itself.
 pub const RULED: &str = "enzymers_ruled";
 
@@ -41,7 +47,7 @@ impl Deallocator {
         let list = allocator.attribute_text(Position::Function, "enzyme_deallocator")?;
         let argument = |text: &str| if text.trim() == "-1" { Some(None) } else { text.trim().parse().ok().map(Some) };
         let arguments: Vec<Option<usize>> = list.split(',').map(argument).collect::<Option<_>>()?;
-        let function = allocator.attached_function("enzyme_deallocator_fn")?;
+        let function = allocator.attached_function(DEALLOCATOR)?;
         arguments.contains(&None).then_some(Self { function, arguments })
     }
 }

@@ -13,6 +13,9 @@ pub use marks::*;
 /// to one value of layout 3, on the heap or on the stack, is `8 0:obj#3`.
 pub const TYPE: &str = "enzymers_type";
 
+/// On a function: its name in the source, for messages.
+pub const NAME: &str = "enzymers_name";
+
 /// On a function: it computes the mathematical function of this name from its scalar parameters.
 pub const MATH: &str = "enzyme_math";
 

@@ -145,7 +145,7 @@ const HARMLESS: &[&str] = &[
 ];
 
 /// The name of the C function behind one of Julia's lazily bound `jlplt_<name>_<number>_got` slots.
-fn bound_name(callee: llvm::Value) -> Option<String> {
+pub(super) fn bound_name(callee: llvm::Value) -> Option<String> {
     let load = callee.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad);
     let slot = load.map(|load| load.operand(0).name());
     if let Some(name) = slot.as_ref().and_then(|slot| slot.strip_prefix("jlplt_")?.strip_suffix("_got")) {

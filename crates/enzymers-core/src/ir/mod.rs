@@ -5,6 +5,7 @@
 //! offset. Calls to the intrinsics of LLVM and Julia carry what they [mean](Meaning).
 
 mod access;
+mod admit;
 mod builder;
 mod edit;
 mod lift;
@@ -15,6 +16,7 @@ mod print;
 mod verify;
 
 pub use access::{Access, AliasClass, Side};
+pub use admit::{admit, check_sizes};
 pub use builder::Builder;
 pub use lift::lift;
 pub use lower::{lower_in_place, lower_program};
@@ -56,6 +58,8 @@ pub mod space {
     pub const OBJECT: u32 = 10;
     /// Inside an object, or on the stack.
     pub const INTERIOR: u32 = 11;
+    /// An object that the callee keeps alive.
+    pub const CALLEE_ROOTED: u32 = 12;
     /// Inside the elements of a `Memory`.
     pub const LOADED: u32 = 13;
 }
@@ -245,7 +249,7 @@ impl Function {
 
     /// The name that a user knows this function by.
     pub fn source_name(&self) -> String {
-        let name = self.origin.and_then(|origin| origin.attribute_text(llvm::Position::Function, "enzymers_name"));
+        let name = self.origin.and_then(|origin| origin.attribute_text(llvm::Position::Function, crate::facts::NAME));
         name.unwrap_or_else(|| self.name.clone())
     }
 }

@@ -181,4 +181,10 @@ impl Builder {
     pub fn unreachable(&self) -> Instruction {
         instruction(ffi!(LLVMBuildUnreachable(self.0)))
     }
+
+    /// An `llvm.memcpy` between two addresses, each given with its alignment.
+    pub fn copy_bytes(&self, to: (Value, u32), from: (Value, u32), length: u64) {
+        let length = to.0.ty().context().int(64).const_int(length as i64);
+        ffi!(LLVMBuildMemCpy(self.0, to.0.0, to.1, from.0.0, from.1, length.0));
+    }
 }

@@ -32,6 +32,16 @@ impl Type {
     fn splat(self, scalar: Value) -> Value {
         self.vector_length().map_or(scalar, |length| Value::const_vector(&vec![scalar; length as usize]))
     }
+
+    /// A constant array with elements of this type.
+    pub fn const_array_of(self, elements: &[Value]) -> Value {
+        Value(ffi!(LLVMConstArray2(self.0, raw_values(elements), elements.len() as u64)))
+    }
+
+    /// A constant pointer as a pointer of this type.
+    pub fn const_pointer_cast(self, pointer: Value) -> Value {
+        Value(ffi!(LLVMConstPointerCast(pointer.0, self.0)))
+    }
 }
 
 impl Value {

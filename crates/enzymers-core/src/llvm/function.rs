@@ -28,6 +28,11 @@ impl Function {
         ffi!(LLVMIsDeclaration(self.0.0)) != 0
     }
 
+    /// Whether LLVM knows the function, which a name in `llvm.` does not imply.
+    pub fn is_intrinsic(self) -> bool {
+        ffi!(LLVMGetIntrinsicID(self.0.0)) != 0
+    }
+
     pub fn parameters(self) -> Vec<Value> {
         list(ffi!(LLVMGetFirstParam(self.0.0)), |p| ffi!(LLVMGetNextParam(p)), Value)
     }

@@ -1,5 +1,7 @@
 //! Reading and editing instructions. A method for one kind of instruction says which.
 
+use llvm_sys::LLVMTailCallKind as TailKind;
+
 use super::{Block, Bundle, FloatPredicate, Function, IntPredicate, Opcode, Ordering, Type, Value, borrowed_text};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -75,11 +77,12 @@ impl Instruction {
 
     /// Of a load, a store or an `alloca`.
     pub fn alignment(self) -> u32 {
-        ffi!(LLVMGetAlignment(self.0.0))
+        // LLVM's largest alignment does not fit the C API, which gives zero.
+        Some(ffi!(LLVMGetAlignment(self.0.0))).filter(|&bytes| bytes > 0).unwrap_or(1 << 31)
     }
 
     pub fn set_alignment(self, alignment: u32) {
-        ffi!(LLVMSetAlignment(self.0.0, alignment));
+        ffi!(LLVMSetAlignment(self.0.0, alignment.max(1)));
     }
 
     /// Of a load or a store.
@@ -148,6 +151,10 @@ impl Instruction {
     pub fn is_disjoint(self) -> bool {
         ffi!(LLVMGetIsDisjoint(self.0.0)) != 0
     }
+
+    pub fn following(self) -> Option<Instruction> {
+        Value::nullable(ffi!(LLVMGetNextInstruction(self.0.0))).map(Instruction)
+    }
 }
 
 /// Methods of calls.
@@ -194,5 +201,22 @@ impl Instruction {
             Bundle { tag, operands }
         };
         (0..ffi!(LLVMGetNumOperandBundles(self.0.0))).map(read).collect()
+    }
+
+    /// Whether this is a `call`, an `invoke` or a `callbr`.
+    pub fn is_call_site(self) -> bool {
+        matches!(self.opcode(), Opcode::LLVMCall | Opcode::LLVMInvoke | Opcode::LLVMCallBr)
+    }
+
+    pub fn is_must_tail_call(self) -> bool {
+        self.is_call() && ffi!(LLVMGetTailCallKind(self.0.0)) == TailKind::LLVMTailCallKindMustTail
+    }
+
+    /// Copies `tail` or `notail` between calls. `tail` promises that no argument is on the caller's stack.
+    pub fn copy_tail_marker(self, original: Instruction, passes_stack: bool) {
+        let kind = ffi!(LLVMGetTailCallKind(original.0.0));
+        if !passes_stack || kind == TailKind::LLVMTailCallKindNoTail {
+            ffi!(LLVMSetTailCallKind(self.0.0, kind));
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{fmt, ptr};
 
-use llvm_sys::{debuginfo::LLVMMetadataKind, prelude::LLVMMetadataRef};
+use llvm_sys::{
+    debuginfo::LLVMMetadataKind,
+    prelude::{LLVMMetadataRef, LLVMValueMetadataEntry},
+};
 
 use super::{ContextRef, Instruction, Module, Value, borrowed_text, c_string};
 
@@ -23,6 +26,21 @@ impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}:{}", self.function, self.file, self.line)
     }
+}
+
+/// Reads and frees a list of metadata attachments, which `copy` allocates.
+pub(super) fn attachments(copy: impl FnOnce(&mut usize) -> *mut LLVMValueMetadataEntry) -> Vec<(u32, LLVMMetadataRef)> {
+    let mut count = 0;
+    let entries = copy(&mut count);
+    let read = |index| {
+        (
+            ffi!(LLVMValueMetadataEntriesGetKind(entries, index)),
+            ffi!(LLVMValueMetadataEntriesGetMetadata(entries, index)),
+        )
+    };
+    let all = (0..count as u32).map(read).collect();
+    ffi!(LLVMDisposeValueMetadataEntries(entries));
+    all
 }
 
 impl ContextRef {
@@ -123,6 +141,17 @@ impl Instruction {
     pub fn location(self) -> Option<Metadata> {
         let location = ffi!(debuginfo::LLVMInstructionGetDebugLoc(self.0.0));
         (!location.is_null()).then(|| self.ty().context().wrap(location))
+    }
+
+    /// Copies all metadata except the debug location and the kinds named.
+    pub fn copy_metadata_except(self, original: Instruction, excluded: &[&str]) {
+        let context = self.ty().context();
+        let all = attachments(|count| ffi!(LLVMInstructionGetAllMetadataOtherThanDebugLoc(original.0.0, count)));
+        for (kind, node) in all {
+            if excluded.iter().all(|name| context.metadata_kind(name) != kind) {
+                ffi!(LLVMSetMetadata(self.0.0, kind, context.wrap(node).0.0));
+            }
+        }
     }
 }
 

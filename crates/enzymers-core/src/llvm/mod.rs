@@ -23,13 +23,12 @@ mod crashes;
 mod device;
 mod function;
 mod global;
-mod global_edit;
 mod instruction;
 mod metadata;
 mod module;
 mod optimizer;
 mod reading;
-mod rewriting;
+mod replacing;
 mod stack;
 mod type_survey;
 mod types;
@@ -61,6 +60,11 @@ fn borrowed_text(start: *const c_char, length: usize) -> String {
     // SAFETY: LLVM returned `start` together with `length`, and nothing has changed it since.
     let bytes = unsafe { std::slice::from_raw_parts(start.cast::<u8>(), length) };
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn terminated_text(start: *const c_char) -> Option<String> {
+    // SAFETY: LLVM returns either null or a string that ends in a zero byte.
+    (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned())
 }
 
 /// Copies and frees a message that LLVM allocated.

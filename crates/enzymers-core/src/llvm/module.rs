@@ -1,10 +1,10 @@
 //! Contexts, modules and data layouts.
 
-use std::{ffi::CStr, fmt, mem::ManuallyDrop, ptr};
+use std::{ffi::c_void, fmt, mem::ManuallyDrop, ptr};
 
-use llvm_sys::{analysis::LLVMVerifierFailureAction, prelude::*, target::LLVMTargetDataRef};
+use llvm_sys::{analysis::LLVMVerifierFailureAction, error::LLVMErrorRef, prelude::*, target::LLVMTargetDataRef};
 
-use super::{Function, Type, Value, c_string, list, owned_text};
+use super::{Function, Type, Value, c_string, list, owned_text, terminated_text};
 
 /// Owns types, constants and metadata. It must outlive its modules.
 pub struct Context(ContextRef);
@@ -77,8 +77,7 @@ impl Module {
     }
 
     pub fn triple(&self) -> String {
-        // SAFETY: the module is live, and its triple ends in a zero byte.
-        unsafe { CStr::from_ptr(llvm_sys::core::LLVMGetTarget(self.0)) }.to_string_lossy().into_owned()
+        terminated_text(ffi!(LLVMGetTarget(self.0))).unwrap_or_default()
     }
 
     pub fn functions(&self) -> Vec<Function> {
@@ -134,6 +133,21 @@ impl Module {
         ffi!(LLVMDisposeMemoryBuffer(buffer));
         bytes
     }
+
+    /// The module inside one of ORC's thread-safe modules, which still owns it.
+    ///
+    /// # Safety
+    /// `owner` is a live `LLVMOrcThreadSafeModuleRef`.
+    pub unsafe fn raw_inside(owner: *mut c_void) -> LLVMModuleRef {
+        extern "C" fn keep(slot: *mut c_void, module: LLVMModuleRef) -> LLVMErrorRef {
+            // SAFETY: `slot` points to the local variable below, which outlives the call.
+            unsafe { slot.cast::<LLVMModuleRef>().write(module) };
+            ptr::null_mut()
+        }
+        let mut module: LLVMModuleRef = ptr::null_mut();
+        ffi!(orc2::LLVMOrcThreadSafeModuleWithModuleDo(owner.cast(), keep, (&raw mut module).cast()));
+        module
+    }
 }
 
 /// Sizes and offsets on a module's target. Every type passed in must be sized.
@@ -141,6 +155,10 @@ impl Module {
 pub struct DataLayout(pub(super) LLVMTargetDataRef);
 
 impl DataLayout {
+    pub fn is_big_endian(self) -> bool {
+        ffi!(target::LLVMByteOrder(self.0)) == llvm_sys::target::LLVMByteOrdering::LLVMBigEndian
+    }
+
     /// The distance between array elements of this type.
     pub fn size(self, ty: Type) -> u64 {
         ffi!(target::LLVMABISizeOfType(self.0, ty.0))
@@ -177,5 +195,10 @@ impl DataLayout {
             leaves.extend(self.leaves(member).into_iter().map(|(offset, leaf)| (start + offset, leaf)));
         }
         leaves
+    }
+
+    /// The alignment that a new `alloca` of this type gets.
+    pub fn stack_alignment(self, ty: Type) -> u32 {
+        ffi!(target::LLVMPreferredAlignmentOfType(self.0, ty.0))
     }
 }

@@ -1,7 +1,7 @@
 //! Running LLVM's own passes.
 
 use std::{
-    ffi::{CStr, c_void},
+    ffi::c_void,
     io::{self, Write},
     ptr,
 };
@@ -11,7 +11,7 @@ use llvm_sys::{LLVMDiagnosticSeverity::*, prelude::LLVMDiagnosticInfoRef};
 use super::{
     ContextRef, Module, c_string,
     crashes::{self, Stage},
-    owned_text,
+    owned_text, terminated_text,
 };
 
 impl ContextRef {
@@ -47,8 +47,7 @@ impl Module {
         ffi!(transforms::pass_builder::LLVMDisposePassBuilderOptions(options));
         if !failure.is_null() {
             let message = ffi!(error::LLVMGetErrorMessage(failure));
-            // SAFETY: the message ends in a zero byte.
-            errors.push(unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned());
+            errors.push(terminated_text(message).unwrap_or_default());
             ffi!(error::LLVMDisposeErrorMessage(message));
         }
         errors.into_iter().next().map_or(Ok(()), Err)

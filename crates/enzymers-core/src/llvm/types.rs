@@ -4,7 +4,7 @@ use std::{fmt, ptr};
 
 use llvm_sys::prelude::LLVMTypeRef;
 
-use super::{ContextRef, TypeKind, owned_text};
+use super::{ContextRef, TypeKind, c_string, owned_text};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -45,6 +45,30 @@ impl ContextRef {
 
     pub fn structure(self, members: &[Type]) -> Type {
         Type(ffi!(LLVMStructTypeInContext(self.0, raw_types(members), members.len() as u32, 0)))
+    }
+
+    pub fn packed_structure(self, members: &[Type]) -> Type {
+        Type(ffi!(LLVMStructTypeInContext(self.0, raw_types(members), members.len() as u32, 1)))
+    }
+
+    pub fn named_structure(self, name: &str) -> Option<Type> {
+        let name = c_string(name);
+        let found = ffi!(LLVMGetTypeByName2(self.0, name.as_ptr()));
+        (!found.is_null()).then_some(Type(found))
+    }
+
+    /// The float type that IR spells this way.
+    pub fn float_named(self, name: &str) -> Option<Type> {
+        Some(match name {
+            "half" => self.half(),
+            "float" => self.float(),
+            "double" => self.double(),
+            "bfloat" => Type(ffi!(LLVMBFloatTypeInContext(self.0))),
+            "x86_fp80" => Type(ffi!(LLVMX86FP80TypeInContext(self.0))),
+            "fp128" => Type(ffi!(LLVMFP128TypeInContext(self.0))),
+            "ppc_fp128" => Type(ffi!(LLVMPPCFP128TypeInContext(self.0))),
+            _ => return None,
+        })
     }
 }
 
@@ -166,6 +190,28 @@ impl Type {
     /// Whether a function type takes further arguments.
     pub fn is_variadic(self) -> bool {
         ffi!(LLVMIsFunctionVarArg(self.0)) != 0
+    }
+
+    /// The element type and length of an array or a vector of fixed length.
+    pub fn repetition(self) -> Option<(Type, u64)> {
+        match self.kind() {
+            TypeKind::LLVMArrayTypeKind => Some((self.element(), ffi!(LLVMGetArrayLength2(self.0)))),
+            _ => self.vector_length().map(|length| (self.element(), length.into())),
+        }
+    }
+
+    /// Whether the size is known at compile time. LLVM aborts when asked for any other size.
+    pub fn has_fixed_size(self) -> bool {
+        match self.kind() {
+            TypeKind::LLVMScalableVectorTypeKind | TypeKind::LLVMTargetExtTypeKind => false,
+            TypeKind::LLVMArrayTypeKind => self.element().has_fixed_size(),
+            _ => self.is_sized() && self.members().into_iter().all(Type::has_fixed_size),
+        }
+    }
+
+    /// The address of the `LLVMTypeRef`, for comparison only.
+    pub fn handle_address(self) -> usize {
+        self.0.addr()
     }
 }
 

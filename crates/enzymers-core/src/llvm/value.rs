@@ -4,7 +4,7 @@ use std::fmt;
 
 use llvm_sys::prelude::LLVMValueRef;
 
-use super::{Function, Instruction, Linkage, Type, borrowed_text, links, owned_text};
+use super::{Function, Instruction, Linkage, Opcode, Type, borrowed_text, links, owned_text};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -100,6 +100,16 @@ impl Value {
 
     pub fn set_linkage(self, linkage: Linkage) {
         ffi!(LLVMSetLinkage(self.0, linkage));
+    }
+
+    /// The operation of an instruction or a constant expression.
+    pub fn operation(self) -> Option<Opcode> {
+        self.as_instruction().map(Instruction::opcode).or_else(|| self.expression_opcode())
+    }
+
+    /// The type that a `getelementptr`, constant or not, indexes.
+    pub fn indexed_type(self) -> Type {
+        Type(ffi!(LLVMGetGEPSourceElementType(self.0)))
     }
 }
 

@@ -1,67 +1,18 @@
-//! Checks a module that does not come from Julia, and removes from it what Julia never emits.
+//! Fits the function to be differentiated to the activities given for it, and removes what Julia never emits.
 
 use crate::{
     Error,
     analysis::declared_layout,
     facts::{FloatKind, Slot},
-    ir::{Marker, Meaning},
+    ir::{Marker, check_sizes},
     llvm::{Builder, Function, Linkage, Module, Opcode::*, Position, Type, Value},
     passes::{Code, Diagnostic},
 };
-
-/// The analyses keep a record for each byte of a stack slot, and a value for each leaf of an aggregate.
-const LARGEST_SLOT: u64 = 1 << 26;
-const LARGEST_VALUE: u64 = 1 << 16;
 
 /// The floats in an integer, as a scalar or a vector, and the elements of that which are no floats.
 struct Floats {
     ty: Type,
     others: Vec<u64>,
-}
-
-fn check_sizes(module: &Module, function: Function) -> Result<(), Error> {
-    let layout = module.data_layout();
-    let fits = |ty: Type, count: u64, most: u64| {
-        !ty.is_sized() || ty.has_fixed_size() && layout.size(ty).saturating_mul(count) <= most
-    };
-    let mut types = function.signature().parameters();
-    types.push(function.signature().result());
-    let mut slots_fit = true;
-    for instruction in function.instructions() {
-        types.extend(instruction.operands().into_iter().chain([*instruction]).map(Value::ty));
-        match instruction.opcode() {
-            LLVMAlloca => {
-                let count = instruction.operand(0).as_int().map_or(1, i64::unsigned_abs);
-                slots_fit &= fits(instruction.allocated_type(), count, LARGEST_SLOT);
-            }
-            LLVMGetElementPtr => slots_fit &= fits(instruction.indexed_type(), 1, u64::MAX),
-            _ => {}
-        }
-    }
-    if slots_fit && types.into_iter().all(|ty| fits(ty, 1, LARGEST_VALUE)) {
-        return Ok(());
-    }
-    let what = format!("a scalable or very large type in {}", function.name());
-    Err(Error::Unsupported { what, frames: Vec::new() })
-}
-
-/// The engine relies on the parameters of the markers and of Julia's functions that it knows by name.
-fn check_reserved(function: Function) -> Result<(), Error> {
-    let (parameters, result) = (function.signature().parameters(), function.signature().result());
-    let pointers = parameters.iter().take_while(|ty| ty.is_pointer()).count();
-    let fits = match Meaning::of(function) {
-        Meaning::Marker(Marker::Cut) => result.is_float() && parameters == [result],
-        Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
-        Meaning::Marker(Marker::Typed) | Meaning::Boxed | Meaning::Loaded => pointers >= 2 && result.is_pointer(),
-        Meaning::Marker(_) => false,
-        Meaning::Allocate | Meaning::AllocateMemory => parameters.len() == 3 && result.is_pointer(),
-        Meaning::BoxFloat => parameters.len() == 1 && result.is_pointer(),
-        Meaning::Address | Meaning::WriteBarrier => pointers >= 1,
-        Meaning::Copy { .. } => pointers == 2,
-        Meaning::Object(_) => result.is_pointer(),
-        _ => function.name() != "ijl_throw" || pointers == 1 && parameters.len() == 1,
-    };
-    fits.then_some(()).ok_or_else(|| Error::Input(format!("`{}` is reserved for another signature", function.name())))
 }
 
 /// Has a function make its own copy of each `byval` parameter, since its derivative is passed the address.
@@ -72,7 +23,7 @@ fn copy_by_value_parameters(module: &Module, function: Function) {
         let Some(ty) = function.attribute(Position::Parameter(index), "byval").and_then(|byval| byval.ty()) else {
             continue;
         };
-        builder.move_before(function.blocks()[0].instructions()[0]);
+        builder.move_before(function.first_instruction());
         let slot = builder.alloca(ty, module.context().int(32).const_int(1));
         slot.set_alignment(slot.alignment().max(number("align").unwrap_or(1) as u32));
         parameter.replace_uses_with(builder.cast(LLVMAddrSpaceCast, *slot, parameter.ty()));
@@ -105,13 +56,9 @@ fn floats_in(module: &Module, root: Function, position: Position, ty: Type) -> R
 /// `active` has an entry for each leaf of the parameters. An integer parameter or result that is
 /// declared to hold floats takes their type.
 pub fn prepare_root(module: &Module, root: Function, active: &[bool]) -> Result<(), Error> {
-    for function in module.functions() {
-        if function.is_declaration() {
-            check_reserved(function)?;
-            continue;
-        }
+    check_sizes(module)?;
+    for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
         copy_by_value_parameters(module, function);
-        check_sizes(module, function)?;
         // LLVM's passes must bring the loops into normal form.
         function.remove_attribute(Position::Function, "optnone");
     }

@@ -1,6 +1,6 @@
 //! Passes that edit LLVM IR in place. `docs/passes.md` is their manual.
 //!
-//! Each pass plans all of its edits before it makes one, so an error leaves the module untouched.
+//! Each of our own passes plans all of its edits before it makes one, so an error leaves the module untouched.
 
 mod convention;
 mod diagnostic;

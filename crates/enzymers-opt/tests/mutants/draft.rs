@@ -18,9 +18,17 @@ pub fn corpus() -> Vec<String> {
     common::file_cases().iter().map(|(_, text)| code(text)).filter(|text| text.len() < LONGEST_CASE).collect()
 }
 
+/// Each case draws a lot of its own, so that a new file test leaves most seeds with the mutant that they had.
+pub fn choose_case<'a>(rng: &mut Rng, corpus: &'a [String]) -> &'a str {
+    let salt = rng.u64(..);
+    let digest =
+        |text: &str| text.bytes().step_by(7).fold(salt, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+    corpus.iter().max_by_key(|text| Rng::with_seed(digest(text)).u64(..)).map_or("", String::as_str)
+}
+
 pub fn mutant(rng: &mut Rng, corpus: &[String]) -> String {
-    let text = &corpus[rng.usize(..corpus.len())];
-    let Some(mut draft) = Draft::read(text) else { return text.clone() };
+    let text = choose_case(rng, corpus);
+    let Some(mut draft) = Draft::read(text) else { return text.to_owned() };
     for _ in 0..rng.usize(1..7) {
         let edit = edits::choose(rng);
         let attempt = |_| {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use crate::{
-    draft::{Draft, words_of},
+    draft::{Draft, choose_case, words_of},
     fragments,
     words::{self, pick},
 };
@@ -236,7 +236,7 @@ fn change_parameters(draft: &mut Draft, rng: &mut Rng, _: &[String]) -> Option<(
 
 /// Adds another test's module, whose function `f` gets a new name.
 fn borrow(draft: &mut Draft, rng: &mut Rng, corpus: &[String]) -> Option<()> {
-    rng.choice(corpus)?.replace("@f(", "@borrowed(").lines().for_each(|line| {
+    choose_case(rng, corpus).replace("@f(", "@borrowed(").lines().for_each(|line| {
         if line.starts_with("declare") { draft.add_once(line) } else { draft.lines.push(line.to_owned()) }
     });
     Some(())

@@ -24,7 +24,7 @@ pub const PIPELINES: [&str; 8] = [
 const MODES: [Mode; 5] = [Mode::Forward, Mode::RoundingError, Mode::Reverse, Mode::Split, Mode::SplitForward];
 
 /// A job that takes more processor time than this counts as a hang.
-const SECONDS_PER_JOB: libc::time_t = 10;
+const SECONDS_PER_JOB: libc::time_t = 5;
 
 pub fn run_all(seeds: Range<u64>) {
     llvm::report_crashes(io::stdout().as_fd().try_clone_to_owned().expect("standard output"));
@@ -53,7 +53,10 @@ fn run(seed: u64, corpus: &[String]) {
     let text = draft::mutant(rng, corpus);
     let input = match rng.u8(..16) {
         0 => damage::damaged(rng, text.into_bytes()),
-        1 | 2 => damage::damaged(rng, context.parse(text.as_bytes(), "").map(|m| m.to_bitcode()).unwrap_or_default()),
+        1 | 2 => damage::damaged(
+            rng,
+            context.parse_verified(text.as_bytes(), "").map(|m| m.to_bitcode()).unwrap_or_default(),
+        ),
         _ => text.into_bytes(),
     };
     fs::write(scratch_path(), &input).expect("a scratch file");

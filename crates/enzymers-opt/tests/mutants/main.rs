@@ -94,9 +94,9 @@ fn through_the_command() -> Result<(), Failed> {
     let corpus = draft::corpus();
     for seed in COMMAND_SEEDS {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let (text, passes) = (&corpus[rng.usize(..corpus.len())], jobs::PIPELINES[rng.usize(..jobs::PIPELINES.len())]);
+        let (text, passes) = (draft::choose_case(rng, &corpus), jobs::PIPELINES[rng.usize(..jobs::PIPELINES.len())]);
         let bitcode = rng.bool().then(|| common::opt(&["--emit-bitcode", "-"], text.as_bytes()).output);
-        let input = damage::damaged(rng, bitcode.unwrap_or_else(|| text.clone().into_bytes()));
+        let input = damage::damaged(rng, bitcode.unwrap_or_else(|| text.into()));
         let finished = common::opt(&[&format!("--passes={passes}"), "-"], &input);
         let is_diagnosed = finished.messages.contains("error: ") && !finished.messages.contains("internal error");
         let is_result = || common::opt(&["-"], finished.text().as_bytes()).status == Some(0);

@@ -53,7 +53,7 @@ pub const PARAMETER_ATTRIBUTES: &str = "sret($T)|byval($T)|byref($T)|inalloca($T
 pub const FUNCTION_ATTRIBUTES: &str = "alwaysinline|noinline|noinline optnone|naked|noreturn|returns_twice|convergent|cold|\
     noduplicate|speculatable|strictfp|builtin|nobuiltin|memory(none)|memory(read)|memory(argmem: readwrite)|presplitcoroutine|\
     nounwind willreturn|allocsize($N)|allocsize(0,1)|allockind(\"alloc\")|allockind(\"free\")|optdebug|minsize|addrspace(1)|\
-    jumptable|section \"s\"|comdat|align 64|gc \"shadow-stack\"|gc \"none\"|personality ptr @f|prefix i8 1|prologue ptr @f|\
+    section \"s\"|comdat|align 64|gc \"shadow-stack\"|gc \"none\"|personality ptr @f|prefix i8 1|prologue ptr @f|\
     \"enzyme_inactive\"|\"enzyme_shouldrecompute\"|\"enzyme_elementwise_read\"|\"enzyme_math\"=\"$M\"|\
     \"enzyme_allocator\"=\"$N\"|\"enzyme_deallocator\"=\"$N,-1\"|\"enzyme_ReadOnlyOrThrow\"|\"prev_fixup\"|\
     \"prev_fixup\" \"prev_linkage\"=\"$N\"|\"prev_fixup\" \"prev_linkage\"=\"7\" \"prev_compiler_used\"|\"prev_always_inline\"|\
@@ -75,16 +75,17 @@ pub const ALIAS_CLASSES: &str = "jtbaa_const|jtbaa_immut|jtbaa_arraybuf|jtbaa_ar
 pub const LAYOUTS: &str = "8 0:f64|8 0:ptr#0|8 0:obj#0|8 0:ptr#1|8 0:obj#99|8 0:ptr|0|8|8 0:either64|8 0:mixed8|8 0:int8|\
     8 0:f32 4:f32|16 0:f64 8:obj#0|24 0:ptr#1 8:obj#0 16:int8|4294967295 0:f64|4294967295 0:int4294967294|3 1:f16|\
     9 1:f64|4294967295 4294967280:f64|8 0:obj#4294967294|-1|";
-pub const MATH: &str = "sin|pow|powi|ldexp|fma|fmax|hypot|frexp|isinf|copysign|fmod|sqrtf|native_log|scalbn|fabs|none|";
+pub const MATH: &str =
+    "sin|sinh|pow|powi|ldexp|fma|fmax|hypot|frexp|isinf|copysign|fmod|sqrtf|native_log|scalbn|fabs|none|";
 
 /// Names that mean something to a pass or to the engine.
-pub const NAMES: &str = "malloc|calloc|free|memcpy|memmove|memset|memcmp|strlen|frexp|sin|cos|exp|log|pow|sqrt|tanh|fmod|\
+pub const NAMES: &str = "malloc|calloc|free|memcpy|memmove|memset|memcmp|strlen|frexp|sin|cos|exp|log|pow|sqrt|tanh|cosh|sinh|hypot|fmod|\
     __nv_sin|__nv_pow|__ocml_cos_f64|air.sin.f32|d_f|d_f_reverse|d_f_push|f.bits|f__enzyme_function_like|fixbyval_f|\
     julia.call|julia.call2|julia.gc_alloc_obj|julia.gc_loaded|julia.get_pgcstack|julia.pointer_from_objref|julia.typeof|\
     julia.write_barrier|julia.except_enter|julia.safepoint|julia.cpu.x|ijl_throw|jl_throw|jl_rethrow|jl_error|jl_typeassert|\
     ijl_apply_generic|ijl_invoke|jl_f_tuple|ijl_enter_handler|ijl_pop_handler|ijl_current_exception|ijl_box_float64|\
     jl_ptr_to_array_1d|jl_ptr_to_genericmemory|jl_alloc_genericmemory_unchecked|jl_alloc_genericmemory|ijl_bounds_error_int|\
-    ijl_excstack_state|ijl_restore_excstack|jlplt_ijl_throw_1_got|jlplt_memmove_1_got|jlplt_jl_ptr_to_array_1_got|\
+    ijl_get_nth_field_checked|ijl_excstack_state|ijl_restore_excstack|jlplt_ijl_throw_1_got|jlplt_memmove_1_got|jlplt_jl_ptr_to_array_1_got|\
     enzymers.typed|enzymers.cut|enzymers.graft|enzymers.bits|enzymers.threw|enzymers.keeps|enzymers.cut.doubledouble|\
     enzymers.untyped.voidptr|llvm.julia.gc_preserve_begin|llvm.julia.gc_preserve_end|llvm.used|llvm.compiler.used|\
     llvm.global.annotations|llvm.memset.p0.i64|llvm.memcpy.x|llvm.cos.f64|llvm.fabs.f64|llvm.masked.load.x|llvm.unknown|\

@@ -17,6 +17,9 @@ use crate::{
 /// The bit of the `memory` attribute that allows writing through arguments.
 const WRITES_ARGUMENTS: u64 = 2;
 
+/// The calling conventions of SPIR's kernels, x86's interrupt handlers, and AMD's shaders and kernels.
+const WITHOUT_SRET: [u32; 10] = [76, 83, 87, 88, 89, 90, 91, 93, 104, 105];
+
 /// An output and its place in the merged result.
 pub struct Placed {
     pub output: Output,
@@ -74,6 +77,10 @@ impl Plan {
         let mut outputs = Classifier { layout, function, convention }.outputs(types, warnings)?;
         if outputs.is_empty() {
             return Ok(None);
+        }
+        if WITHOUT_SRET.contains(&function.calling_convention()) {
+            let message = "the function's calling convention does not allow an sret";
+            return Err(Diagnostic::new(Code::C5, message).at(*function).inside(function));
         }
         let result = Some(function.signature().result()).filter(|ty| !ty.is_void());
         let context = module.context();

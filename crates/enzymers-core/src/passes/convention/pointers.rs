@@ -94,45 +94,46 @@ fn origin(pointer: Value) -> Origin {
 
 /// The heap object that a pointer points into. A choice of pointers gets a choice of objects.
 pub fn heap_object(pointer: Value) -> Option<Value> {
-    is_in_heap(pointer, &mut FxHashSet::default()).then(|| build_object(pointer, &mut FxHashMap::default()))?
-}
-
-fn is_in_heap(pointer: Value, seen: &mut FxHashSet<Instruction>) -> bool {
-    match origin(pointer) {
-        Origin::Object(_) => true,
-        Origin::Unknown => false,
-        Origin::Choice(choice) => {
-            let mut arms = choice.operands().into_iter().filter(|arm| arm.ty().is_pointer());
-            !seen.insert(choice) || arms.all(|arm| is_in_heap(arm, seen))
+    let (mut choices, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![pointer]);
+    while let Some(pointer) = pending.pop() {
+        match origin(pointer) {
+            Origin::Unknown => return None,
+            Origin::Choice(choice) if seen.insert(choice) => {
+                choices.push(choice);
+                pending.extend(choice.operands().into_iter().filter(|arm| arm.ty().is_pointer()));
+            }
+            _ => {}
         }
     }
+    // The arms are filled in afterwards, since a loop leads back to a choice.
+    let built: FxHashMap<_, _> = choices.iter().map(|&choice| (choice, empty_choice(choice))).collect();
+    let object = |pointer| match origin(pointer) {
+        Origin::Object(object) => object,
+        Origin::Choice(choice) => *built[&choice],
+        Origin::Unknown => unreachable!("each arm has been looked at"),
+    };
+    for choice in choices {
+        if choice.opcode() == Opcode::LLVMPHI {
+            choice.incoming().into_iter().for_each(|(arm, block)| built[&choice].add_incoming(object(arm), block));
+        } else {
+            [1, 2].into_iter().for_each(|arm| built[&choice].set_operand(arm, object(choice.operand(arm))));
+        }
+    }
+    Some(object(pointer))
 }
 
-fn build_object(pointer: Value, built: &mut FxHashMap<Instruction, Value>) -> Option<Value> {
-    let choice = match origin(pointer) {
-        Origin::Object(object) => return Some(object),
-        Origin::Unknown => return None,
-        Origin::Choice(choice) if built.contains_key(&choice) => return Some(built[&choice]),
-        Origin::Choice(choice) => choice,
-    };
+/// A phi or a select of objects, beside one of pointers.
+fn empty_choice(choice: Instruction) -> Instruction {
     let ty = object_type(choice.ty().context());
     let builder = Builder::new(ty.context());
     builder.move_before(choice);
-    // The arms are filled in afterwards, since a loop leads back to this choice.
     if choice.opcode() == Opcode::LLVMPHI {
-        let phi = builder.phi(ty);
-        built.insert(choice, *phi);
-        for (arm, block) in choice.incoming() {
-            phi.add_incoming(build_object(arm, built)?, block);
-        }
-        return Some(*phi);
+        return builder.phi(ty);
     }
+    // The builder would fold a select of constants.
     let placeholder = builder.freeze(ty.undef());
     let select = builder.select(choice.operand(0), placeholder, placeholder);
-    built.insert(choice, select);
-    for arm in [1, 2] {
-        select.set_operand(arm, build_object(choice.operand(arm), built)?);
-    }
-    placeholder.as_instruction()?.erase();
-    Some(select)
+    placeholder.replace_uses_with(ty.undef());
+    placeholder.as_instruction().into_iter().for_each(Instruction::erase);
+    select.as_instruction().expect("a select of an instruction is not folded")
 }

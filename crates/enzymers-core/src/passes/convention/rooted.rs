@@ -8,16 +8,25 @@ use super::{
 };
 use crate::llvm::{DataLayout, Opcode, Value};
 
+/// A longer chain counts as not rooted, which is safe, and does not exhaust the stack.
+const LONGEST_CHAIN: u32 = 1 << 17;
+
 pub struct Rooted {
     layout: DataLayout,
     stored: FxHashSet<Value>,
     answers: FxHashMap<Value, bool>,
+    depth: u32,
 }
 
 impl Rooted {
     pub fn by<'a>(layout: DataLayout, lists: impl IntoIterator<Item = &'a Uses>) -> Self {
         let stores = lists.into_iter().flat_map(|uses| uses.with(Access::Store));
-        Self { layout, stored: stores.map(|store| store.user.operand(0)).collect(), answers: FxHashMap::default() }
+        Self {
+            layout,
+            stored: stores.map(|store| store.user.operand(0)).collect(),
+            answers: FxHashMap::default(),
+            depth: 0,
+        }
     }
 
     pub fn holds(&mut self, value: Value) -> bool {
@@ -29,7 +38,10 @@ impl Rooted {
         }
         // Unreachable code may define a value by itself.
         self.answers.insert(value, false);
-        let answer = self.by_construction(value) || self.by_extraction(value) || self.by_cast(value);
+        self.depth += 1;
+        let answer = self.depth < LONGEST_CHAIN
+            && (self.by_construction(value) || self.by_extraction(value) || self.by_cast(value));
+        self.depth -= 1;
         self.answers.insert(value, answer);
         answer
     }

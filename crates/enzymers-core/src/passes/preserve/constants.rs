@@ -2,8 +2,9 @@
 
 use crate::llvm::{Opcode, Type, Value};
 
-/// A longer array is data, and can be huge at no cost if it is all zero.
-const MOST_MEMBERS: u32 = 1 << 24;
+/// An aggregate without operands holds only numbers or zeros, and can be huge at no cost. No registration
+/// is this long, so its first members are enough to refuse it.
+const MOST_PLAIN_MEMBERS: u32 = 8;
 
 fn is_byte_array(ty: Type) -> bool {
     ty.is_aggregate() && ty.repetition().is_some_and(|(element, _)| element.int_width() == Some(8))
@@ -12,7 +13,8 @@ fn is_byte_array(ty: Type) -> bool {
 /// The members of a constant struct, or of a constant array that is not a string.
 pub fn members(constant: Value) -> Option<Vec<Value>> {
     let is_aggregate = constant.is_constant() && constant.ty().is_aggregate() && !is_byte_array(constant.ty());
-    is_aggregate.then(|| (0..MOST_MEMBERS).map_while(|index| constant.member(index)).collect())
+    let count = || MOST_PLAIN_MEMBERS.max(constant.operands().len() as u32);
+    is_aggregate.then(|| (0..count()).map_while(|index| constant.member(index)).collect())
 }
 
 pub fn without_casts(constant: Value) -> Value {

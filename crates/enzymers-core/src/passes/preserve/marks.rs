@@ -2,12 +2,10 @@
 
 use super::{Phase, by_value::Rule, pinning, used};
 use crate::{
+    facts::{INACTIVE, MATH},
     llvm::{Attribute, Function, Instruction, Linkage, Module, Position, Value},
     passes::{Code, Diagnostic, Outcome, Result},
 };
-
-const INACTIVE: &str = "enzyme_inactive";
-const MATH: &str = "enzyme_math";
 
 pub enum Edit {
     /// An attribute without a value.

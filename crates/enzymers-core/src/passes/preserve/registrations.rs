@@ -23,11 +23,22 @@ pub fn plan_globals(module: &Module, edits: &mut Vec<Edit>) -> Result<()> {
     for global in module.globals() {
         let found = Registration(global).read()?;
         if !found.is_empty() {
+            if let Some(alias) = alias_of(global) {
+                let message = format!("a registration is erased, so it cannot have the alias {}", describe(alias));
+                return Err(Diagnostic::new(Code::P4, message).at(global));
+            }
             edits.extend(found);
             edits.push(Edit::EraseGlobal(global));
         }
     }
     Ok(())
+}
+
+fn alias_of(constant: Value) -> Option<Value> {
+    constant.each_user().find_map(|user| match user.expression_opcode() {
+        Some(_) => alias_of(user),
+        None => user.is_alias().then_some(user),
+    })
 }
 
 pub fn plan_fortran_calls(module: &Module, edits: &mut Vec<Edit>) -> Result<()> {

@@ -1,12 +1,14 @@
 //! From LLVM's IR to the core's.
 
+mod aggregates;
+mod memory;
+
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Access, Block, Builder, Call, Callee, Flags, Function, FunctionId, Marker, Meaning, Op, Program, Value, Values,
-    space,
+    Block, Builder, Call, Callee, Flags, Function, FunctionId, Marker, Meaning, Op, Program, Value, Values, space,
 };
 use crate::{
     Error,
@@ -81,7 +83,9 @@ impl Lifter<'_> {
         for (index, parameter) in origin.parameters().into_iter().enumerate() {
             let types = self.leaf_types(parameter.ty());
             let mut leaves: Values = types.into_iter().map(|ty| self.builder.function.add_param(ty)).collect();
-            if origin.has_attribute(Position::Parameter(index), "swiftself") {
+            if origin.has_attribute(Position::Parameter(index), "swiftself")
+                && parameter.ty().address_space() == Some(space::RAW)
+            {
                 leaves[0] = self.builder.value(Op::TaskState, &[], parameter.ty());
             }
             self.values.insert(parameter, leaves);
@@ -153,63 +157,9 @@ impl Lifter<'_> {
             || address.is_global_variable() && self.builder.module.global_has_metadata(address, facts::INACTIVE)
     }
 
-    fn leaf_types(&self, ty: Type) -> Vec<Type> {
-        self.layout.leaves(ty).into_iter().map(|leaf| leaf.1).collect()
-    }
-
-    fn leaves(&mut self, value: llvm::Value) -> Values {
-        if let Some(leaves) = self.values.get(&value) {
-            return leaves.clone();
-        }
-        let ty = value.ty();
-        if ty.is_aggregate() {
-            let member = |(index, ty): (u32, Type)| value.member(index).unwrap_or_else(|| ty.undef());
-            return (0..).zip(ty.members()).flat_map(|entry| self.leaves(member(entry))).collect();
-        }
-        let function = &mut self.builder.function;
-        [if value.is_undefined() { function.placeholder(ty) } else { function.constant(value) }].into_iter().collect()
-    }
-
-    fn all_leaves(&mut self, values: Vec<llvm::Value>) -> Values {
-        values.into_iter().flat_map(|value| self.leaves(value)).collect()
-    }
-
     fn emit(&mut self, op: Op, args: &[Value], ty: Type) -> Values {
         let inst = self.builder.inst(op, args, &self.leaf_types(ty));
         self.builder[inst].results.clone()
-    }
-
-    /// Where the member at `path` starts among the leaves of an aggregate.
-    fn first_leaf(&mut self, mut ty: Type, path: &[u32]) -> usize {
-        let mut position = 0;
-        for &index in path {
-            let counts = || ty.members().into_iter().map(|member| self.layout.leaves(member).len());
-            let starts = || counts().scan(0, |next, count| Some(std::mem::replace(next, *next + count))).collect();
-            position += self.leaf_starts.entry(ty).or_insert_with(starts)[index as usize];
-            ty = ty.member(index);
-        }
-        position
-    }
-
-    fn extract(&mut self, instruction: llvm::Instruction) -> Values {
-        let whole = instruction.operand(0);
-        let first = self.first_leaf(whole.ty(), &instruction.indices());
-        let range = first..first + self.layout.leaves(instruction.ty()).len();
-        if !self.values.contains_key(&whole) {
-            let leaves = self.leaves(whole);
-            self.values.insert(whole, leaves);
-        }
-        self.values[&whole][range].into()
-    }
-
-    fn insert(&mut self, instruction: llvm::Instruction) -> Values {
-        let whole = instruction.operand(0);
-        // A chain of insertions passes one list along.
-        let passed_on = whole.each_user().nth(1).is_none().then(|| self.values.remove(&whole)).flatten();
-        let mut leaves = passed_on.unwrap_or_else(|| self.leaves(whole));
-        let (first, part) = (self.first_leaf(whole.ty(), &instruction.indices()), self.leaves(instruction.operand(1)));
-        leaves[first..][..part.len()].copy_from_slice(&part);
-        leaves
     }
 
     fn unsupported(&self, instruction: llvm::Instruction, what: &str) -> Error {
@@ -256,55 +206,6 @@ impl Lifter<'_> {
         Ok(self.emit(op, &args, ty))
     }
 
-    /// Lifts an instruction that treats each leaf of an aggregate alike.
-    fn by_leaf(&mut self, instruction: llvm::Instruction) -> Values {
-        let types = self.leaf_types(instruction.ty());
-        if instruction.opcode() == LLVMPHI {
-            return types.into_iter().map(|ty| self.builder.phi(ty, &[])).collect();
-        }
-        let operands: Vec<Values> = instruction.operands().into_iter().map(|operand| self.leaves(operand)).collect();
-        match instruction.opcode() {
-            LLVMSelect => {
-                let args = |leaf: usize| [operands[0][0], operands[1][leaf], operands[2][leaf]];
-                let op = Op::Select(flags(instruction));
-                types
-                    .into_iter()
-                    .enumerate()
-                    .map(|(leaf, ty)| self.builder.value(op.clone(), &args(leaf), ty))
-                    .collect()
-            }
-            _ => operands[0].iter().zip(types).map(|(&leaf, ty)| self.builder.value(Op::Freeze, &[leaf], ty)).collect(),
-        }
-    }
-
-    fn access(&mut self, instruction: llvm::Instruction) -> Values {
-        let is_load = instruction.opcode() == LLVMLoad;
-        let ty = if is_load { instruction.ty() } else { instruction.operand(0).ty() };
-        let stored = if is_load { Values::new() } else { self.leaves(instruction.operand(0)) };
-        let address = self.leaves(instruction.operand((!is_load).into()))[0];
-        let whole = Access::of(instruction);
-        let mut loaded = Values::new();
-        for (leaf, (offset, leaf_type)) in self.layout.leaves(ty).into_iter().enumerate() {
-            let access = if ty.is_aggregate() { whole.part(offset) } else { whole };
-            let address = self.builder.field(address, offset);
-            if is_load {
-                loaded.push(self.builder.load(leaf_type, address, access));
-            } else {
-                let stored = self.unless_inactive(instruction, stored[leaf]);
-                self.builder.store(stored, address, access);
-            }
-        }
-        loaded
-    }
-
-    fn atomic_add(&mut self, instruction: llvm::Instruction) -> Values {
-        let [address, value] = [0, 1].map(|index| self.leaves(instruction.operand(index))[0]);
-        let value = if instruction.subtracts_float() == Some(true) { self.builder.negate(value) } else { value };
-        let value = self.unless_inactive(instruction, value);
-        self.builder.inst(Op::AtomicAdd(Access::of(instruction)), &[value, address], &[]);
-        Values::new()
-    }
-
     fn branch(&mut self, instruction: llvm::Instruction) -> Values {
         let targets: Vec<Block> = instruction.successors().iter().map(|target| self.blocks[target]).collect();
         let simd = is_simd(instruction);
@@ -317,49 +218,6 @@ impl Lifter<'_> {
         };
         let args = self.all_leaves(operands);
         self.emit(op, &args, instruction.ty())
-    }
-
-    /// Turns a `getelementptr` into byte offsets: one for each variable index, one for the constants between.
-    fn address(&mut self, instruction: llvm::Instruction) -> Value {
-        let operands = instruction.operands();
-        let in_bounds = instruction.is_in_bounds();
-        let mut pointer = self.leaves(operands[0])[0];
-        let mut ty = instruction.indexed_type();
-        let (mut steps, mut constant) = (Vec::new(), 0i64);
-        for (depth, &index) in operands[1..].iter().enumerate() {
-            if depth > 0 && ty.kind() == llvm::TypeKind::LLVMStructTypeKind {
-                let member = index.as_int().unwrap_or_default();
-                constant = constant.wrapping_add(self.layout.member_offset(ty, member as u32) as i64);
-                ty = ty.member(member as u32);
-                continue;
-            }
-            ty = if depth > 0 { ty.element() } else { ty };
-            let stride = self.layout.size(ty) as i64;
-            if let Some(index) = index.as_int() {
-                constant = constant.wrapping_add(index.wrapping_mul(stride));
-                continue;
-            }
-            steps.push(self.builder.word(std::mem::take(&mut constant)));
-            let index = self.leaves(index)[0];
-            let index = self.builder.resize(LLVMSExt, index, self.builder.word_type());
-            let (flags, size) = (Flags { no_signed_wrap: in_bounds, ..Flags::default() }, self.builder.word(stride));
-            steps.push(if stride == 1 { index } else { self.builder.flagged(LLVMMul, flags, index, size) });
-        }
-        steps.push(self.builder.word(constant));
-        for bytes in steps {
-            if self.builder.as_int(bytes) != Some(0) {
-                pointer = self.builder.value(Op::Offset { in_bounds }, &[pointer, bytes], instruction.ty());
-            }
-        }
-        pointer
-    }
-
-    fn alloca(&mut self, instruction: llvm::Instruction) -> Result<Values, Error> {
-        let count = instruction.operand(0).as_int().and_then(|count| u64::try_from(count).ok());
-        let count = count.ok_or_else(|| self.unsupported(instruction, "a stack allocation of variable size"))?;
-        let op =
-            Op::Alloca { ty: instruction.allocated_type(), count, alignment: instruction.alignment(), zeroed: false };
-        Ok(self.emit(op, &[], instruction.ty()))
     }
 
     fn call(&mut self, instruction: llvm::Instruction) -> Result<Values, Error> {

@@ -1,0 +1,126 @@
+//! The functions that the engine knows by name, and whose signatures it relies on.
+
+use crate::{
+    Error,
+    ir::{Marker, Meaning, meaning::bound_name, space},
+    llvm::{Function, Module, Type, TypeKind},
+};
+
+/// Names, then the result and the parameters. `r`, `o`, `d`, `c` and `l` are pointers in the spaces 0 and 10 to 13,
+/// and `p` is any pointer. `i` and `w` are integers of 32 and 64 bits, and `n` is any integer. `f` and `g` are a
+/// `float` and a `double`, `t` is a token, `v` is nothing and `*` is that or a pointer. `h` is `{ i32, ptr }`.
+/// A final `.` stands for more arguments.
+const SIGNATURES: &[(&str, &str)] = &[
+    ("julia.get_pgcstack", "r"),
+    ("julia.gc_alloc_obj", "orwo"),
+    ("julia.gc_loaded", "lor"),
+    ("julia.pointer_from_objref", "rd"),
+    ("julia.write_barrier", "vo."),
+    ("julia.call", "oro."),
+    ("julia.call2", "oroo."),
+    ("julia.call3", "orp."),
+    ("julia.except_enter", "hr"),
+    ("llvm.julia.gc_preserve_begin", "t."),
+    ("llvm.julia.gc_preserve_end", "vt"),
+    ("jl_alloc_genericmemory_unchecked", "orwp"),
+    ("jl_box_float32", "of"),
+    ("jl_box_float64", "og"),
+    ("jl_box_int64", "ow"),
+    ("jl_get_nth_field jl_get_nth_field_checked jl_get_nth_field_unchecked", "oow"),
+    ("jl_ptr_to_array", "ooron"),
+    ("jl_ptr_to_array_1d jl_ptr_to_genericmemory", "oorwn"),
+    ("jl_enter_handler", "vrr"),
+    ("jl_pop_handler jl_pop_handler_noexcept", "vri"),
+    ("jl_current_exception", "or"),
+    ("jl_throw", "vc"),
+    ("jl_rethrow", "v"),
+    ("jl_rethrow_other", "vp"),
+    ("memcpy memmove", "*ppn"),
+    ("free", "*p"),
+    ("sinh cosh", "gg"),
+    ("sinhf coshf", "ff"),
+    ("hypot", "ggg"),
+    ("hypotf", "fff"),
+];
+
+/// Families of intrinsics that are recognised by their prefix. LLVM checks only the signatures of its own.
+const FAMILIES: [&str; 8] = ["memcpy", "memmove", "memset", "dbg.", "lifetime.", "masked.", "vector.", "experimental."];
+
+fn is_letter(letter: u8, ty: Type) -> bool {
+    let (context, space) = (ty.context(), ty.address_space());
+    match letter {
+        b'r' => space == Some(space::RAW),
+        b'o' => space == Some(space::OBJECT),
+        b'd' => space == Some(space::INTERIOR),
+        b'c' => space == Some(space::CALLEE_ROOTED),
+        b'l' => space == Some(space::LOADED),
+        b'p' => space.is_some(),
+        b'i' => ty.int_width() == Some(32),
+        b'w' => ty.int_width() == Some(64),
+        b'n' => ty.int_width().is_some(),
+        b'f' => ty == context.float(),
+        b'g' => ty == context.double(),
+        b't' => ty.kind() == TypeKind::LLVMTokenTypeKind,
+        b'h' => ty == context.structure(&[context.int(32), context.pointer(space::RAW)]),
+        b'*' => ty.is_void() || space.is_some(),
+        _ => ty.is_void(),
+    }
+}
+
+fn shape_of(name: &str) -> Option<&'static str> {
+    // Julia's run time exports each function under two names.
+    let name = name.strip_prefix('i').filter(|rest| rest.starts_with("jl_")).unwrap_or(name);
+    SIGNATURES.iter().find(|(names, _)| names.split(' ').any(|known| known == name)).map(|entry| entry.1)
+}
+
+fn has_shape(name: &str, signature: Type) -> bool {
+    let Some(shape) = shape_of(name) else { return true };
+    let (letters, types) = (shape.trim_end_matches('.'), [vec![signature.result()], signature.parameters()].concat());
+    signature.is_variadic() == shape.ends_with('.')
+        && letters.len() == types.len()
+        && letters.bytes().zip(types).all(|(letter, ty)| is_letter(letter, ty))
+}
+
+fn fits(function: Function) -> bool {
+    let (name, signature) = (function.name(), function.signature());
+    let (parameters, result) = (signature.parameters(), signature.result());
+    let is_object = |ty: Type| ty.address_space() == Some(space::OBJECT);
+    let is_own = match Meaning::of(function) {
+        Meaning::Marker(Marker::Cut) => result.is_float() && parameters == [result],
+        Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
+        Meaning::Marker(Marker::Typed) => is_object(result) && parameters == [result; 2],
+        Meaning::Object(object) => result.is_pointer() && parameters.is_empty() && object.index < 1 << 32,
+        _ if name.starts_with("enzymers.") => false,
+        _ => {
+            let family = name.strip_prefix("llvm.").filter(|rest| FAMILIES.iter().any(|stem| rest.starts_with(stem)));
+            return has_shape(&name, signature) && (family.is_none() || function.is_intrinsic());
+        }
+    };
+    is_own
+        && function.is_declaration()
+        && !signature.is_variadic()
+        && function.each_user().all(|user| {
+            user.as_instruction().is_some_and(|call| {
+                call.called_function() == Some(function)
+                    && call.call_signature() == signature
+                    && !call.arguments().contains(&function)
+            })
+        })
+}
+
+pub fn check(module: &Module) -> Result<(), Error> {
+    let refuse = |name: String| Err(Error::Input(format!("`{name}` is reserved for another signature")));
+    for function in module.functions() {
+        if !fits(function) {
+            return refuse(function.name());
+        }
+        for call in function.instructions().filter(|instruction| instruction.is_call()) {
+            let name = call.called_function().map(|callee| callee.name()).or_else(|| bound_name(call.callee()));
+            if let Some(name) = name.filter(|name| !has_shape(name, call.call_signature())) {
+                return refuse(name);
+            }
+        }
+    }
+    let is_taken = |name: &String| shape_of(name).is_some() || name.starts_with("enzymers.");
+    module.globals().into_iter().map(|global| global.name()).find(is_taken).map_or(Ok(()), refuse)
+}
