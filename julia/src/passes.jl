@@ -20,8 +20,10 @@ function run_passes(ir::AbstractString, pipeline::AbstractString)::String
 end
 
 # `String` would empty the vector that it is given.
-run_passes(ir::AbstractVector{UInt8}, pipeline::AbstractString)::String =
-    run_passes(String(collect(ir)), pipeline)
+run_passes(ir::AbstractVector{UInt8}, pipeline::AbstractString)::String = run_passes(
+    String(collect(ir)),
+    pipeline,
+)
 
 julia_executable()::String = joinpath(Sys.BINDIR, Base.julia_exename())
 

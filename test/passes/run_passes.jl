@@ -1,7 +1,7 @@
 using EnzymeRS: EnzymeRSError, run_passes, run_passes!
 using Test
 
-const LLVM = Base.libllvm_path()
+include("../support/llvm_modules.jl")
 
 const GOOD = """
 define void @f(ptr "enzyme_sret"="test_type3" %out) {
@@ -15,55 +15,23 @@ define void @g(ptr "enzyme_sret"="12345" %out) {
 }
 """
 
-function failure(f)
-    try
-        f()
-    catch error
-        error isa EnzymeRSError && return error
-        rethrow()
-    end
-    return nothing
-end
-
-# Wraps a module as LLVM.jl does.
-mutable struct OpaqueModule end
-struct WrappedModule
-    ref::Ptr{OpaqueModule}
-end
-Base.unsafe_convert(::Type{Ptr{OpaqueModule}}, mod::WrappedModule) = mod.ref
-
-function with_module(f, ir::String)
-    context = @ccall LLVM.LLVMContextCreate()::Ptr{Cvoid}
-    buffer = @ccall LLVM.LLVMCreateMemoryBufferWithMemoryRangeCopy(
-        ir::Ptr{UInt8},
-        sizeof(ir)::Csize_t,
-        "test"::Cstring,
-    )::Ptr{Cvoid}
-    mod = Ref{Ptr{OpaqueModule}}()
-    failed = @ccall LLVM.LLVMParseIRInContext(
-        context::Ptr{Cvoid},
-        buffer::Ptr{Cvoid},
-        mod::Ptr{Ptr{OpaqueModule}},
-        C_NULL::Ptr{Cvoid},
-    )::Cint
-    @test failed == 0
-    f(mod[])
-    return @ccall LLVM.LLVMContextDispose(context::Ptr{Cvoid})::Cvoid
-end
-
-function printed(mod::Ptr{OpaqueModule})
-    message = @ccall LLVM.LLVMPrintModuleToString(mod::Ptr{OpaqueModule})::Ptr{UInt8}
-    text = unsafe_string(message)
-    @ccall LLVM.LLVMDisposeMessage(message::Ptr{UInt8})::Cvoid
-    return text
-end
-
 @testset "text" begin
     rewritten = run_passes(GOOD, "enzyme-fixup-julia")
     @test occursin("sret({ double })", rewritten)
     @test run_passes(rewritten, "enzyme-fixup-julia") == rewritten
     @test run_passes('\ufeff' * replace(GOOD, "\n" => "\r\n"), "enzyme-fixup-julia") ==
         rewritten
+end
+
+@testset "bitcode" begin
+    body(ir) = ir[findfirst("define", ir)[1]:end]
+    expected = body(run_passes(GOOD, "enzyme-fixup-julia"))
+    bytes = bitcode(GOOD)
+    header = reinterpret(UInt8, UInt32[0x0b17c0de, 0, 20, length(bytes), 0])
+    for input in (bytes, String(copy(bytes)), [header; bytes], codeunits(GOOD))
+        @test body(run_passes(input, "enzyme-fixup-julia")) == expected
+    end
+    @test bytes == bitcode(GOOD)
 end
 
 @testset "errors" begin

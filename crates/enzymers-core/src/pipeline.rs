@@ -6,7 +6,7 @@ use tracing::info_span;
 
 use crate::{
     Error,
-    analysis::{Activity, Cfg, Memory, Seeds, TypeTable},
+    analysis::{Activity, Memory, Seeds, TypeTable},
     derive::{self, Derivative, Levels},
     device::Target,
     facts::Layouts,
@@ -121,8 +121,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
         if mode.is_reverse() {
             normalize::merge_returns(function, module);
             normalize::merge_loop_exits(function, module)?;
-            let blocks: Vec<_> = Cfg::new(function).returning_blocks().collect();
-            normalize::split_pointer_phis(function, module, &blocks);
+            normalize::split_pointer_phis(function, module)?;
         }
     }
     // The notes hold for one thread, and know nothing of barriers and shared memory.

@@ -2,7 +2,10 @@
 
 mod common;
 
-use std::fs;
+use std::{
+    fs, io,
+    process::{Command, Stdio},
+};
 
 use common::opt;
 
@@ -17,8 +20,13 @@ fn every_encoding_gives_the_same_result() {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     let bitcode = opt(&["--emit-bitcode", "-"], MODULE.as_bytes()).output;
     assert!(bitcode.starts_with(b"BC"));
-    for input in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), bitcode] {
+    let header = [0x0B17C0DE, 0, 20, bitcode.len() as u32, 0].map(u32::to_le_bytes).concat();
+    let wrapped = [header, bitcode.clone(), vec![0; 12]].concat();
+    let path = format!("{}/encoded.ll", env!("CARGO_TARGET_TMPDIR"));
+    for input in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), bitcode, wrapped] {
         assert_eq!(opt(&FIXUP, &input).text(), expected);
+        fs::write(&path, input).unwrap();
+        assert_eq!(opt(&[FIXUP[0], &path], b"").text(), expected.replace("<stdin>", &path));
     }
 }
 
@@ -30,6 +38,71 @@ fn a_failed_run_leaves_the_output_file_alone() {
     assert!(opt(&["--passes=enzyme-fixup-julia", &path], b"").text().contains("sret(double)"));
     assert_eq!(opt(&["--passes=nonsense", "-o", &path, "-"], MODULE.as_bytes()).status, Some(1));
     assert_eq!(fs::read_to_string(&path).unwrap(), written);
+}
+
+#[test]
+fn the_output_may_replace_the_input() {
+    let path = format!("{}/both.ll", env!("CARGO_TARGET_TMPDIR"));
+    fs::write(&path, MODULE).unwrap();
+    assert_eq!(opt(&[FIXUP[0], &path, "-o", &path], b"").status, Some(0));
+    assert!(fs::read_to_string(&path).unwrap().contains("sret(double)"));
+}
+
+#[test]
+fn closed_pipes_do_not_change_the_status() {
+    let closed = || io::pipe().unwrap().1;
+    for (passes, status) in [("--passes=dce", 0), ("--passes=nonsense", 1)] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_enzymers-opt"));
+        command.args([passes, "--report-change", "-"]).stdin(Stdio::null()).stdout(closed()).stderr(closed());
+        assert_eq!(command.status().unwrap().code(), Some(status));
+    }
+}
+
+#[test]
+fn bad_arguments_give_status_2() {
+    let wrong = [
+        "",
+        "--unknown -",
+        "--mode=forward -",
+        "--differentiate=f --width=0 -",
+        "--differentiate=f --print-ir --emit-bitcode -",
+    ];
+    for arguments in wrong {
+        let finished = opt(&arguments.split_whitespace().collect::<Vec<_>>(), MODULE.as_bytes());
+        assert!(finished.status == Some(2) && finished.messages.starts_with("error: "), "{arguments}");
+    }
+}
+
+#[test]
+fn deep_nesting_gives_a_result_or_a_short_message() {
+    let chain: String = (0..100_000).map(|node| format!("!{node} = !{{!{}}}\n", node + 1)).collect();
+    assert_eq!(opt(&["-"], format!("!all = !{{!0}}\n{chain}!100000 = !{{}}").as_bytes()).status, Some(0));
+    for (depth, message) in [(1000, "nested more than 256 deep"), (5_000_000, "nested too deeply")] {
+        let finished = opt(&["-"], format!("declare void @f({}{})", "{".repeat(depth), "}".repeat(depth)).as_bytes());
+        assert!(finished.status == Some(1) && finished.messages.contains(message), "{}", finished.messages);
+    }
+    assert!(opt(&["-"], "?".repeat(100_000).as_bytes()).messages.len() < 1000);
+}
+
+/// A command reads the module above it as `in.ll`, and prints each line of the plain block below it.
+#[test]
+fn the_examples_of_the_manual_run() {
+    let (mut module, mut printed, mut checked) = ("", String::new(), 0);
+    for block in include_str!("../../../docs/passes.md").split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("llvm", text) => module = text,
+            ("sh", command) if command.starts_with("enzymers-opt") => {
+                let command = command.replace("in.ll", "-");
+                printed = opt(&command.split_whitespace().skip(1).collect::<Vec<_>>(), module.as_bytes()).text();
+            }
+            ("", lines) => {
+                lines.lines().for_each(|line| assert!(printed.contains(line), "{line} is not in\n{printed}"));
+                checked += 1;
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(checked, 3);
 }
 
 #[test]
@@ -50,6 +123,7 @@ fn damaged_bitcode_never_ends_in_a_signal() {
         let mut damaged = bitcode.clone();
         damaged[position] ^= 0x5A;
         let finished = opt(&FIXUP, &damaged);
-        assert!(matches!(finished.status, Some(0 | 1)), "byte {position}: {}", finished.messages);
+        let is_diagnosed = finished.status == Some(1) && finished.messages.contains("corrupt");
+        assert!(finished.status == Some(0) || is_diagnosed, "byte {position}: {}", finished.messages);
     }
 }

@@ -9,7 +9,11 @@
 use cranelift_entity::SecondaryMap;
 
 use super::{Block, Function, Inst, Op, Program, Value};
-use crate::{Error, analysis::Cfg, llvm::Type};
+use crate::{
+    Error,
+    analysis::Cfg,
+    llvm::{Type, TypeKind},
+};
 
 impl Function {
     pub fn verify(&self, program: &Program) -> Result<(), Error> {
@@ -31,6 +35,12 @@ impl Function {
                     (Some(source), None) if self[source].block == block => positions[source] < positions[inst],
                     (Some(source), end) => cfg.dominates(self[source].block, end.unwrap_or(block)),
                 };
+                if matches!(data.op, Op::AtomicAdd(_)) && self.ty(data.args[0]).kind() == TypeKind::LLVMX86_FP80TypeKind
+                {
+                    let what =
+                        format!("parallel code on x86_fp80, which has no atomic addition, in {}", self.source_name());
+                    return Err(Error::Unsupported { what, frames: Vec::new() });
+                }
                 let is_phi = matches!(data.op, Op::Phi(_));
                 let is_connected = || {
                     let incoming = data.incoming_by_block();

@@ -19,6 +19,11 @@ impl std::ops::Deref for Function {
 #[repr(transparent)]
 pub struct Block(pub(super) LLVMBasicBlockRef);
 
+/// Whether LLVM knows a function of this name, which the prefix `llvm.` does not imply.
+pub fn is_intrinsic_name(name: &str) -> bool {
+    name.starts_with("llvm.") && ffi!(LLVMLookupIntrinsicID(name.as_ptr().cast(), name.len())) != 0
+}
+
 impl Function {
     pub fn signature(self) -> Type {
         self.global_type()
@@ -26,11 +31,6 @@ impl Function {
 
     pub fn is_declaration(self) -> bool {
         ffi!(LLVMIsDeclaration(self.0.0)) != 0
-    }
-
-    /// Whether LLVM knows the function, which a name in `llvm.` does not imply.
-    pub fn is_intrinsic(self) -> bool {
-        ffi!(LLVMGetIntrinsicID(self.0.0)) != 0
     }
 
     pub fn parameters(self) -> Vec<Value> {
@@ -65,6 +65,11 @@ impl Function {
     /// Erases a function that has no uses.
     pub fn erase(self) {
         ffi!(LLVMDeleteFunction(self.0.0));
+    }
+
+    /// The function that handles its exceptions, which may be any constant.
+    pub fn personality(self) -> Option<Value> {
+        (ffi!(LLVMHasPersonalityFn(self.0.0)) != 0).then(|| Value(ffi!(LLVMGetPersonalityFn(self.0.0))))
     }
 }
 

@@ -37,7 +37,7 @@ mod value;
 pub use attribute::{Attribute, Position};
 pub use builder::{Builder, Bundle};
 pub use crashes::{CRASH_PREFIX, report_crashes};
-pub use function::{Block, Function};
+pub use function::{Block, Function, is_intrinsic_name};
 pub use instruction::Instruction;
 pub use llvm_sys::{
     LLVMAtomicOrdering as Ordering, LLVMIntPredicate as IntPredicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode,

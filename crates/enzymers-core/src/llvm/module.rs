@@ -89,6 +89,10 @@ impl Module {
         list(ffi!(LLVMGetFirstGlobal(self.0)), |g| ffi!(LLVMGetNextGlobal(g)), Value)
     }
 
+    pub fn aliases(&self) -> Vec<Value> {
+        list(ffi!(LLVMGetFirstGlobalAlias(self.0)), |alias| ffi!(LLVMGetNextGlobalAlias(alias)), Value)
+    }
+
     pub fn function(&self, name: &str) -> Option<Function> {
         let name = c_string(name);
         Value::nullable(ffi!(LLVMGetNamedFunction(self.0, name.as_ptr()))).map(Function)

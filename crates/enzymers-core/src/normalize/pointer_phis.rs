@@ -7,7 +7,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    ir::{Block, Builder, Definition, Function, Meaning, Op, Value, space},
+    Error,
+    analysis::Cfg,
+    ir::{Builder, Definition, Function, Meaning, Op, Value, space},
     llvm::{IntPredicate, Module, Opcode::*},
 };
 
@@ -72,8 +74,9 @@ fn needs_splitting(function: &Function, phi: Value) -> bool {
     }
 }
 
-pub fn split_pointer_phis(function: &mut Function, module: &Module, blocks: &[Block]) {
-    let phis = blocks.iter().flat_map(|&block| function.phis(block));
+pub fn split_pointer_phis(function: &mut Function, module: &Module) -> Result<(), Error> {
+    let cfg = Cfg::new(function);
+    let phis = cfg.returning_blocks().flat_map(|block| function.phis(block));
     let phis: Vec<_> = phis.filter(|&phi| needs_splitting(function, function[phi].result())).collect();
     let mut splitter =
         Splitter { builder: Builder::new(function, module), numbers: Vec::new(), phis: FxHashMap::default() };
@@ -98,12 +101,13 @@ pub fn split_pointer_phis(function: &mut Function, module: &Module, blocks: &[Bl
         let first = splitter.builder.phis(block).len();
         let rest = splitter.builder.function.blocks[block].split_off(first);
         splitter.builder.block = block;
-        replacements.insert(pointer, splitter.rebuild(pointer));
+        replacements.insert(pointer, splitter.rebuild(pointer, &cfg)?);
         splitter.builder.function.blocks[block].extend(rest);
     }
     function.replace_values(&replacements);
     function
         .remove_dead_code(|function, inst| function[inst].op.is_removable() && function[inst].op.as_call().is_none());
+    Ok(())
 }
 
 struct Splitter<'a> {
@@ -157,14 +161,22 @@ impl Splitter<'_> {
         parts
     }
 
-    fn rebuild(&mut self, phi: Value) -> Value {
+    fn rebuild(&mut self, phi: Value, cfg: &Cfg) -> Result<Value, Error> {
         let [number, object, raw, offset] = self.phis[&phi];
         let (ty, address_space) = (self.builder.ty(phi), self.builder.address_space(phi).unwrap_or(space::RAW));
         let (bases, has_offset) = survey(&self.builder, phi, |phi| self.phis.contains_key(&phi));
+        let is_available = |base, builder: &Builder| {
+            let is_phi = builder.definition(base).is_some_and(|data| matches!(data.op, Op::Phi(_)));
+            (is_phi || builder.block_of(base) != builder.block) && cfg.dominates(builder.block_of(base), builder.block)
+        };
         let mut pointer = None;
         for base in bases {
             let candidate = match base {
-                Base::Fixed(value) => value,
+                Base::Fixed(value) if is_available(value, &self.builder) => value,
+                Base::Fixed(_) => {
+                    let what = format!("a choice of pointers into unknown objects in {}", self.builder.source_name());
+                    return Err(Error::Unsupported { what, frames: Vec::new() });
+                }
                 Base::Object => object,
                 Base::Raw => raw,
                 Base::Elements => self.builder.call_symbol(
@@ -178,6 +190,10 @@ impl Splitter<'_> {
             pointer = Some(pointer.map_or(candidate, |other| self.builder.select(is_chosen, candidate, other)));
         }
         let pointer = pointer.unwrap_or_else(|| self.builder.zero(ty));
-        if has_offset { self.builder.value(Op::Offset { in_bounds: false }, &[pointer, offset], ty) } else { pointer }
+        Ok(if has_offset {
+            self.builder.value(Op::Offset { in_bounds: false }, &[pointer, offset], ty)
+        } else {
+            pointer
+        })
     }
 }

@@ -31,6 +31,24 @@ fn copy_by_value_parameters(module: &Module, function: Function) {
     }
 }
 
+/// A lane beyond the end of a vector is poison, and crashes the pass that takes vectors apart.
+fn drop_missing_lanes(function: Function) {
+    for instruction in function.instructions() {
+        let lane = match instruction.opcode() {
+            LLVMExtractElement => instruction.operand(1),
+            LLVMInsertElement => instruction.operand(2),
+            _ => continue,
+        };
+        let length = instruction.operand(0).ty().vector_length().unwrap_or_default();
+        // The sign bit of a narrow index is part of its value.
+        let mask = u64::MAX >> (64 - lane.ty().int_width().unwrap_or(64).min(64));
+        if lane.as_int().is_some_and(|lane| lane as u64 & mask >= length.into()) {
+            instruction.replace_uses_with(instruction.ty().undef());
+            instruction.erase();
+        }
+    }
+}
+
 fn floats_in(module: &Module, root: Function, position: Position, ty: Type) -> Result<Floats, (Code, &'static str)> {
     let layout =
         declared_layout(root, position).ok_or((Code::A3, "the type of the floats in an integer is not known"))?;
@@ -59,6 +77,7 @@ pub fn prepare_root(module: &Module, root: Function, active: &[bool]) -> Result<
     check_sizes(module)?;
     for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
         copy_by_value_parameters(module, function);
+        drop_missing_lanes(function);
         // LLVM's passes must bring the loops into normal form.
         function.remove_attribute(Position::Function, "optnone");
     }

@@ -8,7 +8,7 @@ use crate::llvm::{Frame, Function, Instruction, Value};
 pub enum Code {
     /// A function to be rebuilt has a use that is not a plain call.
     C1,
-    /// A `_v` attribute is misplaced.
+    /// A `_v` attribute is misplaced, or a batch is too wide.
     C2,
     /// A buffer has an unknown use.
     C3,
@@ -34,7 +34,7 @@ pub enum Code {
     P4,
     /// A gradient has an unknown option.
     P5,
-    /// A by-reference parameter has no type.
+    /// A by-reference parameter has no type, or a huge one.
     P6,
     /// A `prev_linkage` is unreadable.
     P7,
@@ -48,7 +48,7 @@ pub enum Code {
     A4,
     /// A mask covers more than one run of floats.
     A5,
-    /// The pipeline is malformed or names an unknown pass.
+    /// The pipeline is malformed or names an unknown pass, or one of LLVM's passes fails.
     Pipeline,
 }
 

@@ -5,6 +5,7 @@ mod sizes;
 
 pub use sizes::check_sizes;
 
+use super::space;
 use crate::{
     Error,
     facts::{self, Layout, Layouts},
@@ -35,8 +36,8 @@ pub fn admit(module: &Module) -> Result<(), Error> {
 
 fn check_function(layout: DataLayout, function: Function) -> Result<(), Error> {
     let name = function.name();
-    if function.ty().address_space() != Some(0) {
-        return Err(unsupported(format!("the function {name} in an address space of its own")));
+    if let Some(what) = unusual_convention(layout, function) {
+        return Err(unsupported(format!("{what} in {name}")));
     }
     let positions = (0..function.parameters().len()).map(Position::Parameter).chain([Position::Result]);
     for text in positions.filter_map(|position| function.attribute_text(position, facts::TYPE)) {
@@ -49,6 +50,29 @@ fn check_function(layout: DataLayout, function: Function) -> Result<(), Error> {
     match helpers.find(|helper| helper.name().starts_with("llvm.")) {
         Some(helper) => Err(Error::Input(format!("the intrinsic {} cannot be a rule of {name}", helper.name()))),
         None => Ok(()),
+    }
+}
+
+fn unusual_convention(layout: DataLayout, function: Function) -> Option<&'static str> {
+    let has = |index, name| function.has_attribute(Position::Parameter(index), name);
+    let parameters = function.signature().parameters();
+    let returned = function.attribute(Position::Parameter(0), "sret").and_then(|sret| sret.ty());
+    let leaves = returned.filter(|_| !function.is_declaration()).map(|ty| layout.leaves(ty)).unwrap_or_default();
+    let objects = leaves.iter().filter(|leaf| leaf.1.address_space() == Some(space::OBJECT)).count();
+    // Julia's own root lists have a layout and no mark.
+    let has_roots = || {
+        parameters.get(1).is_some_and(|ty| ty.is_pointer()) && (has(1, "enzymejl_returnRoots") || has(1, facts::TYPE))
+    };
+    if function.ty().address_space() != Some(0) {
+        Some("code outside address space 0")
+    } else if function.personality().is_some_and(|handler| handler.as_function().is_none()) {
+        Some("a personality that is no function")
+    } else if (0..parameters.len()).any(|index| has(index, "swifterror")) {
+        Some("a swifterror parameter")
+    } else if (1..leaves.len()).contains(&objects) && !has_roots() {
+        Some("an sret of objects and data without a root list")
+    } else {
+        None
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::{
     Error,
     ir::{Marker, Meaning, meaning::bound_name, space},
-    llvm::{Function, Module, Type, TypeKind},
+    llvm::{Function, Instruction, Module, Type, TypeKind, Value, is_intrinsic_name},
 };
 
 /// Names, then the result and the parameters. `r`, `o`, `d`, `c` and `l` are pointers in the spaces 0 and 10 to 13,
@@ -89,23 +89,30 @@ fn fits(function: Function) -> bool {
         Meaning::Marker(Marker::Cut) => result.is_float() && parameters == [result],
         Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
         Meaning::Marker(Marker::Typed) => is_object(result) && parameters == [result; 2],
-        Meaning::Object(object) => result.is_pointer() && parameters.is_empty() && object.index < 1 << 32,
+        Meaning::Object(object) => {
+            result.address_space() == Some(space::RAW) && parameters.is_empty() && object.index < 1 << 32
+        }
         _ if name.starts_with("enzymers.") => false,
         _ => {
             let family = name.strip_prefix("llvm.").filter(|rest| FAMILIES.iter().any(|stem| rest.starts_with(stem)));
-            return has_shape(&name, signature) && (family.is_none() || function.is_intrinsic());
+            return has_shape(&name, signature) && (family.is_none() || is_intrinsic_name(&name));
         }
     };
-    is_own
-        && function.is_declaration()
-        && !signature.is_variadic()
-        && function.each_user().all(|user| {
-            user.as_instruction().is_some_and(|call| {
-                call.called_function() == Some(function)
-                    && call.call_signature() == signature
-                    && !call.arguments().contains(&function)
-            })
-        })
+    is_own && function.is_declaration() && !signature.is_variadic() && is_only_called(function)
+}
+
+fn is_only_called(function: Function) -> bool {
+    let is_plain = |call: Instruction| {
+        call.called_function() == Some(function)
+            && call.call_signature() == function.signature()
+            && !call.arguments().contains(&function)
+    };
+    function.each_user().all(|user| user.as_instruction().is_some_and(is_plain))
+}
+
+/// Whether the engine may declare a function of this name, which a variable or an alias would then be taken for.
+fn is_reserved(name: &str) -> bool {
+    shape_of(name).is_some() || name.starts_with("enzymers.") || is_intrinsic_name(name)
 }
 
 pub fn check(module: &Module) -> Result<(), Error> {
@@ -121,6 +128,6 @@ pub fn check(module: &Module) -> Result<(), Error> {
             }
         }
     }
-    let is_taken = |name: &String| shape_of(name).is_some() || name.starts_with("enzymers.");
-    module.globals().into_iter().map(|global| global.name()).find(is_taken).map_or(Ok(()), refuse)
+    let mut names = module.globals().into_iter().chain(module.aliases()).map(Value::name);
+    names.find(|name| is_reserved(name)).map_or(Ok(()), refuse)
 }

@@ -3,7 +3,7 @@
 use super::unsupported;
 use crate::{
     Error,
-    llvm::{DataLayout, Function, Module, Opcode::*, Position, Type, TypeKind, TypeSizes},
+    llvm::{Attribute, DataLayout, Function, Module, Opcode::*, Position, Type, TypeKind, TypeSizes},
 };
 
 #[derive(Clone, Copy)]
@@ -13,7 +13,7 @@ struct Limit {
 }
 
 const VALUE: Limit = Limit { bytes: 1 << 16, members: 1 << 17 };
-/// A stack slot or a global variable.
+/// A stack slot, a global variable, or what an attribute such as `sret` says that a pointer points to.
 const MEMORY: Limit = Limit { bytes: 1 << 26, members: 1 << 24 };
 const ADDRESSED: Limit = Limit { bytes: u64::MAX, members: u64::MAX };
 /// A vector or an integer is taken apart and put together in time that is quadratic in its size.
@@ -41,9 +41,11 @@ impl Survey {
     fn function_fits(&mut self, function: Function) -> bool {
         let mut values = rustc_hash::FxHashSet::from_iter(function.signature().parameters());
         values.insert(function.signature().result());
-        let copied = |index| function.attribute(Position::Parameter(index), "byval")?.ty();
+        let pointees =
+            |attributes: Vec<Attribute>| attributes.into_iter().filter_map(Attribute::ty).map(|ty| (ty, 1, MEMORY));
+        let positions = |count| (0..count).map(Position::Parameter);
         let mut memory: Vec<_> =
-            (0..function.parameters().len()).filter_map(copied).map(|ty| (ty, 1, MEMORY)).collect();
+            positions(function.parameters().len()).flat_map(|at| pointees(function.attributes(at))).collect();
         for instruction in function.instructions() {
             for value in instruction.operands().into_iter().chain([*instruction]) {
                 values.insert(value.ty());
@@ -55,6 +57,9 @@ impl Survey {
                     memory.push((instruction.allocated_type(), count, MEMORY));
                 }
                 LLVMGetElementPtr => memory.push((instruction.indexed_type(), 1, ADDRESSED)),
+                LLVMCall => memory.extend(
+                    positions(instruction.arguments().len()).flat_map(|at| pointees(instruction.attributes(at))),
+                ),
                 _ => {}
             }
         }

@@ -13,6 +13,9 @@ use crate::{
 /// Attributes that are invalid on a pointer, or on more than one parameter.
 const NOT_FOR_LANES: [&str; 6] = ["returned", "nest", "swiftself", "swiftasync", "zeroext", "signext"];
 
+/// LLVM copies all attributes of a function to add one.
+const MOST_LANES: u64 = 1 << 10;
+
 struct Split {
     function: Function,
     /// The width of each parameter that is split.
@@ -39,13 +42,17 @@ pub fn batched_attribute(function: Function, index: usize) -> Option<&'static st
 
 fn width(function: Function, index: usize, parameter: Value) -> Result<Option<u32>> {
     let ty = parameter.ty();
-    let lanes = ty.repetition().filter(|(lane, length)| ty.is_aggregate() && lane.is_pointer() && *length < 1 << 16);
+    let lanes = ty.repetition().filter(|(lane, _)| ty.is_aggregate() && lane.is_pointer());
     match (lanes, batched_attribute(function, index)) {
         (None, Some(name)) => {
             let message = format!("\"{name}\" is on a parameter that is not an array of pointers");
             Err(Diagnostic::new(Code::C2, message).at(parameter).inside(function))
         }
         (Some((lane, length)), name) if name.is_some() || matches!(lane.address_space(), Some(11..=13)) => {
+            if length > MOST_LANES {
+                let message = format!("a batch has {length} lanes, and at most {MOST_LANES} can be split");
+                return Err(Diagnostic::new(Code::C2, message).at(parameter).inside(function));
+            }
             Ok(Some(length as u32))
         }
         _ => Ok(None),
@@ -162,6 +169,7 @@ fn without_suffix(attribute: Attribute, function: Function, types: &TypeDecoder)
 fn extract_lane(builder: &Builder, array: Value, lane: u32) -> Value {
     let insertion = |value: Value| value.as_instruction().filter(|i| i.opcode() == Opcode::LLVMInsertValue);
     // The bound ends a cycle, which unreachable code may hold.
-    let mut chain = std::iter::successors(insertion(array), |link| insertion(link.operand(0))).take(1 << 16);
+    let mut chain =
+        std::iter::successors(insertion(array), |link| insertion(link.operand(0))).take(4 * MOST_LANES as usize);
     chain.find(|link| link.indices() == [lane]).map_or_else(|| builder.extract_value(array, lane), |l| l.operand(1))
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::{
+    encoding::is_storable,
     leaves::{Leaf, gc_leaves},
     paths::unavoidable_blocks,
     pointers::{constant_offset, is_offset, is_pointer_cast},
@@ -161,7 +162,7 @@ fn access(user: Instruction, operand: usize) -> Access {
     match (user.opcode(), operand) {
         (Opcode::LLVMLoad, _) => Access::Load,
         (Opcode::LLVMICmp, _) => Access::Compare,
-        (Opcode::LLVMStore, 1) if user.operand(0).ty().has_fixed_size() => Access::Store,
+        (Opcode::LLVMStore, 1) if is_storable(user.operand(0).ty()) => Access::Store,
         (_, 0) if callee.starts_with("llvm.memset.") => Access::Fill,
         (_, 0) if is_copy => Access::CopyInto,
         (_, 1) if is_copy => Access::CopyFrom,

@@ -1,9 +1,12 @@
 //! Adapters for rules that take by reference what the engine passes by value.
 
 use crate::{
-    llvm::{Builder, Function, Linkage, Module, Opcode, Position, Type, Value},
+    llvm::{Builder, Function, Linkage, Module, Opcode, Position, Type, TypeSizes, Value},
     passes::{Code, Diagnostic, Result},
 };
+
+/// LLVM takes a value apart into all of its members.
+const MOST_MEMBERS: u64 = 1 << 16;
 
 #[derive(Clone, Copy)]
 enum Passing {
@@ -37,12 +40,25 @@ impl Rule {
                 Passing::Unchanged
             });
         }
-        Ok(Self { function, parameters })
+        let rule = Self { function, parameters };
+        let is_too_large = |passing: &Passing| match *passing {
+            Passing::Spilled(ty) | Passing::Result(ty) => TypeSizes::default().members(ty) > MOST_MEMBERS,
+            Passing::Unchanged => false,
+        };
+        if let Some(index) = rule.parameters.iter().position(is_too_large).filter(|_| rule.needs_adapter()) {
+            let message = "a by-reference parameter is too large to be passed by value";
+            return Err(Diagnostic::new(Code::P6, message).at(function.parameters()[index]).inside(function));
+        }
+        Ok(rule)
+    }
+
+    fn needs_adapter(&self) -> bool {
+        self.parameters.iter().any(|passing| matches!(passing, Passing::Spilled(_)))
     }
 
     /// Defines `fixbyval_<name>`, if the rule takes anything by reference.
     pub fn adapter(&self, module: &Module) -> Option<Function> {
-        self.parameters.iter().find(|passing| matches!(passing, Passing::Spilled(_)))?;
+        self.needs_adapter().then_some(())?;
         let (rule, context) = (self.function, module.context());
         let adapter = module.add_function(&format!("fixbyval_{}", rule.name()), self.signature());
         adapter.set_linkage(Linkage::LLVMInternalLinkage);
