@@ -26,6 +26,7 @@ pub struct Request {
     #[arg(long, value_name = "FUNCTION")]
     differentiate: Option<String>,
 
+    /// The kind of derivative
     #[arg(long, value_enum, default_value = "reverse", requires = "differentiate")]
     mode: ModeName,
 

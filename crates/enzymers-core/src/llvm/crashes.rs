@@ -9,7 +9,10 @@ use std::{
     io, mem,
     os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd},
     ptr,
-    sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicI32, AtomicU8, Ordering::Relaxed},
+    },
 };
 
 /// Whose code is running, and so what a crash means.
@@ -129,6 +132,7 @@ fn limit_processor_time(seconds: u64) {
 
 /// Does nothing on a system that does not say how much memory the process has.
 fn limit_growth(bytes: u64) {
+    static INHERITED: OnceLock<libc::rlim_t> = OnceLock::new();
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmData:")?.strip_suffix("kB"));
     let Some(kilobytes) = line.and_then(|number| number.trim().parse::<u64>().ok()) else { return };
@@ -136,7 +140,8 @@ fn limit_growth(bytes: u64) {
     // SAFETY: both calls are given a live `rlimit`.
     unsafe {
         if libc::getrlimit(libc::RLIMIT_DATA, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max.min((1024 * kilobytes + bytes) as libc::rlim_t);
+            limit.rlim_cur =
+                (*INHERITED.get_or_init(|| limit.rlim_cur)).min((1024 * kilobytes + bytes) as libc::rlim_t);
             libc::setrlimit(libc::RLIMIT_DATA, &limit);
         }
     }

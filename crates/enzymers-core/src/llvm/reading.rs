@@ -1,6 +1,8 @@
 //! Reading IR that may be malformed.
 
-use std::{borrow::Cow, ptr};
+use std::{borrow::Cow, ffi::c_void, ptr};
+
+use llvm_sys::prelude::LLVMDiagnosticInfoRef;
 
 use super::{Context, ContextRef, Module, TypeSizes, c_string, crashes, owned_text};
 
@@ -39,6 +41,14 @@ fn abridged(message: &str) -> String {
     lines.take(MOST_LINES).collect::<Vec<_>>().join("\n")
 }
 
+/// A context that does not warn of debug information without a version.
+fn silent_context() -> Context {
+    extern "C" fn ignore(_: LLVMDiagnosticInfoRef, _: *mut c_void) {}
+    let context = Context::default();
+    ffi!(LLVMContextSetDiagnosticHandler(context.as_raw(), Some(ignore), ptr::null_mut()));
+    context
+}
+
 impl ContextRef {
     /// Reads text or bitcode that is trusted. The error is the parser's message.
     pub fn parse(self, source: &[u8], name: &str) -> Result<Module, String> {
@@ -54,7 +64,7 @@ impl ContextRef {
 
     /// Reads text or bitcode from anywhere, and [validates](Module::validate) it.
     ///
-    /// Bad input can crash LLVM, so this is for a process that [reports crashes](super::report_crashes).
+    /// Bad input can still crash LLVM, so a process that takes any should [report crashes](super::report_crashes).
     pub fn parse_verified(self, source: &[u8], name: &str) -> Result<Module, String> {
         crashes::while_reading(source.len(), || {
             let source = without_mark(source);
@@ -75,7 +85,7 @@ impl ContextRef {
         if text.contains(DEBUG_VERSION_FLAG) {
             // The parser aborts on an invalid module that has this flag, without saying what is wrong.
             let disguised = text.replace(DEBUG_VERSION_FLAG, DISGUISED_FLAG);
-            crashes::quietly(|| Context::default().parse_valid(disguised.as_bytes(), name).map(drop))?;
+            silent_context().parse_valid(disguised.as_bytes(), name)?;
         }
         self.parse_valid(source, name)
     }
