@@ -2,7 +2,8 @@
 
 using LinearAlgebra: dot
 
-export R, Cell, Failure, Holder, Padded, Single, as_float, dot, hide, narrow, weigh
+export R, Cell, Disc, Failure, Holder, Padded, Shape, Single, Strip, Walk
+export area, as_float, blend, dot, hide, narrow, weigh
 
 struct Padded
     flag::Bool
@@ -34,6 +35,32 @@ end
 struct Failure <: Exception
     value::R
 end
+
+abstract type Shape end
+
+struct Disc <: Shape
+    radius::R
+end
+
+struct Strip <: Shape
+    widths::Vector{R}
+    position::Int8
+end
+
+area(disc::Disc) = disc.radius^2
+area(strip::Strip) = strip.widths[strip.position] * strip.widths[1]
+
+"An iterator with a float in its state."
+struct Walk
+    start::R
+    steps::Int
+end
+
+function Base.iterate(walk::Walk, (position, step) = (walk.start, 1))
+    return step > walk.steps ? nothing : (position, (sin(position), step + 1))
+end
+
+blend(t; weight = R(0.5), offset = 0.1) = weight * t + offset
 
 hide(x) = Base.inferencebarrier(x)
 

@@ -13,6 +13,7 @@ const STATEMENTS = (
     closures = (2, (closure,)),
     dynamic = (3, (dynamic,)),
     exceptions = (3, (exception,)),
+    idioms = (3, (idiom,)),
 )
 
 function statement(scope::Scope)
