@@ -1,10 +1,10 @@
 //! Contexts, modules and data layouts.
 
-use std::{ffi::CStr, fmt, mem::ManuallyDrop, ptr};
+use std::{ffi::c_void, fmt, mem::ManuallyDrop, ptr};
 
-use llvm_sys::{analysis::LLVMVerifierFailureAction, prelude::*, target::LLVMTargetDataRef};
+use llvm_sys::{analysis::LLVMVerifierFailureAction, error::LLVMErrorRef, prelude::*, target::LLVMTargetDataRef};
 
-use super::{Function, Type, Value, c_string, list, owned_text};
+use super::{Function, Type, Value, c_string, list, owned_text, terminated_text};
 
 /// Owns types, constants and metadata. It must outlive its modules.
 pub struct Context(ContextRef);
@@ -36,18 +36,6 @@ impl Drop for Context {
 impl ContextRef {
     pub fn as_raw(self) -> LLVMContextRef {
         self.0
-    }
-
-    /// Reads textual IR or bitcode. The error is the parser's message.
-    pub fn parse(self, source: &[u8], name: &str) -> Result<Module, String> {
-        let name = c_string(name);
-        let buffer =
-            ffi!(LLVMCreateMemoryBufferWithMemoryRangeCopy(source.as_ptr().cast(), source.len(), name.as_ptr()));
-        let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
-        match ffi!(ir_reader::LLVMParseIRInContext(self.0, buffer, &mut module, &mut message)) {
-            0 => Ok(Module(module)),
-            _ => Err(owned_text(message)),
-        }
     }
 }
 
@@ -89,8 +77,7 @@ impl Module {
     }
 
     pub fn triple(&self) -> String {
-        // SAFETY: the module is live, and its triple ends in a zero byte.
-        unsafe { CStr::from_ptr(llvm_sys::core::LLVMGetTarget(self.0)) }.to_string_lossy().into_owned()
+        terminated_text(ffi!(LLVMGetTarget(self.0))).unwrap_or_default()
     }
 
     pub fn functions(&self) -> Vec<Function> {
@@ -100,6 +87,10 @@ impl Module {
 
     pub fn globals(&self) -> Vec<Value> {
         list(ffi!(LLVMGetFirstGlobal(self.0)), |g| ffi!(LLVMGetNextGlobal(g)), Value)
+    }
+
+    pub fn aliases(&self) -> Vec<Value> {
+        list(ffi!(LLVMGetFirstGlobalAlias(self.0)), |alias| ffi!(LLVMGetNextGlobalAlias(alias)), Value)
     }
 
     pub fn function(&self, name: &str) -> Option<Function> {
@@ -134,26 +125,6 @@ impl Module {
         if broken == 0 { Ok(()) } else { Err(report) }
     }
 
-    /// Runs LLVM's own passes, written as for `opt -passes=`.
-    pub fn run_passes(&self, pipeline: &str) -> Result<(), String> {
-        use llvm_sys::{error, transforms::pass_builder};
-        let pipeline = c_string(pipeline);
-        // SAFETY: the module is live, a target machine is optional, and the options and the
-        // message are each freed once, after their last use.
-        unsafe {
-            let options = pass_builder::LLVMCreatePassBuilderOptions();
-            let failure = pass_builder::LLVMRunPasses(self.0, pipeline.as_ptr(), ptr::null_mut(), options);
-            pass_builder::LLVMDisposePassBuilderOptions(options);
-            if failure.is_null() {
-                return Ok(());
-            }
-            let message = error::LLVMGetErrorMessage(failure);
-            let text = CStr::from_ptr(message).to_string_lossy().into_owned();
-            error::LLVMDisposeErrorMessage(message);
-            Err(text)
-        }
-    }
-
     pub fn strip_debug_info(&self) {
         ffi!(debuginfo::LLVMStripModuleDebugInfo(self.0));
     }
@@ -166,6 +137,21 @@ impl Module {
         ffi!(LLVMDisposeMemoryBuffer(buffer));
         bytes
     }
+
+    /// The module inside one of ORC's thread-safe modules, which still owns it.
+    ///
+    /// # Safety
+    /// `owner` is a live `LLVMOrcThreadSafeModuleRef`.
+    pub unsafe fn raw_inside(owner: *mut c_void) -> LLVMModuleRef {
+        extern "C" fn keep(slot: *mut c_void, module: LLVMModuleRef) -> LLVMErrorRef {
+            // SAFETY: `slot` points to the local variable below, which outlives the call.
+            unsafe { slot.cast::<LLVMModuleRef>().write(module) };
+            ptr::null_mut()
+        }
+        let mut module: LLVMModuleRef = ptr::null_mut();
+        ffi!(orc2::LLVMOrcThreadSafeModuleWithModuleDo(owner.cast(), keep, (&raw mut module).cast()));
+        module
+    }
 }
 
 /// Sizes and offsets on a module's target. Every type passed in must be sized.
@@ -173,6 +159,10 @@ impl Module {
 pub struct DataLayout(pub(super) LLVMTargetDataRef);
 
 impl DataLayout {
+    pub fn is_big_endian(self) -> bool {
+        ffi!(target::LLVMByteOrder(self.0)) == llvm_sys::target::LLVMByteOrdering::LLVMBigEndian
+    }
+
     /// The distance between array elements of this type.
     pub fn size(self, ty: Type) -> u64 {
         ffi!(target::LLVMABISizeOfType(self.0, ty.0))
@@ -209,5 +199,10 @@ impl DataLayout {
             leaves.extend(self.leaves(member).into_iter().map(|(offset, leaf)| (start + offset, leaf)));
         }
         leaves
+    }
+
+    /// The alignment that a new `alloca` of this type gets.
+    pub fn stack_alignment(self, ty: Type) -> u32 {
+        ffi!(target::LLVMPreferredAlignmentOfType(self.0, ty.0))
     }
 }
