@@ -20,7 +20,8 @@ cp "$LIBRARY" "$product"
 const SESSION = """
 using EnzymeRS
 try
-    print(EnzymeRS.run_passes("", "verify") isa String ? "the library works" : "")
+    EnzymeRS.library_function(:enzymers_differentiate)
+    print("the library works")
 catch failure
     showerror(stdout, failure::EnzymeRSError)
 end
