@@ -76,6 +76,6 @@ report("fused broadcasts in a loop", BROADCASTS, 3)
 for size in (1000, 10_000, 100_000)
     report("$size instructions, in functions of 1000", generated_program(size, 40), 1)
 end
-for size in (10_000, 30_000)
+for size in (1000, 10_000, 100_000)
     report("$size instructions, in one function", generated_program(size, size), 1)
 end

@@ -120,14 +120,18 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
         normalize::remove_veils(function, module);
         normalize::trace_int_pointers(function, module);
         normalize::move_floats_as_floats(function, module);
-        if mode.is_reverse() {
-            normalize::merge_returns(function, module);
-            normalize::merge_loop_exits(function, module)?;
-            normalize::split_pointer_phis(function, module)?;
-        }
+    }
+    let is_host = Target::of(module).is_none();
+    if is_host {
+        normalize::split_long_functions(&mut program, module);
+    }
+    for function in program.values_mut().filter(|_| mode.is_reverse()) {
+        normalize::merge_returns(function, module);
+        normalize::merge_loop_exits(function, module)?;
+        normalize::split_pointer_phis(function, module)?;
     }
     // The notes hold for one thread, and know nothing of barriers and shared memory.
-    if Target::of(module).is_none() {
+    if is_host {
         normalize::note_aliasing(&mut program, ROOT);
     }
     program.values().try_for_each(|function| function.verify(&program))?;

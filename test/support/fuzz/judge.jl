@@ -121,15 +121,15 @@ end
 
 function split_reverse(f, at, lanes, n)
     args = (arrays(at, lanes)..., Active(at.s), Const(n))
-    first, second = listed(autodiff_thunk(
+    augmented, backward = listed(autodiff_thunk(
         ReverseSplitWithPrimal,
         Const{typeof(f)},
         Active,
         map(typeof, args)...,
     ))
-    tape, value, _ = listed(first(Const(f), args...))
+    tape, value, _ = listed(augmented(Const(f), args...))
     seeds = length(lanes) == 1 ? only(lanes).s : map(v -> v.s, lanes)
-    slopes = overwritten(at, second, Const(f), args..., seeds, tape)
+    slopes = overwritten(at, backward, Const(f), args..., seeds, tape)
     return value, with_results(lanes, slopes[1][4])
 end
 

@@ -1,0 +1,268 @@
+//! Moves stretches of a very long function into functions of their own.
+//!
+//! The tape's plan, and LLVM's work on values that live from one sweep to the other, take time that is
+//! quadratic in the length of a function.
+
+use std::ops::Range;
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::open_handlers::has_handlers;
+use crate::{
+    analysis::{Cfg, FloatBits},
+    ir::{Block, Builder, Function, Inst, Meaning, Op, Program, Value, Values, space},
+    llvm::Module,
+};
+
+// In instructions.
+const LONGEST_FUNCTION: usize = 6000;
+const PIECE: usize = 1500;
+const LONGEST_BLOCK: usize = PIECE / 4;
+/// An object is not valid until it is filled in, so no block is cut this soon after an allocation.
+const INITIALISATION: usize = 64;
+/// How many ends are tried for a stretch.
+const MOST_ATTEMPTS: usize = 8;
+
+pub fn split_long_functions(program: &mut Program, module: &Module) {
+    for id in program.keys() {
+        if program[id].all_insts().count() <= LONGEST_FUNCTION || has_handlers(&program[id]) {
+            continue;
+        }
+        let mut function = std::mem::take(&mut program[id]);
+        cut_blocks(&mut Builder::new(&mut function, module));
+        localise_addresses(&mut function, module);
+        let (outline, mut replacements) = (Outline::of(&function), FxHashMap::default());
+        for stretch in outline.stretches(&function) {
+            let (piece, inputs) = outline.extract(&function, &stretch, module);
+            let (builder, types) = (&mut Builder::new(&mut function, module), piece.result_types.clone());
+            let blocks = &outline.order[stretch.positions.clone()];
+            blocks.iter().for_each(|&block| builder.function.blocks[block].clear());
+            builder.block = blocks[0];
+            replacements.extend(stretch.outputs.into_iter().zip(builder.call(program.push(piece), &inputs, &types)));
+            builder.jump(outline.order[stretch.positions.end]);
+        }
+        function.replace_values(&replacements);
+        remove_unreached(&mut function);
+        program[id] = function;
+    }
+}
+
+/// Makes places where a stretch can start: blocks with one predecessor and no phis.
+fn cut_blocks(builder: &mut Builder) {
+    for block in builder.blocks.keys() {
+        let successors = builder.successors(block);
+        let (mut follows_phi, mut since_allocation) = (false, usize::MAX);
+        builder.block = block;
+        for inst in std::mem::take(&mut builder.function.blocks[block]) {
+            let data = &builder[inst];
+            let is_phi = matches!(data.op, Op::Phi(_));
+            let is_arithmetic = data.op.is_pure() && data.results.iter().any(|&result| builder.ty(result).is_float());
+            let allocates = matches!(data.op.meaning(), Some(Meaning::Allocate | Meaning::AllocateMemory));
+            since_allocation = if allocates { 0 } else { since_allocation.saturating_add(1) };
+            let is_long = builder.blocks[builder.block].len() >= LONGEST_BLOCK;
+            if follows_phi && !is_phi || is_long && is_arithmetic && since_allocation > INITIALISATION {
+                let rest = builder.function.add_block();
+                builder.jump(rest);
+                builder.block = rest;
+            }
+            follows_phi = is_phi;
+            builder.place(inst);
+        }
+        let last = builder.block;
+        successors.into_iter().for_each(|successor| builder.function.rename_predecessor(successor, block, last));
+    }
+}
+
+/// Has each block compute the addresses and the constant objects that it uses, which cannot be passed around.
+fn localise_addresses(function: &mut Function, module: &Module) {
+    fn local(builder: &mut Builder, copies: &mut FxHashMap<(Block, Value), Value>, value: Value) -> Value {
+        let is_address = |data: &&crate::ir::InstData| {
+            builder.ty(value).is_pointer()
+                && (matches!(data.op, Op::Offset { .. } | Op::Cast(_))
+                    || matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Address | Meaning::Object(_))))
+        };
+        let Some(data) = builder.definition(value).filter(is_address).filter(|data| data.block != builder.block) else {
+            return value;
+        };
+        if let Some(&copy) = copies.get(&(builder.block, value)) {
+            return copy;
+        }
+        let data = data.clone();
+        let args: Values = data.args.iter().map(|&arg| local(builder, copies, arg)).collect();
+        builder.origin = data.origin;
+        let copy = builder.value(data.op, &args, builder.ty(value));
+        copies.insert((builder.block, value), copy);
+        copy
+    }
+    let mut copies = FxHashMap::default();
+    function.rewrite(module, Cfg::reverse_postorder(function), |builder, inst| {
+        if !matches!(builder[inst].op, Op::Phi(_)) {
+            let args = builder[inst].args.clone();
+            builder.function[inst].args = args.into_iter().map(|arg| local(builder, &mut copies, arg)).collect();
+        }
+        None
+    });
+    function.remove_dead_code(|function, inst| {
+        let data = &function[inst];
+        data.op.is_pure() && data.results.iter().any(|&result| function.ty(result).is_pointer())
+    });
+}
+
+/// Empties the blocks that only the stretches led to, and takes their edges out of phis.
+fn remove_unreached(function: &mut Function) {
+    let cfg = Cfg::new(function);
+    let reached: FxHashSet<Block> = cfg.order.iter().copied().collect();
+    for block in function.blocks.keys() {
+        if !reached.contains(&block) {
+            function.blocks[block].clear();
+        }
+        for phi in function.phis(block) {
+            let gone =
+                function[phi].incoming().map(|edge| edge.0).filter(|from| !cfg.predecessors[block].contains(from));
+            gone.collect::<Vec<_>>().into_iter().for_each(|from| _ = function.take_incoming(phi, from));
+        }
+    }
+}
+
+/// Consecutive blocks with one way in and, throws apart, one way out.
+struct Stretch {
+    positions: Range<usize>,
+    /// What it defines for the rest of the function.
+    outputs: Vec<Value>,
+}
+
+struct Outline {
+    cfg: Cfg,
+    bits: FloatBits,
+    /// The blocks that can return.
+    order: Vec<Block>,
+    /// The first and the last position of a block: its own, or those that it is reached from if it throws.
+    places: SecondaryMap<Block, (usize, usize)>,
+    /// The same for the users of each value.
+    uses: SecondaryMap<Value, (usize, usize)>,
+}
+
+const NOWHERE: (usize, usize) = (usize::MAX, 0);
+
+fn hull(one: (usize, usize), other: (usize, usize)) -> (usize, usize) {
+    (one.0.min(other.0), one.1.max(other.1))
+}
+
+impl Outline {
+    fn of(function: &Function) -> Self {
+        let cfg = Cfg::new(function);
+        let order: Vec<Block> = cfg.returning_blocks().collect();
+        let (mut places, mut uses) = (SecondaryMap::with_default(NOWHERE), SecondaryMap::with_default(NOWHERE));
+        order.iter().enumerate().for_each(|(position, &block)| places[block] = (position, position));
+        for &block in &cfg.order {
+            if !cfg.can_return(block) {
+                places[block] = cfg.predecessors[block].iter().map(|&from| places[from]).fold(NOWHERE, hull);
+            }
+            for &arg in function.blocks[block].iter().flat_map(|&inst| &function[inst].args) {
+                uses[arg] = hull(uses[arg], places[block]);
+            }
+        }
+        Self { bits: FloatBits::find(function), cfg, order, places, uses }
+    }
+
+    fn stretches(&self, function: &Function) -> Vec<Stretch> {
+        let (mut stretches, mut start) = (Vec::new(), 1);
+        while start < self.order.len() {
+            let found = self.stretch_from(function, start);
+            start = found.as_ref().map_or(start + 1, |stretch| stretch.positions.end);
+            stretches.extend(found);
+        }
+        stretches
+    }
+
+    fn stretch_from(&self, function: &Function, start: usize) -> Option<Stretch> {
+        let is_boundary = |block: Block| self.cfg.predecessors[block].len() == 1 && function.phis(block).is_empty();
+        is_boundary(self.order[start]).then_some(())?;
+        // The stretch cannot end before the blocks that it leads to, nor without those that lead into it.
+        let (mut size, mut reach, mut attempts) = (0, start, 0);
+        for (position, &block) in self.order.iter().enumerate().skip(start) {
+            if size >= PIECE && reach == position && is_boundary(block) {
+                let stretch = self.passable(function, start..position);
+                attempts += 1;
+                if stretch.is_some() || attempts == MOST_ATTEMPTS {
+                    return stretch;
+                }
+            }
+            let place = |other: Block| Some(self.places[other].0).filter(|&other| other >= start);
+            for next in function.successors(block).into_iter().filter(|&next| self.cfg.can_return(next)) {
+                reach = reach.max(place(next)?);
+            }
+            for &from in self.cfg.predecessors[block].iter().filter(|_| position > start) {
+                reach = reach.max(place(from)? + 1);
+            }
+            size += function.blocks[block].len();
+            (size <= LONGEST_FUNCTION && !function.successors(block).is_empty()).then_some(())?;
+        }
+        None
+    }
+
+    /// The stretch, if all that goes into it and out of it can pass through a call.
+    fn passable(&self, function: &Function, positions: Range<usize>) -> Option<Stretch> {
+        let is_inside = |(first, last): (usize, usize)| first >= positions.start && last < positions.end;
+        let is_plain = |value: Value| {
+            !self.bits.holds_significand(value)
+                && function.definition(value).is_none_or(|data| data.op.meaning() != Some(&Meaning::Preserve))
+        };
+        // The reverse sweep could not get an address on the stack or inside an object back from a call.
+        let is_returnable = |value: Value| match function.address_space(value) {
+            Some(space::RAW) => function.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_))),
+            other => other.is_none_or(|other| other == space::OBJECT),
+        };
+        let insts = || self.order[positions.clone()].iter().flat_map(|&block| &function.blocks[block]);
+        let results = insts().flat_map(|&inst| function[inst].results.iter().copied());
+        let outputs: Vec<Value> = results.filter(|&value| !is_inside(self.uses[value])).collect();
+        let mut operands = insts().flat_map(|&inst| function[inst].args.iter().copied());
+        (outputs.iter().all(|&value| is_plain(value) && is_returnable(value))
+            && operands.all(|value| is_plain(value) || is_inside(self.places[function.block_of(value)])))
+        .then(|| Stretch { positions: positions.clone(), outputs })
+    }
+
+    /// The stretch as a function, with copies of the blocks that it throws from, and the arguments for it.
+    fn extract(&self, source: &Function, stretch: &Stretch, module: &Module) -> (Function, Vec<Value>) {
+        let (first, end) = (self.order[stretch.positions.start], self.order[stretch.positions.end]);
+        let successors = |block| source.successors(block).into_iter().filter(|&next| next != end).collect();
+        let order = crate::analysis::reverse_postorder(first, successors);
+        let mut piece = Function::new(format!("{}_part", source.name));
+        let blocks: FxHashMap<Block, Block> = order.iter().chain([&end]).map(|&old| (old, piece.add_block())).collect();
+        let (mut values, mut inputs) = (FxHashMap::<Value, Value>::default(), Vec::new());
+        let builder = &mut Builder::new(&mut piece, module);
+        builder.jump(blocks[&first]);
+        let mut copies: Vec<Inst> = Vec::new();
+        for &inst in order.iter().flat_map(|&block| &source.blocks[block]) {
+            let mut data = source[inst].clone();
+            data.op.targets_mut().iter_mut().for_each(|target| *target = blocks[target]);
+            if let Op::Phi(_) = data.op {
+                let edges = source[inst].incoming().filter(|edge| edge.0 != end);
+                let (from, args) = edges.filter_map(|(from, value)| Some((*blocks.get(&from)?, value))).unzip();
+                (data.op, data.args) = (Op::Phi(from), args);
+            }
+            (builder.block, builder.origin) = (blocks[&data.block], data.origin);
+            let types: Vec<_> = data.results.iter().map(|&result| source.ty(result)).collect();
+            let copy = builder.inst(data.op, &data.args, &types);
+            values.extend(data.results.into_iter().zip(builder[copy].results.clone()));
+            copies.push(copy);
+        }
+        builder.block = blocks[&end];
+        copies.push(builder.inst(Op::Return, &stretch.outputs, &[]));
+        for copy in copies {
+            for position in 0..piece[copy].args.len() {
+                let old = piece[copy].args[position];
+                piece[copy].args[position] = *values.entry(old).or_insert_with(|| match source.as_constant(old) {
+                    Some(constant) => piece.constant(constant),
+                    None => {
+                        inputs.push(old);
+                        piece.add_param(source.ty(old))
+                    }
+                });
+            }
+        }
+        piece.result_types = stretch.outputs.iter().map(|&value| source.ty(value)).collect();
+        (piece, inputs)
+    }
+}
