@@ -1,5 +1,6 @@
 //! Refuses, in a module that does not come from Julia, what the later stages take for granted.
 
+mod handlers;
 mod reserved;
 mod sizes;
 
@@ -45,6 +46,9 @@ fn check_function(layout: DataLayout, function: Function) -> Result<(), Error> {
     }
     if let Some(what) = function.instructions().find_map(|instruction| unusual_type(layout, instruction)) {
         return Err(unsupported(format!("{what} in {name}")));
+    }
+    if !function.is_declaration() && !handlers::are_balanced(function) {
+        return Err(Error::Input(format!("{name} does not leave the exception handlers that it enters")));
     }
     let mut helpers = facts::HELPERS.into_iter().filter_map(|kind| function.attached_function(kind));
     match helpers.find(|helper| helper.name().starts_with("llvm.")) {

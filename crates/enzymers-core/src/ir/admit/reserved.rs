@@ -93,9 +93,14 @@ fn fits(function: Function) -> bool {
             result.address_space() == Some(space::RAW) && parameters.is_empty() && object.index < 1 << 32
         }
         _ if name.starts_with("enzymers.") => false,
+        _ if is_intrinsic_name(&name) => {
+            // LLVM allows a vector as the length of a copy.
+            let is_bulk = matches!(Meaning::of(function), Meaning::Copy { .. } | Meaning::Fill);
+            return !is_bulk || parameters.get(2).is_some_and(|ty| ty.int_width().is_some());
+        }
         _ => {
             let family = name.strip_prefix("llvm.").filter(|rest| FAMILIES.iter().any(|stem| rest.starts_with(stem)));
-            return has_shape(&name, signature) && (family.is_none() || is_intrinsic_name(&name));
+            return has_shape(&name, signature) && family.is_none();
         }
     };
     is_own && function.is_declaration() && !signature.is_variadic() && is_only_called(function)

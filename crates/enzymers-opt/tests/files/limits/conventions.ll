@@ -65,3 +65,14 @@ define <2 x double> @f(<2 x double> %x, ptr %p) {
   ret <2 x double> %y
 }
 declare <2 x double> @llvm.masked.gather.v2f64.v2p0(<2 x ptr>, i32, <2 x i1>, <2 x double>)
+
+; CASE: a handler that stays open
+; RUN-FAIL: --differentiate=f --activities=const
+; check: error: f does not leave the exception handlers that it enters
+define void @f(ptr %task) {
+  %entered = call { i32, ptr } @julia.except_enter(ptr %task)
+  call void @ijl_pop_handler(ptr %task, i32 0)
+  ret void
+}
+declare { i32, ptr } @julia.except_enter(ptr)
+declare void @ijl_pop_handler(ptr, i32)

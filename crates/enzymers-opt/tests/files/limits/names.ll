@@ -121,3 +121,12 @@ define double @f(double %x) {
 }
 declare double @llvm.sin.f64(double)
 declare void @llvm.cos.f64()
+
+; CASE: a vector as a length
+; RUN-FAIL: --differentiate=f --activities=active
+; check: error: `llvm.memset.p0.v8i1` is reserved
+define void @f(ptr %a) {
+  call void @llvm.memset.p0.v8i1(ptr %a, i8 0, <8 x i1> zeroinitializer, i1 false)
+  ret void
+}
+declare void @llvm.memset.p0.v8i1(ptr, i8, <8 x i1>, i1)
