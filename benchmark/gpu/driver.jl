@@ -1,4 +1,4 @@
-# The few calls of NVIDIA's driver that the benchmark makes.
+# The few calls of NVIDIA's driver that run a kernel, check it and time it.
 
 import Libdl
 
@@ -17,10 +17,11 @@ macro cuda(call::Expr)
     )
 end
 
-"The events between which a launch is timed."
 struct CUDADevice
+    # The events between which a launch is timed.
     start::Handle
     stop::Handle
+    allocations::Vector{UInt64}
 end
 
 function new_event()::Handle
@@ -37,21 +38,38 @@ function open_device()
     @cuda cuDeviceGet(device::Ref{Cint}, 0::Cint)
     @cuda cuDevicePrimaryCtxRetain(context::Ref{Handle}, device[]::Cint)
     @cuda cuCtxSetCurrent(context[]::Handle)
-    return CUDADevice(new_event(), new_event())
+    return CUDADevice(new_event(), new_event(), UInt64[])
 end
 
-function load_kernel(::CUDADevice, code::String)::Handle
-    mod, kernel = Ref{Handle}(), Ref{Handle}()
-    @cuda cuModuleLoadData(mod::Ref{Handle}, code::Cstring)
-    @cuda cuModuleGetFunction(kernel::Ref{Handle}, mod[]::Handle, "kernel"::Cstring)
-    return kernel[]
+struct CUDAKernel
+    handle::Handle
+    args::Tuple
+end
+
+"Compiles `kernel(args...)`, and has the driver assemble it."
+function load_kernel(::CUDADevice, kernel, args...)::CUDAKernel
+    mod, handle = Ref{Handle}(), Ref{Handle}()
+    @cuda cuModuleLoadData(mod::Ref{Handle}, ptx(kernel, args...)::Cstring)
+    @cuda cuModuleGetFunction(handle::Ref{Handle}, mod[]::Handle, "kernel"::Cstring)
+    return CUDAKernel(handle[], kernel_arguments(args))
+end
+
+"A thread's registers and its bytes of local memory."
+function resources(kernel::CUDAKernel)
+    function attribute(number::Int)
+        value = Ref{Cint}()
+        @cuda cuFuncGetAttribute(value::Ref{Cint}, number::Cint, kernel.handle::Handle)
+        return Int(value[])
+    end
+    return (registers = attribute(4), local_bytes = attribute(3))
 end
 
 address(a::DeviceVector) = reinterpret(UInt64, a.pointer)
 
-function upload(::CUDADevice, host::Vector{T})::DeviceVector{T, 1} where {T}
+function upload(device::CUDADevice, host::Vector{T})::DeviceVector{T, 1} where {T}
     memory = Ref{UInt64}()
     @cuda cuMemAlloc_v2(memory::Ref{UInt64}, sizeof(host)::Csize_t)
+    push!(device.allocations, memory[])
     @cuda cuMemcpyHtoD_v2(memory[]::UInt64, host::Ptr{T}, sizeof(host)::Csize_t)
     return DeviceVector(reinterpret(LLVMPtr{T, 1}, memory[]), length(host))
 end
@@ -62,27 +80,29 @@ function download(::CUDADevice, a::DeviceVector{T})::Vector{T} where {T}
     return host
 end
 
-free(::CUDADevice, a::DeviceVector) = @cuda cuMemFree_v2(address(a)::UInt64)
+function copy_within!(::CUDADevice, to::DeviceVector{T}, from::DeviceVector{T}) where {T}
+    bytes = length(from) * sizeof(T)
+    return @cuda cuMemcpyDtoD_v2(address(to)::UInt64, address(from)::UInt64, bytes::Csize_t)
+end
 
-"Runs a kernel to its end, and gives its time in seconds."
-function launch(
-    device::CUDADevice,
-    kernel::Handle,
-    args::Tuple;
-    threads::Int,
-    blocks::Int,
-)::Float64
-    cells, milliseconds = map(Ref, args), Ref{Cfloat}()
+function free_all!(device::CUDADevice)
+    foreach(memory -> @cuda(cuMemFree_v2(memory::UInt64)), device.allocations)
+    return empty!(device.allocations)
+end
+
+"Runs a kernel to its end on the grid of a case, and gives its time in seconds."
+function launch(device::CUDADevice, kernel::CUDAKernel, (; threads, rows, blocks)::Case)::Float64
+    cells, milliseconds = map(Ref, kernel.args), Ref{Cfloat}()
     GC.@preserve cells begin
         pointers = Handle[pointer_from_objref(cell) for cell in cells]
         @cuda cuEventRecord(device.start::Handle, C_NULL::Handle)
         @cuda cuLaunchKernel(
-            kernel::Handle,
+            kernel.handle::Handle,
             blocks::Cuint,
             1::Cuint,
             1::Cuint,
             threads::Cuint,
-            1::Cuint,
+            rows::Cuint,
             1::Cuint,
             0::Cuint,
             C_NULL::Handle,

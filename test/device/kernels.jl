@@ -6,28 +6,11 @@ using Main.Support
 isdefined(Main, :Device) ||
     Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
 using Main.Device: AIR, AMDGCN, NVPTX, Case, DeviceVector, Launch, Trap, @external
-using Main.Device:
-    annotations,
-    barrier,
-    cases,
-    check_case,
-    check_standalone,
-    deferred,
-    device_module
-using Main.Device: emulate, index, math, request_for, shared, thread
+using Main.Device: case_module, cases, check_case, check_standalone, deferred, emulate, math, thread
 
 using EnzymeRS: DeviceTape
 
 const CASES = cases()
-
-"The module of a case's derivative, and the bound on its tape."
-function module_of(case::Case, target, mode, T::Type = Float64)
-    arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]
-    return device_module(
-        target,
-        request_for(mode, case.kernel, Const, annotations(case, target, arrays, arrays)),
-    )
-end
 
 @testset "$name on NVPTX" for (name, case) in pairs(CASES)
     check_standalone(case, NVPTX(), Forward)
@@ -45,15 +28,15 @@ end
 end
 
 @testset "atomic operations" begin
-    @test contains(module_of(CASES.map, NVPTX(), Reverse)[1], "atomicrmw fadd")
-    @test !contains(module_of(CASES.map, NVPTX(), set_elementwise(Reverse))[1], "atomic")
+    @test contains(case_module(CASES.map, NVPTX(), Reverse)[1], "atomicrmw fadd")
+    @test !contains(case_module(CASES.map, NVPTX(), set_elementwise(Reverse))[1], "atomic")
     check_standalone(CASES.map, NVPTX(), set_elementwise(Reverse))
-    metal = module_of(CASES.matmul, AIR(), Reverse, Float32)[1]
+    metal = case_module(CASES.matmul, AIR(), Reverse, Float32)[1]
     @test contains(metal, "air.atomic.global.add.f32") && !contains(metal, "atomicrmw")
 end
 
 @testset "AMDGCN's barriers keep their fences" begin
-    ir = module_of(CASES.reduction, AMDGCN(), Reverse)[1]
+    ir = case_module(CASES.reduction, AMDGCN(), Reverse)[1]
     fenced = r"release\n *call void @llvm.amdgcn.s.barrier\(\).*\n *fence syncscope\(\"workgroup\"\) acquire"
     @test count(fenced, ir) == count("call void @llvm.amdgcn.s.barrier", ir) == 2
 end
@@ -86,7 +69,7 @@ library_reference((a, b)) = [
         inputs = [2],
     )
     check_standalone(case, target, Reverse, Float32)
-    ir = module_of(case, target, Reverse, Float32)[1]
+    ir = case_module(case, target, Reverse, Float32)[1]
     @test contains(ir, cosh) &&
         !contains(ir, r"@llvm\.(sin|cos|exp|log|pow)|@(cosh|hypot)f")
 end
@@ -122,9 +105,9 @@ end
 end
 
 @testset "tapes" begin
-    @test module_of(CASES.map, NVPTX(), Reverse)[2] == 0
-    @test module_of(CASES.reduction, NVPTX(), Reverse)[2] isa Int
-    @test module_of(CASES.loop, NVPTX(), Reverse)[2] === nothing
+    @test case_module(CASES.map, NVPTX(), Reverse)[2] == 0
+    @test case_module(CASES.reduction, NVPTX(), Reverse)[2] isa Int
+    @test case_module(CASES.loop, NVPTX(), Reverse)[2] === nothing
     # Seven steps tape one float each.
     check_standalone(CASES.loop, NVPTX(), set_tape_bytes(Reverse, Val(56)))
     @test_throws Trap check_standalone(

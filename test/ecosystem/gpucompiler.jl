@@ -8,39 +8,15 @@ using Main.Support
 
 isdefined(Main, :Device) ||
     Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
-isdefined(Main.Device, :Params) ||
-    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/backend.jl"))
-using Main.Device:
-    AIR,
-    AMDGCN,
-    DEVICE_METHODS,
-    NVPTX,
-    Case,
-    DeviceVector,
-    Launch,
-    Trap,
-    @external
-using Main.Device:
-    annotations,
-    cases,
-    check_case,
-    compiled,
-    derivative_kernel,
-    emulate,
-    index,
-    kernel_ir,
-    kernel_job
+isdefined(Main.Device, :check_on) ||
+    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
+using Main.Device: AIR, AMDGCN, DEVICE_METHODS, NVPTX, Case, DeviceVector, Emulator, Trap
+using Main.Device: @external, annotations, cases, check_on, check_split, compiled
+using Main.Device: derivative_kernel, emulate, kernel_ir, kernel_job, workloads
 
 const CASES = cases()
 
-check_compiled(case::Case, mode; options...) = check_case(
-    case,
-    NVPTX(),
-    mode;
-    options...,
-) do mode, kernel, args
-    return compiled(derivative_kernel, mode, kernel, args...)
-end
+check_compiled(case::Case, mode; options...) = check_on(Emulator(NVPTX()), case, mode; options...)
 
 function job_of(case::Case, target, mode, T::Type = Float32)
     arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]
@@ -61,6 +37,10 @@ end
     )
     @test contains(assembly, ".amdhsa_kernel kernel") &&
         !contains(assembly, r"^enzymers_derivative"m)
+end
+
+@testset "$name in reverse" for (name, case) in pairs(workloads())
+    check_compiled(case, Reverse)
 end
 
 @testset "Metal's $name" for name in (:map, :reduction, :shuffle)
@@ -170,44 +150,6 @@ end
     @test slope(f, x) ≈ only(gradient(Reverse, f, x))
 end
 
-function forward_sweep!(
-    tapes::Ptr{Tape},
-    mode,
-    f::F,
-    gpu::Const,
-    args::Vararg{Annotation, N},
-) where {Tape, F, N}
-    forward, _ = autodiff_deferred_thunk(
-        mode,
-        Tape,
-        Const{F},
-        Const,
-        typeof(gpu),
-        map(typeof, args)...,
-    )
-    unsafe_store!(tapes, forward(Const(f), gpu, args...)[1], index(gpu.val))
-    return nothing
-end
-
-function reverse_sweep!(
-    tapes::Ptr{Tape},
-    mode,
-    f::F,
-    gpu::Const,
-    args::Vararg{Annotation, N},
-) where {Tape, F, N}
-    _, pullback = autodiff_deferred_thunk(
-        mode,
-        Tape,
-        Const{F},
-        Const,
-        typeof(gpu),
-        map(typeof, args)...,
-    )
-    pullback(Const(f), gpu, args..., unsafe_load(tapes, index(gpu.val)))
-    return nothing
-end
-
 function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
     forward, pullback = autodiff_deferred_thunk(
         ReverseSplitWithPrimal,
@@ -224,21 +166,8 @@ end
 @testset "split mode" begin
     job = kernel_job(NVPTX(), Returns(nothing), ())
     mode = set_tape_bytes(ReverseSplitNoPrimal, Val(256))
-    for case in (CASES.reduction, CASES.loop)
-        check_case(case, NVPTX(), mode) do mode, f, args
-            Tape = tape_type(job, mode, Const{typeof(f)}, Const, map(typeof, args)...)
-            @test isbitstype(Tape) && (case === CASES.reduction || sizeof(Tape) == 8 + 256)
-            tapes = Vector{Tape}(undef, case.threads * case.blocks)
-            GC.@preserve tapes emulate(
-                compiled(forward_sweep!, pointer(tapes), mode, f, args...),
-                NVPTX();
-                case.threads,
-                case.blocks,
-            )
-            reverse = compiled(reverse_sweep!, pointer(tapes), mode, f, args...)
-            return () -> GC.@preserve tapes reverse()
-        end
-    end
+    @test isbitstype(check_split(Emulator(NVPTX()), CASES.reduction, mode))
+    @test sizeof(check_split(Emulator(NVPTX()), CASES.loop, mode)) == 8 + 256
     Tape = tape_type(
         job,
         ReverseSplitWithPrimal,
@@ -255,25 +184,25 @@ end
     @test_throws "called on the host" both_thunks!(out, Val(Tape), sin, 1.0)
 end
 
-include("../support/device/benchmark.jl")
+module Benchmark
+    using EnzymeRS, LinearAlgebra, Random
+    using Main.Device: NVPTX, Case, annotations, derivative_kernel, with_constants_on
+    using Main.Device: copy_within!, download, free_all!, launch, load_kernel, upload
+
+    include("../../benchmark/gpu/measure.jl")
+end
 
 @testset "the benchmark tells right from wrong" begin
-    function check(case::Case, mode, compiled_case::Case = case)
-        empty = [DeviceVector(Float32[]) for _ in 0:length(case.inputs)]
-        kernel, args... = Benchmark.kernel_call(compiled_case, mode, empty, empty)
-        types = [map(typeof, Main.Device.kernel_arguments(args))...]
-        entry = Main.Device.host_function(
-            kernel_ir(kernel_job(NVPTX(), kernel, args)),
-            "kernel",
-            Nothing,
-            types,
-        )
-        return Benchmark.check_and_time([], entry, case, mode)
-    end
+    deviation(case::Case, mode, expected::Case = case) = Benchmark.measure(
+        Emulator(NVPTX()),
+        case,
+        mode,
+        Benchmark.Problem(expected),
+    ).deviation
     for mode in (nothing, Forward, Reverse)
-        @test check(CASES.layer, mode) > 0
+        @test deviation(CASES.layer, mode) < Benchmark.TOLERANCE
     end
-    @test_throws "is wrong" check(CASES.map, Reverse, CASES.stencil)
+    @test deviation(CASES.map, Reverse, CASES.stencil) > Benchmark.TOLERANCE
 end
 
 include("../support/device/elements.jl")

@@ -6,7 +6,9 @@ using Main.Support
 
 include("intrinsics.jl")
 include("kernels.jl")
+include("workloads.jl")
 include("emulator.jl")
+include("host_ir.jl")
 include("check.jl")
 include("standalone.jl")
 

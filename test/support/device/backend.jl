@@ -109,14 +109,6 @@ kernel_arguments(args::Tuple) = (
     filter(arg -> sizeof(arg) > 0, args)...,
 )
 
-"A function that an emulated thread calls to run `kernel(args...)`, as compiled for NVPTX."
-function compiled(kernel, args...; options...)
-    passed = kernel_arguments(args)
-    ir = kernel_ir(kernel_job(NVPTX(), kernel, args; options...))
-    entry = host_function(ir, "kernel", Nothing, [map(typeof, passed)...])
-    return () -> entry(passed...)
-end
-
 "PTX for sm_90 from Julia's own LLVM, with libdevice."
 function ptx(kernel, args...)::String
     job = kernel_job(NVPTX(), kernel, args; params = Params(true))

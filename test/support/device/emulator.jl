@@ -10,6 +10,7 @@ mutable struct Thread
     # These count from zero.
     const index::Int
     const block::Int
+    const row_length::Int
     const warp_size::Int
     task::Task
     # What it waits in: an intrinsic and its arguments.
@@ -25,7 +26,7 @@ const INTRINSICS = Tuple{String, Vector{String}}[]
 
 lane(thread::Thread) = thread.index % thread.warp_size
 is_barrier(name::String) = occursin("barrier", name)
-is_collective(name::String) = occursin(r"barrier|shfl|shuffle|bpermute|ballot", name)
+is_collective(name::String) = occursin(r"barrier|shfl|shuffle|bpermute|ballot|activemask", name)
 
 as_float(bits::UInt64, type::String) = type == "float" ?
     reinterpret(Float32, bits % UInt32) :
@@ -72,7 +73,9 @@ function intrinsic(number::Int, pointer::Ptr{UInt64})::UInt64
     end
     name == "llvm.trap" && throw(Trap())
     name == "julia.gpu.state_getter" && return STATE
-    occursin(r"\.tid\.|workitem|index_in_threadgroup", name) && return thread.index
+    endswith(name, ".tid.y") && return thread.index ÷ thread.row_length
+    occursin(r"\.tid\.x|workitem|index_in_threadgroup", name) &&
+        return thread.index % thread.row_length
     occursin(r"ctaid|workgroup\.id|threadgroup_position", name) && return thread.block
     occursin(r"laneid|index_in_simdgroup", name) && return lane(thread)
     endswith(name, "mbcnt.lo") && return min(lane(thread), 32) + args[2]
@@ -83,9 +86,11 @@ function intrinsic(number::Int, pointer::Ptr{UInt64})::UInt64
     return call_library(name, args, types)
 end
 
-"What a thread gets from an intrinsic in which all of its warp wait."
+"What a thread gets from an intrinsic in which these threads of its warp wait."
 function exchange(thread::Thread, warp::Vector{Thread})::UInt64
     (name, args), own = thread.waiting, lane(thread)
+    is_barrier(name) && return 0
+    endswith(name, "activemask") && return sum(other -> UInt64(1) << lane(other), warp)
     if occursin("ballot", name)
         return sum(other -> last(other.waiting[2]) << lane(other), warp)
     end
@@ -103,27 +108,28 @@ function exchange(thread::Thread, warp::Vector{Thread})::UInt64
     return position === nothing ? typemax(UInt64) : warp[position].waiting[2][value]
 end
 
+"The threads that go on together with a waiting one."
+function companions(thread::Thread, live::Vector{Thread})::Vector{Thread}
+    name, args = thread.waiting
+    is_barrier(name) && return live
+    warp = filter(other -> other.index - lane(other) == thread.index - lane(thread), live)
+    # Whichever lanes are at this place count as active, in any iteration of a loop.
+    endswith(name, "activemask") && return filter(other -> other.waiting == (name, args), warp)
+    mask = startswith(name, "llvm.nvvm") ? args[1] : typemax(UInt64)
+    return filter(other -> isodd(mask >> lane(other)), warp)
+end
+
 "Ends the waits that all their threads have reached."
 function release!(live::Vector{Thread})
-    groups = all(thread -> is_barrier(thread.waiting[1]), live) ?
-        [live] :
-        [
-            filter(thread -> thread.index ÷ thread.warp_size == warp, live)
-            for warp in unique(thread.index ÷ thread.warp_size for thread in live)
-        ]
-    filter!(group -> group === live || !is_barrier(group[1].waiting[1]), groups)
-    (
-        isempty(groups) ||
-            !all(group -> allequal(thread -> thread.waiting[1], group), groups)
-    ) &&
-        error("the threads wait in different places")
-    for group in groups
-        foreach(
-            thread -> thread.reply = group === live ? 0 : exchange(thread, group),
-            group,
-        )
-        foreach(thread -> thread.waiting = nothing, group)
+    for thread in live
+        thread.waiting === nothing && continue
+        group, name = companions(thread, live), thread.waiting[1]
+        all(other -> other.waiting !== nothing && other.waiting[1] == name, group) || continue
+        foreach(other -> other.reply = exchange(other, group), group)
+        foreach(other -> other.waiting = nothing, group)
     end
+    any(thread -> thread.waiting === nothing, live) ||
+        error("the threads wait in different places")
     return nothing
 end
 
@@ -139,7 +145,7 @@ function run_thread(@nospecialize(body))
 end
 
 "Calls `body()` in each thread of a grid."
-function emulate(@nospecialize(body), target; threads::Int = 1, blocks::Int = 1)
+function emulate(@nospecialize(body), target; threads::Int = 1, rows::Int = 1, blocks::Int = 1)
     SCHEDULER[] = current_task()
     warp_size = target isa AMDGCN ? 64 : 32
     for block in 0:(blocks - 1)
@@ -147,6 +153,7 @@ function emulate(@nospecialize(body), target; threads::Int = 1, blocks::Int = 1)
             Thread(
                 index,
                 block,
+                threads,
                 warp_size,
                 Task(() -> run_thread(body)),
                 nothing,
@@ -154,7 +161,7 @@ function emulate(@nospecialize(body), target; threads::Int = 1, blocks::Int = 1)
                 false,
                 nothing,
             )
-            for index in 0:(threads - 1)
+            for index in 0:(threads * rows - 1)
         ]
         while true
             for thread in filter(thread -> thread.waiting === nothing, reverse!(live))
@@ -169,69 +176,19 @@ function emulate(@nospecialize(body), target; threads::Int = 1, blocks::Int = 1)
     return nothing
 end
 
-"The definition of an intrinsic, which passes the bits of its arguments to `intrinsic`."
-function trampoline(
-    result::AbstractString,
-    name::AbstractString,
-    parameters::AbstractString,
-)::String
-    types = [
-        String(found.match)
-        for found in eachmatch(r"(?<=^|, )\w+( addrspace\(\d+\))?", parameters)
-    ]
-    push!(INTRINSICS, (name, types))
-    lines = ["%all = alloca [8 x i64]", "store [8 x i64] zeroinitializer, ptr %all"]
-    for (i, type) in enumerate(types)
-        push!(lines, "%at$i = getelementptr i64, ptr %all, i64 $(i - 1)")
-        type == "i1" && push!(lines, "%byte$i = zext i1 %arg$i to i8")
-        push!(
-            lines,
-            type == "i1" ? "store i8 %byte$i, ptr %at$i" : "store $type %arg$i, ptr %at$i",
-        )
-    end
-    callback = UInt(@cfunction(intrinsic, UInt64, (Int, Ptr{UInt64})))
-    push!(
-        lines,
-        "%bits = call i64 inttoptr (i64 $callback to ptr)(i64 $(length(INTRINSICS)), ptr %all)",
-        "store i64 %bits, ptr %all",
-    )
-    push!(
-        lines,
-        result == "void" ?
-            "ret void" :
-            "%result = load $result, ptr %all\nret $result %result",
-    )
-    list = join(("$type %arg$i" for (i, type) in enumerate(types)), ", ")
-    return "define internal $result @emulated.$name($list) noinline {\n$(join(lines, "\n"))\n}"
+"A device whose memory is the host's. It launches a function that each thread calls."
+struct Emulator{Target}
+    target::Target
+    arrays::Vector{Vector}
 end
 
-const DEVICE_NAME = raw"((?:llvm\.(?:nvvm|amdgcn|trap)|__nv_|__ocml_|air\.|julia\.air\.|julia\.gpu\.)[\w.]*)"
+Emulator(target) = Emulator(target, Vector[])
 
-"Turns a module for a device into one for `Base.llvmcall`."
-function for_host(ir::String)::String
-    declaration = Regex(
-        "^declare (?:[a-z]+ )*?(void|float|double|i\\d+|\\[1 x i64\\]) @$DEVICE_NAME\\((.*?)\\)(?: [a-z_]+)*(?: #\\d+)?\$",
-        "m",
-    )
-    ir = replace(ir, declaration => text -> trampoline(match(declaration, text)...))
-    poison(text) = let size = match(r"\[(\d+)", text)[1]
-        "addrspace(3) global [$size x i8] c\"$("\\FF"^parse(Int, size))\""
-    end
-    return replace(
-        ir,
-        Regex("@$DEVICE_NAME\\(") => s"@emulated.\1(",
-        r"addrspace\(3\) global \[\d+ x i8\] undef" => poison,
-        r"^(target |!nvvm\.annotations|!julia\.kernel|!llvm\.module\.flags).*$"m => "",
-        "ptx_kernel " => "",
-    )
-end
+upload(device::Emulator, host::Vector) = DeviceVector(last(push!(device.arrays, copy(host))))
+download(::Emulator, a::DeviceVector) = collect(a)
+copy_within!(::Emulator, to::DeviceVector, from::DeviceVector) = copyto!(to, collect(from))
+free_all!(device::Emulator) = empty!(device.arrays)
 
-"A function that calls `entry` of a module for a device, with arguments of these types."
-function host_function(ir::String, entry::String, R::Type, types::Vector)
-    names = [Symbol(:argument, i) for i in eachindex(types)]
-    code = (for_host(ir), entry)
-    return Core.eval(
-        @__MODULE__,
-        :(($(names...),) -> Base.llvmcall($code, $R, $(Tuple{types...}), $(names...))),
-    )
+function launch(device::Emulator, body, (; threads, rows, blocks)::Case)::Float64
+    return @elapsed emulate(body, device.target; threads, rows, blocks)
 end

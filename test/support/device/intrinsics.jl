@@ -58,6 +58,7 @@ Launch(target, threads::Int) = Launch{typeof(target), threads}()
 @inline target(::Launch{Target}) where {Target} = Target()
 @inline threads(::Launch{Target, Threads}) where {Target, Threads} = Threads
 @inline thread(gpu::Launch) = thread(target(gpu))
+@inline thread_row(::Launch{NVPTX}) = @external("llvm.nvvm.read.ptx.sreg.tid.y", Int32) + 1
 @inline block(gpu::Launch) = block(target(gpu))
 @inline index(gpu::Launch) = (block(gpu) - 1) * threads(gpu) + thread(gpu)
 

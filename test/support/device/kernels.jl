@@ -116,7 +116,8 @@ layer_reference(weights, x) = [
 end
 
 function shuffle_reference(x)
-    return [sum(abs2, x[(i & ~31) .+ (1:32)]) * x[(i ⊻ 5) + 1] for i in 0:(length(x) - 1)]
+    warps = reshape(x, 32, :)
+    return vec(sum(abs2, warps; dims = 1) .* warps[((0:31) .⊻ 5) .+ 1, :])
 end
 
 """
@@ -126,12 +127,20 @@ the lengths `inputs`, or of their shadows. `reference` takes those arrays and th
 Base.@kwdef struct Case
     kernel::Function
     reference::Function
+    # A block has `rows` rows of `threads` threads.
     threads::Int
+    rows::Int = 1
     blocks::Int
     outputs::Int
     inputs::Vector{Int}
     constants::Tuple = ()
     arguments::Function = (is_shadow, arrays...) -> arrays
+end
+
+"The same case, with the vectors among its constants in a device's memory."
+function with_constants_on(device, case::Case)::Case
+    constants = map(c -> c isa Vector ? upload(device, c) : c, case.constants)
+    return Case(; (name => getfield(case, name) for name in fieldnames(Case))..., constants)
 end
 
 "The cases for `n` elements and matrices of order `order`."

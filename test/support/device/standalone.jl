@@ -44,6 +44,13 @@ derivative_module(target, mode, f, args...) = device_module(
     request_for(mode, f, Const, args),
 )[1]
 
+"The module of a case's derivative, and the bound on its tape."
+function case_module(case::Case, target, mode, T::Type = Float64)
+    arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]
+    args = annotations(with_constants_on(Emulator(target), case), target, arrays, arrays)
+    return device_module(target, request_for(mode, case.kernel, Const, args))
+end
+
 "A function that an emulated thread calls in place of `autodiff_deferred`, or of one of its thunks."
 function deferred(target, mode, f, RA::Type, args::Tuple, sweep::Symbol = :whole)
     request = request_for(mode, f, RA, args, sweep)

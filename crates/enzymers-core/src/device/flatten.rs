@@ -90,7 +90,7 @@ fn inline_all(module: &Module, root: Function) {
     }
 }
 
-fn underlying(mut pointer: Value) -> Value {
+pub fn underlying(mut pointer: Value) -> Value {
     while matches!(pointer.operation(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast | LLVMBitCast)) {
         pointer = pointer.operand(0);
     }

@@ -9,15 +9,19 @@ mod entry;
 mod flatten;
 mod intrinsics;
 mod library;
+mod merge;
+mod restore;
 mod shared;
 mod shuffle;
 mod tape;
 mod target;
 mod trap;
+mod warp;
 
 pub(crate) use atomics::take;
 pub(crate) use intrinsics::repeat_barrier;
 pub(crate) use library::call_library;
+pub(crate) use restore::differs;
 pub(crate) use shuffle::reverse_shuffle;
 pub(crate) use target::{SHARED, Target};
 pub use trap::TRAP;
@@ -59,6 +63,7 @@ pub struct Kernel {
 pub(crate) struct Device {
     /// The nodes of shared memory whose shadows the forward sweep clears, as it writes them.
     pub cleared_nodes: Vec<usize>,
+    pub restored: restore::Restored,
 }
 
 /// Replaces the module's contents by the derivative of `root`, with the signature that `entry.rs`
@@ -90,10 +95,11 @@ pub fn differentiate_for_device(
     let active = kernel.params.iter().copied().chain(shared.iter().map(|_| false)).collect();
     let activity = Activity::analyse(&memory, ROOT, &pipeline::seeds(active, false, options));
     checks::check(module, &activity, kernel, &shared, options.mode)?;
-    let cleared = shared.iter().filter(|_| options.mode == Mode::Reverse);
+    // Shared memory does not outlast a kernel, and split sweeps may be in two.
+    let lasting = if options.mode == Mode::Reverse { &shared[..] } else { &[] };
+    let cleared_nodes = lasting.iter().filter_map(|array| memory.node(ROOT, array.param)).collect();
     let mut runtime = Runtime::new(module, program.clone(), 0);
-    runtime.device =
-        Some(Device { cleared_nodes: cleared.filter_map(|array| memory.node(ROOT, array.param)).collect() });
+    runtime.device = Some(Device { cleared_nodes, restored: restore::plan(&activity, lasting) });
     let derivative = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
     checks::check_requests(&runtime.requests)?;
 
@@ -109,6 +115,9 @@ pub fn differentiate_for_device(
     }
     pipeline::finish(&mut runtime, &[(entry, &kernel.name)], false)?;
     atomics::lower(module, target)?;
+    if target == Target::Nvptx && options.mode.is_reverse() {
+        merge::merge_additions(module, &kernel.name)?;
+    }
     flatten::finish(module)?;
     Ok(bound)
 }

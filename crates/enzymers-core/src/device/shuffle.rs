@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::{Target, intrinsics::external_callee};
+use super::{intrinsics::external_callee, warp::{Warp, by_words}};
 use crate::{
     analysis::is_bit_cast,
     ir::{Builder, Call, Callee, Function, Inst, InstData, Meaning, Op, Value, Values},
@@ -43,13 +43,6 @@ fn value_position(callee: llvm::Function) -> Option<usize> {
 
 pub fn is_shuffle(callee: llvm::Function) -> bool {
     value_position(callee).is_some()
-}
-
-/// Calls a function that the threads of a warp call together.
-fn call_together(builder: &mut Builder, name: &str, result: Type, args: &[Value]) -> Value {
-    let value = builder.call_symbol(name, result, args)[0];
-    builder.module.function(name).into_iter().for_each(|callee| callee.add_flag(Position::Function, "convergent"));
-    value
 }
 
 /// The same shuffle for `i32`.
@@ -172,23 +165,6 @@ pub fn recognise(function: &mut Function, module: &Module) {
     }
 }
 
-/// Applies `shuffle` to each 32 bits of a float.
-fn by_words(builder: &mut Builder, float: Value, mut shuffle: impl FnMut(&mut Builder, Value) -> Value) -> Value {
-    let (ty, word) = (builder.ty(float), builder.context().int(32));
-    let width = 8 * builder.size_of(ty) as u32;
-    let integer = builder.context().int(width);
-    let (bits, mut moved) = (builder.cast(LLVMBitCast, float, integer), builder.zero(integer));
-    for start in (0..i64::from(width)).step_by(32) {
-        let part = builder.with_constant(LLVMLShr, bits, start);
-        let part = builder.resize(LLVMZExt, part, word);
-        let part = shuffle(builder, part);
-        let part = builder.resize(LLVMZExt, part, integer);
-        let part = builder.with_constant(LLVMShl, part, start);
-        moved = builder.binary(LLVMOr, moved, part);
-    }
-    builder.cast(LLVMBitCast, moved, ty)
-}
-
 /// Turns the shuffles of floats into those that the device has.
 pub fn expand(function: &mut Function, module: &Module) {
     function.rewrite(module, function.blocks.keys(), |builder, inst| {
@@ -202,64 +178,6 @@ pub fn expand(function: &mut Function, module: &Module) {
     });
 }
 
-/// The threads that make a shuffle together.
-struct Warp {
-    target: Target,
-    /// On NVPTX, their mask.
-    members: Option<Value>,
-}
-
-impl Warp {
-    fn lane(&self, builder: &mut Builder) -> Value {
-        let int = builder.context().int(32);
-        match self.target {
-            Target::Nvptx => builder.call_symbol("llvm.nvvm.read.ptx.sreg.laneid", int, &[])[0],
-            Target::Air => builder.call_symbol("julia.air.thread_index_in_simdgroup.i32", int, &[])[0],
-            Target::Amdgcn => {
-                let (all, none) = (builder.int(int, -1), builder.zero(int));
-                let low = builder.call_symbol("llvm.amdgcn.mbcnt.lo", int, &[all, none])[0];
-                builder.call_symbol("llvm.amdgcn.mbcnt.hi", int, &[all, low])[0]
-            }
-        }
-    }
-
-    /// The lanes in which the condition holds, as an `i64`.
-    fn ballot(&self, builder: &mut Builder, condition: Value) -> Value {
-        let (context, word) = (builder.context(), builder.word_type());
-        let lanes = match (self.target, self.members) {
-            (_, Some(members)) => {
-                call_together(builder, "llvm.nvvm.vote.ballot.sync", context.int(32), &[members, condition])
-            }
-            (Target::Air, _) => {
-                let byte = builder.resize(LLVMZExt, condition, context.int(8));
-                call_together(builder, "air.simd_ballot.i64", word, &[byte])
-            }
-            _ => call_together(builder, "llvm.amdgcn.ballot.i64", word, &[condition]),
-        };
-        builder.resize(LLVMZExt, lanes, word)
-    }
-
-    /// The `i32` that another lane holds.
-    fn read(&self, builder: &mut Builder, value: Value, lane: Value) -> Value {
-        let int = builder.ty(value);
-        match (self.target, self.members) {
-            (_, Some(members)) => {
-                let last = builder.int(int, 31);
-                call_together(builder, "llvm.nvvm.shfl.sync.idx.i32", int, &[members, value, lane, last])
-            }
-            (Target::Air, _) => {
-                let lane = builder.with_constant(LLVMAnd, lane, 31);
-                let lane = builder.resize(LLVMZExt, lane, builder.context().int(16));
-                call_together(builder, "air.simd_shuffle.u.i32", int, &[value, lane])
-            }
-            _ => {
-                let address = builder.with_constant(LLVMShl, lane, 2);
-                call_together(builder, "llvm.amdgcn.ds.bpermute", int, &[address, value])
-            }
-        }
-    }
-}
-
 /// Sums the adjoints of all lanes that read this lane's value. `others` are the arguments of the
 /// shuffle but for that value.
 ///
@@ -268,8 +186,7 @@ pub fn reverse_shuffle(builder: &mut Builder, shuffle: &InstData, others: &[Valu
     let (Some(callee), Some(&Meaning::Shuffle(position))) = (external_callee(shuffle), shuffle.op.meaning()) else {
         unreachable!("a shuffle")
     };
-    let target = Target::of(builder.module).expect("a device");
-    let warp = Warp { target, members: (target == Target::Nvptx).then(|| others[0]) };
+    let warp = Warp::of_shuffle(builder.module, others);
     let (lane, mut args) = (warp.lane(builder), Values::from_slice(others));
     args.insert(position, lane);
     let source = builder.call_external(callee, &args)[0];

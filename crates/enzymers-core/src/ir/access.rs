@@ -50,7 +50,7 @@ const TAGS: &[(AliasClass, &[&str])] = &[
 ];
 
 impl AliasClass {
-    fn of(instruction: llvm::Instruction) -> Self {
+    pub fn of(instruction: llvm::Instruction) -> Self {
         let name = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
         let class = name().and_then(|name| TAGS.iter().find(|entry| entry.1.contains(&name.as_str())));
         class.map_or(Self::Unknown, |entry| entry.0)

@@ -45,6 +45,15 @@ impl Module {
     }
 }
 
+impl Type {
+    /// Inline assembly with side effects, to be called with this signature.
+    pub fn assembly(self, code: &str, constraints: &str) -> Value {
+        let dialect = llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT;
+        let (code_start, constraints_start) = (code.as_ptr().cast(), constraints.as_ptr().cast());
+        Value(ffi!(LLVMGetInlineAsm(self.0, code_start, code.len(), constraints_start, constraints.len(), 1, 0, dialect, 0)))
+    }
+}
+
 impl Instruction {
     pub fn remove_metadata(self, name: &str) {
         ffi!(LLVMSetMetadata(self.0.0, self.ty().context().metadata_kind(name), std::ptr::null_mut()));

@@ -2,7 +2,7 @@
 
 use super::Linearizer;
 use crate::{
-    device::{repeat_barrier, reverse_shuffle},
+    device::{differs, repeat_barrier, reverse_shuffle},
     ir::{Access, AliasClass, Inst, Op, Values},
 };
 
@@ -40,6 +40,22 @@ impl Linearizer<'_, '_, '_> {
         });
     }
 
+    /// Has the reverse sweep put back what a store, which is already copied, overwrites.
+    fn undo_in_reverse(&mut self, store: Inst, access: Access) {
+        let [new, address] = self.primals(&self.source[store].args)[..] else { unreachable!("a store has two operands") };
+        let (builder, block) = (&mut self.builder, self.source[store].block);
+        let is_copy = |&inst: &Inst| matches!(builder[inst].op, Op::Store(_)) && builder[inst].args[1] == address;
+        let position = builder.blocks[block].iter().rposition(is_copy).expect("the copy of the store");
+        let rest = builder.function.blocks[block].split_off(position);
+        let old = builder.load(builder.ty(new), address, Access { inherits_facts: false, ..access });
+        builder.function.blocks[block].extend(rest);
+        let is_changed = differs(builder, old, new);
+        self.in_reverse(&[is_changed, old, address], &[], None, |builder, kept, _| {
+            builder.when(kept[0], |builder| builder.store(kept[1], kept[2], access));
+            Values::new()
+        });
+    }
+
     /// Runs after an instruction is linearised.
     pub(super) fn mark_device_access(&mut self, inst: Inst) {
         let (data, memory) = (&self.source[inst], self.engine.activity.memory);
@@ -49,6 +65,13 @@ impl Linearizer<'_, '_, '_> {
         let address = data.args[data.args.len() - 1];
         let is_cleared =
             memory.node(self.activity.function, address).is_some_and(|node| device.cleared_nodes.contains(&node));
+        let (is_undone, is_repeated) = (device.restored.stores.contains(inst), device.restored.loads.contains(inst));
+        if is_undone {
+            self.undo_in_reverse(inst, *access);
+        } else if is_repeated {
+            let loaded = self.primal(data.result());
+            self.out.repeatable.insert(loaded);
+        }
         if memory.is_local(self.activity.function, address) {
             for &shadow in &self.lanes[address] {
                 self.out.marks.elementwise_shadows.insert(self.builder.base_pointer(shadow));

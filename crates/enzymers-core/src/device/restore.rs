@@ -1,0 +1,137 @@
+//! Shared arrays that the reverse sweep restores, so that it can read them again.
+//!
+//! A tile is written once and then read many times. So the tape takes what each store overwrites,
+//! in place of what each load reads, and the reverse of the store puts that back. The mirrored
+//! barriers order this as they did the stores.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+
+use super::{ROOT, intrinsics::is_block_barrier, shared::SharedArray};
+use crate::{
+    analysis::{Activity, Loop, Loops, Memory},
+    ir::{Access, Block, Builder, Function, Inst, Meaning, Op, Value},
+    llvm::{IntPredicate::LLVMIntNE, Opcode::*},
+};
+
+#[derive(Default)]
+pub struct Restored {
+    /// The stores that the reverse sweep undoes.
+    pub stores: EntitySet<Inst>,
+    /// The loads that it may therefore repeat.
+    pub loads: EntitySet<Inst>,
+}
+
+struct Planner<'a> {
+    root: &'a Function,
+    memory: &'a Memory<'a>,
+    loops: Loops,
+    users: SecondaryMap<Value, Vec<Inst>>,
+}
+
+/// For a derivative whose sweeps run in one kernel.
+pub fn plan(activity: &Activity, shared: &[SharedArray]) -> Restored {
+    let (memory, mut restored) = (activity.memory, Restored::default());
+    let (root, cfg, instance) = (&memory.program[ROOT], &memory.cfgs[ROOT], activity.instance(Activity::ROOT, ROOT));
+    let Some(loops) = Loops::find(cfg) else { return restored };
+    let mut planner = Planner { root, memory, loops, users: SecondaryMap::new() };
+    for inst in cfg.returning_insts(root) {
+        root[inst].args.iter().for_each(|&arg| planner.users[arg].push(inst));
+    }
+    // Other pointers may lead into an argument, or into an array that the launch sizes.
+    let is_own = |&param: &Value| shared.iter().any(|array| array.param == param && array.bytes > 0);
+    let foreign: Vec<_> = root.params.iter().filter(|param| !is_own(param)).map(|&p| memory.node(ROOT, p)).collect();
+    for node in shared.iter().map(|array| memory.node(ROOT, array.param)).filter(|node| !foreign.contains(node)) {
+        let Some((loads, stores)) = node.and_then(|node| planner.accesses(node)) else { continue };
+        let unordered = planner.before_barrier(&stores);
+        // A thread that meets no barrier would undo its stores while the others still need them.
+        let from_start = planner.before_barrier(&root.blocks[Function::ENTRY][..1]);
+        let early: Vec<Inst> = stores.iter().copied().filter(|&store| from_start.contains(store)).collect();
+        let escaped = planner.before_barrier(&early);
+        if cfg.returns(root).into_iter().any(|ret| escaped.contains(ret)) {
+            continue;
+        }
+        // Several threads may have stored the value that a load reads, and any of them may undo that.
+        let gains = |&load: &Inst| !instance.is_repeatable(load) && !unordered.contains(load) && planner.gains(load, &stores);
+        for load in loads.into_iter().filter(gains) {
+            restored.loads.insert(load);
+            stores.iter().for_each(|&store| _ = restored.stores.insert(store));
+        }
+    }
+    restored
+}
+
+impl Planner<'_> {
+    /// The loads and the stores of a node, if they are plain, of single numbers, and all that uses it.
+    fn accesses(&self, node: usize) -> Option<(Vec<Inst>, Vec<Inst>)> {
+        let (root, mut loads, mut stores) = (self.root, Vec::new(), Vec::new());
+        let is_plain = |access: Access, value: Value| {
+            let ty = root.ty(value);
+            !access.is_atomic() && !access.volatile && !ty.is_pointer() && ty.vector_length().is_none()
+        };
+        for inst in self.memory.cfgs[ROOT].returning_insts(root) {
+            let data = &root[inst];
+            match data.op {
+                _ if !data.args.iter().any(|&arg| self.memory.node(ROOT, arg) == Some(node)) => {}
+                Op::Load(access) if is_plain(access, data.result()) => loads.push(inst),
+                Op::Store(access) if is_plain(access, data.args[0]) => stores.push(inst),
+                Op::Offset { .. } | Op::Cast(LLVMAddrSpaceCast) | Op::Phi(_) | Op::Select(_) | Op::CompareInts(_) => {}
+                _ => return None,
+            }
+        }
+        Some((loads, stores))
+    }
+
+    /// The instructions that a thread may run from one of `starts` on, until it meets the whole block.
+    fn before_barrier(&self, starts: &[Inst]) -> EntitySet<Inst> {
+        let (root, mut reached, mut pending) = (self.root, EntitySet::new(), starts.to_vec());
+        while let Some(start) = pending.pop() {
+            for &inst in root.blocks[root[start].block].iter().skip_while(|&&inst| inst != start) {
+                if reached.contains(inst) || is_block_barrier(&root[inst]) {
+                    break;
+                }
+                reached.insert(inst);
+                pending.extend(root[inst].op.targets().iter().map(|&next| root.blocks[next][0]));
+            }
+        }
+        reached
+    }
+
+    /// Whether a load would be taped, and all that needs it lies in a loop in which the array stays
+    /// the same. The reverse sweep repeats a load where it needs it, and never repeats a phi.
+    fn gains(&self, load: Inst, stores: &[Inst]) -> bool {
+        let root = self.root;
+        let disturbs = |inst: &Inst| stores.contains(inst) || root[*inst].op.meaning() == Some(&Meaning::Barrier);
+        let is_quiet = |&id: &Loop| !self.loops.all[id].blocks.iter().any(|&block| root.blocks[block].iter().any(disturbs));
+        let Some(quiet) = self.loops.around(root[load].block).take_while(is_quiet).last() else { return false };
+        let is_inside = |block: Block| self.loops.contains(quiet, block);
+
+        let (mut pending, mut seen, mut is_needed) = (vec![root[load].result()], EntitySet::new(), false);
+        while let Some(value) = pending.pop() {
+            for &user in self.users[value].iter().filter(|&&user| !matches!(root[user].op, Op::Phi(_))) {
+                let data = &root[user];
+                if !is_inside(data.block) {
+                    return false;
+                }
+                is_needed |= match data.op {
+                    Op::Binary(LLVMFMul | LLVMFDiv, _) => root.as_constant(data.args[1]).is_none(),
+                    Op::Binary(LLVMFAdd | LLVMFSub, _) | Op::Negate(_) => false,
+                    _ => true,
+                };
+                if !seen.contains(user) {
+                    seen.insert(user);
+                    pending.extend(&data.results);
+                }
+            }
+        }
+        is_needed
+    }
+}
+
+/// Whether a store changes any bit. Of several threads that store one value, those that come late
+/// see no change, and must not put that value back.
+pub fn differs(builder: &mut Builder, old: Value, new: Value) -> Value {
+    let ty = builder.ty(old);
+    let int = builder.context().int(ty.int_width().unwrap_or(8 * builder.size_of(ty) as u32));
+    let [old, new] = [old, new].map(|value| builder.cast(LLVMBitCast, value, int));
+    builder.compare_ints(LLVMIntNE, old, new)
+}
