@@ -5,7 +5,7 @@ using Main.Support
 
 isdefined(Main, :Device) ||
     Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
-using Main.Device: NVPTX, Case, DeviceVector, Launch
+using Main.Device: AMDGCN, NVPTX, Case, DeviceVector, Launch
 using Main.Device: barrier, case_module, cases, check_standalone, deferred, emulate
 using Main.Device: shared, thread, workloads
 
@@ -62,6 +62,12 @@ end
     is_merged(name) = contains(case_module(CASES[name], NVPTX(), Reverse)[1], "activemask")
     @test all(is_merged, (:layer, :gather))
     @test !any(is_merged, (:stencil, :heat, :cube, :softmax))
+end
+
+@testset "a loop adds to an unchanging address once" begin
+    check_standalone(CASES.affine, NVPTX(), Reverse)
+    ir = case_module(CASES.affine, AMDGCN(), Reverse)[1]
+    @test count("atomicrmw fadd", ir) == 3 && count("fcmp une", ir) == 2
 end
 
 @testset "a restored tile takes no tape for each load: $name" for (name, bytes) in (

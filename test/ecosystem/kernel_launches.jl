@@ -9,8 +9,8 @@ import KernelAbstractions as KA
 
 isdefined(Main, :Device) ||
     Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
-isdefined(Main.Device, :Params) ||
-    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/backend.jl"))
+isdefined(Main.Device, :check_on) ||
+    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
 using Main.Device: Device, DEVICE_METHODS, NVPTX, DeviceVector, Trap
 
 struct Emulated <: KA.GPU end

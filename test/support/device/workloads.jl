@@ -165,6 +165,18 @@ polynomial_reference(coefficients, x) = [
     foldl((total, c) -> total * v + c, coefficients) for v in x
 ]
 
+"The same two parameters for all elements, of which each thread takes every `stride`th."
+@inline function affine_kernel!(gpu::Launch, y, weights, x, stride::Int)
+    i = index(gpu)
+    while i <= length(y)
+        y[i] = weights[1] * x[i] + weights[2]
+        i += stride
+    end
+    return nothing
+end
+
+affine_reference(weights, x, ::Int) = weights[1] .* x .+ weights[2]
+
 "`y = a * x`, with a thread for each row."
 @inline function matvec_kernel!(gpu::Launch, y, a, x)
     i, total = index(gpu), zero(eltype(y))
@@ -238,6 +250,14 @@ function workloads(; n::Int = 75, threads::Int = 40, columns::Int = 19, tiles::I
             reference = polynomial_reference,
             line(n)...,
             inputs = [4, n],
+        ),
+        affine = Case(;
+            kernel = affine_kernel!,
+            reference = affine_reference,
+            line(cld(n, 32))...,
+            outputs = n,
+            inputs = [2, n],
+            constants = (threads * cld(n, 32 * threads),),
         ),
         matvec = Case(;
             kernel = matvec_kernel!,

@@ -7,6 +7,7 @@ mod atomics;
 mod checks;
 mod entry;
 mod flatten;
+mod hoist;
 mod intrinsics;
 mod library;
 mod merge;
@@ -103,6 +104,9 @@ pub fn differentiate_for_device(
     let derivative = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
     checks::check_requests(&runtime.requests)?;
 
+    if let Some(reverse) = derivative.reverse {
+        hoist::hoist_additions(&mut runtime.program[reverse], module, &hoist::loads_of_inputs(&memory));
+    }
     let bound = tape::bound(&runtime.program, derivative.forward);
     let parts = entry::Parts { kernel, options, activity: &activity, derivative: &derivative, shared: &shared, bound };
     let entry = entry::add(&mut runtime, &parts)?;

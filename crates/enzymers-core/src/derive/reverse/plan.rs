@@ -29,6 +29,8 @@ const LOAD_COST: u64 = 8;
 const TAPE_COST: u64 = 24;
 const TAPE_COST_PER_BYTE: u64 = 4;
 const OBJECT_TAPE_COST: u64 = 200;
+/// A GPU computes much faster than it moves memory, and a thread has little room.
+const DEVICE_TAPE_FACTOR: u64 = 16;
 /// The assumed trip count of a loop, and the depth beyond which loops count no further.
 const TRIPS: u64 = 16;
 const DEEPEST: u32 = 6;
@@ -152,6 +154,7 @@ impl<'a> Costs<'a> {
             Some(address_space) if address_space > space::OBJECT || self.may_be_stack(value) => return None,
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
         };
+        let cost = if self.subject.accumulator.on_device { DEVICE_TAPE_FACTOR * cost } else { cost };
         Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
     }
 
