@@ -20,7 +20,10 @@ const CASES = merge(
 const ELEMENTWISE = (:map, :loop, :shuffle, :softmax, :divergent)
 
 function report(device::CUDADevice, name::Symbol)::Bool
-    modes = Pair{String, Any}["primal" => nothing, "forward" => Forward, "reverse" => Reverse]
+    modes = Pair{
+        String,
+        Any,
+    }["primal" => nothing, "forward" => Forward, "reverse" => Reverse]
     name in ELEMENTWISE && push!(modes, "elementwise" => set_elementwise(Reverse))
     problem, primal_seconds, is_right = Problem(CASES[name]), NaN, true
     for (label, mode) in modes

@@ -15,7 +15,12 @@ struct Problem
     gradient::Vector{Vector{Float64}}
 end
 
-function weighted(reference::F, seed::Vector{Float64}, inputs::Tuple, constants::Tuple) where {F}
+function weighted(
+    reference::F,
+    seed::Vector{Float64},
+    inputs::Tuple,
+    constants::Tuple,
+) where {F}
     return dot(seed, reference(inputs..., constants...))
 end
 
@@ -42,7 +47,10 @@ end
 "The largest error of an element, relative to its magnitude plus the mean magnitude."
 function deviation(found::Vector{Float32}, wanted::Vector{Float64})::Float64
     typical = sum(abs, wanted) / length(wanted)
-    return maximum(i -> abs(found[i] - wanted[i]) / (abs(wanted[i]) + typical), eachindex(wanted))
+    return maximum(
+        i -> abs(found[i] - wanted[i]) / (abs(wanted[i]) + typical),
+        eachindex(wanted),
+    )
 end
 
 function primal_kernel(f::F, args::Vararg{Any, N}) where {F, N}
@@ -59,14 +67,19 @@ function measure(device, case::Case, mode, problem::Problem)
     is_forward, blank = mode isa ForwardMode, zero(seed)
     given = is_forward ? [[blank]; direction] : [[seed]; map(zero, inputs)]
     arrays, shadows, originals = (
-        [upload(device, a) for a in list] for list in ([[blank]; inputs], given, [[blank]; given])
+        [upload(device, a) for a in list]
+        for list in ([[blank]; inputs], given, [[blank]; given])
     )
     args = annotations(with_constants_on(device, case), NVPTX(), arrays, shadows)
     kernel = mode === nothing ?
         load_kernel(device, primal_kernel, case.kernel, map(a -> a.val, args)...) :
         load_kernel(device, derivative_kernel, mode, case.kernel, args...)
     times = map(1:ROUNDS) do _
-        foreach((to, from) -> copy_within!(device, to, from), [arrays[1:1]; shadows], originals)
+        foreach(
+            (to, from) -> copy_within!(device, to, from),
+            [arrays[1:1]; shadows],
+            originals,
+        )
         return launch(device, kernel, case)
     end
     results = [arrays[1] => problem.value]
@@ -75,7 +88,10 @@ function measure(device, case::Case, mode, problem::Problem)
     elseif mode !== nothing
         append!(results, map(Pair, shadows[2:end], problem.gradient))
     end
-    worst = maximum(((found, wanted),) -> deviation(download(device, found), wanted), results)
+    worst = maximum(
+        ((found, wanted),) -> deviation(download(device, found), wanted),
+        results,
+    )
     free_all!(device)
     return (; kernel, seconds = sort(times)[cld(ROUNDS, 2)], deviation = worst)
 end

@@ -6,7 +6,15 @@ using Main.Support
 isdefined(Main, :Device) ||
     Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
 using Main.Device: AIR, AMDGCN, NVPTX, Case, DeviceVector, Launch, Trap, @external
-using Main.Device: case_module, cases, check_case, check_standalone, deferred, emulate, math, thread
+using Main.Device:
+    case_module,
+    cases,
+    check_case,
+    check_standalone,
+    deferred,
+    emulate,
+    math,
+    thread
 
 using EnzymeRS: DeviceTape
 

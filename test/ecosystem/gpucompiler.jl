@@ -16,7 +16,12 @@ using Main.Device: derivative_kernel, emulate, kernel_ir, kernel_job, workloads
 
 const CASES = cases()
 
-check_compiled(case::Case, mode; options...) = check_on(Emulator(NVPTX()), case, mode; options...)
+check_compiled(case::Case, mode; options...) = check_on(
+    Emulator(NVPTX()),
+    case,
+    mode;
+    options...,
+)
 
 function job_of(case::Case, target, mode, T::Type = Float32)
     arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]

@@ -40,6 +40,26 @@ function shadow_code(plan::DevicePlan, i::Int, lane::Int)::Expr
     return plan.operands[i].annotation <: Mixed ? :($given[]) : given
 end
 
+"Has the kernel check what the types do not show."
+function check_operands!(site::CallSite)
+    (; plan, before) = site
+    for (i, operand) in enumerate(plan.operands)
+        value = value_code(i)
+        if operand.type <: AbstractArray && operand.annotation <: Union{Single, Batched}
+            for lane in 1:(plan.width)
+                shadow = shadow_code(plan, i, lane)
+                push!(before, :(size($value) == size($shadow) || throw($SHADOW_SIZE)))
+            end
+        end
+        ismutabletype(operand.type) || continue
+        for j in 1:(i - 1)
+            plan.operands[j].type === operand.type &&
+                push!(before, :($value === $(value_code(j)) && throw($SAME_OBJECT)))
+        end
+    end
+    return nothing
+end
+
 function pass_operands!(site::CallSite)
     (; plan) = site
     for (i, operand) in enumerate(plan.operands)
@@ -49,28 +69,6 @@ function pass_operands!(site::CallSite)
             for lane in 1:(plan.width)
                 pass!(site, shadow_code(plan, i, lane), leaf)
             end
-        end
-        for lane in 1:(plan.width)
-            (
-                operand.type <: AbstractArray &&
-                    operand.annotation <: Union{Single, Batched}
-            ) ||
-                break
-            push!(
-                site.before,
-                :(
-                    size($(value_code(i))) == size($(shadow_code(plan, i, lane))) ||
-                        throw($SHADOW_SIZE)
-                ),
-            )
-        end
-        for j in 1:(i - 1)
-            (ismutabletype(operand.type) && plan.operands[j].type === operand.type) ||
-                continue
-            push!(
-                site.before,
-                :($(value_code(i)) === $(value_code(j)) && throw($SAME_OBJECT)),
-            )
         end
     end
     return nothing
@@ -212,6 +210,7 @@ end
 
 function call_code(plan::DevicePlan)::Expr
     site = CallSite(plan, Any[], Any[], DataType[], DataType[], Any[])
+    check_operands!(site)
     pass_operands!(site)
     plan.sweep in (:reverse, :pullback) && pass_seeds!(site)
     plan.sweep in (:augmented, :pullback) && pass!(site, :tape, Leaf(Ptr{Cvoid}, Int[]))

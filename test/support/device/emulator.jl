@@ -26,7 +26,10 @@ const INTRINSICS = Tuple{String, Vector{String}}[]
 
 lane(thread::Thread) = thread.index % thread.warp_size
 is_barrier(name::String) = occursin("barrier", name)
-is_collective(name::String) = occursin(r"barrier|shfl|shuffle|bpermute|ballot|activemask", name)
+is_collective(name::String) = occursin(
+    r"barrier|shfl|shuffle|bpermute|ballot|activemask",
+    name,
+)
 
 as_float(bits::UInt64, type::String) = type == "float" ?
     reinterpret(Float32, bits % UInt32) :
@@ -114,7 +117,8 @@ function companions(thread::Thread, live::Vector{Thread})::Vector{Thread}
     is_barrier(name) && return live
     warp = filter(other -> other.index - lane(other) == thread.index - lane(thread), live)
     # Whichever lanes are at this place count as active, in any iteration of a loop.
-    endswith(name, "activemask") && return filter(other -> other.waiting == (name, args), warp)
+    endswith(name, "activemask") &&
+        return filter(other -> other.waiting == (name, args), warp)
     mask = startswith(name, "llvm.nvvm") ? args[1] : typemax(UInt64)
     return filter(other -> isodd(mask >> lane(other)), warp)
 end
@@ -124,7 +128,8 @@ function release!(live::Vector{Thread})
     for thread in live
         thread.waiting === nothing && continue
         group, name = companions(thread, live), thread.waiting[1]
-        all(other -> other.waiting !== nothing && other.waiting[1] == name, group) || continue
+        all(other -> other.waiting !== nothing && other.waiting[1] == name, group) ||
+            continue
         foreach(other -> other.reply = exchange(other, group), group)
         foreach(other -> other.waiting = nothing, group)
     end
@@ -145,7 +150,13 @@ function run_thread(@nospecialize(body))
 end
 
 "Calls `body()` in each thread of a grid."
-function emulate(@nospecialize(body), target; threads::Int = 1, rows::Int = 1, blocks::Int = 1)
+function emulate(
+    @nospecialize(body),
+    target;
+    threads::Int = 1,
+    rows::Int = 1,
+    blocks::Int = 1,
+)
     SCHEDULER[] = current_task()
     warp_size = target isa AMDGCN ? 64 : 32
     for block in 0:(blocks - 1)
@@ -184,7 +195,10 @@ end
 
 Emulator(target) = Emulator(target, Vector[])
 
-upload(device::Emulator, host::Vector) = DeviceVector(last(push!(device.arrays, copy(host))))
+upload(device::Emulator, host::Vector) = DeviceVector(last(push!(
+    device.arrays,
+    copy(host),
+)))
 download(::Emulator, a::DeviceVector) = collect(a)
 copy_within!(::Emulator, to::DeviceVector, from::DeviceVector) = copyto!(to, collect(from))
 free_all!(device::Emulator) = empty!(device.arrays)

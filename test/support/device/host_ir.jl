@@ -43,7 +43,8 @@ function for_host(ir::String)::String
     place = 0
     ir = replace(
         ir,
-        r"asm sideeffect \"activemask[^(]*\(\)" => _ -> "@llvm.nvvm.activemask(i32 $(place += 1))",
+        r"asm sideeffect \"activemask[^(]*\(\)" =>
+            _ -> "@llvm.nvvm.activemask(i32 $(place += 1))",
     )
     place > 0 && (ir *= "\ndeclare i32 @llvm.nvvm.activemask(i32)")
     declaration = Regex(

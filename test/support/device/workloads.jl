@@ -26,7 +26,8 @@ end
 @inline function periodic_neighbours(x, i::Int, j::Int, k::Int, side::Int)
     up, down = Base.Fix2(periodic_next, side), Base.Fix2(periodic_previous, side)
     @inline at(i, j, k) = x[i + side * (j - 1 + side * (k - 1))]
-    along_i, along_j = at(up(i), j, k) + at(down(i), j, k), at(i, up(j), k) + at(i, down(j), k)
+    along_i, along_j = at(up(i), j, k) + at(down(i), j, k),
+        at(i, up(j), k) + at(i, down(j), k)
     return at(i, j, k) * (along_i + along_j + at(i, j, up(k)) + at(i, j, down(k)))
 end
 
@@ -42,7 +43,8 @@ end
 end
 
 cube_reference(x, side::Int) = vec([
-    periodic_neighbours(x, i, j, k, side) for i in 1:side, j in 1:side, k in 1:side
+    periodic_neighbours(x, i, j, k, side)
+    for i in 1:side, j in 1:side, k in 1:side
 ])
 
 "A sparse matrix times `x`. The matrix has the same number of entries in each row."
@@ -162,7 +164,8 @@ divergent_reference(x) = relax.(x, eachindex(x))
 end
 
 polynomial_reference(coefficients, x) = [
-    foldl((total, c) -> total * v + c, coefficients) for v in x
+    foldl((total, c) -> total * v + c, coefficients)
+    for v in x
 ]
 
 "The same two parameters for all elements, of which each thread takes every `stride`th."

@@ -1,13 +1,10 @@
 //! Makes the root one function that returns its result by value and keeps its objects on the stack.
 
-use rustc_hash::FxHashSet;
-
+use super::objects;
 use crate::{
-    Error, Mode,
-    analysis::reverse_postorder,
-    facts,
-    ir::{Meaning, space},
-    llvm::{Block, Builder, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type, Value},
+    Error, Mode, facts,
+    ir::space,
+    llvm::{Builder, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type, Value},
     normalize::{self, must_stay_a_call},
     passes::{self, Phase},
 };
@@ -34,7 +31,7 @@ pub fn flatten(module: &Module, root: Function, active: &[bool], mode: Mode) -> 
     normalize::prepare_root(module, root, active)?;
     inline_all(module, root);
     module.run_passes("always-inline,globaldce,function(dce)").map_err(Error::Internal)?;
-    move_objects_to_stack(module, root);
+    objects::move_to_stack(module, root);
     root.instructions().for_each(|instruction| apply_mark(module, instruction));
     Ok(root)
 }
@@ -90,78 +87,6 @@ fn inline_all(module: &Module, root: Function) {
     }
 }
 
-pub fn underlying(mut pointer: Value) -> Value {
-    while matches!(pointer.operation(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast | LLVMBitCast)) {
-        pointer = pointer.operand(0);
-    }
-    pointer
-}
-
-fn meaning(instruction: Instruction) -> Option<Meaning> {
-    instruction.is_call().then(|| instruction.called_function())?.map(Meaning::of)
-}
-
-/// Whether an object may still be in use when its allocation runs again.
-fn outlives_iteration(allocation: Instruction) -> bool {
-    let successors = |block: Block| block.terminator().map(Instruction::successors).unwrap_or_default();
-    let own = allocation.block();
-    if !reverse_postorder(own, successors).into_iter().any(|block| successors(block).contains(&own)) {
-        return false;
-    }
-    // Each value is a pointer to the object, or else to a stack slot that holds one.
-    let (mut pending, mut seen) = (vec![(*allocation, false)], FxHashSet::default());
-    while let Some((value, is_slot)) = pending.pop() {
-        if !seen.insert((value, is_slot)) {
-            continue;
-        }
-        for user in value.users().into_iter().filter_map(Value::as_instruction) {
-            match user.opcode() {
-                LLVMPHI => return true,
-                LLVMStore if user.operand(0) == value => match underlying(user.operand(1)) {
-                    slot if !is_slot && slot.operation() == Some(LLVMAlloca) => pending.push((slot, true)),
-                    _ => return true,
-                },
-                LLVMLoad if is_slot && (user.ty().is_pointer() || user.ty().is_aggregate()) => {
-                    pending.push((*user, false))
-                }
-                LLVMCall if is_slot && matches!(meaning(user), Some(Meaning::Copy { .. })) => {
-                    pending.push((underlying(user.operand(0)), true));
-                }
-                LLVMLoad | LLVMStore | LLVMICmp => {}
-                _ if user.ty().is_void() => {}
-                _ => pending.push((*user, is_slot)),
-            }
-        }
-    }
-    false
-}
-
-/// A device has no collector, so its compiler removes objects such as a `Ref` too, but only later.
-fn move_objects_to_stack(module: &Module, root: Function) {
-    let (context, builder) = (module.context(), Builder::new(module.context()));
-    let calls = |wanted: Meaning| {
-        root.instructions().filter(|&call| meaning(call).as_ref() == Some(&wanted)).collect::<Vec<_>>()
-    };
-    let movable: Vec<_> = calls(Meaning::Allocate).into_iter().filter(|&call| !outlives_iteration(call)).collect();
-    for allocation in movable {
-        let Some(size) = allocation.operand(1).as_int() else { continue };
-        builder.move_before(root.blocks()[0].instructions()[0]);
-        let slot = builder.alloca(context.int(8).array(size as u64), context.int(32).const_int(1));
-        slot.set_alignment(16);
-        let generic = builder.cast(LLVMAddrSpaceCast, *slot, context.pointer(space::RAW));
-        allocation.replace_uses_with(builder.cast(LLVMAddrSpaceCast, generic, allocation.ty()));
-        allocation.erase();
-    }
-    for call in calls(Meaning::Address) {
-        builder.move_before(call);
-        call.replace_uses_with(builder.cast(LLVMAddrSpaceCast, call.operand(0), call.ty()));
-        call.erase();
-    }
-    for hint in [Meaning::WriteBarrier, Meaning::EndPreserve, Meaning::Preserve] {
-        calls(hint).into_iter().filter(|call| call.users().is_empty()).for_each(Instruction::erase);
-    }
-}
-
 /// Acts on what `within_autodiff` and `ignore_derivatives` leave in inlined code.
 fn apply_mark(module: &Module, instruction: Instruction) {
     let ty = instruction.ty();
@@ -188,7 +113,7 @@ fn apply_mark(module: &Module, instruction: Instruction) {
 pub fn before_simplification(module: &Module, root: Function) {
     inline_all(module, root);
     for load in root.instructions().filter(|load| load.opcode() == LLVMLoad) {
-        let (ty, base) = (load.ty(), underlying(load.operand(0)));
+        let (ty, base) = (load.ty(), load.operand(0).base_pointer());
         let may_be_stack = matches!(base.operation(), Some(LLVMAlloca | LLVMPHI | LLVMSelect))
             && !matches!(base.ty().address_space(), Some(1..=4));
         if ty.is_float()

@@ -11,6 +11,7 @@ mod hoist;
 mod intrinsics;
 mod library;
 mod merge;
+mod objects;
 mod restore;
 mod shared;
 mod shuffle;

@@ -41,17 +41,12 @@ pub fn plan(activity: &Activity, shared: &[SharedArray]) -> Restored {
     let is_own = |&param: &Value| shared.iter().any(|array| array.param == param && array.bytes > 0);
     let foreign: Vec<_> = root.params.iter().filter(|param| !is_own(param)).map(|&p| memory.node(ROOT, p)).collect();
     for node in shared.iter().map(|array| memory.node(ROOT, array.param)).filter(|node| !foreign.contains(node)) {
-        let Some((loads, stores)) = node.and_then(|node| planner.accesses(node)) else { continue };
+        let accesses = node.and_then(|node| planner.accesses(node));
+        let Some((loads, stores)) = accesses.filter(|(_, stores)| !planner.may_leave_early(stores)) else { continue };
         let unordered = planner.before_barrier(&stores);
-        // A thread that meets no barrier would undo its stores while the others still need them.
-        let from_start = planner.before_barrier(&root.blocks[Function::ENTRY][..1]);
-        let early: Vec<Inst> = stores.iter().copied().filter(|&store| from_start.contains(store)).collect();
-        let escaped = planner.before_barrier(&early);
-        if cfg.returns(root).into_iter().any(|ret| escaped.contains(ret)) {
-            continue;
-        }
         // Several threads may have stored the value that a load reads, and any of them may undo that.
-        let gains = |&load: &Inst| !instance.is_repeatable(load) && !unordered.contains(load) && planner.gains(load, &stores);
+        let gains =
+            |&load: &Inst| !instance.is_repeatable(load) && !unordered.contains(load) && planner.gains(load, &stores);
         for load in loads.into_iter().filter(gains) {
             restored.loads.insert(load);
             stores.iter().for_each(|&store| _ = restored.stores.insert(store));
@@ -96,12 +91,22 @@ impl Planner<'_> {
         reached
     }
 
+    /// Whether a thread may store and return without meeting a barrier. It would then undo the store
+    /// while the others still need it.
+    fn may_leave_early(&self, stores: &[Inst]) -> bool {
+        let from_start = self.before_barrier(&self.root.blocks[Function::ENTRY][..1]);
+        let early: Vec<Inst> = stores.iter().copied().filter(|&store| from_start.contains(store)).collect();
+        let reached = self.before_barrier(&early);
+        self.memory.cfgs[ROOT].returns(self.root).into_iter().any(|ret| reached.contains(ret))
+    }
+
     /// Whether a load would be taped, and all that needs it lies in a loop in which the array stays
     /// the same. The reverse sweep repeats a load where it needs it, and never repeats a phi.
     fn gains(&self, load: Inst, stores: &[Inst]) -> bool {
         let root = self.root;
         let disturbs = |inst: &Inst| stores.contains(inst) || root[*inst].op.meaning() == Some(&Meaning::Barrier);
-        let is_quiet = |&id: &Loop| !self.loops.all[id].blocks.iter().any(|&block| root.blocks[block].iter().any(disturbs));
+        let is_quiet =
+            |&id: &Loop| !self.loops.all[id].blocks.iter().any(|&block| root.blocks[block].iter().any(disturbs));
         let Some(quiet) = self.loops.around(root[load].block).take_while(is_quiet).last() else { return false };
         let is_inside = |block: Block| self.loops.contains(quiet, block);
 

@@ -8,7 +8,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::{intrinsics::external_callee, warp::{Warp, by_words}};
+use super::{
+    intrinsics::external_callee,
+    warp::{Warp, by_words},
+};
 use crate::{
     analysis::is_bit_cast,
     ir::{Builder, Call, Callee, Function, Inst, InstData, Meaning, Op, Value, Values},

@@ -45,12 +45,33 @@ impl Module {
     }
 }
 
+impl Value {
+    /// The pointer that this one is an offset or a cast of.
+    pub fn base_pointer(mut self) -> Self {
+        use Opcode::*;
+        while matches!(self.operation(), Some(LLVMGetElementPtr | LLVMAddrSpaceCast | LLVMBitCast)) {
+            self = self.operand(0);
+        }
+        self
+    }
+}
+
 impl Type {
     /// Inline assembly with side effects, to be called with this signature.
     pub fn assembly(self, code: &str, constraints: &str) -> Value {
         let dialect = llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT;
         let (code_start, constraints_start) = (code.as_ptr().cast(), constraints.as_ptr().cast());
-        Value(ffi!(LLVMGetInlineAsm(self.0, code_start, code.len(), constraints_start, constraints.len(), 1, 0, dialect, 0)))
+        Value(ffi!(LLVMGetInlineAsm(
+            self.0,
+            code_start,
+            code.len(),
+            constraints_start,
+            constraints.len(),
+            1,
+            0,
+            dialect,
+            0
+        )))
     }
 }
 

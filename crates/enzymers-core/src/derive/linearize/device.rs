@@ -42,7 +42,9 @@ impl Linearizer<'_, '_, '_> {
 
     /// Has the reverse sweep put back what a store, which is already copied, overwrites.
     fn undo_in_reverse(&mut self, store: Inst, access: Access) {
-        let [new, address] = self.primals(&self.source[store].args)[..] else { unreachable!("a store has two operands") };
+        let [new, address] = self.primals(&self.source[store].args)[..] else {
+            unreachable!("a store has two operands")
+        };
         let (builder, block) = (&mut self.builder, self.source[store].block);
         let is_copy = |&inst: &Inst| matches!(builder[inst].op, Op::Store(_)) && builder[inst].args[1] == address;
         let position = builder.blocks[block].iter().rposition(is_copy).expect("the copy of the store");

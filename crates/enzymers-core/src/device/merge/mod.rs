@@ -14,9 +14,8 @@ use rustc_hash::FxHashMap;
 
 use self::{
     offsets::{Forms, Terms},
-    owners::Owners,
+    owners::{Owners, is_on_stack},
 };
-use super::flatten::underlying;
 use crate::{
     Error,
     ir::{self, Program},
@@ -71,7 +70,7 @@ fn may_be_passed(instruction: Instruction) -> bool {
     };
     match instruction.opcode() {
         LLVMLoad => instruction.ordering() == Ordering::LLVMAtomicOrderingNotAtomic,
-        LLVMStore => underlying(instruction.operand(1)).operation() == Some(LLVMAlloca),
+        LLVMStore => is_on_stack(instruction.operand(1)),
         LLVMCall => instruction.called_function().is_some_and(touches_no_memory),
         LLVMAtomicRMW => is_addition(instruction),
         opcode => !matches!(opcode, LLVMAtomicCmpXchg | LLVMFence),
@@ -91,9 +90,8 @@ fn groups(module: &Module, function: Function) -> Vec<Group> {
                 continue;
             }
             let ((terms, offset), ty) = (forms.of_address(instruction.operand(0)), instruction.ty());
-            let fits = |group: &&mut Group| {
-                (&group.terms, group.ty) == (&terms, ty) && group.additions.len() < LARGEST_GROUP
-            };
+            let fits =
+                |group: &&mut Group| (&group.terms, group.ty) == (&terms, ty) && group.additions.len() < LARGEST_GROUP;
             match groups[first_open..].iter_mut().find(fits) {
                 Some(group) => group.additions.push((instruction, offset)),
                 None => groups.push(Group { terms, ty, additions: vec![(instruction, offset)] }),

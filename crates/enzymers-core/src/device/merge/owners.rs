@@ -8,10 +8,7 @@ use std::{collections::BTreeSet, hash::BuildHasher};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use crate::{
-    device::flatten::underlying,
-    llvm::{Function, Instruction, Opcode::*, Value},
-};
+use crate::llvm::{Function, Instruction, Opcode::*, Value};
 
 /// Each is a hash of how it is computed, since the two sweeps have their own copies.
 type Coordinates = BTreeSet<u64>;
@@ -29,8 +26,8 @@ fn thread_index(instruction: Instruction) -> Option<u64> {
     name.starts_with("llvm.nvvm.read.ptx.sreg.tid.").then(|| FxBuildHasher.hash_one(name))
 }
 
-fn is_on_stack(address: Value) -> bool {
-    underlying(address).operation() == Some(LLVMAlloca)
+pub fn is_on_stack(address: Value) -> bool {
+    address.base_pointer().operation() == Some(LLVMAlloca)
 }
 
 /// The operands of an instruction that keeps different values apart, or nearly.

@@ -177,8 +177,10 @@ impl Adder<'_> {
             let ones = builder.int(int, ones);
             builder.binary(LLVMShl, ones, lane)
         });
-        let (later, is_poison) = (builder.binary(LLVMAnd, warp.members(), after_own), builder.int(builder.context().int(1), 0));
-        let (is_last, neighbour) = (builder.is_zero(later), builder.intrinsic("llvm.cttz", &[int], &[later, is_poison])[0]);
+        let (later, is_poison) =
+            (builder.binary(LLVMAnd, warp.members(), after_own), builder.int(builder.context().int(1), 0));
+        let (is_last, neighbour) =
+            (builder.is_zero(later), builder.intrinsic("llvm.cttz", &[int], &[later, is_poison])[0]);
         let neighbour = builder.select(is_last, lane, neighbour);
         let is_like_neighbour = self.has_address_of(warp, neighbour);
         let first_next = self.builder.select(is_like_neighbour, neighbour, lane);
@@ -186,7 +188,8 @@ impl Adder<'_> {
         let (linked, builder) = (self.ballot(warp, goes_on), &mut self.builder);
 
         // Of two disjoint sets of earlier lanes, the one with the nearest is the greater number.
-        let (earlier, ends) = (builder.with_constant(LLVMXor, from_own, -1), builder.binary(LLVMXor, warp.members(), linked));
+        let (earlier, ends) =
+            (builder.with_constant(LLVMXor, from_own, -1), builder.binary(LLVMXor, warp.members(), linked));
         let [linked_earlier, ends_earlier] = [linked, ends].map(|lanes| builder.binary(LLVMAnd, lanes, earlier));
         let is_due = builder.compare_ints(LLVMIntULE, linked_earlier, ends_earlier);
 
@@ -194,7 +197,8 @@ impl Adder<'_> {
         builder.jump(test);
         builder.block = test;
         let next = builder.phi(int, &[(start, first_next)]);
-        let in_loop = |part: &Part| Part { value: builder.phi(builder.ty(part.value), &[(start, part.value)]), is_due, ..*part };
+        let in_loop =
+            |part: &Part| Part { value: builder.phi(builder.ty(part.value), &[(start, part.value)]), is_due, ..*part };
         let parts: Vec<Part> = parts.iter().map(in_loop).collect();
         let goes_on = builder.compare_ints(LLVMIntNE, next, lane);
         let pending = self.ballot(warp, goes_on);

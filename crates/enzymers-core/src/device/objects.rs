@@ -1,0 +1,74 @@
+//! Moves mutable objects, such as a `Ref`, to the stack. A device has no collector, so its compiler
+//! does the same, but only later.
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    analysis::reverse_postorder,
+    ir::{Meaning, space},
+    llvm::{Block, Builder, Function, Instruction, Module, Opcode::*, Value},
+};
+
+fn meaning(instruction: Instruction) -> Option<Meaning> {
+    instruction.is_call().then(|| instruction.called_function())?.map(Meaning::of)
+}
+
+/// Whether an object may still be in use when its allocation runs again.
+fn outlives_iteration(allocation: Instruction) -> bool {
+    let successors = |block: Block| block.terminator().map(Instruction::successors).unwrap_or_default();
+    let own = allocation.block();
+    if !reverse_postorder(own, successors).into_iter().any(|block| successors(block).contains(&own)) {
+        return false;
+    }
+    // Each value is a pointer to the object, or else to a stack slot that holds one.
+    let (mut pending, mut seen) = (vec![(*allocation, false)], FxHashSet::default());
+    while let Some((value, is_slot)) = pending.pop() {
+        if !seen.insert((value, is_slot)) {
+            continue;
+        }
+        for user in value.users().into_iter().filter_map(Value::as_instruction) {
+            match user.opcode() {
+                LLVMPHI => return true,
+                LLVMStore if user.operand(0) == value => match user.operand(1).base_pointer() {
+                    slot if !is_slot && slot.operation() == Some(LLVMAlloca) => pending.push((slot, true)),
+                    _ => return true,
+                },
+                LLVMLoad if is_slot && (user.ty().is_pointer() || user.ty().is_aggregate()) => {
+                    pending.push((*user, false))
+                }
+                LLVMCall if is_slot && matches!(meaning(user), Some(Meaning::Copy { .. })) => {
+                    pending.push((user.operand(0).base_pointer(), true));
+                }
+                LLVMLoad | LLVMStore | LLVMICmp => {}
+                _ if user.ty().is_void() => {}
+                _ => pending.push((*user, is_slot)),
+            }
+        }
+    }
+    false
+}
+
+pub fn move_to_stack(module: &Module, root: Function) {
+    let (context, builder) = (module.context(), Builder::new(module.context()));
+    let calls = |wanted: Meaning| {
+        root.instructions().filter(|&call| meaning(call).as_ref() == Some(&wanted)).collect::<Vec<_>>()
+    };
+    let movable: Vec<_> = calls(Meaning::Allocate).into_iter().filter(|&call| !outlives_iteration(call)).collect();
+    for allocation in movable {
+        let Some(size) = allocation.operand(1).as_int() else { continue };
+        builder.move_before(root.first_instruction());
+        let slot = builder.alloca(context.int(8).array(size as u64), context.int(32).const_int(1));
+        slot.set_alignment(16);
+        let generic = builder.cast(LLVMAddrSpaceCast, *slot, context.pointer(space::RAW));
+        allocation.replace_uses_with(builder.cast(LLVMAddrSpaceCast, generic, allocation.ty()));
+        allocation.erase();
+    }
+    for call in calls(Meaning::Address) {
+        builder.move_before(call);
+        call.replace_uses_with(builder.cast(LLVMAddrSpaceCast, call.operand(0), call.ty()));
+        call.erase();
+    }
+    for hint in [Meaning::WriteBarrier, Meaning::EndPreserve, Meaning::Preserve] {
+        calls(hint).into_iter().filter(|call| call.users().is_empty()).for_each(Instruction::erase);
+    }
+}
