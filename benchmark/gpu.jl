@@ -1,6 +1,8 @@
 # Runs derivative kernels on an NVIDIA GPU of compute capability 9.0 or later, checks them, and
 # times them against their primal kernels. The arguments name kernels; without any, all are run.
 # `docs/gpu.md` has the command.
+#
+# Without a GPU it still compiles and assembles each kernel, and reports what a thread needs.
 
 using EnzymeRS, LinearAlgebra, Printf, Random
 
@@ -19,14 +21,27 @@ const CASES = merge(
 # No two threads of these use the same element.
 const ELEMENTWISE = (:map, :loop, :shuffle, :softmax, :divergent)
 
+function modes(name::Symbol)
+    all = ("primal" => nothing, "forward" => Forward, "reverse" => Reverse)
+    return name in ELEMENTWISE ? (all..., "elementwise" => set_elementwise(Reverse)) : all
+end
+
+# Without a GPU, an argument serves only for its type.
+upload(::Nothing, host::Vector) = DeviceVector(host)
+
+"Prints a kernel's rows, and gives whether its results are right."
+function report(::Nothing, name::Symbol)::Bool
+    arrays = [DeviceVector(Float32[]) for _ in 0:length(CASES[name].inputs)]
+    for (label, mode) in modes(name)
+        code = ptx(kernel_call(nothing, CASES[name], mode, arrays, arrays)...)
+        @printf("%-10s %-12s %9d %13d\n", name, label, assemble(code)...)
+    end
+    return true
+end
+
 function report(device::CUDADevice, name::Symbol)::Bool
-    modes = Pair{
-        String,
-        Any,
-    }["primal" => nothing, "forward" => Forward, "reverse" => Reverse]
-    name in ELEMENTWISE && push!(modes, "elementwise" => set_elementwise(Reverse))
     problem, primal_seconds, is_right = Problem(CASES[name]), NaN, true
-    for (label, mode) in modes
+    for (label, mode) in modes(name)
         (; kernel, seconds, deviation) = measure(device, CASES[name], mode, problem)
         mode === nothing && (primal_seconds = seconds)
         is_right &= deviation < TOLERANCE
@@ -39,7 +54,8 @@ end
 
 function main(names::Vector{Symbol})
     device = open_device()
-    device === nothing && error("no NVIDIA GPU was found")
+    device === nothing &&
+        println("No NVIDIA GPU was found: the kernels are only assembled.")
     println("kernel     mode         registers local (bytes)  time (µs)   ratio    error")
     wrong = filter(name -> !report(device, name), names)
     isempty(wrong) || error("wrong results: ", join(wrong, ", "))

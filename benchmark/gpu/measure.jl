@@ -58,9 +58,16 @@ function primal_kernel(f::F, args::Vararg{Any, N}) where {F, N}
     return nothing
 end
 
+"The kernel and its arguments for a mode, or the primal kernel for `nothing`."
+function kernel_call(device, case::Case, mode, arrays::Vector, shadows::Vector)::Tuple
+    args = annotations(with_constants_on(device, case), NVPTX(), arrays, shadows)
+    mode === nothing && return (primal_kernel, case.kernel, map(a -> a.val, args)...)
+    return (derivative_kernel, mode, case.kernel, args...)
+end
+
 """
-Compares the results of a kernel with the host's, and gives its median time. A `mode` of `nothing`
-stands for the primal kernel. Each launch starts from the same data.
+Compares the results of a kernel with the host's, and gives its median time.
+Each launch starts from the same data.
 """
 function measure(device, case::Case, mode, problem::Problem)
     (; inputs, direction, seed) = problem
@@ -70,10 +77,7 @@ function measure(device, case::Case, mode, problem::Problem)
         [upload(device, a) for a in list]
         for list in ([[blank]; inputs], given, [[blank]; given])
     )
-    args = annotations(with_constants_on(device, case), NVPTX(), arrays, shadows)
-    kernel = mode === nothing ?
-        load_kernel(device, primal_kernel, case.kernel, map(a -> a.val, args)...) :
-        load_kernel(device, derivative_kernel, mode, case.kernel, args...)
+    kernel = load_kernel(device, kernel_call(device, case, mode, arrays, shadows)...)
     times = map(1:ROUNDS) do _
         foreach(
             (to, from) -> copy_within!(device, to, from),
