@@ -29,10 +29,10 @@ function sweep_kernel!(
     args::Vararg{Annotation, N},
 ) where {IsReverse, Tape, F, N}
     types = (typeof(gpu), map(typeof, args)...)
-    forward, reverse = autodiff_deferred_thunk(mode, Tape, Const{F}, Const, types...)
+    forward, pullback = autodiff_deferred_thunk(mode, Tape, Const{F}, Const, types...)
     own = pointer(tapes, index(gpu.val))
     if IsReverse
-        reverse(Const(f), gpu, args..., unsafe_load(own, 1, Val(8)))
+        pullback(Const(f), gpu, args..., unsafe_load(own, 1, Val(8)))
     else
         unsafe_store!(own, forward(Const(f), gpu, args...)[1], 1, Val(8))
     end
@@ -45,12 +45,12 @@ function check_split(device, case::Case, mode, T::Type = Float64)::Type
     check_case(case, NVPTX(), mode, T; device) do mode, f, args
         Tape = tape_type(job, mode, Const{typeof(f)}, Const, map(typeof, args)...)
         tapes = upload(device, Vector{Tape}(undef, case.threads * case.blocks))
-        forward, reverse = (
+        forward, pullback = (
             load_kernel(device, sweep_kernel!, Val(is_reverse), tapes, mode, f, args...)
             for is_reverse in (false, true)
         )
         launch(device, forward, case)
-        return reverse
+        return pullback
     end
     return Tape
 end

@@ -156,7 +156,7 @@ divergent_reference(x) = relax.(x, eachindex(x))
 @inline function polynomial_kernel!(gpu::Launch, y, coefficients, x)
     i, total = index(gpu), zero(eltype(y))
     i <= length(y) || return nothing
-    for k in 1:length(coefficients)
+    for k in eachindex(coefficients)
         total = total * x[i] + coefficients[k]
     end
     y[i] = total
@@ -184,7 +184,7 @@ affine_reference(weights, x, ::Int) = weights[1] .* x .+ weights[2]
 @inline function matvec_kernel!(gpu::Launch, y, a, x)
     i, total = index(gpu), zero(eltype(y))
     i <= length(y) || return nothing
-    for j in 1:length(x)
+    for j in eachindex(x)
         total += a[i + length(y) * (j - 1)] * x[j]
     end
     y[i] = total
