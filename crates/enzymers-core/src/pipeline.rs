@@ -6,7 +6,7 @@ use tracing::info_span;
 
 use crate::{
     Error,
-    analysis::{Activity, Cfg, Memory, Seeds, TypeTable},
+    analysis::{Activity, Memory, Seeds, TypeTable},
     derive::{self, Derivative, Levels},
     device::Target,
     facts::Layouts,
@@ -123,8 +123,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
         if mode.is_reverse() {
             normalize::merge_returns(function, module);
             normalize::merge_loop_exits(function, module)?;
-            let blocks: Vec<_> = Cfg::new(function).returning_blocks().collect();
-            normalize::split_pointer_phis(function, module, &blocks);
+            normalize::split_pointer_phis(function, module)?;
         }
     }
     // The notes hold for one thread, and know nothing of barriers and shared memory.
@@ -217,6 +216,7 @@ pub fn differentiate(
     active: &[bool],
     options: &Options,
 ) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
+    ir::admit(module)?;
     normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, table) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);
@@ -235,6 +235,7 @@ pub fn differentiate(
 /// The core's IR of `root` as it is differentiated, with a `*` before each instruction that
 /// defines an active float or a pointer with a shadow.
 pub fn describe(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<String, Error> {
+    ir::admit(module)?;
     normalize::prepare_root(module, find(module, root)?, active)?;
     let (program, _) = prepare(module, root, options.mode, false)?;
     let memory = Memory::analyse(&program, ROOT);

@@ -9,31 +9,35 @@ macro_rules! ffi {
     ($name:ident($($argument:expr),* $(,)?)) => {
         ffi!(core::$name($($argument),*))
     };
-    ($module:ident::$name:ident($($argument:expr),* $(,)?)) => {
+    ($($path:ident)::+($($argument:expr),* $(,)?)) => {
         // SAFETY: handles are live (see the module's documentation) and of the kind that the
         // calling method documents, and each buffer is passed with its own length.
-        unsafe { llvm_sys::$module::$name($($argument),*) }
+        unsafe { llvm_sys::$($path)::+($($argument),*) }
     };
 }
 
 mod attribute;
 mod builder;
 mod constant;
+mod crashes;
 mod device;
 mod function;
 mod global;
-mod global_edit;
 mod instruction;
 mod metadata;
 mod module;
+mod optimizer;
 mod reading;
-mod rewriting;
+mod replacing;
+mod stack;
+mod type_survey;
 mod types;
 mod value;
 
 pub use attribute::{Attribute, Position};
 pub use builder::{Builder, Bundle};
-pub use function::{Block, Function};
+pub use crashes::{CRASH_PREFIX, report_crashes};
+pub use function::{Block, Function, is_intrinsic_name};
 pub use instruction::Instruction;
 pub use llvm_sys::{
     LLVMAtomicOrdering as Ordering, LLVMIntPredicate as IntPredicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode,
@@ -41,7 +45,8 @@ pub use llvm_sys::{
 };
 pub use metadata::{Frame, Metadata};
 pub use module::{Context, ContextRef, DataLayout, Module};
-pub use reading::{exit_on_fatal_error, is_bitcode};
+pub use stack::on_large_stack;
+pub use type_survey::{DEEPEST_TYPE, TypeSizes};
 pub use types::Type;
 pub use value::Value;
 
@@ -55,6 +60,11 @@ fn borrowed_text(start: *const c_char, length: usize) -> String {
     // SAFETY: LLVM returned `start` together with `length`, and nothing has changed it since.
     let bytes = unsafe { std::slice::from_raw_parts(start.cast::<u8>(), length) };
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn terminated_text(start: *const c_char) -> Option<String> {
+    // SAFETY: LLVM returns either null or a string that ends in a zero byte.
+    (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned())
 }
 
 /// Copies and frees a message that LLVM allocated.

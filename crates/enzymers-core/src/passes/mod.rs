@@ -1,6 +1,6 @@
 //! Passes that edit LLVM IR in place. `docs/passes.md` is their manual.
 //!
-//! Each pass plans all of its edits before it makes one, so an error leaves the module untouched.
+//! Each of our own passes plans all of its edits before it makes one, so an error leaves the module untouched.
 
 mod convention;
 mod diagnostic;
@@ -9,7 +9,7 @@ mod preserve;
 
 pub use convention::{Convention, fixup_batched, fixup_julia};
 pub use diagnostic::{Code, Diagnostic};
-pub use pipeline::{run, run_with_types};
+pub use pipeline::{Pipeline, run, run_with_types};
 pub use preserve::{Phase, preserve};
 
 /// What a pass that succeeded did.
