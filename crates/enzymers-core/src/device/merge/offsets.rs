@@ -70,7 +70,7 @@ impl Forms {
             LLVMGetElementPtr if value.operands().len() == 2 => {
                 let (base, index) = (operand(0), value.operand(1));
                 let widening = if index.ty().int_width()? < 64 { Widening::Signed } else { Widening::None };
-                add(base, self.data_layout.size(value.source_element_type()) as i64, self.of(index, widening))
+                add(base, self.data_layout.size(value.indexed_type()) as i64, self.of(index, widening))
             }
             LLVMZExt => self.of(value.operand(0), Widening::Unsigned),
             LLVMSExt if widening != Widening::Unsigned => self.of(value.operand(0), Widening::Signed),
