@@ -7,17 +7,23 @@ mod atomics;
 mod checks;
 mod entry;
 mod flatten;
+mod hoist;
 mod intrinsics;
 mod library;
+mod merge;
+mod objects;
+mod restore;
 mod shared;
 mod shuffle;
 mod tape;
 mod target;
 mod trap;
+mod warp;
 
 pub(crate) use atomics::take;
 pub(crate) use intrinsics::repeat_barrier;
 pub(crate) use library::call_library;
+pub(crate) use restore::differs;
 pub(crate) use shuffle::reverse_shuffle;
 pub(crate) use target::{SHARED, Target};
 pub use trap::TRAP;
@@ -59,6 +65,7 @@ pub struct Kernel {
 pub(crate) struct Device {
     /// The nodes of shared memory whose shadows the forward sweep clears, as it writes them.
     pub cleared_nodes: Vec<usize>,
+    pub restored: restore::Restored,
 }
 
 /// Replaces the module's contents by the derivative of `root`, with the signature that `entry.rs`
@@ -90,13 +97,17 @@ pub fn differentiate_for_device(
     let active = kernel.params.iter().copied().chain(shared.iter().map(|_| false)).collect();
     let activity = Activity::analyse(&memory, ROOT, &pipeline::seeds(active, false, options));
     checks::check(module, &activity, kernel, &shared, options.mode)?;
-    let cleared = shared.iter().filter(|_| options.mode == Mode::Reverse);
+    // Shared memory does not outlast a kernel, and split sweeps may be in two.
+    let lasting = if options.mode == Mode::Reverse { &shared[..] } else { &[] };
+    let cleared_nodes = lasting.iter().filter_map(|array| memory.node(ROOT, array.param)).collect();
     let mut runtime = Runtime::new(module, program.clone(), 0);
-    runtime.device =
-        Some(Device { cleared_nodes: cleared.filter_map(|array| memory.node(ROOT, array.param)).collect() });
+    runtime.device = Some(Device { cleared_nodes, restored: restore::plan(&activity, lasting) });
     let derivative = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
     checks::check_requests(&runtime.requests)?;
 
+    if let Some(reverse) = derivative.reverse {
+        hoist::hoist_additions(&mut runtime.program[reverse], module, &hoist::loads_of_inputs(&memory));
+    }
     let bound = tape::bound(&runtime.program, derivative.forward);
     let parts = entry::Parts { kernel, options, activity: &activity, derivative: &derivative, shared: &shared, bound };
     let entry = entry::add(&mut runtime, &parts)?;
@@ -109,6 +120,9 @@ pub fn differentiate_for_device(
     }
     pipeline::finish(&mut runtime, &[(entry, &kernel.name)], false)?;
     atomics::lower(module, target)?;
+    if target == Target::Nvptx && options.mode.is_reverse() {
+        merge::merge_additions(module, &kernel.name)?;
+    }
     flatten::finish(module)?;
     Ok(bound)
 }
