@@ -28,7 +28,7 @@ end
 
 @testset "a long function" begin
     x = wave(5)
-    check_unbatched(long, x)
+    @test gradient(Reverse, long, x)[1] ≈ finite_gradient(long, x) rtol = 1.0e-6
     @test occursin(
         "_part",
         sprint(io -> EnzymeRS.code_derivative(io, Forward, long, Duplicated(x, x))),

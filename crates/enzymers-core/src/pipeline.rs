@@ -123,7 +123,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
     }
     let is_host = Target::of(module).is_none();
     if is_host {
-        normalize::split_long_functions(&mut program, module);
+        normalize::split_long_functions(&mut program, module)?;
     }
     for function in program.values_mut().filter(|_| mode.is_reverse()) {
         normalize::merge_returns(function, module);

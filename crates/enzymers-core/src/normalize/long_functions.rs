@@ -8,8 +8,9 @@ use std::ops::Range;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::open_handlers::has_handlers;
+use super::{open_handlers::has_handlers, split_pointer_phis};
 use crate::{
+    Error,
     analysis::{Cfg, FloatBits},
     ir::{Block, Builder, Function, Inst, Meaning, Op, Program, Value, Values, space},
     llvm::Module,
@@ -24,12 +25,13 @@ const INITIALISATION: usize = 64;
 /// How many ends are tried for a stretch.
 const MOST_ATTEMPTS: usize = 8;
 
-pub fn split_long_functions(program: &mut Program, module: &Module) {
+pub fn split_long_functions(program: &mut Program, module: &Module) -> Result<(), Error> {
     for id in program.keys() {
         if program[id].all_insts().count() <= LONGEST_FUNCTION || has_handlers(&program[id]) {
             continue;
         }
         let mut function = std::mem::take(&mut program[id]);
+        split_pointer_phis(&mut function, module)?;
         cut_blocks(&mut Builder::new(&mut function, module));
         localise_addresses(&mut function, module);
         let (outline, mut replacements) = (Outline::of(&function), FxHashMap::default());
@@ -46,6 +48,7 @@ pub fn split_long_functions(program: &mut Program, module: &Module) {
         remove_unreached(&mut function);
         program[id] = function;
     }
+    Ok(())
 }
 
 /// Makes places where a stretch can start: blocks with one predecessor and no phis.
@@ -211,7 +214,9 @@ impl Outline {
         };
         // The reverse sweep could not get an address on the stack or inside an object back from a call.
         let is_returnable = |value: Value| match function.address_space(value) {
-            Some(space::RAW) => function.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_))),
+            Some(space::RAW) => {
+                function.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_) | Op::Phi(_)))
+            }
             other => other.is_none_or(|other| other == space::OBJECT),
         };
         let insts = || self.order[positions.clone()].iter().flat_map(|&block| &function.blocks[block]);
