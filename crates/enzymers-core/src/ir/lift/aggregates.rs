@@ -53,8 +53,9 @@ impl Lifter<'_> {
 
     pub(super) fn insert(&mut self, instruction: llvm::Instruction) -> Values {
         let whole = instruction.operand(0);
-        // A chain of insertions passes one list along.
-        let passed_on = whole.each_user().nth(1).is_none().then(|| self.values.remove(&whole)).flatten();
+        // A chain of insertions passes one list along. That of a phi is still needed for its edges.
+        let is_phi = whole.as_instruction().is_some_and(|whole| whole.opcode() == LLVMPHI);
+        let passed_on = (!is_phi && whole.each_user().nth(1).is_none()).then(|| self.values.remove(&whole)).flatten();
         let mut leaves = passed_on.unwrap_or_else(|| self.leaves(whole));
         let (first, part) = (self.first_leaf(whole.ty(), &instruction.indices()), self.leaves(instruction.operand(1)));
         leaves[first..][..part.len()].copy_from_slice(&part);
