@@ -172,3 +172,18 @@ same_number = X[1]
         check_unbatched(search, x)
     end
 end
+
+@testset "a tuple that a catch block indexes and replaces" begin
+    function rotate(x)
+        t = (x[1], x[2], 0.4)
+        for i in eachindex(x)
+            try
+                x[i] > 0 && error("positive")
+            catch
+                t = (t[3], t[mod1(i, 3)] * x[i], t[mod1(i, 2)])
+            end
+        end
+        return t[1] * t[2] + t[3]
+    end
+    check_unbatched(rotate, [0.5, 0.7, -0.3, 1.1])
+end

@@ -83,6 +83,13 @@ pub fn declared_layout(function: llvm::Function, position: Position) -> Option<L
     function.attribute_text(position, facts::TYPE)?.parse().ok()
 }
 
+/// Julia moves the variables of a `try` block between stack slots as integers, whatever they hold.
+fn slot_loaded_as_integer(function: &Function, value: Value) -> Option<Value> {
+    let load = function.definition(value).filter(|data| matches!(data.op, Op::Load(_)))?;
+    let slot = function.definition(function.base_pointer(load.args[0]))?;
+    (function.ty(value).int_width().is_some() && matches!(slot.op, Op::Alloca { .. })).then_some(load.args[0])
+}
+
 impl<'a> Types<'a> {
     pub fn infer(
         program: &Program,
@@ -385,6 +392,10 @@ impl<'a> Types<'a> {
             Op::Load(_) => self.visit_load(function, args[0], data.result()),
             Op::Store(_) if function.as_constant(args[0]).is_some_and(llvm::Value::is_undefined) => {}
             Op::Store(_) => {
+                if let Some(source) = slot_loaded_as_integer(function, args[0]) {
+                    let size = self.data_layout.store_size(function.ty(args[0]));
+                    return self.visit_copy(args[1], source, Some(size as i64));
+                }
                 let evidence = match self.union_bits[args[0]] {
                     Some(kind) => Byte::of_slot(Slot::Either(kind)).collect(),
                     None => Byte::of_type(function.ty(args[0]), Byte::Integer, self.data_layout),
