@@ -187,3 +187,23 @@ end
     end
     check_unbatched(rotate, [0.5, 0.7, -0.3, 1.1])
 end
+
+@testset "leaving two loops from inside a try block" begin
+    function search_pairs(x)
+        best = 0.0
+        for i in eachindex(x), j in 1:i
+            try
+                x[j] < 0 && continue
+                r = log(x[i] * x[j])
+                r > 0.5 && return r * best
+                best += r
+            catch
+                best *= x[i]
+            finally
+                best += 0.1 * x[j]
+            end
+        end
+        return best
+    end
+    check_unbatched(search_pairs, [0.5, -0.3, 0.9, 1.7])
+end

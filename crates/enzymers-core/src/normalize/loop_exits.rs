@@ -33,6 +33,8 @@ pub fn merge_returns(function: &mut Function, module: &Module) {
 
 pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), Error> {
     let (mut changed, has_handlers) = (false, has_handlers(function));
+    // Once a tail has joined a loop, its values may leave the loops around that without phis too.
+    let mut has_tails = false;
     if has_handlers {
         split_at_closings(function, module);
     }
@@ -65,7 +67,7 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
             }
             let tail = handlers.tail(function, &cfg, data.header, exits.iter().map(|exit| exit.1).collect());
             let builder = &mut Builder::new(function, module);
-            if tail.is_empty() {
+            if tail.is_empty() && !has_tails {
                 merge_exits(builder, data.header, data.latch, &exits);
                 outdated.extend(loops.around(data.header));
             } else {
@@ -73,6 +75,7 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
                 if outdated.is_empty() {
                     merge_exits_after(builder, &cfg, data, &tail);
                     outdated.push(id);
+                    has_tails = true;
                 }
                 break;
             }
@@ -105,7 +108,7 @@ fn merge_exits_after(builder: &mut Builder, cfg: &Cfg, data: &LoopData, tail: &[
             let used_in = builder[inst].incoming().nth(position).map_or(builder[inst].block, |edge| edge.0);
             let (home, ty) = (builder.block_of(value), builder.ty(value));
             let is_token = builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Preserve));
-            if tail.contains(&home) && now.dominates(merged.after, used_in) && !is_token {
+            if inside.contains(&home) && now.dominates(merged.after, used_in) && !is_token {
                 builder.function[inst].args[position] = *leaving.entry(value).or_insert_with(|| {
                     let unused = builder.function.placeholder(ty);
                     let on_edge = |&bridge: &Block| (bridge, if now.dominates(home, bridge) { value } else { unused });
