@@ -6,6 +6,25 @@ use rustc_hash::FxHashMap;
 use super::{Block, Builder, Function, Inst, Op, Value, Values};
 use crate::llvm::Module;
 
+impl Builder<'_> {
+    /// Hands each instruction of `block` to `place`, which puts it back or replaces it, and may go on in a new block.
+    pub fn refill(&mut self, block: Block, mut place: impl FnMut(&mut Self, Inst)) {
+        let successors = self.successors(block);
+        self.block = block;
+        std::mem::take(&mut self.function.blocks[block]).into_iter().for_each(|inst| place(self, inst));
+        if self.block != block {
+            successors.into_iter().for_each(|successor| self.function.rename_predecessor(successor, block, self.block));
+        }
+    }
+
+    /// Ends the current block with a jump to a new one, and goes on there.
+    pub fn continue_in_new_block(&mut self) {
+        let rest = self.function.add_block();
+        self.jump(rest);
+        self.block = rest;
+    }
+}
+
 impl Function {
     /// Adds an edge to the phi that defines `phi`.
     pub fn add_incoming(&mut self, phi: Value, predecessor: Block, value: Value) {

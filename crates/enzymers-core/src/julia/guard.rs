@@ -18,21 +18,13 @@ pub fn add_handlers(runtime: &mut Runtime, function: &mut Function) {
     };
     let (builder, mut replacements) = (&mut Builder::new(function, runtime.module), FxHashMap::default());
     for block in builder.blocks.keys() {
-        if !builder.blocks[block].iter().any(|&inst| needs_handler(builder, inst)) {
-            continue;
-        }
-        let successors = builder.successors(block);
-        builder.block = block;
-        for inst in std::mem::take(&mut builder.function.blocks[block]) {
+        builder.refill(block, |builder, inst| {
             if needs_handler(builder, inst) {
                 handle(runtime, builder, inst, &mut replacements)
             } else {
                 builder.place(inst)
             }
-        }
-        successors
-            .into_iter()
-            .for_each(|successor| builder.function.rename_predecessor(successor, block, builder.block));
+        });
     }
     builder.function.replace_values(&replacements);
 }

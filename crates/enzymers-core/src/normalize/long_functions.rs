@@ -54,10 +54,8 @@ pub fn split_long_functions(program: &mut Program, module: &Module) -> Result<()
 /// Makes places where a stretch can start: blocks with one predecessor and no phis.
 fn cut_blocks(builder: &mut Builder) {
     for block in builder.blocks.keys() {
-        let successors = builder.successors(block);
         let (mut follows_phi, mut since_allocation) = (false, usize::MAX);
-        builder.block = block;
-        for inst in std::mem::take(&mut builder.function.blocks[block]) {
+        builder.refill(block, |builder, inst| {
             let data = &builder[inst];
             let is_phi = matches!(data.op, Op::Phi(_));
             let is_arithmetic = data.op.is_pure() && data.results.iter().any(|&result| builder.ty(result).is_float());
@@ -65,15 +63,11 @@ fn cut_blocks(builder: &mut Builder) {
             since_allocation = if allocates { 0 } else { since_allocation.saturating_add(1) };
             let is_long = builder.blocks[builder.block].len() >= LONGEST_BLOCK;
             if follows_phi && !is_phi || is_long && is_arithmetic && since_allocation > INITIALISATION {
-                let rest = builder.function.add_block();
-                builder.jump(rest);
-                builder.block = rest;
+                builder.continue_in_new_block();
             }
             follows_phi = is_phi;
             builder.place(inst);
-        }
-        let last = builder.block;
-        successors.into_iter().for_each(|successor| builder.function.rename_predecessor(successor, block, last));
+        });
     }
 }
 

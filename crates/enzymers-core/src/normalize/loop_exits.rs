@@ -98,12 +98,10 @@ fn merge_exits_after(builder: &mut Builder, cfg: &Cfg, data: &LoopData, tail: &[
     let exits: Vec<(Block, Block)> = edges.filter(|&(_, to)| cfg.can_return(to) && !inside.contains(&to)).collect();
     let merged = merge_exits(builder, data.header, data.latch, &exits);
 
-    // The values of the tail do not leave it through phis, as those of the loop do.
+    // The values of this tail, and of those in inner loops, do not leave through phis yet.
     let (now, mut leaving) = (Cfg::new(builder), FxHashMap::default());
-    let later = now.order.iter().filter(|&&block| block != merged.after && now.dominates(merged.after, block));
-    let users: Vec<Inst> = later.flat_map(|&block| builder.blocks[block].clone()).collect();
-    let phis: Vec<Inst> = now.order.iter().flat_map(|&block| builder.phis(block)).collect();
-    for inst in users.into_iter().chain(phis) {
+    let users: Vec<Inst> = now.order.iter().flat_map(|&block| builder.blocks[block].clone()).collect();
+    for inst in users {
         for (position, value) in builder[inst].args.clone().into_iter().enumerate() {
             let used_in = builder[inst].incoming().nth(position).map_or(builder[inst].block, |edge| edge.0);
             let (home, ty) = (builder.block_of(value), builder.ty(value));

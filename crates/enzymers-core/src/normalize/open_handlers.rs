@@ -31,19 +31,12 @@ pub fn has_handlers(function: &Function) -> bool {
 pub fn split_at_closings(function: &mut Function, module: &Module) {
     let builder = &mut Builder::new(function, module);
     for block in builder.blocks.keys() {
-        let successors = builder.successors(block);
-        builder.block = block;
-        for inst in std::mem::take(&mut builder.function.blocks[block]) {
+        builder.refill(block, |builder, inst| {
             builder.place(inst);
             if closed_handlers(builder, inst) > 0 {
-                let rest = builder.function.add_block();
-                builder.jump(rest);
-                builder.block = rest;
+                builder.continue_in_new_block();
             }
-        }
-        for successor in successors.into_iter().filter(|_| builder.block != block).collect::<Vec<_>>() {
-            builder.function.rename_predecessor(successor, block, builder.block);
-        }
+        });
     }
 }
 
