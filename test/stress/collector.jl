@@ -65,13 +65,21 @@ end
         using EnzymeRS
         include($(repr(PROGRAM)))
         derivative() = gradient(Reverse, allocating, $X)[1]
+        # How many calls it takes to fill the heap depends on what compiling left in it.
+        function run_until_collected(times)
+            wanted, calls, right = Base.gc_num().pause + times, 0, true
+            while Base.gc_num().pause < wanted && (calls += 1) < 10^6
+                right &= derivative() ≈ $EXPECTED
+            end
+            return right, Base.gc_num().pause >= wanted
+        end
+        run_until_collected(0)
         derivative()
         # Compiling under this limit would take minutes.
         ccall(:jl_gc_set_max_memory, Cvoid, (UInt64,), 1 << 20)
         GC.gc()
-        before = Base.gc_num().pause
-        print(all(_ -> derivative() ≈ $EXPECTED, 1:500), " ", Base.gc_num().pause > before)
+        print(run_until_collected(5))
         """
     command = `$(Base.julia_cmd()) --project=$(Base.active_project()) --startup-file=no -e $script`
-    @test read(command, String) == "true true"
+    @test read(command, String) == "(true, true)"
 end
