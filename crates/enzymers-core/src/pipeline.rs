@@ -124,6 +124,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
     let is_host = Target::of(module).is_none();
     if is_host {
         normalize::split_long_functions(&mut program, module)?;
+        program.values_mut().for_each(|function| normalize::version_unit_steps(function, module));
     }
     for function in program.values_mut().filter(|_| mode.is_reverse()) {
         normalize::merge_returns(function, module);

@@ -63,6 +63,8 @@ function broadcast_statement(scope::Scope)
         () -> declare_array(scope, :(@. $(fused(() -> vector(scope))))),
         () -> :(@views $(window()) .+= $v .* $(window())),
         () -> :(@views $(window()) .= $(window()) .* $(window())),
+        () -> :(@views $(window()) .+= $(window()) .* $(window()) .- $(window())),
+        () -> :(@views $(vector(scope)) .+= $(vector(scope))[2:2] .* $(vector(scope))),
     )
     return sequence(first, second)
 end

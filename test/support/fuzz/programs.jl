@@ -14,6 +14,7 @@ const STATEMENTS = (
     dynamic = (3, (dynamic,)),
     exceptions = (3, (exception,)),
     idioms = (3, (idiom,)),
+    kernels = (4, (kernel, kernel, kernel, broadcast_statement)),
 )
 
 function statement(scope::Scope)

@@ -18,7 +18,7 @@ pub use bytes::{Byte, TypeTable};
 pub use cfg::{Cfg, reverse_postorder};
 pub use effects::{Effects, Writes};
 pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};
-pub use induction::{inductions, last_iteration};
+pub use induction::{Induction, inductions, last_iteration};
 pub use loops::{Loop, LoopData, Loops};
 pub use memory::{BoxedCall, Memory, constant_table};
 pub use types::{Storage, Types, declared_layout};

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 use crate::{
     device::{Target, call_library},
     facts::FloatKind,
-    ir::{Builder, Op, Value},
+    ir::{Builder, Function, InstData, Op, Value},
     llvm::{FloatPredicate, Opcode, Opcode::*, Position, Type},
 };
 
@@ -138,6 +138,11 @@ impl Math {
             return Some(Self::Sum);
         }
         Self::from_name(name.split('.').next()?, signature)
+    }
+
+    /// Whether this calls one of Julia's own mathematical functions, which take the task and may throw.
+    pub fn is_julia_call(function: &Function, data: &InstData) -> bool {
+        Self::of_op(&data.op).is_some() && data.args.first().is_some_and(|&arg| function.ty(arg).is_pointer())
     }
 
     pub fn of_op(op: &Op) -> Option<Self> {

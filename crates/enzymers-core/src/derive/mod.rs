@@ -96,7 +96,7 @@ pub fn derive_nested<'a>(
     let params = linearized[0].1.params.clone();
     let mut reverse = None;
     if options.mode.is_reverse() {
-        let is_recursive = activity.memory.units[activity.memory.unit_of(root)].recursive;
+        let is_recursive = linearized[0].1.marks.recursive;
         let in_registers = (options.mode == Mode::Reverse && !is_recursive).then_some(forward);
         reverse = Some(reverse::reverse_all(linearized, in_registers, options, runtime)?[&forward]);
     } else if options.mode == Mode::SplitForward {

@@ -87,6 +87,14 @@ pub struct InstData {
     pub origin: Option<llvm::Instruction>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LoopHint {
+    /// It seldom runs for long, and is not worth vectorising.
+    Rare,
+    /// No iteration touches memory that another writes.
+    Parallel,
+}
+
 #[derive(Clone, Default)]
 pub struct Function {
     pub name: String,
@@ -101,8 +109,8 @@ pub struct Function {
     pub insts: PrimaryMap<Inst, InstData>,
     /// Phis come first and a terminator last. A block that was removed is empty.
     pub blocks: PrimaryMap<Block, Vec<Inst>>,
-    /// The first blocks of loops that seldom run, and are not worth vectorising.
-    pub rare_loops: Vec<Block>,
+    /// What LLVM is told about the loops that start at these blocks.
+    pub loop_hints: FxHashMap<Block, LoopHint>,
     constants: FxHashMap<llvm::Value, Value>,
 }
 

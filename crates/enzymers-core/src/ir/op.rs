@@ -114,6 +114,8 @@ pub enum Op {
     },
     /// `tangent, error`: returns the tangent, or throws the error if it is NaN.
     CheckNan,
+    /// `tangent, address`: adds to shadow memory. Only reverse mode makes it, on its way to the sweeps.
+    AddTo(Access),
     /// In the reverse sweep, the arguments stay alive until it has passed this point.
     KeepAlive,
     /// In the reverse sweep, Julia reverses the boxed call that comes before this point.
@@ -181,7 +183,7 @@ impl Op {
         match self {
             Op::Call(call) => call.meaning.is_pure(),
             Op::Alloca { .. } | Op::Load(_) | Op::Store(_) | Op::Opaque(_) | Op::Phi(_) => false,
-            Op::AtomicAdd(_) | Op::KeepAlive | Op::ReverseBoxed => false,
+            Op::AtomicAdd(_) | Op::AddTo(_) | Op::KeepAlive | Op::ReverseBoxed => false,
             op => !op.is_terminator(),
         }
     }

@@ -54,7 +54,7 @@ pub struct Runtime<'a> {
     indices: FxHashMap<(Request, Vec<Frame>), usize>,
     /// The length of the table before the requests.
     first_request: usize,
-    helpers: FxHashMap<&'static str, FunctionId>,
+    helpers: FxHashMap<String, FunctionId>,
     /// A chain of calls that leads to the function being differentiated, innermost first.
     pub callers: Vec<Frame>,
     /// Set if the derivative is for a kernel, where Julia cannot be called.
@@ -131,13 +131,22 @@ impl<'a> Runtime<'a> {
         args: &[Value],
         build: impl FnOnce(&mut Self, &mut Builder, &[Value]),
     ) -> Values {
-        let id = self.helpers.get(name).copied().unwrap_or_else(|| {
-            let mut function = Function::inlined(name);
+        self.call_helper(builder, Function::inlined(name), args, build)
+    }
+
+    /// The same, for any empty function. Its name stands for what `build` makes of it.
+    pub fn call_helper(
+        &mut self,
+        builder: &mut Builder,
+        mut function: Function,
+        args: &[Value],
+        build: impl FnOnce(&mut Self, &mut Builder, &[Value]),
+    ) -> Values {
+        let id = self.helpers.get(&function.name).copied().unwrap_or_else(|| {
             let params: Values = args.iter().map(|&arg| function.add_param(builder.ty(arg))).collect();
             build(self, &mut Builder::new(&mut function, builder.module), &params);
-            let id = self.program.push(function);
-            self.helpers.insert(name, id);
-            id
+            self.helpers.insert(function.name.clone(), self.program.next_key());
+            self.program.push(function)
         });
         builder.call(id, args, &self.program[id].result_types)
     }

@@ -17,6 +17,7 @@ mod reductions;
 mod retype;
 mod root;
 mod typed_access;
+mod unit_steps;
 mod veils;
 
 pub use aliasing::note_aliasing;
@@ -31,4 +32,5 @@ pub use masked::expand_masked_accesses;
 pub use pointer_phis::split_pointer_phis;
 pub use retype::retype;
 pub use root::prepare_root;
+pub use unit_steps::version_unit_steps;
 pub use veils::{remove_veils, veil_comparisons};

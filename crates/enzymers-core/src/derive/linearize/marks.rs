@@ -30,6 +30,8 @@ pub struct Marks {
     pub elementwise_shadows: EntitySet<Value>,
     /// On a device: the results of loads from memory that outlives the forward sweep.
     pub lasting: EntitySet<Value>,
+    /// The function may call itself, so its frames should be small.
+    pub recursive: bool,
     /// A chain of calls that leads to the function, innermost first.
     pub callers: Vec<Frame>,
 }

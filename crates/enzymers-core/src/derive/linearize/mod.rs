@@ -113,7 +113,8 @@ pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionI
     linearizer.signature();
     linearizer.mark_signature();
     linearizer.body(&memory.cfgs[id]);
-    let out = linearizer.out;
+    let mut out = linearizer.out;
+    out.marks.recursive = memory.units[memory.unit_of(id)].recursive;
     Linearized { function, ..out }
 }
 

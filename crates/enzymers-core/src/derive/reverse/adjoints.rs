@@ -87,7 +87,7 @@ impl<'a> Adjoints<'a> {
                                 .is_some_and(|id| subject.loops.all[id].latch == from[position]),
                     ),
                     Op::Select(_) => (data.block, false),
-                    Op::Store(_) | Op::AtomicAdd(_) | Op::Call(_) | Op::Return => (data.block, true),
+                    Op::Store(_) | Op::AddTo(_) | Op::AtomicAdd(_) | Op::Call(_) | Op::Return => (data.block, true),
                     _ => (data.block, unconditional.contains(data.result())),
                 };
                 if is_used && runs[block] == runs[function.block_of(arg)] {

@@ -34,7 +34,9 @@ impl Addresses<'_> {
     pub fn of(&self, lookup: &Lookup, address: Value) -> Option<Affine> {
         let mut sum = Affine::default();
         self.add(lookup, &mut sum, address, 1, 0)?;
-        sum.base.map(|_| sum)
+        // Later arithmetic on these numbers must not overflow.
+        let is_modest = [sum.stride, sum.constant].iter().all(|number| number.unsigned_abs() < 1 << 40);
+        (sum.base.is_some() && is_modest).then_some(sum)
     }
 
     /// Adds `factor * value` to `sum`.
@@ -84,6 +86,11 @@ impl Affine {
         Self { constant, ..self.clone() }
     }
 
+    /// What addresses that differ only by a constant have in common.
+    pub fn row(&self) -> Self {
+        self.with_constant(0)
+    }
+
     /// The address at `counter` in the loop `id`, plus `bytes`.
     pub fn at(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, counter: Value, bytes: i64) -> Value {
         let mut offset = builder.with_constant(LLVMMul, counter, self.stride);
@@ -94,7 +101,8 @@ impl Affine {
         }
         let offset = builder.with_constant(LLVMAdd, offset, self.constant + bytes);
         let base = lookup.get(builder, Some(id), self.base.expect("an address"));
-        builder.offset(base, offset)
+        // An access that not every iteration makes may be out of bounds in the others.
+        builder.value(Op::Offset { in_bounds: false }, &[base, offset], builder.ty(base))
     }
 }
 
@@ -113,11 +121,73 @@ impl Span {
         (self.start.at(builder, lookup, id, low, 0), self.start.at(builder, lookup, id, high, self.size))
     }
 
-    /// Whether no byte is touched through both, in any two iterations.
-    pub fn is_apart(&self, other: &Self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> Value {
+    /// The span that covers both, which are in one row.
+    pub fn joined(&self, other: &Self) -> Self {
+        let start = self.start.constant.min(other.start.constant);
+        let end = (self.start.constant + self.size).max(other.start.constant + other.size);
+        Self { start: self.start.with_constant(start), size: end - start }
+    }
+
+    /// Whether one iteration touches a byte through this span that another does through `other`, in the same row.
+    pub fn meets_in_other_iteration(&self, other: &Self) -> bool {
+        let (distance, stride) = (other.start.constant - self.start.constant, self.start.stride.abs());
+        // They overlap if `other` is moved by more than `least` and less than `most` bytes.
+        let (least, most) = (-distance - other.size, self.size - distance);
+        if stride == 0 {
+            return least < 0 && 0 < most;
+        }
+        let (first, last) = (least.div_euclid(stride) + 1, (most - 1).div_euclid(stride));
+        first <= last && (first, last) != (0, 0)
+    }
+
+    /// Whether each iteration has bytes of its own.
+    pub fn is_narrow(&self) -> bool {
+        self.size <= self.start.stride.abs()
+    }
+
+    /// Whether the two spans of each pair are [apart](Self::is_apart).
+    pub fn are_apart(
+        pairs: &[(Self, Self)],
+        builder: &mut Builder,
+        lookup: &mut Lookup,
+        id: Loop,
+        last: Value,
+    ) -> Value {
+        pairs.iter().fold(builder.int(builder.context().int(1), 1), |all, (one, other)| {
+            let is_apart = one.is_apart(other, builder, lookup, id, last);
+            builder.binary(LLVMAnd, all, is_apart)
+        })
+    }
+
+    /// Whether no iteration touches a byte through this span that another does through `other`. If one is not
+    /// [narrow](Self::is_narrow), they share no byte at all.
+    fn is_apart(&self, other: &Self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> Value {
+        let is_alike = self.is_narrow() && (self.size, self.start.stride) == (other.size, other.start.stride);
         let (own, other) = (self.extent(builder, lookup, id, last), other.extent(builder, lookup, id, last));
         let (before, after) =
             (builder.compare_ints(LLVMIntULE, own.1, other.0), builder.compare_ints(LLVMIntULE, other.1, own.0));
-        builder.binary(LLVMOr, before, after)
+        let is_disjoint = builder.binary(LLVMOr, before, after);
+        if !is_alike {
+            return is_disjoint;
+        }
+        let is_same = builder.compare_ints(LLVMIntEQ, own.0, other.0);
+        builder.binary(LLVMOr, is_disjoint, is_same)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Affine, Span};
+
+    #[test]
+    fn spans_meet_exactly_when_two_iterations_share_a_byte() {
+        let sizes = [(4, 4), (4, 8), (8, 4), (8, 8), (16, 8)];
+        let places = [-24, -8, 0, 4, 8, 24].into_iter().flat_map(|stride| (-40..=40).map(move |by| (stride, by)));
+        for ((stride, distance), (own, other)) in places.flat_map(|place| sizes.map(|sizes| (place, sizes))) {
+            let span = |constant, size| Span { start: Affine { stride, constant, ..Affine::default() }, size };
+            let overlaps = |moved: i64| distance + moved < own && 0 < distance + moved + other;
+            let expected = (-20..=20).any(|steps| steps != 0 && overlaps(steps * stride));
+            assert_eq!(span(0, own).meets_in_other_iteration(&span(distance, other)), expected);
+        }
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Subject;
 use crate::{
-    analysis::{Loop, inductions, last_iteration},
+    analysis::{Induction, Loop, Loops, inductions, last_iteration},
     ir::{Block, Builder, Flags, Function, Op, Value},
     llvm::{Module, Opcode::*},
 };
@@ -44,7 +44,7 @@ pub struct Control {
     pub steps: Vec<(Block, Step)>,
     pub iterations: FxHashMap<Loop, Iterations>,
     /// For an induction variable: the same number as a function of the counter.
-    formulas: FxHashMap<Value, Value>,
+    formulas: FxHashMap<Value, (Value, Induction)>,
 }
 
 impl Control {
@@ -82,7 +82,17 @@ impl Control {
 
     /// The value to compute in the reverse sweep in place of this one.
     pub fn resolve(&self, value: Value) -> Value {
-        self.formulas.get(&value).copied().unwrap_or(value)
+        self.formulas.get(&value).map_or(value, |formula| formula.0)
+    }
+
+    /// The first value and the increment of a phi, if it is an induction variable.
+    pub fn start_and_step(&self, phi: Value) -> Option<[Value; 2]> {
+        self.formulas.get(&phi).map(|(_, induction)| [induction.start, induction.step])
+    }
+
+    /// The steps that reverse a loop.
+    pub fn steps_in<'a>(&'a self, loops: &'a Loops, id: Loop) -> impl Iterator<Item = &'a (Block, Step)> + Clone {
+        self.steps.iter().filter(move |step| loops.contains(id, step.0))
     }
 
     /// The values that steering the reverse sweep takes.
@@ -140,7 +150,7 @@ impl Control {
         for induction in inductions {
             let steps = builder.resize(LLVMZExt, counter, builder.ty(induction.phi));
             let distance = builder.binary(LLVMMul, steps, induction.step);
-            self.formulas.insert(induction.phi, builder.binary(LLVMAdd, induction.start, distance));
+            self.formulas.insert(induction.phi, (builder.binary(LLVMAdd, induction.start, distance), induction));
         }
         let last =
             known_last.unwrap_or_else(|| builder.within(exit, |builder| builder.phi(word, &[(data.latch, counter)])));

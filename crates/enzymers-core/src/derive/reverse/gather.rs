@@ -2,8 +2,8 @@
 //!
 //! A loop that reads `u[i-1]`, `u[i]` and `u[i+1]` adds to three neighbours in reverse, so each
 //! iteration waits for the last. Here the partial sums stay in registers until the loop has passed
-//! their element, and the loop vectorises. That is only right if it does not also read those
-//! elements' adjoints, which is tested once before it starts.
+//! their element, and the loop vectorises. The sum for an element that all iterations read stays there to
+//! the end. That is only right if the loop does not also read those elements' adjoints.
 
 use std::collections::BTreeMap;
 
@@ -11,20 +11,21 @@ use rustc_hash::FxHashMap;
 
 use super::{
     adjoints::sum,
-    affine::{Addresses, Affine, Span},
-    control::Step,
+    affine::{Affine, Span},
+    detour::Detours,
     lookup::Lookup,
+    touches::{Effect, Row, Touch},
 };
 use crate::{
     analysis::Loop,
-    ir::{Access, AliasClass, Builder, Inst, Op, Value},
+    ir::{Access, AliasClass, Builder, Inst, Value},
     llvm::Type,
 };
 
 /// The most iterations that a partial sum is carried through.
 const WIDEST_STENCIL: i64 = 8;
 
-/// Loads from one row of neighbours.
+/// Loads from one row of neighbours, or from one element.
 struct Stencil {
     /// The address of the neighbour that the reversed loop leaves first.
     leader: Affine,
@@ -32,85 +33,65 @@ struct Stencil {
     access: Access,
     /// Slots for the sums of the leader and of each neighbour behind it.
     sums: Vec<Value>,
-    width: usize,
 }
 
+#[derive(Default)]
 pub struct Gather {
-    id: Loop,
     stencils: Vec<Stencil>,
     /// For each load: its stencil, and how many iterations it is behind the leader.
     members: FxHashMap<Inst, (usize, usize)>,
-    stores: Vec<Span>,
 }
 
 impl Gather {
-    /// Finds the stencils of a loop without branches or calls.
-    pub fn find(addresses: Addresses, lookup: &Lookup, builder: &mut Builder) -> Option<Self> {
-        let Addresses { subject, control, id, .. } = addresses;
-        subject.accumulator.is_plain().then_some(())?;
-        let function = subject.function();
-        let mut rows: BTreeMap<(Affine, u64), Vec<(i64, Inst)>> = BTreeMap::new();
-        let mut gather = Self { id, stencils: Vec::new(), members: FxHashMap::default(), stores: Vec::new() };
-        for (block, step) in control.steps.iter().filter(|step| subject.loops.contains(id, step.0)) {
-            if !matches!(step, Step::Edges { selector: None, .. } | Step::Skip(_) | Step::Repeat(_)) {
-                return None;
-            }
-            for &inst in function.blocks[*block].iter().filter(|&&inst| subject.is_reversed(inst)) {
-                let data = &function[inst];
-                match data.op {
-                    Op::Call(_) | Op::AtomicAdd(_) | Op::ReverseBoxed => return None,
-                    Op::Store(_) => gather.stores.push(Span {
-                        start: addresses.of(lookup, data.args[1])?,
-                        size: builder.size_of(function.ty(data.args[0])) as i64,
-                    }),
-                    Op::Load(_) if function.ty(data.result()).vector_length().is_none() => {
-                        if let Some(address) = addresses.of(lookup, data.args[0]).filter(|address| address.stride != 0)
-                        {
-                            let (steps, constant) = (
-                                address.constant.div_euclid(address.stride),
-                                address.constant.rem_euclid(address.stride),
-                            );
-                            let key = (address.with_constant(constant), builder.size_of(function.ty(data.result())));
-                            rows.entry(key).or_default().push((steps, inst));
-                        }
-                    }
-                    _ => {}
-                }
+    /// Finds the stencils among the loads that every iteration makes and that `may_wait`.
+    pub fn find(touches: &[Touch], builder: &mut Builder, may_wait: impl Fn(&Span) -> bool) -> Self {
+        let mut rows: BTreeMap<(Affine, i64), Vec<(i64, &Touch)>> = BTreeMap::new();
+        let loads = touches.iter().filter(|touch| touch.effect == Effect::Adds && touch.is_certain);
+        for load in loads.filter(|load| load.ty.vector_length().is_none()) {
+            if let Some(Span { start, size }) = load.span.as_ref().filter(|span| may_wait(span)) {
+                let steps = start.constant.checked_div_euclid(start.stride).unwrap_or(0);
+                let row = start.with_constant(start.constant - steps * start.stride);
+                rows.entry((row, *size)).or_default().push((steps, load));
             }
         }
-        for ((row, _), loads) in rows {
-            let (first, last) = (loads.iter().map(|load| load.0).min()?, loads.iter().map(|load| load.0).max()?);
-            let is_updated = gather.stores.iter().any(|store| store.start.base == row.base);
-            let sample = &function[loads[0].1];
-            if let (Op::Load(access), 1..=WIDEST_STENCIL, false) = (&sample.op, last - first, is_updated) {
-                gather.members.extend(
-                    loads.iter().map(|&(steps, load)| (load, (gather.stencils.len(), (last - steps) as usize))),
-                );
-                let (ty, width) = (function.ty(sample.result()), (last - first) as usize);
-                let leader = row.with_constant(row.constant + last * row.stride);
-                let sums = (0..=width).map(|_| builder.alloca(ty, true)).collect();
-                gather.stencils.push(Stencil { leader, ty, access: access.part(builder.size_of(ty)), sums, width });
+        let mut gather = Self::default();
+        for ((row, size), mut loads) in rows {
+            loads.sort_by_key(|load| load.0);
+            let ((first, sample), (last, _)) = (loads[0], loads[loads.len() - 1]);
+            let is_stencil = row.stride == 0 || (1..=WIDEST_STENCIL).contains(&(last - first));
+            if is_stencil && loads.iter().all(|load| load.1.ty == sample.ty) {
+                let stencil = gather.stencils.len();
+                gather
+                    .members
+                    .extend(loads.iter().map(|&(steps, load)| (load.inst, (stencil, (last - steps) as usize))));
+                gather.stencils.push(Stencil {
+                    leader: row.with_constant(row.constant + last * row.stride),
+                    ty: sample.ty,
+                    access: sample.access.part(size as u64),
+                    sums: (first..=last).map(|_| builder.alloca(sample.ty, true)).collect(),
+                });
             }
         }
-        let space = |address: &Affine| address.base.and_then(|base| function.address_space(base));
-        let comparable = gather
-            .stencils
-            .iter()
-            .all(|stencil| gather.stores.iter().all(|store| space(&store.start) == space(&stencil.leader)));
-        (comparable && !gather.stencils.is_empty()).then_some(gather)
+        gather
     }
 
-    /// The pairs that must be apart, so that no store of the loop is among the elements of a stencil.
-    pub fn conflicts(&self, builder: &Builder) -> Vec<(Span, Span)> {
-        let span = |stencil: &Stencil| {
-            let (leader, reach) = (&stencil.leader, stencil.width as i64 * stencil.leader.stride);
-            let start = leader.with_constant(leader.constant - reach.max(0));
-            Span { start, size: reach.abs() + builder.size_of(stencil.ty) as i64 }
-        };
-        self.stencils
-            .iter()
-            .flat_map(|stencil| self.stores.iter().map(|store| (span(stencil), store.clone())))
-            .collect()
+    pub fn is_empty(&self) -> bool {
+        self.stencils.is_empty()
+    }
+
+    /// The pairs that must be apart, so that the loop reads no adjoint whose sum is still in a register.
+    pub fn conflicts(&self, rows: &[Row]) -> Option<Vec<(Span, Span)>> {
+        let waits = |one: &Touch, other: &Touch| self.members.contains_key(&one.inst) && one.conflicts_with(other);
+        let pairs = rows.iter().flat_map(|one| rows.iter().map(move |other| (one, other)));
+        let pairs = pairs.filter(|(one, other)| one.any_pair(other, waits));
+        pairs.map(|(one, other)| one.spans_with(other)).collect()
+    }
+
+    /// Whether the loop still adds to memory at this touch's address.
+    pub fn keeps(&self, touch: &Touch) -> bool {
+        self.members
+            .get(&touch.inst)
+            .is_none_or(|&(stencil, behind)| behind == 0 && self.stencils[stencil].leader.stride != 0)
     }
 
     /// Takes over the adjoint of a load, if that belongs to a stencil.
@@ -124,28 +105,34 @@ impl Gather {
     }
 
     /// Ends an iteration: adds each leader's sum to memory, and moves the others up.
-    pub fn advance(&self, builder: &mut Builder, lookup: &mut Lookup, counter: Value) {
-        self.stencils.iter().for_each(|stencil| self.retire(builder, lookup, stencil, counter));
-    }
-
-    /// Adds what is left after the last iteration.
-    pub fn finish(&self, builder: &mut Builder, lookup: &mut Lookup) {
-        for stencil in &self.stencils {
-            for behind in 1..=stencil.width as i64 {
-                let counter = builder.word(-behind);
-                self.retire(builder, lookup, stencil, counter);
-            }
+    pub fn advance(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, detours: &Detours, counter: Value) {
+        for stencil in self.stencils.iter().filter(|stencil| stencil.leader.stride != 0) {
+            let address = detours.address(builder, &stencil.leader, counter);
+            let address = address.unwrap_or_else(|| stencil.leader.at(builder, lookup, id, counter, 0));
+            stencil.retire(builder, address);
         }
     }
 
-    fn retire(&self, builder: &mut Builder, lookup: &mut Lookup, stencil: &Stencil, counter: Value) {
+    /// Adds what is left after the last iteration.
+    pub fn finish(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop) {
+        for stencil in &self.stencils {
+            for behind in usize::from(stencil.leader.stride != 0)..stencil.sums.len() {
+                let counter = builder.word(-(behind as i64));
+                let address = stencil.leader.at(builder, lookup, id, counter, 0);
+                stencil.retire(builder, address);
+            }
+        }
+    }
+}
+
+impl Stencil {
+    fn retire(&self, builder: &mut Builder, address: Value) {
         let access = Access::new(AliasClass::Stack, 8);
-        let mut sums: Vec<Value> = stencil.sums.iter().map(|&slot| builder.load(stencil.ty, slot, access)).collect();
-        let address = stencil.leader.at(builder, lookup, self.id, counter, 0);
-        let earlier = builder.load(stencil.ty, address, stencil.access);
+        let mut sums: Vec<Value> = self.sums.iter().map(|&slot| builder.load(self.ty, slot, access)).collect();
+        let earlier = builder.load(self.ty, address, self.access);
         let total = sum(builder, earlier, sums[0]);
-        builder.store(total, address, stencil.access);
-        sums.push(builder.zero(stencil.ty));
-        stencil.sums.iter().zip(&sums[1..]).for_each(|(&slot, &moved)| builder.store(moved, slot, access));
+        builder.store(total, address, self.access);
+        sums.push(builder.zero(self.ty));
+        self.sums.iter().zip(&sums[1..]).for_each(|(&slot, &moved)| builder.store(moved, slot, access));
     }
 }

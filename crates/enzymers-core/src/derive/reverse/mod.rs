@@ -8,13 +8,19 @@ mod accumulate;
 mod adjoints;
 mod affine;
 mod control;
+mod detour;
+mod fields;
 mod gather;
 mod homes;
 mod lookup;
 mod order;
 mod plan;
 mod record;
+mod repeats;
+mod shortcut;
+mod touches;
 mod transpose;
+mod updates;
 
 use std::cell::OnceCell;
 
@@ -24,7 +30,7 @@ use super::{Role, linearize::Linearized};
 use crate::{
     Error, Options,
     analysis::{Cfg, Loop, Loops},
-    ir::{AliasClass, Function, FunctionId, Inst, Op, Value, Values},
+    ir::{AliasClass, Block, Function, FunctionId, Inst, Op, Value, Values},
     julia::Runtime,
     passes::Diagnostic,
 };
@@ -85,6 +91,9 @@ pub(super) fn reverse_all(
             fault: OnceCell::new(),
             leaving: OnceCell::new(),
         };
+        if accumulator.is_plain() {
+            updates::recognise(&mut subject, runtime.module.data_layout());
+        }
         let control = control::Control::prepare(&mut subject, runtime.module);
         let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
@@ -100,8 +109,7 @@ pub(super) fn reverse_all(
 /// A call of one of Julia's mathematical functions may throw, as it must.
 fn is_removable(function: &Function, inst: Inst) -> bool {
     let op = &function[inst].op;
-    let takes_task = function[inst].args.first().is_some_and(|&arg| function.ty(arg).is_pointer());
-    op.is_removable() && !(super::Math::of_op(op).is_some() && takes_task)
+    op.is_removable() && !super::Math::is_julia_call(function, &function[inst])
 }
 
 fn with_role<'a>(values: &'a [Value], roles: &'a [Role], wanted: fn(Role) -> bool) -> impl Iterator<Item = Value> + 'a {
@@ -126,7 +134,7 @@ impl Subject<'_> {
         let data = &self.function()[inst];
         match data.op {
             Op::Store(access) | Op::AtomicAdd(access) => access.class == AliasClass::Shadow,
-            Op::KeepAlive | Op::ReverseBoxed => true,
+            Op::AddTo(_) | Op::KeepAlive | Op::ReverseBoxed => true,
             Op::Call(_) => false,
             _ => data.results.first().is_some_and(|&result| self.is_tangent(result)),
         }
@@ -135,6 +143,12 @@ impl Subject<'_> {
     /// Whether the reverse sweep has anything to do for the instruction.
     fn is_reversed(&self, inst: Inst) -> bool {
         self.is_linear(inst) || self.callee(inst).is_some()
+    }
+
+    /// Whether these blocks call anything that has a reverse sweep.
+    fn has_calls(&self, blocks: &[Block]) -> bool {
+        let mut insts = blocks.iter().flat_map(|&block| &self.function().blocks[block]);
+        insts.any(|&inst| self.callee(inst).is_some() || matches!(self.function()[inst].op, Op::ReverseBoxed))
     }
 
     /// The ordinary values that reversing the instruction takes.

@@ -13,7 +13,7 @@ use petgraph::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Role, Subject, control::Control, homes::Homes, with_role};
+use super::{Role, Subject, control::Control, homes::Homes, repeats, with_role};
 use crate::{
     Error,
     derive::Math,
@@ -28,6 +28,8 @@ const FLOAT_COST: u64 = 8;
 const LOAD_COST: u64 = 8;
 const TAPE_COST: u64 = 24;
 const TAPE_COST_PER_BYTE: u64 = 4;
+/// A column that is kept once is still written each time, but stays in the cache.
+const REPEAT_DISCOUNT: u64 = 3;
 const OBJECT_TAPE_COST: u64 = 200;
 /// A GPU computes much faster than it moves memory, and a thread has little room.
 const DEVICE_TAPE_FACTOR: u64 = 16;
@@ -39,12 +41,14 @@ const IMPOSSIBLE: u64 = 1 << 52;
 pub struct Plan {
     pub taped: Vec<Value>,
     pub homes: Homes,
+    pub repeats: EntitySet<Value>,
 }
 
 struct Costs<'a> {
     subject: &'a Subject<'a>,
     data_layout: DataLayout,
     homes: Homes,
+    repeats: EntitySet<Value>,
     /// Floats that may come out differently when computed again.
     inexact: EntitySet<Value>,
 }
@@ -52,7 +56,7 @@ struct Costs<'a> {
 impl Plan {
     pub fn choose(subject: &Subject, control: &Control, data_layout: DataLayout) -> Result<Self, Error> {
         let function = subject.function();
-        let costs = Costs::new(subject, data_layout);
+        let costs = Costs::new(subject, control, data_layout);
         let roles: Vec<Role> = subject.linearized.params.iter().map(|role| role.1).collect();
         let mut free: FxHashSet<Value> = with_role(&function.params, &roles, Role::is_replayed).collect();
         control.iterations.values().for_each(|iterations| _ = free.insert(iterations.counter));
@@ -106,12 +110,12 @@ impl Plan {
         };
         let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
         taped.sort();
-        Ok(Self { taped, homes: costs.homes })
+        Ok(Self { taped, homes: costs.homes, repeats: costs.repeats })
     }
 }
 
 impl<'a> Costs<'a> {
-    fn new(subject: &'a Subject<'a>, data_layout: DataLayout) -> Self {
+    fn new(subject: &'a Subject<'a>, control: &Control, data_layout: DataLayout) -> Self {
         let function = subject.function();
         let mut inexact = EntitySet::new();
         for data in subject.cfg.returning_insts(function).map(|inst| &function[inst]).filter(|data| data.op.is_pure()) {
@@ -130,7 +134,7 @@ impl<'a> Costs<'a> {
                     .for_each(|&result| _ = inexact.insert(result));
             }
         }
-        Self { subject, data_layout, homes: Homes::find(subject), inexact }
+        Self { subject, data_layout, homes: Homes::find(subject), repeats: repeats::find(subject, control), inexact }
     }
 
     fn depth(&self, value: Value) -> u32 {
@@ -155,6 +159,7 @@ impl<'a> Costs<'a> {
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
         };
         let cost = if self.subject.accumulator.on_device { DEVICE_TAPE_FACTOR * cost } else { cost };
+        let cost = if self.repeats.contains(value) { cost / REPEAT_DISCOUNT } else { cost };
         Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
     }
 

@@ -6,24 +6,26 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Subject, control::Control, plan::Plan};
-use crate::{
-    analysis::Loop,
-    ir::{Access, AliasClass, Block, Builder, Function, Inst, Op, Value},
-    julia::Runtime,
-    llvm::{Instruction, Module, Opcode::*, Type},
+use super::{
+    Subject,
+    control::Control,
+    fields::{Fields, rows},
+    plan::Plan,
 };
-
-/// More iterations than this cannot be taped, and their size must not overflow.
-const MOST_ITERATIONS: i64 = 1 << 44;
+use crate::{
+    analysis::{Loop, Loops},
+    ir::{Access, AliasClass, Block, Builder, Function, Inst, Value},
+    julia::Runtime,
+    llvm::{Instruction, IntPredicate::LLVMIntEQ, Module, Opcode::*, Type},
+};
 
 pub type Scope = Option<Loop>;
 
 #[derive(Default)]
 pub struct Record {
-    /// Each value with its offset, the largest first.
-    fields: Vec<(Value, u64)>,
-    size: u64,
+    own: Fields,
+    /// Columns that are the same in each iteration of the loop around, so that only its last leaves them on the tape.
+    repeated: Fields,
     objects: Vec<Value>,
     pub in_columns: bool,
 }
@@ -38,7 +40,9 @@ pub struct Records {
 #[derive(Clone, Copy)]
 pub struct Columns {
     start: Value,
+    repeated: Value,
     rows: Value,
+    /// Without the repeated columns.
     bytes: Value,
 }
 
@@ -56,31 +60,37 @@ impl Records {
         let mut records = Self { scopes: FxHashMap::default(), returned: Vec::new() };
         let mut taped = plan.taped.clone();
         taped.sort_by_key(|&value| std::cmp::Reverse(size(value)));
-        for value in taped {
-            let scope = plan.homes.of(value);
-            if scope.is_none() && subject.in_registers {
-                records.returned.push(value);
-                continue;
-            }
-            let record = records.scopes.entry(scope).or_default();
-            if function.is_object(value) {
-                record.objects.push(value);
-            } else {
-                record.fields.push((value, record.size));
-                record.size += size(value);
+        for &value in &taped {
+            match plan.homes.of(value) {
+                None if subject.in_registers => records.returned.push(value),
+                scope => _ = records.scopes.entry(scope).or_default(),
             }
         }
         for (&id, _) in control.iterations.iter().filter(|entry| entry.1.counted) {
             let pushes = |&block: &Block| {
-                let scope = loops.of_block[block];
-                scope != Some(id) && records.scopes.contains_key(&scope)
-                    || function.blocks[block]
-                        .iter()
-                        .any(|&inst| subject.callee(inst).is_some() || matches!(function[inst].op, Op::ReverseBoxed))
+                loops.of_block[block] != Some(id) && records.scopes.contains_key(&loops.of_block[block])
             };
-            let in_columns = !loops.all[id].blocks.iter().any(pushes);
-            records.scopes.entry(Some(id)).and_modify(|record| record.in_columns = in_columns && record.size > 0);
+            let in_columns = !loops.all[id].blocks.iter().any(pushes) && !subject.has_calls(&loops.all[id].blocks);
+            records.scopes.entry(Some(id)).and_modify(|record| record.in_columns = in_columns);
         }
+        for value in taped {
+            let scope = plan.homes.of(value);
+            let Some(record) = records.scopes.get_mut(&scope) else { continue };
+            if function.is_object(value) {
+                record.objects.push(value);
+            } else if record.in_columns
+                && plan.repeats.contains(value)
+                && scope == loops.of_block[function.block_of(value)]
+            {
+                record.repeated.add(value, size(value));
+            } else {
+                record.own.add(value, size(value));
+            }
+        }
+        records
+            .scopes
+            .values_mut()
+            .for_each(|record| record.in_columns &= !(record.own.is_empty() && record.repeated.is_empty()));
         records
     }
 
@@ -114,20 +124,21 @@ impl Records {
             let (start, end) = scope.map_or((Function::ENTRY, exit), |id| (loops.all[id].header, loops.all[id].latch));
             let row = scope.filter(|_| record.in_columns).map(|id| {
                 builder.block = loops.all[id].preheader;
-                let iterations = control.iterations[&id];
-                (
-                    record.columns(builder, iterations.last, |builder, bytes| runtime.push_bytes(builder, bytes)),
-                    iterations.counter,
-                )
+                let outer = record.repeating_loop(loops, id).map(|outer| control.iterations[&outer]);
+                let is_kept = outer.map(|outer| builder.compare_ints(LLVMIntEQ, outer.counter, outer.last));
+                let columns = record.push_columns(builder, runtime, control.iterations[&id].last, is_kept);
+                if measured {
+                    record.count_columns(builder, runtime, columns.rows, is_kept);
+                }
+                (columns, control.iterations[&id].counter)
             });
             builder.block = end;
-            if measured {
-                builder.block = row.and(scope).map_or(end, |id| loops.all[id].preheader);
-                record.count_fields(builder, row.map(|row| row.0.rows), runtime);
-                builder.block = end;
+            if measured && row.is_none() {
+                let rows = builder.word(1);
+                record.count_columns(builder, runtime, rows, None);
             }
             let addresses = record.addresses(builder, row, |builder, bytes| runtime.push_bytes(builder, bytes));
-            for (&(value, _), (address, access)) in record.fields.iter().zip(addresses) {
+            for (value, (address, access)) in record.values().zip(addresses) {
                 let value = at_end(builder, value, start, end);
                 builder.store(value, address, access);
             }
@@ -179,12 +190,20 @@ fn count_calls(subject: &mut Subject, runtime: &mut Runtime) {
 }
 
 impl Record {
-    fn count_fields(&self, builder: &mut Builder, rows: Option<Value>, runtime: &mut Runtime) {
-        let rows = rows.unwrap_or_else(|| builder.word(1));
-        for &(value, _) in &self.fields {
-            builder.origin = source_of(builder, value);
-            let bytes = builder.with_constant(LLVMMul, rows, builder.size_of(builder.ty(value)) as i64);
-            runtime.count_bytes(builder, bytes);
+    /// All but the objects.
+    fn values(&self) -> impl Iterator<Item = Value> + '_ {
+        self.own.values().chain(self.repeated.values())
+    }
+
+    fn count_columns(&self, builder: &mut Builder, runtime: &mut Runtime, rows: Value, is_kept: Option<Value>) {
+        let none = builder.word(0);
+        let kept_rows = is_kept.map_or(none, |is_kept| builder.select(is_kept, rows, none));
+        for (fields, rows) in [(&self.own, rows), (&self.repeated, kept_rows)] {
+            for value in fields.values() {
+                builder.origin = source_of(builder, value);
+                let bytes = builder.with_constant(LLVMMul, rows, builder.size_of(builder.ty(value)) as i64);
+                runtime.count_bytes(builder, bytes);
+            }
         }
     }
 
@@ -193,46 +212,73 @@ impl Record {
         self.in_columns && self.objects.is_empty()
     }
 
-    /// Claims the memory of a loop's records, given the index of its last iteration.
-    pub fn columns(
-        &self,
-        builder: &mut Builder,
-        last: Value,
-        claim: impl FnOnce(&mut Builder, Value) -> Value,
-    ) -> Columns {
-        let most = builder.word(MOST_ITERATIONS);
-        let last = builder.intrinsic("llvm.umin", &[builder.word_type()], &[last, most])[0];
-        let rows = builder.with_constant(LLVMAdd, last, 1);
-        let mut bytes = builder.with_constant(LLVMMul, rows, self.size as i64);
-        if !self.size.is_multiple_of(8) {
-            bytes = builder.with_constant(LLVMAdd, bytes, 7);
-            bytes = builder.with_constant(LLVMAnd, bytes, -8);
-        }
-        Columns { start: claim(builder, bytes), rows, bytes }
+    /// The loop whose iterations repeat some columns of this record, which is that of `id`.
+    pub fn repeating_loop(&self, loops: &Loops, id: Loop) -> Option<Loop> {
+        loops.all[id].parent.filter(|_| !self.repeated.is_empty())
     }
 
-    /// The address of each field: in a row of the columns, or else in newly claimed memory.
+    /// Claims the memory of a loop's records, given the index of its last iteration. Unless they are
+    /// kept, the repeated columns lie beyond the end of the tape.
+    fn push_columns(
+        &self,
+        builder: &mut Builder,
+        runtime: &mut Runtime,
+        last: Value,
+        is_kept: Option<Value>,
+    ) -> Columns {
+        let rows = rows(builder, last);
+        let bytes = self.own.bytes(builder, rows);
+        let Some(is_kept) = is_kept else {
+            let start = runtime.push_bytes(builder, bytes);
+            return Columns { start, repeated: start, rows, bytes };
+        };
+        let (more, none) = (self.repeated.bytes(builder, rows), builder.word(0));
+        let (all, surplus) = (builder.binary(LLVMAdd, bytes, more), builder.select(is_kept, none, more));
+        let start = runtime.push_bytes(builder, all);
+        runtime.pop_bytes(builder, surplus);
+        Columns { start, repeated: builder.offset(start, bytes), rows, bytes }
+    }
+
+    /// The same in the reverse sweep, which meets the kept columns first.
+    pub fn pop_columns(
+        &self,
+        builder: &mut Builder,
+        runtime: &mut Runtime,
+        last: Value,
+        is_kept: Option<Value>,
+    ) -> Columns {
+        let rows = rows(builder, last);
+        let bytes = self.own.bytes(builder, rows);
+        let Some(is_kept) = is_kept else {
+            let start = runtime.pop_bytes(builder, bytes);
+            return Columns { start, repeated: start, rows, bytes };
+        };
+        let (more, none) = (self.repeated.bytes(builder, rows), builder.word(0));
+        let more = builder.select(is_kept, more, none);
+        let all = builder.binary(LLVMAdd, bytes, more);
+        let start = runtime.pop_bytes(builder, all);
+        let (slot, access) = (builder.alloca(builder.ty(start), true), Access::new(AliasClass::Stack, 8));
+        let (here, earlier) = (builder.offset(start, bytes), builder.load(builder.ty(start), slot, access));
+        let repeated = builder.select(is_kept, here, earlier);
+        builder.store(repeated, slot, access);
+        Columns { start, repeated, rows, bytes }
+    }
+
+    /// The address of each value: in a row of the columns, or else in newly claimed memory.
     fn addresses(
         &self,
         builder: &mut Builder,
         row: Option<(Columns, Value)>,
         claim: impl FnOnce(&mut Builder, Value) -> Value,
     ) -> Vec<(Value, Access)> {
-        if self.fields.is_empty() {
-            return Vec::new();
+        match row {
+            Some((Columns { start, repeated, rows, .. }, index)) => {
+                let parts = [(&self.own, start), (&self.repeated, repeated)];
+                parts.into_iter().flat_map(|(fields, start)| fields.in_columns(builder, start, rows, index)).collect()
+            }
+            None if self.own.is_empty() => Vec::new(),
+            None => self.own.side_by_side(builder, claim),
         }
-        let bytes = builder.word(self.size.next_multiple_of(8) as i64);
-        let start = row.map_or_else(|| claim(builder, bytes), |row| row.0.start);
-        let ends = self.fields.iter().skip(1).map(|field| field.1).chain([self.size]);
-        let address = |(&(_, offset), end): (&(Value, u64), u64)| {
-            let access = Access::new(AliasClass::Tape, 8).part(offset | (end - offset));
-            let Some((columns, index)) = row else { return (builder.field(start, offset), access) };
-            let column = builder.with_constant(LLVMMul, columns.rows, offset as i64);
-            let column = builder.offset(start, column);
-            let within = builder.with_constant(LLVMMul, index, (end - offset) as i64);
-            (builder.offset(column, within), access)
-        };
-        self.fields.iter().zip(ends).map(address).collect()
     }
 
     /// Reads the record in the reverse sweep. Returns each value of the forward sweep with its copy.
@@ -244,9 +290,8 @@ impl Record {
         runtime: &mut Runtime,
     ) -> Vec<(Value, Value)> {
         let addresses = self.addresses(builder, row, |builder, bytes| runtime.pop_bytes(builder, bytes));
-        let fields = self.fields.iter().zip(addresses);
-        let mut copies: Vec<_> =
-            fields.map(|(&(value, _), (address, access))| (value, builder.load(ty(value), address, access))).collect();
+        let load = |(value, (address, access))| (value, builder.load(ty(value), address, access));
+        let mut copies: Vec<_> = self.values().zip(addresses).map(load).collect();
         copies.extend(self.objects.iter().rev().map(|&object| (object, runtime.pop_object(builder))));
         copies
     }

@@ -7,7 +7,8 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Access, AliasClass, Block, Flags, Function, FunctionId, Inst, Op, Program, Side, Value, access::FLOAT_FREE, space,
+    Access, AliasClass, Block, Flags, Function, FunctionId, Inst, LoopHint, Op, Program, Side, Value,
+    access::FLOAT_FREE, space,
 };
 use crate::{
     analysis::Cfg,
@@ -67,7 +68,6 @@ struct Lowerer<'a> {
     region_domain: Option<String>,
     /// The blocks that go back to the start of a loop in a derivative.
     latches: FxHashSet<Block>,
-    rare_loops: FxHashSet<Block>,
     task_state: Option<llvm::Value>,
     result_type: Type,
 }
@@ -95,7 +95,6 @@ impl<'a> Lowerer<'a> {
             scopes,
             region_domain: has_regions(function).then(|| target.name()),
             latches: if locations { FxHashSet::default() } else { latches(function, &order) },
-            rare_loops: function.rare_loops.iter().copied().collect(),
             task_state: None,
             result_type,
         };
@@ -279,9 +278,16 @@ impl<'a> Lowerer<'a> {
         // Julia would copy each loop up to eight times, which is slow to compile and slows short loops.
         if self.latches.contains(&block) {
             hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.unroll.runtime.disable")]));
-            if op.targets().iter().any(|target| self.rare_loops.contains(target)) {
-                let done = context.int(32).const_int(1).as_metadata();
-                hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.isvectorized"), done]));
+            let one = |name| {
+                context.metadata_node(&[context.metadata_string(name), context.int(32).const_int(1).as_metadata()])
+            };
+            match op.targets().iter().find_map(|target| self.function.loop_hints.get(target)) {
+                Some(LoopHint::Rare) => hints.push(one("llvm.loop.isvectorized")),
+                // Several vectors at a time gain nothing here, and leave more iterations to the scalar loop.
+                Some(LoopHint::Parallel) => {
+                    hints.extend([context.metadata_string("julia.ivdep"), one("llvm.loop.interleave.count")]);
+                }
+                None => {}
             }
         }
         if !hints.is_empty() {

@@ -1,23 +1,23 @@
 //! Builds the reverse sweep: the mirror image of the control flow, with each linear instruction transposed.
 
+mod loops;
+
 use rustc_hash::FxHashMap;
 
 use super::{
     Role, Subject, Sweeps,
     accumulate::{accumulate, take},
     adjoints::Adjoints,
-    affine::Addresses,
     control::{Control, Step},
-    gather::Gather,
     lookup::Lookup,
-    order::Independence,
     plan::Plan,
     record::{Columns, Records, Scope},
+    shortcut::Shortcut,
     with_role,
 };
 use crate::{
     analysis::Loop,
-    ir::{Access, Block, Builder, Flags, Function, Inst, Op, Value, Values},
+    ir::{Access, Block, Builder, Function, Inst, Op, Value, Values},
     julia::Runtime,
     llvm::{Opcode::*, Ordering, Type},
 };
@@ -32,13 +32,13 @@ struct Transposer<'a, 'r> {
     adjoints: Adjoints<'a>,
     /// The reversal of each block.
     blocks: FxHashMap<Block, Block>,
-    /// The first block of each loop's reversed iteration, and the number of those that follow.
-    heads: FxHashMap<Loop, (Block, Value)>,
+    heads: FxHashMap<Loop, loops::Head>,
     scope: Scope,
     /// The tangents among the parameters.
     params: Values,
-    /// Set while the gathering version of a loop is built.
-    gather: Option<Gather>,
+    /// For each loop whose faster version is being built.
+    shortcuts: FxHashMap<Loop, Shortcut>,
+    detour_buffer: Option<Value>,
 }
 
 pub(super) fn reverse_sweep(
@@ -77,7 +77,8 @@ pub(super) fn reverse_sweep(
         heads: FxHashMap::default(),
         scope: None,
         params,
-        gather: None,
+        shortcuts: FxHashMap::default(),
+        detour_buffer: None,
     };
 
     let Some(&ret) = subject.cfg.returns(source).first() else {
@@ -120,18 +121,10 @@ impl Transposer<'_, '_> {
             return self.builder.ret(&results);
         }
         self.adjoints.flush(&mut self.builder);
-        let here = self.builder.block;
-        // A block for the edge from `from`, which hands the phis' adjoints to what came along it.
         let edge = |this: &mut Self, from: Block| {
-            this.builder.block = this.builder.function.add_block();
-            for &(phi, adjoint) in &phis {
-                this.add(source[phi].incoming_from(from).expect("an entry for each predecessor"), adjoint);
-            }
-            this.adjoints.flush(&mut this.builder);
-            this.builder.block
-        };
-        let plain_edge = |this: &mut Self, from: Block| {
-            let block = edge(this, from);
+            let (here, block) = (this.builder.block, this.builder.function.add_block());
+            this.builder.block = block;
+            this.hand_over(&phis, from);
             this.builder.jump(this.blocks[&from]);
             this.builder.block = here;
             block
@@ -140,7 +133,7 @@ impl Transposer<'_, '_> {
             Step::Finish => {}
             Step::Skip(target) => self.builder.jump(self.blocks[target]),
             Step::Edges { predecessors, selector } => {
-                let targets: Vec<Block> = predecessors.iter().map(|&from| plain_edge(self, from)).collect();
+                let targets: Vec<Block> = predecessors.iter().map(|&from| edge(self, from)).collect();
                 match (selector.map(|selector| self.get(selector)), &targets[..]) {
                     (None, _) => self.builder.jump(targets[0]),
                     (Some(selector), &[then, otherwise]) => self.builder.branch(selector, then, otherwise),
@@ -148,87 +141,20 @@ impl Transposer<'_, '_> {
                 }
             }
             &Step::Enter(id) => {
-                let entry = edge(self, self.subject.loops.all[id].latch);
-                self.builder.within(here, |builder| builder.jump(entry));
+                self.builder.continue_in_new_block();
+                self.hand_over(&phis, self.subject.loops.all[id].latch);
                 self.enter_loop(id);
             }
-            &Step::Repeat(id) => {
-                let data = &self.subject.loops.all[id];
-                let (head, counter) = self.heads[&id];
-                let done = plain_edge(self, data.preheader);
-                if let Some(gather) = &self.gather {
-                    gather.advance(&mut self.builder, &mut self.lookup, counter);
-                    self.builder.within(done, |builder| gather.finish(builder, &mut self.lookup));
-                }
-                let again = edge(self, data.latch);
-                let one = self.builder.word(1);
-                let previous =
-                    self.builder.flagged(LLVMSub, Flags { no_signed_wrap: true, ..Flags::default() }, counter, one);
-                self.builder.function.add_incoming(counter, again, previous);
-                self.builder.jump(head);
-                self.builder.block = here;
-                let is_first = self.builder.is_zero(counter);
-                self.builder.branch(is_first, done, again);
-            }
+            &Step::Repeat(id) => self.repeat(id, &phis),
         }
     }
 
-    fn enter_loop(&mut self, id: Loop) {
-        let (iterations, entry) = (self.control.iterations[&id], self.builder.block);
-        self.lookup.entries.insert(id, entry);
-        let last = self.get(iterations.last);
-        let record = self.records.of(Some(id)).filter(|record| record.in_columns);
-        let columns = record.map(|record| {
-            record.columns(&mut self.builder, last, |builder, bytes| self.runtime.pop_bytes(builder, bytes))
-        });
-        let head = self.builder.function.add_block();
-        let addresses = Addresses { subject: self.subject, control: self.control, id, ascending: true };
-        let independence = Independence::find(addresses, &self.lookup, &self.builder, self.records.of(Some(id)));
-        let ascending = independence.is_some();
-        if let Some(columns) = columns.filter(|_| ascending) {
-            columns.prefetch_earlier(&mut self.builder, self.runtime);
+    /// Hands the adjoints of a block's phis to what came along the edge from `from`.
+    fn hand_over(&mut self, phis: &[(Inst, Value)], from: Block) {
+        for &(phi, adjoint) in phis {
+            self.add(self.subject.function()[phi].incoming_from(from).expect("an entry for each predecessor"), adjoint);
         }
-        let gather = Gather::find(Addresses { ascending, ..addresses }, &self.lookup, &mut self.builder);
-        // Independence implies all that gathering needs.
-        let conflicts = independence.map(|it| it.apart).or_else(|| Some(gather.as_ref()?.conflicts(&self.builder)));
-        if let Some(conflicts) = conflicts {
-            let mut is_safe = self.builder.int(self.builder.context().int(1), 1);
-            for (one, other) in conflicts {
-                let is_apart = one.is_apart(&other, &mut self.builder, &mut self.lookup, id, last);
-                is_safe = self.builder.binary(LLVMAnd, is_safe, is_apart);
-            }
-            let fast_head = self.builder.function.add_block();
-            self.builder.branch(is_safe, fast_head, head);
-            self.second_version(gather, id, |this| this.start_iteration(id, fast_head, last, columns, ascending));
-            self.builder.function.rare_loops.push(head);
-        } else {
-            self.builder.jump(head);
-        }
-        self.start_iteration(id, head, last, columns, false);
-    }
-
-    fn start_iteration(&mut self, id: Loop, head: Block, last: Value, columns: Option<Columns>, ascending: bool) {
-        self.builder.block = head;
-        let remaining = self.builder.phi(self.builder.word_type(), &[(self.lookup.entries[&id], last)]);
-        self.heads.insert(id, (head, remaining));
-        let flags = Flags { no_signed_wrap: true, no_unsigned_wrap: true, ..Flags::default() };
-        let counter = if ascending { self.builder.flagged(LLVMSub, flags, last, remaining) } else { remaining };
-        self.lookup.available.insert(self.control.iterations[&id].counter, counter);
-        self.read_record(Some(id), columns.map(|columns| (columns, counter)));
-        self.builder.jump(self.blocks[&self.subject.loops.all[id].latch]);
-    }
-
-    /// Builds a faster version of a loop, in blocks of its own.
-    fn second_version(&mut self, gather: Option<Gather>, id: Loop, start: impl FnOnce(&mut Self)) {
-        let (subject, control) = (self.subject, self.control);
-        let steps = control.steps.iter().filter(|step| subject.loops.contains(id, step.0));
-        let usual: Vec<(Block, Block)> = steps.clone().map(|step| (step.0, self.blocks[&step.0])).collect();
-        self.blocks.extend(usual.iter().map(|entry| (entry.0, self.builder.function.add_block())));
-        self.gather = gather;
-        start(self);
-        steps.for_each(|(block, step)| self.block(*block, step));
-        self.gather = None;
-        self.blocks.extend(usual);
+        self.adjoints.flush(&mut self.builder);
     }
 
     fn block(&mut self, block: Block, step: &Step) {
@@ -255,9 +181,11 @@ impl Transposer<'_, '_> {
                 let token = self.builder.preserve(&objects);
                 self.builder.end_preserve(token);
             }
-            Op::AtomicAdd(access) => {
+            Op::AtomicAdd(mut access) | Op::AddTo(mut access) => {
                 let (ty, address) = (source.ty(data.args[0]), self.get(data.args[1]));
-                let access = Access { ordering: Ordering::LLVMAtomicOrderingMonotonic, ..access };
+                if matches!(data.op, Op::AtomicAdd(_)) {
+                    access.ordering = Ordering::LLVMAtomicOrderingMonotonic;
+                }
                 let adjoint = self.builder.load(ty, address, access);
                 self.add(data.args[0], adjoint);
             }
@@ -313,14 +241,21 @@ impl Transposer<'_, '_> {
                 );
                 self.add(args[0], converted);
             }
-            Op::Load(_)
-                if self.gather.as_ref().is_some_and(|gather| gather.defer(&mut self.builder, inst, adjoint)) => {}
-            &Op::Load(access) => {
-                let addresses = (args[0], self.get(args[0]));
-                accumulate(self.subject, &mut self.builder, self.runtime, addresses, access, adjoint);
-            }
+            &Op::Load(access) => self.add_to_memory(inst, access, adjoint),
             _ => self.propagate_through_vector(inst, adjoint),
         }
+    }
+
+    fn add_to_memory(&mut self, load: Inst, access: Access, adjoint: Value) {
+        let (shadow, mut detour) = (self.subject.function()[load].args[0], None);
+        if let Some((id, shortcut)) = self.scope.and_then(|id| self.shortcuts.get_key_value(&id)) {
+            if shortcut.gather.defer(&mut self.builder, load, adjoint) {
+                return;
+            }
+            detour = shortcut.detours.address_for_load(&mut self.builder, load, self.heads[id].remaining);
+        }
+        let address = detour.unwrap_or_else(|| self.get(shadow));
+        accumulate(self.subject, &mut self.builder, self.runtime, (shadow, address), access, adjoint);
     }
 
     fn propagate_through_vector(&mut self, inst: Inst, adjoint: Value) {

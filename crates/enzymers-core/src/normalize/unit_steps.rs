@@ -1,0 +1,150 @@
+//! Gives a broadcast's loop a second version in which every operand moves.
+//!
+//! An operand may have a dimension of length one, so Julia indexes it with `ifelse(moves, i, 1)`. Such an
+//! address is not affine: neither sweep is vectorised, and LLVM splits a loop on only a few conditions.
+
+use cranelift_entity::EntitySet;
+use rustc_hash::FxHashMap;
+
+use crate::{
+    analysis::{Cfg, Loop, Loops},
+    ir::{Block, Builder, Function, Inst, Op, Value, Values},
+    llvm::{Module, Opcode::*},
+};
+
+/// A longer loop spends too little of its time on addresses to be worth compiling twice.
+const LONGEST_LOOP: usize = 400;
+
+pub fn version_unit_steps(function: &mut Function, module: &Module) {
+    let cfg = Cfg::new(function);
+    let Some(loops) = Loops::find(&cfg) else { return };
+    let mut excluded: EntitySet<Loop> = EntitySet::new();
+    loops.all.values().filter_map(|data| data.parent).for_each(|parent| _ = excluded.insert(parent));
+    // A value that leaves a loop through a phi is easily joined with its copy.
+    for data in cfg.order.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]) {
+        for (position, &arg) in data.args.iter().enumerate() {
+            let used_in = if let Op::Phi(from) = &data.op { from[position] } else { data.block };
+            let home = loops.of_block[function.block_of(arg)];
+            home.filter(|_| loops.of_block[used_in] != home).into_iter().for_each(|id| _ = excluded.insert(id));
+        }
+    }
+    for id in loops.all.keys().filter(|&id| !excluded.contains(id)) {
+        let choices = is_simple(function, &cfg, &loops, id).then(|| moving_choices(function, &cfg, &loops, id));
+        if let Some(choices) = choices.filter(|choices| !choices.is_empty()) {
+            add_version(&mut Builder::new(function, module), &loops, id, &choices);
+        }
+    }
+}
+
+/// Whether the loop is short, calls nothing that would keep it scalar, and goes on only from its latch.
+fn is_simple(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> bool {
+    let data = &loops.all[id];
+    let insts = || data.blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]);
+    let stays = |&block: &Block| {
+        block == data.latch
+            || function.successors(block).into_iter().all(|next| loops.contains(id, next) || !cfg.can_return(next))
+    };
+    insts().count() <= LONGEST_LOOP
+        && data.blocks.iter().all(stays)
+        && insts().all(|data| match &data.op {
+            Op::Call(_) => data.op.is_pure() && !crate::derive::Math::is_julia_call(function, data),
+            op => !matches!(op, Op::Opaque(_)),
+        })
+}
+
+/// The conditions from outside the loop that choose between a moving index and a fixed one, each with
+/// the outcome that chooses the moving one.
+fn moving_choices(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Vec<(Value, bool)> {
+    let is_inside = |value: Value| loops.of_block[function.block_of(value)] == Some(id);
+    let insts = loops.all[id].blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]);
+    let accesses = insts.filter(|data| matches!(data.op, Op::Load(_) | Op::Store(_)));
+    let mut pending: Vec<Value> = accesses.filter_map(|data| data.args.last().copied()).collect();
+    let (mut seen, mut choices) = (EntitySet::new(), Vec::<(Value, bool)>::new());
+    while let Some(value) = pending.pop() {
+        let Some(data) = function.definition(value).filter(|_| is_inside(value) && !seen.contains(value)) else {
+            continue;
+        };
+        seen.insert(value);
+        match (&data.op, &data.args[..]) {
+            (Op::Offset { .. } | Op::Binary(LLVMAdd | LLVMSub | LLVMMul | LLVMShl, _), args) => pending.extend(args),
+            // A condition that is not always used may be undefined, and must not be branched on.
+            (Op::Select(_), &[condition, then, otherwise])
+                if !is_inside(condition)
+                    && is_inside(then) != is_inside(otherwise)
+                    && cfg.dominates(data.block, loops.all[id].latch) =>
+            {
+                if choices.iter().all(|choice| choice.0 != condition) {
+                    choices.push((condition, is_inside(then)));
+                }
+                pending.extend([then, otherwise]);
+            }
+            _ => {}
+        }
+    }
+    choices
+}
+
+/// Copies the loop with its selections decided, and enters the copy if all conditions are as `choices` has them.
+fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value, bool)]) {
+    let data = &loops.all[id];
+    let [test, usual_entry, entry] = [(); 3].map(|()| builder.function.add_block());
+    builder.function.retarget(data.preheader, data.header, test);
+    builder.function.rename_predecessor(data.header, data.preheader, usual_entry);
+    builder.within(usual_entry, |builder| builder.jump(data.header));
+    builder.block = test;
+    let flag = builder.context().int(1);
+    let all_move = choices.iter().fold(builder.int(flag, 1), |all, &(condition, outcome)| {
+        let holds = builder.with_constant(LLVMXor, condition, (!outcome).into());
+        builder.binary(LLVMAnd, all, holds)
+    });
+    builder.branch(all_move, entry, usual_entry);
+
+    let mut blocks: FxHashMap<Block, Block> = [(usual_entry, entry)].into_iter().collect();
+    blocks.extend(data.blocks.iter().map(|&block| (block, builder.function.add_block())));
+    builder.within(entry, |builder| builder.jump(blocks[&data.header]));
+    let (mut values, mut copies) = (FxHashMap::<Value, Value>::default(), Vec::new());
+    for &block in &data.blocks {
+        builder.block = blocks[&block];
+        for inst in builder.blocks[block].clone() {
+            let original = builder[inst].clone();
+            let choice =
+                choices.iter().find(|choice| matches!(original.op, Op::Select(_)) && choice.0 == original.args[0]);
+            if let Some(&(_, outcome)) = choice {
+                values.insert(original.result(), original.args[if outcome { 1 } else { 2 }]);
+                continue;
+            }
+            let types: Vec<_> = original.results.iter().map(|&result| builder.ty(result)).collect();
+            builder.origin = original.origin;
+            let copy = builder.inst(original.op, &original.args, &types);
+            values.extend(original.results.iter().copied().zip(builder[copy].results.iter().copied()));
+            copies.push(copy);
+        }
+    }
+    let copy_of = |value: Value| std::iter::successors(Some(value), |value| values.get(value).copied()).last();
+    for copy in copies {
+        let data = &mut builder.function[copy];
+        data.args = data.args.iter().filter_map(|&arg| copy_of(arg)).collect();
+        let named = if let Op::Phi(from) = &mut data.op { &mut from[..] } else { data.op.targets_mut() };
+        named.iter_mut().for_each(|block| *block = blocks.get(block).copied().unwrap_or(*block));
+    }
+    for &from in &data.blocks {
+        for to in builder.successors(from).into_iter().filter(|to| !blocks.contains_key(to)) {
+            let phis = builder.phis(to);
+            let leaving: Values = phis.iter().filter_map(|&phi| builder.function.take_incoming(phi, from)).collect();
+            let copied: Values = leaving.iter().filter_map(|&value| copy_of(value)).collect();
+            leave_through_own_block(builder, (from, to), &phis, &leaving);
+            leave_through_own_block(builder, (blocks[&from], to), &phis, &copied);
+        }
+    }
+}
+
+/// Later stages expect each exit of a loop to be its own, with a phi for each value that leaves.
+fn leave_through_own_block(builder: &mut Builder, (from, to): (Block, Block), phis: &[Inst], values: &[Value]) {
+    builder.block = builder.function.add_block();
+    builder.function.retarget(from, to, builder.block);
+    for (&phi, &value) in phis.iter().zip(values) {
+        let left = builder.phi(builder.ty(value), &[(from, value)]);
+        builder.function.add_incoming(builder[phi].result(), builder.block, left);
+    }
+    builder.jump(to);
+}
