@@ -18,6 +18,7 @@ mod plan;
 mod record;
 mod repeats;
 mod shortcut;
+mod sweeps;
 mod touches;
 mod transpose;
 mod updates;
@@ -26,6 +27,7 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 
+use self::sweeps::{Sweeps, callees, with_role};
 use super::{Role, linearize::Linearized};
 use crate::{
     Error, Options,
@@ -34,13 +36,6 @@ use crate::{
     julia::Runtime,
     passes::Diagnostic,
 };
-
-/// What callers know about the two sweeps of a function.
-struct Sweeps {
-    reverse: FunctionId,
-    params: Vec<Role>,
-    results: Vec<Role>,
-}
 
 /// A linearised function on its way to becoming the forward sweep.
 struct Subject<'a> {
@@ -57,8 +52,9 @@ struct Subject<'a> {
 }
 
 /// Returns the reverse sweep of each function. Its forward sweep takes the function's place.
+/// The first function is the root.
 pub(super) fn reverse_all(
-    functions: Vec<(FunctionId, Linearized)>,
+    mut functions: Vec<(FunctionId, Linearized)>,
     in_registers: Option<FunctionId>,
     options: &Options,
     runtime: &mut Runtime,
@@ -66,17 +62,22 @@ pub(super) fn reverse_all(
     let roles = |roles: &[(usize, Role)]| roles.iter().map(|role| role.1).collect();
     let describe = |(id, linearized): &(FunctionId, Linearized)| {
         let reverse = runtime.program.push(Function::default());
-        (*id, Sweeps { reverse, params: roles(&linearized.params), results: roles(&linearized.results) })
+        (*id, Sweeps::new(reverse, roles(&linearized.params), roles(&linearized.results)))
     };
     let mut sweeps: FxHashMap<FunctionId, Sweeps> = functions.iter().map(describe).collect();
     for call in functions.iter().flat_map(|function| &function.1.marks.placeholders) {
         sweeps.insert(
             call.forward,
-            Sweeps { reverse: call.reverse, params: call.params.clone(), results: call.results.clone() },
+            Sweeps::new(call.reverse, call.params.clone(), call.results.clone()),
         );
     }
     let accumulator = accumulate::Accumulator::new(options, runtime);
+    sweeps[&functions[0].0].asked_for.get_or_init(Vec::new);
+    sweeps::callees_first(&mut functions);
     for (id, mut linearized) in functions {
+        for callee in callees(&linearized.function).filter(|&callee| callee != id).filter_map(|id| sweeps.get(&id)) {
+            callee.asked_for.get_or_init(Vec::new);
+        }
         runtime.callers = std::mem::take(&mut linearized.marks.callers);
         linearized.function.remove_dead_code(is_removable);
         let cfg = Cfg::new(&linearized.function);
@@ -95,7 +96,7 @@ pub(super) fn reverse_all(
             updates::recognise(&mut subject, runtime.module.data_layout());
         }
         let control = control::Control::prepare(&mut subject, runtime.module);
-        let plan = plan::Plan::choose(&subject, &control, runtime.module.data_layout())?;
+        let plan = plan::Plan::choose(&subject, &control, &sweeps[&id], runtime.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
         runtime.program[sweeps[&id].reverse] =
             transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], runtime);
@@ -110,10 +111,6 @@ pub(super) fn reverse_all(
 fn is_removable(function: &Function, inst: Inst) -> bool {
     let op = &function[inst].op;
     op.is_removable() && !super::Math::is_julia_call(function, &function[inst])
-}
-
-fn with_role<'a>(values: &'a [Value], roles: &'a [Role], wanted: fn(Role) -> bool) -> impl Iterator<Item = Value> + 'a {
-    values.iter().zip(roles).filter(move |(_, role)| wanted(**role)).map(|(&value, _)| value)
 }
 
 impl Subject<'_> {
@@ -156,7 +153,7 @@ impl Subject<'_> {
         let function = self.function();
         let args = &function[inst].args;
         let needed: Values = match self.callee(inst) {
-            Some(callee) => with_role(args, &callee.params, Role::is_replayed).collect(),
+            Some(callee) => callee.replayed(args).collect(),
             None if self.is_linear(inst) => args.iter().copied().filter(|&arg| !self.is_tangent(arg)).collect(),
             None => Values::new(),
         };

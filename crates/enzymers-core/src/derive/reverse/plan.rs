@@ -13,7 +13,7 @@ use petgraph::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Role, Subject, control::Control, homes::Homes, repeats, with_role};
+use super::{Subject, Sweeps, control::Control, homes::Homes, repeats};
 use crate::{
     Error,
     derive::Math,
@@ -28,8 +28,8 @@ const FLOAT_COST: u64 = 8;
 const LOAD_COST: u64 = 8;
 const TAPE_COST: u64 = 24;
 const TAPE_COST_PER_BYTE: u64 = 4;
-/// A column that is kept once is still written each time, but stays in the cache.
-const REPEAT_DISCOUNT: u64 = 3;
+/// For a column that is written each time but kept once, and for a parameter that the caller may have to tape.
+const DISCOUNT: u64 = 3;
 const OBJECT_TAPE_COST: u64 = 200;
 /// A GPU computes much faster than it moves memory, and a thread has little room.
 const DEVICE_TAPE_FACTOR: u64 = 16;
@@ -49,16 +49,39 @@ struct Costs<'a> {
     data_layout: DataLayout,
     homes: Homes,
     repeats: EntitySet<Value>,
+    /// Parameters that the caller could pass again.
+    askable: FxHashSet<Value>,
     /// Floats that may come out differently when computed again.
     inexact: EntitySet<Value>,
 }
 
 impl Plan {
-    pub fn choose(subject: &Subject, control: &Control, data_layout: DataLayout) -> Result<Self, Error> {
-        let function = subject.function();
-        let costs = Costs::new(subject, control, data_layout);
-        let roles: Vec<Role> = subject.linearized.params.iter().map(|role| role.1).collect();
-        let mut free: FxHashSet<Value> = with_role(&function.params, &roles, Role::is_replayed).collect();
+    /// Also settles which parameters the function asks for, if that is still open.
+    pub fn choose(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Result<Self, Error> {
+        let params = &subject.function().params;
+        let mut costs = Costs::new(subject, control, data_layout);
+        if own.asked_for.get().is_none() {
+            // A float that the caller computes again may differ, and with it the path that is taken back.
+            costs.askable = params.iter().copied().filter(|&param| !subject.function().ty(param).is_float()).collect();
+            let mut taped = costs.cheapest_tape(control, own)?;
+            let is_asked_for = |value: &Value| costs.askable.contains(value) && taped.binary_search(value).is_ok();
+            own.asked_for.get_or_init(|| (0..params.len()).filter(|&at| is_asked_for(&params[at])).collect());
+            // A function that calls itself must now provide those too.
+            if !subject.linearized.marks.recursive {
+                taped.retain(|value| !costs.askable.contains(value));
+                return Ok(Self { taped, homes: costs.homes, repeats: costs.repeats });
+            }
+            costs.askable.clear();
+        }
+        Ok(Self { taped: costs.cheapest_tape(control, own)?, homes: costs.homes, repeats: costs.repeats })
+    }
+}
+
+impl Costs<'_> {
+    /// The values to tape, sorted.
+    fn cheapest_tape(&self, control: &Control, own: &Sweeps) -> Result<Vec<Value>, Error> {
+        let (subject, function) = (self.subject, self.subject.function());
+        let mut free: FxHashSet<Value> = own.replayed(&function.params).collect();
         control.iterations.values().for_each(|iterations| _ = free.insert(iterations.counter));
 
         let mut graph = DiGraph::<(), u64>::new();
@@ -74,9 +97,9 @@ impl Plan {
             }
             let (_, available) = *vertices.entry(value).or_insert_with(|| {
                 let (computed, available) = (graph.add_node(()), graph.add_node(()));
-                let recomputing = costs.of_recomputing(value);
+                let recomputing = self.of_recomputing(value);
                 graph.add_edge(source, computed, recomputing.unwrap_or(IMPOSSIBLE));
-                graph.add_edge(computed, available, costs.of_taping(value).unwrap_or(IMPOSSIBLE));
+                graph.add_edge(computed, available, self.of_taping(value).unwrap_or(IMPOSSIBLE));
                 if let Some(data) = function.definition(value).filter(|_| recomputing.is_some()) {
                     pending.extend(data.args.iter().map(|&arg| (arg, computed)));
                 }
@@ -110,7 +133,7 @@ impl Plan {
         };
         let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
         taped.sort();
-        Ok(Self { taped, homes: costs.homes, repeats: costs.repeats })
+        Ok(taped)
     }
 }
 
@@ -134,7 +157,7 @@ impl<'a> Costs<'a> {
                     .for_each(|&result| _ = inexact.insert(result));
             }
         }
-        Self { subject, data_layout, homes: Homes::find(subject), repeats: repeats::find(subject, control), inexact }
+        Self { subject, data_layout, homes: Homes::find(subject), repeats: repeats::find(subject, control), askable: FxHashSet::default(), inexact }
     }
 
     fn depth(&self, value: Value) -> u32 {
@@ -159,7 +182,7 @@ impl<'a> Costs<'a> {
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
         };
         let cost = if self.subject.accumulator.on_device { DEVICE_TAPE_FACTOR * cost } else { cost };
-        let cost = if self.repeats.contains(value) { cost / REPEAT_DISCOUNT } else { cost };
+        let cost = if self.repeats.contains(value) || self.askable.contains(&value) { cost / DISCOUNT } else { cost };
         Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
     }
 

@@ -54,7 +54,7 @@ pub(super) fn reverse_sweep(
     let params: Values = with_role(&source.params, &own.params, Role::is_tangent).collect();
     function.result_types = params.iter().map(|&param| source.ty(param)).collect();
     let mut lookup = Lookup::new(subject, control, plan);
-    for param in with_role(&source.params, &own.params, Role::is_replayed) {
+    for param in own.replayed(&source.params) {
         lookup.available.insert(param, function.add_param(source.ty(param)));
     }
     let tangent_results = source.result_types.iter().zip(&own.results).filter(|(_, role)| role.is_tangent());
@@ -293,7 +293,7 @@ impl Transposer<'_, '_> {
         let (source, callee) = (self.subject.function(), self.subject.callee(inst).expect("a call of a derivative"));
         let data = &source[inst];
         let mut args: Vec<Value> =
-            with_role(&data.args, &callee.params, Role::is_replayed).map(|arg| self.get(arg)).collect();
+            callee.replayed(&data.args).map(|arg| self.get(arg)).collect();
         args.extend(
             with_role(&data.results, &callee.results, Role::is_tangent)
                 .map(|result| self.adjoints.take_or_zero(&mut self.builder, result)),
