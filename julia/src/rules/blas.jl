@@ -27,13 +27,21 @@ Base.getindex(x::Strided, i::Int) = unsafe_load(x.first, 1 + (i - 1) * x.step)
     return unsafe_store!(x.first, graft_parts(x[i], surrogate), 1 + (i - 1) * x.step)
 end
 
-"The sum of `term(i)`, in an order that vectorises."
-@inline function sum_terms(term::F, ::Type{T}, count::Integer) where {F, T}
-    total = zero(T)
-    @simd for i in 1:Int(count)
-        total += term(i)
+"Calls `loop` on the vectors. It is compiled a second time for steps of one, where it vectorises."
+@inline function with_steps(loop::F, vectors::Strided...) where {F}
+    all(x -> x.step == 1, vectors) || return @inline loop(vectors...)
+    return @inline loop(map(x -> Strided(x.first, 1), vectors)...)
+end
+
+"The sum of `term` over the elements of the vectors, in an order that vectorises."
+@inline function sum_terms(term::F, ::Type{T}, count::Integer, vectors...) where {F, T}
+    return with_steps(vectors...) do xs...
+        total = zero(T)
+        @simd for i in 1:Int(count)
+            total += term(map(x -> x[i], xs)...)
+        end
+        return total
     end
-    return total
 end
 
 for (name, Element, left) in (
@@ -51,7 +59,7 @@ for (name, Element, left) in (
     ) where {T <: $Element}
         value = call_inactive(f, n, x, incx, y, incy)
         xs, ys = Strided(n, x, incx), Strided(n, y, incy)
-        surrogate = GC.@preserve x y sum_terms(i -> $left(xs[i]) * ys[i], T, n)
+        surrogate = GC.@preserve x y sum_terms((a, b) -> $left(a) * b, T, n, xs, ys)
         return graft_parts(value, surrogate)
     end
 end
@@ -66,7 +74,7 @@ function overlay(
     # The origin gets the subgradient zero. Elsewhere, scaling keeps the squares in range.
     iszero(value) && return value
     xs = Strided(n, x, incx)
-    squares = GC.@preserve x sum_terms(i -> abs2(xs[i] / value), real(T), n)
+    squares = GC.@preserve x sum_terms(a -> abs2(a / value), real(T), n, xs)
     return graft(value, value * sqrt(squares))
 end
 
@@ -79,7 +87,7 @@ function overlay(
     value = call_inactive(f, n, x, incx)
     incx > 0 || return value
     xs = Strided(n, x, incx)
-    surrogate = GC.@preserve x sum_terms(i -> sum(abs, reim(xs[i])), real(T), n)
+    surrogate = GC.@preserve x sum_terms(a -> sum(abs, reim(a)), real(T), n, xs)
     return graft(value, surrogate)
 end
 
@@ -92,22 +100,20 @@ function overlay(
     x::BlasVector{T},
     incx::Integer,
 ) where {T <: BlasFloat}
-    xs = Strided(n, x, incx)
     # BLAS does nothing unless the step is positive.
-    GC.@preserve x for i in 1:(incx > 0 ? Int(n) : 0)
-        graft!(xs, i, a * xs[i])
-    end
+    incx > 0 && graft_each!((_, xi) -> a * xi, n, x, incx, x, incx)
     call_inactive(f, n, a, x, incx)
     return x
 end
 
 "Gives each element of `y` the derivative of `combine(x[i], y[i])`."
 @inline function graft_each!(combine::F, n::Integer, x, incx, y, incy) where {F}
-    xs, ys = Strided(n, x, incx), Strided(n, y, incy)
     # Each step would need the value that the last one wrote.
     incy == 0 && n > 1 && refuse_repeated_target()
-    GC.@preserve x y for i in 1:Int(n)
-        graft!(ys, i, combine(xs[i], ys[i]))
+    GC.@preserve x y with_steps(Strided(n, x, incx), Strided(n, y, incy)) do xs, ys
+        for i in 1:Int(n)
+            graft!(ys, i, combine(xs[i], ys[i]))
+        end
     end
     return nothing
 end

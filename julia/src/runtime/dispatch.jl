@@ -49,9 +49,18 @@ function generic_call(site::CallSite, tape::Tape, operands::Operands)
         return constant_result(site, tape, run_primal(tail_call(operands, 2)))
     (f === update_global! || f isa RuleMarker) &&
         return rearranged(generic_call, o -> tail_call(o, 2), site, tape, operands)
+    return compiled_call(site, tape, method_apply(boxed(site), operands), operands)
+end
+
+function method_apply(site::BoxedSite, operands::Operands)
+    seen = @atomic site.seen
+    apply = seen_apply(seen, operands.values)
+    apply === nothing || return apply
     # Without a method the call throws, and compiling it would only come back here.
     applicable(operands.values...) || run_primal(operands)
-    return call_by_types(site, tape, operands)
+    apply = specialised((_, _) -> false, operands)
+    @atomic site.seen = with_seen_call(seen, operands.values, apply)
+    return apply
 end
 
 function call_by_types(site::CallSite, tape::Tape, operands::Operands)

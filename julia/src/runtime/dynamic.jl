@@ -34,6 +34,20 @@ mutable struct BoxedSite <: CallSite
     # Whether the program catches what the call throws.
     const is_guarded::Bool
     const frames::Vector{String}
+    @atomic seen::Union{Nothing, SeenCall}
+    # The `Job` of its callees outside tasks, once it is needed.
+    @atomic job::Any
+end
+
+function BoxedSite(
+    @nospecialize(config::Config),
+    width::Int,
+    mode::Symbol,
+    @nospecialize(callee),
+    is_guarded::Bool,
+    frames::Vector{String},
+)
+    return BoxedSite(config, width, mode, callee, is_guarded, frames, nothing, nothing)
 end
 
 "The operands of a boxed call. `values[1]` is the function."
@@ -170,6 +184,10 @@ function specialised(is_known::F, operands::Operands) where {F}
     return (Apply{Core.apply_type(Tuple, types...)}::DataType).instance
 end
 
+function callee_job(site::BoxedSite, caller::Symbol)
+    return (Job{site.mode, typeof(site.config), Any, true, caller}::DataType).instance
+end
+
 "Compiles the derivative of `apply`, or finds it in Julia's cache, and runs it."
 function compiled_call(
     site::BoxedSite,
@@ -177,8 +195,11 @@ function compiled_call(
     @nospecialize(apply),
     operands::Operands,
 )::Core.SimpleVector
-    caller = tape.in_task && site.mode === :split ? :task : :derivative
-    job = (Job{site.mode, typeof(site.config), Any, true, caller}::DataType).instance
+    job = if tape.in_task && site.mode === :split
+        callee_job(site, :task)
+    else
+        @something (@atomic site.job) (@atomic site.job = callee_job(site, :derivative))
+    end
     site.is_guarded && return guarded_call(job, tape, apply, operands)
     return run_nested(job, tape, apply, operands.values, operands.lanes)
 end

@@ -66,10 +66,7 @@ pub(super) fn reverse_all(
     };
     let mut sweeps: FxHashMap<FunctionId, Sweeps> = functions.iter().map(describe).collect();
     for call in functions.iter().flat_map(|function| &function.1.marks.placeholders) {
-        sweeps.insert(
-            call.forward,
-            Sweeps::new(call.reverse, call.params.clone(), call.results.clone()),
-        );
+        sweeps.insert(call.forward, Sweeps::new(call.reverse, call.params.clone(), call.results.clone()));
     }
     let accumulator = accumulate::Accumulator::new(options, runtime);
     sweeps[&functions[0].0].asked_for.get_or_init(Vec::new);

@@ -3,7 +3,7 @@
 //! That is so if adjoints pass from one iteration to another only through sums. For memory, this may
 //! take a test before the loop.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Subject,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     analysis::Loop,
-    ir::{Inst, Op, Value},
+    ir::{Inst, InstData, Op, Value},
     llvm::Opcode::*,
 };
 
@@ -46,17 +46,26 @@ fn carries_only_sums(subject: &Subject, id: Loop) -> bool {
     for &inst in data.blocks.iter().flat_map(|&block| &function.blocks[block]) {
         function[inst].args.iter().for_each(|&arg| users.entry(arg).or_default().push(inst));
     }
+    // The values that are the phi plus something else, which may depend on the path.
     let total = |phi: Inst| {
-        let mut sum = function[phi].result();
-        loop {
-            let &[user] = &users.get(&sum)?[..] else { return None };
-            let adds = matches!(function[user].op, Op::Binary(LLVMFAdd, _))
-                || matches!(function[user].op, Op::Binary(LLVMFSub, _)) && function[user].args[0] == sum;
-            if user == phi {
-                return Some(sum);
+        let (mut sums, mut pending) = (FxHashSet::default(), vec![function[phi].result()]);
+        while let Some(sum) = pending.pop() {
+            if sums.insert(sum) {
+                let later = users.get(&sum).into_iter().flatten().filter(|&&user| user != phi);
+                pending.extend(later.map(|&user| function[user].results.first().copied()).collect::<Option<Vec<_>>>()?);
             }
-            sum = adds.then(|| function[user].result())?;
         }
+        let is_sum = |value: &Value| sums.contains(value);
+        let continues = |step: &InstData| match (&step.op, &step.args[..]) {
+            (Op::Binary(LLVMFAdd, _), [left, right]) => is_sum(left) != is_sum(right),
+            (Op::Binary(LLVMFSub, _), [_, right]) => !is_sum(right),
+            (Op::Select(_), [_, then, otherwise]) => is_sum(then) && is_sum(otherwise),
+            (Op::Phi(_), all) => step.block != data.header && all.iter().all(is_sum),
+            _ => false,
+        };
+        let mut steps = sums.iter().filter_map(|&sum| function.defining_inst(sum)).filter(|&step| step != phi);
+        let last = function[phi].incoming_from(data.latch).filter(is_sum);
+        last.filter(|_| steps.all(|step| continues(&function[step])))
     };
     let phis = function.phis(data.header).into_iter().filter(|&phi| subject.is_linear(phi));
     let Some(totals) = phis.map(total).collect::<Option<Vec<Value>>>() else { return false };

@@ -157,7 +157,14 @@ impl<'a> Costs<'a> {
                     .for_each(|&result| _ = inexact.insert(result));
             }
         }
-        Self { subject, data_layout, homes: Homes::find(subject), repeats: repeats::find(subject, control), askable: FxHashSet::default(), inexact }
+        Self {
+            subject,
+            data_layout,
+            homes: Homes::find(subject),
+            repeats: repeats::find(subject, control),
+            askable: FxHashSet::default(),
+            inexact,
+        }
     }
 
     fn depth(&self, value: Value) -> u32 {

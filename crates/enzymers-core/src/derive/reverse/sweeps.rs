@@ -33,7 +33,11 @@ impl Sweeps {
     }
 }
 
-pub fn with_role<'a>(values: &'a [Value], roles: &'a [Role], wanted: fn(Role) -> bool) -> impl Iterator<Item = Value> + 'a {
+pub fn with_role<'a>(
+    values: &'a [Value],
+    roles: &'a [Role],
+    wanted: fn(Role) -> bool,
+) -> impl Iterator<Item = Value> + 'a {
     values.iter().zip(roles).filter(move |(_, role)| wanted(**role)).map(|(&value, _)| value)
 }
 

@@ -292,8 +292,7 @@ impl Transposer<'_, '_> {
     fn call(&mut self, inst: Inst) {
         let (source, callee) = (self.subject.function(), self.subject.callee(inst).expect("a call of a derivative"));
         let data = &source[inst];
-        let mut args: Vec<Value> =
-            callee.replayed(&data.args).map(|arg| self.get(arg)).collect();
+        let mut args: Vec<Value> = callee.replayed(&data.args).map(|arg| self.get(arg)).collect();
         args.extend(
             with_role(&data.results, &callee.results, Role::is_tangent)
                 .map(|result| self.adjoints.take_or_zero(&mut self.builder, result)),
