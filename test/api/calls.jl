@@ -80,3 +80,20 @@ slopes() = (
     @test_throws "always" gradient(Reverse, _ -> error("always"), 1.0)
     @test gradient(Reverse, f, [1.0, 4.0]) == ([2.0, 0.25],)
 end
+
+mixed(value::Float64) = value^2
+mixed(value::NTuple{N, Float64}) where {N} = N * sum(value)
+
+function many_types(x, longest)
+    values = Any[x; [ntuple(_ -> x, n) for n in 1:longest]]
+    return sum(value -> mixed(value)::Float64, [values; values])
+end
+
+@testset "a call site that meets many types, and whose methods change" begin
+    slope(longest) = @invokelatest gradient(Reverse, many_types, 3.0, Const(longest))[1]
+    @test slope(10) == 2 * (6 + sum(abs2, 1:10))
+    @eval mixed(value::Tuple{Float64}) = 5 * value[1]
+    @test slope(2) == 2 * (6 + 5 + 4)
+    foreach(Base.delete_method, methods(mixed, Tuple{Float64}))
+    @test_throws MethodError slope(2)
+end

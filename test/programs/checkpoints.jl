@@ -149,6 +149,13 @@ end
     @test_throws ArgumentError checkpointed(+, 1, 1; snapshots = 0)
 end
 
+@testset "the memory of snapshots is used again" begin
+    halve!(u, _) = (u .= u.^2 ./ 2; nothing)
+    long(x) = sum(checkpointed(halve!, copy(x), 100; snapshots = 4))
+    x = wave(10^5)
+    @test allocations(gradient, Reverse, long, x) < 15 * sizeof(x)
+end
+
 @testset "a tape beyond the limit" begin
     in_place!(u, _) = (foreach(i -> u[i] = sin(u[i]), eachindex(u)); nothing)
     allocating!(u, _) = (u .= sin.(u .* 1 .+ 0 * u); nothing)

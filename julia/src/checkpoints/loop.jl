@@ -15,6 +15,8 @@ struct CheckpointedLoop
     capacity::Int
     # Each with the number of steps before it.
     snapshots::Vector{Pair{Int, Snapshot}}
+    # Those that have served, for their memory. The two lists together keep to the capacity.
+    spares::Vector{Snapshot}
 end
 
 function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
@@ -28,6 +30,7 @@ function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
         operands[4],
         operands[5],
         Pair{Int, Snapshot}[],
+        Snapshot[],
     )
 end
 
@@ -61,7 +64,8 @@ function take_snapshot!(loop::CheckpointedLoop, position::Int)
                 ".",
             )
     end
-    return push!(loop.snapshots, position => Snapshot(objects))
+    spare = isempty(loop.spares) ? nothing : pop!(loop.spares)
+    return push!(loop.snapshots, position => Snapshot(objects; spare))
 end
 
 function run_step(loop::CheckpointedLoop, tape::Tape, i::Int)
@@ -143,7 +147,7 @@ function run_backward(pullback::LoopPullback)
         position, snapshot = last(loop.snapshots)
         restore!(snapshot)
         advance!(loop, tape, i)
-        position == i - 1 && pop!(loop.snapshots)
+        position == i - 1 && push!(loop.spares, last(pop!(loop.snapshots)))
         before = state_fingerprint(loop), adjoint_holders(loop.state[2])
         run_step(loop, tape, i)
         state_fingerprint(loop) == expected &&

@@ -35,12 +35,25 @@ has_structure(@nospecialize(shadow)) = !(
     shadow isa GenericMemory && isbitstype(eltype(shadow))
 )
 
-function Snapshot(groups::Objects...)
-    copies(lists) = Pair{Any, Any}[x => saved_contents(x) for list in lists for x in list]
+"Takes over what memory it can from `spare`, a snapshot that is no longer needed."
+function Snapshot(groups::Objects...; spare::Union{Nothing, Snapshot} = nothing)
+    values = reduce(vcat, group.values for group in groups)
+    shadows = reduce(vcat, group.shadows for group in groups)
+    unused(i) = spare === nothing || i > length(spare.values) ?
+        nothing :
+        last(spare.values[i])
     return Snapshot(
-        copies(group.values for group in groups),
-        copies(group.shadows for group in groups)
+        Pair{Any, Any}[x => save_over(unused(i), x) for (i, x) in enumerate(values)],
+        Pair{Any, Any}[x => saved_contents(x) for x in shadows]
     )
+end
+
+save_over(@nospecialize(unused), @nospecialize(x)) = saved_contents(x)
+
+function save_over(unused::Memory{T}, x::Memory{T}) where {T}
+    return isbitstype(T) && length(unused) == length(x) ?
+        copyto!(unused, x) :
+        saved_contents(x)
 end
 
 Objects(snapshot::Snapshot) = Objects(first.(snapshot.values), first.(snapshot.shadows))

@@ -25,7 +25,7 @@ function push_children!(pending::Vector{Any}, @nospecialize(x))
 end
 
 function push_children!(pending::Vector{Any}, x::GenericMemory)
-    Base.datatype_pointerfree(typeof(x)) && return nothing
+    (isbitstype(eltype(x)) || Base.isbitsunion(eltype(x))) && return nothing
     for i in eachindex(x)
         isassigned(x, i) && push!(pending, x[i])
     end
