@@ -29,10 +29,18 @@ sample_step(x::Vector{Float64}, scale::Float64) = x[1] * scale
 sample_static(x::Vector{Float64}, data::Vector{Float64}) = sample_step(x .* data, x[2])
 sample_dynamic(x::Vector{Float64}, steps::Vector{Any}) = steps[1](x, x[2])::Float64
 
+# The rules of linear algebra take longer to compile than most derivatives that call them.
+function sample_matrices(x::Vector{Float64})
+    a = [x x.^2] * [x reverse(x)]'
+    factor = LinearAlgebra.cholesky(LinearAlgebra.Symmetric(a'a))
+    return LinearAlgebra.dot(factor \ (a * x), a \ x) + LinearAlgebra.logabsdet(a)[1]
+end
+
 if Base.generating_output() && load_library_for_image()
     let x = [1.0, 2.0]
         gradient(Reverse, sample_static, x, Const(copy(x)))
         gradient(Reverse, sample_dynamic, x, Const(Any[sample_step]))
+        gradient(Reverse, sample_matrices, x)
         autodiff(Forward, sample_dynamic, Duplicated(x, copy(x)), Const(Any[sample_step]))
     end
     drop_idle_tapes()

@@ -81,16 +81,15 @@ function rule_marker(inference::Inference, signature::DataType)
     for position in something(written, Int[])
         read_only &= ~operand_bit(skipped + 1 + position)
     end
-    function constants(reverse::Bool)
-        bits = constant_operands(call, reverse, inference.world)
-        # Rules take keywords without annotations.
-        return bits == 0 ?
-            bits :
-            (bits << skipped | (UInt64(1) << skipped - 1)) & typemax(UInt64) >> 1
-    end
+    # Rules take keywords without annotations.
+    constants(bits::UInt64) = bits == 0 ?
+        bits :
+        (bits << skipped | (UInt64(1) << skipped - 1)) & typemax(UInt64) >> 1
+    forward = constants(constant_operands(call, false, inference.world))
+    reverse = constants(constant_operands(call, true, inference.world))
     keeps = written === nothing ||
         may_reach_floats(result) && !(isbitstype(result) && !has_mutable_floats(result)) ||
         declared === nothing && !isbitstype(result)
-    effects = (read_only, constants(false), constants(true), written === nothing, keeps)
+    effects = (read_only, forward, reverse, written === nothing, keeps)
     return (RuleMarker{effects}::DataType).instance
 end

@@ -112,7 +112,7 @@ function requested_object(order::Order, request::AbstractString)
         return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
     end
     mode = order.mode === :reverse ? :split : order.mode
-    site(callee) = BoxedSite(
+    site(@nospecialize(callee)) = BoxedSite(
         order.config,
         order.width,
         mode,
