@@ -2,7 +2,7 @@
 
 use crate::{
     Error, facts,
-    ir::Meaning,
+    ir::{Marker, Meaning},
     llvm::{Builder, Function, Module, Opcode, Position},
     normalize::{must_stay_a_call, release_rules},
 };
@@ -70,7 +70,12 @@ fn erase_markers(module: &Module) {
         for call in marker.users().into_iter().filter_map(|user| user.as_instruction()).filter(|_| is_marker) {
             if !call.ty().is_void() {
                 builder.move_before(call);
-                let first = call.arguments().first().map(|&first| builder.cast(Opcode::LLVMBitCast, first, call.ty()));
+                let passes_on = Meaning::of(marker) != Meaning::Marker(Marker::HasDerivative);
+                let first = call
+                    .arguments()
+                    .first()
+                    .filter(|_| passes_on)
+                    .map(|&first| builder.cast(Opcode::LLVMBitCast, first, call.ty()));
                 call.replace_uses_with(first.unwrap_or(call.ty().zero()));
             }
             call.erase();

@@ -1,5 +1,6 @@
 """
-Shadows of sparse arrays, and sparse direct solves. Products and assembly are plain Julia.
+Shadows of sparse arrays, and sparse direct solves. Products and assembly are plain Julia,
+in which zeros that have a derivative stay stored.
 
 SuiteSparse keeps its factors in C memory, which has no derivatives. So each factorisation has a vector
 of the matrix's entries that carries them, and a solve is a `Solve` with respect to that vector.
@@ -11,6 +12,8 @@ using EnzymeRS:
     EnzymeRules,
     Attachment,
     Factorise,
+    Float,
+    FloatNumber,
     RightHandSide,
     Sealed,
     Solvable,
@@ -22,6 +25,8 @@ using EnzymeRS:
     check_size,
     dense_copy,
     graft_parts,
+    has_derivative,
+    nudged,
     original,
     projected
 import EnzymeRS:
@@ -39,11 +44,13 @@ using LinearAlgebra:
     HermOrSym,
     TransposeFactorization
 using SparseArrays
-using SparseArrays: CHOLMOD, UMFPACK, getcolptr
+using SparseArrays: CHOLMOD, HigherOrderFns, UMFPACK, getcolptr
 using .CHOLMOD: Factor
 using .UMFPACK: UmfpackLU
 
 include("stored_entries.jl")
+include("kept_entries.jl")
+include("active_zeros.jl")
 
 "Where the entries of a vector are in a matrix. Its arrays are never changed."
 struct Pattern

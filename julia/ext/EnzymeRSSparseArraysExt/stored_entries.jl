@@ -29,7 +29,7 @@ EnzymeRS.takes_broadcast(::AbstractSparseArray) = false
 # SparseArrays skips the multiplication when `α` is 1 or -1.
 function overlay(
     ::typeof(axpy!),
-    α::EnzymeRS.FloatNumber,
+    α::FloatNumber,
     x::SparseArrays.SparseVectorUnion{<:Number},
     y::AbstractVector{<:Number},
 )

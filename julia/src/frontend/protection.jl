@@ -98,7 +98,7 @@ end
 
 How a call is treated. The first of these that holds is the answer:
 
-- `:marker`: it is a call of `cut`, `graft` or `original`.
+- `:marker`: it is a call of `cut`, `graft`, `has_derivative` or `original`.
 - `:rule`: a method of `EnzymeRules.forward` or `augmented_primal` could apply.
 - `:inactive`, `:inactive_noinl`, `:overlay`, `:math`: that table has a method for it.
 - `:undecided`: the signature is abstract, and the answer depends on the values' types.
@@ -111,7 +111,8 @@ function protection(@nospecialize(signature::Type), world::UInt)::Symbol
         call = tuple_type(Any[widen(T) for T in call.parameters])::DataType
     end
     F = call.parameters[1]
-    (F === typeof(cut) || F === typeof(graft) || F === typeof(original)) && return :marker
+    any(marker -> F === typeof(marker), (cut, graft, has_derivative, original)) &&
+        return :marker
     answer = protection(OWN_FAMILY, call, world)
     for family in (answer === :none ? other_families(world) : Family[])
         answer === :none && (answer = protection(family, call, world))

@@ -212,8 +212,10 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     dispatch(site.graph.inference, signature) === nothing && return call!(site, arguments)
     T = signature.parameters[2]::DataType
     suffix = T === Float64 ? ".f64" : T === Float32 ? ".f32" : ".f16"
-    name, types = F === typeof(cut) ? ("cut", Core.svec(T)) : ("graft", Core.svec(T, T))
-    return set_statement!(site, marker(name * suffix, T, types, arguments[2:end]))
+    name, types = string(F.name.singletonname, suffix),
+        Core.svec(signature.parameters[2:end]...)
+    result = F === typeof(has_derivative) ? Bool : T
+    return set_statement!(site, marker(name, result, types, arguments[2:end]))
 end
 
 function rewrite_call!(
@@ -263,8 +265,22 @@ function is_float_variable(site::Site, @nospecialize(scope), @nospecialize(name)
     return !(T isa Core.Const) && holds_floats(Compiler.widenconst(T))
 end
 
+"Whether this is a constant that may take the place of a float with a derivative."
+function is_float_constant(ir::IRCode, @nospecialize(value))
+    T = Compiler.argextype(value, ir)
+    T isa Core.Const && isbits(T.val) || return false
+    return T.val isa Float ? isfinite(T.val) : holds_floats(typeof(T.val))
+end
+
+function rewrite_identity_test!(site::Site, @nospecialize(left), @nospecialize(right))
+    is_float_constant(site.ir, left) && ((left, right) = (right, left))
+    is_float_constant(site.ir, right) || return nothing
+    return call_in_place!(site, Any[is_constant, left, right])
+end
+
 function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
+    f === (===) && return rewrite_identity_test!(site, arguments[2], arguments[3])
     rewrite_overlaid_access!(site, f, arguments) && return nothing
     # The code generator would pass the elements of a single collection as raw memory.
     f === Core._apply_iterate && return call!(site, Any[arguments..., ()])

@@ -33,14 +33,19 @@ end
     return @inline loop(map(x -> Strided(x.first, 1), vectors)...)
 end
 
-"The sum of `term` over the elements of the vectors, in an order that vectorises."
-@inline function sum_terms(term::F, ::Type{T}, count::Integer, vectors...) where {F, T}
+"The sum of `term(i)`, in an order that vectorises."
+@inline function sum_terms(term::F, ::Type{T}, count::Integer) where {F, T}
+    total = zero(T)
+    @simd for i in 1:Int(count)
+        total += term(i)
+    end
+    return total
+end
+
+"The sum of `term` over the elements of the vectors."
+@inline function sum_elements(term::F, ::Type{T}, count::Integer, vectors...) where {F, T}
     return with_steps(vectors...) do xs...
-        total = zero(T)
-        @simd for i in 1:Int(count)
-            total += term(map(x -> x[i], xs)...)
-        end
-        return total
+        return sum_terms(i -> term(map(x -> x[i], xs)...), T, count)
     end
 end
 
@@ -59,7 +64,7 @@ for (name, Element, left) in (
     ) where {T <: $Element}
         value = call_inactive(f, n, x, incx, y, incy)
         xs, ys = Strided(n, x, incx), Strided(n, y, incy)
-        surrogate = GC.@preserve x y sum_terms((a, b) -> $left(a) * b, T, n, xs, ys)
+        surrogate = GC.@preserve x y sum_elements((a, b) -> $left(a) * b, T, n, xs, ys)
         return graft_parts(value, surrogate)
     end
 end
@@ -74,7 +79,7 @@ function overlay(
     # The origin gets the subgradient zero. Elsewhere, scaling keeps the squares in range.
     iszero(value) && return value
     xs = Strided(n, x, incx)
-    squares = GC.@preserve x sum_terms(a -> abs2(a / value), real(T), n, xs)
+    squares = GC.@preserve x sum_elements(a -> abs2(a / value), real(T), n, xs)
     return graft(value, value * sqrt(squares))
 end
 
@@ -87,7 +92,7 @@ function overlay(
     value = call_inactive(f, n, x, incx)
     incx > 0 || return value
     xs = Strided(n, x, incx)
-    surrogate = GC.@preserve x sum_terms(a -> sum(abs, reim(a)), real(T), n, xs)
+    surrogate = GC.@preserve x sum_elements(a -> sum(abs, reim(a)), real(T), n, xs)
     return graft(value, surrogate)
 end
 

@@ -48,7 +48,10 @@ end
 "`value`, with the derivative of `surrogate`."
 @noinline graft(value::T, surrogate::T) where {T <: Float} = value
 
-"The same for a real or a complex number."
+"Whether the core finds `value` active. It is if any path makes it so."
+@noinline has_derivative(value::Float) = Base.compilerbarrier(:const, false)::Bool
+
+"`graft` for a real or a complex number."
 graft_parts(value::T, surrogate::T) where {T <: Float} = graft(value, surrogate)
 
 function graft_parts(value::T, surrogate::T) where {T <: Complex}

@@ -8,6 +8,7 @@ function tape_type end
 
 include("EnzymeRules.jl")
 include("markers.jl")
+include("exact_values.jl")
 include("math.jl")
 include("inactive.jl")
 include("overlays.jl")

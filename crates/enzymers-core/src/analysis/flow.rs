@@ -227,7 +227,7 @@ impl Flow {
             (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
             (_, Some(Meaning::Ruled)) => self.visit_ruled_call(memory, id, inst),
-            (_, Some(Meaning::Release(_))) => self.guarded = true,
+            (_, Some(Meaning::Release(_) | Meaning::Marker(Marker::HasDerivative))) => self.guarded = true,
             (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
                 self.guarded = true
             }

@@ -49,6 +49,9 @@ pub const CUT: &str = "enzymers.cut";
 /// of its second.
 pub const GRAFT: &str = "enzymers.graft";
 
+/// With a suffix such as `.f64`, `i8 (float)`: one if its argument is active, and otherwise zero.
+pub const HAS_DERIVATIVE: &str = "enzymers.has_derivative";
+
 /// What a constant object means for derivatives.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum ObjectKind {

@@ -26,6 +26,8 @@ pub enum Marker {
     Cut,
     /// See [`facts::GRAFT`].
     Graft,
+    /// See [`facts::HAS_DERIVATIVE`].
+    HasDerivative,
     /// A bit cast between a float and an integer, which LLVM would fold into a load or a store.
     Bits,
     /// Returns a pointer that code without a derivative has made.
@@ -50,6 +52,7 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Typed, facts::TYPED),
     (Marker::Cut, facts::CUT),
     (Marker::Graft, facts::GRAFT),
+    (Marker::HasDerivative, facts::HAS_DERIVATIVE),
     (Marker::Bits, "enzymers.bits"),
     (Marker::Foreign, "enzymers.foreign"),
     (Marker::FloatFree, "enzymers.float_free"),

@@ -80,6 +80,7 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
             (_, Some(Meaning::Marker(Marker::Bits | Marker::Payload))) => {
                 one(builder.cast(LLVMBitCast, args[0], builder.ty(data.result())))
             }
+            (_, Some(Meaning::Marker(Marker::HasDerivative))) => one(builder.zero(builder.ty(data.result()))),
             (_, Some(Meaning::Marker(_))) => one(args[0]),
             (_, Some(Meaning::Object(object))) => one(table_entry(builder, object.index)),
             (Op::Call(call), _) => native_call(runtime, builder, inst, call, &mut early_addresses),

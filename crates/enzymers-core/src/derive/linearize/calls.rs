@@ -59,6 +59,11 @@ impl Linearizer<'_, '_, '_> {
             Meaning::Marker(Marker::Foreign) | Meaning::Inactive | Meaning::CurrentException => {
                 self.opaque_call(inst, None)
             }
+            Meaning::Marker(Marker::HasDerivative) => {
+                let answer =
+                    self.builder.int(self.source.ty(data.result()), self.activity.is_active(data.args[0]).into());
+                self.primals[data.result()] = Some(answer);
+            }
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
                     self.refuse(if data.args.len() > 1 { Refusal::MixedMask } else { Refusal::UntypedMemory });

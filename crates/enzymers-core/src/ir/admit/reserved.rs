@@ -88,6 +88,9 @@ fn fits(function: Function) -> bool {
     let is_own = match Meaning::of(function) {
         Meaning::Marker(Marker::Cut) => result.is_float() && parameters == [result],
         Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
+        Meaning::Marker(Marker::HasDerivative) => {
+            result.int_width() == Some(8) && matches!(parameters[..], [only] if only.is_float())
+        }
         Meaning::Marker(Marker::Typed) => is_object(result) && parameters == [result; 2],
         Meaning::Object(object) => {
             result.address_space() == Some(space::RAW) && parameters.is_empty() && object.index < 1 << 32
