@@ -97,3 +97,9 @@ end
     foreach(Base.delete_method, methods(mixed, Tuple{Float64}))
     @test_throws MethodError slope(2)
 end
+
+@generated unfinished(x) = error("not written yet")
+
+@testset "a generator that throws" for mode in (Forward, Reverse)
+    @test_throws "not written yet" gradient(mode, x -> unfinished(x)::Float64, 1.0)
+end

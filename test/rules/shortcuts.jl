@@ -54,3 +54,26 @@ end
     dD, dp = gradient(Reverse, (B, p) -> sum(B^p), D, 2.0)
     @test dD == [4.0 5.0; 5.0 6.0] && isnan(dp)
 end
+
+struct Wrapped <: AbstractMatrix{Float64}
+    entries::Matrix{Float64}
+end
+
+Base.size(B::Wrapped) = size(B.entries)
+Base.getindex(B::Wrapped, i::Int, j::Int) = B.entries[i, j]
+
+@testset "other matrix types at such a point" begin
+    nearly_diagonal(θ) = Diagonal([2.0, 3, 4]) + θ * A
+    function solves(x)
+        lower = ldiv!(LowerTriangular(nearly_diagonal(x[1])), copy(X))
+        banded = Tridiagonal(nearly_diagonal(x[2])) \ X
+        return dot(lower + banded + Wrapped(nearly_diagonal(x[3])) \ X, Y)
+    end
+    check_point(solves, zeros(3))
+    check_point(
+        x -> sum((Diagonal(X) .+ x[1]) .* A) + sum([1 2; 3 4] * [x[2] 1; 2 x[3]]),
+        zeros(3),
+    )
+    # The program's own tests keep their answers.
+    check_point(x -> isdiag(x[1] * Matrix(1.0I, 2, 2)) * x[1], [2.0])
+end

@@ -25,10 +25,11 @@ using EnzymeRS:
     check_size,
     dense_copy,
     graft_parts,
-    has_derivative,
+    is_active_zero,
     nudged,
     original,
-    projected
+    projected,
+    zero_with_slope
 import EnzymeRS:
     overlay,
     pull_adjoints!,

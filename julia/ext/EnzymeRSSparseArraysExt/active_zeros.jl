@@ -5,8 +5,6 @@ const FloatVector = SparseVector{<:FloatNumber}
 const Banded{T} = Union{Diagonal{T}, Bidiagonal{T}, Tridiagonal{T}, SymTridiagonal{T}}
 const BlockIndex = Union{Integer, AbstractVector{<:Integer}, Colon}
 
-is_active_zero(v::Number) = iszero(v) && any(has_derivative, reim(v))
-
 # Elementwise operations
 
 function overlay(

@@ -56,11 +56,6 @@ function keep_entries!(entry::F, A::Stores, compute::C, args...) where {F, C}
     return A
 end
 
-zero_with_slope(::Type{T}, surrogate) where {T} = graft_parts(
-    zero(T),
-    convert(T, surrogate),
-)
-
 "`f(args...)`, whose entries are `entry(i, j)`, with its zeros that have a derivative."
 function keeping(entry::E, f::F, args...) where {E, F}
     return keep_entries!(entry, original(f, args...), f, args...)

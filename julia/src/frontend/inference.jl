@@ -117,6 +117,16 @@ function dispatch(inference::Inference, signature::DataType)::Union{Nothing, Met
     return instance
 end
 
+"Whether a call of these values has no method, or one whose generator throws."
+function lacks_code(values::Memory{Any})::Bool
+    applicable(values...) || return true
+    world = Base.tls_world_age()
+    match = only_match(Base.typesof(values...), world)
+    (match === nothing || isdefined(match.method, :source)) && return false
+    instance = Compiler.specialize_method(match)::MethodInstance
+    return in_compiler(Compiler.get_staged, instance, world) === nothing
+end
+
 "Infers and optimises `result` without touching Julia's cache. Returns whether that worked."
 function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     interpreter = inference.interpreter

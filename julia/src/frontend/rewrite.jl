@@ -185,10 +185,24 @@ function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
     return invoke!(site, callee, arguments)
 end
 
-call_overlay!(site::Site, arguments::Vector{Any}) = call_in_place!(
-    site,
-    Any[overlay, arguments...],
-)
+"The method that the statement was written in, which Julia may have inlined."
+function written_in(site::Site)::Method
+    lines = site.ir.debuginfo
+    for frame in Iterators.reverse(Base.IRShow.buildLineInfoNode(
+            lines,
+            lines.def,
+            site.index,
+        ))
+        method = frame.method isa MethodInstance ? frame.method.def : frame.method
+        method isa Method && return method
+    end
+    return instance_of(site.caller).def
+end
+
+function call_overlay!(site::Site, arguments::Vector{Any})
+    replacement = overlay_within(written_in(site), type_of(site.ir, arguments[1]))
+    return call_in_place!(site, Any[replacement, arguments...])
+end
 
 "The code around the call relies on the type of the statement that it replaces."
 function call_in_place!(site::Site, arguments::Vector{Any})

@@ -1,5 +1,12 @@
 # Code that treats one exact value specially, although the derivative needs its neighbours.
 
+is_active_zero(x::Number) = iszero(x) && any(has_derivative, reim(x))
+
+zero_with_slope(::Type{T}, surrogate) where {T} = graft_parts(
+    zero(T),
+    convert(T, surrogate),
+)
+
 "`x` with `change(float, position)` in place of each float in its fields and in its arrays."
 map_floats(change::F, x::Float, position::Int) where {F} = change(x, position)
 
@@ -13,10 +20,14 @@ function map_floats(change::F, x::Array, position::Int) where {F}
 end
 
 @generated function map_floats(change, x, position::Int)
-    is_plain = isstructtype(x) && !ismutabletype(x) && !may_be_partial(x)
-    is_plain && holds_floats(x) || return :x
+    isstructtype(x) && !ismutabletype(x) && holds_floats(x) || return :x
     field(i) = :(map_floats(change, getfield(x, $i), 31position + $i))
-    return Expr(:new, x, map(field, 1:fieldcount(x))...)
+    rebuilt(count) = Expr(:new, x, map(field, 1:count)...)
+    # The last fields may be undefined.
+    fewest = fieldcount(x) - x.name.n_uninitialized
+    return foldl((fewest + 1):fieldcount(x); init = rebuilt(fewest)) do shorter, count
+        return :(isdefined(x, $count) ? $(rebuilt(count)) : $shorter)
+    end
 end
 
 """

@@ -8,6 +8,9 @@ the same effects, and return a value of a type that `f` could return.
 """
 function overlay end
 
+"What takes the place of `overlay` for a function of this type, where `caller` calls it."
+overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
+
 "Calls `f(args...)` and ignores the overlay of that one call."
 @noinline original(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 

@@ -56,8 +56,8 @@ function method_apply(site::BoxedSite, operands::Operands)
     seen = @atomic site.seen
     apply = seen_apply(seen, operands.values)
     apply === nothing || return apply
-    # Without a method the call throws, and compiling it would only come back here.
-    applicable(operands.values...) || run_primal(operands)
+    # Such a call throws, and compiling it would only come back here.
+    lacks_code(operands.values) && run_primal(operands)
     apply = specialised((_, _) -> false, operands)
     @atomic site.seen = with_seen_call(seen, operands.values, apply)
     return apply

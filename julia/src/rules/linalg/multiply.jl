@@ -134,6 +134,25 @@ function multiply_add!(
     return update!((i, j) -> scaled(β, C[i, j]) + (i == j) * shift, C)
 end
 
+# The product of matrices that BLAS does not take skips each zero of `B`.
+function overlay(
+    multiply!::typeof(LinearAlgebra._generic_matmatmul_nonadjtrans!),
+    C::AbstractVecOrMat{T},
+    A,
+    B::AbstractVecOrMat{<:FloatNumber},
+    α::Number,
+    β::Number,
+) where {T <: FloatNumber}
+    original(multiply!, C, A, B, α, β)
+    for j in axes(B, 2), k in axes(B, 1)
+        !iszero(α) && is_active_zero(B[k, j]) || continue
+        for i in axes(A, 1)
+            C[i, j] += zero_with_slope(T, A[i, k] * B[k, j] * α)
+        end
+    end
+    return C
+end
+
 "Whether LinearAlgebra hands an update of `y` by `x` to BLAS, whose overlays skip nothing."
 function goes_to_blas(x::AbstractArray{T}, y::AbstractArray) where {T}
     return T <: BlasFloat &&

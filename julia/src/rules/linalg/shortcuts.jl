@@ -132,3 +132,8 @@ function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T 
         graft_parts(sine, conj(b / radius)),
         graft_parts(r, radius)
 end
+
+# `D .+ θ` stays diagonal if `θ` happens to be zero.
+function overlay(f::typeof(LinearAlgebra.fzeropreserving), call::Broadcast.Broadcasted)
+    return original(f, call) && call_inactive(f, nudged(call))
+end
