@@ -17,6 +17,32 @@ impl Builder<'_> {
         }
     }
 
+    /// Copies blocks, and gives the copy of each block and of each value. Edges into them are not copied.
+    pub fn copy_blocks(&mut self, blocks: &[Block]) -> (FxHashMap<Block, Block>, FxHashMap<Value, Value>) {
+        let renamed: FxHashMap<Block, Block> = blocks.iter().map(|&block| (block, self.function.add_block())).collect();
+        let (mut values, mut copies) = (FxHashMap::default(), Vec::new());
+        for &block in blocks {
+            for inst in self.blocks[block].clone() {
+                let data = self[inst].clone();
+                let (mut op, mut args) = (data.op.clone(), data.args.clone());
+                op.targets_mut().iter_mut().for_each(|target| *target = *renamed.get(target).unwrap_or(target));
+                if let Op::Phi(from) = &mut op {
+                    let edges = data.incoming().filter_map(|(block, value)| Some((*renamed.get(&block)?, value)));
+                    (*from, args) = edges.unzip::<_, _, Vec<Block>, Values>();
+                }
+                let types: Vec<_> = data.results.iter().map(|&result| self.ty(result)).collect();
+                self.origin = data.origin;
+                let copy = self.within(renamed[&block], |builder| builder.inst(op, &args, &types));
+                values.extend(data.results.iter().copied().zip(self[copy].results.clone()));
+                copies.push(copy);
+            }
+        }
+        for copy in copies {
+            self.function[copy].args.iter_mut().for_each(|arg| *arg = *values.get(arg).unwrap_or(arg));
+        }
+        (renamed, values)
+    }
+
     /// Ends the current block with a jump to a new one, and goes on there.
     pub fn continue_in_new_block(&mut self) {
         let rest = self.function.add_block();

@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Block, Builder, Call, Function, InstData, Meaning, Op, Values};
+use crate::ir::{Block, Builder, Call, Function, InstData, Meaning, Op};
 
 /// The blocks that can be reached from `start`, which comes first.
 fn region(function: &Function, start: Block) -> Vec<Block> {
@@ -39,32 +39,8 @@ pub fn copy_cleanups(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) 
         let insts = || blocks.iter().flat_map(|&block| &source.blocks[block]).map(|&inst| &source[inst]);
         let rethrows = insts().filter_map(|data| data.op.as_call()).any(is_rethrow);
         if rethrows && !insts().any(is_obstacle) && source.phis(handler).is_empty() {
-            copies.insert(handler, copy_region(builder, &source, &blocks));
+            copies.insert(handler, builder.copy_blocks(&blocks).0[&handler]);
         }
     }
     copies
-}
-
-fn copy_region(builder: &mut Builder, source: &Function, blocks: &[Block]) -> Block {
-    let renamed: FxHashMap<Block, Block> = blocks.iter().map(|&block| (block, builder.function.add_block())).collect();
-    let (mut values, mut copies) = (FxHashMap::default(), Vec::new());
-    for (block, data) in
-        blocks.iter().flat_map(|&block| source.blocks[block].iter().map(move |&inst| (block, &source[inst])))
-    {
-        let (mut op, mut args) = (data.op.clone(), data.args.clone());
-        op.targets_mut().iter_mut().for_each(|target| *target = renamed[target]);
-        if let Op::Phi(from) = &mut op {
-            let edges = data.incoming().filter_map(|(block, value)| Some((*renamed.get(&block)?, value)));
-            (*from, args) = edges.unzip::<_, _, Vec<Block>, Values>();
-        }
-        let types: Vec<_> = data.results.iter().map(|&result| source.ty(result)).collect();
-        builder.origin = data.origin;
-        let copy = builder.within(renamed[&block], |builder| builder.inst(op, &args, &types));
-        values.extend(data.results.iter().copied().zip(builder[copy].results.clone()));
-        copies.push(copy);
-    }
-    for copy in copies {
-        builder.function[copy].args.iter_mut().for_each(|arg| *arg = *values.get(arg).unwrap_or(arg));
-    }
-    renamed[&blocks[0]]
 }

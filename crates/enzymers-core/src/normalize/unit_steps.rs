@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     analysis::{Cfg, Loop, Loops},
-    ir::{Block, Builder, Function, Inst, Op, Value, Values},
+    ir::{Block, Builder, Function, Inst, InstData, Op, Value, Values},
     llvm::{Module, Opcode::*},
 };
 
@@ -28,12 +28,14 @@ pub fn version_unit_steps(function: &mut Function, module: &Module) {
             home.filter(|_| loops.of_block[used_in] != home).into_iter().for_each(|id| _ = excluded.insert(id));
         }
     }
+    let mut decided = FxHashMap::default();
     for id in loops.all.keys().filter(|&id| !excluded.contains(id)) {
         let choices = is_simple(function, &cfg, &loops, id).then(|| moving_choices(function, &cfg, &loops, id));
         if let Some(choices) = choices.filter(|choices| !choices.is_empty()) {
-            add_version(&mut Builder::new(function, module), &loops, id, &choices);
+            decided.extend(add_version(&mut Builder::new(function, module), &loops, id, &choices));
         }
     }
+    function.replace_values(&decided);
 }
 
 /// Whether the loop is short, calls nothing that would keep it scalar, and goes on only from its latch.
@@ -84,10 +86,11 @@ fn moving_choices(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Ve
     choices
 }
 
-/// Copies the loop with its selections decided, and enters the copy if all conditions are as `choices` has them.
-fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value, bool)]) {
+/// Copies the loop, and enters the copy if all conditions are as `choices` has them. Gives the selections
+/// that this decides, each with what it selects.
+fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value, bool)]) -> Vec<(Value, Value)> {
     let data = &loops.all[id];
-    let [test, usual_entry, entry] = [(); 3].map(|()| builder.function.add_block());
+    let [test, usual_entry] = [(); 2].map(|()| builder.function.add_block());
     builder.function.retarget(data.preheader, data.header, test);
     builder.function.rename_predecessor(data.header, data.preheader, usual_entry);
     builder.within(usual_entry, |builder| builder.jump(data.header));
@@ -97,45 +100,23 @@ fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value
         let holds = builder.with_constant(LLVMXor, condition, (!outcome).into());
         builder.binary(LLVMAnd, all, holds)
     });
-    builder.branch(all_move, entry, usual_entry);
-
-    let mut blocks: FxHashMap<Block, Block> = [(usual_entry, entry)].into_iter().collect();
-    blocks.extend(data.blocks.iter().map(|&block| (block, builder.function.add_block())));
-    builder.within(entry, |builder| builder.jump(blocks[&data.header]));
-    let (mut values, mut copies) = (FxHashMap::<Value, Value>::default(), Vec::new());
-    for &block in &data.blocks {
-        builder.block = blocks[&block];
-        for inst in builder.blocks[block].clone() {
-            let original = builder[inst].clone();
-            let choice =
-                choices.iter().find(|choice| matches!(original.op, Op::Select(_)) && choice.0 == original.args[0]);
-            if let Some(&(_, outcome)) = choice {
-                values.insert(original.result(), original.args[if outcome { 1 } else { 2 }]);
-                continue;
-            }
-            let types: Vec<_> = original.results.iter().map(|&result| builder.ty(result)).collect();
-            builder.origin = original.origin;
-            let copy = builder.inst(original.op, &original.args, &types);
-            values.extend(original.results.iter().copied().zip(builder[copy].results.iter().copied()));
-            copies.push(copy);
-        }
-    }
-    let copy_of = |value: Value| std::iter::successors(Some(value), |value| values.get(value).copied()).last();
-    for copy in copies {
-        let data = &mut builder.function[copy];
-        data.args = data.args.iter().filter_map(|&arg| copy_of(arg)).collect();
-        let named = if let Op::Phi(from) = &mut data.op { &mut from[..] } else { data.op.targets_mut() };
-        named.iter_mut().for_each(|block| *block = blocks.get(block).copied().unwrap_or(*block));
-    }
+    let (blocks, values) = builder.copy_blocks(&[&[usual_entry], &data.blocks[..]].concat());
+    builder.branch(all_move, blocks[&usual_entry], usual_entry);
     for &from in &data.blocks {
         for to in builder.successors(from).into_iter().filter(|to| !blocks.contains_key(to)) {
             let phis = builder.phis(to);
             let leaving: Values = phis.iter().filter_map(|&phi| builder.function.take_incoming(phi, from)).collect();
-            let copied: Values = leaving.iter().filter_map(|&value| copy_of(value)).collect();
+            let copied: Values = leaving.iter().map(|value| *values.get(value).unwrap_or(value)).collect();
             leave_through_own_block(builder, (from, to), &phis, &leaving);
             leave_through_own_block(builder, (blocks[&from], to), &phis, &copied);
         }
     }
+    let copies = data.blocks.iter().flat_map(|block| &builder.blocks[blocks[block]]).map(|&inst| &builder[inst]);
+    let decide = |select: &InstData| {
+        let &(_, outcome) = choices.iter().find(|choice| choice.0 == select.args[0])?;
+        Some((select.result(), select.args[if outcome { 1 } else { 2 }]))
+    };
+    copies.filter(|data| matches!(data.op, Op::Select(_))).filter_map(decide).collect()
 }
 
 /// Later stages expect each exit of a loop to be its own, with a phi for each value that leaves.
