@@ -111,9 +111,15 @@ impl Affine {
 pub struct Span {
     pub start: Affine,
     pub size: i64,
+    /// Some access in it skips bytes from one iteration to the next, so LLVM may put it in an interleaved group.
+    pub is_strided: bool,
 }
 
 impl Span {
+    pub fn of_access(start: Affine, size: i64) -> Self {
+        Self { is_strided: start.stride != 0 && start.stride.abs() != size, start, size }
+    }
+
     /// The first address and the one after the last, over all iterations.
     fn extent(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> (Value, Value) {
         let first = builder.word(0);
@@ -125,7 +131,11 @@ impl Span {
     pub fn joined(&self, other: &Self) -> Self {
         let start = self.start.constant.min(other.start.constant);
         let end = (self.start.constant + self.size).max(other.start.constant + other.size);
-        Self { start: self.start.with_constant(start), size: end - start }
+        Self {
+            start: self.start.with_constant(start),
+            size: end - start,
+            is_strided: self.is_strided || other.is_strided,
+        }
     }
 
     /// Whether one iteration touches a byte through this span that another does through `other`, in the same row.
@@ -159,10 +169,11 @@ impl Span {
         })
     }
 
-    /// Whether no iteration touches a byte through this span that another does through `other`. If one is not
-    /// [narrow](Self::is_narrow), they share no byte at all.
+    /// Whether no iteration touches a byte through this span that another does through `other`. If one is
+    /// [strided](Self::is_strided) or not [narrow](Self::is_narrow), they share no byte at all.
     fn is_apart(&self, other: &Self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> Value {
-        let is_alike = self.is_narrow() && (self.size, self.start.stride) == (other.size, other.start.stride);
+        let is_dense = |span: &Self| span.is_narrow() && !span.is_strided;
+        let is_alike = is_dense(self) && is_dense(other) && self.start.stride == other.start.stride;
         let (own, other) = (self.extent(builder, lookup, id, last), other.extent(builder, lookup, id, last));
         let (before, after) =
             (builder.compare_ints(LLVMIntULE, own.1, other.0), builder.compare_ints(LLVMIntULE, other.1, own.0));
@@ -184,7 +195,7 @@ mod tests {
         let sizes = [(4, 4), (4, 8), (8, 4), (8, 8), (16, 8)];
         let places = [-24, -8, 0, 4, 8, 24].into_iter().flat_map(|stride| (-40..=40).map(move |by| (stride, by)));
         for ((stride, distance), (own, other)) in places.flat_map(|place| sizes.map(|sizes| (place, sizes))) {
-            let span = |constant, size| Span { start: Affine { stride, constant, ..Affine::default() }, size };
+            let span = |constant, size| Span::of_access(Affine { stride, constant, ..Affine::default() }, size);
             let overlaps = |moved: i64| distance + moved < own && 0 < distance + moved + other;
             let expected = (-20..=20).any(|steps| steps != 0 && overlaps(steps * stride));
             assert_eq!(span(0, own).meets_in_other_iteration(&span(distance, other)), expected);

@@ -48,7 +48,7 @@ impl Gather {
         let mut rows: BTreeMap<(Affine, i64), Vec<(i64, &Touch)>> = BTreeMap::new();
         let loads = touches.iter().filter(|touch| touch.effect == Effect::Adds && touch.is_certain);
         for load in loads.filter(|load| load.ty.vector_length().is_none()) {
-            if let Some(Span { start, size }) = load.span.as_ref().filter(|span| may_wait(span)) {
+            if let Some(Span { start, size, .. }) = load.span.as_ref().filter(|span| may_wait(span)) {
                 let steps = start.constant.checked_div_euclid(start.stride).unwrap_or(0);
                 let row = start.with_constant(start.constant - steps * start.stride);
                 rows.entry((row, *size)).or_default().push((steps, load));

@@ -1,4 +1,15 @@
 //! Plans the faster version of an innermost loop's reversal, and what must be tested before it runs.
+//!
+//! The mark of a parallel loop promises LLVM that no iteration depends on another. LLVM 18 then records no
+//! dependences at all, not even those within an iteration, and its vectoriser moves strided loads up and strided
+//! stores down to form interleaved groups:
+//!
+//! ```text
+//! a = load p[2i]; store p[2i+1]; b = load p[2i+1]   =>   (a, b) = load p[2i..2i+1]; store p[2i+1]
+//! ```
+//!
+//! So a loop gets the mark only if no strided access meets a write within an iteration either. Within a row that
+//! is decided here, and between rows by the tests of [`Span::are_apart`].
 
 use super::{
     affine::{Addresses, Span},
@@ -67,6 +78,15 @@ impl Shortcut {
         Some(Self { apart: gather.conflicts(&Row::group(touches))?, gather, ..Self::default() })
     }
 
+    /// Whether one iteration touches a byte of a strided row twice, and writes it.
+    fn revisits_strided(&self, row: &Row) -> bool {
+        let revisits = |one: &Touch, other: &Touch| {
+            let in_memory = self.gather.keeps(one) && self.gather.keeps(other);
+            one.inst != other.inst && one.effect != Effect::Reads && in_memory && one.meets_at_once(other)
+        };
+        row.span.as_ref().is_some_and(|span| span.is_strided) && row.any_pair(row, revisits)
+    }
+
     /// What it takes for no two iterations to add to the same element: detours, and more pairs that are apart.
     fn separate_additions(&self, rows: &[Row], is_recursive: bool) -> Option<(Detours, Vec<(Span, Span)>)> {
         let adds = |touch: &Touch| touch.effect == Effect::Adds && self.gather.keeps(touch);
@@ -74,6 +94,7 @@ impl Shortcut {
         let (mut detours, mut apart, mut tests) = (Detours::default(), Vec::new(), self.apart.len());
         for (position, row) in rows.iter().enumerate() {
             (!row.any_pair(row, |one, other| both_add(one, other) && one.meets_later(other))).then_some(())?;
+            (!self.revisits_strided(row)).then_some(())?;
             let is_rival =
                 |earlier: &&Row| earlier.any_pair(row, both_add) && !earlier.any_pair(row, Touch::conflicts_with);
             let pairs: Vec<(Span, Span)> = rows[..position]

@@ -55,12 +55,13 @@ impl Touch {
                     _ => continue,
                 };
                 let ty = function.ty(value);
+                let size = builder.size_of(ty) as i64;
                 touches.push(Self {
                     inst,
                     effect,
                     access,
                     ty,
-                    span: addresses.of(lookup, address).map(|start| Span { start, size: builder.size_of(ty) as i64 }),
+                    span: addresses.of(lookup, address).map(|start| Span::of_access(start, size)),
                     address_space: function.address_space(address),
                     is_certain: subject.cfg.dominates(*block, subject.loops.all[id].latch),
                 });
@@ -72,6 +73,12 @@ impl Touch {
     /// Whether the result may depend on which of the two comes first.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         self.access.may_overlap(other.access) && (self.effect != other.effect || self.effect == Effect::Clears)
+    }
+
+    /// Whether the two, which are in one row, touch the same byte in one iteration.
+    pub fn meets_at_once(&self, other: &Self) -> bool {
+        let spans = self.span.as_ref().zip(other.span.as_ref());
+        spans.is_none_or(|(own, other)| own.joined(other).size < own.size + other.size)
     }
 
     /// Whether the two, which are in one row, touch the same byte in two different iterations.

@@ -55,6 +55,8 @@ pub fn recognise(subject: &mut Subject, data_layout: DataLayout) {
         function[user].args[position] = function.constant(function.ty(function[store].args[0]).zero());
         function[store].op = Op::AddTo(access);
     }
+    // A load that only an update used would still count as an addition.
+    function.remove_dead_code(super::is_removable);
 }
 
 /// The bytes of `value` at `address`, counted from a pointer that the fields of a struct have in common.
