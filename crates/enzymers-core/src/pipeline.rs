@@ -100,6 +100,9 @@ pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<Type
     normalize::expand_masked_accesses(module, root, &table)?;
     info_span!("types").in_scope(|| {
         let mut program = ir::lift(module, root)?;
+        for function in program.values_mut() {
+            normalize::use_preserved_objects(function, module);
+        }
         normalize::make_exceptions_explicit(&mut program, module);
         normalize::retype(&mut program, module, &table);
         program.values_mut().for_each(|function| normalize::veil_comparisons(function, module));

@@ -173,7 +173,8 @@ fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Blo
     Merged { latch: new_latch, after }
 }
 
-/// A token cannot pass through a phi. Without its end, a preserved region merely lasts longer.
+/// A token cannot pass through a phi. The use that [`super::use_preserved_objects`] has put before such an end
+/// keeps the region's objects alive.
 fn drop_stray_preserve_ends(function: &mut Function, cfg: &Cfg) {
     for &block in &cfg.order {
         let is_stray = |inst| {
