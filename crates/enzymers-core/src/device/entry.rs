@@ -168,7 +168,7 @@ impl Entry<'_> {
     fn check_overlap(&mut self) {
         let (root, memory) = (self.root, self.parts.activity.memory);
         let reverse = &self.program[self.parts.derivative.reverse.expect("a reverse sweep")];
-        let is_reload = |op: &Op| matches!(op, Op::Load(access) if !matches!(access.class, AliasClass::Shadow | AliasClass::Stack | AliasClass::Tape | AliasClass::TapeState));
+        let is_reload = |op: &Op| matches!(op, Op::Load(access) if !matches!(access.class, AliasClass::Shadow | AliasClass::Borrowed | AliasClass::Stack | AliasClass::Tape | AliasClass::TapeState));
         let reloads: Vec<_> =
             reverse.all_insts().filter(|&inst| is_reload(&reverse[inst].op)).map(|inst| reverse[inst].origin).collect();
         let (mut read, mut written) = (Vec::new(), Vec::new());

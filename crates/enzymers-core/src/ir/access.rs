@@ -2,12 +2,13 @@
 
 use crate::llvm::{self, ContextRef, Metadata, Ordering};
 
-/// Accesses of different classes never overlap, unless one is `Unknown`, or one is `Object` and
-/// the other a kind of object. LLVM learns this through type-based alias tags.
+/// Accesses of different classes never overlap, unless one is `Unknown`, or one includes the other.
+/// LLVM learns this through type-based alias tags.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum AliasClass {
     Unknown,
-    /// Stack slots, and arguments passed by reference.
+    /// An argument that is passed by reference. This includes `Stack` and `Object`.
+    Borrowed,
     Stack,
     /// The elements of a `Memory`.
     Elements,
@@ -33,6 +34,7 @@ pub enum AliasClass {
 
 /// Julia's tags for each class. The first is the one written, which Julia's GC lowering may know.
 const TAGS: &[(AliasClass, &[&str])] = &[
+    (AliasClass::Borrowed, &["enzymers_borrowed"]),
     (AliasClass::Stack, &["jtbaa_stack"]),
     (AliasClass::Elements, &["jtbaa_arraybuf", "jtbaa_ptrarraybuf"]),
     (AliasClass::Selectors, &["jtbaa_arrayselbyte"]),
@@ -62,6 +64,7 @@ impl AliasClass {
             Self::Mutable | Self::Immutable | Self::ArrayHeader | Self::MemoryHeader => {
                 Self::Object.type_node(context)?
             }
+            Self::Stack | Self::Object => Self::Borrowed.type_node(context)?,
             _ => context.metadata_node(&[context.metadata_string("enzymers")]),
         };
         Some(context.metadata_node(&[context.metadata_string(name), parent, context.int(64).zero().as_metadata()]))

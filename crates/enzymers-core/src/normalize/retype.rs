@@ -83,11 +83,16 @@ impl Retyper<'_> {
         }
     }
 
-    /// Julia calls memory behind a by-reference argument constant, which inlining would make false.
-    fn refine(&self, address: Value, mut access: Access) -> Access {
+    /// Julia calls memory behind a by-reference argument constant, which inlining would make false. That memory
+    /// is a stack slot, or a part of an object that the caller may have just filled.
+    fn refine(&self, builder: &Builder, address: Value, mut access: Access) -> Access {
         if self.types.storages(address).any(|storage| storage == Some(Storage::Stack)) {
             let only_stack = self.types.storages(address).all(|storage| storage == Some(Storage::Stack));
-            access.class = if only_stack { AliasClass::Stack } else { AliasClass::Unknown };
+            access.class = match builder.address_space(builder.base_pointer(address)) {
+                _ if !only_stack => AliasClass::Unknown,
+                Some(space::INTERIOR) => AliasClass::Borrowed,
+                _ => AliasClass::Stack,
+            };
             access.invariant = false;
         }
         access.float_free = self.types.is_float_free(address);
@@ -99,7 +104,8 @@ impl Retyper<'_> {
         let args = &data.args;
         match (&data.op, data.op.meaning()) {
             (&(Op::Load(access) | Op::Store(access)), _) => {
-                self.access(builder, inst, self.refine(args[args.len() - 1], access))
+                let access = self.refine(builder, args[args.len() - 1], access);
+                self.access(builder, inst, access)
             }
             (_, Some(&Meaning::Copy { may_overlap })) => self.bulk(builder, &data, may_overlap),
             (_, Some(Meaning::Fill)) if !is_fresh(builder, args[0]) => self.bulk(builder, &data, false),
@@ -133,7 +139,7 @@ impl Retyper<'_> {
                 None
             }
             (&Op::AtomicAdd(access), _) => {
-                let (ty, access) = (builder.ty(args[0]), self.refine(args[1], access));
+                let (ty, access) = (builder.ty(args[0]), self.refine(builder, args[1], access));
                 if !(Span { address: args[1], bytes: &self.types.bytes(args[1], builder.size_of(ty)), access })
                     .suits(ty)
                 {
@@ -222,7 +228,11 @@ impl Retyper<'_> {
             Some(space::INTERIOR | space::OBJECT) if is(Storage::Object) => AliasClass::Object,
             _ => AliasClass::Unknown,
         };
-        Span { address, bytes, access: self.refine(address, Access::new(class, alignment.unwrap_or(1) as u32)) }
+        Span {
+            address,
+            bytes,
+            access: self.refine(builder, address, Access::new(class, alignment.unwrap_or(1) as u32)),
+        }
     }
 
     fn bulk(&mut self, builder: &mut Builder, data: &InstData, may_overlap: bool) -> Option<Values> {
