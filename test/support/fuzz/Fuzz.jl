@@ -5,7 +5,7 @@ using EnzymeRS
 using LinearAlgebra: dot
 using Random: Xoshiro, randsubseq
 
-export random_program, judge, shrink, program_text
+export random_program, random_updates, judge, shrink, program_text
 
 include("dual.jl")
 
@@ -13,6 +13,7 @@ include("dual.jl")
 module Plain
     const R, Narrow = Float64, Float32
     narrow(x) = Float32(x)
+    callback(f) = f
     include("prelude.jl")
 end
 
@@ -20,6 +21,12 @@ end
 module Oracle
     using ..Fuzz: Dual, narrow
     const R, Narrow = Dual, Dual
+    # One type for all functions, so that the library code that calls them is compiled only once.
+    struct Callback <: Function
+        f::Any
+    end
+    (callback::Callback)(args...) = callback.f(args...)::Dual
+    callback(@nospecialize(f)) = Callback(f)
     include("prelude.jl")
 end
 
@@ -32,6 +39,7 @@ include("objects.jl")
 include("calls.jl")
 include("idioms.jl")
 include("programs.jl")
+include("updates.jl")
 include("judge.jl")
 include("shrink.jl")
 

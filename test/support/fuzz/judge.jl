@@ -9,6 +9,8 @@ end
 
 # The long one reaches the vector body of a loop, and its remainder.
 const SHAPES = ((5, false), (37, false), (3, false), (19, true))
+# A loop over cells of four elements still fills two vectors, and leaves a remainder.
+const LONG_SHAPES = ((84, false), (72, true))
 
 "A point, a direction or a gradient, of which `c` is used only in a point."
 function random_input(trial::Trial, number::Int)
@@ -48,9 +50,9 @@ function expectation(f, trial::Trial)
 end
 
 "The trials at which the oracle is sure, with its outputs."
-function expectations(f)
+function expectations(f, shapes::Tuple)
     found = []
-    for (n, shared) in SHAPES, seed in 1:3
+    for (n, shared) in shapes, seed in 1:3
         expected = expectation(f, Trial(n, shared, seed))
         expected === nothing ||
             (push!(found, Trial(n, shared, seed) => expected); seed > 1 && break)
@@ -153,6 +155,14 @@ modes_for(seed::Integer) = [
             ("batched split reverse", split_reverse, 2),
 ]
 
+"What [`judge`](@ref) takes for a seed of either family of programs."
+general_case(seed::Integer) = (random_program(seed), modes_for(seed), SHAPES)
+updates_case(seed::Integer) = (
+    random_updates(seed),
+    [("forward", forward, 1), ("reverse", combined_reverse, 1)],
+    LONG_SHAPES,
+)
+
 """
 Runs one derivative, and gives its entries of the matrix `weights' * Jacobian * directions`, with
 NaN for the others. Throws if the program's own results are wrong.
@@ -182,14 +192,14 @@ function products(derivative, width::Int, f, trial::Trial, expected)
 end
 
 """
-    judge(program, modes)
+    judge(program, modes, shapes = SHAPES)
 
 `:agreed`, `:unfit` if the oracle cannot judge the program, or else `mode name => what went wrong`.
 Each mode is compared with the oracle and with the modes before it.
 """
-function judge(program::Expr, modes::Vector)
+function judge(program::Expr, modes::Vector, shapes::Tuple = SHAPES)
     trials = try
-        expectations(instantiate(program, Oracle))
+        expectations(instantiate(program, Oracle), shapes)
     catch failure
         failure isa InterruptException && rethrow()
         []

@@ -2,8 +2,8 @@
 
 using LinearAlgebra: dot
 
-export R, Cell, Disc, Failure, Holder, Padded, Shape, Single, Strip, Walk
-export area, as_float, blend, dot, hide, narrow, weigh
+export R, Cell, Disc, Failure, Holder, Memo, Padded, Shape, Single, Strip, Walk
+export area, as_float, blend, callback, dot, hide, narrow, weigh
 
 struct Padded
     flag::Bool
@@ -58,6 +58,16 @@ end
 
 function Base.iterate(walk::Walk, (position, step) = (walk.start, 1))
     return step > walk.steps ? nothing : (position, (sin(position), step + 1))
+end
+
+"A cache for the keys from 1 to `n`."
+struct Memo
+    values::Vector{Union{Nothing, R}}
+    Memo(n::Int) = new(Vector{Union{Nothing, R}}(nothing, n))
+end
+
+function Base.get!(compute::F, memo::Memo, key::Int) where {F}
+    return @something memo.values[key] (memo.values[key] = compute())
 end
 
 blend(t; weight = R(0.5), offset = 0.1) = weight * t + offset
