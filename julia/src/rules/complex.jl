@@ -28,9 +28,6 @@ end
 
 overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
 
-# Base takes `abs` of the real part and then tests `< 0`, which disagree about `-0.0`.
-overlay(::typeof(sqrt), z::ComplexFloat) = original(sqrt, Complex(z.re + 0, z.im))
-
 function overlay(
     f::typeof(Base._cpow),
     z::Union{T, Complex{T}},

@@ -71,3 +71,9 @@ math_name(::typeof(Base.truncbits), ::Float, ::Base.BitInteger) = Val(:shift)
 math_name(::typeof(Base.truncmask), ::Float, ::Base.BitInteger) = Val(:shift)
 
 math_name(::typeof(eps), ::Float) = Val(:flat)
+
+# Base's version for floats compares by sign bits, and so would break a tie unlike `min` and `max`.
+function overlay(::typeof(Base._extrema_rf), x::NTuple{2, T}, y::NTuple{2, T}) where {T <:
+    Float}
+    return (min(x[1], y[1]), max(x[2], y[2]))
+end

@@ -3,14 +3,17 @@
 mod activity;
 mod bytes;
 mod cfg;
+mod differences;
 mod effects;
 mod float_bits;
 mod flow;
 mod fresh;
 mod induction;
+mod infinities;
 mod loops;
 mod memory;
 mod memory_graph;
+mod ties;
 mod types;
 
 pub use activity::{Activity, Instance, InstanceId, Seeds};
@@ -19,6 +22,8 @@ pub use cfg::{Cfg, reverse_postorder};
 pub use effects::{Effects, Writes};
 pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};
 pub use induction::{Induction, inductions, last_iteration};
+pub use infinities::find_unbounded_products;
 pub use loops::{Loop, LoopData, Loops};
 pub use memory::{BoxedCall, Memory, constant_table};
+pub use ties::{TieBreak, find_tie_breaks};
 pub use types::{Storage, Types, declared_layout};

@@ -75,6 +75,10 @@ impl Levels {
         self.reversed.is_some_and(|level| level + 1 < self.count)
     }
 
+    pub fn is_reversed_innermost(&self, level: usize) -> bool {
+        self.reversed == Some(level) && level + 1 == self.count
+    }
+
     /// The levels in the order of differentiation. The reversed one comes last, so that no partial
     /// derivative depends on its lanes.
     pub fn order(&self) -> Vec<usize> {

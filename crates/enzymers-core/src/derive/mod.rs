@@ -10,14 +10,15 @@ mod unzip;
 
 pub use levels::Levels;
 pub use linearize::Role;
-pub use math::Math;
+pub use math::{Angle, Math};
 
+use cranelift_entity::{EntitySet, PrimaryMap};
 use rustc_hash::FxHashMap;
 
 use crate::{
     Error, Mode, Options,
-    analysis::{Activity, InstanceId, TypeTable},
-    ir::{Builder, Function, FunctionId},
+    analysis::{Activity, InstanceId, TieBreak, TypeTable, find_tie_breaks, find_unbounded_products},
+    ir::{Builder, Function, FunctionId, Value},
     julia::Runtime,
     llvm::Frame,
 };
@@ -50,6 +51,8 @@ struct Engine<'a, 'b> {
     table: &'a TypeTable,
     options: &'a Options,
     runtime: &'a mut Runtime<'b>,
+    tie_breaks: FxHashMap<(FunctionId, Value), TieBreak>,
+    unbounded_products: PrimaryMap<FunctionId, EntitySet<Value>>,
     ids: FxHashMap<(Instances, FunctionId), FunctionId>,
     /// Functions to linearise, each with the source position of a call.
     pending: Vec<(Instances, FunctionId, Vec<Frame>)>,
@@ -85,8 +88,12 @@ pub fn derive_nested<'a>(
     options: &Options,
     runtime: &mut Runtime,
 ) -> Result<Derivative, Error> {
-    let mut engine =
-        Engine { activity, inner, table, options, runtime, ids: FxHashMap::default(), pending: Vec::new() };
+    let memory = activity.memory;
+    let tie_breaks = find_tie_breaks(memory);
+    let unbounded_products =
+        memory.program.iter().map(|(id, function)| find_unbounded_products(function, &memory.cfgs[id])).collect();
+    let (ids, pending) = Default::default();
+    let mut engine = Engine { activity, inner, table, options, runtime, tie_breaks, unbounded_products, ids, pending };
     let forward = engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
     while let Some((instance, function, callers)) = engine.pending.pop() {

@@ -88,26 +88,43 @@ impl Linearizer<'_, '_, '_> {
         result
     }
 
+    /// A NaN among tangents goes no further than what absorbs the infinity, so only adjoints need guards at products.
+    pub(super) fn is_unbounded(&self, data: &InstData) -> bool {
+        self.engine.options.mode.is_reverse()
+            && self.engine.unbounded_products[self.activity.function].contains(data.result())
+    }
+
+    /// `tangent` where `condition` has this truth value, and zero elsewhere.
+    fn masked(&mut self, tangent: Value, condition: Value, truth: bool) -> Value {
+        let zero = self.builder.zero(self.builder.ty(tangent));
+        let [then, otherwise] = if truth { [tangent, zero] } else { [zero, tangent] };
+        self.linear(Op::Select(Flags::default()), &[condition, then, otherwise])
+    }
+
     fn math(&mut self, data: &InstData, math: Math) {
         let (args, result) = (self.primals(&data.args), self.primal(data.result()));
         let operands = data.args.iter().filter(|&&arg| !self.source.ty(arg).is_pointer());
         let active: Vec<(usize, Value)> =
             operands.copied().enumerate().filter(|&(_, arg)| !self.lanes[arg].is_empty()).collect();
         let shares_reciprocal = self.width() > 1;
+        let is_unbounded = self.is_unbounded(data);
         let (slopes, divisor) = self.partials(|this| {
-            let mut site = Site { builder: &mut this.builder, math, op: &data.op, args: &args, result };
+            let side = this.tested_side(data);
+            let mut site =
+                Site { builder: &mut this.builder, math, op: &data.op, args: &args, result, side, is_unbounded };
             let slopes: Vec<(Value, Slope)> = active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect();
-            let divisor = site.divisor().map(|divisor| {
+            let divisor = site.divisor().map(|divisor| (divisor, site.is_singular(divisor)));
+            let divisor = divisor.map(|(divisor, is_singular)| {
                 let one = this.builder.float(this.builder.ty(divisor), 1.0);
-                if shares_reciprocal { this.builder.binary(LLVMFDiv, one, divisor) } else { divisor }
+                (if shares_reciprocal { this.builder.binary(LLVMFDiv, one, divisor) } else { divisor }, is_singular)
             });
             (slopes, divisor)
         });
         self.for_lanes(data.result(), |this, lane| {
             let terms: Vec<_> = slopes.iter().map(|&(arg, slope)| (this.lane(arg, lane), slope)).collect();
             let mut sum = this.sum_of_terms(&terms, this.builder.ty(result), tangent_flags(&data.op));
-            if let (Some(tangent), Some(divisor)) = (sum, divisor) {
-                sum = Some(this.scale(tangent, divisor, !shares_reciprocal, math.has_singular_divisor()));
+            if let (Some(tangent), Some((divisor, is_singular))) = (sum, divisor) {
+                sum = Some(this.scale(tangent, divisor, !shares_reciprocal, is_singular));
             }
             sum = sum.map(|tangent| this.checked_for_nan(tangent));
             this.with_rounding(sum, data.result(), math.rounding())
@@ -135,11 +152,17 @@ impl Linearizer<'_, '_, '_> {
                 Slope::Zero => continue,
                 Slope::One | Slope::MinusOne => tangent,
                 Slope::Times(factor) | Slope::MinusTimes(factor) => self.scale(tangent, factor, false, false),
-                Slope::StrongTimes(factor) => self.scale(tangent, factor, false, true),
-                Slope::Where(condition, truth) => {
-                    let zero = self.builder.zero(self.builder.ty(tangent));
-                    let [then, otherwise] = if truth { [tangent, zero] } else { [zero, tangent] };
-                    self.linear(Op::Select(Flags::default()), &[condition, then, otherwise])
+                Slope::StrongTimes(factor) => {
+                    // An adjoint is infinite only if the result is, so plain reverse mode needs no test of the factor.
+                    if !self.engine.options.mode.is_reverse() || self.levels().is_nested() {
+                        let is_flat = self.partials(|this| this.builder.is_zero(factor));
+                        tangent = self.masked(tangent, is_flat, false);
+                    }
+                    self.scale(tangent, factor, false, true)
+                }
+                Slope::TimesWhere(factor, condition) => {
+                    tangent = self.masked(tangent, condition, true);
+                    self.scale(tangent, factor, false, false)
                 }
             };
             // A vector is summed where the result is a scalar.
@@ -171,7 +194,8 @@ impl Linearizer<'_, '_, '_> {
         };
         let (args, value) = (self.primals(&[source, result]), self.primal(result));
         let slope = self.partials(|this| {
-            Site { builder: &mut this.builder, math: Math::CopySign, op: &data.op, args: &args, result: value }.slope(0)
+            let (builder, math) = (&mut this.builder, Math::CopySign);
+            Site { builder, math, op: &data.op, args: &args, result: value, side: None, is_unbounded: false }.slope(0)
         });
         let ty = self.source.ty(result);
         self.for_lanes(result, |this, lane| {

@@ -12,6 +12,7 @@ mod marks;
 mod memory;
 mod nested;
 mod registered;
+mod ties;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;

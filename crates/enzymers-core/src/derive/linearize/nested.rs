@@ -38,10 +38,19 @@ impl Components {
 /// The partial derivatives of one evaluation.
 struct Partials {
     slopes: Vec<(Value, Slope)>,
+    /// The same, as a derivative that is not nested has them. They differ only at a tie.
+    first_order: Vec<(Value, Slope)>,
     /// Of the divisor.
     reciprocal: Option<Slope>,
     /// What computes them.
     insts: Vec<Inst>,
+}
+
+/// What is known of an instruction of the program, as in a [`Site`].
+#[derive(Clone, Copy, Default)]
+struct Context {
+    side: Option<Value>,
+    is_unbounded: bool,
 }
 
 impl Linearizer<'_, '_, '_> {
@@ -73,7 +82,9 @@ impl Linearizer<'_, '_, '_> {
                 }
             }
         }
-        self.expand_math(copy, math, &self.engine.options.levels.order(), &mut components);
+        let context =
+            Context { side: self.partials(|this| this.tested_side(data)), is_unbounded: self.is_unbounded(data) };
+        self.expand_math(copy, math, context, &self.engine.options.levels.order(), &mut components);
         let zero = self.builder.zero(self.builder.ty(result));
         self.for_lanes(data.result(), |this, lane| {
             components.get(result, lane + 1).map_or(zero, |tangent| this.checked_for_nan(tangent))
@@ -92,7 +103,7 @@ impl Linearizer<'_, '_, '_> {
             return;
         }
         if let Some(math) = Math::of_op(&data.op) {
-            return self.expand_math(inst, math, levels, components);
+            return self.expand_math(inst, math, Context::default(), levels, components);
         }
         debug_assert!(matches!(data.op, Op::Select(_) | Op::Cast(LLVMFPExt | LLVMFPTrunc)));
         let nesting = self.engine.options.levels;
@@ -111,24 +122,60 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    fn find_partials(&mut self, data: &InstData, math: Math, components: &Components) -> Partials {
+    /// At a tie, the side that the directions of these levels lead to.
+    fn side_of_levels(&mut self, data: &InstData, levels: &[usize], components: &Components) -> Value {
+        let (nesting, ty) = (self.levels(), self.builder.ty(data.result()));
+        let (operands, zero) = (Math::operands(&self.builder, data), self.builder.zero(ty));
+        let mut tangents = Vec::new();
+        for unit in levels.iter().flat_map(|&level| nesting.units(level)) {
+            let [left, right] =
+                [0, 1].map(|at| operands.get(at).and_then(|&arg| components.get(arg, unit)).unwrap_or(zero));
+            tangents.push(self.builder.binary(LLVMFSub, left, right));
+        }
+        self.side_along(&tangents, ty)
+    }
+
+    fn find_partials(
+        &mut self,
+        data: &InstData,
+        math: Math,
+        context: Context,
+        levels: &[usize],
+        components: &Components,
+    ) -> Partials {
+        let is_free_tie = math.has_tie() && context.side.is_none() && levels.len() > 1;
+        let side = match is_free_tie {
+            true => Some(self.side_of_levels(data, &levels[..levels.len() - 1], components)),
+            false => context.side,
+        };
         let operands = data.args.iter().copied().filter(|&arg| !self.builder.ty(arg).is_pointer());
         let active: Vec<_> = operands.enumerate().filter(|&(_, arg)| self.has_components(arg, components)).collect();
         let first = self.builder.insts.len() as u32;
-        let mut site = Site { builder: &mut self.builder, math, op: &data.op, args: &data.args, result: data.result() };
-        let slopes = active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect();
-        let reciprocal = site.divisor().map(|divisor| {
+        let (builder, result, is_unbounded) = (&mut self.builder, data.result(), context.is_unbounded);
+        let mut site = Site { builder, math, op: &data.op, args: &data.args, result, side, is_unbounded };
+        let slopes_at =
+            |site: &mut Site| active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect::<Vec<_>>();
+        let slopes = slopes_at(&mut site);
+        site.side = context.side;
+        let first_order = if is_free_tie { slopes_at(&mut site) } else { slopes.clone() };
+        let divisor = site.divisor().map(|divisor| (divisor, site.is_singular(divisor)));
+        let reciprocal = divisor.map(|(divisor, is_singular)| {
             let one = self.builder.float(self.builder.ty(divisor), 1.0);
             let reciprocal = self.builder.binary(LLVMFDiv, one, divisor);
-            if math.has_singular_divisor() { Slope::StrongTimes(reciprocal) } else { Slope::Times(reciprocal) }
+            if is_singular { Slope::StrongTimes(reciprocal) } else { Slope::Times(reciprocal) }
         });
-        Partials { slopes, reciprocal, insts: (first..self.builder.insts.len() as u32).map(Inst::from_u32).collect() }
+        Partials {
+            slopes,
+            first_order,
+            reciprocal,
+            insts: (first..self.builder.insts.len() as u32).map(Inst::from_u32).collect(),
+        }
     }
 
-    fn expand_math(&mut self, inst: Inst, math: Math, levels: &[usize], components: &mut Components) {
+    fn expand_math(&mut self, inst: Inst, math: Math, context: Context, levels: &[usize], components: &mut Components) {
         let (data, nesting) = (self.builder[inst].clone(), self.engine.options.levels);
         let (ty, flags) = (self.builder.ty(data.result()), super::arithmetic::tangent_flags(&data.op));
-        let partials = self.find_partials(&data, math, components);
+        let partials = self.find_partials(&data, math, context, levels, components);
         for (position, &level) in levels.iter().enumerate() {
             let earlier = &levels[..position];
             if position > 0 {
@@ -157,6 +204,14 @@ impl Linearizer<'_, '_, '_> {
             };
             let factors: Vec<_> = partials.slopes.iter().map(|&(arg, slope)| (slope, all(arg))).collect();
             let mut tangents = product(self, &factors);
+            // The gradient that forward over reverse mode also returns is that of plain reverse mode.
+            if math.has_tie() && nesting.is_reversed_innermost(level) {
+                for unit in nesting.units(level) {
+                    let tangent_of = |&(arg, slope): &(Value, Slope)| Some((components.get(arg, unit)?, slope));
+                    let terms: Vec<_> = partials.first_order.iter().filter_map(tangent_of).collect();
+                    tangents.extend(self.sum_of_terms(&terms, ty, flags).map(|tangent| (unit, tangent)));
+                }
+            }
             if let Some(reciprocal) = partials.reciprocal {
                 tangents = product(self, &[(reciprocal, tangents)]);
             }

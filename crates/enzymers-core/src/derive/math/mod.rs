@@ -1,12 +1,13 @@
 //! The mathematical functions that the core knows, and their names.
 
+mod kinks;
 mod slopes;
 
 pub use slopes::{Site, Slope};
 
 use crate::{
     facts::FloatKind,
-    ir::{Function, InstData, Op},
+    ir::{Function, InstData, Op, Value},
     llvm::{Opcode::*, Type},
 };
 
@@ -14,9 +15,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Math {
     Add, Subtract, Multiply, Divide, Negate, MultiplyAdd, Remainder,
-    Abs, CopySign,
-    /// A minimum or a maximum: the result is one of two arguments.
-    Either,
+    Abs, CopySign, Minimum, Maximum,
     Sqrt, Cbrt, FourthRoot, Hypot, Pow, PowInt, Ldexp, Significand,
     Exp, Exp2, Exp10, Expm1, Log, Log2, Log10, Log1p,
     Sin(Angle), Cos(Angle), Tan(Angle),
@@ -65,9 +64,9 @@ const OTHERS: &[(&str, &str, Math)] = {
     use Math::*;
     &[
         ("fma", "fff", MultiplyAdd), ("fmuladd", "fff", MultiplyAdd), ("fmod", "ff", Remainder),
-        ("remainder", "ff", Remainder), ("copysign", "ff", CopySign), ("minnum", "ff", Either),
-        ("maxnum", "ff", Either), ("minimum", "ff", Either), ("maximum", "ff", Either), ("fmin", "ff", Either),
-        ("fmax", "ff", Either), ("hypot", "ff", Hypot), ("pow", "ff", Pow), ("atan2", "ff", Atan2),
+        ("remainder", "ff", Remainder), ("copysign", "ff", CopySign), ("minnum", "ff", Minimum),
+        ("maxnum", "ff", Maximum), ("minimum", "ff", Minimum), ("maximum", "ff", Maximum), ("fmin", "ff", Minimum),
+        ("fmax", "ff", Maximum), ("hypot", "ff", Hypot), ("pow", "ff", Pow), ("atan2", "ff", Atan2),
         ("powi", "fi", PowInt), ("ldexp", "fi", Ldexp), ("scalbn", "fi", Ldexp), ("pown", "fi", PowInt),
         ("fdim", "ff", PositiveDifference), ("rhypot", "ff", InverseHypot), ("nextafter", "ff", Shift),
         ("device.add", "ff", Add), ("device.sub", "ff", Subtract), ("device.mul", "ff", Multiply),
@@ -132,6 +131,11 @@ impl Math {
         Self::of_op(&data.op).is_some() && data.args.first().is_some_and(|&arg| function.ty(arg).is_pointer())
     }
 
+    /// The arguments of an instruction, without the pointers that come first.
+    pub fn operands<'a>(function: &Function, data: &'a InstData) -> &'a [Value] {
+        &data.args[data.args.iter().take_while(|&&arg| function.ty(arg).is_pointer()).count()..]
+    }
+
     pub fn of_op(op: &Op) -> Option<Self> {
         Some(match op {
             Op::Binary(LLVMFAdd, _) => Self::Add,
@@ -148,6 +152,10 @@ impl Math {
         })
     }
 
+    pub fn has_tie(self) -> bool {
+        matches!(self, Self::Abs | Self::Minimum | Self::Maximum)
+    }
+
     pub fn is_flat(self) -> bool {
         self == Self::Flat
     }
@@ -156,7 +164,7 @@ impl Math {
     pub fn rounding(self) -> f64 {
         use Math::*;
         match self {
-            Negate | Remainder | Abs | CopySign | Either | Ldexp | Significand | Flat => 0.0,
+            Negate | Remainder | Abs | CopySign | Minimum | Maximum | Ldexp | Significand | Flat => 0.0,
             Add | Subtract | Multiply | Divide | MultiplyAdd | Sqrt => 0.5,
             Exp | Exp2 | Exp10 | Log | Log2 | Log10 | Sin(Angle::Radians) | Cos(Angle::Radians) | Shift => 1.0,
             _ => 2.0,
@@ -167,14 +175,32 @@ impl Math {
     pub fn cost(self) -> u64 {
         use Math::*;
         match self {
-            Add | Subtract | Multiply | Negate | MultiplyAdd | Abs | CopySign | Either | Flat => 1,
+            Add | Subtract | Multiply | Negate | MultiplyAdd | Abs | CopySign | Minimum | Maximum | Flat => 1,
             Divide | Sqrt | Sum => 6,
             _ => 40,
         }
     }
 
-    /// Whether [`Site::divisor`] may be zero where the function is defined.
+    /// Whether the function has a pole, or overflows for moderate operands.
+    pub fn makes_infinities(self) -> bool {
+        use Math::*;
+        matches!(self, Divide | Reciprocal | Pow | PowInt | Ldexp | InverseSqrt | InverseCbrt | InverseHypot)
+            || matches!(self, Exp | Exp2 | Exp10 | Expm1 | Sinh | Cosh | Log | Log2 | Log10 | Log1p | Atanh)
+            || matches!(self, Tan(Angle::HalfTurns | Angle::Degrees))
+            || matches!(self, Erfcx | ErfInverse | ErfcInverse | NormalQuantile)
+    }
+
+    /// Whether the result may be finite where the operand at `index` is infinite.
+    pub fn absorbs_infinity(self, index: usize) -> bool {
+        use Math::*;
+        matches!((self, index), (Divide, 1))
+            || matches!(self, Reciprocal | Pow | PowInt | InverseSqrt | InverseCbrt | InverseHypot)
+            || matches!(self, Exp | Exp2 | Exp10 | Expm1 | Tanh | Atan | Atan2 | Erf | Erfc | Erfcx | NormalCdf)
+    }
+
+    /// Whether [`Site::divisor`] may be zero.
     pub fn has_singular_divisor(self) -> bool {
-        matches!(self, Self::Sqrt | Self::Cbrt | Self::FourthRoot | Self::Ldexp)
+        use Math::*;
+        matches!(self, Divide | Ldexp | Log | Log2 | Log10 | Log1p | Atanh)
     }
 }

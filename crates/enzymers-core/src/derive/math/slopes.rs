@@ -1,4 +1,10 @@
 //! The one table of partial derivatives, which serves every mode.
+//!
+//! Two conventions keep zero times infinity out of functions that are finite:
+//!
+//! - Where a function is finite and its graph is vertical, as `sqrt` is at zero, its slope is zero. An infinite one
+//!   would reach every product that the operand came from, however far back.
+//! - Where a function makes or absorbs an infinity, a zero on either side of the chain rule's product wins.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
@@ -18,10 +24,10 @@ pub enum Slope {
     MinusOne,
     Times(Value),
     MinusTimes(Value),
-    /// The factor may be infinite or undefined where a zero tangent must still give zero.
+    /// Zero if the tangent or the factor is zero, even if the other is infinite or NaN.
     StrongTimes(Value),
-    /// One where the condition has this truth value, and zero elsewhere.
-    Where(Value, bool),
+    /// `factor, condition`: zero where the condition does not hold.
+    TimesWhere(Value, Value),
 }
 
 /// One evaluation of a function. Its tangent is the sum of the slopes' terms, over the divisor.
@@ -32,6 +38,11 @@ pub struct Site<'a, 'b> {
     /// All arguments, of which the pointers come first.
     pub args: &'a [Value],
     pub result: Value,
+    /// At a tie, the sign that the operand of `abs` counts as having, or the first operand of `min` or `max` less the
+    /// second. Zero or `None` stands for the mean of both sides.
+    pub side: Option<Value>,
+    /// This is a product that [needs a guard](crate::analysis::find_unbounded_products) against infinite factors.
+    pub is_unbounded: bool,
 }
 
 impl Site<'_, '_> {
@@ -39,7 +50,7 @@ impl Site<'_, '_> {
         &self.args[self.args.iter().take_while(|&&arg| self.builder.ty(arg).is_pointer()).count()..]
     }
 
-    fn number(&mut self, value: f64) -> Value {
+    pub(super) fn number(&mut self, value: f64) -> Value {
         self.builder.float(self.builder.ty(self.result), value)
     }
 
@@ -48,7 +59,7 @@ impl Site<'_, '_> {
     }
 
     /// `constant op value`
-    fn with(&mut self, constant: f64, opcode: Opcode, value: Value) -> Value {
+    pub(super) fn with(&mut self, constant: f64, opcode: Opcode, value: Value) -> Value {
         let constant = self.number(constant);
         self.builder.binary(opcode, constant, value)
     }
@@ -78,7 +89,12 @@ impl Site<'_, '_> {
         self.builder.select(is_zero, zero, otherwise)
     }
 
-    fn sign(&mut self, x: Value) -> Value {
+    fn is_infinite(&mut self, value: Value) -> Value {
+        let (magnitude, infinity) = (self.apply("fabs", &[value]), self.number(f64::INFINITY));
+        self.builder.compare_floats(FloatPredicate::LLVMRealOEQ, magnitude, infinity)
+    }
+
+    pub(super) fn sign(&mut self, x: Value) -> Value {
         let one = self.number(1.0);
         self.apply("copysign", &[one, x])
     }
@@ -131,6 +147,17 @@ impl Site<'_, '_> {
 
     /// The slope of the operand at `index`, not counting pointers.
     pub fn slope(&mut self, index: usize) -> Slope {
+        let is_strong = self.is_unbounded || self.math.makes_infinities() || self.math.absorbs_infinity(index);
+        match self.plain_slope(index) {
+            Slope::Times(factor) if is_strong && self.builder.as_constant(factor).is_none() => {
+                Slope::StrongTimes(factor)
+            }
+            Slope::MinusTimes(factor) if is_strong => Slope::StrongTimes(self.builder.negate(factor)),
+            slope => slope,
+        }
+    }
+
+    fn plain_slope(&mut self, index: usize) -> Slope {
         use {Math::*, Slope::*};
         let (x, y) = (self.operands()[0], self.result);
         let other = self.operands().get(1).copied().unwrap_or(x);
@@ -145,30 +172,32 @@ impl Site<'_, '_> {
                 let quotient = self.apply("rint", &[quotient]);
                 MinusTimes(quotient)
             }
-            (Abs, _) => Times(self.sign(x)),
+            (Abs, _) => self.slope_of_magnitude(x),
             (CopySign, 0) => {
                 let (before, after) = (self.sign(x), self.sign(y));
                 Times(self.times(before, after))
             }
             (CopySign | Shift, 1..) | (Flat, _) => Zero,
-            (Either, _) => Where(self.builder.compare_floats(FloatPredicate::LLVMRealOEQ, y, x), index == 0),
+            (Minimum | Maximum, _) => self.slope_of_extreme([x, other], index),
             (Hypot, _) => {
                 let cosine = self.builder.binary(LLVMFDiv, [x, other][index], y);
-                Times(self.zero_where(y, cosine))
+                StrongTimes(self.zero_where(y, cosine))
             }
             (Pow, 0) => {
                 let lower = self.with(-1.0, LLVMFAdd, other);
                 let power = self.apply("pow", &[x, lower]);
                 let slope = self.times(other, power);
-                // `x^0` is constant even at zero. Elsewhere the slope must keep its own derivative.
+                // A finite power without a finite slope is a root of zero, or constant like `0^0` and `0.5^Inf`.
                 let is_undefined = self.builder.compare_floats(FloatPredicate::LLVMRealUNO, slope, slope);
-                let constant = self.zero_where(other, slope);
-                StrongTimes(self.builder.select(is_undefined, constant, slope))
+                let at_root = self.zero_where(y, slope);
+                let (is_vertical, constant) = (self.is_infinite(slope), self.zero_where(other, at_root));
+                let is_special = self.builder.binary(LLVMOr, is_undefined, is_vertical);
+                Times(self.builder.select(is_special, constant, slope))
             }
             (Pow, _) => {
                 let logarithm = self.apply("log", &[x]);
                 let slope = self.times(y, logarithm);
-                StrongTimes(self.zero_where(y, slope))
+                Times(self.zero_where(y, slope))
             }
             (PowInt, _) => {
                 // Below zero lies a pole, and below the least integer the greatest.
@@ -189,7 +218,7 @@ impl Site<'_, '_> {
             }
             (Ldexp, _) => {
                 let (one, half) = (self.number(1.0), self.builder.with_constant(LLVMAShr, other, 1));
-                StrongTimes(self.again(one, half))
+                Times(self.again(one, half))
             }
             (Significand, _) => Times(self.builder.binary(LLVMFDiv, y, x)),
             (Reciprocal, _) => MinusTimes(self.times(y, y)),
@@ -207,6 +236,9 @@ impl Site<'_, '_> {
                 let radius = self.apply("hypot", &[x, other]);
                 let cosine = self.builder.binary(LLVMFDiv, [other, x][index], radius);
                 let slope = self.builder.binary(LLVMFDiv, cosine, radius);
+                let (is_far, zero, slope) =
+                    (self.is_infinite(radius), self.number(0.0), self.zero_where(radius, slope));
+                let slope = self.builder.select(is_far, zero, slope);
                 if index == 0 { Times(slope) } else { MinusTimes(slope) }
             }
             (InverseSqrt | InverseCbrt | InverseHypot, _) => {
@@ -217,8 +249,7 @@ impl Site<'_, '_> {
                     InverseCbrt => self.with(1.0 / 3.0, LLVMFMul, y),
                     _ => [x, other][index],
                 };
-                let slope = self.times(factor, cube);
-                StrongTimes(self.builder.negate(slope))
+                MinusTimes(self.times(factor, cube))
             }
             (PositiveDifference, _) => {
                 let is_positive = self.builder.compare_floats(FloatPredicate::LLVMRealOGT, x, other);
@@ -238,14 +269,34 @@ impl Site<'_, '_> {
             (NormalQuantile, _) => Times(self.gaussian((2.0 * PI).sqrt(), 0.5, y)),
             (Sinh, _) => Times(self.apply("cosh", &[x])),
             (Cosh, _) => Times(self.apply("sinh", &[x])),
+            (Atan, _) => {
+                let divisor = self.one_plus_square(x);
+                Times(self.with(1.0, LLVMFDiv, divisor))
+            }
             (Tanh, _) => Times(self.one_minus_square(y)),
             (Add | Subtract | MultiplyAdd | Divide | Remainder | Shift | Sum, _) => One,
             (Multiply, _) => Zero,
-            (Sqrt | Cbrt | FourthRoot | Log | Log2 | Log10 | Log1p | Asin | Atan | Asinh | Acosh | Atanh, _) => One,
+            (Sqrt | Cbrt | FourthRoot | Log | Log2 | Log10 | Log1p | Asin | Asinh | Acosh | Atanh, _) => One,
         }
     }
 
     pub fn divisor(&mut self) -> Option<Value> {
+        use Math::*;
+        let divisor = self.plain_divisor()?;
+        if !matches!(self.math, Sqrt | Cbrt | FourthRoot | Asin | Acos | Acosh) {
+            return Some(divisor);
+        }
+        let (is_vertical, infinity) = (self.builder.is_zero(divisor), self.number(f64::INFINITY));
+        Some(self.builder.select(is_vertical, infinity, divisor))
+    }
+
+    /// Whether a zero tangent must be guarded against the divisor.
+    pub fn is_singular(&self, divisor: Value) -> bool {
+        let constant = self.builder.as_constant(divisor).and_then(|constant| constant.as_float());
+        self.math.has_singular_divisor() && constant.is_none_or(|constant| constant == 0.0)
+    }
+
+    fn plain_divisor(&mut self) -> Option<Value> {
         use Math::*;
         let (x, y) = (self.operands()[0], self.result);
         Some(match self.math {
@@ -271,7 +322,6 @@ impl Site<'_, '_> {
                 let square = self.one_minus_square(x);
                 self.apply("sqrt", &[square])
             }
-            Atan => self.one_plus_square(x),
             Asinh => self.apply("cosh", &[y]),
             Acosh => self.apply("sinh", &[y]),
             Atanh => self.one_minus_square(x),

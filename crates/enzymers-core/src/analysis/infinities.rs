@@ -1,0 +1,96 @@
+//! The products whose zero adjoint may meet an infinite factor in a function that stays finite.
+//!
+//! In `1 / (1 + c * exp(x))` the exponential may overflow. The division absorbs the infinity and sends back a zero
+//! adjoint, which the product must not turn into a NaN. Functions that make or absorb infinities always guard against
+//! that, but a test at each product would slow every loop. So only these products get one:
+//!
+//! - those whose result reaches an operand that absorbs infinities, unless their factors are taken to be finite;
+//! - those with a factor that comes from a function that makes them, and whose result is stored or handed on.
+//!
+//! Both searches follow arithmetic within one function and one iteration, which leaves out the terms of a sum.
+
+use cranelift_entity::EntitySet;
+
+use super::Cfg;
+use crate::{
+    derive::Math,
+    ir::{Function, InstData, Op, Value},
+};
+
+/// The floats that a loop sums or multiplies into its state, which an infinity would spoil, and polynomials of those.
+fn find_finite(function: &Function, cfg: &Cfg, insts: &[&InstData]) -> EntitySet<Value> {
+    use Math::*;
+    let keeps_infinities = |data: &InstData| {
+        matches!(Math::of_op(&data.op), Some(Add | Subtract | Multiply | MultiplyAdd | Negate | Abs | Sqrt))
+    };
+    let mut finite = EntitySet::new();
+    for data in insts {
+        for (_, value) in data.incoming().filter(|&(from, _)| cfg.dominates(data.block, from)) {
+            finite.insert(value);
+        }
+    }
+    for data in insts.iter().rev().filter(|data| keeps_infinities(data)) {
+        if finite.contains(data.result()) {
+            for &arg in &data.args {
+                finite.insert(arg);
+            }
+        }
+    }
+    for data in insts.iter().filter(|data| keeps_infinities(data)) {
+        let is_number = |arg: Value| function.as_constant(arg).and_then(|c| c.as_float()).is_some_and(f64::is_finite);
+        if data.args.iter().all(|&arg| finite.contains(arg) || is_number(arg)) {
+            finite.insert(data.result());
+        }
+    }
+    finite
+}
+
+/// The results of those products.
+pub fn find_unbounded_products(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
+    let insts: Vec<&InstData> = cfg.returning_insts(function).map(|inst| &function[inst]).collect();
+    let is_float = |value: &Value| function.ty(*value).is_float();
+    let passes_on = |data: &InstData| match &data.op {
+        // A phi with one edge leaves a loop, and one with a back edge starts it.
+        Op::Phi(from) => from.len() > 1 && !from.iter().any(|&from| cfg.dominates(data.block, from)),
+        op => op.is_pure() && data.results.iter().any(is_float),
+    };
+    let is_infinite =
+        |value: Value| function.as_constant(value).and_then(|c| c.as_float()).is_some_and(f64::is_infinite);
+
+    let mut unbounded = EntitySet::new();
+    for data in insts.iter().filter(|data| passes_on(data)) {
+        let is_source = Math::of_op(&data.op).is_some_and(|math| match math {
+            Math::Divide => function.as_constant(data.args[data.args.len() - 1]).is_none(),
+            math => math.makes_infinities(),
+        });
+        if is_source || data.args.iter().any(|&arg| unbounded.contains(arg) || is_infinite(arg)) {
+            unbounded.insert(data.result());
+        }
+    }
+
+    let finite = find_finite(function, cfg, &insts);
+    let (mut absorbed, mut escaping, mut products) = (EntitySet::new(), EntitySet::new(), EntitySet::new());
+    for data in insts.into_iter().rev() {
+        let (math, result) = (Math::of_op(&data.op), data.results.first().copied().filter(|_| passes_on(data)));
+        let is_absorbed = result.is_some_and(|result| absorbed.contains(result));
+        let escapes = match result {
+            Some(result) => escaping.contains(result),
+            None => matches!(data.op, Op::Store(_) | Op::Return | Op::Call(_)),
+        };
+        for (index, &operand) in Math::operands(function, data).iter().enumerate().filter(|(_, arg)| is_float(arg)) {
+            if is_absorbed || math.is_some_and(|math| math.absorbs_infinity(index)) {
+                absorbed.insert(operand);
+            }
+            if escapes {
+                escaping.insert(operand);
+            }
+        }
+        if let (Some(Math::Multiply | Math::MultiplyAdd), Some(result)) = (math, result) {
+            let has_unbounded_factor = Math::operands(function, data)[..2].iter().any(|&arg| unbounded.contains(arg));
+            if is_absorbed && !finite.contains(result) || escapes && has_unbounded_factor {
+                products.insert(result);
+            }
+        }
+    }
+    products
+}

@@ -1,0 +1,264 @@
+//! Which side `abs`, `min` and `max` take at a tie.
+//!
+//! A smooth function may be written with kinks that cancel, and then has its slope only if they all choose alike.
+//! Left to themselves they take the mean of both sides, which needs no agreement. But a comparison or a sign bit
+//! has taken one side already, so a kink in the same [difference](super::differences) must follow it:
+//!
+//! ```text
+//! t = exp(-abs(x))                              ; slope 1 for abs at 0, since
+//! y = select(x >= 0, 1 / (1 + t), t / (1 + t))  ; this treats 0 as positive
+//! ```
+//!
+//! Without such a test in its own function, a kink follows those of its class. Classes are the components of a graph
+//! that joins a float to the memory that it is loaded from or stored to, and an argument to its parameter. A class
+//! that is too large does no harm, since all its kinks still take the same side.
+
+use cranelift_entity::EntitySet;
+use rustc_hash::FxHashMap;
+
+use super::{
+    Cfg, Memory,
+    differences::{Difference, Differences},
+    is_bit_cast,
+};
+use crate::{
+    derive::{Angle, Math},
+    ir::{Function, FunctionId, InstData, Op, Value, Values},
+};
+
+/// How a zero counts: that of the operand of `abs`, or of the first operand of `min` or `max` less the second.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TieBreak {
+    /// As having the sign of a sum of products, each with whether it is added. At a tie only one is not zero.
+    Products(Vec<(bool, Values)>),
+    SignBit,
+}
+
+/// What the tests of one difference do where it is zero.
+#[derive(Clone, Copy, Default)]
+pub struct Tests {
+    pub as_positive: bool,
+    pub as_negative: bool,
+    by_sign_bit: bool,
+}
+
+impl Tests {
+    /// For each difference that a function tests. A check that only guards a throw has no side.
+    pub fn find(function: &Function, cfg: &Cfg, differences: &Differences) -> FxHashMap<Difference, Self> {
+        let insts = || cfg.returning_insts(function).map(|inst| &function[inst]);
+        let mut decisive = EntitySet::new();
+        for data in insts().filter(|data| data.op.targets().iter().all(|&target| cfg.can_return(target))) {
+            for &arg in &data.args {
+                decisive.insert(arg);
+            }
+        }
+        let mut found: FxHashMap<Difference, Self> = FxHashMap::default();
+        for data in insts().filter(|data| data.results.iter().any(|&result| decisive.contains(result))) {
+            let signed = sign_source(function, data);
+            let cancelled = || differences.between(cancelling_sum(function, signed?)?, None);
+            if let Some((difference, positive)) = differences.ordered_by(data).or_else(cancelled) {
+                let tests = found.entry(difference).or_default();
+                *(if positive { &mut tests.as_positive } else { &mut tests.as_negative }) = true;
+            } else if let Some((difference, _)) = signed.and_then(|signed| differences.between(signed, None)) {
+                found.entry(difference).or_default().by_sign_bit = true;
+            }
+        }
+        found
+    }
+
+    /// Comparisons that disagree are made to agree on the positive side.
+    fn tie_break(self, same_sign: bool) -> Option<TieBreak> {
+        if self.by_sign_bit {
+            return Some(TieBreak::SignBit);
+        }
+        (self.as_positive || self.as_negative)
+            .then(|| TieBreak::Products(vec![(self.as_positive == same_sign, Values::new())]))
+    }
+}
+
+/// The float whose sign bit an instruction may read.
+fn sign_source(function: &Function, data: &InstData) -> Option<Value> {
+    if Math::of_op(&data.op) == Some(Math::CopySign) {
+        // `false * x` only chooses between two zeros.
+        let operands = Math::operands(function, data);
+        let is_zero = function.as_constant(operands[0]).is_some_and(|constant| constant.is_zero());
+        return (!is_zero).then_some(operands[1]);
+    }
+    data.args.first().copied().filter(|&arg| is_bit_cast(data) && function.ty(arg).is_float())
+}
+
+/// The value, if it is a sum or a difference. Where that cancels, it is a positive zero.
+fn cancelling_sum(function: &Function, value: Value) -> Option<Value> {
+    matches!(Math::of_op(&function.definition(value)?.op)?, Math::Add | Math::Subtract).then_some(value)
+}
+
+fn is_kink(data: &InstData) -> bool {
+    Math::of_op(&data.op).is_some_and(Math::has_tie)
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Vertex {
+    Difference(FunctionId, Difference),
+    Result(FunctionId, usize),
+    /// A node of a unit's points-to graph.
+    Memory(usize, usize),
+}
+
+/// An edge says whether its ends have the same sign.
+#[derive(Default)]
+struct Classes(FxHashMap<Vertex, Vec<(Vertex, bool)>>);
+
+impl Classes {
+    fn join(&mut self, one: Option<(Vertex, bool)>, other: Option<(Vertex, bool)>) {
+        if let Some(((one, one_sign), (other, other_sign))) = one.zip(other) {
+            self.0.entry(one.clone()).or_default().push((other.clone(), one_sign == other_sign));
+            self.0.entry(other).or_default().push((one, one_sign == other_sign));
+        }
+    }
+
+    fn add_function(&mut self, memory: &Memory, differences: &[Differences], id: FunctionId) {
+        let function = &memory.program[id];
+        let float = |id: FunctionId, value: Value| {
+            let is_float = memory.program[id].ty(value).is_float();
+            let (difference, sign) = is_float.then(|| differences[id.as_u32() as usize].between(value, None))??;
+            Some((Vertex::Difference(id, difference), sign))
+        };
+        let node = |id: FunctionId, node: Option<usize>| Some((Vertex::Memory(memory.unit_of(id), node?), true));
+        for inst in memory.cfgs[id].returning_insts(function) {
+            let (data, args) = (&function[inst], &function[inst].args);
+            match data.op {
+                Op::Load(_) => self.join(float(id, data.result()), node(id, memory.node(id, args[0]))),
+                Op::Store(_) => self.join(float(id, args[0]), node(id, memory.node(id, args[1]))),
+                Op::Return => {
+                    for (index, &arg) in args.iter().enumerate() {
+                        self.join(float(id, arg), Some((Vertex::Result(id, index), true)));
+                    }
+                }
+                _ => {}
+            }
+            let Some(callee) = data.op.defined_callee() else { continue };
+            for (&arg, &param) in args.iter().zip(&memory.program[callee].params) {
+                self.join(float(id, arg), float(callee, param));
+            }
+            for (index, &result) in data.results.iter().enumerate() {
+                self.join(float(id, result), Some((Vertex::Result(callee, index), true)));
+            }
+            for (inner, outer) in memory.call_nodes(id, inst).into_iter().flatten().enumerate() {
+                self.join(node(id, Some(outer)), node(callee, Some(inner)));
+            }
+        }
+    }
+
+    /// Gives the tests of each class that agrees on a side to those of its members that have none.
+    fn spread(&self, tests: &mut FxHashMap<Vertex, Tests>) {
+        let mut signs: FxHashMap<&Vertex, bool> = FxHashMap::default();
+        for start in self.0.keys() {
+            if signs.contains_key(start) {
+                continue;
+            }
+            signs.insert(start, true);
+            let (mut members, mut next, mut all, mut is_consistent) = (vec![start], 0, Tests::default(), true);
+            let oriented = |tests: Tests, same_sign: bool| match same_sign {
+                true => tests,
+                false => Tests { as_positive: tests.as_negative, as_negative: tests.as_positive, ..tests },
+            };
+            while let Some(&vertex) = members.get(next) {
+                let (sign, own) = (signs[vertex], tests.get(vertex).copied().unwrap_or_default());
+                all.as_positive |= oriented(own, sign).as_positive;
+                all.as_negative |= oriented(own, sign).as_negative;
+                all.by_sign_bit |= own.by_sign_bit;
+                for (neighbour, same_sign) in &self.0[vertex] {
+                    let known = *signs.entry(neighbour).or_insert_with(|| {
+                        members.push(neighbour);
+                        sign == *same_sign
+                    });
+                    is_consistent &= known == (sign == *same_sign);
+                }
+                next += 1;
+            }
+            if is_consistent && !(all.as_positive && all.as_negative) {
+                for vertex in members {
+                    tests.entry(vertex.clone()).or_insert(oriented(all, signs[vertex]));
+                }
+            }
+        }
+    }
+}
+
+/// How the kinks of a program break their ties, by their results. The others take the mean of both sides.
+pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBreak> {
+    let program = memory.program;
+    let insts = |id: FunctionId| memory.cfgs[id].returning_insts(&program[id]).map(move |inst| &program[id][inst]);
+    let functions = || memory.units.iter().flat_map(|unit| unit.members.iter().copied());
+    let mut found = FxHashMap::default();
+    if !functions().flat_map(insts).any(is_kink) {
+        return found;
+    }
+    let differences: Vec<_> =
+        program.iter().map(|(id, function)| Differences::find(function, &memory.cfgs[id])).collect();
+    let (mut classes, mut tests) = (Classes::default(), FxHashMap::default());
+    for id in functions() {
+        classes.add_function(memory, &differences, id);
+        for (difference, own) in Tests::find(&program[id], &memory.cfgs[id], &differences[id.as_u32() as usize]) {
+            tests.insert(Vertex::Difference(id, difference), own);
+        }
+    }
+    classes.spread(&mut tests);
+    for id in functions() {
+        let search =
+            Search { id, function: &program[id], differences: &differences[id.as_u32() as usize], tests: &tests };
+        for data in insts(id).filter(|data| is_kink(data)) {
+            let operands = Math::operands(&program[id], data);
+            if let Some(tie_break) = search.tie_break(operands[0], operands.get(1).copied(), Search::DEEPEST) {
+                found.insert((id, data.result()), tie_break);
+            }
+        }
+    }
+    found
+}
+
+struct Search<'a> {
+    id: FunctionId,
+    function: &'a Function,
+    differences: &'a Differences<'a>,
+    tests: &'a FxHashMap<Vertex, Tests>,
+}
+
+impl Search<'_> {
+    const DEEPEST: usize = 3;
+
+    /// A product or an odd function that is not tested itself may get its sign from an operand that is.
+    fn tie_break(&self, left: Value, right: Option<Value>, depth: usize) -> Option<TieBreak> {
+        use Math::*;
+        let (difference, same_sign) = self.differences.between(left, right)?;
+        let value = difference.as_value();
+        let tests = self.tests.get(&Vertex::Difference(self.id, difference));
+        if let Some(found) = tests.and_then(|tests| tests.tie_break(same_sign)) {
+            return Some(found);
+        }
+        let data = self.function.definition(value.filter(|_| depth > 0)?)?;
+        let through = |operand: Value, factor: Option<Value>| {
+            let mut found = self.tie_break(operand, None, depth - 1)?;
+            if let TieBreak::Products(terms) = &mut found {
+                for (positive, factors) in terms {
+                    *positive = *positive == same_sign;
+                    factors.extend(factor);
+                }
+            }
+            Some(found)
+        };
+        let operands = Math::operands(self.function, data);
+        match Math::of_op(&data.op)? {
+            Multiply => match [0, 1].map(|at| through(operands[at], Some(operands[1 - at]))) {
+                [Some(TieBreak::Products(first)), Some(TieBreak::Products(second))] => {
+                    Some(TieBreak::Products([first, second].concat()))
+                }
+                [first, second] => first.or(second),
+            },
+            Divide => through(operands[0], Some(operands[1])),
+            Sin(Angle::Radians) | Tan(Angle::Radians) | Asin | Atan | Sinh | Tanh | Asinh | Atanh | Expm1 | Log1p
+            | Erf => through(operands[0], None),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+# Functions that are smooth and finite, although a zero derivative meets an infinite slope in them.
+
+using EnzymeRS, LinearAlgebra, Test, Main.Support
+
+own_distance(x) = sum(sqrt((a - b)^2) for a in x, b in x)
+masked_root(x) = sum(sqrt.(x .* [0.0, 1.0]))
+saturated_logistic(x) = 1 / (1 + exp(-x[1])) + x[2]
+infinite_bound(x) = tanh((Inf - x[1]) / x[2]) * x[2]
+
+const BOUNDS, MASK = [-Inf, 0.5, Inf], [0.0, 1.0]
+
+function masked_powers(x)
+    y = x .* MASK
+    return sum(y.^0.3 .+ cbrt.(y) .+ acos.(1 .- y ./ 8) .+ exp.(x[1] .* log.(y)))
+end
+
+function open_intervals(x)
+    total = 0.0
+    for bound in BOUNDS
+        z = (bound - x[1]) * x[2]
+        total += atan(z) + exp(-z^2) + 1 / (1 + z^2) + atan(x[1], z^2)
+    end
+    return total
+end
+
+growth(x) = x[2] / (1 + x[3] * exp(-x[1] * x[2])) + x[3] / cosh(x[1])^2 + x[2] * x[3]
+dose_response(x) = sum(dose -> x[1] / (1 + (x[2] / dose)^x[3]), MASK)
+bump(x) = exp(-1 / x[1]^2) + x[1] * x[2]
+capped_rates(x) = (rates = x[1] ./ (x .* MASK); sum(min.(rates, 5.0)))
+
+@testset "$f" for (f, x) in (
+        own_distance => [1.0, 2.0, 4.0],
+        masked_root => [1.0, 4.0],
+        saturated_logistic => [-800.0, 1.0],
+        infinite_bound => [0.1, 1.2],
+    )
+    check_gradient(f, x; repeats = 1)
+    check_hessian(y -> f(y) * y[2], x; nested = false)
+end
+
+@testset "$f" for (f, x) in (
+        masked_powers => [1.5, 4.0],
+        open_intervals => [0.1, 1.2],
+        growth => [-900.0, 1.5, 0.5],
+        dose_response => [1.5, 0.7, 2.5],
+        bump => [0.0, 2.0],
+        capped_rates => [1.5, 2.0],
+    )
+    check_unbatched(f, x)
+end
+
+@testset "vertical graphs and poles in $mode" for mode in (Forward, Reverse)
+    vertical(a) = sqrt(a) + cbrt(a) + a^0.25 + asin(1 - a) + acosh(1 + a)
+    @test gradient(mode, vertical, 0.0) == (0.0,)
+    @test collect(gradient(mode, x -> log(x[1]) + x[2], [0.0, 1.0])[1]) == [Inf, 1]
+    @test gradient(mode, inv, 0.0) == (-Inf,)
+    @test gradient(mode, exp, 800.0) == (Inf,)
+end
