@@ -20,6 +20,9 @@ use crate::{
 
 const ROOT: FunctionId = FunctionId::FIRST;
 
+/// How many levels of calls are inlined to answer `has_derivative`.
+const QUERY_DEPTH: usize = 4;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Mode {
     Forward,
@@ -115,6 +118,12 @@ pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<Type
 
 pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> Result<Program, Error> {
     info_span!("simplify").in_scope(|| simplify::before_differentiation(module))?;
+    for _ in 0..QUERY_DEPTH {
+        if !derive::mark_queried_calls(module) {
+            break;
+        }
+        info_span!("simplify").in_scope(|| simplify::before_differentiation(module))?;
+    }
     tracing::trace!("simplified:\n{module}");
 
     let _span = info_span!("lift").entered();
@@ -123,6 +132,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
         normalize::remove_veils(function, module);
         normalize::trace_int_pointers(function, module);
         normalize::move_floats_as_floats(function, module);
+        derive::trace_dependence(function, module);
     }
     let is_host = Target::of(module).is_none();
     if is_host {

@@ -2,12 +2,14 @@
 //! [Reverse mode](reverse) then transposes the linear part and plans a tape for what that needs.
 //! [Split forward mode](unzip) moves the linear part to a second sweep in the same direction.
 
+mod dependence;
 mod levels;
 mod linearize;
 mod math;
 mod reverse;
 mod unzip;
 
+pub use dependence::{mark_queried_calls, trace_dependence};
 pub use levels::Levels;
 pub use linearize::Role;
 pub use math::{Angle, Math};
