@@ -87,3 +87,28 @@ end
     )
     @test test_derivative(A -> sqrt(Symmetric(A))[1, 2]::Float64, A; modes = (:reverse,))
 end
+
+@testset "a result that uses both a repeated value and its vectors" begin
+    identity = Matrix(1.0I, 2, 2)
+    function by_eigen(A, f)
+        λ, V = eigen(Symmetric(A))
+        return (V * Diagonal(f.(λ)) * V')[1, 2]
+    end
+    # All adjoints are zero for the logarithm.
+    for f in (log, exp)
+        @test occursin(
+            "repeated eigenvalue",
+            refusal(() -> gradient(Reverse, by_eigen, identity, Const(f))),
+        )
+    end
+    @test gradient(Reverse, A -> sum(eigen(Symmetric(A)).values), identity)[1] ≈ identity
+    by_svd(A, is_scaled) = (
+        F = svd(A);
+        (is_scaled ? F.U .* log.(F.S') * F.Vt : F.U * F.Vt)[1, 2]
+    )
+    @test occursin(
+        "repeated or zero",
+        refusal(() -> gradient(Reverse, by_svd, identity, Const(true))),
+    )
+    @test gradient(Reverse, by_svd, identity, Const(false))[1] ≈ [0 0.5; -0.5 0]
+end

@@ -36,7 +36,25 @@ function products(x)
     return dot(u, Symmetric(K), u) + dot(K * v, B) + sum(Matrix(M) * v) + dot(difference, B)
 end
 
-@testset "$f" for (f, count) in ((elementwise, 8), (assignments, 5), (products, 3))
+const SECOND_DIFFERENCE = spdiagm(-1 => ones(2), 0 => fill(-2.0, 3), 1 => ones(2))
+
+function cancellations(x)
+    level = SparseVector(3, [1, 2, 3], 1 .+ x[1] * [1, 0, 1])
+    steps = diff(sparse([1, 2], [1, 1], [2, 2 + x[2]]); dims = 1)
+    blocks = kron([1 x[3]; 0 1], sparse(1.0I, 2, 2))
+    return (SECOND_DIFFERENCE * level)[2] +
+        sum(steps) +
+        sum(blocks) +
+        sum(sparse([1, x[4]])) +
+        energy(dropzeros(x[5] * K))
+end
+
+@testset "$f" for (f, count) in (
+        (elementwise, 8),
+        (assignments, 5),
+        (products, 3),
+        (cancellations, 5),
+    )
     @test all(>(0.5), finite_gradient(f, zeros(count); step = 1.0e-4))
     check_unbatched(f, zeros(count))
 end
@@ -44,8 +62,21 @@ end
 @testset "other zeros are dropped, and a function with effects runs once" begin
     function counts(x)
         rng, A = Xoshiro(1), x * K
-        masked = nnz(A .* M) + 10 * nnz(max.(A - 9M, 0)) + 100 * nnz(K - K)
+        masked = nnz(A .* M) + 10 * nnz(map(iszero, (x - 2) * K)) + 100 * nnz(K - K)
         return x * masked + sum(map(v -> v * rand(rng), A)) + rand(rng)
     end
     @test gradient(ReverseWithPrimal, counts, 2.0).val == counts(2.0)
+end
+
+@noinline damped(v::Float64, θ::Float64) = sin(v) * exp(-θ) + v / θ
+
+@testset "a function that keeps zeros for all values of its scalars keeps the pattern" begin
+    entries(x) = x[1] *
+        (nnz(K .* x') + nnz(map(v -> damped(v, x[2]), K)) + nnz(K.^x[3] .* x))
+    @test gradient(ReverseWithPrimal, entries, B).val == 3nnz(K)
+end
+
+@testset "the determinant of a singular matrix" begin
+    singular(x) = det(sparse([1, 2, 1, 2], [1, 1, 2, 2], x))
+    @test gradient(Reverse, singular, [1.0, 2, 2, 4])[1] ≈ [4, -2, -2, 1]
 end

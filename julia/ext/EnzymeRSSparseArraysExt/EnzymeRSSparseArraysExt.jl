@@ -26,10 +26,8 @@ using EnzymeRS:
     dense_copy,
     graft_parts,
     is_active_zero,
-    nudged,
     original,
-    projected,
-    zero_with_slope
+    projected
 import EnzymeRS:
     overlay,
     pull_adjoints!,
@@ -45,12 +43,11 @@ using LinearAlgebra:
     HermOrSym,
     TransposeFactorization
 using SparseArrays
-using SparseArrays: CHOLMOD, HigherOrderFns, UMFPACK, getcolptr
-using .CHOLMOD: Factor
+using SparseArrays: CHOLMOD, UMFPACK, getcolptr
+using .CHOLMOD: Factor, FactorComponent
 using .UMFPACK: UmfpackLU
 
 include("stored_entries.jl")
-include("kept_entries.jl")
 include("active_zeros.jl")
 
 "Where the entries of a vector are in a matrix. Its arrays are never changed."
@@ -249,10 +246,13 @@ function overlay(f::typeof(logabsdet), F::UmfpackLU{T}) where {T}
     return magnitude + real(change), T <: Real ? sign : sign * cis(imag(change))
 end
 
-overlay(f::Union{typeof(det), typeof(logabsdet)}, A::Stored{<:Double}) = f(lu(
-    A;
-    check = false,
-))
+overlay(f::typeof(logabsdet), A::Stored{<:Double}) = f(lu(A; check = false))
+
+# A singular matrix has no solve, but its determinant has a derivative.
+function overlay(f::typeof(det), A::Stored{<:Double})
+    F = lu(A; check = false)
+    return issuccess(F) ? f(F) : graft_parts(call_inactive(f, F), f(Matrix(A)))
+end
 
 # Whatever else reaches SuiteSparse would come back as a constant.
 
@@ -265,8 +265,32 @@ for f in (size, issuccess, isposdef, nnz)
     @eval EnzymeRules.inactive(::typeof($f), ::Factors, _...) = nothing
 end
 
+"A factorisation that was made outside differentiated code carries nothing."
+function check_constant(F::Factor)
+    entries = carrier_of(F)
+    return isempty(entries) || SUITESPARSE(nothing, entries)
+end
+
+function current_component(part::FactorComponent{T, Name}) where {T, Name}
+    (; factors) = current_factors(part.F)
+    return Divisor(() -> FactorComponent(factors(), Name))
+end
+
+# A factor such as `F.UP` may divide an active vector, as in a sample of a Gaussian field.
+function overlay(
+    ::typeof(\),
+    part::FactorComponent{T},
+    B::Union{Vector{T}, Matrix{T}},
+) where {T <: BlasFloat}
+    check_constant(part.F)
+    check_size(B, size(part.F, 1), size(B, 2))
+    X = dense_copy(B)
+    Solve(Factorise(current_component)(part), 'N', Pattern([1], Int[]))(X, T[])
+    return X
+end
+
 function overlay(f::typeof(Base.unsafe_convert), P::Type{<:Ptr}, F::Factor)
-    SUITESPARSE(nothing, carrier_of(F))
+    check_constant(F)
     return original(f, P, F)
 end
 

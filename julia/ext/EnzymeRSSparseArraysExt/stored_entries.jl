@@ -25,17 +25,3 @@ end
 
 # A broadcast would drop the entries that are zero.
 EnzymeRS.takes_broadcast(::AbstractSparseArray) = false
-
-# SparseArrays skips the multiplication when `α` is 1 or -1.
-function overlay(
-    ::typeof(axpy!),
-    α::FloatNumber,
-    x::SparseArrays.SparseVectorUnion{<:Number},
-    y::AbstractVector{<:Number},
-)
-    check_size(y, length(x), 1)
-    for (i, entry) in zip(SparseArrays.nonzeroinds(x), nonzeros(x))
-        y[i] += α * entry
-    end
-    return y
-end

@@ -14,7 +14,7 @@ using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
 using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
 using ..EnzymeRS: call_in_turn, read_element, read_member, write_element!, write_member!
 using ..EnzymeRS: call_inactive, RuleMarker, read_global, write_global!, update_global!
-using ..EnzymeRS: has_derivative, is_constant, overlay_within
+using ..EnzymeRS: has_derivative, is_constant, overlay_within, skips_by_value, wraps_iszero
 using ..EnzymeRS: Const, RuleFamily, rule_family, c_function, constant_field
 
 """
@@ -28,6 +28,7 @@ include("inference.jl")
 include("native.jl")
 include("callees.jl")
 include("rewrite.jl")
+include("equalities.jl")
 include("rules.jl")
 include("primitives.jl")
 include("overlaid.jl")

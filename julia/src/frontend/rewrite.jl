@@ -201,6 +201,7 @@ end
 
 function call_overlay!(site::Site, arguments::Vector{Any})
     replacement = overlay_within(written_in(site), type_of(site.ir, arguments[1]))
+    replacement !== overlay && guards_a_throw(site) && (replacement = overlay)
     return call_in_place!(site, Any[replacement, arguments...])
 end
 
@@ -295,6 +296,7 @@ end
 function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
     f === (===) && return rewrite_identity_test!(site, arguments[2], arguments[3])
+    rewrite_equality!(site, f, arguments) && return nothing
     rewrite_overlaid_access!(site, f, arguments) && return nothing
     # The code generator would pass the elements of a single collection as raw memory.
     f === Core._apply_iterate && return call!(site, Any[arguments..., ()])

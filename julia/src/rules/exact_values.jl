@@ -1,27 +1,24 @@
 # Code that treats one exact value specially, although the derivative needs its neighbours.
 
-is_active_zero(x::Number) = iszero(x) && any(has_derivative, reim(x))
+can_vary(x::Number) = any(has_derivative, reim(x))
+is_active_zero(x::FloatNumber) = iszero(x) && can_vary(x)
+is_active_zero(::Number) = false
 
-zero_with_slope(::Type{T}, surrogate) where {T} = graft_parts(
-    zero(T),
-    convert(T, surrogate),
-)
+"`x` with `change(float)` in place of each float in its immutable fields and in its arrays."
+map_floats(change::F, x::Float) where {F} = change(x)
 
-"`x` with `change(float, position)` in place of each float in its fields and in its arrays."
-map_floats(change::F, x::Float, position::Int) where {F} = change(x, position)
-
-function map_floats(change::F, x::Array, position::Int) where {F}
+function map_floats(change::F, x::Array) where {F}
     holds_floats(eltype(x)) || return x
     changed = similar(x)
     for i in eachindex(x)
-        isassigned(x, i) && (changed[i] = map_floats(change, x[i], 31position + i))
+        isassigned(x, i) && (changed[i] = map_floats(change, x[i]))
     end
     return changed
 end
 
-@generated function map_floats(change, x, position::Int)
+@generated function map_floats(change, x)
     isstructtype(x) && !ismutabletype(x) && holds_floats(x) || return :x
-    field(i) = :(map_floats(change, getfield(x, $i), 31position + $i))
+    field(i) = :(map_floats(change, getfield(x, $i)))
     rebuilt(count) = Expr(:new, x, map(field, 1:count)...)
     # The last fields may be undefined.
     fewest = fieldcount(x) - x.name.n_uninitialized
@@ -30,21 +27,20 @@ end
     end
 end
 
-"""
-A constant copy of `x` in which each float that has a derivative is moved a little, and no two by the
-same amount. A result that is still zero there has no derivative.
-"""
-nudged(x) = map_floats(nudged_float, x, 1)
-
-function nudged_float(x::T, position::Int) where {T <: Float}
-    size = T(1 + (position * 2654435761 >> 8 & 0xffff) / 0x00010000) * cbrt(eps(T))
-    return cut(has_derivative(x) ? x + size * ifelse(iszero(x), one(x), x) : x)
+function is_mapped(@nospecialize(T), outer::Vector{Any})
+    (T <: Float || !holds_floats(T) || T in outer) && return true
+    T <: Array && return is_mapped(eltype(T), outer)
+    isconcretetype(T) && isstructtype(T) && !ismutabletype(T) || return false
+    return all(field -> is_mapped(field, Any[outer; T]), fieldtypes(T))
 end
+
+"Whether `map_floats` reaches every float of `x`."
+@generated shows_its_floats(x) = is_mapped(x, Any[])
 
 "Stands for `x === constant`. Where that holds, Julia has put the constant in the place of `x`."
 @noinline function is_constant(x, constant)
     x === constant || return false
-    map_floats(x, 1) do float, _
+    map_floats(x) do float
         isfinite(float) && has_derivative(float) && refuse_identical()
         return float
     end

@@ -2,6 +2,26 @@
 
 blas_operation(op::AbstractChar) = check_option(uppercase(op), 'N', 'T', 'C')
 
+"`ClearUndefined()(C)` sets `C` to zero unless it is finite, and likewise its tangent."
+struct ClearUndefined <: Routine end
+
+EnzymeRules.mutates(::ClearUndefined, _) = Val((1,))
+needed_values(::ClearUndefined, ::Tuple) = (false,)
+
+@noinline function (::ClearUndefined)(C::AbstractArray)
+    all(isfinite, C) || fill!(C, zero(eltype(C)))
+    return nothing
+end
+
+push_tangents!(clear::ClearUndefined, _, _, (dC,)) = dC === nothing || clear(dC)
+pull_adjoints!(::ClearUndefined, _, _, _) = nothing
+
+"With a `β` of zero, `C` may be uninitialised. If `β` is active, its derivative reads `C` all the same."
+function clear_undefined!(C::AbstractArray, β::Number)
+    is_active_zero(β) ? ClearUndefined()(C) : fill!(C, zero(eltype(C)))
+    return nothing
+end
+
 "`C = α * P + β * C`"
 function scale_into!(
     C::AbstractVecOrMat{T},
@@ -10,6 +30,7 @@ function scale_into!(
     β::Number,
 ) where {T}
     check_size(C, size(P, 1), size(P, 2))
+    iszero(β) && clear_undefined!(C, β)
     a, b = T(α), T(β)
     return update!((i, j) -> times(a, P[i, j]) + times(b, C[i, j]), C)
 end
@@ -24,6 +45,14 @@ function scale_triangle_into!(
     is_hermitian::Bool,
 ) where {T}
     check_size(C, size(P)...)
+    if iszero(β)
+        clear_undefined!(
+            uplo == 'U' ?
+                LinearAlgebra.UpperTriangular(C) :
+                LinearAlgebra.LowerTriangular(C),
+            β,
+        )
+    end
     a, b = T(α), T(β)
     return update_triangle!(C, check_option(uplo, 'U', 'L')) do i, j
         entry = times(a, P[i, j]) + times(b, C[i, j])

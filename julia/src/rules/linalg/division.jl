@@ -36,6 +36,19 @@ function overlay(::typeof(LinearAlgebra.pinv), A::Dense{T, 2}) where {T <: BlasF
     return adjoint_copy(least_squares(adjoint_copy(A), identity_matrix(T, n)))
 end
 
+function overlay(
+    f::typeof(Core.kwcall),
+    options::NamedTuple,
+    ::typeof(LinearAlgebra.pinv),
+    A::Dense{<:BlasFloat, 2},
+)
+    # The singular vectors need not have derivatives where the pseudoinverse has.
+    has_full_rank = call_inactive(f, options, LinearAlgebra.rank, A) == minimum(size(A))
+    return has_full_rank ?
+        LinearAlgebra.pinv(A) :
+        original(f, options, LinearAlgebra.pinv, A)
+end
+
 function determinant(A::AbstractMatrix{T}, is_logarithm::Bool) where {T}
     LinearAlgebra.checksquare(A)
     y = zeros(T, 2)

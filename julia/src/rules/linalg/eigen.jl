@@ -80,13 +80,8 @@ function overlay(
         last,
         tolerance,
     )
-    return hermitian_spectrum(
-        whole,
-        uplo,
-        values,
-        vectors,
-        call_inactive(spectrum_offset, whole, range, first, values),
-    )
+    offset = call_inactive(spectrum_offset, whole, range, first, values)
+    return eigenpairs(hermitian_spectrum(whole, uplo, values, vectors, offset)..., whole)
 end
 
 function overlay(
@@ -104,7 +99,35 @@ function overlay(
         job == 'V' ? found[2] : Matrix{T}(undef, 0, 0),
         0,
     )
-    return job == 'V' ? (values, assign!(A, vectors)) : values
+    return job == 'V' ? eigenpairs(values, assign!(A, vectors), whole) : values
+end
+
+const OTHER_PENCIL = Undefined(
+    "`sygvd!` is asked for the eigenvalues of a product of two matrices.",
+    "Use `eigen` of that product.",
+)
+
+# With `B = U' * U`, the problem `A * x = λ * B * x` is an ordinary one for `U * x`.
+function overlay(
+    f::typeof(LAPACK.sygvd!),
+    kind::Integer,
+    job::AbstractChar,
+    uplo::AbstractChar,
+    A::Operand,
+    B::Operand,
+)
+    if kind != 1
+        OTHER_PENCIL(nothing, [A B])
+        return call_inactive(f, kind, job, uplo, A, B)
+    end
+    check_size(B, LinearAlgebra.checksquare(A), size(A, 1))
+    info = CholeskyFactor(uplo)(B)
+    LAPACK.chkposdef(iszero(info) ? info : info + size(A, 1))
+    U = upper_triangle(B, Char(uplo))
+    C = divide_right!(divide_left!(unfolded(A, uplo), U, 'U', 'C'), U, 'U', 'N')
+    job == 'V' || return LAPACK.syevd!('N', uplo, C)::Vector{real(eltype(A))}, A, B
+    values, vectors = LAPACK.syevd!('V', uplo, C)::Tuple
+    return values, assign!(A, divide_left!(vectors, U, 'U', 'N')), B
 end
 
 function tridiagonal_matrix(
@@ -144,13 +167,8 @@ function overlay(
         last,
     )
     vectors = job == 'V' ? found : similar(found, 0, 0)
-    return hermitian_spectrum(
-        whole,
-        'U',
-        values,
-        vectors,
-        call_inactive(spectrum_offset, whole, range, first, values),
-    )
+    offset = call_inactive(spectrum_offset, whole, range, first, values)
+    return eigenpairs(hermitian_spectrum(whole, 'U', values, vectors, offset)..., whole)
 end
 
 function overlay(
@@ -162,7 +180,7 @@ function overlay(
     whole = tridiagonal_matrix(diagonal, beside)
     found = call_inactive(f, job, dense_copy(diagonal), dense_copy(beside))
     values, vectors = hermitian_spectrum(whole, 'U', found..., 0)
-    return assign!(diagonal, values), vectors
+    return eigenpairs(assign!(diagonal, values), vectors, whole)
 end
 
 "The row of the entry that LAPACK has made real in column `j`: the last if that is, or else the largest."
@@ -178,13 +196,15 @@ function general_spectrum(
     has_vectors::Bool,
 ) where {T}
     λ, vectors = copy(values), copy(V)
-    Eigensystem(has_vectors ? ALL_VECTORS : 1:0, false)(λ, vectors, dense_copy(T, A))
+    whole = dense_copy(T, A)
+    Eigensystem(has_vectors ? ALL_VECTORS : 1:0, false)(λ, vectors, whole)
     for j in 1:(has_vectors ? size(V, 2) : 0)
         norm = sqrt(sum_terms(i -> abs2(vectors[i, j]), real(T), size(V, 1)))
         update!((i, _) -> graft_parts(V[i, j], vectors[i, j] / norm), view(vectors, :, j))
     end
     is_hermitian = call_inactive(LinearAlgebra.ishermitian, A)
-    return λ, keep_real!(j -> call_inactive(real_row, V, j, is_hermitian), vectors)
+    keep_real!(j -> call_inactive(real_row, V, j, is_hermitian), vectors)
+    return has_vectors ? eigenpairs(λ, vectors, whole) : (λ, vectors)
 end
 
 const FindsVectors = Union{typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigen!)}

@@ -1,101 +1,100 @@
-# Functions of matrices. LinearAlgebra computes them in another way if the matrix happens to be
-# diagonal or Hermitian, and would lose the derivatives of the entries that it then does not read.
+# Functions and powers of matrices. LinearAlgebra computes their values, and `matrix_slopes.jl` has the
+# derivatives. Those of its own code would go through eigenvectors, which need not have any.
 
-"The numerator of the diagonal Padé approximant of degree 13 to the exponential."
-const PADE = Tuple(
-    Float64(binomial(13, k) // prod(big(26 - k + 1):26; init = big(1)))
-    for k in 0:13
-)
+const BlasMatrix = Union{(Matrix{T} for T in Base.uniontypes(BlasFloat))...}
 
-"The 1-norm up to which that approximant is exact in `Float64`, from Higham's analysis of 2005."
-const PADE_RADIUS = 5.4
+const SelfAdjoint = Union{
+    DenseSymmetric{<:BlasReal},
+    Hermitian{<:BlasComplex, <:Dense},
+    LinearAlgebra.SymTridiagonal{<:BlasReal, <:Dense},
+}
 
-"Powers of two that balance `A`, and how often the result must then be halved."
-function exponential_scaling(A::Matrix)
-    balanced = copy(A)
-    scales = LAPACK.gebal!('S', balanced)[3]
-    size = LinearAlgebra.opnorm(balanced, 1)
-    return scales, size > PADE_RADIUS ? ceil(Int, log2(size / PADE_RADIUS)) : 0
-end
-
-# Scaling and squaring, in products and a solve that have rules.
-function overlay(::typeof(LinearAlgebra.exp!), A::Dense{T, 2}) where {T <: BlasFloat}
-    n, whole = LinearAlgebra.checksquare(A), dense_copy(A)
-    scales, halvings = call_inactive(exponential_scaling, whole)
-    factor, c = ldexp(one(real(T)), -halvings), map(real(T), PADE)
-    X = tabulate((i, j) -> whole[i, j] * (factor * scales[j] / scales[i]), T, n, n)
-    X2 = product(X, X)
-    X4 = product(X2, X2)
-    X6 = product(X2, X4)
-    # The sum of every second term, from the coefficient `k` on.
-    function series(k::Int)
-        high = tabulate(
-            (i, j) -> c[k + 8] * X2[i, j] + c[k + 10] * X4[i, j] + c[k + 12] * X6[i, j],
-            T,
-            n,
-            n,
-        )
-        low = tabulate(
-            (i, j) -> c[k] * (i == j) +
-                c[k + 2] * X2[i, j] +
-                c[k + 4] * X4[i, j] +
-                c[k + 6] * X6[i, j],
-            T,
-            n,
-            n,
-        )
-        return add_to!(low, product(X6, high))
-    end
-    even, odd = series(1), product(X, series(2))
-    E = squared(
-        solve_square!(signed_sum(even, 1, odd), signed_sum(even, -1, odd)),
-        halvings,
-    )
-    Y = tabulate((i, j) -> E[i, j] * (scales[i] / scales[j]), T, n, n)
-    # Callers rely on exact symmetry.
-    call_inactive(LinearAlgebra.ishermitian, whole) || return Y
-    return tabulate((i, j) -> graft_parts((Y[i, j] + conj(Y[j, i])) / 2, Y[i, j]), T, n, n)
-end
-
-function squared(A::Matrix, times::Int)
-    for _ in 1:times
-        A = product(A, A)
-    end
-    return A
-end
-
-const Spectral = Union{(method.sig.parameters[2] for method in methods(slope))...}
-
-function spectral_value(f::F, A::AbstractMatrix, whole::Matrix) where {F}
+function hermitian_function(f::F, A::AbstractMatrix) where {F}
     Y = call_inactive(f, A)
-    SpectralFunction(f)(
-        parent(Y)::Union{Matrix{real(eltype(A))}, Matrix{complex(eltype(A))}},
-        whole,
-    )
+    SpectralFunction(f)(parent(Y)::BlasMatrix, dense_copy(A))
     return Y
 end
 
-function overlay(
-    f::Spectral,
-    A::Union{DenseSymmetric{<:BlasReal}, Hermitian{<:BlasComplex, <:Dense}},
-)
-    return spectral_value(f, A, unfolded(A))
+function matrix_function(f::F, A::AbstractMatrix) where {F}
+    call_inactive(LinearAlgebra.ishermitian, A) && return hermitian_function(f, A)
+    Y = call_inactive(f, A)
+    BlockFunction(f)(parent(Y)::BlasMatrix, dense_copy(A))
+    return Y
 end
 
-"Functions that LinearAlgebra computes from `exp`."
-const Trigonometric = Union{map(typeof, (sin, cos, tan, sinh, cosh, tanh))...}
+overlay(f::Spectral, A::SelfAdjoint) = hermitian_function(f, A)
+overlay(::typeof(sincos), A::SelfAdjoint) = (sin(A), cos(A))
 
-const NOT_HERMITIAN = Undefined(
-    "The derivative of this matrix function is known only where the matrix is symmetric or Hermitian.",
-    "Write it with `exp` or `eigen`, or give it a rule.",
-)
+"Functions that LinearAlgebra computes from `exp`."
+const Trigonometric = Union{map(typeof, (sin, cos, tan, sinh, cosh, tanh, cis))...}
 
 function overlay(f::Spectral, A::Dense{<:BlasFloat, 2})
     f === exp && return LinearAlgebra.exp!(dense_copy(A))
-    call_inactive(LinearAlgebra.ishermitian, A) &&
-        return spectral_value(f, A, dense_copy(A))
-    f isa Trigonometric && !LinearAlgebra.isdiag(A) && return original(f, A)
-    Y = call_inactive(f, A)
-    NOT_HERMITIAN(parent(Y), A)
+    f isa Trigonometric || return matrix_function(f, A)
+    return call_inactive(LinearAlgebra.ishermitian, A) ?
+        hermitian_function(f, A) :
+        original(f, A)
+end
+
+function overlay(
+    f::Union{typeof(log), typeof(sqrt), typeof(cbrt)},
+    A::LinearAlgebra.UpperOrLowerTriangular{<:BlasFloat, <:DenseMatrixOrFlipped},
+)
+    return matrix_function(f, A)
+end
+
+function overlay(
+    f::Union{Spectral, typeof(LinearAlgebra.eigen), typeof(LinearAlgebra.eigvals)},
+    A::Gathered{<:BlasFloat},
+)
+    return f(dense_copy(A))
+end
+
+const ACTIVE_EXPONENT = Undefined(
+    "The exponent of a matrix power is active, and the matrix has no logarithm with the power's element type.",
+    "Pass an `Int` if the exponent is a whole constant, or make the matrix complex.",
+)
+
+function has_logarithm(A::Matrix, ::Type{T}) where {T}
+    λ = LinearAlgebra.eigvals(A)
+    return all(x -> !iszero(x) && (T <: Complex || !isreal(x) || real(x) > 0), λ)
+end
+
+"Adds to `Y`, which is `A^p`, its derivatives with respect to `p`."
+function vary_exponent!(Y::AbstractMatrix{T}, A::AbstractMatrix, p::Float) where {T}
+    whole, entries = dense_copy(A), parent(Y)
+    if !call_inactive(has_logarithm, whole, T)
+        unknown = zero(entries)
+        ACTIVE_EXPONENT(unknown, [p])
+        return add_to!(entries, unknown)
+    end
+    L, change = dense_copy(complex(T), log(A isa SelfAdjoint ? A : whole))::Matrix{complex(
+        T,
+    )},
+        p - cut(p)
+    exponent = tabulate((i, j) -> projected(T, change * L[i, j]), T, size(L)...)
+    varied = product(dense_copy(Y), exp(exponent))
+    update!((i, j) -> graft_parts(entries[i, j], varied[i, j]), entries)
+    return nothing
+end
+
+whole_power(A::AbstractMatrix, p::Real) = LinearAlgebra.integerpow(A, p)
+whole_power(A::LinearAlgebra.SymTridiagonal, p::Real) = whole_power(
+    Symmetric(dense_copy(A)),
+    p,
+)
+fractional_power(A::AbstractMatrix, p::Real) = matrix_function(
+    call_inactive(power_of, p),
+    A,
+)
+
+function overlay(
+    ::typeof(^),
+    A::Union{Dense{<:BlasFloat, 2}, DenseSymmetric{<:BlasFloat}, SelfAdjoint},
+    p::Union{Float, Rational, AbstractIrrational},
+)
+    # The barriers put off what takes long to compile until it is reached.
+    Y = isinteger(p) ? whole_power(A, p) : Base.inferencebarrier(fractional_power)(A, p)
+    p isa Float && has_derivative(p) && Base.inferencebarrier(vary_exponent!)(Y, A, p)
     return Y
 end

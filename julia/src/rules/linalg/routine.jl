@@ -21,6 +21,9 @@ needed_values(::Routine, active::Tuple) = map(Returns(true), active)
 "The routine that a rule calls for the values, which an outer derivative differentiates."
 within_rule(routine::Routine) = routine
 
+"Called in the forward sweep, with the shadows in which the adjoints will gather."
+prepare_adjoints!(::Routine, _) = nothing
+
 "A routine whose outputs have their values already. Its rules give them their derivatives."
 abstract type Attachment <: Routine end
 
@@ -72,6 +75,9 @@ function EnzymeRules.augmented_primal(
         lane -> map(x -> pinned(lane_shadow(x, lane)), args),
         Val(EnzymeRules.width(config)),
     )
+    for shadows in lanes
+        prepare_adjoints!(f.val, shadows)
+    end
     return EnzymeRules.AugmentedReturn(
         status,
         nothing,
@@ -117,18 +123,3 @@ function pull_adjoints!(undefined::Undefined, _, _, (doutput, dinput))
     dinput === nothing || doutput !== nothing && is_zero(doutput) || refuse(undefined)
     return doutput === nothing || fill!(doutput, 0)
 end
-
-"""
-`Unknown(undefined)(input)` says that the derivative with respect to a parameter in `input` is lost. Forward mode
-throws if it varies. Reverse mode gives it `NaN`, since after run-time dispatch a constant looks active too.
-"""
-struct Unknown <: Attachment
-    undefined::Undefined
-end
-
-EnzymeRules.mutates(::Unknown, _) = Val((1,))
-needed_values(::Unknown, ::Tuple) = (false,)
-
-push_tangents!((; undefined)::Unknown, _, _, (dinput,)) = is_zero(dinput) ||
-    refuse(undefined)
-pull_adjoints!(::Unknown, _, _, (dinput,)) = fill!(dinput, NaN)

@@ -1,8 +1,8 @@
-# The derivatives of eigenvalues, singular values, their vectors, and functions of Hermitian matrices.
+# The derivatives of eigenvalues, singular values and their vectors.
 # A vector's derivative is orthogonal to it here. The overlays then apply LAPACK's choice of phase.
 
 "Values closer than this differ only by rounding."
-resolution(values::Vector) = 8 *
+resolution(values::AbstractVector) = 8 *
     length(values) *
     eps(real(eltype(values))) *
     largest_entry(values)
@@ -23,14 +23,10 @@ function over_gap(
     return zero(T)
 end
 
-"""
-Refuses a result that treats the members of a repeated value differently, or that depends both on the
-value and on its vectors. The limit of its derivative then needs more than these adjoints.
-"""
+"Refuses a result that treats the members of a repeated value differently."
 function check_repeated(
     values::Vector,
     dvalues::Vector,
-    dvectors::Matrix,
     wanted::UnitRange{Int},
     undefined::Undefined,
 )
@@ -38,9 +34,75 @@ function check_repeated(
     for j in wanted, i in eachindex(values)
         i != j && abs(values[j] - values[i]) <= smallest || continue
         abs(dvalues[j] - dvalues[i]) > noise && refuse(undefined)
-        abs(dvalues[j]) > noise && !is_zero(view(dvectors, :, j)) && refuse(undefined)
     end
     return nothing
+end
+
+"""
+`JointUse(undefined, dims)(values, vectors, A)` refuses a reverse sweep that has used both a repeated value
+and one of its vectors, which are the slices along `dims`. The derivative of such a result, as of
+`V * Diagonal(log.(λ)) * V'`, needs more than their adjoints.
+
+Those adjoints may well be zero, as they are in that example at the identity. So they start as `-0.0`, which
+adding `0.0` changes too.
+"""
+struct JointUse <: Attachment
+    undefined::Undefined
+    dims::Int
+end
+
+EnzymeRules.mutates(::JointUse, _, _, _) = Val((1, 2))
+needed_values(::JointUse, ::Tuple) = (true, false, false)
+push_tangents!(::JointUse, _, _, _) = nothing
+
+function prepare_adjoints!(::JointUse, (dvalues, dvectors, dA))
+    dA === nothing && return nothing
+    unused(x::Number) = iszero(x) ? graft_parts(-zero(x), x) : x
+    update!((i, _) -> unused(dvalues[i]), dvalues)
+    update!((i, j) -> unused(dvectors[i, j]), dvectors)
+    return nothing
+end
+
+was_used(adjoint::Number) = !isequal(adjoint, -zero(adjoint))
+
+function is_used_jointly(
+    use::JointUse,
+    values::AbstractVector,
+    dvalues::AbstractVector,
+    dvectors::AbstractMatrix,
+)
+    smallest = resolution(values)
+    return any(eachindex(values)) do j
+        group = findall(x -> abs(x - values[j]) <= smallest, values)
+        return length(group) > 1 &&
+            any(was_used, dvalues[group]) &&
+            any(was_used, selectdim(dvectors, use.dims, j))
+    end
+end
+
+function pull_adjoints!(use::JointUse, _, (values, _, _), (dvalues, dvectors, dA))
+    dA === nothing && return nothing
+    call_inactive(is_used_jointly, use, values, dvalues, dvectors) && refuse(use.undefined)
+    return nothing
+end
+
+function has_repeats(values::AbstractVector)
+    smallest = resolution(values)
+    return any(
+        j -> any(i -> abs(values[i] - values[j]) <= smallest, 1:(j - 1)),
+        eachindex(values),
+    )
+end
+
+"Returns the values and the vectors, which only the program may read from now on."
+function watch_repeats(
+    use::JointUse,
+    values::AbstractVector,
+    vectors::AbstractMatrix,
+    A::AbstractMatrix,
+)
+    !isempty(vectors) && call_inactive(has_repeats, values) && use(values, vectors, A)
+    return values, vectors
 end
 
 """
@@ -62,6 +124,10 @@ const REPEATED_EIGENVALUE = Undefined(
     "The matrix has a repeated eigenvalue, whose eigenvectors have no derivative.",
     "Use `eigvals`, ask only for the vectors of simple eigenvalues as in `eigen(A, 1:1)`, or apply `exp`, `log` or `sqrt` to the matrix itself.",
 )
+
+function eigenpairs(values::AbstractVector, vectors::AbstractMatrix, A::AbstractMatrix)
+    return watch_repeats(JointUse(REPEATED_EIGENVALUE, 2), values, vectors, A)
+end
 
 inverse(A::Matrix{T}) where {T} = solve_square!(identity_matrix(T, size(A, 1)), A)
 left_vectors(system::Eigensystem, V::Matrix) = system.is_hermitian ?
@@ -85,7 +151,7 @@ end
 function pull_adjoints!(system::Eigensystem, _, (λ, V, _), (dλ, dV, dA))
     if dA !== nothing
         T, n = eltype(V), length(λ)
-        check_repeated(λ, dλ, dV, intersect(system.wanted, 1:n), REPEATED_EIGENVALUE)
+        check_repeated(λ, dλ, intersect(system.wanted, 1:n), REPEATED_EIGENVALUE)
         J = isempty(system.wanted) ? zeros(T, n, n) : product(V, 'C', dV, 'N')
         noise, smallest = rounding_noise(J), resolution(λ)
         M = tabulate(T, n, n) do i, j
@@ -174,7 +240,7 @@ function pull_adjoints!(system::SingularSystem, _, (s, U, V, _), (ds, dU, dV, dA
         T, k = eltype(U), length(s)
         M = tabulate((i, j) -> i == j ? T(ds[i]) : zero(T), T, k, k)
         if system.has_vectors
-            foreach(d -> check_repeated(s, ds, d, 1:k, REPEATED_SINGULAR_VALUE), (dU, dV))
+            check_repeated(s, ds, 1:k, REPEATED_SINGULAR_VALUE)
             J, K = product(U, 'C', dU, 'N'), product(V, 'C', dV, 'N')
             noise = max(rounding_noise(J), rounding_noise(K))
             for sign in (-1, 1)
@@ -189,82 +255,7 @@ function pull_adjoints!(system::SingularSystem, _, (s, U, V, _), (ds, dU, dV, dA
     return fill!(ds, 0), fill!(dU, 0), fill!(dV, 0)
 end
 
-"""
-`SpectralFunction(f)(Y, A)`: `Y = f(A)` for a matrix that is Hermitian at this point. Unlike the
-eigenvectors from which it is computed, it has a derivative where eigenvalues are repeated.
-"""
-struct SpectralFunction{F} <: Attachment
-    f::F
-end
-
-EnzymeRules.mutates(::SpectralFunction, _, _) = Val((1,))
-needed_values(::SpectralFunction, ::Tuple) = (false, true)
-
-for (f, derivative) in (
-        exp => :(exp(x)),
-        log => :(inv(x)),
-        sqrt => :(inv(2sqrt(x))),
-        sin => :(cos(x)),
-        cos => :(-sin(x)),
-        tan => :(1 + tan(x)^2),
-        sinh => :(cosh(x)),
-        cosh => :(sinh(x)),
-        tanh => :(1 - tanh(x)^2),
-        asin => :(inv(cos(asin(x)))),
-        acos => :(-inv(sin(acos(x)))),
-        atan => :(inv(1 + x^2)),
-        asinh => :(inv(sqrt(1 + x^2))),
-        acosh => :(inv(sinh(acosh(x)))),
-        atanh => :(inv(1 - x^2)),
-    )
-    @eval slope(::typeof($f), x::Number) = $derivative
-end
-
 function hermitian_eigen(A::AbstractMatrix)
     values, vectors = LinearAlgebra.eigen!(Hermitian(Matrix(A)))
     return values, vectors
-end
-
-"`V * (G .* (V \\ X * V)) / V`, where `G` has the divided differences of `f`, or the adjoint of that map."
-function spectral_product(
-    f::F,
-    A::Matrix{T},
-    X::Matrix{S},
-    is_adjoint::Bool,
-) where {F, T, S}
-    λ, V = call_inactive(hermitian_eigen, A)::Tuple{Vector{real(T)}, Matrix{T}}
-    Eigensystem(ALL_VECTORS, false)(λ, V, A)
-    right, left = dense_copy(S, V), dense_copy(S, inverse(V))
-    is_adjoint && ((right, left) = (adjoint_copy(left), adjoint_copy(right)))
-    x = dense_copy(S, λ)
-    y, K = update!((i, _) -> f(x[i]), similar(x)), product(left, product(X, right))
-    update!(K) do i, j
-        is_close = abs(λ[i] - λ[j]) <=
-            cbrt(eps(real(T))) * max(abs(λ[i]), abs(λ[j]), f === log || f === sqrt ? 0 : 1)
-        G = is_close ? slope(f, (x[i] + x[j]) / 2) : (y[i] - y[j]) / (x[i] - x[j])
-        return K[i, j] * (is_adjoint ? conj(G) : G)
-    end
-    return product(right, product(K, left))
-end
-
-function push_tangents!((; f)::SpectralFunction, _, (_, A), (dY, dA))
-    dA === nothing && return fill!(dY, 0)
-    return assign!(
-        dY,
-        spectral_product(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dA), false),
-    )
-end
-
-function pull_adjoints!((; f)::SpectralFunction, _, (_, A), (dY, dA))
-    dA === nothing ||
-        add_to!(
-            dA,
-            spectral_product(
-                f,
-                A,
-                dense_copy(promote_type(eltype(dY), eltype(A)), dY),
-                true,
-            ),
-        )
-    return fill!(dY, 0)
 end

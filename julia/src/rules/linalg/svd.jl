@@ -32,9 +32,11 @@ function singular_spectrum(
         update!((i, _) -> U[i, j] * phase, view(U, :, j))
         update!((i, _) -> V[i, j] * phase, view(V, :, j))
     end
-    return with_surplus(left, U, A),
-        s,
+    columns, rows = with_surplus(left, U, A),
         adjoint_copy(with_surplus(adjoint_copy(right), V, A))
+    watch_repeats(JointUse(REPEATED_SINGULAR_VALUE, 2), s, columns, A)
+    watch_repeats(JointUse(REPEATED_SINGULAR_VALUE, 1), s, rows, A)
+    return columns, s, rows
 end
 
 const OVERWRITTEN_VECTORS = Undefined(

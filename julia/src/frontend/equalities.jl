@@ -1,0 +1,109 @@
+# Makes an equality test on an active float fail, in the methods that `skips_by_value` names.
+#
+# By now Julia has inlined `==`, `iszero` and the like down to one intrinsic. The line table says which
+# method the test was written in, so no other code has to be inferred again.
+
+const EQUALITIES = Any[Core.Intrinsics.eq_float, Core.Intrinsics.eq_float_fast]
+const INEQUALITIES = Any[Core.Intrinsics.ne_float, Core.Intrinsics.ne_float_fast]
+const PREDICATES = (:(==), :(!=), :iszero, :isone, :isinteger)
+
+"Whether `instance` was passed the function of `method`, as `map(iszero, A)` is, or has captured it."
+function was_given(instance::MethodInstance, method::Method)
+    F = (Base.unwrap_unionall(method.sig)::DataType).parameters[1]
+    parameters = (Base.unwrap_unionall(instance.specTypes)::DataType).parameters
+    captured = parameters[1] isa DataType ? parameters[1].parameters : Core.svec()
+    return any(T -> T === F, parameters) || any(T -> T === F, captured)
+end
+
+"The method that made the test, and the module whose test it is. That is `nothing` for a caller's predicate."
+function tester(site::Site)
+    lines, predicate, owner = site.ir.debuginfo, nothing, nothing
+    frames = Base.IRShow.buildLineInfoNode(lines, lines.def, site.index)
+    method = instance_of(site.caller).def::Method
+    for frame in Iterators.reverse(frames)
+        place = frame.method
+        place isa Union{Method, MethodInstance} || continue
+        method = (place isa Method ? place : place.def)::Method
+        if method.module === Base && method.name in PREDICATES
+            predicate = method
+        elseif wraps_iszero(method)
+            owner = method.module
+        elseif owner === nothing
+            is_given = predicate !== nothing &&
+                place isa MethodInstance &&
+                was_given(place, predicate)
+            return method, is_given ? nothing : method.module
+        else
+            break
+        end
+    end
+    return method, owner
+end
+
+function can_return(ir::IRCode, start::Int)
+    seen, pending = BitSet(), Int[start]
+    while !isempty(pending)
+        index = pop!(pending)
+        index in seen && continue
+        push!(seen, index)
+        block = ir.cfg.blocks[index]
+        terminator = ir.stmts.stmt[last(block.stmts)]
+        terminator isa ReturnNode && isdefined(terminator, :val) && return true
+        append!(pending, block.succs)
+    end
+    return false
+end
+
+"Whether the statement's result decides the next branch, of which one side always throws."
+function guards_a_throw(site::Site)
+    ir, derived = site.ir, BitSet(site.index)
+    is_derived(@nospecialize(value)) = value isa SSAValue && value.id in derived
+    index = site.index
+    while index < length(ir.stmts)
+        index += 1
+        current = ir.stmts.stmt[index]
+        if current isa Core.GotoIfNot
+            sides = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)].succs
+            return is_derived(current.cond) &&
+                can_return(ir, sides[1]) != can_return(ir, sides[end])
+        elseif current isa Core.GotoNode
+            next = first(ir.cfg.blocks[current.label].stmts)
+            next > index || return false
+            index = next - 1
+        elseif current isa ReturnNode
+            return false
+        elseif Meta.isexpr(current, :call) && any(is_derived, current.args)
+            push!(derived, index)
+        end
+    end
+    return false
+end
+
+"Rewrites the call of the builtin `f` if it is such a test. Returns whether it was one."
+function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
+    is_equality = any(other -> other === f, EQUALITIES)
+    is_equality || any(other -> other === f, INEQUALITIES) || return false
+    ir, operands = site.ir, arguments[2:3]
+    T = type_of(ir, operands[1])
+    T === Float64 || T === Float32 || T === Float16 || return false
+    for operand in operands
+        known = Compiler.argextype(operand, ir)
+        # A float that is infinite stays so.
+        known isa Core.Const && !isfinite(known.val) && return false
+    end
+    method, owner = tester(site)
+    owner !== nothing && skips_by_value(owner, method) && !guards_a_throw(site) ||
+        return false
+    before(@nospecialize(call)) = insert_before!(ir, site.index, call, Bool)
+    name = "has_derivative.f$(8 * sizeof(T))"
+    left, right = (before(marker(name, Bool, Core.svec(T), Any[x])) for x in operands)
+    varies = before(Expr(:call, Core.Intrinsics.or_int, left, right))
+    answer = before(statement(site))
+    if is_equality
+        stays = before(Expr(:call, Core.Intrinsics.not_int, varies))
+        call!(site, Core.Intrinsics.and_int, Any[answer, stays])
+    else
+        call!(site, Core.Intrinsics.or_int, Any[answer, varies])
+    end
+    return true
+end
