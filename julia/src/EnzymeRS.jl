@@ -13,7 +13,7 @@ if (VERSION.major, VERSION.minor) != (1, 12)
     )
 end
 
-using Random: AbstractRNG
+using Random: MersenneTwister
 
 export EnzymeRSError
 export Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated
@@ -45,6 +45,7 @@ include("shadows/foreign.jl")
 include("shadows/walk.jl")
 include("shadows/check.jl")
 include("shadows/zero.jl")
+include("shadows/tables.jl")
 include("shadows/structure.jl")
 include("shadows/overlap.jl")
 include("api/annotations.jl")
@@ -78,6 +79,11 @@ include("sweeps/generate.jl")
 include("sweeps/sweeps.jl")
 include("sweeps/split_forward.jl")
 include("runtime/turns.jl")
+include("runtime/constancy.jl")
+include("runtime/changes.jl")
+include("runtime/watched.jl")
+include("runtime/foreign_tasks.jl")
+include("runtime/caches.jl")
 include("runtime/nested_sweeps.jl")
 include("runtime/nested.jl")
 include("runtime/nested_rules.jl")

@@ -189,3 +189,20 @@ end
     @test live() < before + 5 * 10^7
     @test gradient(Reverse, endless, 1.0, Const(2))[1] ≈ cos(sin(1.0)) * cos(1.0)
 end
+
+struct GridCell
+    a::Float64
+    b::Float64
+end
+
+@testset "a matrix of structs" begin
+    advance!(cells, _) = map!(
+        c -> GridCell(c.a + 0.1sin(c.b), 0.9c.b + 0.1c.a^2),
+        cells,
+        cells,
+    )
+    check_unbatched([0.3, 0.8]) do x
+        cells = [GridCell(a, b) for a in x, b in x]
+        return sum(c -> c.a * c.b, EnzymeRS.checkpointed(advance!, cells, 6; snapshots = 2))
+    end
+end

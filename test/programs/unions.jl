@@ -152,3 +152,11 @@ boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))
         check_unbatched(f, [first, 2.0, 3.0])
     end
 end
+
+@testset "a float beside a type, or beside an array without floats" begin
+    check_unbatched([0.3, 0.8]) do x
+        table = Dict{Symbol, Any}(:a => x[1], :T => Float64, :n => 3)
+        return table[:a]^2 * x[2]
+    end
+    check_unbatched(x -> sum(p -> sum(last(p)), (1 => x[1]^2, 2 => [1, 2], 3 => 4)), [0.3])
+end

@@ -108,6 +108,7 @@ pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<Type
         }
         normalize::make_exceptions_explicit(&mut program, module);
         normalize::retype(&mut program, module, &table);
+        program.values_mut().for_each(|function| normalize::fill_spill_slots(function, module));
         program.values_mut().for_each(|function| normalize::veil_comparisons(function, module));
         program.values().try_for_each(|function| function.verify(&program))?;
         ir::lower_in_place(module, &program);

@@ -3,7 +3,7 @@
 use std::{ffi::c_void, slice};
 
 use enzymers_core::{
-    facts::{INACTIVE, MATH, NAME, NATIVE},
+    facts::{INACTIVE, INSPECTING, MATH, NAME, NATIVE},
     llvm::{Linkage, Module, Position, Value},
 };
 use jlrs::data::managed::string::JuliaString;
@@ -101,7 +101,8 @@ pub unsafe extern "C" fn enzymers_object_addresses(module: *mut c_void) -> Reply
 /// Attaches the facts that the core needs. The first function is the entry; the reply is its name.
 ///
 /// # Safety
-/// Julia calls this through `ccall`, with a live module and three arrays with their lengths.
+/// Julia calls this through `ccall`, with a live module, three arrays with their lengths, the union
+/// of the opaque types, and the C names of the inspecting builtins with spaces between them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn enzymers_annotate(
     module: *mut c_void,
@@ -111,6 +112,8 @@ pub unsafe extern "C" fn enzymers_annotate(
     type_count: usize,
     objects: *const ObjectRecord,
     object_count: usize,
+    opaque: JuliaType,
+    inspecting: JuliaString,
 ) -> Reply {
     // SAFETY: the caller lends the module and the arrays, whose data is aligned and never null.
     let (module, functions, types, objects) = unsafe {
@@ -123,7 +126,10 @@ pub unsafe extern "C" fn enzymers_annotate(
     };
     let body = || {
         let _span = tracing::info_span!("annotate", functions = function_count).entered();
-        let mut reader = LayoutReader::new();
+        let mut reader = LayoutReader::new(Some(opaque));
+        for builtin in text(inspecting).split(' ').filter_map(|name| module.function(name)) {
+            builtin.set_attribute_text(Position::Function, INSPECTING, "");
+        }
         functions.iter().try_for_each(|record| describe(&module, record, types, &mut reader))?;
         replace_addresses(&module, objects, &mut reader)?;
         reader.table.write(&module);

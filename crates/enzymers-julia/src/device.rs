@@ -37,7 +37,7 @@ pub struct KernelRecord<'scope> {
 
 /// Gives the root's pointers the layouts of their elements.
 fn describe(module: &Module, root: &str, types: &[JuliaType]) -> Option<()> {
-    let (root, mut reader) = (module.function(root)?, LayoutReader::new());
+    let (root, mut reader) = (module.function(root)?, LayoutReader::new(None));
     let first = root.parameters().len().checked_sub(types.len())?;
     for (index, &ty) in (first..).zip(types) {
         let layout = reader.inline(concrete(ty)?);

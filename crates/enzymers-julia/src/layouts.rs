@@ -16,25 +16,14 @@ pub type JuliaType<'scope> = Value<'scope, 'static>;
 /// How many pointers are followed from one type. A type may refer to ever larger types.
 const MAX_DEPTH: usize = 48;
 
-/// Types of `Core` that describe programs. Their fields lead to the whole runtime.
-const OPAQUE: [&str; 13] = [
-    "Module",
-    "DataType",
-    "Union",
-    "UnionAll",
-    "TypeVar",
-    "TypeName",
-    "Task",
-    "Method",
-    "MethodInstance",
-    "MethodTable",
-    "CodeInstance",
-    "Binding",
-    "GlobalRef",
-];
-
 unsafe extern "C" {
     fn jl_stored_inline(ty: JuliaType) -> i32;
+    fn jl_subtype(ty: JuliaType, supertype: JuliaType) -> i32;
+}
+
+fn is_subtype(ty: JuliaType, supertype: JuliaType) -> bool {
+    // SAFETY: both are live types, and the function does not throw.
+    unsafe { jl_subtype(ty, supertype) != 0 }
 }
 
 /// Whether values of this type are stored in place in a field or an array, and not boxed.
@@ -83,16 +72,19 @@ pub fn packed(slots: impl IntoIterator<Item = Slot>) -> Layout {
     layout
 }
 
-pub struct LayoutReader {
+pub struct LayoutReader<'scope> {
+    /// The package's union of the types that have no derivative, whatever their fields hold.
+    opaque: Option<JuliaType<'scope>>,
     pub table: Layouts,
     by_type: FxHashMap<usize, LayoutId>,
     by_content: FxHashMap<Layout, LayoutId>,
     depth: usize,
 }
 
-impl LayoutReader {
-    pub fn new() -> Self {
+impl<'scope> LayoutReader<'scope> {
+    pub fn new(opaque: Option<JuliaType<'scope>>) -> Self {
         Self {
+            opaque,
             table: Layouts(Default::default()),
             by_type: Default::default(),
             by_content: Default::default(),
@@ -151,17 +143,20 @@ impl LayoutReader {
                 packed([position, ty.field_type(1).map_or(Slot::Object(None), |memory| self.reference(memory))])
             }
             _ if ty.is_primitive_type() => packed(ty.size().map(|size| Slot::Integer(size.into()))),
-            name => self.structure(ty, OPAQUE.contains(&name)),
+            _ => self.structure(ty),
         }
     }
 
-    fn structure(&mut self, ty: DataType, is_opaque: bool) -> Layout {
+    fn structure(&mut self, ty: DataType) -> Layout {
+        let is_opaque = self.opaque.is_some_and(|opaque| is_subtype(ty.as_value(), opaque));
+        // The fields of types, methods, modules and tasks lead to the whole runtime.
+        let hides_fields = is_opaque && !core_name(ty).is_empty();
         let mut fields = Vec::new();
         for index in 0..ty.n_fields().unwrap_or(0) as usize {
             let field_type = ty.field_type(index).expect("the field exists");
             let start = u64::from(ty.field_offset(index).expect("the field exists"));
             let part = if ty.is_pointer_field(index) == Some(true) {
-                packed([if is_opaque { Slot::Object(None) } else { self.reference(field_type) }])
+                packed([if hides_fields { Slot::Object(None) } else { self.reference(field_type) }])
             } else if let Some(field_type) = concrete(field_type) {
                 self.inline(field_type)
             } else {
@@ -172,7 +167,7 @@ impl LayoutReader {
             };
             fields.extend(part.fields.iter().map(|field| Field { offset: start + field.offset, slot: field.slot }));
         }
-        Layout { size: ty.size().unwrap_or(0).into(), fields }
+        Layout { size: ty.size().unwrap_or(0).into(), fields, is_opaque }
     }
 
     fn memory_data(&mut self, kind: JuliaType, element: JuliaType) -> Slot {
@@ -247,5 +242,5 @@ fn overlay(mut marked: Vec<Field>, size: u64) -> Layout {
         end = end.max(field_end);
     }
     fields.extend((end < size).then(|| Field { offset: end, slot: Slot::Integer(size - end) }));
-    Layout { size, fields }
+    Layout { size, fields, is_opaque: false }
 }

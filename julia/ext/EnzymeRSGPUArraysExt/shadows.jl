@@ -69,7 +69,7 @@ EnzymeRS.is_unchanged(x::AbstractGPUArray, before) = isequal(x, before)
 
 # The state of `checkpointed`.
 EnzymeRS.push_children!(::Vector{Any}, ::AbstractGPUArray) = nothing
-EnzymeRS.has_structure(::AbstractGPUArray) = false
+EnzymeRS.has_links(::AbstractGPUArray) = false
 EnzymeRS.copy_contents!(x::AbstractGPUArray, saved::AbstractGPUArray) = copyto!(x, saved)
 EnzymeRS.hash_contents!(
     pending::Vector{Any},

@@ -103,6 +103,18 @@ function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::I
             ".",
         )
     T = eltype(A)
+    !(A <: Const) &&
+        T <:
+            Union{
+                BigFloat,
+                Complex{BigFloat},
+                AbstractArray{<:Union{BigFloat, Complex{BigFloat}}},
+            } &&
+        refuse(
+            "Convert it to `Float64`, or pass it as `Const`.",
+            name,
+            " is not `Const`, but a `BigFloat` carries no derivative.",
+        )
     if mode isa AnyForward
         A <: Union{Active, Mixed} &&
             refuse(
@@ -208,9 +220,23 @@ end
 @inline function accumulators(a::Annotation, batch::Batch)
     shadows = checked_lanes(a, batch)
     shadows === nothing && return nothing
+    a isa Union{Active, Mixed} || check_accumulates(a.val)
     fresh = map(rebox, shadows)
     a isa Mixed && foreach(setindex!, references(a), fresh)
     return fresh
+end
+
+"Refuses a value whose floats are all in boxes that no mutable object holds, as no shadow could take their adjoints."
+@inline function check_accumulates(x::T) where {T}
+    (is_tree(T) || !has_immutable_floats(x)) && return nothing
+    isempty(mutable_objects(holds_floats, Any[x], IdSet{Any}())) &&
+        refuse(
+            "Use `MixedDuplicated(x, Ref(make_zero(x)))`, or call `gradient`.",
+            "Reverse mode cannot add to a shadow of the immutable type ",
+            T,
+            ".",
+        )
+    return nothing
 end
 
 "Hands the accumulated shadows of `a` to the caller, and gives its slot of the result."

@@ -85,6 +85,9 @@ overlay(::typeof(restore_structure!), saved::SavedObjects) = in_each_lane(
     saved,
 )::Nothing
 
+# An inner sweep does not borrow tables, so its shadows share them from the start.
+overlay(::typeof(users_zero), x, seen::IdDict{Any, Any}) = zero_shadow(x, seen)
+
 function overlay(::typeof(copy_floats), x::T) where {T}
     has_mutable_floats(T) || return x
     return T <: Array && is_flat(eltype(T)) ? copy(x) : deepcopy(x)
@@ -93,6 +96,7 @@ end
 for f in (
         zero_shadow,
         check_shadow,
+        check_accumulates,
         basis,
         overlaps,
         find_boxes,

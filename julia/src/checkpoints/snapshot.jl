@@ -28,12 +28,10 @@ function Objects(
     seen::IdSet{Any},
 ) where {F}
     objects = mutable_objects(wanted, values, seen)
-    return Objects(objects, filter!(has_structure, mutable_objects(wanted, adjoints, seen)))
+    return Objects(objects, filter!(has_links, mutable_objects(wanted, adjoints, seen)))
 end
 
-has_structure(@nospecialize(shadow)) = !(
-    shadow isa GenericMemory && isbitstype(eltype(shadow))
-)
+has_links(@nospecialize(shadow)) = !(shadow isa GenericMemory && isbitstype(eltype(shadow)))
 
 "Takes over what memory it can from `spare`, a snapshot that is no longer needed."
 function Snapshot(groups::Objects...; spare::Union{Nothing, Snapshot} = nothing)
@@ -79,24 +77,6 @@ end
 
 # Generated, so that dispatch serves as the cache.
 @generated keeps_adjoints_in_place(::T) where {T} = T <: Array || !has_inline_union(T)
-
-"Collects the objects and boxes of a shadow that hold adjoints, in an order that its structure fixes."
-struct AdjointHolders <: Visitor
-    found::Vector{Any}
-end
-
-visit_box(holders::AdjointHolders, @nospecialize(box)) = push!(holders.found, box)
-
-function visit(holders::AdjointHolders, _, dx)
-    ismutable(dx) && push!(holders.found, dx isa Array ? dx.ref.mem : dx)
-    return true
-end
-
-function adjoint_holders(adjoints::Vector{Any})::Vector{Any}
-    holders = AdjointHolders(Any[])
-    walk(holders, adjoints)
-    return holders.found
-end
 
 """
 A replay allocates its objects anew, so the adjoints of the objects that they stand for move to them.

@@ -5,7 +5,7 @@ const SAME_OBJECT = EnzymeRSError(
     "On a device two arguments cannot be the same mutable object.",
 )
 
-struct CallSite
+struct KernelCall
     plan::DevicePlan
     before::Vector{Any}
     arguments::Vector{Any}
@@ -15,13 +15,13 @@ struct CallSite
     after::Vector{Any}
 end
 
-function pass!(site::CallSite, @nospecialize(value), leaf::Leaf)
+function pass!(site::KernelCall, @nospecialize(value), leaf::Leaf)
     push!(site.arguments, read_leaf(value, leaf))
     return push!(site.parameters, leaf.type)
 end
 
 "The expression for the next result of the derivative."
-function receive!(site::CallSite, leaf::Leaf)::Expr
+function receive!(site::KernelCall, leaf::Leaf)::Expr
     push!(site.results, leaf.type)
     return :(getfield(results, $(length(site.results))))
 end
@@ -41,7 +41,7 @@ function shadow_code(plan::DevicePlan, i::Int, lane::Int)::Expr
 end
 
 "Has the kernel check what the types do not show."
-function check_operands!(site::CallSite)
+function check_operands!(site::KernelCall)
     (; plan, before) = site
     for (i, operand) in enumerate(plan.operands)
         value = value_code(i)
@@ -60,7 +60,7 @@ function check_operands!(site::CallSite)
     return nothing
 end
 
-function pass_operands!(site::CallSite)
+function pass_operands!(site::KernelCall)
     (; plan) = site
     for (i, operand) in enumerate(plan.operands)
         for (leaf, active) in zip(operand.leaves, operand.active)
@@ -75,7 +75,7 @@ function pass_operands!(site::CallSite)
 end
 
 "The adjoints of the result, and of what the mutable arguments hold at the end."
-function pass_seeds!(site::CallSite)
+function pass_seeds!(site::KernelCall)
     (; plan) = site
     for leaf in leaves(plan.result), lane in 1:(plan.width)
         (plan.wanted && is_float(leaf)) || continue
@@ -97,7 +97,7 @@ end
 
 "Overwrites the fields of the mutable `object` of type `T`."
 function write_back!(
-    site::CallSite,
+    site::KernelCall,
     @nospecialize(object),
     @nospecialize(T::DataType),
     parts::Vector{Any},
@@ -110,7 +110,7 @@ function write_back!(
 end
 
 "Names the result `y`, and updates the mutable arguments."
-function receive_primals!(site::CallSite)
+function receive_primals!(site::KernelCall)
     (; plan) = site
     parts = Any[receive!(site, leaf) for leaf in leaves(plan.result)]
     push!(site.after, :(y = $(build!(plan.result, parts))))
@@ -128,7 +128,7 @@ end
 
 "For each lane, the leaves of a derivative: results where `active`, and otherwise those of `others[lane]`."
 function receive_lanes!(
-    site::CallSite,
+    site::KernelCall,
     leaves::Vector{Leaf},
     active::Vector{Bool},
     others::Vector{Any},
@@ -144,7 +144,7 @@ function receive_lanes!(
 end
 
 "The derivatives of an immutable `value`, which also gives them its integers."
-function receive_values!(site::CallSite, @nospecialize(T::DataType), @nospecialize(value))
+function receive_values!(site::KernelCall, @nospecialize(T::DataType), @nospecialize(value))
     all = leaves(T)
     lanes = receive_lanes!(
         site,
@@ -157,7 +157,7 @@ function receive_values!(site::CallSite, @nospecialize(T::DataType), @nospeciali
 end
 
 "Updates the shadows of a mutable argument, or adds to those of a mixed one."
-function receive_shadows!(site::CallSite, i::Int)
+function receive_shadows!(site::KernelCall, i::Int)
     (; plan), operand = site, site.plan.operands[i]
     shadows = Any[shadow_code(plan, i, lane) for lane in 1:(plan.width)]
     for (lane, parts) in enumerate(receive_lanes!(
@@ -183,7 +183,7 @@ function receive_shadows!(site::CallSite, i::Int)
 end
 
 "The expression for what forward mode returns before the value."
-function receive_tangents!(site::CallSite)::Vector{Any}
+function receive_tangents!(site::KernelCall)::Vector{Any}
     (; plan), R = site, site.plan.result
     model = R <: Number && !holds_floats(R) ? :(zero(y)) : :y
     tangents = plan.wanted ? Any[receive_values!(site, R, model)] : Any[]
@@ -194,7 +194,7 @@ function receive_tangents!(site::CallSite)::Vector{Any}
 end
 
 "The expression for `(d1, ..., dn)`."
-function receive_adjoints!(site::CallSite)::Expr
+function receive_adjoints!(site::KernelCall)::Expr
     derivatives = Any[]
     for (i, operand) in enumerate(site.plan.operands)
         has_floats = any(is_float, operand.leaves[operand.active])
@@ -209,7 +209,7 @@ function receive_adjoints!(site::CallSite)::Expr
 end
 
 function call_code(plan::DevicePlan)::Expr
-    site = CallSite(plan, Any[], Any[], DataType[], DataType[], Any[])
+    site = KernelCall(plan, Any[], Any[], DataType[], DataType[], Any[])
     check_operands!(site)
     pass_operands!(site)
     plan.sweep in (:reverse, :pullback) && pass_seeds!(site)

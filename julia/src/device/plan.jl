@@ -35,14 +35,14 @@ end
 @generated is_for_device(call::Tuple) = fits_device(call)
 
 "The function or one of its arguments."
-struct Operand
+struct KernelOperand
     annotation::DataType
     type::DataType
     leaves::Vector{Leaf}
     active::Vector{Bool}
 end
 
-function Operand(@nospecialize(A::DataType), is_forward::Bool)
+function KernelOperand(@nospecialize(A::DataType), is_forward::Bool)
     T = operand_type(A)
     floats_are_active = is_forward || A <: Union{Active, Mixed} || ismutabletype(T)
     active = Bool[]
@@ -60,7 +60,7 @@ function Operand(@nospecialize(A::DataType), is_forward::Bool)
                 ),
         )
     end
-    return Operand(A, T, leaves(T), active)
+    return KernelOperand(A, T, leaves(T), active)
 end
 
 struct DevicePlan
@@ -69,7 +69,7 @@ struct DevicePlan
     width::Int
     # Derivatives are returned as tuples.
     tupled::Bool
-    operands::Vector{Operand}
+    operands::Vector{KernelOperand}
     result::DataType
     # The result has a derivative.
     wanted::Bool
@@ -96,7 +96,10 @@ function DevicePlan(@nospecialize(request::DataType))
             ".",
         )
     check_device_result(mode, RA, R)
-    operands = Operand[Operand(A, mode isa ForwardMode) for A in Call.parameters]
+    operands = KernelOperand[
+        KernelOperand(A, mode isa ForwardMode)
+        for A in Call.parameters
+    ]
     wanted = mode isa ForwardMode ? wants_tangent(RA, R) : !(RA <: Const) && holds_floats(R)
     sweep === :whole && (sweep = mode isa ForwardMode ? :forward : :reverse)
     return DevicePlan(sweep, mode, width, tupled, operands, R, wanted)

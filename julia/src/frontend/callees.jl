@@ -122,7 +122,6 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     result, effects = code.rettype, Compiler.decode_effects(code.ipo_purity_bits)
     Compiler.use_const_api(code) && return true
     if is_library(scope)
-        nameof(scope) === :Printf && return true
         result === Union{} && only_throws(scope, signature) && return true
         is_cold && result <: Union{Exception, AbstractString} && return true
     end

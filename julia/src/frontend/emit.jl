@@ -137,6 +137,13 @@ function readable_name(instance::MethodInstance)::String
     return String(F isa DataType ? F.name.singletonname : (instance.def::Method).name)
 end
 
+function c_name(builtin::Core.Builtin)
+    name = builtin === (===) ? :is : builtin === (<:) ? :issubtype : nameof(builtin)
+    return string("jl_f_", name)
+end
+
+const INSPECTING_NAMES = join(map(c_name, INSPECTING_BUILTINS), ' ')
+
 function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
     owner = @ccall jl_get_llvm_module(native::Ptr{Cvoid})::Ptr{Cvoid}
     llvm = ccall(library_function(:enzymers_inner_module), Ptr{Cvoid}, (Ptr{Cvoid},), owner)
@@ -175,6 +182,8 @@ function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
         length(types)::Int,
         pointer(constants)::Ptr{Cvoid},
         length(constants)::Int,
+        Opaque::Any,
+        INSPECTING_NAMES::Any,
     )
     return Program(
         llvm,

@@ -8,11 +8,15 @@ using Base: Compiler, IdSet
 using Core: Argument, CodeInfo, CodeInstance, DebugInfo, MethodInstance, MethodMatch
 using Core: PhiNode, PiNode, ReturnNode, SSAValue
 using .Compiler: IRCode, InferenceResult, NewInstruction
-using ..EnzymeRS: AbstractRNG, C_PRIMITIVES, Primitive, ValueError, field_at, splat_new
+using ..EnzymeRS: C_PRIMITIVES, Primitive, ValueError, field_at, splat_new
 using ..EnzymeRS: @library, library_function, log_stage, refuse
 using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
 using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
-using ..EnzymeRS: call_in_turn, read_element, read_member, write_element!, write_member!
+using ..EnzymeRS: Formatting, LibraryFunction, Opaque, Output, Query, INSPECTING_BUILTINS
+using ..EnzymeRS: Refusal, Watch, call_observed, call_watched, perform_output
+using ..EnzymeRS: OPAQUE_FIELD, TYPE_PARAMETER, require_constant, check_last_field
+using ..EnzymeRS: has_acquired, will_release
+using ..EnzymeRS: read_element, read_member, write_element!, write_member!
 using ..EnzymeRS: call_inactive, RuleMarker, read_global, write_global!, update_global!
 using ..EnzymeRS: has_derivative, is_constant, overlay_within, skips_by_value, wraps_iszero
 using ..EnzymeRS: Const, RuleFamily, rule_family, c_function, constant_field
@@ -30,6 +34,9 @@ include("callees.jl")
 include("rewrite.jl")
 include("equalities.jl")
 include("rules.jl")
+include("footprint.jl")
+include("inactive.jl")
+include("checks.jl")
 include("primitives.jl")
 include("overlaid.jl")
 include("typed.jl")

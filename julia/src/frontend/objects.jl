@@ -44,7 +44,9 @@ end
 
 "The name of the object's `ObjectKind`."
 function object_kind(@nospecialize(object))::String
-    object === call_in_turn && return "synchronising"
+    object === call_observed && return "observed"
+    object === call_watched && return "watched"
+    object isa Refusal && return "refusing"
     object === call_inactive && return "inactive"
     object isa RuleMarker && return join(Any["rule", typeof(object).parameters[1]...], ' ')
     return ("inert", "frozen", "mutable")[changeability(object)]

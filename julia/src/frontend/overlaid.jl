@@ -16,16 +16,17 @@ function float_places!(places::Vector{Tuple{Int, Int}}, @nospecialize(T), offset
     return places
 end
 
-function has_boxed_floats(@nospecialize(T))::Bool
-    T isa Union && return has_boxed_floats(T.a) || has_boxed_floats(T.b)
-    return !isbitstype(T) && holds_floats(T)
+"Whether a member is an object with a layout of its own. Those of strings and symbols are plain bytes."
+function has_object_member(@nospecialize(T))::Bool
+    T isa Union && return has_object_member(T.a) || has_object_member(T.b)
+    return !(isbitstype(T) || T === String || T === Symbol)
 end
 
 function is_overlaid(@nospecialize(T))::Bool
     T isa Union || return false
     places = float_places!(Tuple{Int, Int}[], T, 0)
     # One pointer then leads either to those bytes or to an object with a layout of its own.
-    !isempty(places) && has_boxed_floats(T) && return true
+    !isempty(places) && has_object_member(T) && return true
     for (start, size) in places, (other_start, other_size) in places
         size < other_size && other_start <= start < other_start + other_size && return true
     end

@@ -20,6 +20,7 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
     T === Union{} && return nothing
     if f === setfield!
         T === WeakRef && call!(site, Primitive{:write_field}(), arguments[2:4])
+        check_opaque_fields!(site, T, arguments[4:min(4, end)])
         return nothing
     end
     holds_floats(result_type(site)) || return nothing
@@ -30,9 +31,7 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
     T <: Union{WeakRef, ValueError} &&
         return call!(site, Primitive{:read_field}(), arguments[2:3])
     # Such an object is its own shadow, but what it points to must not be.
-    T <: Union{IO, AbstractRNG, AbstractString} &&
-        !holds_floats(T) &&
-        return call!(site, call_inactive, arguments)
+    T <: Opaque && return call!(site, call_inactive, arguments)
     is_varying = type_of(site.ir, arguments[3]) === Int &&
         constant(site.ir, arguments[3]) === nothing
     (is_varying && isconcretetype(T) && !allequal(fieldtypes(T))) || return nothing

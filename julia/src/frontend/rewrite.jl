@@ -139,6 +139,9 @@ function call_method!(
 )
     inference, method = site.graph.inference, target.def::Method
     signature.parameters[1] === typeof(rethrow) && announce_exception!(site, arguments)
+    if is_library(method.module) && nameof(method.module) === :Printf
+        call_formatting!(site, target, signature, arguments) && return nothing
+    end
     if result_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end
@@ -253,20 +256,13 @@ function rewrite_call!(
             bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
+    signature.parameters[1] === typeof(isequal) && check_cache_test!(site, arguments)
     answer === :rule && return call!(site, rule_marker(inference, signature), arguments)
     answer === :undecided && return call!(site, arguments)
     answer === :marker && return call_marker!(site, signature, arguments)
     answer === :math && return call_math!(site, signature, arguments)
     answer === :overlay && return call_overlay!(site, arguments)
-    if answer !== :none
-        # Off the way to a throw, code for the exact types is worth compiling: it boxes nothing.
-        is_hot = !site.is_cold && Base.isdispatchtuple(signature)
-        return call_without_body!(
-            site,
-            is_hot ? dispatch(inference, signature) : target,
-            arguments,
-        )
-    end
+    answer !== :none && call_inactive!(site, target, signature, arguments) && return nothing
     return target === nothing ?
         call_function!(site, arguments) :
         call_method!(site, target, signature, arguments)
@@ -295,6 +291,7 @@ end
 
 function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
+    check_builtin!(site, f, arguments)
     f === (===) && return rewrite_identity_test!(site, arguments[2], arguments[3])
     rewrite_equality!(site, f, arguments) && return nothing
     rewrite_overlaid_access!(site, f, arguments) && return nothing
@@ -326,11 +323,14 @@ end
 function rewrite_foreign_call!(site::Site, call::Expr)
     name = call.args[1]
     name isa QuoteNode || return nothing
+    name.value === :jl_value_ptr && return check_object_address!(site, call)
     name.value in C_PRIMITIVES && return call_primitive!(site, name.value, call)
     name.value === :jl_genericmemory_copyto || return nothing
     holds_floats(type_of(site.ir, call.args[6])) || return nothing
     return call_function!(site, Any[copy_elements!, call.args[6:10]...])
 end
+
+copy_syntax(@nospecialize(code)) = code isa Expr ? copy(code) : code
 
 function rewrite_statement!(site::Site)
     current = statement(site)
@@ -349,6 +349,10 @@ function rewrite_statement!(site::Site)
             instance_of(site.caller).def,
             " makes an opaque closure.",
         )
+    elseif current.head === :new
+        return check_opaque_fields!(site, result_type(site), current.args[2:end])
+    elseif current.head === :copyast
+        return call!(site, call_inactive, Any[copy_syntax, current.args[1]])
     elseif current.head === :cfunction
         return rewrite_c_function!(site, current)
     elseif current.head === :splatnew && holds_floats(type_of(site.ir, current.args[2]))

@@ -1,64 +1,140 @@
-# Functions of Base that have no derivative.
+# Functions of Julia's own library that have no derivative. An entry speaks only for that library's
+# methods, on arguments through which they reach no other code: `frontend/inactive.jl` checks each call.
 
 EnzymeRules.inactive(::typeof(call_inactive), args...) = nothing
 
-# These read the bits of a float, and give integers.
+# These read the bits of a float, and give integers or text.
 EnzymeRules.inactive(::typeof(hash), ::Float, ::UInt) = nothing
 EnzymeRules.inactive(::typeof(isequal), ::T, ::T) where {T <: Float} = nothing
 EnzymeRules.inactive(::typeof(write), ::IO, ::Union{Float, Array{<:Float}}) = nothing
-for f in (exponent, bitstring, Base.decompose, Base.rat, Base.Math._exponent_finite_nonzero)
+for f in (exponent, bitstring, Base.decompose, Base.Math._exponent_finite_nonzero)
     @eval EnzymeRules.inactive(::typeof($f), ::Float) = nothing
 end
 
-# These keep their state in objects that have no shadows.
+# These keep their state in opaque objects.
+EnzymeRules.inactive(::Type{Timer}, ::Real) = nothing
+EnzymeRules.inactive(::typeof(close), ::Timer) = nothing
 for f in (Random.mt_pop!, Random.gen_rand, Base.get_task_tls)
     @eval EnzymeRules.inactive(::typeof($f), _) = nothing
 end
 
-# These give positions.
-for f in (sortperm, sortperm!, partialsortperm, partialsortperm!)
-    @eval EnzymeRules.inactive(::typeof($f), args...) = nothing
-end
+function_types(functions...) = Union{map(typeof, functions)...}
+
+"These write to a stream, which may let other tasks run."
+const Output = function_types(
+    print,
+    println,
+    printstyled,
+    show,
+    display,
+    showerror,
+    flush,
+    write,
+    unsafe_write,
+    Base.depwarn,
+    Base.CoreLogging.handle_message,
+    Base.CoreLogging.handle_message_nothrow,
+    Base.CoreLogging.logging_error,
+)
+
+"These call `show` or a logger's methods, and give text or a flag."
+const Formatting = function_types(
+    string,
+    repr,
+    summary,
+    Base.print_to_string,
+    Base._assert_tostring,
+    Base.CoreLogging.shouldlog,
+    Base.CoreLogging._invoked_shouldlog,
+    Base.CoreLogging.min_enabled_level,
+)
+
+const Ranking = function_types(sortperm, sortperm!, partialsortperm, partialsortperm!)
+
+"These give integers, and call the methods of their arguments' types to do so."
+const Query = Union{Ranking, typeof(hash)}
+
+"These call no method that depends on their arguments' types."
+const SelfContained = function_types(
+    Base.Ryu.writeshortest,
+    Base.Ryu.writefixed,
+    Base.Ryu.writeexp,
+    objectid,
+    time,
+    time_ns,
+    GC.gc,
+    backtrace,
+    catch_backtrace,
+    typejoin,
+    Base.promote_typejoin,
+    Base.fixup_stdlib_path,
+)
+
+"The same, for the parser and for reflection, which are too large to differentiate."
+const Reflection = function_types(
+    Meta.parse,
+    Meta.parseall,
+    Meta.parseatom,
+    methods,
+    which,
+    hasmethod,
+    functionloc,
+    names,
+    stacktrace,
+    Base.return_types,
+    Base.code_lowered,
+    Base.code_typed,
+)
+
+const LibraryFunction = Union{Output, Formatting, Query, SelfContained, Reflection}
+
+EnzymeRules.inactive(::Union{Ranking, Reflection}, args...) = nothing
 
 # These may be inlined, because what they call is listed too. Keeping `string` out of line would
 # mean inferring again almost every function that can throw.
-for f in (
-        string,
-        print,
-        println,
-        printstyled,
-        show,
-        repr,
-        summary,
-        display,
-        showerror,
-        flush,
-        write,
-        unsafe_write,
-        Base.print_to_string,
-        Base.Ryu.writeshortest,
-        Base.Ryu.writefixed,
-        Base.Ryu.writeexp,
-        hash,
-        objectid,
-        time,
-        time_ns,
-        sleep,
-        GC.gc,
-        backtrace,
-        catch_backtrace,
-        Base.depwarn,
-        Base._assert_tostring,
-        typejoin,
-        Base.promote_typejoin,
-        Base.CoreLogging.handle_message,
-        Base.CoreLogging.handle_message_nothrow,
-        Base.CoreLogging.shouldlog,
-        Base.CoreLogging._invoked_shouldlog,
-        Base.CoreLogging.current_logger_for_env,
-        Base.CoreLogging.logging_error,
-        Base.CoreLogging.min_enabled_level,
-        Base.fixup_stdlib_path,
-    )
-    @eval EnzymeRules.inactive_noinl(::typeof($f), args...) = nothing
+function EnzymeRules.inactive_noinl(
+    ::Union{Output, Formatting, SelfContained, typeof(hash)},
+    args...,
+)
+    return nothing
 end
+
+# The logger may hold active floats. Run-time dispatch spares code that only might log from compiling this.
+function overlay(f::typeof(Base.CoreLogging.current_logger_for_env), level, group, scope)
+    return Base.inferencebarrier(original)(f, level, group, scope)
+end
+
+"Stands for a call that evaluates code, which may read any global."
+evaluate(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+overlay(f::typeof(Core.eval), scope::Module, code) = observed(evaluate, f, scope, code)
+
+function overlay(f::typeof(include_string), change, scope::Module, code, name)
+    return observed(evaluate, f, change, scope, code, name)
+end
+
+function overlay(f::typeof(Base._include), change, scope::Module, path)
+    return observed(evaluate, f, change, scope, path)
+end
+
+"Builtin functions whose results have no derivative, and that change nothing. The core is given their names."
+const INSPECTING_BUILTINS = Any[
+    isa,
+    typeof,
+    ===,
+    <:,
+    nfields,
+    fieldtype,
+    isdefined,
+    applicable,
+    throw,
+    Core.throw_methoderror,
+    Core.sizeof,
+    Core.apply_type,
+    Core.get_binding_type,
+    Core.memoryref_isassigned,
+    Core.memoryrefoffset,
+    Core.isdefinedglobal,
+    Core._typevar,
+    Core.donotdelete,
+]

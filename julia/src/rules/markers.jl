@@ -17,6 +17,49 @@ overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 "Calls `f(args...)`, which has no derivative."
 @noinline call_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+"""
+Calls `f(args...)`, which has no derivative. If constants or tasks may hold active data, the derivative
+hands the call to `observe`, in `runtime/turns.jl`.
+"""
+@noinline call_observed(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+observed(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(call_observed)(
+    f,
+    args...,
+)
+
+"""
+Calls `f(args...)`, which has no derivative. If an operand has a shadow, or constants have them, the
+derivative hands the call to `watched_call`, in `runtime/watched.jl`.
+"""
+@noinline call_watched(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"""
+Calls the function that follows its first `Globals` arguments, and that may change those and its own
+arguments. Unless `IsComplete`, it may reach further constants. If `IsDeclared`, the user has said that
+the floats which it writes are constants.
+"""
+struct Watch{Globals, IsComplete, IsDeclared} end
+
+(::Watch{Globals})(all::Vararg{Any, N}) where {Globals, N} = all[Globals + 1](all[
+    (Globals + 2):end,
+]...)
+
+"Differentiated code that calls this by run-time dispatch throws an error with its source line."
+struct Refusal
+    message::String
+    hint::String
+end
+
+"Does nothing. A derivative throws the `refusal` if the floats in `x` depend on its active arguments."
+require_constant(::Refusal, @nospecialize(x)) = nothing
+
+@inline function check_constant(refusal::Refusal, x)
+    holds_floats(typeof(x)) &&
+        Base.inferencebarrier(call_watched)(require_constant, refusal, x)
+    return nothing
+end
+
 "Calls `f(args...)`, which has a rule. `Effects` has the fields of the core's `RuleEffects`."
 struct RuleMarker{Effects} <: Function end
 

@@ -97,13 +97,29 @@ function overlay(
     return unused_scratch(v, algorithm, ordering, options)
 end
 
+const Generator = Union{Random.TaskLocalRNG, Random.Xoshiro, MersenneTwister}
+
 # The generators write bytes. Storing a constant first ends the derivatives of the old values.
+function fill_randomly!(f::F, rng::Generator, array::StridedArray, sampler...) where {F}
+    call_inactive(f, rng, fill!(array, 0), sampler...)
+    return array
+end
+
 function overlay(
-    f::Union{typeof(Random.rand!), typeof(Random.randn!), typeof(Random.randexp!)},
-    rng::Random.AbstractRNG,
+    f::typeof(Random.rand!),
+    rng::Generator,
+    array::StridedArray{<:Float},
+    sampler::Random.SamplerTrivial{<:Random.FloatInterval},
+)
+    return fill_randomly!(f, rng, array, sampler)
+end
+
+function overlay(
+    f::Union{typeof(Random.randn!), typeof(Random.randexp!)},
+    rng::Generator,
     array::Array{<:Float},
 )
-    return call_inactive(f, rng, fill!(array, 0))
+    return fill_randomly!(f, rng, array)
 end
 
 "The index of the element that the first field of a `MemoryRef` refers to."

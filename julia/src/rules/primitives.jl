@@ -129,3 +129,13 @@ end
 end
 
 overlay(::typeof(deepcopy), x::Array{<:FloatNumber}) = copy(x)
+
+const TYPE_PARAMETER = Refusal(
+    "An active float is a parameter of a type, which has no derivative.",
+    "Keep the float in a field.",
+)
+
+const OPAQUE_FIELD = Refusal(
+    "An active float is put in a string or a lock, which has no derivative.",
+    "Keep the float in a type that is neither an `AbstractString` nor an `AbstractLock`.",
+)

@@ -49,6 +49,14 @@ function overlay(
     )
 end
 
+function overlay(
+    f::typeof(Base._convertSRL),
+    ::Type{R},
+    r::AbstractRange{<:Float},
+) where {R <: StepRangeLen{<:Float}}
+    return graft_range(call_inactive(f, R, r), promote(first(r), step(r))...)
+end
+
 rounded(x::Base.TwicePrecision) = x.hi + x.lo
 
 # Where the result is zero, Base returns it as both parts, which would double its derivative.

@@ -31,27 +31,23 @@ end
 
 const Lock = Union{ReentrantLock, Threads.SpinLock}
 
-"""
-Calls `f(args...)`, which has no derivative but may let other tasks go on. A derivative that may have
-tasks makes this a boxed call, and any other calls it as it is.
-"""
-@noinline call_in_turn(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
-
-in_turn(f::F, l::Lock) where {F} = Base.inferencebarrier(call_in_turn)(f, l)
-
-overlay(::typeof(lock), l::Lock) = in_turn(take_lock, l)::Nothing
-overlay(::typeof(trylock), l::Lock) = in_turn(try_lock, l)::Bool
-overlay(::typeof(unlock), l::Lock) = in_turn(give_up_lock, l)::Nothing
+overlay(::typeof(lock), l::Lock) = observed(take_lock, l)::Nothing
+overlay(::typeof(trylock), l::Lock) = observed(try_lock, l)::Bool
+overlay(::typeof(unlock), l::Lock) = observed(give_up_lock, l)::Nothing
+overlay(::typeof(lock), c::Channel) = observed(take_lock, c.cond_take.lock, c)::Nothing
+overlay(::typeof(unlock), c::Channel) = observed(give_up_lock, c.cond_take.lock, c)::Nothing
+overlay(::typeof(istaskdone), task::Task) = observed(istaskdone, task)::Bool
 
 "The key of the task-local list of the locks that differentiated code holds."
 struct HeldLocks end
 
 held_locks() = get!(Vector{Lock}, task_local_storage(), HeldLocks())::Vector{Lock}
 
-take_lock(l::Lock) = (lock(l); push!(held_locks(), l); nothing)
+# The second argument is the channel that the lock guards.
+take_lock(l::Lock, _ = nothing) = (lock(l); push!(held_locks(), l); nothing)
 try_lock(l::Lock) = trylock(l) && (push!(held_locks(), l); true)
 
-function give_up_lock(l::Lock)
+function give_up_lock(l::Lock, _ = nothing)
     held = held_locks()
     position = findlast(other -> other === l, held)
     position === nothing || deleteat!(held, position)
@@ -59,7 +55,7 @@ function give_up_lock(l::Lock)
     return nothing
 end
 
-"Julia removes the `finally` block around code that cannot throw, but its derivative may be refused."
+"Code that cannot throw needs no `finally` block around its locks, but its derivative may be refused."
 function release_locks(@nospecialize(failure), held_before::Int)
     failure isa Abandonment || return nothing
     held = held_locks()
@@ -150,8 +146,64 @@ function overlay(::typeof(setindex!), a::Threads.Atomic{T}, x::T) where {T <: Fl
     return nothing
 end
 
-EnzymeRules.inactive(::typeof(put!), ::Channel{Any}, ::Task) = nothing
-EnzymeRules.inactive(::typeof(yield)) = nothing
+"Stands for a call that does nothing but let other tasks run."
+pause(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"Stands for output, which lets other tasks run while it blocks."
+perform_output(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+overlay(::typeof(yield)) = observed(pause, yield)
+overlay(::typeof(sleep), seconds::Real) = observed(pause, sleep, seconds)::Nothing
+function overlay(f::typeof(wait), event::Base.Event)
+    original(f, event)
+    return observed(has_waited)::Nothing
+end
+
+"Comes after a wait for an `Event`, which returns at once if another task was quick to set it."
+has_waited() = nothing
+
+overlay(::typeof(wait), timer::Timer) = observed(pause, wait, timer)::Nothing
+
+"Comes before an atomic write to `holder`, which may tell another task to go on."
+will_release(@nospecialize(holder), is_store::Bool) = nothing
+
+"Comes after an atomic read from `holder`, by which a task may wait for another."
+has_acquired(@nospecialize(holder), @nospecialize(value)) = nothing
+
+const AtomicFlag = Threads.Atomic{<:Integer}
+
+function overlay(f::typeof(getindex), flag::AtomicFlag)
+    value = call_inactive(f, flag)
+    observed(has_acquired, flag, value)
+    return value
+end
+
+const AtomicStore = function_types(setindex!, Threads.atomic_xchg!, Threads.atomic_cas!)
+const AtomicLogic = function_types(
+    Threads.atomic_and!,
+    Threads.atomic_or!,
+    Threads.atomic_xor!,
+    Threads.atomic_nand!,
+)
+
+function overlay(
+    f::Union{AtomicStore, AtomicUpdate, AtomicLogic},
+    flag::AtomicFlag,
+    args::Vararg{Integer, N},
+) where {N}
+    observed(will_release, flag, f isa AtomicStore)
+    return call_inactive(f, flag, args...)
+end
+
+(::Primitive{:put_task})(channel::Channel{Any}, task::Task) = put!(channel, task)
+
+# `@sync` collects its tasks so. Under the channel's lock, they would be reversed one at a time.
+function overlay(f::typeof(put!), channel::Channel{Any}, task::Task)
+    channel.sz_max == typemax(Int) &&
+        return call_primitive(Val(:put_task), channel, task)::Task
+    return Base.inferencebarrier(original)(f, channel, task)::Task
+end
+
 # Tasks join these lists in code without a derivative, so their shadows stay empty.
 EnzymeRules.inactive(::typeof(popfirst!), ::Base.IntrusiveLinkedList{Task}) = nothing
 EnzymeRules.inactive(::typeof(Threads._spawn_set_thrpool), ::Task, ::Symbol) = nothing

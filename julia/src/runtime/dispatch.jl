@@ -14,29 +14,6 @@ const SPECIALISED_BUILTINS = Any[
     Core.memoryrefset!,
 ]
 
-"These return no float that has a derivative, and store none."
-const INACTIVE_BUILTINS = Any[
-    isa,
-    typeof,
-    ===,
-    <:,
-    nfields,
-    fieldtype,
-    isdefined,
-    applicable,
-    throw,
-    Core.sizeof,
-    Core.apply_type,
-    Core.finalizer,
-    Core._expr,
-    Core.current_scope,
-    Core.memoryref_isassigned,
-    Core.memoryrefoffset,
-    Core.isdefinedglobal,
-    Core._typevar,
-    Core.donotdelete,
-]
-
 function generic_call(site::CallSite, tape::Tape, operands::Operands)
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
@@ -44,7 +21,8 @@ function generic_call(site::CallSite, tape::Tape, operands::Operands)
     f isa Primitive && return run_primitive(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(site, tape, operands)
-    f === call_in_turn && return in_turn_call(site, tape, operands)
+    f === call_observed && return observe(operands[2], site, tape, operands)
+    f === call_watched && return watched_call(operands[2], site, tape, operands)
     f === call_inactive &&
         return constant_result(site, tape, run_primal(tail_call(operands, 2)))
     (f === update_global! || f isa RuleMarker) &&
@@ -111,6 +89,9 @@ function builtin_call(site::CallSite, tape::Tape, operands::Operands)
     f === Core.compilerbarrier && return selected(boxes -> boxes[3], site, operands)
     f === Core._svec_ref && return selected(boxes -> boxes[2][operands[3]], site, operands)
     f === Core.svec && return selected(boxes -> Core.svec(boxes[2:end]...), site, operands)
+    f === Core._expr &&
+        return selected(boxes -> Core._expr(boxes[2:end]...), site, operands)
+    f === Core.apply_type && check_type_parameters(site, tape, operands)
     f === throw && run_primitive(Primitive{:will_throw}(), site, tape, operands)
     if f === getfield && operands[2] isa Task && operands[3] === :result
         return run_primitive(Primitive{:task_result}(), site, tape, operands)
@@ -128,9 +109,17 @@ function builtin_call(site::CallSite, tape::Tape, operands::Operands)
     return compiled_call(site, tape, specialised_builtin(boxed(site), operands), operands)
 end
 
+function check_type_parameters(site::CallSite, tape::Tape, operands::Operands)
+    for i in 3:length(operands)
+        require_constant(site, tape, TYPE_PARAMETER, shadows_at(operands, i))
+    end
+    return nothing
+end
+
 function is_inactive_builtin(operands::Operands)
     f = operands[1]
-    any(other -> other === f, INACTIVE_BUILTINS) && return true
+    any(other -> other === f, INSPECTING_BUILTINS) && return true
+    (f === Core.finalizer || f === Core._compute_sparams) && return true
     # These run other code, which may read active globals.
     (f === invoke || f === Core.invoke_in_world) && return false
     return !any(value -> holds_floats(typeof(value)), operands.values)

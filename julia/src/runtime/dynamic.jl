@@ -74,6 +74,13 @@ function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
     )
 end
 
+"The shadows of the operand at position `i`, for each lane. Empty if it is its own shadow."
+function shadows_at(operands::Operands, i::Int)::Vector{Any}
+    is_own(lane::BoxList) = address(lane[i]) == address(operands[i])
+    (!holds_floats(typeof(operands[i])) || any(is_own, operands.lanes)) && return Any[]
+    return Any[lane[i] for lane in operands.lanes]
+end
+
 "The operands from position `first` on, after the given functions."
 function tail_call(operands::Operands, first::Int, @nospecialize(functions...))
     return pick(operands, append!(Any[functions...], first:length(operands)))
@@ -134,12 +141,6 @@ end
 
 @noinline function refuse(site::BoxedSite, hint::String, @nospecialize(parts...))
     throw(EnzymeRSError(string(parts...)::String; hint, frames = site.frames))
-end
-
-"Differentiated code that calls this by run-time dispatch throws an error with its source line."
-struct Refusal
-    message::String
-    hint::String
 end
 
 "A result that is a constant."

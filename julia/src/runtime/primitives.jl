@@ -23,7 +23,7 @@ function check_table(site::BoxedSite, operands::Operands, slots::AbstractVector{
         (length(shadow) == length(table) && all(is_mirrored, slots)) ||
             refuse(
                 site,
-                "Make shadows with `make_zero`, and do not change the table in inactive functions.",
+                "Make shadows with `make_zero`.",
                 "An `IdDict` or `IdSet` does not have the same entries as its shadow.",
             )
     end

@@ -15,6 +15,22 @@ end
 
 TaskOrder() = TaskOrder(Any[], Any[], 0, false, false, nothing)
 
+"What a call knows of the tasks that it did not create, and of what earlier calls have left."
+mutable struct Outside
+    # The task that runs the call, once that has created another.
+    caller::Union{Nothing, Task}
+    # Whether the call has done anything that could hand data to a task that it did not create.
+    has_signalled::Bool
+    # The shadows, each followed by those of the other lanes, of what such tasks have taken.
+    const sent::Vector{Any}
+    # What was last seen of each channel, atomic and cache.
+    const seen::IdDict{Any, Any}
+    # What to throw if the reverse sweep finds a supposed constant to be active. See `constancy.jl`.
+    deferred::Union{Nothing, EnzymeRSError}
+end
+
+Outside() = Outside(nothing, false, Any[], IdDict{Any, Any}(), nothing)
+
 mutable struct Shared
     const lock::ReentrantLock
     # For each lane, the temporary shadows of constant objects.
@@ -25,6 +41,7 @@ mutable struct Shared
     # The `TaskRecord` of each task.
     const tasks::IdDict{Task, Any}
     const order::TaskOrder
+    const outside::Outside
     has_rules_in_tasks::Bool
     # For a derivative inside another: that one's state, whose lanes are the first of this one's.
     const outer::Union{Nothing, Shared}
@@ -38,6 +55,7 @@ Shared() = Shared(
     IdDict(),
     IdDict(),
     TaskOrder(),
+    Outside(),
     false,
     nothing,
     0,
@@ -61,6 +79,7 @@ function derived(
         places,
         tasks,
         order,
+        base.outside,
         false,
         outer,
         outer_width,
@@ -144,7 +163,10 @@ function reset!(shared::Shared)
     foreach(empty_in_place!, shared.shadows)
     empty_in_place!(shared.places)
     empty_in_place!(shared.tasks)
-    (; order) = shared
+    (; order, outside) = shared
+    empty!(outside.sent)
+    empty_in_place!(outside.seen)
+    outside.caller, outside.has_signalled, outside.deferred = nothing, false, nothing
     empty!(order.records)
     empty!(order.turns)
     shared.has_rules_in_tasks = order.is_serial = order.is_settled = false

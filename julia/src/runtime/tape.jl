@@ -31,6 +31,8 @@ mutable struct Tape
     spares_used::Int
     # The size of the heap at which to add up what the tape keeps alive, or zero.
     next_check::Int
+    # The parts of the arguments that are `Watched`.
+    const shared_parts::Vector{Pair{Any, Any}}
 end
 
 const FIRST_BYTES = 4096
@@ -61,6 +63,7 @@ function Tape()
         Any[],
         0,
         0,
+        Pair{Any, Any}[],
     )
 end
 

@@ -36,6 +36,7 @@ function start_record(body::F, record::TaskRecord, stack::Int, is_run_again::Boo
     end
     @lock shared.lock begin
         shared.tasks[task] = record
+        shared.outside.caller = something(shared.outside.caller, current_task())
         is_reversed && (push!(shared.order.records, record); shared.order.unfinished += 1)
     end
     return task
@@ -56,10 +57,14 @@ end
 
 # What the task reads may have been written since it was created.
 function primitive_call(::Primitive{:start_task}, site, tape, operands)
-    record = record_of(site, tape, operands[3]::Task)
+    task = operands[3]::Task
+    record = record_of(site, tape, task)
+    record === nothing && (tape.shared.outside.has_signalled = true)
     if record !== nothing && site.mode === :split
         record.creator === tape && push!(tape.pullbacks, TaskCreation(record))
-        end_turn!(site, tape, record.creator !== tape)
+        # The tasks of `@async` stay on their creator's thread, so they may share memory without a lock.
+        is_cooperative = task.sticky && Threads.threadid(task) == 0
+        end_turn!(site, tape, record.creator !== tape || is_cooperative)
     end
     return constant_result(site, tape, run_primal(operands))
 end
@@ -77,10 +82,11 @@ function record_of(site::BoxedSite, tape::Tape, task::Task)::Union{Nothing, Task
 end
 
 function join_task(site::BoxedSite, tape::Tape, task::Task)
+    record = record_of(site, tape, task)
+    record === nothing && return join_foreign_task(site, tape, task)
+    end_turn!(site, tape, false)
     Base._wait(task)
     istaskfailed(task) && task.result isa EnzymeRSError && throw(task.result)
-    record = record_of(site, tape, task)
-    record === nothing && return nothing
     if record.creator !== tape
         record.is_awaited_elsewhere = true
     elseif !record.is_joined && site.mode === :split
@@ -119,6 +125,19 @@ function primitive_call(::Primitive{:sync_tasks}, site, tape, operands)
         next isa Task && join_task(site, tape, next)
     end
     return constant_result(site, tape, Base.sync_end(channel))
+end
+
+# The shadow's queue takes the same steps as the channel's, so it keeps the same layout.
+function primitive_call(::Primitive{:put_task}, site, tape, operands)
+    channel, task = operands[2]::Channel{Any}, operands[3]::Task
+    end_turn!(site, tape, false)
+    @lock channel begin
+        follow_channel(site, tape, channel, shadows_at(operands, 2))
+        put!(channel, task)
+        foreach(lane -> push!((lane[2]::Channel{Any}).data, task), operands.lanes)
+        leave_channel(tape, channel)
+    end
+    return constant_result(site, tape, task)
 end
 
 struct FirstJoin
@@ -204,6 +223,15 @@ function record_primitive(::Primitive{:start_task}, site, tape, operands)
         return constant_result(site, reader, y)
     end
     return Recorded(y, replay)
+end
+
+function record_primitive(::Primitive{:put_task}, _, _, operands)
+    task = run_primal(operands)
+    function replay(::Tape, pushed::Operands)
+        foreach(lane -> push!((lane[2]::Channel{Any}).data, task), pushed.lanes)
+        return each_operand(Returns(task), pushed)
+    end
+    return Recorded(task, replay)
 end
 
 function record_primitive(::Primitive{:task_result}, site, tape, operands)

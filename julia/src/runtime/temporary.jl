@@ -94,3 +94,39 @@ end
         :target,
     )
 end
+
+"The addresses of the elements of a `Memory`, read without dispatch."
+function element_bytes(@nospecialize(memory::GenericMemory))::UnitRange{UInt}
+    header, size = Ptr{UInt}(address(memory)), Base.datatype_layoutsize(typeof(memory))
+    length, start = GC.@preserve memory (unsafe_load(header, 1), unsafe_load(header, 2))
+    return start:(start + length * size - 1)
+end
+
+"Whether `unsafe_wrap` has made this `Memory`. Its header then ends in a null owner, and not in its elements."
+function is_wrapped(@nospecialize(memory::GenericMemory))::Bool
+    header = Ptr{UInt}(address(memory))
+    GC.@preserve memory begin
+        (unsafe_load(header, 1) == 0 || unsafe_load(header, 2) == UInt(header) + 16) &&
+            return false
+        return unsafe_load(header, 3) == 0
+    end
+end
+
+"Refuses constants that share their elements through `unsafe_wrap`, since their shadows do not."
+function check_wrapped_constants(tape::Tape)
+    isempty(tape.shared.shadows) && return nothing
+    table = tape.shared.shadows[1]
+    isempty(table) && return nothing
+    for memory in keys(table)
+        memory isa GenericMemory && is_wrapped(memory) || continue
+        for other in keys(table)
+            other isa GenericMemory && other !== memory || continue
+            isdisjoint(element_bytes(memory), element_bytes(other)) ||
+                refuse(
+                    "Use a `view`, or call `unsafe_wrap` inside the function.",
+                    "Two constant arrays share their elements through `unsafe_wrap`, and may hold active floats.",
+                )
+        end
+    end
+    return nothing
+end

@@ -1,4 +1,4 @@
-# Tasks that work together through locks, conditions, channels or atomics.
+# Tasks that work together through locks, conditions, channels or atomics, or by yielding on one thread.
 #
 # Each such operation ends a *turn* of its task, as do starting a task and finishing. Whatever passes from
 # one turn to another does so in the order of their ends. So the reverse sweep takes the turns from last to
@@ -62,10 +62,23 @@ function pass_turn!(order::TaskOrder)
     return nothing
 end
 
-"`call_in_turn(f, args...)`"
-function in_turn_call(site::BoxedSite, tape::Tape, operands::Operands)
+"Runs the operands after the first, which is a marker."
+run_marked(operands::Operands) = operands[2](operands.values[3:end]...)
+
+"""
+    observe(f, site, tape, operands)
+
+Runs `call_observed(f, args...)`. By default `f` is an operation by which tasks work together.
+"""
+function observe(@nospecialize(f), site::CallSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
-    return constant_result(site, tape, operands[2](operands.values[3:end]...))
+    return constant_result(site, tape, run_marked(operands))
+end
+
+function observe(::typeof(perform_output), site::CallSite, tape::Tape, operands::Operands)
+    # Only a task that stays on its thread can count on who runs while it blocks.
+    current_task().sticky && end_turn!(boxed(site), tape, true)
+    return constant_result(site, tape, run_marked(operands))
 end
 
 "In `Shared.places`: the value with which a waiting task is woken."
@@ -79,9 +92,10 @@ function primitive_call(::Primitive{:wake}, site, tape, operands)
     # A task that this call leaves waiting gets another message before it is woken.
     for task in (receiver isa Task ? (receiver,) : receiver.waitq)
         remember!(tape.shared, Message(task), boxes)
+        note_waking(tape, task, receiver, shadows_at(operands, 4))
     end
     end_turn!(site, tape, true)
-    return constant_result(site, tape, operands[2](operands.values[3:end]...))
+    return constant_result(site, tape, run_marked(operands))
 end
 
 function take_message!(site::BoxedSite, tape::Tape, @nospecialize(value))
@@ -95,7 +109,7 @@ end
 function primitive_call(::Primitive{:wait}, site, tape, operands)
     end_turn!(site, tape, true)
     value = try
-        run_primal(operands)
+        wait_and_follow(site, tape, operands)
     catch exception
         exception isa EnzymeRSError ||
             remember_exception!(tape, take_message!(site, tape, exception))
@@ -176,13 +190,11 @@ struct RunsAgain end
 
 function refuse_in_task(site::BoxedSite)
     return haskey(task_local_storage(), RunsAgain()) &&
-        refuse_recording(site, "a lock, a `Channel` or an atomic float inside a task")
+        refuse_recording(site, "a lock, a `Channel`, an atomic or a `yield` inside a task")
 end
 
-function in_turn_call((; site)::RecordedSite, tape::Tape, operands::Operands)
+end_turn!((; site)::RecordedSite, ::Tape, is_shared::Bool) = is_shared &&
     refuse_in_task(site)
-    return record_constant(site, tape, operands[2](operands.values[3:end]...))
-end
 
 function record_primitive(::Union{Primitive{:wake}, Primitive{:wait}}, site, tape, operands)
     refuse_in_task(site)

@@ -12,7 +12,10 @@ end
 
 Base.deepcopy_internal(sealed::Sealed, ::IdDict) = sealed
 
-"Types that carry no derivative, whatever their fields could hold."
+"""
+Types that carry no derivative, whatever their fields could hold. The core is given the same union. A
+value is its own shadow, what is read from its fields is a constant, and active floats cannot be put there.
+"""
 const Opaque = Union{
     Sealed,
     Type,
@@ -20,16 +23,18 @@ const Opaque = Union{
     Core.TypeofVararg,
     Core.TypeName,
     Module,
-    Symbol,
     AbstractString,
-    Enum,
     Task,
     WeakRef,
-    IO,
+    Timer,
+    Base.AsyncCondition,
+    Base.LibuvStream,
+    Base.Process,
+    Base.ProcessChain,
     Base.AbstractLock,
-    AbstractRNG,
-    BigFloat,
-    BigInt,
+    Base.CoreLogging.ConsoleLogger,
+    Base.CoreLogging.SimpleLogger,
+    MersenneTwister,
     Method,
     GlobalRef,
     Core.Binding,
@@ -38,13 +43,6 @@ const Opaque = Union{
     Core.CodeInstance,
     Core.CodeInfo,
 }
-
-"Whether `T` may be a stream or generator from outside Julia's library, which is a plain struct."
-function is_open_to_users(T::DataType)::Bool
-    T.name.wrapper <: Union{IO, AbstractRNG} || return false
-    (T === IO || T === AbstractRNG) && return true
-    return !(nameof(Base.moduleroot(T.name.module)) in (:Core, :Base, :Random))
-end
 
 # A type such as `struct A{T}; next::A{Tuple{T}}; end` reaches infinitely many others.
 const MAX_TYPE_DEPTH = 64
@@ -76,7 +74,7 @@ function reaches_floats(
         return reaches_floats(T.parameters[1], seen, depth + 1)
     (family === GenericMemory || family === GenericMemoryRef) &&
         return reaches_floats(T.parameters[2], seen, depth + 1)
-    (isprimitivetype(T) || family <: Opaque && !is_open_to_users(T)) && return false
+    (isprimitivetype(T) || family <: Opaque) && return false
     (isabstracttype(T) || T === Core.SimpleVector || depth > MAX_TYPE_DEPTH) && return true
     family === NamedTuple && return reaches_floats(T.parameters[2], seen, depth + 1)
     if !isbitstype(T)

@@ -78,9 +78,11 @@ end
 "Shared parts, each with a copy, where it is not known beforehand whether they will be written."
 struct Watched
     parts::Vector{Pair{Any, Any}}
+    # How many of them belong to the calls around this one.
+    outer::Int
 end
 
-Watched() = Watched(Pair{Any, Any}[])
+Watched(parts::Vector{Pair{Any, Any}}) = Watched(parts, length(parts))
 
 (watched::Watched)(part) = push!(
     watched.parts,
@@ -101,9 +103,17 @@ function is_unchanged(part, before)
     return all(is_same, 1:nfields(part))
 end
 
+"Refuses a part that has changed, after putting back what it held."
 function check_unchanged(watched::Watched)
-    for (part, before) in watched.parts
-        is_unchanged(part, before) || refuse_overlap(part)
+    while length(watched.parts) > watched.outer
+        part, before = pop!(watched.parts)
+        is_unchanged(part, before) && continue
+        if !(part isa Elements)
+            copy_contents!(part, before)
+        elseif size(part) == size(before)
+            copyto!(part, before)
+        end
+        refuse_overlap(part)
     end
     return nothing
 end

@@ -7,6 +7,7 @@
 struct Rewrite
     copies::Bool # mutable objects are copied, not updated in place
     zeroes::Bool
+    owns_tables::Bool # see `tables.jl`
     seen::IdDict{Any, Any}
     pending::Vector{Any}
 end
@@ -37,8 +38,9 @@ Base.@nospecializeinfer function rewrite(
     seen::IdDict{Any, Any};
     copies::Bool,
     zeroes::Bool,
+    owns_tables::Bool = false,
 )
-    r = Rewrite(copies, zeroes, seen, Any[])
+    r = Rewrite(copies, zeroes, owns_tables, seen, Any[])
     result = replacement(r, x)
     while !isempty(r.pending)
         object = pop!(r.pending)
@@ -56,7 +58,7 @@ Base.@nospecializeinfer @noinline function replacement(r::Rewrite, @nospecialize
         return Core.svec(Any[replacement(r, x[i]) for i in eachindex(x)]...)
     x isa GenericMemoryRef && return inline_replacement(r, x)
     if ismutable(x)
-        !r.copies && shape.is_tree && return x
+        !(r.copies || r.owns_tables) && shape.is_tree && return x
         haskey(r.seen, x) && return r.seen[x]
         shape === FOREIGN &&
             return r.seen[x] = r.copies ? foreign_copy(x, r.seen, r.zeroes) : x
@@ -84,10 +86,11 @@ function same_offset(ref::GenericMemoryRef, memory::GenericMemory)
 end
 
 Base.@nospecializeinfer @noinline function relink!(r::Rewrite, @nospecialize(object))
+    tables = r.owns_tables ? copy_tables!(object, object) : NO_TABLES
     for (i, is_pointer) in (outline(typeof(object))::Outline).links
         if object isa GenericMemory
             relink_elements!(r, object, is_pointer)
-        elseif isdefined(object, i)
+        elseif isdefined(object, i) && i ∉ tables
             old = raw_getfield(object, i)
             raw_setfield!(
                 object,

@@ -3,7 +3,8 @@
     make_zero(x, Val(true))
 
 A shadow for `x`: a deep copy in which every float is zero. Aliasing, cycles and undefined
-slots are kept. Parts without floats are shared with `x`, unless `Val(true)` is given.
+slots are kept. A collection gets its own copy of its keys or its sparse pattern. Other parts without
+floats are shared with `x`, unless `Val(true)` is given.
 
 ```julia
 make_zero((weights = [1.0, 2.0], count = 3))  # -> (weights = [0.0, 0.0], count = 3)
@@ -13,7 +14,11 @@ function make_zero(x::T)::T where {T}
     holds_floats(T) || return x
     is_flat(T) && return zero_inline(x)
     T <: Array && is_flat(eltype(T)) && return zero_array(x)
-    return zero_shadow(x, IdDict{Any, Any}())
+    return users_zero(x, IdDict{Any, Any}())
+end
+
+Base.@nospecializeinfer function users_zero(@nospecialize(x), seen::IdDict{Any, Any})
+    return rewrite(x, seen; copies = true, zeroes = true, owns_tables = true)
 end
 
 make_zero(x, ::Val{Copy}) where {Copy} = make_zero(Copy ? deepcopy(x) : x)
@@ -24,7 +29,7 @@ function make_zero(
     x::T,
     ::Val{Copy} = Val(false),
 )::T where {T, Copy}
-    return zero_shadow(Copy ? deepcopy(x) : x, seen)
+    return users_zero(Copy ? deepcopy(x) : x, seen)
 end
 
 function zero_array(x::Array{E}) where {E}
@@ -79,6 +84,12 @@ visit(::Clear, _, dx) = clear_part!(dx)
 function clear_part!(dx::T) where {T}
     ismutabletype(T) && GC.@preserve dx transfer_fields!(address(dx), nothing, T)
     return true
+end
+
+function clear_part!(dx::Dict)
+    has_float_keys(typeof(dx)) || return true
+    walk(Clear(), dx.vals)
+    return false
 end
 
 function clear_part!(dx::Storage)

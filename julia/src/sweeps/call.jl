@@ -82,7 +82,13 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     is_promoted(position::Int) = compiled.shadowed[position] &&
         !order.active[positions[position]] &&
         has_mutable_floats(order.cells[positions[position]])
-    owns_tape = !has_tape && (compiled.uses_tape || any(is_promoted, eachindex(positions)))
+    check_before, check_after = overlap_checks(order, compiled)
+    owns_tape = !has_tape &&
+        (
+            compiled.uses_tape ||
+                check_after !== nothing ||
+                any(is_promoted, eachindex(positions))
+        )
     call = Expr(
         :call,
         Core.Intrinsics.llvmcall,
@@ -91,7 +97,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         Core.apply_type(Tuple, types...),
         values...,
     )
-    if any(object -> object === call_in_turn, compiled.objects)
+    if any(object -> object === take_lock || object === try_lock, compiled.objects)
         call = quote
             held_before = length(held_locks())
             try
@@ -107,39 +113,81 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         for i in positions[compiled.restructured]
         if order.active[i] && order.mode === :reverse
     ]
-    check_before, check_after = overlap_checks(order, compiled)
+    is_outermost = order.caller === :user
+    may_defer = is_outermost &&
+        order.mode in (:reverse, :split) &&
+        has_boxed_calls(compiled)
+    adjoints = order.mode === :reverse ?
+        :(result[2]) :
+        :(result isa Reversed ? result.shadows : ())
     return quote
         $(Expr(:meta, :noinline))
-        $check_before
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
+        $check_before
         structure = $(
             isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...))))
         )
-        returned = $call
+        returned = $(with_borrowed_tables(order, compiled, call))
         restore_structure!(structure)
         $check_after
+        $(
+            is_outermost && (owns_tape || has_tape) ?
+                :(check_wrapped_constants(context)) :
+                nothing
+        )
+        result = $(compiled.returns ? result_code(order) : :(error("unreachable")))
+        $(may_defer ? :(check_deferred_refusal(context, $adjoints)) : nothing)
         $(owns_tape ? :(release_tape(context)) : nothing)
-        return $(compiled.returns ? result_code(order) : :(error("unreachable")))
+        return result
     end
+end
+
+function has_boxed_calls(compiled::Compiled)
+    return any(object -> object isa Union{BoxedSite, RecordedSite}, compiled.objects)
+end
+
+"`call`, during which the shadows that the user passed have the tables of their values."
+function with_borrowed_tables(order::Order, compiled::Compiled, call::Expr)
+    order.caller === :user || return call
+    for (position, i) in enumerate(passed(order))
+        order.active[i] && may_have_tables(order.cells[i]) || continue
+        x, lanes = :(getfield(primals, $i)), :(getfield(shadows, $i))
+        # A push sweep has no values, and its record sweep no shadows.
+        may_change = compiled.restructured[position] && order.mode !== :split_forward
+        follows_value = may_change && order.mode !== :reverse
+        is_running = order.mode === :split_forward ? :in_reverse : :(!in_reverse)
+        call = quote
+            let borrowed = borrow_tables!($x, $is_running ? $lanes : (), $may_change)
+                returned = try
+                    $call
+                finally
+                    return_tables!(borrowed)
+                end
+                $follows_value && $is_running && update_tables!($x, $lanes)
+                returned
+            end
+        end
+    end
+    return call
 end
 
 """
 Code for before and after the function, which refuses writes to memory that arguments share and
-their shadows do not. What a boxed call writes shows only afterwards.
+their shadows do not. Whether a constant or a boxed call writes there shows only afterwards.
 """
 function overlap_checks(order::Order, compiled::Compiled)
     order.caller === :rule && return nothing, nothing
-    has_boxed_calls = any(
-        object -> object isa Union{BoxedSite, RecordedSite},
-        compiled.objects,
-    )
     written = passed(order)[compiled.written]
+    resized = has_boxed_calls(compiled) ? Int[] : passed(order)[compiled.restructured]
     positions = filter(i -> has_mutable_floats(order.cells[i]), passed(order))
     checks, watches = Expr(:block), false
     for i in positions, j in positions
         is_written = i in written || j in written
-        i < j && (order.active[i] || order.active[j]) && (is_written || has_boxed_calls) ||
-            continue
+        i < j && (order.active[i] || order.active[j]) || continue
+        is_written || has_boxed_calls(compiled) || continue
+        # A constant often only holds the argument, as a closure over a problem holds its parameters.
+        is_refused = is_written &&
+            (order.active[i] && order.active[j] || i in resized || j in resized)
         # A record sweep does not know the shadows that will be pushed.
         has_shadows = order.active[i] && order.active[j] && order.mode !== :split_forward
         operands = Any[
@@ -152,12 +200,13 @@ function overlap_checks(order::Order, compiled::Compiled)
             Expr(
                 :call,
                 each_hidden_alias,
-                is_written ? refuse_overlap : :watched,
+                is_refused ? refuse_overlap : :watched,
                 operands...,
             ),
         )
-        watches |= !is_written
+        watches |= !is_refused
     end
     watches || return :(in_reverse || $checks), nothing
-    return :(watched = Watched(); in_reverse || $checks), :(check_unchanged(watched))
+    return :(watched = Watched(context.shared_parts); in_reverse || $checks),
+        :(check_unchanged(watched))
 end

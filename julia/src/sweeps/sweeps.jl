@@ -27,7 +27,8 @@ end
         nothing,
         false,
     )
-    return y.value::R, dys === nothing ? nothing : map(dy -> dy.value::R, dys)
+    return y.value::R,
+        dys === nothing ? nothing : map(dy -> with_own_tables(y.value, dy.value)::R, dys)
 end
 
 @inline function error_sweep(config::Config, primals::Tuple, shadows::Tuple)

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{
     BoxedCall, FloatBits, Memory,
     effects::{Effects, Writes},
-    flow::{Flow, Property, node_vertex},
+    flow::{DISPATCH, Flow, Property, node_vertex},
 };
 use crate::ir::{FunctionId, Inst, Value};
 
@@ -52,7 +52,8 @@ pub struct Activity<'a> {
     flows: Vec<Flow>,
     bits: PrimaryMap<FunctionId, FloatBits>,
     instances: PrimaryMap<InstanceId, InstanceData>,
-    /// Whether mutable constants all have shadows.
+    /// Whether mutable constants all have shadows, and calls by run-time dispatch have derivatives.
+    /// Otherwise no active data is within reach of code that the analysis does not see.
     pub open: bool,
 }
 
@@ -101,8 +102,12 @@ impl<'a> Activity<'a> {
         // Constants may be the same object at run time. Once memory outside is written, a shadow
         // for one of them is therefore right only if all have theirs.
         let some_shadowed = constants.iter().any(|&node| active[node_vertex(node, Property::Shadowed)]);
-        self.open = seeds.open || flow.dynamic || some_shadowed && self.effects.of_unit[unit].touch_outside();
-        if self.open { flow.reach(sources.into_iter().chain(constants.into_iter().map(exposed))) } else { active }
+        let dispatches_active = flow.dynamic && (active[DISPATCH] || seeds.rounding);
+        self.open = seeds.open || dispatches_active || some_shadowed && self.effects.of_unit[unit].touch_outside();
+        if !self.open {
+            return active;
+        }
+        flow.reach(sources.into_iter().chain(constants.into_iter().map(exposed)).chain([DISPATCH]))
     }
 
     fn add_instance(&mut self, unit: usize, active: FixedBitSet) -> InstanceId {
@@ -160,8 +165,8 @@ impl<'a> Activity<'a> {
             (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
         let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
         let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::Shadowed)];
-        callee.dynamic
-            || callee.synchronises && self.open
+        (callee.dynamic || callee.observed) && self.open
+            || callee.refuses
             || callee.self_activating
             || data.results.iter().any(|&result| view.has_shadow(result))
             || self.effects.of_unit[callee_unit].nodes().filter_map(|node| nodes.get(node)).any(shadowed)

@@ -111,7 +111,7 @@ impl TypeTable {
         let mut table = Self { layouts, reaches_floats: SecondaryMap::new() };
         let mut changed = true;
         while std::mem::take(&mut changed) {
-            for (id, layout) in &table.layouts.0 {
+            for (id, layout) in table.layouts.0.iter().filter(|(_, layout)| !layout.is_opaque) {
                 if !table.reaches_floats[id] && layout.fields.iter().any(|field| table.slot_reaches_floats(field.slot))
                 {
                     table.reaches_floats[id] = true;

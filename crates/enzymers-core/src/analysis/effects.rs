@@ -3,27 +3,39 @@
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
 
-use super::{BoxedCall, Memory, fresh::Initialisers};
+use super::{
+    BoxedCall, Memory,
+    fresh::{Initialisers, owner},
+};
 use crate::{
     facts,
-    ir::{Access, AliasClass, Block, Callee, FunctionId, Inst, Meaning, Op, Value},
+    ir::{Access, AliasClass, Block, Callee, Function, FunctionId, Inst, Meaning, Op, Value},
     llvm::{Position, Type},
+    normalize::COPY_HELPER,
 };
 
 /// Writes of one kind never change what loads of another read.
-const KINDS: usize = 3;
+const KINDS: usize = 4;
 const FLOATS: usize = 0;
 const OTHER_ELEMENTS: usize = 1;
 const OTHER_FIELDS: usize = 2;
+/// Those of the last two kinds that may be to an object which is older than the function.
+const OLD_STRUCTURE: usize = 3;
 
 fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
     let only = |kind| kind..kind + 1;
     match access.class {
         _ if ty.is_float() => only(FLOATS),
         AliasClass::Elements | AliasClass::Selectors => only(OTHER_ELEMENTS),
-        AliasClass::Unknown => OTHER_ELEMENTS..KINDS,
+        AliasClass::Unknown => OTHER_ELEMENTS..OLD_STRUCTURE,
         _ => only(OTHER_FIELDS),
     }
+}
+
+/// Whether an address is in an object that the function has allocated.
+fn is_new(function: &Function, address: Value) -> bool {
+    let allocation = function.definition(owner(function, address));
+    allocation.is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Allocate | Meaning::AllocateMemory)))
 }
 
 /// A set of places, each a node of one unit and a kind. Before the nodes comes the outside world,
@@ -54,7 +66,7 @@ impl Writes {
     }
 
     pub fn touch_structure(&self, node: usize) -> bool {
-        (OTHER_ELEMENTS..KINDS).any(|kind| self.0.contains(place(Some(node), kind)))
+        self.0.contains(place(Some(node), OLD_STRUCTURE))
     }
 
     pub fn touch_floats(&self, node: usize) -> bool {
@@ -143,8 +155,16 @@ impl<'a> Effects<'a> {
                 }
                 (Op::Store(access) | Op::AtomicAdd(access), _) if !self.initialisers[id].stores.contains(&inst) => {
                     self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
+                    if !is_new(function, data.args[1]) && !function.ty(data.args[0]).is_float() {
+                        self.write(id, writes, node(data.args[1]), OLD_STRUCTURE..KINDS);
+                    }
                 }
-                (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => self.write(id, writes, node(data.args[0]), 0..KINDS),
+                (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => {
+                    // The copy loops move links one at a time, and only a remainder as bytes.
+                    let keeps_structure = is_new(function, data.args[0]) || function.name.starts_with(COPY_HELPER);
+                    let end = if keeps_structure { OLD_STRUCTURE } else { KINDS };
+                    self.write(id, writes, node(data.args[0]), 0..end);
+                }
                 (_, Some(&Meaning::Release(position))) => self.write(id, writes, node(data.args[position]), 0..KINDS),
                 (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
                 (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Inspecting => {}

@@ -8,7 +8,7 @@ use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast};
 use crate::{
     derive::Math,
     facts::ObjectKind,
-    ir::{Function, FunctionId, Inst, Marker, Meaning, Op, Value},
+    ir::{Function, FunctionId, Inst, Marker, Meaning, Op, Value, published_addresses},
     llvm::Opcode::*,
 };
 
@@ -29,9 +29,11 @@ const PROPERTIES: usize = 4;
 
 /// The vertex that is always active.
 pub const ALWAYS: usize = 0;
+/// The vertex that is active if code that is chosen at run time could reach active data.
+pub const DISPATCH: usize = 1;
 
 pub fn node_vertex(node: usize, property: Property) -> usize {
-    1 + node * PROPERTIES + property as usize
+    DISPATCH + 1 + node * PROPERTIES + property as usize
 }
 
 /// Whether nothing that `call` writes to this argument can be read later: it cannot change, or it
@@ -56,6 +58,14 @@ fn is_passed_by_value(function: &Function, call: Inst, object: Value) -> bool {
     }
 }
 
+/// Whether an instruction may give objects that other code can reach too.
+fn returns_foreign_objects(op: &Op) -> bool {
+    matches!(
+        op.meaning(),
+        Some(Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_) | Meaning::Marker(Marker::Foreign))
+    )
+}
+
 pub struct Flow {
     edges: Vec<Vec<u32>>,
     /// The first vertex of each member's values, which its results follow.
@@ -68,8 +78,10 @@ pub struct Flow {
     pub calls: FxHashMap<(FunctionId, Inst), Vec<usize>>,
     /// It, or a callee, calls code that is chosen at run time.
     pub dynamic: bool,
-    /// It, or a callee, uses a lock.
-    pub synchronises: bool,
+    /// It, or a callee, has a call that Julia must see in an open derivative.
+    pub observed: bool,
+    /// It, or a callee, throws a refusal whatever is active.
+    pub refuses: bool,
     /// It, or a callee, has an instruction that is refused or handed to Julia if its input is active.
     pub guarded: bool,
     /// It, or a callee, touches active floats even if nothing active is passed in.
@@ -101,7 +113,8 @@ impl Flow {
             summary,
             calls,
             dynamic: false,
-            synchronises: false,
+            observed: false,
+            refuses: false,
             guarded: false,
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
@@ -195,7 +208,12 @@ impl Flow {
         let vertex = |value: Value| start + value.as_u32() as usize;
         let is_float = |value: Value| function.ty(value).is_float();
         let carries = |value: Value| is_float(value) || bits.holds_significand(value);
-        self.guarded |= is_bit_cast(data);
+        self.guarded |= is_bit_cast(data) || published_addresses(function, data).next().is_some();
+        if returns_foreign_objects(&data.op) {
+            for node in data.results.iter().filter_map(|&result| memory.node(id, result)) {
+                self.add(node_vertex(node, Property::Shadowed), DISPATCH);
+            }
+        }
         match (&data.op, data.op.meaning()) {
             (Op::Load(_), _) if is_float(data.result()) => {
                 if let Some(node) = memory.node(id, args[0]) {
@@ -227,7 +245,9 @@ impl Flow {
             (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
             (_, Some(Meaning::Ruled)) => self.visit_ruled_call(memory, id, inst),
-            (_, Some(Meaning::Release(_) | Meaning::Marker(Marker::HasDerivative))) => self.guarded = true,
+            (_, Some(Meaning::Release(_) | Meaning::Marker(Marker::HasDerivative | Marker::ObjectAddress))) => {
+                self.guarded = true
+            }
             (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
                 self.guarded = true
             }
@@ -250,19 +270,25 @@ impl Flow {
         let call = BoxedCall::of(&memory.program[id], data);
         let trigger = match call {
             BoxedCall::Inactive | BoxedCall::Inspecting => return,
-            BoxedCall::Synchronising => return self.synchronises = true,
-            BoxedCall::Generic | BoxedCall::Builtin(_) => ALWAYS,
-            BoxedCall::Rule(_) => self.new_vertex(),
+            BoxedCall::Observed => return self.observed = true,
+            BoxedCall::Refusing => return self.refuses = true,
+            BoxedCall::Generic | BoxedCall::Builtin(_) => DISPATCH,
+            BoxedCall::Rule(_) | BoxedCall::Watched => self.new_vertex(),
         };
-        self.dynamic |= trigger == ALWAYS;
+        self.dynamic |= trigger == DISPATCH;
+        self.observed |= call == BoxedCall::Watched;
         self.guarded = true;
         for (position, &arg) in data.args.iter().enumerate() {
             let Some(node) = memory.node(id, arg) else { continue };
             let operand = position.saturating_sub(BoxedCall::RULE_OPERANDS);
-            let is_read_only = matches!(call, BoxedCall::Rule(effects)
-                if effects.only_reads(operand)
-                    || self.rules_reverse.is_some_and(|reverse| effects.wants_constant(operand, reverse))
-                    || is_passed_by_value(&memory.program[id], inst, arg));
+            let is_read_only = match call {
+                BoxedCall::Rule(effects) => {
+                    effects.only_reads(operand)
+                        || self.rules_reverse.is_some_and(|reverse| effects.wants_constant(operand, reverse))
+                        || is_passed_by_value(&memory.program[id], inst, arg)
+                }
+                _ => call == BoxedCall::Watched && is_passed_by_value(&memory.program[id], inst, arg),
+            };
             let (shadowed, exposed) = (node_vertex(node, Property::Shadowed), node_vertex(node, Property::Exposed));
             self.add(shadowed, trigger);
             self.add(if is_read_only { shadowed } else { trigger }, exposed);
@@ -300,7 +326,7 @@ impl Flow {
         if let (Some(flow), Some(nodes)) = (flow, memory.call_nodes(id, inst)) {
             let nodes = nodes
                 .flat_map(|node| (0..PROPERTIES).map(move |property| node_vertex(node, Property::Floats) + property));
-            let mut shared: Vec<usize> = [ALWAYS].into_iter().chain(nodes).collect();
+            let mut shared: Vec<usize> = [ALWAYS, DISPATCH].into_iter().chain(nodes).collect();
             for &vertex in &flow.interface[shared.len()..] {
                 shared.push(self.new_vertex());
                 renamed.insert(vertex, shared[shared.len() - 1]);
@@ -308,7 +334,8 @@ impl Flow {
             flow.summary.iter().for_each(|&(from, to)| self.add(shared[from], shared[to]));
             self.calls.insert((id, inst), shared);
             self.dynamic |= flow.dynamic;
-            self.synchronises |= flow.synchronises;
+            self.observed |= flow.observed;
+            self.refuses |= flow.refuses;
             self.guarded |= flow.guarded;
             self.self_activating |= flow.self_activating;
         }

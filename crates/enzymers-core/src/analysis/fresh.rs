@@ -75,7 +75,7 @@ impl Initialisers {
 }
 
 /// The object, or the `Memory`, that an address lies in.
-fn owner(function: &Function, address: Value) -> Value {
+pub fn owner(function: &Function, address: Value) -> Value {
     let base = function.base_pointer(address);
     let Some(data) = function.definition(base) else { return base };
     match (&data.op, data.op.meaning()) {

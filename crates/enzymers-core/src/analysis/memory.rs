@@ -16,7 +16,7 @@ use super::{
     types::declared_layout,
 };
 use crate::{
-    facts::{ObjectKind, RuleEffects, Slot},
+    facts::{self, ObjectKind, RuleEffects, Slot},
     ir::{Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value, space},
     llvm::{self, Opcode::*},
 };
@@ -29,14 +29,6 @@ const ARRAY_MEMORY: i64 = 8;
 /// Exceptions reach their handlers as if through a constant object with this index.
 const EXCEPTIONS: usize = usize::MAX;
 
-/// Builtin functions whose results have no derivative, and that change nothing.
-#[rustfmt::skip]
-const INSPECTING_BUILTINS: &[&str] = &[
-    "isa", "issubtype", "is", "typeof", "sizeof", "nfields", "fieldtype", "apply_type", "isdefined", "isdefinedglobal",
-    "applicable", "throw", "throw_methoderror", "_typevar", "get_binding_type", "_compute_sparams",
-    "memoryref_isassigned", "memoryrefoffset", "donotdelete",
-];
-
 /// What a call in Julia's boxed convention calls.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum BoxedCall {
@@ -48,8 +40,12 @@ pub enum BoxedCall {
     Rule(RuleEffects),
     /// It has no derivative.
     Inactive,
-    /// The same, but Julia must see it if there may be tasks.
-    Synchronising,
+    /// The same, but Julia must see it in an [open](super::Activity::open) derivative.
+    Observed,
+    /// The same, and Julia must also see it if an operand has a shadow.
+    Watched,
+    /// It throws a refusal, to which Julia adds the source line.
+    Refusing,
     /// It has no derivative and changes nothing.
     Inspecting,
 }
@@ -67,15 +63,19 @@ impl BoxedCall {
     }
 
     pub fn of(function: &Function, data: &InstData) -> Self {
-        let entry = function.as_constant(data.args[0]).map(llvm::Value::name).unwrap_or_default();
+        let entry = function.as_constant(data.args[0]);
+        let builtin = entry.and_then(llvm::Value::as_function);
+        if builtin.is_some_and(|builtin| builtin.has_attribute(llvm::Position::Function, facts::INSPECTING)) {
+            return Self::Inspecting;
+        }
+        let entry = entry.map(llvm::Value::name).unwrap_or_default();
         match (entry.trim_start_matches('i'), function.as_object(data.args[1]).map(|object| object.kind)) {
             ("jl_apply_generic", Some(ObjectKind::Inactive)) => Self::Inactive,
-            ("jl_apply_generic", Some(ObjectKind::Synchronising)) => Self::Synchronising,
+            ("jl_apply_generic", Some(ObjectKind::Observed)) => Self::Observed,
+            ("jl_apply_generic", Some(ObjectKind::Watched)) => Self::Watched,
+            ("jl_apply_generic", Some(ObjectKind::Refusing)) => Self::Refusing,
             ("jl_apply_generic", Some(ObjectKind::Rule(effects))) => Self::Rule(effects),
             ("jl_apply_generic", _) => Self::Generic,
-            (name, _) if name.strip_prefix("jl_f_").is_some_and(|name| INSPECTING_BUILTINS.contains(&name)) => {
-                Self::Inspecting
-            }
             (name, _) => Self::Builtin(name.to_owned()),
         }
     }

@@ -10,6 +10,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use crate::llvm::{ContextRef, Module, Type, TypeKind};
 
 const TABLE: &str = "enzymers.layouts";
+const OPAQUE: &str = " opaque";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LayoutId(u32);
@@ -85,6 +86,8 @@ pub struct Layout {
     pub size: u64,
     /// In ascending order and without overlap. The bytes between them are padding.
     pub fields: Vec<Field>,
+    /// Whether its values have no derivative, whatever their fields hold. The text then ends in `opaque`.
+    pub is_opaque: bool,
 }
 
 /// The layouts of a module, which refer to each other by number.
@@ -122,7 +125,8 @@ impl fmt::Display for Slot {
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.size)?;
-        self.fields.iter().try_for_each(|field| write!(f, " {}:{}", field.offset, field.slot))
+        self.fields.iter().try_for_each(|field| write!(f, " {}:{}", field.offset, field.slot))?;
+        f.write_str(if self.is_opaque { OPAQUE } else { "" })
     }
 }
 
@@ -158,12 +162,12 @@ impl FromStr for Layout {
             Some(Field { offset: offset.parse::<u32>().ok()?.into(), slot: parse_slot(slot)? })
         };
         let parse = || {
-            let mut words = text.split_whitespace();
+            let mut words = text.trim_end_matches(OPAQUE).split_whitespace();
             let size = words.next()?.parse::<u32>().ok()?.into();
             let fields: Vec<Field> = words.map(field).collect::<Option<_>>()?;
             let starts = fields.iter().skip(1).map(|field| field.offset).chain([size]);
             let ordered = fields.iter().zip(starts).all(|(field, next)| field.offset + field.slot.size() <= next);
-            ordered.then_some(Layout { size, fields })
+            ordered.then_some(Layout { size, fields, is_opaque: text.ends_with(OPAQUE) })
         };
         parse().ok_or_else(|| format!("`{text}` is not a layout"))
     }

@@ -30,6 +30,9 @@ pub const NATIVE: &str = "enzymers_native";
 /// On a function or a call without a derivative: it reaches no float through its pointers.
 pub const FLOAT_FREE: &str = "enzymers_float_free";
 
+/// On one of Julia's builtin functions: its result has no derivative, and it changes nothing.
+pub const INSPECTING: &str = "enzymers_inspecting";
+
 /// On a declaration `ptr ()`: it returns the Julia object at this index of the object table.
 pub const OBJECT: &str = "enzymers_object";
 
@@ -52,6 +55,9 @@ pub const GRAFT: &str = "enzymers.graft";
 /// With a suffix such as `.f64`, `i8 (float)`: one if its argument is active, and otherwise zero.
 pub const HAS_DERIVATIVE: &str = "enzymers.has_derivative";
 
+/// `void (ptr)`: the program is about to make an object of this address.
+pub const OBJECT_ADDRESS: &str = "enzymers.address_of_object";
+
 /// What a constant object means for derivatives.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum ObjectKind {
@@ -63,8 +69,12 @@ pub enum ObjectKind {
     Mutable,
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has no derivative.
     Inactive,
-    /// The same, where `f` may let other tasks go on, which the reverse sweep must know.
-    Synchronising,
+    /// The same, where Julia must see the call if tasks or constants may hold active data.
+    Observed,
+    /// The same, where `f` may change its operands, so that Julia must bring their shadows up to date.
+    Watched,
+    /// An inert function that throws a refusal.
+    Refusing,
     /// An inert function: calling it on `f, args...` calls `f(args...)`, which has a rule.
     Rule(RuleEffects),
 }
@@ -100,7 +110,9 @@ impl ObjectKind {
             ["frozen"] => Self::Frozen,
             ["mutable"] => Self::Mutable,
             ["inactive"] => Self::Inactive,
-            ["synchronising"] => Self::Synchronising,
+            ["observed"] => Self::Observed,
+            ["watched"] => Self::Watched,
+            ["refusing"] => Self::Refusing,
             ["rule", read_only, forward, reverse, writes, keeps] => Self::Rule(RuleEffects {
                 read_only: read_only.parse().ok()?,
                 constant: [forward.parse().ok()?, reverse.parse().ok()?],

@@ -46,6 +46,10 @@ pub enum Marker {
     Payload,
     /// Its argument, which is compared, while LLVM simplifies.
     Compared,
+    /// See [`facts::OBJECT_ADDRESS`].
+    ObjectAddress,
+    /// `slot, twin`: stores to the first stack slot are to be repeated in the second.
+    Spill,
 }
 
 const MARKERS: &[(Marker, &str)] = &[
@@ -62,11 +66,13 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Throws, "enzymers.throws"),
     (Marker::Payload, "enzymers.payload"),
     (Marker::Compared, "enzymers.compared"),
+    (Marker::ObjectAddress, facts::OBJECT_ADDRESS),
+    (Marker::Spill, "enzymers.spill"),
 ];
 
 impl Marker {
     pub fn is_pure(self) -> bool {
-        !matches!(self, Self::Untyped | Self::Threw | Self::Caught | Self::Throws)
+        !matches!(self, Self::Untyped | Self::Threw | Self::Caught | Self::Throws | Self::ObjectAddress | Self::Spill)
     }
 
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {
@@ -191,16 +197,10 @@ impl Meaning {
             return meaning;
         }
         let (name, signature) = (callee.name(), callee.signature());
-        let heap = match (&*name, signature.parameters().len()) {
-            ("malloc", 1) => Self::acquiring(signature, Some(0)),
-            ("calloc", 2) => Self::acquiring(signature, None),
-            ("free", 1) => Self::releasing(signature, 0),
-            _ => None,
-        };
-        heap.unwrap_or_else(|| match name.strip_prefix("llvm.") {
+        match name.strip_prefix("llvm.") {
             Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
             None => Self::of_symbol(&name, signature),
-        })
+        }
     }
 
     /// The meaning that a function's marks give it, whatever its body is.
@@ -272,6 +272,15 @@ impl Meaning {
     fn of_symbol(name: &str, signature: Type) -> Self {
         if let Some(entry) = MARKERS.iter().find(|entry| name.starts_with(entry.1)) {
             return Self::Marker(entry.0);
+        }
+        let heap = match (name, signature.parameters().len()) {
+            ("malloc", 1) => Self::acquiring(signature, Some(0)),
+            ("calloc", 2) => Self::acquiring(signature, None),
+            ("free", 1) => Self::releasing(signature, 0),
+            _ => None,
+        };
+        if let Some(meaning) = heap {
+            return meaning;
         }
         // Julia's run time exports each function under two names.
         let name = if name.starts_with("ijl_") { &name[1..] } else { name };

@@ -5,6 +5,7 @@
 //! offset. Calls to the intrinsics of LLVM and Julia carry what they [mean](Meaning).
 
 mod access;
+mod addresses;
 mod admit;
 mod builder;
 mod edit;
@@ -16,6 +17,7 @@ mod print;
 mod verify;
 
 pub use access::{Access, AliasClass, Side};
+pub use addresses::{address_in, published_addresses};
 pub use admit::{admit, check_sizes};
 pub use builder::Builder;
 pub use lift::lift;

@@ -69,7 +69,8 @@ fn expand(runtime: &mut Runtime, function: &mut Function) {
                 check_nan(runtime, builder, args[0], args[1]);
                 one(args[0])
             }
-            (Op::KeepAlive | Op::ReverseBoxed, _) | (_, Some(Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
+            (Op::KeepAlive | Op::ReverseBoxed, _)
+            | (_, Some(Meaning::Marker(Marker::Untyped | Marker::Throws | Marker::ObjectAddress))) => {
                 Some(Values::new())
             }
             (_, Some(Meaning::Marker(Marker::Threw))) => one(tape::threw(builder)),
@@ -156,10 +157,7 @@ fn check_nan(runtime: &mut Runtime, builder: &mut Builder, tangent: Value, error
     if builder.ty(is_nan).vector_length().is_some() {
         is_nan = builder.intrinsic("llvm.vector.reduce.or", &[builder.ty(is_nan)], &[is_nan])[0];
     }
-    runtime.inline(builder, "throw_if", &[is_nan, error], |runtime, builder, params| {
-        builder.when(params[0], |builder| runtime.throw(builder, params[1]));
-        builder.ret(&[]);
-    });
+    runtime.throw_if(builder, is_nan, error);
 }
 
 /// Gives each function that uses an ambient value, or calls one that does, a parameter for it. The

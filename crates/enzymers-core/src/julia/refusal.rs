@@ -20,6 +20,8 @@ pub enum Refusal {
     RuleLimit(String, &'static str),
     #[error("active floats are in memory that Julia does not manage, or behind a pointer made from an integer")]
     ForeignMemory,
+    #[error("the address of active memory is kept or used where its derivative cannot follow")]
+    PublishedAddress,
     #[error("an atomic operation moves active data")]
     Atomic,
     #[error("a derivative became NaN")]
@@ -56,6 +58,9 @@ impl Refusal {
             }
             Self::ForeignMemory => {
                 "Keep the data in an `Array`, a `Memory` or a `Ref`, and derive pointers from it with `pointer`."
+            }
+            Self::PublishedAddress => {
+                "Pass the array or the object itself. For a pool of threads that takes addresses, such as Polyester's, use `Threads.@threads` or one thread."
             }
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
             Self::NotANumber => {

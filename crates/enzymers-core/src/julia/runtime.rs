@@ -166,6 +166,18 @@ impl<'a> Runtime<'a> {
             .for_each(|throw| throw.add_flag(crate::llvm::Position::Function, "noreturn"));
     }
 
+    pub fn throw_if(&mut self, builder: &mut Builder, condition: Value, error: Value) {
+        self.inline(builder, "throw_if", &[condition, error], |runtime, builder, params| {
+            builder.when(params[0], |builder| runtime.throw(builder, params[1]));
+            builder.ret(&[]);
+        });
+    }
+
+    pub fn refuse_if(&mut self, builder: &mut Builder, condition: Value, refusal: Refusal) {
+        let error = self.error(builder, refusal);
+        self.throw_if(builder, condition, error);
+    }
+
     pub fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
         let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
         builder.call_boxed(APPLY, function, &[tape, object])

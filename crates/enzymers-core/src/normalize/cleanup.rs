@@ -1,11 +1,17 @@
 //! Copies `finally` blocks, to run without a derivative when a refusal or an interrupt passes by.
 //!
-//! A handler counts as one if it rethrows, cannot return, and never looks at the exception. It must not
-//! read a local variable, since those are no longer kept up to date for a jump.
+//! A handler counts as one if it rethrows, cannot return, and never looks at its exception.
+//!
+//! The copy is reached by a `longjmp`, so the variables that it reads must be in volatile stack slots.
+//! The function's own slots are promoted to registers, where derivatives can follow them. So the copy
+//! gets a spill slot for each, and every store to a variable is repeated there, without a derivative.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Block, Builder, Call, Function, InstData, Meaning, Op};
+use crate::{
+    ir::{Access, Block, Builder, Call, Callee, Function, InstData, Marker, Meaning, Op, Value, Values},
+    llvm::Module,
+};
 
 /// The blocks that can be reached from `start`, which comes first.
 fn region(function: &Function, start: Block) -> Vec<Block> {
@@ -17,6 +23,10 @@ fn region(function: &Function, start: Block) -> Vec<Block> {
     blocks
 }
 
+fn instructions<'a>(function: &'a Function, blocks: &'a [Block]) -> impl Iterator<Item = &'a InstData> {
+    blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst])
+}
+
 fn handler_of(function: &Function, block: Block) -> Option<Block> {
     let enters = function.blocks[block].iter().any(|&inst| function[inst].op.meaning() == Some(&Meaning::EnterHandler));
     match function[function.terminator(block)?].op {
@@ -25,22 +35,119 @@ fn handler_of(function: &Function, block: Block) -> Option<Block> {
     }
 }
 
+/// The calls from `handler` on, without those of the `catch` blocks inside it, which have exceptions of their own.
+fn own_calls(function: &Function, handler: Block) -> Vec<&Call> {
+    let (mut calls, mut seen, mut pending) = (Vec::new(), FxHashSet::from_iter([handler]), vec![(handler, 0usize)]);
+    while let Some((block, mut depth)) = pending.pop() {
+        for call in function.blocks[block].iter().filter_map(|&inst| function[inst].op.as_call()) {
+            if matches!(call.callee, Callee::External(callee) if callee.name().ends_with("jl_restore_excstack")) {
+                depth = depth.saturating_sub(1);
+            } else if depth == 0 {
+                calls.push(call);
+            }
+        }
+        let inner = handler_of(function, block);
+        for next in function.successors(block).into_iter().filter(|&next| seen.insert(next)) {
+            pending.push((next, depth + usize::from(Some(next) == inner)));
+        }
+    }
+    calls
+}
+
+/// The stack slot that an address is in.
+pub fn slot_of(function: &Function, address: Value) -> Option<Value> {
+    let base = function.base_pointer(address);
+    function.definition(base).is_some_and(|data| matches!(data.op, Op::Alloca { .. })).then_some(base)
+}
+
+/// The slots of a `try` block's variables that an instruction reads or writes.
+fn variables<'a>(function: &'a Function, data: &'a InstData) -> impl Iterator<Item = Value> + 'a {
+    let is_set = |flag: &Value| function.as_int(*flag).is_some_and(|bit| bit != 0);
+    let addresses = match (&data.op, data.op.meaning()) {
+        (Op::Load(access) | Op::Store(access), _) if access.volatile => &data.args[data.args.len() - 1..],
+        (_, Some(Meaning::Copy { .. })) if data.args.get(3).is_some_and(is_set) => &data.args[..2],
+        _ => &[],
+    };
+    addresses.iter().filter_map(|&address| slot_of(function, address))
+}
+
 /// The copy of each such handler. Nothing goes there yet.
 pub fn copy_cleanups(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) -> FxHashMap<Block, Block> {
     let (source, mut copies) = (builder.function.clone(), FxHashMap::default());
-    let is_obstacle = |data: &InstData| match data.op {
-        Op::Load(access) if access.volatile => source
-            .definition(source.base_pointer(data.args[0]))
-            .is_some_and(|slot| matches!(slot.op, Op::Alloca { .. })),
-        ref op => matches!(op, Op::Return) || op.meaning() == Some(&Meaning::CurrentException),
-    };
     for handler in source.blocks.keys().filter_map(|block| handler_of(&source, block)) {
-        let blocks = region(&source, handler);
-        let insts = || blocks.iter().flat_map(|&block| &source.blocks[block]).map(|&inst| &source[inst]);
-        let rethrows = insts().filter_map(|data| data.op.as_call()).any(is_rethrow);
-        if rethrows && !insts().any(is_obstacle) && source.phis(handler).is_empty() {
-            copies.insert(handler, builder.copy_blocks(&blocks).0[&handler]);
+        let (blocks, calls) = (region(&source, handler), own_calls(&source, handler));
+        let is_cleanup = calls.iter().any(|call| is_rethrow(call))
+            && !calls.iter().any(|call| call.meaning == Meaning::CurrentException)
+            && !instructions(&source, &blocks).any(|data| matches!(data.op, Op::Return));
+        if !is_cleanup || !source.phis(handler).is_empty() {
+            continue;
         }
+        let (start, (renamed, _)) = (builder.function.add_block(), builder.copy_blocks(&blocks));
+        let mut spills = FxHashMap::default();
+        for slot in instructions(&source, &blocks).flat_map(|data| variables(&source, data)) {
+            spills.entry(slot).or_insert_with(|| add_spill_slot(builder, slot, start));
+        }
+        for inst in renamed.values().flat_map(|&block| builder.blocks[block].clone()).collect::<Vec<_>>() {
+            for arg in &mut builder.function[inst].args {
+                *arg = *spills.get(arg).unwrap_or(arg);
+            }
+        }
+        builder.within(start, |builder| builder.jump(renamed[&handler]));
+        copies.insert(handler, start);
     }
     copies
+}
+
+/// A twin of `slot`. A marker in `block` keeps the pair until the stores to `slot` have their types.
+fn add_spill_slot(builder: &mut Builder, slot: Value, block: Block) -> Value {
+    let op = builder.definition(slot).expect("a stack slot").op.clone();
+    let inst = builder.within(block, |builder| builder.inst(op, &[], &[builder.ty(slot)]));
+    builder.function.blocks[block].retain(|&other| other != inst);
+    builder.function.blocks[Function::ENTRY].insert(0, inst);
+    builder.function[inst].block = Function::ENTRY;
+    let spill = builder[inst].result();
+    builder.within(block, |builder| builder.marker(Marker::Spill, builder.context().void(), &[slot, spill]));
+    spill
+}
+
+/// The same place as `address`, in the twin of its slot.
+fn in_twin(builder: &mut Builder, address: Value, twin: Value) -> Value {
+    let data = builder.definition(address).expect("an address in a stack slot").clone();
+    if matches!(data.op, Op::Alloca { .. }) {
+        return twin;
+    }
+    let mut args = data.args;
+    args[0] = in_twin(builder, args[0], twin);
+    builder.value(data.op, &args, builder.ty(address))
+}
+
+/// Repeats each store to a variable in its spill slots, and makes all accesses to those volatile.
+pub fn fill_spill_slots(function: &mut Function, module: &Module) {
+    let is_spill = |data: &InstData| data.op.meaning() == Some(&Meaning::Marker(Marker::Spill));
+    let mut twins: FxHashMap<Value, Vec<Value>> = FxHashMap::default();
+    for data in function.all_insts().map(|inst| &function[inst]).filter(|data| is_spill(data)) {
+        twins.entry(data.args[0]).or_default().push(data.args[1]);
+    }
+    if twins.is_empty() {
+        return;
+    }
+    let spills: FxHashSet<Value> = twins.values().flatten().copied().collect();
+    function.rewrite(module, function.blocks.keys(), |builder, inst| {
+        let data = builder[inst].clone();
+        let (Op::Load(access) | Op::Store(access)) = data.op else { return is_spill(&data).then(Values::new) };
+        let (address, volatile) = (data.args[data.args.len() - 1], Access { volatile: true, ..access });
+        let slot = slot_of(builder, address)?;
+        if spills.contains(&slot) {
+            builder.function[inst].op = if data.results.is_empty() { Op::Store(volatile) } else { Op::Load(volatile) };
+        }
+        for &twin in twins.get(&slot).filter(|_| data.results.is_empty())? {
+            let (mut value, ty) = (data.args[0], builder.ty(data.args[0]));
+            if !ty.is_pointer() {
+                value = builder.marker(Marker::Cut, ty, &[value])[0];
+            }
+            let address = in_twin(builder, address, twin);
+            builder.store(value, address, volatile);
+        }
+        None
+    });
 }

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::{
-    cleanup::copy_cleanups,
+    cleanup::{copy_cleanups, slot_of},
     open_handlers::{closed_handlers, has_handlers},
 };
 use crate::{
@@ -131,9 +131,7 @@ impl Guard<'_> {
                     }
                     // Variables that a handler reads are volatile only because of the jump.
                     Op::Load(_) | Op::Store(_) => {
-                        let address = self.builder.base_pointer(data.args[data.args.len() - 1]);
-                        let is_local =
-                            self.builder.definition(address).is_some_and(|slot| matches!(slot.op, Op::Alloca { .. }));
+                        let is_local = slot_of(&self.builder, data.args[data.args.len() - 1]).is_some();
                         if let Op::Load(access) | Op::Store(access) = &mut self.builder.function[inst].op {
                             access.volatile &= !is_local;
                         }

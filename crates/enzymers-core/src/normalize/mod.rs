@@ -23,6 +23,7 @@ mod veils;
 
 pub use aliasing::note_aliasing;
 pub use bulk::COPY_HELPER;
+pub use cleanup::fill_spill_slots;
 pub use exceptions::make_exceptions_explicit;
 pub use float_moves::move_floats_as_floats;
 pub use int_pointers::trace_int_pointers;

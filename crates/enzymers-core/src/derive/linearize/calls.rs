@@ -69,6 +69,7 @@ impl Linearizer<'_, '_, '_> {
                     self.refuse(if data.args.len() > 1 { Refusal::MixedMask } else { Refusal::UntypedMemory });
                 }
             }
+            Meaning::Marker(Marker::ObjectAddress) => self.check_published(data.args[0], None),
             Meaning::Marker(Marker::Throws) => {
                 if !self.lanes[data.args[0]].is_empty() {
                     let boxes = [&[self.primal(data.args[0])], &self.lanes[data.args[0]][..]].concat();
@@ -118,7 +119,10 @@ impl Linearizer<'_, '_, '_> {
     }
 
     fn opaque_call(&mut self, inst: Inst, refusal: Option<Refusal>) {
-        refusal.into_iter().for_each(|refusal| self.refuse(refusal));
+        match refusal {
+            Some(refusal) => self.refuse(refusal),
+            None => self.check_addresses(inst),
+        }
         self.copy_primal(inst);
         self.source[inst].results.iter().for_each(|&result| self.foreign_pointer(result));
     }
@@ -150,10 +154,12 @@ impl Linearizer<'_, '_, '_> {
             // The flags come again, for the innermost level, whose rule it is.
             active.extend(args.iter().map(|&arg| self.inner.is_some_and(|inner| inner.is_shadowed(arg))));
         }
+        let is_open = self.engine.activity.open;
         let callee = match call {
-            BoxedCall::Generic => BoxedCallee::Generic,
-            BoxedCall::Synchronising if self.engine.activity.open => BoxedCallee::Generic,
-            BoxedCall::Builtin(name) => BoxedCallee::Builtin(name),
+            BoxedCall::Refusing => BoxedCallee::Generic,
+            BoxedCall::Generic | BoxedCall::Observed if is_open => BoxedCallee::Generic,
+            BoxedCall::Watched if is_open || active.contains(&true) => BoxedCallee::Generic,
+            BoxedCall::Builtin(name) if is_open => BoxedCallee::Builtin(name),
             BoxedCall::Rule(_) if active.contains(&true) => {
                 let overwritten = (0..args.len()).map(|operand| self.activity.is_overwritten(inst, operand)).collect();
                 BoxedCallee::Rule { active, overwritten }

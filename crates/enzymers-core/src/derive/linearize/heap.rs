@@ -8,7 +8,7 @@ use crate::{
     analysis::Memory,
     facts::{self, Deallocator},
     ir::{Callee, FunctionId, Inst, Values},
-    llvm::{Position, Type},
+    llvm::{IntPredicate, Position, Type},
 };
 
 /// Whether the root's caller can reach a node of this function's unit.
@@ -76,9 +76,13 @@ impl Linearizer<'_, '_, '_> {
         self.copy_primal(inst);
         let (is_reverse, levels) = (self.engine.options.mode.is_reverse(), self.levels());
         let mut args = self.primals(&self.source[inst].args);
+        let (primal, null) = (args[position], self.builder.zero(self.builder.ty(args[position])));
         let shadows = self.lanes[self.source[inst].args[position]].clone().into_iter().enumerate();
         for (_, shadow) in shadows.filter(|lane| !is_reverse || levels.is_carried(lane.0)) {
-            args[position] = shadow;
+            // The pointer of a constant is its own shadow.
+            let is_own_shadow = self.builder.compare_ints(IntPredicate::LLVMIntEQ, primal, shadow);
+            args[position] =
+                if self.is_from_julia() { self.builder.select(is_own_shadow, null, shadow) } else { shadow };
             self.builder.copy(self.source, inst, &args);
         }
     }

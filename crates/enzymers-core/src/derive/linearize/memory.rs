@@ -118,6 +118,7 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn load(&mut self, inst: Inst, access: Access) {
         let (address, result) = (self.source[inst].args[0], self.source[inst].result());
         let ty = self.source.ty(result);
+        self.check_addresses(inst);
         self.copy_primal(inst);
         if ty.is_float() && self.activity.is_active(result) {
             self.mark_primal_access();
@@ -148,6 +149,7 @@ impl Linearizer<'_, '_, '_> {
         if is_float && self.activity.is_active(value) && (is_table || !self.activity.accesses_active_floats(address)) {
             self.refuse(Refusal::ForeignMemory);
         }
+        self.check_addresses(inst);
         self.copy_primal(inst);
         let is_mirrored = if is_float {
             self.activity.accesses_active_floats(address)

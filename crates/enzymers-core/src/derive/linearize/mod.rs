@@ -4,6 +4,7 @@
 //! Tangents pass only through linear instructions, whose other operands are ordinary values.
 //! Shadows are ordinary values too: the program builds them alongside its own objects.
 
+mod addresses;
 mod arithmetic;
 mod calls;
 mod device;

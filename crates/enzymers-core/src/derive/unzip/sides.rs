@@ -130,7 +130,8 @@ impl<'a> Sides<'a> {
             (Side::Push, _, Some(&Meaning::Release(position))) => is_pushed(position),
             (Side::Push, Op::Load(_), _) | (Side::Push, _, Some(Meaning::Copy { .. } | Meaning::Fill)) => is_pushed(0),
             (Side::Push, _, Some(Meaning::Defined)) => {
-                data.op.defined_callee().is_some_and(|callee| runtime.program[callee].name == "write_barrier")
+                let name = data.op.defined_callee().map(|callee| runtime.program[callee].name.as_str());
+                matches!(name, Some("write_barrier" | "throw_if"))
             }
             (Side::Push, _, Some(Meaning::Boxed)) => {
                 matches!(BoxedCall::of(function, data), BoxedCall::Builtin(name) if name == "jl_f_svec")

@@ -8,7 +8,8 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Block, Builder, Call, Callee, Flags, Function, FunctionId, Marker, Meaning, Op, Program, Value, Values, space,
+    Block, Builder, Call, Callee, Flags, Function, FunctionId, Marker, Meaning, Op, Program, Value, Values,
+    meaning::bound_name, space,
 };
 use crate::{
     Error,
@@ -249,10 +250,16 @@ impl Lifter<'_> {
         let (callee, meaning) = match direct {
             Some(callee) if is_lifted(&callee) => (Callee::Defined(self.found.id(callee)), Meaning::Defined),
             Some(callee) => (Callee::External(callee), Meaning::of_call(instruction)),
-            None => {
-                args.push(self.leaves(instruction.callee())[0]);
-                (Callee::Indirect, Meaning::of_call(instruction))
-            }
+            None => match (Meaning::of_call(instruction), bound_name(instruction.callee())) {
+                // These are repeated for shadows with other arguments, which is simpler for a direct call.
+                (meaning @ (Meaning::BoxFloat | Meaning::Acquire(_) | Meaning::Release(_)), Some(name)) => {
+                    (Callee::External(self.builder.module.declare(&name, instruction.call_signature())), meaning)
+                }
+                (meaning, _) => {
+                    args.push(self.leaves(instruction.callee())[0]);
+                    (Callee::Indirect, meaning)
+                }
+            },
         };
         let call = Call {
             callee,

@@ -1,0 +1,66 @@
+//! Run-time checks on raw pointers.
+//!
+//! Memory that cannot hold a derivative is its own shadow, and so is the target of a constant's raw
+//! pointer, whose extent is not known. Comparing a pointer with its shadow therefore finds two faults:
+//! active floats in such memory, and the address of active memory being left there, from where
+//! another task or C could use it unseen.
+
+use super::Linearizer;
+use crate::{
+    facts,
+    ir::{Inst, Op, Value, published_addresses, space},
+    julia::Refusal,
+    llvm::{IntPredicate::*, Opcode::LLVMAnd, Position},
+};
+
+impl Linearizer<'_, '_, '_> {
+    /// Other front ends give every pointer to active memory a shadow of its own.
+    pub(super) fn is_from_julia(&self) -> bool {
+        self.source.origin.is_some_and(|origin| origin.has_attribute(Position::Function, facts::NAME))
+    }
+
+    /// Comes before a load, a store or a call without a derivative.
+    pub(super) fn check_addresses(&mut self, inst: Inst) {
+        let (source, data) = (self.source, &self.source[inst]);
+        if !self.is_from_julia() {
+            return;
+        }
+        for (pointer, holder) in published_addresses(source, data) {
+            self.check_published(pointer, holder);
+        }
+        let (moved, address) = match data.op {
+            Op::Load(_) => (data.result(), data.args[0]),
+            Op::Store(_) => (data.args[0], data.args[1]),
+            _ => return,
+        };
+        let base = source.base_pointer(address);
+        let may_be_foreign = source.address_space(base) == Some(space::RAW)
+            && source.definition(base).is_none_or(|definition| match definition.op {
+                Op::Load(access) => !access.class.is_header(),
+                _ => false,
+            });
+        if may_be_foreign && source.ty(moved).is_float() && self.activity.accesses_active_floats(address) {
+            self.check_has_shadow(base);
+        }
+    }
+
+    fn check_has_shadow(&mut self, pointer: Value) {
+        let Some(&shadow) = self.lanes[pointer].first() else { return };
+        let primal = self.primal(pointer);
+        let is_own_shadow = self.builder.compare_ints(LLVMIntEQ, primal, shadow);
+        self.engine.runtime.refuse_if(&mut self.builder, is_own_shadow, Refusal::ForeignMemory);
+    }
+
+    /// Refuses a pointer to active memory, unless it goes to a `holder` whose shadow takes the pointer's shadow.
+    pub(super) fn check_published(&mut self, pointer: Value, holder: Option<Value>) {
+        let Some(&shadow) = self.lanes[pointer].first() else { return };
+        let primal = self.primal(pointer);
+        let mut is_lost = self.builder.compare_ints(LLVMIntNE, primal, shadow);
+        if let Some((holder, &shadow)) = holder.and_then(|holder| Some((holder, self.lanes[holder].first()?))) {
+            let primal = self.primal(holder);
+            let is_own_shadow = self.builder.compare_ints(LLVMIntEQ, primal, shadow);
+            is_lost = self.builder.binary(LLVMAnd, is_lost, is_own_shadow);
+        }
+        self.engine.runtime.refuse_if(&mut self.builder, is_lost, Refusal::PublishedAddress);
+    }
+}

@@ -1,0 +1,131 @@
+# Inserts the calls by which the run time learns of statements that a derivative cannot simply follow.
+
+"Inserts a call of one of this package's functions before the statement, with a body if it needs one."
+function insert_call!(site::Site, arguments::Vector{Any})
+    current, T = statement(site), site.ir.stmts.type[site.index]
+    site.ir.stmts.type[site.index] = Any
+    call_function!(site, arguments)
+    call = statement(site)
+    site.ir.stmts.stmt[site.index], site.ir.stmts.type[site.index] = current, T
+    return insert_before!(
+        site.ir,
+        site.index,
+        call,
+        Meta.isexpr(call, :invoke) ? Nothing : Any,
+    )
+end
+
+function check_constants!(site::Site, refusal::Refusal, values::Vector{Any})
+    for value in values
+        holds_floats(type_of(site.ir, value)) && constant(site.ir, value) === nothing ||
+            continue
+        call = Expr(:call, call_watched, require_constant, refusal, value)
+        insert_before!(site.ir, site.index, call, Nothing)
+    end
+    return nothing
+end
+
+"Julia's own opaque types keep only floats that become text, or have primitives."
+function check_opaque_fields!(site::Site, @nospecialize(T), values::Vector{Any})
+    T isa DataType && T <: Opaque && is_foreign(T) || return nothing
+    return check_constants!(site, OPAQUE_FIELD, values)
+end
+
+"`unsafe_pointer_to_objref` makes an object that the collector does not know of, so none may be a shadow."
+function check_object_address!(site::Site, call::Expr)
+    types = call.args[3]::Core.SimpleVector
+    types[1] <: Ptr || return nothing
+    check = marker("address_of_object", Nothing, types, Any[call.args[6]])
+    insert_before!(site.ir, site.index, check, Nothing)
+    return nothing
+end
+
+"The statement that defines `value`, if it is a call of the builtin `f`."
+function defining_call(ir::IRCode, @nospecialize(value), f::Core.Builtin)
+    value isa SSAValue && value.id <= length(ir.stmts) || return nothing
+    call = ir.stmts.stmt[value.id]
+    return is_call_of(ir, call, f) ? call : nothing
+end
+
+is_call_of(ir::IRCode, @nospecialize(call), f::Core.Builtin) = Meta.isexpr(call, :call) &&
+    constant(ir, call.args[1]) === f
+
+"Finds a cache of one float: `key` is compared with a field, and the same function stores it there."
+function check_cache_test!(site::Site, arguments::Vector{Any})
+    ir = site.ir
+    length(arguments) == 3 && type_of(ir, arguments[2]) <: Float || return nothing
+    for (stored, key) in ((arguments[2], arguments[3]), (arguments[3], arguments[2]))
+        read = defining_call(ir, stored, getfield)
+        read !== nothing && key isa Union{SSAValue, Argument} || continue
+        T, name = type_of(ir, read.args[2]), constant(ir, read.args[3])
+        ismutabletype(T) && name isa Symbol && type_of(ir, key) <: Float || continue
+        stores_key(@nospecialize(call)) = is_call_of(ir, call, setfield!) &&
+            call.args[4] === key &&
+            constant(ir, call.args[3]) === name
+        any(stores_key, ir.stmts.stmt) &&
+            insert_call!(site, Any[check_last_field, read.args[2], Val(name), key])
+    end
+    return nothing
+end
+
+const FLOAT_EQUALITIES = Any[
+    ===,
+    Core.Intrinsics.eq_float,
+    Core.Intrinsics.ne_float,
+    Core.Intrinsics.eq_float_fast,
+    Core.Intrinsics.ne_float_fast,
+    Core.Intrinsics.fpiseq,
+]
+
+const ATOMIC_STORES = Any[
+    setfield!,
+    swapfield!,
+    replacefield!,
+    setfieldonce!,
+    Core.memoryrefset!,
+    Core.memoryrefswap!,
+    Core.memoryrefreplace!,
+    Core.memoryrefsetonce!,
+]
+
+const ORDERINGS = (
+    :monotonic,
+    :acquire,
+    :release,
+    :acquire_release,
+    :sequentially_consistent,
+)
+
+"Tells the run time of an access by `@atomic`, with which tasks may wait for each other."
+function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
+    is_ordering(@nospecialize(value)) = any(
+        name -> name === constant(site.ir, value),
+        ORDERINGS,
+    )
+    any(is_ordering, arguments[3:end]) || return nothing
+    T = type_of(site.ir, arguments[2])
+    # Julia's own atomics belong to locks, channels and tasks, which the run time sees anyway.
+    T isa DataType && (is_foreign(T) || T <: AtomicMemoryRef) || return nothing
+    announce(call...) = insert_before!(
+        site.ir,
+        site.index,
+        Expr(:call, call_observed, call...),
+        Nothing,
+    )
+    is_store = any(other -> other === f, ATOMIC_STORES)
+    if is_store || f === modifyfield! || f === Core.memoryrefmodify!
+        announce(will_release, arguments[2], is_store)
+    elseif (f === getfield || f === Core.memoryrefget) && result_type(site) <: Integer
+        value = insert_before!(site.ir, site.index, statement(site), result_type(site))
+        announce(has_acquired, arguments[2], value)
+        set_statement!(site, value)
+    end
+    return nothing
+end
+
+function check_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
+    site.is_cold && return nothing
+    f === Core.apply_type && return check_constants!(site, TYPE_PARAMETER, arguments[3:end])
+    any(other -> other === f, FLOAT_EQUALITIES) && return check_cache_test!(site, arguments)
+    return announce_atomic!(site, f, arguments)
+end

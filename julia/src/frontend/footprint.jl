@@ -1,0 +1,134 @@
+# What a call without a derivative may do to objects with floats: a mod/ref analysis by types, on Julia's
+# optimised IR of the callee and of all that it calls.
+
+"How many functions are read before the answer is that anything may happen."
+const MAX_FOOTPRINT_FUNCTIONS = 300
+
+mutable struct Footprint
+    # Whether it may write to an object with floats that it did not allocate.
+    writes::Bool
+    # Whether all its callees are known, so that it reaches only its arguments and these globals.
+    is_complete::Bool
+    # Constant objects, and the `GlobalRef`s of variables.
+    const globals::IdSet{Any}
+    const seen::IdSet{CodeInstance}
+    const pending::Vector{CodeInstance}
+end
+
+function footprint(inference::Inference, target::Union{Nothing, MethodInstance})::Footprint
+    found = Footprint(false, true, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
+    add_callee!(found, inference, target)
+    while !isempty(found.pending)
+        code = pop!(found.pending)
+        source = protected_source(inference, code)
+        ir = in_compiler(Compiler.inflate_ir!, source, code.def::MethodInstance)::IRCode
+        cold = cold_blocks(ir)
+        for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
+            add_statement!(found, inference, ir, ir.stmts.stmt[index], cold[number])
+        end
+    end
+    return found
+end
+
+add_unknown!(found::Footprint) = (found.writes = true; found.is_complete = false; nothing)
+
+function add_callee!(
+    found::Footprint,
+    inference::Inference,
+    target::Union{Nothing, MethodInstance},
+)
+    code = target === nothing ? nothing : infer(inference, target)
+    (code === nothing || length(found.seen) > MAX_FOOTPRINT_FUNCTIONS) &&
+        return add_unknown!(found)
+    effects = Compiler.decode_effects(code.ipo_purity_bits)
+    may_return_global = has_mutable_floats(code.rettype) &&
+        !Compiler.is_inaccessiblemem_or_argmemonly(effects) &&
+        !Compiler.is_inaccessiblememonly(effects)
+    (Compiler.is_effect_free(effects) && !may_return_global || code in found.seen) &&
+        return nothing
+    push!(found.seen, code)
+    push!(found.pending, code)
+    return nothing
+end
+
+function add_global!(found::Footprint, ir::IRCode, @nospecialize(value))
+    value isa Union{SSAValue, Argument, Expr} && return nothing
+    T = Compiler.argextype(value, ir)
+    has_mutable_floats(Compiler.widenconst(T)) || return nothing
+    if T isa Core.Const
+        push!(found.globals, T.val)
+    elseif value isa GlobalRef && !is_standard_stream(value)
+        push!(found.globals, value)
+    end
+    return nothing
+end
+
+"Whether `value` may be an object with floats that is older than the function."
+function is_old_with_floats(ir::IRCode, @nospecialize(value))
+    is_new = value isa SSAValue &&
+        Meta.isexpr(ir.stmts.stmt[value.id], :new) &&
+        is_flat_struct(type_of(ir, value))
+    return !is_new && has_mutable_floats(type_of(ir, value))
+end
+
+is_flat_struct(@nospecialize(T)) = isconcretetype(T) && all(isbitstype, fieldtypes(T))
+
+function add_statement!(
+    found::Footprint,
+    inference::Inference,
+    ir::IRCode,
+    @nospecialize(current),
+    is_cold::Bool,
+)
+    current isa GlobalRef && return add_global!(found, ir, current)
+    for use in Compiler.userefs(current)
+        Meta.isexpr(current, (:invoke, :foreigncall)) &&
+            use[] === current.args[1] &&
+            continue
+        add_global!(found, ir, use[])
+    end
+    current isa Expr || return nothing
+    is_old(@nospecialize(value)) = is_old_with_floats(ir, value)
+    if current.head === :foreigncall
+        found.writes |= any(is_old, current.args[6:end])
+    elseif current.head === :gc_preserve_begin
+        # Its pointer is about to be used.
+        found.writes |= any(is_old, current.args)
+    elseif current.head in (:call, :invoke, :invoke_modify)
+        arguments = current.head === :call ? current.args : current.args[2:end]
+        f = constant(ir, arguments[1])
+        if f isa Core.Builtin && !any(other -> other === f, CALLING_BUILTINS)
+            found.writes |= is_writing_builtin(f) && is_old(arguments[2])
+        elseif !is_cold && !is_harmless_call(inference, ir, arguments)
+            target = current.head === :invoke ? current.args[1] : nothing
+            add_callee!(
+                found,
+                inference,
+                target isa CodeInstance ? Compiler.get_ci_mi(target) : target,
+            )
+        end
+    end
+    return nothing
+end
+
+const CALLING_BUILTINS = Any[
+    Core._apply_iterate,
+    Core.invoke,
+    Core.invokelatest,
+    Core.invoke_in_world,
+    Core._call_in_world_total,
+]
+
+is_writing_builtin(f::Core.Builtin) = f isa Core.IntrinsicFunction ?
+    f === Core.Intrinsics.pointerset :
+    endswith(String(nameof(f)), '!')
+
+"Whether a call runs only Julia's library, on data without floats or to make text."
+function is_harmless_call(inference::Inference, ir::IRCode, arguments::Vector{Any})
+    signature = signature_of(ir, arguments)
+    signature === nothing && return true
+    signature = with_known_streams(ir, signature, arguments)
+    is_listed_call = without_keywords(signature).parameters[1] <: LibraryFunction
+    all(is_listed_call ? is_plain : is_sealed, signature.parameters) || return false
+    return !has_foreign_method(signature, inference.world)
+end

@@ -1,0 +1,208 @@
+# Calls that a table says are inactive.
+#
+# An entry for a function of Julia's library is trusted only where that library alone runs. A user's
+# entry is trusted to have no derivative, but the call may still change objects that have shadows.
+
+const LIBRARY_MODULES = Set{Symbol}([:Core; :Base; Symbol.(readdir(Sys.STDLIB))])
+
+function is_foreign(scope::Module)
+    root = Base.moduleroot(scope)
+    return !(nameof(root) in LIBRARY_MODULES && Base.is_root_module(root))
+end
+
+is_foreign(T::DataType) = is_foreign(T.name.module)
+
+"Whether this package or one of its extensions defines `method`."
+function is_own(method::Method)
+    root, own = Base.moduleroot(method.module), parentmodule(@__MODULE__)
+    return root === own || Base.get_extension(own, nameof(root)) === root
+end
+
+function has_foreign_method(@nospecialize(signature), world::UInt)
+    return any(
+        match -> is_foreign((match::MethodMatch).method.module),
+        matches(signature, world),
+    )
+end
+
+"Whether Julia's library defines all that a `T` is made of, so that no other method can apply to a part."
+function is_plain(@nospecialize(T), depth::Int = 0)::Bool
+    T isa Type || return false
+    T <: Union{Opaque, Symbol} && return true
+    T isa Union && return is_plain(T.a, depth) && is_plain(T.b, depth)
+    (isconcretetype(T) && depth < 8 && !is_foreign(T) && T !== Core.SimpleVector) ||
+        return false
+    T <: Union{GenericMemory, GenericMemoryRef} &&
+        return is_plain(T.parameters[2], depth + 1)
+    for field in Base.datatype_fieldtypes(T)
+        is_plain(field, depth + 1) || return false
+    end
+    return true
+end
+
+is_standard_stream(variable::GlobalRef) = variable.mod === Base &&
+    variable.name in (:stdout, :stderr)
+
+"`signature` with a terminal for `stdout` and `stderr`, whose declared type is only `IO`."
+function with_known_streams(
+    ir::IRCode,
+    signature::DataType,
+    arguments::Vector{Any},
+)::DataType
+    types = collect(Any, signature.parameters)
+    for (i, value) in enumerate(arguments)
+        source = value isa SSAValue && value.id <= length(ir.stmts) ?
+            ir.stmts.stmt[value.id] :
+            value
+        source isa GlobalRef && is_standard_stream(source) && (types[i] = Base.TTY)
+    end
+    return tuple_type(types)
+end
+
+"Whether a user or another package has declared this call inactive."
+function is_declared(signature::DataType, world::UInt)
+    parameters = without_keywords(signature).parameters
+    for family in pushfirst!(other_families(world), OWN_FAMILY), table in Any[
+            family.inactive,
+            family.inactive_noinl,
+        ]
+        for match::MethodMatch in matches(tuple_type(Any[table, parameters...]), world)
+            match.fully_covers &&
+                !is_own(match.method) &&
+                !calls_enzyme(match) &&
+                return true
+        end
+    end
+    return false
+end
+
+"Whether printing or logging hands a `T` to a method from outside Julia's library, which may move its floats."
+function has_own_formatting(@nospecialize(T), world::UInt)
+    T isa DataType && isconcretetype(T) && !(T <: Opaque) || return false
+    T <: Base.CoreLogging.AbstractLogger && return !is_plain(T)
+    (is_foreign(T) && holds_floats(T)) || return false
+    return any(f -> has_foreign_method(Tuple{typeof(f), Base.TTY, T}, world), (print, show))
+end
+
+"Leaves the call to Julia's own code. Off the way to a throw, code for the exact types is worth compiling."
+function call_natively!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    signature::DataType,
+    arguments::Vector{Any},
+)
+    is_hot = !site.is_cold && Base.isdispatchtuple(signature)
+    call_without_body!(
+        site,
+        is_hot ? dispatch(site.graph.inference, signature) : target,
+        arguments,
+    )
+    return true
+end
+
+function call_watched!(
+    site::Site,
+    found::Footprint,
+    is_declared::Bool,
+    arguments::Vector{Any},
+)
+    globals = Any[]
+    for source in found.globals
+        if !(source isa GlobalRef)
+            push!(globals, QuoteNode(source))
+        elseif Core.invoke_in_world(
+                site.graph.inference.world,
+                isdefinedglobal,
+                source.mod,
+                source.name,
+            )
+            read = Expr(:call, read_global, source.mod, QuoteNode(source.name))
+            push!(globals, insert_before!(site.ir, site.index, read, Any))
+        end
+    end
+    watch = (Watch{length(globals), found.is_complete, is_declared}::DataType).instance
+    call!(site, call_watched, Any[watch, globals..., arguments...])
+    isbitstype(result_type(site)) && holds_floats(result_type(site)) && cut_result!(site)
+    return true
+end
+
+function call_declared!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    signature::DataType,
+    arguments::Vector{Any},
+)
+    inference = site.graph.inference
+    if declared_writes(inference, without_keywords(signature)) != Int[]
+        found = footprint(
+            inference,
+            Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target,
+        )
+        reaches_floats = !found.is_complete ||
+            !isempty(found.globals) ||
+            any(has_mutable_floats, signature.parameters)
+        found.writes && reaches_floats && return call_watched!(site, found, true, arguments)
+    end
+    return call_natively!(site, target, signature, arguments)
+end
+
+"Rewrites a call that makes or writes text. Returns false if its body must be differentiated."
+function call_formatting!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    signature::DataType,
+    arguments::Vector{Any},
+)
+    site.is_cold && return call_natively!(site, target, signature, arguments)
+    world, types = site.graph.inference.world,
+        with_known_streams(site.ir, signature, arguments).parameters
+    if !all(is_plain, types)
+        # Run-time dispatch asks again, with the types of the values.
+        all(T -> is_exact(T) || is_plain(T), types) ||
+            return (call_dynamically!(site, target, arguments, false); true)
+        any(T -> has_own_formatting(T, world), types) && return false
+        if any(has_mutable_floats, types)
+            found = Footprint(
+                true,
+                false,
+                IdSet{Any}(),
+                IdSet{CodeInstance}(),
+                CodeInstance[],
+            )
+            return call_watched!(site, found, false, arguments)
+        end
+    end
+    may_block = without_keywords(signature).parameters[1] <: Output &&
+        !any(T -> T <: IOBuffer, types)
+    may_block || return call_natively!(site, target, signature, arguments)
+    call!(site, call_observed, Any[perform_output, arguments...])
+    return true
+end
+
+"Rewrites a call that a table says is inactive. Returns false if its body must be differentiated after all."
+function call_inactive!(
+    site::Site,
+    target::Union{Nothing, MethodInstance},
+    signature::DataType,
+    arguments::Vector{Any},
+)::Bool
+    inference, F = site.graph.inference, without_keywords(signature).parameters[1]
+    is_declared(signature, inference.world) &&
+        return call_declared!(site, target, signature, arguments)
+    F <: LibraryFunction || return call_natively!(site, target, signature, arguments)
+    known = with_known_streams(site.ir, signature, arguments)
+    is_foreign_call = target === nothing ?
+        has_foreign_method(known, inference.world) :
+        is_foreign((target.def::Method).module)
+    # Such a method may do anything, but only a float in its result could outlive a throw.
+    is_foreign_call &&
+        (!site.is_cold || target !== nothing && holds_floats(result_type(site))) &&
+        return false
+    F <: Union{Output, Formatting} &&
+        return call_formatting!(site, target, signature, arguments)
+    if F <: Query && !site.is_cold && !all(is_plain, known.parameters)
+        instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target
+        footprint(inference, instance).writes && return false
+    end
+    return call_natively!(site, target, signature, arguments)
+end

@@ -1,0 +1,55 @@
+# A value that an earlier call has cached has no derivative, so a hit by an active key is refused.
+
+using EnzymeRS, Test
+using Main.Support
+
+const MEMO, BY_IDENTITY = Dict{Float64, Float64}(), IdDict{Any, Any}()
+untyped_memo = Dict()
+
+mutable struct LastPoint
+    x::Vector{Float64}
+    t::Float64
+    value::Float64
+end
+
+const LAST = LastPoint([NaN], NaN, 0.0)
+
+memoised(table, v) = get!(() -> v * sin(v), table, v)
+by_tuple(v) = haskey(BY_IDENTITY, (v,)) ? BY_IDENTITY[(v,)] : (BY_IDENTITY[(v,)] = v^3)
+by_vector(x) = (LAST.x == x || (LAST.x .= x; LAST.value = sum(sin, x)); LAST.value)
+by_scalar(t) = (t != LAST.t && (LAST.t = t; LAST.value = t^3); LAST.value)
+
+function forget!()
+    foreach(empty!, (MEMO, BY_IDENTITY, untyped_memo))
+    return LAST.x[1] = LAST.t = NaN
+end
+
+@testset "caches that outlive the call" begin
+    cached = (
+        x -> memoised(MEMO, x[1]),
+        x -> memoised(untyped_memo, x[1])::Float64,
+        x -> by_tuple(x[1])::Float64,
+        by_vector,
+        x -> by_scalar(x[1]),
+    )
+    for f in cached, mode in (Forward, Reverse)
+        twice = x -> f(x) * f(x)
+        expected = finite_gradient(twice, [1.5])
+        forget!()
+        @test gradient(mode, twice, [1.5])[1] ≈ expected
+        @test occursin("kept from before", refusal(() -> gradient(mode, twice, [1.5])))
+    end
+end
+
+const STEP = Any[0.5]
+
+@testset "a constant key is no obstacle" begin
+    check_unbatched(x -> (x[1] * memoised(untyped_memo, STEP[1]))::Float64, [2.0])
+    check_gradient(
+        x -> (
+            table = Dict{Float64, Float64}();
+            memoised(table, x[1]) * memoised(table, x[1])
+        ),
+        [2.0],
+    )
+end

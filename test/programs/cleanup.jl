@@ -1,0 +1,69 @@
+# A derivative that is cut short runs the program's `finally` blocks.
+
+using EnzymeRS, Test
+using Main.Support
+
+bessel(v) = ccall(:j0, Float64, (Float64,), sqrt(v))
+bits(v) = reinterpret(Float64, reinterpret(UInt64, v) + 3)
+const LEVEL, SEEN = Ref(1), Any[]
+
+function raised(v)
+    old, LEVEL[] = LEVEL[], 2
+    try
+        return cd(() -> bessel(v), tempdir())
+    finally
+        LEVEL[] = old
+    end
+end
+
+function with_variables(v)
+    step, point, total = 0, (0.0, 0.0, :start), 0.0
+    try
+        for i in 1:5
+            step, point = i, (i * v, 2.0i, :running)
+            total += i == 3 ? bessel(v) : v
+        end
+    finally
+        push!(SEEN, step, point, total)
+        try
+            error("inner")
+        catch failure
+            push!(SEEN, failure.msg)
+        end
+    end
+    return total
+end
+
+function cannot_throw(v)
+    LEVEL[] = 2
+    try
+        return bits(v)
+    finally
+        LEVEL[] = 1
+    end
+end
+
+function waited(v)
+    done, y = Base.Event(), zeros(2)
+    @sync begin
+        Threads.@spawn (wait(done); y[1] = v)
+        Threads.@spawn try
+            y[2] = bessel(v)
+        finally
+            notify(done)
+        end
+    end
+    return sum(y)
+end
+
+@testset "$mode" for mode in (Forward, Reverse)
+    home = pwd()
+    @test occursin("`j0`", refusal(() -> gradient(mode, raised, 1.0)))
+    @test (LEVEL[], pwd()) == (1, home)
+    empty!(SEEN)
+    @test occursin("`j0`", refusal(() -> gradient(mode, with_variables, 1.0)))
+    @test SEEN == [3, (3.0, 6.0, :running), 2.0, "inner"]
+    @test occursin("bits", refusal(() -> gradient(mode, v -> 2cannot_throw(v), 1.0)))
+    @test LEVEL[] == 1
+    @test occursin("`j0`", refusal(() -> gradient(mode, waited, 1.0)))
+end

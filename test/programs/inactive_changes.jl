@@ -1,0 +1,140 @@
+# Functions that are declared inactive, and that change objects which have shadows.
+
+using EnzymeRS, Test
+using Main.Support
+
+"Declares the function inactive for all arguments."
+macro inactive(definition)
+    name = definition.args[1].args[1]
+    return esc(:($definition; EnzymeRules.inactive(::typeof($name), _...) = nothing))
+end
+
+@inactive note!(list, v) = (push!(list, v); nothing)
+@inactive note_first!(list, v) = (pushfirst!(list, v); nothing)
+@inactive drop!(list, i) = (deleteat!(list, i); nothing)
+@inactive clear!(list) = (empty!(list); nothing)
+
+weighted(list) = sum(i * list[i]^2 for i in eachindex(list))
+
+function grown(x)
+    list = [x[1]]
+    foreach(_ -> note!(list, 1.0), 1:500)
+    return sum(abs2, list) * x[1]
+end
+
+@testset "resized arrays keep the derivatives of the elements that stay" begin
+    check_gradient(grown, [2.0]; split_forward = false)
+    for x in (wave(5), ones(5))
+        check_unbatched(x) do x
+            list = 2x
+            foreach(i -> note_first!(list, 0.25i), 1:40)
+            drop!(list, 1)
+            drop!(list, length(list))
+            return weighted(list)
+        end
+    end
+    check_unbatched(x -> (list = 2x; drop!(list, 3); weighted(list)), wave(5))
+    check_unbatched(
+        x -> (list = 2x; clear!(list); note!(list, 1.0); push!(list, x[1]); weighted(list)),
+        wave(3),
+    )
+    check_unbatched(
+        x -> (
+            list = Any[x[1], 2x];
+            foreach(i -> note!(list, [1.0i]), 1:30);
+            sum(sum, list)^2
+        ),
+        wave(2),
+    )
+    @test hvp(grown, [2.0], [1.0]) ≈ [12.0]
+end
+
+mutable struct State
+    u::Vector{Float64}
+    v::Vector{Float64}
+    time::Float64
+    steps::Int
+end
+
+@inactive reset!(s) = (s.u[1] = 5.0; s.time = 0.25; s.steps += 1; s)
+@inactive enlarge!(s) = (s.v = ones(100); nothing)
+@inactive exchange!(s) = ((s.u, s.v) = (s.v, s.u); nothing)
+@inactive record!(table, key) = (table[key] = 1.0; nothing)
+@inactive fail_after!(list) = (append!(list, 1.0:50.0); error("stopped"))
+
+@testset "what is written is a constant" begin
+    check_unbatched(wave(3)) do x
+        s = State(2x, 3x, x[1], 0)
+        before = s.time * s.u[1]
+        same = reset!(s)
+        same.u[2] *= x[3]
+        return before + weighted(s.u) * s.time
+    end
+    check_unbatched(
+        x -> (s = State(2x, 3x, 0, 0); enlarge!(s); s.v[100] = x[1]; weighted(s.v)),
+        wave(2),
+    )
+    check_unbatched(
+        x -> (s = State(2x, [x[1]], 0, 0); exchange!(s); weighted(s.v) * s.u[1]),
+        wave(3),
+    )
+    check_unbatched(ones(2)) do x
+        table = Dict(1 => x[1], 2 => x[2])
+        foreach(key -> record!(table, key), 3:100)
+        return sum(key * value^2 for (key, value) in table)
+    end
+    check_unbatched(
+        x -> (
+            list = 2x;
+            try
+                fail_after!(list)
+            catch
+            end;
+            weighted(list)
+        ),
+        wave(2),
+    )
+end
+
+const LOG, REGISTRY = Float64[], Ref{Any}()
+untyped_log = Float64[]
+
+@inactive log_value!(v) = (push!(LOG, v); nothing)
+@inactive log_untyped!(v) = (push!(untyped_log, v); nothing)
+@inactive register!(list) = (REGISTRY[] = list; nothing)
+@inactive extend_registered!() = (append!(REGISTRY[], (1:200) / 1000); nothing)
+
+@testset "objects that are reached through globals" begin
+    check_unbatched(
+        x -> (push!(empty!(LOG), x[1]); foreach(log_value!, (1:200) / 1000); weighted(LOG)),
+        [2.0],
+    )
+    check_unbatched([2.0]) do x
+        push!(empty!(untyped_log), x[1])
+        foreach(log_untyped!, (1:200) / 1000)
+        return weighted(untyped_log)::Float64
+    end
+    check_unbatched(
+        x -> (list = 2x; register!(list); extend_registered!(); weighted(list) * x[1]),
+        wave(2),
+    )
+end
+
+@inactive largest(x) = argmax(x)
+@inactive stop(x) = x
+@inactive counted(x, calls) = (calls[1] += 1; length(x))
+const CALLS = [0]
+
+@testset "a call that changes no floats costs nothing" begin
+    f = x -> x[largest(x)]^2 * counted(x, CALLS) + stop(x)[1]
+    x, dx = [1.0, 3.0], zeros(2)
+    @test gradient(Reverse, f, x) == ([0.0, 12.0],)
+    @test allocations(
+        gradient!,
+        Reverse,
+        dx,
+        x -> x[largest(x)]^2 * counted(x, CALLS),
+        x,
+    ) ==
+        0
+end
