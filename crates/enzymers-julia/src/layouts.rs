@@ -129,6 +129,7 @@ impl<'scope> LayoutReader<'scope> {
     pub fn inline(&mut self, ty: DataType) -> Layout {
         let element = |index| ty.parameter(index).expect("a concrete type has all its parameters");
         match core_name(ty) {
+            "BFloat16" => packed([Slot::Float(FloatKind::Brain)]),
             "Float16" => packed([Slot::Float(FloatKind::Half)]),
             "Float32" => packed([Slot::Float(FloatKind::Single)]),
             "Float64" => packed([Slot::Float(FloatKind::Double)]),

@@ -163,7 +163,12 @@ end
         return reverse_sweeps(config, nothing, primals, shadows)
     elseif isconcretetype(R)
         R <: Scalar || refuse_result(R)
-        return reverse_sweeps(config, each_lane(Returns(one(R)), batch), primals, shadows)
+        return reverse_sweeps(
+            config,
+            each_lane(Returns(converted(R, 1)), batch),
+            primals,
+            shadows,
+        )
     end
     return boxed_sweeps(config, RA, Scalar, primals, shadows, 1:batch_size(batch))
 end
@@ -180,7 +185,8 @@ end
     want, structure = Val(holds_floats(result_type(primals))), save_structure(shadows)
     tape, y, boxes = augmented_sweep(config, want, primals, shadows)
     if y isa Scalar
-        boxes === nothing || foreach(lane -> seed!(boxes[lane], one(y)), seeded_lanes)
+        boxes === nothing ||
+            foreach(lane -> seed!(boxes[lane], converted(typeof(y), 1)), seeded_lanes)
     elseif !needs_no_seed(RA, typeof(y))
         refuse_result(typeof(y))
     end
@@ -196,7 +202,7 @@ needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) &&
     hint = if R <: Complex
         "Use `ReverseHolomorphic` for a holomorphic function, or differentiate `real` and `imag` of it."
     elseif R <: Real
-        "Use `Reverse` for a real result, and return a `Float16`, `Float32` or `Float64`."
+        "Use `Reverse` for a real result, and return a `BFloat16`, `Float16`, `Float32` or `Float64`."
     elseif holds_floats(R)
         "Return one real number. " * ARRAY_RESULT_HINT
     else

@@ -76,7 +76,7 @@ function reverse_rows(
                 ".",
             )
         for (lane, dy) in enumerate(result_values(R, results))
-            done + lane <= length(y) && (dy[done + lane] = 1)
+            done + lane <= length(y) && (dy[done + lane] = converted(eltype(dy), 1))
         end
     end
     accumulated = reverse_sweep(config, want, tape, results, primals, shadows)

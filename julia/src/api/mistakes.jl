@@ -64,7 +64,7 @@ end
 
 @noinline function warn_constant(@nospecialize(T::Type))
     id = Symbol(T)
-    message = "No argument has a derivative, because only Float16, Float32 and Float64 carry one. " *
+    message = "No argument has a derivative, because only BFloat16, Float16, Float32 and Float64 carry one. " *
         "Convert the $T, for example with `Float64.(x)`."
     @warn message maxlog = 1 _id = id
     return nothing

@@ -19,15 +19,18 @@ end
 end
 
 "The shadow of `x` with a one in entry `i`. It is all zero when `i` is past the end."
-basis(x::Float, i::Int) = oftype(x, i == 1)
-basis(x::NTuple{N, Any}, i::Int) where {N} = ntuple(k -> oftype(x[k], k == i), Val(N))
+basis(x::Float, i::Int) = converted(typeof(x), i == 1)
+basis(x::NTuple{N, Any}, i::Int) where {N} = ntuple(
+    k -> converted(typeof(x[k]), k == i),
+    Val(N),
+)
 
 function basis(x::T, i::Int) where {T <: AbstractArray}
     if isbitstype(T)
         sizeof(T) == length(x) * sizeof(eltype(T)) || refuse_basis(T)
         return reinterpret(
             T,
-            ntuple(k -> eltype(T)(k == i), Val(sizeof(T) ÷ sizeof(eltype(T)))),
+            ntuple(k -> converted(eltype(T), k == i), Val(sizeof(T) ÷ sizeof(eltype(T)))),
         )
     end
     dx = checked_zero(x)
@@ -36,7 +39,7 @@ function basis(x::T, i::Int) where {T <: AbstractArray}
     Base.isstored(x, Tuple(CartesianIndices(x)[firstindex(x) + i - 1])...) ||
         refuse_basis(T)
     try
-        dx[firstindex(dx) + i - 1] = 1
+        dx[firstindex(dx) + i - 1] = converted(eltype(dx), 1)
     catch e
         e isa Union{ArgumentError, Base.CanonicalIndexError} ? refuse_basis(T) : rethrow()
     end

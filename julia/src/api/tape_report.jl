@@ -93,7 +93,7 @@ function tape_report(io::IO, mode::Mode, f, args...)
         if mode isa ReverseMode && isconcretetype(R)
             reverse_sweeps(
                 config,
-                R <: Float ? ntuple(_ -> one(R), width) : nothing,
+                R <: Float ? ntuple(_ -> converted(R, 1), width) : nothing,
                 primals,
                 shadows,
             )

@@ -1,13 +1,13 @@
 # Julia keeps a small union in untyped bytes. If its members have different floats in the same
 # bytes, a copy of those has no transpose, so such values are boxed instead.
 
-"Adds the offset and the size of each float in a `T` that is stored at `offset`."
-function float_places!(places::Vector{Tuple{Int, Int}}, @nospecialize(T), offset::Int)
+"Adds the offset and the type of each float in a `T` that is stored at `offset`."
+function float_places!(places::Vector{Tuple{Int, DataType}}, @nospecialize(T), offset::Int)
     if T isa Union
         float_places!(places, T.a, offset)
         float_places!(places, T.b, offset)
-    elseif T === Float64 || T === Float32 || T === Float16
-        push!(places, (offset, sizeof(T)))
+    elseif T isa DataType && T <: Float
+        push!(places, (offset, T))
     elseif isbitstype(T)
         for i in 1:fieldcount(T)
             float_places!(places, fieldtype(T, i), offset + Int(fieldoffset(T, i)))
@@ -24,11 +24,11 @@ end
 
 function is_overlaid(@nospecialize(T))::Bool
     T isa Union || return false
-    places = float_places!(Tuple{Int, Int}[], T, 0)
+    places = float_places!(Tuple{Int, DataType}[], T, 0)
     # One pointer then leads either to those bytes or to an object with a layout of its own.
     !isempty(places) && has_object_member(T) && return true
-    for (start, size) in places, (other_start, other_size) in places
-        size < other_size && other_start <= start < other_start + other_size && return true
+    for (start, F) in places, (other_start, Other) in places
+        F !== Other && other_start <= start < other_start + sizeof(Other) && return true
     end
     return false
 end

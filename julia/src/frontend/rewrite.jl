@@ -229,7 +229,9 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     F === typeof(original) && return call_function!(site, arguments[2:end])
     dispatch(site.graph.inference, signature) === nothing && return call!(site, arguments)
     T = signature.parameters[2]::DataType
-    suffix = T === Float64 ? ".f64" : T === Float32 ? ".f32" : ".f16"
+    suffix = T === Float64 ?
+        ".f64" :
+        T === Float32 ? ".f32" : T === Float16 ? ".f16" : ".bf16"
     name, types = string(F.name.singletonname, suffix),
         Core.svec(signature.parameters[2:end]...)
     result = F === typeof(has_derivative) ? Bool : T

@@ -173,8 +173,8 @@ Base.@nospecializeinfer function move_adjoints!(
 )
     return each_float(x) do offset, T
         target, source = Ptr{T}(to + offset), Ptr{T}(from + offset)
-        unsafe_store!(target, unsafe_load(target) + unsafe_load(source))
-        return unsafe_store!(source, zero(T))
+        unsafe_store!(target, float_sum(unsafe_load(target), unsafe_load(source)))
+        return unsafe_store!(source, converted(T, 0))
     end
 end
 

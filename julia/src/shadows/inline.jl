@@ -3,7 +3,7 @@
 
 function zero_inline_code(@nospecialize(T), x)
     has_inline_floats(T) || return x
-    T <: Float && return zero(T)
+    T <: Float && return converted(T, 0)
     T isa Union && return :(zero_inline($x))
     may_be_partial(T) && return :(zero_partial($x)::$T)
     fields = Any[]
@@ -117,7 +117,7 @@ end
     end
 end
 
-load_or_zero(::Type{T}, ::Nothing, ::Int) where {T} = zero(T)
+load_or_zero(::Type{T}, ::Nothing, ::Int) where {T} = converted(T, 0)
 load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(
     from + offset,
 ))

@@ -1,9 +1,19 @@
 # Where the values of a type keep their floats. The predicates fold to constants for a known
 # type, and are compiled once, so generators and run-time code can call them too.
 
-const Float = Union{Float16, Float32, Float64}
+const Float = Union{Core.BFloat16, Float16, Float32, Float64}
 const ComplexFloat = Complex{<:Float}
 const FloatNumber = Union{Float, ComplexFloat}
+
+# Base gives `Core.BFloat16` no methods, so these do not ask for any.
+"`number` as a `T`."
+converted(::Type{T}, number::Real) where {T} = convert(T, number)
+converted(::Type{Core.BFloat16}, number::Real) = Core.Intrinsics.fptrunc(
+    Core.BFloat16,
+    Float32(number),
+)
+converted(::Type{Core.BFloat16}, number::Core.BFloat16) = number
+float_sum(x::T, y::T) where {T <: Float} = Core.Intrinsics.add_float(x, y)
 
 "Holds a value that never changes, and that only code without a derivative reads."
 mutable struct Sealed
@@ -50,7 +60,7 @@ const MAX_TYPE_DEPTH = 64
 """
     holds_floats(T)
 
-Whether a value of type `T` may reach a `Float16`, `Float32` or `Float64`, through fields,
+Whether a value of type `T` may reach a `Float`, through fields,
 elements or a typed pointer.
 """
 Base.@assume_effects :foldable :nothrow function holds_floats(@nospecialize(T))::Bool
@@ -68,7 +78,7 @@ function reaches_floats(
     T isa Union &&
         return reaches_floats(T.a, seen, depth) || reaches_floats(T.b, seen, depth)
     T isa DataType || return false
-    (T === Float64 || T === Float32 || T === Float16) && return true
+    T <: Float && return true
     family = T.name.wrapper
     (family === Ptr || family === Core.LLVMPtr || family === Array) &&
         return reaches_floats(T.parameters[1], seen, depth + 1)

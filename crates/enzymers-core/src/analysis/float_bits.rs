@@ -27,10 +27,6 @@ pub fn is_funnel_shift(data: &InstData) -> bool {
     matches!(data.op.as_call().map(|call| call.callee), Some(Callee::External(callee)) if callee.name().starts_with("llvm.fshl."))
 }
 
-fn significand_width(kind: FloatKind) -> u32 {
-    [10, 23, 52][kind as usize]
-}
-
 fn all_bits(ty: Type) -> u64 {
     ty.scalar().int_width().map_or(u64::MAX, |width| u64::MAX >> 64u32.saturating_sub(width))
 }
@@ -79,7 +75,7 @@ impl FloatBits {
         let source = data.args.first().map(|&arg| function.ty(arg));
         if let Some(source) = source.filter(|source| is_bit_cast(data) && source.is_float()) {
             let kind = FloatKind::of(source).filter(|_| source.vector_length() == ty.vector_length());
-            return kind.map_or(all_bits(ty), |kind| (1 << significand_width(kind)) - 1);
+            return kind.map_or(all_bits(ty), |kind| (1 << kind.significand_width()) - 1);
         }
         if any == 0 {
             return 0;
@@ -134,7 +130,7 @@ impl FloatBits {
             return (function.ty(data.args[0]) == ty).then_some(data.args[0]);
         }
         let magnitude = all_bits(function.ty(bits)) >> 1;
-        let needed = magnitude & u64::MAX << (significand_width(FloatKind::of(ty)?) - LEAST_PRECISION);
+        let needed = magnitude & u64::MAX << (FloatKind::of(ty)?.significand_width() - LEAST_PRECISION);
         let is_sign = |value: Value| {
             let narrowed = function.definition(value).and_then(|data| match data.op {
                 Op::Binary(LLVMAnd, _) => constant(function, data.args[1]),

@@ -21,16 +21,33 @@ pub enum FloatKind {
     Half,
     Single,
     Double,
+    /// LLVM's `bfloat`: the first 16 bits of a `Single`.
+    Brain,
 }
 
 impl FloatKind {
     pub fn size(self) -> u64 {
-        2 << self as u64
+        match self {
+            Self::Half | Self::Brain => 2,
+            Self::Single => 4,
+            Self::Double => 8,
+        }
+    }
+
+    /// The number of bits of the significand that are stored.
+    pub fn significand_width(self) -> u32 {
+        match self {
+            Self::Brain => 7,
+            Self::Half => 10,
+            Self::Single => 23,
+            Self::Double => 52,
+        }
     }
 
     pub fn ty(self, context: ContextRef) -> Type {
         match self {
             Self::Half => context.half(),
+            Self::Brain => context.bfloat(),
             Self::Single => context.float(),
             Self::Double => context.double(),
         }
@@ -40,6 +57,7 @@ impl FloatKind {
     pub fn of(ty: Type) -> Option<Self> {
         match ty.scalar().kind() {
             TypeKind::LLVMHalfTypeKind => Some(Self::Half),
+            TypeKind::LLVMBFloatTypeKind => Some(Self::Brain),
             TypeKind::LLVMFloatTypeKind => Some(Self::Single),
             TypeKind::LLVMDoubleTypeKind => Some(Self::Double),
             _ => None,
@@ -50,7 +68,7 @@ impl FloatKind {
 /// What a run of bytes holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Slot {
-    /// `f16`, `f32` or `f64`.
+    /// `bf16`, `f16`, `f32` or `f64`.
     Float(FloatKind),
     /// `either64` and so on: part of a union, which holds this float or bytes without a derivative.
     Either(FloatKind),
@@ -112,6 +130,8 @@ impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = |layout: &Option<LayoutId>| layout.map(|id| id.to_string()).unwrap_or_default();
         match self {
+            Self::Float(FloatKind::Brain) => write!(f, "bf16"),
+            Self::Either(FloatKind::Brain) => write!(f, "beither16"),
             Self::Float(kind) => write!(f, "f{}", 8 * kind.size()),
             Self::Either(kind) => write!(f, "either{}", 8 * kind.size()),
             Self::Integer(size) => write!(f, "int{size}"),
@@ -142,6 +162,8 @@ fn parse_slot(text: &str) -> Option<Slot> {
     let size = || number.filter(|&size| size > 0).map(u64::from);
     Some(match name {
         "f" => Slot::Float(kind()?),
+        "bf" if number == Some(16) => Slot::Float(FloatKind::Brain),
+        "beither" if number == Some(16) => Slot::Either(FloatKind::Brain),
         "either" => Slot::Either(kind()?),
         "int" => Slot::Integer(size()?),
         "mixed" => Slot::Mixed(size()?),

@@ -31,6 +31,10 @@ impl ContextRef {
         Type(ffi!(LLVMHalfTypeInContext(self.0)))
     }
 
+    pub fn bfloat(self) -> Type {
+        Type(ffi!(LLVMBFloatTypeInContext(self.0)))
+    }
+
     pub fn float(self) -> Type {
         Type(ffi!(LLVMFloatTypeInContext(self.0)))
     }
@@ -63,7 +67,7 @@ impl ContextRef {
             "half" => self.half(),
             "float" => self.float(),
             "double" => self.double(),
-            "bfloat" => Type(ffi!(LLVMBFloatTypeInContext(self.0))),
+            "bfloat" => self.bfloat(),
             "x86_fp80" => Type(ffi!(LLVMX86FP80TypeInContext(self.0))),
             "fp128" => Type(ffi!(LLVMFP128TypeInContext(self.0))),
             "ppc_fp128" => Type(ffi!(LLVMPPCFP128TypeInContext(self.0))),

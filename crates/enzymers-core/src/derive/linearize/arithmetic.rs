@@ -72,8 +72,7 @@ impl Linearizer<'_, '_, '_> {
         let ty = self.source.ty(result);
         let tangent = tangent.unwrap_or_else(|| self.builder.zero(ty));
         let Some(kind) = FloatKind::of(ty).filter(|_| self.bounds_errors() && units > 0.0) else { return tangent };
-        let (value, epsilon) =
-            (self.primal(result), [2f64.powi(-10), f32::EPSILON.into(), f64::EPSILON][kind as usize]);
+        let (value, epsilon) = (self.primal(result), 0.5f64.powi(kind.significand_width() as i32));
         let (magnitude, epsilon) = (self.magnitude(value), self.builder.float(ty, units * epsilon));
         let error = self.builder.binary(LLVMFMul, magnitude, epsilon);
         self.builder.binary(LLVMFAdd, tangent, error)

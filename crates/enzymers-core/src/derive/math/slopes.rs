@@ -103,8 +103,11 @@ impl Site<'_, '_> {
     fn apply(&mut self, name: &str, args: &[Value]) -> Value {
         let builder = &mut *self.builder;
         let ty = builder.ty(args[0]);
-        let wide =
-            if FloatKind::of(ty) == Some(FloatKind::Half) { ty.with_scalar(builder.context().float()) } else { ty };
+        let wide = if FloatKind::of(ty).is_some_and(|kind| kind.size() == 2) {
+            ty.with_scalar(builder.context().float())
+        } else {
+            ty
+        };
         let args: Vec<Value> = args.iter().map(|&arg| builder.cast(LLVMFPExt, arg, wide)).collect();
         if let Some(result) = call_library(builder, name, &args) {
             return builder.cast(LLVMFPTrunc, result, ty);
