@@ -1,7 +1,7 @@
 # Optimised Julia IR in which no protected call has been inlined.
 #
 # Julia's own cached code is used where it has inlined nothing protected, which its line tables
-# show. Other code is inferred again, and each callee that it would inline is replaced by a
+# show unless they were stripped. Other code is inferred again, and each callee that it would inline is replaced by a
 # version of that callee which was treated in the same way.
 
 const MAX_INLINING_DEPTH = 100
@@ -46,7 +46,15 @@ function protection(inference::Inference, @nospecialize(signature))::Symbol
     haskey(inference.listed, F) || (inference.listed[F] = is_listed(F, inference.world))
     inference.listed[F] || return :none
     if !haskey(inference.protections, signature)
-        inference.protections[signature] = protection(signature, inference.world)
+        used = Any[]
+        inference.protections[signature] = protection(signature, inference.world, used)
+        # The edges of the tables see new methods. Only an edge to an instance sees its method deleted.
+        for match in used
+            depend_on!(
+                inference,
+                Compiler.specialize_method(match::MethodMatch)::MethodInstance,
+            )
+        end
     end
     return inference.protections[signature]
 end
@@ -56,12 +64,15 @@ function must_stay_a_call(inference::Inference, @nospecialize(signature))
     return answer !== :none && answer !== :inactive_noinl
 end
 
-"Whether the code that this `DebugInfo` describes has a protected call inlined into it."
+"`--strip-metadata` leaves one table for all code, which names neither a method nor a line."
+is_stripped(lines::DebugInfo) = !(lines.def isa MethodInstance) && isempty(lines.codelocs)
+
+"Whether the code that this `DebugInfo` describes may have a protected call inlined into it."
 function is_tainted(inference::Inference, @nospecialize(lines))::Bool
     lines isa DebugInfo || return false
     address = ccall(:jl_value_ptr, Ptr{Cvoid}, (Any,), lines)
     haskey(inference.tainted, address) && return inference.tainted[address]
-    tainted = is_tainted(inference, lines.linetable)
+    tainted = is_stripped(lines) || is_tainted(inference, lines.linetable)
     for inlined in lines.edges
         tainted && break
         callee = (inlined::DebugInfo).def
@@ -100,12 +111,20 @@ function infer(inference::Inference, instance::MethodInstance)::Union{Nothing, C
         Compiler.SOURCE_MODE_NOT_REQUIRED,
     )
     code isa CodeInstance || return nothing
-    if !(instance in inference.known_edges)
-        push!(inference.known_edges, instance)
-        # This form of edge does not claim that dispatch picks the method.
-        push!(inference.edges, (instance.def::Method).sig, code)
-    end
+    depend_on!(inference, instance, code)
     return code
+end
+
+"Adds an edge that does not claim that dispatch picks the method of `instance`."
+function depend_on!(
+    inference::Inference,
+    instance::MethodInstance,
+    edge::Union{MethodInstance, CodeInstance} = instance,
+)
+    edge in inference.known_edges && return nothing
+    push!(inference.known_edges, edge)
+    push!(inference.edges, (instance.def::Method).sig, edge)
+    return nothing
 end
 
 "The method instance that dispatch picks for a signature, which becomes an edge."

@@ -94,7 +94,7 @@ function without_keywords(signature::DataType)::DataType
 end
 
 """
-    protection(signature, world) -> Symbol
+    protection(signature, world, [used]) -> Symbol
 
 How a call is treated. The first of these that holds is the answer:
 
@@ -103,8 +103,14 @@ How a call is treated. The first of these that holds is the answer:
 - `:inactive`, `:inactive_noinl`, `:overlay`, `:math`: that table has a method for it.
 - `:undecided`: the signature is abstract, and the answer depends on the values' types.
 - `:none`.
+
+The `MethodMatch`es that the answer rests on are added to `used`.
 """
-function protection(@nospecialize(signature::Type), world::UInt)::Symbol
+function protection(
+    @nospecialize(signature::Type),
+    world::UInt,
+    used::Vector{Any} = Any[],
+)::Symbol
     call = Base.unwrap_unionall(signature)::DataType
     if call !== signature
         widen(@nospecialize(T)) = Base.rewrap_unionall(T, signature)
@@ -113,19 +119,19 @@ function protection(@nospecialize(signature::Type), world::UInt)::Symbol
     F = call.parameters[1]
     any(marker -> F === typeof(marker), (cut, graft, has_derivative, original)) &&
         return :marker
-    answer = protection(OWN_FAMILY, call, world)
+    answer = protection(OWN_FAMILY, call, world, used)
     for family in (answer === :none ? other_families(world) : Family[])
-        answer === :none && (answer = protection(family, call, world))
+        answer === :none && (answer = protection(family, call, world, used))
     end
     return answer
 end
 
-function protection(family::Family, call::DataType, world::UInt)::Symbol
+function protection(family::Family, call::DataType, world::UInt, used::Vector{Any})::Symbol
     positional = without_keywords(call)
     for table in Any[family.forward, family.augmented_primal]
-        isempty(rule_matches(family, table, positional, world)) ||
-            return Base.isdispatchtuple(positional) ? :rule : :undecided
+        append!(used, rule_matches(family, table, positional, world))
     end
+    isempty(used) || return Base.isdispatchtuple(positional) ? :rule : :undecided
     tables = Any[family.inactive, family.inactive_noinl]
     family === OWN_FAMILY && push!(tables, typeof(overlay), typeof(math_name))
     for (table, answer) in zip(tables, (:inactive, :inactive_noinl, :overlay, :math))
@@ -134,6 +140,7 @@ function protection(family::Family, call::DataType, world::UInt)::Symbol
         found = matches(tuple_type(Any[table, parameters...]), world)
         family === OWN_FAMILY || filter!(!calls_enzyme, found)
         isempty(found) && continue
+        append!(used, found)
         is_inactive &&
             any(match -> (match::MethodMatch).fully_covers, found) &&
             return answer
