@@ -142,6 +142,15 @@ end
     return applicable(t.rule, theirs(config), theirs(f), theirs(third), rest(t, args)...)
 end
 
+function EnzymeRS.rule_signature(t::Translated, config, RT::Type, annotations::Vector{Any})
+    return EnzymeRS.rule_signature(
+        t.rule,
+        theirs(config),
+        theirs(RT),
+        Any[theirs(A) for A in annotations]
+    )
+end
+
 @inline function (t::Translated)(
     config,
     f,

@@ -91,8 +91,12 @@ end
     w = [2.0, 3.0]
     check_modes(x -> weighted(x, w), [1.0, 2.0], [20.0, 30.0])
     check_modes(x -> weighted(x, [2.0, 3.0]), [1.0, 2.0], [20.0, 30.0])
-    # No rule takes two active arrays, so the function itself is differentiated.
-    check_modes(x -> weighted(x, x), [1.0, 2.0], [2.0, 4.0])
+    for mode in (Forward, Reverse)
+        @test occursin(
+            "argument 2",
+            refusal(() -> gradient(mode, x -> weighted(x, x), [1.0, 2.0])),
+        )
+    end
 end
 
 squares(x) = x.^2

@@ -66,17 +66,56 @@ function declared_writes(inference::Inference, call::DataType)
     return Int[positions...]
 end
 
+function inferred_call(inference::Inference, signature::DataType)
+    target = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : nothing
+    return target === nothing ? nothing : infer(inference, target)
+end
+
+function is_effect_free(code::Union{Nothing, CodeInstance})
+    return code !== nothing &&
+        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
+end
+
+"The methods of a mode's first sweep for a call, and for each operand whether all take it as `Const`."
+function rule_methods(call::DataType, reverse::Bool, world::UInt)
+    methods = Method[]
+    for family in pushfirst!(other_families(world), OWN_FAMILY)
+        for match in rule_matches(
+                family,
+                reverse ? family.augmented_primal : family.forward,
+                call,
+                world,
+            )
+            push!(methods, (match::MethodMatch).method)
+        end
+    end
+    bits = constant_operands(call, reverse, world)
+    return methods, Bool[bits & operand_bit(i) != 0 for i in 1:length(call.parameters)]
+end
+
+"For the keywords, the function and each argument of a call with a rule: whether the call may change it."
+function written_operands(call::DataType, keywords::Union{Nothing, DataType}, world::UInt)
+    inference = Inference(world)
+    declared = declared_writes(inference, call)
+    declared === nothing ||
+        return Bool[position in declared for position in -1:(length(call.parameters) - 1)]
+    signature = keywords === nothing ?
+        call :
+        tuple_type(Any[typeof(Core.kwcall), keywords, call.parameters...])
+    return fill(
+        !is_effect_free(inferred_call(inference, signature)),
+        1 + length(call.parameters),
+    )
+end
+
 "Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
 function rule_marker(inference::Inference, signature::DataType)
-    target = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : nothing
-    code = target === nothing ? nothing : infer(inference, target)
+    code = inferred_call(inference, signature)
     result = code === nothing ? Any : code.rettype
     call = without_keywords(signature)
     skipped = length(signature.parameters) - length(call.parameters)
-    is_pure = code !== nothing &&
-        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
     declared = declared_writes(inference, call)
-    written = is_pure && declared === nothing ? Int[] : declared
+    written = is_effect_free(code) && declared === nothing ? Int[] : declared
     read_only = written === nothing ? UInt64(0) : typemax(UInt64)
     for position in something(written, Int[])
         read_only &= ~operand_bit(skipped + 1 + position)

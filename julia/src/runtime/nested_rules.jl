@@ -179,9 +179,21 @@ function run_nested_rule(
     parts::Vector{Core.SimpleVector},
     calls::Tuple{RuleCall, Vararg{RuleCall}},
 )
-    call, rule = calls[1], rule_for(calls[1])
-    rule === nothing && return body_call(site, tape, Operands(site, all))
-    isempty(call.keywords) || check_keywords(nested.inner, parts[1], call)
+    return with_rule(site, tape, all, calls[1]) do rule
+        return run_outer_levels(nested, site, tape, all, rule, parts, calls)
+    end
+end
+
+function run_outer_levels(
+    nested::NestedRule,
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    rule::R,
+    parts::Vector{Core.SimpleVector},
+    calls::Tuple,
+) where {R}
+    call = calls[1]
     apply = is_reversed(call) ? apply_rule : apply_forward_rule
     middles = map(each -> (wrap_type(return_activity(each)),), calls)
     components, is_active = rule_components(nested, apply, rule, calls, middles)
@@ -194,9 +206,16 @@ function run_nested_rule(
         return deliver_annotations!(nested, parts[1 + lane], adjoints[lane]...)
     end
     throw_if_thrown(site, tape, returned)
-    results = is_reversed(call) ?
-        augmented_results(nested, tape, rule, calls, parts, returned[1], returned) :
-        forward_results(nested, tape, call, returned[1], returned)
+    if is_reversed(call)
+        pullbacks = inner_pullbacks(nested, tape, rule, calls, parts, returned[1], returned)
+        results = Core.SimpleVector[pullback.result for pullback in pullbacks]
+        push!(
+            tape.pullbacks,
+            NestedRulePullback(site, nested, pullbacks, all, interleaved(results)),
+        )
+    else
+        results = forward_results(nested, tape, call, returned[1], returned)
+    end
     result_kind(call) === Const || return interleaved(results)
     return widened(
         tape.shared,
@@ -241,7 +260,7 @@ function forward_results(
     return Core.SimpleVector[contents_of(Base.tail(each::Parts)) for each in returned]
 end
 
-function augmented_results(
+function inner_pullbacks(
     nested::NestedRule,
     tape::Tape,
     rule::R,
@@ -250,7 +269,7 @@ function augmented_results(
     ::Returned,
     returned::Core.SimpleVector,
 ) where {R, N, Returned}
-    pullbacks = ntuple(Val(N)) do i
+    return ntuple(Val(N)) do i
         @noinline
         result = augmented_rule_result(nested.inner, tape, calls[i], returned[i]::Returned)
         return RulePullback(
@@ -262,17 +281,25 @@ function augmented_results(
             result,
         )
     end
-    push!(tape.pullbacks, NestedRulePullback(nested, pullbacks))
-    return Core.SimpleVector[pullback.result for pullback in pullbacks]
 end
 
 "Has a `RulePullback` for the values and for each outer lane, all of which are in forward mode."
 struct NestedRulePullback{Nested <: NestedRule, Pullbacks <: Tuple}
+    site::BoxedSite
     nested::Nested
     pullbacks::Pullbacks
+    # The boxes for all lanes.
+    operands::Core.SimpleVector
+    result::Core.SimpleVector
 end
 
-function ((; nested, pullbacks)::NestedRulePullback)(tape::Tape)
+function ((; site, nested, pullbacks, operands, result)::NestedRulePullback)(tape::Tape)
+    return reversing(site, tape, pullbacks[1].call, operands, result) do
+        return reverse_outer_levels(nested, tape, pullbacks)
+    end
+end
+
+function reverse_outer_levels(nested::NestedRule, tape::Tape, pullbacks::Tuple)
     calls = map(pullback -> pullback.call, pullbacks)
     middles = map(
         pullback -> (wrap_type(checked_seed(pullback)), pullback.returned.tape),

@@ -1,13 +1,11 @@
 # Checks what the first sweep of a rule returned, and boxes it for the derivative that called it.
 
-@noinline function refuse_rule(
-    site::BoxedSite,
+@noinline function refuse_returned(
     @nospecialize(f),
     expected::String,
     @nospecialize(result),
 )
     return refuse(
-        site,
         "Return $expected from the rule.",
         "The rule for `",
         f,
@@ -17,9 +15,14 @@
     )
 end
 
+EnzymeRules.inactive(
+    ::Union{typeof(refuse_returned), typeof(refuse_missing_reverse)},
+    _...,
+) = nothing
+
 @inline function check_rule_value(site::BoxedSite, call::RuleCall, y)
     f, R = call.annotated[1].val, inferred_result(call)
-    y isa R || refuse_rule(site, f, "a value of type $R", y)
+    y isa R || refuse_returned(f, "a value of type $R", y)
     has_mutable_floats(typeof(y)) || return nothing
     foreach(call.annotated) do argument
         # What is later written to the result would reach the constant without its derivative.
@@ -51,7 +54,7 @@ end
         check_rule_value(site, call, returned)
         return zeroed_result(site, tape, call, returned)
     end
-    returned isa kind || refuse_rule(site, f, "a `$(nameof(kind))`", returned)
+    returned isa kind || refuse_returned(f, "a `$(nameof(kind))`", returned)
     shadows = rule_shadows(site, call, returned.val, returned.dval)
     check_rule_value(site, call, returned.val)
     return Core.svec(returned.val, shadows...)
@@ -64,7 +67,7 @@ end
     returned,
 )
     kind, f = result_kind(call), call.annotated[1].val
-    returned isa AugmentedReturn || refuse_rule(site, f, "an `AugmentedReturn`", returned)
+    returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
     y = returned.primal
     check_rule_value(site, call, y)
     (kind === Const || kind === Active) && return zeroed_result(site, tape, call, y)
@@ -92,15 +95,14 @@ end
 @inline function rule_shadows(site::BoxedSite, call::RuleCall, y, returned)
     f, W = call.annotated[1].val, batch_size(call)
     shadows = W == 1 ? (returned,) : returned
-    shadows isa NTuple{W, Any} || refuse_rule(site, f, "one shadow for each lane", returned)
+    shadows isa NTuple{W, Any} || refuse_returned(f, "one shadow for each lane", returned)
     return map(shadows) do shadow
         in_ref = result_kind(call) <: Mixed
         !in_ref ||
             shadow isa Base.RefValue ||
-            refuse_rule(site, f, "the shadow in a `Ref`", shadow)
+            refuse_returned(f, "the shadow in a `Ref`", shadow)
         dy = in_ref ? shadow[] : shadow
-        typeof(dy) === typeof(y) ||
-            refuse_rule(site, f, "a shadow of type $(typeof(y))", dy)
+        typeof(dy) === typeof(y) || refuse_returned(f, "a shadow of type $(typeof(y))", dy)
         is_flat(typeof(y)) || check_rule_shadow(site, f, y, dy)
         return dy
     end

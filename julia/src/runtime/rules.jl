@@ -6,7 +6,7 @@ using .EnzymeRules: AugmentedReturn, FwdConfig, RevConfig
 
 function add_inline_code(@nospecialize(T), x, y)
     has_inline_floats(T) || return x
-    T <: Float && return :($x + $y)
+    T <: Float && return :(float_sum($x, $y))
     T isa Union && return :(add_inline($x, $y))
     fields = Any[]
     for (i, (F, is_pointer)) in enumerate(slots(T))
@@ -21,7 +21,7 @@ end
 
 """
 The callable that runs another package's methods in place of this function of `EnzymeRules`, or
-`nothing`. It has methods of `applies` and `reverse_of`.
+`nothing`. It has methods of `applies`, `reverse_of` and `rule_signature`.
 """
 other_rule(_) = nothing
 
@@ -54,7 +54,8 @@ end
 ) where {T, W}
     kind = annotation_kind(shape, T)
     (kind === Const || kind === Active) && return kind{T}(x)
-    lanes = kind <: Mixed ? map(dx -> Base.RefValue(zero_inline(dx)), shadows) : shadows
+    current = map(dx -> with_tables_of(x, dx), shadows)
+    lanes = kind <: Mixed ? map(dx -> Base.RefValue(zero_inline(dx)), current) : current
     return W == 1 ? kind{T}(x, lanes[1]) : kind{T, W}(x, lanes)
 end
 
@@ -124,14 +125,46 @@ end
     return RevConfig{true, wants_shadow, W, flags, false, strong}()
 end
 
-"What runs the first sweep of this call, or `nothing` if no rule applies."
+first_sweep_rule(call::RuleCall) = is_reversed(call) ?
+    EnzymeRules.augmented_primal :
+    EnzymeRules.forward
+
+"""
+What runs the first sweep of this call as it is, or else a vector of `Adaptation`s. It is `nothing` if the
+function has no rules for this mode.
+"""
 @inline function rule_for(call::RuleCall{<:RuleShape{Mode}}) where {Mode}
     Mode === :error && return nothing
-    own = Mode === :split ? EnzymeRules.augmented_primal : EnzymeRules.forward
+    own = first_sweep_rule(call)
     config, RT, (f, args...) = rule_config(call), return_activity(call), call.annotated
-    applies(own, config, f, RT, args...) && return own
+    applies(own, config, f, RT, args...) && may_reverse(own, call) && return own
     other = other_rule(own)
-    return applies(other, config, f, RT, args...) ? other : nothing
+    return applies(other, config, f, RT, args...) && may_reverse(other, call) ?
+        other :
+        adaptations(call)
+end
+
+"""
+Whether a `reverse` method may apply after the first sweep `rule`. A first sweep often takes any width, where its
+reverse takes only a single seed. Inference answers, since neither the seed nor the tape exists yet.
+"""
+@inline function may_reverse(rule::R, call::RuleCall) where {R}
+    is_reversed(call) || return true
+    return Core.Compiler.return_type(reverse_applies, Tuple{R, typeof(call), Any, Any}) !==
+        Val{false}
+end
+
+function reverse_applies(rule, call::RuleCall, y, saved)
+    (f, args...), W = call.annotated, batch_size(call)
+    seed = if result_kind(call) === Active && isconcretetype(inferred_result(call))
+        single = Active(y::inferred_result(call))
+        W == 1 ? single : ntuple(Returns(single), Val(W))
+    else
+        result_kind(call) === Active ? y : return_activity(call)
+    end
+    return applies(reverse_of(rule), rule_config(call), f, seed, saved, args...) ?
+        Val(true) :
+        Val(false)
 end
 
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
@@ -155,18 +188,70 @@ end
 end
 
 function run_rule(site::BoxedSite, tape::Tape, all::Core.SimpleVector, call::RuleCall)
-    rule, (f, args...) = rule_for(call), call.annotated
+    return with_rule(site, tape, all, call) do rule
+        f, args... = call.annotated
+        returned = rule(
+            rule_config(call),
+            f,
+            return_activity(call),
+            args...;
+            call.keywords...,
+        )
+        is_reversed(call) || return forward_rule_result(site, tape, call, returned)
+        result = augmented_rule_result(site, tape, call, returned)
+        push!(
+            tape.pullbacks,
+            RulePullback(site, reverse_of(rule), call, returned, all, result),
+        )
+        return result
+    end
+end
+
+"Gives the boxes of a call's result, from `run(rule)` if the function has rules for this mode."
+@inline function with_rule(
+    run::F,
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    call::RuleCall,
+) where {F}
+    rule = rule_for(call)
     rule === nothing && return body_call(site, tape, Operands(site, all))
-    isempty(call.keywords) || check_keywords(site, all, call)
-    returned = rule(rule_config(call), f, return_activity(call), args...; call.keywords...)
-    is_reversed(call) || return forward_rule_result(site, tape, call, returned)
-    result = augmented_rule_result(site, tape, call, returned)
-    push!(tape.pullbacks, RulePullback(site, reverse_of(rule), call, returned, all, result))
-    return result
+    isempty(call.keywords) || check_keywords(site, tape, all, call)
+    if !is_reversed(call) && may_lose_marks(tape, call)
+        check_unmarked(
+            tape,
+            Any[
+                box
+                for operand in shadowed_operands(site, all, call)
+                for box in operand.tangents
+            ]
+        )
+    end
+    rule isa Vector{Adaptation} || return run(rule)
+    return run_adapted(run, site, tape, all, length(call.annotated), rule)
+end
+
+"Whether there are unknown derivatives, and the rule is not known to pass a NaN on."
+may_lose_marks(tape::Tape, call::RuleCall) = !(call.annotated[1].val isa Routine) &&
+    !isempty(tape.shared.unknown)
+
+function shadowed_operands(
+    site::BoxedSite,
+    all::Core.SimpleVector,
+    @nospecialize(call::RuleCall),
+)
+    skipped = length(all) ÷ (1 + site.width) - length(call.annotated)
+    return Shadowed[
+        Shadowed(site, all, skipped + i)
+        for (i, x) in enumerate(call.annotated)
+        if !(x isa Const)
+    ]
 end
 
 function check_keywords(
     site::BoxedSite,
+    tape::Tape,
     all::Core.SimpleVector,
     call::RuleCall{<:RuleShape{Mode, C, IsActive}},
 ) where {Mode, C, IsActive}
@@ -174,19 +259,14 @@ function check_keywords(
     values = map(annotated -> annotated.val, call.annotated)
     applies(EnzymeRules.inactive_kwarg, values...) && return nothing
     applies(other_rule(EnzymeRules.inactive_kwarg), values...) && return nothing
-    # Whether a constant shares the call's fate cannot be seen from a reverse shadow, which is still zero.
-    is_zero(lane::BoxList) = lane[2] == make_zero(lane[2])
-    Mode === :forward && Base.all(is_zero, Operands(site, all).lanes) && return nothing
-    return refuse(
-        site,
+    refusal = Refusal(
+        "A keyword argument of `$(values[1])`, which has a rule, is active.",
         "Pass it as a positional argument, or add a method of `EnzymeRules.inactive_kwarg`.",
-        "A keyword argument of `",
-        values[1],
-        "`, which has a rule, is active.",
     )
+    return assume_constant!(site, tape, refusal, Shadowed(site, all, 2))
 end
 
-"Differentiates the function itself, whose rules are for another mode or other activities."
+"Differentiates the function itself, whose rules are for another mode."
 function body_call(site::BoxedSite, tape::Tape, operands::Operands)
     for (lane, boxes) in enumerate(operands.lanes), i in findall(
             !,
@@ -238,27 +318,52 @@ end
 
 "The seed, if a reverse rule applies to it."
 @inline function checked_seed(pullback::RulePullback)
-    (; site, rule, call) = pullback
+    (; rule, call) = pullback
     config, seed, saved = rule_config(call), rule_seed(pullback), pullback.returned.tape
     f, args... = call.annotated
     applies(rule, config, f, seed, saved, args...) ||
-        refuse(
-            site,
-            "Define a method for $(Tuple(map(Core.Typeof, Any[config, f, seed, saved, args...]))).",
-            "`",
-            f.val,
-            "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
-        )
+        refuse_missing_reverse(config, f, seed, saved, args...)
     return seed
 end
 
-function (pullback::RulePullback)(::Tape)
+@noinline function refuse_missing_reverse(@nospecialize(arguments...))
+    return refuse(
+        "Define a method for $(Tuple(map(Core.Typeof, Any[arguments...]))).",
+        "`",
+        arguments[2].val,
+        "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
+    )
+end
+
+function (pullback::RulePullback)(tape::Tape)
+    (; site, call, operands, result) = pullback
+    return reversing(() -> run_reverse_rule(pullback), site, tape, call, operands, result)
+end
+
+"Runs `body`, which reverses a call with a rule whose operands and result are in these boxes."
+@inline function reversing(
+    body::F,
+    site::BoxedSite,
+    tape::Tape,
+    call::RuleCall,
+    operands::Core.SimpleVector,
+    result::Core.SimpleVector,
+) where {F}
     try
-        return run_reverse_rule(pullback)
+        may_lose_marks(tape, call) || return body()
+        return keeping_marks(
+            body,
+            tape,
+            Shadowed(site, result, 1),
+            shadowed_operands(site, operands, call),
+        )
     catch failure
-        rethrow(with_caller(pullback.site, failure))
+        rethrow(with_caller(site, failure))
     end
 end
+
+"Whether a reverse rule gets its function as `Const`, whatever the call's annotation is."
+takes_constant_function(_) = false
 
 function run_reverse_rule(pullback::RulePullback)
     (; rule, call), seed = pullback, checked_seed(pullback)
@@ -276,9 +381,10 @@ end
 
 @inline function deliver_derivatives!(pullback::RulePullback, derivatives)
     (; site, call) = pullback
-    f, args... = call.annotated
+    own, args... = call.annotated
+    f = takes_constant_function(pullback.rule) ? Const(own.val) : own
     derivatives isa NTuple{length(args), Any} ||
-        refuse_rule(site, f.val, "a tuple with one entry for each argument", derivatives)
+        refuse_returned(f.val, "a tuple with one entry for each argument", derivatives)
     f isa Active &&
         refuse(
             site,
@@ -289,7 +395,7 @@ end
         )
     positions = ntuple(i -> i - 1, Val(length(call.annotated)))
     map(
-        call.annotated,
+        (f, args...),
         (nothing, derivatives...),
         positions,
     ) do annotated, derivative, position
@@ -301,7 +407,7 @@ end
 deliver_derivative!(::RulePullback, ::Annotation, _, ::Int) = nothing
 
 @inline function deliver_derivative!(
-    (; site, call, operands)::RulePullback,
+    (; call, operands)::RulePullback,
     annotated::Union{Active, Mixed},
     returned,
     position::Int,
@@ -309,12 +415,12 @@ deliver_derivative!(::RulePullback, ::Annotation, _, ::Int) = nothing
     W, f, T = batch_size(call), call.annotated[1].val, typeof(annotated.val)
     given = annotated isa Active ? returned : annotated.dval
     lanes = W == 1 ? (given,) : given
-    lanes isa NTuple{W, Any} || refuse_rule(site, f, "one derivative for each lane", lanes)
+    lanes isa NTuple{W, Any} || refuse_returned(f, "one derivative for each lane", lanes)
     count = length(operands) ÷ (1 + W)
     for lane in 1:W
         derivative = annotated isa Active ? lanes[lane] : lanes[lane][]
         typeof(derivative) === T ||
-            refuse_rule(site, f, "a $T for argument $position", derivative)
+            refuse_returned(f, "a $T for argument $position", derivative)
         add_to_box!(
             operands,
             (lane + 1) * count - length(call.annotated) + 1 + position,

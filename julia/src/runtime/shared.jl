@@ -25,11 +25,9 @@ mutable struct Outside
     const sent::Vector{Any}
     # What was last seen of each channel, atomic and cache.
     const seen::IdDict{Any, Any}
-    # What to throw if the reverse sweep finds a supposed constant to be active. See `constancy.jl`.
-    deferred::Union{Nothing, EnzymeRSError}
 end
 
-Outside() = Outside(nothing, false, Any[], IdDict{Any, Any}(), nothing)
+Outside() = Outside(nothing, false, Any[], IdDict{Any, Any}())
 
 mutable struct Shared
     const lock::ReentrantLock
@@ -42,6 +40,8 @@ mutable struct Shared
     const tasks::IdDict{Task, Any}
     const order::TaskOrder
     const outside::Outside
+    # What to throw for each mark of `unknown_derivatives.jl`.
+    const unknown::Vector{EnzymeRSError}
     has_rules_in_tasks::Bool
     # For a derivative inside another: that one's state, whose lanes are the first of this one's.
     const outer::Union{Nothing, Shared}
@@ -56,6 +56,7 @@ Shared() = Shared(
     IdDict(),
     TaskOrder(),
     Outside(),
+    EnzymeRSError[],
     false,
     nothing,
     0,
@@ -80,6 +81,7 @@ function derived(
         tasks,
         order,
         base.outside,
+        base.unknown,
         false,
         outer,
         outer_width,
@@ -166,7 +168,8 @@ function reset!(shared::Shared)
     (; order, outside) = shared
     empty!(outside.sent)
     empty_in_place!(outside.seen)
-    outside.caller, outside.has_signalled, outside.deferred = nothing, false, nothing
+    outside.caller, outside.has_signalled = nothing, false
+    empty!(shared.unknown)
     empty!(order.records)
     empty!(order.turns)
     shared.has_rules_in_tasks = order.is_serial = order.is_settled = false

@@ -114,12 +114,6 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         if order.active[i] && order.mode === :reverse
     ]
     is_outermost = order.caller === :user
-    may_defer = is_outermost &&
-        order.mode in (:reverse, :split) &&
-        has_boxed_calls(compiled)
-    adjoints = order.mode === :reverse ?
-        :(result[2]) :
-        :(result isa Reversed ? result.shadows : ())
     return quote
         $(Expr(:meta, :noinline))
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
@@ -136,7 +130,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
                 nothing
         )
         result = $(compiled.returns ? result_code(order) : :(error("unreachable")))
-        $(may_defer ? :(check_deferred_refusal(context, $adjoints)) : nothing)
+        $(unknown_check(order, compiled))
         $(owns_tape ? :(release_tape(context)) : nothing)
         return result
     end
@@ -144,6 +138,20 @@ end
 
 function has_boxed_calls(compiled::Compiled)
     return any(object -> object isa Union{BoxedSite, RecordedSite}, compiled.objects)
+end
+
+"Code that refuses to hand the caller a derivative that depends on an unknown one."
+function unknown_check(order::Order, compiled::Compiled)
+    (; caller, mode) = order
+    (caller === :user || caller isa Tuple) && has_boxed_calls(compiled) || return nothing
+    wanted = findall(
+        i -> order.active[i] && (caller === :user || !caller[i]),
+        eachindex(order.active),
+    )
+    check = :(
+        check_known(context, $(QuoteNode(mode)), in_reverse, result, shadows, $wanted)
+    )
+    return :(isempty(context.shared.unknown) || $check)
 end
 
 "`call`, during which the shadows that the user passed have the tables of their values."
