@@ -55,6 +55,10 @@ whole_part(v) = (ccall(:modf, Float64, (Float64, Ptr{Float64}), 2.5, v); v[1])
 
 @testset "calls of C" begin
     check_unbatched(scratch_memory, wave(3))
+    check_unbatched(wave(2)) do x
+        zeroed = unsafe_wrap(Array, Ptr{Float64}(Libc.calloc(2, 8)), 2; own = true)
+        return sum(zeroed .+= x.^2)
+    end
     check_gradient(x -> 2 * ccall(:jl_box_float64, Any, (Float64,), x[1])::Float64, [2.0])
     check_gradient(x -> x[1] * whole_part(copy(TABLE)) * (SETTINGS[1] + 1)::Int, [2.0])
 end

@@ -4,7 +4,7 @@ using EnzymeRS, Test
 using Main.Support
 
 bessel(v) = ccall(:j0, Float64, (Float64,), sqrt(v))
-bits(v) = reinterpret(Float64, reinterpret(UInt64, v) + 3)
+@noinline bits(v) = Core.bitcast(Float64, Core.bitcast(UInt64, v) + LEVEL[] % UInt64)
 const LEVEL, SEEN = Ref(1), Any[]
 
 function raised(v)

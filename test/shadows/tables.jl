@@ -78,3 +78,13 @@ end
         refusal(() -> gradient(Reverse, p -> sum(problem.p .*= p), problem.p)),
     )
 end
+
+const PRIOR = [1.0, 2.0]
+
+@testset "a global that is the argument" begin
+    @test gradient(Reverse, p -> sum(p .* PRIOR), PRIOR) == ([1.0, 2.0],)
+    for f in (p -> (PRIOR .*= 2; sum(abs2, p)), p -> (append!(PRIOR, ones(500)); sum(p)))
+        @test occursin("shares memory", refusal(() -> gradient(Reverse, f, PRIOR)))
+        @test PRIOR == [1.0, 2.0]
+    end
+end

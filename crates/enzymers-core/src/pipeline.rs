@@ -67,9 +67,9 @@ pub struct Callable {
     pub requests: Vec<(Request, Vec<Frame>)>,
     /// For each argument, whether it takes shadows. A constant one may need temporary shadows.
     pub shadowed: Vec<bool>,
-    /// For each argument, whether floats that it points to may be written.
+    /// For each argument and then for each constant object, whether floats that it points to may be written.
     pub written: Vec<bool>,
-    /// For each argument, whether its sizes or links may change, and with them those of its shadows.
+    /// For each of the same, whether its sizes or links may change, and with them those of its shadows.
     pub restructured: Vec<bool>,
     pub uses_tape: bool,
 }
@@ -221,7 +221,8 @@ pub fn differentiate_for_julia(
             .map(|(_, &param)| activity.writes_behind(ROOT, param))
             .fold((false, false), |any, one| (any.0 | one.0, any.1 | one.1))
     };
-    let (written, restructured) = (0..signature.arguments.len()).map(writes).unzip();
+    let constants = (0..objects).map(|index| activity.writes_in_constant(ROOT, index));
+    let (written, restructured) = (0..signature.arguments.len()).map(writes).chain(constants).unzip();
     let uses_tape = finish(&mut runtime, &[(entry, ENTRY)], true)?;
     Ok(Callable { requests: runtime.requests, shadowed, written, restructured, uses_tape })
 }

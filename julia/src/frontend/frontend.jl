@@ -28,6 +28,7 @@ later one, packages may have invalidated it, and compiling it again takes many s
 in_compiler(@nospecialize(call...)) = Base.invoke_in_typeinf_world(call...)
 
 include("protection.jl")
+include("finally.jl")
 include("inference.jl")
 include("native.jl")
 include("callees.jl")

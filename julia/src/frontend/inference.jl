@@ -76,7 +76,8 @@ function is_tainted(inference::Inference, @nospecialize(lines))::Bool
     for inlined in lines.edges
         tainted && break
         callee = (inlined::DebugInfo).def
-        tainted = callee isa MethodInstance && must_stay_a_call(inference, callee.specTypes)
+        tainted = callee isa MethodInstance &&
+            (must_stay_a_call(inference, callee.specTypes) || has_finally(callee.def))
         tainted = tainted || is_tainted(inference, inlined)
     end
     push!(inference.roots, lines)
@@ -150,7 +151,9 @@ end
 function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     interpreter = inference.interpreter
     inference.depth < MAX_INLINING_DEPTH || return false
-    frame = in_compiler(Compiler.InferenceState, result, :no, interpreter)
+    source = lowered_code(result.linfo, inference.world)
+    source === nothing && return false
+    frame = in_compiler(Compiler.InferenceState, result, source, :no, interpreter)
     frame isa Compiler.InferenceState || return false
     in_compiler(Compiler.typeinf, interpreter, frame)
     (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) ||
@@ -236,7 +239,8 @@ function protect_result(
     @nospecialize(known),
     flag::UInt32,
 )
-    must_stay_a_call(inference, match.spec_types) && return false
+    (must_stay_a_call(inference, match.spec_types) || has_finally(match.method)) &&
+        return false
     (known isa Compiler.ConcreteResult || Compiler.is_stmt_noinline(flag)) && return known
     if known isa Compiler.SemiConcreteResult
         Compiler.is_declared_noinline(match.method) &&
@@ -324,7 +328,7 @@ end
 "A copy of the optimised code of `code` that the caller may change."
 function protected_source(inference::Inference, code::CodeInstance)::CodeInfo
     instance = code.def::MethodInstance
-    source = is_tainted(inference, code.debuginfo) ?
+    source = is_tainted(inference, code.debuginfo) || has_finally(instance.def) ?
         nothing :
         cached_source(inference, code)
     if source === nothing

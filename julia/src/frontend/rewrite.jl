@@ -244,6 +244,7 @@ function rewrite_call!(
     arguments::Vector{Any},
 )
     inference = site.graph.inference
+    constant(site.ir, arguments[1]) === may_be_refused && return set_statement!(site, -1)
     signature = signature_of(site.ir, arguments)
     signature === nothing && return call!(site, arguments)
     if target !== nothing && !(signature <: target.specTypes)

@@ -13,6 +13,7 @@ end
 
 # These keep their state in opaque objects.
 EnzymeRules.inactive(::Type{Timer}, ::Real) = nothing
+EnzymeRules.inactive(::Type{String}, ::LazyString) = nothing
 EnzymeRules.inactive(::typeof(close), ::Timer) = nothing
 for f in (Random.mt_pop!, Random.gen_rand, Base.get_task_tls)
     @eval EnzymeRules.inactive(::typeof($f), _) = nothing

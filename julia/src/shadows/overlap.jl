@@ -99,29 +99,43 @@ end
 
 function is_unchanged(part, before)
     is_same(i) = !isdefined(part, i) ||
+        !holds_floats(fieldtype(typeof(part), i)) ||
         isdefined(before, i) && getfield(part, i) === getfield(before, i)
     return all(is_same, 1:nfields(part))
 end
 
+"""
+`x`, or another array of its elements if it is watched. Resizing it under one name then cannot put the
+shadow of the other out of step before the change is found.
+"""
+function own_header(watched::Watched, x::A)::A where {A <: Array}
+    any(i -> first(watched.parts[i]) === x, (watched.outer + 1):length(watched.parts)) ||
+        return x
+    twin = Base.wrap(Array, x.ref, size(x))
+    watched(twin)
+    return twin
+end
+
 "Refuses a part that has changed, after putting back what it held."
 function check_unchanged(watched::Watched)
+    changed = nothing
     while length(watched.parts) > watched.outer
         part, before = pop!(watched.parts)
         is_unchanged(part, before) && continue
+        changed = part
         if !(part isa Elements)
             copy_contents!(part, before)
-        elseif size(part) == size(before)
-            copyto!(part, before)
+        else
+            part isa Vector ? copy!(part, before) : copyto!(part, before)
         end
-        refuse_overlap(part)
     end
-    return nothing
+    return changed === nothing ? nothing : refuse_overlap(changed)
 end
 
 @noinline function refuse_overlap(@nospecialize(part))
     return refuse(
         "Pass a copy, or pass both in one tuple, whose shadow from `make_zero` shares memory in the same way.",
-        "An argument shares memory with another or with the function, in a ",
+        "An argument shares memory with another, with the function or with a global, in a ",
         typeof(part),
         " that the function may write to.",
     )

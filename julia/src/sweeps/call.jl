@@ -110,7 +110,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     end
     restored = Any[
         :(getfield(shadows, $i))
-        for i in positions[compiled.restructured]
+        for i in positions[compiled.restructured[eachindex(positions)]]
         if order.active[i] && order.mode === :reverse
     ]
     is_outermost = order.caller === :user
@@ -177,44 +177,4 @@ function with_borrowed_tables(order::Order, compiled::Compiled, call::Expr)
         end
     end
     return call
-end
-
-"""
-Code for before and after the function, which refuses writes to memory that arguments share and
-their shadows do not. Whether a constant or a boxed call writes there shows only afterwards.
-"""
-function overlap_checks(order::Order, compiled::Compiled)
-    order.caller === :rule && return nothing, nothing
-    written = passed(order)[compiled.written]
-    resized = has_boxed_calls(compiled) ? Int[] : passed(order)[compiled.restructured]
-    positions = filter(i -> has_mutable_floats(order.cells[i]), passed(order))
-    checks, watches = Expr(:block), false
-    for i in positions, j in positions
-        is_written = i in written || j in written
-        i < j && (order.active[i] || order.active[j]) || continue
-        is_written || has_boxed_calls(compiled) || continue
-        # A constant often only holds the argument, as a closure over a problem holds its parameters.
-        is_refused = is_written &&
-            (order.active[i] && order.active[j] || i in resized || j in resized)
-        # A record sweep does not know the shadows that will be pushed.
-        has_shadows = order.active[i] && order.active[j] && order.mode !== :split_forward
-        operands = Any[
-            :(getfield($list, $k))
-            for k in (i, j)
-            for list in (has_shadows ? (:primals, :shadows) : (:primals,))
-        ]
-        push!(
-            checks.args,
-            Expr(
-                :call,
-                each_hidden_alias,
-                is_refused ? refuse_overlap : :watched,
-                operands...,
-            ),
-        )
-        watches |= !is_refused
-    end
-    watches || return :(in_reverse || $checks), nothing
-    return :(watched = Watched(context.shared_parts); in_reverse || $checks),
-        :(check_unchanged(watched))
 end

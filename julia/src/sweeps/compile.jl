@@ -54,7 +54,7 @@ function root_signature(order::Order)
     return Core.apply_type(Tuple, Root{order.outcome.parameters[1]}, order.cells...)
 end
 
-"A derivative. The flags are for the arguments that are `passed`."
+"A derivative. The flags are for the arguments that are `passed`, and the last two go on for the program's constants."
 struct Compiled
     # Bitcode, or text if that was asked for.
     code::String

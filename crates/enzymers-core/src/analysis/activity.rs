@@ -182,12 +182,22 @@ impl<'a> Activity<'a> {
     /// Whether floats, and whether anything else, may be written in what a parameter of the root
     /// reaches beyond its own memory.
     pub fn writes_behind(&self, root: FunctionId, param: Value) -> (bool, bool) {
-        let unit = self.memory.unit_of(root);
-        let (graph, writes) = (&self.memory.units[unit].graph, &self.effects.of_unit[unit]);
+        let graph = &self.memory.units[self.memory.unit_of(root)].graph;
         let children = self.memory.node(root, param).into_iter().flat_map(|node| graph.nodes[node].fields.values());
-        let reached = graph.reachable(children.map(|cell| cell.node));
-        let structure = self.flows[unit].dynamic || reached.ones().any(|node| writes.touch_structure(node));
-        (reached.ones().any(|node| writes.touch_floats(node)), structure)
+        let (floats, structure) = self.writes_from(root, children.map(|cell| cell.node));
+        (floats, structure || self.flows[self.memory.unit_of(root)].dynamic)
+    }
+
+    /// The same for the constant object with this index, leaving out what run-time dispatch may write.
+    pub fn writes_in_constant(&self, root: FunctionId, index: usize) -> (bool, bool) {
+        self.writes_from(root, self.memory.units[self.memory.unit_of(root)].globals.get(&index).map(|cell| cell.node))
+    }
+
+    fn writes_from(&self, root: FunctionId, nodes: impl IntoIterator<Item = usize>) -> (bool, bool) {
+        let unit = self.memory.unit_of(root);
+        let (reached, writes) = (self.memory.units[unit].graph.reachable(nodes), &self.effects.of_unit[unit]);
+        let any = |touches: fn(&Writes, usize) -> bool| reached.ones().any(|node| touches(writes, node));
+        (any(Writes::touch_floats), any(Writes::touch_structure))
     }
 }
 

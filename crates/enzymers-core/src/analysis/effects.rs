@@ -172,6 +172,12 @@ impl<'a> Effects<'a> {
                 {
                     self.write(id, writes, None, OTHER_ELEMENTS..KINDS);
                 }
+                (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Watched => {
+                    self.write(id, writes, None, 0..KINDS);
+                    for &operand in &data.args {
+                        self.write(id, writes, node(operand), OLD_STRUCTURE..KINDS);
+                    }
+                }
                 (Op::Opaque(_), _) if data.args.is_empty() => {}
                 (Op::Opaque(_), _)
                 | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::Unknown(_))) => {

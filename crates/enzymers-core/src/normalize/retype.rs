@@ -181,6 +181,10 @@ impl Retyper<'_> {
 
     /// Whether a container of type `ty` would have its floats where the memory at `address` does.
     fn wraps_alike(&self, builder: &Builder, ty: Value, address: Value) -> bool {
+        // Memory from `malloc` has no type yet.
+        if builder.definition(address).is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Acquire(_)))) {
+            return true;
+        }
         let container = builder.as_object(ty).and_then(|object| self.table.get(object.instances?));
         let element = container.into_iter().flat_map(|layout| &layout.fields).find_map(|field| match field.slot {
             Slot::Data(element) => self.table.get(element?),

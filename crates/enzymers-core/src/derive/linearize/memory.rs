@@ -95,10 +95,17 @@ impl Linearizer<'_, '_, '_> {
             self.refuse(Refusal::ForeignMemory);
         }
         let address_space = self.source.address_space(pointer).unwrap_or(space::RAW);
-        let bytes = self.builder.context().int(8).array(self.builder.module.data_layout().size(table.global_type()));
+        // The pointer may be displaced from the table's start, as it is for indices that count from one.
+        let size = self.builder.module.data_layout().size(table.global_type());
+        let margin = if self.source.as_constant(pointer) == Some(table) { 0 } else { size };
+        let bytes = self.builder.context().int(8).array(size + 2 * margin);
         self.for_lanes(pointer, |this, _| {
             let zeros = this.builder.alloca(bytes, true);
-            this.builder.within(Function::ENTRY, |builder| builder.in_space(zeros, address_space))
+            this.builder.within(Function::ENTRY, |builder| {
+                let displacement = builder.word(margin as i64);
+                let start = if margin == 0 { zeros } else { builder.offset(zeros, displacement) };
+                builder.in_space(start, address_space)
+            })
         });
     }
 

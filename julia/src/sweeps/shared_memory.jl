@@ -1,0 +1,75 @@
+# Memory that an active argument shares with another, with the function or with a global. A derivative
+# takes them to be distinct unless their shadows share it too, which is right only if nothing writes there.
+
+"An argument or a constant object, as generated code refers to it."
+struct Party
+    value::Any
+    # `nothing` for a constant.
+    shadows::Any
+    is_written::Bool
+    is_resized::Bool
+    is_active_array::Bool
+end
+
+is_active_array(order::Order, i::Int) = order.active[i] &&
+    order.cells[i].parameters[1] <: Array
+
+function parties(order::Order, compiled::Compiled)::Vector{Party}
+    (; written, restructured, objects), positions = compiled, passed(order)
+    found = Party[]
+    for (k, i) in enumerate(positions)
+        has_mutable_floats(order.cells[i]) || continue
+        shadows = order.active[i] ? :(getfield(shadows, $i)) : nothing
+        # Beside a boxed call, any argument counts as restructured.
+        is_resized = restructured[k] && !has_boxed_calls(compiled)
+        push!(
+            found,
+            Party(
+                :(getfield(primals, $i)),
+                shadows,
+                written[k],
+                is_resized,
+                is_active_array(order, i),
+            ),
+        )
+    end
+    # An inner derivative's arguments may be globals together with their temporary shadows.
+    for k in (length(positions) + 1):(order.caller === :user ? length(written) : 0)
+        object = objects[k - length(positions)]
+        (written[k] || restructured[k]) && has_mutable_floats(typeof(object)) || continue
+        push!(found, Party(QuoteNode(object), nothing, true, restructured[k], false))
+    end
+    return found
+end
+
+"Code for before and after the function, which refuses writes to such memory."
+function overlap_checks(order::Order, compiled::Compiled)
+    order.caller === :rule && return nothing, nothing
+    all, checks, watches = parties(order, compiled), Expr(:block), false
+    for (i, a) in enumerate(all), b in all[(i + 1):end]
+        active = count(party -> party.shadows !== nothing, (a, b))
+        is_written = a.is_written || b.is_written
+        active > 0 && (is_written || has_boxed_calls(compiled)) || continue
+        # Whether a boxed call writes there shows only afterwards. So it does for a constant, which
+        # often only holds the argument, as a closure over a problem holds its parameters.
+        is_unsafe = (a.is_resized || b.is_resized) &&
+            !(a.is_active_array || b.is_active_array)
+        is_refused = is_written && (active == 2 || is_unsafe)
+        # A record sweep does not know the shadows that will be pushed.
+        operands = active == 2 && order.mode !== :split_forward ?
+            Any[a.value, a.shadows, b.value, b.shadows] :
+            Any[a.value, b.value]
+        action = is_refused ? refuse_overlap : :watched
+        push!(checks.args, Expr(:call, each_hidden_alias, action, operands...))
+        watches |= !is_refused
+    end
+    watches || return :(in_reverse || $checks), nothing
+    for i in filter(i -> is_active_array(order, i), passed(order))
+        push!(
+            checks.args,
+            :(primals = Base.setindex(primals, own_header(watched, primals[$i]), $i)),
+        )
+    end
+    return :(watched = Watched(context.shared_parts); in_reverse || $checks),
+        :(check_unchanged(watched))
+end
