@@ -25,6 +25,8 @@ end
 
 growth(x) = x[2] / (1 + x[3] * exp(-x[1] * x[2])) + x[3] / cosh(x[1])^2 + x[2] * x[3]
 dose_response(x) = sum(dose -> x[1] / (1 + (x[2] / dose)^x[3]), MASK)
+removable_poles(x) = 2 / (1 / x[1] + 1 / x[2]) + x[2] / (3 - x[2] * (1 + x[3] / x[1]))
+tempered(x) = (logits = x[1] .* (x .+ log.(MASK)); sum(exp, logits))
 bump(x) = exp(-1 / x[1]^2) + x[1] * x[2]
 capped_rates(x) = (rates = x[1] ./ (x .* MASK); sum(min.(rates, 5.0)))
 
@@ -43,11 +45,19 @@ end
         open_intervals => [0.1, 1.2],
         growth => [-900.0, 1.5, 0.5],
         dose_response => [1.5, 0.7, 2.5],
+        removable_poles => [0.0, 2.0, 0.7],
+        tempered => [1.5, 0.5],
         bump => [0.0, 2.0],
         capped_rates => [1.5, 2.0],
     )
     check_unbatched(f, x)
 end
+
+@testset "curvature at a pole" check_hessian(
+    removable_poles,
+    [0.0, 2.0, 0.7];
+    nested = false,
+)
 
 @testset "vertical graphs and poles in $mode" for mode in (Forward, Reverse)
     vertical(a) = sqrt(a) + cbrt(a) + a^0.25 + asin(1 - a) + acosh(1 + a)

@@ -9,13 +9,13 @@ softplus_negated(x) = max(-x[1], 0) + log1p(exp(-abs(-x[1])))
 sigmoid(v) = (t = exp(-abs(v)); ifelse(v >= 0, inv(1 + t), t / (1 + t)))
 sigmoid_negated(x) = sigmoid(-x[1])
 
-@noinline relu(v) = max(v, 0)
-@noinline decay(v) = exp(-abs(v))
+@noinline relu(x, i) = max(x[i], 0)
+@noinline decay(v, rate::Int = 1) = exp(-abs(v))^rate
 
 # The pieces are in different functions or loops.
 function apart(x)
     y = -x
-    return relu(x[1]) - relu(y[1]) + sum(max.(0, y)) + sum(log1p.(decay.(x)))
+    return relu(x, 1) - relu(y, 1) + sum(max.(0, y)) + sum(log1p.(decay.(x)))
 end
 
 function sigmoids_apart(x)
@@ -30,6 +30,7 @@ clamped(x) = clamp(x[1], 0, Inf) + log1p(exp(-abs(x[1])))
 fast(x) = @fastmath max(x[2], x[1]) + log1p(exp(-abs(x[1] - x[2])))
 scaled_norm(x) = ((lo, hi) = extrema(abs, x); hi * sqrt(1 + (lo / hi)^2))
 log_sum_exp(x) = (top = maximum(x); top + log(sum(v -> exp(v - top), x)))
+elu(x) = ifelse(x[1] > 0, x[1] + x[1]^2 / 2, 0.0) + min(0, exp(x[1]) - 1)
 upwind(x) = (x[1] + abs(x[1])) / 2 * x[2] + min(x[1], 0) * x[2]
 
 @testset "$f" for (f, x) in (add_logarithms => [1.0, 1.0], sigmoid_negated => [0.0])
@@ -49,6 +50,7 @@ end
         fast => [1.0, 1.0],
         scaled_norm => [2.0, -2.0],
         log_sum_exp => zeros(3),
+        elu => [0.0],
         upwind => [0.0, 2.0],
     )
     check_unbatched(f, x)

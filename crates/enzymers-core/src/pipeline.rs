@@ -84,14 +84,24 @@ pub(crate) fn find(module: &Module, name: &str) -> Result<Function, Error> {
         .ok_or_else(|| Error::Input(format!("the module defines no function `{name}`")))
 }
 
+/// What is active in the root, given its lifted form.
+type SeedsOf<'a> = &'a dyn Fn(&ir::Function) -> Result<Seeds, Error>;
+
 /// Types and simplifies the module, and lifts it in the form that differentiation expects.
-fn prepare(module: &Module, name: &str, mode: Mode, inline: bool) -> Result<(Program, TypeTable), Error> {
+fn prepare(
+    module: &Module,
+    name: &str,
+    mode: Mode,
+    inline: bool,
+    seeds: SeedsOf,
+) -> Result<(Program, TypeTable), Error> {
     let table = make_typed(module, name, mode)?;
     let root = find(module, name)?;
     if inline {
         simplify::inline_callees(root);
+        simplify::inline_formulas(module);
     }
-    Ok((simplify_and_lift(module, root, mode)?, table))
+    Ok((simplify_and_lift(module, root, mode, seeds)?, table))
 }
 
 pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<TypeTable, Error> {
@@ -117,7 +127,7 @@ pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<Type
     Ok(table)
 }
 
-pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> Result<Program, Error> {
+pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode, seeds: SeedsOf) -> Result<Program, Error> {
     info_span!("simplify").in_scope(|| simplify::before_differentiation(module))?;
     for _ in 0..QUERY_DEPTH {
         if !derive::mark_queried_calls(module) {
@@ -138,6 +148,12 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode) -> 
     let is_host = Target::of(module).is_none();
     if is_host {
         normalize::split_long_functions(&mut program, module)?;
+    }
+    // A bound on rounding errors is about the arithmetic that ran, and no other.
+    if mode != Mode::RoundingError {
+        info_span!("shortcuts").in_scope(|| derive::correct_shortcuts(&mut program, module, ROOT, seeds))?;
+    }
+    if is_host {
         program.values_mut().for_each(|function| normalize::version_unit_steps(function, module));
     }
     for function in program.values_mut().filter(|_| mode.is_reverse()) {
@@ -201,10 +217,17 @@ pub fn differentiate_for_julia(
     objects: usize,
     options: &Options,
 ) -> Result<Callable, Error> {
-    let (program, table) = prepare(module, root, options.mode, true)?;
+    let seeds_of = |root: &ir::Function| {
+        Ok(seeds(
+            signature.parts(module, root)?.iter().map(|&part| signature.is_active(part)).collect(),
+            false,
+            options,
+        ))
+    };
+    let (program, table) = prepare(module, root, options.mode, true, &seeds_of)?;
     let parts = signature.parts(module, &program[ROOT])?;
     let memory = info_span!("aliasing").in_scope(|| Memory::analyse(&program, ROOT));
-    let seeds = seeds(parts.iter().map(|&part| signature.is_active(part)).collect(), false, options);
+    let seeds = seeds_of(&program[ROOT])?;
     let activity = info_span!("activity").in_scope(|| Activity::analyse(&memory, ROOT, &seeds));
     let inner = signature.starts_level.then(|| {
         let params = parts.iter().map(|&part| signature.is_active_inside(part)).collect();
@@ -238,7 +261,7 @@ pub fn differentiate(
 ) -> Result<Vec<(Request, Vec<Frame>)>, Error> {
     ir::admit(module)?;
     normalize::prepare_root(module, find(module, root)?, active)?;
-    let (program, table) = prepare(module, root, options.mode, false)?;
+    let (program, table) = prepare(module, root, options.mode, false, &|_| Ok(seeds(active.to_vec(), true, options)))?;
     let memory = Memory::analyse(&program, ROOT);
     let activity = Activity::analyse(&memory, ROOT, &seeds(active.to_vec(), true, options));
     let objects =
@@ -257,7 +280,7 @@ pub fn differentiate(
 pub fn describe(module: &Module, root: &str, active: &[bool], options: &Options) -> Result<String, Error> {
     ir::admit(module)?;
     normalize::prepare_root(module, find(module, root)?, active)?;
-    let (program, _) = prepare(module, root, options.mode, false)?;
+    let (program, _) = prepare(module, root, options.mode, false, &|_| Ok(seeds(active.to_vec(), true, options)))?;
     let memory = Memory::analyse(&program, ROOT);
     let activity = Activity::analyse(&memory, ROOT, &seeds(active.to_vec(), true, options));
     let (function, instance) = (&program[ROOT], activity.instance(Activity::ROOT, ROOT));

@@ -17,8 +17,14 @@ const BEFORE: &str = "always-inline,globaldce,function(sroa,early-cse<memssa>,si
 /// Julia optimises the result; this only makes it small. An unused function would crash `llvmcall`.
 const AFTER: &str = "always-inline,function(sroa,early-cse,simplifycfg),globaldce";
 
+/// In instructions, before any pass has run.
+const LONGEST_FORMULA: usize = 150;
+/// The most instructions that all copies of one may add.
+const MOST_COPIED: usize = 5000;
+
 // Values of LLVM's `memory` attribute.
 const NO_MEMORY: u64 = 0;
+const ONLY_ELSEWHERE: u64 = 0b1100;
 const READS_ARGUMENTS_AND_WRITES_ELSEWHERE: u64 = 0b1101;
 
 pub fn before_differentiation(module: &Module) -> Result<(), Error> {
@@ -35,7 +41,17 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
         function.add_attribute(Position::Function, module.context().enum_attribute("memory", memory));
         flags.iter().for_each(|flag| function.add_flag(Position::Function, flag));
     }
-    module.run_passes(BEFORE).map_err(Error::Internal)
+    // Each inlined callee asks for the task's state, which must not keep two loads of one float apart.
+    let getter =
+        module.function("julia.get_pgcstack").filter(|getter| !getter.has_attribute(Position::Function, "memory"));
+    if let Some(getter) = getter {
+        getter.add_attribute(Position::Function, module.context().enum_attribute("memory", ONLY_ELSEWHERE));
+    }
+    module.run_passes(BEFORE).map_err(Error::Internal)?;
+    if let Some(getter) = getter.and_then(|_| module.function("julia.get_pgcstack")) {
+        getter.remove_attribute(Position::Function, "memory");
+    }
+    Ok(())
 }
 
 /// Has LLVM inline the functions that only `root` calls, and only once. What they compute outside
@@ -50,6 +66,30 @@ pub fn inline_callees(root: Function) {
             call.remove_attribute(Position::Function, "noinline");
             callee.remove_attribute(Position::Function, "noinline");
             callee.add_flag(Position::Function, "alwaysinline");
+        }
+    }
+}
+
+/// Has LLVM inline the short functions of floats, such as `sign`, `isless` or a `relu`, so that their ties and
+/// shortcuts are seen together with those of their callers.
+pub fn inline_formulas(module: &Module) {
+    for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
+        let (signature, calls) = (function.signature(), || function.instructions().filter(|inst| inst.is_call()));
+        let is_formula = (signature.result().is_float() || signature.result().int_width().is_some())
+            && signature.parameters().last().is_some_and(|ty| ty.is_float())
+            && signature.parameters().iter().skip(1).all(|ty| ty.is_float())
+            && function.instructions().nth(LONGEST_FORMULA).is_none()
+            && calls().all(|call| call.called_function().is_some_and(|callee| callee.is_declaration()));
+        let users: Vec<_> = function.users().into_iter().filter_map(|user| user.as_instruction()).collect();
+        let is_inactive =
+            users.iter().any(|user| user.is_call() && user.has_attribute(Position::Function, facts::INACTIVE));
+        let is_affordable = || function.instructions().count() * users.len() <= MOST_COPIED;
+        if is_formula && is_affordable() && !is_inactive && !must_stay_a_call(function) {
+            for call in users.into_iter().filter(|user| user.is_call()) {
+                call.remove_attribute(Position::Function, "noinline");
+            }
+            function.remove_attribute(Position::Function, "noinline");
+            function.add_flag(Position::Function, "alwaysinline");
         }
     }
 }

@@ -1,10 +1,7 @@
-# Base's complex functions take shortcuts on the axes, such as `exp(x + 0im) = exp(x) + 0im`, which
-# have the right value and the wrong slope. These overlays keep Base's values and give them the
-# derivatives of formulas without branches.
+# Some of Base's complex functions have cases on the axes that are more than a shortcut: they go by sign bits, or
+# by the parity of an integer. These overlays keep Base's values and give them the derivatives of formulas
+# without branches.
 
-branchless(::Union{typeof(exp), typeof(expm1)}, z::Complex) = exp(z.re) * cis(z.im)
-branchless(::typeof(log1p), z::Complex) = log(1 + z)
-branchless(::typeof(atanh), z::Complex) = (log(1 + z) - log(1 - z)) / 2
 branchless(::typeof(acos), z::Complex) = -branchless(asin, z)
 
 function branchless(::typeof(asin), z::Complex)
@@ -13,12 +10,10 @@ function branchless(::typeof(asin), z::Complex)
 end
 
 sine(s::T, c::T, y::T) where {T <: Float} = Complex(s * cosh(y), c * sinh(y))
-branchless(::typeof(sin), z::Complex) = sine(sin(z.re), cos(z.re), z.im)
-branchless(::typeof(cos), z::Complex) = sine(cos(z.re), -sin(z.re), z.im)
 branchless(::typeof(sinpi), z::Complex) = sine(sinpi(z.re), cospi(z.re), π * z.im)
 branchless(::typeof(cospi), z::Complex) = sine(cospi(z.re), -sinpi(z.re), π * z.im)
 
-for f in (exp, expm1, log1p, atanh, asin, acos, sin, cos, sinpi, cospi)
+for f in (asin, acos, sinpi, cospi)
     @eval function overlay(f::typeof($f), z::ComplexFloat)
         # The real functions throw for an infinite angle.
         isfinite(z) || return original(f, z)
@@ -36,7 +31,7 @@ function overlay(
     value = call_inactive(f, z, p)
     if !iszero(z)
         exponent = p * log(complex(z))
-        isfinite(exponent) && return graft_parts(value, branchless(exp, exponent))
+        isfinite(exponent) && return graft_parts(value, exp(exponent))
     elseif isreal(p) && real(p) in (0, 1, 2)
         return graft_parts(value, complex(z)^Int(real(p)))
     elseif real(p) > 1

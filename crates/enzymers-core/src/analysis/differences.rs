@@ -44,8 +44,9 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub fn as_value(&self) -> Option<Value> {
-        (self.terms.len() == 1 && self.constant == 0).then(|| self.terms[0].0)
+    /// If this compares one value with a constant, those two.
+    pub fn as_threshold(&self) -> Option<(Value, f64)> {
+        (self.terms.len() == 1).then(|| (self.terms[0].0, -f64::from_bits(self.constant)))
     }
 }
 

@@ -5,16 +5,17 @@
 //! that, but a test at each product would slow every loop. So only these products get one:
 //!
 //! - those whose result reaches an operand that absorbs infinities, unless their factors are taken to be finite;
+//! - those that are stored, in a program with an exponential, since logarithms of weights are often `-Inf`;
 //! - those with a factor that comes from a function that makes them, and whose result is stored or handed on.
 //!
-//! Both searches follow arithmetic within one function and one iteration, which leaves out the terms of a sum.
+//! The searches follow arithmetic within one function and one iteration, which leaves out the terms of a sum.
 
-use cranelift_entity::EntitySet;
+use cranelift_entity::{EntitySet, PrimaryMap};
 
-use super::Cfg;
+use super::{Cfg, Memory};
 use crate::{
     derive::Math,
-    ir::{Function, InstData, Op, Value},
+    ir::{Function, FunctionId, InstData, Op, Value},
 };
 
 /// The floats that a loop sums or multiplies into its state, which an infinity would spoil, and polynomials of those.
@@ -46,7 +47,14 @@ fn find_finite(function: &Function, cfg: &Cfg, insts: &[&InstData]) -> EntitySet
 }
 
 /// The results of those products.
-pub fn find_unbounded_products(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
+pub fn find_unbounded_products(memory: &Memory) -> PrimaryMap<FunctionId, EntitySet<Value>> {
+    let is_exponential = |data: &InstData| Math::of_op(&data.op) == Some(Math::Exp);
+    let has_exponential =
+        memory.program.values().any(|function| function.all_insts().any(|inst| is_exponential(&function[inst])));
+    memory.program.iter().map(|(id, function)| find_in(function, &memory.cfgs[id], has_exponential)).collect()
+}
+
+fn find_in(function: &Function, cfg: &Cfg, has_exponential: bool) -> EntitySet<Value> {
     let insts: Vec<&InstData> = cfg.returning_insts(function).map(|inst| &function[inst]).collect();
     let is_float = |value: &Value| function.ty(*value).is_float();
     let passes_on = |data: &InstData| match &data.op {
@@ -72,6 +80,12 @@ pub fn find_unbounded_products(function: &Function, cfg: &Cfg) -> EntitySet<Valu
     let (mut absorbed, mut escaping, mut products) = (EntitySet::new(), EntitySet::new(), EntitySet::new());
     for data in insts.into_iter().rev() {
         let (math, result) = (Math::of_op(&data.op), data.results.first().copied().filter(|_| passes_on(data)));
+        if has_exponential && matches!(data.op, Op::Store(_)) {
+            let is_product = |stored: &InstData| Math::of_op(&stored.op) == Some(Math::Multiply);
+            if function.definition(data.args[0]).is_some_and(is_product) {
+                products.insert(data.args[0]);
+            }
+        }
         let is_absorbed = result.is_some_and(|result| absorbed.contains(result));
         let escapes = match result {
             Some(result) => escaping.contains(result),

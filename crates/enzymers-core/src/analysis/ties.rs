@@ -66,7 +66,7 @@ impl Tests {
         found
     }
 
-    /// Comparisons that disagree are made to agree on the positive side.
+    /// Comparisons that disagree are [made to agree](crate::derive::correct_shortcuts) on the positive side.
     fn tie_break(self, same_sign: bool) -> Option<TieBreak> {
         if self.by_sign_bit {
             return Some(TieBreak::SignBit);
@@ -227,16 +227,17 @@ struct Search<'a> {
 impl Search<'_> {
     const DEEPEST: usize = 3;
 
-    /// A product or an odd function that is not tested itself may get its sign from an operand that is.
+    /// A product or a rising function that is not tested itself may get its sign from an operand that is.
     fn tie_break(&self, left: Value, right: Option<Value>, depth: usize) -> Option<TieBreak> {
         use Math::*;
         let (difference, same_sign) = self.differences.between(left, right)?;
-        let value = difference.as_value();
+        let threshold = difference.as_threshold();
         let tests = self.tests.get(&Vertex::Difference(self.id, difference));
         if let Some(found) = tests.and_then(|tests| tests.tie_break(same_sign)) {
             return Some(found);
         }
-        let data = self.function.definition(value.filter(|_| depth > 0)?)?;
+        let (value, threshold) = threshold.filter(|_| depth > 0)?;
+        let data = self.function.definition(value)?;
         let through = |operand: Value, factor: Option<Value>| {
             let mut found = self.tie_break(operand, None, depth - 1)?;
             if let TieBreak::Products(terms) = &mut found {
@@ -249,6 +250,8 @@ impl Search<'_> {
         };
         let operands = Math::operands(self.function, data);
         match Math::of_op(&data.op)? {
+            Exp | Exp2 | Exp10 if threshold == 1.0 => through(operands[0], None),
+            _ if threshold != 0.0 => None,
             Multiply => match [0, 1].map(|at| through(operands[at], Some(operands[1 - at]))) {
                 [Some(TieBreak::Products(first)), Some(TieBreak::Products(second))] => {
                     Some(TieBreak::Products([first, second].concat()))

@@ -7,12 +7,14 @@ mod levels;
 mod linearize;
 mod math;
 mod reverse;
+mod shortcuts;
 mod unzip;
 
 pub use dependence::{mark_queried_calls, trace_dependence};
 pub use levels::Levels;
 pub use linearize::Role;
 pub use math::{Angle, Math};
+pub use shortcuts::correct_shortcuts;
 
 use cranelift_entity::{EntitySet, PrimaryMap};
 use rustc_hash::FxHashMap;
@@ -92,8 +94,7 @@ pub fn derive_nested<'a>(
 ) -> Result<Derivative, Error> {
     let memory = activity.memory;
     let tie_breaks = find_tie_breaks(memory);
-    let unbounded_products =
-        memory.program.iter().map(|(id, function)| find_unbounded_products(function, &memory.cfgs[id])).collect();
+    let unbounded_products = find_unbounded_products(memory);
     let (ids, pending) = Default::default();
     let mut engine = Engine { activity, inner, table, options, runtime, tie_breaks, unbounded_products, ids, pending };
     let forward = engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);

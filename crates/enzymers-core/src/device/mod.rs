@@ -89,7 +89,8 @@ pub fn differentiate_for_device(
     intrinsics::simplify(module, function);
     let table = pipeline::make_typed(module, root, options.mode)?;
     flatten::before_simplification(module, function);
-    let mut program = pipeline::simplify_and_lift(module, function, options.mode)?;
+    let seeds = |_: &_| Ok(pipeline::seeds(kernel.params.clone(), false, options));
+    let mut program = pipeline::simplify_and_lift(module, function, options.mode, &seeds)?;
     intrinsics::recognise(&mut program[ROOT], module);
     let shared = shared::make_parameters(&mut program[ROOT], module);
 

@@ -1,0 +1,168 @@
+//! Finds the tests for one exact value, and the conditions that are made of them.
+
+use rustc_hash::FxHashMap;
+
+use super::is_scalar_float;
+use crate::{
+    analysis::{Cfg, Differences, Tests},
+    derive::Math,
+    ir::{Builder, Function, InstData, Op, Value},
+    llvm::{FloatPredicate::*, Opcode::*},
+};
+
+/// The depth to which `and`, `or` and `not` are followed.
+const DEEPEST: usize = 6;
+
+/// A comparison whose outcome for equal operands leads to a shortcut.
+#[derive(Clone, Copy)]
+pub struct ExactTest {
+    result: Value,
+    pub operands: [Value; 2],
+    /// The other outcome.
+    general: bool,
+    is_ordering: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct ExactTests(FxHashMap<Value, ExactTest>);
+
+impl ExactTests {
+    /// These are `==`, `!=` and `abs(x) > 0`.
+    ///
+    /// In `x > 0 ? f(x) : x < 0 ? g(x) : 0` two orderings single out one value too,
+    /// because they put it on different sides. The one that counts it as negative is then taken for the test.
+    pub fn find(function: &Function) -> Self {
+        if !function.all_insts().any(|inst| matches!(function[inst].op, Op::CompareFloats(..))) {
+            return Self::default();
+        }
+        let cfg = Cfg::new(function);
+        let differences = Differences::find(function, &cfg);
+        let orderings = Tests::find(function, &cfg, &differences);
+        let is_contradicted = |data: &InstData| {
+            differences.ordered_by(data).is_some_and(|(difference, as_positive)| {
+                !as_positive && orderings.get(&difference).is_some_and(|tests| tests.as_positive)
+            })
+        };
+        let test = |data: &InstData| {
+            let Op::CompareFloats(predicate, _) = data.op else { return None };
+            let is_equality = matches!(predicate, LLVMRealOEQ | LLVMRealUEQ | LLVMRealONE | LLVMRealUNE)
+                || matches!(predicate, LLVMRealOGT | LLVMRealUGT | LLVMRealOLE | LLVMRealULE)
+                    && is_magnitude_test(function, data);
+            let general =
+                !matches!(predicate, LLVMRealOEQ | LLVMRealUEQ | LLVMRealOGE | LLVMRealUGE | LLVMRealOLE | LLVMRealULE);
+            let (result, operands) = (data.result(), [data.args[0], data.args[1]]);
+            (is_equality || is_contradicted(data)).then_some(ExactTest {
+                result,
+                operands,
+                general,
+                is_ordering: !is_equality,
+            })
+        };
+        // A test for NaN or for an infinity has no neighbours.
+        let is_proper = |test: &ExactTest| {
+            let [left, right] = test.operands;
+            is_scalar_float(function, left) && differences.between(left, Some(right)).is_some()
+        };
+        let tests = cfg.returning_insts(function).filter_map(|inst| test(&function[inst])).filter(is_proper);
+        Self(tests.map(|test| (test.result, test)).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&ExactTest) -> bool) {
+        self.0.retain(|_, test| keep(test));
+    }
+
+    /// The condition of a branch or a selection, if it holds any of the tests.
+    pub fn condition(&self, function: &Function, value: Value) -> Option<Condition> {
+        let (mut found, mut pending) = (None::<Condition>, vec![(value, true, 0)]);
+        while let Some((part, agrees, depth)) = pending.pop() {
+            if let Some(&test) = self.0.get(&part).filter(|test| !test.is_ordering || depth == 0) {
+                let general = test.general == agrees;
+                let condition = found.get_or_insert(Condition { value, tests: Vec::new(), general });
+                if condition.general == general && condition.tests.iter().all(|other| other.result != part) {
+                    condition.tests.push(test);
+                }
+            } else if depth < DEEPEST {
+                pending.extend(parts(function, part).into_iter().map(|(part, same)| (part, same == agrees, depth + 1)));
+            }
+        }
+        found
+    }
+}
+
+/// Whether a comparison is of zero with what cannot be negative.
+fn is_magnitude_test(function: &Function, data: &InstData) -> bool {
+    let is_magnitude = |data: &InstData| match Math::of_op(&data.op) {
+        Some(Math::Multiply) => data.args[0] == data.args[1],
+        math => math == Some(Math::Abs),
+    };
+    function.as_constant(data.args[1]).is_some_and(|constant| constant.is_zero())
+        && function.definition(data.args[0]).is_some_and(is_magnitude)
+}
+
+/// The operands of a logical operation, each with whether the result rises with it.
+fn parts(function: &Function, value: Value) -> Vec<(Value, bool)> {
+    let Some(data) = function.definition(value).filter(|_| function.ty(value).int_width() == Some(1)) else {
+        return Vec::new();
+    };
+    let truth = |value: Value| function.as_int(value).map(|bit| bit != 0);
+    match (&data.op, &data.args[..]) {
+        (Op::Binary(LLVMAnd | LLVMOr, _), &[left, right]) => vec![(left, true), (right, true)],
+        (Op::Binary(LLVMXor, _), &[left, right]) if truth(right) == Some(true) => vec![(left, false)],
+        (Op::Freeze, &[only]) => vec![(only, true)],
+        (Op::Select(_), &[choice, then, otherwise]) => match (truth(then), truth(otherwise)) {
+            (Some(rises), _) => vec![(choice, rises), (otherwise, true)],
+            (_, Some(falls)) => vec![(choice, !falls), (then, true)],
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
+}
+
+pub struct Condition {
+    pub value: Value,
+    pub tests: Vec<ExactTest>,
+    /// The outcome that leads to the general side.
+    pub general: bool,
+}
+
+impl Condition {
+    /// Whether the shortcut is taken only because operands are equal.
+    pub fn is_exact(&self, builder: &mut Builder) -> Value {
+        let nearby = self.nearby(builder, self.value, 0);
+        let (is_true, is_false) = if self.general { (nearby, self.value) } else { (self.value, nearby) };
+        let negated = builder.with_constant(LLVMXor, is_false, 1);
+        builder.binary(LLVMAnd, is_true, negated)
+    }
+
+    /// What a part of the condition would be if no operands were quite equal.
+    fn nearby(&self, builder: &mut Builder, part: Value, depth: usize) -> Value {
+        if let Some(test) = self.tests.iter().find(|test| test.result == part) {
+            let is_equal = test.holds(builder);
+            let general = builder.int(builder.ty(part), test.general.into());
+            return builder.select(is_equal, general, part);
+        }
+        let Some(data) = builder.definition(part).filter(|_| depth < DEEPEST && !parts(builder, part).is_empty())
+        else {
+            return part;
+        };
+        let (op, args) = (data.op.clone(), data.args.clone());
+        let args: Vec<Value> = args.into_iter().map(|arg| self.nearby(builder, arg, depth + 1)).collect();
+        builder.value(op, &args, builder.ty(part))
+    }
+
+    /// The size of the largest constant that is tested for.
+    pub fn scale(&self, function: &Function) -> f64 {
+        let operands = self.tests.iter().flat_map(|test| test.operands);
+        operands.filter_map(|operand| function.as_constant(operand)?.as_float()).map(f64::abs).fold(0.0, f64::max)
+    }
+}
+
+impl ExactTest {
+    pub fn holds(&self, builder: &mut Builder) -> Value {
+        builder.compare_floats(LLVMRealOEQ, self.operands[0], self.operands[1])
+    }
+}

@@ -1,0 +1,81 @@
+//! Tells a shortcut from another formula for the same function.
+//!
+//! Complex division has `r = d / c`, and then `r != 0 ? a + b * r : a + d * (b / c)`, to avoid underflow. The second side
+//! has its slope by `r` already, through `d`, and a correction would count that twice. A true shortcut is the general
+//! side with a value put in, so it has no input that the general side lacks, and does not compute with what the
+//! tested float was made from. Any other keeps the slope that it has.
+
+use rustc_hash::FxHashSet;
+
+use super::{guards::split_address, pins::Pins};
+use crate::{
+    derive::Math,
+    ir::{Function, Marker, Meaning, Op, Value},
+};
+
+const MOST_VALUES: usize = 4000;
+
+/// The floats that a float's derivative comes from, or `None` if it is an input.
+fn sources(function: &Function, value: Value) -> Option<Vec<Value>> {
+    if function.as_constant(value).is_some() {
+        return Some(Vec::new());
+    }
+    let data = function.definition(value)?;
+    let args = match data.op.meaning() {
+        Some(Meaning::Marker(Marker::Cut)) => &[][..],
+        Some(Meaning::Marker(Marker::Graft)) => &data.args[1..],
+        Some(Meaning::Defined) => &data.args[..],
+        _ if data.op.is_pure() || matches!(data.op, Op::Phi(_)) => &data.args[..],
+        _ => return None,
+    };
+    Some(args.iter().copied().filter(|&arg| function.ty(arg).is_float()).collect())
+}
+
+/// `roots` and what they are computed from, nearest first, without looking behind the values at which it `stops`.
+fn slice(function: &Function, roots: &[Value], stops: impl Fn(Value) -> bool) -> FxHashSet<Value> {
+    let (mut seen, mut order, mut next) = (FxHashSet::from_iter(roots.iter().copied()), roots.to_vec(), 0);
+    while let Some(&value) = order.get(next).filter(|_| next < MOST_VALUES) {
+        if !stops(value) {
+            order.extend(sources(function, value).into_iter().flatten().filter(|&source| seen.insert(source)));
+        }
+        next += 1;
+    }
+    seen
+}
+
+/// For a load: its offset, if that is constant. Each side has loads of its own, which are matched by this.
+fn load_offset(function: &Function, value: Value) -> Option<Option<i64>> {
+    let load = function.definition(value).filter(|data| matches!(data.op, Op::Load(_)))?;
+    Some(split_address(function, load.args[0]).1.into_iter().map(|offset| function.as_int(offset)).sum())
+}
+
+/// The results of both sides are given with `pins` applied.
+pub fn is_special_case(
+    function: &Function,
+    pins: &Pins,
+    shortcut: &[Value],
+    general: &[Value],
+    is_active: &dyn Fn(Value) -> bool,
+) -> bool {
+    let (floats, targets) = pins.floats_and_targets();
+    let is_input = |value: Value| floats.contains(&value) || !is_active(value);
+    let shared = slice(function, &[general, &targets, &floats].concat(), is_input);
+    let own = slice(function, shortcut, |value| is_input(value) || shared.contains(&value));
+    let is_phi = |value: Value| function.definition(value).is_some_and(|data| matches!(data.op, Op::Phi(_)));
+    let origins = slice(function, &floats, |value| is_phi(value) || !is_active(value));
+    let loads: Vec<Option<i64>> = shared.iter().filter_map(|&value| load_offset(function, value)).collect();
+    own.into_iter().filter(|&value| !shared.contains(&value) && !is_input(value)).all(|value| {
+        match sources(function, value) {
+            Some(sources) => {
+                let is_origin = |source: &Value| {
+                    origins.contains(source) && !is_input(*source) && function.as_constant(*source).is_none()
+                };
+                function.definition(value).is_none_or(|data| Math::of_op(&data.op).is_none())
+                    || !sources.iter().any(is_origin)
+            }
+            None => load_offset(function, value).is_some_and(|own| {
+                !origins.contains(&value) && loads.iter().any(|&other| own.is_none() || other.is_none() || own == other)
+            }),
+        }
+    })
+}

@@ -1,0 +1,182 @@
+//! Gives a shortcut at one exact value the slope that it hides.
+//!
+//! In `a == b ? shortcut : general` the shortcut is right on the surface `a = b`, and so is its slope along that
+//! surface. Only the slope across it is lost. Write `f(b)` for `f` with `a` [pinned](pins): it keeps its value and
+//! takes the derivative of `b`. Where the test holds and both sides give the same finite values, the result keeps
+//! the shortcut's value and takes the derivative of
+//!
+//! ```text
+//! shortcut(b) + general(a) - general(b)
+//! ```
+//!
+//! That is exact at every order. It changes nothing where `a` and `b` are the same function, as for a mask, nor at
+//! a jump, nor where the general side has no value. For `r = select(w == 0, 0, w * x)`:
+//!
+//! ```text
+//! r0     = select(w == 0, 0, w * x)
+//! across = w * x - cut(w) * x
+//! r      = graft(r0, r0 + select(w == 0 and w * x ≈ 0, across, 0))
+//! ```
+//!
+//! A branch gets the same from [copies of its sides](speculate) that have no effects and cannot throw. This is
+//! a rewrite of the program, made before it is differentiated, so it serves every mode. It keeps all values, and
+//! the loop-simplify and LCSSA forms.
+
+mod branches;
+mod conditions;
+mod guards;
+mod inputs;
+mod pins;
+mod poles;
+mod selects;
+mod speculate;
+mod twins;
+
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use rustc_hash::FxHashSet;
+
+use crate::{
+    Error,
+    analysis::{Activity, Memory, Seeds},
+    derive::Math,
+    facts::FloatKind,
+    ir::{Builder, Call, Flags, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value},
+    llvm::{FloatPredicate, Module, Opcode::*},
+};
+use conditions::ExactTests;
+
+/// Two sides agree if they differ by no more than this many units in the last place.
+const TOLERANCE: f64 = 32.0;
+
+/// What is known of the function that is being corrected.
+struct Known<'a> {
+    tests: &'a ExactTests,
+    /// The callees that [can be called again](pins::is_repeatable).
+    repeatable: &'a EntitySet<FunctionId>,
+    is_active: &'a dyn Fn(Value) -> bool,
+    /// Instructions from this one on belong to corrections.
+    first_new: Inst,
+}
+
+/// `seeds` says what is active in the root. Tests of constants are left alone.
+pub fn correct_shortcuts(
+    program: &mut Program,
+    module: &Module,
+    root: FunctionId,
+    seeds: impl FnOnce(&Function) -> Result<Seeds, Error>,
+) -> Result<(), Error> {
+    let mut poles: SecondaryMap<FunctionId, Vec<poles::Pole>> = SecondaryMap::new();
+    let mut tests: SecondaryMap<FunctionId, ExactTests> = SecondaryMap::new();
+    for (id, function) in program.iter() {
+        (tests[id], poles[id]) = (ExactTests::find(function), poles::find_poles(function));
+    }
+    if tests.values().all(ExactTests::is_empty) && poles.values().all(Vec::is_empty) {
+        return Ok(());
+    }
+    let memory = Memory::analyse(program, root);
+    let active = find_active(&Activity::analyse(&memory, root, &seeds(&program[root])?), root);
+    let callees_first: Vec<FunctionId> = memory.units.iter().flat_map(|unit| unit.members.clone()).collect();
+    let mut repeatable = EntitySet::new();
+    for id in callees_first {
+        let mut function = std::mem::take(&mut program[id]);
+        let (count, first_new) = (function.values.len(), function.insts.next_key());
+        let is_active = |value: Value| value.index() >= count || active[id].contains(value);
+        tests[id].retain(|test| test.operands.into_iter().any(is_active));
+        poles[id].retain(|pole| is_active(pole.divisor));
+        let builder = &mut Builder::new(&mut function, module);
+        poles::correct_poles(builder, &poles[id]);
+        if !tests[id].is_empty() {
+            let known = Known { tests: &tests[id], repeatable: &repeatable, is_active: &is_active, first_new };
+            selects::correct_selects(builder, &known);
+            branches::correct_branches(builder, program, &known);
+            tracing::trace!("with corrected shortcuts:\n{function}");
+        }
+        if pins::is_repeatable(&function, &repeatable) {
+            repeatable.insert(id);
+        }
+        program[id] = function;
+    }
+    Ok(())
+}
+
+/// The values that are active in any instance of their function.
+fn find_active(activity: &Activity, root: FunctionId) -> SecondaryMap<FunctionId, EntitySet<Value>> {
+    let mut active = SecondaryMap::<FunctionId, EntitySet<Value>>::new();
+    let (mut seen, mut pending) = (FxHashSet::default(), vec![(Activity::ROOT, root)]);
+    while let Some((instance, id)) = pending.pop() {
+        if seen.insert((instance, id)) {
+            let (view, function) = (activity.instance(instance, id), &activity.memory.program[id]);
+            for value in function.values.keys().filter(|&value| view.is_active(value)) {
+                active[id].insert(value);
+            }
+            pending.extend(
+                function.all_insts().filter_map(|inst| view.callee(inst).zip(function[inst].op.defined_callee())),
+            );
+        }
+    }
+    active
+}
+
+fn is_scalar_float(function: &Function, value: Value) -> bool {
+    let ty = function.ty(value);
+    FloatKind::of(ty).is_some() && ty.vector_length().is_none()
+}
+
+fn is_piecewise_constant(function: &Function, value: Value) -> bool {
+    let is_constant = |value: Value| function.as_constant(value).is_some();
+    let is_flat = |data: &InstData| match Math::of_op(&data.op) {
+        Some(Math::CopySign) => is_constant(data.args[0]),
+        _ => data.op.meaning() == Some(&Meaning::Marker(Marker::Cut)),
+    };
+    is_constant(value) || function.definition(value).is_some_and(is_flat)
+}
+
+fn magnitude(builder: &mut Builder, value: Value) -> Value {
+    builder.intrinsic("llvm.fabs", &[builder.ty(value)], &[value])[0]
+}
+
+/// Whether two floats are finite and the same but for rounding, either of theirs or of a number of size `scale`.
+fn agree(builder: &mut Builder, shortcut: Value, general: Value, scale: f64) -> Value {
+    let ty = builder.ty(shortcut);
+    let epsilon = match builder.size_of(ty) {
+        8 => f64::EPSILON,
+        4 => f32::EPSILON.into(),
+        _ => 2f64.powi(-10),
+    };
+    // Fast-math flags may have made poison of a general side that is NaN.
+    let general = builder.value(Op::Freeze, &[general], ty);
+    let difference = builder.binary(LLVMFSub, general, shortcut);
+    let (error, size) = (magnitude(builder, difference), magnitude(builder, shortcut));
+    let (relative, absolute) = (builder.float(ty, TOLERANCE * epsilon), builder.float(ty, TOLERANCE * epsilon * scale));
+    let allowed = builder.binary(LLVMFMul, size, relative);
+    let excess = builder.binary(LLVMFSub, error, allowed);
+    builder.compare_floats(FloatPredicate::LLVMRealOLE, excess, absolute)
+}
+
+/// Adds the derivative of `term` to that of an instruction's result, for all its users. Returns the result without it.
+fn graft_in_place(builder: &mut Builder, inst: Inst, term: Value) -> Value {
+    let (data, ty) = (builder[inst].clone(), builder.ty(term));
+    let plain = builder.value(data.op, &data.args, ty);
+    let surrogate = builder.binary(LLVMFAdd, plain, term);
+    builder.marker(Marker::Graft, ty, &[plain, surrogate]);
+    let graft = builder.function.blocks[builder.block].pop().expect("the marker, in a block that has no end yet");
+    (builder.function[inst].op, builder.function[inst].args) = (builder[graft].op.clone(), builder[graft].args.clone());
+    let home = &mut builder.function.blocks[data.block];
+    home.remove(home.iter().rposition(|&other| other == inst).expect("an instruction in its block"));
+    builder.place(inst);
+    plain
+}
+
+/// An operation without its fast-math flags, which need not hold where the program did not run it.
+fn strict(op: &Op, is_julia_call: bool) -> Op {
+    match op {
+        &Op::Binary(opcode, flags) => Op::Binary(opcode, Flags { fast_math: 0, ..flags }),
+        Op::Negate(_) => Op::Negate(Flags::default()),
+        Op::Select(_) => Op::Select(Flags::default()),
+        &Op::CompareFloats(predicate, _) => Op::CompareFloats(predicate, Flags::default()),
+        Op::Call(call) if !is_julia_call && call.template.is_some_and(|call| call.fast_math_flags() != 0) => {
+            Op::Call(Call { template: None, ..(**call).clone() }.into())
+        }
+        _ => op.clone(),
+    }
+}

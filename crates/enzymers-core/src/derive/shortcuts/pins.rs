@@ -1,0 +1,286 @@
+//! Computes values again with a float *pinned* to what it was tested against.
+//!
+//! A pinned float keeps its value and takes the derivative of the other operand of the test. What the program has
+//! computed from it so far is repeated, as far back as that is pure. A second load of the float is pinned too. Any
+//! other dependence through memory, or through a phi that gets no [twin](super::twins), is not seen, so such a value counts as a variable of its own.
+
+use cranelift_entity::EntitySet;
+use rustc_hash::FxHashMap;
+
+use super::{conditions::Condition, guards::split_address, is_piecewise_constant, strict, twins::Twins};
+use crate::{
+    analysis::Cfg,
+    derive::Math,
+    ir::{Block, Builder, Function, FunctionId, InstData, Marker, Meaning, Op, Value, Values},
+    llvm::{FloatPredicate::LLVMRealOEQ, IntPredicate::LLVMIntEQ, Opcode::*},
+};
+
+/// Limits on the search for what depends on a pinned float, which keep the whole pass linear.
+const DEEPEST: usize = 32;
+const MOST_VALUES: usize = 1000;
+
+/// Whether a second call of the function gives the same result and does nothing else. `known` has such callees.
+pub fn is_repeatable(function: &Function, known: &EntitySet<FunctionId>) -> bool {
+    Cfg::new(function).returning_insts(function).all(|inst| match &function[inst].op {
+        Op::Load(access) => access.class.is_write_once(),
+        Op::Phi(_) => true,
+        op => op.is_pure() || op.is_terminator() || op.defined_callee().is_some_and(|callee| known.contains(callee)),
+    })
+}
+
+pub fn can_repeat(data: &InstData, repeatable: &EntitySet<FunctionId>) -> bool {
+    data.results.len() == 1
+        && (data.op.is_pure() || data.op.defined_callee().is_some_and(|callee| repeatable.contains(callee)))
+}
+
+#[derive(Clone, Copy)]
+struct Pin {
+    float: Value,
+    /// `None` for a constant.
+    target: Option<Value>,
+    /// The position of its test in the condition.
+    test: usize,
+}
+
+pub struct Pins<'a> {
+    condition: &'a Condition,
+    repeatable: &'a EntitySet<FunctionId>,
+    /// For each selection that has been corrected, what it was before. The search passes through those.
+    uncorrected: &'a FxHashMap<Value, Value>,
+    pins: Vec<Pin>,
+    /// Where repeated instructions go.
+    block: Block,
+    pinned: FxHashMap<Value, Value>,
+    free: FxHashMap<Value, Value>,
+    /// With this, the search passes through phis too.
+    pub twins: Option<Twins<'a>>,
+}
+
+/// The floats that an equation is about: `2abs(x - y) == 0` says that `x` follows `y`.
+fn solve(function: &Function, operands: [Value; 2]) -> (Value, Option<Value>) {
+    use Math::*;
+    let variables = |values: &[Value]| -> Values {
+        values.iter().copied().filter(|&value| function.as_constant(value).is_none()).collect()
+    };
+    let mut unknowns = variables(&operands);
+    let mut is_zero = function.as_constant(operands[1]).is_some_and(|constant| constant.is_zero());
+    while let [only] = unknowns[..] {
+        let Some(data) = function.definition(only) else { break };
+        let inner = variables(Math::operands(function, data));
+        is_zero &= !matches!(Math::of_op(&data.op), Some(Add | Subtract));
+        unknowns = match (Math::of_op(&data.op), &inner[..]) {
+            (Some(Negate | Abs | Sqrt | Add | Subtract | Multiply | Divide), [_]) | (Some(Subtract), [_, _]) => inner,
+            (Some(Multiply), [left, right]) if left == right => variables(&[*left]),
+            (Some(Divide), [numerator, _]) if is_zero => variables(&[*numerator]),
+            (None, [_]) if matches!(data.op, Op::Cast(LLVMFPExt)) => inner,
+            _ => break,
+        };
+    }
+    // The later float may be computed from the earlier one, as in `x == round(x)`.
+    unknowns.sort();
+    (unknowns[0], unknowns.get(1).copied())
+}
+
+/// Whether two loads have read the same float from the same place, unless they are sure not to have.
+fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Value> {
+    let place = |value: Value| {
+        let load = builder.definition(value).filter(|data| matches!(data.op, Op::Load(_)))?;
+        let (base, offsets) = split_address(builder, load.args[0]);
+        let elements = builder.definition(base).filter(|data| data.op.meaning() == Some(&Meaning::Loaded));
+        let constant: Option<i64> = offsets.iter().map(|&offset| builder.as_int(offset)).sum();
+        Some((elements.map_or(base, |data| data.args[1]), offsets, constant))
+    };
+    let ((first, added, first_constant), (second, subtracted, second_constant)) = (place(one)?, place(other)?);
+    let are_apart = first_constant.zip(second_constant).is_some_and(|(left, right)| left != right);
+    if are_apart || builder.ty(one) != builder.ty(other) || builder.ty(first) != builder.ty(second) {
+        return None;
+    }
+    // Comparing bases and offsets apart leaves no vector of pointers in a loop.
+    let mut distance = builder.word(0);
+    for (opcode, offsets) in [(LLVMAdd, added), (LLVMSub, subtracted)] {
+        for offset in offsets {
+            distance = builder.binary(opcode, distance, offset);
+        }
+    }
+    let (same_base, same_offset) = (builder.compare_ints(LLVMIntEQ, first, second), builder.is_zero(distance));
+    let (same_place, same_value) =
+        (builder.binary(LLVMAnd, same_base, same_offset), builder.compare_floats(LLVMRealOEQ, one, other));
+    Some(builder.binary(LLVMAnd, same_place, same_value))
+}
+
+impl<'a> Pins<'a> {
+    pub fn new(
+        function: &Function,
+        condition: &'a Condition,
+        repeatable: &'a EntitySet<FunctionId>,
+        uncorrected: &'a FxHashMap<Value, Value>,
+        block: Block,
+    ) -> Self {
+        let mut pins: Vec<Pin> = Vec::new();
+        for (test, data) in condition.tests.iter().enumerate() {
+            let (first, second) = solve(function, data.operands);
+            let is_free = |float: Value| pins.iter().all(|pin| pin.float != float);
+            match second {
+                _ if is_free(first) => pins.push(Pin { float: first, target: second, test }),
+                Some(second) if is_free(second) => pins.push(Pin { float: second, target: Some(first), test }),
+                _ => {}
+            }
+        }
+        Self {
+            condition,
+            repeatable,
+            uncorrected,
+            pins,
+            block,
+            pinned: FxHashMap::default(),
+            free: FxHashMap::default(),
+            twins: None,
+        }
+    }
+
+    /// Whether anything that was asked for depends on a pinned float.
+    pub fn are_used(&self) -> bool {
+        self.pins.iter().any(|pin| self.pinned.contains_key(&pin.float))
+            || self.twins.as_ref().is_some_and(|twins| !twins.made.is_empty())
+    }
+
+    pub fn floats_and_targets(&self) -> (Vec<Value>, Vec<Value>) {
+        (self.pins.iter().map(|pin| pin.float).collect(), self.pins.iter().filter_map(|pin| pin.target).collect())
+    }
+
+    pub fn pinned(&mut self, builder: &mut Builder, value: Value) -> Value {
+        builder.within(self.block, |builder| self.pinned_at(builder, value, 0))
+    }
+
+    fn pinned_at(&mut self, builder: &mut Builder, value: Value, depth: usize) -> Value {
+        if let Some(&known) = self.pinned.get(&value) {
+            return known;
+        }
+        // A sign has no slope to pin.
+        if !builder.ty(value).is_float() || is_piecewise_constant(builder, value) {
+            return value;
+        }
+        let found = if let Some(&pin) = self.pins.iter().find(|pin| pin.float == value) {
+            self.pin(builder, pin)
+        } else if builder.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_))) {
+            self.loaded(builder, value)
+        } else if let (Some(Op::Phi(_)), Some(twins), &[pin]) =
+            (builder.definition(value).map(|data| &data.op), &mut self.twins, &self.pins[..])
+        {
+            twins.of(builder, value, (pin.float, pin.target), self.repeatable).unwrap_or(value)
+        } else if depth < DEEPEST && self.pinned.len() < MOST_VALUES {
+            self.repeat(builder, value, |this, builder, arg| this.pinned_at(builder, arg, depth + 1)).unwrap_or(value)
+        } else {
+            return value;
+        };
+        self.pinned.insert(value, found);
+        found
+    }
+
+    /// The result of a load, which is pinned if it turns out to be a pinned float that is read again.
+    pub fn loaded(&mut self, builder: &mut Builder, value: Value) -> Value {
+        let mut result = value;
+        for pin in self.pins.clone() {
+            if let Some(is_same) = is_same_element(builder, pin.float, value) {
+                let pinned = self.pinned(builder, pin.float);
+                let copy = builder.marker(Marker::Graft, builder.ty(value), &[value, pinned])[0];
+                result = builder.select(is_same, copy, result);
+            }
+        }
+        result
+    }
+
+    fn pin(&mut self, builder: &mut Builder, pin: Pin) -> Value {
+        let ty = builder.ty(pin.float);
+        let target = pin.target.map(|target| {
+            // Another test may pin the target in turn. If it is computed from this float, it stays as it is.
+            self.pinned.insert(pin.float, pin.float);
+            let is_pinned = self.pins.iter().any(|other| other.float == target);
+            if is_pinned { self.pinned_at(builder, target, 0) } else { *self.pinned.entry(target).or_insert(target) }
+        });
+        let pinned = match target {
+            Some(target) => builder.marker(Marker::Graft, ty, &[pin.float, target])[0],
+            None => builder.marker(Marker::Cut, ty, &[pin.float])[0],
+        };
+        if self.condition.tests.len() == 1 {
+            return pinned;
+        }
+        let holds = self.condition.tests[pin.test].holds(builder);
+        builder.select(holds, pinned, pin.float)
+    }
+
+    /// The value that [`Self::pinned`] is to be compared with: nothing is pinned, and the same corrections are left out.
+    pub fn free(&mut self, builder: &mut Builder, value: Value) -> Value {
+        let is_pin = self.pins.iter().any(|pin| pin.float == value);
+        if is_pin || self.pinned.get(&value).is_none_or(|&pinned| pinned == value) {
+            return value;
+        }
+        if let Some(&known) = self.free.get(&value) {
+            return known;
+        }
+        let found = builder.within(self.block, |builder| self.repeat(builder, value, Self::free));
+        let found = found.unwrap_or(*self.uncorrected.get(&value).unwrap_or(&value));
+        self.free.insert(value, found);
+        found
+    }
+
+    /// Computes a value again, if `replace` changes any of its operands.
+    fn repeat(
+        &mut self,
+        builder: &mut Builder,
+        value: Value,
+        mut replace: impl FnMut(&mut Self, &mut Builder, Value) -> Value,
+    ) -> Option<Value> {
+        let data = builder
+            .definition(*self.uncorrected.get(&value).unwrap_or(&value))
+            .filter(|data| can_repeat(data, self.repeatable))?
+            .clone();
+        let args: Values = data.args.iter().map(|&arg| replace(self, builder, arg)).collect();
+        (args != data.args).then(|| {
+            let origin = std::mem::replace(&mut builder.origin, data.origin);
+            let copy = builder.value(strict(&data.op, Math::is_julia_call(builder, &data)), &args, builder.ty(value));
+            builder.origin = origin;
+            copy
+        })
+    }
+}
+
+/// Whether a float is sure to be infinite or NaN where the test holds, as `sin(x) / x` is for `x == 0`.
+pub fn has_no_value(function: &Function, condition: &Condition, value: Value) -> bool {
+    let [test] = condition.tests[..] else { return false };
+    Singularity { function, operands: test.operands }.is_undefined(value, 8)
+}
+
+struct Singularity<'a> {
+    function: &'a Function,
+    operands: [Value; 2],
+}
+
+impl Singularity<'_> {
+    fn is_undefined(&self, value: Value, depth: usize) -> bool {
+        use Math::*;
+        let Some(data) = self.function.definition(value).filter(|_| depth > 0) else { return false };
+        let operands = Math::operands(self.function, data);
+        let is_undefined = |operand: &Value| self.is_undefined(*operand, depth - 1);
+        match Math::of_op(&data.op) {
+            Some(Add | Subtract | Multiply | MultiplyAdd | Negate) => operands.iter().any(is_undefined),
+            Some(Divide) => self.is_zero(operands[1], depth) || is_undefined(&operands[0]),
+            Some(Log | Log2 | Log10) => self.is_zero(operands[0], depth),
+            _ => matches!(data.op, Op::Phi(_)) && operands.len() == 1 && is_undefined(&operands[0]),
+        }
+    }
+
+    fn is_zero(&self, value: Value, depth: usize) -> bool {
+        use Math::*;
+        let [left, right] = self.operands;
+        if value == left && self.function.as_constant(right).is_some_and(|constant| constant.is_zero()) {
+            return true;
+        }
+        let Some(data) = self.function.definition(value).filter(|_| depth > 0) else { return false };
+        match Math::of_op(&data.op) {
+            Some(Subtract) => data.args[..] == [left, right] || data.args[..] == [right, left],
+            Some(Multiply | Negate | Abs | Sqrt) => data.args.iter().any(|&arg| self.is_zero(arg, depth - 1)),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Corrects shortcuts that are selections, where the program has computed both sides already.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Known, agree,
+    conditions::Condition,
+    graft_in_place,
+    inputs::is_special_case,
+    is_piecewise_constant, is_scalar_float,
+    pins::{Pins, has_no_value},
+    twins::{Layout, Twins},
+};
+use crate::{
+    analysis::Cfg,
+    derive::Math,
+    ir::{Builder, Inst, Marker, Meaning, Op, Value},
+    llvm::Opcode::*,
+};
+
+/// Selections by one condition. They are one shortcut with several results, which must all agree.
+struct Group {
+    condition: Condition,
+    selections: Vec<Inst>,
+    /// For each, the value of the shortcut and that of the general side.
+    sides: Vec<[Value; 2]>,
+}
+
+/// A selection whose general side is piecewise constant, as in `sign`, or a multiple of one.
+///
+/// Its sides differ, but those of a product with zero agree. So `sign(x) * log1p(abs(x))` is a shortcut too.
+#[derive(Clone, Copy)]
+struct Jump {
+    condition: Value,
+    sides: [Value; 2],
+}
+
+pub fn correct_selects(builder: &mut Builder, known: &Known) {
+    let (tests, layout) = (known.tests, Layout::of(builder));
+    let (mut uncorrected, mut jumps) = (FxHashMap::default(), FxHashMap::<Value, Jump>::default());
+    let blocks: Vec<_> = Cfg::new(builder).returning_blocks().collect();
+    for block in blocks {
+        let twins = || layout.as_ref().map(|layout| Twins { layout, site: block, made: FxHashMap::default() });
+        let mut open: Vec<Group> = Vec::new();
+        builder.refill(block, |builder, inst| {
+            let data = builder[inst].clone();
+            // A group ends where one of its results is first used.
+            let is_due = |group: &Group| {
+                data.op.is_terminator()
+                    || group.selections.iter().any(|&own| data.args.contains(&builder[own].result()))
+            };
+            for group in open.extract_if(.., |group| is_due(group)).collect::<Vec<_>>() {
+                correct(builder, &group, known, twins(), &mut uncorrected);
+            }
+            builder.place(inst);
+            let Some(&result) = data.results.first().filter(|&&result| is_scalar_float(builder, result)) else {
+                return;
+            };
+            let jump = data.args.iter().enumerate().find_map(|(at, arg)| Some((at, *jumps.get(arg)?)));
+            match (&data.op, jump) {
+                (Op::Select(_), _) => {
+                    let Some(condition) = tests.condition(builder, data.args[0]) else { return };
+                    let sides = if condition.general { [2, 1] } else { [1, 2] }.map(|at| data.args[at]);
+                    if is_piecewise_constant(builder, sides[1]) {
+                        jumps.insert(result, Jump { condition: condition.value, sides });
+                    }
+                    match open.iter_mut().find(|group| group.condition.value == condition.value) {
+                        Some(group) => {
+                            group.selections.push(inst);
+                            group.sides.push(sides);
+                        }
+                        None => open.push(Group { condition, selections: vec![inst], sides: vec![sides] }),
+                    }
+                }
+                (Op::Binary(LLVMFMul, _), Some((at, jump))) => {
+                    let condition = tests.condition(builder, jump.condition).expect("the condition of a selection");
+                    let sides = jump.sides.map(|side| builder.binary(LLVMFMul, side, data.args[1 - at]));
+                    let group = Group { condition, selections: vec![inst], sides: vec![sides] };
+                    if !correct(builder, &group, known, twins(), &mut uncorrected) {
+                        jumps.insert(result, Jump { sides, ..jump });
+                    }
+                }
+                (op, Some((_, jump))) if op.meaning() == Some(&Meaning::Marker(Marker::Cut)) => {
+                    let sides = jump.sides.map(|side| builder.marker(Marker::Cut, builder.ty(side), &[side])[0]);
+                    jumps.insert(result, Jump { sides, ..jump });
+                }
+                _ => {}
+            }
+        });
+    }
+}
+
+/// Gives whether there was anything to correct.
+fn correct(
+    builder: &mut Builder,
+    group: &Group,
+    known: &Known,
+    twins: Option<Twins>,
+    uncorrected: &mut FxHashMap<Value, Value>,
+) -> bool {
+    let Group { condition, sides, .. } = group;
+    if sides.iter().any(|&[_, general]| has_no_value(builder, condition, general)) {
+        return false;
+    }
+    builder.origin = builder[group.selections[0]].origin;
+    let (here, aside) = (builder.block, builder.function.add_block());
+    let mut pins = Pins::new(builder, condition, known.repeatable, uncorrected, aside);
+    pins.twins = twins;
+    let pinned: Vec<[Value; 2]> = sides.iter().map(|pair| pair.map(|side| pins.pinned(builder, side))).collect();
+    let [shortcut, general] = [0, 1].map(|side| pinned.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+    if !pins.are_used() || !is_special_case(builder, &pins, &shortcut, &general, known.is_active) {
+        builder.function.blocks[aside].clear();
+        return false;
+    }
+    let is_exact = condition.is_exact(builder);
+    builder.block = aside;
+    let (mut applies, mut terms) = (is_exact, Vec::new());
+    for (pair, pinned) in sides.iter().zip(&pinned) {
+        let agrees = agree(builder, pair[0], pinned[1], condition.scale(builder));
+        applies = builder.binary(LLVMAnd, applies, agrees);
+        let [shortcut, general] = [0, 1].map(|side| match pair[side] == pinned[side] {
+            true => builder.zero(builder.ty(pair[side])),
+            false => {
+                let free = pins.free(builder, pair[side]);
+                builder.binary(LLVMFSub, free, pinned[side])
+            }
+        });
+        terms.push(builder.binary(LLVMFSub, general, shortcut));
+    }
+    for term in &mut terms {
+        let zero = builder.zero(builder.ty(*term));
+        *term = builder.select(applies, *term, zero);
+    }
+
+    // Cheap arithmetic stays in line, so that a loop can still be vectorised.
+    let is_costly = |op: &Op| {
+        op.defined_callee().is_some() || Math::of_op(op).is_some_and(|math| math.cost() > Math::Divide.cost())
+    };
+    builder.block = here;
+    if builder.blocks[aside].iter().any(|&inst| is_costly(&builder[inst].op)) {
+        let rest = builder.function.add_block();
+        builder.branch(is_exact, aside, rest);
+        builder.within(aside, |builder| builder.jump(rest));
+        builder.block = rest;
+        for term in &mut terms {
+            let zero = builder.zero(builder.ty(*term));
+            *term = builder.phi(builder.ty(*term), &[(aside, *term), (here, zero)]);
+        }
+    } else {
+        for inst in std::mem::take(&mut builder.function.blocks[aside]) {
+            builder.place(inst);
+        }
+    }
+    for (&inst, term) in group.selections.iter().zip(terms) {
+        let (result, plain) = (builder[inst].result(), graft_in_place(builder, inst, term));
+        uncorrected.insert(result, plain);
+    }
+    true
+}

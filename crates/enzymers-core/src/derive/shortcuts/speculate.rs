@@ -1,0 +1,455 @@
+//! Speculative execution: a copy of one side of a branch that can run although the program does not take it.
+//!
+//! The copy has no effect that the program can see, never throws, and always ends. Wherever it cannot keep to that,
+//! it *gives up*, by a jump to a block from which the program goes on as it was written.
+//!
+//! - Callees are inlined. An edge to a throw gives up, and so does an operand that fails its [guard](super::guards).
+//! - A store is made only to a stack slot that nothing else uses. Others are held back, and count as results.
+//! - Each back edge uses up fuel, since a loop may end only for the values that the shortcut does not take.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    guards::{Readable, outside_domain, readable},
+    is_scalar_float,
+    pins::Pins,
+    strict,
+};
+use crate::{
+    analysis::reverse_postorder,
+    derive::Math,
+    ir::{
+        Access, AliasClass, Block, Builder, Callee, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program,
+        Value, Values, space,
+    },
+    llvm::{IntPredicate, Opcode::*, Type},
+};
+
+/// The most instructions in one copy.
+const LONGEST: usize = 2000;
+/// A loop that ends by a test of integers is most likely counted, and may run longer than any other.
+const FUEL: i64 = 1 << 24;
+const UNCOUNTED_ITERATION: i64 = 1 << 12;
+
+/// The part of a function between a branch and the block where its sides meet.
+pub struct Region<'a> {
+    pub branch: Block,
+    pub merge: Block,
+    /// The blocks that a copy may enter.
+    pub contains: &'a dyn Fn(Block) -> bool,
+    /// If the shortcut leaves a loop, its header. The general side goes on with a whole copy of that loop.
+    pub header: Option<Block>,
+    /// Whether nothing outside the region uses a stack slot.
+    pub owns: &'a dyn Fn(Value) -> bool,
+}
+
+/// A store that is held back.
+#[derive(Clone, Copy)]
+pub struct Write {
+    pub value: Value,
+    pub address: Value,
+    pub access: Access,
+    pub origin: Option<crate::llvm::Instruction>,
+}
+
+/// What a side has computed when it reaches the merge.
+pub struct Outcome {
+    /// For each phi of the merge.
+    pub results: Values,
+    /// With several paths, only the values of these are valid.
+    pub writes: Vec<Write>,
+}
+
+impl Outcome {
+    pub fn floats(&self, function: &Function) -> Vec<Value> {
+        let all = self.results.iter().copied().chain(self.writes.iter().map(|write| write.value));
+        all.filter(|&value| is_scalar_float(function, value)).collect()
+    }
+}
+
+/// The successors of a block, if nothing throws. Inside a `try` block a throw is a branch on a flag.
+pub fn successors_without_throw(function: &Function, block: Block) -> Vec<Block> {
+    let Some(data) = function.terminator(block).map(|inst| &function[inst]) else { return Vec::new() };
+    let condition = data.args.first().and_then(|&condition| function.definition(condition)?.op.meaning());
+    match data.op {
+        Op::Branch { targets, .. } if condition == Some(&Meaning::Marker(Marker::Threw)) => vec![targets[1]],
+        _ => function.successors(block).into_vec(),
+    }
+}
+
+/// A block of the source, and whether it is in the second copy of a loop.
+type Place = (Block, bool);
+
+/// The copy of the region, or of one callee.
+#[derive(Default)]
+struct Frame {
+    callee: Option<FunctionId>,
+    /// The callees that are being inlined, with this one.
+    stack: Vec<FunctionId>,
+    values: FxHashMap<(Value, bool), Value>,
+    /// The copy of each block that an edge leads to, and the writes that are held back at its start.
+    blocks: FxHashMap<Place, (Block, Vec<Write>)>,
+    /// For each block, the edges into it: where they come from in the source and in the copy.
+    edges: FxHashMap<Place, Vec<(Place, Block)>>,
+    started: FxHashSet<Place>,
+    /// Where the copy goes on.
+    end: Option<Block>,
+    /// The edges to that, each with its results and its writes.
+    arrivals: Vec<(Block, Values, Vec<Write>)>,
+}
+
+/// Which derivatives a copy gives the floats that it takes from outside or loads.
+pub enum Inputs<'a, 'p> {
+    Constant,
+    Free,
+    Pinned(&'a mut Pins<'p>),
+}
+
+pub struct Speculation<'a, 'b, 'p> {
+    pub builder: &'a mut Builder<'b>,
+    pub program: &'a Program,
+    pub region: &'a Region<'a>,
+    pub give_up: Block,
+    /// Blocks whose branch is to be copied as a jump, and its target.
+    pub bypassed: &'a FxHashMap<Block, Block>,
+    pub inputs: Inputs<'a, 'p>,
+    /// The floats that the other side has written. If there are any, this side must write to the same addresses.
+    pub expected: &'a [Write],
+    /// The block that the copy is appended to.
+    pub start: Block,
+    pub copied: usize,
+    pub fuel: Option<Value>,
+}
+
+impl Speculation<'_, '_, '_> {
+    /// Appends a copy of the side that starts at `first`, and leaves the builder at its end.
+    pub fn run(mut self, first: Block) -> Option<Outcome> {
+        let mut frame = Frame::default();
+        let target = self.edge(&mut frame, (self.region.branch, false), first, &[]);
+        self.builder.jump(target);
+        self.copy_blocks(&mut frame, first);
+        if let Some(fuel) = self.fuel {
+            let full = self.builder.word(FUEL);
+            self.builder.within(self.start, |builder| builder.store(full, fuel, Access::new(AliasClass::Stack, 8)));
+        }
+        let results = self.join(&frame).filter(|_| self.copied <= LONGEST)?;
+        let mut writes = frame.arrivals[0].2.clone();
+        for (position, write) in writes.iter_mut().enumerate() {
+            let incoming: Vec<_> =
+                frame.arrivals.iter().map(|arrival| (arrival.0, arrival.2[position].value)).collect();
+            write.value = self.builder.phi(self.builder.ty(write.value), &incoming);
+        }
+        Some(Outcome { results, writes })
+    }
+
+    fn source(&self, frame: &Frame) -> &Function {
+        frame.callee.map_or(self.builder, |callee| &self.program[callee])
+    }
+
+    fn join(&mut self, frame: &Frame) -> Option<Values> {
+        self.builder.block = frame.end?;
+        let phi = |position: usize| {
+            let incoming: Vec<_> = frame.arrivals.iter().map(|arrival| (arrival.0, arrival.1[position])).collect();
+            self.builder.phi(self.builder.ty(incoming[0].1), &incoming)
+        };
+        Some((0..frame.arrivals[0].1.len()).map(phi).collect())
+    }
+
+    fn value(&mut self, frame: &Frame, value: Value, is_second: bool) -> Value {
+        if let Some(&copy) = frame.values.get(&(value, is_second)) {
+            return copy;
+        }
+        if let Some(constant) = self.source(frame).as_constant(value) {
+            return self.builder.function.constant(constant);
+        }
+        debug_assert!(frame.callee.is_none(), "a callee has no values from outside");
+        match &mut self.inputs {
+            Inputs::Constant => self.builder.within(self.start, |builder| cut(builder, value)),
+            Inputs::Free => value,
+            Inputs::Pinned(pins) => pins.pinned(self.builder, value),
+        }
+    }
+
+    fn successors(&self, frame: &Frame, block: Block) -> Vec<Block> {
+        match self.bypassed.get(&block).filter(|_| frame.callee.is_none()) {
+            Some(&target) => vec![target],
+            None => successors_without_throw(self.source(frame), block),
+        }
+    }
+
+    /// Where an edge leads in the source, unless it ends the copy.
+    fn place(&self, frame: &Frame, from: Place, to: Block) -> Option<Place> {
+        if frame.callee.is_some() {
+            let ends = self.source(frame).terminator(to).map(|inst| &self.source(frame)[inst].op);
+            return (!matches!(ends, Some(Op::Unreachable))).then_some((to, false));
+        }
+        (to != self.region.merge && (self.region.contains)(to))
+            .then_some((to, from.1 || self.region.header == Some(to)))
+    }
+
+    fn copy_blocks(&mut self, frame: &mut Frame, first: Block) {
+        let Some(first) = self.place(frame, (first, false), first) else { return };
+        let order = reverse_postorder(first, |from: Place| {
+            self.successors(frame, from.0).into_iter().filter_map(|to| self.place(frame, from, to)).collect()
+        });
+        let mut phis = Vec::new();
+        for place in order {
+            let Some((block, mut writes)) = frame.blocks.get(&place).cloned() else { continue };
+            frame.started.insert(place);
+            self.builder.block = block;
+            for inst in self.source(frame).blocks[place.0].clone() {
+                self.copied += 1;
+                if self.copied > LONGEST || self.instruction(frame, place, inst, &mut writes, &mut phis).is_none() {
+                    self.builder.jump(self.give_up);
+                    break;
+                }
+            }
+        }
+        for (place, data, phi) in phis {
+            for (from, block) in frame.edges.get(&place).cloned().unwrap_or_default() {
+                let value = self.value(frame, data.incoming_from(from.0).expect("a value for each edge"), from.1);
+                self.builder.function.add_incoming(phi, block, value);
+            }
+        }
+    }
+
+    /// Gives `None` if the copy must give up here.
+    fn instruction(
+        &mut self,
+        frame: &mut Frame,
+        place: Place,
+        inst: Inst,
+        writes: &mut Vec<Write>,
+        phis: &mut Vec<(Place, InstData, Value)>,
+    ) -> Option<()> {
+        let data = self.source(frame)[inst].clone();
+        let types: Vec<Type> = data.results.iter().map(|&result| self.source(frame).ty(result)).collect();
+        self.builder.origin = data.origin;
+        let results = if let Op::Phi(_) = data.op {
+            let phi = self.builder.phi(types[0], &[]);
+            phis.push((place, data.clone(), phi));
+            [phi].into_iter().collect()
+        } else if is_bookkeeping(&data) {
+            types.iter().map(|&ty| self.builder.zero(ty)).collect()
+        } else {
+            let args: Values = data.args.iter().map(|&arg| self.value(frame, arg, place.1)).collect();
+            if data.op.is_terminator() {
+                return self.terminator(frame, place, &data, args, writes);
+            }
+            self.operation(frame, &InstData { args, ..data.clone() }, &types, writes)?
+        };
+        frame.values.extend(data.results.iter().map(|&result| (result, place.1)).zip(results));
+        Some(())
+    }
+
+    fn is_private(&self, address: Value) -> bool {
+        let slot = self.builder.base_pointer(address);
+        self.builder.definition(slot).is_some_and(|data| matches!(data.op, Op::Alloca { .. }))
+            && (self.region.owns)(slot)
+    }
+
+    fn give_up_if(&mut self, condition: Value) {
+        let rest = self.builder.function.add_block();
+        self.builder.branch(condition, self.give_up, rest);
+        self.builder.block = rest;
+    }
+
+    fn guard_access(&mut self, address: Value, ty: Type, access: Access) -> Option<()> {
+        match readable(self.builder, address, ty, access) {
+            Readable::Always => {}
+            Readable::Unless(is_outside) => self.give_up_if(is_outside),
+            Readable::Unknown => return None,
+        }
+        Some(())
+    }
+
+    /// `data` has the arguments of the copy.
+    fn operation(&mut self, frame: &Frame, data: &InstData, types: &[Type], writes: &mut Vec<Write>) -> Option<Values> {
+        let (args, is_julia_call) = (&data.args, Math::is_julia_call(self.builder, data));
+        match (&data.op, data.op.meaning()) {
+            (&Op::Load(access), _) => {
+                let is_stale =
+                    !self.is_private(args[0]) && writes.iter().any(|write| may_overlap(write.access, access));
+                (data.op.is_removable() && !is_stale).then_some(())?;
+                self.guard_access(args[0], types[0], access)?;
+            }
+            (&Op::Store(access), _) => {
+                self.guard_access(args[1], self.builder.ty(args[0]), access)?;
+                if !self.is_private(args[1]) {
+                    // An object that is stored in another needs a write barrier.
+                    let is_plain = !self.builder.ty(args[0]).is_pointer()
+                        || self.builder.address_space(args[1]) == Some(space::RAW);
+                    (is_plain && frame.callee.is_none() && Op::Load(access).is_removable()).then_some(())?;
+                    writes.push(Write { value: args[0], address: args[1], access, origin: data.origin });
+                    return Some(Values::new());
+                }
+            }
+            (Op::Call(call), Some(Meaning::Defined)) => {
+                return self.inline(frame, data.op.defined_callee()?, call.arguments(args), writes);
+            }
+            (_, Some(&Meaning::Math(math))) if is_julia_call => {
+                let operands = Math::operands(self.builder, data);
+                if let Some(throws) = outside_domain(self.builder, math, operands) {
+                    self.give_up_if(throws);
+                }
+            }
+            (Op::Alloca { .. }, _) => {}
+            (op, _) => op.is_pure().then_some(())?,
+        }
+        let copy = self.builder.inst(strict(&data.op, is_julia_call), args, types);
+        let mut results = self.builder[copy].results.clone();
+        match (&data.op, &mut self.inputs) {
+            (Op::Load(_), Inputs::Constant) => results[0] = cut(self.builder, results[0]),
+            (Op::Load(_), Inputs::Pinned(pins)) => results[0] = pins.loaded(self.builder, results[0]),
+            _ => {}
+        }
+        Some(results)
+    }
+
+    fn inline(&mut self, caller: &Frame, callee: FunctionId, args: &[Value], writes: &[Write]) -> Option<Values> {
+        // Recursion gives up. The function that is being rewritten is missing from the program, and has no blocks.
+        let source = &self.program[callee];
+        (!caller.stack.contains(&callee) && (1..=LONGEST).contains(&source.blocks.len())).then_some(())?;
+        let values = source.params.iter().map(|&param| (param, false)).zip(args.iter().copied()).collect();
+        let mut frame =
+            Frame { callee: Some(callee), stack: [&caller.stack[..], &[callee]].concat(), values, ..Frame::default() };
+        let entry = self.edge(&mut frame, (Function::ENTRY, false), Function::ENTRY, writes);
+        self.builder.jump(entry);
+        self.copy_blocks(&mut frame, Function::ENTRY);
+        let results = self.join(&frame);
+        if results.is_none() {
+            self.builder.block = self.builder.function.add_block();
+        }
+        results
+    }
+
+    fn terminator(
+        &mut self,
+        frame: &mut Frame,
+        from: Place,
+        data: &InstData,
+        args: Values,
+        writes: &[Write],
+    ) -> Option<()> {
+        if matches!(data.op, Op::Return) && frame.callee.is_some() {
+            let end = self.arrive(frame, args, writes);
+            self.builder.jump(end);
+            return Some(());
+        }
+        let successors = self.successors(frame, from.0);
+        let targets: Vec<Block> = successors.iter().map(|&to| self.edge(frame, from, to, writes)).collect();
+        match (&data.op, &targets[..]) {
+            (_, &[only]) => self.builder.jump(only),
+            (Op::Branch { .. }, &[then, otherwise]) => self.builder.branch(args[0], then, otherwise),
+            (Op::Switch(cases), _) => {
+                let copy = |case| targets[successors.iter().position(|to| to == case).expect("a successor")];
+                self.builder.inst(Op::Switch(cases.iter().map(copy).collect()), &args, &[]);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// The target for the copy of an edge, which is to leave from the current block.
+    fn edge(&mut self, frame: &mut Frame, from: Place, to: Block, writes: &[Write]) -> Block {
+        if frame.callee.is_none() && to == self.region.merge {
+            return self.reach_merge(frame, from, writes);
+        }
+        let Some(place) = self.place(frame, from, to) else { return self.give_up };
+        let (target, held) =
+            frame.blocks.entry(place).or_insert_with(|| (self.builder.function.add_block(), writes.to_vec())).clone();
+        if !held
+            .iter()
+            .map(|write| (write.value, write.address))
+            .eq(writes.iter().map(|write| (write.value, write.address)))
+        {
+            return self.give_up;
+        }
+        let is_back_edge = frame.started.contains(&place);
+        if !is_back_edge && place.1 == from.1 {
+            frame.edges.entry(place).or_default().push((from, self.builder.block));
+            return target;
+        }
+        // A loop has a preheader, and a latch that counts.
+        let (here, bridge) = (self.builder.block, self.builder.function.add_block());
+        self.builder.block = bridge;
+        if is_back_edge {
+            self.use_fuel(frame, from.0);
+        }
+        frame.edges.entry(place).or_default().push((from, self.builder.block));
+        self.builder.jump(target);
+        self.builder.block = here;
+        bridge
+    }
+
+    fn use_fuel(&mut self, frame: &Frame, latch: Block) {
+        let source = self.source(frame);
+        let condition = source.terminator(latch).and_then(|inst| source.definition(*source[inst].args.first()?));
+        let cost =
+            if condition.is_some_and(|data| matches!(data.op, Op::CompareInts(_))) { 1 } else { UNCOUNTED_ITERATION };
+        let (builder, access) = (&mut *self.builder, Access::new(AliasClass::Stack, 8));
+        let fuel = *self.fuel.get_or_insert_with(|| builder.alloca(builder.word_type(), false));
+        let before = builder.load(builder.word_type(), fuel, access);
+        let (left, zero) = (builder.with_constant(LLVMSub, before, cost), builder.word(0));
+        builder.store(left, fuel, access);
+        let is_empty = builder.compare_ints(IntPredicate::LLVMIntSLT, left, zero);
+        self.give_up_if(is_empty);
+    }
+
+    fn arrive(&mut self, frame: &mut Frame, results: Values, writes: &[Write]) -> Block {
+        frame.arrivals.push((self.builder.block, results, writes.to_vec()));
+        *frame.end.get_or_insert_with(|| self.builder.function.add_block())
+    }
+
+    fn reach_merge(&mut self, frame: &mut Frame, from: Place, writes: &[Write]) -> Block {
+        let incoming = |&phi: &Inst| self.builder[phi].incoming_from(from.0).expect("a value for each edge");
+        let results: Values = self.builder.phis(self.region.merge).iter().map(incoming).collect();
+        let results = results.into_iter().map(|result| self.value(frame, result, from.1)).collect();
+        if self.expected.is_empty() {
+            // The addresses of writes are those of the first path, so there can be no second.
+            let has_writes = !writes.is_empty() || frame.arrivals.iter().any(|arrival| !arrival.2.is_empty());
+            return if has_writes && !frame.arrivals.is_empty() {
+                self.give_up
+            } else {
+                self.arrive(frame, results, writes)
+            };
+        }
+        let floats: Vec<Write> =
+            writes.iter().copied().filter(|write| is_scalar_float(self.builder, write.value)).collect();
+        let types = |write: &Write| (self.builder.ty(write.value), self.builder.ty(write.address));
+        if !floats.iter().map(types).eq(self.expected.iter().map(types)) {
+            return self.give_up;
+        }
+        let (here, bridge) = (self.builder.block, self.builder.function.add_block());
+        self.builder.block = bridge;
+        for (own, other) in floats.iter().zip(self.expected) {
+            let differs = self.builder.compare_ints(IntPredicate::LLVMIntNE, own.address, other.address);
+            self.give_up_if(differs);
+        }
+        let end = self.arrive(frame, results, &floats);
+        self.builder.jump(end);
+        self.builder.block = here;
+        bridge
+    }
+}
+
+fn cut(builder: &mut Builder, value: Value) -> Value {
+    let ty = builder.ty(value);
+    if ty.is_float() { builder.marker(Marker::Cut, ty, &[value])[0] } else { value }
+}
+
+/// Whether a copy can do without an instruction. An assumption need not hold there, and nothing in it throws.
+fn is_bookkeeping(data: &InstData) -> bool {
+    let Some(call) = data.op.as_call() else { return false };
+    let name = if let Callee::External(callee) = call.callee { callee.name() } else { String::new() };
+    let is_domain_check = call.guarded && call.meaning == Meaning::Inactive && name.ends_with("_check");
+    is_domain_check
+        || call.meaning == Meaning::Marker(Marker::Threw)
+        || name == "llvm.assume"
+        || name == "julia.safepoint"
+}
+
+fn may_overlap(store: Access, load: Access) -> bool {
+    let is_vague = |access: Access| matches!(access.class, AliasClass::Unknown | AliasClass::Object);
+    store.class == load.class || is_vague(store) || is_vague(load)
+}

@@ -1,0 +1,126 @@
+//! Pins a float in code with branches or loops that has run before the test, as in `ifelse(x == 0, 1, series(x))`.
+//!
+//! Such code cannot be repeated at the test. So each of its instructions that depends on the float gets a twin next
+//! to it, which runs whether the test will hold or not.
+
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{pins::can_repeat, strict};
+use crate::{
+    analysis::{Cfg, Loops},
+    derive::Math,
+    ir::{Block, Builder, Function, FunctionId, Marker, Meaning, Op, Value},
+};
+
+const MOST_VALUES: usize = 500;
+
+/// The control flow of a function before any of its blocks was split.
+pub struct Layout {
+    cfg: Cfg,
+    loops: Loops,
+    homes: Vec<Block>,
+    /// The order of the values within each block. Parameters come first.
+    ranks: SecondaryMap<Value, usize>,
+}
+
+impl Layout {
+    pub fn of(function: &Function) -> Option<Self> {
+        let cfg = Cfg::new(function);
+        let homes = function.values.keys().map(|value| function.block_of(value)).collect();
+        let mut ranks = SecondaryMap::new();
+        for (rank, &value) in (1..).zip(function.all_insts().flat_map(|inst| &function[inst].results)) {
+            ranks[value] = rank;
+        }
+        Some(Self { loops: Loops::find(&cfg)?, cfg, homes, ranks })
+    }
+}
+
+pub struct Twins<'a> {
+    pub layout: &'a Layout,
+    /// The block of the selection.
+    pub site: Block,
+    pub made: FxHashMap<Value, Value>,
+}
+
+impl Twins<'_> {
+    /// The twin of a phi, if that depends on `float`.
+    pub fn of(
+        &mut self,
+        builder: &mut Builder,
+        phi: Value,
+        (float, target): (Value, Option<Value>),
+        repeatable: &EntitySet<FunctionId>,
+    ) -> Option<Value> {
+        let home = |value: Value| self.layout.homes.get(value.index()).copied();
+        // The pin is made where the target is, if that comes after the float and no correction has moved it.
+        let (latest, cfg) = (target.unwrap_or(float), &self.layout.cfg);
+        let precedes = |one: Value, other: Value| match home(one).zip(home(other)) {
+            Some((first, second)) if first == second => self.layout.ranks[one] <= self.layout.ranks[other],
+            blocks => blocks.is_some_and(|(first, second)| cfg.dominates(first, second)),
+        };
+        let is_moved = |value| {
+            builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Marker(Marker::Graft)))
+        };
+        let start = home(latest)
+            .filter(|_| precedes(float, latest) && !target.is_some_and(|target| is_moved(target) || is_moved(float)))?;
+        let follows = |value: Value| {
+            let Some((data, block)) = builder.definition(value).zip(home(value)) else { return false };
+            let is_after = value != latest && precedes(latest, value);
+            let is_carried =
+                self.layout.loops.with_header(block).is_some_and(|id| self.layout.loops.contains(id, self.site));
+            match data.op {
+                Op::Phi(_) => is_after && block != start && !is_carried,
+                _ => is_after && can_repeat(data, repeatable),
+            }
+        };
+        let (mut users, mut pending, mut seen) =
+            (FxHashMap::<Value, Vec<Value>>::default(), vec![phi], FxHashSet::default());
+        while let Some(value) = pending.pop().filter(|_| seen.len() < MOST_VALUES) {
+            if builder.ty(value).is_float() && seen.insert(value) && follows(value) {
+                for &arg in &builder.definition(value)?.args {
+                    users.entry(arg).or_default().push(value);
+                    pending.push(arg);
+                }
+            }
+        }
+        let mut pending = users.remove(&float)?;
+        self.made.entry(float).or_insert_with(|| {
+            after(builder, latest, |builder| match target {
+                Some(target) => builder.marker(Marker::Graft, builder.ty(float), &[float, target])[0],
+                None => builder.marker(Marker::Cut, builder.ty(float), &[float])[0],
+            })
+        });
+        let mut new = Vec::new();
+        while let Some(value) = pending.pop() {
+            pending.extend(users.remove(&value).into_iter().flatten());
+            self.made.entry(value).or_insert_with(|| {
+                let data = builder.definition(value).expect("a user").clone();
+                let op = strict(&data.op, Math::is_julia_call(builder, &data));
+                new.push(after(builder, value, |builder| builder.value(op, &data.args, builder.ty(value))));
+                new[new.len() - 1]
+            });
+        }
+        for twin in new {
+            let inst = builder.defining_inst(twin)?;
+            for arg in &mut builder.function[inst].args {
+                *arg = *self.made.get(arg).unwrap_or(arg);
+            }
+        }
+        self.made.get(&phi).copied()
+    }
+}
+
+/// Builds right after the definition of a value, or as soon after it as phis allow.
+fn after(builder: &mut Builder, value: Value, build: impl FnOnce(&mut Builder) -> Value) -> Value {
+    let (block, own) = (builder.block_of(value), builder.defining_inst(value));
+    let position = builder.blocks[block].iter().rposition(|&inst| Some(inst) == own).map_or(0, |at| at + 1);
+    let position = position.max(builder.phis(block).len());
+    let rest = builder.function.blocks[block].split_off(position);
+    let origin = builder.origin;
+    builder.origin = own.and_then(|inst| builder[inst].origin).or(origin);
+    let built = builder.within(block, |builder| build(builder));
+    builder.origin = origin;
+    builder.function.blocks[block].extend(rest);
+    built
+}

@@ -1,0 +1,195 @@
+# Smooth functions whose code has a shortcut for one exact value, at that value.
+
+using EnzymeRS, Test, Main.Support
+
+weighted_log(w, p) = (
+    product = w * log(p);
+    iszero(w) && !isnan(p) ? zero(product) : product
+)
+zero_weight(x) = weighted_log(x[1] - 1, 0.3) + x[1]
+shortcut_at_zero(x) = iszero(x[1]) ? 1.0 : exp(x[1])
+
+function streaming_logsumexp(x)
+    top, rest = -Inf, 0.0
+    for v in x
+        top, rest = v == top ?
+            (top, rest + 1) :
+            v > top ? (v, (rest + 1) * exp(top - v)) : (top, rest + exp(v - top))
+        isinf(top) && (rest = 0.0)
+    end
+    return top + log1p(rest)
+end
+
+function skipped_terms(x)
+    total = 0.0
+    for i in 1:(length(x) - 1)
+        iszero(x[i]) && continue
+        total += x[i] * log(2 + x[i + 1])
+    end
+    return total
+end
+
+function skipped_updates(x)
+    y = [1.0, 2.0]
+    for i in eachindex(x)
+        x[i] != 0 && (y[mod1(i, 2)] += x[i] * x[end])
+    end
+    return y[1] * y[2]
+end
+
+function early_product(x)
+    product = 1.0
+    for v in x
+        v == 0 && return 0.0
+        product *= v
+    end
+    return product
+end
+
+@noinline function series(v)
+    total, term, k = 1.0, 1.0, 0
+    while abs(term) > 1.0e-17
+        total += (term *= v / (k += 1))
+    end
+    return total
+end
+
+@noinline polar(v) = (cos(v), sqrt(1 + v))
+@noinline rotation(v) = iszero(v) ? (1.0, 1.0) : polar(v)
+
+with_callee(x) = x[1] == 0 ? x[2] : x[2] * series(x[1])
+with_tuples(x) = prod(rotation(x[1])) + sum(rotation(x[2]))
+selected_call(x) = ifelse(isone(x[1]), 1.0, series(x[1] - 1)) + series(x[2])
+both_zero(x) = x[1] == 0 && x[2] == 0 ? 1.0 : exp(x[1] + 2x[2] + x[1] * x[2])
+either_zero(x) = ((a, b) = x; a == 0 || b == 0 ? 0.0 : sin(a) * b)
+all_equal(x) = ((a, b, c) = x; (a == b) & (b == c) ? a : cbrt(a * b * c))
+special_powers(x) = ((a, p) = x; p == 0 ? 1.0 : p == 1 ? a : p == 2 ? a * a : a^p)
+whole_power(x) = isinteger(x[2]) ? x[1]^Int(x[2]) : exp(x[2] * log(x[1]))
+difference(x) = abs(x[1] - x[2]) == 0 ? 1.0 : exp(x[1]) / exp(x[2])
+three_ways(x) = x[1] > 0 ? sin(x[1]) : x[1] < 0 ? tanh(x[1]) : 0.0
+zipped(x) = sum(((a, b),) -> iszero(a) ? zero(a) : a * log(b), zip(x, [0.3, 0.5, 2.0]))
+other_tests(x) = (x[1]^2 <= 0 ? 1.0 : exp(x[1])) * (abs(x[2]) > 0 ? exp(x[2]) : 1.0)
+odd_function(x) = x[2] * sign(x[1]) * tanh(abs(x[1]))
+@noinline softmax_of_first(x) = exp(x[1]) / sum(exp, x)
+read_again(x) = x[1] == x[2] ? 0.5 : softmax_of_first(x) + 0 * softmax_of_first(x)
+@noinline ramp(v) = v > 0 ? v : zero(v)
+ramps(x) = ramp(x[1]) - ramp(-x[1])
+other_operand(x) = (
+    top = max(x[1], x[2]);
+    top + log1p(exp((top == x[1] ? x[2] : x[1]) - top))
+)
+broadcast_selection(x) = sum(ifelse.(x .== 0, 0.0, x .* reverse(x) .+ x))
+single_precision(x) = Float64(Float32(x[1]) == 1 ? 0.0f0 : log(Float32(x[1])))
+in_try_block(x) = try
+    shortcut_at_zero(x) + (x[2] == 1 ? 0.0 : log(x[2]))
+catch
+    0.0
+end
+
+function stored(x)
+    y = similar(x)
+    for i in eachindex(x)
+        if x[i] == 0
+            y[i] = 1.0
+        else
+            y[i] = exp(x[i])
+        end
+    end
+    return sum(y)
+end
+
+@testset "$f" for (f, x) in (
+        streaming_logsumexp => zeros(3),
+        skipped_terms => [0.0, 0.0, 1.5, 0.0],
+        early_product => [2.0, 0.0, 3.0, 4.0],
+    )
+    check_gradient(f, x; repeats = 1)
+    check_hessian(f, x; nested = false)
+end
+
+@testset "$f" for (f, x) in (
+        zero_weight => [1.0],
+        shortcut_at_zero => [0.0],
+        skipped_updates => [0.0, 0.0, 1.5],
+        with_callee => [0.0, 2.0],
+        with_tuples => [0.0, 0.5],
+        selected_call => [1.0, 0.5],
+        both_zero => [0.0, 0.0],
+        either_zero => [0.0, 2.0],
+        either_zero => [2.0, 0.0],
+        all_equal => [2.0, 2.0, 2.0],
+        special_powers => [1.3, 0.0],
+        special_powers => [1.3, 2.0],
+        whole_power => [1.3, 3.0],
+        difference => [0.5, 0.5],
+        three_ways => [0.0],
+        zipped => [0.0, 1.0, 0.0],
+        other_tests => [0.0, 0.0],
+        odd_function => [0.0, 2.0],
+        read_again => [0.3, 0.3],
+        ramps => [0.0],
+        other_operand => [1.0, 1.0],
+        broadcast_selection => [0.0, 1.0, 2.0, 0.0, 3.0],
+        in_try_block => [0.0, 1.0],
+        stored => [0.0, 1.0],
+    )
+    check_unbatched(f, x)
+end
+
+@testset "single precision" check_unbatched(single_precision, [1.0]; rtol = 1.0e-3)
+@testset "second derivatives" begin
+    check_hessian(both_zero, [0.0, 0.0])
+    on_axis(x) = (z = complex(x[1], x[2]); real((1 + 2im) * exp(z) + sin(im * z) / z))
+    check_hessian(on_axis, [0.5, 0.0]; nested = false)
+end
+
+const COUNT = Ref(0)
+
+function interpolated(x)
+    y, t = x[2:3], x[1]
+    i = 2 + floor(Int, t)
+    return @inbounds t == 0 ? y[i] : (1 - t) * y[i] + t * y[i + 1]
+end
+
+function doubled_until_large(v)
+    v == 0 && return 0.0
+    while abs(v) < 1
+        v *= 2
+    end
+    return v
+end
+
+@testset "the shortcut keeps its own slope in $mode" for mode in (Forward, Reverse)
+    slope(f, x) = collect(gradient(mode, f, x)[1])
+    # The general side has no value, or another one.
+    @test slope(x -> iszero(x[1]) ? 1 + x[1] / 2 : expm1(x[1]) / x[1], [0.0]) == [0.5]
+    @test slope(x -> @fastmath(x[1] == 0 ? 0.0 : x[1] * log(x[1] * x[2])), [0.0, 1.0]) ==
+        [0, 0]
+    @test slope(x -> x[1] == 0 ? x[2] : 2x[2] + x[1], [0.0, 1.0]) == [0, 1]
+    scaled(x) = (
+        top = maximum(abs, x);
+        top == 0 ? 0.0 : top * sum(v -> sin(v / top) * v, x)
+    )
+    @test slope(scaled, zeros(3)) == zeros(3)
+    # The two sides are formulas for the same function.
+    underflow(a, b) = a * b != 0 ? 1 + a * b : (a * 2) * (b / 2) + 1
+    @test slope(x -> underflow(x[1], x[2]), [0.0, 3.0]) == [3, 0]
+    @test slope(x -> real((1 + 2im) / complex(x[1], x[2])), [1.0, 0.0]) == [-1, 2]
+    # The tested value is a mask.
+    @test slope(x -> max(x[1], 0) == 0 ? 0.0 : x[2] + max(x[1], 0), [-1.0, 0.0]) == [0, 0]
+    # It would throw, read beyond an array, never end, or have an effect.
+    throwing(x) = x[1] == 0 ?
+        0.0 :
+        x[1] *
+            (x[2] < -2 ? log(x[2]) : x[2] < -1 ? sqrt(x[2]) : x[2] < 0 ? x[2]^x[2] : x[3])
+    @test all(v -> slope(throwing, [0.0, v]) == [0, 0], (-3.0, -1.5, -0.5, 1.0))
+    @test slope(interpolated, [0.0, 2.0, 3.0]) == [0, 0, 1]
+    @test slope(x -> doubled_until_large(x[1]), [0.0]) == [0]
+    @test slope(
+        x -> x[1] == 0 ? 1.0 : (COUNT[] += 1; print(devnull, x[1]); 1 + x[1]^2),
+        [0.0],
+    ) ==
+        [0]
+    @test COUNT[] == 0
+    @test slope(x -> iszero(ignore_derivatives(x[1])) ? 1.0 : exp(x[1]), [0.0]) == [0]
+end
