@@ -15,6 +15,12 @@ roots(A) = real(sqrt(A))::Matrix{Float64}
     check_rules(A -> imag(sqrt(A))::Matrix{Float64}, negative)
 end
 
+@testset "a cube root, which LinearAlgebra wraps if the matrix happens to be symmetric" begin
+    corner(A) = cbrt(A)[2, 1]
+    @test gradient(Reverse, corner, GENERIC + GENERIC')[1] ≈
+        finite_gradient(corner, GENERIC + GENERIC')
+end
+
 @testset "a power, whose exponent may be whole" begin
     power(A, p) = real(sum((Symmetric(A)^p) .* GENERIC))::Float64
     for A in (GENERIC, IDENTITY), p in (2.0, 0.0, -1.0, 0.3)

@@ -80,3 +80,24 @@ end
     singular(x) = det(sparse([1, 2, 1, 2], [1, 1, 2, 2], x))
     @test gradient(Reverse, singular, [1.0, 2, 2, 4])[1] ≈ [4, -2, -2, 1]
 end
+
+const ADJACENCY = [0 1.0 0; 1 0 1; 0 1 0]
+const SETTINGS = Any[2.0]
+
+function edges(A, x)
+    rows, columns, _ = findnz(sparse(A))
+    return dot(x[rows], x[columns])
+end
+
+@testset "a program that reads a pattern sees that of the plain call" begin
+    beside_dispatch(x) = (SETTINGS[1] * edges(ADJACENCY, x))::Float64
+    assembled(x) = (A = zeros(3, 3); A[1, 2] = x[1]; sum(log, nonzeros(sparse(A))) * x[2])
+    check_unbatched(beside_dispatch, B)
+    check_unbatched(assembled, B)
+    for mode in (Forward, Reverse)
+        @test occursin(
+            "drops a zero",
+            refusal(() -> gradient(mode, x -> sum(nonzeros(sparse(x))), [1.0, 0.0])),
+        )
+    end
+end

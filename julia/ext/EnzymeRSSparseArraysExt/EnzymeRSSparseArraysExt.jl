@@ -11,9 +11,13 @@ using EnzymeRS:
     EnzymeRS,
     EnzymeRules,
     Attachment,
+    DenseMatrixOrFlipped,
+    DenseSymmetric,
+    DenseVectorOrMatrix,
     Factorise,
     Float,
     FloatNumber,
+    Refusal,
     RightHandSide,
     Sealed,
     Solvable,
@@ -22,10 +26,12 @@ using EnzymeRS:
 using EnzymeRS:
     assign!,
     call_inactive,
+    check_constant,
     check_size,
     dense_copy,
     graft_parts,
     is_active_zero,
+    may_see_patterns,
     original,
     projected
 import EnzymeRS:
@@ -49,6 +55,7 @@ using .UMFPACK: UmfpackLU
 
 include("stored_entries.jl")
 include("active_zeros.jl")
+include("selection.jl")
 
 "Where the entries of a vector are in a matrix. Its arrays are never changed."
 struct Pattern
@@ -266,7 +273,7 @@ for f in (size, issuccess, isposdef, nnz)
 end
 
 "A factorisation that was made outside differentiated code carries nothing."
-function check_constant(F::Factor)
+function check_unvaried(F::Factor)
     entries = carrier_of(F)
     return isempty(entries) || SUITESPARSE(nothing, entries)
 end
@@ -282,7 +289,7 @@ function overlay(
     part::FactorComponent{T},
     B::Union{Vector{T}, Matrix{T}},
 ) where {T <: BlasFloat}
-    check_constant(part.F)
+    check_unvaried(part.F)
     check_size(B, size(part.F, 1), size(B, 2))
     X = dense_copy(B)
     Solve(Factorise(current_component)(part), 'N', Pattern([1], Int[]))(X, T[])
@@ -290,7 +297,7 @@ function overlay(
 end
 
 function overlay(f::typeof(Base.unsafe_convert), P::Type{<:Ptr}, F::Factor)
-    check_constant(F)
+    check_unvaried(F)
     return original(f, P, F)
 end
 

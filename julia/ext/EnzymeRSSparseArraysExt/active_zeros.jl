@@ -1,7 +1,6 @@
 # SparseArrays stores an active zero, since its tests for zero fail on one (`rules/linalg/equalities.jl`).
-# These are the tests that are not written as equalities.
+# Only the assignment of one entry tests with `!==`, and stores a zero where there is an entry already.
 
-# An assignment tests with `!==`, and stores a zero only in an entry that is there already.
 function overlay(
     store!::typeof(SparseArrays._setindex_scalar!),
     A::SparseMatrixCSC{T},
@@ -22,13 +21,4 @@ function overlay(
 ) where {T <: FloatNumber, Index <: Integer}
     is_active_zero(v) && original(store!, x, one(T), i)
     return original(store!, x, v, i)
-end
-
-# With a tolerance of zero, `abs(x) > tolerance` is a test for zero.
-function overlay(
-    f::typeof(droptol!),
-    A::Union{SparseMatrixCSC{T}, SparseVector{T}},
-    tolerance::Real,
-) where {T <: FloatNumber}
-    return iszero(tolerance) ? dropzeros!(A) : original(f, A, tolerance)
 end

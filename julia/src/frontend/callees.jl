@@ -24,10 +24,17 @@ struct CallGraph
     callees::Vector{Callee}
     by_instance::IdDict{MethodInstance, Callee}
     pending::Vector{Callee}
+    pattern_flag::PatternFlag
 end
 
 function CallGraph(world::UInt)
-    return CallGraph(Inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[])
+    return CallGraph(
+        Inference(world),
+        Callee[],
+        IdDict{MethodInstance, Callee}(),
+        Callee[],
+        PatternFlag(false),
+    )
 end
 
 function declare!(

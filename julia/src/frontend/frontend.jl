@@ -19,6 +19,7 @@ using ..EnzymeRS: has_acquired, will_release
 using ..EnzymeRS: read_element, read_member, write_element!, write_member!
 using ..EnzymeRS: call_inactive, RuleMarker, read_global, write_global!, update_global!
 using ..EnzymeRS: has_derivative, is_constant, overlay_within, skips_by_value, wraps_iszero
+using ..EnzymeRS: PatternFlag
 using ..EnzymeRS: Const, RuleFamily, rule_family, c_function, constant_field
 
 """
@@ -34,6 +35,7 @@ include("native.jl")
 include("callees.jl")
 include("rewrite.jl")
 include("equalities.jl")
+include("patterns.jl")
 include("rules.jl")
 include("footprint.jl")
 include("inactive.jl")

@@ -295,6 +295,7 @@ end
 function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     length(arguments) >= 3 || return nothing
     check_builtin!(site, f, arguments)
+    track_patterns!(site, f, arguments)
     f === (===) && return rewrite_identity_test!(site, arguments[2], arguments[3])
     rewrite_equality!(site, f, arguments) && return nothing
     rewrite_overlaid_access!(site, f, arguments) && return nothing

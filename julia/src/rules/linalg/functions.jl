@@ -10,7 +10,9 @@ const SelfAdjoint = Union{
 }
 
 function hermitian_function(f::F, A::AbstractMatrix) where {F}
-    Y = call_inactive(f, A)
+    value = call_inactive(f, A)
+    # A plain matrix need not stay Hermitian, so the result has two triangles of its own.
+    Y = A isa Dense && value isa DenseSymmetric ? dense_copy(value) : value
     SpectralFunction(f)(parent(Y)::BlasMatrix, dense_copy(A))
     return Y
 end

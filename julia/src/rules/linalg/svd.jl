@@ -63,3 +63,26 @@ function overlay(
 )
     return singular_call(f, A, left, right)
 end
+
+const DenseBidiagonal = LinearAlgebra.Bidiagonal{<:BlasReal, <:Dense}
+
+function bidiagonal_svd(B::DenseBidiagonal, has_vectors::Bool)
+    F = call_inactive(LinearAlgebra.svd, B)
+    return singular_spectrum(dense_copy(B), (F.U, F.S, F.Vt), has_vectors)
+end
+
+overlay(::typeof(LinearAlgebra.svdvals!), B::DenseBidiagonal) = bidiagonal_svd(B, false)[2]
+
+function overlay(::typeof(LinearAlgebra.svd!), B::DenseBidiagonal)
+    return LinearAlgebra.SVD(bidiagonal_svd(B, true)...)
+end
+
+# A square matrix has no extra vectors.
+function overlay(
+    ::typeof(Core.kwcall),
+    ::NamedTuple{(:full,)},
+    f::typeof(LinearAlgebra.svd!),
+    B::DenseBidiagonal,
+)
+    return f(B)
+end

@@ -1,0 +1,44 @@
+# Finds whether a program reads which entries a sparse array stores, for `may_see_patterns`.
+
+const PATTERN_ACCESSORS = (
+    :getproperty,
+    :nnz,
+    :nonzeros,
+    :nonzeroinds,
+    :rowvals,
+    :nzrange,
+    :getcolptr,
+    :getrowval,
+    :getnzval,
+    :findnz,
+)
+
+"Whether the statement is part of a call of an accessor that no library has made."
+function is_programs_own_access(site::Site)
+    lines = site.ir.debuginfo
+    for frame in Iterators.reverse(Base.IRShow.buildLineInfoNode(
+            lines,
+            lines.def,
+            site.index,
+        ))
+        method = frame.method isa MethodInstance ? frame.method.def : frame.method
+        method isa Method && !(method.name in PATTERN_ACCESSORS) || continue
+        library = nameof(Base.moduleroot(method.module))
+        return !(
+            library in (:SparseArrays, :LinearAlgebra, :EnzymeRS, :EnzymeRSSparseArraysExt)
+        )
+    end
+    return true
+end
+
+"Sets the program's flag at a read of a pattern, and redirects a read of `NO_PATTERN_READ` to that flag."
+function track_patterns!(site::Site, @nospecialize(f), arguments::Vector{Any})
+    f === getfield || return nothing
+    T, flag = Base.unwrap_unionall(type_of(site.ir, arguments[2])), site.graph.pattern_flag
+    if T === PatternFlag
+        arguments[2] = QuoteNode(flag)
+    elseif T isa DataType && nameof(T) in (:SparseMatrixCSC, :SparseVector)
+        flag.is_set = flag.is_set || is_programs_own_access(site)
+    end
+    return nothing
+end
