@@ -22,8 +22,8 @@ end
     end
 end
 
-# It has the slope of `sin` everywhere but at one.
-stalled(x::Float64) = x < 1 || x > 1 ? sin(x) : EnzymeRS.ignore_derivatives(sin(x))
+# It has the slope of `sin` everywhere but close to one.
+stalled(x::Float64) = abs(x - 1) > 1.0e-9 ? sin(x) : EnzymeRS.ignore_derivatives(sin(x))
 
 @testset "a derivative that is wrong at one point is found, and a kink is passed over" begin
     scalar_call(f) = Sweep.Call(Sweep.Subject("f", f), [Sweep.SCALAR], false)
