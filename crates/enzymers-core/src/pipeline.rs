@@ -154,6 +154,8 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode, see
         info_span!("shortcuts").in_scope(|| derive::correct_shortcuts(&mut program, module, ROOT, seeds))?;
     }
     if is_host {
+        // Corrections may have made a function long.
+        normalize::split_long_functions(&mut program, module)?;
         program.values_mut().for_each(|function| normalize::version_unit_steps(function, module));
     }
     for function in program.values_mut().filter(|_| mode.is_reverse()) {
