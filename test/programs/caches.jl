@@ -19,8 +19,27 @@ by_tuple(v) = haskey(BY_IDENTITY, (v,)) ? BY_IDENTITY[(v,)] : (BY_IDENTITY[(v,)]
 by_vector(x) = (LAST.x == x || (LAST.x .= x; LAST.value = sum(sin, x)); LAST.value)
 by_scalar(t) = (t != LAST.t && (LAST.t = t; LAST.value = t^3); LAST.value)
 
+struct Key
+    value::Float64
+end
+
+const BY_STRUCT = Dict{Key, Float64}()
+by_struct(key) = haskey(BY_STRUCT, key) ? BY_STRUCT[key] : (BY_STRUCT[key] = key.value^3)
+
+const by_closure = let point = nothing, value = 0.0
+    (x...) -> (x != point && (point = x; value = prod(x)); value)
+end
+
+last_point, last_value = NaN, 0.0
+by_global(t) = (
+    t == last_point || (global last_point = t; global last_value = t^3);
+    last_value
+)
+
 function forget!()
-    foreach(empty!, (MEMO, BY_IDENTITY, untyped_memo))
+    by_closure(0.0, 0.0)
+    by_global(0.0)
+    foreach(empty!, (MEMO, BY_IDENTITY, BY_STRUCT, untyped_memo))
     return LAST.x[1] = LAST.t = NaN
 end
 
@@ -30,6 +49,9 @@ end
         x -> memoised(untyped_memo, x[1])::Float64,
         x -> by_tuple(x[1])::Float64,
         by_vector,
+        x -> by_struct(Key(x[1])),
+        x -> by_closure(x[1], 2x[1])::Float64,
+        x -> by_global(x[1])::Float64,
         x -> by_scalar(x[1]),
     )
     for f in cached, mode in (Forward, Reverse)

@@ -88,4 +88,15 @@ post(v) = (BOARD[1] = v; put!(WAKE, nothing); wait(DONE); BOARD[2])
     check_unbatched(x -> sum(i -> put!(PROGRESS, i * x[1])^2, 1:20), [2.0])
 end
 
+@testset "a worker that has not yet been given a job" begin
+    jobs, answers = Channel{Vector{Float64}}(1), Channel{Float64}(1)
+    @async foreach(job -> put!(answers, sum(abs2, job)), jobs)
+    first_job = x -> (put!(jobs, x); take!(answers))
+    @test occursin(
+        "started before the call",
+        refusal(() -> gradient(Reverse, first_job, [1.0])),
+    )
+    close(jobs)
+end
+
 foreach(close, (JOBS, WAKE, BATCHES, PROGRESS))

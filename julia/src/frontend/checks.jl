@@ -40,43 +40,6 @@ function check_object_address!(site::Site, call::Expr)
     return nothing
 end
 
-"The statement that defines `value`, if it is a call of the builtin `f`."
-function defining_call(ir::IRCode, @nospecialize(value), f::Core.Builtin)
-    value isa SSAValue && value.id <= length(ir.stmts) || return nothing
-    call = ir.stmts.stmt[value.id]
-    return is_call_of(ir, call, f) ? call : nothing
-end
-
-is_call_of(ir::IRCode, @nospecialize(call), f::Core.Builtin) = Meta.isexpr(call, :call) &&
-    constant(ir, call.args[1]) === f
-
-"Finds a cache of one float: `key` is compared with a field, and the same function stores it there."
-function check_cache_test!(site::Site, arguments::Vector{Any})
-    ir = site.ir
-    length(arguments) == 3 && type_of(ir, arguments[2]) <: Float || return nothing
-    for (stored, key) in ((arguments[2], arguments[3]), (arguments[3], arguments[2]))
-        read = defining_call(ir, stored, getfield)
-        read !== nothing && key isa Union{SSAValue, Argument} || continue
-        T, name = type_of(ir, read.args[2]), constant(ir, read.args[3])
-        ismutabletype(T) && name isa Symbol && type_of(ir, key) <: Float || continue
-        stores_key(@nospecialize(call)) = is_call_of(ir, call, setfield!) &&
-            call.args[4] === key &&
-            constant(ir, call.args[3]) === name
-        any(stores_key, ir.stmts.stmt) &&
-            insert_call!(site, Any[check_last_field, read.args[2], Val(name), key])
-    end
-    return nothing
-end
-
-const FLOAT_EQUALITIES = Any[
-    ===,
-    Core.Intrinsics.eq_float,
-    Core.Intrinsics.ne_float,
-    Core.Intrinsics.eq_float_fast,
-    Core.Intrinsics.ne_float_fast,
-    Core.Intrinsics.fpiseq,
-]
-
 const ATOMIC_STORES = Any[
     setfield!,
     swapfield!,
@@ -112,7 +75,7 @@ function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
         Expr(:call, call_observed, call...),
         Nothing,
     )
-    is_store = any(other -> other === f, ATOMIC_STORES)
+    is_store = is_among(f, ATOMIC_STORES)
     if is_store || f === modifyfield! || f === Core.memoryrefmodify!
         announce(will_release, arguments[2], is_store)
     elseif (f === getfield || f === Core.memoryrefget) && result_type(site) <: Integer
@@ -126,6 +89,6 @@ end
 function check_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     site.is_cold && return nothing
     f === Core.apply_type && return check_constants!(site, TYPE_PARAMETER, arguments[3:end])
-    any(other -> other === f, FLOAT_EQUALITIES) && return check_cache_test!(site, arguments)
+    check_cache_test!(site, f, arguments)
     return announce_atomic!(site, f, arguments)
 end

@@ -97,7 +97,7 @@ function add_statement!(
     elseif current.head in (:call, :invoke, :invoke_modify)
         arguments = current.head === :call ? current.args : current.args[2:end]
         f = constant(ir, arguments[1])
-        if f isa Core.Builtin && !any(other -> other === f, CALLING_BUILTINS)
+        if f isa Core.Builtin && !is_among(f, CALLING_BUILTINS)
             found.writes |= is_writing_builtin(f) && is_old(arguments[2])
         elseif !is_cold && !is_harmless_call(inference, ir, arguments)
             target = current.head === :invoke ? current.args[1] : nothing

@@ -14,7 +14,7 @@ using ..EnzymeRS: Annotation, Float, has_mutable_floats, holds_floats
 using ..EnzymeRS: EnzymeRules, math_name, overlay, original, cut, graft, copy_elements!
 using ..EnzymeRS: Formatting, LibraryFunction, Opaque, Output, Query, INSPECTING_BUILTINS
 using ..EnzymeRS: Refusal, Watch, call_observed, call_watched, perform_output
-using ..EnzymeRS: OPAQUE_FIELD, TYPE_PARAMETER, require_constant, check_last_field
+using ..EnzymeRS: OPAQUE_FIELD, TYPE_PARAMETER, require_constant, check_last_field, Lookup
 using ..EnzymeRS: has_acquired, will_release
 using ..EnzymeRS: read_element, read_member, write_element!, write_member!
 using ..EnzymeRS: call_inactive, RuleMarker, read_global, write_global!, update_global!
@@ -40,6 +40,7 @@ include("rules.jl")
 include("footprint.jl")
 include("inactive.jl")
 include("checks.jl")
+include("caches.jl")
 include("primitives.jl")
 include("overlaid.jl")
 include("typed.jl")

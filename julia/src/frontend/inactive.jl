@@ -51,9 +51,7 @@ function with_known_streams(
 )::DataType
     types = collect(Any, signature.parameters)
     for (i, value) in enumerate(arguments)
-        source = value isa SSAValue && value.id <= length(ir.stmts) ?
-            ir.stmts.stmt[value.id] :
-            value
+        source = value isa SSAValue ? definition(ir, value) : value
         source isa GlobalRef && is_standard_stream(source) && (types[i] = Base.TTY)
     end
     return tuple_type(types)

@@ -139,7 +139,11 @@ function protection(family::Family, call::DataType, world::UInt, used::Vector{An
         parameters = (is_inactive ? positional : call).parameters
         found = matches(tuple_type(Any[table, parameters...]), world)
         family === OWN_FAMILY || filter!(!calls_enzyme, found)
-        isempty(found) && continue
+        (
+            isempty(found) ||
+                answer === :overlay && has_plain_key(call) && is_cache_check(found)
+        ) &&
+            continue
         append!(used, found)
         is_inactive &&
             any(match -> (match::MethodMatch).fully_covers, found) &&

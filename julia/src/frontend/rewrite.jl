@@ -259,7 +259,7 @@ function rewrite_call!(
             bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
-    signature.parameters[1] === typeof(isequal) && check_cache_test!(site, arguments)
+    check_cache_test!(site, constant(site.ir, arguments[1]), arguments)
     answer === :rule && return call!(site, rule_marker(inference, signature), arguments)
     answer === :undecided && return call!(site, arguments)
     answer === :marker && return call_marker!(site, signature, arguments)

@@ -19,14 +19,15 @@ end
 key_hash(::AbstractDict, key) = hash(key)
 key_hash(::IdDict, key) = objectid(key)
 
-const FloatKey = Union{FloatNumber, AbstractArray{<:FloatNumber}, Tuple, NamedTuple}
+const Lookup = function_types(getindex, get, get!, setindex!)
 
-function overlay(f::typeof(getindex), table::AbstractDict, key::FloatKey)
+# The front end leaves these out for keys without floats.
+function overlay(f::typeof(getindex), table::AbstractDict, key)
     check_key(table, key)
     return original(f, table, key)
 end
 
-function overlay(f::function_types(get, get!), table::AbstractDict, key::FloatKey, default)
+function overlay(f::function_types(get, get!), table::AbstractDict, key, default)
     check_key(table, key)
     return original(f, table, key, default)
 end
@@ -41,7 +42,7 @@ function overlay(
     return original(f, make, table, key)
 end
 
-function overlay(f::typeof(setindex!), table::AbstractDict, value, key::FloatKey)
+function overlay(f::typeof(setindex!), table::AbstractDict, value, key)
     holds_floats(typeof(key)) && observed(is_first_use, table, key_hash(table, key))
     return original(f, table, value, key)
 end
@@ -59,7 +60,7 @@ end
     return is_new && is_hit ? check_constant(LASTING_CACHE, key) : nothing
 end
 
-"Comes before a comparison of `key` with a field of `holder`, in a function that also stores it there."
-function check_last_field(holder, ::Val{name}, key::Float) where {name}
-    return check_last_key(getfield(holder, name) == key, holder, objectid(name), key)
+"Comes before a comparison of `key` with a field or a global of `holder`, in a function that also stores it there."
+function check_last_field(holder, ::Val{name}, key) where {name}
+    return check_last_key(getfield(holder, name) === key, holder, objectid(name), key)
 end

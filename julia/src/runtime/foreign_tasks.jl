@@ -21,7 +21,10 @@ end
 function run_paused(body::B, site::CallSite, tape::Tape, copies_floats::Bool) where {B}
     tracked = TrackedObjects()
     isempty(tape.shared.tasks) && track_constants!(tracked, site, tape, copies_floats)
-    on_change() = copies_floats && require_constants(site, tape, FOREIGN_TASK)
+    # Once the shadows have followed, they no longer hold what another task has taken.
+    on_change() = copies_floats ?
+        require_constants(site, tape, FOREIGN_TASK) :
+        receive_answer(site, tape)
     return run_tracked(body, on_change, site, tape, tracked)
 end
 

@@ -148,7 +148,7 @@ function changes_floats(
     return !isempty(elements) || any(has_floats, fields)
 end
 
-"Adds every constant that has a shadow."
+"Adds every constant that has a shadow, except for the queues of channels."
 function track_constants!(
     tracked::TrackedObjects,
     site::CallSite,
@@ -156,8 +156,13 @@ function track_constants!(
     copies_floats::Bool,
 )
     width = site isa BoxedSite ? site.width : 0
-    for object in @lock tape.shared.lock collect(Any, keys(shadow_table(tape.shared, 1)))
-        haskey(tracked, object) && continue
+    constants = @lock tape.shared.lock collect(Any, keys(shadow_table(tape.shared, 1)))
+    queues = IdSet{Any}()
+    for channel in constants
+        channel isa Channel && push!(queues, channel.data, channel.data.ref.mem)
+    end
+    for object in constants
+        (haskey(tracked, object) || object in queues) && continue
         shadows = Any[temporary_shadow(tape, object, lane) for lane in 1:width]
         track!(tracked, pushfirst!(shadows, object), copies_floats)
     end
