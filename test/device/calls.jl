@@ -69,7 +69,7 @@ end
 end
 
 @inline product(x::DeviceVector) = x[1] * ignore_derivatives(x)[2]
-@inline root(x::Float64) = 0.0 * Base.sqrt_llvm(x)
+@inline pole(x::Float64) = 0.0 * inv(x)
 
 @testset "detached arrays, sizes and NaNs" begin
     x, dx = [2.0, 3.0], zeros(2)
@@ -84,11 +84,11 @@ end
             Duplicated(DeviceVector(x), short),
         )
     end
-    @test on_device(set_check_nan(Forward), root, Duplicated, Duplicated(1.0, 1.0)) ==
+    @test on_device(set_check_nan(Forward), pole, Duplicated, Duplicated(1.0, 1.0)) ==
         (0.0,)
     @test_throws Trap on_device(
         set_check_nan(Forward),
-        root,
+        pole,
         Duplicated,
         Duplicated(0.0, 1.0),
     )
@@ -129,7 +129,7 @@ end
 
 @testset "refuses what is not for a device" begin
     @test contains(
-        refusal(() -> derivative_module(NVPTX(), ReverseHolomorphic, root, Active(1.0))),
+        refusal(() -> derivative_module(NVPTX(), ReverseHolomorphic, pole, Active(1.0))),
         "not available on a device",
     )
     @test contains(
