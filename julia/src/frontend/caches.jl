@@ -17,7 +17,7 @@ function is_cache_check(overlays::Vector{Any})
     return all(match -> (match::MethodMatch).method.sig <: LookupOverlay, overlays)
 end
 
-const EQUALITIES = Any[
+const KEY_TESTS = Any[
     ==,
     !=,
     ===,
@@ -54,7 +54,7 @@ end
 
 "Finds a cache of the last point: a key is compared with a field or a global, and the same function stores it there."
 function check_cache_test!(site::Site, @nospecialize(f), arguments::Vector{Any})
-    length(arguments) == 3 && is_among(f, EQUALITIES) || return nothing
+    length(arguments) == 3 && is_among(f, KEY_TESTS) || return nothing
     ir = site.ir
     left, right = whole_value(ir, arguments[2]), whole_value(ir, arguments[3])
     for (stored, key) in (Any[left, right], Any[right, left])

@@ -81,8 +81,8 @@ end
 
 "Rewrites the call of the builtin `f` if it is such a test. Returns whether it was one."
 function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
-    is_equality = any(other -> other === f, EQUALITIES)
-    is_equality || any(other -> other === f, INEQUALITIES) || return false
+    is_equality = is_among(f, EQUALITIES)
+    is_equality || is_among(f, INEQUALITIES) || return false
     ir, operands = site.ir, arguments[2:3]
     T = type_of(ir, operands[1])
     T === Float64 || T === Float32 || T === Float16 || return false

@@ -15,14 +15,8 @@ const PATTERN_ACCESSORS = (
 
 "Whether the statement is part of a call of an accessor that no library has made."
 function is_programs_own_access(site::Site)
-    lines = site.ir.debuginfo
-    for frame in Iterators.reverse(Base.IRShow.buildLineInfoNode(
-            lines,
-            lines.def,
-            site.index,
-        ))
-        method = frame.method isa MethodInstance ? frame.method.def : frame.method
-        method isa Method && !(method.name in PATTERN_ACCESSORS) || continue
+    for method in inlined_methods(site)
+        method.name in PATTERN_ACCESSORS && continue
         library = nameof(Base.moduleroot(method.module))
         return !(
             library in (:SparseArrays, :LinearAlgebra, :EnzymeRS, :EnzymeRSSparseArraysExt)

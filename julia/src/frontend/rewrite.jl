@@ -188,19 +188,18 @@ function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
     return invoke!(site, callee, arguments)
 end
 
-"The method that the statement was written in, which Julia may have inlined."
-function written_in(site::Site)::Method
-    lines = site.ir.debuginfo
-    for frame in Iterators.reverse(Base.IRShow.buildLineInfoNode(
-            lines,
-            lines.def,
-            site.index,
-        ))
+"The methods that Julia has inlined at the statement, innermost first."
+function inlined_methods(site::Site)::Vector{Method}
+    lines, methods = site.ir.debuginfo, Method[]
+    for frame in Base.IRShow.buildLineInfoNode(lines, lines.def, site.index)
         method = frame.method isa MethodInstance ? frame.method.def : frame.method
-        method isa Method && return method
+        method isa Method && pushfirst!(methods, method)
     end
-    return instance_of(site.caller).def
+    return methods
 end
+
+"The method that the statement was written in."
+written_in(site::Site)::Method = get(inlined_methods(site), 1, instance_of(site.caller).def)
 
 function call_overlay!(site::Site, arguments::Vector{Any})
     replacement = overlay_within(written_in(site), type_of(site.ir, arguments[1]))

@@ -40,15 +40,8 @@ function overlay(::typeof(mod), x::T, y::T) where {T <: Float}
     return (remainder > 0) ⊻ (y > 0) ? remainder + y : remainder
 end
 
-# Base inverts a function that is infinite at points where these are smooth.
+# Base inverts `tand`, which is infinite at points where this is smooth.
 overlay(::typeof(cotd), x::Float) = graft(call_inactive(cotd, x), cosd(x) / sind(x))
-
-function overlay(f::Union{typeof(sech), typeof(csch)}, x::Float)
-    abs(x) < 4 && return original(f, x)
-    decay = exp(-abs(x))
-    surrogate = f === sech ? 2decay / (1 + decay^2) : flipsign(2decay / (1 - decay^2), x)
-    return graft(call_inactive(f, x), surrogate)
-end
 
 overlay(::typeof(flipsign), x::T, y::T) where {T <: Float} = ifelse(signbit(y), -x, x)
 

@@ -12,9 +12,11 @@
 //! Without such a test in its own function, a kink follows those of its class. Classes are the components of a graph
 //! that joins a float to the memory that it is loaded from or stored to, and an argument to its parameter. A class
 //! that is too large does no harm, since all its kinks still take the same side.
+//!
+//! A search such as `argmax` takes the first of equal elements. So does a `maximum` or a `minimum` over its class.
 
 use cranelift_entity::EntitySet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Cfg, Memory,
@@ -149,6 +151,17 @@ impl Classes {
         }
     }
 
+    /// All members of the classes of these vertices.
+    fn members(&self, mut pending: Vec<Vertex>) -> FxHashSet<Vertex> {
+        let mut found = FxHashSet::default();
+        while let Some(vertex) = pending.pop() {
+            if found.insert(vertex.clone()) {
+                pending.extend(self.0.get(&vertex).into_iter().flatten().map(|edge| edge.0.clone()));
+            }
+        }
+        found
+    }
+
     /// Gives the tests of each class that agrees on a side to those of its members that have none.
     fn spread(&self, tests: &mut FxHashMap<Vertex, Tests>) {
         let mut signs: FxHashMap<&Vertex, bool> = FxHashMap::default();
@@ -185,6 +198,14 @@ impl Classes {
     }
 }
 
+/// The memory of the element that an instruction takes together with a running value, as a step of a scan does.
+fn scanned_memory(memory: &Memory, id: FunctionId, operands: &[Value]) -> Option<Vertex> {
+    let definitions = || operands.iter().filter_map(|&operand| memory.program[id].definition(operand));
+    definitions().find(|data| matches!(data.op, Op::Phi(_)))?;
+    let load = definitions().find(|data| matches!(data.op, Op::Load(_)))?;
+    Some(Vertex::Memory(memory.unit_of(id), memory.node(id, load.args[0])?))
+}
+
 /// How the kinks of a program break their ties, by their results. The others take the mean of both sides.
 pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBreak> {
     let program = memory.program;
@@ -204,13 +225,24 @@ pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBre
         }
     }
     classes.spread(&mut tests);
+    let searches = functions().flat_map(|id| {
+        let comparisons = insts(id).filter(|data| matches!(data.op, Op::CompareFloats(..)));
+        comparisons.filter_map(move |data| scanned_memory(memory, id, &data.args))
+    });
+    let searched = classes.members(searches.collect());
     for id in functions() {
+        let follows_search = insts(id).filter(|data| is_kink(data)).any(|data| {
+            scanned_memory(memory, id, Math::operands(&program[id], data)).is_some_and(|node| searched.contains(&node))
+        });
         let search =
             Search { id, function: &program[id], differences: &differences[id.as_u32() as usize], tests: &tests };
         for data in insts(id).filter(|data| is_kink(data)) {
             let operands = Math::operands(&program[id], data);
             if let Some(tie_break) = search.tie_break(operands[0], operands.get(1).copied(), Search::DEEPEST) {
                 found.insert((id, data.result()), tie_break);
+            } else if follows_search && operands.len() == 2 {
+                let first_is_larger = Math::of_op(&data.op) == Some(Math::Maximum);
+                found.insert((id, data.result()), TieBreak::Products(vec![(first_is_larger, Values::new())]));
             }
         }
     }

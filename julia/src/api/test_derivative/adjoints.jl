@@ -59,7 +59,7 @@ function split_sweeps(
     mode = ReverseSplitWidth(ReverseSplitWithPrimal, Val(width))
     forward, backward = autodiff_thunk(mode, typeof(f), RA, map(typeof, args)...)
     tape, y, shadow = forward(f, args...)
-    found, results, seeds = observed(trial, y, values), Any[], Vector{Vector{Float64}}[]
+    found, results, seeds = outputs_of(trial, y, values), Any[], Vector{Vector{Float64}}[]
     for lane in 1:width
         given = shadow === nothing ? make_zero(y) : width == 1 ? shadow : shadow[lane]
         parts = Any[RA <: Mixed ? given[] : given, lanes[lane][trial.varied]...]
@@ -82,7 +82,7 @@ function combined_sweeps(
     lanes::Vector{Vector{Any}},
 )
     derivatives, y = autodiff(ReverseWithPrimal, annotate(trial.f), Active, args...)
-    found = observed(trial, y, values)
+    found = outputs_of(trial, y, values)
     return found, [pushfirst!(zero.(found[2:end]), [1.0])], derivatives
 end
 

@@ -22,9 +22,9 @@ function check_tangents(trial::Trial, mode::Symbol)
         else
             autodiff(ForwardWithPrimal, f, Duplicated, args...)
         end
-        check_values(trial, mode, observed(trial, y, values))
+        check_values(trial, mode, outputs_of(trial, y, values))
         for lane in 1:width
-            found = observed(trial, width == 1 ? dy : dy[lane], lanes[lane])
+            found = outputs_of(trial, width == 1 ? dy : dy[lane], lanes[lane])
             expected, noise = finite_tangents(trial, position, directions[lane])
             for part in eachindex(expected)
                 what = "the derivative of $(part_name(trial, part)) along argument $position"

@@ -11,7 +11,7 @@ struct Trial
 end
 
 "The floats of the result and of each varied argument, leaving out what an earlier one shares."
-function observed(trial::Trial, @nospecialize(y), values::Vector{Any})
+function outputs_of(trial::Trial, @nospecialize(y), values::Vector{Any})
     seen = IdSet{Any}()
     return Vector{Float64}[
         floats_of(part, seen)
@@ -22,7 +22,7 @@ end
 function observed_at(trial::Trial, position::Int, offset::Vector{Float64})
     values = deepcopy(trial.values)
     values[position] = add_floats!(values[position], offset)
-    return observed(trial, trial.f(values...), values)
+    return outputs_of(trial, trial.f(values...), values)
 end
 
 "Central differences with one Richardson step, and a bound on their rounding error for each part."
@@ -70,7 +70,7 @@ part_name(trial::Trial, part::Int) = part == 1 ?
 
 function check_values(trial::Trial, mode::Symbol, found::Vector{Vector{Float64}})
     values = deepcopy(trial.values)
-    for (part, expected) in enumerate(observed(trial, trial.f(values...), values))
+    for (part, expected) in enumerate(outputs_of(trial, trial.f(values...), values))
         require_close(trial, mode, part_name(trial, part), found[part], expected, 0.0)
     end
     return nothing
