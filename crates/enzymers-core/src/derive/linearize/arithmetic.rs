@@ -207,6 +207,10 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn refuse_escaping_bits(&mut self, data: &InstData) {
         let escapes = match &data.op {
             Op::Store(_) | Op::Return | Op::Opaque(_) | Op::Cast(LLVMSIToFP | LLVMUIToFP) => true,
+            // A function of integers has no body here, and may turn the bits back into the float.
+            Op::Call(call) if call.meaning == Meaning::Inactive => {
+                data.results.iter().all(|&result| self.source.ty(result).is_float())
+            }
             Op::Call(call) => {
                 matches!(call.meaning, Meaning::Defined | Meaning::Harmless | Meaning::Ruled | Meaning::Unknown(_))
             }
