@@ -113,7 +113,7 @@ function run_forward(loop::CheckpointedLoop)::LoopPullback
     return LoopPullback(
         loop,
         state_objects(loop, seen),
-        float_holders(loop.state[2]),
+        adjoint_holders(loop.state[2]),
         state_fingerprint(loop),
         Snapshot(Objects(
             holds_floats,
@@ -148,10 +148,10 @@ function run_backward(pullback::LoopPullback)
         restore!(snapshot)
         advance!(loop, tape, i)
         position == i - 1 && push!(loop.spares, last(pop!(loop.snapshots)))
-        before = state_fingerprint(loop), float_holders(loop.state[2])
+        before = state_fingerprint(loop), adjoint_holders(loop.state[2])
         run_step(loop, tape, i)
         state_fingerprint(loop) == expected &&
-            hand_over_adjoints!(float_holders(loop.state[2]), holders) ||
+            hand_over_adjoints!(adjoint_holders(loop.state[2]), holders) ||
             refuse_replay(loop, "did not reproduce the state after step $i")
         i == loop.steps &&
             captured_fingerprint(loop) != pullback.captured_fingerprint &&

@@ -30,8 +30,6 @@ const KEY_TESTS = Any[
     Core.Intrinsics.fpiseq,
 ]
 
-is_among(@nospecialize(f), functions::Vector{Any}) = any(other -> other === f, functions)
-
 function is_call_of(ir::IRCode, @nospecialize(call), functions::Vector{Any})
     return Meta.isexpr(call, :call) && is_among(constant(ir, call.args[1]), functions)
 end

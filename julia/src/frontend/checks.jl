@@ -51,20 +51,17 @@ const ATOMIC_STORES = Any[
     Core.memoryrefsetonce!,
 ]
 
-const ORDERINGS = (
+const ORDERINGS = Any[
     :monotonic,
     :acquire,
     :release,
     :acquire_release,
     :sequentially_consistent,
-)
+]
 
 "Tells the run time of an access by `@atomic`, with which tasks may wait for each other."
 function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
-    is_ordering(@nospecialize(value)) = any(
-        name -> name === constant(site.ir, value),
-        ORDERINGS,
-    )
+    is_ordering(@nospecialize(value)) = is_among(constant(site.ir, value), ORDERINGS)
     any(is_ordering, arguments[3:end]) || return nothing
     T = type_of(site.ir, arguments[2])
     # Julia's own atomics belong to locks, channels and tasks, which the run time sees anyway.

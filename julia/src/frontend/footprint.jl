@@ -15,8 +15,10 @@ mutable struct Footprint
     const pending::Vector{CodeInstance}
 end
 
+Footprint() = Footprint(false, true, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
+
 function footprint(inference::Inference, target::Union{Nothing, MethodInstance})::Footprint
-    found = Footprint(false, true, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
+    found = Footprint()
     add_callee!(found, inference, target)
     while !isempty(found.pending)
         code = pop!(found.pending)
@@ -30,7 +32,10 @@ function footprint(inference::Inference, target::Union{Nothing, MethodInstance})
     return found
 end
 
-add_unknown!(found::Footprint) = (found.writes = true; found.is_complete = false; nothing)
+function add_unknown!(found::Footprint)
+    found.writes, found.is_complete = true, false
+    return found
+end
 
 function add_callee!(
     found::Footprint,

@@ -159,16 +159,8 @@ function call_formatting!(
         all(T -> is_exact(T) || is_plain(T), types) ||
             return (call_dynamically!(site, target, arguments, false); true)
         any(T -> has_own_formatting(T, world), types) && return false
-        if any(has_mutable_floats, types)
-            found = Footprint(
-                true,
-                false,
-                IdSet{Any}(),
-                IdSet{CodeInstance}(),
-                CodeInstance[],
-            )
-            return call_watched!(site, found, false, arguments)
-        end
+        any(has_mutable_floats, types) &&
+            return call_watched!(site, add_unknown!(Footprint()), false, arguments)
     end
     may_block = without_keywords(signature).parameters[1] <: Output &&
         !any(T -> T <: IOBuffer, types)

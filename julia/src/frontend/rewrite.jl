@@ -20,6 +20,8 @@ constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.ar
 statement(site::Site) = site.ir.stmts.stmt[site.index]
 result_type(site::Site) = Compiler.widenconst(site.ir.stmts.type[site.index])
 
+is_among(@nospecialize(x), list::Vector{Any}) = any(other -> other === x, list)
+
 function signature_of(ir::IRCode, arguments::Vector{Any})
     types = Any[type_of(ir, argument) for argument in arguments]
     return any(T -> T === Union{}, types) ? nothing : tuple_type(types)::DataType

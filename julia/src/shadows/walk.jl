@@ -133,21 +133,3 @@ end
         " is defined in the value but not in its shadow.",
     )
 end
-
-"Collects the objects and boxes of a shadow that hold floats, in an order that its structure fixes."
-struct FloatHolders <: Visitor
-    found::Vector{Any}
-end
-
-visit_box(holders::FloatHolders, @nospecialize(box)) = push!(holders.found, box)
-
-function visit(holders::FloatHolders, _, dx)
-    ismutable(dx) && push!(holders.found, dx isa Array ? dx.ref.mem : dx)
-    return true
-end
-
-function float_holders(shadows::Vector{Any})::Vector{Any}
-    holders = FloatHolders(Any[])
-    walk(holders, shadows)
-    return holders.found
-end
