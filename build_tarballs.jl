@@ -23,10 +23,7 @@ include(joinpath(get(ENV, "YGGDRASIL_DIR", "../.."), "L", "libjulia", "common.jl
 
 # EnzymeRS assumes 64-bit pointers, and has not been ported to Windows or FreeBSD.
 platforms = reduce(vcat, libjulia_platforms.(julia_versions))
-filter!(
-    p -> arch(p) in ("x86_64", "aarch64") && (Sys.islinux(p) || Sys.isapple(p)),
-    platforms,
-)
+filter!(p -> arch(p) in ("x86_64", "aarch64") && (Sys.islinux(p) || Sys.isapple(p)), platforms)
 
 # The package checks what the library was built for before it loads it.
 products = [LibraryProduct("libenzymers_julia", :libenzymers_julia; dont_dlopen = true)]

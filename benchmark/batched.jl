@@ -13,13 +13,7 @@ const WIDTH = 8
 const TARGET = 2.0
 
 function sweep(kernel, x::Annotation)
-    return only(autodiff(
-        Forward,
-        kernel.f,
-        x,
-        Const(kernel.data),
-        map(Const, kernel.sizes)...,
-    ))
+    return only(autodiff(Forward, kernel.f, x, Const(kernel.data), map(Const, kernel.sizes)...))
 end
 
 function measure(kernel)

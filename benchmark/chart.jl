@@ -20,42 +20,21 @@ function read_bars(lines::Vector{String})::Vector{Bar}
 end
 
 function draw_text(io::IO, x::Real, y::Real, text::String, style::String = "")
-    return println(
-        io,
-        """<text x="$(round(Int, x))" y="$y" fill="$INK" $style>$text</text>""",
-    )
+    return println(io, """<text x="$(round(Int, x))" y="$y" fill="$INK" $style>$text</text>""")
 end
 
 function draw_bar(io::IO, y::Int, height::Int, ratio::Float64, colour::String)
     width = round(Int, PIXELS_PER_UNIT * ratio)
-    println(
-        io,
-        """<rect x="$LEFT" y="$y" width="$width" height="$height" fill="$colour"/>""",
-    )
-    return draw_text(
-        io,
-        LEFT + width + 4,
-        y + height ÷ 2 + 3,
-        string(round(ratio; digits = 1)),
-        """font-size="10" """,
-    )
+    println(io, """<rect x="$LEFT" y="$y" width="$width" height="$height" fill="$colour"/>""")
+    return draw_text(io, LEFT + width + 4, y + height ÷ 2 + 3, string(round(ratio; digits = 1)), """font-size="10" """)
 end
 
 function write_chart(io::IO, kernel_table::Vector{String}, workload_table::Vector{String})
-    groups = [
-        "Loop kernels" => read_bars(kernel_table),
-        "Idiomatic programs" => read_bars(workload_table),
-    ]
+    groups = ["Loop kernels" => read_bars(kernel_table), "Idiomatic programs" => read_bars(workload_table)]
     bars = reduce(vcat, last.(groups))
     width = max(
         520,
-        LEFT +
-            40 +
-            ceil(
-                Int,
-                PIXELS_PER_UNIT *
-                    maximum(bar -> max(bar.ratio, something(bar.peer, 0.0)), bars),
-            ),
+        LEFT + 40 + ceil(Int, PIXELS_PER_UNIT * maximum(bar -> max(bar.ratio, something(bar.peer, 0.0)), bars)),
     )
     height, y = 60 + ROW * (length(bars) + length(groups)), 46
     println(
@@ -63,21 +42,9 @@ function write_chart(io::IO, kernel_table::Vector{String}, workload_table::Vecto
         """<svg xmlns="http://www.w3.org/2000/svg" width="$width" height="$height" font-family="sans-serif" font-size="12">""",
     )
     println(io, """<rect width="100%" height="100%" fill="white"/>""")
-    draw_text(
-        io,
-        10,
-        20,
-        "Time of value and gradient, in multiples of the plain function",
-        """font-size="14" """,
-    )
+    draw_text(io, 10, 20, "Time of value and gradient, in multiples of the plain function", """font-size="14" """)
     key(name, colour) = """<tspan fill="$colour">■</tspan> $name """
-    draw_text(
-        io,
-        10,
-        38,
-        key("EnzymeRS", OURS) *
-            (any(bar -> bar.peer !== nothing, bars) ? key("Enzyme", PEER) : ""),
-    )
+    draw_text(io, 10, 38, key("EnzymeRS", OURS) * (any(bar -> bar.peer !== nothing, bars) ? key("Enzyme", PEER) : ""))
     for (title, members) in groups
         draw_text(io, 10, (y += ROW) - 6, title, """font-weight="bold" """)
         for bar in members

@@ -25,8 +25,7 @@ function burgers(x::Vector, loop::L, steps::Int) where {L}
     flux = similar(x)
     state = loop(copy(x), steps; snapshots = 20) do u, i
         note_memory(i)
-        @views @. flux[2:end] = (u[1:(end - 1)]^2 + u[2:end]^2) / 4 -
-            (u[2:end] - u[1:(end - 1)])
+        @views @. flux[2:end] = (u[1:(end - 1)]^2 + u[2:end]^2) / 4 - (u[2:end] - u[1:(end - 1)])
         flux[1] = (u[end]^2 + u[1]^2) / 4 - (u[1] - u[end])
         @views @. u[1:(end - 1)] -= 0.1 * (flux[2:end] - flux[1:(end - 1)])
         return u[end] -= 0.1 * (flux[1] - flux[end])
@@ -46,15 +45,8 @@ end
 function main()
     x = sinpi.((1:4000) ./ 2000)
     slope(loop, steps) = gradient(Reverse, burgers, x, Const(loop), Const(steps))[1]
-    slope(EnzymeRS.checkpointed, 100) ≈ slope(plain_loop, 100) ||
-        error("the gradients differ")
-    print_header(
-        "Steps",
-        "Checkpointed (MB)",
-        "Its time / plain",
-        "Taped (MB)",
-        "Its time / plain",
-    )
+    slope(EnzymeRS.checkpointed, 100) ≈ slope(plain_loop, 100) || error("the gradients differ")
+    print_header("Steps", "Checkpointed (MB)", "Its time / plain", "Taped (MB)", "Its time / plain")
     for steps in (1000, 10_000)
         runs = map(loop -> () -> slope(loop, steps), (EnzymeRS.checkpointed, plain_loop))
         memory = map(peak_megabytes, runs)

@@ -54,8 +54,7 @@ end
 
 function main(names::Vector{Symbol})
     device = open_device()
-    device === nothing &&
-        println("No NVIDIA GPU was found: the kernels are only assembled.")
+    device === nothing && println("No NVIDIA GPU was found: the kernels are only assembled.")
     println("kernel     mode         registers local (bytes)  time (µs)   ratio    error")
     wrong = filter(name -> !report(device, name), names)
     isempty(wrong) || error("wrong results: ", join(wrong, ", "))

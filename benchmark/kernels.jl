@@ -83,8 +83,7 @@ end
     @inbounds for _ in 1:steps
         for j in 1:n - 2, i in 2:n - 1
             o = j * n + i
-            v[o] = u[o] +
-                diffusivity * (u[o - 1] + u[o + 1] + u[o - n] + u[o + n] - 4 * u[o])
+            v[o] = u[o] + diffusivity * (u[o - 1] + u[o + 1] + u[o - n] + u[o + n] - 4 * u[o])
         end
         for j in 1:n - 2, i in 2:n - 1
             u[j * n + i] = v[j * n + i]
@@ -170,20 +169,10 @@ end
 const KERNELS = [
     (f = rosenbrock, x = spread(10_000), data = [0.0], sizes = (10_000, 0, 0)),
     (f = logsumexp, x = spread(10_000), data = [0.0], sizes = (10_000, 0, 0)),
-    (
-        f = gmm,
-        x = spread(1650, 0.5),
-        data = reverse(spread(10_000)),
-        sizes = (10, 25, 1000),
-    ),
+    (f = gmm, x = spread(1650, 0.5), data = reverse(spread(10_000)), sizes = (10, 25, 1000)),
     (f = heat, x = spread(128^2), data = [0.0], sizes = (128, 100, 0)),
     (f = heat_taped, x = [spread(128^2); 0.1], data = [0.0], sizes = (128, 100, 0)),
     (f = ode, x = [1, 1, 1.5, 1, 3, 1], data = [0.0], sizes = (100_000, 0, 0)),
     (f = nbody, x = spread(384), data = (1.5 .+ spread(64)) ./ 64, sizes = (64, 20, 0)),
-    (
-        f = mlp,
-        x = spread(3 * (64^2 + 64), 0.2),
-        data = spread(64 * 32),
-        sizes = (64, 3, 32),
-    ),
+    (f = mlp, x = spread(3 * (64^2 + 64), 0.2), data = spread(64 * 32), sizes = (64, 3, 32)),
 ]

@@ -57,10 +57,7 @@ function first_call(program::String, call::String, runs::Int)
     print(seconds() - start)
     """
     command = `$(Base.julia_cmd()) --project=$(Base.active_project()) --startup-file=no -`
-    return minimum(
-        _ -> parse(Float64, read(pipeline(command; stdin = IOBuffer(script)), String)),
-        1:runs,
-    )
+    return minimum(_ -> parse(Float64, read(pipeline(command; stdin = IOBuffer(script)), String)), 1:runs)
 end
 
 function report(name::String, program::String, runs::Int)

@@ -13,13 +13,7 @@ function compare(name::String, target::Float64, f, args...)
         return autodiff(Reverse, f, Active, annotated...)
     end
     plain, derivative = least_processor_times(() -> f(args...), differentiate)
-    return print_row(
-        "`$name`",
-        1.0e3 * plain,
-        1.0e3 * derivative,
-        derivative / plain,
-        target,
-    )
+    return print_row("`$name`", 1.0e3 * plain, 1.0e3 * derivative, derivative / plain, target)
 end
 
 BLAS.set_num_threads(1)

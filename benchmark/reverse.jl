@@ -13,14 +13,7 @@ include("kernels.jl")
 function measure((; f, x, data, sizes), peer::Union{Nothing, Ptr{Cvoid}})
     dx, theirs, value = zero(x), zero(x), Ref(0.0)
     plain() = value[] = f(x, data, sizes...)
-    both() = autodiff(
-        ReverseWithPrimal,
-        f,
-        Active,
-        Duplicated(x, fill!(dx, 0)),
-        Const(data),
-        map(Const, sizes)...,
-    )
+    both() = autodiff(ReverseWithPrimal, f, Active, Duplicated(x, fill!(dx, 0)), Const(data), map(Const, sizes)...)
     both()[2] ≈ plain() || error("the values of $f differ")
     peer === nothing && return least_times(plain, both)
     entry = dlsym(peer, "gradient_$(nameof(f))")
@@ -52,11 +45,7 @@ function main(arguments::Vector{String})
         append!(against, both ./ other)
         print_row("`$(kernel.f)`", plain, both, both / plain, other..., both ./ other...)
     end
-    peer === nothing ||
-        @printf(
-            "\nGeometric mean against the peer: %.2f\n",
-            prod(against)^(1 / length(against)),
-        )
+    peer === nothing || @printf("\nGeometric mean against the peer: %.2f\n", prod(against)^(1 / length(against)))
     return nothing
 end
 

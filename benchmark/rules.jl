@@ -20,13 +20,6 @@ function total(xs)
 end
 
 x = Duplicated(spread(COUNT), ones(COUNT))
-times = least_processor_times(
-    () -> autodiff(Forward, total, x),
-    () -> autodiff(Reverse, total, x),
-)
+times = least_processor_times(() -> autodiff(Forward, total, x), () -> autodiff(Reverse, total, x))
 print_header("Mode", "One call (ns)")
-foreach(
-    (name, time) -> print_row(name, 1.0e9 * time / COUNT),
-    ("forward", "reverse"),
-    times,
-)
+foreach((name, time) -> print_row(name, 1.0e9 * time / COUNT), ("forward", "reverse"), times)

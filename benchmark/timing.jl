@@ -28,12 +28,8 @@ spread(n::Int, scale::Real = 1.0) = [scale * sin(0.7i^2 + 0.3) for i in 1:n]
 
 "Prints a row of a Markdown table. Floats get three digits."
 function print_row(cells...)
-    text(cell) = cell isa AbstractFloat ?
-        rstrip(@sprintf("%#.3g", cell), '.') :
-        string(cell)
-    shown(cell) = cell isa AbstractFloat && cell >= 999.5 ?
-        string(round(Int, cell)) :
-        text(cell)
+    text(cell) = cell isa AbstractFloat ? rstrip(@sprintf("%#.3g", cell), '.') : string(cell)
+    shown(cell) = cell isa AbstractFloat && cell >= 999.5 ? string(round(Int, cell)) : text(cell)
     println("| ", join(map(shown, cells), " | "), " |")
     return flush(stdout)
 end

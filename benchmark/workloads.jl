@@ -12,8 +12,7 @@ include("workloads/gradbench.jl")
 function check(f, x, constants::Tuple)
     (; derivs, val) = gradient(ReverseWithPrimal, f, x, constants...)
     slope = only(autodiff(Forward, f, Duplicated(x, derivs[1]), constants...))
-    val ≈ f(x, map(c -> c.val, constants)...) && slope ≈ squared_norm(derivs[1]) ||
-        error("the results for $f differ")
+    val ≈ f(x, map(c -> c.val, constants)...) && slope ≈ squared_norm(derivs[1]) || error("the results for $f differ")
     return nothing
 end
 
@@ -26,10 +25,7 @@ function measure(f::F, x, rest...) where {F}
     constants, dx, value = map(Const, rest), make_zero(x), Ref(0.0)
     check(f, x, constants)
     plain() = value[] = f(x, rest...)
-    both() = (
-        make_zero!(dx);
-        autodiff(ReverseWithPrimal, f, Active, Duplicated(x, dx), constants...)
-    )
+    both() = (make_zero!(dx); autodiff(ReverseWithPrimal, f, Active, Duplicated(x, dx), constants...))
     report = sprint(EnzymeRS.tape_report, Reverse, f, x, constants...)
     return least_times(plain, both; seconds = 2)..., parse(Int, match(r"\d+", report).match)
 end
@@ -45,10 +41,7 @@ print_header(
     "Growth of tape",
 )
 for (; f, arguments) in selected([IDIOMATIC; GRADBENCH], ARGS)
-    (plain, both, tape), (large_plain, large_both, large_tape) = (
-        measure(f, arguments(scale)...)
-        for scale in (1, 10)
-    )
+    (plain, both, tape), (large_plain, large_both, large_tape) = (measure(f, arguments(scale)...) for scale in (1, 10))
     print_row(
         "`$f`",
         1.0e6plain,

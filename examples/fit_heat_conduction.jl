@@ -51,20 +51,10 @@ function main()
     slopes = only(gradient(Reverse, loss, parameters))
     println("parameter      gradient  finite difference")
     for (i, name) in enumerate(("base", "slope", "depth", "centre"))
-        @printf(
-            "%-9s %13.6e %18.6e\n",
-            name,
-            slopes[i],
-            central_difference(loss, parameters, i),
-        )
+        @printf("%-9s %13.6e %18.6e\n", name, slopes[i], central_difference(loss, parameters, i))
     end
-    plain, both = fastest(() -> loss(parameters)),
-        fastest(() -> gradient!(Reverse, slopes, loss, parameters))
-    @printf(
-        "\nThe gradient takes %.2f ms, %.1f times the plain function.\n\n",
-        1.0e3 * both,
-        both / plain,
-    )
+    plain, both = fastest(() -> loss(parameters)), fastest(() -> gradient!(Reverse, slopes, loss, parameters))
+    @printf("\nThe gradient takes %.2f ms, %.1f times the plain function.\n\n", 1.0e3 * both, both / plain)
 
     println("step     misfit     base   slope   depth  centre")
     velocity = zero(parameters)

@@ -41,9 +41,7 @@ end
 
 function main(path::String = "tandem_foils.svg")
     tandem = Tandem()
-    println(
-        "Maximising the mean thrust of two flapping foils. The first iteration compiles.",
-    )
+    println("Maximising the mean thrust of two flapping foils. The first iteration compiles.")
     history = optimise(tandem, Float32(π / 2))
     open(io -> write_picture(io, tandem, history), path, "w")
     return println("Wrote ", abspath(path))

@@ -63,19 +63,12 @@ function write_project(path::String)
         "uuid" => PROJECT["weakdeps"]["EnzymeRS_jll"],
         "version" => PROJECT["version"] * "+0",
         "deps" => Dict("Artifacts" => PROJECT["deps"]["Artifacts"]),
-        "compat" => Dict(
-            "Artifacts" => "1",
-            "julia" => "~$(VERSION.major).$(VERSION.minor)",
-        ),
+        "compat" => Dict("Artifacts" => "1", "julia" => "~$(VERSION.major).$(VERSION.minor)"),
     )
     return open(io -> TOML.print(io, project; sorted = true), path, "w")
 end
 
-function write_jll(
-    prefix::String,
-    directory::String,
-    url::String = "file://" * escape_url_path(realpath(directory)),
-)
+function write_jll(prefix::String, directory::String, url::String = "file://" * escape_url_path(realpath(directory)))
     platform = build_platform()
     name = "EnzymeRS.v$(PROJECT["version"]).$(triplet(platform)).tar.gz"
     tarball, jll = abspath(directory, name), abspath(directory, "EnzymeRS_jll")

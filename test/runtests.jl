@@ -15,10 +15,7 @@ const PATH_SEPARATOR = Sys.iswindows() ? ';' : ':'
 const ECOSYSTEM = abspath(get(ENV, "ENZYMERS_ECOSYSTEM", joinpath(@__DIR__, "ecosystem")))
 
 function test_files()
-    folders = filter(
-        name -> isdir(joinpath(@__DIR__, name)) && name ∉ NOT_TESTS,
-        readdir(@__DIR__),
-    )
+    folders = filter(name -> isdir(joinpath(@__DIR__, name)) && name ∉ NOT_TESTS, readdir(@__DIR__))
     return sort!([
         relpath(joinpath(directory, name), @__DIR__)
         for folder in folders
@@ -58,11 +55,7 @@ function run_worker(batch::Batch)
         command = `$(julia_command(batch.bounds)) --threads=2 $script $report $(batch.claims)
                    $(batch.files)`
         worker = run(pipeline(command; stdout, stderr); wait = false)
-        watchdog = Timer(
-            _ -> time() - mtime(report) > SECONDS_PER_FILE && kill(worker, Base.SIGKILL),
-            5;
-            interval = 5,
-        )
+        watchdog = Timer(_ -> time() - mtime(report) > SECONDS_PER_FILE && kill(worker, Base.SIGKILL), 5; interval = 5)
         wait(worker)
         close(watchdog)
         return success(worker), split.(eachline(report), '\t')
@@ -78,13 +71,9 @@ function run_batch(batch::Batch)
     end
     while unclaimed(batch) > 0
         succeeded, lines = run_worker(batch)
-        isempty(lines) &&
-            !succeeded &&
-            return counts + fail("$(unclaimed(batch)) files", "did not start")
+        isempty(lines) && !succeeded && return counts + fail("$(unclaimed(batch)) files", "did not start")
         for (file, results...) in lines
-            counts += isempty(results) ?
-                fail(file, "crashed or hung") :
-                parse.(Int, results)
+            counts += isempty(results) ? fail(file, "crashed or hung") : parse.(Int, results)
         end
     end
     return counts
@@ -100,8 +89,7 @@ function run_ecosystem_file(file::String)
     end
     load_path = join(("@", ECOSYSTEM, "@stdlib"), PATH_SEPARATOR)
     return withenv("JULIA_LOAD_PATH" => load_path) do
-        success(`$(julia_command("auto")) -e "import $packages"`) &&
-            return [run_batch(Batch("auto", [file])); 0]
+        success(`$(julia_command("auto")) -e "import $packages"`) && return [run_batch(Batch("auto", [file])); 0]
         println("skipped $file: cannot load $packages from $ECOSYSTEM")
         return [0, 0, 1]
     end
@@ -119,10 +107,7 @@ const BATCHES = [
 ]
 
 "The slowest files, which leave `@inbounds` in effect only."
-const RUN_ONCE = joinpath.(
-    "corpus",
-    ("array_functions.jl", "base_math.jl", "dynamic.jl", "scalar_math.jl"),
-)
+const RUN_ONCE = joinpath.("corpus", ("array_functions.jl", "base_math.jl", "dynamic.jl", "scalar_math.jl"))
 
 function kind_of(file::String)
     return dirname(file) in ("corpus", "package", "programs") ? dirname(file) : "other"
@@ -138,12 +123,9 @@ function main()
     # Statistics cannot be among the test dependencies, since Pkg looks it up in a registry.
     ENV["JULIA_LOAD_PATH"] = join(("@", "@stdlib"), PATH_SEPARATOR)
     files, ecosystem = test_files(), filter(is_selected, ecosystem_files())
-    any(is_selected, [files; ecosystem]) ||
-        error("no test file matches $(join(ARGS, " or "))")
+    any(is_selected, [files; ecosystem]) || error("no test file matches $(join(ARGS, " or "))")
     batches = map(BATCHES) do (bounds, kind)
-        belongs(file) = kind_of(file) == kind &&
-            runs_with(bounds, file) &&
-            is_selected(file)
+        belongs(file) = kind_of(file) == kind && runs_with(bounds, file) && is_selected(file)
         return Batch(bounds, filter(belongs, files))
     end
     # Whichever of the two runs out of batches first helps with the other's.

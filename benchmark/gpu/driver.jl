@@ -91,11 +91,7 @@ function free_all!(device::CUDADevice)
 end
 
 "Runs a kernel to its end on the grid of a case, and gives its time in seconds."
-function launch(
-    device::CUDADevice,
-    kernel::CUDAKernel,
-    (; threads, rows, blocks)::Case,
-)::Float64
+function launch(device::CUDADevice, kernel::CUDAKernel, (; threads, rows, blocks)::Case)::Float64
     cells, milliseconds = map(Ref, kernel.args), Ref{Cfloat}()
     GC.@preserve cells begin
         pointers = Handle[pointer_from_objref(cell) for cell in cells]
@@ -116,10 +112,6 @@ function launch(
     end
     @cuda cuEventRecord(device.stop::Handle, C_NULL::Handle)
     @cuda cuEventSynchronize(device.stop::Handle)
-    @cuda cuEventElapsedTime(
-        milliseconds::Ref{Cfloat},
-        device.start::Handle,
-        device.stop::Handle,
-    )
+    @cuda cuEventElapsedTime(milliseconds::Ref{Cfloat}, device.start::Handle, device.stop::Handle)
     return milliseconds[] / 1000
 end

@@ -15,12 +15,7 @@ struct Problem
     gradient::Vector{Vector{Float64}}
 end
 
-function weighted(
-    reference::F,
-    seed::Vector{Float64},
-    inputs::Tuple,
-    constants::Tuple,
-) where {F}
+function weighted(reference::F, seed::Vector{Float64}, inputs::Tuple, constants::Tuple) where {F}
     return dot(seed, reference(inputs..., constants...))
 end
 
@@ -47,10 +42,7 @@ end
 "The largest error of an element, relative to its magnitude plus the mean magnitude."
 function deviation(found::Vector{Float32}, wanted::Vector{Float64})::Float64
     typical = sum(abs, wanted) / length(wanted)
-    return maximum(
-        i -> abs(found[i] - wanted[i]) / (abs(wanted[i]) + typical),
-        eachindex(wanted),
-    )
+    return maximum(i -> abs(found[i] - wanted[i]) / (abs(wanted[i]) + typical), eachindex(wanted))
 end
 
 function primal_kernel(f::F, args::Vararg{Any, N}) where {F, N}
@@ -79,11 +71,7 @@ function measure(device, case::Case, mode, problem::Problem)
     )
     kernel = load_kernel(device, kernel_call(device, case, mode, arrays, shadows)...)
     times = map(1:ROUNDS) do _
-        foreach(
-            (to, from) -> copy_within!(device, to, from),
-            [arrays[1:1]; shadows],
-            originals,
-        )
+        foreach((to, from) -> copy_within!(device, to, from), [arrays[1:1]; shadows], originals)
         return launch(device, kernel, case)
     end
     results = [arrays[1] => problem.value]
@@ -92,10 +80,7 @@ function measure(device, case::Case, mode, problem::Problem)
     elseif mode !== nothing
         append!(results, map(Pair, shadows[2:end], problem.gradient))
     end
-    worst = maximum(
-        ((found, wanted),) -> deviation(download(device, found), wanted),
-        results,
-    )
+    worst = maximum(((found, wanted),) -> deviation(download(device, found), wanted), results)
     free_all!(device)
     return (; kernel, seconds = sort(times)[cld(ROUNDS, 2)], deviation = worst)
 end

@@ -69,8 +69,7 @@ The log-likelihood of a Gaussian mixture with a Wishart prior, without its const
 """
 function gmm((; weights, means, factors), points::Matrix)
     d = size(points, 1)
-    diagonals, log_determinants = exp.(factors[1:d, :]),
-        vec(sum(view(factors, 1:d, :); dims = 1))
+    diagonals, log_determinants = exp.(factors[1:d, :]), vec(sum(view(factors, 1:d, :); dims = 1))
     centred, scaled, terms = zeros(d), zeros(d), similar(weights)
     total = 0.0
     for point in eachcol(points)
@@ -85,8 +84,7 @@ function gmm((; weights, means, factors), points::Matrix)
         end
         total += lse(terms)
     end
-    prior = (sum(abs2, diagonals) + sum(abs2, view(factors, (d + 1):size(factors, 1), :))) /
-        2
+    prior = (sum(abs2, diagonals) + sum(abs2, view(factors, (d + 1):size(factors, 1), :))) / 2
     return total - size(points, 2) * lse(weights) - prior
 end
 

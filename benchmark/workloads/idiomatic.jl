@@ -17,15 +17,10 @@ reaction_case(scale::Int) = (0.5 .+ spread(1000, 0.4), 50scale)
 
 "A wave on a membrane whose stiffness is the argument."
 function membrane(stiffness::Matrix, steps::Int)
-    u, v = [
-        exp(-hypot(i - 20, j - 30) / 5)
-        for i in axes(stiffness, 1), j in axes(stiffness, 2)
-    ],
-        zero(stiffness)
+    u, v = [exp(-hypot(i - 20, j - 30) / 5) for i in axes(stiffness, 1), j in axes(stiffness, 2)], zero(stiffness)
     for _ in 1:steps
         for j in 2:(size(u, 2) - 1), i in 2:(size(u, 1) - 1)
-            v[i, j] += stiffness[i, j] *
-                (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4u[i, j])
+            v[i, j] += stiffness[i, j] * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4u[i, j])
         end
         u .+= 0.1 .* v
     end
@@ -50,19 +45,12 @@ function chain(start::Vector{Particle}, steps::Int)
             particles[i - 1] = Particle(left.position, left.velocity .+ pull)
             particles[i] = Particle(right.position, right.velocity .- pull)
         end
-        map!(
-            p -> Particle(p.position .+ 0.01 .* p.velocity, p.velocity),
-            particles,
-            particles,
-        )
+        map!(p -> Particle(p.position .+ 0.01 .* p.velocity, p.velocity), particles, particles)
     end
     return sum(p -> sum(abs2, p.velocity), particles)
 end
 
-chain_case(scale::Int) = (
-    [Particle((1.1i, y), (0.0, y)) for (i, y) in enumerate(spread(200, 0.2))],
-    50scale,
-)
+chain_case(scale::Int) = ([Particle((1.1i, y), (0.0, y)) for (i, y) in enumerate(spread(200, 0.2))], 50scale)
 
 "The loss of a logistic regression, a column at a time."
 function logistic(weights::Vector, (; features, labels))
@@ -73,13 +61,7 @@ function logistic(weights::Vector, (; features, labels))
 end
 
 function logistic_case(scale::Int)
-    return (
-        spread(50, 0.3),
-        (
-            features = reshape(spread(50 * 1000scale), 50, :),
-            labels = sign.(spread(1000scale)),
-        ),
-    )
+    return (spread(50, 0.3), (features = reshape(spread(50 * 1000scale), 50, :), labels = sign.(spread(1000scale))))
 end
 
 "Runge-Kutta steps of coupled pendulums, which allocate each stage."

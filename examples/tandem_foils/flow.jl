@@ -145,8 +145,5 @@ end
 
 "The vorticity at the lower left corner of each cell."
 function vorticity((; u, v)::Flow)
-    return [
-        v[i, j] - v[i - 1, j] - u[i, j] + u[i, j - 1]
-        for i in interior(u, 1), j in interior(u, 2)
-    ]
+    return [v[i, j] - v[i - 1, j] - u[i, j] + u[i, j - 1] for i in interior(u, 1), j in interior(u, 2)]
 end

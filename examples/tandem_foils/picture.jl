@@ -33,8 +33,7 @@ function draw_flow(io::IO, tandem::Tandem, phase::Real)
     println(io, """<g filter="url(#blur)" shape-rendering="crispEdges">""")
     for I in findall(value -> abs(value) > 0.2, spin)
         x, y = Tuple(I) .- 1.5
-        colour, opacity = spin[I] > 0 ? RED : BLUE,
-            round(tanh(abs(spin[I]) / 6); digits = 2)
+        colour, opacity = spin[I] > 0 ? RED : BLUE, round(tanh(abs(spin[I]) / 6); digits = 2)
         paint = """fill="$colour" opacity="$opacity" """
         println(io, """<rect x="$x" y="$y" width="1" height="1" $paint/>""")
     end
@@ -47,8 +46,7 @@ end
 
 "Plots points with ticks. Returns the function that gives a point's place on the panel."
 function scatter(io::IO, xs::Vector, ys::Vector, x_ticks, x_name::String)
-    share(value, values) = 0.1 +
-        0.8 * (value - minimum(values)) / max(maximum(values) - minimum(values), 1.0e-9)
+    share(value, values) = 0.1 + 0.8 * (value - minimum(values)) / max(maximum(values) - minimum(values), 1.0e-9)
     place(x, y) = (PANEL_WIDTH * share(x, xs), PANEL_HEIGHT * (1 - share(y, ys)))
     for x in x_ticks
         label(io, place(x, 0)[1], PANEL_HEIGHT + 18, string(x); anchor = "middle")
@@ -76,12 +74,7 @@ function write_picture(io::IO, tandem::Tandem, history::Vector)
     )
     best = argmax(point -> point.thrust, history)
     for (column, name, (; phase, thrust)) in ((0, "start", history[1]), (1, "best", best))
-        title = @sprintf(
-            "Vorticity, %s: phase %.0f°, thrust %.3f",
-            name,
-            rad2deg(phase),
-            thrust,
-        )
+        title = @sprintf("Vorticity, %s: phase %.0f°, thrust %.3f", name, rad2deg(phase), thrust)
         panel(() -> draw_flow(io, tandem, phase), io, column, 0, title)
     end
     thrusts, degrees = [p.thrust for p in history], [rad2deg(p.phase) for p in history]

@@ -11,12 +11,7 @@ end
 function EnzymeRS.backend_for(mode::Union{Nothing, Mode})
     mode isa Union{Nothing, ForwardMode} ||
         mode isa ReverseMode && !EnzymeRS.is_holomorphic(mode) ||
-        refuse(
-            "Use `Forward` or `Reverse`.",
-            "`AutoEnzymeRS` does not take the mode ",
-            mode,
-            ".",
-        )
+        refuse("Use `Forward` or `Reverse`.", "`AutoEnzymeRS` does not take the mode ", mode, ".")
     return AutoEnzymeRS(mode)
 end
 

@@ -10,17 +10,9 @@ using EnzymeRS.EnzymeRules: by_lane, in_lane, result_adjoint
 using LinearAlgebra
 
 "Arrays each of whose entries is stored once, or is zero. The shadow of any other is not its natural tangent."
-const Plain = Union{
-    StridedArray,
-    Diagonal,
-    UpperTriangular,
-    LowerTriangular,
-    Bidiagonal,
-    Tridiagonal,
-}
+const Plain = Union{StridedArray, Diagonal, UpperTriangular, LowerTriangular, Bidiagonal, Tridiagonal}
 
-is_plain(x::AbstractArray) = x isa Plain ||
-    isbits(x) && sizeof(x) == length(x) * sizeof(eltype(x))
+is_plain(x::AbstractArray) = x isa Plain || isbits(x) && sizeof(x) == length(x) * sizeof(eltype(x))
 is_plain(x::Union{Adjoint, Transpose}) = is_plain(parent(x))
 
 function check_plain(x::AbstractArray)
@@ -37,14 +29,10 @@ end
 function tangent(dx::T) where {T}
     holds_floats(T) || return NoTangent()
     dx isa Number && return dx
-    dx isa AbstractArray &&
-        return (check_plain(dx); eltype(dx) <: Number ? copy(dx) : map(tangent, dx))
+    dx isa AbstractArray && return (check_plain(dx); eltype(dx) <: Number ? copy(dx) : map(tangent, dx))
     dx isa Tuple && return Tangent{T}(map(tangent, dx)...)
     names = fieldnames(T)
-    return Tangent{T}(; NamedTuple{names}(map(
-        name -> tangent(getfield(dx, name)),
-        names,
-    ))...)
+    return Tangent{T}(; NamedTuple{names}(map(name -> tangent(getfield(dx, name)), names))...)
 end
 
 "The shadow `dx` plus a tangent, in place as far as it is mutable."
@@ -52,10 +40,7 @@ function add_tangent!(dx::T, t) where {T}
     (t isa AbstractZero || !holds_floats(T)) && return dx
     t isa AbstractThunk && return add_tangent!(dx, unthunk(t))
     dx isa Number && t isa Number && return dx + projected(T, t)
-    dx isa AbstractArray &&
-        t isa AbstractArray &&
-        size(dx) == size(t) &&
-        return add_entries!(dx, t)
+    dx isa AbstractArray && t isa AbstractArray && size(dx) == size(t) && return add_entries!(dx, t)
     parts = t isa Tangent ? backing(t) : t
     dx isa Tuple && parts isa Tuple && return map(add_tangent!, dx, parts)
     parts isa NamedTuple ||
@@ -69,11 +54,7 @@ function add_tangent!(dx::T, t) where {T}
         )
     result = ismutable(dx) ? dx : EnzymeRS.shallow_copy(dx)
     for name in keys(parts)
-        EnzymeRS.raw_setfield!(
-            result,
-            Base.fieldindex(T, name),
-            add_tangent!(getfield(dx, name), parts[name]),
-        )
+        EnzymeRS.raw_setfield!(result, Base.fieldindex(T, name), add_tangent!(getfield(dx, name), parts[name]))
     end
     return result::T
 end
@@ -107,9 +88,7 @@ end
 function lane_tangent(config::FwdConfig, x::Annotation, lane::Int)
     x isa Const || return tangent(in_lane(config, x.dval, lane))
     # Many rules compute with the tangents of arrays as they do with arrays.
-    x.val isa Union{Number, Array{<:Number}} &&
-        holds_floats(typeof(x.val)) &&
-        return zero(x.val)
+    x.val isa Union{Number, Array{<:Number}} && holds_floats(typeof(x.val)) && return zero(x.val)
     return holds_floats(typeof(x.val)) ? ZeroTangent() : NoTangent()
 end
 
@@ -139,15 +118,9 @@ function EnzymeRS.imported_augmented(
     options...,
 ) where {RT, N}
     # The pullback may keep the arguments and the result, which the program may go on to change.
-    values = map(
-        (x, changes) -> changes ? copy_floats(x.val) : x.val,
-        (f, args...),
-        overwritten(config),
-    )
+    values = map((x, changes) -> changes ? copy_floats(x.val) : x.val, (f, args...), overwritten(config))
     y, pullback = found(rrule(values...; options...), "rrule", f, args)
-    dys = needs_shadow(config) ?
-        by_lane(_ -> RT <: Mixed ? Ref(make_zero(y)) : make_zero(y), config) :
-        nothing
+    dys = needs_shadow(config) ? by_lane(_ -> RT <: Mixed ? Ref(make_zero(y)) : make_zero(y), config) : nothing
     return AugmentedReturn(copy_floats(y), dys, (pullback, dys))
 end
 
@@ -161,19 +134,14 @@ function EnzymeRS.imported_reverse(
 ) where {N}
     lanes = ntuple(Val(width(config))) do lane
         dy = result_adjoint(config, seed, dys, lane)
-        return dy === nothing ?
-            ntuple(_ -> ZeroTangent(), Val(N + 1)) :
-            pullback(tangent(dy))
+        return dy === nothing ? ntuple(_ -> ZeroTangent(), Val(N + 1)) : pullback(tangent(dy))
     end
     derivatives = map((f, args...), ntuple(identity, Val(N + 1))) do x, i
         x isa Const && return nothing
-        x isa Active &&
-            return by_lane(lane -> add_tangent!(make_zero(x.val), lanes[lane][i]), config)
+        x isa Active && return by_lane(lane -> add_tangent!(make_zero(x.val), lanes[lane][i]), config)
         for lane in 1:width(config)
             dx = in_lane(config, x.dval, lane)
-            x isa Mixed ?
-                (dx[] = add_tangent!(dx[], lanes[lane][i])) :
-                add_tangent!(dx, lanes[lane][i])
+            x isa Mixed ? (dx[] = add_tangent!(dx[], lanes[lane][i])) : add_tangent!(dx, lanes[lane][i])
         end
         return nothing
     end

@@ -18,19 +18,14 @@ DI.check_available(::Backend) = true
 DI.hvp_mode(::Reversing) = DI.ForwardOverReverse()
 
 function DI.pick_batchsize(::Backend, count::Integer)
-    return DI.BatchSizeSettings{DI.reasonable_batchsize(count, EnzymeRS.DEFAULT_WIDTH)}(
-        count,
-    )
+    return DI.BatchSizeSettings{DI.reasonable_batchsize(count, EnzymeRS.DEFAULT_WIDTH)}(count)
 end
 
 "`mode` with the switches of the back end's."
 switched(mode::Mode, ::Backend{Nothing}) = mode
 
 function switched(mode::Mode, backend::Backend)
-    return set_check_nan(
-        set_strong_zero(mode, backend.mode),
-        EnzymeRS.check_nan(backend.mode),
-    )
+    return set_check_nan(set_strong_zero(mode, backend.mode), EnzymeRS.check_nan(backend.mode))
 end
 
 constants(contexts::Tuple) = map(context -> Const(DI.unwrap(context)), contexts)
@@ -38,9 +33,7 @@ constants(contexts::Tuple) = map(context -> Const(DI.unwrap(context)), contexts)
 "A value whose floats can vary one by one."
 varied(x) = x
 varied(x::Union{Integer, Complex{<:Integer}, AbstractArray{<:Integer}}) = float(x)
-varied(x::Union{AbstractRange{<:Integer}, AbstractRange{<:AbstractFloat}}) = float(collect(
-    x,
-))
+varied(x::Union{AbstractRange{<:Integer}, AbstractRange{<:AbstractFloat}}) = float(collect(x))
 
 "A new shadow of `x` with the entries of `t`, which may have another type."
 function shadow_like(x::T, t) where {T}
@@ -67,13 +60,7 @@ function DI.value_and_pushforward(
 ) where {F, C}
     DI.check_prep(f, prep, backend, x, tx, contexts...)
     mode = switched(ForwardWithPrimal, backend)
-    dy, y = autodiff(
-        mode,
-        Const(f),
-        Duplicated,
-        seeded(varied(x), tx),
-        constants(contexts)...,
-    )
+    dy, y = autodiff(mode, Const(f), Duplicated, seeded(varied(x), tx), constants(contexts)...)
     return y, as_lanes(dy, tx)
 end
 
@@ -88,14 +75,7 @@ function DI.value_and_pushforward(
 ) where {F, C}
     DI.check_prep(f!, y, prep, backend, x, tx, contexts...)
     output = cleared(y, tx)
-    autodiff(
-        switched(Forward, backend),
-        Const(f!),
-        Const,
-        output,
-        seeded(varied(x), tx),
-        constants(contexts)...,
-    )
+    autodiff(switched(Forward, backend), Const(f!), Const, output, seeded(varied(x), tx), constants(contexts)...)
     return y, as_lanes(output.dval, tx)
 end
 
@@ -142,8 +122,7 @@ function DI.value_and_pullback(
         seeds = map(t -> shadow_like(varied(y), t), ty)
         backward(call..., W == 1 ? seeds[1] : seeds, tape)
     else
-        EnzymeRS.holds_floats(typeof(y)) &&
-            foreach(EnzymeRS.copy_entries!, as_lanes(shadows, ty), ty)
+        EnzymeRS.holds_floats(typeof(y)) && foreach(EnzymeRS.copy_entries!, as_lanes(shadows, ty), ty)
         backward(call..., tape)
     end
     return y, collected(call[2], derivatives[1], ty)
@@ -160,22 +139,12 @@ function DI.value_and_pullback(
 ) where {F, C}
     DI.check_prep(f!, y, prep, backend, x, ty, contexts...)
     input = collecting(varied(x), ty)
-    derivatives, = autodiff(
-        switched(Reverse, backend),
-        Const(f!),
-        Const,
-        seeded(y, ty),
-        input,
-        constants(contexts)...,
-    )
+    derivatives, = autodiff(switched(Reverse, backend), Const(f!), Const, seeded(y, ty), input, constants(contexts)...)
     return y, collected(input, derivatives[2], ty)
 end
 
 # The preparations and the other forms of both operators, for `f(x)` and for `f!(y, x)`.
-for (operator, Prep, Kind) in (
-        (:pushforward, DI.NoPushforwardPrep, Backend),
-        (:pullback, DI.NoPullbackPrep, Reversing),
-    )
+for (operator, Prep, Kind) in ((:pushforward, DI.NoPushforwardPrep, Backend), (:pullback, DI.NoPullbackPrep, Reversing))
     both = :(DI.$(Symbol(:value_and_, operator)))
     for y in ((), (:y,))
         rest = (:(prep::$Prep), :(backend::$Kind), :x, :(t::NTuple))
@@ -191,12 +160,7 @@ for (operator, Prep, Kind) in (
                 return $Prep(DI.signature(f, $(y...), backend, x, t, contexts...; strict))
             end
 
-            function DI.$operator(
-                f::F,
-                $(y...),
-                $(rest...),
-                contexts::Contexts{C},
-            ) where {F, C}
+            function DI.$operator(f::F, $(y...), $(rest...), contexts::Contexts{C}) where {F, C}
                 return $call[2]
             end
 
@@ -226,30 +190,13 @@ for (operator, Prep, Kind) in (
     end
 end
 
-function DI.prepare_gradient_nokwarg(
-    strict::Val,
-    f::F,
-    backend::Reversing,
-    x,
-    contexts::Contexts{C},
-) where {F, C}
+function DI.prepare_gradient_nokwarg(strict::Val, f::F, backend::Reversing, x, contexts::Contexts{C}) where {F, C}
     return DI.NoGradientPrep(DI.signature(f, backend, x, contexts...; strict))
 end
 
-function DI.value_and_gradient(
-    f::F,
-    prep::DI.NoGradientPrep,
-    backend::Reversing,
-    x,
-    contexts::Contexts{C},
-) where {F, C}
+function DI.value_and_gradient(f::F, prep::DI.NoGradientPrep, backend::Reversing, x, contexts::Contexts{C}) where {F, C}
     DI.check_prep(f, prep, backend, x, contexts...)
-    (; derivs, val) = gradient(
-        switched(ReverseWithPrimal, backend),
-        f,
-        varied(x),
-        constants(contexts)...,
-    )
+    (; derivs, val) = gradient(switched(ReverseWithPrimal, backend), f, varied(x), constants(contexts)...)
     return val, derivs[1]
 end
 
@@ -262,42 +209,21 @@ function DI.value_and_gradient!(
     contexts::Contexts{C},
 ) where {F, C}
     DI.check_prep(f, prep, backend, x, contexts...)
-    if typeof(result) === typeof(x) &&
-            ismutable(x) &&
-            (x isa Array || !(x isa AbstractArray))
+    if typeof(result) === typeof(x) && ismutable(x) && (x isa Array || !(x isa AbstractArray))
         remake_zero!(result)
         mode = switched(ReverseWithPrimal, backend)
-        _, y = autodiff(
-            mode,
-            Const(f),
-            Active,
-            Duplicated(x, result),
-            constants(contexts)...,
-        )
+        _, y = autodiff(mode, Const(f), Active, Duplicated(x, result), constants(contexts)...)
         return y, result
     end
     y, derivative = DI.value_and_gradient(f, prep, backend, x, contexts...)
     return y, copyto!(result, derivative)
 end
 
-function DI.gradient(
-    f::F,
-    prep::DI.NoGradientPrep,
-    backend::Reversing,
-    x,
-    contexts::Contexts{C},
-) where {F, C}
+function DI.gradient(f::F, prep::DI.NoGradientPrep, backend::Reversing, x, contexts::Contexts{C}) where {F, C}
     return DI.value_and_gradient(f, prep, backend, x, contexts...)[2]
 end
 
-function DI.gradient!(
-    f::F,
-    result,
-    prep::DI.NoGradientPrep,
-    backend::Reversing,
-    x,
-    contexts::Contexts{C},
-) where {F, C}
+function DI.gradient!(f::F, result, prep::DI.NoGradientPrep, backend::Reversing, x, contexts::Contexts{C}) where {F, C}
     return DI.value_and_gradient!(f, result, prep, backend, x, contexts...)[2]
 end
 

@@ -30,22 +30,14 @@ end
 for name in (:Const, :Active, SINGLE..., BATCHED...)
     parameters = name in BATCHED ? (:T, :W) : (:T,)
     @eval own(::Type{EC.$name}) = $name
-    @eval own(::Type{EC.$name{$(parameters...)}}) where {$(parameters...)} = $name{
-        $(parameters...),
-    }
-    @eval theirs(::Type{$name{$(parameters...)}}) where {$(parameters...)} = EC.$name{
-        $(parameters...),
-    }
+    @eval own(::Type{EC.$name{$(parameters...)}}) where {$(parameters...)} = $name{$(parameters...)}
+    @eval theirs(::Type{$name{$(parameters...)}}) where {$(parameters...)} = EC.$name{$(parameters...)}
     name in BATCHED && @eval own(::Type{EC.$name{T}}) where {T} = $name{T}
 end
 
 theirs(seeds::Tuple{Active, Vararg{Active}}) = map(theirs, seeds)
 
-own(mode::EC.ForwardMode) = ForwardMode{
-    EC.needs_primal(mode),
-    EC.strong_zero(mode),
-    false,
-}()
+own(mode::EC.ForwardMode) = ForwardMode{EC.needs_primal(mode), EC.strong_zero(mode), false}()
 
 function own(
     mode::EC.ReverseMode{Primal, <:Any, StrongZero, <:Any, Holomorphic},
@@ -53,9 +45,7 @@ function own(
     return ReverseMode{Primal, StrongZero, false, Holomorphic}()
 end
 
-function own(
-    ::EC.ReverseModeSplit{Primal, <:Any, <:Any, StrongZero, Width},
-) where {Primal, StrongZero, Width}
+function own(::EC.ReverseModeSplit{Primal, <:Any, <:Any, StrongZero, Width}) where {Primal, StrongZero, Width}
     return ReverseModeSplit{Primal, StrongZero, false, Width}()
 end
 
@@ -69,62 +59,36 @@ for f in (
         :gradient!,
         :jacobian,
     )
-    @eval @inline function EnzymeRS.$f(
-        mode::EC.Mode,
-        first::F,
-        rest::Vararg{Any, N};
-        options...,
-    ) where {F, N}
+    @eval @inline function EnzymeRS.$f(mode::EC.Mode, first::F, rest::Vararg{Any, N}; options...) where {F, N}
         return EnzymeRS.$f(own(mode), first, rest...; options...)
     end
 end
 
-@inline function EnzymeRS.autodiff(f::F, mode::EC.Mode, args::Vararg{Any, N}) where {F <:
-    Function, N}
+@inline function EnzymeRS.autodiff(f::F, mode::EC.Mode, args::Vararg{Any, N}) where {F <: Function, N}
     return autodiff(own(mode), f, args...)
 end
 
-@inline function EnzymeRS.autodiff(
-    mode::EC.Mode,
-    f::F,
-    ::Type{RA},
-    args::Vararg{Any, N},
-) where {F, RA <: EC.Annotation, N}
+@inline function EnzymeRS.autodiff(mode::EC.Mode, f::F, ::Type{RA}, args::Vararg{Any, N}) where {F, RA <:
+    EC.Annotation, N}
     return autodiff(own(mode), f, own(RA), args...)
 end
 
 for f in (:autodiff, :autodiff_deferred)
-    @eval @inline function EnzymeRS.$f(
-        mode::Mode,
-        f::F,
-        ::Type{RA},
-        args::Vararg{Any, N},
-    ) where {F, RA <: EC.Annotation, N}
+    @eval @inline function EnzymeRS.$f(mode::Mode, f::F, ::Type{RA}, args::Vararg{Any, N}) where {F, RA <:
+        EC.Annotation, N}
         return $f(mode, f, own(RA), args...)
     end
 end
 
 for f in (:autodiff_thunk, :tape_type)
-    @eval function EnzymeRS.$f(
-        mode::Mode,
-        ::Type{FA},
-        ::Type{RA},
-        args::Vararg{Type, N},
-    ) where {FA, RA <: EC.Annotation, N}
+    @eval function EnzymeRS.$f(mode::Mode, ::Type{FA}, ::Type{RA}, args::Vararg{Type, N}) where {FA, RA <:
+        EC.Annotation, N}
         return $f(mode, FA, own(RA), args...)
     end
 end
 
-theirs(::EnzymeRules.FwdConfig{P, S, W, A, Z}) where {P, S, W, A, Z} = Rules.FwdConfig{
-    P,
-    S,
-    W,
-    A,
-    Z,
-}()
-theirs(
-    ::EnzymeRules.RevConfig{P, S, W, O, A, Z},
-) where {P, S, W, O, A, Z} = Rules.RevConfig{P, S, W, O, A, Z}()
+theirs(::EnzymeRules.FwdConfig{P, S, W, A, Z}) where {P, S, W, A, Z} = Rules.FwdConfig{P, S, W, A, Z}()
+theirs(::EnzymeRules.RevConfig{P, S, W, O, A, Z}) where {P, S, W, O, A, Z} = Rules.RevConfig{P, S, W, O, A, Z}()
 
 "Runs the methods of one of EnzymeCore's rule functions, given the arguments for one of ours."
 struct Translated{F}
@@ -132,54 +96,28 @@ struct Translated{F}
 end
 
 # The return activity is passed by itself, because a tuple forgets which type it holds.
-@inline function EnzymeRS.applies(
-    t::Translated,
-    config,
-    f,
-    third::Third,
-    args::Vararg{Any, N},
-) where {Third, N}
+@inline function EnzymeRS.applies(t::Translated, config, f, third::Third, args::Vararg{Any, N}) where {Third, N}
     return applicable(t.rule, theirs(config), theirs(f), theirs(third), rest(t, args)...)
 end
 
 function EnzymeRS.rule_signature(t::Translated, config, RT::Type, annotations::Vector{Any})
-    return EnzymeRS.rule_signature(
-        t.rule,
-        theirs(config),
-        theirs(RT),
-        Any[theirs(A) for A in annotations]
-    )
+    return EnzymeRS.rule_signature(t.rule, theirs(config), theirs(RT), Any[theirs(A) for A in annotations])
 end
 
-@inline function (t::Translated)(
-    config,
-    f,
-    third::Third,
-    args::Vararg{Any, N};
-    options...,
-) where {Third, N}
+@inline function (t::Translated)(config, f, third::Third, args::Vararg{Any, N}; options...) where {Third, N}
     is_easy(t, f, args) && return easy_rule(t, config, f, third, args...)
-    return result(
-        t,
-        t.rule(theirs(config), theirs(f), theirs(third), rest(t, args)...; options...),
-    )
+    return result(t, t.rule(theirs(config), theirs(f), theirs(third), rest(t, args)...; options...))
 end
 
 rest(::Translated, args::Tuple) = map(theirs, args)
 
 # The tape is the rule's own.
-rest(::Translated{typeof(Rules.reverse)}, (tape, args...)::Tuple) = (
-    tape,
-    map(theirs, args)...,
-)
+rest(::Translated{typeof(Rules.reverse)}, (tape, args...)::Tuple) = (tape, map(theirs, args)...)
 
 result(::Translated, returned) = returned
 result(::Translated{typeof(Rules.forward)}, returned::EC.Annotation) = own(returned)
 
-function result(
-    ::Translated,
-    returned::Union{Rules.AugmentedReturn, Rules.AugmentedReturnFlexShadow},
-)
+function result(::Translated, returned::Union{Rules.AugmentedReturn, Rules.AugmentedReturnFlexShadow})
     return EnzymeRules.AugmentedReturn(returned.primal, returned.shadow, returned.tape)
 end
 
@@ -206,9 +144,7 @@ partial_along(_, ::Direction) = nothing
 
 function partial_along((; pairs)::Terms, direction::Direction)
     isempty(pairs) && return nothing
-    return pairs[1].first === direction ?
-        pairs[1].second :
-        partial_along(Terms(Base.tail(pairs)), direction)
+    return pairs[1].first === direction ? pairs[1].second : partial_along(Terms(Base.tail(pairs)), direction)
 end
 
 function is_easy(t::Translated, f::Annotation, args::Tuple)
@@ -216,28 +152,14 @@ function is_easy(t::Translated, f::Annotation, args::Tuple)
     return applicable(Rules.has_easy_rule, f.val, map(x -> x.val, annotated)...)
 end
 
-function easy_rule(
-    t::Translated,
-    config,
-    f::Annotation,
-    ::Type{RT},
-    args::Vararg{Annotation, N},
-) where {RT, N}
+function easy_rule(t::Translated, config, f::Annotation, ::Type{RT}, args::Vararg{Annotation, N}) where {RT, N}
     y = f.val(map(x -> x.val, args)...)
     directions = ntuple(i -> Direction{i}(), Val(N))
-    probes = map(
-        (x, direction) -> x isa Const ? theirs(x) : Probe(x.val, direction),
-        args,
-        directions,
-    )
+    probes = map((x, direction) -> x isa Const ? theirs(x) : Probe(x.val, direction), args, directions)
     only_tangent = Rules.FwdConfig{false, true, 1, false, false}()
     sums = Rules.forward(only_tangent, theirs(f), EC.Duplicated{typeof(y)}, probes...)
-    partials = map(
-        terms -> map(Base.Fix1(partial_along, terms), directions),
-        EnzymeRules.outputs(sums),
-    )
-    t.rule === Rules.forward &&
-        return EnzymeRules.easy_forward(config, f, y, partials, args)
+    partials = map(terms -> map(Base.Fix1(partial_along, terms), directions), EnzymeRules.outputs(sums))
+    t.rule === Rules.forward && return EnzymeRules.easy_forward(config, f, y, partials, args)
     return EnzymeRules.easy_augmented(config, f, RT, y, partials)
 end
 
@@ -253,26 +175,14 @@ function easy_rule(
 end
 
 EnzymeRS.other_rule(::typeof(EnzymeRules.forward)) = Translated(Rules.forward)
-EnzymeRS.other_rule(::typeof(EnzymeRules.augmented_primal)) = Translated(
-    Rules.augmented_primal,
-)
+EnzymeRS.other_rule(::typeof(EnzymeRules.augmented_primal)) = Translated(Rules.augmented_primal)
 EnzymeRS.other_rule(::typeof(EnzymeRules.inactive_type)) = Rules.inactive_type
 EnzymeRS.other_rule(::typeof(EnzymeRules.inactive_kwarg)) = Rules.inactive_kwarg
-EnzymeRS.reverse_of(::Translated{typeof(Rules.augmented_primal)}) = Translated(
-    Rules.reverse,
-)
+EnzymeRS.reverse_of(::Translated{typeof(Rules.augmented_primal)}) = Translated(Rules.reverse)
 
-const TABLES = (
-    Rules.forward,
-    Rules.augmented_primal,
-    Rules.inactive,
-    Rules.inactive_noinl,
-    Rules.inactive_type,
-)
+const TABLES = (Rules.forward, Rules.augmented_primal, Rules.inactive, Rules.inactive_noinl, Rules.inactive_type)
 
-EnzymeRS.rule_family(
-    ::EnzymeRS.RuleFamily{Tuple{EC.Annotation, EC.Const, map(typeof, TABLES)...}},
-) = nothing
+EnzymeRS.rule_family(::EnzymeRS.RuleFamily{Tuple{EC.Annotation, EC.Const, map(typeof, TABLES)...}}) = nothing
 
 EnzymeRS.overlay(::typeof(EC.ignore_derivatives), x) = ignore_derivatives(x)
 

@@ -30,14 +30,8 @@ two_over_sqrtπ(x::Number) = 2 / sqrt(real(typeof(x))(π))
 @easy_rule(erf(z::Union{ComplexF32, ComplexF64}), (two_over_sqrtπ(z) * exp(-z^2),))
 @easy_rule(erfc(z::Union{ComplexF32, ComplexF64}), (-two_over_sqrtπ(z) * exp(-z^2),))
 @easy_rule(erfcx(z::Union{ComplexF32, ComplexF64}), (2z * Ω - two_over_sqrtπ(z),))
-@easy_rule(
-    erf(x::Real64, y::Real64),
-    (-two_over_sqrtπ(x) * exp(-x^2), two_over_sqrtπ(y) * exp(-y^2)),
-)
-@easy_rule(
-    logerf(x::Real64, y::Real64),
-    (-two_over_sqrtπ(x) * exp(-x^2 - Ω), two_over_sqrtπ(y) * exp(-y^2 - Ω)),
-)
+@easy_rule(erf(x::Real64, y::Real64), (-two_over_sqrtπ(x) * exp(-x^2), two_over_sqrtπ(y) * exp(-y^2)))
+@easy_rule(logerf(x::Real64, y::Real64), (-two_over_sqrtπ(x) * exp(-x^2 - Ω), two_over_sqrtπ(y) * exp(-y^2 - Ω)))
 @easy_rule(erfi(x::Scalar), (two_over_sqrtπ(x) * exp(x^2),))
 @easy_rule(dawson(x::Scalar), (1 - 2x * Ω,))
 @easy_rule(faddeeva(x::Scalar), (im * two_over_sqrtπ(x) - 2x * Ω,))
@@ -58,11 +52,7 @@ two_over_sqrtπ(x::Number) = 2 / sqrt(real(typeof(x))(π))
     @setup(both = digamma(a + b)),
     (Ω * (digamma(a) - both), Ω * (digamma(b) - both)),
 )
-@easy_rule(
-    logbeta(a::Parameter, b::Parameter),
-    @setup(both = digamma(a + b)),
-    (digamma(a) - both, digamma(b) - both),
-)
+@easy_rule(logbeta(a::Parameter, b::Parameter), @setup(both = digamma(a + b)), (digamma(a) - both, digamma(b) - both))
 @easy_rule(
     logabsbeta(a::Parameter, b::Parameter),
     @setup(both = digamma(a + b)),
@@ -74,15 +64,10 @@ two_over_sqrtπ(x::Number) = 2 / sqrt(real(typeof(x))(π))
 log_power(x::Number, p::Number) = iszero(p) ? zero(p * x) : p * log(x)
 
 gamma_density(a::Real, x::Real) = exp(log_power(x, a - 1) - x - loggamma(a))
-beta_density(a::Real, b::Real, x::Real) = exp(
-    log_power(x, a - 1) + log_power(1 - x, b - 1) - logbeta(a, b),
-)
+beta_density(a::Real, b::Real, x::Real) = exp(log_power(x, a - 1) + log_power(1 - x, b - 1) - logbeta(a, b))
 
 @easy_rule(gamma(a::Parameter, x::Scalar), (unknown(gamma, "`a`"), -x^(a - 1) * exp(-x)))
-@easy_rule(
-    loggamma(a::Parameter, x::Scalar),
-    (unknown(loggamma, "`a`"), -exp(log_power(x, a - 1) - x - Ω)),
-)
+@easy_rule(loggamma(a::Parameter, x::Scalar), (unknown(loggamma, "`a`"), -exp(log_power(x, a - 1) - x - Ω)))
 @easy_rule(
     gamma_inc(a::Parameter, x::Real64, ::Integer),
     (unknown(gamma_inc, "`a`"), gamma_density(a, x), @Constant),
@@ -95,15 +80,9 @@ beta_density(a::Real, b::Real, x::Real) = exp(
 )
 
 @easy_rule(expint(x::Scalar), (-exp(-x) / x,))
-@easy_rule(
-    expint(ν::Parameter, x::Scalar),
-    (unknown(expint, "its order"), -expint(ν - 1, x)),
-)
+@easy_rule(expint(ν::Parameter, x::Scalar), (unknown(expint, "its order"), -expint(ν - 1, x)))
 @easy_rule(expintx(x::Scalar), (Ω - inv(x),))
-@easy_rule(
-    expintx(ν::Parameter, x::Scalar),
-    (unknown(expintx, "its order"), Ω - expintx(ν - 1, x)),
-)
+@easy_rule(expintx(ν::Parameter, x::Scalar), (unknown(expintx, "its order"), Ω - expintx(ν - 1, x)))
 @easy_rule(expinti(x::Real64), (exp(x) / x,))
 @easy_rule(sinint(x::Real64), (sinc(x / π),))
 @easy_rule(cosint(x::Real64), (cos(x) / x,))
@@ -111,19 +90,11 @@ beta_density(a::Real, b::Real, x::Real) = exp(
 # Near zero the closed forms cancel, and their series take over.
 @easy_rule(
     ellipk(m::Real64),
-    (
-        abs(m) < cbrt(eps(typeof(m))) ?
-            π * evalpoly(m, (128, 144, 150)) / 1024 :
-            (ellipe(m) / (1 - m) - Ω) / 2m,
-    ),
+    (abs(m) < cbrt(eps(typeof(m))) ? π * evalpoly(m, (128, 144, 150)) / 1024 : (ellipe(m) / (1 - m) - Ω) / 2m,),
 )
 @easy_rule(
     ellipe(m::Real64),
-    (
-        abs(m) < cbrt(eps(typeof(m))) ?
-            -π * evalpoly(m, (128, 48, 30)) / 1024 :
-            (Ω - ellipk(m)) / 2m,
-    ),
+    (abs(m) < cbrt(eps(typeof(m))) ? -π * evalpoly(m, (128, 48, 30)) / 1024 : (Ω - ellipk(m)) / 2m,),
 )
 
 @easy_rule(airyai(x::Scalar), (airyaiprime(x),))
@@ -155,10 +126,7 @@ for (f, X, below, above, scaling) in (
     )
     @eval @easy_rule(
         $f(ν::Union{Real64, Integer}, x::$X),
-        (
-            unknown($f, "its order"),
-            ($below * $f(ν - 1, x) + $above * $f(ν + 1, x)) / 2 + $scaling * Ω,
-        ),
+        (unknown($f, "its order"), ($below * $f(ν - 1, x) + $above * $f(ν + 1, x)) / 2 + $scaling * Ω),
     )
 end
 

@@ -25,8 +25,6 @@ function EnzymeRS.restyled_hessian(H::Matrix, x::StaticArray)
     return similar_type(x, eltype(H), Size(length(x), length(x)))(H)
 end
 
-EnzymeRS.restyled_value(y::Array, ::Type{Y}) where {Y <: StaticArray} = isconcretetype(Y) ?
-    Y(y) :
-    y
+EnzymeRS.restyled_value(y::Array, ::Type{Y}) where {Y <: StaticArray} = isconcretetype(Y) ? Y(y) : y
 
 end

@@ -14,16 +14,11 @@ Warnings are logged. An error is an [`EnzymeRSError`](@ref) whose `code` names i
 """
 function run_passes(ir::AbstractString, pipeline::AbstractString)::String
     source, passes, julia = String(ir), String(pipeline), julia_executable()
-    return report_diagnostics(
-        @library enzymers_run_passes(source::Any, passes::Any, julia::Any)
-    )
+    return report_diagnostics(@library enzymers_run_passes(source::Any, passes::Any, julia::Any))
 end
 
 # `String` would empty the vector that it is given.
-run_passes(ir::AbstractVector{UInt8}, pipeline::AbstractString)::String = run_passes(
-    String(collect(ir)),
-    pipeline,
-)
+run_passes(ir::AbstractVector{UInt8}, pipeline::AbstractString)::String = run_passes(String(collect(ir)), pipeline)
 
 julia_executable()::String = joinpath(Sys.BINDIR, Base.julia_exename())
 
@@ -42,8 +37,7 @@ function run_passes!(mod, pipeline::AbstractString)::Bool
     passes, julia = String(pipeline), julia_executable()
     reply = GC.@preserve mod begin
         handle = module_handle(mod)
-        handle == C_NULL &&
-            refuse("Pass a live LLVMModuleRef.", "the module is a null pointer")
+        handle == C_NULL && refuse("Pass a live LLVMModuleRef.", "the module is a null pointer")
         @library enzymers_run_passes_in_place(handle::Ptr{Cvoid}, passes::Any, julia::Any)
     end
     return report_diagnostics(reply) == "true"

@@ -3,16 +3,13 @@
 using EnzymeRS, Test, Main.Support
 
 @testset "a constant result" begin
-    @test @inferred(gradient(ReverseWithPrimal, _ -> 2.0, 1.0)) ===
-        (derivs = (0.0,), val = 2.0)
+    @test @inferred(gradient(ReverseWithPrimal, _ -> 2.0, 1.0)) === (derivs = (0.0,), val = 2.0)
     @test gradient(Reverse, _ -> 2, [1.0]) == ([0.0],)
     @test autodiff(ForwardWithPrimal, _ -> 2.0, Duplicated(1.0, 1.0)) === (0.0, 2.0)
     @test autodiff(ReverseWithPrimal, () -> 2.0) === ((), 2.0)
     @test autodiff(Reverse, _ -> nothing, Active(1.0)) === ((0.0,),)
     table = [1.0, 2.0]
-    @test jacobian(Forward, _ -> table, [1.0]) ==
-        jacobian(Reverse, _ -> table, [1.0]) ==
-        (zeros(2, 1),)
+    @test jacobian(Forward, _ -> table, [1.0]) == jacobian(Reverse, _ -> table, [1.0]) == (zeros(2, 1),)
     @test table == [1.0, 2.0]
 end
 
@@ -21,12 +18,7 @@ end
     for mode in (Forward, Reverse, EnzymeRS.ForwardError)
         @test_throws ArgumentError("1.0") autodiff(mode, f, Duplicated([1.0], [0.0]))
     end
-    forward, _ = autodiff_thunk(
-        ReverseSplitNoPrimal,
-        Const{typeof(f)},
-        Active,
-        Active{Float64},
-    )
+    forward, _ = autodiff_thunk(ReverseSplitNoPrimal, Const{typeof(f)}, Active, Active{Float64})
     @test_throws ArgumentError("1.0") forward(Const(f), Active(1.0))
     @test_throws ArgumentError("1.0") jacobian(Reverse, f, [1.0])
     @test_throws MethodError gradient(Reverse, uppercase, 1.0)
@@ -35,13 +27,7 @@ end
 @testset "types as arguments and as functions" begin
     f(::Type{T}, a) where {T} = T(a)^2
     g(a, ::Type{T}) where {T} = f(T, a)
-    @test @inferred(autodiff(
-        ForwardWithPrimal,
-        f,
-        Const(Float32),
-        Duplicated(3.0, 1.0),
-    )) ===
-        (6.0f0, 9.0f0)
+    @test @inferred(autodiff(ForwardWithPrimal, f, Const(Float32), Duplicated(3.0, 1.0))) === (6.0f0, 9.0f0)
     @test @inferred(autodiff(Reverse, f, Const(Float32), Active(3.0))) === ((nothing, 6.0),)
     @test @inferred(gradient(Reverse, f, Float32, 3.0)) === (nothing, 6.0)
     @test @inferred((a -> gradient(Reverse, g, a, Float32))(3.0)) === (6.0, nothing)
@@ -56,18 +42,12 @@ end
     batch(width) = BatchDuplicated(0.0, ntuple(Float64, width))
     @test autodiff(Forward, sin, batch(64)) == (ntuple(Float64, 64),)
     @test occursin("limit of 64", refusal(() -> autodiff(Forward, sin, batch(65))))
-    @test occursin(
-        "limit of 64",
-        refusal(() -> jacobian(Forward, sum, ones(3); chunk = 10^6)),
-    )
+    @test occursin("limit of 64", refusal(() -> jacobian(Forward, sum, ones(3); chunk = 10^6)))
 end
 
 @testset "arguments that share memory" begin
     write_read(x, y) = (x[1] *= x[2]; y[1])
-    is_refused(f, args...) = occursin(
-        "shares memory",
-        refusal(() -> gradient(Reverse, f, args...)),
-    )
+    is_refused(f, args...) = occursin("shares memory", refusal(() -> gradient(Reverse, f, args...)))
     x = [2.0, 3.0, 4.0]
     @test is_refused(write_read, x, x)
     @test is_refused(write_read, x, Const(x))
@@ -83,8 +63,7 @@ end
     x .= (2.0, 3.0, 4.0)
     @test gradient(Reverse, (p, y) -> p[1][1] * y[2], Any[x], x)[2] == [0.0, 2.0, 0.0]
 
-    @test gradient(Reverse, (x, y) -> x[1] * y[2], x, x) ==
-        ([3.0, 0.0, 0.0], [0.0, 2.0, 0.0])
+    @test gradient(Reverse, (x, y) -> x[1] * y[2], x, x) == ([3.0, 0.0, 0.0], [0.0, 2.0, 0.0])
     @test gradient(Reverse, write_read, view(x, 1:2), view(x, 3:3)) == ([0.0, 0.0], [1.0])
     x .= (2.0, 3.0, 4.0)
     @test gradient(Reverse, splat(write_read), (x, x))[1][1] == [3.0, 2.0, 0.0]

@@ -11,18 +11,12 @@ function square!(y, x)
 end
 
 @testset "reverse" begin
-    @test @inferred(autodiff(Reverse, product, Active, Active(3.0), Active(2.0))) ===
-        ((12.0, 9.0),)
-    @test @inferred(autodiff(ReverseWithPrimal, product, Active(3), Const(2))) ===
-        ((12.0, nothing), 18.0)
-    @test autodiff(Reverse, product, Active{Float32}, Const(3.0f0), Active(2.0f0)) ===
-        ((nothing, 9.0f0),)
-    @test autodiff(ReverseWithPrimal, product, Const, Active(3.0), Const(2)) ===
-        ((0.0, nothing), 18.0)
-    @test autodiff_deferred(Reverse, Const(product), Active, Active(3.0), Const(2)) ===
-        ((12.0, nothing),)
-    @test autodiff(Reverse, p -> p.a * p.n, Active((a = 3.0, n = 2))) ===
-        (((a = 2.0, n = 2),),)
+    @test @inferred(autodiff(Reverse, product, Active, Active(3.0), Active(2.0))) === ((12.0, 9.0),)
+    @test @inferred(autodiff(ReverseWithPrimal, product, Active(3), Const(2))) === ((12.0, nothing), 18.0)
+    @test autodiff(Reverse, product, Active{Float32}, Const(3.0f0), Active(2.0f0)) === ((nothing, 9.0f0),)
+    @test autodiff(ReverseWithPrimal, product, Const, Active(3.0), Const(2)) === ((0.0, nothing), 18.0)
+    @test autodiff_deferred(Reverse, Const(product), Active, Active(3.0), Const(2)) === ((12.0, nothing),)
+    @test autodiff(Reverse, p -> p.a * p.n, Active((a = 3.0, n = 2))) === (((a = 2.0, n = 2),),)
     @test autodiff(Reverse, abs2, Active(3.0 + 4.0im)) === ((6.0 + 8.0im,),)
     result = autodiff(Reverse, Active, Active(3.0)) do a
         return a * a
@@ -32,23 +26,11 @@ end
 
 @testset "reverse adds to shadows and takes seeds from them" begin
     dx = [10.0, 20.0]
-    @test @inferred(autodiff(
-        Reverse,
-        weighted,
-        Duplicated([2.0, 3.0], dx),
-        Active(4.0),
-    )) ===
-        ((nothing, 6.0),)
+    @test @inferred(autodiff(Reverse, weighted, Duplicated([2.0, 3.0], dx), Active(4.0))) === ((nothing, 6.0),)
     @test dx == [22.0, 28.0]
     for Output in (Duplicated, DuplicatedNoNeed)
         dx, dy = zeros(2), [1.0, 10.0]
-        @test autodiff(
-            Reverse,
-            square!,
-            Output(zeros(2), dy),
-            Duplicated([2.0, 3.0], dx),
-        ) ===
-            ((nothing, nothing),)
+        @test autodiff(Reverse, square!, Output(zeros(2), dy), Duplicated([2.0, 3.0], dx)) === ((nothing, nothing),)
         @test (dx, dy) == ([4.0, 60.0], [0.0, 0.0])
     end
 end
@@ -74,12 +56,7 @@ end
     dx[1] = 0.0
     dx[2] = dx[1]
     before = copy(dx)
-    autodiff(
-        Reverse,
-        x -> x[1]::Float64 * x[2]::Float64,
-        Active,
-        Duplicated(Any[2.0, 3.0], dx),
-    )
+    autodiff(Reverse, x -> x[1]::Float64 * x[2]::Float64, Active, Duplicated(Any[2.0, 3.0], dx))
     @test (dx, before) == ([3.0, 2.0], [0.0, 0.0])
 end
 
@@ -89,8 +66,7 @@ end
     @test autodiff(ReverseWithPrimal, ramp, Active, Active(-3.0)) === ((0.0,), 0)
     @test autodiff(ForwardWithPrimal, ramp, Duplicated(3.0, 1.0)) === (6.0, 9.0)
     @test autodiff(Forward, a -> a > 0 ? a : 7, Duplicated(-3.0, 1.0)) === (0,)
-    @test autodiff(ReverseWithPrimal, a -> round(Int, a), Active, Active(3.2)) ===
-        ((0.0,), 3)
+    @test autodiff(ReverseWithPrimal, a -> round(Int, a), Active, Active(3.2)) === ((0.0,), 3)
     @test autodiff(Reverse, a -> Base.inferencebarrier(a * a), Active(3.0)) === ((6.0,),)
 end
 
@@ -103,13 +79,7 @@ end
     @test autodiff(Forward, product, Duplicated, b, b) === (0.0,)
     @test autodiff(Forward, v -> [v, v * v], a) == ([1.0, 6.0],)
     y, dy = zeros(2), zeros(2)
-    @test autodiff(
-        Forward,
-        square!,
-        Duplicated(y, dy),
-        Duplicated([2.0, 3.0], [1.0, 10.0]),
-    ) ===
-        ()
+    @test autodiff(Forward, square!, Duplicated(y, dy), Duplicated([2.0, 3.0], [1.0, 10.0])) === ()
     @test (y, dy) == ([4.0, 9.0], [4.0, 60.0])
 end
 
@@ -117,54 +87,27 @@ end
     a, b = BatchDuplicated(3.0, (1.0, 0.0)), BatchDuplicated(2.0, (0.0, 1.0))
     @test @inferred(autodiff(ForwardWithPrimal, product, a, b)) === ((12.0, 9.0), 18.0)
     @test autodiff(Forward, product, BatchDuplicated, a, Const(2.0)) === ((12.0, 0.0),)
-    @test autodiff(
-        Forward,
-        product,
-        Duplicated,
-        BatchDuplicated(3.0, (1.0,)),
-        Const(2.0),
-    ) ===
-        ((12.0,),)
+    @test autodiff(Forward, product, Duplicated, BatchDuplicated(3.0, (1.0,)), Const(2.0)) === ((12.0,),)
     dxs = (zeros(2), ones(2))
-    @test @inferred(autodiff(
-        Reverse,
-        weighted,
-        BatchDuplicated([2.0, 3.0], dxs),
-        Active(4.0),
-    )) ===
+    @test @inferred(autodiff(Reverse, weighted, BatchDuplicated([2.0, 3.0], dxs), Active(4.0))) ===
         ((nothing, (6.0, 6.0)),)
     @test dxs == ([12.0, 8.0], [13.0, 9.0])
 end
 
 @testset "holomorphic" begin
     z, w = 1.0 + 2.0im, 3.0 - 1.0im
-    @test @inferred(autodiff(
-        ReverseHolomorphicWithPrimal,
-        product,
-        Active,
-        Active(z),
-        Active(w),
-    )) ==
+    @test @inferred(autodiff(ReverseHolomorphicWithPrimal, product, Active, Active(z), Active(w))) ==
         ((2z * w, z^2), z^2 * w)
     dx = [1.0im, 0.0im]
     autodiff(ReverseHolomorphic, weighted, Active, Duplicated([z, w], dx), Const(2.0))
     @test dx == [2w + im, 2z]
     dx = [0.0im]
-    autodiff(
-        ReverseHolomorphic,
-        square!,
-        Const,
-        Duplicated([0.0im], [w]),
-        Duplicated([z], dx),
-    )
+    autodiff(ReverseHolomorphic, square!, Const, Duplicated([0.0im], [w]), Duplicated([z], dx))
     @test dx == [2z * w]
 end
 
 @testset "code_derivative" begin
     for (mode, argument) in ((Forward, Duplicated(3.0, 1.0)), (Reverse, Active(3.0)))
-        @test occursin(
-            "fmul",
-            sprint(EnzymeRS.code_derivative, mode, product, argument, Const(2.0)),
-        )
+        @test occursin("fmul", sprint(EnzymeRS.code_derivative, mode, product, argument, Const(2.0)))
     end
 end

@@ -1,26 +1,15 @@
 using EnzymeRS, LinearAlgebra, Test, Main.Support
 
 macro refused(pattern, call)
-    return esc(Expr(
-        :macrocall,
-        Symbol("@test"),
-        __source__,
-        :(occursin($pattern, refusal(() -> $call))),
-    ))
+    return esc(Expr(:macrocall, Symbol("@test"), __source__, :(occursin($pattern, refusal(() -> $call)))))
 end
 
 const X = [1.0, 2.0]
 energy(x) = x[1] * x[2]
 
 @testset "the text of an error" begin
-    e = EnzymeRSError(
-        "No rule.";
-        hint = "Add one.",
-        frames = ["g at a.jl:1", "f at a.jl:2"],
-        code = "C9",
-    )
-    @test sprint(showerror, e) ==
-        "EnzymeRSError: [C9] No rule.\n  in g at a.jl:1\n  in f at a.jl:2\nHint: Add one."
+    e = EnzymeRSError("No rule."; hint = "Add one.", frames = ["g at a.jl:1", "f at a.jl:2"], code = "C9")
+    @test sprint(showerror, e) == "EnzymeRSError: [C9] No rule.\n  in g at a.jl:1\n  in f at a.jl:2\nHint: Add one."
 end
 
 @testset "shadows" begin
@@ -30,11 +19,7 @@ end
     @refused "one or more shadows" BatchDuplicated(1.0, (1.0, 1))
     for mode in (Forward, Reverse)
         @refused "size (3,)" autodiff(mode, energy, Duplicated(X, zeros(3)))
-        @refused "size (1,)" autodiff(
-            mode,
-            energy,
-            BatchDuplicated(X, (zeros(2), zeros(1))),
-        )
+        @refused "size (1,)" autodiff(mode, energy, BatchDuplicated(X, (zeros(2), zeros(1))))
         @refused "shares its memory" autodiff(mode, energy, Duplicated(X, X))
     end
     @refused "size (3,)" gradient!(Reverse, zeros(3), energy, X)
@@ -46,55 +31,26 @@ end
 end
 
 @testset "annotations" begin
-    @refused "Argument 2, of type Float64, has no annotation" autodiff(
-        Reverse,
-        *,
-        Active(1.0),
-        2.0,
-    )
+    @refused "Argument 2, of type Float64, has no annotation" autodiff(Reverse, *, Active(1.0), 2.0)
     @refused "Duplicated(x, make_zero(x))" autodiff(Reverse, energy, Active(X))
     @refused "MixedDuplicated" autodiff(Reverse, first, Active((1.0, X)))
     @refused "Use `Active(x)`" autodiff(Reverse, sin, Duplicated(1.0, 0.0))
     @refused "reverse mode only" autodiff(Forward, sin, Active(1.0))
-    @refused "widths 2 and 1" autodiff(
-        Forward,
-        *,
-        BatchDuplicated(1.0, (1.0, 0.0)),
-        Duplicated(1.0, 1.0),
-    )
-    @refused "widths 2 and 3" autodiff(
-        Forward,
-        sin,
-        BatchDuplicated{Float64, 3},
-        BatchDuplicated(1.0, (1.0, 0.0)),
-    )
+    @refused "widths 2 and 1" autodiff(Forward, *, BatchDuplicated(1.0, (1.0, 0.0)), Duplicated(1.0, 1.0))
+    @refused "widths 2 and 3" autodiff(Forward, sin, BatchDuplicated{Float64, 3}, BatchDuplicated(1.0, (1.0, 0.0)))
     @refused "not `Active`" gradient(Reverse, sin, Active(1.0))
-    @refused "incomplete" autodiff_thunk(
-        ReverseSplitNoPrimal,
-        Const{typeof(sin)},
-        Active,
-        Active,
-    )
+    @refused "incomplete" autodiff_thunk(ReverseSplitNoPrimal, Const{typeof(sin)}, Active, Active)
 end
 
 @testset "modes and return activities" begin
     @refused "return activity" autodiff(Forward, sin, Active, Duplicated(1.0, 1.0))
-    @refused "return activity" autodiff(
-        Forward,
-        sin,
-        DuplicatedNoNeed,
-        Duplicated(1.0, 1.0),
-    )
+    @refused "return activity" autodiff(Forward, sin, DuplicatedNoNeed, Duplicated(1.0, 1.0))
     @refused "jacobian" autodiff(Reverse, copy, Duplicated, Duplicated(X, zero(X)))
     @refused "autodiff_thunk" autodiff(ReverseSplitNoPrimal, sin, Active(1.0))
     @refused "combined" autodiff_thunk(Reverse, Const{typeof(sin)}, Active, Active{Float64})
     @refused "ForwardMode" gradient!(Forward, zero(X), energy, X)
     @refused "ReverseModeSplit" gradient(ReverseSplitNoPrimal, energy, X)
-    @refused "batches" autodiff(
-        EnzymeRS.ForwardError,
-        sin,
-        BatchDuplicated(1.0, (1.0, 0.0)),
-    )
+    @refused "batches" autodiff(EnzymeRS.ForwardError, sin, BatchDuplicated(1.0, (1.0, 0.0)))
     @refused "width of -1" ReverseSplitWidth(ReverseSplitNoPrimal, Val(-1))
 end
 
@@ -122,22 +78,14 @@ end
     @refused "needs a mode" autodiff(sin, Active(1.0))
     @refused "without a mode" hessian(Reverse, energy, X)
     @refused "without a mode" hvp(Reverse, energy, X, X)
-    @refused "types of the annotations" autodiff_thunk(
-        ReverseSplitNoPrimal,
-        Const(sin),
-        Active,
-        Active(1.0),
-    )
+    @refused "types of the annotations" autodiff_thunk(ReverseSplitNoPrimal, Const(sin), Active, Active(1.0))
     @refused "needs a shadow beside" Duplicated(X)
 end
 
 @testset "arguments without floats" begin
     @refused "Float64.(x)" Duplicated([1, 2], X)
     @refused "collect(x)" gradient(Reverse, sum, 1.0:3.0)
-    @test (
-        @test_logs (:warn, r"Convert the Vector{Int64}") gradient(Reverse, energy, [1, 2])
-    ) ==
-        (nothing,)
+    @test (@test_logs (:warn, r"Convert the Vector{Int64}") gradient(Reverse, energy, [1, 2])) == (nothing,)
     @test_logs (:warn, r"Convert the Int64") autodiff(Forward, sin, Duplicated(1, 1))
     @test (@test_logs gradient(Reverse, *, 2, 3.0)) == (nothing, 2.0)
 end

@@ -25,12 +25,7 @@ end
     @test allocations(gradient!, ReverseWithPrimal, dx, iterate_sine, x) == 0
     @test allocations(gradient!, Reverse, (; x = dx), p -> rosenbrock(p.x), (; x)) == 0
     @test allocations(gradient, Reverse, hypot, 3.0, 4.0) == 0
-    @test allocations(
-        (x, dx) -> autodiff(Reverse, rosenbrock, Active, Duplicated(x, dx)),
-        x,
-        dx,
-    ) ==
-        0
+    @test allocations((x, dx) -> autodiff(Reverse, rosenbrock, Active, Duplicated(x, dx)), x, dx) == 0
     @test allocations(autodiff, Forward, rosenbrock, Duplicated(x, dx)) == 0
     @test allocations(autodiff, Forward, rosenbrock, BatchDuplicated(x, (dx, zero(x)))) == 0
 end
@@ -44,10 +39,7 @@ function yielding(x)
     return y
 end
 
-@testset "several tasks at once, from the first call on" for f in (
-        x -> iterate_sine(x)^2,
-        yielding,
-    )
+@testset "several tasks at once, from the first call on" for f in (x -> iterate_sine(x)^2, yielding)
     points = [[0.1k, 1.0 + 0.02k] for k in 1:8]
     tasks = [Threads.@spawn([gradient(Reverse, f, x)[1] for _ in 1:50]) for x in points]
     for (x, gradients) in zip(points, fetch.(tasks))
@@ -59,10 +51,7 @@ end
 inlined(a) = 2a
 @noinline called(a) = 3a
 model(a) = inlined(a) + called(a)
-slopes() = (
-    gradient(Reverse, model, 1.0)[1],
-    autodiff(Forward, model, Duplicated(1.0, 1.0))[1],
-)
+slopes() = (gradient(Reverse, model, 1.0)[1], autodiff(Forward, model, Duplicated(1.0, 1.0))[1])
 
 @test slopes() == (5.0, 5.0)
 @eval inlined(a) = 20a

@@ -13,8 +13,7 @@ end
     x = [2.0, 3.0]
     @test @inferred(gradient(Reverse, weighted, x, 4.0)) == ([12.0, 8.0], 6.0)
     @test gradient(Reverse, weighted, x, 4) == ([12.0, 8.0], nothing)
-    @test @inferred(gradient(ReverseWithPrimal, weighted, Const(x), 4.0)) ===
-        (derivs = (nothing, 6.0), val = 24.0)
+    @test @inferred(gradient(ReverseWithPrimal, weighted, Const(x), 4.0)) === (derivs = (nothing, 6.0), val = 24.0)
     @test gradient(Reverse, p -> weighted(p.x, p.w), (; x, w = 4.0, name = :p)) ==
         ((x = [12.0, 8.0], w = 6.0, name = :p),)
     @test gradient(Reverse, length, x) == ([0.0, 0.0],)
@@ -25,8 +24,7 @@ end
     dx = [NaN, 1.0]
     @test @inferred(gradient!(Reverse, dx, energy, [2.0, 3.0]))[1] === dx
     @test dx == [3.0, 2.0]
-    @test gradient!(ReverseWithPrimal, dx, energy, [4.0, 5.0]) ==
-        (derivs = ([5.0, 4.0],), val = 20.0)
+    @test gradient!(ReverseWithPrimal, dx, energy, [4.0, 5.0]) == (derivs = ([5.0, 4.0],), val = 20.0)
     points, gradients = [2.0 4.0; 3.0 5.0], ones(2, 2)
     for j in 1:2
         gradient!(Reverse, view(gradients, :, j), energy, view(points, :, j))
@@ -52,8 +50,7 @@ end
     @test @inferred(gradient(Forward, weighted, x, 4.0)) == ([12.0, 8.0], 6.0)
     @test gradient(ForwardWithPrimal, weighted, (2.0, 3.0), Const(4.0)) ===
         (derivs = ((12.0, 8.0), nothing), val = 24.0)
-    @test gradient(Forward, energy, x; chunk = Val(1), shadows = (onehot(x),)) ==
-        ([3.0, 2.0],)
+    @test gradient(Forward, energy, x; chunk = Val(1), shadows = (onehot(x),)) == ([3.0, 2.0],)
     @test gradient(Forward, length, x) == ([0.0, 0.0],)
     @test gradient(Forward, sum, Float64[]) == (Float64[],)
 end
@@ -67,10 +64,7 @@ function overwriting(x)
     return x
 end
 
-@testset "Jacobians in $name mode" for (name, mode) in (
-        ("forward", Forward),
-        ("reverse", Reverse),
-    )
+@testset "Jacobians in $name mode" for (name, mode) in (("forward", Forward), ("reverse", Reverse))
     for x in (wave(3), wave(8), wave(11)), chunk in (nothing, Val(3))
         (J,) = @inferred jacobian(mode, outer, x; chunk)
         @test J isa Array{Float64, 3}
@@ -87,6 +81,5 @@ end
     result = jacobian(WithPrimal(mode), scaled, [2.0, 3.0], 4.0, 5)
     @test result == (derivs = ([4.0 0.0; 0.0 5.0], [2.0, 0.0], nothing), val = [8.0, 15.0])
     @test jacobian(mode, energy, [2.0, 3.0]) == ([3.0, 2.0],)
-    @test jacobian(mode, a -> UnitUpperTriangular(fill(a, 2, 2)), 2.0) ==
-        ([0.0 1.0; 0.0 0.0],)
+    @test jacobian(mode, a -> UnitUpperTriangular(fill(a, 2, 2)), 2.0) == ([0.0 1.0; 0.0 0.0],)
 end

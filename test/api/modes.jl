@@ -8,24 +8,14 @@ using EnzymeRS: Combined, Split, guess_activity
     @test needs_primal(ReverseWithPrimal) && !needs_primal(Reverse)
     @test Split(ReverseWithPrimal) === ReverseSplitWithPrimal
     @test Combined(ReverseSplitWidth(ReverseSplitNoPrimal, Val(3))) === Reverse
-    @test ReverseSplitModified(ReverseSplitNoPrimal, Val((false, true))) ===
-        ReverseSplitNoPrimal
-    for mode in (
-            Forward,
-            ForwardSplit,
-            EnzymeRS.ForwardError,
-            ReverseWithPrimal,
-            ReverseSplitNoPrimal,
-        )
+    @test ReverseSplitModified(ReverseSplitNoPrimal, Val((false, true))) === ReverseSplitNoPrimal
+    for mode in (Forward, ForwardSplit, EnzymeRS.ForwardError, ReverseWithPrimal, ReverseSplitNoPrimal)
         strong = @inferred set_strong_zero(mode)
         @test strong_zero(strong) && !strong_zero(mode)
         @test clear_strong_zero(strong) === set_strong_zero(strong, false) === mode
         @test set_strong_zero(mode, set_strong_zero(Reverse)) === strong
         @test clear_check_nan(set_check_nan(strong)) === strong !== set_check_nan(strong)
-        @test set_runtime_activity(mode) ===
-            set_abi(mode, InlineABI) ===
-            set_err_if_func_written(mode) ===
-            mode
+        @test set_runtime_activity(mode) === set_abi(mode, InlineABI) === set_err_if_func_written(mode) === mode
     end
 end
 
@@ -57,14 +47,7 @@ end
 @testset "a mode prints as the code that makes it" begin
     @test repr(ReverseWithPrimal) == "ReverseWithPrimal"
     split = ReverseSplitWidth(ReverseSplitNoPrimal, Val(2))
-    for plain in (
-            Forward,
-            ForwardSplit,
-            EnzymeRS.ForwardError,
-            Reverse,
-            ReverseHolomorphic,
-            split,
-        )
+    for plain in (Forward, ForwardSplit, EnzymeRS.ForwardError, Reverse, ReverseHolomorphic, split)
         for mode in (plain, set_check_nan(set_strong_zero(WithPrimal(plain))))
             @test Core.eval(@__MODULE__, Meta.parse(repr(mode))) === mode
         end

@@ -42,11 +42,7 @@ objectives = (
 end
 
 @testset "a shadow that the caller keeps is not used again" begin
-    tangent = only(autodiff(
-        Forward,
-        x -> (squares!(BUFFER, x); BUFFER),
-        Duplicated([1.0, 2, 3], ones(3)),
-    ))
+    tangent = only(autodiff(Forward, x -> (squares!(BUFFER, x); BUFFER), Duplicated([1.0, 2, 3], ones(3))))
     gradient(Reverse, objectives.global_buffer, [4.0, 5, 6])
     @test tangent == [2, 4, 6]
 end

@@ -2,12 +2,7 @@
 
 using EnzymeRS, Test, Main.Support
 
-thunks(mode, f, RA, args...) = autodiff_thunk(
-    mode,
-    Const{typeof(f)},
-    RA,
-    map(typeof, args)...,
-)
+thunks(mode, f, RA, args...) = autodiff_thunk(mode, Const{typeof(f)}, RA, map(typeof, args)...)
 
 "A function from tangents of `x` to those of `f(x)`, which has run once."
 function linearised(f, x, mode = ForwardSplit)
@@ -115,10 +110,7 @@ end
 
 @testset "batches, values and outputs in arguments" begin
     f!(y, x) = (y .= x .* x[1]; x[2]^2)
-    args(dxs...) = (
-        BatchDuplicated(zeros(2), (zeros(2), zeros(2))),
-        BatchDuplicated([2.0, 3.0], dxs),
-    )
+    args(dxs...) = (BatchDuplicated(zeros(2), (zeros(2), zeros(2))), BatchDuplicated([2.0, 3.0], dxs))
     y, x = args([1.0, 0.0], [0.0, 1.0])
     record, push = thunks(WithPrimal(ForwardSplit), f!, Duplicated, y, x)
     tape, _ = record(Const(f!), y, x)
@@ -138,12 +130,10 @@ global untyped = 0.0
 power(a, n) = n == 0 ? one(a) : a * power(a, n - 1)
 
 @testset "calls, dynamic or not: $name" for (name, f) in (
-        "objects in results" =>
-            x -> ((a, v, _) = pair(x); GC.gc(false); a * v[1] + sum(sum, arrays(x))),
+        "objects in results" => x -> ((a, v, _) = pair(x); GC.gc(false); a * v[1] + sum(sum, arrays(x))),
         "recursion" => x -> power(x[1] * x[2], 3),
         "dispatch" => x -> sum(Any[x[1], 2, x[2]^2, 1.5f0]),
-        "fields" =>
-            x -> (box = Loose(Loose(x[1])); box.value.value *= x[2]; box.value.value),
+        "fields" => x -> (box = Loose(Loose(x[1])); box.value.value *= x[2]; box.value.value),
         "splats" => x -> *(Any[x[1], 3]..., Base.inferencebarrier((x[2], 0.5))...),
         "globals" => x -> (global untyped = x[1]^2; untyped * x[2]),
         "dictionaries" => x -> (d = Dict(i => x[mod1(i, 2)]^i for i in 1:20); d[3] * d[4]),

@@ -16,16 +16,8 @@ end
         gradient(set(Reverse), a -> a + 0.0 * (a * Inf), 1.0)[1],
         jacobian(set(Reverse), x -> [x[1], x[1] * Inf], [1.0])[1][1],
         split_slope(set(ReverseSplitNoPrimal), a -> a + 0.0 * (a * Inf), 1.0),
-        real(autodiff(
-            set(ReverseHolomorphic),
-            z -> z + 0.0 * (z * Inf),
-            Active(1.0 + im),
-        )[1][1]),
-        gradient(
-            set(Reverse),
-            a -> a + 0.0 * Base.inferencebarrier(*)(a, Inf)::Float64,
-            1.0,
-        )[1],
+        real(autodiff(set(ReverseHolomorphic), z -> z + 0.0 * (z * Inf), Active(1.0 + im))[1][1]),
+        gradient(set(Reverse), a -> a + 0.0 * Base.inferencebarrier(*)(a, Inf)::Float64, 1.0)[1],
     )
     @test slopes(set_strong_zero) == ntuple(Returns(1.0), 7)
     @test all(isnan, slopes(identity))
@@ -41,10 +33,7 @@ const LINE = @__LINE__() + 3
 end
 
 @testset "the NaN check names the line" begin
-    names_line(f) = occursin(
-        Regex("NaN\n  in [^\n]*\n  in spoiled at \\S*switches\\.jl:$LINE\\b"),
-        refusal(f),
-    )
+    names_line(f) = occursin(Regex("NaN\n  in [^\n]*\n  in spoiled at \\S*switches\\.jl:$LINE\\b"), refusal(f))
     @test names_line(() -> gradient(set_check_nan(Forward), spoiled, 1.0))
     @test names_line(() -> gradient(set_check_nan(Forward), x -> spoiled(x[1]), ones(3)))
     @test names_line(() -> gradient(set_check_nan(Reverse), spoiled, 1.0))
@@ -57,12 +46,7 @@ small_root(a) = (1000 - sqrt(1000^2 - 4a)) / 2
 functions(a) = log(1 + exp(a)) * sin(a) / tanh(a)
 harmonic(a) = sum([a / k for k in 1:100])
 
-@testset "ForwardError bounds the error of $f" for f in (
-        cancelling,
-        small_root,
-        functions,
-        harmonic,
-    )
+@testset "ForwardError bounds the error of $f" for f in (cancelling, small_root, functions, harmonic)
     for T in (Float64, Float32)
         points = T.(wave(200; shift = 1.5))
         errors = [abs(f(a) - f(big(a))) for a in points]
@@ -74,8 +58,6 @@ harmonic(a) = sum([a / k for k in 1:100])
 end
 
 @testset "ForwardError carries the error of the input" begin
-    @test autodiff(ForwardError, cancelling, Duplicated(0.5, 1.0e-6))[1] ≈
-        3.0e-6 rtol = 1.0e-6
-    @test autodiff(ForwardError, x -> x[1] - x[2], Duplicated([1.0, 1.0], [0.25, 0.5])) ==
-        (0.75,)
+    @test autodiff(ForwardError, cancelling, Duplicated(0.5, 1.0e-6))[1] ≈ 3.0e-6 rtol = 1.0e-6
+    @test autodiff(ForwardError, x -> x[1] - x[2], Duplicated([1.0, 1.0], [0.25, 0.5])) == (0.75,)
 end

@@ -38,19 +38,13 @@ end
 
 @testset "annotations" begin
     x, dx = wave(3), zeros(3)
-    @test by_line(Reverse, phases, Active, Duplicated(x, dx), Const(5)) ==
-        by_line(Reverse, phases, x, 5)
+    @test by_line(Reverse, phases, Active, Duplicated(x, dx), Const(5)) == by_line(Reverse, phases, x, 5)
     @test iszero(dx)
     @test isempty(by_line(Reverse, x -> x^2, 1.0))
     @test occursin("Reverse", refusal(() -> EnzymeRS.tape_report(Forward, sin, 1.0)))
 end
 
 @testset "checkpoints count as their snapshots and one step" begin
-    looped(x, n) = EnzymeRS.checkpointed(
-        (u, _) -> u .= u .* u,
-        copy(x),
-        n;
-        snapshots = 4,
-    )[1]
+    looped(x, n) = EnzymeRS.checkpointed((u, _) -> u .= u .* u, copy(x), n; snapshots = 4)[1]
     @test sum(values(by_line(Reverse, looped, wave(1000), 500))) < 10 * 8000
 end

@@ -5,28 +5,19 @@ squares(x) = [x[1] * x[1], x[2] * x[2]]
 both(x) = (x[1] * x[2], squares(x))
 ramp(a) = a > 0 ? a * a : 0
 
-thunks(mode, f, RA, args...) = autodiff_thunk(
-    mode,
-    Const{typeof(f)},
-    RA,
-    map(typeof, args)...,
-)
+thunks(mode, f, RA, args...) = autodiff_thunk(mode, Const{typeof(f)}, RA, map(typeof, args)...)
 
 @testset "an active result" begin
     f, x, w = Const(weighted), Duplicated([2.0, 3.0], zeros(2)), Active(4.0)
     forward, reverse = thunks(ReverseSplitWithPrimal, weighted, Active, x, w)
     tape, y, shadow = @inferred forward(f, x, w)
     @test (y, shadow) === (24.0, nothing)
-    @test typeof(tape) ===
-        tape_type(ReverseSplitWithPrimal, typeof(f), Active, typeof(x), typeof(w))
+    @test typeof(tape) === tape_type(ReverseSplitWithPrimal, typeof(f), Active, typeof(x), typeof(w))
     fill!(x.val, NaN)
     GC.gc()
     @test occursin("seed is a String", refusal(() -> reverse(f, x, w, "1", tape)))
     @test occursin("seed, tape", refusal(() -> reverse(f, x, w, tape)))
-    @test occursin(
-        "another shadow",
-        refusal(() -> reverse(f, Duplicated(x.val, zeros(2)), w, 1.0, tape)),
-    )
+    @test occursin("another shadow", refusal(() -> reverse(f, Duplicated(x.val, zeros(2)), w, 1.0, tape)))
     @test @inferred(reverse(f, x, w, 10, tape)) === ((nothing, 60.0),)
     @test x.dval == [120.0, 80.0]
     @test occursin("used already", refusal(() -> reverse(f, x, w, 1.0, tape)))
@@ -42,8 +33,7 @@ end
     forward, reverse = thunks(ReverseSplitNoPrimal, ramp, Active, Active(1.0))
     points = [Active(a) for a in (1.0, -2.0, 3.0)]
     tapes = [forward(Const(ramp), a)[1] for a in points]
-    @test [reverse(Const(ramp), points[i], 1.0, tapes[i])[1][1] for i in (2, 1, 3)] ==
-        [0.0, 2.0, 6.0]
+    @test [reverse(Const(ramp), points[i], 1.0, tapes[i])[1][1] for i in (2, 1, 3)] == [0.0, 2.0, 6.0]
 end
 
 @testset "duplicated and mixed results" begin
@@ -77,12 +67,7 @@ end
 
 @testset "batches" begin
     args = (Const([2.0, 3.0]), Active(4.0))
-    forward, reverse = thunks(
-        ReverseSplitWidth(ReverseSplitNoPrimal, Val(2)),
-        weighted,
-        Active,
-        args...,
-    )
+    forward, reverse = thunks(ReverseSplitWidth(ReverseSplitNoPrimal, Val(2)), weighted, Active, args...)
     tape, _, _ = forward(Const(weighted), args...)
     @test occursin("2 seeds", refusal(() -> reverse(Const(weighted), args..., 1.0, tape)))
     @test reverse(Const(weighted), args..., (1.0, 10.0), tape) === ((nothing, (6.0, 60.0)),)
@@ -91,8 +76,7 @@ end
 @testset "forward thunks" begin
     f, w = Const(weighted), Const(4.0)
     x = Duplicated([2.0, 3.0], [1.0, 0.0])
-    @test @inferred(thunks(ForwardWithPrimal, weighted, Duplicated, x, w)(f, x, w)) ===
-        (12.0, 24.0)
+    @test @inferred(thunks(ForwardWithPrimal, weighted, Duplicated, x, w)(f, x, w)) === (12.0, 24.0)
 
     record, push = thunks(ForwardSplit, weighted, Duplicated, x, w)
     tape, y = @inferred record(f, x, w)

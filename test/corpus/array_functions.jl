@@ -36,10 +36,7 @@ end
 @testset "reductions" check_gradient(reductions, [sin(1.7i) + 0.03i for i in 1:24])
 
 # Product with one zero factor.
-@testset "product_with_zero" check_gradient(
-    x -> prod(x) + sum(cumprod(x)) + x[2]^2,
-    [1.5, 0.0, -2.0, 0.7],
-)
+@testset "product_with_zero" check_gradient(x -> prod(x) + sum(cumprod(x)) + x[2]^2, [1.5, 0.0, -2.0, 0.7])
 
 # Filtered, two-dimensional and flattened comprehensions.
 function comprehensions(x)

@@ -19,10 +19,7 @@ struct Call{F, K}
 end
 
 arguments(x, i, ::Tuple{}) = ()
-arguments(x, i, kinds::Tuple{Val{Real}, Vararg}) = (
-    x[i],
-    arguments(x, i + 1, Base.tail(kinds))...,
-)
+arguments(x, i, kinds::Tuple{Val{Real}, Vararg}) = (x[i], arguments(x, i + 1, Base.tail(kinds))...)
 function arguments(x, i, kinds::Tuple{Val{Complex}, Vararg})
     return (complex(x[i], x[i + 1]), arguments(x, i + 2, Base.tail(kinds))...)
 end
@@ -44,33 +41,13 @@ function check_calls(::Type{T}, calls::Tuple, table::Vector) where {T}
     for (k, (f, points)) in enumerate(table), point in points
         x = T[part for a in point for part in (a isa Complex ? reim(a) : a)]
         expected = finite_gradient(x -> choose(calls, k, x), Float64.(x))
-        agrees(found) = all(
-            isapprox.(
-                found,
-                expected;
-                rtol = max(64eps(T), 1.0e-6),
-                atol = max(16eps(T), 1.0e-9),
-            ),
-        )
+        agrees(found) = all(isapprox.(found, expected; rtol = max(64eps(T), 1.0e-6), atol = max(16eps(T), 1.0e-9)))
         @testset "$f at $point" begin
             dx = zero(x)
-            _, y = autodiff(
-                ReverseWithPrimal,
-                choose,
-                Active,
-                Const(calls),
-                Const(k),
-                Duplicated(x, dx),
-            )
+            _, y = autodiff(ReverseWithPrimal, choose, Active, Const(calls), Const(k), Duplicated(x, dx))
             @test y ≈ choose(calls, k, x) rtol = 4eps(T)
             @test agrees(dx)
-            forward(i) = autodiff(
-                Forward,
-                choose,
-                Const(calls),
-                Const(k),
-                Duplicated(x, T.(eachindex(x) .== i)),
-            )[1]
+            forward(i) = autodiff(Forward, choose, Const(calls), Const(k), Duplicated(x, T.(eachindex(x) .== i)))[1]
             @test agrees(forward.(eachindex(x)))
         end
     end
@@ -107,46 +84,15 @@ const REAL = [
         -0.625,
         1.0e-5,
     )
-    cases(
-        (sinpi, cospi, sincospi, cispi, sinc, cosc, sec, sech, deg2rad, rad2deg),
-        0.0,
-        1.0e-4,
-        0.125,
-        0.5,
-        1.0,
-        -2.0,
-    )
+    cases((sinpi, cospi, sincospi, cispi, sinc, cosc, sec, sech, deg2rad, rad2deg), 0.0, 1.0e-4, 0.125, 0.5, 1.0, -2.0)
     cases((sind, cosd, sincosd, tand, secd, atand), 0.0, 30.0, 180.0, -45.0)
     cases((sind, cosd, cotd, cscd), 90.0, -270.0, 20.0)
     cases((tanpi, asind, acosd, modf), 0.25, -0.125)
     cases((sech, csch, coth, tanh), 800.0, -800.0, 1.5)
-    cases(
-        with_fast(
-            log,
-            log2,
-            log10,
-            sqrt,
-            cbrt,
-            inv,
-            fourthroot,
-            abs,
-            csc,
-            cot,
-            acot,
-            acotd,
-            acsch,
-        ),
-        1.0,
-        0.375,
-        8.0,
-    )
+    cases(with_fast(log, log2, log10, sqrt, cbrt, inv, fourthroot, abs, csc, cot, acot, acotd, acsch), 1.0, 0.375, 8.0)
     cases(with_fast(acosh, asec, acsc, asecd, acscd, acoth), 1.5, 4.0)
     cases((asech, x -> ldexp(frexp(x)...), x -> significand(x) * 2.0^exponent(x)), 0.375)
-    cases(
-        with_fast(floor, ceil, trunc, round, sign, mod2pi, angle, abs, cbrt),
-        7.25,
-        -0.375,
-    )
+    cases(with_fast(floor, ceil, trunc, round, sign, mod2pi, angle, abs, cbrt), 7.25, -0.375)
     cases(
         (
             x -> round(x; digits = 1),
@@ -157,27 +103,10 @@ const REAL = [
         ),
         7.125,
     )
-    cases(
-        map(
-            power,
-            (0, 1, 2, true, 0x03, Int8(4), UInt64(5), Int128(2), 2.0, 1.0, 0.0, 3 // 1),
-        ),
-        0.0,
-        -1.5,
-        1.0,
-    )
+    cases(map(power, (0, 1, 2, true, 0x03, Int8(4), UInt64(5), Int128(2), 2.0, 1.0, 0.0, 3 // 1)), 0.0, -1.5, 1.0)
     cases(map(power, (-1, -3, Int8(-127), 0xc8, 1 // 3, 0.5)), 1.0, 1.0078125)
     cases(
-        (
-            x -> @fastmath(x^5),
-            x -> @fastmath(x^-2),
-            x -> x^0,
-            x -> x^-2,
-            x -> ℯ^x,
-            x -> 2^x,
-            x -> 0^x,
-            x -> 1^x,
-        ),
+        (x -> @fastmath(x^5), x -> @fastmath(x^-2), x -> x^0, x -> x^-2, x -> ℯ^x, x -> 2^x, x -> 0^x, x -> 1^x),
         1.25,
     )
     cases(
@@ -192,12 +121,7 @@ const REAL = [
         0.0,
         1.5,
     )
-    cases(
-        with_fast(+, -, *, /, hypot, atan, atand, min, max, minmax),
-        (0.0, 1.5),
-        (1.5, -2.0),
-        (-0.0, 2.0),
-    )
+    cases(with_fast(+, -, *, /, hypot, atan, atand, min, max, minmax), (0.0, 1.5), (1.5, -2.0), (-0.0, 2.0))
     cases(with_fast(hypot, atan), (1.5, 0.0), (1.5, 1.5))
     cases(with_fast(^), (1.5, 2.0), (1.5, 0.0), (1.0, 0.75), (2.0, 1.0), (0.5, -1.0))
     cases((log,), (2.0, 1.0), (0.5, 3.0))
@@ -207,23 +131,12 @@ const REAL = [
         (-7.25, 2.0),
         (0.75, -2.0),
     )
-    cases(
-        map(remainder, (RoundNearest, RoundUp, RoundDown, RoundFromZero)),
-        (7.25, 2.0),
-        (-7.25, 2.0),
-    )
+    cases(map(remainder, (RoundNearest, RoundUp, RoundDown, RoundFromZero)), (7.25, 2.0), (-7.25, 2.0))
     cases((rem, flipsign, remainder(RoundNearest)), (0.0, 2.0), (0.0, -2.0))
     cases((fma, muladd, hypot, clamp, max), (0.0, -1.5, 2.0), (3.0, 0.0, 2.0))
 ]
 
-const OFF_THE_CUTS = (
-    0.375 + 0.5im,
-    0.375 + 0.0im,
-    0.0 + 0.5im,
-    complex(-0.0, -0.5),
-    complex(0.5, -0.0),
-    -1.5 - 2.0im,
-)
+const OFF_THE_CUTS = (0.375 + 0.5im, 0.375 + 0.0im, 0.0 + 0.5im, complex(-0.0, -0.5), complex(0.5, -0.0), -1.5 - 2.0im)
 
 const COMPLEX = [
     cases(
@@ -266,28 +179,16 @@ const COMPLEX = [
         -1.0 + 0.5im,
     )
     cases((sinpi, cospi, sincospi), 1.0 + 0.0im, -2.0 + 0.0im)
-    cases(
-        with_fast(log, log2, log10, sqrt, inv, abs, angle, sign, cot, csch),
-        OFF_THE_CUTS...,
-        1.0 + 0.0im,
-    )
+    cases(with_fast(log, log2, log10, sqrt, inv, abs, angle, sign, cot, csch), OFF_THE_CUTS..., 1.0 + 0.0im)
     cases((acosh, asec, acoth), 1.5 + 0.0im, 0.0 + 1.5im, -1.5 - 2.0im)
     cases(
-        (
-            map(power, (0, 1, 3, 2.0, 1.0, 0.0, 2.0 + 0.0im))...,
-            z -> evalpoly(z, (1, 2, 3, 4)),
-        ),
+        (map(power, (0, 1, 3, 2.0, 1.0, 0.0, 2.0 + 0.0im))..., z -> evalpoly(z, (1, 2, 3, 4))),
         OFF_THE_CUTS...,
         0.0im,
         -2.0 + 0.0im,
     )
     cases(map(power, (-2, -1.0, 0.5)), OFF_THE_CUTS...)
-    cases(
-        with_fast(*, /),
-        (0.0im, 2.0 + 0.0im),
-        (1.5 + 0.0im, 2.0im),
-        (1.0 + 2.0im, 0.5 - 0.5im),
-    )
+    cases(with_fast(*, /), (0.0im, 2.0 + 0.0im), (1.5 + 0.0im, 2.0im), (1.0 + 2.0im, 0.5 - 0.5im))
     cases(
         with_fast(^),
         (1.5 + 0.0im, 2.0 + 0.0im),
@@ -312,8 +213,7 @@ slope(f, x) = autodiff(Forward, f, Duplicated(x, one(x)))[1]
 
 @testset "exponents at the ends of their range" begin
     @test slope(x -> ldexp(frexp(x)...), 1.5e308) == 1
-    @test autodiff(Forward, ldexp, Duplicated(1.0e-300, 2.0^-1000), Const(1500))[1] ==
-        2.0^500
+    @test autodiff(Forward, ldexp, Duplicated(1.0e-300, 2.0^-1000), Const(1500))[1] == 2.0^500
     @test slope(x -> ldexp(x, typemin(Int)), 1.5) == 0
     @test slope(power(typemin(Int)), 1.5) == 0
     @test slope(power(typemax(UInt64)), 0.5) == 0

@@ -10,7 +10,4 @@ decay_misfit(x) = sum(abs2, x[1] .* exp.(-x[2] .* TIMES) .+ x[3] .- COUNTS)
 
 # A comprehension over constant data captures a variable scalar.
 spread(μ, data) = sum([(d - μ)^2 for d in data])
-@testset "comprehension_over_data" check_gradient(
-    x -> spread(x[1], COUNTS) / x[2] + spread(x[2], x),
-    [1.1, 0.6],
-)
+@testset "comprehension_over_data" check_gradient(x -> spread(x[1], COUNTS) / x[2] + spread(x[2], x), [1.1, 0.6])

@@ -12,10 +12,7 @@ function drag(v, c)
     end
     return c * v^2 / 2
 end
-@testset "branch_regimes" check_gradient(
-    x -> sum(drag(x[i], x[1]) for i in 2:length(x)),
-    [0.7, 0.2, 1.1, 3.0, -1.4],
-)
+@testset "branch_regimes" check_gradient(x -> sum(drag(x[i], x[1]) for i in 2:length(x)), [0.7, 0.2, 1.1, 3.0, -1.4])
 
 # Kepler's equation by Newton iteration.
 function kepler_radius(x)
@@ -87,13 +84,8 @@ end
 @testset "cartesian_simd" check_gradient(laplacian_residual, wave(30))
 
 # Bezier curve by binary recursion.
-casteljau(p, i, j, t) = i == j ?
-    p[i] :
-    (1 - t) * casteljau(p, i, j - 1, t) + t * casteljau(p, i + 1, j, t)
-@testset "recursion_bezier" check_gradient(
-    x -> casteljau(x, 2, length(x), x[1])^2,
-    [0.3, 1.0, -0.5, 2.0, 0.7, 1.4],
-)
+casteljau(p, i, j, t) = i == j ? p[i] : (1 - t) * casteljau(p, i, j - 1, t) + t * casteljau(p, i + 1, j, t)
+@testset "recursion_bezier" check_gradient(x -> casteljau(x, 2, length(x), x[1])^2, [0.3, 1.0, -0.5, 2.0, 0.7, 1.4])
 
 # Recursion that allocates at every level.
 function haar(v::Vector{Float64})
@@ -104,13 +96,10 @@ end
 @testset "recursion_arrays" check_gradient(x -> sum(c -> log1p(c^2), haar(x)), wave(16))
 
 # Keyword arguments, defaults and forwarding.
-oscillator(t; amp = 1.0, freq = 2amp, damping = 0.0) = amp *
-    exp(-damping * t) *
-    cos(freq * t)
+oscillator(t; amp = 1.0, freq = 2amp, damping = 0.0) = amp * exp(-damping * t) * cos(freq * t)
 trace_energy(n; dt = 0.1, kwargs...) = sum(i -> oscillator(i * dt; kwargs...)^2, 1:n)
 @testset "keyword_arguments" check_gradient(
-    x -> trace_energy(8; amp = x[1], damping = x[2]) +
-        trace_energy(4; dt = x[3], freq = x[1]),
+    x -> trace_energy(8; amp = x[1], damping = x[2]) + trace_energy(4; dt = x[3], freq = x[1]),
     [1.2, 0.4, 0.3],
 )
 

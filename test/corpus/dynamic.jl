@@ -53,13 +53,7 @@ area(s::Ring) = area(s.outer) - area(s.inner)
 area(s::Strips) = sum(s.widths) * s.h
 area(::Dot) = 0
 function total_area(x)
-    shapes = Shape[
-        Disc(x[1]),
-        Rect(x[2], x[3]),
-        Dot(),
-        Ring(Disc(x[4]), Disc(x[1])),
-        Strips(x, x[2]),
-    ]
+    shapes = Shape[Disc(x[1]), Rect(x[2], x[3]), Dot(), Ring(Disc(x[4]), Disc(x[1])), Strips(x, x[2])]
     return sqrt(sum(area, shapes))
 end
 @testset "abstract_dispatch" check_gradient(total_area, [0.5, 1.2, 0.8, 1.5])
@@ -119,9 +113,7 @@ end
 gaussian(t, amp, μ, σ) = amp * exp(-(t - μ)^2 / (2σ^2))
 function splatted(x)
     p = x[1:3]
-    return gaussian(0.4, p...) +
-        max(x...) * hypot(x[3:end]...) +
-        sum(abs2, [p..., 1.0, x[5]])
+    return gaussian(0.4, p...) + max(x...) * hypot(x[3:end]...) + sum(abs2, [p..., 1.0, x[5]])
 end
 @testset "splat_vector" check_gradient(splatted, [1.4, 0.1, 0.8, -0.6, 0.3])
 
@@ -164,10 +156,7 @@ function with_missing(x)
     end
     return sum(skipmissing(y .* x)) + sum(sin, coalesce.(y, x[1]))
 end
-@testset "union_missing_array" check_gradient(
-    with_missing,
-    [0.5, -1.2, 0.8, 1.1, -0.3, 0.9, 0.6],
-)
+@testset "union_missing_array" check_gradient(with_missing, [0.5, -1.2, 0.8, 1.1, -0.3, 0.9, 0.6])
 
 # Slots that switch between Int and Float64.
 function int_or_float(x)

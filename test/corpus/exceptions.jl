@@ -96,10 +96,7 @@ function carried_floats(x, call)
         return e.residual * sum(e.state)
     end
 end
-@testset "floats_in_exception" check_gradient(
-    x -> carried_floats(x, (f, u) -> f(u)),
-    [0.5, 1.2, -0.7],
-)
+@testset "floats_in_exception" check_gradient(x -> carried_floats(x, (f, u) -> f(u)), [0.5, 1.2, -0.7])
 @testset "floats_in_exception_dynamic" check_gradient(
     x -> carried_floats(x, (f, u) -> Base.inferencebarrier(f)(u)::Float64),
     [0.5, 1.2, -0.7],

@@ -42,10 +42,7 @@ function polar_quadrants(x)
     end
     return s
 end
-@testset "polar_quadrants" check_gradient(
-    polar_quadrants,
-    [1.0, 0.5, -0.8, 1.2, -1.1, -0.4, 0.3, -0.9],
-)
+@testset "polar_quadrants" check_gradient(polar_quadrants, [1.0, 0.5, -0.8, 1.2, -1.1, -0.4, 0.3, -0.9])
 
 # Piecewise functions away from their corners.
 function kinks(x)
@@ -121,8 +118,4 @@ function time_step(x)
     speeds = x[2:end] .* (1.0, 0.0, 2.0)
     return sum(v -> min(0.9, x[1] / abs(v))^2, speeds)
 end
-@testset "discarded_infinity" check_gradient(
-    time_step,
-    [0.4, 1.3, 0.7, -0.5];
-    strong_zero = true,
-)
+@testset "discarded_infinity" check_gradient(time_step, [0.4, 1.3, 0.7, -0.5]; strong_zero = true)

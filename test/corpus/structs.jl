@@ -16,17 +16,10 @@ end
     return Fit(slope, r, length(y) - 1, sum(abs2, r))
 end
 @noinline score(f::Fit) = f.slope^2 + f.rss / f.dof + f.residuals[2] * f.slope
-@testset "noinline_mixed_struct" check_gradient(
-    x -> score(fit_line(x)),
-    wave(7; shift = 1.0),
-)
+@testset "noinline_mixed_struct" check_gradient(x -> score(fit_line(x)), wave(7; shift = 1.0))
 
 # Three-vectors as tuples.
-cross3(a, b) = (
-    a[2] * b[3] - a[3] * b[2],
-    a[3] * b[1] - a[1] * b[3],
-    a[1] * b[2] - a[2] * b[1],
-)
+cross3(a, b) = (a[2] * b[3] - a[3] * b[2], a[3] * b[1] - a[1] * b[3], a[1] * b[2] - a[2] * b[1])
 function tuple_geometry(x)
     a = ntuple(i -> x[i], Val(3))
     b = ntuple(i -> x[i + 3], Val(3))
@@ -47,10 +40,7 @@ function namedtuple_params(x)
     (; cap, timing) = p
     return sum(t -> growth(p, t)^2, 1:timing.n) / cap
 end
-@testset "namedtuple_params" check_gradient(
-    namedtuple_params,
-    [4.0, 0.8, 1.7, 0.1, -0.2, 0.3],
-)
+@testset "namedtuple_params" check_gradient(namedtuple_params, [4.0, 0.8, 1.7, 0.1, -0.2, 0.3])
 
 # Running moments in a mutable struct.
 mutable struct Moments
@@ -73,13 +63,7 @@ end
 @testset "mutable_struct" check_gradient(running_moments, wave(9; shift = 0.5))
 
 # A closure whose captured fields have different sizes and alignments.
-@noinline function make_profile(
-    mirror::Bool,
-    width::Float32,
-    amp::Float64,
-    phase::Rational{Int},
-    centre::Float64,
-)
+@noinline function make_profile(mirror::Bool, width::Float32, amp::Float64, phase::Rational{Int}, centre::Float64)
     return t -> begin
         s = (mirror ? -t : t) - centre
         amp * exp(-(s / width)^2) * cos(s + phase)

@@ -3,8 +3,7 @@
 using EnzymeRS, Test
 using Main.Support
 
-isdefined(Main, :Device) ||
-    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
 using Main.Device: NVPTX, DeviceVector, Launch, Trap, @external
 using Main.Device: atomic_add!, deferred, derivative_module, emulate, shared
 
@@ -26,45 +25,19 @@ end
 
 @inline function chosen(x::Float64, i::Int)
     powers = (x, x * x, x * x * x)
-    return @inbounds(powers[1 + (i & 1)]) * ignore_derivatives(x) +
-        (within_autodiff() ? x : 0.0)
+    return @inbounds(powers[1 + (i & 1)]) * ignore_derivatives(x) + (within_autodiff() ? x : 0.0)
 end
 
 @testset "the host's results for $(nameof(f))" for (mode, f, RA, make) in (
-        (
-            ReverseWithPrimal,
-            measure,
-            Active,
-            () -> (Active(Point(2, 3, 4)), Active(0.5), Const(3)),
-        ),
+        (ReverseWithPrimal, measure, Active, () -> (Active(Point(2, 3, 4)), Active(0.5), Const(3))),
         (ForwardWithPrimal, pair, Duplicated, () -> (BatchDuplicated(2.0, (1.0, 3.0)),)),
-        (
-            Forward,
-            accumulate!,
-            Const,
-            () -> (Duplicated(Ref(2.0), Ref(5.0)), Duplicated(3.0, 1.0)),
-        ),
-        (
-            Reverse,
-            accumulate!,
-            Const,
-            () -> (BatchDuplicated(Ref(2.0), (Ref(1.0), Ref(2.0))), Active(3.0)),
-        ),
-        (
-            Reverse,
-            measure,
-            Active,
-            () -> (
-                MixedDuplicated(Point(2, 3, 4), Ref(Point(1, 3, 1))),
-                Const(0.5),
-                Const(3),
-            ),
-        ),
+        (Forward, accumulate!, Const, () -> (Duplicated(Ref(2.0), Ref(5.0)), Duplicated(3.0, 1.0))),
+        (Reverse, accumulate!, Const, () -> (BatchDuplicated(Ref(2.0), (Ref(1.0), Ref(2.0))), Active(3.0))),
+        (Reverse, measure, Active, () -> (MixedDuplicated(Point(2, 3, 4), Ref(Point(1, 3, 1))), Const(0.5), Const(3))),
         (Reverse, chosen, Active, () -> (Active(2.0), Const(1))),
     )
     ours, theirs = make(), make()
-    @test on_device(mode, f, RA, ours...) ===
-        autodiff_deferred(set_elementwise(mode), Const(f), RA, theirs...)
+    @test on_device(mode, f, RA, ours...) === autodiff_deferred(set_elementwise(mode), Const(f), RA, theirs...)
     @test repr(ours) == repr(theirs)
 end
 
@@ -77,21 +50,10 @@ end
         on_device(Reverse, product, Active, Duplicated(DeviceVector(x), DeviceVector(dx)))
         @test dx == [3.0, 0.0]
         short = DeviceVector(DeviceVector(dx).pointer, 1)
-        @test_throws "size of its array" on_device(
-            Reverse,
-            product,
-            Active,
-            Duplicated(DeviceVector(x), short),
-        )
+        @test_throws "size of its array" on_device(Reverse, product, Active, Duplicated(DeviceVector(x), short))
     end
-    @test on_device(set_check_nan(Forward), pole, Duplicated, Duplicated(1.0, 1.0)) ==
-        (0.0,)
-    @test_throws Trap on_device(
-        set_check_nan(Forward),
-        pole,
-        Duplicated,
-        Duplicated(0.0, 1.0),
-    )
+    @test on_device(set_check_nan(Forward), pole, Duplicated, Duplicated(1.0, 1.0)) == (0.0,)
+    @test_throws Trap on_device(set_check_nan(Forward), pole, Duplicated, Duplicated(0.0, 1.0))
 end
 
 const X = Duplicated(DeviceVector(Float64[]), DeviceVector(Float64[]))
@@ -132,13 +94,7 @@ end
         refusal(() -> derivative_module(NVPTX(), ReverseHolomorphic, pole, Active(1.0))),
         "not available on a device",
     )
-    @test contains(
-        refusal(() -> on_device(Reverse, pair, Active, Active(1.0))),
-        "scalar result",
-    )
-    @test contains(
-        refusal(() -> on_device(Forward, identity, Duplicated, X)),
-        "holds pointers",
-    )
+    @test contains(refusal(() -> on_device(Reverse, pair, Active, Active(1.0))), "scalar result")
+    @test contains(refusal(() -> on_device(Forward, identity, Duplicated, X)), "holds pointers")
     @test contains(refusal(() -> set_tape_bytes(Reverse, Val(-8))), "not valid")
 end

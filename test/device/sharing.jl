@@ -3,8 +3,7 @@
 using EnzymeRS, Test
 using Main.Support
 
-isdefined(Main, :Device) ||
-    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
 using Main.Device: AMDGCN, NVPTX, Case, DeviceVector, Launch
 using Main.Device: barrier, case_module, cases, check_standalone, deferred, emulate
 using Main.Device: shared, thread, workloads
@@ -118,13 +117,7 @@ function rounds_reference(x, ::Val{Kind}) where {Kind}
     return totals
 end
 
-@testset "tiles: $kind" for kind in (
-        :plain,
-        :same_value,
-        :no_barrier,
-        :used_later,
-        :early_return,
-    )
+@testset "tiles: $kind" for kind in (:plain, :same_value, :no_barrier, :used_later, :early_return)
     case = Case(;
         kernel = rounds_kernel!,
         reference = rounds_reference,

@@ -3,8 +3,7 @@
 using EnzymeRS, Test
 using Main.Support
 
-isdefined(Main, :Device) ||
-    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
 using Main.Device: NVPTX, Case, Launch, check_standalone, math, thread
 
 # The first input that `check_standalone` gives a kernel.
@@ -24,13 +23,6 @@ end
 
 @testset "$mode" for mode in (Forward, Reverse)
     reference(x) = special.(exp, x)
-    case = Case(;
-        kernel = special_kernel!,
-        reference,
-        threads = 4,
-        blocks = 1,
-        outputs = 4,
-        inputs = [4],
-    )
+    case = Case(; kernel = special_kernel!, reference, threads = 4, blocks = 1, outputs = 4, inputs = [4])
     check_standalone(case, NVPTX(), mode)
 end

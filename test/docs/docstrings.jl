@@ -11,10 +11,7 @@ end
 const DOCSTRINGS = mergewith(*, docstrings(EnzymeRS), docstrings(EnzymeRules))
 const PUBLIC = union(names(EnzymeRS), names(EnzymeRules))
 
-mentions(text::AbstractString, name::Symbol) = occursin(
-    Regex("(?<!\\w)\\Q$name\\E(?![\\w!])"),
-    text,
-)
+mentions(text::AbstractString, name::Symbol) = occursin(Regex("(?<!\\w)\\Q$name\\E(?![\\w!])"), text)
 
 "Whether the docstring starts with an indented signature, and goes on with a sentence."
 function is_explained(name::Symbol)
@@ -29,17 +26,10 @@ end
 end
 
 @testset "references lead to docstrings" begin
-    targets = [
-        Symbol(m[1])
-        for text in values(DOCSTRINGS)
-        for m in eachmatch(r"\[`([^`]+)`\]\(@ref\)", text)
-    ]
+    targets = [Symbol(m[1]) for text in values(DOCSTRINGS) for m in eachmatch(r"\[`([^`]+)`\]\(@ref\)", text)]
     @test isempty(setdiff(targets, keys(DOCSTRINGS)))
 end
 
 for name in sort!(collect(keys(DOCSTRINGS)))
-    run_examples(
-        string(name),
-        filter(example -> example.tag == "", examples(DOCSTRINGS[name])),
-    )
+    run_examples(string(name), filter(example -> example.tag == "", examples(DOCSTRINGS[name])))
 end

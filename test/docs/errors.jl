@@ -6,21 +6,14 @@ include("../support/manual.jl")
 const FOLDERS = ("api", "checkpoints", "frontend", "rules", "runtime", "shadows", "sweeps")
 const DEVICE_EXTENSIONS = r"GPU|KernelAbstractions"
 
-files_in(folder::String) = [
-    joinpath(directory, name)
-    for (directory, _, names) in walkdir(folder)
-    for name in names
-]
+files_in(folder::String) = [joinpath(directory, name) for (directory, _, names) in walkdir(folder) for name in names]
 
 function julia_sources()
     extensions = filter(
         path -> !occursin(DEVICE_EXTENSIONS, relpath(path, ROOT)),
         files_in(joinpath(ROOT, "julia", "ext")),
     )
-    return [
-        mapreduce(folder -> files_in(joinpath(ROOT, "julia", "src", folder)), vcat, FOLDERS)
-        extensions
-    ]
+    return [mapreduce(folder -> files_in(joinpath(ROOT, "julia", "src", folder)), vcat, FOLDERS); extensions]
 end
 
 "The literal text of an expression, with an ellipsis for what is known only at run time."
@@ -29,9 +22,7 @@ literal(_) = "…"
 
 function literal(code::Expr)
     code.head === :string && return join(literal.(code.args))
-    return code.head === :call && code.args[1] in (:*, :string) ?
-        join(literal.(code.args[2:end])) :
-        "…"
+    return code.head === :call && code.args[1] in (:*, :string) ? join(literal.(code.args[2:end])) : "…"
 end
 
 "The arguments of a call that make up the message of an error."
@@ -50,16 +41,10 @@ end
 
 function messages()
     found = String[]
-    foreach(
-        path -> collect_messages!(found, Meta.parseall(read(path, String))),
-        julia_sources(),
-    )
+    foreach(path -> collect_messages!(found, Meta.parseall(read(path, String))), julia_sources())
     for path in ("error.rs", joinpath("julia", "refusal.rs"))
         source = read(joinpath(ROOT, "crates", "enzymers-core", "src", path), String)
-        append!(found, replace(m[1], r"\{\w*\}" => "…") for m in eachmatch(
-            r"#\[error\(\s*\"(.*)\"",
-            source,
-        ))
+        append!(found, replace(m[1], r"\{\w*\}" => "…") for m in eachmatch(r"#\[error\(\s*\"(.*)\"", source))
     end
     return filter(contains(r"[a-z]{2}"), found)
 end

@@ -4,12 +4,7 @@ include("../support/manual.jl")
 
 @testset "a result that differs from the one shown is noticed" begin
     @test is_shown(([1 / 3], nothing), ([0.33333], nothing))
-    for shown in (
-            ([0.334], nothing),
-            ([0.33333f0], nothing),
-            ([0.33333, 0.0], nothing),
-            ([0.33333],),
-        )
+    for shown in (([0.334], nothing), ([0.33333f0], nothing), ([0.33333, 0.0], nothing), ([0.33333],))
         @test !is_shown(([1 / 3], nothing), shown)
     end
 end
@@ -18,14 +13,12 @@ for page in PAGES
     run_examples(page, filter(example -> example.tag == "", examples(read_page(page))))
 end
 
-is_malformed(code) = code isa Expr &&
-    (code.head in (:error, :incomplete) || any(is_malformed, code.args))
+is_malformed(code) = code isa Expr && (code.head in (:error, :incomplete) || any(is_malformed, code.args))
 
 @testset "the other examples parse, and their packages are listed" begin
     listed = split(readline(joinpath(ROOT, "test", "ecosystem", "manual.jl")), r"[ ,]+")
     for page in PAGES, example in examples(read_page(page))
-        @test example.tag in ("", "norun") ||
-            !isempty(needs(example)) && needs(example) ⊆ listed
+        @test example.tag in ("", "norun") || !isempty(needs(example)) && needs(example) ⊆ listed
         @test !is_malformed(Meta.parseall(example.code))
     end
 end
@@ -47,8 +40,7 @@ function links(page::String)
     ]
 end
 
-is_dead((path, anchor)::Tuple) = !ispath(joinpath(ROOT, path)) ||
-    anchor !== nothing && anchor ∉ anchors(path)
+is_dead((path, anchor)::Tuple) = !ispath(joinpath(ROOT, path)) || anchor !== nothing && anchor ∉ anchors(path)
 
 @testset "the links of $page" for page in PAGES
     @test isempty(filter(is_dead, links(page)))

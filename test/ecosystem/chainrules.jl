@@ -46,19 +46,12 @@ function network(layer, x)
 end
 
 @testset "scalars, arrays, structs, thunks and keywords in every mode" begin
-    @test EnzymeRS.test_derivative(
-        network,
-        Layer(sample(Float64, 1, 3, 2), 0.4),
-        [0.3, -0.8],
-    )
+    @test EnzymeRS.test_derivative(network, Layer(sample(Float64, 1, 3, 2), 0.4), [0.3, -0.8])
 end
 
 without(x) = 2x
 EnzymeRS.@import_rrule(typeof(without), Float64)
 
 @testset "a rule that does not exist" begin
-    @test occursin(
-        "`without` has no `rrule`",
-        refusal(() -> gradient(Reverse, without, 1.0)),
-    )
+    @test occursin("`without` has no `rrule`", refusal(() -> gradient(Reverse, without, 1.0)))
 end

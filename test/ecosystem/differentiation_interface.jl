@@ -6,11 +6,7 @@ import DifferentiationInterface as DI
 loss(x, p, buffer) = (buffer .= p .* x.^3; sum(buffer))
 pairs!(y, x) = (y .= x[1] .* x; nothing)
 
-@testset "$backend" for backend in (
-        AutoEnzymeRS(),
-        AutoEnzymeRS(; mode = Forward),
-        AutoEnzymeRS(; mode = Reverse),
-    )
+@testset "$backend" for backend in (AutoEnzymeRS(), AutoEnzymeRS(; mode = Forward), AutoEnzymeRS(; mode = Reverse))
     x, contexts = [1.0, 2.0], (DI.Constant(2.0), DI.Cache(zeros(2)))
     @test backend isa ADTypes.AbstractADType && DI.check_available(backend)
     @test DI.value_and_gradient(loss, backend, x, contexts...) == (18.0, [6.0, 24.0])
@@ -23,17 +19,8 @@ end
 
 @testset "modes" begin
     @test ADTypes.mode(AutoEnzymeRS(; mode = Reverse)) === ADTypes.ReverseMode()
-    @test DI.pushforward(
-        sqrt,
-        AutoEnzymeRS(; mode = set_strong_zero(Forward)),
-        0.0,
-        (0.0,),
-    ) ==
-        (0.0,)
-    @test occursin(
-        "does not take",
-        refusal(() -> AutoEnzymeRS(; mode = ReverseSplitNoPrimal)),
-    )
+    @test DI.pushforward(sqrt, AutoEnzymeRS(; mode = set_strong_zero(Forward)), 0.0, (0.0,)) == (0.0,)
+    @test occursin("does not take", refusal(() -> AutoEnzymeRS(; mode = ReverseSplitNoPrimal)))
 end
 
 @testset "a dense tangent leaves a sparse argument as it is" begin

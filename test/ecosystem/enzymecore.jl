@@ -8,13 +8,7 @@ scaled_sum(x, a) = a * sum(abs2, x)
 
 @testset "modes and annotations" begin
     x, dx = [1.0, 2.0], zeros(2)
-    @test autodiff(
-        EC.ReverseWithPrimal,
-        scaled_sum,
-        EC.Active,
-        EC.Duplicated(x, dx),
-        EC.Active(3.0),
-    ) ==
+    @test autodiff(EC.ReverseWithPrimal, scaled_sum, EC.Active, EC.Duplicated(x, dx), EC.Active(3.0)) ==
         ((nothing, 5.0), 15.0)
     @test dx == [6.0, 12.0]
     @test autodiff(
@@ -24,20 +18,13 @@ scaled_sum(x, a) = a * sum(abs2, x)
         EC.BatchDuplicated(3.0, (1.0, 2.0)),
     ) ==
         ((5.0, 10.0),)
-    @test autodiff(Reverse, scaled_sum, EC.Active{Float64}, Const(x), EC.Active(3.0)) ==
-        ((nothing, 5.0),)
+    @test autodiff(Reverse, scaled_sum, EC.Active{Float64}, Const(x), EC.Active(3.0)) == ((nothing, 5.0),)
     @test autodiff(a -> a^2, EC.Reverse, EC.Active(3.0)) == ((6.0,),)
     @test gradient(EC.Reverse, scaled_sum, x, EC.Const(3.0)) == ([6.0, 12.0], nothing)
     @test jacobian(EC.Forward, x -> x.^2, x; chunk = Val(1)) == ([2.0 0.0; 0.0 4.0],)
-    @test autodiff(EC.ReverseHolomorphic, z -> z^2, EC.Active(1.0 + 1.0im)) ==
-        ((2.0 + 2.0im,),)
+    @test autodiff(EC.ReverseHolomorphic, z -> z^2, EC.Active(1.0 + 1.0im)) == ((2.0 + 2.0im,),)
     @test autodiff(EC.set_strong_zero(EC.Forward), sqrt, EC.Duplicated(0.0, 0.0)) == (0.0,)
-    forward, backward = autodiff_thunk(
-        EC.ReverseSplitWithPrimal,
-        EC.Const{typeof(sin)},
-        EC.Active,
-        EC.Active{Float64},
-    )
+    forward, backward = autodiff_thunk(EC.ReverseSplitWithPrimal, EC.Const{typeof(sin)}, EC.Active, EC.Active{Float64})
     tape, y, _ = forward(EC.Const(sin), EC.Active(0.0))
     @test (y, backward(EC.Const(sin), EC.Active(0.0), 2.0, tape)) == (0.0, ((2.0,),))
 end
@@ -50,40 +37,17 @@ Rules.@easy_rule(opaque_cube(x::Float64), (3x^2,))
 
 lanes(config, x) = Rules.width(config) == 1 ? (x.dval,) : x.dval
 
-function Rules.forward(
-    config::Rules.FwdConfig,
-    ::EC.Const{typeof(opaque_cubes!)},
-    ::Type{<:EC.Const},
-    y,
-    x,
-)
+function Rules.forward(config::Rules.FwdConfig, ::EC.Const{typeof(opaque_cubes!)}, ::Type{<:EC.Const}, y, x)
     foreach((dy, dx) -> dy .= 3 .* x.val.^2 .* dx, lanes(config, y), lanes(config, x))
     return opaque_cubes!(y.val, x.val)
 end
 
-function Rules.augmented_primal(
-    config::Rules.RevConfig,
-    ::EC.Const{typeof(opaque_cubes!)},
-    ::Type{<:EC.Const},
-    y,
-    x,
-)
+function Rules.augmented_primal(config::Rules.RevConfig, ::EC.Const{typeof(opaque_cubes!)}, ::Type{<:EC.Const}, y, x)
     opaque_cubes!(y.val, x.val)
-    return Rules.AugmentedReturn(
-        nothing,
-        nothing,
-        Rules.overwritten(config)[3] ? copy(x.val) : x.val,
-    )
+    return Rules.AugmentedReturn(nothing, nothing, Rules.overwritten(config)[3] ? copy(x.val) : x.val)
 end
 
-function Rules.reverse(
-    config::Rules.RevConfig,
-    ::EC.Const{typeof(opaque_cubes!)},
-    ::Type{<:EC.Const},
-    saved,
-    y,
-    x,
-)
+function Rules.reverse(config::Rules.RevConfig, ::EC.Const{typeof(opaque_cubes!)}, ::Type{<:EC.Const}, saved, y, x)
     for (dy, dx) in zip(lanes(config, y), lanes(config, x))
         dx .+= 3 .* saved.^2 .* dy
         dy .= 0
@@ -109,12 +73,7 @@ struct Fixed
     value::Float64
 end
 
-slopes() = gradient(
-    Reverse,
-    (x, p) -> late(x) + hidden(x) + p[1].value * x,
-    3.0,
-    [Fixed(1.0)],
-)
+slopes() = gradient(Reverse, (x, p) -> late(x) + hidden(x) + p[1].value * x, 3.0, [Fixed(1.0)])
 
 @test slopes() == (13.0, [Fixed(3.0)])
 Rules.@easy_rule(late(x::Real), (100.0,))
@@ -135,8 +94,6 @@ end
         f = isdefined(scope, name) ? getglobal(scope, name) : nothing
         # The one method of this is for a type of the extension.
         name === :multiply_fwd_into && continue
-        f isa Function &&
-            parentmodule(f) in (EC, Rules) &&
-            @test isempty(methods(f, [EnzymeRS, extension]))
+        f isa Function && parentmodule(f) in (EC, Rules) && @test isempty(methods(f, [EnzymeRS, extension]))
     end
 end

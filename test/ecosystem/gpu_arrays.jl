@@ -16,8 +16,7 @@ function check_on_device(f, x::Array{Float64})
     @test derivs[1] isa JLArray
     @test Array(derivs[1]) ≈ expected rtol = 1.0e-6
     @test Array(input) == x
-    @test autodiff(Forward, f, Duplicated(input, JLArray(direction)))[1] ≈
-        sum(expected .* direction) rtol = 1.0e-6
+    @test autodiff(Forward, f, Duplicated(input, JLArray(direction)))[1] ≈ sum(expected .* direction) rtol = 1.0e-6
     return nothing
 end
 
@@ -49,19 +48,10 @@ end
 @testset "kernel launches" begin
     check_on_device(launches, wave(24))
     # The argument starts on the host, so all modes can be checked alike.
-    check_gradient(
-        x -> launches(JLArray(x)),
-        wave(8);
-        widths = (2,),
-        split = true,
-        split_forward = false,
-        repeats = 1,
-    )
+    check_gradient(x -> launches(JLArray(x)), wave(8); widths = (2,), split = true, split_forward = false, repeats = 1)
     slope = finite_gradient(rate -> launches(wave(24), rate[1]), [0.3])[1]
-    @test gradient(Reverse, launches, Const(JLArray(wave(24))), 0.3)[2] ≈
-        slope rtol = 1.0e-6
-    @test gradient(Reverse, launches, Const(JLArray{Float32}(wave(24))), 0.3f0)[2] ≈
-        slope rtol = 1.0e-4
+    @test gradient(Reverse, launches, Const(JLArray(wave(24))), 0.3)[2] ≈ slope rtol = 1.0e-6
+    @test gradient(Reverse, launches, Const(JLArray{Float32}(wave(24))), 0.3f0)[2] ≈ slope rtol = 1.0e-4
 end
 
 @testset "local memory, and a buffer in a constant" begin
@@ -70,8 +60,7 @@ end
         return sum(abs2, buffer)
     end
     expected = finite_gradient(x -> through(x, zeros(2)), wave(8))
-    @test Array(gradient(Reverse, through, JLArray(wave(8)), Const(JLArray(zeros(2))))[1]) ≈
-        expected rtol = 1.0e-6
+    @test Array(gradient(Reverse, through, JLArray(wave(8)), Const(JLArray(zeros(2))))[1]) ≈ expected rtol = 1.0e-6
 end
 
 @testset "allocation, copies, fills, views and broadcasting" begin
@@ -92,11 +81,7 @@ end
 @testset "reductions" begin
     check_on_device(reshape(wave(150; shift = 0.1), 75, 2)) do x
         columns = sum(abs2, x; dims = 1)
-        return prod(columns) / 100 +
-            maximum(x) +
-            mapreduce(*, +, x, x) +
-            count(>(0), x) +
-            sum(minimum(x; dims = 2))
+        return prod(columns) / 100 + maximum(x) + mapreduce(*, +, x, x) + count(>(0), x) + sum(minimum(x; dims = 2))
     end
 end
 
@@ -116,12 +101,8 @@ end
     make_zero!(dpart)
     @test Array(dwhole) == zeros(6)
     @test occursin("size", refusal(() -> autodiff(Reverse, sum, Duplicated(whole, dpart))))
-    @test occursin(
-        "shares",
-        refusal(() -> autodiff(Reverse, sum, Duplicated(whole, reshape(whole, 6)))),
-    )
-    @test Array(gradient(Reverse, x -> sum(rand!(Xoshiro(1), Array(copy(x)))), whole)[1]) ==
-        zeros(6)
+    @test occursin("shares", refusal(() -> autodiff(Reverse, sum, Duplicated(whole, reshape(whole, 6)))))
+    @test Array(gradient(Reverse, x -> sum(rand!(Xoshiro(1), Array(copy(x)))), whole)[1]) == zeros(6)
 end
 
 @testset "raw memory is refused" begin
@@ -129,8 +110,5 @@ end
     for f in (x -> unsafe_load(pointer(x)), x -> sum(resize!(copy(x), 2)))
         @test occursin("memory of a GPU array", refusal(() -> gradient(Reverse, f, x)))
     end
-    @test occursin(
-        "reinterpreted",
-        refusal(() -> gradient(Reverse, x -> sum(reinterpret(Float32, x)), x)),
-    )
+    @test occursin("reinterpreted", refusal(() -> gradient(Reverse, x -> sum(reinterpret(Float32, x)), x)))
 end

@@ -6,42 +6,25 @@ using EnzymeRS, StaticArrays, Test
 using GPUCompiler: GPUCompiler, CompilerJob, LLVM
 using Main.Support
 
-isdefined(Main, :Device) ||
-    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
-isdefined(Main.Device, :check_on) ||
-    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main.Device, :check_on) || Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
 using Main.Device: AIR, AMDGCN, DEVICE_METHODS, NVPTX, Case, DeviceVector, Emulator, Trap
 using Main.Device: @external, annotations, cases, check_on, check_split, compiled
 using Main.Device: derivative_kernel, emulate, kernel_ir, kernel_job, workloads
 
 const CASES = cases()
 
-check_compiled(case::Case, mode; options...) = check_on(
-    Emulator(NVPTX()),
-    case,
-    mode;
-    options...,
-)
+check_compiled(case::Case, mode; options...) = check_on(Emulator(NVPTX()), case, mode; options...)
 
 function job_of(case::Case, target, mode, T::Type = Float32)
     arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]
-    return kernel_job(
-        target,
-        derivative_kernel,
-        (mode, case.kernel, annotations(case, target, arrays, arrays)...),
-    )
+    return kernel_job(target, derivative_kernel, (mode, case.kernel, annotations(case, target, arrays, arrays)...))
 end
 
-@testset "$name in $(nameof(typeof(mode)))" for (name, case) in pairs(CASES), mode in (
-        Forward,
-        Reverse,
-    )
+@testset "$name in $(nameof(typeof(mode)))" for (name, case) in pairs(CASES), mode in (Forward, Reverse)
     check_compiled(case, mode)
-    assembly, _ = GPUCompiler.JuliaContext(
-        _ -> GPUCompiler.compile(:asm, job_of(case, AMDGCN(), mode)),
-    )
-    @test contains(assembly, ".amdhsa_kernel kernel") &&
-        !contains(assembly, r"^enzymers_derivative"m)
+    assembly, _ = GPUCompiler.JuliaContext(_ -> GPUCompiler.compile(:asm, job_of(case, AMDGCN(), mode)))
+    @test contains(assembly, ".amdhsa_kernel kernel") && !contains(assembly, r"^enzymers_derivative"m)
 end
 
 @testset "$name in reverse" for (name, case) in pairs(workloads())
@@ -50,41 +33,28 @@ end
 
 @testset "Metal's $name" for name in (:map, :reduction, :shuffle)
     ir = kernel_ir(job_of(CASES[name], AIR(), Reverse))
-    @test contains(ir, "@air.atomic.global.add.f32") &&
-        !contains(ir, r"atomicrmw|@llvm\.(sin|cos|exp|log)")
+    @test contains(ir, "@air.atomic.global.add.f32") && !contains(ir, r"atomicrmw|@llvm\.(sin|cos|exp|log)")
     name === :map && @test contains(ir, "@air.cos.f32")
 end
 
 @testset "half precision" begin
     for target in (NVPTX(), AMDGCN())
-        @test contains(
-            kernel_ir(job_of(CASES.stencil, target, Reverse, Float16)),
-            r"atomicrmw fadd [^\n]* half",
-        )
+        @test contains(kernel_ir(job_of(CASES.stencil, target, Reverse, Float16)), r"atomicrmw fadd [^\n]* half")
     end
-    @test contains(
-        refusal(() -> kernel_ir(job_of(CASES.stencil, AIR(), Reverse, Float16))),
-        "Metal cannot update",
-    )
+    @test contains(refusal(() -> kernel_ir(job_of(CASES.stencil, AIR(), Reverse, Float16))), "Metal cannot update")
 end
 
 @testset "batches, marks and tapes" begin
     check_compiled(CASES.matmul, Reverse; width = 2)
     check_compiled(CASES.map, set_elementwise(Reverse))
-    @test !contains(
-        kernel_ir(job_of(CASES.map, NVPTX(), set_elementwise(Reverse))),
-        r"atomic|alloca",
-    )
+    @test !contains(kernel_ir(job_of(CASES.map, NVPTX(), set_elementwise(Reverse))), r"atomic|alloca")
     @test_throws Trap check_compiled(CASES.loop, set_tape_bytes(Reverse, Val(48)))
 end
 
 "The slope of `f` at `x`, computed in a kernel."
 function slope(f::F, x::Float64; options...) where {F}
     out = [NaN]
-    GC.@preserve out emulate(
-        compiled(slope_kernel!, DeviceVector(out), f, x; options...),
-        NVPTX(),
-    )
+    GC.@preserve out emulate(compiled(slope_kernel!, DeviceVector(out), f, x; options...), NVPTX())
     return out[1]
 end
 
@@ -95,11 +65,7 @@ function slope_kernel!(out, f::F, x::Float64) where {F}
 end
 
 overlaid(x::Float64) = error("only for a device")
-Base.Experimental.@overlay DEVICE_METHODS overlaid(x::Float64) = @external(
-    "__nv_sin",
-    Float64,
-    x,
-)
+Base.Experimental.@overlay DEVICE_METHODS overlaid(x::Float64) = @external("__nv_sin", Float64, x)
 
 redefined(x::Float64) = 2x
 const EARLIER_WORLD = Base.get_world_counter()
@@ -132,11 +98,7 @@ function local_arrays(x::Float64)
 end
 
 @testset "ordinary Julia: $name" for (name, f, x) in (
-        (
-            "Base's mathematics",
-            x -> sin(x) * exp(x) + @noinline(x^2.5) + log1p(x) + sum(sincos(x)),
-            0.7,
-        ),
+        ("Base's mathematics", x -> sin(x) * exp(x) + @noinline(x^2.5) + log1p(x) + sum(sincos(x)), 0.7),
         ("calls and local arrays", local_arrays, 0.7),
         (
             "a closure",
@@ -145,24 +107,14 @@ end
             end,
             0.7,
         ),
-        (
-            "inactive functions",
-            x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x,
-            0.7,
-        ),
+        ("inactive functions", x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x, 0.7),
         ("complex functions on an axis", x -> imag(@noinline exp(Complex(1.0, x))), 0.0),
     )
     @test slope(f, x) ≈ only(gradient(Reverse, f, x))
 end
 
 function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
-    forward, pullback = autodiff_deferred_thunk(
-        ReverseSplitWithPrimal,
-        Tape,
-        Const{F},
-        Active,
-        Active{Float64},
-    )
+    forward, pullback = autodiff_deferred_thunk(ReverseSplitWithPrimal, Tape, Const{F}, Active, Active{Float64})
     tape, out[1], _ = forward(Const(f), Active(x))
     out[2] = pullback(Const(f), Active(x), 2, tape)[1][1]
     return nothing
@@ -173,18 +125,9 @@ end
     mode = set_tape_bytes(ReverseSplitNoPrimal, Val(256))
     @test isbitstype(check_split(Emulator(NVPTX()), CASES.reduction, mode))
     @test sizeof(check_split(Emulator(NVPTX()), CASES.loop, mode)) == 8 + 256
-    Tape = tape_type(
-        job,
-        ReverseSplitWithPrimal,
-        Const{typeof(overlaid)},
-        Active,
-        Active{Float64},
-    )
+    Tape = tape_type(job, ReverseSplitWithPrimal, Const{typeof(overlaid)}, Active, Active{Float64})
     out = zeros(2)
-    GC.@preserve out emulate(
-        compiled(both_thunks!, DeviceVector(out), Val(Tape), overlaid, 1.0),
-        NVPTX(),
-    )
+    GC.@preserve out emulate(compiled(both_thunks!, DeviceVector(out), Val(Tape), overlaid, 1.0), NVPTX())
     @test out ≈ [sin(1.0), 2cos(1.0)]
     @test_throws "called on the host" both_thunks!(out, Val(Tape), sin, 1.0)
 end
@@ -215,12 +158,7 @@ include("../support/device/elements.jl")
 @testset "arrays of structs, in $(nameof(typeof(mode)))" for mode in (Forward, Reverse)
     grid = (threads = 4, blocks = 1, outputs = 4)
     check_compiled(
-        Case(;
-            kernel = Arrays.complex_kernel!,
-            reference = Arrays.complex_reference,
-            inputs = [8],
-            grid...,
-        ),
+        Case(; kernel = Arrays.complex_kernel!, reference = Arrays.complex_reference, inputs = [8], grid...),
         mode,
     )
     swapping = Case(;
@@ -263,13 +201,7 @@ EnzymeRules.forward(_, ::Const{typeof(ruled)}, _, x) = x
             "recursive" => () -> slope(recursive, 1.0),
             "inside a derivative" => () -> slope(nested, 1.0),
             "stored into `Const` memory" =>
-                () -> compiled(
-                    derivative_kernel,
-                    Reverse,
-                    copy_first!,
-                    Const(x),
-                    Duplicated(x, x),
-                ),
+                () -> compiled(derivative_kernel, Reverse, copy_first!, Const(x), Duplicated(x, x)),
             "needs a special derivative" => () -> slope(on_axis, 0.0),
             "declared an inactive type" => () -> slope(configured, 1.0),
         ))
@@ -280,26 +212,9 @@ EnzymeRules.forward(_, ::Const{typeof(ruled)}, _, x) = x
 end
 
 @testset "the host, with GPUCompiler loaded" begin
-    @test @inferred(autodiff_deferred(
-        ReverseWithPrimal,
-        Const(sin),
-        Active,
-        Active(1.0),
-    )) ==
-        ((cos(1.0),), sin(1.0))
-    @test only(gradient(
-        Forward,
-        x -> autodiff_deferred(Reverse, Const(sin), Active, Active(x))[1][1],
-        1.0,
-    )) ≈
-        -sin(1.0)
-    @test autodiff_deferred(
-        Forward,
-        Const(sum),
-        Duplicated,
-        Duplicated([1.0, 2.0], [3.0, 4.0]),
-    ) ==
-        (7.0,)
+    @test @inferred(autodiff_deferred(ReverseWithPrimal, Const(sin), Active, Active(1.0))) == ((cos(1.0),), sin(1.0))
+    @test only(gradient(Forward, x -> autodiff_deferred(Reverse, Const(sin), Active, Active(x))[1][1], 1.0)) ≈ -sin(1.0)
+    @test autodiff_deferred(Forward, Const(sum), Duplicated, Duplicated([1.0, 2.0], [3.0, 4.0])) == (7.0,)
 end
 
 @testset "a package image that calls `autodiff_deferred` on the host" begin
@@ -340,16 +255,8 @@ hooked_kernel!(y) = (@inbounds y[1] = @external("__nv_sin", Float64, y[1]); noth
 
 @testset "the job hook" begin
     function module_with(pipeline::String)
-        job = kernel_job(
-            NVPTX(),
-            hooked_kernel!,
-            (DeviceVector(Float64[]),);
-            params = Hooked(pipeline),
-        )
-        return kernel_ir(CompilerJob(
-            job;
-            config = GPUCompiler.CompilerConfig(job.config; toplevel = false),
-        ))
+        job = kernel_job(NVPTX(), hooked_kernel!, (DeviceVector(Float64[]),); params = Hooked(pipeline))
+        return kernel_ir(CompilerJob(job; config = GPUCompiler.CompilerConfig(job.config; toplevel = false)))
     end
     @test contains(module_with("preserve-nvvm"), "\"enzyme_math\"=\"sin\"")
     @test !contains(module_with("globaldce"), "enzyme_math")

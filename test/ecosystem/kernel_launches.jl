@@ -7,10 +7,8 @@ using EnzymeRS, KernelAbstractions, Test, Main.Support
 using KernelAbstractions: Adapt, CompilerMetadata, Kernel, NDIteration
 import KernelAbstractions as KA
 
-isdefined(Main, :Device) ||
-    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
-isdefined(Main.Device, :check_on) ||
-    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main.Device, :check_on) || Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
 using Main.Device: Device, DEVICE_METHODS, NVPTX, DeviceVector, Trap
 
 struct Emulated <: KA.GPU end
@@ -20,17 +18,9 @@ Adapt.adapt_storage(::Emulated, array::Array) = DeviceVector(array)
 
 function (kernel::Kernel{Emulated})(args...; ndrange::Int)
     space, _ = KA.partition(kernel, (ndrange,), nothing)
-    context = CompilerMetadata{KA.ndrange(kernel), NDIteration.DynamicCheck}(
-        (ndrange,),
-        space,
-    )
+    context = CompilerMetadata{KA.ndrange(kernel), NDIteration.DynamicCheck}((ndrange,), space)
     GC.@preserve args Device.emulate(
-        Device.compiled(
-            call_kernel,
-            kernel.f,
-            context,
-            map(Adapt.adapt(Emulated()), args)...,
-        ),
+        Device.compiled(call_kernel, kernel.f, context, map(Adapt.adapt(Emulated()), args)...),
         NVPTX();
         threads = length(KA.workitems(space)),
         blocks = length(KA.blocks(space)),
@@ -40,19 +30,12 @@ end
 
 call_kernel(f::F, args::Vararg{Any, N}) where {F, N} = (f(args...); nothing)
 
-global_index(context) = (Device.block(NVPTX()) - 1) *
-    length(KA.workitems(KA.__iterspace(context))) +
+global_index(context) = (Device.block(NVPTX()) - 1) * length(KA.workitems(KA.__iterspace(context))) +
     Device.thread(NVPTX())
 
-Base.Experimental.@overlay DEVICE_METHODS KA.__index_Global_Linear(context) = global_index(
-    context,
-)
-Base.Experimental.@overlay DEVICE_METHODS KA.__index_Group_Linear(context) = Device.block(
-    NVPTX(),
-)
-Base.Experimental.@overlay DEVICE_METHODS KA.__validindex(context) = global_index(
-    context,
-) <=
+Base.Experimental.@overlay DEVICE_METHODS KA.__index_Global_Linear(context) = global_index(context)
+Base.Experimental.@overlay DEVICE_METHODS KA.__index_Group_Linear(context) = Device.block(NVPTX())
+Base.Experimental.@overlay DEVICE_METHODS KA.__validindex(context) = global_index(context) <=
     length(KA.__ndrange(context))
 
 @kernel function couple!(out, u, (; rate, offsets))
@@ -75,13 +58,7 @@ end
 @testset "arrays, scalars and a launch in place" begin
     x = wave(7)
     @test simulate(Emulated(), x) ≈ simulate(CPU(), x)
-    check_gradient(
-        x -> simulate(Emulated(), x),
-        wave(3);
-        widths = (2,),
-        split = false,
-        repeats = 1,
-    )
+    check_gradient(x -> simulate(Emulated(), x), wave(3); widths = (2,), split = false, repeats = 1)
     @test gradient(Reverse, simulate, Const(Emulated()), x)[2] ≈
         finite_gradient(x -> simulate(CPU(), x), x) rtol = 1.0e-6
 end

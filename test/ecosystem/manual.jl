@@ -5,8 +5,5 @@
 include("../support/manual.jl")
 
 for page in PAGES
-    run_examples(
-        page,
-        filter(example -> !isempty(needs(example)), examples(read_page(page))),
-    )
+    run_examples(page, filter(example -> !isempty(needs(example)), examples(read_page(page))))
 end

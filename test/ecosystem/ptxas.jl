@@ -4,28 +4,13 @@
 
 using EnzymeRS, Test
 
-isdefined(Main, :Device) ||
-    Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
-isdefined(Main.Device, :check_on) ||
-    Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
-using Main.Device:
-    NVPTX,
-    Case,
-    DeviceVector,
-    annotations,
-    assemble,
-    cases,
-    derivative_kernel,
-    ptx
+isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/device/Device.jl"))
+isdefined(Main.Device, :check_on) || Base.include(Main.Device, joinpath(@__DIR__, "../support/device/compiled.jl"))
+using Main.Device: NVPTX, Case, DeviceVector, annotations, assemble, cases, derivative_kernel, ptx
 
 function ptx_of(case::Case, mode, T::Type)
     arrays = [DeviceVector(T[]) for _ in 0:length(case.inputs)]
-    return ptx(
-        derivative_kernel,
-        mode,
-        case.kernel,
-        annotations(case, NVPTX(), arrays, arrays)...,
-    )
+    return ptx(derivative_kernel, mode, case.kernel, annotations(case, NVPTX(), arrays, arrays)...)
 end
 
 @testset "$name" for (name, case) in pairs(cases())

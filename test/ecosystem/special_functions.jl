@@ -85,11 +85,7 @@ of_complex(z) = [
 end
 
 @testset "every mode, in Float32" begin
-    @test EnzymeRS.test_derivative(
-        (a, x) -> loggamma(a) * erf(x) + besselj0(a * x),
-        1.7f0,
-        0.3f0,
-    )
+    @test EnzymeRS.test_derivative((a, x) -> loggamma(a) * erf(x) + besselj0(a * x), 1.7f0, 0.3f0)
 end
 
 @testset "an active order is refused" begin

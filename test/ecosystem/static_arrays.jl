@@ -8,10 +8,8 @@ outputs(x) = SVector(x[1] * x[2], x[2], 3x[1])
 @testset "results have the static type of the argument" begin
     for mode in (Forward, Reverse)
         @test gradient(mode, squares, SVector(1.0, 2.0))[1] === SVector(2.0, 4.0)
-        @test gradient(mode, squares, @SMatrix Float32[1 2; 3 4])[1] ===
-            @SMatrix Float32[2 4; 6 8]
-        @test gradient(mode, squares, MVector(1.0, 2.0))[1]::MVector{2, Float64} ==
-            [2.0, 4.0]
+        @test gradient(mode, squares, @SMatrix Float32[1 2; 3 4])[1] === @SMatrix Float32[2 4; 6 8]
+        @test gradient(mode, squares, MVector(1.0, 2.0))[1]::MVector{2, Float64} == [2.0, 4.0]
         (; derivs, val) = jacobian(WithPrimal(mode), outputs, SVector(1.0, 2.0))
         @test derivs[1] === @SMatrix [2.0 1.0; 0.0 1.0; 3.0 0.0]
         @test val === SVector(2.0, 2.0, 3.0)
@@ -23,13 +21,7 @@ end
 
 function algebra(A, b)
     S = Symmetric(A' * A + I)
-    return A \ b,
-        inv(A),
-        det(A),
-        cholesky(S).U * b,
-        eigvals(S),
-        exp(A),
-        normalize(cross(b, A * b))
+    return A \ b, inv(A), det(A), cholesky(S).U * b, eigvals(S), exp(A), normalize(cross(b, A * b))
 end
 
 @testset "linear algebra" begin

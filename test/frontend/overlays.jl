@@ -17,18 +17,13 @@ const SPECIAL = [0.0, -0.0, 1.0, -2.5, 5.0e-324, 1.0e300, Inf, -Inf, NaN]
     @test overlay(sincos, T(0.7)) === sincos(T(0.7))
     @test overlay(sincospi, T(0.7)) === sincospi(T(0.7))
     @test overlay(Base.Math._hypot, T.((1, -2, 3))) === hypot(T(1), T(-2), T(3))
-    @test overlay(ignore_derivatives, (a = T(2), b = (1, T(3)im))) ===
-        (a = T(2), b = (1, T(3)im))
+    @test overlay(ignore_derivatives, (a = T(2), b = (1, T(3)im))) === (a = T(2), b = (1, T(3)im))
 end
 
 @testset "ranges of type $T" for T in (Float16, Float32, Float64)
     a, b = T(0.1), T(2.3)
     @test overlay(:, a, a, b) === a:a:b
-    for f in (
-            Base.range_start_stop_length,
-            Base.range_start_step_length,
-            Base.range_step_stop_length,
-        )
+    for f in (Base.range_start_stop_length, Base.range_start_step_length, Base.range_step_stop_length)
         @test overlay(f, a, b, 7) === f(a, b, 7)
     end
 end
@@ -50,11 +45,7 @@ end
     @test overlay(randn!, Xoshiro(1), ones(40)) == randn(Xoshiro(1), 40)
 end
 
-@testset "overlapping copies of $T" for T in (
-        Any,
-        Union{Int, Float64},
-        Tuple{Float64, String},
-    )
+@testset "overlapping copies of $T" for T in (Any, Union{Int, Float64}, Tuple{Float64, String})
     element(i) = T <: Tuple ? (i / 2, "$i") : isodd(i) ? i : i / 2
     for (to, from) in ((1, 3), (3, 1))
         memory = Memory{T}(map(element, 1:6))

@@ -13,9 +13,7 @@ root(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 function emit(f, types...)
     signature = Tuple{typeof(root), typeof(f), types...}
     return with_program(signature, Base.get_world_counter()) do program
-        (; text = verified_text(
-            program,
-        ), program.objects, program.entry, program.return_type)
+        (; text = verified_text(program), program.objects, program.entry, program.return_type)
     end
 end
 
@@ -27,15 +25,10 @@ refers_to(program, object) = any(other -> other === object, program.objects)
 "The layouts of a module, with each number replaced by the layout that it stands for."
 function expanded_layouts(text)
     numbers = split(match(r"!enzymers.layouts = !\{(.*)\}", text)[1], ", ")
-    table = [
-        match(Regex("^$number = !\\{!\"(.*)\"\\}", "m"), text)[1]
-        for number in numbers
-    ]
+    table = [match(Regex("^$number = !\\{!\"(.*)\"\\}", "m"), text)[1] for number in numbers]
     function expand(layout, depth)
         depth == 0 && return layout
-        inner(reference) = "(" *
-            expand(table[parse(Int, reference[2:end]) + 1], depth - 1) *
-            ")"
+        inner(reference) = "(" * expand(table[parse(Int, reference[2:end]) + 1], depth - 1) * ")"
         return replace(layout, r"#\d+" => inner)
     end
     return [expand(layout, 4) for layout in table]
@@ -45,18 +38,14 @@ end
 @inline deeper(xs...) = nested(xs..., :up)
 
 @testset "mathematical functions stay calls" begin
-    (; text, entry, return_type) = emit(
-        x -> deeper(x) + x^7 + @fastmath(exp2(x)) + x^2,
-        Float64,
-    )
+    (; text, entry, return_type) = emit(x -> deeper(x) + x^7 + @fastmath(exp2(x)) + x^2, Float64)
     @test math_names(text) == Set(["exp", "exp2", "powi"])
     @test !occursin(r"bitcast (double|i64)", text)
     @test return_type === Float64
     @test occursin(Regex("^define swiftcc double @$entry\\(", "m"), text)
     @test math_names(emit(x -> sum(sincos(x)), Float32).text) == Set(["sin", "cos"])
     @test isempty(math_names(emit(x -> sqrt(abs(x))^3, Float64).text))
-    @test math_names(emit(x -> sum(exp, x), Vector{Union{Int, Float32}}).text) ==
-        Set(["exp"])
+    @test math_names(emit(x -> sum(exp, x), Vector{Union{Int, Float32}}).text) == Set(["exp"])
 end
 
 const WEIGHTS = [1.0, 2.0]
@@ -66,10 +55,7 @@ const WEIGHTS = [1.0, 2.0]
     @test !occursin(r"@\"?(j1?_|tojlinvoke|jfptr_)|ijl_invoke|julia\.constgv", program.text)
     @test !occursin(r"inttoptr \(i64 \d{8}", program.text)
     index = findfirst(object -> object === WEIGHTS, program.objects) - 1
-    @test occursin(
-        "\"enzymers_kind\"=\"mutable\" \"enzymers_object\"=\"$index\"",
-        program.text,
-    )
+    @test occursin("\"enzymers_kind\"=\"mutable\" \"enzymers_object\"=\"$index\"", program.text)
     @test declares(program.text, "throwdm") || declares(program.text, "throw_boundserror")
 end
 
@@ -95,24 +81,14 @@ end
 end
 
 @testset "markers" begin
-    @test count(
-        "call double @enzymers.cut.f64",
-        emit(ignore_derivatives, ComplexF64).text,
-    ) ==
-        2
+    @test count("call double @enzymers.cut.f64", emit(ignore_derivatives, ComplexF64).text) == 2
     @test occursin("@enzymers.cut.f32", emit(x -> 2 * ignore_derivatives(x), Float32).text)
     @test occursin("@enzymers.graft.f64", emit(x -> range(x, 2x, 5)[2], Float64).text)
     @test occursin("ret i8 1", emit(within_autodiff).text)
     @test !within_autodiff()
     @test occursin("@enzymers.typed", emit(x -> x[1]::ComplexF64, Vector{Any}).text)
-    @test occursin(
-        "@enzymers.typed",
-        emit(x -> (y = x[1]; y isa Float64 ? y : 0.0), Vector{Any}).text,
-    )
-    @test !occursin(
-        "@enzymers.typed",
-        emit(x -> something(x[1], 0.0), Vector{Union{Nothing, Float64}}).text,
-    )
+    @test occursin("@enzymers.typed", emit(x -> (y = x[1]; y isa Float64 ? y : 0.0), Vector{Any}).text)
+    @test !occursin("@enzymers.typed", emit(x -> something(x[1], 0.0), Vector{Union{Nothing, Float64}}).text)
     @test !occursin("genericmemory_copyto", emit(copy, Vector{Vector{Float64}}).text)
 end
 
@@ -186,11 +162,7 @@ end
 end
 
 @testset "a call without a method is refused" begin
-    @test_throws EnzymeRSError with_program(
-        identity,
-        Tuple{typeof(rebuild), Int},
-        Base.get_world_counter(),
-    )
+    @test_throws EnzymeRSError with_program(identity, Tuple{typeof(rebuild), Int}, Base.get_world_counter())
 end
 
 # Gives the mathematical functions that `f(x)` uses, and is generated again when an edge breaks.
@@ -200,8 +172,7 @@ function generate_names(world, source, self, f, x)
     end
     stub = Core.GeneratedFunctionStub(identity, Core.svec(:self, :f, :x), Core.svec())
     code = stub(world, source, :(return $names))
-    code isa Core.CodeInfo ||
-        (code = Base.generated_body_to_codeinfo(code, @__MODULE__, false))
+    code isa Core.CodeInfo || (code = Base.generated_body_to_codeinfo(code, @__MODULE__, false))
     code.edges, code.min_world = edges, world
     return code
 end

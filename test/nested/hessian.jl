@@ -24,8 +24,7 @@ end
     @test @inferred(hessian(chain, X)) ≈ H
     @test hessian(chain, X; chunk = Val(1)) ≈ H
     @test hessian(x -> x[1]^2 * x[2], (1.0f0, 3.0f0)) == Float32[6 2; 2 0]
-    @test hessian(x -> x[1, 2] * x[2, 1], ones(2, 2)) ==
-        [0 0 0 0; 0 0 1 0; 0 1 0 0; 0 0 0 0]
+    @test hessian(x -> x[1, 2] * x[2, 1], ones(2, 2)) == [0 0 0 0; 0 0 1 0; 0 1 0 0; 0 0 0 0]
     @test hessian(x -> x^4, 2.0) === 48.0
     @test hessian(sum, Float64[]) == zeros(0, 0)
     @test hessian(length, X) == zeros(5, 5)
@@ -33,11 +32,7 @@ end
 
 @testset "any structure" begin
     f(p) = p.scale^2 * sum(abs2, p.weights)
-    product = hvp(
-        f,
-        (scale = 2.0, weights = [1.0, 3.0]),
-        (scale = 1.0, weights = [1.0, 0.0]),
-    )
+    product = hvp(f, (scale = 2.0, weights = [1.0, 3.0]), (scale = 1.0, weights = [1.0, 0.0]))
     @test product == (scale = 28.0, weights = [16.0, 24.0])
     @test hvp(x -> x[1]^2 * x[2], Any[1.0, 3.0], Any[1.0, 0.0]) == [6.0, 2.0]
 end
@@ -56,10 +51,7 @@ end
     @test occursin("size", refusal(() -> hvp(chain, X, ones(4))))
     @test occursin("Float32", refusal(() -> hvp!(zeros(Float32, 5), chain, X, X)))
     @test occursin("shares its memory", refusal(() -> hvp!(X, chain, X, X)))
-    @test occursin(
-        "share memory",
-        refusal(() -> (r = zeros(5); hvp_and_gradient!(r, r, chain, X, X))),
-    )
+    @test occursin("share memory", refusal(() -> (r = zeros(5); hvp_and_gradient!(r, r, chain, X, X))))
     @test occursin("Int", refusal(() -> hvp(sum, [1, 2], [1, 2])))
     @test occursin("mutable", refusal(() -> hvp!(1.0, sin, 1.0, 1.0)))
     @test occursin("scalar", refusal(() -> hessian(identity, X)))
@@ -94,11 +86,7 @@ const UNARY = Symbol.(split(
         x[2] / x[5]
     check_hessian(binary, X; nested = false)
     check_hessian(x -> Float64(sin(Float32(x[1]))) * x[2], X; rtol = 1.0e-3, nested = false)
-    check_hessian(
-        x -> abs2(exp(Complex(x[1], x[2])) / sqrt(Complex(x[3], x[4]))),
-        X;
-        nested = false,
-    )
+    check_hessian(x -> abs2(exp(Complex(x[1], x[2])) / sqrt(Complex(x[3], x[4]))), X; nested = false)
 end
 
 @testset "powers at zero" begin

@@ -41,11 +41,7 @@ const PAIRS = ((forward, forward), (forward, backward), (backward, forward))
 end
 
 @testset "third and higher order" begin
-    for (a, b, c) in (
-            (forward, forward, backward),
-            (forward, backward, forward),
-            (backward, forward, forward),
-        )
+    for (a, b, c) in ((forward, forward, backward), (forward, backward, forward), (backward, forward, forward))
         @test a(x -> b(y -> c(z -> exp(2z) * x * y, y), x), 0.5) ≈ 10ℯ
     end
     nth(f, n, x) = n == 0 ? f(x) : forward(y -> nth(f, n - 1, y), x)::Float64
@@ -76,21 +72,10 @@ end
     autodiff(Forward, accumulate!, Duplicated(dx, product), Duplicated(X, v))
     @test dx ≈ 1 .+ finite_gradient(energy, X)
     @test product ≈ 2 .+ H * v
-    autodiff(
-        Forward,
-        (dx, x) -> gradient!(Reverse, dx, energy, x),
-        Const,
-        Duplicated(dx, product),
-        Duplicated(X, v),
-    )
+    autodiff(Forward, (dx, x) -> gradient!(Reverse, dx, energy, x), Const, Duplicated(dx, product), Duplicated(X, v))
     @test product ≈ H * v
     # One array is both a tangent and an argument.
-    both(x, v) = autodiff(
-        Forward,
-        (a, b) -> sum(a .* a .* b),
-        Duplicated(x, v),
-        Const(v),
-    )[1]
+    both(x, v) = autodiff(Forward, (a, b) -> sum(a .* a .* b), Duplicated(x, v), Const(v))[1]
     @test gradient(Reverse, both, X, v)[2] ≈ 4 .* X .* v
 end
 
@@ -100,8 +85,7 @@ end
         dp = gradient(Reverse, model, (scale = x[1], weights = [x[2]], rest = Any[x[3]]))[1]
         return [dp.scale, dp.weights[1], dp.rest[1]::Float64]
     end
-    @test jacobian(Forward, slopes, X; chunk = Val(1))[1] ≈
-        hessian(x -> x[1]^2 * x[2]^2 * x[3], X)
+    @test jacobian(Forward, slopes, X; chunk = Val(1))[1] ≈ hessian(x -> x[1]^2 * x[2]^2 * x[3], X)
 end
 
 @testset "thunks" begin
@@ -117,17 +101,11 @@ end
         second_half(Const(energy), argument, y, tape)
         return argument.dval
     end
-    @test jacobian(Forward, weighted, X; chunk = Val(1))[1] ≈
-        hessian(x -> energy(x)^2 / 2, X)
+    @test jacobian(Forward, weighted, X; chunk = Val(1))[1] ≈ hessian(x -> energy(x)^2 / 2, X)
     thunk = autodiff_thunk(Forward, Const{typeof(sin)}, Duplicated, Duplicated{Float64})
     @test backward(x -> thunk(Const(sin), Duplicated(x, x))[1], 1.0) ≈ cos(1.0) - sin(1.0)
 
-    first_half, second_half = autodiff_thunk(
-        ReverseSplitNoPrimal,
-        Const{typeof(sin)},
-        Active,
-        Active{Float64},
-    )
+    first_half, second_half = autodiff_thunk(ReverseSplitNoPrimal, Const{typeof(sin)}, Active, Active{Float64})
     start(x) = first_half(Const(sin), Active(x))[1]
     finish(seed, tape) = second_half(Const(sin), Active(1.0), seed, tape)[1][1]
     tape = start(1.0)
@@ -138,19 +116,11 @@ end
 
 @testset "what is refused" begin
     text = refusal(() -> backward(x -> backward(sin, x), 1.0))
-    @test occursin(
-        r"reverse mode is nested in another in reverse mode.*levels\.jl:\d+"s,
-        text,
-    )
+    @test occursin(r"reverse mode is nested in another in reverse mode.*levels\.jl:\d+"s, text)
     bound(f, x) = autodiff(EnzymeRS.ForwardError, f, Duplicated(x, 0.0))[1]
     @test occursin("ForwardError", refusal(() -> bound(x -> forward(sin, x), 1.0)))
     @test occursin("ForwardError", refusal(() -> forward(x -> bound(sin, x), 1.0)))
-    record(f, x) = autodiff_thunk(
-        ForwardSplit,
-        Const{typeof(f)},
-        Duplicated,
-        Duplicated{Float64},
-    )[1](
+    record(f, x) = autodiff_thunk(ForwardSplit, Const{typeof(f)}, Duplicated, Duplicated{Float64})[1](
         Const(f),
         Duplicated(x, 1.0),
     )[2]

@@ -78,12 +78,7 @@ end
     function descend(x)
         position = x[1:2]
         for _ in 1:20
-            position .-= 0.05 .*
-                gradient(
-                    Reverse,
-                    p -> x[3] * sum(cosh, p) + x[4] * p[1] * p[2],
-                    position,
-                )[1]
+            position .-= 0.05 .* gradient(Reverse, p -> x[3] * sum(cosh, p) + x[4] * p[1] * p[2], position)[1]
         end
         return sum(abs2, position)
     end

@@ -16,32 +16,16 @@ hidden_cosh(x) = ignore_derivatives(cosh(x))
     f(x) = hidden_sinh(x[1] * x[2]) * hidden_cosh(x[3]) + x[4]
     expected = hessian(x -> sinh(x[1] * x[2]) * cosh(x[3]), X)
     @test hessian(f, X) ≈ expected
-    @test jacobian(
-        Reverse,
-        x -> gradient(Forward, f, x; chunk = Val(2))[1],
-        X;
-        chunk = Val(2),
-    )[1] ≈
-        expected
+    @test jacobian(Reverse, x -> gradient(Forward, f, x; chunk = Val(2))[1], X; chunk = Val(2))[1] ≈ expected
     @test tangent(x -> adjoint_of(y -> tangent(hidden_sinh, y), x), 0.5) ≈ cosh(0.5)
     @test tangent(x -> tangent(y -> adjoint_of(hidden_sinh, y), x), 0.5) ≈ cosh(0.5)
 end
 
 "Overwrites `x` with `scale * weights .* x .^ 2`."
-square!(x, weights; scale = 1.0) = (
-    x .= ignore_derivatives(scale .* weights .* x.^2);
-    nothing
-)
+square!(x, weights; scale = 1.0) = (x .= ignore_derivatives(scale .* weights .* x.^2); nothing)
 EnzymeRules.mutates(::typeof(square!), _, _) = Val((1,))
 
-function EnzymeRules.forward(
-    config,
-    f::Const{typeof(square!)},
-    RT::Type,
-    x::Duplicated,
-    weights::Const;
-    scale = 1.0,
-)
+function EnzymeRules.forward(config, f::Const{typeof(square!)}, RT::Type, x::Duplicated, weights::Const; scale = 1.0)
     x.dval .*= 2scale .* weights.val .* x.val
     x.val .= scale .* weights.val .* x.val.^2
     return nothing
@@ -87,8 +71,7 @@ end
     by_weights(p) = sum(gradient(Reverse, x -> squared(x, p[1:4], p[5]), X)[1])
     along(p) = autodiff(Forward, x -> squared(x, p[1:4], p[5]), Duplicated(X, ones(4)))[1]
     p = [WEIGHTS; 1.5]
-    @test gradient(Forward, by_weights, p; chunk = Val(1))[1] ≈
-        finite_gradient(by_weights, p)
+    @test gradient(Forward, by_weights, p; chunk = Val(1))[1] ≈ finite_gradient(by_weights, p)
     @test gradient(Reverse, along, p)[1] ≈ finite_gradient(by_weights, p)
 end
 
@@ -99,9 +82,7 @@ function EnzymeRules.augmented_primal(_, ::Const{typeof(doubled_slope)}, ::Type,
     return AugmentedReturn(x.val^2, nothing, nothing)
 end
 
-EnzymeRules.reverse(_, ::Const{typeof(doubled_slope)}, dy::Active, _, x::Active) = (
-    4x.val * dy.val,
-)
+EnzymeRules.reverse(_, ::Const{typeof(doubled_slope)}, dy::Active, _, x::Active) = (4x.val * dy.val,)
 
 @testset "each level has the rules of its own mode" begin
     @test hessian(doubled_slope, 3.0) == 4
@@ -121,11 +102,7 @@ cube(x) = ignore_derivatives(x^3)
 cube_body(x) = x^3
 @easy_rule(cube(x::Float64), (tangent(cube_body, x),))
 
-@testset "a rule that takes a derivative" check_hessian(
-    x -> cube(x[1] * x[2]),
-    X;
-    nested = false,
-)
+@testset "a rule that takes a derivative" check_hessian(x -> cube(x[1] * x[2]), X; nested = false)
 
 misshapen(x) = x
 EnzymeRules.forward(_, ::Const{typeof(misshapen)}, ::Type, x::Duplicated) = x.dval

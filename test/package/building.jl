@@ -46,12 +46,7 @@ function start(machine::String, behaviour::String)
         "BEHAVIOUR" => behaviour,
     )
     log = tempname(machine)
-    return open(
-        io -> run(pipeline(command; stdout = io, stderr = io); wait = false),
-        log,
-        "w",
-    ),
-        log
+    return open(io -> run(pipeline(command; stdout = io, stderr = io); wait = false), log, "w"), log
 end
 
 output((process, log)) = (wait(process); read(log, String))

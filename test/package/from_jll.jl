@@ -27,8 +27,7 @@ const ARTIFACT = only(TOML.parsefile(joinpath(JLL, "Artifacts.toml"))["EnzymeRS"
         found = occursin(path, bytes)
         @test (path, found) == (path, false)
     end
-    Sys.islinux() &&
-        @test !occursin(r"RPATH|RUNPATH", output_of(`readelf --dynamic $library`))
+    Sys.islinux() && @test !occursin(r"RPATH|RUNPATH", output_of(`readelf --dynamic $library`))
 end
 
 "A package that takes a gradient as it precompiles."
@@ -58,12 +57,7 @@ end
 
 @testset "installing" begin
     installation = Installation()
-    julia(code::String, variables::Pair...) = run_julia(
-        installation,
-        code,
-        NO_CARGO,
-        variables...,
-    )
+    julia(code::String, variables::Pair...) = run_julia(installation, code, NO_CARGO, variables...)
     print_failure = """
     using EnzymeRS
     try

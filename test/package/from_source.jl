@@ -27,26 +27,16 @@ end
 
 @testset "installing" begin
     installation, repository = Installation(), snapshot_repository()
-    space(kind) = EnzymeRS.scratch_path(
-        "$kind-$(EnzymeRS.build_key(repository))",
-        installation.depot,
-    )
+    space(kind) = EnzymeRS.scratch_path("$kind-$(EnzymeRS.build_key(repository))", installation.depot)
     lend_dependencies(space("build"))
     skip_optimising_core(installation.depot)
 
-    output = run_julia(
-        installation,
-        "using Pkg; Pkg.add(url = $(repr("file://" * repository)))",
-    )
+    output = run_julia(installation, "using Pkg; Pkg.add(url = $(repr("file://" * repository)))")
     @test occursin("EnzymeRS is building its library", output)
     @test occursin("Compiling enzymers-core", output)
     @test !ispath(space("build"))
-    installed = only(readdir(
-        joinpath(installation.depot, "packages", "EnzymeRS");
-        join = true,
-    ))
-    @test bytes2hex(tree_hash(installed)) ==
-        readchomp(`git -C $repository rev-parse 'HEAD^{tree}'`)
+    installed = only(readdir(joinpath(installation.depot, "packages", "EnzymeRS"); join = true))
+    @test bytes2hex(tree_hash(installed)) == readchomp(`git -C $repository rev-parse 'HEAD^{tree}'`)
 
     # Neither a collection nor the loss of cargo costs the library.
     run_julia(installation, "using Dates, Pkg; Pkg.gc(collect_delay = Second(0))")

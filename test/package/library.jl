@@ -25,12 +25,7 @@ refusal_after(change::Pair) = refusal_of_bytes(replace(LIBRARY, change))
 
 @testset "a library for something else" begin
     stamp = EnzymeRS.read_stamp(Vector{UInt8}(LIBRARY))
-    for (name, label) in (
-            "version" => "EnzymeRS",
-            "interface" => "interface",
-            "julia" => "Julia",
-            "llvm" => "LLVM",
-        )
+    for (name, label) in ("version" => "EnzymeRS", "interface" => "interface", "julia" => "Julia", "llvm" => "LLVM")
         ours = stamp[name]
         other = replace(ours, isdigit => '9')
         message = refusal_after(" $name=$ours" => " $name=$other")

@@ -35,10 +35,7 @@ println(Stored.slope(x) ≈ [10, 4] .* x .+ reverse(x))
         command = addenv(
             `$(Base.julia_cmd()) --startup-file=no -e $code`,
             "JULIA_LOAD_PATH" => join([Base.load_path(); directory], separator),
-            "JULIA_DEPOT_PATH" => join(
-                [joinpath(directory, "depot"); DEPOT_PATH],
-                separator,
-            ),
+            "JULIA_DEPOT_PATH" => join([joinpath(directory, "depot"); DEPOT_PATH], separator),
             "ENZYMERS_LOG" => log,
             "ENZYMERS_LIBRARY" => library,
         )

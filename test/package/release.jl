@@ -17,8 +17,7 @@ end
 @testset "one version" begin
     project = TOML.parsefile(joinpath(ROOT, "Project.toml"))
     version = project["version"]
-    @test TOML.parsefile(joinpath(ROOT, "Cargo.toml"))["workspace"]["package"]["version"] ==
-        version
+    @test TOML.parsefile(joinpath(ROOT, "Cargo.toml"))["workspace"]["package"]["version"] == version
     @test project["compat"]["EnzymeRS_jll"] == "=$version"
     @test recipe_value(:version) == VersionNumber(version)
 end

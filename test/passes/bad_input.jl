@@ -23,29 +23,17 @@ function damaged(rng::Xoshiro, bytes::Vector{UInt8})
     return setindex!(copy(bytes), bytes[position] ⊻ 0x01 << rand(rng, 0:7), position)
 end
 
-@testset "damaged $name" for (name, bytes) in (
-        ("text", Vector(codeunits(SOURCE))),
-        ("bitcode", bitcode(SOURCE)),
-    )
+@testset "damaged $name" for (name, bytes) in (("text", Vector(codeunits(SOURCE))), ("bitcode", bitcode(SOURCE)))
     rng = Xoshiro(1)
     errors = [failure(() -> run_passes(damaged(rng, bytes), PIPELINE)) for _ in 1:150]
     @test 0 < count(isnothing, errors) < length(errors)
-    @test !any(
-        error -> error !== nothing && occursin("internal error", error.message),
-        errors,
-    )
+    @test !any(error -> error !== nothing && occursin("internal error", error.message), errors)
     @test run_passes(SOURCE, PIPELINE) == EXPECTED
 end
 
 @testset "a crash is an error" begin
-    @test occursin(
-        "nested too deeply",
-        failure(() -> run_passes("%t = type " * "{"^5_000_000, "")).message,
-    )
-    @test occursin(
-        "LLVM's own passes",
-        failure(() -> run_passes(SOURCE, "trigger-crash")).message,
-    )
+    @test occursin("nested too deeply", failure(() -> run_passes("%t = type " * "{"^5_000_000, "")).message)
+    @test occursin("LLVM's own passes", failure(() -> run_passes(SOURCE, "trigger-crash")).message)
     @test run_passes(SOURCE, PIPELINE) == EXPECTED
 end
 

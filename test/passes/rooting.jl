@@ -49,10 +49,7 @@ end
 function without_rooting(ir::String)
     offsets = eachmatch(r"(%[\w.]+) = getelementptr inbounds i8, ptr %slots,", ir)
     slots = ["%slots"; [offset[1] for offset in offsets]]
-    is_rooting(line) = any(
-        slot -> occursin(Regex("^  store .*, ptr \\Q$slot\\E,"), line),
-        slots,
-    )
+    is_rooting(line) = any(slot -> occursin(Regex("^  store .*, ptr \\Q$slot\\E,"), line), slots)
     caller, callee = split(ir, r"(?=define internal)")
     @test any(is_rooting, split(callee, '\n'))
     return caller * join(filter(!is_rooting, split(callee, '\n')), '\n')
@@ -178,10 +175,7 @@ end
     @testset "write barrier" begin
         rewritten = run_passes(INTO_THE_HEAP, pass)
         @test survives_in_old_object(rewritten)
-        @test !survives_in_old_object(replace(
-            rewritten,
-            r"^.*@julia.write_barrier.*$"m => "",
-        ))
+        @test !survives_in_old_object(replace(rewritten, r"^.*@julia.write_barrier.*$"m => ""))
     end
 end
 

@@ -19,8 +19,7 @@ define void @g(ptr "enzyme_sret"="12345" %out) {
     rewritten = run_passes(GOOD, "enzyme-fixup-julia")
     @test occursin("sret({ double })", rewritten)
     @test run_passes(rewritten, "enzyme-fixup-julia") == rewritten
-    @test run_passes('\ufeff' * replace(GOOD, "\n" => "\r\n"), "enzyme-fixup-julia") ==
-        rewritten
+    @test run_passes('\ufeff' * replace(GOOD, "\n" => "\r\n"), "enzyme-fixup-julia") == rewritten
 end
 
 @testset "bitcode" begin
@@ -39,10 +38,7 @@ end
     @test unreadable.code == "C9"
     @test occursin("@g", unreadable.message) && occursin("%out", unreadable.message)
     @test failure(() -> run_passes(GOOD, "no-such-pass")).code == "Pipeline"
-    @test occursin(
-        "expected top-level entity",
-        failure(() -> run_passes("f(x) = x", "")).message,
-    )
+    @test occursin("expected top-level entity", failure(() -> run_passes("f(x) = x", "")).message)
     @test occursin("bitcode", failure(() -> run_passes("BC\xc0\xde", "")).message)
     invalid = "define i8 @f() {\n  %a = add i8 %a, 1\n  ret i8 %a\n}"
     @test occursin("not valid IR", failure(() -> run_passes(invalid, "")).message)
@@ -72,10 +68,7 @@ end
     end
     with_module(UNREADABLE * "declare double @__nv_sin(double)") do mod
         before = printed(mod)
-        @test failure(
-            () -> run_passes!(wrap(mod), "preserve-nvvm,enzyme-fixup-julia"),
-        ).code ==
-            "C9"
+        @test failure(() -> run_passes!(wrap(mod), "preserve-nvvm,enzyme-fixup-julia")).code == "C9"
         @test printed(mod) == before
     end
 end

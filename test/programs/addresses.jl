@@ -7,10 +7,7 @@ const MAILBOX, WORKSPACE = zeros(UInt, 2), zeros(2)
 const WRAPPED = unsafe_wrap(Array, pointer(WORKSPACE, 2), 1)
 const RAW = (start = pointer(WORKSPACE),)
 
-post_pointer(x) = (
-    GC.@preserve x unsafe_store!(Ptr{Ptr{Float64}}(pointer(MAILBOX)), pointer(x));
-    sum(x)
-)
+post_pointer(x) = (GC.@preserve x unsafe_store!(Ptr{Ptr{Float64}}(pointer(MAILBOX)), pointer(x)); sum(x))
 post_integer(x) = (GC.@preserve x MAILBOX[1] = UInt(pointer(x, 2)); sum(x))
 
 @noinline boxed(v) = Ref(v)
@@ -20,25 +17,16 @@ function by_address(x)
     return GC.@preserve r (unsafe_pointer_to_objref(pointer_from_objref(r))::typeof(r))[]
 end
 
-through_pointer(x, raw) = (
-    unsafe_store!(raw.start, x[1]^2);
-    unsafe_load(raw.start, length(x))
-)
+through_pointer(x, raw) = (unsafe_store!(raw.start, x[1]^2); unsafe_load(raw.start, length(x)))
 
 @testset "addresses that leave the derivative's sight" begin
     for mode in (Forward, Reverse)
         for f in (post_pointer, post_integer, by_address)
-            @test occursin(
-                "address of active memory",
-                refusal(() -> gradient(mode, f, [1.0, 2.0])),
-            )
+            @test occursin("address of active memory", refusal(() -> gradient(mode, f, [1.0, 2.0])))
         end
         shared = x -> (WORKSPACE .= x; WRAPPED[1] * x[1])
         @test occursin("`unsafe_wrap`", refusal(() -> gradient(mode, shared, [2.0, 3.0])))
-        @test occursin(
-            "does not manage",
-            refusal(() -> gradient(mode, through_pointer, [2.0], Const(RAW))),
-        )
+        @test occursin("does not manage", refusal(() -> gradient(mode, through_pointer, [2.0], Const(RAW))))
     end
 end
 

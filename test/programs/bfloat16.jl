@@ -17,10 +17,7 @@ end
 
 summed(x) = wide(reduce(plus, narrow.(x)))
 squares(x) = (v = copy(narrow.(x)); wide(reduce(plus, times.(v, v))))
-in_structs(x) = sum(
-    p -> wide(p.value) * p.tag + p.other,
-    copy([Pixel(2, narrow(v), v) for v in x]),
-)
+in_structs(x) = sum(p -> wide(p.value) * p.tag + p.other, copy([Pixel(2, narrow(v), v) for v in x]))
 boxed(x) = sum(v -> wide(times(v, v))::Float32, Any[narrow(v) for v in x])
 roots(x) = sum(v -> wide(sqrt_llvm(narrow(v))), x)
 cut(x) = sum(v -> wide(times(narrow(v), ignore_derivatives(narrow(v)))), x)

@@ -55,8 +55,7 @@ end
 @testset "a constant operand" begin
     weights = wave(50)
     @test gradient(Reverse, dot, wave(50; shift = 1.0), Const(weights))[1] == weights
-    @test gradient(Reverse, (a, w) -> a * dot(w, w), 2.0, Const(weights))[1] ==
-        dot(weights, weights)
+    @test gradient(Reverse, (a, w) -> a * dot(w, w), 2.0, Const(weights))[1] == dot(weights, weights)
 end
 
 @testset "a target without a step" begin

@@ -31,10 +31,7 @@ const by_closure = let point = nothing, value = 0.0
 end
 
 last_point, last_value = NaN, 0.0
-by_global(t) = (
-    t == last_point || (global last_point = t; global last_value = t^3);
-    last_value
-)
+by_global(t) = (t == last_point || (global last_point = t; global last_value = t^3); last_value)
 
 function forget!()
     by_closure(0.0, 0.0)
@@ -67,11 +64,5 @@ const STEP = Any[0.5]
 
 @testset "a constant key is no obstacle" begin
     check_unbatched(x -> (x[1] * memoised(untyped_memo, STEP[1]))::Float64, [2.0])
-    check_gradient(
-        x -> (
-            table = Dict{Float64, Float64}();
-            memoised(table, x[1]) * memoised(table, x[1])
-        ),
-        [2.0],
-    )
+    check_gradient(x -> (table = Dict{Float64, Float64}(); memoised(table, x[1]) * memoised(table, x[1])), [2.0])
 end

@@ -21,17 +21,10 @@ function diffuse(loop, x, n, snapshots)
 end
 
 @testset "captured data and scratch, in every mode" begin
-    check_gradient(
-        x -> diffuse(checkpointed, x, 9, 2),
-        wave(4);
-        widths = (2,),
-        split = true,
-        repeats = 2,
-    )
+    check_gradient(x -> diffuse(checkpointed, x, 9, 2), wave(4); widths = (2,), split = true, repeats = 2)
     expected(n) = gradient(Reverse, x -> diffuse(plain_loop, x, n, 1), wave(4))[1]
     for n in (0, 1, 2, 3, 20), snapshots in (1, 2, 5, 100)
-        @test gradient(Reverse, x -> diffuse(checkpointed, x, n, snapshots), wave(4))[1] ≈
-            expected(n)
+        @test gradient(Reverse, x -> diffuse(checkpointed, x, n, snapshots), wave(4))[1] ≈ expected(n)
     end
 end
 
@@ -59,10 +52,7 @@ end
         first_now = copy(x)
         s = Shifting(first_now, zero(x), x, Float64[], x[2], x[3], Xoshiro(1))
         checkpointed(shift!, s, 11; snapshots = 3)
-        return sum(s.now .* s.fresh) +
-            sum(abs2, s.history) +
-            s.boxed::Float64 * s.time +
-            sum(first_now)
+        return sum(s.now .* s.fresh) + sum(abs2, s.history) + s.boxed::Float64 * s.time + sum(first_now)
     end
     check_unbatched(run, wave(3); split_forward = false)
 end
@@ -70,11 +60,7 @@ end
 @testset "the argument ends in its final state" begin
     square!(u, _) = u .= u.^2
     u, du = [1.1], [1.0]
-    autodiff(
-        Reverse,
-        u -> (checkpointed(square!, u, 3; snapshots = 2); nothing),
-        Duplicated(u, du),
-    )
+    autodiff(Reverse, u -> (checkpointed(square!, u, 3; snapshots = 2); nothing), Duplicated(u, du))
     @test u ≈ [1.1^8]
     @test du ≈ [8 * 1.1^7]
 end
@@ -82,11 +68,7 @@ end
 @testset "loops inside loops" begin
     inner!(u, _) = u .= sin.(u) .+ 0.1
     outer!(u, i) = checkpointed(inner!, u, i; snapshots = 2)
-    check_unbatched(
-        x -> sum(checkpointed(outer!, copy(x), 4; snapshots = 2)),
-        wave(2);
-        split_forward = false,
-    )
+    check_unbatched(x -> sum(checkpointed(outer!, copy(x), 4; snapshots = 2)), wave(2); split_forward = false)
 end
 
 @testset "steps that use threads" begin
@@ -96,26 +78,19 @@ end
         end
     end
     total(x) = sum(abs2, checkpointed(threaded!, copy(x), 6; snapshots = 2))
-    @test gradient(Reverse, total, wave(4))[1] ≈
-        finite_gradient(total, wave(4)) rtol = 1.0e-6
+    @test gradient(Reverse, total, wave(4))[1] ≈ finite_gradient(total, wave(4)) rtol = 1.0e-6
 end
 
 @testset "second derivatives" begin
-    with(loop) = x -> sum(
-        abs2,
-        loop((u, _) -> u .= sin.(u) .* x, copy(x), 5; snapshots = 2),
-    )
-    @test hvp(with(checkpointed), wave(2), [1.0, 2.0]) ≈
-        hvp(with(plain_loop), wave(2), [1.0, 2.0])
+    with(loop) = x -> sum(abs2, loop((u, _) -> u .= sin.(u) .* x, copy(x), 5; snapshots = 2))
+    @test hvp(with(checkpointed), wave(2), [1.0, 2.0]) ≈ hvp(with(plain_loop), wave(2), [1.0, 2.0])
 end
 
 @testset "the schedule runs the fewest steps" begin
     # The fewest steps that reverse `n` with `s` stored states, without the `n` that are taped.
     fewest = zeros(Int, 40, 4)
     for n in 2:40, s in 1:4
-        fewest[n, s] = s == 1 ?
-            n * (n - 1) ÷ 2 :
-            minimum(m -> m + fewest[m, s] + fewest[n - m, s - 1], 1:(n - 1))
+        fewest[n, s] = s == 1 ? n * (n - 1) ÷ 2 : minimum(m -> m + fewest[m, s] + fewest[n - m, s - 1], 1:(n - 1))
     end
     calls = Ref(0)
     counted!(u, _) = (calls[] += 1; u[1] = sin(u[1]))
@@ -130,21 +105,14 @@ end
 
 @testset "a replay that differs is refused" begin
     noisy(x) = sum(checkpointed((u, _) -> u .*= rand(), copy(x), 5; snapshots = 2))
-    @test occursin(
-        "did not reproduce the state",
-        refusal(() -> gradient(Reverse, noisy, [1.0])),
-    )
+    @test occursin("did not reproduce the state", refusal(() -> gradient(Reverse, noisy, [1.0])))
     function totalled(x)
         total = Ref(1.0)
         checkpointed((u, _) -> total[] *= (u[1] += 1), copy(x), 5; snapshots = 2)
         return total[]
     end
     @test occursin("captures", refusal(() -> gradient(Reverse, totalled, [1.0])))
-    partial(x) = checkpointed(
-        (u, _) -> u[1] *= 2,
-        Union{Missing, Float64}[x[1]],
-        2,
-    )[1]::Float64
+    partial(x) = checkpointed((u, _) -> u[1] *= 2, Union{Missing, Float64}[x[1]], 2)[1]::Float64
     @test occursin("union", refusal(() -> gradient(Reverse, partial, [1.0])))
     @test_throws ArgumentError checkpointed(+, 1, 1; snapshots = 0)
 end
@@ -165,12 +133,9 @@ end
         expected = gradient(Reverse, long, x, Const(plain_loop), Const(step!))[1]
         @test set_tape_limit!(4.0e6) === nothing
         try
-            message = refusal(
-                () -> gradient(Reverse, long, x, Const(plain_loop), Const(step!)),
-            )
+            message = refusal(() -> gradient(Reverse, long, x, Const(plain_loop), Const(step!)))
             @test occursin("checkpointed", message) && occursin("tape_report", message)
-            @test gradient(Reverse, long, x, Const(checkpointed), Const(step!))[1] ≈
-                expected
+            @test gradient(Reverse, long, x, Const(checkpointed), Const(step!))[1] ≈ expected
         finally
             @test set_tape_limit!(nothing) == 4_000_000
         end
@@ -196,11 +161,7 @@ struct GridCell
 end
 
 @testset "a matrix of structs" begin
-    advance!(cells, _) = map!(
-        c -> GridCell(c.a + 0.1sin(c.b), 0.9c.b + 0.1c.a^2),
-        cells,
-        cells,
-    )
+    advance!(cells, _) = map!(c -> GridCell(c.a + 0.1sin(c.b), 0.9c.b + 0.1c.a^2), cells, cells)
     check_unbatched([0.3, 0.8]) do x
         cells = [GridCell(a, b) for a in x, b in x]
         return sum(c -> c.a * c.b, EnzymeRS.checkpointed(advance!, cells, 6; snapshots = 2))

@@ -13,8 +13,7 @@ function identity_table(x)
     table[keys[2]] *= pop!(table, keys[1])
     delete!(table, keys[5])
     sizehint!(table, 500)
-    s = get(table, :absent, x[2]) * get!(table, :new, x[3]^2) +
-        sum(abs2, values(copy(table)))
+    s = get(table, :absent, x[2]) * get!(table, :new, x[3]^2) + sum(abs2, values(copy(table)))
     empty!(table)[x] = s
     return sum(key[1] * value for (key, value) in table)
 end
@@ -61,8 +60,7 @@ function copied_cycle(x)
     a.next.next = a
     b = deepcopy(a)
     b.layer.weights[1] *= x[3]
-    return b.next.layer.weights[1] * b.next.next.weight * b.layer.bias +
-        b.layer.extra * b.either * shared[1]
+    return b.next.layer.weights[1] * b.next.next.weight * b.layer.bias + b.layer.extra * b.either * shared[1]
 end
 @testset "deepcopy of a cycle" check_gradient(copied_cycle, X; split_forward = false)
 
@@ -72,11 +70,7 @@ function copied_collections(x)
     table["a"][1][1] *= list[1]
     return list[2][2][1] * list[2][1] + table["b"][1][3] * deepcopy(x)[2]
 end
-@testset "deepcopy of collections" check_gradient(
-    copied_collections,
-    X;
-    split_forward = false,
-)
+@testset "deepcopy of collections" check_gradient(copied_collections, X; split_forward = false)
 
 @testset "a value that is a float or an array" begin
     function from_pairs(x)

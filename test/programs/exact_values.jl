@@ -6,10 +6,7 @@ identical(x) = x === 2.5 ? x^2 : x * x
 identical_pair(x) = (p = (x, 1); p === (2.5, 1) ? p[1]^2 : p[1] * x)
 identical_box(x) = (v = Any[x, 1][1]; v !== 2.5 ? v * x : v * v)::Float64
 
-@testset "$f" for f in (identical, identical_pair, identical_box), mode in (
-        Forward,
-        Reverse,
-    )
+@testset "$f" for f in (identical, identical_pair, identical_box), mode in (Forward, Reverse)
 
     @test gradient(mode, f, 3.0) == (6.0,)
     @test occursin("`===` to a constant", refusal(() -> gradient(mode, f, 2.5)))

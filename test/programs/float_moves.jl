@@ -19,8 +19,7 @@ end
 function packed(x)
     low, high = reinterpret(UInt32, Float32(x[1])), reinterpret(UInt32, Float32(x[2]))
     word = x[1] > 0 ? UInt64(high) << 32 | low : UInt64(low) << 32 | high
-    return Float64(reinterpret(Float32, (word >> 32) % UInt32))^2 *
-        reinterpret(Float32, word % UInt32)
+    return Float64(reinterpret(Float32, (word >> 32) % UInt32))^2 * reinterpret(Float32, word % UInt32)
 end
 @testset "packed" check_gradient(packed, [0.7, 1.3]; rtol = 1.0e-3)
 

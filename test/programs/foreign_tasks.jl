@@ -50,10 +50,7 @@ end
 @testset "the call's own tasks" begin
     check_unbatched(x -> yielding(yield, x), [0.3, 1.7, -0.8])
     check_unbatched(x -> yielding(Returns(nothing), x), [0.3, 1.7, -0.8])
-    check_unbatched(
-        x -> (r = Ref(1.0); t = @async r[]^2; r[] = x[1]; fetch(t)::Float64),
-        [3.0],
-    )
+    check_unbatched(x -> (r = Ref(1.0); t = @async r[]^2; r[] = x[1]; fetch(t)::Float64), [3.0])
     check_unbatched(x -> polling(Threads.Atomic{Int}(0), x), [2.0, 3.0])
     check_unbatched(x -> polling(Flag(false), x), [2.0, 3.0])
     check_unbatched(x -> queued(8, x) + queued(Inf, x), [2.0])
@@ -67,10 +64,7 @@ const BATCHES, PROGRESS = Channel{Vector{Float64}}(2), Channel{Float64}(2)
 
 Threads.@spawn foreach(job -> put!(ANSWERS, sum(abs2, job)), JOBS)
 @async foreach(_ -> (BOARD[2] = BOARD[1]^2; notify(DONE)), WAKE)
-Threads.@spawn foreach(
-    _ -> put!(BATCHES, [1.0, 2.0]),
-    Iterators.takewhile(_ -> isopen(BATCHES), Iterators.countfrom()),
-)
+Threads.@spawn foreach(_ -> put!(BATCHES, [1.0, 2.0]), Iterators.takewhile(_ -> isopen(BATCHES), Iterators.countfrom()))
 Threads.@spawn foreach(identity, PROGRESS)
 
 ask(job) = (put!(JOBS, job); take!(ANSWERS))
@@ -78,10 +72,7 @@ post(v) = (BOARD[1] = v; put!(WAKE, nothing); wait(DONE); BOARD[2])
 
 @testset "a standing worker is refused only active data" begin
     for mode in (Forward, Reverse), f in (ask, x -> post(x[1]))
-        @test occursin(
-            "started before the call",
-            refusal(() -> gradient(mode, f, [1.0, 2.0])),
-        )
+        @test occursin("started before the call", refusal(() -> gradient(mode, f, [1.0, 2.0])))
     end
     check_unbatched(x -> (Any[x[1]][1] * ask([1.0, 2.0]))::Float64, [2.0])
     check_unbatched(x -> sum(_ -> (Any[x][1]' * take!(BATCHES))::Float64^2, 1:20), wave(2))
@@ -92,10 +83,7 @@ end
     jobs, answers = Channel{Vector{Float64}}(1), Channel{Float64}(1)
     @async foreach(job -> put!(answers, sum(abs2, job)), jobs)
     first_job = x -> (put!(jobs, x); take!(answers))
-    @test occursin(
-        "started before the call",
-        refusal(() -> gradient(Reverse, first_job, [1.0])),
-    )
+    @test occursin("started before the call", refusal(() -> gradient(Reverse, first_job, [1.0])))
     close(jobs)
 end
 

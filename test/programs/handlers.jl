@@ -33,11 +33,7 @@ function own_domain_error(x)
         return e.val * x[1]
     end
 end
-@testset "DomainError from the program" check_gradient(
-    own_domain_error,
-    X;
-    split_forward = false,
-)
+@testset "DomainError from the program" check_gradient(own_domain_error, X; split_forward = false)
 
 function inexact_value(x)
     try
@@ -83,11 +79,7 @@ function descend(x, depth)
         isodd(depth) ? rethrow(Partial(e.value * x[2], e.rest)) : rethrow(e)
     end
 end
-@testset "rethrow in a recursion" check_gradient(
-    x -> descend(x / 2, 3),
-    X;
-    split_forward = false,
-)
+@testset "rethrow in a recursion" check_gradient(x -> descend(x / 2, 3), X; split_forward = false)
 
 function leave_early(x, log)
     for v in x

@@ -34,18 +34,8 @@ end
         end
     end
     check_unbatched(x -> (list = 2x; drop!(list, 3); weighted(list)), wave(5))
-    check_unbatched(
-        x -> (list = 2x; clear!(list); note!(list, 1.0); push!(list, x[1]); weighted(list)),
-        wave(3),
-    )
-    check_unbatched(
-        x -> (
-            list = Any[x[1], 2x];
-            foreach(i -> note!(list, [1.0i]), 1:30);
-            sum(sum, list)^2
-        ),
-        wave(2),
-    )
+    check_unbatched(x -> (list = 2x; clear!(list); note!(list, 1.0); push!(list, x[1]); weighted(list)), wave(3))
+    check_unbatched(x -> (list = Any[x[1], 2x]; foreach(i -> note!(list, [1.0i]), 1:30); sum(sum, list)^2), wave(2))
     @test hvp(grown, [2.0], [1.0]) ≈ [12.0]
 end
 
@@ -70,14 +60,8 @@ end
         same.u[2] *= x[3]
         return before + weighted(s.u) * s.time
     end
-    check_unbatched(
-        x -> (s = State(2x, 3x, 0, 0); enlarge!(s); s.v[100] = x[1]; weighted(s.v)),
-        wave(2),
-    )
-    check_unbatched(
-        x -> (s = State(2x, [x[1]], 0, 0); exchange!(s); weighted(s.v) * s.u[1]),
-        wave(3),
-    )
+    check_unbatched(x -> (s = State(2x, 3x, 0, 0); enlarge!(s); s.v[100] = x[1]; weighted(s.v)), wave(2))
+    check_unbatched(x -> (s = State(2x, [x[1]], 0, 0); exchange!(s); weighted(s.v) * s.u[1]), wave(3))
     check_unbatched(ones(2)) do x
         table = Dict(1 => x[1], 2 => x[2])
         foreach(key -> record!(table, key), 3:100)
@@ -105,19 +89,13 @@ untyped_log = Float64[]
 @inactive extend_registered!() = (append!(REGISTRY[], (1:200) / 1000); nothing)
 
 @testset "objects that are reached through globals" begin
-    check_unbatched(
-        x -> (push!(empty!(LOG), x[1]); foreach(log_value!, (1:200) / 1000); weighted(LOG)),
-        [2.0],
-    )
+    check_unbatched(x -> (push!(empty!(LOG), x[1]); foreach(log_value!, (1:200) / 1000); weighted(LOG)), [2.0])
     check_unbatched([2.0]) do x
         push!(empty!(untyped_log), x[1])
         foreach(log_untyped!, (1:200) / 1000)
         return weighted(untyped_log)::Float64
     end
-    check_unbatched(
-        x -> (list = 2x; register!(list); extend_registered!(); weighted(list) * x[1]),
-        wave(2),
-    )
+    check_unbatched(x -> (list = 2x; register!(list); extend_registered!(); weighted(list) * x[1]), wave(2))
 end
 
 @inactive largest(x) = argmax(x)
@@ -129,12 +107,5 @@ const CALLS = [0]
     f = x -> x[largest(x)]^2 * counted(x, CALLS) + stop(x)[1]
     x, dx = [1.0, 3.0], zeros(2)
     @test gradient(Reverse, f, x) == ([0.0, 12.0],)
-    @test allocations(
-        gradient!,
-        Reverse,
-        dx,
-        x -> x[largest(x)]^2 * counted(x, CALLS),
-        x,
-    ) ==
-        0
+    @test allocations(gradient!, Reverse, dx, x -> x[largest(x)]^2 * counted(x, CALLS), x) == 0
 end

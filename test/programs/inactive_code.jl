@@ -13,15 +13,10 @@ end
 
 @testset "random numbers" begin
     check_unbatched(aliased_noise, [2.0, 0.5])
-    check_unbatched(
-        x -> (a = copy(x); rand!(Xoshiro(1), view(a, 1:2)); sum(a .* x)),
-        wave(4),
-    )
+    check_unbatched(x -> (a = copy(x); rand!(Xoshiro(1), view(a, 1:2)); sum(a .* x)), wave(4))
     check_unbatched(wave(20)) do x
         rng, a = MersenneTwister(3), copy(x)
-        return sum(rand!(rng, a, Float64) .* x) +
-            sum(randexp!(rng, a) .* x) +
-            rand(rng) * x[1]
+        return sum(rand!(rng, a, Float64) .* x) + sum(randexp!(rng, a) .* x) + rand(rng) * x[1]
     end
 end
 
@@ -39,9 +34,7 @@ struct LazySquares <: AbstractVector{Float64}
 end
 
 Base.size(v::LazySquares) = size(v.x)
-Base.getindex(v::LazySquares, i::Int) = isnan(v.known[i]) ?
-    (v.known[i] = v.x[i]^2) :
-    v.known[i]
+Base.getindex(v::LazySquares, i::Int) = isnan(v.known[i]) ? (v.known[i] = v.x[i]^2) : v.known[i]
 lazy_squares(x) = LazySquares(x, fill(NaN, length(x)))
 
 @testset "callbacks and lazy arrays" begin
@@ -118,17 +111,11 @@ end
     check_unbatched(x -> (parameter(Val(QUARTERS[] / 4)) * x[1])::Float64, [2.0])
     check_unbatched(x -> (parameter(Val(OPTIONS[:power])) * x[1])::Float64, [2.0])
     check_unbatched(x -> IOContext(devnull, :scale => x[1])[:scale]::Float64^2, [2.0])
-    check_unbatched(
-        x -> sum(convert(StepRangeLen{Float64}, LinRange(x[1], x[2], 4))),
-        [1.0, 2.0],
-    )
+    check_unbatched(x -> sum(convert(StepRangeLen{Float64}, LinRange(x[1], x[2], 4))), [1.0, 2.0])
     for mode in (Forward, Reverse)
         in_type = x -> (parameter(Val(x)) * x)::Float64
         @test occursin("parameter of a type", refusal(() -> gradient(mode, in_type, 2.0)))
-        @test occursin(
-            "in a string",
-            refusal(() -> gradient(mode, x -> weight(Weighted(x)), 2.0)),
-        )
+        @test occursin("in a string", refusal(() -> gradient(mode, x -> weight(Weighted(x)), 2.0)))
     end
 end
 
@@ -136,17 +123,11 @@ const FACTORS = Any[2]
 
 @testset "the parser, reflection and evaluation" begin
     check_unbatched(x -> (x[1] * Meta.parse("2.5") * FACTORS[1])::Float64, [1.0])
-    check_unbatched(
-        x -> (scaled = v -> x[1] * v; scaled(x[2]) * first(methods(scaled)).nargs),
-        [1.5, 0.4],
-    )
+    check_unbatched(x -> (scaled = v -> x[1] * v; scaled(x[2]) * first(methods(scaled)).nargs), [1.5, 0.4])
     check_unbatched(x -> x[1] * include_string(@__MODULE__, "1.5 + 1")::Float64, [1.0])
     check_unbatched(x -> (x[1] * include_string(@__MODULE__, "1.5 + 1"))::Float64, [1.0])
     for mode in (Forward, Reverse)
         evaluated = x -> eval(:(2 * $x))::Float64
-        @test occursin(
-            "evaluated at run time",
-            refusal(() -> gradient(mode, evaluated, 2.0)),
-        )
+        @test occursin("evaluated at run time", refusal(() -> gradient(mode, evaluated, 2.0)))
     end
 end

@@ -53,11 +53,7 @@ end
     check_unbatched(f, x)
 end
 
-@testset "curvature at a pole" check_hessian(
-    removable_poles,
-    [0.0, 2.0, 0.7];
-    nested = false,
-)
+@testset "curvature at a pole" check_hessian(removable_poles, [0.0, 2.0, 0.7]; nested = false)
 
 @testset "vertical graphs and poles in $mode" for mode in (Forward, Reverse)
     vertical(a) = sqrt(a) + cbrt(a) + a^0.25 + asin(1 - a) + acosh(1 + a)

@@ -58,9 +58,7 @@ function odd_ranges(x)
     for i in (n + 1):n
         s *= x[i]
     end
-    for stride in (3, -2, n), i in (stride > 0 ? (1:stride:n) : (n:stride:1)), j in 3:(
-                i - 1
-            )
+    for stride in (3, -2, n), i in (stride > 0 ? (1:stride:n) : (n:stride:1)), j in 3:(i - 1)
         s = sin(s) + x[i] * x[j]
     end
     for i in 0x01:UInt8(n), j in Int32(i):Int32(-1):Int32(4)
@@ -111,10 +109,7 @@ long_splat(x) = fifth(ntuple(i -> x[mod1(i, end)]^2, Val(33))...)
 @testset "long_splat" check_unbatched(long_splat, wave(5))
 
 ranked(v) = sum(i * v[i]^2 for i in eachindex(v))
-sorted(x) = ranked(sort(x)) +
-    ranked(sort(x; rev = true, by = abs)) +
-    partialsort(x, 3) +
-    ranked(sort!(view(2x, 2:7)))
+sorted(x) = ranked(sort(x)) + ranked(sort(x; rev = true, by = abs)) + partialsort(x, 3) + ranked(sort!(view(2x, 2:7)))
 @testset "sorted, $n" for n in (10, 50)
     check_unbatched(sorted, [(-1)^i * mod(37i, 53) / 53 for i in 1:n])
 end
@@ -142,9 +137,7 @@ end
         end
         return total
     end
-    between(x) = x[1] >= 1 && x[1] <= 1 ?
-        sin(x[1]) * x[2] :
-        sin(x[1]) * x[2] + 1.0e-30 * x[3]
+    between(x) = x[1] >= 1 && x[1] <= 1 ? sin(x[1]) * x[2] : sin(x[1]) * x[2] + 1.0e-30 * x[3]
     alike(x) = @fastmath x[1] == x[2] / 2 ? x[1] * x[2]^2 : x[1] * x[2]^2 + 1.0e-30 * x[3]
     for f in (scaled_sum, between, alike)
         check_unbatched(f, [1.0, 2.0, 3.0])

@@ -29,9 +29,6 @@ end
 @testset "a long function" begin
     x = wave(5)
     @test gradient(Reverse, long, x)[1] ≈ finite_gradient(long, x) rtol = 1.0e-6
-    @test occursin(
-        "_part",
-        sprint(io -> EnzymeRS.code_derivative(io, Forward, long, Duplicated(x, x))),
-    )
+    @test occursin("_part", sprint(io -> EnzymeRS.code_derivative(io, Forward, long, Duplicated(x, x))))
     @test_throws BoundsError gradient(Reverse, long, wave(4))
 end

@@ -65,12 +65,5 @@ function invariants(x)
 end
 
 @testset "$f" for f in (overlapping, recurrences, invariants)
-    check_gradient(
-        f,
-        wave(40);
-        widths = (2,),
-        split = true,
-        split_forward = false,
-        repeats = 1,
-    )
+    check_gradient(f, wave(40); widths = (2,), split = true, split_forward = false, repeats = 1)
 end

@@ -12,12 +12,7 @@ end
 @noinline function advance(state::State, dt)
     velocity = state.velocity .- dt .* sin.(state.position)
     GC.gc(false)
-    return State(
-        state.position .+ dt .* velocity,
-        state.time + dt,
-        velocity,
-        [state.steps; 1],
-    )
+    return State(state.position .+ dt .* velocity, state.time + dt, velocity, [state.steps; 1])
 end
 @noinline function both(state::State, dt)
     next = advance(state, dt)
@@ -34,12 +29,7 @@ function collected_midway(x)
     end
     return s + sum(state.position) * state.time * length(state.steps)
 end
-@testset "collected_midway" check_gradient(
-    collected_midway,
-    wave(3);
-    widths = (3,),
-    repeats = 2,
-)
+@testset "collected_midway" check_gradient(collected_midway, wave(3); widths = (3,), repeats = 2)
 
 mutable struct Link
     value::Float64
@@ -72,8 +62,7 @@ function undefined_fields(x)
         slots[i] = partial(x, i)
     end
     for i in 1:5
-        isassigned(slots, i) &&
-            (s += isdefined(slots[i], :rest) ? slots[i].rest[1] : slots[i].value^2)
+        isassigned(slots, i) && (s += isdefined(slots[i], :rest) ? slots[i].rest[1] : slots[i].value^2)
     end
     return s
 end
@@ -103,8 +92,7 @@ buffers(x) = Buffers(x[1:2], x[3:4], x[5], 0)
     now, before = shadow.now, shadow.before
     autodiff(Reverse, leapfrog!, Active, Duplicated(buffers(x), shadow))
     @test [now; before; shadow.gain] ≈ expected
-    @test autodiff(Forward, leapfrog!, Duplicated(buffers(x), buffers(ones(5))))[1] ≈
-        sum(expected)
+    @test autodiff(Forward, leapfrog!, Duplicated(buffers(x), buffers(ones(5))))[1] ≈ sum(expected)
 end
 
 function grow!(v)
@@ -170,17 +158,10 @@ end
 function frozen_parts(x, scratch)
     scratch .= 2 .* x
     state = ignore_derivatives(State(3x, x[1], x, Int[]))
-    weights = ignore_derivatives(x) .+
-        ignore_derivatives(scratch) .+
-        state.position .+
-        state.velocity .+
-        state.time
+    weights = ignore_derivatives(x) .+ ignore_derivatives(scratch) .+ state.position .+ state.velocity .+ state.time
     # Here a constant and an active array take the same path.
     weights .+= sum([ignore_derivatives(scratch), x]) .- x .- 2 .* ignore_derivatives(x)
-    return sum(weights .* x) +
-        sum(scratch) +
-        ignore_derivatives(Ref(x[2]))[] +
-        sum(ignore_derivatives(view(x, 1:2)))
+    return sum(weights .* x) + sum(scratch) + ignore_derivatives(Ref(x[2]))[] + sum(ignore_derivatives(view(x, 1:2)))
 end
 @testset "ignore_derivatives, $mode" for mode in (Forward, Reverse)
     x, scratch = wave(3), zeros(3)

@@ -10,10 +10,7 @@ function reinterpret_iterated(x)
     return total
 end
 
-reinterpret_collected(x) = sum(
-    abs2,
-    collect(reinterpret(reshape, Float64, tuple.(x, 2x, 3x))),
-)
+reinterpret_collected(x) = sum(abs2, collect(reinterpret(reshape, Float64, tuple.(x, 2x, 3x))))
 
 # The region goes on after the loop, where a collection runs before the load.
 function region_leaves_loop(x)

@@ -30,10 +30,7 @@ function walking_pointer(x)
 end
 @testset "walking_pointer" check_unbatched(walking_pointer, wave(5))
 
-@noinline sum_of_squares(span::Tuple{Ptr{Float64}, Int}) = sum(
-    i -> unsafe_load(span[1], i)^2,
-    1:span[2],
-)
+@noinline sum_of_squares(span::Tuple{Ptr{Float64}, Int}) = sum(i -> unsafe_load(span[1], i)^2, 1:span[2])
 passed_pointer(x) = GC.@preserve x sum_of_squares((pointer(x, 2), 3))
 @testset "passed_pointer" check_unbatched(passed_pointer, wave(5))
 
@@ -53,22 +50,8 @@ function c_copies(x)
     y, z = x.^2, sin.(x)
     ccall(:memcpy, Ptr{Cvoid}, (Ptr{Cvoid}, Ptr{Cvoid}, Csize_t), y, x, 16)
     GC.@preserve y z begin
-        ccall(
-            :memmove,
-            Ptr{Cvoid},
-            (Ptr{Cvoid}, Ptr{Cvoid}, Csize_t),
-            pointer(y, 2),
-            y,
-            8 * (length(y) - 1),
-        )
-        ccall(
-            :memset,
-            Ptr{Cvoid},
-            (Ptr{Cvoid}, Cint, Csize_t),
-            pointer(z, 2),
-            0,
-            8 * (length(z) - 3),
-        )
+        ccall(:memmove, Ptr{Cvoid}, (Ptr{Cvoid}, Ptr{Cvoid}, Csize_t), pointer(y, 2), y, 8 * (length(y) - 1))
+        ccall(:memset, Ptr{Cvoid}, (Ptr{Cvoid}, Cint, Csize_t), pointer(z, 2), 0, 8 * (length(z) - 3))
     end
     return sum(y .* (z .+ x))
 end
@@ -100,10 +83,7 @@ function reinterpreted(x)
     z[1] *= z[2]
     pairs = reinterpret(reshape, NTuple{2, Float64}, reshape(y, 2, :))
     back = reinterpret(Float64, [cis(a) for a in x])
-    return sum(prod, pairs) +
-        abs(z[3]) +
-        back[2] * back[3] +
-        sum(abs2, vec(reshape(y, 3, :)'))
+    return sum(prod, pairs) + abs(z[3]) + back[2] * back[3] + sum(abs2, vec(reshape(y, 3, :)'))
 end
 @testset "reinterpreted" check_unbatched(reinterpreted, wave(6))
 
@@ -114,9 +94,7 @@ end
 function reinterpreted_structs(x)
     points = reinterpret(Point, x)
     z = reinterpret(ComplexF64, (x[1], x[2]))
-    return sum(p -> p.x * p.y^2, points) +
-        abs(z) +
-        sum(reinterpret(Float64, collect(points)))
+    return sum(p -> p.x * p.y^2, points) + abs(z) + sum(reinterpret(Float64, collect(points)))
 end
 @testset "reinterpreted_structs" check_unbatched(reinterpreted_structs, wave(6))
 
@@ -178,11 +156,7 @@ end
         x -> float_of(max(bits(x[1]), bits(x[2]))),
         x -> Float64(big(x[1])^2),
         x -> GC.@preserve(x, float_of(unsafe_wrap(Array, Ptr{UInt64}(pointer(x)), 2)[1])),
-        x -> (
-            y = 2x;
-            GC.@preserve(x, y, copy_bytes!(Ptr{UInt8}(pointer(y)), Ptr{UInt8}(pointer(x))));
-            y[1]^2
-        ),
+        x -> (y = 2x; GC.@preserve(x, y, copy_bytes!(Ptr{UInt8}(pointer(y)), Ptr{UInt8}(pointer(x)))); y[1]^2),
         x -> (v = zeros(UInt8, 8); GC.@preserve v squared!(Ptr{Float64}(pointer(v)), x[1])),
         x -> GC.@preserve(x, float_of(word(Ptr{Cvoid}(pointer(x))))),
         x -> GC.@preserve(x, float_of(word((Ptr{UInt64}(pointer(x)), 2)))),

@@ -2,19 +2,14 @@
 
 using EnzymeRS, Test, Main.Support
 
-weighted_log(w, p) = (
-    product = w * log(p);
-    iszero(w) && !isnan(p) ? zero(product) : product
-)
+weighted_log(w, p) = (product = w * log(p); iszero(w) && !isnan(p) ? zero(product) : product)
 zero_weight(x) = weighted_log(x[1] - 1, 0.3) + x[1]
 shortcut_at_zero(x) = iszero(x[1]) ? 1.0 : exp(x[1])
 
 function streaming_logsumexp(x)
     top, rest = -Inf, 0.0
     for v in x
-        top, rest = v == top ?
-            (top, rest + 1) :
-            v > top ? (v, (rest + 1) * exp(top - v)) : (top, rest + exp(v - top))
+        top, rest = v == top ? (top, rest + 1) : v > top ? (v, (rest + 1) * exp(top - v)) : (top, rest + exp(v - top))
         isinf(top) && (rest = 0.0)
     end
     return top + log1p(rest)
@@ -74,10 +69,7 @@ odd_function(x) = x[2] * sign(x[1]) * tanh(abs(x[1]))
 read_again(x) = x[1] == x[2] ? 0.5 : softmax_of_first(x) + 0 * softmax_of_first(x)
 @noinline ramp(v) = v > 0 ? v : zero(v)
 ramps(x) = ramp(x[1]) - ramp(-x[1])
-other_operand(x) = (
-    top = max(x[1], x[2]);
-    top + log1p(exp((top == x[1] ? x[2] : x[1]) - top))
-)
+other_operand(x) = (top = max(x[1], x[2]); top + log1p(exp((top == x[1] ? x[2] : x[1]) - top)))
 broadcast_selection(x) = sum(ifelse.(x .== 0, 0.0, x .* reverse(x) .+ x))
 single_precision(x) = Float64(Float32(x[1]) == 1 ? 0.0f0 : log(Float32(x[1])))
 in_try_block(x) = try
@@ -163,13 +155,9 @@ end
     slope(f, x) = collect(gradient(mode, f, x)[1])
     # The general side has no value, or another one.
     @test slope(x -> iszero(x[1]) ? 1 + x[1] / 2 : expm1(x[1]) / x[1], [0.0]) == [0.5]
-    @test slope(x -> @fastmath(x[1] == 0 ? 0.0 : x[1] * log(x[1] * x[2])), [0.0, 1.0]) ==
-        [0, 0]
+    @test slope(x -> @fastmath(x[1] == 0 ? 0.0 : x[1] * log(x[1] * x[2])), [0.0, 1.0]) == [0, 0]
     @test slope(x -> x[1] == 0 ? x[2] : 2x[2] + x[1], [0.0, 1.0]) == [0, 1]
-    scaled(x) = (
-        top = maximum(abs, x);
-        top == 0 ? 0.0 : top * sum(v -> sin(v / top) * v, x)
-    )
+    scaled(x) = (top = maximum(abs, x); top == 0 ? 0.0 : top * sum(v -> sin(v / top) * v, x))
     @test slope(scaled, zeros(3)) == zeros(3)
     # The two sides are formulas for the same function.
     underflow(a, b) = a * b != 0 ? 1 + a * b : (a * 2) * (b / 2) + 1
@@ -180,16 +168,11 @@ end
     # It would throw, read beyond an array, never end, or have an effect.
     throwing(x) = x[1] == 0 ?
         0.0 :
-        x[1] *
-            (x[2] < -2 ? log(x[2]) : x[2] < -1 ? sqrt(x[2]) : x[2] < 0 ? x[2]^x[2] : x[3])
+        x[1] * (x[2] < -2 ? log(x[2]) : x[2] < -1 ? sqrt(x[2]) : x[2] < 0 ? x[2]^x[2] : x[3])
     @test all(v -> slope(throwing, [0.0, v]) == [0, 0], (-3.0, -1.5, -0.5, 1.0))
     @test slope(interpolated, [0.0, 2.0, 3.0]) == [0, 0, 1]
     @test slope(x -> doubled_until_large(x[1]), [0.0]) == [0]
-    @test slope(
-        x -> x[1] == 0 ? 1.0 : (COUNT[] += 1; print(devnull, x[1]); 1 + x[1]^2),
-        [0.0],
-    ) ==
-        [0]
+    @test slope(x -> x[1] == 0 ? 1.0 : (COUNT[] += 1; print(devnull, x[1]); 1 + x[1]^2), [0.0]) == [0]
     @test COUNT[] == 0
     @test slope(x -> iszero(ignore_derivatives(x[1])) ? 1.0 : exp(x[1]), [0.0]) == [0]
 end

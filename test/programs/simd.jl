@@ -8,55 +8,19 @@ for (name, code) in (
         :add => "%r = fadd <4 x double> %0, %1",
         :multiply => "%r = fmul fast <4 x double> %0, %1",
         :divide => "%r = fdiv <4 x double> %0, %1",
-        :interleave =>
-            "%r = shufflevector <4 x double> %0, <4 x double> %1, <4 x i32> <i32 0, i32 5, i32 0, i32 7>",
-        :larger =>
-            "%c = fcmp ogt <4 x double> %0, %1\n%r = select <4 x i1> %c, <4 x double> %0, <4 x double> %1",
+        :interleave => "%r = shufflevector <4 x double> %0, <4 x double> %1, <4 x i32> <i32 0, i32 5, i32 0, i32 7>",
+        :larger => "%c = fcmp ogt <4 x double> %0, %1\n%r = select <4 x i1> %c, <4 x double> %0, <4 x double> %1",
     )
-    @eval $name(a::Lanes, b::Lanes) = Base.llvmcall(
-        $(code * "\nret <4 x double> %r"),
-        Lanes,
-        Tuple{Lanes, Lanes},
-        a,
-        b,
-    )
+    @eval $name(a::Lanes, b::Lanes) = Base.llvmcall($(code * "\nret <4 x double> %r"), Lanes, Tuple{Lanes, Lanes}, a, b)
 end
 
 root(a::Lanes) = ccall("llvm.sqrt.v4f64", llvmcall, Lanes, (Lanes,), a)
 magnitude(a::Lanes) = ccall("llvm.fabs.v4f64", llvmcall, Lanes, (Lanes,), a)
-fused(a::Lanes, b::Lanes, c::Lanes) = ccall(
-    "llvm.fma.v4f64",
-    llvmcall,
-    Lanes,
-    (Lanes, Lanes, Lanes),
-    a,
-    b,
-    c,
-)
-total(s, a::Lanes) = ccall(
-    "llvm.vector.reduce.fadd.v4f64",
-    llvmcall,
-    Float64,
-    (Float64, Lanes),
-    s,
-    a,
-)
-product(s, a::Lanes) = ccall(
-    "llvm.vector.reduce.fmul.v4f64",
-    llvmcall,
-    Float64,
-    (Float64, Lanes),
-    s,
-    a,
-)
+fused(a::Lanes, b::Lanes, c::Lanes) = ccall("llvm.fma.v4f64", llvmcall, Lanes, (Lanes, Lanes, Lanes), a, b, c)
+total(s, a::Lanes) = ccall("llvm.vector.reduce.fadd.v4f64", llvmcall, Float64, (Float64, Lanes), s, a)
+product(s, a::Lanes) = ccall("llvm.vector.reduce.fmul.v4f64", llvmcall, Float64, (Float64, Lanes), s, a)
 largest(a::Lanes) = ccall("llvm.vector.reduce.fmax.v4f64", llvmcall, Float64, (Lanes,), a)
-smallest(a::Lanes) = ccall(
-    "llvm.vector.reduce.fminimum.v4f64",
-    llvmcall,
-    Float64,
-    (Lanes,),
-    a,
-)
+smallest(a::Lanes) = ccall("llvm.vector.reduce.fminimum.v4f64", llvmcall, Float64, (Lanes,), a)
 
 pack(x, i) = ntuple(k -> VecElement(x[i + k - 1]), Val(4))
 load(x, i) = GC.@preserve x unsafe_load(Ptr{Lanes}(pointer(x, i)))

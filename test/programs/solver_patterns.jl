@@ -46,16 +46,12 @@ simulate(x::Vector{Float64}) = simulate(padded_body(Float32(x[1]), x[2], x[3]))
     pair = NTuple{2, Rational{Int64}}
     inner = body.distance.inner
     @test fieldtypes(typeof(body.distance)) == (Bool, typeof(inner))
-    @test fieldtypes(typeof(inner)) ==
-        (Bool, Int64, Float32, Float64, Int64, Float64, pair, pair)
+    @test fieldtypes(typeof(inner)) == (Bool, Int64, Float32, Float64, Int64, Float64, pair, pair)
 
     check_gradient(simulate, x; rtol = 1.0e-4)
 
     # As an `Active` keyword argument, each copy of the closure gets its own part.
-    with_keywords(options) = sum(
-        abs2,
-        Core.kwcall(options, Base.inferencebarrier(Simulation), 4).samples,
-    )::Float64
+    with_keywords(options) = sum(abs2, Core.kwcall(options, Base.inferencebarrier(Simulation), 4).samples)::Float64
     ((adjoint,),) = autodiff(Reverse, with_keywords, Active, Active((; body)))
     for field in (:distance, :motion)
         expected = finite_gradient(x; step = 4.0e-3) do x
@@ -111,11 +107,7 @@ end
         end
     end
 
-    arguments = (
-        Duplicated(zero(seed), copy(seed)),
-        Duplicated(fine, zero(fine)),
-        Const(directions),
-    )
+    arguments = (Duplicated(zero(seed), copy(seed)), Duplicated(fine, zero(fine)), Const(directions))
     mode = ReverseSplitModified(ReverseSplitNoPrimal, Val((true, true, true, true)))
     forward, backward = autodiff_thunk(mode, Const{typeof(f)}, Const, typeof.(arguments)...)
     tape, = forward(Const(f), arguments...)

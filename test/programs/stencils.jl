@@ -16,16 +16,10 @@ weighted(v) = sum(i * v[i]^2 for i in eachindex(v))
     check_gradient(x -> weighted(smooth!(zero(x), x, 3:(length(x) - 2))), wave(n))
 end
 
-@testset "downwards, two at a time" check_gradient(
-    x -> weighted(smooth!(zero(x), x, (length(x) - 2):-2:3)),
-    wave(21),
-)
+@testset "downwards, two at a time" check_gradient(x -> weighted(smooth!(zero(x), x, (length(x) - 2):-2:3)), wave(21))
 
 # Only the test before the loop can tell that it reads what it writes.
-@testset "in place" check_gradient(
-    x -> (u = copy(x); weighted(smooth!(u, u, 3:18))),
-    wave(20),
-)
+@testset "in place" check_gradient(x -> (u = copy(x); weighted(smooth!(u, u, 3:18))), wave(20))
 @testset "overlapping views" check_gradient(
     x -> (u = copy(x); weighted(smooth!(view(u, 2:20), view(u, 1:19), 3:17))),
     wave(20),

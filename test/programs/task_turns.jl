@@ -74,12 +74,7 @@ function started_late(x)
     wait(schedule(task))
     return task.result * x[3]
 end
-@testset "a task that starts after its data is written" check_gradient(
-    started_late,
-    X;
-    widths = (),
-    split = true,
-)
+@testset "a task that starts after its data is written" check_gradient(started_late, X; widths = (), split = true)
 
 @testset "what cannot be followed is refused" begin
     f, x = Const(locked_product), Duplicated(copy(X), ones(4))
@@ -90,10 +85,7 @@ end
         Base._wait(task)
         return task.result.val
     end
-    @test occursin(
-        "failed task",
-        refusal(() -> gradient(Forward, failed, X; chunk = Val(1))),
-    )
+    @test occursin("failed task", refusal(() -> gradient(Forward, failed, X; chunk = Val(1))))
 end
 
 next_float(x) = reinterpret(Float64, reinterpret(Int, x) + 1)

@@ -31,14 +31,8 @@ fast(x) = @fastmath max(x[2], x[1]) + log1p(exp(-abs(x[1] - x[2])))
 scaled_norm(x) = ((lo, hi) = extrema(abs, x); hi * sqrt(1 + (lo / hi)^2))
 log_sum_exp(x) = (top = maximum(x); top + log(sum(v -> exp(v - top), x)))
 all_but(x, i) = (x[j] for j in eachindex(x) if j != i)
-beside_argmax(x) = (
-    top = maximum(x);
-    top + log1p(sum(v -> exp(v - top), all_but(x, argmax(x))))
-)
-beside_argmin(x) = (
-    low = minimum(x);
-    low - log1p(sum(v -> exp(low - v), all_but(x, argmin(x))))
-)
+beside_argmax(x) = (top = maximum(x); top + log1p(sum(v -> exp(v - top), all_but(x, argmax(x)))))
+beside_argmin(x) = (low = minimum(x); low - log1p(sum(v -> exp(low - v), all_but(x, argmin(x)))))
 elu(x) = ifelse(x[1] > 0, x[1] + x[1]^2 / 2, 0.0) + min(0, exp(x[1]) - 1)
 upwind(x) = (x[1] + abs(x[1])) / 2 * x[2] + min(x[1], 0) * x[2]
 

@@ -98,12 +98,7 @@ function two_widths_in_an_array(x)
     end
     return s
 end
-@testset "two_widths_in_an_array" check_gradient(
-    two_widths_in_an_array,
-    wave(6);
-    rtol = 1.0e-3,
-    widths = (2,),
-)
+@testset "two_widths_in_an_array" check_gradient(two_widths_in_an_array, wave(6); rtol = 1.0e-3, widths = (2,))
 
 mutable struct Reading
     value::Union{Nothing, Float64, ComplexF32}
@@ -122,21 +117,14 @@ function two_widths_in_a_field(x)
     end
     return total * sum(v -> magnitude(Reading(v)), copy(values))
 end
-@testset "two_widths_in_a_field" check_unbatched(
-    two_widths_in_a_field,
-    wave(4);
-    rtol = 1.0e-3,
-)
+@testset "two_widths_in_a_field" check_unbatched(two_widths_in_a_field, wave(4); rtol = 1.0e-3)
 
 struct Fixed
     value::Union{Float32, Float64}
 end
 
 @testset "two widths in an immutable struct are refused" begin
-    @test occursin(
-        "different widths",
-        refusal(() -> gradient(Reverse, p -> 2.0p.value, Fixed(1.0))),
-    )
+    @test occursin("different widths", refusal(() -> gradient(Reverse, p -> 2.0p.value, Fixed(1.0))))
 end
 
 @noinline scalar_or_vector(x, i) = isodd(i) ? x[i]^2 : x[1:i]
@@ -146,8 +134,7 @@ boxed_or_not(x) = sum(i -> sum(scalar_or_vector(x, i))^2, eachindex(x))
 @testset "a float beside a constant integer, or beside an array in one box" begin
     value(u) = u isa Float64 ? u : u isa Int ? u / 9 : u[1] * u[2]
     beside_integer(x) = x[2] * value(x[1] > 0 ? x[3] : 1)
-    beside_array(x) = x[3] *
-        value(Ref{Union{Float64, Vector{Float64}}}(x[1] > 0 ? x[2] : x)[])
+    beside_array(x) = x[3] * value(Ref{Union{Float64, Vector{Float64}}}(x[1] > 0 ? x[2] : x)[])
     for f in (beside_integer, beside_array), first in (0.5, -0.5)
         check_unbatched(f, [first, 2.0, 3.0])
     end

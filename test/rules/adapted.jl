@@ -9,49 +9,21 @@ const X, WEIGHTS = [1.2, 2.2], [2.0, 3.0]
 
 hidden(x) = Base.inferencebarrier(x)
 batched_forward(f, x = X) = collect(gradient(Forward, f, x)[1])
-batched_reverse(f, x = X) = jacobian(
-    Reverse,
-    x -> [f(x), 2f(x)],
-    x;
-    chunk = Val(2),
-)[1][2, :] /
-    2
+batched_reverse(f, x = X) = jacobian(Reverse, x -> [f(x), 2f(x)], x; chunk = Val(2))[1][2, :] / 2
 plain_reverse(f, x = X) = gradient(Reverse, f, x)[1]
 
 @noinline snap!(y, x, p) = (y .= round.(x) .* p; nothing)
 
-function forward(
-    ::FwdConfig,
-    ::Const{typeof(snap!)},
-    ::Type,
-    y::Duplicated,
-    x::Duplicated,
-    p::Const,
-)
+function forward(::FwdConfig, ::Const{typeof(snap!)}, ::Type, y::Duplicated, x::Duplicated, p::Const)
     y.dval .= x.dval .* p.val
     return snap!(y.val, x.val, p.val)
 end
 
-function augmented_primal(
-    ::RevConfig,
-    ::Const{typeof(snap!)},
-    ::Type,
-    y::Duplicated,
-    x::Duplicated,
-    p::Const,
-)
+function augmented_primal(::RevConfig, ::Const{typeof(snap!)}, ::Type, y::Duplicated, x::Duplicated, p::Const)
     return AugmentedReturn(snap!(y.val, x.val, p.val), nothing, copy(p.val))
 end
 
-function reverse(
-    ::RevConfig,
-    ::Const{typeof(snap!)},
-    ::Type,
-    p,
-    y::Duplicated,
-    x::Duplicated,
-    ::Const,
-)
+function reverse(::RevConfig, ::Const{typeof(snap!)}, ::Type, p, y::Duplicated, x::Duplicated, ::Const)
     x.dval .+= y.dval .* p
     y.dval .= 0
     return nothing, nothing, nothing
@@ -106,17 +78,8 @@ end
 
 # Its first sweep takes any width, and only the type of the seed shows that the second does not.
 snap(v) = round(v)
-forward(
-    ::FwdConfig,
-    ::Const{typeof(snap)},
-    ::Type{<:Duplicated},
-    v::Duplicated,
-) = Duplicated(snap(v.val), v.dval)
-augmented_primal(::RevConfig, ::Const{typeof(snap)}, ::Type, v::Active) = AugmentedReturn(
-    snap(v.val),
-    nothing,
-    nothing,
-)
+forward(::FwdConfig, ::Const{typeof(snap)}, ::Type{<:Duplicated}, v::Duplicated) = Duplicated(snap(v.val), v.dval)
+augmented_primal(::RevConfig, ::Const{typeof(snap)}, ::Type, v::Active) = AugmentedReturn(snap(v.val), nothing, nothing)
 reverse(::RevConfig, ::Const{typeof(snap)}, seed::Active, _, ::Active) = (seed.val,)
 
 "Squares `x` in place, counts the call, and returns `x` times a random mask."
@@ -126,42 +89,20 @@ function masked!(x, calls, rng)
     return x .* (rand(rng, length(x)) .+ rand())
 end
 
-function forward(
-    ::FwdConfig,
-    ::Const{typeof(masked!)},
-    ::Type,
-    x::Duplicated,
-    calls::Const,
-    rng::Const,
-)
+function forward(::FwdConfig, ::Const{typeof(masked!)}, ::Type, x::Duplicated, calls::Const, rng::Const)
     x.dval .*= 2 .* round.(x.val)
     y = masked!(x.val, calls.val, rng.val)
     return Duplicated(y, x.dval .* y ./ x.val)
 end
 
-function augmented_primal(
-    ::RevConfig,
-    ::Const{typeof(masked!)},
-    ::Type,
-    x::Duplicated,
-    calls::Const,
-    rng::Const,
-)
+function augmented_primal(::RevConfig, ::Const{typeof(masked!)}, ::Type, x::Duplicated, calls::Const, rng::Const)
     before = round.(x.val)
     y = masked!(x.val, calls.val, rng.val)
     dy = zero(y)
     return AugmentedReturn(y, dy, (before, y ./ x.val, dy))
 end
 
-function reverse(
-    ::RevConfig,
-    ::Const{typeof(masked!)},
-    ::Type,
-    (before, mask, dy),
-    x::Duplicated,
-    ::Const,
-    ::Const,
-)
+function reverse(::RevConfig, ::Const{typeof(masked!)}, ::Type, (before, mask, dy), x::Duplicated, ::Const, ::Const)
     x.dval .= 2 .* before .* (x.dval .+ mask .* dy)
     return nothing, nothing, nothing
 end
@@ -170,12 +111,7 @@ end
     f(x) = snap(x[1]) + 2snap(x[2])
     @test batched_forward(f) == batched_reverse(f) == [1, 2]
     @test jacobian(Reverse, x -> snapped(x, WEIGHTS), X)[1] == Diagonal(WEIGHTS)
-    record, push = autodiff_thunk(
-        ForwardSplit,
-        Const{typeof(f)},
-        BatchDuplicated,
-        BatchDuplicated{Vector{Float64}, 2},
-    )
+    record, push = autodiff_thunk(ForwardSplit, Const{typeof(f)}, BatchDuplicated, BatchDuplicated{Vector{Float64}, 2})
     x = BatchDuplicated(X, onehot(X))
     @test Tuple(push(Const(f), x, record(Const(f), x)[1])[1]) == (1, 2)
 
@@ -185,9 +121,7 @@ end
     for mode in (Forward, Reverse)
         seed!(2)
         calls[] = 0
-        J = mode === Forward ?
-            jacobian(mode, g, X)[1] :
-            jacobian(mode, g, X; chunk = Val(2), n_outs = Val((2,)))[1]
+        J = mode === Forward ? jacobian(mode, g, X)[1] : jacobian(mode, g, X; chunk = Val(2), n_outs = Val((2,)))[1]
         @test J ≈ Diagonal(2 .* round.(X) .* (mask .+ 1))
         @test calls[] == 1
     end
@@ -195,22 +129,12 @@ end
 
 doubled!(x) = (x .= 2 .* round.(x); sum(x))
 
-function forward(
-    ::FwdConfig{false},
-    ::Const{typeof(doubled!)},
-    ::Type{<:DuplicatedNoNeed},
-    x::Duplicated,
-)
+function forward(::FwdConfig{false}, ::Const{typeof(doubled!)}, ::Type{<:DuplicatedNoNeed}, x::Duplicated)
     doubled!(x.val)
     return sum(x.dval .*= 2)
 end
 
-function augmented_primal(
-    ::RevConfig{false},
-    ::Const{typeof(doubled!)},
-    ::Type{<:Active},
-    x::Duplicated,
-)
+function augmented_primal(::RevConfig{false}, ::Const{typeof(doubled!)}, ::Type{<:Active}, x::Duplicated)
     doubled!(x.val)
     return AugmentedReturn(nothing, nothing, nothing)
 end
@@ -229,14 +153,7 @@ end
 "Copies `x` to `y`, and returns what `result` makes of that."
 copied!(y, x, result) = result(y .= round.(x))
 
-function forward(
-    ::FwdConfig,
-    ::Const{typeof(copied!)},
-    ::Type{<:Const},
-    y::Duplicated,
-    x::Duplicated,
-    result::Const,
-)
+function forward(::FwdConfig, ::Const{typeof(copied!)}, ::Type{<:Const}, y::Duplicated, x::Duplicated, result::Const)
     y.dval .= x.dval
     return copied!(y.val, x.val, result.val)
 end
@@ -252,26 +169,14 @@ function augmented_primal(
     return AugmentedReturn(copied!(y.val, x.val, result.val), nothing, nothing)
 end
 
-function reverse(
-    ::RevConfig,
-    ::Const{typeof(copied!)},
-    ::Type{<:Const},
-    _,
-    y::Duplicated,
-    x::Duplicated,
-    ::Const,
-)
+function reverse(::RevConfig, ::Const{typeof(copied!)}, ::Type{<:Const}, _, y::Duplicated, x::Duplicated, ::Const)
     x.dval .+= y.dval
     y.dval .= 0
     return nothing, nothing, nothing
 end
 
-@testset "rules for an unused result, by $slopes" for slopes in (
-        plain_reverse,
-        batched_forward,
-    )
-    @test slopes(x -> (y = similar(x); copied!(y, x, sum) > 0 ? y[1] + 2y[2] : 0.0)) ==
-        [1, 2]
+@testset "rules for an unused result, by $slopes" for slopes in (plain_reverse, batched_forward)
+    @test slopes(x -> (y = similar(x); copied!(y, x, sum) > 0 ? y[1] + 2y[2] : 0.0)) == [1, 2]
     @test slopes(x -> sum(copied!(similar(x), x, identity))) == [1, 1]
     @test occursin("the result", refusal(() -> slopes(x -> 2copied!(similar(x), x, sum))))
 end
@@ -296,13 +201,7 @@ end
 product(a, b) = sum(round.(a) .* round.(b))
 
 for (A, B) in ((Duplicated, Const), (Const, Duplicated))
-    @eval function augmented_primal(
-        ::RevConfig,
-        ::Const{typeof(product)},
-        ::Type,
-        a::$A,
-        b::$B,
-    )
+    @eval function augmented_primal(::RevConfig, ::Const{typeof(product)}, ::Type, a::$A, b::$B)
         return AugmentedReturn(product(a.val, b.val), nothing, nothing)
     end
 end
@@ -313,29 +212,21 @@ function reverse(::RevConfig, ::Const{typeof(product)}, seed::Active, _, a, b)
 end
 
 @testset "the method is chosen by which argument is a constant" begin
-    @test plain_reverse(x -> gain * (product(x, WEIGHTS) + 10product(WEIGHTS, x))) ==
-        11WEIGHTS
+    @test plain_reverse(x -> gain * (product(x, WEIGHTS) + 10product(WEIGHTS, x))) == 11WEIGHTS
 end
 
 @noinline stored!(y, x, p) = (y .= round.(x) .* p; nothing)
 
 # Neither method takes an active output beside an active `p`, and the second would drop the output's derivative.
-forward(
-    ::FwdConfig,
-    ::Const{typeof(stored!)},
-    ::Type,
-    y::Duplicated,
-    x::Duplicated,
-    p::Const,
-) = (y.dval .= x.dval .* p.val; stored!(y.val, x.val, p.val))
-forward(
-    ::FwdConfig,
-    ::Const{typeof(stored!)},
-    ::Type,
-    y::Const,
-    x::Duplicated,
-    p::Duplicated,
-) = stored!(y.val, x.val, p.val)
+forward(::FwdConfig, ::Const{typeof(stored!)}, ::Type, y::Duplicated, x::Duplicated, p::Const) = (
+    y.dval .= x.dval .* p.val;
+    stored!(y.val, x.val, p.val)
+)
+forward(::FwdConfig, ::Const{typeof(stored!)}, ::Type, y::Const, x::Duplicated, p::Duplicated) = stored!(
+    y.val,
+    x.val,
+    p.val,
+)
 
 @testset "a buffer that the call writes to is no constant" begin
     f(x) = (y = zero(x); stored!(y, x, 2x); sum(y))
@@ -353,35 +244,18 @@ function augmented_primal(::RevConfig, f::Const{Scaled}, ::Type, v::Active; shif
     return AugmentedReturn(f.val(v.val; shift), nothing, nothing)
 end
 
-reverse(::RevConfig, f::Const{Scaled}, seed::Active, tape, ::Active; shift = 0.0) = (
-    f.val.factor * seed.val,
-)
+reverse(::RevConfig, f::Const{Scaled}, seed::Active, tape, ::Active; shift = 0.0) = (f.val.factor * seed.val,)
 
 @testset "a constant function and constant keywords beside run-time dispatch" begin
-    @test plain_reverse(x -> hidden(Scaled(gain + 2, WEIGHTS))(x[1]; shift = gain)) ==
-        [3, 0]
-    @test occursin(
-        "the function itself",
-        refusal(() -> plain_reverse(x -> Scaled(x[2], WEIGHTS)(x[1]))),
-    )
-    @test occursin(
-        "keyword",
-        refusal(() -> plain_reverse(x -> Scaled(3.0, WEIGHTS)(x[1]; shift = x[2]))),
-    )
+    @test plain_reverse(x -> hidden(Scaled(gain + 2, WEIGHTS))(x[1]; shift = gain)) == [3, 0]
+    @test occursin("the function itself", refusal(() -> plain_reverse(x -> Scaled(x[2], WEIGHTS)(x[1]))))
+    @test occursin("keyword", refusal(() -> plain_reverse(x -> Scaled(3.0, WEIGHTS)(x[1]; shift = x[2]))))
 end
 
 wide(v) = round(v)
-forward(
-    ::FwdConfigWidth{3},
-    ::Const{typeof(wide)},
-    ::Type,
-    v::BatchDuplicated,
-) = BatchDuplicated(wide(v.val), v.dval)
+forward(::FwdConfigWidth{3}, ::Const{typeof(wide)}, ::Type, v::BatchDuplicated) = BatchDuplicated(wide(v.val), v.dval)
 
 @testset "a call that no method can be made to take" begin
     message = refusal(() -> gradient(Forward, wide, 1.2))
-    @test all(
-        occursin(message),
-        ("`wide` has rules", "EnzymeRules.forward(", "Duplicated{Float64})"),
-    )
+    @test all(occursin(message), ("`wide` has rules", "EnzymeRules.forward(", "Duplicated{Float64})"))
 end

@@ -79,10 +79,5 @@ end
     f(x, A) = sum(A * x)
     @test allocations(autodiff, Reverse, f, Duplicated(x, dx), Const(A)) < sizeof(A) ÷ 10
     @test dx ≈ 2 * vec(sum(A; dims = 1))
-    @test_throws DimensionMismatch autodiff(
-        Reverse,
-        f,
-        Duplicated(x, dx),
-        Const(ones(2, 2)),
-    )
+    @test_throws DimensionMismatch autodiff(Reverse, f, Duplicated(x, dx), Const(ones(2, 2)))
 end

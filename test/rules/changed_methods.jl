@@ -16,10 +16,7 @@ with_steep(v) = 2steep(v)
 @test slopes(with_steep) == (20.0, 20.0)
 Base.delete_method(which(EnzymeRules.inactive, (typeof(halted), Float64)))
 @test slopes(with_halted) == (6.0, 6.0)
-Base.delete_method(only(methods(
-    EnzymeRules.forward,
-    (Any, Const{typeof(steep)}, Any, Any),
-)))
+Base.delete_method(only(methods(EnzymeRules.forward, (Any, Const{typeof(steep)}, Any, Any))))
 @test slopes(with_steep) == (2.0, 20.0)
 
 const STRIPPED = """

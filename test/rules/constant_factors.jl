@@ -7,10 +7,7 @@ const DEFINITE = sparse(SQUARE * SQUARE' + I)
 
 const FACTORS = [
     "Bunch-Kaufman" => factorize(Symmetric(SQUARE)),
-    "with blocks and rook pivots" => bunchkaufman(
-        Symmetric(SQUARE - Diagonal(SQUARE), :L),
-        true,
-    ),
+    "with blocks and rook pivots" => bunchkaufman(Symmetric(SQUARE - Diagonal(SQUARE), :L), true),
     "LQ" => lq(WIDE),
     "Hessenberg" => hessenberg(SQUARE),
     "tridiagonal, upper" => hessenberg(Symmetric(SQUARE)),
@@ -36,7 +33,6 @@ end
         return sum(F \ wave(4)) + logabsdet(F)[1] + sum(inv(F))
     end
     for A in (SQUARE, SQUARE - Diagonal(SQUARE), diagm(wave(4)))
-        @test gradient(Reverse, indefinite, A)[1] ≈
-            finite_gradient(indefinite, A) rtol = 1.0e-6
+        @test gradient(Reverse, indefinite, A)[1] ≈ finite_gradient(indefinite, A) rtol = 1.0e-6
     end
 end

@@ -40,11 +40,7 @@ EnzymeRules.mutates(::typeof(apply!), _, _, _) = Val((1,))
 function EnzymeRules.augmented_primal(config, ::Const{typeof(apply!)}, RT, y, w, x)
     SEEN[] = (overwritten(config)[3:4], w isa Const)
     kept = overwritten(config)[3] ? copy(w.val) : w.val
-    return augmented_rule_return_type(config, RT)(
-        apply!(y.val, w.val, x.val),
-        nothing,
-        kept,
-    )
+    return augmented_rule_return_type(config, RT)(apply!(y.val, w.val, x.val), nothing, kept)
 end
 
 function EnzymeRules.reverse(_, ::Const{typeof(apply!)}, _, w, y, _, x)
@@ -75,10 +71,7 @@ function EnzymeRules.augmented_primal(_, ::Const{typeof(logged)}, _, w::Const, x
     return AugmentedReturn(logged(w.val, x.val), nothing, nothing)
 end
 
-EnzymeRules.reverse(_, ::Const{typeof(logged)}, dy, _, ::Const, ::Active) = (
-    nothing,
-    10dy.val,
-)
+EnzymeRules.reverse(_, ::Const{typeof(logged)}, dy, _, ::Const, ::Active) = (nothing, 10dy.val)
 
 @testset "an argument that every rule takes as `Const` stays one" begin
     @test gradient(Reverse, logged, Const([2.0]), 1.0) == (nothing, 10.0)
@@ -112,8 +105,7 @@ end
     @test shadow_type(returned) === NTuple{2, Vector{Float32}}
     @test tape_type(returned) === Int
     @test forward_rule_return_type(FwdConfig{true, true, 1, false, false}, RT) === RT
-    @test forward_rule_return_type(FwdConfig{false, false, 1, false, false}(), RT) ===
-        Nothing
+    @test forward_rule_return_type(FwdConfig{false, false, 1, false, false}(), RT) === Nothing
 end
 
 wrong(x) = x^2
@@ -121,27 +113,15 @@ EnzymeRules.@easy_rule(wrong(x), (2.001x,))
 
 # It keeps its argument without a copy, which shows only when that changes between the sweeps.
 stale(x) = x[1]^2
-EnzymeRules.augmented_primal(_, ::Const{typeof(stale)}, _, x) = AugmentedReturn(
-    stale(x.val),
-    nothing,
-    nothing,
-)
-EnzymeRules.reverse(_, ::Const{typeof(stale)}, dy, _, x) = (
-    x.dval[1] += 2x.val[1] * dy.val;
-    (nothing,)
-)
+EnzymeRules.augmented_primal(_, ::Const{typeof(stale)}, _, x) = AugmentedReturn(stale(x.val), nothing, nothing)
+EnzymeRules.reverse(_, ::Const{typeof(stale)}, dy, _, x) = (x.dval[1] += 2x.val[1] * dy.val; (nothing,))
 
 @testset "`test_derivative` finds wrong rules" begin
     for mode in (:forward, :reverse)
-        message = refusal(
-            () -> test_derivative((a, x) -> a * wrong(x), 1.0, 2.0; modes = (mode,)),
-        )
+        message = refusal(() -> test_derivative((a, x) -> a * wrong(x), 1.0, 2.0; modes = (mode,)))
         @test occursin(":$mode", message) && occursin("argument 2", message)
     end
-    @test occursin(
-        "NaN",
-        refusal(() -> test_derivative(stale, [1.5]; modes = (:split_reverse,))),
-    )
+    @test occursin("NaN", refusal(() -> test_derivative(stale, [1.5]; modes = (:split_reverse,))))
     @test occursin("nothing to vary", refusal(() -> test_derivative(wrong, 1)))
 end
 

@@ -26,12 +26,7 @@ end
 @testset "LU and Cholesky factors, complex" begin
     # The larger matrix is reversed by halves.
     for (n, k) in ((3, 5), (30, 2))
-        check_rules(
-            triangular_factors,
-            sample(ComplexF64, 1, n, n),
-            sample(ComplexF64, 2, n, k);
-            step = 1.0e-5,
-        )
+        check_rules(triangular_factors, sample(ComplexF64, 1, n, n), sample(ComplexF64, 2, n, k); step = 1.0e-5)
     end
 end
 
@@ -72,18 +67,10 @@ end
     component(A, j) = eigen(Symmetric(A)).vectors[1, j]^2
     A = [1.0 0.5 0.5; 0.5 1.0 0.5; 0.5 0.5 1.0]
     @test occursin("repeated eigenvalue", refusal(() -> gradient(Reverse, component, A, 1)))
-    @test gradient(Reverse, component, A, 3)[1] ≈
-        reshape(finite_gradient(A -> component(A, 3), A), 3, 3)
+    @test gradient(Reverse, component, A, 3)[1] ≈ reshape(finite_gradient(A -> component(A, 3), A), 3, 3)
     @test occursin(
         "repeated eigenvalue",
-        refusal(
-            () -> autodiff(
-                Forward,
-                component,
-                Duplicated(A, sample(Float64, 1, 3, 3)),
-                Const(1),
-            ),
-        ),
+        refusal(() -> autodiff(Forward, component, Duplicated(A, sample(Float64, 1, 3, 3)), Const(1))),
     )
     @test test_derivative(A -> sqrt(Symmetric(A))[1, 2]::Float64, A; modes = (:reverse,))
 end
@@ -96,19 +83,10 @@ end
     end
     # All adjoints are zero for the logarithm.
     for f in (log, exp)
-        @test occursin(
-            "repeated eigenvalue",
-            refusal(() -> gradient(Reverse, by_eigen, identity, Const(f))),
-        )
+        @test occursin("repeated eigenvalue", refusal(() -> gradient(Reverse, by_eigen, identity, Const(f))))
     end
     @test gradient(Reverse, A -> sum(eigen(Symmetric(A)).values), identity)[1] ≈ identity
-    by_svd(A, is_scaled) = (
-        F = svd(A);
-        (is_scaled ? F.U .* log.(F.S') * F.Vt : F.U * F.Vt)[1, 2]
-    )
-    @test occursin(
-        "repeated or zero",
-        refusal(() -> gradient(Reverse, by_svd, identity, Const(true))),
-    )
+    by_svd(A, is_scaled) = (F = svd(A); (is_scaled ? F.U .* log.(F.S') * F.Vt : F.U * F.Vt)[1, 2])
+    @test occursin("repeated or zero", refusal(() -> gradient(Reverse, by_svd, identity, Const(true))))
     @test gradient(Reverse, by_svd, identity, Const(false))[1] ≈ [0 0.5; -0.5 0]
 end

@@ -1,13 +1,6 @@
 # SparseArrays, Statistics, Random and Distributed.
 
-using Distributed,
-    EnzymeRS,
-    LinearAlgebra,
-    Random,
-    SparseArrays,
-    Statistics,
-    Test,
-    Main.Support
+using Distributed, EnzymeRS, LinearAlgebra, Random, SparseArrays, Statistics, Test, Main.Support
 using EnzymeRS: test_derivative
 
 const ROWS, COLUMNS = [1, 2, 3, 1, 2, 2, 3, 1], [1, 2, 3, 2, 1, 3, 2, 1]
@@ -50,10 +43,7 @@ end
             workers,
             quote
                 shard_loss(w, xs) = sum(x -> (w[1] * x + w[2] - x^2)^2, xs)
-                shard_gradient(w, xs) = (
-                    getpid(),
-                    gradient(Reverse, shard_loss, w, Const(xs))[1],
-                )
+                shard_gradient(w, xs) = (getpid(), gradient(Reverse, shard_loss, w, Const(xs))[1])
                 nothing
             end,
         )

@@ -17,8 +17,7 @@ end
 
 @testset "a cube root, which LinearAlgebra wraps if the matrix happens to be symmetric" begin
     corner(A) = cbrt(A)[2, 1]
-    @test gradient(Reverse, corner, GENERIC + GENERIC')[1] ≈
-        finite_gradient(corner, GENERIC + GENERIC')
+    @test gradient(Reverse, corner, GENERIC + GENERIC')[1] ≈ finite_gradient(corner, GENERIC + GENERIC')
 end
 
 @testset "a power, whose exponent may be whole" begin
@@ -27,8 +26,7 @@ end
         check_rules(power, A, p)
     end
     @test occursin("no logarithm", refusal(() -> gradient(Reverse, power, -GENERIC, 2.0)))
-    @test gradient(Reverse, power, -GENERIC, Const(2.0))[1] ≈
-        -gradient(Reverse, power, GENERIC, 2.0)[1]
+    @test gradient(Reverse, power, -GENERIC, Const(2.0))[1] ≈ -gradient(Reverse, power, GENERIC, 2.0)[1]
     # An exponent may be active and not vary.
     slope(p) = autodiff(Forward, power, Duplicated(-GENERIC, IDENTITY), p)[1]
     @test slope(Duplicated(2.0, 0.0)) ≈ slope(Const(2.0)) != 0

@@ -29,16 +29,8 @@ end
     end
     overwritten(α) = sum(mul!(fill(NaN, 3), SPARSE, X, α, 0.0))
     @test autodiff(Forward, overwritten, Duplicated(1.0, 1.0))[1] ≈ sum(SPARSE * X)
-    into_symmetric(α) = mul!(
-        Symmetric(zeros(1, 1)),
-        2.0,
-        Symmetric(ones(1, 1)),
-        α,
-        false,
-    )[1]
-    @test gradient(Reverse, into_symmetric, 1.0) ==
-        gradient(Forward, into_symmetric, 1.0) ==
-        (2.0,)
+    into_symmetric(α) = mul!(Symmetric(zeros(1, 1)), 2.0, Symmetric(ones(1, 1)), α, false)[1]
+    @test gradient(Reverse, into_symmetric, 1.0) == gradient(Forward, into_symmetric, 1.0) == (2.0,)
     check_point(c -> sum(mul!(sparse(A), SPARSE, SPARSE, c[1], c[2])), [1.0, 0.0])
 end
 
@@ -46,41 +38,29 @@ end
     into(C, α, β) = sum(mul!(C, A, A, α, β))
     garbage(value) = Duplicated(fill(value, 3, 3), fill(NaN, 3, 3))
     for value in (NaN, 1.0), β in (Const(false), Const(0.0), Duplicated(0.0, 0.0))
-        @test autodiff(Forward, into, garbage(value), Duplicated(0.5, 1.0), β)[1] ≈
-            sum(A * A)
+        @test autodiff(Forward, into, garbage(value), Duplicated(0.5, 1.0), β)[1] ≈ sum(A * A)
     end
 end
 
 @testset "the order of a norm" begin
     norms(p) = norm([6.0, 7, 8, 9, 10], p[1]) + norm([1.0, 3, 0], p[2])
     check_point(norms, [1.0, 2.0])
-    @test gradient(ReverseWithPrimal, norms, [0.0, Inf]) ==
-        (derivs = ([0.0, 0.0],), val = 8.0)
+    @test gradient(ReverseWithPrimal, norms, [0.0, Inf]) == (derivs = ([0.0, 0.0],), val = 8.0)
 end
 
 @testset "tests of validity keep their answers" begin
     @test_throws SingularException gradient(Reverse, x -> sum(Diagonal(x) \ X), [1.0, 0, 2])
-    @test_throws SingularException gradient(
-        Reverse,
-        x -> sum(lu(Tridiagonal(x[2:3], x, x[2:3])) \ X),
-        zeros(3),
-    )
+    @test_throws SingularException gradient(Reverse, x -> sum(lu(Tridiagonal(x[2:3], x, x[2:3])) \ X), zeros(3))
     function valid(x)
         U = UpperTriangular(x * x')
         U[3, 1] = x[1]
-        return sum(convert(Diagonal, [x[2] x[1]; x[1] x[3]])) +
-            sum(pinv(Diagonal(x))) +
-            opnorm(A, x[2]) +
-            sum(U)
+        return sum(convert(Diagonal, [x[2] x[1]; x[1] x[3]])) + sum(pinv(Diagonal(x))) + opnorm(A, x[2]) + sum(U)
     end
     @test gradient(ReverseWithPrimal, valid, [0.0, 1, 2]).val ≈ valid([0.0, 1, 2])
 end
 
 @testset "zeros among the entries" begin
-    check_point(
-        x -> sum(mul!(zeros(2, 2), x[1], I)) + givens(-1.0, x[2], 1, 2)[1].s,
-        [0.0, 0.0],
-    )
+    check_point(x -> sum(mul!(zeros(2, 2), x[1], I)) + givens(-1.0, x[2], 1, 2)[1].s, [0.0, 0.0])
     check_point(y -> dot(X, A, y) + dot(y, LowerTriangular(A)', y), [0.0, 2.0, 0.0])
 end
 
@@ -105,10 +85,7 @@ Base.getindex(B::Wrapped, i::Int, j::Int) = B.entries[i, j]
         return dot(lower + banded + Wrapped(nearly_diagonal(x[3])) \ X, Y)
     end
     check_point(solves, zeros(3))
-    check_point(
-        x -> sum((Diagonal(X) .+ x[1]) .* A) + sum([1 2; 3 4] * [x[2] 1; 2 x[3]]),
-        zeros(3),
-    )
+    check_point(x -> sum((Diagonal(X) .+ x[1]) .* A) + sum([1 2; 3 4] * [x[2] 1; 2 x[3]]), zeros(3))
     # A broadcast that keeps zeros for all values of its scalars keeps the structure.
     check_point(x -> sum((x[1] .* BANDED .+ Diagonal(X) ./ x[2]).d), [0.0, 1.0])
     # The program's own tests keep their answers.

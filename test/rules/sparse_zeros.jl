@@ -49,12 +49,7 @@ function cancellations(x)
         energy(dropzeros(x[5] * K))
 end
 
-@testset "$f" for (f, count) in (
-        (elementwise, 8),
-        (assignments, 5),
-        (products, 3),
-        (cancellations, 5),
-    )
+@testset "$f" for (f, count) in ((elementwise, 8), (assignments, 5), (products, 3), (cancellations, 5))
     @test all(>(0.5), finite_gradient(f, zeros(count); step = 1.0e-4))
     check_unbatched(f, zeros(count))
 end
@@ -71,8 +66,7 @@ end
 @noinline damped(v::Float64, θ::Float64) = sin(v) * exp(-θ) + v / θ
 
 @testset "a function that keeps zeros for all values of its scalars keeps the pattern" begin
-    entries(x) = x[1] *
-        (nnz(K .* x') + nnz(map(v -> damped(v, x[2]), K)) + nnz(K.^x[3] .* x))
+    entries(x) = x[1] * (nnz(K .* x') + nnz(map(v -> damped(v, x[2]), K)) + nnz(K.^x[3] .* x))
     @test gradient(ReverseWithPrimal, entries, B).val == 3nnz(K)
 end
 
@@ -95,9 +89,6 @@ end
     check_unbatched(beside_dispatch, B)
     check_unbatched(assembled, B)
     for mode in (Forward, Reverse)
-        @test occursin(
-            "drops a zero",
-            refusal(() -> gradient(mode, x -> sum(nonzeros(sparse(x))), [1.0, 0.0])),
-        )
+        @test occursin("drops a zero", refusal(() -> gradient(mode, x -> sum(nonzeros(sparse(x))), [1.0, 0.0])))
     end
 end

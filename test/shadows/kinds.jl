@@ -36,12 +36,7 @@ kinds(T) = (holds_floats(T), has_inline_floats(T), has_mutable_floats(T), is_tre
     @test kinds(T) == (false, false, false, true)
 end
 
-@testset "inline: $T" for T in (
-        Float16,
-        ComplexF32,
-        Tuple{Int, Float64},
-        Union{Nothing, Float64},
-    )
+@testset "inline: $T" for T in (Float16, ComplexF32, Tuple{Int, Float64}, Union{Nothing, Float64})
     @test kinds(T) == (true, true, false, true)
 end
 
@@ -60,10 +55,7 @@ end
 @testset "mixed, abstract and recursive" begin
     @test kinds(Tuple{Float64, Vector{Float64}}) == (true, true, true, true)
     @test kinds(Any) == kinds(Real) == kinds(FloatList) == (true, true, true, false)
-    @test kinds(Vector{Any}) ==
-        kinds(Some{Real}) ==
-        kinds(Vector) ==
-        (true, false, true, false)
+    @test kinds(Vector{Any}) == kinds(Some{Real}) == kinds(Vector) == (true, false, true, false)
 end
 
 @testset "constant at compile time" begin

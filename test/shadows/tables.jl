@@ -29,8 +29,7 @@ extend!(p) = (foreach(i -> p[i] = i * p[0], 1:40); p[40]^2)
 end
 
 @testset "keys that are floats" begin
-    table, moment = Dict(0.5 => 2.0, 1.5 => 3.0),
-        t -> sum(key * value for (key, value) in t)
+    table, moment = Dict(0.5 => 2.0, 1.5 => 3.0), t -> sum(key * value for (key, value) in t)
     @test gradient(Reverse, t -> t[0.5] * t[1.5], table) == (Dict(0.5 => 3.0, 1.5 => 2.0),)
     shadow = make_zero(table)
     @test shadow == Dict(0.5 => 0.0, 1.5 => 0.0)
@@ -45,15 +44,9 @@ end
 
 @testset "shadows that cannot hold a derivative" begin
     boxed = Duplicated(Untyped(3.0), Untyped(0.0))
-    @test occursin(
-        "immutable type",
-        refusal(() -> autodiff(Reverse, u -> u.value^2, Active, boxed)),
-    )
+    @test occursin("immutable type", refusal(() -> autodiff(Reverse, u -> u.value^2, Active, boxed)))
     big_tangent = Duplicated(big(1.5), big(1.0))
-    @test occursin(
-        "`BigFloat`",
-        refusal(() -> autodiff(Forward, p -> Float64(p * p), big_tangent)),
-    )
+    @test occursin("`BigFloat`", refusal(() -> autodiff(Forward, p -> Float64(p * p), big_tangent)))
 end
 
 mutable struct Stepper
@@ -62,21 +55,13 @@ mutable struct Stepper
     saved::Vector{Vector{Float64}}
 end
 
-@noinline advance!(s::Stepper) = (
-    s.u .*= s.p.^2;
-    push!(s.saved, s.u);
-    s.saved[end] .+= 0;
-    s.u
-)
+@noinline advance!(s::Stepper) = (s.u .*= s.p.^2; push!(s.saved, s.u); s.saved[end] .+= 0; s.u)
 
 @testset "a closure that holds the argument" begin
     problem = (u0 = [2.0, 2.0], p = [1.0, 2.0])
     loss = p -> sum(advance!(Stepper(copy(problem.u0), p, [p])))
     @test gradient(Reverse, loss, problem.p) == ([4.0, 8.0],)
-    @test occursin(
-        "shares memory",
-        refusal(() -> gradient(Reverse, p -> sum(problem.p .*= p), problem.p)),
-    )
+    @test occursin("shares memory", refusal(() -> gradient(Reverse, p -> sum(problem.p .*= p), problem.p)))
 end
 
 const PRIOR = [1.0, 2.0]

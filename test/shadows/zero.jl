@@ -28,8 +28,7 @@ box_address(v::Vector{Any}, i::Int) = GC.@preserve v unsafe_load(Ptr{UInt}(point
 
 @testset "values" begin
     @test @inferred(make_zero(1.5f0)) === 0.0f0
-    @test @inferred(make_zero((1, 2.0 + 1im, (a = Float16(3), b = true)))) ===
-        (1, 0.0im, (a = Float16(0), b = true))
+    @test @inferred(make_zero((1, 2.0 + 1im, (a = Float16(3), b = true)))) === (1, 0.0im, (a = Float16(0), b = true))
     @test @inferred(make_zero([1.0 NaN; Inf 4.0])) == zeros(2, 2)
     @test make_zero([(1, 2.0), (3, 4.0)]) == [(1, 0.0), (3, 0.0)]
     @test make_zero(Float64[]) == Float64[]
@@ -59,9 +58,7 @@ end
         @test Core.memoryrefoffset(shadow.ref) == Core.memoryrefoffset(v.ref) == 2
     end
     seen = IdDict{Any, Any}()
-    @test zero_shadow(v, seen).ref.mem ===
-        zero_shadow(reshape(v, 3, 2), seen).ref.mem ===
-        seen[v.ref.mem]
+    @test zero_shadow(v, seen).ref.mem === zero_shadow(reshape(v, 3, 2), seen).ref.mem === seen[v.ref.mem]
 end
 
 @testset "cycles, undefined slots and long lists" begin
@@ -78,11 +75,7 @@ end
     @test !isassigned(make_zero(partial), 1) && make_zero(partial)[2] == [0.0]
 
     n = 200_000
-    chain = make_zero(foldl(
-        (rest, i) -> (node = Node(i); node.next = rest; node),
-        1:n;
-        init = Node(1),
-    ))
+    chain = make_zero(foldl((rest, i) -> (node = Node(i); node.next = rest; node), 1:n; init = Node(1)))
     list = make_zero(foldl((rest, i) -> Cons(i, rest), 1:n; init = nothing))
     cleared = 0
     while list !== nothing

@@ -22,8 +22,7 @@ function allocating(x)
     while chain !== nothing
         value = chain.value
         try
-            value isa Tuple &&
-                throw(collected(DomainError(value[1] * sum(value[2]), "a pair")))
+            value isa Tuple && throw(collected(DomainError(value[1] * sum(value[2]), "a pair")))
             total += collected(value * table[chain])
         catch e
             total += collected(e.val)

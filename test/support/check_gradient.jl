@@ -17,18 +17,12 @@ function check_gradient(
     repeats::Int = 5,
 )
     # A loose tolerance is for functions that round to single precision, which need a long step.
-    value, expected = f(copy(x)),
-        finite_gradient(f, x; step = rtol > 1.0e-6 ? 4.0e-3 : 1.0e-4)
+    value, expected = f(copy(x)), finite_gradient(f, x; step = rtol > 1.0e-6 ? 4.0e-3 : 1.0e-4)
     function check(name::String, differentiate, mode, times::Int, options...)
         @testset "$name" begin
             for _ in 1:times
                 input = copy(x)
-                y, derivative = differentiate(
-                    set_strong_zero(mode, strong_zero),
-                    f,
-                    input,
-                    options...,
-                )
+                y, derivative = differentiate(set_strong_zero(mode, strong_zero), f, input, options...)
                 @test derivative ≈ expected rtol = rtol
                 @test y ≈ value rtol = rtol
                 @test input == x
@@ -40,20 +34,8 @@ function check_gradient(
     check("reverse", reverse_gradient, ReverseWithPrimal, repeats)
     check("forward", forward_gradient, ForwardWithPrimal, 2)
     for width in widths
-        check(
-            "reverse, width $width",
-            batched_reverse_gradient,
-            ReverseSplitWithPrimal,
-            2,
-            width,
-        )
-        check(
-            "forward, width $width",
-            batched_forward_gradient,
-            ForwardWithPrimal,
-            1,
-            width,
-        )
+        check("reverse, width $width", batched_reverse_gradient, ReverseSplitWithPrimal, 2, width)
+        check("forward, width $width", batched_forward_gradient, ForwardWithPrimal, 1, width)
     end
     split && check("split", split_gradient, ReverseSplitWithPrimal, 2)
     split_forward && check("split forward", split_forward_gradient, ForwardSplit, 1)
@@ -61,14 +43,7 @@ function check_gradient(
 end
 
 "The same in plain forward and reverse mode, for programs that are slow to compile."
-check_unbatched(f, x; options...) = check_gradient(
-    f,
-    x;
-    widths = (),
-    split = false,
-    repeats = 2,
-    options...,
-)
+check_unbatched(f, x; options...) = check_gradient(f, x; widths = (), split = false, repeats = 2, options...)
 
 function reverse_gradient(mode, f, x)
     (; derivs, val) = gradient(mode, f, x)
@@ -76,10 +51,7 @@ function reverse_gradient(mode, f, x)
 end
 
 function forward_gradient(mode, f, x)
-    sweeps = [
-        autodiff(mode, f, Duplicated, Duplicated(x, Float64.(LinearIndices(x) .== i)))
-        for i in LinearIndices(x)
-    ]
+    sweeps = [autodiff(mode, f, Duplicated, Duplicated(x, Float64.(LinearIndices(x) .== i))) for i in LinearIndices(x)]
     return last(sweeps[1]), first.(sweeps)
 end
 

@@ -14,11 +14,7 @@ function check_hessian(f, x::Array{Float64}; rtol::Float64 = 1.0e-6, nested::Boo
         input = copy(x)
         @test hvp(f, input, v) ≈ expected rtol = rtol
         if nested
-            derivative, value = autodiff(
-                ForwardWithPrimal,
-                slope,
-                Duplicated(input, copy(v)),
-            )
+            derivative, value = autodiff(ForwardWithPrimal, slope, Duplicated(input, copy(v)))
             @test derivative ≈ expected rtol = rtol
             @test value ≈ slope(x) rtol = rtol
             by_point, by_direction = gradient(Reverse, along, input, copy(v))

@@ -16,8 +16,4 @@ function finite_gradient(f, x::Array{Float64}; step::Float64 = 1.0e-4)
 end
 
 "Of size `(size(f(x))..., size(x)...)`."
-finite_jacobian(f, x::Array{Float64}; step::Float64 = 1.0e-4) = stack(finite_gradient(
-    f,
-    x;
-    step,
-))
+finite_jacobian(f, x::Array{Float64}; step::Float64 = 1.0e-4) = stack(finite_gradient(f, x; step))

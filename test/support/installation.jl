@@ -50,11 +50,7 @@ function snapshot_repository()
     for name in setdiff(readdir(CHECKOUT), (".git", "target"))
         cp(joinpath(CHECKOUT, name), joinpath(repository, name))
     end
-    environment = Dict(
-        "PATH" => ENV["PATH"],
-        "HOME" => mktempdir(),
-        "GIT_CONFIG_NOSYSTEM" => "1",
-    )
+    environment = Dict("PATH" => ENV["PATH"], "HOME" => mktempdir(), "GIT_CONFIG_NOSYSTEM" => "1")
     git = `git -C $repository -c user.name=Test -c user.email=test@example.invalid`
     for command in (`$git init`, `$git add --all`, `$git commit --message=Snapshot`)
         output_of(setenv(command, environment))

@@ -36,8 +36,6 @@ for k in 1:4
     slope(steps) = @invokelatest gradient(Reverse, relax, x, Const(steps), Const(step))
     for _ in 1:3
         until_interrupted(() -> slope(100), 0.05k)
-        println(
-            slope(1)[1] ≈ cos.(x) .- x .* sin.(x) .+ [2 / (k + 2), 0] ? "right" : "wrong",
-        )
+        println(slope(1)[1] ≈ cos.(x) .- x .* sin.(x) .+ [2 / (k + 2), 0] ? "right" : "wrong")
     end
 end

@@ -51,9 +51,7 @@ end
 function bitcode(ir::String)
     bytes = UInt8[]
     with_module(ir) do mod
-        buffer = @ccall LLVM.LLVMWriteBitcodeToMemoryBuffer(mod::Ptr{OpaqueModule})::Ptr{
-            Cvoid,
-        }
+        buffer = @ccall LLVM.LLVMWriteBitcodeToMemoryBuffer(mod::Ptr{OpaqueModule})::Ptr{Cvoid}
         start = @ccall LLVM.LLVMGetBufferStart(buffer::Ptr{Cvoid})::Ptr{UInt8}
         size = @ccall LLVM.LLVMGetBufferSize(buffer::Ptr{Cvoid})::Csize_t
         append!(bytes, unsafe_wrap(Array, start, size))

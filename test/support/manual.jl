@@ -8,10 +8,7 @@ using EnzymeRS, Test
 using Logging: NullLogger, with_logger
 
 const ROOT = dirname(dirname(@__DIR__))
-const PAGES = [
-    "README.md"
-    joinpath.("docs", filter(endswith(".md"), readdir(joinpath(ROOT, "docs"))))
-]
+const PAGES = ["README.md"; joinpath.("docs", filter(endswith(".md"), readdir(joinpath(ROOT, "docs"))))]
 
 read_page(page::String) = read(joinpath(ROOT, page), String)
 
@@ -21,22 +18,16 @@ struct Example
 end
 
 function examples(text::String)
-    return [
-        Example(strip(m[1]), m[2])
-        for m in eachmatch(r"^ *```julia([^\n]*)\n(.*?)^ *```"ms, text)
-    ]
+    return [Example(strip(m[1]), m[2]) for m in eachmatch(r"^ *```julia([^\n]*)\n(.*?)^ *```"ms, text)]
 end
 
-needs(example::Example) = startswith(example.tag, "needs=") ?
-    split(example.tag[7:end], ',') :
-    []
+needs(example::Example) = startswith(example.tag, "needs=") ? split(example.tag[7:end], ',') : []
 
 "Whether a result is what the manual shows, which has the first digits of each float."
 function is_shown(found, shown)
     typeof(found) === typeof(shown) || return false
     found isa Number && return isapprox(found, shown; rtol = 1.0e-4, nans = true)
-    found isa AbstractArray &&
-        return size(found) == size(shown) && all(splat(is_shown), zip(found, shown))
+    found isa AbstractArray && return size(found) == size(shown) && all(splat(is_shown), zip(found, shown))
     (found isa Type || nfields(found) == 0) && return found == shown
     return all(i -> is_shown(getfield(found, i), getfield(shown, i)), 1:nfields(found))
 end
@@ -44,16 +35,10 @@ end
 check_shown(found, shown) = @test is_shown(found, shown)
 
 function evaluate(scope::Module, statement)
-    return with_logger(
-        () -> redirect_stdout(() -> Core.eval(scope, statement), devnull),
-        NullLogger(),
-    )
+    return with_logger(() -> redirect_stdout(() -> Core.eval(scope, statement), devnull), NullLogger())
 end
 
-statements(code::AbstractString) = filter(
-    part -> !(part isa LineNumberNode),
-    Meta.parseall(code).args,
-)
+statements(code::AbstractString) = filter(part -> !(part isa LineNumberNode), Meta.parseall(code).args)
 
 function run_example(scope::Module, code::String)
     position = 1

@@ -24,13 +24,10 @@ function run_file(file::String)
     end
     Test.pop_testset()
     counts = Test.get_test_counts(parent)
-    passed, failed = counts.cumulative_passes,
-        counts.cumulative_fails + counts.cumulative_errors
+    passed, failed = counts.cumulative_passes, counts.cumulative_fails + counts.cumulative_errors
     status = failed == 0 ? "ok    " : "FAILED"
     bounds = Support.FORCED_BOUNDS_CHECKS ? "yes" : "auto"
-    println(
-        "$status $file (--check-bounds=$bounds): $passed of $(passed + failed) in $(round(Int, seconds)) s",
-    )
+    println("$status $file (--check-bounds=$bounds): $passed of $(passed + failed) in $(round(Int, seconds)) s")
     flush(stdout)
     return passed, failed
 end

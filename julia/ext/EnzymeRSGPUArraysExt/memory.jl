@@ -15,20 +15,11 @@ EnzymeRS.overlay(::typeof(GPUArrays.unsafe_free!), ::AbstractGPUArray) = nothing
 
 EnzymeRules.inactive(::typeof(get_backend), ::AbstractGPUArray) = nothing
 EnzymeRules.inactive(::typeof(Base.dataids), ::AbstractGPUArray) = nothing
-EnzymeRules.inactive(
-    ::typeof(Base.mightalias),
-    ::AbstractGPUArray,
-    ::AbstractGPUArray,
-) = nothing
+EnzymeRules.inactive(::typeof(Base.mightalias), ::AbstractGPUArray, ::AbstractGPUArray) = nothing
 EnzymeRules.inactive(::typeof(GPUArrays.assertscalar), _) = nothing
 
-function EnzymeRS.overlay(::Type{A}, ::UndefInitializer, dims::Dims{N}) where {N, T, A <:
-    AbstractGPUArray{T, N}}
-    return call_primitive(Val(:allocate), A, dims)::Base.promote_op(
-        A,
-        UndefInitializer,
-        Dims{N},
-    )
+function EnzymeRS.overlay(::Type{A}, ::UndefInitializer, dims::Dims{N}) where {N, T, A <: AbstractGPUArray{T, N}}
+    return call_primitive(Val(:allocate), A, dims)::Base.promote_op(A, UndefInitializer, Dims{N})
 end
 
 (::Primitive{:allocate})(A::Type, dims::Dims) = A(undef, dims)
@@ -49,12 +40,7 @@ function EnzymeRS.overlay(
     return call_primitive(Val(:derive), T, x, dims, offset)::R
 end
 
-(::Primitive{:derive})(T::Type, x, dims::Dims, offset::Int) = GPUArrays.derive(
-    T,
-    x,
-    dims,
-    offset,
-)
+(::Primitive{:derive})(T::Type, x, dims::Dims, offset::Int) = GPUArrays.derive(T, x, dims, offset)
 
 "The types of the floats in a `T`, or `nothing` for each other primitive."
 function float_types(T::Type)
@@ -76,10 +62,7 @@ function EnzymeRS.primitive_call(derive::Primitive{:derive}, site, tape, operand
             T,
             ".",
         )
-    return EnzymeRS.each_operand(
-        boxes -> derive(T, boxes[3], operands[4], operands[5]),
-        operands,
-    )
+    return EnzymeRS.each_operand(boxes -> derive(T, boxes[3], operands[4], operands[5]), operands)
 end
 
 const Dense{T} = Union{AbstractGPUArray{T}, Array{T}}
@@ -106,10 +89,7 @@ function EnzymeRS.primitive_call(copy_range::Primitive{:copy_range}, site, tape,
     for (number, lane) in enumerate(operands.lanes)
         holds_floats(eltype(operands[2])) && count > 0 || break
         if EnzymeRS.holds_adjoints(EnzymeRS.levels_of(site), number)
-            push!(
-                tape.pullbacks,
-                CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)),
-            )
+            push!(tape.pullbacks, CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)))
         else
             copy_range(lane[2], to, lane[4], from, count)
         end
@@ -118,17 +98,8 @@ function EnzymeRS.primitive_call(copy_range::Primitive{:copy_range}, site, tape,
 end
 
 "A range of elements that stays the same if the array is resized."
-elements(x::Array, start::Int, count::Int) = Base.wrap(
-    Array,
-    memoryref(x.ref, start),
-    count,
-)
-elements(x::AbstractGPUArray{T}, start::Int, count::Int) where {T} = GPUArrays.derive(
-    T,
-    x,
-    (count,),
-    start - 1,
-)
+elements(x::Array, start::Int, count::Int) = Base.wrap(Array, memoryref(x.ref, start), count)
+elements(x::AbstractGPUArray{T}, start::Int, count::Int) where {T} = GPUArrays.derive(T, x, (count,), start - 1)
 
 struct CopyPullback
     target::AbstractVector
@@ -157,10 +128,7 @@ end
 # Storing a constant first ends the derivatives of the old values.
 const Sampler = Union{typeof(Random.rand!), typeof(Random.randn!)}
 
-EnzymeRS.overlay(f::Sampler, x::AbstractGPUArray) = (
-    call_inactive(f, fill!(x, zero(eltype(x))));
-    x
-)
+EnzymeRS.overlay(f::Sampler, x::AbstractGPUArray) = (call_inactive(f, fill!(x, zero(eltype(x)))); x)
 
 function EnzymeRS.overlay(f::Sampler, rng::Random.AbstractRNG, x::AbstractGPUArray)
     call_inactive(f, rng, fill!(x, zero(eltype(x))))

@@ -11,10 +11,7 @@ chunk_items(chunk::Int, count::Int) = ((chunk - 1) * FAN_IN + 1):min(chunk * FAN
     r, chunk = @index(Global, NTuple)
     items = chunk_items(chunk, length(reduced))
     @inbounds begin
-        total = convert(
-            eltype(partial),
-            Base.mapreduce_first(f, op, source[max(kept[r], reduced[first(items)])]),
-        )
+        total = convert(eltype(partial), Base.mapreduce_first(f, op, source[max(kept[r], reduced[first(items)])]))
         for k in (first(items) + 1):last(items)
             total = convert(eltype(partial), op(total, f(source[max(kept[r], reduced[k])])))
         end
@@ -28,25 +25,11 @@ end
 end
 
 "Folds each chunk of the dimensions of `source` that `dims` has as singletons."
-function fold_chunks(
-    f::F,
-    op::Op,
-    result::AnyGPUArray,
-    source,
-    dims::Dims{N},
-) where {F, Op, N}
+function fold_chunks(f::F, op::Op, result::AnyGPUArray, source, dims::Dims{N}) where {F, Op, N}
     sizes = ntuple(d -> d <= ndims(source) ? length(axes(source)[d]) : 1, Val(N))
     reduced = CartesianIndices(map((kept, all) -> kept == 1 ? all : 1, dims, sizes))
     partial = similar(result, (prod(dims), cld(length(reduced), FAN_IN)))
-    map_chunks!(get_backend(result))(
-        f,
-        op,
-        partial,
-        source,
-        CartesianIndices(dims),
-        reduced;
-        ndrange = size(partial),
-    )
+    map_chunks!(get_backend(result))(f, op, partial, source, CartesianIndices(dims), reduced; ndrange = size(partial))
     return partial
 end
 
@@ -63,13 +46,7 @@ function reduce_by_tree!(f::F, op::Op, result::AnyGPUArray, source, init) where 
     if any(isempty, axes(source))
         init === nothing || fill!(result, init)
     else
-        partial = fold_chunks(
-            f,
-            op,
-            result,
-            source,
-            ntuple(d -> size(result, d), Val(ndims(source))),
-        )
+        partial = fold_chunks(f, op, result, source, ntuple(d -> size(result, d), Val(ndims(source))))
         while size(partial, 2) > 1
             partial = fold_chunks(identity, op, result, partial, (size(partial, 1), 1))
         end
@@ -79,13 +56,7 @@ function reduce_by_tree!(f::F, op::Op, result::AnyGPUArray, source, init) where 
     return result
 end
 
-function EnzymeRS.overlay(
-    ::typeof(GPUArrays.mapreducedim!),
-    f,
-    op,
-    result::AnyGPUArray,
-    source,
-)
+function EnzymeRS.overlay(::typeof(GPUArrays.mapreducedim!), f, op, result::AnyGPUArray, source)
     return reduce_by_tree!(f, op, result, source, nothing)
 end
 

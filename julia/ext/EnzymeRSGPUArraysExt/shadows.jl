@@ -6,11 +6,7 @@ buffer_of(x::AbstractGPUArray) = GPUArrays.storage(x).rc
 "An array with the size and the offset of `x`, in the buffer of `owner`."
 function in_buffer(x::T, owner::AbstractGPUArray)::T where {T <: AbstractGPUArray}
     y = EnzymeRS.shallow_copy(x)::T
-    setfield!(
-        y,
-        findfirst(F -> F <: DataRef, fieldtypes(T)),
-        copy(GPUArrays.storage(owner)),
-    )
+    setfield!(y, findfirst(F -> F <: DataRef, fieldtypes(T)), copy(GPUArrays.storage(owner)))
     return finalizer(GPUArrays.unsafe_free!, y)
 end
 
@@ -25,16 +21,11 @@ EnzymeRS.outline(::Type{<:AbstractGPUArray}) = EnzymeRS.FOREIGN
 
 function EnzymeRS.foreign_copy(x::AbstractGPUArray, seen::IdDict{Any, Any}, zeroes::Bool)
     zeroes && !holds_floats(eltype(x)) && return x
-    owner = get!(
-        () -> zeroes ? fill!(new_buffer(x), 0) : copied_buffer(x),
-        seen,
-        buffer_of(x),
-    )
+    owner = get!(() -> zeroes ? fill!(new_buffer(x), 0) : copied_buffer(x), seen, buffer_of(x))
     return in_buffer(x, owner)
 end
 
-function EnzymeRS.walk_object(visitor::EnzymeRS.Visitor, x::T, dx::T, _) where {T <:
-    AbstractGPUArray}
+function EnzymeRS.walk_object(visitor::EnzymeRS.Visitor, x::T, dx::T, _) where {T <: AbstractGPUArray}
     holds_floats(eltype(T)) && EnzymeRS.visit(visitor, x, dx)
     return nothing
 end
@@ -44,17 +35,14 @@ function EnzymeRS.check_part(x::AbstractGPUArray, dx)
     return EnzymeRS.shares_memory(x, dx) && EnzymeRS.refuse_shared(typeof(x))
 end
 
-function EnzymeRS.clear_part!(
-    dx::Union{AbstractGPUArray, SubArray{<:Any, <:Any, <:AbstractGPUArray}},
-)
+function EnzymeRS.clear_part!(dx::Union{AbstractGPUArray, SubArray{<:Any, <:Any, <:AbstractGPUArray}})
     dx .= EnzymeRS.zero_inline.(dx)
     return false
 end
 
 # `Base.mightalias` may ask for addresses, which a freed or an empty array does not have.
 function EnzymeRS.shares_memory(a::AbstractGPUArray, b::AbstractGPUArray)
-    return a === b ||
-        buffer_of(a) === buffer_of(b) && !isempty(a) && !isempty(b) && overlaps(a, b)
+    return a === b || buffer_of(a) === buffer_of(b) && !isempty(a) && !isempty(b) && overlaps(a, b)
 end
 
 function overlaps(a::AbstractGPUArray, b::AbstractGPUArray)
@@ -71,10 +59,7 @@ EnzymeRS.is_unchanged(x::AbstractGPUArray, before) = isequal(x, before)
 EnzymeRS.push_children!(::Vector{Any}, ::AbstractGPUArray) = nothing
 EnzymeRS.has_links(::AbstractGPUArray) = false
 EnzymeRS.copy_contents!(x::AbstractGPUArray, saved::AbstractGPUArray) = copyto!(x, saved)
-EnzymeRS.hash_contents!(
-    pending::Vector{Any},
-    x::AbstractGPUArray,
-) = EnzymeRS.hash_contents!(pending, Array(x))
+EnzymeRS.hash_contents!(pending::Vector{Any}, x::AbstractGPUArray) = EnzymeRS.hash_contents!(pending, Array(x))
 
 function EnzymeRS.move_floats!(target::AbstractGPUArray, source::AbstractGPUArray)
     target .= EnzymeRS.add_inline.(target, source)
@@ -84,11 +69,7 @@ end
 # A back end that emulates a device keeps elements as untyped bytes, which would have no derivative.
 struct ToArrays end
 
-Adapt.adapt_storage(::ToArrays, x::AbstractDeviceArray) = unsafe_wrap(
-    Array,
-    pointer(x),
-    size(x),
-)
+Adapt.adapt_storage(::ToArrays, x::AbstractDeviceArray) = unsafe_wrap(Array, pointer(x), size(x))
 EnzymeRS.in_host_memory(call::Tuple) = Adapt.adapt(ToArrays(), call)
 
 const HIDDEN_ARRAY = Refusal(
@@ -96,10 +77,6 @@ const HIDDEN_ARRAY = Refusal(
     "Pass the array as an argument, or define `Adapt.adapt_structure` for what holds it.",
 )
 
-function EnzymeRS.overlay(
-    ::typeof(Base.unsafe_convert),
-    ::Type{<:Ptr},
-    ::AbstractDeviceArray,
-)
+function EnzymeRS.overlay(::typeof(Base.unsafe_convert), ::Type{<:Ptr}, ::AbstractDeviceArray)
     return Base.inferencebarrier(HIDDEN_ARRAY)()
 end

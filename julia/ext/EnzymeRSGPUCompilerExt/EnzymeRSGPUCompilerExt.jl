@@ -43,12 +43,7 @@ function EnzymeRS.run_passes!(
         throw(with_frames(error, [error.frames; frame(job.source)]))
     end
     haskey(LLVM.functions(mod), name) ||
-        refuse(
-            "Leave out the passes that remove it.",
-            "The passes have removed the entry ",
-            name,
-            ".",
-        )
+        refuse("Leave out the passes that remove it.", "The passes have removed the entry ", name, ".")
     return LLVM.functions(mod)[name]
 end
 

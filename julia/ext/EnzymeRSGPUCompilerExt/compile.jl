@@ -16,10 +16,7 @@ end
 function with_positions(config::CompilerConfig)::CompilerConfig
     target, T = config.target, typeof(config.target)
     if target isa GPUCompiler.PTXCompilerTarget
-        target = T((
-            name === :debuginfo ? true : getfield(target, name)
-            for name in fieldnames(T)
-        )...)
+        target = T((name === :debuginfo ? true : getfield(target, name) for name in fieldnames(T))...)
     end
     return CompilerConfig(config; target, debug_level = max(config.debug_level, 1))
 end
@@ -62,20 +59,11 @@ function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
         toplevel = false,
         only_entry = false,
     )
-    root = GPUCompiler.methodinstance(
-        EnzymeRS.root_type(plan),
-        Tuple{EnzymeRS.parameter_types(plan)...},
-        world,
-    )
+    root = GPUCompiler.methodinstance(EnzymeRS.root_type(plan), Tuple{EnzymeRS.parameter_types(plan)...}, world)
     job, gv_to_value = CompilerJob(root, config, world), Dict{String, Ptr{Cvoid}}()
     mod, root_name = emit_with_rules(job, gv_to_value)
     name = "enzymers_derivative_$(Threads.atomic_add!(DERIVATIVES, 1))"
-    bound, _ = EnzymeRS.differentiate_for_device(
-        call,
-        EnzymeRS.module_handle(mod),
-        root_name,
-        name,
-    )
+    bound, _ = EnzymeRS.differentiate_for_device(call, EnzymeRS.module_handle(mod), root_name, name)
     report_traps!(job, mod)
     return (; mod, entry = LLVM.functions(mod)[name], gv_to_value, bound)
 end
@@ -83,17 +71,11 @@ end
 "Has the derivative's traps tell the host why, as the kernel's own exceptions do."
 function report_traps!(job::CompilerJob, mod::LLVM.Module)
     for f in collect(LLVM.functions(mod)), attribute in collect(LLVM.function_attributes(f))
-        (attribute isa LLVM.StringAttribute && LLVM.kind(attribute) == "enzymers_trap") ||
-            continue
+        (attribute isa LLVM.StringAttribute && LLVM.kind(attribute) == "enzymers_trap") || continue
         trap = first(LLVM.instructions(first(LLVM.blocks(f))))
         LLVM.IRBuilder() do builder
             LLVM.position!(builder, trap)
-            return GPUCompiler.emit_exception!(
-                job,
-                builder,
-                "EnzymeRSError: " * LLVM.value(attribute),
-                trap,
-            )
+            return GPUCompiler.emit_exception!(job, builder, "EnzymeRSError: " * LLVM.value(attribute), trap)
         end
         LLVM.erase!(trap)
     end

@@ -65,11 +65,7 @@ function GPUCompiler.CompilerJob(request::Request, kernel::CompilerConfig, world
     params = DerivativeParams(request.call, kernel)
     config = CompilerConfig(DerivativeTarget(), params; kernel = false, toplevel = false)
     # A job must have a source, though this one is never compiled.
-    return CompilerJob(
-        GPUCompiler.methodinstance(typeof(identity), Tuple{Nothing}, world),
-        config,
-        world,
-    )
+    return CompilerJob(GPUCompiler.methodinstance(typeof(identity), Tuple{Nothing}, world), config, world)
 end
 
 function GPUCompiler.compile_unhooked(::Symbol, job::DerivativeJob)

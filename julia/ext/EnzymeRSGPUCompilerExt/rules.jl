@@ -6,11 +6,7 @@
 "The methods whose code was inlined into the functions of a module."
 function inlined_methods(compiled::AbstractDict)::Set{Method}
     methods, seen = Set{Method}(), IdSet{Any}()
-    pending = Any[
-        entry.ci.debuginfo
-        for entry in values(compiled)
-        if isdefined(entry.ci, :debuginfo)
-    ]
+    pending = Any[entry.ci.debuginfo for entry in values(compiled) if isdefined(entry.ci, :debuginfo)]
     while !isempty(pending)
         lines = pop!(pending)
         (lines isa Core.DebugInfo && !(lines in seen)) || continue
@@ -64,12 +60,7 @@ end
 
 function replace_function!(old::LLVM.Function, new::LLVM.Function)
     LLVM.function_type(old) == LLVM.function_type(new) ||
-        refuse(
-            "Write it with real functions.",
-            "On a device no derivative is known for ",
-            LLVM.name(old),
-            ".",
-        )
+        refuse("Write it with real functions.", "On a device no derivative is known for ", LLVM.name(old), ".")
     for use in LLVM.uses(old)
         call = LLVM.user(use)
         call isa LLVM.CallInst && LLVM.callconv!(call, LLVM.callconv(new))
@@ -77,12 +68,7 @@ function replace_function!(old::LLVM.Function, new::LLVM.Function)
     return LLVM.replace_uses!(old, new)
 end
 
-function visit_callees!(
-    emitted::Emitted,
-    code::CodeInstance,
-    callers::Vector{MethodInstance},
-    seen::IdSet{Any},
-)
+function visit_callees!(emitted::Emitted, code::CodeInstance, callers::Vector{MethodInstance}, seen::IdSet{Any})
     own = Core.Compiler.get_ci_mi(code)
     is_original = own.specTypes <: Tuple{typeof(EnzymeRS.original), Vararg}
     push!(callers, own)
@@ -93,11 +79,7 @@ function visit_callees!(
         if edge isa CodeInstance &&
                 instance.specTypes <: Tuple{Type, Vararg} &&
                 Frontend.is_inactive_type(emitted.inference, edge.rettype)
-            check_inactive_types(
-                emitted.inference,
-                edge.rettype,
-                map(frame, reverse(callers[2:end])),
-            )
+            check_inactive_types(emitted.inference, edge.rettype, map(frame, reverse(callers[2:end])))
         end
         is_plain = is_original || !apply_tables!(emitted, instance, callers)
         is_plain && edge isa CodeInstance && visit_callees!(emitted, edge, callers, seen)
@@ -112,16 +94,11 @@ function check_inactive_types(
     frames::Vector{String},
     seen::IdSet{Any} = IdSet{Any}(),
 )
-    (T isa DataType && isconcretetype(T) && EnzymeRS.holds_floats(T) && !(T in seen)) ||
-        return nothing
+    (T isa DataType && isconcretetype(T) && EnzymeRS.holds_floats(T) && !(T in seen)) || return nothing
     push!(seen, T)
     if Frontend.is_inactive_type(inference, T)
         hint = "Create it outside the differentiated function, and pass it as `Const`."
-        throw(EnzymeRSError(
-            "`$T` is declared an inactive type, which a device cannot honour.";
-            hint,
-            frames,
-        ))
+        throw(EnzymeRSError("`$T` is declared an inactive type, which a device cannot honour."; hint, frames))
     end
     for part in (T <: Union{Ptr, Core.LLVMPtr} ? (T.parameters[1],) : fieldtypes(T))
         check_inactive_types(inference, part, frames, seen)
@@ -134,15 +111,9 @@ function functions_of(emitted::Emitted, instance::MethodInstance)::Vector{LLVM.F
     names = [
         GPUCompiler.safe_name(entry.specfunc)
         for (compiled, entry) in emitted.compiled
-        if compiled.def === instance.def &&
-            instance.specTypes <: compiled.specTypes &&
-            entry.specfunc !== nothing
+        if compiled.def === instance.def && instance.specTypes <: compiled.specTypes && entry.specfunc !== nothing
     ]
-    return [
-        LLVM.functions(emitted.mod)[name]
-        for name in names
-        if haskey(LLVM.functions(emitted.mod), name)
-    ]
+    return [LLVM.functions(emitted.mod)[name] for name in names if haskey(LLVM.functions(emitted.mod), name)]
 end
 
 mark!(f::LLVM.Function, key::String, value::String = "") = push!(
@@ -151,27 +122,19 @@ mark!(f::LLVM.Function, key::String, value::String = "") = push!(
 )
 
 "The method of a table that applies to a call."
-function table_method(table::Function, signature::DataType, world::UInt)::Union{
-    Nothing,
-    Method,
-}
+function table_method(table::Function, signature::DataType, world::UInt)::Union{Nothing, Method}
     found = Frontend.matches(Frontend.prepend(table, signature), world)
     return isempty(found) ? nothing : found[1].method
 end
 
 "Returns whether the function's own code is of no further concern."
-function apply_tables!(
-    emitted::Emitted,
-    instance::MethodInstance,
-    callers::Vector{MethodInstance},
-)::Bool
+function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vector{MethodInstance})::Bool
     signature, method, world = instance.specTypes, instance.def, emitted.job.world
     (signature isa DataType && method isa Method) || return false
     kind = Frontend.protection(signature, world)
     kind in (:none, :undecided) && return false
     functions = functions_of(emitted, instance)
-    is_inlined = method in emitted.inlined ||
-        isempty(functions) && !Core.Compiler.is_declared_noinline(method)
+    is_inlined = method in emitted.inlined || isempty(functions) && !Core.Compiler.is_declared_noinline(method)
     has_floats = any(EnzymeRS.holds_floats, signature.parameters)
     function fail(what::String, hint::String)
         frames = [frame(instance); map(frame, reverse(callers[2:end]))]
@@ -180,10 +143,7 @@ function apply_tables!(
 
     if kind === :rule
         has_floats &&
-            fail(
-                "has a custom rule, which a device cannot run.",
-                "Call a function without a rule in the kernel.",
-            )
+            fail("has a custom rule, which a device cannot run.", "Call a function without a rule in the kernel.")
         return false
     elseif kind === :marker
         return apply_marker!(functions, signature)
@@ -196,11 +156,7 @@ function apply_tables!(
         foreach(f -> mark!(f, "enzyme_inactive"), functions)
         if kind === :inactive && is_inlined && has_floats
             # Base's inactive functions give integers, or are refused.
-            rule = table_method(
-                EnzymeRules.inactive,
-                Frontend.without_keywords(signature),
-                world,
-            )
+            rule = table_method(EnzymeRules.inactive, Frontend.without_keywords(signature), world)
             rule !== nothing && Base.moduleroot(rule.module) === EnzymeRS ||
                 fail(
                     "is declared inactive, but the kernel's compiler has inlined it.",
@@ -238,10 +194,7 @@ function apply_overlay!(
         T = signature.parameters[2]
         isbitstype(T) ||
             !EnzymeRS.holds_floats(T) ||
-            fail(
-                "is given a mutable value, which a device cannot detach.",
-                "Apply it to the elements.",
-            )
+            fail("is given a mutable value, which a device cannot detach.", "Apply it to the elements.")
         return true
     end
     rule = table_method(EnzymeRS.overlay, signature, emitted.job.world)

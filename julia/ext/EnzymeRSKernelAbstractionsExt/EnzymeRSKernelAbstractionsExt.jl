@@ -6,13 +6,7 @@ module EnzymeRSKernelAbstractionsExt
 
 using EnzymeRS
 using EnzymeRS: BoxedSite, Config, Float, Job, Operands, Primitive, Tape, Visitor
-using EnzymeRS:
-    call_primitive,
-    has_inline_floats,
-    holds_floats,
-    refuse,
-    wrap_type,
-    unwrap_type
+using EnzymeRS: call_primitive, has_inline_floats, holds_floats, refuse, wrap_type, unwrap_type
 using KernelAbstractions: KernelAbstractions, Backend, GPU, Kernel, @atomic
 
 include("work_items.jl")

@@ -9,12 +9,7 @@ function EnzymeRS.overlay(kernel::Kernel{<:GPU}, args...)
     return EnzymeRS.overlay(Core.kwcall, (;), kernel, args...)
 end
 
-function EnzymeRS.overlay(
-    ::typeof(Core.kwcall),
-    options::NamedTuple,
-    kernel::Kernel{<:GPU},
-    args...,
-)
+function EnzymeRS.overlay(::typeof(Core.kwcall), options::NamedTuple, kernel::Kernel{<:GPU}, args...)
     call = call_of(kernel, EnzymeRS.gather(args...))
     return call_primitive(Val(:launch), similar(kernel, nothing), options, call)::Nothing
 end
@@ -28,12 +23,7 @@ processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ?
     OnDevice{EnzymeRS.LAUNCH_TAPE_BYTES[]}() :
     OnHost()
 
-function EnzymeRS.primitive_call(
-    launch::Primitive{:launch},
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-)
+function EnzymeRS.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape::Tape, operands::Operands)
     kernel, options, call = operands[2], operands[3], operands[4]
     (site.mode === :error || EnzymeRS.is_nested(site.config)) &&
         refuse(
@@ -43,24 +33,11 @@ function EnzymeRS.primitive_call(
         )
     if site.mode === :forward
         shadows = Tuple(Any[lane[4] for lane in operands.lanes])
-        similar(kernel, Pushforward(processor(kernel), site.config))(
-            call,
-            shadows;
-            options...,
-        )
+        similar(kernel, Pushforward(processor(kernel), site.config))(call, shadows; options...)
     else
         saved = EnzymeRS.copy_floats(call)
         launch(kernel, options, call)
-        push!(
-            tape.pullbacks,
-            LaunchPullback(
-                site,
-                kernel,
-                options,
-                saved,
-                Any[lane[4] for lane in operands.lanes]
-            ),
-        )
+        push!(tape.pullbacks, LaunchPullback(site, kernel, options, saved, Any[lane[4] for lane in operands.lanes]))
     end
     return EnzymeRS.constant_result(site, tape, nothing)
 end

@@ -15,10 +15,7 @@ end
 Base.@nospecializeinfer function add_places!(scalars::Scalars, @nospecialize(x))
     # A closure would capture a copy of a box.
     start = EnzymeRS.address(x)
-    return EnzymeRS.each_float(
-        (offset, T) -> push!(scalars.places, Ptr{T}(start + offset)),
-        x,
-    )
+    return EnzymeRS.each_float((offset, T) -> push!(scalars.places, Ptr{T}(start + offset)), x)
 end
 
 EnzymeRS.visit_box(scalars::Scalars, @nospecialize(box)) = add_places!(scalars, box)
@@ -29,12 +26,7 @@ function EnzymeRS.visit(scalars::Scalars, _, dx)
 end
 
 "Calls `launch(table)`, and adds the sum of each column to the float in `shadows` that it stands for."
-function with_numbered_scalars(
-    launch::F,
-    site::BoxedSite,
-    backend::Backend,
-    shadows::Vector{Any},
-) where {F}
+function with_numbered_scalars(launch::F, site::BoxedSite, backend::Backend, shadows::Vector{Any}) where {F}
     scalars = Scalars(Ptr[])
     EnzymeRS.walk(scalars, shadows)
     places = unique!(scalars.places)
@@ -63,10 +55,7 @@ end
     row = mod1(group, ROWS)
     map(columns, adjoints) do column, adjoint
         iszero(adjoint) ||
-            @atomic table[row + ROWS * (unsafe_trunc(Int, column) - 1)] += convert(
-                eltype(table),
-                adjoint,
-            )
+            @atomic table[row + ROWS * (unsafe_trunc(Int, column) - 1)] += convert(eltype(table), adjoint)
         return nothing
     end
     return nothing

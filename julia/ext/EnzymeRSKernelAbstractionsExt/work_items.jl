@@ -22,32 +22,22 @@ end
 
 "A launch may pass one array twice, as a broadcast in place does."
 function in_mode(mode::Mode, ::OnDevice{TapeBytes}, config::Config) where {TapeBytes}
-    return set_overlapping(set_tape_bytes(
-        strong_zero(config) ? set_strong_zero(mode) : mode,
-        Val(TapeBytes),
-    ))
+    return set_overlapping(set_tape_bytes(strong_zero(config) ? set_strong_zero(mode) : mode, Val(TapeBytes)))
 end
 
 function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple)
-    mode, argument = in_mode(Forward, kernel.processor, kernel.config),
-        BatchDuplicated(call, shadows, false)
+    mode, argument = in_mode(Forward, kernel.processor, kernel.config), BatchDuplicated(call, shadows, false)
     autodiff_deferred(mode, Const(run_call), Const, Const(context), argument)
     return nothing
 end
 
 function (kernel::Pushforward{OnHost})(context, call::Tuple, shadows::Tuple)
     values, lanes = EnzymeRS.in_host_memory(call), map(EnzymeRS.in_host_memory, shadows)
-    EnzymeRS.forward_sweep(
-        kernel.config,
-        Val(false),
-        (run_call, context, values),
-        (nothing, nothing, lanes),
-    )
+    EnzymeRS.forward_sweep(kernel.config, Val(false), (run_call, context, values), (nothing, nothing, lanes))
     return nothing
 end
 
-function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table) where {T <:
-    Tuple}
+function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table) where {T <: Tuple}
     floats, others = take_apart(call)
     (adjoints,) = autodiff_deferred(
         in_mode(Reverse, kernel.processor, kernel.config),
@@ -60,11 +50,7 @@ function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table)
     )
     isempty(floats) && return nothing
     group = Int(KernelAbstractions.__index_Group_Linear(context))
-    map(
-        (shadow, lane) -> add_scalars!(table, group, first(take_apart(shadow)), lane),
-        shadows,
-        adjoints[3],
-    )
+    map((shadow, lane) -> add_scalars!(table, group, first(take_apart(shadow)), lane), shadows, adjoints[3])
     return nothing
 end
 
@@ -81,21 +67,14 @@ function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table) wh
     )
     group = KernelAbstractions.__index_Group_Linear(context, CartesianIndex())
     floats = first ∘ take_apart
-    map(
-        (shadow, lane) -> add_scalars!(table, group, floats(shadow), floats(lane)),
-        lanes,
-        updated[3],
-    )
+    map((shadow, lane) -> add_scalars!(table, group, floats(shadow), floats(lane)), lanes, updated[3])
     return nothing
 end
 
 "An expression for a `T`, in which `part(type, path)` stands for each float and each part without inline floats."
 function map_parts(part::F, @nospecialize(T), path) where {F}
     (T <: Float || !has_inline_floats(T) || !isconcretetype(T)) && return part(T, path)
-    fields = (
-        map_parts(part, fieldtype(T, i), :(getfield($path, $i)))
-        for i in 1:fieldcount(T)
-    )
+    fields = (map_parts(part, fieldtype(T, i), :(getfield($path, $i))) for i in 1:fieldcount(T))
     return Expr(:new, T, fields...)
 end
 

@@ -34,20 +34,9 @@ using EnzymeRS:
     may_see_patterns,
     original,
     projected
-import EnzymeRS:
-    overlay,
-    pull_adjoints!,
-    push_tangents!,
-    solve_in_place!,
-    subtract_outer!,
-    subtract_product!
+import EnzymeRS: overlay, pull_adjoints!, push_tangents!, solve_in_place!, subtract_outer!, subtract_product!
 using LinearAlgebra
-using LinearAlgebra:
-    AdjOrTrans,
-    AdjointFactorization,
-    BlasFloat,
-    HermOrSym,
-    TransposeFactorization
+using LinearAlgebra: AdjOrTrans, AdjointFactorization, BlasFloat, HermOrSym, TransposeFactorization
 using SparseArrays
 using SparseArrays: CHOLMOD, UMFPACK, getcolptr
 using .CHOLMOD: Factor, FactorComponent
@@ -75,9 +64,7 @@ end
 function subtract_product!(pattern::Pattern, Y, op::Char, entries, X)
     for column in axes(X, 2)
         each_entry(pattern) do i, j, k
-            op == 'N' ?
-                (Y[i, column] -= entries[k] * X[j, column]) :
-                (Y[j, column] -= conj(entries[k]) * X[i, column])
+            op == 'N' ? (Y[i, column] -= entries[k] * X[j, column]) : (Y[j, column] -= conj(entries[k]) * X[i, column])
         end
     end
     return nothing
@@ -87,10 +74,7 @@ function subtract_outer!(pattern::Pattern, entries, op::Char, Y, X)
     left, right = op == 'N' ? (Y, X) : (X, Y)
     for column in axes(X, 2)
         each_entry(pattern) do i, j, k
-            entries[k] -= projected(
-                eltype(entries),
-                left[i, column] * conj(right[j, column]),
-            )
+            entries[k] -= projected(eltype(entries), left[i, column] * conj(right[j, column]))
         end
     end
     return nothing
@@ -112,11 +96,7 @@ whole(A::AdjOrTrans{<:Any, <:SparseMatrixCSC}) = copy(A)
 
 function whole(A::HermOrSym{T, <:SparseMatrixCSC}) where {T}
     rows, columns, entries, stored = Int[], Int[], T[], parent(A)
-    add!(row::Int, column::Int, entry) = (
-        push!(rows, row);
-        push!(columns, column);
-        push!(entries, entry)
-    )
+    add!(row::Int, column::Int, entry) = (push!(rows, row); push!(columns, column); push!(entries, entry))
     for j in axes(stored, 2), k in nzrange(stored, j)
         i, x = rowvals(stored)[k], nonzeros(stored)[k]
         (A.uplo == 'U' ? i <= j : i >= j) || continue
@@ -131,27 +111,17 @@ function whole(A::HermOrSym{T, <:SparseMatrixCSC}) where {T}
 end
 
 const Stored{T} = SparseMatrixCSC{T, <:Union{Int32, Int64}}
-const SparseMatrix{T} = Union{
-    Stored{T},
-    AdjOrTrans{T, <:Stored{T}},
-    HermOrSym{T, <:Stored{T}},
-}
+const SparseMatrix{T} = Union{Stored{T}, AdjOrTrans{T, <:Stored{T}}, HermOrSym{T, <:Stored{T}}}
 
 pattern_of(A::SparseMatrixCSC) = Factorise(Pattern)(A).value::Pattern
 
 function factorised(A::SparseMatrixCSC)
-    F = istril(A) ?
-        LowerTriangular(copy(A)) :
-        istriu(A) ? UpperTriangular(copy(A)) : factorize(A)
+    F = istril(A) ? LowerTriangular(copy(A)) : istriu(A) ? UpperTriangular(copy(A)) : factorize(A)
     return Divisor(Returns(F))
 end
 
 # SparseArrays would read one triangle of a matrix that happens to be Hermitian.
-function overlay(
-    ::typeof(\),
-    given::SparseMatrix{<:Union{BlasFloat, Int}},
-    B::RightHandSide{<:Solvable},
-)
+function overlay(::typeof(\), given::SparseMatrix{<:Union{BlasFloat, Int}}, B::RightHandSide{<:Solvable})
     A = whole(given)
     T = promote_type(float(eltype(A)), eltype(B))
     check_size(B, size(A, 1), size(B, 2))
@@ -163,19 +133,13 @@ end
 
 "UMFPACK works only in double precision, which shows in the type of the result."
 function in_library_precision(A, B, X::Array{T}) where {T}
-    return typeof(X) <: Base.promote_op(\, typeof(A), typeof(B)) ?
-        X :
-        dense_copy(widen(T), X)
+    return typeof(X) <: Base.promote_op(\, typeof(A), typeof(B)) ? X : dense_copy(widen(T), X)
 end
 
 include("factorisations.jl")
 
 const Factors{T} = Union{UmfpackLU{T}, Factor{T}}
-const AnyFactors{T} = Union{
-    Factors{T},
-    AdjointFactorization{T, <:Factors{T}},
-    TransposeFactorization{T, <:Factors{T}},
-}
+const AnyFactors{T} = Union{Factors{T}, AdjointFactorization{T, <:Factors{T}}, TransposeFactorization{T, <:Factors{T}}}
 
 function solution(F::AnyFactors{S}, B::AbstractVecOrMat) where {S}
     check_size(B, size(F, 1), size(B, 2))
@@ -187,17 +151,9 @@ function solution(F::AnyFactors{S}, B::AbstractVecOrMat) where {S}
 end
 
 overlay(::typeof(\), F::AnyFactors, B::RightHandSide{<:Solvable}) = solution(F, B)
-overlay(::typeof(ldiv!), F::AnyFactors, B::RightHandSide{<:BlasFloat}) = assign!(
-    B,
-    solution(F, B),
-)
+overlay(::typeof(ldiv!), F::AnyFactors, B::RightHandSide{<:BlasFloat}) = assign!(B, solution(F, B))
 
-function overlay(
-    ::typeof(ldiv!),
-    X::RightHandSide{<:BlasFloat},
-    F::AnyFactors,
-    B::RightHandSide{<:BlasFloat},
-)
+function overlay(::typeof(ldiv!), X::RightHandSide{<:BlasFloat}, F::AnyFactors, B::RightHandSide{<:BlasFloat})
     check_size(X, size(B, 1), size(B, 2))
     return assign!(X, solution(F, B))
 end
@@ -224,9 +180,7 @@ function inverse_entries((; factors, pattern)::LogDeterminant, entries::Vector{T
 end
 
 function push_tangents!(routine::LogDeterminant, _, (_, entries), (dy, dentries))
-    return dy[1] = dentries === nothing ?
-        0 :
-        dot(inverse_entries(routine, entries), dentries)
+    return dy[1] = dentries === nothing ? 0 : dot(inverse_entries(routine, entries), dentries)
 end
 
 function pull_adjoints!(routine::LogDeterminant, _, (_, entries), (dy, dentries))
@@ -284,11 +238,7 @@ function current_component(part::FactorComponent{T, Name}) where {T, Name}
 end
 
 # A factor such as `F.UP` may divide an active vector, as in a sample of a Gaussian field.
-function overlay(
-    ::typeof(\),
-    part::FactorComponent{T},
-    B::Union{Vector{T}, Matrix{T}},
-) where {T <: BlasFloat}
+function overlay(::typeof(\), part::FactorComponent{T}, B::Union{Vector{T}, Matrix{T}}) where {T <: BlasFloat}
     check_unvaried(part.F)
     check_size(B, size(part.F, 1), size(B, 2))
     X = dense_copy(B)

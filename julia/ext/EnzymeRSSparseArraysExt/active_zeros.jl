@@ -13,12 +13,8 @@ function overlay(
     return original(store!, A, v, i, j)
 end
 
-function overlay(
-    store!::typeof(setindex!),
-    x::SparseVector{T, Index},
-    v::T,
-    i::Index,
-) where {T <: FloatNumber, Index <: Integer}
+function overlay(store!::typeof(setindex!), x::SparseVector{T, Index}, v::T, i::Index) where {T <: FloatNumber, Index <:
+    Integer}
     is_active_zero(v) && original(store!, x, one(T), i)
     return original(store!, x, v, i)
 end

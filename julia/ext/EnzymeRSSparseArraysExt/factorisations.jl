@@ -38,12 +38,7 @@ end
 const Double = Union{Float64, ComplexF64}
 
 overlay(::typeof(lu), A::Stored{<:Double}) = factor_lu((; check = true), A)
-overlay(
-    ::typeof(Core.kwcall),
-    options::NamedTuple,
-    ::typeof(lu),
-    A::Stored{<:Double},
-) = factor_lu(options, A)
+overlay(::typeof(Core.kwcall), options::NamedTuple, ::typeof(lu), A::Stored{<:Double}) = factor_lu(options, A)
 
 # `lu!(F, A)` copies the entries, and then calls this.
 overlay(::typeof(Core.kwcall), options::NamedTuple, f::typeof(lu!), F::UmfpackLU) = (
@@ -53,9 +48,7 @@ overlay(::typeof(Core.kwcall), options::NamedTuple, f::typeof(lu!), F::UmfpackLU
 overlay(f::typeof(lu!), F::UmfpackLU) = (call_inactive(f, F); F)
 
 function parts(F::UmfpackLU)
-    return Factorise(current_factors)(F),
-        Factorise(Pattern ∘ matrix_of)(F).value::Pattern,
-        F.nzval
+    return Factorise(current_factors)(F), Factorise(Pattern ∘ matrix_of)(F).value::Pattern, F.nzval
 end
 
 # CHOLMOD's factor is only a pointer, so its carrier is kept in a table.
@@ -73,8 +66,7 @@ const RECORDS_LOCK = ReentrantLock()
 
 function new_record!(F::Factor, pattern::Pattern, carrier::Vector)
     return @lock RECORDS_LOCK begin
-        ispow2(length(RECORDS)) &&
-            filter!(pair -> pair.second.owner.value !== nothing, RECORDS)
+        ispow2(length(RECORDS)) && filter!(pair -> pair.second.owner.value !== nothing, RECORDS)
         RECORDS[objectid(F)] = Record(WeakRef(F), pattern, carrier, nothing)
     end
 end
@@ -93,11 +85,7 @@ stored_carrier(F::Factor{T}) where {T} = record_of(F).carrier::Vector{T}
 
 # Since it might be the same constant everywhere, the core knows that one function may read what another wrote.
 function carrier_of(F::Factor{T}) where {T}
-    return ifelse(
-        call_inactive(isnothing, Base.inferencebarrier(F))::Bool,
-        anchor(T),
-        call_inactive(stored_carrier, F),
-    )
+    return ifelse(call_inactive(isnothing, Base.inferencebarrier(F))::Bool, anchor(T), call_inactive(stored_carrier, F))
 end
 
 function current_factors(F::Factor)
@@ -106,29 +94,17 @@ function current_factors(F::Factor)
 end
 
 stored_pattern(F::Factor) = record_of(F).pattern
-parts(F::Factor) = (
-    Factorise(current_factors)(F),
-    call_inactive(stored_pattern, F),
-    carrier_of(F),
-)
+parts(F::Factor) = (Factorise(current_factors)(F), call_inactive(stored_pattern, F), carrier_of(F))
 
 retire!(F::Factor) = (record_of(F).retired = copy(F); nothing)
-register!(F::Factor{T}, A::SparseMatrixCSC) where {T} = (
-    new_record!(F, Pattern(A), Vector{T}(nonzeros(A)));
-    nothing
-)
+register!(F::Factor{T}, A::SparseMatrixCSC) where {T} = (new_record!(F, Pattern(A), Vector{T}(nonzeros(A))); nothing)
 
 const ACTIVE_SHIFT = Undefined(
     "The `shift` of a sparse factorisation is active.",
     "Add a multiple of `I` to the matrix instead.",
 )
 
-function factor_symmetric(
-    f::G,
-    options::NamedTuple,
-    given::SparseMatrix,
-    target::Factor...,
-) where {G}
+function factor_symmetric(f::G, options::NamedTuple, given::SparseMatrix, target::Factor...) where {G}
     foreach(F -> call_inactive(retire!, F), target)
     F = call_inactive(Core.kwcall, options, f, target..., given)
     haskey(options, :shift) && ACTIVE_SHIFT(nothing, [float(options.shift)])
@@ -146,26 +122,10 @@ const Refactorises = Union{typeof(cholesky!), typeof(ldlt!)}
 const SelfAdjoint = Union{Stored{<:BlasFloat}, HermOrSym{<:BlasFloat, <:Stored}}
 
 overlay(f::Factorises, A::SelfAdjoint) = factor_symmetric(f, (; check = true), A)
-overlay(f::Refactorises, F::Factor, A::SelfAdjoint) = factor_symmetric(
-    f,
-    (; check = true),
-    A,
-    F,
-)
-overlay(
-    ::typeof(Core.kwcall),
-    options::NamedTuple,
-    f::Factorises,
-    A::SelfAdjoint,
-) = factor_symmetric(f, options, A)
+overlay(f::Refactorises, F::Factor, A::SelfAdjoint) = factor_symmetric(f, (; check = true), A, F)
+overlay(::typeof(Core.kwcall), options::NamedTuple, f::Factorises, A::SelfAdjoint) = factor_symmetric(f, options, A)
 
-function overlay(
-    ::typeof(Core.kwcall),
-    options::NamedTuple,
-    f::Refactorises,
-    F::Factor,
-    A::SelfAdjoint,
-)
+function overlay(::typeof(Core.kwcall), options::NamedTuple, f::Refactorises, F::Factor, A::SelfAdjoint)
     return factor_symmetric(f, options, A, F)
 end
 

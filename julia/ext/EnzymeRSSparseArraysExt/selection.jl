@@ -21,14 +21,9 @@ const DenseFloats = Union{
 }
 const CompressedFloats = Union{SparseMatrixCSC{<:FloatNumber}, SparseVector{<:FloatNumber}}
 
-overlay(f::Union{typeof(sparse), typeof(sparsevec)}, A::DenseFloats) = selected!(original(
-    f,
-    A,
-))
+overlay(f::Union{typeof(sparse), typeof(sparsevec)}, A::DenseFloats) = selected!(original(f, A))
 overlay(::Type{T}, A::DenseFloats) where {T <: Compressed} = selected!(original(T, A))
-overlay(f::Union{typeof(dropzeros), typeof(dropzeros!)}, A::CompressedFloats) = selected!(
-    original(f, A),
-)
+overlay(f::Union{typeof(dropzeros), typeof(dropzeros!)}, A::CompressedFloats) = selected!(original(f, A))
 
 # With a tolerance of zero, `abs(x) > tolerance` is a test for zero.
 function overlay(f::typeof(droptol!), A::CompressedFloats, tolerance::Real)

@@ -116,8 +116,7 @@ for A in (:Duplicated, :DuplicatedNoNeed, :MixedDuplicated)
         return $A{T}(x, dx)
     end
     @eval function $Batch(x::T, dxs, ::Bool = true) where {T}
-        dxs isa Tuple{$Shadow, Vararg{$Shadow}} ||
-            refuse_batch_type($Batch, $Shadow, typeof(dxs))
+        dxs isa Tuple{$Shadow, Vararg{$Shadow}} || refuse_batch_type($Batch, $Shadow, typeof(dxs))
         return $Batch{T, length(dxs)}(x, dxs)
     end
 end
@@ -130,16 +129,7 @@ function refuse_shadow_type(A::Base.Callable, expected::Type, found::Type)
     else
         "Only floats have derivatives, so convert the value, for example with `Float64.(x)`."
     end
-    return refuse(
-        hint,
-        "`",
-        nameof(A),
-        "` needs a shadow of type ",
-        expected,
-        ", but got one of type ",
-        found,
-        ".",
-    )
+    return refuse(hint, "`", nameof(A), "` needs a shadow of type ", expected, ", but got one of type ", found, ".")
 end
 
 function refuse_batch_type(A::Type, expected::Type, found::Type)

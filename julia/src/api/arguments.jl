@@ -104,12 +104,7 @@ function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::I
         )
     T = eltype(A)
     !(A <: Const) &&
-        T <:
-            Union{
-                BigFloat,
-                Complex{BigFloat},
-                AbstractArray{<:Union{BigFloat, Complex{BigFloat}}},
-            } &&
+        T <: Union{BigFloat, Complex{BigFloat}, AbstractArray{<:Union{BigFloat, Complex{BigFloat}}}} &&
         refuse(
             "Convert it to `Float64`, or pass it as `Const`.",
             name,
@@ -134,10 +129,7 @@ function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::I
             T,
             " holds floats in mutable memory or in boxes.",
         )
-    elseif position > 0 &&
-            !(A <: Union{Const, Active, Mixed}) &&
-            holds_floats(T) &&
-            !has_mutable_floats(T)
+    elseif position > 0 && !(A <: Union{Const, Active, Mixed}) && holds_floats(T) && !has_mutable_floats(T)
         refuse(
             "Use `Active(x)`, whose derivative is returned.",
             name,
@@ -181,22 +173,13 @@ const ARRAY_RESULT_HINT = "For an array result, use `jacobian` or `autodiff_thun
     isconcretetype(RA) &&
         R !== Union{} &&
         typeintersect(eltype(RA), R) === Union{} &&
-        refuse(
-            "Leave out the type parameter.",
-            "The return activity is ",
-            RA,
-            ", but the function returns a ",
-            R,
-            ".",
-        )
+        refuse("Leave out the type parameter.", "The return activity is ", RA, ", but the function returns a ", R, ".")
     return nothing
 end
 
 "The shadows of an annotation as the caller gave them, or `nothing` for a constant."
 lanes(::Const, ::Batch) = nothing
-lanes(a::Annotation, batch::Batch) = holds_floats(typeof(a.val)) ?
-    given_lanes(a, batch) :
-    nothing
+lanes(a::Annotation, batch::Batch) = holds_floats(typeof(a.val)) ? given_lanes(a, batch) : nothing
 
 given_lanes(a::Active, batch::Batch) = each_lane(Returns(zero_inline(a.val)), batch)
 given_lanes(a::Union{Duplicated, DuplicatedNoNeed}, ::Batch) = (a.dval,)

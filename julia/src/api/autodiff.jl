@@ -19,17 +19,9 @@ autodiff(Reverse, *, Active, Active(2.0), Const(3.0))  # -> ((3.0, nothing),)
 autodiff(Forward, sin, Duplicated(0.0, 1.0))           # -> (1.0,)
 ```
 """
-@inline function autodiff(
-    mode::Mode,
-    f::F,
-    ::Type{RA},
-    args::Vararg{Any, N},
-) where {F, RA <: Annotation, N}
+@inline function autodiff(mode::Mode, f::F, ::Type{RA}, args::Vararg{Any, N}) where {F, RA <: Annotation, N}
     call = (annotate(f), map(own, args)...)
-    warn_without_floats(map(
-        a -> a isa Annotation && !(a isa Const) ? a.val : nothing,
-        call,
-    ))
+    warn_without_floats(map(a -> a isa Annotation && !(a isa Const) ? a.val : nothing, call))
     return differentiate(mode, RA, call, check_annotations(mode, RA, typeof(call)))
 end
 
@@ -37,8 +29,7 @@ end
     return autodiff(mode, f, Annotation, args...)
 end
 
-@inline function autodiff(f::F, mode::Mode, ::Type{RA}, args::Vararg{Any, N}) where {F <:
-    Function, RA <: Annotation, N}
+@inline function autodiff(f::F, mode::Mode, ::Type{RA}, args::Vararg{Any, N}) where {F <: Function, RA <: Annotation, N}
     return autodiff(mode, f, RA, args...)
 end
 
@@ -46,87 +37,43 @@ end
     return autodiff(mode, f, Annotation, args...)
 end
 
-function differentiate(
-    ::Union{ForwardModeSplit, ReverseModeSplit},
-    ::Type,
-    ::Tuple,
-    ::Batch,
-)
-    return refuse(
-        "Call `autodiff_thunk` with it.",
-        "`autodiff` does not take a split mode.",
-    )
+function differentiate(::Union{ForwardModeSplit, ReverseModeSplit}, ::Type, ::Tuple, ::Batch)
+    return refuse("Call `autodiff_thunk` with it.", "`autodiff` does not take a split mode.")
 end
 
-@inline function differentiate(
-    mode::ForwardMode,
-    ::Type{RA},
-    call::Tuple,
-    batch::Batch,
-) where {RA}
+@inline function differentiate(mode::ForwardMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
     primals = map(primal, call)
     shadows = map(a -> checked_lanes(a, batch), call)
     R = result_type(primals)
     check_result_type(RA, R)
     wanted = wants_tangent(RA, R)
-    y, dys = forward_sweep(
-        Config(mode, batch),
-        Val(wanted && holds_floats(R)),
-        primals,
-        shadows,
-    )
+    y, dys = forward_sweep(Config(mode, batch), Val(wanted && holds_floats(R)), primals, shadows)
     return forward_results(mode, wanted, y, dys, batch)
 end
 
 "What a forward mode returns: the tangents if they are `wanted`, and then the value if the mode has it."
-@inline function forward_results(
-    mode::Mode,
-    wanted::Bool,
-    y,
-    dys::Union{Nothing, Tuple},
-    batch::Batch,
-)
+@inline function forward_results(mode::Mode, wanted::Bool, y, dys::Union{Nothing, Tuple}, batch::Batch)
     value = needs_primal(mode) ? (y,) : ()
     return wanted ? (pack(batch, tangents(y, dys, batch)), value...) : value
 end
 
-function differentiate(
-    mode::ForwardErrorMode,
-    ::Type{RA},
-    call::Tuple,
-    batch::Batch,
-) where {RA}
-    batch isa Batch{1, false} ||
-        refuse("Use `Duplicated`.", "`ForwardError` does not take batches.")
+function differentiate(mode::ForwardErrorMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
+    batch isa Batch{1, false} || refuse("Use `Duplicated`.", "`ForwardError` does not take batches.")
     primals = map(primal, call)
     check_result_type(RA, result_type(primals))
-    y, bounds = error_sweep(
-        Config(mode, batch),
-        primals,
-        map(a -> checked_lanes(a, batch), call),
-    )
+    y, bounds = error_sweep(Config(mode, batch), primals, map(a -> checked_lanes(a, batch), call))
     return forward_results(mode, !(RA <: Const), y, bounds, batch)
 end
 
-wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ?
-    holds_floats(R) :
-    !(RA <: Const)
+wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ? holds_floats(R) : !(RA <: Const)
 
 # The shadow of an integer is the integer itself, which would read as a derivative.
 function tangents(y, dys::Union{Nothing, Tuple}, batch::Batch)
     dys !== nothing && holds_floats(typeof(y)) && return dys
-    return each_lane(
-        _ -> y isa Union{Number, AbstractArray{<:Number}} ? zero(y) : make_zero(y),
-        batch,
-    )
+    return each_lane(_ -> y isa Union{Number, AbstractArray{<:Number}} ? zero(y) : make_zero(y), batch)
 end
 
-@inline function differentiate(
-    mode::ReverseMode,
-    ::Type{RA},
-    call::Tuple,
-    batch::Batch,
-) where {RA}
+@inline function differentiate(mode::ReverseMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
     primals = map(primal, call)
     y, shadows = pull_back(mode, RA, primals, map(a -> accumulators(a, batch), call), batch)
     derivatives = deliver_all(call, shadows, batch)
@@ -134,13 +81,7 @@ end
 end
 
 "Runs both sweeps with the result seeded by one, and gives `(y, shadows)`."
-@inline function pull_back(
-    mode::ReverseMode,
-    ::Type{RA},
-    primals::Tuple,
-    shadows::Tuple,
-    batch::Batch,
-) where {RA}
+@inline function pull_back(mode::ReverseMode, ::Type{RA}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA}
     R = result_type(primals)
     check_result_type(RA, R)
     if is_holomorphic(mode) && (RA <: Const || !(R <: Real))
@@ -163,12 +104,7 @@ end
         return reverse_sweeps(config, nothing, primals, shadows)
     elseif isconcretetype(R)
         R <: Scalar || refuse_result(R)
-        return reverse_sweeps(
-            config,
-            each_lane(Returns(converted(R, 1)), batch),
-            primals,
-            shadows,
-        )
+        return reverse_sweeps(config, each_lane(Returns(converted(R, 1)), batch), primals, shadows)
     end
     return boxed_sweeps(config, RA, Scalar, primals, shadows, 1:batch_size(batch))
 end
@@ -185,8 +121,7 @@ end
     want, structure = Val(holds_floats(result_type(primals))), save_structure(shadows)
     tape, y, boxes = augmented_sweep(config, want, primals, shadows)
     if y isa Scalar
-        boxes === nothing ||
-            foreach(lane -> seed!(boxes[lane], converted(typeof(y), 1)), seeded_lanes)
+        boxes === nothing || foreach(lane -> seed!(boxes[lane], converted(typeof(y), 1)), seeded_lanes)
     elseif !needs_no_seed(RA, typeof(y))
         refuse_result(typeof(y))
     end
@@ -195,8 +130,7 @@ end
     return y, updated
 end
 
-needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) &&
-    (R <: Real || RA === Annotation)
+needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) && (R <: Real || RA === Annotation)
 
 @noinline function refuse_result(@nospecialize(R::Type))
     hint = if R <: Complex
@@ -208,10 +142,5 @@ needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) &&
     else
         "Return one real number, or call `autodiff` with the return activity `Const`."
     end
-    return refuse(
-        hint,
-        "Reverse mode needs a scalar result to seed, but the function returns a ",
-        R,
-        ".",
-    )
+    return refuse(hint, "Reverse mode needs a scalar result to seed, but the function returns a ", R, ".")
 end

@@ -28,13 +28,7 @@ function imported_method(rule::Symbol, target::Function, count::Int, types::Tupl
     config, options = gensym(:config), gensym(:options)
     return :(
         function $EnzymeRules.$rule($config, $f, $(leading...), $(args...); $options...)
-            return $target(
-                $config,
-                $(names[1]),
-                $(leading...),
-                $(names[2:end]...);
-                $options...,
-            )
+            return $target($config, $(names[1]), $(leading...), $(names[2:end]...); $options...)
         end
     )
 end

@@ -19,11 +19,7 @@ gradient(Reverse, (x, p) -> sum(x)^p, [0.5, 0.5], Const(2))  # -> ([2.0, 2.0], n
     return gradient_into(mode, wrap_type(f), args, map(fresh_shadow, args))
 end
 
-gradient(mode::Mode, f, x, rest...) = refuse_mode(
-    gradient,
-    mode,
-    "Use `Reverse` or `Forward`.",
-)
+gradient(mode::Mode, f, x, rest...) = refuse_mode(gradient, mode, "Use `Reverse` or `Forward`.")
 
 """
     gradient!(Reverse, dx, f, x)
@@ -35,11 +31,7 @@ returns `(dx,)`. For an `x` of concrete types that keeps its structure, it alloc
     return gradient_into(mode, f, (x,), ((cleared_output(gradient!, x, dx),),))
 end
 
-gradient!(mode::Mode, dx, f, x) = refuse_mode(
-    gradient!,
-    mode,
-    "Use `Reverse`, or call `gradient`.",
-)
+gradient!(mode::Mode, dx, f, x) = refuse_mode(gradient!, mode, "Use `Reverse`, or call `gradient`.")
 
 "`dx`, which `caller` overwrites with a derivative with respect to `x`, checked and cleared."
 @inline function cleared_output(caller::Function, x, dx)
@@ -57,25 +49,10 @@ gradient!(mode::Mode, dx, f, x) = refuse_mode(
     return clear!(dx)
 end
 
-@inline function gradient_into(
-    mode::ReverseMode,
-    f::F,
-    args::Tuple,
-    shadows::Tuple,
-) where {F}
+@inline function gradient_into(mode::ReverseMode, f::F, args::Tuple, shadows::Tuple) where {F}
     primals = (plain(f), map(plain, args)...)
-    y, accumulated = pull_back(
-        mode,
-        Active,
-        primals,
-        (nothing, shadows...),
-        Batch{1, false}(),
-    )
-    return with_value(
-        mode,
-        map(dxs -> dxs === nothing ? nothing : dxs[1], Base.tail(accumulated)),
-        y,
-    )
+    y, accumulated = pull_back(mode, Active, primals, (nothing, shadows...), Batch{1, false}())
+    return with_value(mode, map(dxs -> dxs === nothing ? nothing : dxs[1], Base.tail(accumulated)), y)
 end
 
 with_value(mode::Mode, derivs::Tuple, val) = needs_primal(mode) ? (; derivs, val) : derivs
@@ -96,9 +73,7 @@ function plain(a::Annotation)
     )
 end
 
-is_differentiated(x) = !(x isa Annotation) &&
-    holds_floats(typeof(x)) &&
-    !is_inactive(typeof(x))
+is_differentiated(x) = !(x isa Annotation) && holds_floats(typeof(x)) && !is_inactive(typeof(x))
 
 fresh_shadow(x) = is_differentiated(x) ? (checked_zero(x),) : nothing
 

@@ -35,8 +35,7 @@ Like [`hvp!`](@ref), and overwrites `grad` with the gradient, which costs nothin
 """
 function hvp_and_gradient!(res, grad, f::F, x, v) where {F}
     check_second_order(hvp_and_gradient!, x)
-    overlaps(res, grad) &&
-        refuse("Pass two arrays.", "The two outputs of `hvp_and_gradient!` share memory.")
+    overlaps(res, grad) && refuse("Pass two arrays.", "The two outputs of `hvp_and_gradient!` share memory.")
     tangent = direction(x, v)
     second_order(
         f,
@@ -73,13 +72,7 @@ function hessian(
     for done in 0:batch_size(batch):(n - 1)
         g, point = sweep_primals(plain(f), (x,))
         directions = each_lane(lane -> basis(x, done + lane), batch)
-        _, columns = second_order(
-            g,
-            point,
-            directions,
-            checked_zero(x),
-            each_lane(_ -> make_zero(x), batch),
-        )
+        _, columns = second_order(g, point, directions, checked_zero(x), each_lane(_ -> make_zero(x), batch))
         for lane in 1:min(batch_size(batch), n - done)
             for (row, entry) in enumerate(columns[lane])
                 H[row, done + lane] = entry
@@ -120,13 +113,7 @@ function converted_direction(x::Array{<:Float}, v::AbstractArray{<:Real})
 end
 
 "Adds the gradient to `dx`, and its derivative along each of `directions` to `products`. Gives both."
-@inline function second_order(
-    f::F,
-    x,
-    directions::NTuple{W, Any},
-    dx,
-    products::NTuple{W, Any},
-) where {F, W}
+@inline function second_order(f::F, x, directions::NTuple{W, Any}, dx, products::NTuple{W, Any}) where {F, W}
     config = Config{2W + 1, false, false, (Level(W, false), Level(1, true)), false}()
     primals, shadows = (plain(f), x), (nothing, (directions..., dx, products...))
     R = result_type(primals)
@@ -134,12 +121,7 @@ end
         reverse_sweeps(config, nothing, primals, shadows)
     elseif isconcretetype(R)
         R <: Float || refuse_result(R)
-        reverse_sweeps(
-            config,
-            ntuple(lane -> R(lane == W + 1), Val(2W + 1)),
-            primals,
-            shadows,
-        )
+        reverse_sweeps(config, ntuple(lane -> R(lane == W + 1), Val(2W + 1)), primals, shadows)
     else
         boxed_sweeps(config, Active, Float, primals, shadows, (W + 1):(W + 1))
     end

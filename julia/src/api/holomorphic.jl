@@ -1,26 +1,13 @@
 # For a holomorphic `f`, an ordinary reverse sweep with seed `s` adds `s * conj(f′)` to the
 # shadows. Conjugating them before and after the sweep makes that `s * f′`.
 
-function holomorphic_sweeps(
-    mode::ReverseMode,
-    ::Type{RA},
-    primals::Tuple,
-    shadows::Tuple,
-    batch::Batch,
-) where {RA}
+function holomorphic_sweeps(mode::ReverseMode, ::Type{RA}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA}
     conjugated = conjugate_inline(shadows)
     buffers = ComplexBuffers(IdSet{Any}())
     walk(buffers, shadows)
     foreach(conjugate!, buffers.found)
     try
-        y, accumulated = seeded_sweeps(
-            Config(mode, batch),
-            RA,
-            ComplexFloat,
-            primals,
-            conjugated,
-            batch,
-        )
+        y, accumulated = seeded_sweeps(Config(mode, batch), RA, ComplexFloat, primals, conjugated, batch)
         return y, conjugate_inline(accumulated)
     finally
         # The function may have moved a shadow to new memory, as `push!` does.
@@ -40,19 +27,10 @@ end
 visit_box(::ComplexBuffers, @nospecialize(box)) = refuse_holomorphic(typeof(box))
 
 function visit(buffers::ComplexBuffers, _, dx::T) where {T}
-    if dx isa
-            Union{
-                Array{<:ComplexFloat},
-                Memory{<:ComplexFloat},
-                Base.RefValue{<:ComplexFloat},
-            } &&
+    if dx isa Union{Array{<:ComplexFloat}, Memory{<:ComplexFloat}, Base.RefValue{<:ComplexFloat}} &&
             isbitstype(eltype(T))
         push!(buffers.found, dx isa Array ? dx.ref.mem : dx)
-    elseif dx isa Ptr ||
-            (
-                ismutable(dx) &&
-                    any(((F, is_pointer),) -> !is_pointer && has_inline_floats(F), slots(T))
-            )
+    elseif dx isa Ptr || (ismutable(dx) && any(((F, is_pointer),) -> !is_pointer && has_inline_floats(F), slots(T)))
         refuse_holomorphic(T)
     end
     return true

@@ -20,11 +20,7 @@ checked, but not needed.
 jacobian(Forward, x -> [x[1] * x[2], x[2]], [2.0, 3.0])  # -> ([3.0 2.0; 0.0 1.0],)
 ```
 """
-jacobian(mode::Mode, f, x, rest...) = refuse_mode(
-    jacobian,
-    mode,
-    "Use `Reverse` or `Forward`.",
-)
+jacobian(mode::Mode, f, x, rest...) = refuse_mode(jacobian, mode, "Use `Reverse` or `Forward`.")
 
 "The derivative `J` of a result of type `R` with respect to `x`, as the kind of array that suits them."
 restyled(J, ::Type, _) = J
@@ -32,18 +28,8 @@ restyled(J, ::Type, _) = J
 "A result of type `R` that has been turned into an `Array`, in the form in which it is returned."
 restyled_value(y, ::Type) = y
 
-@inline function styled_results(
-    mode::Mode,
-    derivatives::Tuple,
-    y,
-    ::Type{R},
-    args::Tuple,
-) where {R}
-    return with_value(
-        mode,
-        map((J, x) -> restyled(J, R, x), derivatives, args),
-        restyled_value(y, R),
-    )
+@inline function styled_results(mode::Mode, derivatives::Tuple, y, ::Type{R}, args::Tuple) where {R}
+    return with_value(mode, map((J, x) -> restyled(J, R, x), derivatives, args), restyled_value(y, R))
 end
 
 """
@@ -73,11 +59,7 @@ function sweep_primals(f::F, args::NTuple{N, Any}) where {F, N}
     values = map(plain, args)
     copies = map(args, values, ntuple(identity, Val(N))) do arg, x, i
         arg isa Annotation && return x
-        is_shared = map(
-            (y, j) -> j != i && overlaps(x, y),
-            (f, values...),
-            ntuple(j -> j - 1, Val(N + 1)),
-        )
+        is_shared = map((y, j) -> j != i && overlaps(x, y), (f, values...), ntuple(j -> j - 1, Val(N + 1)))
         return any(is_shared) ? x : copy_floats(x)
     end
     return (f, copies...)

@@ -1,13 +1,6 @@
 # Jacobians by batches of columns.
 
-function jacobian(
-    mode::ForwardMode,
-    f::F,
-    x,
-    rest::Vararg{Any, N};
-    chunk = nothing,
-    shadows = nothing,
-) where {F, N}
+function jacobian(mode::ForwardMode, f::F, x, rest::Vararg{Any, N}; chunk = nothing, shadows = nothing) where {F, N}
     args = gather(x, rest...)
     warn_without_floats(args)
     shadows === nothing ||
@@ -22,23 +15,12 @@ function jacobian(
         )
     g = densified(plain(f), map(plain, args))
     any(is_differentiated, args) ||
-        return with_value(
-            mode,
-            map(Returns(nothing), args),
-            call_first((g, map(plain, args)...)),
-        )
+        return with_value(mode, map(Returns(nothing), args), call_first((g, map(plain, args)...)))
     results = map(args, ntuple(Val, Val(N + 1))) do arg, position
         is_differentiated(arg) || return nothing
         check_indexed(arg)
         batch = chunk_batch(chunk === nothing ? default_chunk(arg) : chunk)
-        return forward_columns(
-            mode,
-            g,
-            args,
-            position,
-            seed_source(arg, shadows, position),
-            batch,
-        )
+        return forward_columns(mode, g, args, position, seed_source(arg, shadows, position), batch)
     end
     derivatives = map(r -> r === nothing ? nothing : r.derivative, results)
     R = result_type((plain(f), map(plain, args)...))
@@ -55,9 +37,7 @@ default_chunk(::AbstractArray) = Val(DEFAULT_WIDTH)
 seed_source(x, ::Nothing, ::Val) = Base.Fix1(basis, x)
 
 function seed_source(x::T, shadows, ::Val{K}) where {T, K}
-    flatten(s) = s isa T ?
-        T[s] :
-        s isa Tuple ? mapreduce(flatten, vcat, s; init = T[]) : refuse_part_type(x, s)
+    flatten(s) = s isa T ? T[s] : s isa Tuple ? mapreduce(flatten, vcat, s; init = T[]) : refuse_part_type(x, s)
     seeds::Vector{T} = flatten(shadows[K])
     length(seeds) == length(x) ||
         refuse(
@@ -85,12 +65,7 @@ function forward_columns(
         primals = sweep_primals(f, args)
         seeds = each_lane(lane -> seed(done + lane), batch)
         shadows = Base.setindex(map(Returns(nothing), primals), seeds, K + 1)
-        value, dys = forward_sweep(
-            Config(mode, batch),
-            Val(holds_floats(result_type(primals))),
-            primals,
-            shadows,
-        )
+        value, dys = forward_sweep(Config(mode, batch), Val(holds_floats(result_type(primals))), primals, shadows)
         return value, tangents(value, dys, batch)
     end
     y, columns = sweep(0)
@@ -108,9 +83,7 @@ function forward_columns(
 end
 
 "The type for derivatives of entries of type `T`."
-entry_type(::Type{T}) where {T} = T <: Number && isconcretetype(T) ?
-    float(T) :
-    T <: Real ? Float64 : T
+entry_type(::Type{T}) where {T} = T <: Number && isconcretetype(T) ? float(T) : T <: Real ? Float64 : T
 
 new_columns(y::Array, x) = Array{entry_type(eltype(y))}(undef, size(y)..., dimensions(x)...)
 new_columns(y, x) = Array{entry_type(typeof(y))}(undef, dimensions(x))
@@ -119,9 +92,7 @@ set_column!(J::Array, column::Int, _, dy) = J[column] = dy
 
 function set_column!(J::Array, column::Int, y::Array, dy::Array)
     for i in eachindex(y)
-        J[(column - 1) * length(y) + i] = y[i] isa Number && !holds_floats(typeof(y[i])) ?
-            zero(y[i]) :
-            dy[i]
+        J[(column - 1) * length(y) + i] = y[i] isa Number && !holds_floats(typeof(y[i])) ? zero(y[i]) : dy[i]
     end
     return J
 end

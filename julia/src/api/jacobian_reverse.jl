@@ -1,23 +1,13 @@
 # Jacobians by batches of rows.
 
-function jacobian(
-    mode::ReverseMode,
-    f::F,
-    x,
-    rest::Vararg{Any, N};
-    chunk = nothing,
-    n_outs = nothing,
-) where {F, N}
+function jacobian(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}; chunk = nothing, n_outs = nothing) where {F, N}
     args = gather(x, rest...)
     warn_without_floats(args)
     batch = chunk_batch(chunk === nothing ? Val(DEFAULT_WIDTH) : chunk)
     R = result_type((plain(f), map(plain, args)...))
     typeintersect(R, AbstractArray) === Union{} && return gradient(mode, f, args...)
     is_holomorphic(mode) &&
-        refuse(
-            "Use `autodiff` with this mode.",
-            "`jacobian` has no holomorphic form for array results.",
-        )
+        refuse("Use `autodiff` with this mode.", "`jacobian` has no holomorphic form for array results.")
     g = densified(plain(f), map(plain, args))
     first_sweep = reverse_rows(mode, g, args, 0, batch)
     first_sweep === nothing && return gradient(mode, f, args...)
@@ -25,21 +15,11 @@ function jacobian(
     n_outs === nothing ||
         n_outs === Val(size(y)) ||
         n_outs === Val(length(y)) ||
-        refuse(
-            "Leave `n_outs` out.",
-            "`n_outs` is ",
-            n_outs,
-            ", but the result has size ",
-            size(y),
-            ".",
-        )
+        refuse("Leave `n_outs` out.", "`n_outs` is ", n_outs, ", but the result has size ", size(y), ".")
     Js = map(arg -> is_differentiated(arg) ? new_rows(y, arg) : nothing, args)
     for done in 0:batch_size(batch):(length(y) - 1)
         if done > 0
-            again, rows = something(
-                reverse_rows(mode, g, args, done, batch),
-                (nothing, rows),
-            )
+            again, rows = something(reverse_rows(mode, g, args, done, batch), (nothing, rows))
             check_same_result(y, again)
         end
         foreach((J, dxs) -> J === nothing || set_rows!(J, length(y), done, dxs), Js, rows)
@@ -48,21 +28,9 @@ function jacobian(
 end
 
 "`y` and each argument's shadows for the entries of `y` after `done`, or `nothing` if `y` is no array."
-function reverse_rows(
-    mode::ReverseMode,
-    f::F,
-    args::Tuple,
-    done::Int,
-    batch::Batch,
-) where {F}
+function reverse_rows(mode::ReverseMode, f::F, args::Tuple, done::Int, batch::Batch) where {F}
     config, primals = Config(mode, batch), sweep_primals(f, args)
-    shadows = (
-        nothing,
-        map(
-            x -> is_differentiated(x) ? each_lane(_ -> checked_zero(x), batch) : nothing,
-            args,
-        )...,
-    )
+    shadows = (nothing, map(x -> is_differentiated(x) ? each_lane(_ -> checked_zero(x), batch) : nothing, args)...)
     structure, R = save_structure(shadows), result_type(primals)
     want = Val(holds_floats(R))
     tape, y, results = augmented_sweep(config, want, primals, shadows)
@@ -88,11 +56,7 @@ function new_rows(y::Array, x)
     check_indexed(x)
     # Refuses arrays, such as symmetric ones, whose entries are not independent.
     x isa Union{Array, Float, Tuple} || foreach(Base.Fix1(basis, x), 1:length(x))
-    return Array{x isa Tuple ? typeof(sum(x)) : eltype(x)}(
-        undef,
-        size(y)...,
-        dimensions(x)...,
-    )
+    return Array{x isa Tuple ? typeof(sum(x)) : eltype(x)}(undef, size(y)..., dimensions(x)...)
 end
 
 function set_rows!(J::Array, n_rows::Int, done::Int, dxs::Tuple)

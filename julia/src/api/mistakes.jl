@@ -1,38 +1,19 @@
 # Calls that are probably not what the user meant.
 
 function refuse_mode(caller::Function, mode::Mode, hint::String)
-    return refuse(
-        hint,
-        "`",
-        nameof(caller),
-        "` does not take a ",
-        nameof(typeof(mode)),
-        ".",
-    )
+    return refuse(hint, "`", nameof(caller), "` does not take a ", nameof(typeof(mode)), ".")
 end
 
 function refuse_missing_mode(caller::Function, example::String)
-    return refuse(
-        "Write `$example`.",
-        "`",
-        nameof(caller),
-        "` needs a mode as its first argument.",
-    )
+    return refuse("Write `$example`.", "`", nameof(caller), "` needs a mode as its first argument.")
 end
 
 autodiff(::Function, _...) = refuse_missing_mode(autodiff, "autodiff(Reverse, f, args...)")
 gradient(::Function, _...) = refuse_missing_mode(gradient, "gradient(Reverse, f, x)")
-gradient!(::AbstractArray, ::Function, _) = refuse_missing_mode(
-    gradient!,
-    "gradient!(Reverse, dx, f, x)",
-)
+gradient!(::AbstractArray, ::Function, _) = refuse_missing_mode(gradient!, "gradient!(Reverse, dx, f, x)")
 jacobian(::Function, _...) = refuse_missing_mode(jacobian, "jacobian(Forward, f, x)")
 
-hessian(mode::Mode, _, _) = refuse_mode(
-    hessian,
-    mode,
-    "Write `hessian(f, x)`, without a mode.",
-)
+hessian(mode::Mode, _, _) = refuse_mode(hessian, mode, "Write `hessian(f, x)`, without a mode.")
 hvp(mode::Mode, _, _, _) = refuse_mode(hvp, mode, "Write `hvp(f, x, v)`, without a mode.")
 
 function autodiff_thunk(::Mode, _...)
@@ -44,22 +25,14 @@ end
 
 for A in (Duplicated, DuplicatedNoNeed, MixedDuplicated)
     @eval function (::Type{$A})(_)
-        return refuse(
-            "`make_zero(x)` builds one.",
-            "`",
-            nameof($A),
-            "` needs a shadow beside the value.",
-        )
+        return refuse("`make_zero(x)` builds one.", "`", nameof($A), "` needs a shadow beside the value.")
     end
 end
 
 "Warns if the only derivatives that are asked for are those of numbers which cannot have any."
 @inline function warn_without_floats(args::Tuple)
     any(map(x -> !(x isa Annotation) && holds_floats(typeof(x)), args)) && return nothing
-    return foreach(
-        x -> x isa Union{Number, AbstractArray{<:Number}} && warn_constant(typeof(x)),
-        args,
-    )
+    return foreach(x -> x isa Union{Number, AbstractArray{<:Number}} && warn_constant(typeof(x)), args)
 end
 
 @noinline function warn_constant(@nospecialize(T::Type))

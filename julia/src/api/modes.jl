@@ -120,20 +120,12 @@ function's value. The seed can then be chosen between the calls.
 """
 const ReverseSplitWithPrimal = ReverseModeSplit{true, false, false, 0}()
 
-Base.@constprop :aggressive @inline function with_parameter(
-    mode::Mode,
-    position::Int,
-    value,
-)
+Base.@constprop :aggressive @inline function with_parameter(mode::Mode, position::Int, value)
     return replace_parameter(mode, Val(position), Val(value))
 end
 
 # Generated, because a GPU's compiler would not fold it.
-@generated function replace_parameter(
-    mode::Mode,
-    ::Val{Position},
-    ::Val{Value},
-) where {Position, Value}
+@generated function replace_parameter(mode::Mode, ::Val{Position}, ::Val{Value}) where {Position, Value}
     return mode.name.wrapper{setindex!(Any[mode.parameters...], Value, Position)...}()
 end
 
@@ -165,9 +157,7 @@ needs_primal(::Mode{P}) where {P} = P
 Makes a zero derivative stay zero when it is multiplied by `Inf` or `NaN`, at some cost in
 speed. `on` may also be another mode, whose setting is taken.
 """
-set_strong_zero(mode::Mode, on::Bool = true) = on ?
-    with_parameter(mode, 2, true) :
-    clear_strong_zero(mode)
+set_strong_zero(mode::Mode, on::Bool = true) = on ? with_parameter(mode, 2, true) : clear_strong_zero(mode)
 set_strong_zero(mode::Mode, other) = set_strong_zero(mode, strong_zero(other)::Bool)
 
 """
@@ -191,9 +181,7 @@ strong_zero(::Mode{P, S}) where {P, S} = S
 Makes the derivative throw an [`EnzymeRSError`](@ref) with the source line where it first
 becomes `NaN`.
 """
-set_check_nan(mode::Mode, on::Bool = true) = on ?
-    with_parameter(mode, 3, true) :
-    clear_check_nan(mode)
+set_check_nan(mode::Mode, on::Bool = true) = on ? with_parameter(mode, 3, true) : clear_check_nan(mode)
 
 """
     clear_check_nan(mode)
@@ -206,9 +194,7 @@ check_nan(::Mode{P, S, C}) where {P, S, C} = C
 
 Config(::Mode{P, S, C}, ::Val{W}) where {P, S, C, W} = Config{W, S, C, (), false}()
 
-is_holomorphic(
-    ::ReverseMode{P, S, C, Holomorphic},
-) where {P, S, C, Holomorphic} = Holomorphic
+is_holomorphic(::ReverseMode{P, S, C, Holomorphic}) where {P, S, C, Holomorphic} = Holomorphic
 
 "The width that a mode fixes, or 0."
 mode_width(::Mode) = 0
@@ -220,13 +206,7 @@ mode_width(::ReverseModeSplit{P, S, C, Width}) where {P, S, C, Width} = Width
 Fixes the batch width of a split mode. The default, 0, takes it from the annotations.
 """
 function ReverseSplitWidth(mode::ReverseModeSplit, ::Val{W}) where {W}
-    W isa Int && W >= 0 ||
-        refuse(
-            "Pass `Val(0)` to take it from the arguments.",
-            "A width of ",
-            W,
-            " is not valid.",
-        )
+    W isa Int && W >= 0 || refuse("Pass `Val(0)` to take it from the arguments.", "A width of ", W, " is not valid.")
     return with_parameter(mode, 4, W)
 end
 
@@ -236,8 +216,7 @@ end
 The form of a reverse mode whose sweeps are two calls, for [`autodiff_thunk`](@ref).
 """
 function Split(mode::ReverseMode{P, S, C}) where {P, S, C}
-    is_holomorphic(mode) &&
-        refuse("Use `autodiff` with this mode.", "`ReverseHolomorphic` has no split form.")
+    is_holomorphic(mode) && refuse("Use `autodiff` with this mode.", "`ReverseHolomorphic` has no split form.")
     return ReverseModeSplit{P, S, C, 0}()
 end
 Split(mode::ReverseModeSplit) = mode
@@ -253,23 +232,15 @@ Combined(mode::ReverseMode) = mode
 # The expression for a mode, without its switches.
 mode_name(::ForwardMode{P}) where {P} = P ? "ForwardWithPrimal" : "Forward"
 mode_name(::ForwardModeSplit{P}) where {P} = P ? "WithPrimal(ForwardSplit)" : "ForwardSplit"
-mode_name(::ForwardErrorMode{P}) where {P} = P ?
-    "WithPrimal(EnzymeRS.ForwardError)" :
-    "EnzymeRS.ForwardError"
+mode_name(::ForwardErrorMode{P}) where {P} = P ? "WithPrimal(EnzymeRS.ForwardError)" : "EnzymeRS.ForwardError"
 
 function mode_name(mode::ReverseMode{P}) where {P}
-    return string(
-        "Reverse",
-        is_holomorphic(mode) ? "Holomorphic" : "",
-        P ? "WithPrimal" : "",
-    )
+    return string("Reverse", is_holomorphic(mode) ? "Holomorphic" : "", P ? "WithPrimal" : "")
 end
 
 function mode_name(mode::ReverseModeSplit{P}) where {P}
     name = P ? "ReverseSplitWithPrimal" : "ReverseSplitNoPrimal"
-    return mode_width(mode) == 0 ?
-        name :
-        "ReverseSplitWidth($name, Val($(mode_width(mode))))"
+    return mode_width(mode) == 0 ? name : "ReverseSplitWidth($name, Val($(mode_width(mode))))"
 end
 
 function Base.show(io::IO, mode::Union{AnyForward, AnyReverse})

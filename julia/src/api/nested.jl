@@ -2,12 +2,7 @@
 # The sweeps are handed to `runtime/nested.jl`.
 
 "The `W` boxes after position `before`, as values of type `T`."
-@inline function unboxed_lanes(
-    ::Type{T},
-    boxes::BoxList,
-    before::Int,
-    ::Val{W},
-) where {T, W}
+@inline function unboxed_lanes(::Type{T}, boxes::BoxList, before::Int, ::Val{W}) where {T, W}
     return ntuple(lane -> (@inbounds boxes[before + lane])::T, Val(W))
 end
 
@@ -19,8 +14,7 @@ end
     shadows::Tuple,
     ::Val{:forward},
 ) where {W, Want}
-    R, boxes = result_type(primals),
-        call_primitive(Val(:forward_sweep), config, primals, shadows)::BoxList
+    R, boxes = result_type(primals), call_primitive(Val(:forward_sweep), config, primals, shadows)::BoxList
     return (@inbounds boxes[1])::R, Want ? unboxed_lanes(R, boxes, 1, Val(W)) : nothing
 end
 
@@ -31,14 +25,9 @@ end
     primals::Tuple,
     shadows::Tuple,
 ) where {W, Want}
-    R, boxes = result_type(primals),
-        call_primitive(Val(:augmented_sweep), config, primals, shadows)::BoxList
-    results = isconcretetype(R) ?
-        unboxed_lanes(R, boxes, 2, Val(W)) :
-        ntuple(lane -> Box(boxes[2 + lane]), Val(W))
-    return (@inbounds boxes[1])::Suspended,
-        (@inbounds boxes[2])::R,
-        Want ? results : nothing
+    R, boxes = result_type(primals), call_primitive(Val(:augmented_sweep), config, primals, shadows)::BoxList
+    results = isconcretetype(R) ? unboxed_lanes(R, boxes, 2, Val(W)) : ntuple(lane -> Box(boxes[2 + lane]), Val(W))
+    return (@inbounds boxes[1])::Suspended, (@inbounds boxes[2])::R, Want ? results : nothing
 end
 
 @inline function overlay(
@@ -70,20 +59,13 @@ end
 end
 
 # These work on the bytes of boxes, so they run once for the values and once for each lane.
-in_each_lane(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(Primitive{
-    :each_lane,
-}())(f, args...)
+in_each_lane(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(Primitive{:each_lane}())(f, args...)
 
 overlay(::typeof(rebox), dx::T) where {T} = is_tree(T) ? dx : in_each_lane(rebox, dx)::T
-overlay(::typeof(clear!), dx::T) where {T} = is_tree(T) ?
-    original(clear!, dx) :
-    in_each_lane(clear!, dx)::T
+overlay(::typeof(clear!), dx::T) where {T} = is_tree(T) ? original(clear!, dx) : in_each_lane(clear!, dx)::T
 overlay(::typeof(seed!), box::Box, seed) = in_each_lane(seed!, box, seed)::Nothing
 overlay(::typeof(save_objects), dx) = in_each_lane(save_objects, dx)::SavedObjects
-overlay(::typeof(restore_structure!), saved::SavedObjects) = in_each_lane(
-    restore_structure!,
-    saved,
-)::Nothing
+overlay(::typeof(restore_structure!), saved::SavedObjects) = in_each_lane(restore_structure!, saved)::Nothing
 
 # An inner sweep does not borrow tables, so its shadows share them from the start.
 overlay(::typeof(users_zero), x, seen::IdDict{Any, Any}) = zero_shadow(x, seen)
@@ -115,11 +97,6 @@ const SPLIT_FORWARD = Refusal(
 overlay(::Union{RecordThunk, PushThunk}, _...) = Base.inferencebarrier(SPLIT_FORWARD)()
 overlay(::typeof(error_sweep), _...) = Base.inferencebarrier(ROUNDING_ERRORS)()
 
-function record_primitive(
-    ::Union{Primitive{:forward_sweep}, Primitive{:augmented_sweep}},
-    site,
-    _,
-    _,
-)
+function record_primitive(::Union{Primitive{:forward_sweep}, Primitive{:augmented_sweep}}, site, _, _)
     return refuse(site, SPLIT_FORWARD.hint, SPLIT_FORWARD.message)
 end

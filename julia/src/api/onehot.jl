@@ -2,10 +2,7 @@
 const Indexed = Union{Float, AbstractArray{<:Float}, Tuple{Float, Vararg{Float}}}
 
 function check_indexed(x)
-    x isa Indexed &&
-        isconcretetype(x isa Tuple ? typeof(x) : eltype(x)) &&
-        !(x isa AbstractRange) &&
-        return nothing
+    x isa Indexed && isconcretetype(x isa Tuple ? typeof(x) : eltype(x)) && !(x isa AbstractRange) && return nothing
     return refuse_basis(typeof(x))
 end
 
@@ -20,24 +17,17 @@ end
 
 "The shadow of `x` with a one in entry `i`. It is all zero when `i` is past the end."
 basis(x::Float, i::Int) = converted(typeof(x), i == 1)
-basis(x::NTuple{N, Any}, i::Int) where {N} = ntuple(
-    k -> converted(typeof(x[k]), k == i),
-    Val(N),
-)
+basis(x::NTuple{N, Any}, i::Int) where {N} = ntuple(k -> converted(typeof(x[k]), k == i), Val(N))
 
 function basis(x::T, i::Int) where {T <: AbstractArray}
     if isbitstype(T)
         sizeof(T) == length(x) * sizeof(eltype(T)) || refuse_basis(T)
-        return reinterpret(
-            T,
-            ntuple(k -> converted(eltype(T), k == i), Val(sizeof(T) ÷ sizeof(eltype(T)))),
-        )
+        return reinterpret(T, ntuple(k -> converted(eltype(T), k == i), Val(sizeof(T) ÷ sizeof(eltype(T)))))
     end
     dx = checked_zero(x)
     i <= length(x) || return dx
     # A new entry of a sparse array would go into the indices that the shadow shares with `x`.
-    Base.isstored(x, Tuple(CartesianIndices(x)[firstindex(x) + i - 1])...) ||
-        refuse_basis(T)
+    Base.isstored(x, Tuple(CartesianIndices(x)[firstindex(x) + i - 1])...) || refuse_basis(T)
     try
         dx[firstindex(dx) + i - 1] = converted(eltype(dx), 1)
     catch e

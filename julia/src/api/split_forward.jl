@@ -30,25 +30,12 @@ function (::PushThunk{S})(args::Vararg{Any, N}) where {S, N}
     recorded isa ForwardTape{S} || refuse_tape(recorded)
     Primals = typeof(map(primal, call))
     primals = recorded.primals::Primals
-    shadows = map(
-        (a, template) -> checked_lanes(a, batch, template),
-        call,
-        recorded.templates::Primals,
-    )
+    shadows = map((a, template) -> checked_lanes(a, batch, template), call, recorded.templates::Primals)
     foreach(primals, shadows) do x, dxs
-        dxs !== nothing &&
-            ismutable(x) &&
-            any(dx -> dx === x, dxs) &&
-            refuse_shared(typeof(x))
+        dxs !== nothing && ismutable(x) && any(dx -> dx === x, dxs) && refuse_shared(typeof(x))
     end
     R = result_type(primals)
     wanted = wants_tangent(return_activity(S()), R)
-    dys = push_sweep(
-        Config(mode, batch),
-        Val(wanted && holds_floats(R)),
-        recorded.recording,
-        primals,
-        shadows,
-    )
+    dys = push_sweep(Config(mode, batch), Val(wanted && holds_floats(R)), recorded.recording, primals, shadows)
     return forward_results(mode, wanted, recorded.y::R, dys, batch)
 end

@@ -3,12 +3,7 @@ mutable struct ReverseTape{S <: Signature}
     @atomic state::Any # a `BetweenSweeps`, or `nothing` once it is used
 end
 
-Base.show(io::IO, tape::ReverseTape) = print(
-    io,
-    "ReverseTape(",
-    (@atomic tape.state) === nothing ? "used" : "…",
-    ")",
-)
+Base.show(io::IO, tape::ReverseTape) = print(io, "ReverseTape(", (@atomic tape.state) === nothing ? "used" : "…", ")")
 
 struct BetweenSweeps{T, Call <: Tuple, Shadows <: Tuple, Y, Results, Exposed, Boxes}
     tape::T
@@ -23,9 +18,7 @@ end
 wants_result_shadow(::Type{RA}, ::Type{R}) where {RA, R} = !(RA <: Const) && holds_floats(R)
 
 "The shadows of the result as values. Those of a result whose type is not concrete come boxed."
-result_values(::Type{R}, shadows::Tuple) where {R} = isconcretetype(R) ?
-    shadows :
-    map(box -> box.value, shadows)
+result_values(::Type{R}, shadows::Tuple) where {R} = isconcretetype(R) ? shadows : map(box -> box.value, shadows)
 
 function (::AugmentedThunk{S})(given::Vararg{Any, N}) where {S, N}
     call = check_call(S(), given)
@@ -41,34 +34,15 @@ function (::AugmentedThunk{S})(given::Vararg{Any, N}) where {S, N}
     exposed = if RA <: Union{Const, Active}
         nothing
     else
-        values = tangents(
-            y,
-            result_shadows === nothing ? nothing : result_values(R, result_shadows),
-            batch,
-        )
+        values = tangents(y, result_shadows === nothing ? nothing : result_values(R, result_shadows), batch)
         RA <: Mixed ? map(Base.RefValue, values) : values
     end
-    state = BetweenSweeps(
-        tape,
-        call,
-        shadows,
-        y,
-        result_shadows,
-        exposed,
-        find_boxes((shadows, exposed)),
-    )
-    return ReverseTape{S}(state),
-        needs_primal(mode) ? y : nothing,
-        exposed === nothing ? nothing : pack(batch, exposed)
+    state = BetweenSweeps(tape, call, shadows, y, result_shadows, exposed, find_boxes((shadows, exposed)))
+    return ReverseTape{S}(state), needs_primal(mode) ? y : nothing, exposed === nothing ? nothing : pack(batch, exposed)
 end
 
 function check_split_result(::Type{RA}, ::Type{R}) where {RA, R}
-    (
-        RA <: Union{Const, Mixed} ||
-            !holds_floats(R) ||
-            (RA <: Active) != has_mutable_floats(R)
-    ) &&
-        return nothing
+    (RA <: Union{Const, Mixed} || !holds_floats(R) || (RA <: Active) != has_mutable_floats(R)) && return nothing
     return refuse(
         string("Use the return activity `", nameof(guess_activity(R, Reverse)), "`."),
         "A result of type ",
@@ -81,9 +55,7 @@ end
 
 function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
     RA, batch = return_activity(S()), batch_of(S())
-    usage = RA <: Active ?
-        "Call `reverse(f, args..., seed, tape)`." :
-        "Call `reverse(f, args..., tape)`."
+    usage = RA <: Active ? "Call `reverse(f, args..., seed, tape)`." : "Call `reverse(f, args..., tape)`."
     call, tape = split_call(S(), args, RA <: Active ? 2 : 1, usage), last(args)
     tape isa ReverseTape{S} || refuse_tape(tape)
     state = @atomic tape.state
@@ -95,12 +67,7 @@ function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
 end
 
 # Everything is checked before the tape is taken, so that a refused call can be put right.
-function finish_sweeps(
-    tape::ReverseTape{S},
-    state::BetweenSweeps,
-    call::Tuple,
-    seed,
-) where {S}
+function finish_sweeps(tape::ReverseTape{S}, state::BetweenSweeps, call::Tuple, seed) where {S}
     RA, batch = return_activity(S()), batch_of(S())
     primals = map(primal, state.call)
     R = result_type(primals)
@@ -118,14 +85,7 @@ function finish_sweeps(
         isconcretetype(R) ? (results = seeds) : foreach(seed!, results, seeds)
     end
     want = Val(wants_result_shadow(RA, R))
-    return reverse_sweep(
-        Config(mode_of(S()), batch),
-        want,
-        state.tape,
-        results,
-        primals,
-        shadows,
-    )
+    return reverse_sweep(Config(mode_of(S()), batch), want, state.tape, results, primals, shadows)
 end
 
 function take_state!(tape::ReverseTape)
@@ -145,12 +105,7 @@ function check_same_shadow(now::Annotation, before::Annotation)
 end
 
 "The result's shadows with the caller's seeds in their inline floats, or `nothing` if there are none."
-function inline_seeds(
-    ::Type{RA},
-    state::BetweenSweeps,
-    seed,
-    batch::Batch{W, Tupled},
-) where {RA, W, Tupled}
+function inline_seeds(::Type{RA}, state::BetweenSweeps, seed, batch::Batch{W, Tupled}) where {RA, W, Tupled}
     (state.result_shadows === nothing || !holds_floats(typeof(state.y))) && return nothing
     RA <: Mixed && return map(getindex, state.exposed)
     RA <: Active || return nothing
@@ -168,19 +123,9 @@ end
 function as_seed(::Y, seed) where {Y}
     seed isa Y && return seed
     Y <: Number && seed isa (Y <: Real ? Real : Number) && return convert(Y, seed)
-    return refuse(
-        "Pass a seed of the result's type.",
-        "The seed is a ",
-        typeof(seed),
-        ", but the result is a ",
-        Y,
-        ".",
-    )
+    return refuse("Pass a seed of the result's type.", "The seed is a ", typeof(seed), ", but the result is a ", Y, ".")
 end
 
 function refuse_used_tape()
-    return refuse(
-        "Run the forward sweep again for each reverse sweep.",
-        "This tape has been used already.",
-    )
+    return refuse("Run the forward sweep again for each reverse sweep.", "This tape has been used already.")
 end

@@ -15,9 +15,7 @@ const TALLY = Base.ScopedValues.ScopedValue{Tally}()
 
 "Runs `body` without counting, for a tape that is dropped again."
 function unmeasured(body::F, site::BoxedSite) where {F}
-    return is_measured(site.config) ?
-        Base.ScopedValues.with(body, TALLY => Tally()) :
-        body()
+    return is_measured(site.config) ? Base.ScopedValues.with(body, TALLY => Tally()) : body()
 end
 
 function is_library_frame(frame::String)
@@ -31,11 +29,7 @@ struct TapeLine
     frame::Union{Nothing, String}
 end
 
-TapeLine(frames::Vector{String}) = TapeLine(get(
-    filter(!is_library_frame, frames),
-    1,
-    nothing,
-))
+TapeLine(frames::Vector{String}) = TapeLine(get(filter(!is_library_frame, frames), 1, nothing))
 
 function count_bytes!(line::TapeLine, bytes::Int, objects::Vector{Any})
     tally = TALLY[]
@@ -50,11 +44,7 @@ function count_bytes!(line::TapeLine, bytes::Int, objects::Vector{Any})
 end
 
 (line::TapeLine)(tape::Tape) = count_bytes!(line, tape.wanted, Any[])
-(line::TapeLine)(::Tape, @nospecialize(object)) = count_bytes!(
-    line,
-    sizeof(Int),
-    Any[object],
-)
+(line::TapeLine)(::Tape, @nospecialize(object)) = count_bytes!(line, sizeof(Int), Any[object])
 
 "Counts what a boxed call has pushed, after the first `before` pullbacks."
 function count_pullbacks!(site::BoxedSite, tape::Tape, before::Int)
@@ -75,15 +65,11 @@ function tape_report(io::IO, mode::Mode, f, args...)
     mode isa AnyReverse || refuse_mode(tape_report, mode, "Use `Reverse`.")
     given = gather(f isa Annotation ? f : Const(f), args...)
     # A return activity changes nothing here.
-    call = length(given) > 1 && given[2] isa TypeArgument{<:Annotation} ?
-        (given[1], given[3:end]...) :
-        given
+    call = length(given) > 1 && given[2] isa TypeArgument{<:Annotation} ? (given[1], given[3:end]...) : given
     width = maximum(a -> a isa Batched ? batch_size(a) : 1, call)
     primals = map(a -> a isa Annotation ? primal(a) : a, call)
     shadows = map(call, primals) do a, x
-        return a isa Const || !holds_floats(typeof(x)) ?
-            nothing :
-            ntuple(_ -> checked_zero(x), width)
+        return a isa Const || !holds_floats(typeof(x)) ? nothing : ntuple(_ -> checked_zero(x), width)
     end
     tally = Tally()
     mutable_objects(Returns(true), Any[primals, shadows], tally.seen)
@@ -91,12 +77,7 @@ function tape_report(io::IO, mode::Mode, f, args...)
         config = Config{width, strong_zero(mode), false, (), true}()
         R = result_type(primals)
         if mode isa ReverseMode && isconcretetype(R)
-            reverse_sweeps(
-                config,
-                R <: Float ? ntuple(_ -> converted(R, 1), width) : nothing,
-                primals,
-                shadows,
-            )
+            reverse_sweeps(config, R <: Float ? ntuple(_ -> converted(R, 1), width) : nothing, primals, shadows)
         else
             augmented_sweep(config, Val(holds_floats(R)), primals, shadows)
         end

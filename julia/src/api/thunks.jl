@@ -26,14 +26,7 @@ end
 @inline function split_call(signature::Signature, args::Tuple, extra::Int, usage::String)
     n = call_length(signature)
     length(args) == n + extra ||
-        refuse(
-            usage,
-            "This thunk takes ",
-            n + extra,
-            " arguments, but got ",
-            length(args),
-            ".",
-        )
+        refuse(usage, "This thunk takes ", n + extra, " arguments, but got ", length(args), ".")
     return check_call(signature, ntuple(i -> args[i], Val(n)))
 end
 
@@ -43,24 +36,10 @@ struct PushThunk{S <: Signature} end
 struct AugmentedThunk{S <: Signature} end
 struct ReverseThunk{S <: Signature} end
 
-const Thunk{S} = Union{
-    ForwardThunk{S},
-    RecordThunk{S},
-    PushThunk{S},
-    AugmentedThunk{S},
-    ReverseThunk{S},
-}
+const Thunk{S} = Union{ForwardThunk{S}, RecordThunk{S}, PushThunk{S}, AugmentedThunk{S}, ReverseThunk{S}}
 
 function Base.show(io::IO, thunk::Thunk{<:Signature{M, <:Any, Call}}) where {M, Call}
-    return print(
-        io,
-        nameof(typeof(thunk)),
-        "(",
-        M(),
-        ", ",
-        join(Call.parameters, ", "),
-        ")",
-    )
+    return print(io, nameof(typeof(thunk)), "(", M(), ", ", join(Call.parameters, ", "), ")")
 end
 
 """
@@ -76,12 +55,8 @@ A derivative as callables, given the annotation types. They take an annotated `f
   `push(f, args..., tape)` returns `(dy,)`, and may be called again with other tangents.
 - `Forward` and `ForwardWithPrimal` give one callable that returns what [`autodiff`](@ref) does.
 """
-@inline function autodiff_thunk(
-    mode::Mode,
-    ::Type{FA},
-    ::Type{RA},
-    args::Vararg{Type, N},
-) where {FA, RA <: Annotation, N}
+@inline function autodiff_thunk(mode::Mode, ::Type{FA}, ::Type{RA}, args::Vararg{Type, N}) where {FA, RA <:
+    Annotation, N}
     return thunks(mode, signature_type(mode, RA, FA, args...))
 end
 
@@ -121,12 +96,7 @@ with that job's configuration.
 end
 
 function (::ForwardThunk{S})(call::Vararg{Any, N}) where {S, N}
-    return differentiate(
-        mode_of(S()),
-        return_activity(S()),
-        check_call(S(), call),
-        batch_of(S()),
-    )
+    return differentiate(mode_of(S()), return_activity(S()), check_call(S(), call), batch_of(S()))
 end
 
 @noinline function refuse_tape(@nospecialize(tape))

@@ -15,12 +15,7 @@ decay(u, rate) = sum(EnzymeRS.checkpointed((u, _) -> u .*= 1 - rate, copy(u), 10
 gradient(Reverse, decay, [1.0, 2.0], 1.0e-4)
 ```
 """
-function checkpointed(
-    step!::F,
-    state,
-    n::Integer;
-    snapshots::Integer = ndigits(n; base = 2),
-) where {F}
+function checkpointed(step!::F, state, n::Integer; snapshots::Integer = ndigits(n; base = 2)) where {F}
     snapshots >= 1 || throw(ArgumentError("`snapshots` must be at least 1"))
     Primitive{:checkpointed}()(step!, state, Int(n), Int(min(snapshots, max(n, 1))))
     return state
@@ -33,19 +28,14 @@ function run_steps(step!::F, state, n::Int) where {F}
     return nothing
 end
 
-(::Primitive{:checkpointed})(step!::F, state, n::Int, ::Int) where {F} = run_steps(
-    step!,
-    state,
-    n,
-)
+(::Primitive{:checkpointed})(step!::F, state, n::Int, ::Int) where {F} = run_steps(step!, state, n)
 
 overlay(f::Primitive{:checkpointed}, args...) = Base.inferencebarrier(f)(args...)::Nothing
 
 without_checkpoints(operands::Operands) = pick(operands, Any[run_steps, 2, 3, 4])
 
 function primitive_call(::Primitive{:checkpointed}, site, tape, operands)
-    site.mode === :split && operands[4] > 0 ||
-        return generic_call(site, tape, without_checkpoints(operands))
+    site.mode === :split && operands[4] > 0 || return generic_call(site, tape, without_checkpoints(operands))
     try
         push!(tape.pullbacks, run_forward(CheckpointedLoop(site, tape, operands)))
     catch

@@ -26,10 +26,7 @@ function hash_contents!(pending::Vector{Any}, x::Storage)
     E, h = eltype(x), hash(size(x))
     if isbitstype(E) && !Base.datatype_haspadding(E)
         bytes = Csize_t(length(x) * Base.elsize(x))
-        return GC.@preserve x hash(
-            Base.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000),
-            h,
-        )
+        return GC.@preserve x hash(Base.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000), h)
     end
     for i in eachindex(x)
         isassigned(x, i) || continue

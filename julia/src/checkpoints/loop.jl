@@ -34,16 +34,8 @@ function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
     )
 end
 
-state_objects(loop::CheckpointedLoop, seen = IdSet{Any}()) = Objects(
-    Returns(true),
-    loop.state,
-    seen,
-)
-state_fingerprint(loop::CheckpointedLoop) = fingerprint(
-    Returns(true),
-    loop.operands[STATE],
-    IdSet{Any}(),
-)
+state_objects(loop::CheckpointedLoop, seen = IdSet{Any}()) = Objects(Returns(true), loop.state, seen)
+state_fingerprint(loop::CheckpointedLoop) = fingerprint(Returns(true), loop.operands[STATE], IdSet{Any}())
 
 "A hash of the floats that `step!` captures, apart from those of the state."
 function captured_fingerprint(loop::CheckpointedLoop)
@@ -105,9 +97,7 @@ function run_forward(loop::CheckpointedLoop)::LoopPullback
     tape, seen = step_tape(loop.parent), IdSet{Any}()
     take_snapshot!(loop, 0)
     unmeasured(() -> advance!(loop, tape, loop.steps), loop.site)
-    loop.steps > 1 &&
-        length(loop.snapshots) < loop.capacity &&
-        take_snapshot!(loop, loop.steps - 1)
+    loop.steps > 1 && length(loop.snapshots) < loop.capacity && take_snapshot!(loop, loop.steps - 1)
     run_step(loop, tape, loop.steps)
     release_step_tape(tape, loop.parent)
     return LoopPullback(
@@ -115,11 +105,7 @@ function run_forward(loop::CheckpointedLoop)::LoopPullback
         state_objects(loop, seen),
         adjoint_holders(loop.state[2]),
         state_fingerprint(loop),
-        Snapshot(Objects(
-            holds_floats,
-            values_and_adjoints(loop.site, loop.operands, STEP),
-            seen,
-        )),
+        Snapshot(Objects(holds_floats, values_and_adjoints(loop.site, loop.operands, STEP), seen)),
         captured_fingerprint(loop),
         Base.tls_world_age(),
     )
@@ -130,10 +116,7 @@ function (pullback::LoopPullback)(::Tape)
     present = Snapshot(pullback.state, initial, Objects(pullback.captured))
     try
         restore!(pullback.captured)
-        unmeasured(
-            () -> Base.invoke_in_world(pullback.world, run_backward, pullback),
-            pullback.loop.site,
-        )
+        unmeasured(() -> Base.invoke_in_world(pullback.world, run_backward, pullback), pullback.loop.site)
     finally
         restore!(present)
     end
@@ -150,8 +133,7 @@ function run_backward(pullback::LoopPullback)
         position == i - 1 && push!(loop.spares, last(pop!(loop.snapshots)))
         before = state_fingerprint(loop), adjoint_holders(loop.state[2])
         run_step(loop, tape, i)
-        state_fingerprint(loop) == expected &&
-            hand_over_adjoints!(adjoint_holders(loop.state[2]), holders) ||
+        state_fingerprint(loop) == expected && hand_over_adjoints!(adjoint_holders(loop.state[2]), holders) ||
             refuse_replay(loop, "did not reproduce the state after step $i")
         i == loop.steps &&
             captured_fingerprint(loop) != pullback.captured_fingerprint &&

@@ -22,11 +22,7 @@ function values_and_adjoints(site::BoxedSite, operands::Operands, position::Int)
     return values, adjoints
 end
 
-function Objects(
-    wanted::F,
-    (values, adjoints)::NTuple{2, Vector{Any}},
-    seen::IdSet{Any},
-) where {F}
+function Objects(wanted::F, (values, adjoints)::NTuple{2, Vector{Any}}, seen::IdSet{Any}) where {F}
     objects = mutable_objects(wanted, values, seen)
     return Objects(objects, filter!(has_links, mutable_objects(wanted, adjoints, seen)))
 end
@@ -37,9 +33,7 @@ has_links(@nospecialize(shadow)) = !(shadow isa GenericMemory && isbitstype(elty
 function Snapshot(groups::Objects...; spare::Union{Nothing, Snapshot} = nothing)
     values = reduce(vcat, group.values for group in groups)
     shadows = reduce(vcat, group.shadows for group in groups)
-    unused(i) = spare === nothing || i > length(spare.values) ?
-        nothing :
-        last(spare.values[i])
+    unused(i) = spare === nothing || i > length(spare.values) ? nothing : last(spare.values[i])
     return Snapshot(
         Pair{Any, Any}[x => save_over(unused(i), x) for (i, x) in enumerate(values)],
         Pair{Any, Any}[x => saved_contents(x) for x in shadows]
@@ -49,9 +43,7 @@ end
 save_over(@nospecialize(unused), @nospecialize(x)) = saved_contents(x)
 
 function save_over(unused::Memory{T}, x::Memory{T}) where {T}
-    return isbitstype(T) && length(unused) == length(x) ?
-        copyto!(unused, x) :
-        saved_contents(x)
+    return isbitstype(T) && length(unused) == length(x) ? copyto!(unused, x) : saved_contents(x)
 end
 
 Objects(snapshot::Snapshot) = Objects(first.(snapshot.values), first.(snapshot.shadows))
@@ -105,8 +97,7 @@ function hand_over_adjoints!(new::Vector{Any}, old::Vector{Any})::Bool
     moved = Set{Ptr{UInt8}}()
     for i in eachindex(new)
         (address(new[i]) == address(old[i]) || in!(address(old[i]), moved)) && continue
-        typeof(new[i]) === typeof(old[i]) && Core.sizeof(new[i]) == Core.sizeof(old[i]) ||
-            return false
+        typeof(new[i]) === typeof(old[i]) && Core.sizeof(new[i]) == Core.sizeof(old[i]) || return false
         move_floats!(new[i], old[i])
     end
     return true

@@ -1,9 +1,7 @@
 # The code in a kernel that calls a derivative: from annotations to scalars, and back.
 
 const SHADOW_SIZE = EnzymeRSError("A shadow does not have the size of its array.")
-const SAME_OBJECT = EnzymeRSError(
-    "On a device two arguments cannot be the same mutable object.",
-)
+const SAME_OBJECT = EnzymeRSError("On a device two arguments cannot be the same mutable object.")
 
 struct KernelCall
     plan::DevicePlan
@@ -80,11 +78,7 @@ function pass_seeds!(site::KernelCall)
     for leaf in leaves(plan.result), lane in 1:(plan.width)
         (plan.wanted && is_float(leaf)) || continue
         given = plan.tupled ? :(getfield(seeds::NTuple{$(plan.width), Any}, $lane)) : :seeds
-        pass!(
-            site,
-            plan.sweep === :reverse ? one(plan.result) : :(convert($(plan.result), $given)),
-            leaf,
-        )
+        pass!(site, plan.sweep === :reverse ? one(plan.result) : :(convert($(plan.result), $given)), leaf)
     end
     for (i, operand) in enumerate(plan.operands)
         ismutabletype(operand.type) || continue
@@ -96,12 +90,7 @@ function pass_seeds!(site::KernelCall)
 end
 
 "Overwrites the fields of the mutable `object` of type `T`."
-function write_back!(
-    site::KernelCall,
-    @nospecialize(object),
-    @nospecialize(T::DataType),
-    parts::Vector{Any},
-)
+function write_back!(site::KernelCall, @nospecialize(object), @nospecialize(T::DataType), parts::Vector{Any})
     for i in 1:fieldcount(T)
         field = build!(fieldtype(T, i), parts)
         isconst(T, i) || push!(site.after, :(setfield!($object, $i, $field)))
@@ -116,29 +105,16 @@ function receive_primals!(site::KernelCall)
     push!(site.after, :(y = $(build!(plan.result, parts))))
     for (i, operand) in enumerate(plan.operands)
         ismutabletype(operand.type) || continue
-        write_back!(
-            site,
-            value_code(i),
-            operand.type,
-            Any[receive!(site, leaf) for leaf in operand.leaves]
-        )
+        write_back!(site, value_code(i), operand.type, Any[receive!(site, leaf) for leaf in operand.leaves])
     end
     return nothing
 end
 
 "For each lane, the leaves of a derivative: results where `active`, and otherwise those of `others[lane]`."
-function receive_lanes!(
-    site::KernelCall,
-    leaves::Vector{Leaf},
-    active::Vector{Bool},
-    others::Vector{Any},
-)
+function receive_lanes!(site::KernelCall, leaves::Vector{Leaf}, active::Vector{Bool}, others::Vector{Any})
     lanes = Vector{Any}[Any[] for _ in others]
     for (leaf, is_active) in zip(leaves, active), (parts, other) in zip(lanes, others)
-        push!(
-            parts,
-            is_active && is_float(leaf) ? receive!(site, leaf) : read_leaf(other, leaf),
-        )
+        push!(parts, is_active && is_float(leaf) ? receive!(site, leaf) : read_leaf(other, leaf))
     end
     return lanes
 end
@@ -146,12 +122,7 @@ end
 "The derivatives of an immutable `value`, which also gives them its integers."
 function receive_values!(site::KernelCall, @nospecialize(T::DataType), @nospecialize(value))
     all = leaves(T)
-    lanes = receive_lanes!(
-        site,
-        all,
-        Bool[true for _ in all],
-        Any[value for _ in 1:(site.plan.width)]
-    )
+    lanes = receive_lanes!(site, all, Bool[true for _ in all], Any[value for _ in 1:(site.plan.width)])
     values = Any[build!(T, parts) for parts in lanes]
     return site.plan.tupled ? Expr(:tuple, values...) : values[1]
 end
@@ -160,24 +131,15 @@ end
 function receive_shadows!(site::KernelCall, i::Int)
     (; plan), operand = site, site.plan.operands[i]
     shadows = Any[shadow_code(plan, i, lane) for lane in 1:(plan.width)]
-    for (lane, parts) in enumerate(receive_lanes!(
-            site,
-            operand.leaves,
-            operand.active,
-            shadows,
-        ))
+    for (lane, parts) in enumerate(receive_lanes!(site, operand.leaves, operand.active, shadows))
         if ismutabletype(operand.type)
             write_back!(site, shadows[lane], operand.type, parts)
             continue
         end
         for (k, leaf) in enumerate(operand.leaves)
-            is_float(leaf) &&
-                (parts[k] = :($(read_leaf(shadows[lane], leaf)) + $(parts[k])))
+            is_float(leaf) && (parts[k] = :($(read_leaf(shadows[lane], leaf)) + $(parts[k])))
         end
-        push!(
-            site.after,
-            :($(given_code(plan, i, lane))[] = $(build!(operand.type, parts))),
-        )
+        push!(site.after, :($(given_code(plan, i, lane))[] = $(build!(operand.type, parts))))
     end
     return nothing
 end
@@ -199,10 +161,7 @@ function receive_adjoints!(site::KernelCall)::Expr
     for (i, operand) in enumerate(site.plan.operands)
         has_floats = any(is_float, operand.leaves[operand.active])
         is_returned = has_floats && operand.annotation <: Active
-        push!(
-            derivatives,
-            is_returned ? receive_values!(site, operand.type, value_code(i)) : nothing,
-        )
+        push!(derivatives, is_returned ? receive_values!(site, operand.type, value_code(i)) : nothing)
         has_floats && !is_returned && receive_shadows!(site, i)
     end
     return Expr(:tuple, derivatives[2:end]...)
@@ -219,33 +178,18 @@ function call_code(plan::DevicePlan)::Expr
     returned = if plan.sweep === :augmented
         isempty(value) ? nothing : :y
     else
-        derivatives = plan.sweep === :forward ?
-            receive_tangents!(site) :
-            Any[receive_adjoints!(site)]
+        derivatives = plan.sweep === :forward ? receive_tangents!(site) : Any[receive_adjoints!(site)]
         Expr(:tuple, derivatives..., value...)
     end
     call = indirect_call(:address, site.arguments, site.parameters, site.results)
-    return Expr(
-        :block,
-        Expr(:meta, :inline),
-        site.before...,
-        :(results = $call),
-        site.after...,
-        :(return $returned),
-    )
+    return Expr(:block, Expr(:meta, :inline), site.before..., :(results = $call), site.after..., :(return $returned))
 end
 
 """
 Calls the derivative at `address`. `seeds` has the adjoints of the result for a `:pullback`, and
 `tape` is the address of a split mode's tape.
 """
-@generated function call_on_device(
-    address::Ptr{Cvoid},
-    request::DeviceCall,
-    call::Tuple,
-    seeds,
-    tape,
-)
+@generated function call_on_device(address::Ptr{Cvoid}, request::DeviceCall, call::Tuple, seeds, tape)
     try
         return call_code(DevicePlan(request))
     catch error

@@ -55,9 +55,6 @@ function differentiate_for_device(
 end
 
 "The type of a split mode's tape, given the bound on its size."
-function device_tape_type(
-    ::KernelMode{M, E, O, Bytes},
-    bound::Union{Nothing, Int},
-) where {M, E, O, Bytes}
+function device_tape_type(::KernelMode{M, E, O, Bytes}, bound::Union{Nothing, Int}) where {M, E, O, Bytes}
     return DeviceTape{cld(something(bound, Bytes), 8)}
 end

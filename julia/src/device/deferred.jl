@@ -80,16 +80,11 @@ end
     ::Type{Call},
 ) where {Words, RA, Call}
     K = typeof(set_tape_bytes(mode, Val(8 * Words)))
-    return DeviceThunk{:augmented, K, RA, Call, Words}(),
-        DeviceThunk{:pullback, K, RA, Call, Words}()
+    return DeviceThunk{:augmented, K, RA, Call, Words}(), DeviceThunk{:pullback, K, RA, Call, Words}()
 end
 
-@inline function tape_type(
-    mode::KernelMode,
-    ::Type{FA},
-    ::Type{RA},
-    args::Vararg{Type, N},
-) where {FA, RA <: Annotation, N}
+@inline function tape_type(mode::KernelMode, ::Type{FA}, ::Type{RA}, args::Vararg{Type, N}) where {FA, RA <:
+    Annotation, N}
     return tape_type(host_mode(mode), FA, RA, args...)
 end
 
@@ -98,22 +93,11 @@ const NOT_A_KERNEL = EnzymeRSError(
     hint = "Call it in a kernel, or use `autodiff_thunk`.",
 )
 
-@inline function run_sweep(
-    ::DeviceThunk{Sweep, K, RA, Call},
-    call::Call,
-    seeds,
-    tape::Ref,
-) where {Sweep, K, RA, Call}
+@inline function run_sweep(::DeviceThunk{Sweep, K, RA, Call}, call::Call, seeds, tape::Ref) where {Sweep, K, RA, Call}
     request = device_call(Val(Sweep), K(), RA, call)
     address = device_address(request)
     address == C_NULL && throw(NOT_A_KERNEL)
-    return GC.@preserve tape call_on_device(
-        address,
-        request,
-        call,
-        seeds,
-        Base.unsafe_convert(Ptr{Cvoid}, tape),
-    )
+    return GC.@preserve tape call_on_device(address, request, call, seeds, Base.unsafe_convert(Ptr{Cvoid}, tape))
 end
 
 @inline function (thunk::DeviceThunk{:augmented, K, RA, Call, Words})(
@@ -124,15 +108,8 @@ end
     return tape[], y, nothing
 end
 
-@inline function (thunk::DeviceThunk{:pullback, K, RA, Call, Words})(
-    args::Vararg{Any, N},
-) where {K, RA, Call, Words, N}
+@inline function (thunk::DeviceThunk{:pullback, K, RA, Call, Words})(args::Vararg{Any, N}) where {K, RA, Call, Words, N}
     extra = RA <: Active ? 2 : 1
     call = ntuple(i -> args[i], Val(N - extra))
-    return run_sweep(
-        thunk,
-        call,
-        RA <: Active ? args[N - 1] : nothing,
-        Ref(last(args)::DeviceTape{Words}),
-    )
+    return run_sweep(thunk, call, RA <: Active ? args[N - 1] : nothing, Ref(last(args)::DeviceTape{Words}))
 end

@@ -60,9 +60,7 @@ function indirect_call(
     structure = length(types) == 1 ? types[1] : "{$(join(types, ", "))}"
     lines = String["%all = call $structure %0($list)"]
     # Julia's tuple is an array if its members are alike.
-    tuple = !isempty(types) && allequal(types) ?
-        "[$(length(types)) x $(types[1])]" :
-        structure
+    tuple = !isempty(types) && allequal(types) ? "[$(length(types)) x $(types[1])]" : structure
     for (i, type) in enumerate(types)
         part = length(types) == 1 ? "%all" : "%part$i"
         length(types) == 1 || push!(lines, "$part = extractvalue $structure %all, $(i - 1)")
@@ -72,13 +70,5 @@ function indirect_call(
     push!(lines, "ret $tuple %tuple$(length(types))")
     code = isempty(types) ? "call void %0($list)\nret void" : join(lines, "\n")
     returned = isempty(types) ? Nothing : Tuple{results...}
-    return :(
-        Base.llvmcall(
-            $code,
-            $returned,
-            $(Tuple{Ptr{Cvoid}, parameters...}),
-            $address,
-            $(arguments...),
-        )
-    )
+    return :(Base.llvmcall($code, $returned, $(Tuple{Ptr{Cvoid}, parameters...}), $address, $(arguments...)))
 end

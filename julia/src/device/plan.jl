@@ -16,8 +16,7 @@ end
 
 "A mutable value without pointers, such as a `Ref`, is copied to the derivative and back."
 function is_plain_mutable(@nospecialize(T))::Bool
-    (T isa DataType && isconcretetype(T) && ismutabletype(T) && fieldcount(T) > 0) ||
-        return false
+    (T isa DataType && isconcretetype(T) && ismutabletype(T) && fieldcount(T) > 0) || return false
     (T <: Union{GenericMemory, Opaque} || !all(isbitstype, fieldtypes(T))) && return false
     return !any(is_pointer, leaves(T))
 end
@@ -48,16 +47,10 @@ function KernelOperand(@nospecialize(A::DataType), is_forward::Bool)
     active = Bool[]
     for leaf in leaves(T)
         # Bytes may be floats in disguise, which the core refuses if they are active.
-        has_floats = holds_floats(leaf.type) ||
-            is_pointer(leaf) && leaf.type.parameters[1] in (Nothing, UInt8)
+        has_floats = holds_floats(leaf.type) || is_pointer(leaf) && leaf.type.parameters[1] in (Nothing, UInt8)
         push!(
             active,
-            has_floats &&
-                (
-                    is_pointer(leaf) ?
-                        !(A <: Union{Const, Active}) :
-                        !(A <: Const) && floats_are_active
-                ),
+            has_floats && (is_pointer(leaf) ? !(A <: Union{Const, Active}) : !(A <: Const) && floats_are_active),
         )
     end
     return KernelOperand(A, T, leaves(T), active)
@@ -96,10 +89,7 @@ function DevicePlan(@nospecialize(request::DataType))
             ".",
         )
     check_device_result(mode, RA, R)
-    operands = KernelOperand[
-        KernelOperand(A, mode isa ForwardMode)
-        for A in Call.parameters
-    ]
+    operands = KernelOperand[KernelOperand(A, mode isa ForwardMode) for A in Call.parameters]
     wanted = mode isa ForwardMode ? wants_tangent(RA, R) : !(RA <: Const) && holds_floats(R)
     sweep === :whole && (sweep = mode isa ForwardMode ? :forward : :reverse)
     return DevicePlan(sweep, mode, width, tupled, operands, R, wanted)
@@ -107,10 +97,7 @@ end
 
 function check_device_result(@nospecialize(mode::Mode), @nospecialize(RA), @nospecialize(R))
     R === Union{} &&
-        refuse(
-            "Check that it has a method for these arguments.",
-            "The differentiated function always throws.",
-        )
+        refuse("Check that it has a method for these arguments.", "The differentiated function always throws.")
     isbitstype(R) ||
         refuse(
             "Make the function type-stable and return a plain value, or `nothing`.",
@@ -130,27 +117,15 @@ function check_device_result(@nospecialize(mode::Mode), @nospecialize(RA), @nosp
     mode isa ReverseMode && !(R <: Float) && !needs_no_seed(RA, R) && refuse_result(R)
     mode isa ReverseModeSplit &&
         !(RA <: Active) &&
-        refuse(
-            "Use `Active` or `Const`.",
-            "On a device a split mode does not take the return activity ",
-            RA,
-            ".",
-        )
+        refuse("Use `Active` or `Const`.", "On a device a split mode does not take the return activity ", RA, ".")
     return nothing
 end
 
-parameter_types(plan::DevicePlan) = DataType[
-    leaf.type
-    for operand in plan.operands
-    for leaf in operand.leaves
-]
+parameter_types(plan::DevicePlan) = DataType[leaf.type for operand in plan.operands for leaf in operand.leaves]
 
 "The scalars that the root returns, and whether each has a derivative."
 function root_results(plan::DevicePlan)::Vector{Tuple{DataType, Bool}}
-    results = Tuple{DataType, Bool}[
-        (leaf.type, plan.wanted && is_float(leaf))
-        for leaf in leaves(plan.result)
-    ]
+    results = Tuple{DataType, Bool}[(leaf.type, plan.wanted && is_float(leaf)) for leaf in leaves(plan.result)]
     for operand in plan.operands
         ismutabletype(operand.type) || continue
         for (leaf, active) in zip(operand.leaves, operand.active)
@@ -166,17 +141,14 @@ and returns those of the result and of the mutable values.
 """
 struct DeviceRoot{Primals <: Tuple, R} end
 
-@generated function (::DeviceRoot{Primals, R})(
-    scalars::Vararg{Any, N},
-) where {Primals, R, N}
+@generated function (::DeviceRoot{Primals, R})(scalars::Vararg{Any, N}) where {Primals, R, N}
     parts, body = Any[:(getfield(scalars, $i)) for i in 1:N], Expr(:block)
     values, returned = Any[], Any[read_leaf(:result, leaf) for leaf in leaves(R)]
     for (i, T) in enumerate(Primals.parameters)
         name = Symbol(:value, i)
         push!(body.args, :($name = $(build!(T, parts))))
         push!(values, argument_code(T, name))
-        ismutabletype(T) &&
-            append!(returned, Any[read_leaf(name, leaf) for leaf in leaves(T)])
+        ismutabletype(T) && append!(returned, Any[read_leaf(name, leaf) for leaf in leaves(T)])
     end
     push!(body.args, :(result = $(Expr(:call, values...))::$R), Expr(:tuple, returned...))
     return body

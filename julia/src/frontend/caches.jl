@@ -35,9 +35,7 @@ function is_call_of(ir::IRCode, @nospecialize(call), functions::Vector{Any})
 end
 
 function definition(ir::IRCode, @nospecialize(value))
-    return value isa SSAValue && value.id <= length(ir.stmts) ?
-        ir.stmts.stmt[value.id] :
-        nothing
+    return value isa SSAValue && value.id <= length(ir.stmts) ? ir.stmts.stmt[value.id] : nothing
 end
 
 "The value that `value` is, or is a field of without being mutable."
@@ -45,8 +43,7 @@ function whole_value(ir::IRCode, @nospecialize(value))
     defined = definition(ir, value)
     defined isa PiNode && return whole_value(ir, defined.val)
     is_call_of(ir, defined, Any[getfield, typeassert]) || return value
-    is_part = constant(ir, defined.args[1]) === typeassert ||
-        !ismutabletype(type_of(ir, defined.args[2]))
+    is_part = constant(ir, defined.args[1]) === typeassert || !ismutabletype(type_of(ir, defined.args[2]))
     return is_part ? whole_value(ir, defined.args[2]) : value
 end
 
@@ -60,11 +57,7 @@ function check_cache_test!(site::Site, @nospecialize(f), arguments::Vector{Any})
         is_call_of(ir, read, Any[getfield, read_global]) || continue
         key isa Union{SSAValue, Argument} && holds_floats(type_of(ir, key)) || continue
         name = constant(ir, read.args[3])
-        stores_key(@nospecialize(call)) = is_call_of(
-            ir,
-            call,
-            Any[setfield!, setglobal!, write_global!],
-        ) &&
+        stores_key(@nospecialize(call)) = is_call_of(ir, call, Any[setfield!, setglobal!, write_global!]) &&
             constant(ir, call.args[3]) === name &&
             whole_value(ir, call.args[4]) === key
         name isa Symbol &&

@@ -28,20 +28,10 @@ struct CallGraph
 end
 
 function CallGraph(world::UInt)
-    return CallGraph(
-        Inference(world),
-        Callee[],
-        IdDict{MethodInstance, Callee}(),
-        Callee[],
-        PatternFlag(false),
-    )
+    return CallGraph(Inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[], PatternFlag(false))
 end
 
-function declare!(
-    graph::CallGraph,
-    code::CodeInstance,
-    caller::Union{Nothing, Callee},
-)::Callee
+function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
     instance = code.def::MethodInstance
     haskey(graph.by_instance, instance) && return graph.by_instance[instance]
     emitted = new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
@@ -50,11 +40,7 @@ function declare!(
     return graph.by_instance[instance] = callee
 end
 
-function define!(
-    graph::CallGraph,
-    code::CodeInstance,
-    caller::Union{Nothing, Callee},
-)::Callee
+function define!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
     callee = declare!(graph, code, caller)
     callee.has_body || push!(graph.pending, callee)
     callee.has_body = true
@@ -89,8 +75,7 @@ function is_sealed(@nospecialize(T), depth::Int = 0)::Bool
         return named isa DataType && (named <: Float || is_sealed(named, depth + 1))
     end
     (isconcretetype(T) && is_library(T.name.module)) || return false
-    T <: Union{Float, Ptr, Core.LLVMPtr, Module, Task, Type, Core.SimpleVector} &&
-        return false
+    T <: Union{Float, Ptr, Core.LLVMPtr, Module, Task, Type, Core.SimpleVector} && return false
     T <: GenericMemory && return is_sealed(T.parameters[2], depth + 1)
     T <: GenericMemoryRef && return is_sealed(T.parameters[2], depth + 1)
     for part in T.parameters
@@ -116,8 +101,7 @@ end
 
 "An address without a type may still lead to floats."
 function may_reach_floats(@nospecialize(T))
-    return holds_floats(T) ||
-        (T isa Type && typeintersect(T, Union{Ptr, Core.LLVMPtr}) !== Union{})
+    return holds_floats(T) || (T isa Type && typeintersect(T, Union{Ptr, Core.LLVMPtr}) !== Union{})
 end
 
 """
@@ -140,16 +124,13 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
         may_reach_floats(T) && return false
         sealed = sealed && is_sealed(T)
     end
-    return sealed ||
-        Compiler.is_inaccessiblememonly(effects) ||
-        Compiler.is_inaccessiblemem_or_argmemonly(effects)
+    return sealed || Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
 end
 
 "The blocks from which no return can be reached. With a handler, any block may reach one."
 function cold_blocks(ir::IRCode)::BitVector
     blocks = ir.cfg.blocks
-    any(statement -> statement isa Core.EnterNode, ir.stmts.stmt) &&
-        return falses(length(blocks))
+    any(statement -> statement isa Core.EnterNode, ir.stmts.stmt) && return falses(length(blocks))
     cold, pending = trues(length(blocks)), Int[]
     for (index, block) in enumerate(blocks)
         terminator = ir.stmts.stmt[last(block.stmts)]

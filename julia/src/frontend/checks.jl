@@ -7,18 +7,12 @@ function insert_call!(site::Site, arguments::Vector{Any})
     call_function!(site, arguments)
     call = statement(site)
     site.ir.stmts.stmt[site.index], site.ir.stmts.type[site.index] = current, T
-    return insert_before!(
-        site.ir,
-        site.index,
-        call,
-        Meta.isexpr(call, :invoke) ? Nothing : Any,
-    )
+    return insert_before!(site.ir, site.index, call, Meta.isexpr(call, :invoke) ? Nothing : Any)
 end
 
 function check_constants!(site::Site, refusal::Refusal, values::Vector{Any})
     for value in values
-        holds_floats(type_of(site.ir, value)) && constant(site.ir, value) === nothing ||
-            continue
+        holds_floats(type_of(site.ir, value)) && constant(site.ir, value) === nothing || continue
         call = Expr(:call, call_watched, require_constant, refusal, value)
         insert_before!(site.ir, site.index, call, Nothing)
     end
@@ -51,13 +45,7 @@ const ATOMIC_STORES = Any[
     Core.memoryrefsetonce!,
 ]
 
-const ORDERINGS = Any[
-    :monotonic,
-    :acquire,
-    :release,
-    :acquire_release,
-    :sequentially_consistent,
-]
+const ORDERINGS = Any[:monotonic, :acquire, :release, :acquire_release, :sequentially_consistent]
 
 "Tells the run time of an access by `@atomic`, with which tasks may wait for each other."
 function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
@@ -66,12 +54,7 @@ function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
     T = type_of(site.ir, arguments[2])
     # Julia's own atomics belong to locks, channels and tasks, which the run time sees anyway.
     T isa DataType && (is_foreign(T) || T <: AtomicMemoryRef) || return nothing
-    announce(call...) = insert_before!(
-        site.ir,
-        site.index,
-        Expr(:call, call_observed, call...),
-        Nothing,
-    )
+    announce(call...) = insert_before!(site.ir, site.index, Expr(:call, call_observed, call...), Nothing)
     is_store = is_among(f, ATOMIC_STORES)
     if is_store || f === modifyfield! || f === Core.memoryrefmodify!
         announce(will_release, arguments[2], is_store)

@@ -48,11 +48,7 @@ end
 
 "A body for a callee that needs none, so that the code generator declares it in Julia's way."
 function placeholder(inference::Inference, callee::Callee)::CodeInfo
-    source = Compiler.codeinfo_for_const(
-        inference.interpreter,
-        instance_of(callee),
-        nothing,
-    )
+    source = Compiler.codeinfo_for_const(inference.interpreter, instance_of(callee), nothing)
     source.code = Any[ReturnNode()]
     source.ssavaluetypes = Any[Union{}]
     source.rettype = callee.inferred.rettype
@@ -64,11 +60,7 @@ function emit_native(graph::CallGraph)::Ptr{Cvoid}
     code = Any[]
     for callee in graph.callees
         source = callee.source
-        push!(
-            code,
-            callee.emitted,
-            source === nothing ? placeholder(graph.inference, callee) : source,
-        )
+        push!(code, callee.emitted, source === nothing ? placeholder(graph.inference, callee) : source)
     end
     parameters = Base.CodegenParams(;
         track_allocations = false,
@@ -81,12 +73,9 @@ function emit_native(graph::CallGraph)::Ptr{Cvoid}
         gcstack_arg = true,
         use_jlplt = true,
     )
-    return @ccall jl_emit_native(
-        code::Any,
-        C_NULL::Ptr{Cvoid},
-        parameters::Ref{Base.CodegenParams},
-        false::Cint,
-    )::Ptr{Cvoid}
+    return @ccall jl_emit_native(code::Any, C_NULL::Ptr{Cvoid}, parameters::Ref{Base.CodegenParams}, false::Cint)::Ptr{
+        Cvoid,
+    }
 end
 
 "Asked to write no output, `jl_dump_native` only frees the module and its context."
@@ -119,10 +108,7 @@ function emitted_function(native::Ptr{Cvoid}, callee::Callee)::Ptr{Cvoid}
             "Julia cannot generate code for ",
             instance_of(callee),
         )
-    return @ccall jl_get_llvm_function(
-        native::Ptr{Cvoid},
-        (specialised[] - 1)::UInt32,
-    )::Ptr{Cvoid}
+    return @ccall jl_get_llvm_function(native::Ptr{Cvoid}, (specialised[] - 1)::UInt32)::Ptr{Cvoid}
 end
 
 "Whether a specialised signature leaves out an argument of this type."
@@ -148,18 +134,14 @@ function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
     owner = @ccall jl_get_llvm_module(native::Ptr{Cvoid})::Ptr{Cvoid}
     llvm = ccall(library_function(:enzymers_inner_module), Ptr{Cvoid}, (Ptr{Cvoid},), owner)
     objects = constant_objects(llvm)
-    constants = ObjectRecord[
-        ObjectRecord(object, object_kind(object))
-        for object in objects
-    ]
+    constants = ObjectRecord[ObjectRecord(object, object_kind(object)) for object in objects]
     functions, types = FunctionRecord[], Any[]
     for callee in graph.callees
         instance, result, start = instance_of(callee), callee.emitted.rettype, length(types)
         for T in (instance.specTypes::DataType).parameters
             is_ghost(T) || push!(types, T)
         end
-        is_native = has_native_specsig(callee.inferred) &&
-            result === callee.inferred.rettype
+        is_native = has_native_specsig(callee.inferred) && result === callee.inferred.rettype
         index = is_native ? length(objects) : -1
         index >= 0 && push!(objects, NativeCallee(C_NULL, instance, result))
         record = FunctionRecord(
@@ -185,13 +167,7 @@ function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
         Opaque::Any,
         INSPECTING_NAMES::Any,
     )
-    return Program(
-        llvm,
-        entry,
-        objects,
-        graph.inference.edges,
-        graph.callees[1].inferred.rettype,
-    )
+    return Program(llvm, entry, objects, graph.inference.edges, graph.callees[1].inferred.rettype)
 end
 
 """
@@ -201,11 +177,7 @@ Calls `body(program::Program)` with the code that a call of `signature` may run 
 returns its result. The module is freed afterwards. No method of a rule table is called, so a
 generator may call this.
 """
-function with_program(
-    @nospecialize(body),
-    @nospecialize(signature::Type{<:Tuple}),
-    world::UInt,
-)
+function with_program(@nospecialize(body), @nospecialize(signature::Type{<:Tuple}), world::UInt)
     start = time_ns()
     graph = call_graph(signature, world)
     start = log_stage("infer", start)

@@ -29,9 +29,7 @@ function tester(site::Site)
         elseif wraps_iszero(method)
             owner = method.module
         elseif owner === nothing
-            is_given = predicate !== nothing &&
-                place isa MethodInstance &&
-                was_given(place, predicate)
+            is_given = predicate !== nothing && place isa MethodInstance && was_given(place, predicate)
             return method, is_given ? nothing : method.module
         else
             break
@@ -64,8 +62,7 @@ function guards_a_throw(site::Site)
         current = ir.stmts.stmt[index]
         if current isa Core.GotoIfNot
             sides = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)].succs
-            return is_derived(current.cond) &&
-                can_return(ir, sides[1]) != can_return(ir, sides[end])
+            return is_derived(current.cond) && can_return(ir, sides[1]) != can_return(ir, sides[end])
         elseif current isa Core.GotoNode
             next = first(ir.cfg.blocks[current.label].stmts)
             next > index || return false
@@ -92,8 +89,7 @@ function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})
         known isa Core.Const && !isfinite(known.val) && return false
     end
     method, owner = tester(site)
-    owner !== nothing && skips_by_value(owner, method) && !guards_a_throw(site) ||
-        return false
+    owner !== nothing && skips_by_value(owner, method) && !guards_a_throw(site) || return false
     before(@nospecialize(call)) = insert_before!(ir, site.index, call, Bool)
     name = "has_derivative.f$(8 * sizeof(T))"
     left, right = (before(marker(name, Bool, Core.svec(T), Any[x])) for x in operands)

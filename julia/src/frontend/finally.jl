@@ -6,17 +6,14 @@
 "The positions of the statements `state = -1`, with which lowering starts the `try` block of a `finally`."
 function finally_starts(source::CodeInfo)::Vector{Int}
     code = source.code
-    is_start(i::Int) = code[i - 1] isa Core.EnterNode &&
-        Meta.isexpr(code[i], :(=)) &&
-        code[i].args[2] === -1
+    is_start(i::Int) = code[i - 1] isa Core.EnterNode && Meta.isexpr(code[i], :(=)) && code[i].args[2] === -1
     return filter(is_start, 2:length(code))
 end
 
 "Julia's own library needs none of this: its `finally` blocks surround calls that may throw, or release locks."
 function has_finally(method::Method)::Bool
     is_foreign(method.module) && isdefined(method, :source) || return false
-    return method.source !== nothing &&
-        !isempty(finally_starts(Base.uncompressed_ir(method)))
+    return method.source !== nothing && !isempty(finally_starts(Base.uncompressed_ir(method)))
 end
 
 "The lowered code of `instance`, in which each `finally` block is needed."

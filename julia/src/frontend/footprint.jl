@@ -37,20 +37,14 @@ function add_unknown!(found::Footprint)
     return found
 end
 
-function add_callee!(
-    found::Footprint,
-    inference::Inference,
-    target::Union{Nothing, MethodInstance},
-)
+function add_callee!(found::Footprint, inference::Inference, target::Union{Nothing, MethodInstance})
     code = target === nothing ? nothing : infer(inference, target)
-    (code === nothing || length(found.seen) > MAX_FOOTPRINT_FUNCTIONS) &&
-        return add_unknown!(found)
+    (code === nothing || length(found.seen) > MAX_FOOTPRINT_FUNCTIONS) && return add_unknown!(found)
     effects = Compiler.decode_effects(code.ipo_purity_bits)
     may_return_global = has_mutable_floats(code.rettype) &&
         !Compiler.is_inaccessiblemem_or_argmemonly(effects) &&
         !Compiler.is_inaccessiblememonly(effects)
-    (Compiler.is_effect_free(effects) && !may_return_global || code in found.seen) &&
-        return nothing
+    (Compiler.is_effect_free(effects) && !may_return_global || code in found.seen) && return nothing
     push!(found.seen, code)
     push!(found.pending, code)
     return nothing
@@ -70,26 +64,16 @@ end
 
 "Whether `value` may be an object with floats that is older than the function."
 function is_old_with_floats(ir::IRCode, @nospecialize(value))
-    is_new = value isa SSAValue &&
-        Meta.isexpr(ir.stmts.stmt[value.id], :new) &&
-        is_flat_struct(type_of(ir, value))
+    is_new = value isa SSAValue && Meta.isexpr(ir.stmts.stmt[value.id], :new) && is_flat_struct(type_of(ir, value))
     return !is_new && has_mutable_floats(type_of(ir, value))
 end
 
 is_flat_struct(@nospecialize(T)) = isconcretetype(T) && all(isbitstype, fieldtypes(T))
 
-function add_statement!(
-    found::Footprint,
-    inference::Inference,
-    ir::IRCode,
-    @nospecialize(current),
-    is_cold::Bool,
-)
+function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nospecialize(current), is_cold::Bool)
     current isa GlobalRef && return add_global!(found, ir, current)
     for use in Compiler.userefs(current)
-        Meta.isexpr(current, (:invoke, :foreigncall)) &&
-            use[] === current.args[1] &&
-            continue
+        Meta.isexpr(current, (:invoke, :foreigncall)) && use[] === current.args[1] && continue
         add_global!(found, ir, use[])
     end
     current isa Expr || return nothing
@@ -106,11 +90,7 @@ function add_statement!(
             found.writes |= is_writing_builtin(f) && is_old(arguments[2])
         elseif !is_cold && !is_harmless_call(inference, ir, arguments)
             target = current.head === :invoke ? current.args[1] : nothing
-            add_callee!(
-                found,
-                inference,
-                target isa CodeInstance ? Compiler.get_ci_mi(target) : target,
-            )
+            add_callee!(found, inference, target isa CodeInstance ? Compiler.get_ci_mi(target) : target)
         end
     end
     return nothing

@@ -19,10 +19,7 @@ function is_own(method::Method)
 end
 
 function has_foreign_method(@nospecialize(signature), world::UInt)
-    return any(
-        match -> is_foreign((match::MethodMatch).method.module),
-        matches(signature, world),
-    )
+    return any(match -> is_foreign((match::MethodMatch).method.module), matches(signature, world))
 end
 
 "Whether Julia's library defines all that a `T` is made of, so that no other method can apply to a part."
@@ -30,25 +27,18 @@ function is_plain(@nospecialize(T), depth::Int = 0)::Bool
     T isa Type || return false
     T <: Union{Opaque, Symbol} && return true
     T isa Union && return is_plain(T.a, depth) && is_plain(T.b, depth)
-    (isconcretetype(T) && depth < 8 && !is_foreign(T) && T !== Core.SimpleVector) ||
-        return false
-    T <: Union{GenericMemory, GenericMemoryRef} &&
-        return is_plain(T.parameters[2], depth + 1)
+    (isconcretetype(T) && depth < 8 && !is_foreign(T) && T !== Core.SimpleVector) || return false
+    T <: Union{GenericMemory, GenericMemoryRef} && return is_plain(T.parameters[2], depth + 1)
     for field in Base.datatype_fieldtypes(T)
         is_plain(field, depth + 1) || return false
     end
     return true
 end
 
-is_standard_stream(variable::GlobalRef) = variable.mod === Base &&
-    variable.name in (:stdout, :stderr)
+is_standard_stream(variable::GlobalRef) = variable.mod === Base && variable.name in (:stdout, :stderr)
 
 "`signature` with a terminal for `stdout` and `stderr`, whose declared type is only `IO`."
-function with_known_streams(
-    ir::IRCode,
-    signature::DataType,
-    arguments::Vector{Any},
-)::DataType
+function with_known_streams(ir::IRCode, signature::DataType, arguments::Vector{Any})::DataType
     types = collect(Any, signature.parameters)
     for (i, value) in enumerate(arguments)
         source = value isa SSAValue ? definition(ir, value) : value
@@ -60,15 +50,9 @@ end
 "Whether a user or another package has declared this call inactive."
 function is_declared(signature::DataType, world::UInt)
     parameters = without_keywords(signature).parameters
-    for family in pushfirst!(other_families(world), OWN_FAMILY), table in Any[
-            family.inactive,
-            family.inactive_noinl,
-        ]
+    for family in pushfirst!(other_families(world), OWN_FAMILY), table in Any[family.inactive, family.inactive_noinl]
         for match::MethodMatch in matches(tuple_type(Any[table, parameters...]), world)
-            match.fully_covers &&
-                !is_own(match.method) &&
-                !calls_enzyme(match) &&
-                return true
+            match.fully_covers && !is_own(match.method) && !calls_enzyme(match) && return true
         end
     end
     return false
@@ -83,37 +67,18 @@ function has_own_formatting(@nospecialize(T), world::UInt)
 end
 
 "Leaves the call to Julia's own code. Off the way to a throw, code for the exact types is worth compiling."
-function call_natively!(
-    site::Site,
-    target::Union{Nothing, MethodInstance},
-    signature::DataType,
-    arguments::Vector{Any},
-)
+function call_natively!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
     is_hot = !site.is_cold && Base.isdispatchtuple(signature)
-    call_without_body!(
-        site,
-        is_hot ? dispatch(site.graph.inference, signature) : target,
-        arguments,
-    )
+    call_without_body!(site, is_hot ? dispatch(site.graph.inference, signature) : target, arguments)
     return true
 end
 
-function call_watched!(
-    site::Site,
-    found::Footprint,
-    is_declared::Bool,
-    arguments::Vector{Any},
-)
+function call_watched!(site::Site, found::Footprint, is_declared::Bool, arguments::Vector{Any})
     globals = Any[]
     for source in found.globals
         if !(source isa GlobalRef)
             push!(globals, QuoteNode(source))
-        elseif Core.invoke_in_world(
-                site.graph.inference.world,
-                isdefinedglobal,
-                source.mod,
-                source.name,
-            )
+        elseif Core.invoke_in_world(site.graph.inference.world, isdefinedglobal, source.mod, source.name)
             read = Expr(:call, read_global, source.mod, QuoteNode(source.name))
             push!(globals, insert_before!(site.ir, site.index, read, Any))
         end
@@ -124,21 +89,11 @@ function call_watched!(
     return true
 end
 
-function call_declared!(
-    site::Site,
-    target::Union{Nothing, MethodInstance},
-    signature::DataType,
-    arguments::Vector{Any},
-)
+function call_declared!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
     inference = site.graph.inference
     if declared_writes(inference, without_keywords(signature)) != Int[]
-        found = footprint(
-            inference,
-            Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target,
-        )
-        reaches_floats = !found.is_complete ||
-            !isempty(found.globals) ||
-            any(has_mutable_floats, signature.parameters)
+        found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
+        reaches_floats = !found.is_complete || !isempty(found.globals) || any(has_mutable_floats, signature.parameters)
         found.writes && reaches_floats && return call_watched!(site, found, true, arguments)
     end
     return call_natively!(site, target, signature, arguments)
@@ -152,18 +107,14 @@ function call_formatting!(
     arguments::Vector{Any},
 )
     site.is_cold && return call_natively!(site, target, signature, arguments)
-    world, types = site.graph.inference.world,
-        with_known_streams(site.ir, signature, arguments).parameters
+    world, types = site.graph.inference.world, with_known_streams(site.ir, signature, arguments).parameters
     if !all(is_plain, types)
         # Run-time dispatch asks again, with the types of the values.
-        all(T -> is_exact(T) || is_plain(T), types) ||
-            return (call_dynamically!(site, target, arguments, false); true)
+        all(T -> is_exact(T) || is_plain(T), types) || return (call_dynamically!(site, target, arguments, false); true)
         any(T -> has_own_formatting(T, world), types) && return false
-        any(has_mutable_floats, types) &&
-            return call_watched!(site, add_unknown!(Footprint()), false, arguments)
+        any(has_mutable_floats, types) && return call_watched!(site, add_unknown!(Footprint()), false, arguments)
     end
-    may_block = without_keywords(signature).parameters[1] <: Output &&
-        !any(T -> T <: IOBuffer, types)
+    may_block = without_keywords(signature).parameters[1] <: Output && !any(T -> T <: IOBuffer, types)
     may_block || return call_natively!(site, target, signature, arguments)
     call!(site, call_observed, Any[perform_output, arguments...])
     return true
@@ -177,19 +128,15 @@ function call_inactive!(
     arguments::Vector{Any},
 )::Bool
     inference, F = site.graph.inference, without_keywords(signature).parameters[1]
-    is_declared(signature, inference.world) &&
-        return call_declared!(site, target, signature, arguments)
+    is_declared(signature, inference.world) && return call_declared!(site, target, signature, arguments)
     F <: LibraryFunction || return call_natively!(site, target, signature, arguments)
     known = with_known_streams(site.ir, signature, arguments)
     is_foreign_call = target === nothing ?
         has_foreign_method(known, inference.world) :
         is_foreign((target.def::Method).module)
     # Such a method may do anything, but only a float in its result could outlive a throw.
-    is_foreign_call &&
-        (!site.is_cold || target !== nothing && holds_floats(result_type(site))) &&
-        return false
-    F <: Union{Output, Formatting} &&
-        return call_formatting!(site, target, signature, arguments)
+    is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(result_type(site))) && return false
+    F <: Union{Output, Formatting} && return call_formatting!(site, target, signature, arguments)
     if F <: Query && !site.is_cold && !all(is_plain, known.parameters)
         instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target
         footprint(inference, instance).writes && return false

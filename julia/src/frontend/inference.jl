@@ -50,10 +50,7 @@ function protection(inference::Inference, @nospecialize(signature))::Symbol
         inference.protections[signature] = protection(signature, inference.world, used)
         # The edges of the tables see new methods. Only an edge to an instance sees its method deleted.
         for match in used
-            depend_on!(
-                inference,
-                Compiler.specialize_method(match::MethodMatch)::MethodInstance,
-            )
+            depend_on!(inference, Compiler.specialize_method(match::MethodMatch)::MethodInstance)
         end
     end
     return inference.protections[signature]
@@ -105,12 +102,7 @@ end
 
 "Julia's own result for `instance`, which becomes an edge."
 function infer(inference::Inference, instance::MethodInstance)::Union{Nothing, CodeInstance}
-    code = in_compiler(
-        Compiler.typeinf_ext,
-        inference.interpreter,
-        instance,
-        Compiler.SOURCE_MODE_NOT_REQUIRED,
-    )
+    code = in_compiler(Compiler.typeinf_ext, inference.interpreter, instance, Compiler.SOURCE_MODE_NOT_REQUIRED)
     code isa CodeInstance || return nothing
     depend_on!(inference, instance, code)
     return code
@@ -156,8 +148,7 @@ function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     frame = in_compiler(Compiler.InferenceState, result, source, :no, interpreter)
     frame isa Compiler.InferenceState || return false
     in_compiler(Compiler.typeinf, interpreter, frame)
-    (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) ||
-        return false
+    (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) || return false
     flags = frame.src.ssaflags
     inference.depth += 1
     for i in eachindex(frame.stmt_info)
@@ -207,9 +198,7 @@ function protect(inference::Inference, @nospecialize(info), flag::UInt32)
     results = Union{Nothing, Compiler.ConstResult}[]
     for split in (call isa Compiler.UnionSplitInfo ? call.split : [call])
         for match in split.results.matches
-            known = info isa Compiler.ConstCallInfo ?
-                info.results[length(results) + 1] :
-                nothing
+            known = info isa Compiler.ConstCallInfo ? info.results[length(results) + 1] : nothing
             result = protect_result(inference, match::MethodMatch, known, flag)
             result === false && return nothing
             push!(results, result)
@@ -233,28 +222,15 @@ function protect_splat(inference::Inference, info::Compiler.ApplyCallInfo, flag:
 end
 
 "What to inline for one matching method: `known`, a replacement, or `false` for nothing at all."
-function protect_result(
-    inference::Inference,
-    match::MethodMatch,
-    @nospecialize(known),
-    flag::UInt32,
-)
-    (must_stay_a_call(inference, match.spec_types) || has_finally(match.method)) &&
-        return false
+function protect_result(inference::Inference, match::MethodMatch, @nospecialize(known), flag::UInt32)
+    (must_stay_a_call(inference, match.spec_types) || has_finally(match.method)) && return false
     (known isa Compiler.ConcreteResult || Compiler.is_stmt_noinline(flag)) && return known
     if known isa Compiler.SemiConcreteResult
-        Compiler.is_declared_noinline(match.method) &&
-            !Compiler.is_stmt_inline(flag) &&
-            return known
+        Compiler.is_declared_noinline(match.method) && !Compiler.is_stmt_inline(flag) && return known
         is_tainted(inference, known.ir.debuginfo) || return known
         types = spread_varargs(known.ir.argtypes, match.method)
         types === nothing && return false
-        return replacement(
-            inference,
-            types,
-            InferenceResult(known.edge.def, types, nothing),
-            known.edge,
-        )
+        return replacement(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
     elseif known === nothing
         instance = Compiler.specialize_method(match)::MethodInstance
         code = get(Compiler.code_cache(inference.interpreter), instance, nothing)
@@ -264,20 +240,13 @@ function protect_result(
         lattice = Compiler.typeinf_lattice(inference.interpreter)
         return replacement(inference, instance, InferenceResult(instance, lattice), code)
     end
-    old = known isa Compiler.ConstPropResult ?
-        known.result :
-        (known::Compiler.VolatileInferenceResult).inf_result
+    old = known isa Compiler.ConstPropResult ? known.result : (known::Compiler.VolatileInferenceResult).inf_result
     source = old.src
     would_inline(source, flag) || return known
     source isa CodeInfo || return false
     is_tainted(inference, source.debuginfo) || return known
     fresh = InferenceResult(old.linfo, copy(old.argtypes), old.overridden_by_const)
-    return replacement(
-        inference,
-        known isa Compiler.ConstPropResult ? old : old.linfo,
-        fresh,
-        old.ci_as_edge,
-    )
+    return replacement(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
 end
 
 function would_inline(@nospecialize(source), flag::UInt32)
@@ -293,20 +262,12 @@ function spread_varargs(types::Vector{Any}, method::Method)::Union{Nothing, Vect
     count = Compiler.nfields_tfunc(Compiler.fallback_lattice, rest)
     count isa Core.Const || return nothing
     for i in 1:(count.val::Int)
-        push!(
-            spread,
-            Compiler.getfield_tfunc(Compiler.fallback_lattice, rest, Core.Const(i)),
-        )
+        push!(spread, Compiler.getfield_tfunc(Compiler.fallback_lattice, rest, Core.Const(i)))
     end
     return spread
 end
 
-function replacement(
-    inference::Inference,
-    @nospecialize(key),
-    fresh::InferenceResult,
-    edge::CodeInstance,
-)
+function replacement(inference::Inference, @nospecialize(key), fresh::InferenceResult, edge::CodeInstance)
     if !haskey(inference.replacements, key)
         inference.replacements[key] = nothing
         if infer_protected!(inference, fresh)

@@ -7,9 +7,7 @@ mutable struct NativeCallee
     const return_type::Any
 end
 
-is_unboxed(@nospecialize(T)) = isconcretetype(T) &&
-    !ismutabletype(T) &&
-    Base.allocatedinline(T)
+is_unboxed(@nospecialize(T)) = isconcretetype(T) && !ismutabletype(T) && Base.allocatedinline(T)
 
 "Whether the code generator can pass the arguments of `instance` without boxing them."
 function allows_specsig(instance::MethodInstance)
@@ -64,12 +62,7 @@ function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpre
     code = new_code(callee.instance, callee.return_type, world, source)
     interpreter.codegen[code] = source
     ccall(:jl_mi_cache_insert, Cvoid, (Any, Any), callee.instance, code)
-    return in_compiler(
-        Compiler.add_codeinsts_to_jit!,
-        interpreter,
-        code,
-        Compiler.SOURCE_MODE_ABI,
-    )
+    return in_compiler(Compiler.add_codeinsts_to_jit!, interpreter, code, Compiler.SOURCE_MODE_ABI)
 end
 
 function new_code(instance::MethodInstance, @nospecialize(result), world::UInt, source)
@@ -94,15 +87,9 @@ end
 "Fills in the address of `callee`, compiling it if need be."
 @noinline function resolve_native(callee::NativeCallee)
     interpreter = Compiler.NativeInterpreter(Base.tls_world_age())
-    code = in_compiler(
-        Compiler.typeinf_ext_toplevel,
-        interpreter,
-        callee.instance,
-        Compiler.SOURCE_MODE_ABI,
-    )
+    code = in_compiler(Compiler.typeinf_ext_toplevel, interpreter, callee.instance, Compiler.SOURCE_MODE_ABI)
     address = specialised_address(callee, code)
-    address == C_NULL &&
-        (address = specialised_address(callee, private_code(callee, interpreter)))
+    address == C_NULL && (address = specialised_address(callee, private_code(callee, interpreter)))
     address == C_NULL &&
         refuse(
             "This is a bug in EnzymeRS. Please report it with the call that caused it.",

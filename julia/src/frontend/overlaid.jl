@@ -51,11 +51,7 @@ end
 is_overlaid_slot(@nospecialize(T)) = is_overlaid(T) && Base.isbitsunion(T)
 
 "Replaces an access to such a field or element by one of `rules/unions.jl`. Returns whether it was one."
-function rewrite_overlaid_access!(
-    site::Site,
-    @nospecialize(f),
-    arguments::Vector{Any},
-)::Bool
+function rewrite_overlaid_access!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
     T = type_of(site.ir, arguments[2])
     (T isa DataType && isconcretetype(T)) || return false
     if (f === Core.memoryrefget || f === Core.memoryrefset!) && T <: MemoryRef
@@ -66,10 +62,7 @@ function rewrite_overlaid_access!(
         i = name isa Symbol ? Base.fieldindex(T, name, false) : name isa Int ? name : 0
         (1 <= i <= fieldcount(T) && is_overlaid_slot(fieldtype(T, i))) || return false
         Base.isfieldatomic(T, i) && return false
-        read, write, place, position = read_member,
-            write_member!,
-            Any[arguments[2], Val(i)],
-            4
+        read, write, place, position = read_member, write_member!, Any[arguments[2], Val(i)], 4
     else
         return false
     end

@@ -18,9 +18,7 @@ function is_programs_own_access(site::Site)
     for method in inlined_methods(site)
         method.name in PATTERN_ACCESSORS && continue
         library = nameof(Base.moduleroot(method.module))
-        return !(
-            library in (:SparseArrays, :LinearAlgebra, :EnzymeRS, :EnzymeRSSparseArraysExt)
-        )
+        return !(library in (:SparseArrays, :LinearAlgebra, :EnzymeRS, :EnzymeRSSparseArraysExt))
     end
     return true
 end

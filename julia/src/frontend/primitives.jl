@@ -6,8 +6,7 @@ function call_primitive!(site::Site, name::Symbol, call::Expr)
     # An address is replaced by the object that the call keeps alive for it.
     position = findfirst(T -> T <: Ptr && T !== Ptr{Cvoid}, collect(Any, types))
     if position !== nothing
-        is_owner(root) = type_of(site.ir, root) <:
-            Union{Base.RefValue{eltype(types[position])}, MemoryRef{Any}}
+        is_owner(root) = type_of(site.ir, root) <: Union{Base.RefValue{eltype(types[position])}, MemoryRef{Any}}
         owners = filter(is_owner, call.args[(6 + length(types)):end])
         length(owners) == 1 || return nothing
         arguments[position] = owners[1]
@@ -28,12 +27,10 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
     T === Task &&
         constant(site.ir, arguments[3]) === :result &&
         return call!(site, Primitive{:task_result}(), arguments[2:2])
-    T <: Union{WeakRef, ValueError} &&
-        return call!(site, Primitive{:read_field}(), arguments[2:3])
+    T <: Union{WeakRef, ValueError} && return call!(site, Primitive{:read_field}(), arguments[2:3])
     # Such an object is its own shadow, but what it points to must not be.
     T <: Opaque && return call!(site, call_inactive, arguments)
-    is_varying = type_of(site.ir, arguments[3]) === Int &&
-        constant(site.ir, arguments[3]) === nothing
+    is_varying = type_of(site.ir, arguments[3]) === Int && constant(site.ir, arguments[3]) === nothing
     (is_varying && isconcretetype(T) && !allequal(fieldtypes(T))) || return nothing
     any(i -> Base.isfieldatomic(T, i), 1:fieldcount(T)) && return nothing
     return call_in_place!(site, Any[field_at, arguments[2], arguments[3]])
@@ -56,11 +53,7 @@ function rewrite_c_function!(site::Site, call::Expr)
             " uses `@cfunction` on a closure or with type parameters.",
         )
     known = (Val{f.value}::DataType).instance
-    return call!(
-        site,
-        call_inactive,
-        Any[c_function, known, result, tuple_type(Any[types...])],
-    )
+    return call!(site, call_inactive, Any[c_function, known, result, tuple_type(Any[types...])])
 end
 
 function announce_scope!(site::Site, enter::Core.EnterNode)
@@ -72,8 +65,7 @@ end
 
 "`rethrow` gets no body, so the core does not see what it throws."
 function announce_exception!(site::Site, arguments::Vector{Any})
-    (length(arguments) == 2 && holds_floats(type_of(site.ir, arguments[2]))) ||
-        return nothing
+    (length(arguments) == 2 && holds_floats(type_of(site.ir, arguments[2]))) || return nothing
     call = Expr(:call, Primitive{:will_throw}(), arguments[2])
     # The box that is recorded must be the one that is thrown.
     arguments[2] = insert_before!(site.ir, site.index, call, Any)

@@ -70,20 +70,13 @@ function calls_enzyme(match::MethodMatch)
 end
 
 "The methods of `table`, which is the type of a rule function, that could apply to a call."
-function rule_matches(
-    family::Family,
-    @nospecialize(table),
-    signature::DataType,
-    world::UInt,
-)
+function rule_matches(family::Family, @nospecialize(table), signature::DataType, world::UInt)
     parameters = Any[table, Any, annotated(family, signature.parameters[1]), Any]
     for i in 2:length(signature.parameters)
         push!(parameters, annotated(family, signature.parameters[i]))
     end
     found = matches(tuple_type(parameters), world)
-    return family === OWN_FAMILY ?
-        found :
-        Any[match for match in found if !calls_enzyme(match)]
+    return family === OWN_FAMILY ? found : Any[match for match in found if !calls_enzyme(match)]
 end
 
 "Rules see a call with keywords as a call without them."
@@ -106,19 +99,14 @@ How a call is treated. The first of these that holds is the answer:
 
 The `MethodMatch`es that the answer rests on are added to `used`.
 """
-function protection(
-    @nospecialize(signature::Type),
-    world::UInt,
-    used::Vector{Any} = Any[],
-)::Symbol
+function protection(@nospecialize(signature::Type), world::UInt, used::Vector{Any} = Any[])::Symbol
     call = Base.unwrap_unionall(signature)::DataType
     if call !== signature
         widen(@nospecialize(T)) = Base.rewrap_unionall(T, signature)
         call = tuple_type(Any[widen(T) for T in call.parameters])::DataType
     end
     F = call.parameters[1]
-    any(marker -> F === typeof(marker), (cut, graft, has_derivative, original)) &&
-        return :marker
+    any(marker -> F === typeof(marker), (cut, graft, has_derivative, original)) && return :marker
     answer = protection(OWN_FAMILY, call, world, used)
     for family in (answer === :none ? other_families(world) : Family[])
         answer === :none && (answer = protection(family, call, world, used))
@@ -139,15 +127,9 @@ function protection(family::Family, call::DataType, world::UInt, used::Vector{An
         parameters = (is_inactive ? positional : call).parameters
         found = matches(tuple_type(Any[table, parameters...]), world)
         family === OWN_FAMILY || filter!(!calls_enzyme, found)
-        (
-            isempty(found) ||
-                answer === :overlay && has_plain_key(call) && is_cache_check(found)
-        ) &&
-            continue
+        (isempty(found) || answer === :overlay && has_plain_key(call) && is_cache_check(found)) && continue
         append!(used, found)
-        is_inactive &&
-            any(match -> (match::MethodMatch).fully_covers, found) &&
-            return answer
+        is_inactive && any(match -> (match::MethodMatch).fully_covers, found) && return answer
         return Base.isdispatchtuple(call) ? answer : :undecided
     end
     return :none
@@ -162,12 +144,7 @@ end
 "Edges that break when a method is added to any table."
 function table_edges(world::UInt)
     edges = Any[]
-    tables = Any[
-        typeof(overlay),
-        typeof(math_name),
-        typeof(EnzymeRules.mutates),
-        typeof(rule_family),
-    ]
+    tables = Any[typeof(overlay), typeof(math_name), typeof(EnzymeRules.mutates), typeof(rule_family)]
     for family in pushfirst!(other_families(world), OWN_FAMILY)
         push!(
             tables,
@@ -181,10 +158,7 @@ function table_edges(world::UInt)
     for table in tables
         signature = Tuple{table, Vararg{Any}}
         found = Compiler.findall(signature, Compiler.InternalMethodTable(world))
-        Compiler.add_edges!(
-            edges,
-            Compiler.MethodMatchInfo(found, Core.methodtable, signature, false),
-        )
+        Compiler.add_edges!(edges, Compiler.MethodMatchInfo(found, Core.methodtable, signature, false))
     end
     return edges
 end

@@ -9,14 +9,8 @@ struct Site
     is_cold::Bool
 end
 
-type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(Compiler.argextype(
-    value,
-    ir,
-))
-constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.argextype(
-    value,
-    ir,
-))
+type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(Compiler.argextype(value, ir))
+constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.argextype(value, ir))
 statement(site::Site) = site.ir.stmts.stmt[site.index]
 result_type(site::Site) = Compiler.widenconst(site.ir.stmts.type[site.index])
 
@@ -39,56 +33,26 @@ function set_statement!(site::Site, @nospecialize(replacement))
 end
 
 function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
-    instruction = NewInstruction(
-        new,
-        T,
-        Compiler.NoCallInfo(),
-        nothing,
-        Compiler.IR_FLAG_NULL,
-    )
+    instruction = NewInstruction(new, T, Compiler.NoCallInfo(), nothing, Compiler.IR_FLAG_NULL)
     return Compiler.insert_node!(ir, SSAValue(index), instruction)
 end
 
-call!(site::Site, arguments::Vector{Any}) = set_statement!(
-    site,
-    expression(:call, arguments[1], arguments[2:end]),
-)
-call!(site::Site, @nospecialize(f), arguments::Vector{Any}) = set_statement!(
-    site,
-    expression(:call, f, arguments),
-)
+call!(site::Site, arguments::Vector{Any}) = set_statement!(site, expression(:call, arguments[1], arguments[2:end]))
+call!(site::Site, @nospecialize(f), arguments::Vector{Any}) = set_statement!(site, expression(:call, f, arguments))
 
 function invoke!(site::Site, callee::Callee, arguments::Vector{Any})
     return set_statement!(site, expression(:invoke, callee.emitted, arguments))
 end
 
 "A call that the code generator emits as a call of the declaration `name`."
-function marker(
-    name::String,
-    @nospecialize(result),
-    types::Core.SimpleVector,
-    arguments::Vector{Any},
-)
-    call = Expr(
-        :foreigncall,
-        "extern enzymers." * name,
-        result,
-        types,
-        0,
-        QuoteNode(:llvmcall),
-    )
+function marker(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
+    call = Expr(:foreigncall, "extern enzymers." * name, result, types, 0, QuoteNode(:llvmcall))
     append!(call.args, arguments)
     return call
 end
 
 function specialise(method::Method, signature::DataType)::MethodInstance
-    found = ccall(
-        :jl_type_intersection_with_env,
-        Any,
-        (Any, Any),
-        signature,
-        method.sig,
-    )::Core.SimpleVector
+    found = ccall(:jl_type_intersection_with_env, Any, (Any, Any), signature, method.sig)::Core.SimpleVector
     return Compiler.specialize_method(method, found[1], found[2]::Core.SimpleVector)
 end
 
@@ -116,14 +80,8 @@ function call_dynamically!(
     return is_inactive ? call!(site, call_inactive, arguments) : call!(site, arguments)
 end
 
-function call_without_body!(
-    site::Site,
-    target::Union{Nothing, MethodInstance},
-    arguments::Vector{Any},
-)
-    code = target !== nothing && allows_specsig(target) ?
-        infer(site.graph.inference, target) :
-        nothing
+function call_without_body!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
+    code = target !== nothing && allows_specsig(target) ? infer(site.graph.inference, target) : nothing
     if code !== nothing && Compiler.use_const_api(code)
         return set_statement!(site, QuoteNode(code.rettype_const))
     elseif code !== nothing && has_native_specsig(code) && !is_overlaid(code.rettype)
@@ -133,12 +91,7 @@ function call_without_body!(
 end
 
 "Calls the method of `target`, specialised for `signature`, with a body if it needs one."
-function call_method!(
-    site::Site,
-    target::MethodInstance,
-    signature::DataType,
-    arguments::Vector{Any},
-)
+function call_method!(site::Site, target::MethodInstance, signature::DataType, arguments::Vector{Any})
     inference, method = site.graph.inference, target.def::Method
     signature.parameters[1] === typeof(rethrow) && announce_exception!(site, arguments)
     if is_library(method.module) && nameof(method.module) === :Printf
@@ -147,15 +100,11 @@ function call_method!(
     if result_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end
-    instance = signature === target.specTypes || method.is_for_opaque_closure ?
-        target :
-        specialise(method, signature)
-    is_usable = allows_specsig(instance) &&
-        !grows_without_end(site.graph, instance, site.caller)
+    instance = signature === target.specTypes || method.is_for_opaque_closure ? target : specialise(method, signature)
+    is_usable = allows_specsig(instance) && !grows_without_end(site.graph, instance, site.caller)
     code = is_usable ? infer(inference, instance) : nothing
     code === nothing && return call_dynamically!(site, target, arguments, false)
-    needs_no_body(code, signature, site.is_cold) &&
-        return call_without_body!(site, instance, arguments)
+    needs_no_body(code, signature, site.is_cold) && return call_without_body!(site, instance, arguments)
     return invoke!(site, define!(site.graph, code, site.caller), arguments)
 end
 
@@ -164,15 +113,12 @@ function call_function!(site::Site, arguments::Vector{Any})
     signature = signature_of(site.ir, arguments)
     is_known = signature !== nothing && Base.isdispatchtuple(signature)
     target = is_known ? dispatch(site.graph.inference, signature) : nothing
-    return target === nothing ?
-        call!(site, arguments) :
-        call_method!(site, target, signature, arguments)
+    return target === nothing ? call!(site, arguments) : call_method!(site, target, signature, arguments)
 end
 
 function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
     inference = site.graph.inference
-    entry, target = dispatch(inference, prepend(math_name, signature)),
-        dispatch(inference, signature)
+    entry, target = dispatch(inference, prepend(math_name, signature)), dispatch(inference, signature)
     (entry === nothing || target === nothing) && return call!(site, arguments)
     name, code = (infer(inference, entry)::CodeInstance).rettype, infer(inference, target)
     is_valid = name isa DataType && name <: Val && name.parameters[1] isa Symbol
@@ -183,8 +129,7 @@ function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
             signature,
             " cannot be used",
         )
-    Compiler.use_const_api(code) &&
-        return set_statement!(site, QuoteNode(code.rettype_const))
+    Compiler.use_const_api(code) && return set_statement!(site, QuoteNode(code.rettype_const))
     callee = declare!(site.graph, code, site.caller)
     callee.math = String(name.parameters[1]::Symbol)
     return invoke!(site, callee, arguments)
@@ -217,11 +162,7 @@ function call_in_place!(site::Site, arguments::Vector{Any})
     call isa Expr || return nothing
     actual = call.head === :invoke ? (call.args[1]::CodeInstance).rettype : Any
     actual <: expected && return nothing
-    return call!(
-        site,
-        typeassert,
-        Any[insert_before!(site.ir, site.index, call, actual), expected],
-    )
+    return call!(site, typeassert, Any[insert_before!(site.ir, site.index, call, actual), expected])
 end
 
 function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
@@ -230,20 +171,13 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     F === typeof(original) && return call_function!(site, arguments[2:end])
     dispatch(site.graph.inference, signature) === nothing && return call!(site, arguments)
     T = signature.parameters[2]::DataType
-    suffix = T === Float64 ?
-        ".f64" :
-        T === Float32 ? ".f32" : T === Float16 ? ".f16" : ".bf16"
-    name, types = string(F.name.singletonname, suffix),
-        Core.svec(signature.parameters[2:end]...)
+    suffix = T === Float64 ? ".f64" : T === Float32 ? ".f32" : T === Float16 ? ".f16" : ".bf16"
+    name, types = string(F.name.singletonname, suffix), Core.svec(signature.parameters[2:end]...)
     result = F === typeof(has_derivative) ? Bool : T
     return set_statement!(site, marker(name, result, types, arguments[2:end]))
 end
 
-function rewrite_call!(
-    site::Site,
-    target::Union{Nothing, MethodInstance},
-    arguments::Vector{Any},
-)
+function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
     inference = site.graph.inference
     constant(site.ir, arguments[1]) === may_be_refused && return set_statement!(site, -1)
     signature = signature_of(site.ir, arguments)
@@ -255,9 +189,7 @@ function rewrite_call!(
     end
     is_known = target !== nothing || is_exact(signature.parameters[1])
     answer = is_known ? protection(inference, signature) : :none
-    if answer !== :none &&
-            target !== nothing &&
-            bypasses_dispatch(target.def::Method, signature, inference.world)
+    if answer !== :none && target !== nothing && bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
     check_cache_test!(site, constant(site.ir, arguments[1]), arguments)
@@ -267,9 +199,7 @@ function rewrite_call!(
     answer === :math && return call_math!(site, signature, arguments)
     answer === :overlay && return call_overlay!(site, arguments)
     answer !== :none && call_inactive!(site, target, signature, arguments) && return nothing
-    return target === nothing ?
-        call_function!(site, arguments) :
-        call_method!(site, target, signature, arguments)
+    return target === nothing ? call_function!(site, arguments) : call_method!(site, target, signature, arguments)
 end
 
 "Whether an access to this global must be a call. Names not known until run time count."
@@ -303,23 +233,12 @@ function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     # The code generator would pass the elements of a single collection as raw memory.
     f === Core._apply_iterate && return call!(site, Any[arguments..., ()])
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)
-    updates = f === swapglobal! ||
-        f === modifyglobal! ||
-        f === replaceglobal! ||
-        f === setglobalonce!
-    !reads &&
-        (f === getfield || f === setfield!) &&
-        return rewrite_field_access!(site, f, arguments)
+    updates = f === swapglobal! || f === modifyglobal! || f === replaceglobal! || f === setglobalonce!
+    !reads && (f === getfield || f === setfield!) && return rewrite_field_access!(site, f, arguments)
     (reads || updates || f === setglobal!) || return nothing
     F = (Base.unwrap_unionall(instance_of(site.caller).specTypes)::DataType).parameters[1]
-    F <: Union{typeof(read_global), typeof(write_global!), typeof(update_global!)} &&
-        return nothing
-    is_float_variable(
-        site,
-        constant(site.ir, arguments[2]),
-        constant(site.ir, arguments[3]),
-    ) ||
-        return nothing
+    F <: Union{typeof(read_global), typeof(write_global!), typeof(update_global!)} && return nothing
+    is_float_variable(site, constant(site.ir, arguments[2]), constant(site.ir, arguments[3])) || return nothing
     reads && return call!(site, read_global, arguments[2:3])
     updates && return call!(site, update_global!, arguments)
     return length(arguments) >= 4 ? call!(site, write_global!, arguments[2:4]) : nothing
@@ -348,12 +267,7 @@ function rewrite_statement!(site::Site)
         return set_statement!(site, expression(:new, DomainError, current.args[3:4]))
     elseif current.head === :new_opaque_closure
         # Julia would compile its body apart from the module, and fail to link it.
-        refuse(
-            "Use an ordinary closure.",
-            "The method ",
-            instance_of(site.caller).def,
-            " makes an opaque closure.",
-        )
+        refuse("Use an ordinary closure.", "The method ", instance_of(site.caller).def, " makes an opaque closure.")
     elseif current.head === :new
         return check_opaque_fields!(site, result_type(site), current.args[2:end])
     elseif current.head === :copyast
@@ -365,18 +279,14 @@ function rewrite_statement!(site::Site)
         return caller.name === :splat_new ? nothing : call!(site, splat_new, current.args)
     elseif current.head === :invoke
         target = current.args[1]
-        instance = target isa CodeInstance ?
-            Compiler.get_ci_mi(target) :
-            target::MethodInstance
+        instance = target isa CodeInstance ? Compiler.get_ci_mi(target) : target::MethodInstance
         return rewrite_call!(site, instance, current.args[2:end])
     elseif current.head === :invoke_modify
         call!(site, current.args[2:end])
         return rewrite_statement!(site)
     elseif current.head === :call
         f = constant(site.ir, current.args[1])
-        return f isa Core.Builtin ?
-            rewrite_builtin!(site, f, current.args) :
-            rewrite_call!(site, nothing, current.args)
+        return f isa Core.Builtin ? rewrite_builtin!(site, f, current.args) : rewrite_call!(site, nothing, current.args)
     elseif current.head === :foreigncall
         return rewrite_foreign_call!(site, current)
     end

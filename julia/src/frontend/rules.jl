@@ -6,9 +6,7 @@ function table_entry(inference::Inference, signature::DataType)
     match === nothing && return nothing
     code = infer(inference, Compiler.specialize_method(match)::MethodInstance)
     code === nothing && return nothing
-    isdefined(code, :rettype_const) &&
-        code.rettype_const isa code.rettype &&
-        return code.rettype_const
+    isdefined(code, :rettype_const) && code.rettype_const isa code.rettype && return code.rettype_const
     return Base.issingletontype(code.rettype) ? code.rettype.instance : nothing
 end
 
@@ -20,11 +18,9 @@ function is_inactive_type(inference::Inference, @nospecialize(T))::Bool
         signature = tuple_type(Any[family.inactive_type, Type{T}])
         match = only_match(signature, inference.world)
         # Most types reach the fallback, which is not worth inferring for each.
-        (match === nothing || Tuple{family.inactive_type, Type} <: match.method.sig) &&
-            continue
+        (match === nothing || Tuple{family.inactive_type, Type} <: match.method.sig) && continue
         calls_enzyme(match) && continue
-        table_entry(inference, signature) === true &&
-            return inference.inactive_types[T] = true
+        table_entry(inference, signature) === true && return inference.inactive_types[T] = true
     end
     return inference.inactive_types[T] = false
 end
@@ -72,20 +68,14 @@ function inferred_call(inference::Inference, signature::DataType)
 end
 
 function is_effect_free(code::Union{Nothing, CodeInstance})
-    return code !== nothing &&
-        Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
+    return code !== nothing && Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
 end
 
 "The methods of a mode's first sweep for a call, and for each operand whether all take it as `Const`."
 function rule_methods(call::DataType, reverse::Bool, world::UInt)
     methods = Method[]
     for family in pushfirst!(other_families(world), OWN_FAMILY)
-        for match in rule_matches(
-                family,
-                reverse ? family.augmented_primal : family.forward,
-                call,
-                world,
-            )
+        for match in rule_matches(family, reverse ? family.augmented_primal : family.forward, call, world)
             push!(methods, (match::MethodMatch).method)
         end
     end
@@ -97,15 +87,9 @@ end
 function written_operands(call::DataType, keywords::Union{Nothing, DataType}, world::UInt)
     inference = Inference(world)
     declared = declared_writes(inference, call)
-    declared === nothing ||
-        return Bool[position in declared for position in -1:(length(call.parameters) - 1)]
-    signature = keywords === nothing ?
-        call :
-        tuple_type(Any[typeof(Core.kwcall), keywords, call.parameters...])
-    return fill(
-        !is_effect_free(inferred_call(inference, signature)),
-        1 + length(call.parameters),
-    )
+    declared === nothing || return Bool[position in declared for position in -1:(length(call.parameters) - 1)]
+    signature = keywords === nothing ? call : tuple_type(Any[typeof(Core.kwcall), keywords, call.parameters...])
+    return fill(!is_effect_free(inferred_call(inference, signature)), 1 + length(call.parameters))
 end
 
 "Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
@@ -121,9 +105,7 @@ function rule_marker(inference::Inference, signature::DataType)
         read_only &= ~operand_bit(skipped + 1 + position)
     end
     # Rules take keywords without annotations.
-    constants(bits::UInt64) = bits == 0 ?
-        bits :
-        (bits << skipped | (UInt64(1) << skipped - 1)) & typemax(UInt64) >> 1
+    constants(bits::UInt64) = bits == 0 ? bits : (bits << skipped | (UInt64(1) << skipped - 1)) & typemax(UInt64) >> 1
     forward = constants(constant_operands(call, false, inference.world))
     reverse = constants(constant_operands(call, true, inference.world))
     keeps = written === nothing ||

@@ -33,14 +33,12 @@ end
 function declared_type(ir::IRCode, index::Int)
     current, inferred = ir.stmts.stmt[index], Compiler.widenconst(ir.stmts.type[index])
     current isa PiNode && return operand_type(ir, current.val)
-    current isa GlobalRef &&
-        return Compiler.argextype(current, ir) isa Core.Const ? inferred : Any
+    current isa GlobalRef && return Compiler.argextype(current, ir) isa Core.Const ? inferred : Any
     current isa Expr || return inferred
     arguments = current.args
     current.head === :the_exception && return Any
     current.head === :invoke && return (arguments[1]::CodeInstance).rettype
-    current.head === :foreigncall &&
-        return isbitstype(inferred) && arguments[2] === inferred ? inferred : Any
+    current.head === :foreigncall && return isbitstype(inferred) && arguments[2] === inferred ? inferred : Any
     (current.head === :new || current.head === :splatnew) &&
         return constant(ir, arguments[1]) === nothing ? Any : inferred
     current.head === :call || return inferred
@@ -68,33 +66,22 @@ function operand_type(ir::IRCode, @nospecialize(value))
     return declared_type(ir, value.id) isa Union ? T : Any
 end
 
-has_one_layout(T::Union) = count(
-    member -> !Base.issingletontype(member),
-    Base.uniontypes(T),
-) ==
-    1
+has_one_layout(T::Union) = count(member -> !Base.issingletontype(member), Base.uniontypes(T)) == 1
 
 "Whether the core cannot tell that a value of the `declared` type is a `T`."
 function needs_marker(@nospecialize(declared), @nospecialize(T))
-    (T isa DataType && isconcretetype(T) && declared !== T && declared !== Union{}) ||
-        return false
+    (T isa DataType && isconcretetype(T) && declared !== T && declared !== Union{}) || return false
     (Base.issingletontype(T) || T <: Type || isconcretetype(declared)) && return false
     declared isa Union || return true
     is_member = any(member -> member === T, Base.uniontypes(declared))
     return !(is_member && (isbitstype(T) || has_one_layout(declared)))
 end
 
-typed_marker(@nospecialize(value), T::DataType) = marker(
-    "typed",
-    Ref{T},
-    Core.svec(Any, Any),
-    Any[value, T],
-)
+typed_marker(@nospecialize(value), T::DataType) = marker("typed", Ref{T}, Core.svec(Any, Any), Any[value, T])
 
 "`value`, or a marker for it that is inserted before statement `index`."
 function narrowed!(ir::IRCode, index::Int, @nospecialize(value), @nospecialize(T))
-    (value isa Union{SSAValue, Argument} && needs_marker(type_of(ir, value), T)) ||
-        return value
+    (value isa Union{SSAValue, Argument} && needs_marker(type_of(ir, value), T)) || return value
     return insert_before!(ir, index, typed_marker(value, T), T)
 end
 
@@ -117,16 +104,9 @@ function mark_operands!(ir::IRCode, index::Int, @nospecialize(return_type))
     elseif current isa ReturnNode && isdefined(current, :val)
         ir.stmts.stmt[index] = ReturnNode(narrowed!(ir, index, current.val, return_type))
     elseif current isa Expr && current.head === :invoke
-        signature = (
-            (current.args[1]::CodeInstance).def::MethodInstance
-        ).specTypes::DataType
+        signature = ((current.args[1]::CodeInstance).def::MethodInstance).specTypes::DataType
         for i in 2:length(current.args)
-            current.args[i] = narrowed!(
-                ir,
-                index,
-                current.args[i],
-                signature.parameters[i - 1],
-            )
+            current.args[i] = narrowed!(ir, index, current.args[i], signature.parameters[i - 1])
         end
     end
     return nothing
@@ -137,9 +117,7 @@ function mark_types!(ir::IRCode, @nospecialize(return_type))
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
         cold[number] && continue
         T = Compiler.widenconst(ir.stmts.type[index])
-        isconcretetype(T) &&
-            needs_marker(declared_type(ir, index), T) &&
-            push!(results, index)
+        isconcretetype(T) && needs_marker(declared_type(ir, index), T) && push!(results, index)
         mark_operands!(ir, index, return_type)
     end
     # The statement moves up and the marker takes its place, so that no use needs to change.

@@ -12,8 +12,7 @@ function build_key(root::String = package_root())::String
     files = [joinpath(root, "Cargo.toml"), joinpath(root, "Cargo.lock")]
     for crate in ("enzymers-core", "enzymers-julia")
         for (folder, _, names) in walkdir(joinpath(root, "crates", crate)), name in names
-            any(suffix -> endswith(name, suffix), (".rs", ".toml")) &&
-                push!(files, joinpath(folder, name))
+            any(suffix -> endswith(name, suffix), (".rs", ".toml")) && push!(files, joinpath(folder, name))
         end
     end
     key = hash(Sys.MACHINE, hash(string(VERSION)))
@@ -55,9 +54,7 @@ function build_library(key::String)::String
                 isfile(path) && return
                 # An interrupted build leaves this folder, and the next one goes on from there.
                 target = scratch_path("build-$key")
-                report(
-                    "EnzymeRS is building its library. This happens once, and takes a few minutes.",
-                )
+                report("EnzymeRS is building its library. This happens once, and takes a few minutes.")
                 run_cargo(cargo, target, report)
                 # A rename, so that the library is whole or absent.
                 Base.Filesystem.rename(cargo_product(target), path)
@@ -113,10 +110,7 @@ end
 function run_cargo(cargo::String, target::String, report::Function)
     # The user's own build folders are not used: there cargo would take two copies of the sources for one.
     command = addenv(
-        Cmd(
-            `$cargo build --release --locked --workspace --lib --color=never`;
-            dir = package_root(),
-        ),
+        Cmd(`$cargo build --release --locked --workspace --lib --color=never`; dir = package_root()),
         "CARGO_TARGET_DIR" => target,
         "CARGO_BUILD_BUILD_DIR" => target,
         "CARGO_INCREMENTAL" => "0",
@@ -149,7 +143,6 @@ end
 function cargo_product(target::String)::String
     folders = [target; readdir(target; join = true)]
     products = filter(isfile, joinpath.(folders, "release", LIBRARY_FILE))
-    isempty(products) &&
-        refuse("Check cargo's configuration.", "cargo left no $LIBRARY_FILE in ", target)
+    isempty(products) && refuse("Check cargo's configuration.", "cargo left no $LIBRARY_FILE in ", target)
     return first(products)
 end

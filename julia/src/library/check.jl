@@ -57,11 +57,7 @@ function check_library_file(path::String)
     stamp === nothing && refuse_library(path, "is not a library of EnzymeRS")
     for (name, label, required) in REQUIRED_STAMP
         found = get(stamp, name, "(unknown)")
-        found == required ||
-            refuse_library(
-                path,
-                "was built for $label $found, and this is $label $required",
-            )
+        found == required || refuse_library(path, "was built for $label $found, and this is $label $required")
     end
     return nothing
 end
@@ -80,7 +76,6 @@ function checked_dlopen(path::String)::Ptr{Cvoid}
         failure isa ErrorException || rethrow()
         refuse_library(path, "does not load: " * last(split(failure.msg::String, '\n')))
     end
-    shares_julias_llvm(handle) ||
-        refuse_library(path, "does not use the LLVM that Julia has loaded")
+    shares_julias_llvm(handle) || refuse_library(path, "does not use the LLVM that Julia has loaded")
     return handle
 end

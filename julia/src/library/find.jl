@@ -42,10 +42,7 @@ function search_failure(@nospecialize(cause))
 end
 
 function search_for_library()
-    FOUND_LIBRARY[] = EnzymeRSError(
-        "the search for the EnzymeRS library was interrupted";
-        hint = "Start Julia again.",
-    )
+    FOUND_LIBRARY[] = EnzymeRSError("the search for the EnzymeRS library was interrupted"; hint = "Start Julia again.")
     FOUND_LIBRARY[] = try
         @something library_override() jll_library() built_library()
     catch failure

@@ -18,8 +18,7 @@ function load_library_for_image()::Bool
         return true
     catch failure
         failure isa EnzymeRSError || rethrow()
-        @warn "EnzymeRS will load, but cannot differentiate yet.\n" *
-            sprint(showerror, failure)
+        @warn "EnzymeRS will load, but cannot differentiate yet.\n" * sprint(showerror, failure)
     end
     IMAGE_AWAITS_LIBRARY[] = true
     mkpath(dirname(awaiting_marker()))

@@ -31,14 +31,7 @@ struct FwdConfig{NeedsPrimal, NeedsShadow, Width, RuntimeActivity, StrongZero} e
 What an [`augmented_primal`](@ref) rule and its [`reverse`](@ref) are asked for. Read it with
 [`needs_shadow`](@ref), [`width`](@ref), [`overwritten`](@ref) and `strong_zero`.
 """
-struct RevConfig{
-    NeedsPrimal,
-    NeedsShadow,
-    Width,
-    Overwritten,
-    RuntimeActivity,
-    StrongZero,
-} end
+struct RevConfig{NeedsPrimal, NeedsShadow, Width, Overwritten, RuntimeActivity, StrongZero} end
 
 """
     FwdConfigWidth{W}
@@ -111,9 +104,7 @@ const AnyConfig = Union{RuleConfig, Type{<:RuleConfig}}
 
 The type of the value that a rule returns, or `Nothing`.
 """
-primal_type(config::AnyConfig, RT::Type{<:Annotation}) = needs_primal(config) ?
-    eltype(RT) :
-    Nothing
+primal_type(config::AnyConfig, RT::Type{<:Annotation}) = needs_primal(config) ? eltype(RT) : Nothing
 primal_type(::Type{<:AugmentedReturn{Primal}}) where {Primal} = Primal
 
 """

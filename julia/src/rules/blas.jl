@@ -49,11 +49,7 @@ end
     end
 end
 
-for (name, Element, left) in (
-        (:dot, BlasReal, identity),
-        (:dotu, BlasComplex, identity),
-        (:dotc, BlasComplex, conj),
-    )
+for (name, Element, left) in ((:dot, BlasReal, identity), (:dotu, BlasComplex, identity), (:dotc, BlasComplex, conj))
     @eval function overlay(
         f::typeof(BLAS.$name),
         n::Integer,
@@ -69,12 +65,7 @@ for (name, Element, left) in (
     end
 end
 
-function overlay(
-    f::typeof(BLAS.nrm2),
-    n::Integer,
-    x::BlasVector{T},
-    incx::Integer,
-) where {T <: BlasFloat}
+function overlay(f::typeof(BLAS.nrm2), n::Integer, x::BlasVector{T}, incx::Integer) where {T <: BlasFloat}
     value = call_inactive(f, n, x, incx)
     # The origin gets the subgradient zero. Elsewhere, scaling keeps the squares in range.
     iszero(value) && return value
@@ -83,12 +74,7 @@ function overlay(
     return graft(value, value * sqrt(squares))
 end
 
-function overlay(
-    f::typeof(BLAS.asum),
-    n::Integer,
-    x::BlasVector{T},
-    incx::Integer,
-) where {T <: BlasFloat}
+function overlay(f::typeof(BLAS.asum), n::Integer, x::BlasVector{T}, incx::Integer) where {T <: BlasFloat}
     value = call_inactive(f, n, x, incx)
     incx > 0 || return value
     xs = Strided(n, x, incx)
@@ -98,13 +84,7 @@ end
 
 EnzymeRules.inactive(::typeof(BLAS.iamax), args...) = nothing
 
-function overlay(
-    f::typeof(BLAS.scal!),
-    n::Integer,
-    a::T,
-    x::BlasVector{T},
-    incx::Integer,
-) where {T <: BlasFloat}
+function overlay(f::typeof(BLAS.scal!), n::Integer, a::T, x::BlasVector{T}, incx::Integer) where {T <: BlasFloat}
     # BLAS does nothing unless the step is positive.
     incx > 0 && graft_each!((_, xi) -> a * xi, n, x, incx, x, incx)
     call_inactive(f, n, a, x, incx)
@@ -124,10 +104,7 @@ end
 end
 
 @noinline function refuse_repeated_target()
-    return refuse(
-        "Write the update as a loop.",
-        "A BLAS routine writes to a vector whose step is zero.",
-    )
+    return refuse("Write the update as a loop.", "A BLAS routine writes to a vector whose step is zero.")
 end
 
 EnzymeRules.inactive(::typeof(refuse_repeated_target)) = nothing

@@ -32,12 +32,7 @@ function overlay(f::function_types(get, get!), table::AbstractDict, key, default
     return original(f, table, key, default)
 end
 
-function overlay(
-    f::function_types(get, get!),
-    make::Base.Callable,
-    table::AbstractDict,
-    key,
-)
+function overlay(f::function_types(get, get!), make::Base.Callable, table::AbstractDict, key)
     check_key(table, key)
     return original(f, make, table, key)
 end

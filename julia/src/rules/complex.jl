@@ -23,11 +23,7 @@ end
 
 overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
 
-function overlay(
-    f::typeof(Base._cpow),
-    z::Union{T, Complex{T}},
-    p::Union{T, Complex{T}},
-) where {T <: Float}
+function overlay(f::typeof(Base._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <: Float}
     value = call_inactive(f, z, p)
     if !iszero(z)
         exponent = p * log(complex(z))

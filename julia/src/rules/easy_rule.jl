@@ -35,13 +35,8 @@ macro easy_rule(call, rest...)
     annotated = [gensym(name) for (name, _) in inputs]
     f, config, RT, seed, tape = map(gensym, (:f, :config, :RT, :seed, :tape))
     formals = [:($a::$Annotation{<:$T}) for (a, (_, T)) in zip(annotated, inputs)]
-    entry(a, partial) = is_macro_call(partial, "@Constant") ?
-        nothing :
-        :($a isa $Const ? nothing : $partial)
-    partials = Expr(
-        :tuple,
-        (Expr(:tuple, map(entry, annotated, row.args)...) for row in rows)...
-    )
+    entry(a, partial) = is_macro_call(partial, "@Constant") ? nothing : :($a isa $Const ? nothing : $partial)
+    partials = Expr(:tuple, (Expr(:tuple, map(entry, annotated, row.args)...) for row in rows)...)
     values = quote
         $((:($name = $a.val) for (a, (name, _)) in zip(annotated, inputs))...)
         Ω = $f.val($(first.(inputs)...))
@@ -50,43 +45,20 @@ macro easy_rule(call, rest...)
     function method(name::Symbol, middle::Tuple, body::Expr)
         callee = :($f::$Const{<:$(Core.Typeof)($(call.args[1]))})
         head = Expr(:call, :($EnzymeRules.$name), config, callee, middle..., formals...)
-        return Expr(
-            :function,
-            Expr(:where, head, parameters...),
-            Expr(:block, __source__, body),
-        )
+        return Expr(:function, Expr(:where, head, parameters...), Expr(:block, __source__, body))
     end
     all_annotated = Expr(:tuple, annotated...)
     return esc(
         quote
-            $(
-                method(
-                    :forward,
-                    (:($RT::$Type),),
-                    :($values; $easy_forward($config, $f, Ω, $partials, $all_annotated)),
-                )
-            )
-            $(
-                method(
-                    :augmented_primal,
-                    (:($RT::$Type),),
-                    :($values; $easy_augmented($config, $f, $RT, Ω, $partials)),
-                )
-            )
-            $(
-                method(
-                    :reverse,
-                    (seed, tape),
-                    :($easy_reverse($config, $seed, $tape, $all_annotated)),
-                )
-            )
+            $(method(:forward, (:($RT::$Type),), :($values; $easy_forward($config, $f, Ω, $partials, $all_annotated))))
+            $(method(:augmented_primal, (:($RT::$Type),), :($values; $easy_augmented($config, $f, $RT, Ω, $partials))))
+            $(method(:reverse, (seed, tape), :($easy_reverse($config, $seed, $tape, $all_annotated))))
             nothing
         end,
     )
 end
 
-is_macro_call(code, name::String) = Meta.isexpr(code, :macrocall) &&
-    code.args[1] === Symbol(name)
+is_macro_call(code, name::String) = Meta.isexpr(code, :macrocall) && code.args[1] === Symbol(name)
 
 function name_and_type(argument)
     argument isa Symbol && return argument, Any
@@ -101,9 +73,7 @@ function name_and_type(argument)
 end
 
 "One value for each lane, as rules return them."
-by_lane(f::F, config::RuleConfig) where {F} = width(config) == 1 ?
-    f(1) :
-    ntuple(f, Val(width(config)))
+by_lane(f::F, config::RuleConfig) where {F} = width(config) == 1 ? f(1) : ntuple(f, Val(width(config)))
 
 "One lane of what [`by_lane`](@ref) gave, or of the shadows of an annotation."
 in_lane(config::RuleConfig, lanes, lane::Int) = width(config) == 1 ? lanes : lanes[lane]
@@ -138,8 +108,7 @@ push_term(total::Integer, _, _) = total
 push_term(total::Integer, ::Nothing, _) = total
 
 function push_term(total, partial, dx)
-    partial isa AbstractArray && dx isa AbstractArray ||
-        return add_term(total, partial * dx)
+    partial isa AbstractArray && dx isa AbstractArray || return add_term(total, partial * dx)
     return add_term(total, reshape(partial, length(total), length(dx)) * vec(dx))
 end
 
@@ -156,31 +125,19 @@ function easy_forward(config::FwdConfig, f::Const, y, partials::Tuple, args::Tup
     dys = by_lane(config) do lane
         dxs = map(x -> x isa Const ? nothing : in_lane(config, x.dval, lane), args)
         totals = map(outputs(make_zero(y)), partials) do start, row
-            return foldl(
-                (total, term) -> push_term(total, term...),
-                map(tuple, row, dxs);
-                init = start,
-            )
+            return foldl((total, term) -> push_term(total, term...), map(tuple, row, dxs); init = start)
         end
         return y isa Tuple ? totals : totals[1]
     end
     return width(config) == 1 ? Duplicated(y, dys) : BatchDuplicated(y, dys)
 end
 
-function easy_augmented(
-    config::RevConfig,
-    f::Const,
-    ::Type{RT},
-    y,
-    partials::Tuple,
-) where {RT}
+function easy_augmented(config::RevConfig, f::Const, ::Type{RT}, y, partials::Tuple) where {RT}
     check_rows(f, y, partials)
     shadow(_) = RT <: Mixed ? Ref(make_zero(y)) : make_zero(y)
     dys = needs_shadow(config) ? by_lane(shadow, config) : nothing
     # A partial derivative may be an argument or the result, which may change.
-    kept(partial) = partial isa AbstractArray && !isbits(partial) ?
-        collect(partial) :
-        partial
+    kept(partial) = partial isa AbstractArray && !isbits(partial) ? collect(partial) : partial
     return AugmentedReturn(y, dys, (map(row -> map(kept, row), partials), dys))
 end
 

@@ -93,10 +93,7 @@ EnzymeRules.inactive(::Union{Ranking, Reflection}, args...) = nothing
 
 # These may be inlined, because what they call is listed too. Keeping `string` out of line would
 # mean inferring again almost every function that can throw.
-function EnzymeRules.inactive_noinl(
-    ::Union{Output, Formatting, SelfContained, typeof(hash)},
-    args...,
-)
+function EnzymeRules.inactive_noinl(::Union{Output, Formatting, SelfContained, typeof(hash)}, args...)
     return nothing
 end
 

@@ -23,10 +23,7 @@ hands the call to `observe`, in `runtime/turns.jl`.
 """
 @noinline call_observed(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
-observed(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(call_observed)(
-    f,
-    args...,
-)
+observed(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(call_observed)(f, args...)
 
 """
 Calls `f(args...)`, which has no derivative. If an operand has a shadow, or constants have them, the
@@ -41,9 +38,7 @@ the floats which it writes are constants.
 """
 struct Watch{Globals, IsComplete, IsDeclared} end
 
-(::Watch{Globals})(all::Vararg{Any, N}) where {Globals, N} = all[Globals + 1](all[
-    (Globals + 2):end,
-]...)
+(::Watch{Globals})(all::Vararg{Any, N}) where {Globals, N} = all[Globals + 1](all[(Globals + 2):end]...)
 
 "Differentiated code that calls this by run-time dispatch throws an error with its source line."
 struct Refusal
@@ -55,8 +50,7 @@ end
 require_constant(::Refusal, @nospecialize(x)) = nothing
 
 @inline function check_constant(refusal::Refusal, x)
-    holds_floats(typeof(x)) &&
-        Base.inferencebarrier(call_watched)(require_constant, refusal, x)
+    holds_floats(typeof(x)) && Base.inferencebarrier(call_watched)(require_constant, refusal, x)
     return nothing
 end
 
@@ -66,11 +60,7 @@ struct RuleMarker{Effects} <: Function end
 @noinline (::RuleMarker)(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
 "Stands for `@cfunction`, whose code holds addresses."
-@generated function c_function(
-    ::Val{f},
-    ::Type{R},
-    ::Type{Arguments},
-) where {f, R, Arguments}
+@generated function c_function(::Val{f}, ::Type{R}, ::Type{Arguments}) where {f, R, Arguments}
     types = Arguments.parameters
     return Expr(:cfunction, Ptr{Cvoid}, QuoteNode(f), R, types, QuoteNode(:ccall))
 end
@@ -84,9 +74,7 @@ end
 end
 
 "Stands for `swapglobal!` and its relatives, which then stay calls of Julia's runtime."
-@noinline update_global!(operation::F, args::Vararg{Any, N}) where {F, N} = operation(
-    args...,
-)
+@noinline update_global!(operation::F, args::Vararg{Any, N}) where {F, N} = operation(args...)
 
 "`value`, without a derivative."
 @noinline cut(value::Float) = value
@@ -142,10 +130,7 @@ function cut_expression(@nospecialize(T), @nospecialize(value))
     (isprimitivetype(T) || !holds_floats(T)) && return value
     rebuilt = Expr(:new, T)
     for i in 1:fieldcount(T)
-        push!(
-            rebuilt.args,
-            cut_expression(fieldtype(T, i), Expr(:call, getfield, value, i)),
-        )
+        push!(rebuilt.args, cut_expression(fieldtype(T, i), Expr(:call, getfield, value, i)))
     end
     return rebuilt
 end

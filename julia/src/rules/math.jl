@@ -55,9 +55,7 @@ math_name(::typeof(^), ::T, ::T) where {T <: Float} = Val(:pow)
 math_name(::typeof(^), ::Float, ::Int) = Val(:powi)
 math_name(::typeof(ldexp), ::Float, ::Int) = Val(:ldexp)
 math_name(::typeof(rem), ::T, ::T) where {T <: Float} = Val(:fmod)
-math_name(::typeof(rem), ::T, ::T, ::RoundingMode{:Nearest}) where {T <: Float} = Val(
-    :remainder,
-)
+math_name(::typeof(rem), ::T, ::T, ::RoundingMode{:Nearest}) where {T <: Float} = Val(:remainder)
 math_name(::typeof(fma), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
 math_name(::typeof(Base.fma_emulated), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
 
@@ -73,7 +71,6 @@ math_name(::typeof(Base.truncmask), ::Float, ::Base.BitInteger) = Val(:shift)
 math_name(::typeof(eps), ::Float) = Val(:flat)
 
 # Base's version for floats compares by sign bits, and so would break a tie unlike `min` and `max`.
-function overlay(::typeof(Base._extrema_rf), x::NTuple{2, T}, y::NTuple{2, T}) where {T <:
-    Float}
+function overlay(::typeof(Base._extrema_rf), x::NTuple{2, T}, y::NTuple{2, T}) where {T <: Float}
     return (min(x[1], y[1]), max(x[2], y[2]))
 end

@@ -19,15 +19,8 @@ function overlay(f::Union{typeof(^), typeof(ldexp)}, x::Float, n::OtherInteger)
 end
 
 # At their jumps, Base's code has a slope that these functions have on neither side.
-overlay(::typeof(sign), x::Float) = cut(ifelse(
-    iszero(x) | isnan(x),
-    x,
-    copysign(one(x), x),
-))
-overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(
-    Base.FastMath.sign_fast,
-    x,
-))
+overlay(::typeof(sign), x::Float) = cut(ifelse(iszero(x) | isnan(x), x, copysign(one(x), x)))
+overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(Base.FastMath.sign_fast, x))
 
 function overlay(::typeof(modf), x::Float)
     fraction, whole = call_inactive(modf, x)
@@ -107,11 +100,7 @@ function overlay(
     return fill_randomly!(f, rng, array, sampler)
 end
 
-function overlay(
-    f::Union{typeof(Random.randn!), typeof(Random.randexp!)},
-    rng::Generator,
-    array::Array{<:Float},
-)
+function overlay(f::Union{typeof(Random.randn!), typeof(Random.randexp!)}, rng::Generator, array::Array{<:Float})
     return fill_randomly!(f, rng, array)
 end
 
@@ -130,8 +119,7 @@ function copy_elements!(
     source_position::Ptr{Cvoid},
     count::Int,
 ) where {T}
-    to, from = element_index(target, target_position),
-        element_index(source, source_position)
+    to, from = element_index(target, target_position), element_index(source, source_position)
     backwards = target === source && to > from
     @inbounds for step in 0:(count - 1)
         i = backwards ? count - 1 - step : step

@@ -6,34 +6,15 @@ struct Primitive{name} end
 
 const Table = Memory{Any}
 
-function (::Primitive{:jl_eqtable_get})(
-    table::Table,
-    @nospecialize(key),
-    @nospecialize(default),
-)
+function (::Primitive{:jl_eqtable_get})(table::Table, @nospecialize(key), @nospecialize(default))
     return ccall(:jl_eqtable_get, Any, (Any, Any, Any), table, key, default)
 end
 
-function (::Primitive{:jl_eqtable_put})(
-    table::Table,
-    @nospecialize(key),
-    @nospecialize(value),
-    inserted::Ref{Cint},
-)
-    return @ccall jl_eqtable_put(
-        table::Any,
-        key::Any,
-        value::Any,
-        inserted::Ptr{Cint},
-    )::Table
+function (::Primitive{:jl_eqtable_put})(table::Table, @nospecialize(key), @nospecialize(value), inserted::Ref{Cint})
+    return @ccall jl_eqtable_put(table::Any, key::Any, value::Any, inserted::Ptr{Cint})::Table
 end
 
-function (::Primitive{:jl_eqtable_pop})(
-    table::Table,
-    @nospecialize(key),
-    @nospecialize(default),
-    found::Ref{Cint},
-)
+function (::Primitive{:jl_eqtable_pop})(table::Table, @nospecialize(key), @nospecialize(default), found::Ref{Cint})
     return @ccall jl_eqtable_pop(table::Any, key::Any, default::Any, found::Ptr{Cint})::Any
 end
 
@@ -49,11 +30,7 @@ function (::Primitive{:jl_idset_put_idx})(list::Table, @nospecialize(indices), i
     return ccall(:jl_idset_put_idx, Any, (Any, Any, Int), list, indices, index)
 end
 
-function (::Primitive{:jl_idset_pop})(
-    list::Table,
-    @nospecialize(indices),
-    @nospecialize(key),
-)
+function (::Primitive{:jl_idset_pop})(list::Table, @nospecialize(indices), @nospecialize(key))
     return ccall(:jl_idset_pop, Int, (Any, Any, Any), list, indices, key)
 end
 
@@ -61,19 +38,11 @@ function (::Primitive{:jl_new_struct_uninit})(@nospecialize(T))
     return ccall(:jl_new_struct_uninit, Any, (Any,), T)
 end
 
-function (::Primitive{:jl_set_nth_field})(
-    @nospecialize(x),
-    i::Csize_t,
-    @nospecialize(value),
-)
+function (::Primitive{:jl_set_nth_field})(@nospecialize(x), i::Csize_t, @nospecialize(value))
     return ccall(:jl_set_nth_field, Cvoid, (Any, Csize_t, Any), x, i, value)
 end
 
-function (::Primitive{:jl_new_structv})(
-    @nospecialize(T),
-    @nospecialize(fields),
-    count::UInt32,
-)
+function (::Primitive{:jl_new_structv})(@nospecialize(T), @nospecialize(fields), count::UInt32)
     return ccall(:jl_new_structv, Any, (Any, Ptr{Any}, UInt32), T, fields, count)
 end
 
@@ -84,11 +53,7 @@ end
 # A read of a field whose shadow is not where the shadow of its owner would have it.
 (::Primitive{:read_field})(@nospecialize(x), @nospecialize(name)) = getfield(x, name)
 
-function (::Primitive{:write_field})(
-    @nospecialize(x),
-    @nospecialize(name),
-    @nospecialize(value),
-)
+function (::Primitive{:write_field})(@nospecialize(x), @nospecialize(name), @nospecialize(value))
     return setfield!(x, name, value)
 end
 

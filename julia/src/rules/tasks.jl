@@ -5,18 +5,13 @@
 (::Primitive{:task_result})(task::Task) = Base.task_result(task)
 (::Primitive{:sync_tasks})(tasks::Channel{Any}) = Base.sync_end(tasks)
 
-call_primitive(::Val{name}, args...) where {name} = Base.inferencebarrier(Primitive{
-    name,
-}())(args...)
+call_primitive(::Val{name}, args...) where {name} = Base.inferencebarrier(Primitive{name}())(args...)
 
 overlay(::Type{Task}, f) = call_primitive(Val(:new_task), f, 0)::Task
 overlay(::Type{Task}, f, stack::Int) = call_primitive(Val(:new_task), f, stack)::Task
 overlay(::typeof(Base._wait), task::Task) = call_primitive(Val(:join_task), task)::Nothing
 overlay(::typeof(Base.task_result), task::Task) = call_primitive(Val(:task_result), task)
-overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(
-    Val(:sync_tasks),
-    tasks,
-)::Nothing
+overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(Val(:sync_tasks), tasks)::Nothing
 
 "Hides the type of a function, so that the code around its calls is differentiated only once."
 struct Unspecialised
@@ -71,58 +66,27 @@ end
 (::Primitive{:wait})(args...) = wait(args...)
 (::Primitive{:atomic})(f, args...) = f(args...)
 
-overlay(::typeof(schedule), task::Task) = call_primitive(
-    Val(:start_task),
-    schedule,
-    task,
-)::Task
+overlay(::typeof(schedule), task::Task) = call_primitive(Val(:start_task), schedule, task)::Task
 overlay(::typeof(yield), task::Task) = call_primitive(Val(:start_task), yield, task)
 
 wake_task(task::Task, @nospecialize(value), error::Bool) = schedule(task, value; error)
 
-overlay(::typeof(schedule), task::Task, value) = call_primitive(
-    Val(:wake),
-    wake_task,
-    task,
-    value,
-    false,
-)::Task
+overlay(::typeof(schedule), task::Task, value) = call_primitive(Val(:wake), wake_task, task, value, false)::Task
 
-function overlay(
-    ::typeof(Core.kwcall),
-    options::NamedTuple{(:error,)},
-    ::typeof(schedule),
-    task::Task,
-    value,
-)
+function overlay(::typeof(Core.kwcall), options::NamedTuple{(:error,)}, ::typeof(schedule), task::Task, value)
     return call_primitive(Val(:wake), wake_task, task, value, options.error)::Task
 end
 
-function overlay(
-    ::typeof(notify),
-    condition::Base.GenericCondition,
-    value,
-    all::Bool,
-    error::Bool,
-)
+function overlay(::typeof(notify), condition::Base.GenericCondition, value, all::Bool, error::Bool)
     return call_primitive(Val(:wake), notify, condition, value, all, error)::Int
 end
 
 overlay(::typeof(wait)) = call_primitive(Val(:wait))
-overlay(::typeof(wait), condition::Base.GenericCondition) = call_primitive(
-    Val(:wait),
-    condition,
-)
+overlay(::typeof(wait), condition::Base.GenericCondition) = call_primitive(Val(:wait), condition)
 
 const AtomicUpdate = Union{map(
     typeof,
-    (
-        Threads.atomic_add!,
-        Threads.atomic_sub!,
-        Threads.atomic_max!,
-        Threads.atomic_min!,
-        Threads.atomic_xchg!,
-    ),
+    (Threads.atomic_add!, Threads.atomic_sub!, Threads.atomic_max!, Threads.atomic_min!, Threads.atomic_xchg!),
 )...}
 
 atomically(f::F, a::Threads.Atomic{T}, args::Vararg{T, N}) where {F, T, N} = call_primitive(
@@ -133,13 +97,13 @@ atomically(f::F, a::Threads.Atomic{T}, args::Vararg{T, N}) where {F, T, N} = cal
 )::T
 
 overlay(::typeof(getindex), a::Threads.Atomic{<:Float}) = atomically(getindex, a)
-overlay(f::AtomicUpdate, a::Threads.Atomic{T}, x::T) where {T <: Float} = atomically(
+overlay(f::AtomicUpdate, a::Threads.Atomic{T}, x::T) where {T <: Float} = atomically(f, a, x)
+overlay(f::typeof(Threads.atomic_cas!), a::Threads.Atomic{T}, old::T, new::T) where {T <: Float} = atomically(
     f,
     a,
-    x,
+    old,
+    new,
 )
-overlay(f::typeof(Threads.atomic_cas!), a::Threads.Atomic{T}, old::T, new::T) where {T <:
-    Float} = atomically(f, a, old, new)
 
 function overlay(::typeof(setindex!), a::Threads.Atomic{T}, x::T) where {T <: Float}
     atomically(Threads.atomic_xchg!, a, x)
@@ -179,18 +143,9 @@ function overlay(f::typeof(getindex), flag::AtomicFlag)
 end
 
 const AtomicStore = function_types(setindex!, Threads.atomic_xchg!, Threads.atomic_cas!)
-const AtomicLogic = function_types(
-    Threads.atomic_and!,
-    Threads.atomic_or!,
-    Threads.atomic_xor!,
-    Threads.atomic_nand!,
-)
+const AtomicLogic = function_types(Threads.atomic_and!, Threads.atomic_or!, Threads.atomic_xor!, Threads.atomic_nand!)
 
-function overlay(
-    f::Union{AtomicStore, AtomicUpdate, AtomicLogic},
-    flag::AtomicFlag,
-    args::Vararg{Integer, N},
-) where {N}
+function overlay(f::Union{AtomicStore, AtomicUpdate, AtomicLogic}, flag::AtomicFlag, args::Vararg{Integer, N}) where {N}
     observed(will_release, flag, f isa AtomicStore)
     return call_inactive(f, flag, args...)
 end
@@ -199,8 +154,7 @@ end
 
 # `@sync` collects its tasks so. Under the channel's lock, they would be reversed one at a time.
 function overlay(f::typeof(put!), channel::Channel{Any}, task::Task)
-    channel.sz_max == typemax(Int) &&
-        return call_primitive(Val(:put_task), channel, task)::Task
+    channel.sz_max == typemax(Int) && return call_primitive(Val(:put_task), channel, task)::Task
     return Base.inferencebarrier(original)(f, channel, task)::Task
 end
 

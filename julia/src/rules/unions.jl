@@ -6,40 +6,20 @@
 end
 
 @noinline element_member(ref::MemoryRef{U}) where {U} = member_position(U, ref[])::Int
-@noinline field_member(x::T, ::Val{i}) where {T, i} = member_position(
-    fieldtype(T, i),
-    getfield(x, i),
-)::Int
+@noinline field_member(x::T, ::Val{i}) where {T, i} = member_position(fieldtype(T, i), getfield(x, i))::Int
 
-EnzymeRules.inactive(
-    ::Union{typeof(element_member), typeof(field_member)},
-    args...,
-) = nothing
+EnzymeRules.inactive(::Union{typeof(element_member), typeof(field_member)}, args...) = nothing
 
 "Code that loads a `T` from `offset` bytes after the pointer `start`, one number at a time."
 function load_code(@nospecialize(T), offset::Int)
     isprimitivetype(T) && return :(unsafe_load(Ptr{$T}(start + $offset)))
-    return Expr(
-        :new,
-        T,
-        Any[
-            load_code(fieldtype(T, i), offset + Int(fieldoffset(T, i)))
-            for i in 1:fieldcount(T)
-        ]...
-    )
+    return Expr(:new, T, Any[load_code(fieldtype(T, i), offset + Int(fieldoffset(T, i))) for i in 1:fieldcount(T)]...)
 end
 
 "The same for the union `U` inside `owner`, whose member is at position `member`."
 function load_member_code(@nospecialize(U), offset::Int)
-    loads = Any[
-        :(return GC.@preserve owner $(load_code(T, offset)))
-        for T in Base.uniontypes(U)
-    ]
-    return Expr(
-        :block,
-        Any[:(member == $k && $(loads[k])) for k in 1:(length(loads) - 1)]...,
-        loads[end],
-    )
+    loads = Any[:(return GC.@preserve owner $(load_code(T, offset))) for T in Base.uniontypes(U)]
+    return Expr(:block, Any[:(member == $k && $(loads[k])) for k in 1:(length(loads) - 1)]..., loads[end])
 end
 
 @generated function read_element(ref::MemoryRef{U}) where {U}
@@ -58,8 +38,5 @@ end
 end
 
 # These are dispatched at run time, on the type of the value.
-write_element!(ref::MemoryRef, value) = (
-    Core.memoryrefset!(ref, value, :not_atomic, true);
-    nothing
-)
+write_element!(ref::MemoryRef, value) = (Core.memoryrefset!(ref, value, :not_atomic, true); nothing)
 write_member!(owner, ::Val{i}, value) where {i} = (setfield!(owner, i, value); nothing)

@@ -12,13 +12,7 @@ struct Adapted{C, RT, Types <: Tuple, Written, Rule}
     rule::Rule
 end
 
-function Adapted(
-    rule::Rule,
-    config,
-    RT::Type,
-    types::Vector{Any},
-    written::Vector{Bool},
-) where {Rule}
+function Adapted(rule::Rule, config, RT::Type, types::Vector{Any}, written::Vector{Bool}) where {Rule}
     return Adapted{typeof(config), RT, Tuple{types...}, Tuple(Val.(written)), Rule}(rule)
 end
 
@@ -41,10 +35,7 @@ end
     values::Tuple,
     lane::Int,
 ) where {C, RT, Types}
-    each = (
-        :(reannotated($A, annotated[$i], values[$i], lane))
-        for (i, A) in enumerate(Types.parameters)
-    )
+    each = (:(reannotated($A, annotated[$i], values[$i], lane)) for (i, A) in enumerate(Types.parameters))
     return Expr(:tuple, each...)
 end
 
@@ -52,11 +43,7 @@ chosen(::Val{true}, then, _) = then
 chosen(::Val{false}, _, otherwise) = otherwise
 
 function with_copies(values::Tuple, written::Tuple)
-    copies = deepcopy(map(
-        (is_written, x) -> chosen(is_written, x, nothing),
-        written,
-        values,
-    ))
+    copies = deepcopy(map((is_written, x) -> chosen(is_written, x, nothing), written, values))
     return map(chosen, written, copies, values)
 end
 
@@ -104,27 +91,18 @@ end
 end
 
 @inline function check_run(::RevConfig, f, returned)
-    return returned isa AugmentedReturn ||
-        refuse_returned(f, "an `AugmentedReturn`", returned)
+    return returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
 end
 
 value_of(config::FwdConfig, returned) = needs_shadow(config) ? returned.val : returned
 value_of(::RevConfig, returned) = returned.primal
-shadow_of(::FwdConfig, returned) = returned isa Union{Single, Batched} ?
-    returned.dval :
-    returned
+shadow_of(::FwdConfig, returned) = returned isa Union{Single, Batched} ? returned.dval : returned
 shadow_of(::RevConfig, returned) = returned.shadow
 
 "What the lanes of a call get, given what each run gave."
 joined_lanes(each::Tuple) = length(each) == 1 ? each[1] : each
 
-function (adapted::Adapted{C})(
-    config,
-    f,
-    ::Type{Wanted},
-    args::Vararg{Any, N};
-    keywords...,
-) where {C, Wanted, N}
+function (adapted::Adapted{C})(config, f, ::Type{Wanted}, args::Vararg{Any, N}; keywords...) where {C, Wanted, N}
     y, runs = run_lanes(adapted, config, (f, args...), values(keywords))
     shadows = if needs_shadow(C)
         joined_lanes(map(run -> shadow_of(C(), run.returned), runs))
@@ -148,17 +126,9 @@ end
 
 # Each run checks for its own method.
 applies(::AdaptedReverse, ::Vararg{Any, N}) where {N} = true
-takes_constant_function(::AdaptedReverse{C, RT, Types}) where {C, RT, Types} = fieldtype(
-    Types,
-    1,
-) <:
-    Const
+takes_constant_function(::AdaptedReverse{C, RT, Types}) where {C, RT, Types} = fieldtype(Types, 1) <: Const
 
-@inline function seed_for(
-    ::AdaptedReverse{C, RT},
-    seed::Seed,
-    lane::Int,
-) where {C, RT, Seed}
+@inline function seed_for(::AdaptedReverse{C, RT}, seed::Seed, lane::Int) where {C, RT, Seed}
     RT <: Const && return RT
     seed isa Type && return seed <: Const ? seed : RT
     return seed isa Tuple && EnzymeRules.width(C) == 1 ? seed[lane] : seed
@@ -175,8 +145,7 @@ function (adapted::AdaptedReverse{C})(
     lanes = ntuple(Val(Count)) do lane
         run, own = runs[lane], seed_for(adapted, seed, lane)
         f, given, saved = run.annotated[1], Base.tail(run.annotated), run.returned.tape
-        applies(adapted.rule, C(), f, own, saved, given...) ||
-            refuse_missing_reverse(C(), f, own, saved, given...)
+        applies(adapted.rule, C(), f, own, saved, given...) || refuse_missing_reverse(C(), f, own, saved, given...)
         derivatives = adapted.rule(C(), f, own, saved, given...; run.keywords...)
         derivatives isa NTuple{N, Any} ||
             refuse_returned(f.val, "a tuple with one entry for each argument", derivatives)

@@ -1,16 +1,8 @@
 # What `dispatch.jl` makes of builtin functions, outside split forward mode.
 
 boxed(site::BoxedSite) = site
-run_primitive(
-    f::Primitive,
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-) = primitive_call(f, site, tape, operands)
-selected(select::F, ::BoxedSite, operands::Operands) where {F} = each_operand(
-    select,
-    operands,
-)
+run_primitive(f::Primitive, site::BoxedSite, tape::Tape, operands::Operands) = primitive_call(f, site, tape, operands)
+selected(select::F, ::BoxedSite, operands::Operands) where {F} = each_operand(select, operands)
 
 "Makes the call with `rearrange(operands)`."
 function rearranged(
@@ -25,10 +17,7 @@ end
 
 "A result that is the same selection from the values and from each lane."
 function each_operand(select::F, operands::Operands) where {F}
-    return Core.svec(
-        select(operands.values),
-        Any[select(lane) for lane in operands.lanes]...
-    )
+    return Core.svec(select(operands.values), Any[select(lane) for lane in operands.lanes]...)
 end
 
 function getfield_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
@@ -53,19 +42,13 @@ function boxed_elements(collection)
 end
 
 @generated function boxed_elements(collection::Union{Tuple, NamedTuple})
-    pushes = (
-        :(push!(elements, getfield(collection, $i)))
-        for i in 1:fieldcount(collection)
-    )
+    pushes = (:(push!(elements, getfield(collection, $i))) for i in 1:fieldcount(collection))
     return Expr(:block, :(elements = Any[]), pushes..., :(return elements))
 end
 
 "`Core._apply_iterate(iterate, f, collections...)`"
 function splat_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
-    lists = Vector{Any}[
-        Any[boxes[3]]
-        for boxes in BoxList[operands.values, operands.lanes...]
-    ]
+    lists = Vector{Any}[Any[boxes[3]] for boxes in BoxList[operands.values, operands.lanes...]]
     for i in 4:length(operands)
         parts = if operands[i] isa Union{Vector{Any}, Core.SimpleVector}
             each_operand(boxes -> boxes[i], operands)
@@ -82,16 +65,10 @@ function splat_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Simpl
     return generic_call(site, tape, Operands(boxes[1], boxes[2:end]))
 end
 
-function read_global_call(
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-)::Core.SimpleVector
+function read_global_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     y = getglobal(operands[2]::Module, operands[3]::Symbol)
     assigned = recall(tape.shared, GlobalRef(operands[2], operands[3]))
-    return assigned !== nothing && assigned[1] === y ?
-        assigned :
-        constant_result(site, tape, y)
+    return assigned !== nothing && assigned[1] === y ? assigned : constant_result(site, tape, y)
 end
 
 function write_global_call(::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector

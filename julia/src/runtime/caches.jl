@@ -9,11 +9,8 @@ end
 function observe(::typeof(is_first_use), site::CallSite, tape::Tape, operands::Operands)
     (; shared), entry = tape, CacheEntry(operands[3], operands[4]::UInt)
     is_first = @lock shared.lock begin
-        is_constant = entry.holder isa Module ||
-            haskey(shadow_table(shared, 1), entry.holder)
-        is_constant &&
-            !haskey(shared.outside.seen, entry) &&
-            (shared.outside.seen[entry] = true)
+        is_constant = entry.holder isa Module || haskey(shadow_table(shared, 1), entry.holder)
+        is_constant && !haskey(shared.outside.seen, entry) && (shared.outside.seen[entry] = true)
     end
     return constant_result(site, tape, is_first)
 end

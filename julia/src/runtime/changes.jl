@@ -14,18 +14,14 @@ const TrackedObjects = IdDict{Any, Tracked}
 Base.@nospecializeinfer function linked_part(@nospecialize(x), i::Int)
     x isa Core.SimpleVector && return x[i]
     x isa GenericMemoryRef && return x.mem
-    is_there = x isa GenericMemory ?
-        i <= length(x)::Int && isassigned(x, i)::Bool :
-        isdefined(x, i)
+    is_there = x isa GenericMemory ? i <= length(x)::Int && isassigned(x, i)::Bool : isdefined(x, i)
     return is_there ? (x isa GenericMemory ? raw_slot(x, i) : raw_getfield(x, i)) : nothing
 end
 
 Base.@nospecializeinfer function link_positions(@nospecialize(x))
     links = (outline(typeof(x))::Outline).links
     x isa GenericMemoryRef && return [1]
-    x isa Core.SimpleVector ||
-        x isa GenericMemory && !isempty(links) ||
-        return first.(links)
+    x isa Core.SimpleVector || x isa GenericMemory && !isempty(links) || return first.(links)
     return collect(1:length(x)::Int)
 end
 
@@ -69,17 +65,11 @@ end
 
 function is_same(before::GenericMemory, i::Int, now::GenericMemory, j::Int)
     isassigned(before, i) && isassigned(now, j) || return false
-    return before isa AtomicMemory ?
-        (@atomic before[i]) === (@atomic now[j]) :
-        before[i] === now[j]
+    return before isa AtomicMemory ? (@atomic before[i]) === (@atomic now[j]) : before[i] === now[j]
 end
 
 function changed_positions(before::GenericMemory, now::GenericMemory)
-    return Int[
-        i
-        for i in eachindex(now)
-        if isassigned(now, i) && !is_same(before, i, now, i)
-    ]
+    return Int[i for i in eachindex(now) if isassigned(now, i) && !is_same(before, i, now, i)]
 end
 
 positions(array::Array) = range(Core.memoryrefoffset(array.ref); length = length(array))
@@ -102,37 +92,21 @@ function array_moves(before::Array, now::Array, contents::Memory)
 end
 
 "Adds the change to the elements of a container whose entries have moved."
-moved_entries!(
-    ::Vector{ElementChange},
-    ::TrackedObjects,
-    @nospecialize(before),
-    _,
-) = nothing
+moved_entries!(::Vector{ElementChange}, ::TrackedObjects, @nospecialize(before), _) = nothing
 
 function old_contents(tracked::TrackedObjects, memory::GenericMemory)
     return haskey(tracked, memory) ? something(tracked[memory].before, memory) : nothing
 end
 
-function moved_entries!(
-    changes::Vector{ElementChange},
-    tracked::TrackedObjects,
-    before::Array,
-    now,
-)
+function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Array, now)
     contents = old_contents(tracked, before.ref.mem)
-    (contents === nothing || before.ref === now.ref && length(before) == length(now)) &&
-        return nothing
+    (contents === nothing || before.ref === now.ref && length(before) == length(now)) && return nothing
     moves = array_moves(before, now, contents)
     added = filter!(i -> isassigned(now.ref.mem, i), setdiff(positions(now), last.(moves)))
     return push!(changes, ElementChange(now.ref.mem, added, before.ref.mem, moves))
 end
 
-function moved_entries!(
-    changes::Vector{ElementChange},
-    tracked::TrackedObjects,
-    before::Dict,
-    now,
-)
+function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Dict, now)
     before.vals === now.vals && return nothing
     slots = [
         i => Base.ht_keyindex(now, before.keys[i])
@@ -156,25 +130,16 @@ function find_changes(tracked::TrackedObjects)
         count = length(fields)
         for i in 1:nfields(object)
             isdefined(object, i) || continue
-            is_kept = isdefined(before, i) &&
-                raw_getfield(before, i) === raw_getfield(object, i)
+            is_kept = isdefined(before, i) && raw_getfield(before, i) === raw_getfield(object, i)
             is_kept || push!(fields, FieldChange(object, i))
         end
         length(fields) > count && moved_entries!(moved, tracked, before, object)
     end
     elements = filter(change -> change.source !== change.target, moved)
-    in_place = IdDict{Any, ElementChange}(
-        c.target => c
-        for c in moved
-        if c.source === c.target
-    )
+    in_place = IdDict{Any, ElementChange}(c.target => c for c in moved if c.source === c.target)
     for (; object, before) in values(tracked)
         object isa GenericMemory || continue
-        change = get(
-            in_place,
-            object,
-            ElementChange(object, Int[], object, Pair{Int, Int}[]),
-        )
+        change = get(in_place, object, ElementChange(object, Int[], object, Pair{Int, Int}[]))
         filter!(((i, j),) -> i != j, change.moves)
         before === nothing || union!(change.overwritten, changed_positions(before, object))
         isempty(change.overwritten) && isempty(change.moves) || push!(elements, change)

@@ -4,18 +4,10 @@
 # only for a float with a derivative is therefore tested as it runs. `unknown_derivatives.jl` has the test.
 
 "Throws `refusal`, now or after the reverse sweep, if these shadows, one for each lane, have a derivative."
-function require_constant(
-    site::BoxedSite,
-    tape::Tape,
-    refusal::Refusal,
-    shadows::Vector{Any},
-)
+function require_constant(site::BoxedSite, tape::Tape, refusal::Refusal, shadows::Vector{Any})
     levels, tested = levels_of(site), Shadowed(nothing, Any[], Any[])
     for lane in eachindex(shadows)
-        push!(
-            holds_adjoints(levels, lane) ? tested.adjoints : tested.tangents,
-            shadows[lane],
-        )
+        push!(holds_adjoints(levels, lane) ? tested.adjoints : tested.tangents, shadows[lane])
     end
     return assume_constant!(site, tape, refusal, tested)
 end
@@ -38,28 +30,14 @@ function require_constants(site::BoxedSite, tape::Tape, refusal::Refusal)
     return require_constant(site, tape, refusal, lanes)
 end
 
-require_constants((; site)::RecordedSite, ::Tape, refusal::Refusal) = refuse(
-    site,
-    refusal.hint,
-    refusal.message,
-)
+require_constants((; site)::RecordedSite, ::Tape, refusal::Refusal) = refuse(site, refusal.hint, refusal.message)
 
 # The operands are `call_watched, require_constant, refusal, x`.
-function watched_call(
-    ::typeof(require_constant),
-    site::BoxedSite,
-    tape::Tape,
-    operands::Operands,
-)
+function watched_call(::typeof(require_constant), site::BoxedSite, tape::Tape, operands::Operands)
     require_constant(site, tape, operands[3]::Refusal, shadows_at(operands, 4))
     return constant_result(site, tape, nothing)
 end
 
-function watched_call(
-    f::typeof(require_constant),
-    (; site)::RecordedSite,
-    ::Tape,
-    ::Operands,
-)
+function watched_call(f::typeof(require_constant), (; site)::RecordedSite, ::Tape, ::Operands)
     return Recorded(nothing, (reader, pushed) -> watched_call(f, site, reader, pushed))
 end

@@ -23,8 +23,7 @@ function generic_call(site::CallSite, tape::Tape, operands::Operands)
     f === write_global! && return write_global_call(site, tape, operands)
     f === call_observed && return observe(operands[2], site, tape, operands)
     f === call_watched && return watched_call(operands[2], site, tape, operands)
-    f === call_inactive &&
-        return constant_result(site, tape, run_primal(tail_call(operands, 2)))
+    f === call_inactive && return constant_result(site, tape, run_primal(tail_call(operands, 2)))
     (f === update_global! || f isa RuleMarker) &&
         return rearranged(generic_call, o -> tail_call(o, 2), site, tape, operands)
     return compiled_call(site, tape, method_apply(boxed(site), operands), operands)
@@ -64,33 +63,23 @@ function runtime_call(site::CallSite, tape::Tape, name::String, operands::Operan
     stem = Symbol(chopprefix(name, "jl_f_"))
     symbol = isdefined(Core, stem) ? stem : Symbol(stem, "!")
     isdefined(Core, symbol) || refuse_builtin(boxed(site), name)
-    return rearranged(
-        builtin_call,
-        o -> tail_call(o, 1, getglobal(Core, symbol)),
-        site,
-        tape,
-        operands,
-    )
+    return rearranged(builtin_call, o -> tail_call(o, 1, getglobal(Core, symbol)), site, tape, operands)
 end
 
 function builtin_call(site::CallSite, tape::Tape, operands::Operands)
     f = operands[1]
     f === Core._apply_iterate && return splat_call(site, tape, operands)
-    (f === getglobal || f === getfield && operands[2] isa Module) &&
-        return read_global_call(site, tape, operands)
+    (f === getglobal || f === getfield && operands[2] isa Module) && return read_global_call(site, tape, operands)
     f === setglobal! && return write_global_call(site, tape, operands)
     if f === Core.invokelatest || f === Core.invoke_in_world
-        world, start = f === Core.invokelatest ?
-            (Base.get_world_counter(), 2) :
-            (operands[2]::UInt, 3)
+        world, start = f === Core.invokelatest ? (Base.get_world_counter(), 2) : (operands[2]::UInt, 3)
         call = (arguments...) -> Core.invoke_in_world(world, generic_call, arguments...)
         return rearranged(call, o -> tail_call(o, start), site, tape, operands)
     end
     f === Core.compilerbarrier && return selected(boxes -> boxes[3], site, operands)
     f === Core._svec_ref && return selected(boxes -> boxes[2][operands[3]], site, operands)
     f === Core.svec && return selected(boxes -> Core.svec(boxes[2:end]...), site, operands)
-    f === Core._expr &&
-        return selected(boxes -> Core._expr(boxes[2:end]...), site, operands)
+    f === Core._expr && return selected(boxes -> Core._expr(boxes[2:end]...), site, operands)
     f === Core.apply_type && check_type_parameters(site, tape, operands)
     f === throw && run_primitive(Primitive{:will_throw}(), site, tape, operands)
     if f === getfield && operands[2] isa Task && operands[3] === :result
@@ -100,12 +89,10 @@ function builtin_call(site::CallSite, tape::Tape, operands::Operands)
     elseif f === setfield! && operands[2] isa WeakRef
         return run_primitive(Primitive{:write_field}(), site, tape, operands)
     end
-    is_inactive_builtin(operands) &&
-        return constant_result(site, tape, run_primal(operands))
+    is_inactive_builtin(operands) && return constant_result(site, tape, run_primal(operands))
     f === getfield && return getfield_call(site, tape, operands)
     # A tuple that holds a type has no concrete type that inference could find.
-    f === tuple &&
-        return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
+    f === tuple && return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
     return compiled_call(site, tape, specialised_builtin(boxed(site), operands), operands)
 end
 
@@ -127,14 +114,11 @@ end
 
 function specialised_builtin(site::BoxedSite, operands::Operands)
     f = operands[1]
-    f isa Core.IntrinsicFunction ||
-        any(other -> other === f, SPECIALISED_BUILTINS) ||
-        refuse_builtin(site, f)
+    f isa Core.IntrinsicFunction || any(other -> other === f, SPECIALISED_BUILTINS) || refuse_builtin(site, f)
     # The code generator needs field names, orderings and bounds flags as constants.
     is_data = f === invoke || f === Core.ifelse || f === typeassert
     is_field = f === setfield! || f === swapfield!
-    is_known(i, value) = i == 1 ||
-        !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
+    is_known(i, value) = i == 1 || !is_data && (value isa Union{Symbol, Bool} || is_field && i == 3)
     return specialised(is_known, operands)
 end
 

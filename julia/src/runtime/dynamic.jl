@@ -68,10 +68,7 @@ function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
         end
         return result
     end
-    return Operands(
-        picked(operands.values),
-        BoxList[picked(lane) for lane in operands.lanes]
-    )
+    return Operands(picked(operands.values), BoxList[picked(lane) for lane in operands.lanes])
 end
 
 "The shadows of the operand at position `i`, for each lane. Empty if it is its own shadow."
@@ -123,12 +120,7 @@ end
 "An error from a nested derivative knows only the frames inside that."
 Base.@nospecializeinfer function with_caller(site::BoxedSite, @nospecialize(failure))
     failure isa EnzymeRSError && failure.frames !== site.frames || return failure
-    return EnzymeRSError(
-        failure.message,
-        failure.hint,
-        [failure.frames; site.frames],
-        failure.code,
-    )
+    return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)
 end
 
 function reverse_boxed_call(tape::Tape)
@@ -144,11 +136,7 @@ end
 end
 
 "A result that is a constant."
-Base.@nospecializeinfer function constant_result(
-    site::BoxedSite,
-    tape::Tape,
-    @nospecialize(y),
-)
+Base.@nospecializeinfer function constant_result(site::BoxedSite, tape::Tape, @nospecialize(y))
     return Core.svec(y, Any[temporary_shadow(tape, y, lane) for lane in 1:(site.width)]...)
 end
 
@@ -171,9 +159,7 @@ struct Apply{Signature <: Tuple} end
         push!(arguments, something(known, :((@inbounds boxes[$i])::$T)))
     end
     F = Signature.parameters[1]
-    return F <: Construct ?
-        Expr(:new, F.parameters[1], arguments[2:end]...) :
-        Expr(:call, arguments...)
+    return F <: Construct ? Expr(:new, F.parameters[1], arguments[2:end]...) : Expr(:call, arguments...)
 end
 
 "`is_known(i, value)` says whether to compile for that operand's value, and not just its type."
@@ -190,12 +176,7 @@ function callee_job(site::BoxedSite, caller::Symbol)
 end
 
 "Compiles the derivative of `apply`, or finds it in Julia's cache, and runs it."
-function compiled_call(
-    site::BoxedSite,
-    tape::Tape,
-    @nospecialize(apply),
-    operands::Operands,
-)::Core.SimpleVector
+function compiled_call(site::BoxedSite, tape::Tape, @nospecialize(apply), operands::Operands)::Core.SimpleVector
     job = if tape.in_task && site.mode === :split
         callee_job(site, :task)
     else

@@ -8,12 +8,7 @@ struct Untracked
 end
 
 "These may come at any point of a derivative, where the function alone would not have met them."
-const Abandonment = Union{
-    EnzymeRSError,
-    InterruptException,
-    StackOverflowError,
-    OutOfMemoryError,
-}
+const Abandonment = Union{EnzymeRSError, InterruptException, StackOverflowError, OutOfMemoryError}
 
 thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
 
@@ -68,28 +63,14 @@ function (::Catching{A})(boxes::BoxList) where {A}
     end
 end
 
-function guarded_call(
-    @nospecialize(job),
-    tape::Tape,
-    @nospecialize(apply),
-    operands::Operands,
-)
+function guarded_call(@nospecialize(job), tape::Tape, @nospecialize(apply), operands::Operands)
     result = try
-        run_nested(
-            job,
-            tape,
-            Catching{typeof(apply)}(),
-            operands.values,
-            operands.lanes,
-        )::Core.SimpleVector
+        run_nested(job, tape, Catching{typeof(apply)}(), operands.values, operands.lanes)::Core.SimpleVector
     catch
         tape.is_broken = true
         rethrow()
     end
     result[1] isa Thrown || return result
-    remember_exception!(
-        tape,
-        Core.svec(Any[(thrown::Thrown).exception for thrown in result]...),
-    )
+    remember_exception!(tape, Core.svec(Any[(thrown::Thrown).exception for thrown in result]...))
     throw(tape.exception[1])
 end

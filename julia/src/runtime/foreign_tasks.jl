@@ -22,9 +22,7 @@ function run_paused(body::B, site::CallSite, tape::Tape, copies_floats::Bool) wh
     tracked = TrackedObjects()
     isempty(tape.shared.tasks) && track_constants!(tracked, site, tape, copies_floats)
     # Once the shadows have followed, they no longer hold what another task has taken.
-    on_change() = copies_floats ?
-        require_constants(site, tape, FOREIGN_TASK) :
-        receive_answer(site, tape)
+    on_change() = copies_floats ? require_constants(site, tape, FOREIGN_TASK) : receive_answer(site, tape)
     return run_tracked(body, on_change, site, tape, tracked)
 end
 
@@ -53,11 +51,7 @@ struct Queue
     last::Any
 end
 
-Queue(items::Vector) = Queue(
-    items.ref,
-    length(items),
-    isempty(items) ? nothing : items[end],
-)
+Queue(items::Vector) = Queue(items.ref, length(items), isempty(items) ? nothing : items[end])
 
 "What the queue of one of a channel's conditions stands for in `Outside.seen`."
 struct Guarded
@@ -79,8 +73,7 @@ function follow_channel(site::CallSite, tape::Tape, channel::Channel, shadows::V
         get(shared.outside.seen, channel, nothing)
     end
     before === Queue(items) && return nothing
-    is_stale = before !== nothing ||
-        any(shadow -> !has_same_layout(shadow.data, items), shadows)
+    is_stale = before !== nothing || any(shadow -> !has_same_layout(shadow.data, items), shadows)
     if is_stale && holds_floats(typeof(items))
         forget_shadows!(shared, items)
         for (lane, shadow) in enumerate(shadows)
@@ -108,8 +101,7 @@ end
 function observe(::typeof(take_lock), site::CallSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
     run_marked(operands)
-    length(operands) == 4 &&
-        follow_channel(site, tape, operands[4], shadows_at(operands, 4))
+    length(operands) == 4 && follow_channel(site, tape, operands[4], shadows_at(operands, 4))
     return constant_result(site, tape, nothing)
 end
 

@@ -47,9 +47,7 @@ Base.@assume_effects :foldable function inside(
 end
 
 "An operand, or for a `lane` above zero its shadow."
-component(operands::Operands, i::Int, lane::Int) = lane == 0 ?
-    operands[i] :
-    operands.lanes[lane][i]
+component(operands::Operands, i::Int, lane::Int) = lane == 0 ? operands[i] : operands.lanes[lane][i]
 
 "Starts the call of the operands `primitive, config, primals, shadows`, where the last two are of the inner level."
 function start_nested(
@@ -68,13 +66,7 @@ function start_nested(
         end::Primals
     end
     is_constant = map(isnothing, operands[4]::Shadows)
-    return first_sweep(
-        inner,
-        tape,
-        components,
-        Val(map(Returns(true), primals)),
-        Val(is_constant),
-    )
+    return first_sweep(inner, tape, components, Val(map(Returns(true), primals)), Val(is_constant))
 end
 
 "The adjoints of the inner level's `shadows` in one outer lane. Each is `step` lanes from the last."
@@ -87,11 +79,7 @@ function inner_adjoints(shadows::Tuple, adjoints::Tuple, lane::Int, step::Int)
 end
 
 "A `BoxList` of the result and its inner shadows, after `first` if that is given, and the outer shadows of that list."
-function outer_lists(
-    site::BoxedSite,
-    result::Core.SimpleVector,
-    first::Union{Nothing, Suspended},
-)
+function outer_lists(site::BoxedSite, result::Core.SimpleVector, first::Union{Nothing, Suspended})
     step, start = 1 + site.width, Int(first !== nothing)
     lists = Vector{Any}(undef, step)
     for lane in 1:step
@@ -112,24 +100,11 @@ function inner_shared(site::BoxedSite, tape::Tape, width::Int, order::TaskOrder)
     return Shared(tape.shared, site.width, width, order)
 end
 
-const NestedCall = Union{
-    Primitive{:forward_sweep},
-    Primitive{:augmented_sweep},
-    Primitive{:reverse_sweep},
-}
+const NestedCall = Union{Primitive{:forward_sweep}, Primitive{:augmented_sweep}, Primitive{:reverse_sweep}}
 
 # After this dispatch, all is compiled for the call's types.
 function primitive_call(primitive::NestedCall, site, tape, operands)
-    return nested_call(
-        primitive,
-        Nesting(site),
-        site,
-        tape,
-        operands,
-        operands[2],
-        operands[3],
-        operands[4],
-    )
+    return nested_call(primitive, Nesting(site), site, tape, operands, operands[2], operands[3], operands[4])
 end
 
 function nested_call(
@@ -147,17 +122,9 @@ function nested_call(
     function deliver(adjoints::Tuple, lane::Int)
         boxes = Core.svec(component(operands, 3, lane), component(operands, 4, lane))
         add_adjoint!(boxes, 1, adjoints[lane])
-        return add_adjoint!(
-            boxes,
-            2,
-            inner_adjoints(shadows, adjoints, lane, 1 + site.width),
-        )
+        return add_adjoint!(boxes, 2, inner_adjoints(shadows, adjoints, lane, 1 + site.width))
     end
-    result = with_shared(
-        tape,
-        inner_shared(site, tape, batch_size(inner), tape.shared.order),
-        is_reversed(outer),
-    ) do
+    result = with_shared(tape, inner_shared(site, tape, batch_size(inner), tape.shared.order), is_reversed(outer)) do
         sweep = start_nested(inside(outer, config, false), tape, operands, primals, shadows)
         is_reversed(outer) && push!(tape.pullbacks, SweepPullback(outer, deliver, sweep))
         return sweep.result
@@ -213,19 +180,9 @@ function nested_call(
     shadows::Tuple,
 )
     nested = suspended.nested
-    (
-        nested isa NestedSweep &&
-            nested.width == site.width &&
-            nested.tasks === tape.shared.tasks
-    ) ||
+    (nested isa NestedSweep && nested.width == site.width && nested.tasks === tape.shared.tasks) ||
         refuse(site, OTHER_LEVEL.hint, OTHER_LEVEL.message)
-    return finish_nested(
-        nested,
-        suspended.tape,
-        operands,
-        seeds,
-        shadows,
-    )::Core.SimpleVector
+    return finish_nested(nested, suspended.tape, operands, seeds, shadows)::Core.SimpleVector
 end
 
 function finish_nested(

@@ -10,9 +10,7 @@ mutable struct NestedRule{Shape <: RuleShape, Outer <: Nesting, IsActive} <: Rul
     const inner::BoxedSite
 end
 
-active_operands(::NestedRule{Shape, Outer, IsActive}) where {Shape, Outer, IsActive} = Bool[
-    IsActive...,
-]
+active_operands(::NestedRule{Shape, Outer, IsActive}) where {Shape, Outer, IsActive} = Bool[IsActive...]
 outer_nesting(::NestedRule{Shape, Outer}) where {Shape, Outer} = Outer()
 
 "`flags` has those of the operands for all levels, and then for the innermost."
@@ -23,23 +21,14 @@ function NestedRule(site::BoxedSite, flags::Vector{Bool}, overwritten::Vector{Bo
     mode, later = level.is_reverse ? (:split, Tuple(overwritten)) : (:forward, ())
     Shape = RuleShape{mode, typeof(config), Tuple(flags[(count + 1):end]), later}::DataType
     Outer = typeof(Nesting(levels, strong, check_nan(site.config), site.is_guarded))
-    inner = BoxedSite(
-        config,
-        level.width,
-        mode,
-        Shape.instance,
-        site.is_guarded,
-        site.frames,
-    )
+    inner = BoxedSite(config, level.width, mode, Shape.instance, site.is_guarded, site.frames)
     return NestedRule{Shape, Outer, Tuple(flags[1:count])}(inner)
 end
 
 "For the values and for each outer lane, the operands as the innermost level sees them."
 function inner_operands(all::Core.SimpleVector, count::Int, inner_width::Int)
     step = length(all) ÷ (count * (1 + inner_width))
-    part(lane::Int) = Core.svec(
-        Any[all[(lane + step * j) * count + i] for j in 0:inner_width for i in 1:count]...
-    )
+    part(lane::Int) = Core.svec(Any[all[(lane + step * j) * count + i] for j in 0:inner_width for i in 1:count]...)
     return Core.SimpleVector[part(lane) for lane in 0:(step - 1)]
 end
 
@@ -60,44 +49,18 @@ end
     function value(part::Int, position::Int)
         j, i = divrem(position - 1, count)
         k = (part - 1 + parts * j) * count + i + 1
-        return Base.isType(unboxed[k]) ?
-            QuoteNode(unboxed[k].parameters[1]) :
-            :(unboxed[$k])
+        return Base.isType(unboxed[k]) ? QuoteNode(unboxed[k].parameters[1]) : :(unboxed[$k])
     end
     call(part::Int) = any(inner_flags) ?
-        Expr(
-            :call,
-            RuleCall,
-            Shape.instance,
-            Any[value(part, i) for i in 1:(count * (1 + width))]...
-        ) :
+        Expr(:call, RuleCall, Shape.instance, Any[value(part, i) for i in 1:(count * (1 + width))]...) :
         Expr(:tuple, Any[:(wrap_type($(value(part, i)))) for i in 1:count]...)
     calls = Expr(:tuple, Any[call(part) for part in 1:parts]...)
-    return :(
-        run_nested_rule(
-            nested,
-            site,
-            tape,
-            all,
-            inner_operands(all, $count, $width),
-            $calls,
-        )
-    )
+    return :(run_nested_rule(nested, site, tape, all, inner_operands(all, $count, $width), $calls))
 end
 
 "Runs a call at the outer levels, and gives the boxes of its result. `deliver` is as for a `SweepPullback`."
-function outer_call(
-    deliver::F,
-    outer::Nesting,
-    tape::Tape,
-    components::Tuple,
-    is_active::Val,
-) where {F}
-    return with_shared(
-        tape,
-        narrowed(tape.shared, batch_size(outer)),
-        is_reversed(outer),
-    ) do
+function outer_call(deliver::F, outer::Nesting, tape::Tape, components::Tuple, is_active::Val) where {F}
+    return with_shared(tape, narrowed(tape.shared, batch_size(outer)), is_reversed(outer)) do
         sweep = first_sweep(outer, tape, components, is_active, Val(:rule))
         is_reversed(outer) && push!(tape.pullbacks, SweepPullback(outer, deliver, sweep))
         return sweep.result
@@ -114,10 +77,7 @@ function run_nested_rule(
     calls::Tuple{Vararg{Tuple}},
 ) where {Shape, Outer, IsActive}
     result = outer_call(Outer(), tape, calls, Val(IsActive)) do adjoints, lane
-        return foreach(
-            i -> IsActive[i] && add_adjoint!(parts[1 + lane], i, adjoints[lane][i]),
-            eachindex(IsActive),
-        )
+        return foreach(i -> IsActive[i] && add_adjoint!(parts[1 + lane], i, adjoints[lane][i]), eachindex(IsActive))
     end
     # The inner lanes have not followed any change to an operand's structure.
     for i in findall(active_operands(nested))
@@ -128,22 +88,8 @@ function run_nested_rule(
 end
 
 "`middle` is the return activity, or the seed and the tape. A type in it is wrapped."
-function apply_rule(
-    rule::R,
-    config,
-    middle::Tuple,
-    keywords,
-    f,
-    args::Vararg{Any, N},
-) where {R, N}
-    return rule(
-        config,
-        f,
-        unwrap_type(middle[1]),
-        Base.tail(middle)...,
-        args...;
-        keywords...,
-    )
+function apply_rule(rule::R, config, middle::Tuple, keywords, f, args::Vararg{Any, N}) where {R, N}
+    return rule(config, f, unwrap_type(middle[1]), Base.tail(middle)..., args...; keywords...)
 end
 
 "Gives what a forward rule returns, its value and its shadows. Each has a box for the outer level's adjoint."
@@ -165,9 +111,7 @@ function rule_components(
         return (apply, rule, rule_config(call), middle, call.keywords, call.annotated...)
     end
     has_keywords = length(IsActive) > length(calls[1].annotated)
-    own = has_keywords ?
-        (IsActive[2], Base.tail(Base.tail(IsActive))...) :
-        (false, IsActive...)
+    own = has_keywords ? (IsActive[2], Base.tail(Base.tail(IsActive))...) : (false, IsActive...)
     return components, Val((false, false, false, true, own...))
 end
 
@@ -197,31 +141,19 @@ function run_outer_levels(
     apply = is_reversed(call) ? apply_rule : apply_forward_rule
     middles = map(each -> (wrap_type(return_activity(each)),), calls)
     components, is_active = rule_components(nested, apply, rule, calls, middles)
-    returned = outer_call(
-        outer_nesting(nested),
-        tape,
-        components,
-        is_active,
-    ) do adjoints, lane
+    returned = outer_call(outer_nesting(nested), tape, components, is_active) do adjoints, lane
         return deliver_annotations!(nested, parts[1 + lane], adjoints[lane]...)
     end
     throw_if_thrown(site, tape, returned)
     if is_reversed(call)
         pullbacks = inner_pullbacks(nested, tape, rule, calls, parts, returned[1], returned)
         results = Core.SimpleVector[pullback.result for pullback in pullbacks]
-        push!(
-            tape.pullbacks,
-            NestedRulePullback(site, nested, pullbacks, all, interleaved(results)),
-        )
+        push!(tape.pullbacks, NestedRulePullback(site, nested, pullbacks, all, interleaved(results)))
     else
         results = forward_results(nested, tape, call, returned[1], returned)
     end
     result_kind(call) === Const || return interleaved(results)
-    return widened(
-        tape.shared,
-        Core.svec(Any[result[1] for result in results]...),
-        site.width,
-    )
+    return widened(tape.shared, Core.svec(Any[result[1] for result in results]...), site.width)
 end
 
 "Adds the outer adjoints of a forward rule's arguments to the boxes that the arguments were made of."
@@ -239,9 +171,7 @@ function deliver_annotations!(
     count > N && IsActive[2] && add_adjoint!(boxes, 2, keywords)
     map(annotated, ntuple(i -> count - N + i, Val(N))) do adjoint, operand
         IsActive[operand] || return nothing
-        shadows = adjoint isa Const ?
-            () :
-            adjoint isa Duplicated ? (adjoint.dval,) : adjoint.dval
+        shadows = adjoint isa Const ? () : adjoint isa Duplicated ? (adjoint.dval,) : adjoint.dval
         for (j, part) in enumerate((adjoint.val, shadows...))
             add_adjoint!(boxes, (j - 1) * count + operand, part)
         end
@@ -272,14 +202,7 @@ function inner_pullbacks(
     return ntuple(Val(N)) do i
         @noinline
         result = augmented_rule_result(nested.inner, tape, calls[i], returned[i]::Returned)
-        return RulePullback(
-            nested.inner,
-            reverse_of(rule),
-            calls[i],
-            returned[i]::Returned,
-            parts[i],
-            result,
-        )
+        return RulePullback(nested.inner, reverse_of(rule), calls[i], returned[i]::Returned, parts[i], result)
     end
 end
 
@@ -301,24 +224,9 @@ end
 
 function reverse_outer_levels(nested::NestedRule, tape::Tape, pullbacks::Tuple)
     calls = map(pullback -> pullback.call, pullbacks)
-    middles = map(
-        pullback -> (wrap_type(checked_seed(pullback)), pullback.returned.tape),
-        pullbacks,
-    )
-    components, is_active = rule_components(
-        nested,
-        apply_rule,
-        pullbacks[1].rule,
-        calls,
-        middles,
-    )
-    derivatives = outer_call(
-        Returns(nothing),
-        unguarded(outer_nesting(nested)),
-        tape,
-        components,
-        is_active,
-    )
+    middles = map(pullback -> (wrap_type(checked_seed(pullback)), pullback.returned.tape), pullbacks)
+    components, is_active = rule_components(nested, apply_rule, pullbacks[1].rule, calls, middles)
+    derivatives = outer_call(Returns(nothing), unguarded(outer_nesting(nested)), tape, components, is_active)
     foreach(i -> deliver_derivatives!(pullbacks[i], derivatives[i]), eachindex(pullbacks))
     return nothing
 end

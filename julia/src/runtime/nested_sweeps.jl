@@ -10,9 +10,7 @@ end
 
 function Nesting(levels::Vector{Level}, strong::Bool, checked::Bool, is_guarded::Bool)
     mode = any(level -> level.is_reverse, levels) ? :split : :forward
-    return (
-        Nesting{mode, typeof(Config(levels, strong, checked)), is_guarded}::DataType
-    ).instance
+    return (Nesting{mode, typeof(Config(levels, strong, checked)), is_guarded}::DataType).instance
 end
 
 batch_size(::Nesting{Mode, <:Config{W}}) where {Mode, W} = W
@@ -75,11 +73,7 @@ struct Sweep{N <: Nesting, Call, J <: Job, Primals, Shadows, W}
 end
 
 "For each member of a call, its lanes if it is active and holds floats, and else `nothing`."
-@generated function by_argument(
-    lanes::NTuple{W, Any},
-    call::Tuple,
-    ::Val{IsActive},
-) where {W, IsActive}
+@generated function by_argument(lanes::NTuple{W, Any}, call::Tuple, ::Val{IsActive}) where {W, IsActive}
     shadows = Expr(:tuple)
     for (i, T) in enumerate(call.parameters)
         own = Expr(:tuple, Any[:(getfield(getfield(lanes, $lane), $i)) for lane in 1:W]...)
@@ -104,8 +98,7 @@ function first_sweep(
     )
     primals, shadows, caller = call, by_argument(lanes, call, is_active), Caller
     if IsGuarded
-        primals, shadows = (CatchAll(), map(guarded_argument, call)...),
-            (nothing, shadows...)
+        primals, shadows = (CatchAll(), map(guarded_argument, call)...), (nothing, shadows...)
         Caller isa Tuple && (caller = (false, Caller...))
     end
     job = Job{Mode, C, Any, true, caller}()
@@ -118,48 +111,31 @@ function first_sweep(
         tape.is_broken = true
         rethrow()
     end
-    return Sweep{
-        typeof(nesting),
-        typeof(call),
-        typeof(job),
-        typeof(primals),
-        typeof(shadows),
-        length(dys),
-    }(job, call, primals, shadows, dys, Base.tls_world_age(), contents_of((y, dys...)))
+    return Sweep{typeof(nesting), typeof(call), typeof(job), typeof(primals), typeof(shadows), length(dys)}(
+        job,
+        call,
+        primals,
+        shadows,
+        dys,
+        Base.tls_world_age(),
+        contents_of((y, dys...)),
+    )
 end
 
 "A tuple in between would take the values out of their boxes."
 @generated function contents_of(holders::NTuple{N, Union{Box, Outcome{Any}}}) where {N}
-    return Expr(
-        :call,
-        Core.svec,
-        Any[:(getfield(getfield(holders, $i), 1)) for i in 1:N]...
-    )
+    return Expr(:call, Core.svec, Any[:(getfield(getfield(holders, $i), 1)) for i in 1:N]...)
 end
 
 "For each lane, a call whose inline floats are the adjoints of the arguments' inline floats."
 function second_sweep(tape::Tape, sweep::Sweep{N, Call}) where {N, Call}
     (; job, call, primals, shadows, seeds, world) = sweep
-    reversed = Base.invoke_in_world(
-        world,
-        run_sweeps,
-        job,
-        tape,
-        primals,
-        shadows,
-        Box(seeds),
-        true,
-    )
+    reversed = Base.invoke_in_world(world, run_sweeps, job, tape, primals, shadows, Box(seeds), true)
     updated = (reversed::Reversed{typeof(shadows)}).shadows
-    own, zeros = length(updated) > length(call) ? Base.tail(updated) : updated,
-        zero_inline(call)
+    own, zeros = length(updated) > length(call) ? Base.tail(updated) : updated, zero_inline(call)
     return ntuple(Val(length(seeds))) do lane
         adjoint_lanes(N())[lane] || return zeros
-        return map(
-            (adjoints, zero) -> adjoints === nothing ? zero : adjoints[lane],
-            own,
-            zeros,
-        )::Call
+        return map((adjoints, zero) -> adjoints === nothing ? zero : adjoints[lane], own, zeros)::Call
     end
 end
 

@@ -31,12 +31,7 @@ function check_table(site::BoxedSite, operands::Operands, slots::AbstractVector{
 end
 
 "`new` and its shadows, which get the entry at `i` of the old ones at `j`, for each `i => j`."
-function moved_table(
-    site::BoxedSite,
-    operands::Operands,
-    new::Table,
-    moves::Vector{Pair{Int, Int}},
-)::Core.SimpleVector
+function moved_table(site::BoxedSite, operands::Operands, new::Table, moves::Vector{Pair{Int, Int}})::Core.SimpleVector
     check_table(site, operands, first.(moves))
     tables = Any[new]
     for lane in operands.lanes
@@ -83,8 +78,7 @@ function primitive_call(::Primitive{:jl_eqtable_pop}, site, tape, operands)
     slot = key_slot(operands[2]::Table, operands[3])
     result = primitive_call(Primitive{:jl_eqtable_get}(), site, tape, operands)
     run_primal(operands)
-    slot == 0 ||
-        foreach(lane -> Base._unsetindex!(lane[2]::Table, slot + 1), operands.lanes)
+    slot == 0 || foreach(lane -> Base._unsetindex!(lane[2]::Table, slot + 1), operands.lanes)
     return result
 end
 
@@ -110,8 +104,7 @@ end
 function primitive_call(::Primitive{:jl_idset_pop}, site, tape, operands)
     check_table(site, operands, 1:0)
     index = run_primal(operands)::Int
-    index < 0 ||
-        foreach(lane -> Base._unsetindex!(lane[2]::Table, index + 1), operands.lanes)
+    index < 0 || foreach(lane -> Base._unsetindex!(lane[2]::Table, index + 1), operands.lanes)
     return constant_result(site, tape, index)
 end
 
@@ -166,11 +159,7 @@ function (pullback::FieldPullback)(::Tape)
 end
 
 "Adds the inline floats at `from` to those at `to`, and clears them. Both are laid out as `x`."
-Base.@nospecializeinfer function move_adjoints!(
-    to::Ptr{UInt8},
-    from::Ptr{UInt8},
-    @nospecialize(x),
-)
+Base.@nospecializeinfer function move_adjoints!(to::Ptr{UInt8}, from::Ptr{UInt8}, @nospecialize(x))
     return each_float(x) do offset, T
         target, source = Ptr{T}(to + offset), Ptr{T}(from + offset)
         unsafe_store!(target, float_sum(unsafe_load(target), unsafe_load(source)))
@@ -191,11 +180,7 @@ end
 
 function primitive_call(::Primitive{:write_field}, site, tape, operands)
     run_primal(operands)
-    return remember!(
-        tape.shared,
-        Referent(operands[2]),
-        each_operand(boxes -> boxes[4], operands),
-    )
+    return remember!(tape.shared, Referent(operands[2]), each_operand(boxes -> boxes[4], operands))
 end
 
 function primitive_call(::Primitive{:read_field}, site, tape, operands)

@@ -49,10 +49,7 @@ replay_nothing(::Tape, pushed::Operands) = each_operand(first, pushed)
 function push_boxed_call(tape::Tape, all::Core.SimpleVector)
     (; values, replay) = pop!(tape.pullbacks)::RecordedCall
     count = length(values)
-    lanes = BoxList[
-        box_list(all[start:(start + count - 1)])
-        for start in 1:count:length(all)
-    ]
+    lanes = BoxList[box_list(all[start:(start + count - 1)]) for start in 1:count:length(all)]
     return (replay(tape, Operands(values, lanes))::Core.SimpleVector)[2:end]
 end
 
@@ -70,11 +67,7 @@ function record_constant(site::BoxedSite, tape::Tape, @nospecialize(y))
     return Recorded(y, (reader, _) -> constant_result(site, reader, template.value))
 end
 
-constant_result((; site)::RecordedSite, tape::Tape, @nospecialize(y)) = record_constant(
-    site,
-    tape,
-    y,
-)
+constant_result((; site)::RecordedSite, tape::Tape, @nospecialize(y)) = record_constant(site, tape, y)
 
 function selected(select::F, ::RecordedSite, operands::Operands) where {F}
     return Recorded(select(operands.values), (_, pushed) -> each_operand(select, pushed))
@@ -85,18 +78,10 @@ function rearranged(call, rearrange, site::RecordedSite, tape::Tape, operands::O
     return Recorded(y, (reader, pushed) -> replay(reader, rearrange(pushed)))
 end
 
-function compiled_call(
-    (; site)::RecordedSite,
-    tape::Tape,
-    @nospecialize(apply),
-    operands::Operands,
-)
-    job = (
-        Job{:split_forward, typeof(site.config), Any, true, :derivative}::DataType
-    ).instance
+function compiled_call((; site)::RecordedSite, tape::Tape, @nospecialize(apply), operands::Operands)
+    job = (Job{:split_forward, typeof(site.config), Any, true, :derivative}::DataType).instance
     primals = (site.is_guarded ? Catching{typeof(apply)}() : apply, operands.values)
-    unused, world = (nothing, ntuple(Returns(operands.values), site.width)),
-        Base.tls_world_age()
+    unused, world = (nothing, ntuple(Returns(operands.values), site.width)), Base.tls_world_age()
     y = try
         Box(run_sweeps(job, tape, primals, unused, nothing, false).value)
     catch
@@ -105,22 +90,9 @@ function compiled_call(
     end
     function replay(reader::Tape, pushed::Operands)
         shadows = (nothing, Tuple(pushed.lanes))
-        dys = Base.invoke_in_world(
-            world,
-            run_sweeps,
-            job,
-            reader,
-            primals,
-            shadows,
-            nothing,
-            true,
-        )
+        dys = Base.invoke_in_world(world, run_sweeps, job, reader, primals, shadows, nothing, true)
         result = Core.svec(y.value, Any[dy.value for dy in dys]...)
-        y.value isa Thrown &&
-            remember_exception!(
-                reader,
-                Core.svec(Any[thrown.exception for thrown in result]...),
-            )
+        y.value isa Thrown && remember_exception!(reader, Core.svec(Any[thrown.exception for thrown in result]...))
         return result
     end
     return Recorded(y.value, replay)
@@ -136,10 +108,7 @@ function refuse_recording(site::BoxedSite, what::String)
     )
 end
 
-record_primitive(::Primitive{name}, site, _, _) where {name} = refuse_recording(
-    site,
-    "`$name`",
-)
+record_primitive(::Primitive{name}, site, _, _) where {name} = refuse_recording(site, "`$name`")
 
 # A push sweep finds no shadows for scoped values, so only a scope without floats can be entered.
 function record_primitive(::Primitive{:enter_scope}, site, tape, operands)
@@ -168,8 +137,7 @@ function read_recording(
 end
 
 function record_primitive(::Primitive{:will_throw}, site, _, operands)
-    return holds_floats(typeof(operands[2])) &&
-        refuse_recording(site, "a `throw` by run-time dispatch")
+    return holds_floats(typeof(operands[2])) && refuse_recording(site, "a `throw` by run-time dispatch")
 end
 
 record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded = generic_call(
@@ -179,12 +147,12 @@ record_generic(site::BoxedSite, tape::Tape, operands::Operands)::Recorded = gene
 )
 
 boxed((; site)::RecordedSite) = site
-run_primitive(
-    f::Primitive,
-    (; site)::RecordedSite,
-    tape::Tape,
-    operands::Operands,
-) = record_primitive(f, site, tape, operands)
+run_primitive(f::Primitive, (; site)::RecordedSite, tape::Tape, operands::Operands) = record_primitive(
+    f,
+    site,
+    tape,
+    operands,
+)
 
 function getfield_call(site::RecordedSite, tape::Tape, operands::Operands)
     y = run_primal(operands)
@@ -193,17 +161,9 @@ function getfield_call(site::RecordedSite, tape::Tape, operands::Operands)
 end
 
 function record_elements(site::RecordedSite, tape::Tape, operands::Operands, i::Int)
-    operands[i] isa Union{Vector{Any}, Core.SimpleVector} &&
-        return selected(boxes -> boxes[i], site, operands)
-    holds_floats(typeof(operands[i])) ||
-        return constant_result(site, tape, Any[operands[i]...])
-    return rearranged(
-        generic_call,
-        o -> pick(o, Any[boxed_elements, i]),
-        site,
-        tape,
-        operands,
-    )
+    operands[i] isa Union{Vector{Any}, Core.SimpleVector} && return selected(boxes -> boxes[i], site, operands)
+    holds_floats(typeof(operands[i])) || return constant_result(site, tape, Any[operands[i]...])
+    return rearranged(generic_call, o -> pick(o, Any[boxed_elements, i]), site, tape, operands)
 end
 
 "`Core._apply_iterate(iterate, f, collections...)`"
@@ -221,10 +181,7 @@ function splat_call(site::RecordedSite, tape::Tape, operands::Operands)
         for replay_elements in replays
             foreach(append!, lists, replay_elements(reader, pushed)[2:end])
         end
-        return replay_call(
-            reader,
-            Operands(box_list(values), BoxList[box_list(list) for list in lists]),
-        )
+        return replay_call(reader, Operands(box_list(values), BoxList[box_list(list) for list in lists]))
     end
     return Recorded(y, replay)
 end
@@ -240,11 +197,7 @@ function write_global_call(::RecordedSite, tape::Tape, operands::Operands)
     variable = GlobalRef(operands[2]::Module, operands[3]::Symbol)
     setglobal!(variable.mod, variable.name, operands[4])
     remember!(tape.shared, variable, Core.svec(operands[4]))
-    replay(reader, pushed) = remember!(
-        reader.shared,
-        variable,
-        each_operand(boxes -> boxes[4], pushed),
-    )
+    replay(reader, pushed) = remember!(reader.shared, variable, each_operand(boxes -> boxes[4], pushed))
     return Recorded(operands[4], replay)
 end
 
@@ -267,10 +220,7 @@ function record_rule(site::BoxedSite, tape::Tape, operands::Operands)
 end
 
 function record_body(site::BoxedSite, tape::Tape, active::Vector{Bool}, operands::Operands)
-    templates = Pair{Int, Any}[
-        i => temporary_shadow(tape, operands[i], 1)
-        for i in findall(!, active)
-    ]
+    templates = Pair{Int, Any}[i => temporary_shadow(tape, operands[i], 1) for i in findall(!, active)]
     y, replay_body = record_generic(site, tape, tail_call(operands, 1, original))
     function replay(reader::Tape, pushed::Operands)
         for (lane, boxes) in enumerate(pushed.lanes), (i, template) in templates

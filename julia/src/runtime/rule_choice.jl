@@ -20,23 +20,12 @@ end
 
 "The signature of a call of `rule`. `annotations` has the types of the function and of the arguments."
 function rule_signature(rule::Function, config, RT::Type, annotations::Vector{Any})
-    return Tuple{
-        typeof(rule),
-        typeof(config),
-        annotations[1],
-        Type{RT},
-        annotations[2:end]...,
-    }
+    return Tuple{typeof(rule), typeof(config), annotations[1], Type{RT}, annotations[2:end]...}
 end
 
 "The same for the `reverse` that follows `rule`, with any tape."
 function reverse_signature(@nospecialize(rule), config, RT::Type, annotations::Vector{Any})
-    F, C, f, seed, arguments... = rule_signature(
-        reverse_of(rule),
-        config,
-        RT,
-        annotations,
-    ).parameters
+    F, C, f, seed, arguments... = rule_signature(reverse_of(rule), config, RT, annotations).parameters
     if RT <: Active
         single, width = Base.typename(seed.parameters[1]).wrapper, EnzymeRules.width(config)
         seed = width == 1 ? single : NTuple{width, single}
@@ -47,24 +36,16 @@ end
 function annotation_type(@nospecialize(kind), @nospecialize(T), width::Int)
     (width == 1 || kind === Const || kind === Active) && return kind{T}
     kind === Duplicated && return BatchDuplicated{T, width}
-    return kind === MixedDuplicated ?
-        BatchMixedDuplicated{T, width} :
-        BatchDuplicatedNoNeed{T, width}
+    return kind === MixedDuplicated ? BatchMixedDuplicated{T, width} : BatchDuplicatedNoNeed{T, width}
 end
 
 "An annotation type without its parameters, for a single lane."
 function single_kind(@nospecialize(A::Type))
-    return A <: Const ?
-        Const :
-        A <: Active ? Active : A <: Mixed ? MixedDuplicated : Duplicated
+    return A <: Const ? Const : A <: Active ? Active : A <: Mixed ? MixedDuplicated : Duplicated
 end
 
 "The annotations that can be made of one of type `A`, the closest first."
-function annotation_options(
-    @nospecialize(shape::RuleShape),
-    @nospecialize(A::Type),
-    width::Int,
-)
+function annotation_options(@nospecialize(shape::RuleShape), @nospecialize(A::Type), width::Int)
     T = eltype(A)
     active = single_kind(A <: Const && holds_floats(T) ? annotation_kind(shape, T) : A)
     kinds = active === MixedDuplicated ? Any[active, Duplicated] : Any[active]
@@ -80,14 +61,8 @@ function result_options(@nospecialize(call::RuleCall))
     own === Const || push!(kinds, (Const, true), (Const, false))
     options = Pair{Any, Any}[]
     for (kind, with_primal) in kinds, width in unique((batch_size(call), 1))
-        with_shadow, rest = kind !== Const && kind !== Active,
-            typeof(config).parameters[4:end]
-        C = (is_reversed(call) ? RevConfig : FwdConfig){
-            with_primal,
-            with_shadow,
-            width,
-            rest...,
-        }
+        with_shadow, rest = kind !== Const && kind !== Active, typeof(config).parameters[4:end]
+        C = (is_reversed(call) ? RevConfig : FwdConfig){with_primal, with_shadow, width, rest...}
         push!(options, C() => annotation_type(kind, inferred_result(call), width))
     end
     return options
@@ -107,18 +82,11 @@ function fitting_types(
     for (config, RT) in result_options(call)
         types = Any[Any for _ in call.annotated]
         function fits()
-            typeintersect(rule_signature(rule, config, RT, types), method.sig) ===
-                Union{} &&
-                return false
-            return !needs_reverse ||
-                !isempty(matches(reverse_signature(rule, config, RT, types), world))
+            typeintersect(rule_signature(rule, config, RT, types), method.sig) === Union{} && return false
+            return !needs_reverse || !isempty(matches(reverse_signature(rule, config, RT, types), world))
         end
         is_complete = all(eachindex(types)) do i
-            options = annotation_options(
-                shape_of(call),
-                typeof(call.annotated[i]),
-                EnzymeRules.width(config),
-            )
+            options = annotation_options(shape_of(call), typeof(call.annotated[i]), EnzymeRules.width(config))
             return any(option -> (types[i] = option; fits()), options)
         end
         is_complete &&
@@ -130,14 +98,9 @@ end
 
 "Asks for a method that takes the call as it is, but for its width."
 function missing_rule(@nospecialize(call::RuleCall), reason::String)
-    types = String[
-        string("::", single_kind(typeof(x)){eltype(typeof(x))})
-        for x in call.annotated
-    ]
+    types = String[string("::", single_kind(typeof(x)){eltype(typeof(x))}) for x in call.annotated]
     insert!(types, 2, string("::Type{<:", nameof(single_kind(result_kind(call))), "}"))
-    name, config = is_reversed(call) ?
-        ("augmented_primal", "RevConfig") :
-        ("forward", "FwdConfig")
+    name, config = is_reversed(call) ? ("augmented_primal", "RevConfig") : ("forward", "FwdConfig")
     method = "`EnzymeRules.$name(::EnzymeRules.$(config)Width{1}, $(join(types, ", ")))`"
     return Refusal(
         "`$(call.annotated[1].val)` has rules, but none applies to this call$reason.",
@@ -146,9 +109,7 @@ function missing_rule(@nospecialize(call::RuleCall), reason::String)
     )
 end
 
-operand_name(position::Int) = position == 1 ?
-    "the function itself" :
-    "argument $(position - 1)"
+operand_name(position::Int) = position == 1 ? "the function itself" : "argument $(position - 1)"
 
 function Adaptation(
     @nospecialize(call::RuleCall),
@@ -159,24 +120,13 @@ function Adaptation(
 )
     own = Any[typeof(x) for x in call.annotated]
     constants = findall(i -> types[i] <: Const && !(own[i] <: Const), eachindex(own))
-    inline = findall(
-        i -> own[i] <: Mixed && !(types[i] <: Union{Mixed, Const}),
-        eachindex(own),
-    )
+    inline = findall(i -> own[i] <: Mixed && !(types[i] <: Union{Mixed, Const}), eachindex(own))
     watched = filter(i -> written[1 + i] && !always_constant[i], constants)
     drops_result = RT <: Const && result_kind(call) !== Const
-    rank = (
-        drops_result,
-        length(constants) + length(inline),
-        !needs_primal(config),
-        -EnzymeRules.width(config),
-    )
+    rank = (drops_result, length(constants) + length(inline), !needs_primal(config), -EnzymeRules.width(config))
     lost = String[operand_name.(constants); "the floats within " .* operand_name.(inline)]
     drops_result && push!(lost, "the result")
-    refusal = missing_rule(
-        call,
-        ", which needs a derivative for " * join(lost, ", ", " or "),
-    )
+    refusal = missing_rule(call, ", which needs a derivative for " * join(lost, ", ", " or "))
     return Adaptation(
         Adapted(rule, config, RT, types, written),
         constants,
@@ -204,8 +154,7 @@ function find_adaptations(@nospecialize(call::RuleCall), world::UInt)
         for method in methods
             rule = method.sig <: Tuple{typeof(own), Vararg{Any}} ? own : other_rule(own)
             fit = fitting_types(call, rule, method, needs_reverse, world)
-            fit === nothing ||
-                push!(found, Adaptation(call, rule, fit, written, always_constant))
+            fit === nothing || push!(found, Adaptation(call, rule, fit, written, always_constant))
         end
         isempty(found) || return sort!(found; by = adaptation -> adaptation.rank)
     end
@@ -217,14 +166,11 @@ end
 The ways to use the function's rules, the closest first, or `nothing` if it has none for this mode. Throws if
 there is no way. Each task remembers the answers for as long as no method changes.
 """
-Base.@nospecializeinfer @noinline function adaptations(
-    @nospecialize(call::RuleCall),
-)::Union{Nothing, Vector{Adaptation}}
-    known = get!(
-        IdDict{DataType, Pair{UInt, Any}},
-        task_local_storage(),
-        Adaptation,
-    )::IdDict{DataType, Pair{UInt, Any}}
+Base.@nospecializeinfer @noinline function adaptations(@nospecialize(call::RuleCall))::Union{
+    Nothing,
+    Vector{Adaptation},
+}
+    known = get!(IdDict{DataType, Pair{UInt, Any}}, task_local_storage(), Adaptation)::IdDict{DataType, Pair{UInt, Any}}
     world, entry = Base.tls_world_age(), get(known, typeof(call), nothing)
     entry !== nothing && entry.first == world && return entry.second
     found = find_adaptations(call, world)
@@ -249,10 +195,7 @@ Base.@nospecializeinfer function run_adapted(
 )::Core.SimpleVector
     count = length(all) ÷ (1 + site.width)
     operand(position::Int) = Shadowed(site, all, count - positions + position)
-    doubts(option::Adaptation) = Base.count(
-        i -> !seems_constant(tape, operand(i)),
-        option.constants,
-    )
+    doubts(option::Adaptation) = Base.count(i -> !seems_constant(tape, operand(i)), option.constants)
     best = length(options) == 1 ? options[1] : argmin(doubts, options)
     for position in best.constants
         assume_constant!(site, tape, best.refusal, operand(position))
@@ -266,11 +209,8 @@ Base.@nospecializeinfer function run_adapted(
         walk(EachPart((part, _) -> watched(part)), value)
     end
     result = run(best.rule)::Core.SimpleVector
-    Base.all(splat(is_unchanged), watched.parts) ||
-        refuse(site, best.refusal.hint, best.refusal.message)
-    return best.drops_result ?
-        without_derivative(site, tape, all, result, best.refusal) :
-        result
+    Base.all(splat(is_unchanged), watched.parts) || refuse(site, best.refusal.hint, best.refusal.message)
+    return best.drops_result ? without_derivative(site, tape, all, result, best.refusal) : result
 end
 
 "The boxes of a result that its rule gave no derivative. One that is an operand has that operand's."

@@ -1,24 +1,10 @@
 # Checks what the first sweep of a rule returned, and boxes it for the derivative that called it.
 
-@noinline function refuse_returned(
-    @nospecialize(f),
-    expected::String,
-    @nospecialize(result),
-)
-    return refuse(
-        "Return $expected from the rule.",
-        "The rule for `",
-        f,
-        "` returned a ",
-        typeof(result),
-        ".",
-    )
+@noinline function refuse_returned(@nospecialize(f), expected::String, @nospecialize(result))
+    return refuse("Return $expected from the rule.", "The rule for `", f, "` returned a ", typeof(result), ".")
 end
 
-EnzymeRules.inactive(
-    ::Union{typeof(refuse_returned), typeof(refuse_missing_reverse)},
-    _...,
-) = nothing
+EnzymeRules.inactive(::Union{typeof(refuse_returned), typeof(refuse_missing_reverse)}, _...) = nothing
 
 @inline function check_rule_value(site::BoxedSite, call::RuleCall, y)
     f, R = call.annotated[1].val, inferred_result(call)
@@ -60,12 +46,7 @@ end
     return Core.svec(returned.val, shadows...)
 end
 
-@inline function augmented_rule_result(
-    site::BoxedSite,
-    tape::Tape,
-    call::RuleCall,
-    returned,
-)
+@inline function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
     kind, f = result_kind(call), call.annotated[1].val
     returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
     y = returned.primal
@@ -98,9 +79,7 @@ end
     shadows isa NTuple{W, Any} || refuse_returned(f, "one shadow for each lane", returned)
     return map(shadows) do shadow
         in_ref = result_kind(call) <: Mixed
-        !in_ref ||
-            shadow isa Base.RefValue ||
-            refuse_returned(f, "the shadow in a `Ref`", shadow)
+        !in_ref || shadow isa Base.RefValue || refuse_returned(f, "the shadow in a `Ref`", shadow)
         dy = in_ref ? shadow[] : shadow
         typeof(dy) === typeof(y) || refuse_returned(f, "a shadow of type $(typeof(y))", dy)
         is_flat(typeof(y)) || check_rule_shadow(site, f, y, dy)
@@ -113,14 +92,7 @@ function check_rule_shadow(site::BoxedSite, @nospecialize(f), y, dy)
         walk(CheckShadow(), y, dy)
     catch failure
         failure isa EnzymeRSError || rethrow()
-        refuse(
-            site,
-            failure.hint,
-            "The rule for `",
-            f,
-            "` returned a wrong shadow. ",
-            failure.message,
-        )
+        refuse(site, failure.hint, "The rule for `", f, "` returned a wrong shadow. ", failure.message)
     end
     return nothing
 end

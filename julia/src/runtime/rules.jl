@@ -37,21 +37,14 @@ end
 active_operands(::RuleShape{<:Any, <:Any, IsActive}) where {IsActive} = Bool[IsActive...]
 
 "The annotation, without its parameters, that a rule sees for an active value of type `T`."
-@inline function annotation_kind(
-    ::RuleShape{Mode, <:Config{W}},
-    ::Type{T},
-) where {Mode, W, T}
+@inline function annotation_kind(::RuleShape{Mode, <:Config{W}}, ::Type{T}) where {Mode, W, T}
     holds_floats(T) && !is_inactive(T) || return Const
     Mode === :split && has_inline_floats(T) || return W == 1 ? Duplicated : BatchDuplicated
     has_mutable_floats(T) || return Active
     return W == 1 ? MixedDuplicated : BatchMixedDuplicated
 end
 
-@inline function annotate_operand(
-    shape::RuleShape,
-    x::T,
-    shadows::NTuple{W, Any},
-) where {T, W}
+@inline function annotate_operand(shape::RuleShape, x::T, shadows::NTuple{W, Any}) where {T, W}
     kind = annotation_kind(shape, T)
     (kind === Const || kind === Active) && return kind{T}(x)
     current = map(dx -> with_tables_of(x, dx), shadows)
@@ -85,20 +78,12 @@ end
         has_keywords && i <= 2 && continue
         shadows = Expr(:tuple, Any[value(lane * count + i) for lane in 1:W]...)
         is_active = IsActive[i] && holds_floats(all[i])
-        push!(
-            annotated.args,
-            is_active ?
-                :(annotate_operand(shape, $(value(i)), $shadows)) :
-                :(Const($(value(i)))),
-        )
+        push!(annotated.args, is_active ? :(annotate_operand(shape, $(value(i)), $shadows)) : :(Const($(value(i)))))
     end
     return quote
         annotated, keywords = $annotated, $(has_keywords ? value(2) : (;))
         R = result_type($primals)
-        return RuleCall{typeof(shape), R, typeof(annotated), typeof(keywords)}(
-            annotated,
-            keywords,
-        )
+        return RuleCall{typeof(shape), R, typeof(annotated), typeof(keywords)}(annotated, keywords)
     end
 end
 
@@ -119,15 +104,11 @@ end
     kind, W, strong = result_kind(call), batch_size(call), strong_zero(C())
     wants_shadow = kind !== Const && kind !== Active
     Mode === :split || return FwdConfig{true, wants_shadow, W, false, strong}()
-    flags = length(Overwritten) == length(call.annotated) ?
-        Overwritten :
-        Base.tail(Base.tail(Overwritten))
+    flags = length(Overwritten) == length(call.annotated) ? Overwritten : Base.tail(Base.tail(Overwritten))
     return RevConfig{true, wants_shadow, W, flags, false, strong}()
 end
 
-first_sweep_rule(call::RuleCall) = is_reversed(call) ?
-    EnzymeRules.augmented_primal :
-    EnzymeRules.forward
+first_sweep_rule(call::RuleCall) = is_reversed(call) ? EnzymeRules.augmented_primal : EnzymeRules.forward
 
 """
 What runs the first sweep of this call as it is, or else a vector of `Adaptation`s. It is `nothing` if the
@@ -139,9 +120,7 @@ function has no rules for this mode.
     config, RT, (f, args...) = rule_config(call), return_activity(call), call.annotated
     applies(own, config, f, RT, args...) && may_reverse(own, call) && return own
     other = other_rule(own)
-    return applies(other, config, f, RT, args...) && may_reverse(other, call) ?
-        other :
-        adaptations(call)
+    return applies(other, config, f, RT, args...) && may_reverse(other, call) ? other : adaptations(call)
 end
 
 """
@@ -150,8 +129,7 @@ reverse takes only a single seed. Inference answers, since neither the seed nor 
 """
 @inline function may_reverse(rule::R, call::RuleCall) where {R}
     is_reversed(call) || return true
-    return Core.Compiler.return_type(reverse_applies, Tuple{R, typeof(call), Any, Any}) !==
-        Val{false}
+    return Core.Compiler.return_type(reverse_applies, Tuple{R, typeof(call), Any, Any}) !== Val{false}
 end
 
 function reverse_applies(rule, call::RuleCall, y, saved)
@@ -162,9 +140,7 @@ function reverse_applies(rule, call::RuleCall, y, saved)
     else
         result_kind(call) === Active ? y : return_activity(call)
     end
-    return applies(reverse_of(rule), rule_config(call), f, seed, saved, args...) ?
-        Val(true) :
-        Val(false)
+    return applies(reverse_of(rule), rule_config(call), f, seed, saved, args...) ? Val(true) : Val(false)
 end
 
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
@@ -180,73 +156,39 @@ end
     all::Core.SimpleVector,
     unboxed::Vararg{Any, N},
 ) where {N}
-    values = Any[
-        Base.isType(unboxed[i]) ? QuoteNode(unboxed[i].parameters[1]) : :(unboxed[$i])
-        for i in 1:N
-    ]
+    values = Any[Base.isType(unboxed[i]) ? QuoteNode(unboxed[i].parameters[1]) : :(unboxed[$i]) for i in 1:N]
     return :(run_rule(site, tape, all, RuleCall(shape, $(values...))))
 end
 
 function run_rule(site::BoxedSite, tape::Tape, all::Core.SimpleVector, call::RuleCall)
     return with_rule(site, tape, all, call) do rule
         f, args... = call.annotated
-        returned = rule(
-            rule_config(call),
-            f,
-            return_activity(call),
-            args...;
-            call.keywords...,
-        )
+        returned = rule(rule_config(call), f, return_activity(call), args...; call.keywords...)
         is_reversed(call) || return forward_rule_result(site, tape, call, returned)
         result = augmented_rule_result(site, tape, call, returned)
-        push!(
-            tape.pullbacks,
-            RulePullback(site, reverse_of(rule), call, returned, all, result),
-        )
+        push!(tape.pullbacks, RulePullback(site, reverse_of(rule), call, returned, all, result))
         return result
     end
 end
 
 "Gives the boxes of a call's result, from `run(rule)` if the function has rules for this mode."
-@inline function with_rule(
-    run::F,
-    site::BoxedSite,
-    tape::Tape,
-    all::Core.SimpleVector,
-    call::RuleCall,
-) where {F}
+@inline function with_rule(run::F, site::BoxedSite, tape::Tape, all::Core.SimpleVector, call::RuleCall) where {F}
     rule = rule_for(call)
     rule === nothing && return body_call(site, tape, Operands(site, all))
     isempty(call.keywords) || check_keywords(site, tape, all, call)
     if !is_reversed(call) && may_lose_marks(tape, call)
-        check_unmarked(
-            tape,
-            Any[
-                box
-                for operand in shadowed_operands(site, all, call)
-                for box in operand.tangents
-            ]
-        )
+        check_unmarked(tape, Any[box for operand in shadowed_operands(site, all, call) for box in operand.tangents])
     end
     rule isa Vector{Adaptation} || return run(rule)
     return run_adapted(run, site, tape, all, length(call.annotated), rule)
 end
 
 "Whether there are unknown derivatives, and the rule is not known to pass a NaN on."
-may_lose_marks(tape::Tape, call::RuleCall) = !(call.annotated[1].val isa Routine) &&
-    !isempty(tape.shared.unknown)
+may_lose_marks(tape::Tape, call::RuleCall) = !(call.annotated[1].val isa Routine) && !isempty(tape.shared.unknown)
 
-function shadowed_operands(
-    site::BoxedSite,
-    all::Core.SimpleVector,
-    @nospecialize(call::RuleCall),
-)
+function shadowed_operands(site::BoxedSite, all::Core.SimpleVector, @nospecialize(call::RuleCall))
     skipped = length(all) ÷ (1 + site.width) - length(call.annotated)
-    return Shadowed[
-        Shadowed(site, all, skipped + i)
-        for (i, x) in enumerate(call.annotated)
-        if !(x isa Const)
-    ]
+    return Shadowed[Shadowed(site, all, skipped + i) for (i, x) in enumerate(call.annotated) if !(x isa Const)]
 end
 
 function check_keywords(
@@ -268,10 +210,7 @@ end
 
 "Differentiates the function itself, whose rules are for another mode."
 function body_call(site::BoxedSite, tape::Tape, operands::Operands)
-    for (lane, boxes) in enumerate(operands.lanes), i in findall(
-            !,
-            active_operands(site.callee),
-        )
+    for (lane, boxes) in enumerate(operands.lanes), i in findall(!, active_operands(site.callee))
         boxes[i] = temporary_shadow(tape, operands[i], lane)
     end
     return generic_call(site, tape, tail_call(operands, 1, original))
@@ -307,10 +246,7 @@ end
     kind <: Union{Active, Mixed} || return return_activity(call)
     # The result's type is a union, and this member has no derivative.
     kind === Active && !holds_floats(Y) && return Const{inferred_result(call)}
-    adjoints = ntuple(
-        lane -> box_contents(typeof(returned.primal), result, 1 + lane),
-        Val(W),
-    )
+    adjoints = ntuple(lane -> box_contents(typeof(returned.primal), result, 1 + lane), Val(W))
     kind === Active && return W == 1 ? Active(adjoints[1]) : map(Active, adjoints)
     foreach(setindex!, W == 1 ? (returned.shadow,) : returned.shadow, adjoints)
     return return_activity(call)
@@ -321,8 +257,7 @@ end
     (; rule, call) = pullback
     config, seed, saved = rule_config(call), rule_seed(pullback), pullback.returned.tape
     f, args... = call.annotated
-    applies(rule, config, f, seed, saved, args...) ||
-        refuse_missing_reverse(config, f, seed, saved, args...)
+    applies(rule, config, f, seed, saved, args...) || refuse_missing_reverse(config, f, seed, saved, args...)
     return seed
 end
 
@@ -351,12 +286,7 @@ end
 ) where {F}
     try
         may_lose_marks(tape, call) || return body()
-        return keeping_marks(
-            body,
-            tape,
-            Shadowed(site, result, 1),
-            shadowed_operands(site, operands, call),
-        )
+        return keeping_marks(body, tape, Shadowed(site, result, 1), shadowed_operands(site, operands, call))
     catch failure
         rethrow(with_caller(site, failure))
     end
@@ -368,14 +298,7 @@ takes_constant_function(_) = false
 function run_reverse_rule(pullback::RulePullback)
     (; rule, call), seed = pullback, checked_seed(pullback)
     f, args... = call.annotated
-    derivatives = rule(
-        rule_config(call),
-        f,
-        seed,
-        pullback.returned.tape,
-        args...;
-        call.keywords...,
-    )
+    derivatives = rule(rule_config(call), f, seed, pullback.returned.tape, args...; call.keywords...)
     return deliver_derivatives!(pullback, derivatives)
 end
 
@@ -394,11 +317,7 @@ end
             "` has a rule, and holds active floats itself.",
         )
     positions = ntuple(i -> i - 1, Val(length(call.annotated)))
-    map(
-        (f, args...),
-        (nothing, derivatives...),
-        positions,
-    ) do annotated, derivative, position
+    map((f, args...), (nothing, derivatives...), positions) do annotated, derivative, position
         return deliver_derivative!(pullback, annotated, derivative, position)
     end
     return nothing
@@ -419,13 +338,8 @@ deliver_derivative!(::RulePullback, ::Annotation, _, ::Int) = nothing
     count = length(operands) ÷ (1 + W)
     for lane in 1:W
         derivative = annotated isa Active ? lanes[lane] : lanes[lane][]
-        typeof(derivative) === T ||
-            refuse_returned(f, "a $T for argument $position", derivative)
-        add_to_box!(
-            operands,
-            (lane + 1) * count - length(call.annotated) + 1 + position,
-            derivative,
-        )
+        typeof(derivative) === T || refuse_returned(f, "a $T for argument $position", derivative)
+        add_to_box!(operands, (lane + 1) * count - length(call.annotated) + 1 + position, derivative)
     end
     return nothing
 end

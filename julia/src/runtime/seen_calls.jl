@@ -27,11 +27,10 @@ function seen_apply(seen::Union{Nothing, SeenCall}, values::Memory{Any})
     return nothing
 end
 
-function with_seen_call(
-    seen::Union{Nothing, SeenCall},
-    values::Memory{Any},
-    @nospecialize(apply),
-)::Union{Nothing, SeenCall}
+function with_seen_call(seen::Union{Nothing, SeenCall}, values::Memory{Any}, @nospecialize(apply))::Union{
+    Nothing,
+    SeenCall,
+}
     world = Base.tls_world_age()
     earlier = seen !== nothing && seen.world == world ? seen : nothing
     count = earlier === nothing ? 1 : earlier.count + 1

@@ -91,19 +91,8 @@ end
 
 "The state of a derivative with `width` lanes, which is taken inside one with `outer_width`."
 function Shared(outer::Shared, outer_width::Int, width::Int, order::TaskOrder)
-    shadows = @lock outer.lock IdDict{Any, Any}[
-        shadow_table(outer, lane)
-        for lane in 1:outer_width
-    ]
-    return derived(
-        outer;
-        shadows,
-        places = empty(outer.places),
-        order,
-        outer,
-        outer_width,
-        width,
-    )
+    shadows = @lock outer.lock IdDict{Any, Any}[shadow_table(outer, lane) for lane in 1:outer_width]
+    return derived(outer; shadows, places = empty(outer.places), order, outer, outer_width, width)
 end
 
 "The state for code that only the first `width` lanes of a nested derivative differentiate."
@@ -123,18 +112,13 @@ function recall(shared::Shared, @nospecialize(place))::Union{Nothing, Core.Simpl
         own, outer = get(shared.places, place, nothing), shared.outer
         (own !== nothing || outer === nothing) && return own
         boxes = recall(outer, place)
-        return boxes === nothing || isempty(boxes) ?
-            boxes :
-            widened(shared, boxes, shared.width)
+        return boxes === nothing || isempty(boxes) ? boxes : widened(shared, boxes, shared.width)
     end
 end
 
 "A value and the shadows that outer levels give it, with those of a constant for the other lanes."
 function widened(shared::Shared, boxes::Core.SimpleVector, width::Int)
-    added = @lock shared.lock Any[
-        zero_shadow(boxes[1], shadow_table(shared, lane))
-        for lane in length(boxes):width
-    ]
+    added = @lock shared.lock Any[zero_shadow(boxes[1], shadow_table(shared, lane)) for lane in length(boxes):width]
     return Core.svec(boxes..., added...)
 end
 

@@ -9,13 +9,9 @@ Makes a derivative throw an `EnzymeRSError` when its tape, with the objects that
 outgrows `bytes`. `nothing` leaves the machine's memory as the only limit. Returns the earlier limit.
 """
 function set_tape_limit!(bytes::Union{Nothing, Real})::Union{Nothing, Int}
-    bytes === nothing ||
-        bytes > 0 ||
-        throw(ArgumentError("the tape limit must be positive"))
+    bytes === nothing || bytes > 0 || throw(ArgumentError("the tape limit must be positive"))
     earlier = TAPE_LIMIT[]
-    TAPE_LIMIT[] = bytes === nothing || bytes >= typemax(Int) ?
-        typemax(Int) :
-        ceil(Int, bytes)
+    TAPE_LIMIT[] = bytes === nothing || bytes >= typemax(Int) ? typemax(Int) : ceil(Int, bytes)
     return earlier == typemax(Int) ? nothing : earlier
 end
 
@@ -62,13 +58,7 @@ function grow_objects!(tape::Tape)
     check_kept_objects(tape)
     old = tape.objects
     if tape.object_count == length(old)
-        tape.objects = unsafe_copyto!(
-            Memory{Any}(undef, 2length(old)),
-            1,
-            old,
-            1,
-            length(old),
-        )
+        tape.objects = unsafe_copyto!(Memory{Any}(undef, 2length(old)), 1, old, 1, length(old))
     end
     tape.object_capacity = min(length(tape.objects), tape.object_count + OBJECTS_PER_CHECK)
     return nothing
@@ -80,12 +70,9 @@ function check_kept_objects(tape::Tape)
     tape.next_check == 0 && (tape.next_check = heap + min(limit, BYTES_PER_CHECK))
     heap < tape.next_check && return nothing
     is_short = spare_memory() < 0 && (GC.gc(); spare_memory() < 0)
-    size = is_short || limit < typemax(Int) ?
-        used_bytes(tape) + kept_size(Any[tape.objects, tape.pullbacks]) :
-        0
+    size = is_short || limit < typemax(Int) ? used_bytes(tape) + kept_size(Any[tape.objects, tape.pullbacks]) : 0
     (size > limit || is_short && size > BYTES_PER_CHECK) && refuse_tape_size(size)
-    tape.next_check = heap +
-        min(max(limit - size, limit ÷ 8), max(BYTES_PER_CHECK, size ÷ 4))
+    tape.next_check = heap + min(max(limit - size, limit ÷ 8), max(BYTES_PER_CHECK, size ÷ 4))
     return nothing
 end
 

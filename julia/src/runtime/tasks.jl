@@ -44,12 +44,7 @@ end
 
 function primitive_call(::Primitive{:new_task}, site, tape, operands)
     record, call = new_record(site, tape), pick(operands, Any[2])
-    task = start_record(
-        () -> generic_call(record.site, record.tape, call),
-        record,
-        operands[3]::Int,
-        false,
-    )
+    task = start_record(() -> generic_call(record.site, record.tape, call), record, operands[3]::Int, false)
     site.mode === :split && push!(tape.pullbacks, TaskCreation(record))
     end_turn!(site, tape, false)
     return constant_result(site, tape, task)
@@ -197,12 +192,7 @@ function record_primitive(::Primitive{:new_task}, site, tape, operands)
     end
     function replay(reader::Tape, pushed::Operands)
         inner = task_tape(reader)
-        result = read_recording(
-            inner,
-            record.tape.bytes,
-            record.tape.objects,
-            reverse(record.tape.pullbacks),
-        ) do
+        result = read_recording(inner, record.tape.bytes, record.tape.objects, reverse(record.tape.pullbacks)) do
             return replay_task[](inner, pick(pushed, Any[2]))
         end
         release_tape(inner)
@@ -236,22 +226,13 @@ end
 
 function record_primitive(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
-    (record_of(site, tape, task) === nothing || !istaskdone(task)) &&
-        return record_constant(site, tape, task.result)
+    (record_of(site, tape, task) === nothing || !istaskdone(task)) && return record_constant(site, tape, task.result)
     function replay(reader::Tape, _)
-        return @something recall(reader.shared, task) refuse_recording(
-            site,
-            "a task that `schedule` has not started",
-        )
+        return @something recall(reader.shared, task) refuse_recording(site, "a task that `schedule` has not started")
     end
     return Recorded(task.result, replay)
 end
 
-function record_primitive(
-    f::Union{Primitive{:join_task}, Primitive{:sync_tasks}},
-    site,
-    tape,
-    operands,
-)
+function record_primitive(f::Union{Primitive{:join_task}, Primitive{:sync_tasks}}, site, tape, operands)
     return record_constant(site, tape, primitive_call(f, site, tape, operands)[1])
 end

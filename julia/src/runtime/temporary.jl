@@ -6,9 +6,7 @@ Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), 
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     @lock tape.shared.lock begin
         thrown = isempty(tape.exception) ? nothing : recall(tape.shared, address(x))
-        return thrown === nothing ?
-            zero_shadow(x, shadow_table(tape.shared, lane)) :
-            thrown[1 + lane]
+        return thrown === nothing ? zero_shadow(x, shadow_table(tape.shared, lane)) : thrown[1 + lane]
     end
 end
 
@@ -24,11 +22,7 @@ struct ShadowLookup
     lane::Int
 end
 
-(lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(
-    tape,
-    x,
-    lookup.lane,
-)
+(lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(tape, x, lookup.lane)
 (lookup::ShadowLookup)(tape::Tape, x::Array) = constant_shadow(tape, x, lookup.lane)
 
 "Whether a `T` keeps its floats in flat arrays and in structs whose fields can all be set."
@@ -58,12 +52,7 @@ function reused_shadow(tape::Tape, x::T, lane::Int)::T where {T}
 end
 
 function refilled_shadow(tape::Tape, x::Memory, ::Int)
-    shadow = spare(
-        () -> similar(x),
-        earlier -> length(earlier) == length(x),
-        tape,
-        typeof(x),
-    )
+    shadow = spare(() -> similar(x), earlier -> length(earlier) == length(x), tape, typeof(x))
     return map!(zero_inline, shadow, x)
 end
 
@@ -76,23 +65,14 @@ function refilled_shadow(tape::Tape, x::Array, lane::Int)
 end
 
 function refilled_shadow(tape::Tape, x::T, lane::Int) where {T}
-    return with_shadow_fields(
-        tape,
-        x,
-        spare(() -> shallow_copy(x), Returns(true), tape, T),
-        lane,
-    )
+    return with_shadow_fields(tape, x, spare(() -> shallow_copy(x), Returns(true), tape, T), lane)
 end
 
 "Sets the fields of `target` to the shadows of those of `x`, or makes a new value if it is `nothing`."
 @generated function with_shadow_fields(tape::Tape, x::T, target, lane::Int) where {T}
     fields = Any[:(reused_shadow(tape, getfield(x, $i), lane)) for i in 1:fieldcount(T)]
     target === Nothing && return Expr(:new, T, fields...)
-    return Expr(
-        :block,
-        (:(setfield!(target, $i, $(fields[i]))) for i in eachindex(fields))...,
-        :target,
-    )
+    return Expr(:block, (:(setfield!(target, $i, $(fields[i]))) for i in eachindex(fields))..., :target)
 end
 
 "The addresses of the elements of a `Memory`, read without dispatch."
@@ -106,8 +86,7 @@ end
 function is_wrapped(@nospecialize(memory::GenericMemory))::Bool
     header = Ptr{UInt}(address(memory))
     GC.@preserve memory begin
-        (unsafe_load(header, 1) == 0 || unsafe_load(header, 2) == UInt(header) + 16) &&
-            return false
+        (unsafe_load(header, 1) == 0 || unsafe_load(header, 2) == UInt(header) + 16) && return false
         return unsafe_load(header, 3) == 0
     end
 end

@@ -54,10 +54,7 @@ function pass_turn!(order::TaskOrder)
         pass_turn!(order)
     catch failure
         order.failure === nothing && (order.failure = failure)
-        foreach(
-            turn -> turn isa Turn && turn.wake !== nothing && notify(turn.wake),
-            order.turns,
-        )
+        foreach(turn -> turn isa Turn && turn.wake !== nothing && notify(turn.wake), order.turns)
     end
     return nothing
 end
@@ -101,9 +98,7 @@ end
 function take_message!(site::BoxedSite, tape::Tape, @nospecialize(value))
     boxes = recall(tape.shared, Message(current_task()))
     forget!(tape.shared, Message(current_task()))
-    return boxes !== nothing && boxes[1] === value ?
-        boxes :
-        constant_result(site, tape, value)
+    return boxes !== nothing && boxes[1] === value ? boxes : constant_result(site, tape, value)
 end
 
 function primitive_call(::Primitive{:wait}, site, tape, operands)
@@ -111,8 +106,7 @@ function primitive_call(::Primitive{:wait}, site, tape, operands)
     value = try
         wait_and_follow(site, tape, operands)
     catch exception
-        exception isa EnzymeRSError ||
-            remember_exception!(tape, take_message!(site, tape, exception))
+        exception isa EnzymeRSError || remember_exception!(tape, take_message!(site, tape, exception))
         rethrow()
     end
     return take_message!(site, tape, value)
@@ -132,8 +126,7 @@ function run_atomic(operands::Operands)
 end
 
 "`a * x + b * y` for slopes that are zero or units, where zero times anything is zero."
-mixed(a::Int, x::T, b::Int, y::T) where {T <: Float} = (a == 0 ? zero(T) : a * x) +
-    (b == 0 ? zero(T) : b * y)
+mixed(a::Int, x::T, b::Int, y::T) where {T <: Float} = (a == 0 ? zero(T) : a * x) + (b == 0 ? zero(T) : b * y)
 
 "Repeats an atomic operation on one lane of tangents, and gives that of its result."
 function update_tangent!(lane::BoxList, kept::Int, taken::Int)
@@ -169,13 +162,8 @@ function primitive_call(::Primitive{:atomic}, site, tape, operands)
                 push!(results, temporary_shadow(tape, old, index))
                 push!(tape.pullbacks, AtomicPullback(lane, kept, taken, Box(results[end])))
             else
-                push!(
-                    results,
-                    update_tangent!(lane, kept, site.mode === :error ? abs(taken) : taken),
-                )
-                site.mode === :error &&
-                    kept * taken != 0 &&
-                    (lane[3].value += eps(operands[3][]) / 2)
+                push!(results, update_tangent!(lane, kept, site.mode === :error ? abs(taken) : taken))
+                site.mode === :error && kept * taken != 0 && (lane[3].value += eps(operands[3][]) / 2)
             end
         end
         end_turn!(site, tape, true)
@@ -193,8 +181,7 @@ function refuse_in_task(site::BoxedSite)
         refuse_recording(site, "a lock, a `Channel`, an atomic or a `yield` inside a task")
 end
 
-end_turn!((; site)::RecordedSite, ::Tape, is_shared::Bool) = is_shared &&
-    refuse_in_task(site)
+end_turn!((; site)::RecordedSite, ::Tape, is_shared::Bool) = is_shared && refuse_in_task(site)
 
 function record_primitive(::Union{Primitive{:wake}, Primitive{:wait}}, site, tape, operands)
     refuse_in_task(site)
@@ -209,9 +196,6 @@ function record_primitive(::Primitive{:atomic}, site, _, operands)
     old, kept, taken = run_atomic(operands)
     return Recorded(
         old,
-        (_, pushed) -> Core.svec(
-            old,
-            Any[update_tangent!(lane, kept, taken) for lane in pushed.lanes]...
-        ),
+        (_, pushed) -> Core.svec(old, Any[update_tangent!(lane, kept, taken) for lane in pushed.lanes]...),
     )
 end

@@ -11,12 +11,8 @@
 "The payload has the six bits after the quiet bit, which every float type has and conversions keep."
 const LAST_MARK = 63
 
-mantissa_width(::Type{T}) where {T <: Float} = T === Float64 ?
-    52 :
-    T === Float32 ? 23 : T === Float16 ? 10 : 7
-bits_type(::Type{T}) where {T <: Float} = sizeof(T) == 8 ?
-    UInt64 :
-    sizeof(T) == 4 ? UInt32 : UInt16
+mantissa_width(::Type{T}) where {T <: Float} = T === Float64 ? 52 : T === Float32 ? 23 : T === Float16 ? 10 : 7
+bits_type(::Type{T}) where {T <: Float} = sizeof(T) == 8 ? UInt64 : sizeof(T) == 4 ? UInt32 : UInt16
 
 "The bits of a marked NaN, without the sign and the rest of the payload."
 function mark_bits(::Type{T}, mark::Int) where {T <: Float}
@@ -28,9 +24,7 @@ function store_mark!(float::Ptr{T}, mark::Int) where {T <: Float}
     return unsafe_store!(Ptr{bits_type(T)}(float), bits % bits_type(T))
 end
 
-magnitude_bits(float::Ptr{T}) where {T <: Float} = unsafe_load(Ptr{bits_type(T)}(float)) <<
-    1 >>
-    1
+magnitude_bits(float::Ptr{T}) where {T <: Float} = unsafe_load(Ptr{bits_type(T)}(float)) << 1 >> 1
 
 "Not positive for a float without a mark."
 function load_mark(float::Ptr{T}) where {T <: Float}
@@ -86,21 +80,14 @@ function Shadowed(site::BoxedSite, boxes::Core.SimpleVector, position::Int)
     return shadowed
 end
 
-are_zero(@nospecialize(x), shadows::Vector{Any}) = isempty(shadows) ||
-    are_zero(float_parts(x, shadows))
+are_zero(@nospecialize(x), shadows::Vector{Any}) = isempty(shadows) || are_zero(float_parts(x, shadows))
 
 "The number by which marks stand for this refusal at this site."
 function mark_for(site::BoxedSite, tape::Tape, (; message, hint)::Refusal)::Int
     @lock tape.shared.lock begin
         failures = tape.shared.unknown
-        known = findfirst(
-            failure -> failure.frames === site.frames && failure.message == message,
-            failures,
-        )
-        return @something known length(push!(
-            failures,
-            EnzymeRSError(message; hint, site.frames),
-        ))
+        known = findfirst(failure -> failure.frames === site.frames && failure.message == message, failures)
+        return @something known length(push!(failures, EnzymeRSError(message; hint, site.frames)))
     end
 end
 
@@ -111,11 +98,7 @@ struct UnknownAdjoints
     parts::FloatParts
 end
 
-((; site, refusal, parts)::UnknownAdjoints)(tape::Tape) = set_marks!(
-    tape,
-    parts,
-    mark_for(site, tape, refusal),
-)
+((; site, refusal, parts)::UnknownAdjoints)(tape::Tape) = set_marks!(tape, parts, mark_for(site, tape, refusal))
 
 "A pullback that throws unless adjoints are zero."
 struct UnwantedAdjoints
@@ -124,20 +107,13 @@ struct UnwantedAdjoints
     parts::FloatParts
 end
 
-((; site, refusal, parts)::UnwantedAdjoints)(::Tape) = are_zero(parts) ||
-    refuse(site, refusal.hint, refusal.message)
+((; site, refusal, parts)::UnwantedAdjoints)(::Tape) = are_zero(parts) || refuse(site, refusal.hint, refusal.message)
 
 """
 Comes before a call that takes `operand` as a constant, or with `is_inline` only the floats within its box. If
 they are not constant, `refusal` is thrown now or later.
 """
-function assume_constant!(
-    site::BoxedSite,
-    tape::Tape,
-    refusal::Refusal,
-    operand::Shadowed;
-    is_inline::Bool = false,
-)
+function assume_constant!(site::BoxedSite, tape::Tape, refusal::Refusal, operand::Shadowed; is_inline::Bool = false)
     (; value, tangents, adjoints) = operand
     are_zero(value, tangents) || refuse(site, refusal.hint, refusal.message)
     isempty(adjoints) && return nothing
@@ -150,28 +126,16 @@ end
 Comes after a rule that gave its result no derivative, and gives the boxes to return in place of `returned`. If a
 derivative is needed, `refusal` is thrown later.
 """
-function assume_unused!(
-    site::BoxedSite,
-    tape::Tape,
-    refusal::Refusal,
-    returned::Core.SimpleVector,
-)
+function assume_unused!(site::BoxedSite, tape::Tape, refusal::Refusal, returned::Core.SimpleVector)
     boxes, levels = Any[returned[1]], levels_of(site)
     for lane in 1:(site.width)
         # The box of a zero tangent may be a constant of the program.
-        push!(
-            boxes,
-            holds_adjoints(levels, lane) ?
-                returned[1 + lane] :
-                own_boxes(returned[1 + lane]),
-        )
+        push!(boxes, holds_adjoints(levels, lane) ? returned[1 + lane] : own_boxes(returned[1 + lane]))
     end
     owned = Core.svec(boxes...)
     (; value, tangents, adjoints) = Shadowed(site, owned, 1)
-    isempty(tangents) ||
-        set_marks!(tape, float_parts(value, tangents), mark_for(site, tape, refusal))
-    isempty(adjoints) ||
-        push!(tape.pullbacks, UnwantedAdjoints(site, refusal, float_parts(value, adjoints)))
+    isempty(tangents) || set_marks!(tape, float_parts(value, tangents), mark_for(site, tape, refusal))
+    isempty(adjoints) || push!(tape.pullbacks, UnwantedAdjoints(site, refusal, float_parts(value, adjoints)))
     return owned
 end
 
@@ -184,19 +148,10 @@ end
 Runs `body`, a reverse rule that moves adjoints from `result` and from some of `operands` to the others. A rule
 may lose a NaN, as a solver does that iterates while its residual is large, so the marks are moved here too.
 """
-function keeping_marks(
-    body::F,
-    tape::Tape,
-    result::Shadowed,
-    operands::Vector{Shadowed},
-) where {F}
-    mark, before = mark_in(tape, result.adjoints),
-        Int[mark_in(tape, each.adjoints) for each in operands]
+function keeping_marks(body::F, tape::Tape, result::Shadowed, operands::Vector{Shadowed}) where {F}
+    mark, before = mark_in(tape, result.adjoints), Int[mark_in(tape, each.adjoints) for each in operands]
     body()
-    is_output = Bool[
-        before[i] > 0 && mark_in(tape, operands[i].adjoints) == 0
-        for i in eachindex(operands)
-    ]
+    is_output = Bool[before[i] > 0 && mark_in(tape, operands[i].adjoints) == 0 for i in eachindex(operands)]
     mark = maximum(before[is_output]; init = mark)
     mark == 0 && return nothing
     for input in operands[.!is_output]

@@ -29,23 +29,14 @@ end
 "Differentiates the call of these items, each of which is followed by its shadows unless it has none."
 function call_with_shadows(site::BoxedSite, tape::Tape, items::Vector{Any}...)
     lane(k::Int) = box_list(Any[item[min(k, end)] for item in items])
-    return generic_call(
-        site,
-        tape,
-        Operands(lane(1), BoxList[lane(1 + k) for k in 1:(site.width)]),
-    )
+    return generic_call(site, tape, Operands(lane(1), BoxList[lane(1 + k) for k in 1:(site.width)]))
 end
 
 """
 Each of `values`, followed by its shadows. Those are the shadows of constants, except that the tracked
 objects have their own.
 """
-function with_shadows(
-    site::BoxedSite,
-    tape::Tape,
-    tracked::TrackedObjects,
-    values::Vector{Any},
-)
+function with_shadows(site::BoxedSite, tape::Tape, tracked::TrackedObjects, values::Vector{Any})
     items = Vector{Any}[Any[value] for value in values]
     @lock tape.shared.lock for lane in 1:(site.width)
         table = shadow_table(tape.shared, lane)
@@ -82,22 +73,10 @@ function follow_changes(
     result = Core.svec(popfirst!(items)...)
     for (; object, field) in fields
         (; before, shadows), value, T = tracked[object], popfirst!(items), typeof(object)
-        if is_pointer_field(T, field) ||
-                !has_inline_floats(fieldtype(T, field)) ||
-                Base.isfieldatomic(T, field)
-            foreach(
-                lane -> raw_setfield!(shadows[lane], field, value[1 + lane]),
-                eachindex(shadows),
-            )
+        if is_pointer_field(T, field) || !has_inline_floats(fieldtype(T, field)) || Base.isfieldatomic(T, field)
+            foreach(lane -> raw_setfield!(shadows[lane], field, value[1 + lane]), eachindex(shadows))
         else
-            call_with_shadows(
-                site,
-                tape,
-                Any[store_field!],
-                Any[before, shadows...],
-                Any[Val(field)],
-                value,
-            )
+            call_with_shadows(site, tape, Any[store_field!], Any[before, shadows...], Any[Val(field)], value)
         end
     end
     for (; overwritten, moves) in elements
@@ -117,18 +96,8 @@ function follow_changes(
     return result
 end
 
-function follow_changes(
-    site::RecordedSite,
-    tape::Tape,
-    ::TrackedObjects,
-    changes::Tuple,
-    @nospecialize(y),
-)
-    changes_floats(changes) &&
-        refuse_recording(
-            boxed(site),
-            "an inactive function that changes an object with floats",
-        )
+function follow_changes(site::RecordedSite, tape::Tape, ::TrackedObjects, changes::Tuple, @nospecialize(y))
+    changes_floats(changes) && refuse_recording(boxed(site), "an inactive function that changes an object with floats")
     return constant_result(site, tape, y)
 end
 
@@ -140,21 +109,13 @@ function forget_shadows!(shared::Shared, array::Array)
     return nothing
 end
 
-function changes_floats(
-    (fields, elements)::Tuple{Vector{FieldChange}, Vector{ElementChange}},
-)
-    has_floats((; object, field)::FieldChange) = object isa Array ||
-        holds_floats(fieldtype(typeof(object), field))
+function changes_floats((fields, elements)::Tuple{Vector{FieldChange}, Vector{ElementChange}})
+    has_floats((; object, field)::FieldChange) = object isa Array || holds_floats(fieldtype(typeof(object), field))
     return !isempty(elements) || any(has_floats, fields)
 end
 
 "Adds every constant that has a shadow, except for the queues of channels."
-function track_constants!(
-    tracked::TrackedObjects,
-    site::CallSite,
-    tape::Tape,
-    copies_floats::Bool,
-)
+function track_constants!(tracked::TrackedObjects, site::CallSite, tape::Tape, copies_floats::Bool)
     width = site isa BoxedSite ? site.width : 0
     constants = @lock tape.shared.lock collect(Any, keys(shadow_table(tape.shared, 1)))
     queues = IdSet{Any}()
@@ -173,13 +134,7 @@ end
 Runs `body()`, and then has the shadows follow what it has changed, even if it throws. `on_change()`
 comes first if floats have changed.
 """
-function run_tracked(
-    body::B,
-    on_change::C,
-    site::CallSite,
-    tape::Tape,
-    tracked::TrackedObjects,
-) where {B, C}
+function run_tracked(body::B, on_change::C, site::CallSite, tape::Tape, tracked::TrackedObjects) where {B, C}
     function follow(@nospecialize(y))
         changes = find_changes(tracked)
         changes_floats(changes) && on_change()
@@ -224,10 +179,7 @@ const EVALUATION = Refusal(
 )
 
 function observe(::typeof(evaluate), site::CallSite, tape::Tape, operands::Operands)
-    foreach(
-        i -> require_constant(site, tape, EVALUATION, shadows_at(operands, i)),
-        4:length(operands),
-    )
+    foreach(i -> require_constant(site, tape, EVALUATION, shadows_at(operands, i)), 4:length(operands))
     require_constants(site, tape, EVALUATION)
     tracked = track_constants!(TrackedObjects(), site, tape, true)
     return run_tracked(() -> run_marked(operands), Returns(nothing), site, tape, tracked)

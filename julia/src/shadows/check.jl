@@ -11,17 +11,10 @@ function visit(::CheckShadow, x::T, dx::T) where {T}
 end
 
 check_part(x, dx) = ismutable(x) && x === dx && refuse_shared(typeof(x))
-check_part(x::Union{Ptr, Core.LLVMPtr}, dx) = x === dx &&
-    UInt(x) != 0 &&
-    refuse_shared(typeof(x))
+check_part(x::Union{Ptr, Core.LLVMPtr}, dx) = x === dx && UInt(x) != 0 && refuse_shared(typeof(x))
 check_part(x::Core.SimpleVector, dx) = require_same("length", x, length(x), length(dx))
 check_part(x::Base.ReshapedArray, dx) = require_same("size", x, size(x), size(dx))
-check_part(x::SubArray, dx) = require_same(
-    "indices",
-    x,
-    parentindices(x),
-    parentindices(dx),
-)
+check_part(x::SubArray, dx) = require_same("indices", x, parentindices(x), parentindices(dx))
 
 function check_part(x::GenericMemoryRef, dx)
     return require_same("offset", x, Core.memoryrefoffset(x), Core.memoryrefoffset(dx))
@@ -43,15 +36,8 @@ end
 function check_part(x::Dict, dx)
     x === dx && refuse_shared(typeof(x))
     same_entry(i) = !Base.isslotfilled(x, i) || isequal(x.keys[i], dx.keys[i])
-    x.slots == dx.slots &&
-        (holds_floats(keytype(x)) || all(same_entry, eachindex(x.slots))) &&
-        return true
-    return refuse(
-        SHADOW_HINT,
-        "The shadow of a ",
-        typeof(x),
-        " has other keys, or stores them in another order.",
-    )
+    x.slots == dx.slots && (holds_floats(keytype(x)) || all(same_entry, eachindex(x.slots))) && return true
+    return refuse(SHADOW_HINT, "The shadow of a ", typeof(x), " has other keys, or stores them in another order.")
 end
 
 @inline function require_same(what::String, x, expected, found)

@@ -1,11 +1,6 @@
 # Reaches each float of a shadow by its address.
 
-const StridedView = SubArray{
-    <:FloatNumber,
-    <:Any,
-    <:Array,
-    <:Tuple{Vararg{Base.RangeIndex}},
-}
+const StridedView = SubArray{<:FloatNumber, <:Any, <:Array, <:Tuple{Vararg{Base.RangeIndex}}}
 
 "Calls `f(pointer)` on each float that lies within an object or a box."
 Base.@nospecializeinfer function each_float_address(f::F, @nospecialize(holder)) where {F}
@@ -58,10 +53,7 @@ function visit(parts::FloatParts, x, dx)
 end
 
 "The parts that the shadows of `x` have now. Without an `x`, no pointer is noticed."
-Base.@nospecializeinfer function float_parts(
-    @nospecialize(x),
-    shadows::Vector{Any},
-)::FloatParts
+Base.@nospecializeinfer function float_parts(@nospecialize(x), shadows::Vector{Any})::FloatParts
     parts = FloatParts(Any[], false)
     for shadow in shadows
         # A literal vector would take the values out of their boxes.

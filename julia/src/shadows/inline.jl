@@ -36,10 +36,7 @@ end
 Overwrites the floats inside the object or box `target` with those at the same places in
 `source`, or with zeros when `source` is `nothing`.
 """
-Base.@nospecializeinfer @noinline function transfer_floats!(
-    @nospecialize(target),
-    @nospecialize(source),
-)
+Base.@nospecializeinfer @noinline function transfer_floats!(@nospecialize(target), @nospecialize(source))
     if target isa GenericMemory
         transfer_elements!(target, source, 1:length(target))
     else
@@ -50,8 +47,7 @@ Base.@nospecializeinfer @noinline function transfer_floats!(
 end
 
 function transfer_code(@nospecialize(T::DataType), offset::Int)
-    T <: Float &&
-        return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
+    T <: Float && return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
     code = Expr(:block)
     for i in 1:fieldcount(T)
         F, field = fieldtype(T, i), Base.DataTypeFieldDesc(T)[i]
@@ -80,8 +76,7 @@ function transfer_union_code(@nospecialize(U::Union), offset::Int, payload::Int,
             quote
                 if $selector == $(k - 1)
                     $floats
-                    from === nothing &&
-                        Libc.memset(to + $(offset + used), 0, $(payload - used))
+                    from === nothing && Libc.memset(to + $(offset + used), 0, $(payload - used))
                 end
             end,
         )
@@ -93,18 +88,12 @@ end
     return Expr(:block, transfer_code(T, 0), :(return nothing))
 end
 
-@generated function transfer_elements!(
-    target::GenericMemory{K, E},
-    source,
-    range,
-) where {K, E}
+@generated function transfer_elements!(target::GenericMemory{K, E}, source, range) where {K, E}
     (Base.allocatedinline(E) && has_inline_floats(E)) || return :(return nothing)
     stride = Base.aligned_sizeof(E)
     # The selectors of a union follow the last element.
     selector = :(unsafe_load(Ptr{UInt8}(target.ptr) + length(target) * $stride, i))
-    element = E isa Union ?
-        transfer_union_code(E, 0, stride, selector) :
-        transfer_code(E, 0)
+    element = E isa Union ? transfer_union_code(E, 0, stride, selector) : transfer_code(E, 0)
     return quote
         first_target = Ptr{UInt8}(target.ptr)
         first_source = source === nothing ? nothing : Ptr{UInt8}(source.ptr)
@@ -118,16 +107,10 @@ end
 end
 
 load_or_zero(::Type{T}, ::Nothing, ::Int) where {T} = converted(T, 0)
-load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(
-    from + offset,
-))
+load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(from + offset))
 
 "Calls `f(offset, T)` on each float that lies within the object or value `x`."
-Base.@nospecializeinfer function each_float(
-    @nospecialize(f),
-    @nospecialize(x),
-    start::Int = 0,
-)
+Base.@nospecializeinfer function each_float(@nospecialize(f), @nospecialize(x), start::Int = 0)
     T = typeof(x)
     x isa Float && f(start, T)
     for i in 1:nfields(x)

@@ -8,10 +8,7 @@ const FloatNumber = Union{Float, ComplexFloat}
 # Base gives `Core.BFloat16` no methods, so these do not ask for any.
 "`number` as a `T`."
 converted(::Type{T}, number::Real) where {T} = convert(T, number)
-converted(::Type{Core.BFloat16}, number::Real) = Core.Intrinsics.fptrunc(
-    Core.BFloat16,
-    Float32(number),
-)
+converted(::Type{Core.BFloat16}, number::Real) = Core.Intrinsics.fptrunc(Core.BFloat16, Float32(number))
 converted(::Type{Core.BFloat16}, number::Core.BFloat16) = number
 float_sum(x::T, y::T) where {T <: Float} = Core.Intrinsics.add_float(x, y)
 
@@ -67,23 +64,17 @@ Base.@assume_effects :foldable :nothrow function holds_floats(@nospecialize(T)):
     return reaches_floats(T, nothing, 0)
 end
 
-function reaches_floats(
-    @nospecialize(T),
-    seen::Union{Nothing, IdSet{Any}},
-    depth::Int,
-)::Bool
+function reaches_floats(@nospecialize(T), seen::Union{Nothing, IdSet{Any}}, depth::Int)::Bool
     T isa TypeVar && return reaches_floats(T.ub, seen, depth)
     T isa Core.TypeofVararg && return reaches_floats(Base.unwrapva(T), seen, depth)
     T isa UnionAll && return reaches_floats(T.body, seen, depth)
-    T isa Union &&
-        return reaches_floats(T.a, seen, depth) || reaches_floats(T.b, seen, depth)
+    T isa Union && return reaches_floats(T.a, seen, depth) || reaches_floats(T.b, seen, depth)
     T isa DataType || return false
     T <: Float && return true
     family = T.name.wrapper
     (family === Ptr || family === Core.LLVMPtr || family === Array) &&
         return reaches_floats(T.parameters[1], seen, depth + 1)
-    (family === GenericMemory || family === GenericMemoryRef) &&
-        return reaches_floats(T.parameters[2], seen, depth + 1)
+    (family === GenericMemory || family === GenericMemoryRef) && return reaches_floats(T.parameters[2], seen, depth + 1)
     (isprimitivetype(T) || family <: Opaque) && return false
     (isabstracttype(T) || T === Core.SimpleVector || depth > MAX_TYPE_DEPTH) && return true
     family === NamedTuple && return reaches_floats(T.parameters[2], seen, depth + 1)
@@ -135,10 +126,7 @@ Base.@assume_effects :foldable :nothrow function has_mutable_floats(@nospecializ
 end
 
 "Whether field `i` of the concrete type `T` is stored as a pointer to an object."
-Base.@assume_effects :foldable function is_pointer_field(
-    @nospecialize(T::DataType),
-    i::Int,
-)::Bool
+Base.@assume_effects :foldable function is_pointer_field(@nospecialize(T::DataType), i::Int)::Bool
     return Base.DataTypeFieldDesc(T)[i].isptr
 end
 
@@ -147,10 +135,7 @@ const Storage = Union{Array, GenericMemory}
 "The declared type of each field or element of `T`, and whether it is stored as a pointer."
 function slots(@nospecialize(T::DataType))
     T <: Storage && return Tuple{Any, Bool}[(eltype(T), !Base.allocatedinline(eltype(T)))]
-    return Tuple{Any, Bool}[
-        (fieldtype(T, i), is_pointer_field(T, i))
-        for i in 1:fieldcount(T)
-    ]
+    return Tuple{Any, Bool}[(fieldtype(T, i), is_pointer_field(T, i)) for i in 1:fieldcount(T)]
 end
 
 """
@@ -166,8 +151,7 @@ end
 function is_tree_slot(@nospecialize(T), is_pointer::Bool, ancestors::Vector{Any})::Bool
     holds_floats(T) || return true
     if T isa Union
-        return is_tree_slot(T.a, is_pointer, ancestors) &&
-            is_tree_slot(T.b, is_pointer, ancestors)
+        return is_tree_slot(T.a, is_pointer, ancestors) && is_tree_slot(T.b, is_pointer, ancestors)
     end
     (T isa DataType && isconcretetype(T) && T !== Core.SimpleVector) || return false
     is_pointer && !ismutabletype(T) && return false

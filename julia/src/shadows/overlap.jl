@@ -84,17 +84,11 @@ end
 
 Watched(parts::Vector{Pair{Any, Any}}) = Watched(parts, length(parts))
 
-(watched::Watched)(part) = push!(
-    watched.parts,
-    part => part isa Elements ? copy(part) : saved_contents(part),
-)
+(watched::Watched)(part) = push!(watched.parts, part => part isa Elements ? copy(part) : saved_contents(part))
 
 function is_unchanged(part::Elements, before)
-    is_same(i, j) = isassigned(part, i) ?
-        isassigned(before, j) && part[i] === before[j] :
-        true
-    return size(part) == size(before) &&
-        all(splat(is_same), zip(LinearIndices(part), LinearIndices(before)))
+    is_same(i, j) = isassigned(part, i) ? isassigned(before, j) && part[i] === before[j] : true
+    return size(part) == size(before) && all(splat(is_same), zip(LinearIndices(part), LinearIndices(before)))
 end
 
 function is_unchanged(part, before)
@@ -109,8 +103,7 @@ end
 shadow of the other out of step before the change is found.
 """
 function own_header(watched::Watched, x::A)::A where {A <: Array}
-    any(i -> first(watched.parts[i]) === x, (watched.outer + 1):length(watched.parts)) ||
-        return x
+    any(i -> first(watched.parts[i]) === x, (watched.outer + 1):length(watched.parts)) || return x
     twin = Base.wrap(Array, x.ref, size(x))
     watched(twin)
     return twin

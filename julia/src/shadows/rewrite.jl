@@ -24,11 +24,8 @@ end
     links = Tuple{Int, Bool}[]
     holds_floats(T) || return Outline(false, true, links)
     # An `Array` is rewritten as the struct that it is, so that arrays can share their `Memory`.
-    for (i, (F, is_pointer)) in enumerate(
-            T <: Array ? [(fieldtype(T, :ref), false)] : slots(T),
-        )
-        (is_pointer ? holds_floats(F) : has_mutable_floats(F)) &&
-            push!(links, (i, is_pointer))
+    for (i, (F, is_pointer)) in enumerate(T <: Array ? [(fieldtype(T, :ref), false)] : slots(T))
+        (is_pointer ? holds_floats(F) : has_mutable_floats(F)) && push!(links, (i, is_pointer))
     end
     return Outline(true, is_tree(T), links)
 end
@@ -54,14 +51,12 @@ end
 Base.@nospecializeinfer @noinline function replacement(r::Rewrite, @nospecialize(x))
     shape = outline(typeof(x))::Outline
     shape.holds_floats || return x
-    x isa Core.SimpleVector &&
-        return Core.svec(Any[replacement(r, x[i]) for i in eachindex(x)]...)
+    x isa Core.SimpleVector && return Core.svec(Any[replacement(r, x[i]) for i in eachindex(x)]...)
     x isa GenericMemoryRef && return inline_replacement(r, x)
     if ismutable(x)
         !(r.copies || r.owns_tables) && shape.is_tree && return x
         haskey(r.seen, x) && return r.seen[x]
-        shape === FOREIGN &&
-            return r.seen[x] = r.copies ? foreign_copy(x, r.seen, r.zeroes) : x
+        shape === FOREIGN && return r.seen[x] = r.copies ? foreign_copy(x, r.seen, r.zeroes) : x
         object = r.copies ? shallow_copy(x) : x
         r.seen[x] = object
     else
@@ -92,54 +87,30 @@ Base.@nospecializeinfer @noinline function relink!(r::Rewrite, @nospecialize(obj
             relink_elements!(r, object, is_pointer)
         elseif isdefined(object, i) && i ∉ tables
             old = raw_getfield(object, i)
-            raw_setfield!(
-                object,
-                i,
-                is_pointer ? replacement(r, old) : inline_replacement(r, old),
-            )
+            raw_setfield!(object, i, is_pointer ? replacement(r, old) : inline_replacement(r, old))
         end
     end
     return nothing
 end
 
-Base.@nospecializeinfer function relink_elements!(
-    r::Rewrite,
-    @nospecialize(memory::GenericMemory),
-    is_pointer::Bool,
-)
+Base.@nospecializeinfer function relink_elements!(r::Rewrite, @nospecialize(memory::GenericMemory), is_pointer::Bool)
     order = memory_order(memory)
     for i in 1:length(memory)::Int
         ref = Core.memoryrefnew(Core.memoryrefnew(memory), i, false)
         Core.memoryref_isassigned(ref, order, false) || continue
         old = Core.memoryrefget(ref, order, false)
-        Core.memoryrefset!(
-            ref,
-            is_pointer ? replacement(r, old) : inline_replacement(r, old),
-            order,
-            false,
-        )
+        Core.memoryrefset!(ref, is_pointer ? replacement(r, old) : inline_replacement(r, old), order, false)
     end
     return nothing
 end
 
 memory_order(@nospecialize(x)) = x isa AtomicMemory ? :monotonic : :not_atomic
 
-raw_getfield(@nospecialize(x), i::Int) = ccall(
-    :jl_get_nth_field_checked,
-    Any,
-    (Any, Csize_t),
-    x,
-    i - 1,
-)
+raw_getfield(@nospecialize(x), i::Int) = ccall(:jl_get_nth_field_checked, Any, (Any, Csize_t), x, i - 1)
 
 "Writes any field of a mutable object, const ones too, or of a box that nothing else has seen yet."
-Base.@nospecializeinfer @noinline function raw_setfield!(
-    @nospecialize(x),
-    i::Int,
-    @nospecialize(value),
-)
-    ismutable(x) &&
-        return ccall(:jl_set_nth_field, Cvoid, (Any, Csize_t, Any), x, i - 1, value)
+Base.@nospecializeinfer @noinline function raw_setfield!(@nospecialize(x), i::Int, @nospecialize(value))
+    ismutable(x) && return ccall(:jl_set_nth_field, Cvoid, (Any, Csize_t, Any), x, i - 1, value)
     # The runtime has no call for a box. An inline value has the type of the one it replaces.
     field = Base.DataTypeFieldDesc(typeof(x))[i]
     GC.@preserve x value begin

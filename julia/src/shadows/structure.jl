@@ -11,10 +11,7 @@ function find_flat_arrays!(arrays::Vector{Any}, @nospecialize(T), x)::Bool
         return all(slot -> is_flat(slot[1]), slots(T))
     end
     may_be_partial(T) && return false
-    return all(
-        i -> find_flat_arrays!(arrays, fieldtype(T, i), :(getfield($x, $i))),
-        1:fieldcount(T),
-    )
+    return all(i -> find_flat_arrays!(arrays, fieldtype(T, i), :(getfield($x, $i))), 1:fieldcount(T))
 end
 
 "A record of how the objects of `dx` are linked, for [`restore_structure!`](@ref)."

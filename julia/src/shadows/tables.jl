@@ -8,13 +8,10 @@
 const NO_TABLES = Int[]
 
 "Whether a `T` maps keys that may hold floats to values that may. The keys of a `Set` are its data."
-has_float_keys(@nospecialize(T::DataType)) = T <: Dict &&
-    holds_floats(T.parameters[1]) &&
-    holds_floats(T.parameters[2])
+has_float_keys(@nospecialize(T::DataType)) = T <: Dict && holds_floats(T.parameters[1]) && holds_floats(T.parameters[2])
 
 function find_tables(@nospecialize(T::DataType))::Vector{Int}
-    T <: Union{AbstractDict, AbstractSet, AbstractArray} && holds_floats(T) ||
-        return NO_TABLES
+    T <: Union{AbstractDict, AbstractSet, AbstractArray} && holds_floats(T) || return NO_TABLES
     T <: Union{Storage, SubArray} && return NO_TABLES
     tables = Int[]
     for (i, F) in enumerate(fieldtypes(T))
@@ -114,13 +111,7 @@ update_tables!(x, shadows::Tuple) = foreach(dx -> walk(CopyTables(), x, dx), sha
 "The tangent `dy` of a result, with tables of its own."
 function with_own_tables(y::T, dy)::T where {T}
     may_have_tables(T) || return dy
-    own = rewrite(
-        dy,
-        IdDict{Any, Any}();
-        copies = false,
-        zeroes = false,
-        owns_tables = true,
-    )
+    own = rewrite(dy, IdDict{Any, Any}(); copies = false, zeroes = false, owns_tables = true)
     update_tables!(y, (own,))
     return own
 end

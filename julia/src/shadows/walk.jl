@@ -59,17 +59,12 @@ end
 function part_code(@nospecialize(T::DataType), x::Symbol, dx::Symbol)
     inside = Expr(:block)
     if T === Core.SimpleVector
-        push!(
-            inside.args,
-            Expr(:for, :(i = 1:length($x)), :(defer!(pending, $x[i], $dx[i]))),
-        )
+        push!(inside.args, Expr(:for, :(i = 1:length($x)), :(defer!(pending, $x[i], $dx[i]))))
     end
     for (i, (F, is_pointer)) in enumerate(slots(T))
         (holds_floats(F) && !is_flat(F)) || continue
         a, b = gensym(:x), gensym(:dx)
-        index, defined, read = T <: Storage ?
-            (gensym(:i), :isassigned, :getindex) :
-            (i, :isdefined, :getfield)
+        index, defined, read = T <: Storage ? (gensym(:i), :isassigned, :getindex) : (i, :isdefined, :getfield)
         inside_slot = if is_pointer && !is_tree_slot(F, true, Any[])
             :(defer!(pending, raw_slot($x, $index), raw_slot($dx, $index)))
         else
@@ -113,23 +108,9 @@ end
 const SHADOW_HINT = "`make_zero(x)` builds a shadow with the structure of `x`."
 
 @noinline function refuse_part_type(@nospecialize(x), @nospecialize(dx))
-    return refuse(
-        SHADOW_HINT,
-        "The shadow holds a ",
-        typeof(dx),
-        " where the value holds a ",
-        typeof(x),
-        ".",
-    )
+    return refuse(SHADOW_HINT, "The shadow holds a ", typeof(dx), " where the value holds a ", typeof(x), ".")
 end
 
 @noinline function refuse_undefined(@nospecialize(T::Type), i::Int)
-    return refuse(
-        SHADOW_HINT,
-        "Slot ",
-        i,
-        " of a ",
-        T,
-        " is defined in the value but not in its shadow.",
-    )
+    return refuse(SHADOW_HINT, "Slot ", i, " of a ", T, " is defined in the value but not in its shadow.")
 end

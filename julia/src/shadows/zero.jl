@@ -23,12 +23,7 @@ end
 
 make_zero(x, ::Val{Copy}) where {Copy} = make_zero(Copy ? deepcopy(x) : x)
 
-function make_zero(
-    ::Type{T},
-    seen::IdDict{Any, Any},
-    x::T,
-    ::Val{Copy} = Val(false),
-)::T where {T, Copy}
+function make_zero(::Type{T}, seen::IdDict{Any, Any}, x::T, ::Val{Copy} = Val(false))::T where {T, Copy}
     return users_zero(Copy ? deepcopy(x) : x, seen)
 end
 

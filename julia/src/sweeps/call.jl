@@ -40,13 +40,9 @@ end
 
 "Whether a temporary shadow could end up in the caller's hands."
 function may_expose_shadows(order::Order)
-    takes_pointers(@nospecialize(T)) = has_mutable_floats(T) &&
-        !(T <: Array && is_flat(eltype(T)))
+    takes_pointers(@nospecialize(T)) = has_mutable_floats(T) && !(T <: Array && is_flat(eltype(T)))
     order.want && has_mutable_floats(order.outcome) && return true
-    return any(
-        i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]),
-        eachindex(order.cells),
-    )
+    return any(i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]), eachindex(order.cells))
 end
 
 """
@@ -58,19 +54,11 @@ function result_code(order::Order)
     next() = :(getfield(returned, $(position += 1)))
     lanes() = Expr(:tuple, Any[:(getfield($(next()), 1)) for _ in 1:(order.width)]...)
     y = next()
-    dys = order.want && order.mode !== :reverse ?
-        Expr(:tuple, Any[next() for _ in 1:(order.width)]...) :
-        nothing
+    dys = order.want && order.mode !== :reverse ? Expr(:tuple, Any[next() for _ in 1:(order.width)]...) : nothing
     order.mode in (:forward, :error) && return :($y, $dys)
     order.mode === :split_forward && return :(in_reverse ? $dys : $y)
     is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
-    updated = Expr(
-        :tuple,
-        Any[
-            is_returned(i) ? lanes() : :(getfield(shadows, $i))
-            for i in eachindex(order.cells)
-        ]...
-    )
+    updated = Expr(:tuple, Any[is_returned(i) ? lanes() : :(getfield(shadows, $i)) for i in eachindex(order.cells)]...)
     order.mode === :reverse && return :($y, $updated)
     # One method serves both sweeps, and each leaves the other's results undefined.
     return :(in_reverse ? Reversed($updated) : ($y, $dys))
@@ -83,12 +71,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         !order.active[positions[position]] &&
         has_mutable_floats(order.cells[positions[position]])
     check_before, check_after = overlap_checks(order, compiled)
-    owns_tape = !has_tape &&
-        (
-            compiled.uses_tape ||
-                check_after !== nothing ||
-                any(is_promoted, eachindex(positions))
-        )
+    owns_tape = !has_tape && (compiled.uses_tape || check_after !== nothing || any(is_promoted, eachindex(positions)))
     call = Expr(
         :call,
         Core.Intrinsics.llvmcall,
@@ -118,17 +101,11 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         $(Expr(:meta, :noinline))
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
         $check_before
-        structure = $(
-            isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...))))
-        )
+        structure = $(isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...)))))
         returned = $(with_borrowed_tables(order, compiled, call))
         restore_structure!(structure)
         $check_after
-        $(
-            is_outermost && (owns_tape || has_tape) ?
-                :(check_wrapped_constants(context)) :
-                nothing
-        )
+        $(is_outermost && (owns_tape || has_tape) ? :(check_wrapped_constants(context)) : nothing)
         result = $(compiled.returns ? result_code(order) : :(error("unreachable")))
         $(unknown_check(order, compiled))
         $(owns_tape ? :(release_tape(context)) : nothing)
@@ -144,13 +121,8 @@ end
 function unknown_check(order::Order, compiled::Compiled)
     (; caller, mode) = order
     (caller === :user || caller isa Tuple) && has_boxed_calls(compiled) || return nothing
-    wanted = findall(
-        i -> order.active[i] && (caller === :user || !caller[i]),
-        eachindex(order.active),
-    )
-    check = :(
-        check_known(context, $(QuoteNode(mode)), in_reverse, result, shadows, $wanted)
-    )
+    wanted = findall(i -> order.active[i] && (caller === :user || !caller[i]), eachindex(order.active))
+    check = :(check_known(context, $(QuoteNode(mode)), in_reverse, result, shadows, $wanted))
     return :(isempty(context.shared.unknown) || $check)
 end
 

@@ -74,9 +74,7 @@ function returned_type(order::Order, returns::Bool)::DataType
     has_shadows = order.want && order.mode !== :reverse
     returns && append!(types, fill(order.outcome, 1 + order.width * has_shadows))
     for i in passed(order)
-        order.mode in (:reverse, :split) &&
-            order.active[i] &&
-            append!(types, fill(order.cells[i], order.width))
+        order.mode in (:reverse, :split) && order.active[i] && append!(types, fill(order.cells[i], order.width))
     end
     # An empty tuple would be no type to LLVM.
     return isempty(types) ? Nothing : Core.apply_type(Tuple, types...)
@@ -88,23 +86,15 @@ flags(digits::AbstractString) = Bool[digit == '1' for digit in digits]
 
 function rule_shape(order::Order, detail::String)
     active, overwritten = split(detail)
-    mode = order.mode in (:reverse, :split) ?
-        :split :
-        order.mode === :error ? :error : :forward
+    mode = order.mode in (:reverse, :split) ? :split : order.mode === :error ? :error : :forward
     later = mode === :split ? Tuple(flags(overwritten)) : ()
-    return (
-        RuleShape{mode, typeof(order.config), Tuple(flags(active)), later}::DataType
-    ).instance
+    return (RuleShape{mode, typeof(order.config), Tuple(flags(active)), later}::DataType).instance
 end
 
 function requested_object(order::Order, request::AbstractString)
     kind, detail, hint, frames... = map(String, split(request, '\x1f'))
     # Generated functions have no file.
-    filter!(
-        frame -> !occursin(" at " * dirname(dirname(@__DIR__)), frame) &&
-            !occursin(" at none:", frame),
-        frames,
-    )
+    filter!(frame -> !occursin(" at " * dirname(dirname(@__DIR__)), frame) && !occursin(" at none:", frame), frames)
     kind == "function" && return getglobal(EnzymeRS, Symbol(detail))
     kind == "line" && return TapeLine(frames)
     kind == "shadow" && return ShadowLookup(parse(Int, detail))
@@ -112,29 +102,11 @@ function requested_object(order::Order, request::AbstractString)
         return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
     end
     mode = order.mode === :reverse ? :split : order.mode
-    site(@nospecialize(callee)) = BoxedSite(
-        order.config,
-        order.width,
-        mode,
-        callee,
-        hint == "guarded",
-        frames,
-    )
-    kind == "rule" &&
-        is_nested(order.config) &&
-        return site(NestedRule(site(nothing), map(flags, split(detail))...))
-    callee = kind == "generic" ?
-        nothing :
-        kind == "builtin" ? detail : rule_shape(order, detail)
+    site(@nospecialize(callee)) = BoxedSite(order.config, order.width, mode, callee, hint == "guarded", frames)
+    kind == "rule" && is_nested(order.config) && return site(NestedRule(site(nothing), map(flags, split(detail))...))
+    callee = kind == "generic" ? nothing : kind == "builtin" ? detail : rule_shape(order, detail)
     order.mode === :split_forward &&
-        return RecordedSite(BoxedSite(
-            order.config,
-            order.width,
-            :forward,
-            callee,
-            hint == "guarded",
-            frames,
-        ))
+        return RecordedSite(BoxedSite(order.config, order.width, :forward, callee, hint == "guarded", frames))
     return site(callee)
 end
 
@@ -146,9 +118,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         program.llvm,
         program.entry,
         String(order.mode),
-        is_nested(order.config) ?
-            join(map(level_text, levels_of(order.config, false)), ",") :
-            "",
+        is_nested(order.config) ? join(map(level_text, levels_of(order.config, false)), ",") : "",
         order.outcome,
         returned,
         length(program.objects),
@@ -165,11 +135,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
     )
     jobs = JobRecord[job]
     arguments = ArgumentRecord[
-        ArgumentRecord(
-            order.cells[i],
-            order.active[i],
-            order.caller isa Tuple && order.caller[i],
-        )
+        ArgumentRecord(order.cells[i], order.active[i], order.caller isa Tuple && order.caller[i])
         for i in passed(order)
     ]
     reply = GC.@preserve jobs arguments @library enzymers_differentiate(
@@ -178,10 +144,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         length(arguments)::Int,
     )
     boundary = findfirst(iszero, codeunits(reply))::Int
-    code = GC.@preserve reply unsafe_string(
-        pointer(reply, boundary + 1),
-        ncodeunits(reply) - boundary,
-    )
+    code = GC.@preserve reply unsafe_string(pointer(reply, boundary + 1), ncodeunits(reply) - boundary)
     uses_tape, shadowed, written, restructured, requests... = split(
         SubString(reply, 1, prevind(reply, boundary)),
         '\x1e',

@@ -10,11 +10,7 @@ struct Generation
     failures::IdDict{Any, Any}
 end
 
-generation() = get!(
-    () -> Generation(Any[], IdDict{Any, Any}()),
-    task_local_storage(),
-    Generation,
-)::Generation
+generation() = get!(() -> Generation(Any[], IdDict{Any, Any}()), task_local_storage(), Generation)::Generation
 
 "The job `J` under a new type, for which Julia calls the generator again."
 struct Attempt{J <: Job, N} end
@@ -23,10 +19,7 @@ next_attempt(::J) where {J <: Job} = Attempt{J, 2}()
 
 function next_attempt(::Attempt{J, N}) where {J, N}
     N < MAX_ATTEMPTS ||
-        refuse(
-            "Start Julia without `--compile=min` or `--compile=no`.",
-            "Julia does not compile this derivative.",
-        )
+        refuse("Start Julia without `--compile=min` or `--compile=no`.", "Julia does not compile this derivative.")
     return Attempt{J, N + 1}()
 end
 

@@ -28,17 +28,12 @@ unwrap_type(x) = x
 unwrap_type(::TypeArgument{T}) where {T} = T
 
 "The expression `value` of type `T`, or the type that it stands for."
-argument_code(@nospecialize(T), value) = T <: TypeArgument ?
-    QuoteNode(T.parameters[1]) :
-    value
+argument_code(@nospecialize(T), value) = T <: TypeArgument ? QuoteNode(T.parameters[1]) : value
 
 struct Root{R} end
 
 @generated function (::Root{R})(cells::Vararg{Cell, N}) where {R, N}
-    values = Any[
-        argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1)))
-        for i in 1:N
-    ]
+    values = Any[argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1))) for i in 1:N]
     # The core inlines the call itself, once it has given the arguments' memory its types.
     return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, values...)))::R), (0, 0))
 end
@@ -47,10 +42,7 @@ end
 result_type(primals::Tuple) = Core.Compiler.return_type(call_first, Tuple{typeof(primals)})
 
 @generated function call_first(primals::Tuple)
-    values = Any[
-        argument_code(T, :(getfield(primals, $i)))
-        for (i, T) in enumerate(primals.parameters)
-    ]
+    values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
     return Expr(:call, values...)
 end
 

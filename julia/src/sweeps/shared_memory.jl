@@ -11,8 +11,7 @@ struct Party
     is_active_array::Bool
 end
 
-is_active_array(order::Order, i::Int) = order.active[i] &&
-    order.cells[i].parameters[1] <: Array
+is_active_array(order::Order, i::Int) = order.active[i] && order.cells[i].parameters[1] <: Array
 
 function parties(order::Order, compiled::Compiled)::Vector{Party}
     (; written, restructured, objects), positions = compiled, passed(order)
@@ -22,16 +21,7 @@ function parties(order::Order, compiled::Compiled)::Vector{Party}
         shadows = order.active[i] ? :(getfield(shadows, $i)) : nothing
         # Beside a boxed call, any argument counts as restructured.
         is_resized = restructured[k] && !has_boxed_calls(compiled)
-        push!(
-            found,
-            Party(
-                :(getfield(primals, $i)),
-                shadows,
-                written[k],
-                is_resized,
-                is_active_array(order, i),
-            ),
-        )
+        push!(found, Party(:(getfield(primals, $i)), shadows, written[k], is_resized, is_active_array(order, i)))
     end
     # An inner derivative's arguments may be globals together with their temporary shadows.
     for k in (length(positions) + 1):(order.caller === :user ? length(written) : 0)
@@ -52,8 +42,7 @@ function overlap_checks(order::Order, compiled::Compiled)
         active > 0 && (is_written || has_boxed_calls(compiled)) || continue
         # Whether a boxed call writes there shows only afterwards. So it does for a constant, which
         # often only holds the argument, as a closure over a problem holds its parameters.
-        is_unsafe = (a.is_resized || b.is_resized) &&
-            !(a.is_active_array || b.is_active_array)
+        is_unsafe = (a.is_resized || b.is_resized) && !(a.is_active_array || b.is_active_array)
         is_refused = is_written && (active == 2 || is_unsafe)
         # A record sweep does not know the shadows that will be pushed.
         operands = active == 2 && order.mode !== :split_forward ?
@@ -65,11 +54,7 @@ function overlap_checks(order::Order, compiled::Compiled)
     end
     watches || return :(in_reverse || $checks), nothing
     for i in filter(i -> is_active_array(order, i), passed(order))
-        push!(
-            checks.args,
-            :(primals = Base.setindex(primals, own_header(watched, primals[$i]), $i)),
-        )
+        push!(checks.args, :(primals = Base.setindex(primals, own_header(watched, primals[$i]), $i)))
     end
-    return :(watched = Watched(context.shared_parts); in_reverse || $checks),
-        :(check_unchanged(watched))
+    return :(watched = Watched(context.shared_parts); in_reverse || $checks), :(check_unchanged(watched))
 end

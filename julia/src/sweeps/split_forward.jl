@@ -51,16 +51,7 @@ function push_sweep(
         )
     reader = acquire_tape()
     dys = read_recording(reader, recording.bytes, recording.objects, recording.replays) do
-        return Base.invoke_in_world(
-            recording.world,
-            run_sweeps,
-            task,
-            reader,
-            primals,
-            shadows,
-            nothing,
-            true,
-        )
+        return Base.invoke_in_world(recording.world, run_sweeps, task, reader, primals, shadows, nothing, true)
     end
     release_tape(reader)
     return Want ? map(dy -> dy.value::R, dys::NTuple{W, Outcome{stored_type(R)}}) : nothing

@@ -5,49 +5,23 @@
 "A result that is not of a concrete type is stored in a box."
 stored_type(::Type{R}) where {R} = isconcretetype(R) ? R : Any
 
-@inline function job(::Val{Mode}, ::C, ::Val{Want}, ::Type{R}) where {Mode, C <:
-    Config, Want, R}
+@inline function job(::Val{Mode}, ::C, ::Val{Want}, ::Type{R}) where {Mode, C <: Config, Want, R}
     return Job{Mode, C, stored_type(R), Want, :user}()
 end
 
 "Gives the result, and a tuple of its tangents if they are wanted."
-@inline function forward_sweep(
-    config::Config,
-    want::Val,
-    primals::Tuple,
-    shadows::Tuple,
-    mode::Val = Val(:forward),
-)
+@inline function forward_sweep(config::Config, want::Val, primals::Tuple, shadows::Tuple, mode::Val = Val(:forward))
     R = result_type(primals)
-    y, dys = run_sweeps(
-        job(mode, config, want, R),
-        nothing,
-        primals,
-        shadows,
-        nothing,
-        false,
-    )
-    return y.value::R,
-        dys === nothing ? nothing : map(dy -> with_own_tables(y.value, dy.value)::R, dys)
+    y, dys = run_sweeps(job(mode, config, want, R), nothing, primals, shadows, nothing, false)
+    return y.value::R, dys === nothing ? nothing : map(dy -> with_own_tables(y.value, dy.value)::R, dys)
 end
 
 @inline function error_sweep(config::Config, primals::Tuple, shadows::Tuple)
-    return forward_sweep(
-        config,
-        Val(holds_floats(result_type(primals))),
-        primals,
-        shadows,
-        Val(:error),
-    )
+    return forward_sweep(config, Val(holds_floats(result_type(primals))), primals, shadows, Val(:error))
 end
 
 "Runs both sweeps. `seeds` is `nothing`, or a tuple of adjoints of the result."
-@inline function reverse_sweeps(
-    config::Config,
-    seeds::Union{Nothing, Tuple},
-    primals::Tuple,
-    shadows::Tuple,
-)
+@inline function reverse_sweeps(config::Config, seeds::Union{Nothing, Tuple}, primals::Tuple, shadows::Tuple)
     R = result_type(primals)
     outcomes = seeds === nothing ? nothing : map(Outcome{stored_type(R)}, seeds)
     y, updated = run_sweeps(
@@ -63,8 +37,7 @@ end
 
 "Adds to the adjoint of a boxed result, which may be the box of an argument too."
 function seed!(box::Box, @nospecialize(seed))
-    has_inline_floats(typeof(seed)) &&
-        transfer_floats!(box.value, add_inline(box.value, seed))
+    has_inline_floats(typeof(seed)) && transfer_floats!(box.value, add_inline(box.value, seed))
     return nothing
 end
 
@@ -80,17 +53,8 @@ end
 "Gives the tape, the result, and its shadows if they are wanted."
 function augmented_sweep(config::Config, want::Val, primals::Tuple, shadows::Tuple)
     R, tape = result_type(primals), acquire_tape()
-    y, dys = run_sweeps(
-        job(Val(:split), config, want, R),
-        tape,
-        primals,
-        shadows,
-        Box(nothing),
-        false,
-    )::Tuple
-    results = dys === nothing ?
-        nothing :
-        map(dy -> isconcretetype(R) ? dy.value : Box(dy.value), dys)
+    y, dys = run_sweeps(job(Val(:split), config, want, R), tape, primals, shadows, Box(nothing), false)::Tuple
+    results = dys === nothing ? nothing : map(dy -> isconcretetype(R) ? dy.value : Box(dy.value), dys)
     return Suspended(tape, Base.tls_world_age(), nothing), y.value::R, results
 end
 
@@ -130,11 +94,7 @@ function run_nested(
 ) where {Mode, W}
     primals, shadows = (apply, values), (nothing, ntuple(lane -> lanes[lane], Val(W)))
     y, dys = run_sweeps(job, tape, primals, shadows, Box(nothing), false)::Tuple
-    Mode === :split &&
-        push!(
-            tape.pullbacks,
-            NestedPullback(job, primals, shadows, dys, Base.tls_world_age()),
-        )
+    Mode === :split && push!(tape.pullbacks, NestedPullback(job, primals, shadows, dys, Base.tls_world_age()))
     results = Any[y.value]
     for dy in dys
         push!(results, dy.value)
@@ -152,16 +112,7 @@ end
 
 function (pullback::NestedPullback)(tape::Tape)
     (; job, primals, shadows) = pullback
-    Base.invoke_in_world(
-        pullback.world,
-        run_sweeps,
-        job,
-        tape,
-        primals,
-        shadows,
-        Box(pullback.seeds),
-        true,
-    )
+    Base.invoke_in_world(pullback.world, run_sweeps, job, tape, primals, shadows, Box(pullback.seeds), true)
     return nothing
 end
 
@@ -169,14 +120,6 @@ end
 function derivative_ir(mode::Symbol, config::Config, primals::Tuple, shadows::Tuple)::String
     R = result_type(primals)
     want = holds_floats(R) && (mode === :forward || R <: Float)
-    order = Order(
-        typeof(job(Val(mode), config, Val(want), R)),
-        typeof(primals),
-        typeof(shadows),
-    )
-    return with_program(
-        program -> compile(order, program, true).code,
-        root_signature(order),
-        Base.get_world_counter(),
-    )
+    order = Order(typeof(job(Val(mode), config, Val(want), R)), typeof(primals), typeof(shadows))
+    return with_program(program -> compile(order, program, true).code, root_signature(order), Base.get_world_counter())
 end

@@ -24,31 +24,19 @@ end
 const BackendJob = CompilerJob{<:Any, Params}
 
 Base.Experimental.@MethodTable(DEVICE_METHODS)
-Base.Experimental.@overlay DEVICE_METHODS out_of_bounds(
-    a::DeviceVector,
-    i::Int,
-) = Base.throw_boundserror(a, (i,))
+Base.Experimental.@overlay DEVICE_METHODS out_of_bounds(a::DeviceVector, i::Int) = Base.throw_boundserror(a, (i,))
 
 # Real back ends override what throws, which keeps Julia from folding most calls.
-Base.Experimental.@overlay DEVICE_METHODS @noinline Base.throw_boundserror(
-    array,
-    index,
-) = throw(nothing)
-Base.Experimental.@overlay DEVICE_METHODS @noinline Core.throw_inexacterror(
-    name::Symbol,
-    T::Type,
-    value,
-) = throw(nothing)
+Base.Experimental.@overlay DEVICE_METHODS @noinline Base.throw_boundserror(array, index) = throw(nothing)
+Base.Experimental.@overlay DEVICE_METHODS @noinline Core.throw_inexacterror(name::Symbol, T::Type, value) = throw(
+    nothing,
+)
 
 GPUCompiler.runtime_module(::BackendJob) = Runtime
 GPUCompiler.method_table(::BackendJob) = DEVICE_METHODS
 GPUCompiler.kernel_state_type(::BackendJob) = KernelState
 
-for Target in (
-        GPUCompiler.PTXCompilerTarget,
-        GPUCompiler.GCNCompilerTarget,
-        GPUCompiler.MetalCompilerTarget,
-    )
+for Target in (GPUCompiler.PTXCompilerTarget, GPUCompiler.GCNCompilerTarget, GPUCompiler.MetalCompilerTarget)
     @eval function GPUCompiler.isintrinsic(job::CompilerJob{$Target, Params}, name::String)
         return !job.config.params.libdevice && startswith(name, r"__nv_|__ocml_") ||
             invoke(GPUCompiler.isintrinsic, Tuple{CompilerJob{$Target}, String}, job, name)
@@ -65,33 +53,12 @@ function GPUCompiler.link_libraries!(job::BackendJob, mod::LLVM.Module)
 end
 
 compiler_target(::NVPTX) = GPUCompiler.PTXCompilerTarget(; cap = v"9.0", ptx = v"8.0")
-compiler_target(::AMDGCN) = GPUCompiler.GCNCompilerTarget(;
-    dev_isa = "gfx90a",
-    backend = :inprocess,
-)
-compiler_target(::AIR) = GPUCompiler.MetalCompilerTarget(;
-    macos = v"14.0",
-    air = v"2.6",
-    metal = v"3.1",
-)
+compiler_target(::AMDGCN) = GPUCompiler.GCNCompilerTarget(; dev_isa = "gfx90a", backend = :inprocess)
+compiler_target(::AIR) = GPUCompiler.MetalCompilerTarget(; macos = v"14.0", air = v"2.6", metal = v"3.1")
 
-function kernel_job(
-    target,
-    kernel,
-    args::Tuple;
-    params = Params(false),
-    world::UInt = Base.get_world_counter(),
-)
-    source = GPUCompiler.methodinstance(
-        typeof(kernel),
-        Tuple{map(Core.Typeof, args)...},
-        world,
-    )
-    return CompilerJob(
-        source,
-        CompilerConfig(compiler_target(target), params; name = "kernel"),
-        world,
-    )
+function kernel_job(target, kernel, args::Tuple; params = Params(false), world::UInt = Base.get_world_counter())
+    source = GPUCompiler.methodinstance(typeof(kernel), Tuple{map(Core.Typeof, args)...}, world)
+    return CompilerJob(source, CompilerConfig(compiler_target(target), params; name = "kernel"), world)
 end
 
 "The optimised and validated module of a job."
@@ -104,10 +71,7 @@ function kernel_ir(job::CompilerJob)::String
 end
 
 "The arguments that a compiled kernel takes."
-kernel_arguments(args::Tuple) = (
-    KernelState(STATE),
-    filter(arg -> sizeof(arg) > 0, args)...,
-)
+kernel_arguments(args::Tuple) = (KernelState(STATE), filter(arg -> sizeof(arg) > 0, args)...)
 
 "PTX for sm_90 from Julia's own LLVM, with libdevice."
 function ptx(kernel, args...)::String
@@ -115,12 +79,7 @@ function ptx(kernel, args...)::String
     return GPUCompiler.JuliaContext() do _
         mod, _ = GPUCompiler.compile(:llvm, job)
         GPUCompiler.prepare_execution!(job, mod)
-        machine = LLVM.TargetMachine(
-            LLVM.Target(; triple = triple(NVPTX())),
-            triple(NVPTX()),
-            "sm_90",
-            "+ptx80",
-        )
+        machine = LLVM.TargetMachine(LLVM.Target(; triple = triple(NVPTX())), triple(NVPTX()), "sm_90", "+ptx80")
         LLVM.datalayout!(mod, LLVM.DataLayout(machine))
         return String(LLVM.emit(machine, mod, LLVM.API.LLVMAssemblyFile))
     end
@@ -132,13 +91,9 @@ function assemble(code::String)
         source, log = joinpath(directory, "kernel.ptx"), IOBuffer()
         write(source, code)
         command = `$(joinpath(ENV["ENZYMERS_CUDA"], "bin", "ptxas")) -arch=sm_90 -v $source -o $source.cubin`
-        success(pipeline(command; stderr = log)) ||
-            error("ptxas failed: ", String(take!(log)))
+        success(pipeline(command; stderr = log)) || error("ptxas failed: ", String(take!(log)))
         return String(take!(log))
     end
     number(pattern) = maximum(found -> parse(Int, found[1]), eachmatch(pattern, report))
-    return (
-        registers = number(r"Used (\d+) registers"),
-        local_bytes = number(r"(\d+) bytes stack frame"),
-    )
+    return (registers = number(r"Used (\d+) registers"), local_bytes = number(r"(\d+) bytes stack frame"))
 end

@@ -8,17 +8,11 @@ struct Elements{T, N, Space} <: DenseArray{T, N}
     size::Dims{N}
 end
 
-Elements{T}(a::DeviceVector, size::Int...) where {T} = Elements(
-    reinterpret(LLVMPtr{T, 1}, a.pointer),
-    size,
-)
+Elements{T}(a::DeviceVector, size::Int...) where {T} = Elements(reinterpret(LLVMPtr{T, 1}, a.pointer), size)
 Base.size(a::Elements) = a.size
 Base.IndexStyle(::Type{<:Elements}) = IndexLinear()
 Base.getindex(a::Elements, i::Int) = (checkbounds(a, i); unsafe_load(a.pointer, i, Val(8)))
-Base.setindex!(a::Elements, x, i::Int) = (
-    checkbounds(a, i);
-    unsafe_store!(a.pointer, x, i, Val(8))
-)
+Base.setindex!(a::Elements, x, i::Int) = (checkbounds(a, i); unsafe_store!(a.pointer, x, i, Val(8)))
 
 function complex_kernel!(gpu, y, x)
     z, i = Elements{ComplexF64}(x, 4), thread(gpu)
@@ -47,9 +41,5 @@ end
     return nothing
 end
 
-swapping_reference(x, steps::Int) = foldl(
-    (s, _) -> reverse(s) .* x .+ (1:4),
-    1:steps;
-    init = x,
-)
+swapping_reference(x, steps::Int) = foldl((s, _) -> reverse(s) .* x .+ (1:4), 1:steps; init = x)
 end

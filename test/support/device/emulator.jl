@@ -26,42 +26,23 @@ const INTRINSICS = Tuple{String, Vector{String}}[]
 
 lane(thread::Thread) = thread.index % thread.warp_size
 is_barrier(name::String) = occursin("barrier", name)
-is_collective(name::String) = occursin(
-    r"barrier|shfl|shuffle|bpermute|ballot|activemask",
-    name,
-)
+is_collective(name::String) = occursin(r"barrier|shfl|shuffle|bpermute|ballot|activemask", name)
 
 as_float(bits::UInt64, type::String) = type == "float" ?
     reinterpret(Float32, bits % UInt32) :
     reinterpret(Float64, bits)
 as_bits(x::Union{Float32, Float64}) = UInt64(reinterpret(Base.uinttype(typeof(x)), x))
 
-const LIBRARY = Dict(
-    "pow" => ^,
-    "atan2" => atan,
-    "rsqrt" => inv ∘ sqrt,
-    "rcp" => inv,
-    "fdivide" => /,
-    "ex2" => exp2,
-)
+const LIBRARY = Dict("pow" => ^, "atan2" => atan, "rsqrt" => inv ∘ sqrt, "rcp" => inv, "fdivide" => /, "ex2" => exp2)
 
 function call_library(name::String, args::Vector{UInt64}, types::Vector{String})::UInt64
-    stem = only(match(
-        r"^(?:__nv_|__ocml_|air\.|llvm\.nvvm\.)(?:fast_)?([a-z0-9]+?)(?:f|_f\d+|\..*)?$",
-        name,
-    ))
-    return as_bits(get(() -> getfield(Base, Symbol(stem)), LIBRARY, stem)(map(
-        as_float,
-        args,
-        types,
-    )...))
+    stem = only(match(r"^(?:__nv_|__ocml_|air\.|llvm\.nvvm\.)(?:fast_)?([a-z0-9]+?)(?:f|_f\d+|\..*)?$", name))
+    return as_bits(get(() -> getfield(Base, Symbol(stem)), LIBRARY, stem)(map(as_float, args, types)...))
 end
 
 function air_atomic(name::String, address::UInt64, value::UInt64)::UInt64
     old = UInt64(unsafe_load(Ptr{UInt32}(address)))
-    new = occursin("xchg", name) ?
-        value :
-        as_bits(as_float(old, "float") + as_float(value, "float"))
+    new = occursin("xchg", name) ? value : as_bits(as_float(old, "float") + as_float(value, "float"))
     unsafe_store!(Ptr{UInt32}(address), new)
     return old
 end
@@ -77,14 +58,12 @@ function intrinsic(number::Int, pointer::Ptr{UInt64})::UInt64
     name == "llvm.trap" && throw(Trap())
     name == "julia.gpu.state_getter" && return STATE
     endswith(name, ".tid.y") && return thread.index ÷ thread.row_length
-    occursin(r"\.tid\.x|workitem|index_in_threadgroup", name) &&
-        return thread.index % thread.row_length
+    occursin(r"\.tid\.x|workitem|index_in_threadgroup", name) && return thread.index % thread.row_length
     occursin(r"ctaid|workgroup\.id|threadgroup_position", name) && return thread.block
     occursin(r"laneid|index_in_simdgroup", name) && return lane(thread)
     endswith(name, "mbcnt.lo") && return min(lane(thread), 32) + args[2]
     endswith(name, "mbcnt.hi") && return max(lane(thread) - 32, 0) + args[2]
-    startswith(name, "llvm.nvvm.ldg.global.f.f64") &&
-        return unsafe_load(Ptr{UInt64}(args[1]))
+    startswith(name, "llvm.nvvm.ldg.global.f.f64") && return unsafe_load(Ptr{UInt64}(args[1]))
     startswith(name, "air.atomic.") && return air_atomic(name, args[1], args[2])
     return call_library(name, args, types)
 end
@@ -97,9 +76,7 @@ function exchange(thread::Thread, warp::Vector{Thread})::UInt64
     if occursin("ballot", name)
         return sum(other -> last(other.waiting[2]) << lane(other), warp)
     end
-    value, by = startswith(name, "air") ?
-        (1, 2) :
-        occursin("bpermute", name) ? (2, 1) : (2, 3)
+    value, by = startswith(name, "air") ? (1, 2) : occursin("bpermute", name) ? (2, 1) : (2, 3)
     source = if occursin("down", name)
         own + args[by] < thread.warp_size ? own + args[by] : own
     elseif occursin(r"bfly|xor", name)
@@ -117,8 +94,7 @@ function companions(thread::Thread, live::Vector{Thread})::Vector{Thread}
     is_barrier(name) && return live
     warp = filter(other -> other.index - lane(other) == thread.index - lane(thread), live)
     # Whichever lanes are at this place count as active, in any iteration of a loop.
-    endswith(name, "activemask") &&
-        return filter(other -> other.waiting == (name, args), warp)
+    endswith(name, "activemask") && return filter(other -> other.waiting == (name, args), warp)
     mask = startswith(name, "llvm.nvvm") ? args[1] : typemax(UInt64)
     return filter(other -> isodd(mask >> lane(other)), warp)
 end
@@ -128,13 +104,11 @@ function release!(live::Vector{Thread})
     for thread in live
         thread.waiting === nothing && continue
         group, name = companions(thread, live), thread.waiting[1]
-        all(other -> other.waiting !== nothing && other.waiting[1] == name, group) ||
-            continue
+        all(other -> other.waiting !== nothing && other.waiting[1] == name, group) || continue
         foreach(other -> other.reply = exchange(other, group), group)
         foreach(other -> other.waiting = nothing, group)
     end
-    any(thread -> thread.waiting === nothing, live) ||
-        error("the threads wait in different places")
+    any(thread -> thread.waiting === nothing, live) || error("the threads wait in different places")
     return nothing
 end
 
@@ -150,28 +124,12 @@ function run_thread(@nospecialize(body))
 end
 
 "Calls `body()` in each thread of a grid."
-function emulate(
-    @nospecialize(body),
-    target;
-    threads::Int = 1,
-    rows::Int = 1,
-    blocks::Int = 1,
-)
+function emulate(@nospecialize(body), target; threads::Int = 1, rows::Int = 1, blocks::Int = 1)
     SCHEDULER[] = current_task()
     warp_size = target isa AMDGCN ? 64 : 32
     for block in 0:(blocks - 1)
         live = [
-            Thread(
-                index,
-                block,
-                threads,
-                warp_size,
-                Task(() -> run_thread(body)),
-                nothing,
-                0,
-                false,
-                nothing,
-            )
+            Thread(index, block, threads, warp_size, Task(() -> run_thread(body)), nothing, 0, false, nothing)
             for index in 0:(threads * rows - 1)
         ]
         while true
@@ -195,10 +153,7 @@ end
 
 Emulator(target) = Emulator(target, Vector[])
 
-upload(device::Emulator, host::Vector) = DeviceVector(last(push!(
-    device.arrays,
-    copy(host),
-)))
+upload(device::Emulator, host::Vector) = DeviceVector(last(push!(device.arrays, copy(host))))
 download(::Emulator, a::DeviceVector) = collect(a)
 copy_within!(::Emulator, to::DeviceVector, from::DeviceVector) = copyto!(to, collect(from))
 free_all!(device::Emulator) = empty!(device.arrays)

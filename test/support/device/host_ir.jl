@@ -1,24 +1,14 @@
 # Turns LLVM IR for a GPU into IR for the host, whose intrinsics call the emulator.
 
 "The definition of an intrinsic, which passes the bits of its arguments to `intrinsic`."
-function trampoline(
-    result::AbstractString,
-    name::AbstractString,
-    parameters::AbstractString,
-)::String
-    types = [
-        String(found.match)
-        for found in eachmatch(r"(?<=^|, )\w+( addrspace\(\d+\))?", parameters)
-    ]
+function trampoline(result::AbstractString, name::AbstractString, parameters::AbstractString)::String
+    types = [String(found.match) for found in eachmatch(r"(?<=^|, )\w+( addrspace\(\d+\))?", parameters)]
     push!(INTRINSICS, (name, types))
     lines = ["%all = alloca [8 x i64]", "store [8 x i64] zeroinitializer, ptr %all"]
     for (i, type) in enumerate(types)
         push!(lines, "%at$i = getelementptr i64, ptr %all, i64 $(i - 1)")
         type == "i1" && push!(lines, "%byte$i = zext i1 %arg$i to i8")
-        push!(
-            lines,
-            type == "i1" ? "store i8 %byte$i, ptr %at$i" : "store $type %arg$i, ptr %at$i",
-        )
+        push!(lines, type == "i1" ? "store i8 %byte$i, ptr %at$i" : "store $type %arg$i, ptr %at$i")
     end
     callback = UInt(@cfunction(intrinsic, UInt64, (Int, Ptr{UInt64})))
     push!(
@@ -26,12 +16,7 @@ function trampoline(
         "%bits = call i64 inttoptr (i64 $callback to ptr)(i64 $(length(INTRINSICS)), ptr %all)",
         "store i64 %bits, ptr %all",
     )
-    push!(
-        lines,
-        result == "void" ?
-            "ret void" :
-            "%result = load $result, ptr %all\nret $result %result",
-    )
+    push!(lines, result == "void" ? "ret void" : "%result = load $result, ptr %all\nret $result %result")
     list = join(("$type %arg$i" for (i, type) in enumerate(types)), ", ")
     return "define internal $result @emulated.$name($list) noinline {\n$(join(lines, "\n"))\n}"
 end
@@ -41,11 +26,7 @@ const DEVICE_NAME = raw"((?:llvm\.(?:nvvm|amdgcn|trap)|__nv_|__ocml_|air\.|julia
 "Turns a module for a device into one for `Base.llvmcall`."
 function for_host(ir::String)::String
     place = 0
-    ir = replace(
-        ir,
-        r"asm sideeffect \"activemask[^(]*\(\)" =>
-            _ -> "@llvm.nvvm.activemask(i32 $(place += 1))",
-    )
+    ir = replace(ir, r"asm sideeffect \"activemask[^(]*\(\)" => _ -> "@llvm.nvvm.activemask(i32 $(place += 1))")
     place > 0 && (ir *= "\ndeclare i32 @llvm.nvvm.activemask(i32)")
     declaration = Regex(
         "^declare (?:[a-z]+ )*?(void|float|double|i\\d+|\\[1 x i64\\]) @$DEVICE_NAME\\((.*?)\\)(?: [a-z_]+)*(?: #\\d+)?\$",
@@ -68,8 +49,5 @@ end
 function host_function(ir::String, entry::String, R::Type, types::Vector)
     names = [Symbol(:argument, i) for i in eachindex(types)]
     code = (for_host(ir), entry)
-    return Core.eval(
-        @__MODULE__,
-        :(($(names...),) -> Base.llvmcall($code, $R, $(Tuple{types...}), $(names...))),
-    )
+    return Core.eval(@__MODULE__, :(($(names...),) -> Base.llvmcall($code, $R, $(Tuple{types...}), $(names...))))
 end

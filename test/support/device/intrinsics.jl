@@ -21,21 +21,11 @@ function inline_ir(declarations::String, body::String, R::Type, types, arguments
 end
 
 "Calls the intrinsic or library function `Name`."
-@generated function external(
-    ::Val{Name},
-    ::Type{R},
-    args::Vararg{Any, N},
-) where {Name, R, N}
+@generated function external(::Val{Name}, ::Type{R}, args::Vararg{Any, N}) where {Name, R, N}
     result, types = R === Nothing ? "void" : llvm_type(R), map(llvm_type, args)
     call = "call $result @$Name($(join(("$T %$(i - 1)" for (i, T) in enumerate(types)), ", ")))"
     body = R === Nothing ? "$call\nret void" : "%result = $call\nret $result %result"
-    return inline_ir(
-        "declare $result @$Name($(join(types, ", ")))",
-        body,
-        R,
-        args,
-        (:(args[$i]) for i in 1:N)...
-    )
+    return inline_ir("declare $result @$Name($(join(types, ", ")))", body, R, args, (:(args[$i]) for i in 1:N)...)
 end
 
 macro external(name::String, R, args...)
@@ -75,21 +65,12 @@ Launch(target, threads::Int) = Launch{typeof(target), threads}()
 end
 
 "Calls the function `Name` of the device's mathematical library."
-@generated function math(
-    ::Launch{Target},
-    ::Val{Name},
-    x::T,
-    rest::Vararg{T, N},
-) where {Target, Name, T, N}
+@generated function math(::Launch{Target}, ::Val{Name}, x::T, rest::Vararg{T, N}) where {Target, Name, T, N}
     bits = 8 * sizeof(T)
     symbol = Target === NVPTX ?
         "__nv_$Name$(bits == 32 ? "f" : "")" :
         Target === AMDGCN ? "__ocml_$(Name)_f$bits" : "air.$Name.f$bits"
-    return Expr(
-        :block,
-        Expr(:meta, :inline),
-        :(external($(Val(Symbol(symbol))), T, x, rest...)),
-    )
+    return Expr(:block, Expr(:meta, :inline), :(external($(Val(Symbol(symbol))), T, x, rest...)))
 end
 
 "The number in GPUCompiler's kernel state."
@@ -109,10 +90,7 @@ end
 Base.size(a::DeviceVector) = (a.length,)
 
 "The memory of a host's array, as an emulated device sees it."
-DeviceVector(a::Array{T}) where {T} = DeviceVector(
-    reinterpret(LLVMPtr{T, 1}, pointer(a)),
-    length(a),
-)
+DeviceVector(a::Array{T}) where {T} = DeviceVector(reinterpret(LLVMPtr{T, 1}, pointer(a)), length(a))
 
 "A back end makes this throw a `BoundsError`."
 @inline function out_of_bounds(::DeviceVector, ::Int)
@@ -133,31 +111,15 @@ end
 
 @generated function load(p::LLVMPtr{T}) where {T}
     type = llvm_type(T)
-    return inline_ir(
-        "",
-        "%value = load $type, $(llvm_type(p)) %0\nret $type %value",
-        T,
-        (p,),
-        :p,
-    )
+    return inline_ir("", "%value = load $type, $(llvm_type(p)) %0\nret $type %value", T, (p,), :p)
 end
 
 @generated function store!(p::LLVMPtr{T}, value::T) where {T}
-    return inline_ir(
-        "",
-        "store $(llvm_type(T)) %1, $(llvm_type(p)) %0\nret void",
-        Nothing,
-        (p, T),
-        :p,
-        :value,
-    )
+    return inline_ir("", "store $(llvm_type(T)) %1, $(llvm_type(p)) %0\nret void", Nothing, (p, T), :p, :value)
 end
 
 @inline Base.getindex(a::DeviceVector, i::Int) = load(pointer(a, i))
-@inline Base.setindex!(a::DeviceVector{T}, value, i::Int) where {T} = store!(
-    pointer(a, i),
-    convert(T, value),
-)
+@inline Base.setindex!(a::DeviceVector{T}, value, i::Int) where {T} = store!(pointer(a, i), convert(T, value))
 
 "Returns the old value."
 @generated function atomic_add!(::Launch, p::LLVMPtr{T}, value::T) where {T}
@@ -178,25 +140,14 @@ end
     kind = N == 0 ?
         "external addrspace(3) global [0 x i8]" :
         "internal addrspace(3) global [$(N * sizeof(T)) x i8] undef"
-    return inline_ir(
-        "@$Name = $kind, align 32",
-        "ret ptr addrspace(3) @$Name",
-        LLVMPtr{T, 3},
-        (),
-    )
+    return inline_ir("@$Name = $kind, align 32", "ret ptr addrspace(3) @$Name", LLVMPtr{T, 3}, ())
 end
 
 "An array of `N` elements in shared memory."
-@inline shared(::Type{T}, n::Val{N}, name::Val = Val(:tile)) where {T, N} = DeviceVector(
-    shared_pointer(T, n, name),
-    N,
-)
+@inline shared(::Type{T}, n::Val{N}, name::Val = Val(:tile)) where {T, N} = DeviceVector(shared_pointer(T, n, name), N)
 
 "Applies `shuffle` to each 32 bits of `x`."
-@inline by_words(shuffle::F, x::Float32) where {F} = reinterpret(
-    Float32,
-    @inline shuffle(reinterpret(UInt32, x))
-)
+@inline by_words(shuffle::F, x::Float32) where {F} = reinterpret(Float32, @inline shuffle(reinterpret(UInt32, x)))
 
 @inline function by_words(shuffle::F, x::Float64) where {F}
     bits = reinterpret(UInt64, x)
@@ -211,25 +162,16 @@ end
     return :(@inline; external($name, T, Int32(-1), x, by % Int32, Int32(31)))
 end
 
-@inline shuffle_words(gpu::Launch, kind::Val, x, by::Int) = by_words(
-    word -> shuffle(gpu, kind, word, by),
-    x,
-)
+@inline shuffle_words(gpu::Launch, kind::Val, x, by::Int) = by_words(word -> shuffle(gpu, kind, word, by), x)
 
 @inline function shuffle(gpu::Launch{AMDGCN}, ::Val{Kind}, x, by::Int) where {Kind}
     lane = (thread(gpu) - 1) & 31
-    source = Kind === :idx ?
-        by :
-        Kind === :bfly ? lane ⊻ by : ifelse(lane + by < 32, lane + by, lane)
+    source = Kind === :idx ? by : Kind === :bfly ? lane ⊻ by : ifelse(lane + by < 32, lane + by, lane)
     address = (4 * (source + (thread(gpu) - 1) & 32)) % Int32
     return by_words(word -> @external("llvm.amdgcn.ds.bpermute", UInt32, address, word), x)
 end
 
 @generated function shuffle(::Launch{AIR}, ::Val{Kind}, x::Float32, by::Int) where {Kind}
-    name = Val(Symbol(
-        "air.simd_shuffle",
-        (down = "_down", bfly = "_xor", idx = "")[Kind],
-        ".f32",
-    ))
+    name = Val(Symbol("air.simd_shuffle", (down = "_down", bfly = "_xor", idx = "")[Kind], ".f32"))
     return :(@inline; external($name, Float32, x, by % Int16))
 end

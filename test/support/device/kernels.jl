@@ -4,8 +4,7 @@
     i = index(gpu)
     i <= length(y) || return nothing
     v = x[i]
-    y[i] = math(gpu, Val(:sin), v) * math(gpu, Val(:exp), v) +
-        math(gpu, Val(:log), 2 + v * v)
+    y[i] = math(gpu, Val(:sin), v) * math(gpu, Val(:exp), v) + math(gpu, Val(:log), 2 + v * v)
     return nothing
 end
 
@@ -14,8 +13,7 @@ map_reference(x) = @. sin(x) * exp(x) + log(2 + x * x)
 @inline function stencil_kernel!(gpu::Launch, y, x)
     i = index(gpu)
     i <= length(y) || return nothing
-    left, right = i > 1 ? x[i - 1] : zero(eltype(x)),
-        i < length(x) ? x[i + 1] : zero(eltype(x))
+    left, right = i > 1 ? x[i - 1] : zero(eltype(x)), i < length(x) ? x[i + 1] : zero(eltype(x))
     y[i] = x[i] * (left - 2 * x[i] + right)
     return nothing
 end
@@ -25,8 +23,7 @@ stencil_reference(x) = x .* ([0; x[1:(end - 1)]] .- 2 .* x .+ [x[2:end]; 0])
 "`y = a * b` for matrices of order `n`, a multiple of `Tile`. A block computes one tile."
 @inline function matmul_kernel!(gpu::Launch, y, a, b, n::Int, ::Val{Tile}) where {Tile}
     T, tiles, t = eltype(y), n ÷ Tile, thread(gpu)
-    left, right = shared(T, Val(Tile * Tile), Val(:left)),
-        shared(T, Val(Tile * Tile), Val(:right))
+    left, right = shared(T, Val(Tile * Tile), Val(:left)), shared(T, Val(Tile * Tile), Val(:right))
     r, c = (t - 1) % Tile + 1, (t - 1) ÷ Tile
     row = Base.srem_int(block(gpu) - 1, tiles) * Tile + r
     column = Base.sdiv_int(block(gpu) - 1, tiles) * Tile + c
@@ -81,12 +78,7 @@ struct Layer{T}
     inputs::NTuple{1, DeviceVector{T, 1}}
 end
 
-Layer(weights::DeviceVector{T}, x::DeviceVector{T}, scale) where {T} = Layer(
-    true,
-    weights,
-    T(scale),
-    (x,),
-)
+Layer(weights::DeviceVector{T}, x::DeviceVector{T}, scale) where {T} = Layer(true, weights, T(scale), (x,))
 
 "What the emulator and the back ends put in the kernel state."
 const STATE = 3
@@ -98,10 +90,7 @@ const STATE = 3
     return nothing
 end
 
-layer_reference(weights, x) = [
-    0.5 * STATE * weights[1 + (i & 1)] * x[i]
-    for i in eachindex(x)
-]
+layer_reference(weights, x) = [0.5 * STATE * weights[1 + (i & 1)] * x[i] for i in eachindex(x)]
 
 "Each kind of shuffle: a warp's sum of squares, a neighbour, and a broadcast."
 @inline function shuffle_kernel!(gpu::Launch, y, x)
@@ -146,12 +135,7 @@ end
 "The cases for `n` elements and matrices of order `order`."
 function cases(; n::Int = 13, threads::Int = 8, order::Int = 8, tile::Int = 4)
     grid = (; threads, blocks = cld(n, threads), outputs = n, inputs = [n])
-    warps = (
-        threads = 64,
-        blocks = cld(n, 64),
-        outputs = 64 * cld(n, 64),
-        inputs = [64 * cld(n, 64)],
-    )
+    warps = (threads = 64, blocks = cld(n, 64), outputs = 64 * cld(n, 64), inputs = [64 * cld(n, 64)])
     return (
         map = Case(; kernel = map_kernel!, reference = map_reference, grid...),
         stencil = Case(; kernel = stencil_kernel!, reference = stencil_reference, grid...),
@@ -164,28 +148,14 @@ function cases(; n::Int = 13, threads::Int = 8, order::Int = 8, tile::Int = 4)
             inputs = [order^2, order^2],
             constants = (order, Val(tile)),
         ),
-        reduction = Case(;
-            kernel = reduction_kernel!,
-            reference = reduction_reference,
-            grid...,
-            outputs = 1,
-        ),
-        loop = Case(;
-            kernel = loop_kernel!,
-            reference = loop_reference,
-            grid...,
-            constants = (7,),
-        ),
+        reduction = Case(; kernel = reduction_kernel!, reference = reduction_reference, grid..., outputs = 1),
+        loop = Case(; kernel = loop_kernel!, reference = loop_reference, grid..., constants = (7,)),
         layer = Case(;
             kernel = layer_kernel!,
             reference = layer_reference,
             grid...,
             inputs = [2, n],
-            arguments = (is_shadow, weights, x) -> (Layer(
-                weights,
-                x,
-                is_shadow ? 0 : 0.5,
-            ),),
+            arguments = (is_shadow, weights, x) -> (Layer(weights, x, is_shadow ? 0 : 0.5),),
         ),
         shuffle = Case(; kernel = shuffle_kernel!, reference = shuffle_reference, warps...),
     )
@@ -194,14 +164,8 @@ end
 "The annotated arguments of a case's kernel. `arrays` are `y` and the inputs, and `lanes` has their shadows."
 function annotations(case::Case, target, arrays::Vector, lanes::Vector...)
     arguments(is_shadow, list) = (list[1], case.arguments(is_shadow, list[2:end]...)...)
-    annotate(value, shadows...) = length(shadows) == 1 ?
-        Duplicated(value, shadows[1]) :
-        BatchDuplicated(value, shadows)
-    active = map(
-        annotate,
-        arguments(false, arrays),
-        map(list -> arguments(true, list), lanes)...,
-    )
+    annotate(value, shadows...) = length(shadows) == 1 ? Duplicated(value, shadows[1]) : BatchDuplicated(value, shadows)
+    active = map(annotate, arguments(false, arrays), map(list -> arguments(true, list), lanes)...)
     return (Const(Launch(target, case.threads)), active..., map(Const, case.constants)...)
 end
 

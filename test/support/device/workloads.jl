@@ -26,8 +26,7 @@ end
 @inline function periodic_neighbours(x, i::Int, j::Int, k::Int, side::Int)
     up, down = Base.Fix2(periodic_next, side), Base.Fix2(periodic_previous, side)
     @inline at(i, j, k) = x[i + side * (j - 1 + side * (k - 1))]
-    along_i, along_j = at(up(i), j, k) + at(down(i), j, k),
-        at(i, up(j), k) + at(i, down(j), k)
+    along_i, along_j = at(up(i), j, k) + at(down(i), j, k), at(i, up(j), k) + at(i, down(j), k)
     return at(i, j, k) * (along_i + along_j + at(i, j, up(k)) + at(i, j, down(k)))
 end
 
@@ -42,10 +41,7 @@ end
     return nothing
 end
 
-cube_reference(x, side::Int) = vec([
-    periodic_neighbours(x, i, j, k, side)
-    for i in 1:side, j in 1:side, k in 1:side
-])
+cube_reference(x, side::Int) = vec([periodic_neighbours(x, i, j, k, side) for i in 1:side, j in 1:side, k in 1:side])
 
 "A sparse matrix times `x`. The matrix has the same number of entries in each row."
 @inline function gather_kernel!(gpu::Launch, y, entries, x, columns)
@@ -59,10 +55,7 @@ cube_reference(x, side::Int) = vec([
     return nothing
 end
 
-gather_reference(entries, x, columns) = vec(sum(
-    reshape(entries .* x[columns], length(x), :);
-    dims = 2,
-))
+gather_reference(entries, x, columns) = vec(sum(reshape(entries .* x[columns], length(x), :); dims = 2))
 
 "Four columns for each of `n` rows: scattered near the diagonal, or the same for a run of rows."
 function sparse_columns(n::Int)::Vector{Int32}
@@ -163,10 +156,7 @@ divergent_reference(x) = relax.(x, eachindex(x))
     return nothing
 end
 
-polynomial_reference(coefficients, x) = [
-    foldl((total, c) -> total * v + c, coefficients)
-    for v in x
-]
+polynomial_reference(coefficients, x) = [foldl((total, c) -> total * v + c, coefficients) for v in x]
 
 "The same two parameters for all elements, of which each thread takes every `stride`th."
 @inline function affine_kernel!(gpu::Launch, y, weights, x, stride::Int)
@@ -242,18 +232,8 @@ function workloads(; n::Int = 75, threads::Int = 40, columns::Int = 19, tiles::I
             inputs = [softmax_blocks * warps * steps],
             constants = (steps,),
         ),
-        divergent = Case(;
-            kernel = divergent_kernel!,
-            reference = divergent_reference,
-            line(n)...,
-            inputs = [n],
-        ),
-        polynomial = Case(;
-            kernel = polynomial_kernel!,
-            reference = polynomial_reference,
-            line(n)...,
-            inputs = [4, n],
-        ),
+        divergent = Case(; kernel = divergent_kernel!, reference = divergent_reference, line(n)..., inputs = [n]),
+        polynomial = Case(; kernel = polynomial_kernel!, reference = polynomial_reference, line(n)..., inputs = [4, n]),
         affine = Case(;
             kernel = affine_kernel!,
             reference = affine_reference,

@@ -47,8 +47,7 @@ function matrix(scope::Scope)
     return bind(scope, :m, value) do m
         add_place!(scope, at -> :($m[$(index(at)), mod1($(index(at)), 3)]))
         push!(scope.actions, at -> declare_view(at, :(view($m, :, mod1($(index(at)), 3)))))
-        has(scope, :bulk) &&
-            push!(scope.actions, at -> declare_array(at, :($m * $(array(at))[1:3])))
+        has(scope, :bulk) && push!(scope.actions, at -> declare_array(at, :($m * $(array(at))[1:3])))
     end
 end
 
@@ -74,9 +73,7 @@ function bulk(scope::Scope)
     return one_of(
         scope,
         () -> :(copyto!($v, $w)),
-        () -> :(
-            copyto!($a, $(pick(scope, 1:2)), $(array(scope)), $(pick(scope, 1:2)), n - 1)
-        ),
+        () -> :(copyto!($a, $(pick(scope, 1:2)), $(array(scope)), $(pick(scope, 1:2)), n - 1)),
         () -> :(fill!($v, $(number(scope, 1)))),
         () -> :(reverse!($a)),
         () -> :(cumsum!($a, $(array(scope)) ./ n)),
@@ -92,9 +89,6 @@ end
 function stack_of_floats(scope::Scope)
     return bind(scope, :q, :(R[$(number(scope, 1))])) do q
         push!(scope.reads, _ -> :(weigh($q)), _ -> :(length($q) > 1 ? pop!($q) : $q[1]))
-        push!(
-            scope.writes,
-            (at, value) -> :($(pick(at, (:push!, :pushfirst!)))($q, $value)),
-        )
+        push!(scope.writes, (at, value) -> :($(pick(at, (:push!, :pushfirst!)))($q, $value)))
     end
 end

@@ -37,10 +37,7 @@ function call(scope::Scope)
     end
     push!(body.args, :(return $(wrap(number(inner)))))
     definition = Expr(:function, :($name(x, y, s, n, calls)), body)
-    push!(
-        scope.generator.definitions,
-        chance(scope, 0.8) ? :(@noinline $definition) : definition,
-    )
+    push!(scope.generator.definitions, chance(scope, 0.8) ? :(@noinline $definition) : definition)
     function call_site(at::Scope)
         callee = has(at, :dynamic) && chance(at, 0.5) ? :(hide($name)) : name
         value = unwrap(:($callee($(array(at)), $(array(at)), $(number(at, 1)), n, 2)))

@@ -52,10 +52,7 @@ kind(verdict) = verdict isa Pair ? first(split(last(verdict), ':')) : verdict
 
 function shrunk(worker::Worker, program::Expr, modes::Vector, shapes::Tuple, verdict::Pair)
     failing = filter(mode -> first(verdict) in (first(mode), "some mode"), modes)
-    return shrink(
-        smaller -> kind(remote_judge(worker, smaller, failing, shapes)) == kind(verdict),
-        program,
-    )
+    return shrink(smaller -> kind(remote_judge(worker, smaller, failing, shapes)) == kind(verdict), program)
 end
 
 function main(case::Function, seeds::UnitRange{Int}, shrinks::Bool)
@@ -66,13 +63,10 @@ function main(case::Function, seeds::UnitRange{Int}, shrinks::Bool)
         counts[verdict isa Pair ? :failed : verdict] += 1
         if verdict isa Pair
             println("Seed $seed, $(first(verdict)): $(last(verdict))")
-            shrinks &&
-                println(program_text(shrunk(worker, program, modes, shapes, verdict)))
+            shrinks && println(program_text(shrunk(worker, program, modes, shapes, verdict)))
         end
         (seed % 50 == 0 || seed == last(seeds)) &&
-            println(
-                "Up to seed $seed: $(counts[:agreed]) agreed, $(counts[:failed]) failed, $(counts[:unfit]) unfit",
-            )
+            println("Up to seed $seed: $(counts[:agreed]) agreed, $(counts[:failed]) failed, $(counts[:unfit]) unfit")
         flush(stdout)
     end
     return counts[:failed] == 0 || exit(1)

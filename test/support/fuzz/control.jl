@@ -42,10 +42,7 @@ function open_loop(scope::Scope)
     k, inner = fresh(scope, :k), inside(scope; may_break = true)
     test = condition(scope)
     push!(inner.indices, k)
-    return sequence(
-        :($k = 0),
-        Expr(:while, :(($k += 1) <= 3 && ($k == 1 || $test)), block(inner)),
-    )
+    return sequence(:($k = 0), Expr(:while, :(($k += 1) <= 3 && ($k == 1 || $test)), block(inner)))
 end
 
 function branch(scope::Scope)
@@ -54,9 +51,7 @@ function branch(scope::Scope)
 end
 
 function jump(scope::Scope)
-    scope.may_break &&
-        chance(scope, 0.8) &&
-        return :($(condition(scope)) && $(Expr(pick(scope, (:break, :continue)))))
+    scope.may_break && chance(scope, 0.8) && return :($(condition(scope)) && $(Expr(pick(scope, (:break, :continue)))))
     scope.may_return && scope.depth > 0 || return store(scope)
     return :($(condition(scope)) && return $(number(scope)))
 end
@@ -82,6 +77,4 @@ function handler(scope::Scope)
     return Expr(:try, body, e, recovery)
 end
 
-exception(scope::Scope) = scope.may_throw && chance(scope, 0.6) ?
-    raise(scope) :
-    handler(scope)
+exception(scope::Scope) = scope.may_throw && chance(scope, 0.6) ? raise(scope) : handler(scope)

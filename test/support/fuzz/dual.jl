@@ -31,13 +31,7 @@ end
 Base.:+(a::Dual, b::Dual) = chain(a.value + b.value, a, 1, b, 1)
 Base.:-(a::Dual, b::Dual) = chain(a.value - b.value, a, 1, b, -1)
 Base.:*(a::Dual, b::Dual) = chain(a.value * b.value, a, b.value, b, a.value)
-Base.:/(a::Dual, b::Dual) = chain(
-    a.value / b.value,
-    a,
-    1 / b.value,
-    b,
-    -a.value / b.value^2,
-)
+Base.:/(a::Dual, b::Dual) = chain(a.value / b.value, a, 1 / b.value, b, -a.value / b.value^2)
 Base.:-(a::Dual) = chain(-a.value, a, -1)
 Base.sin(a::Dual) = chain(sin(a.value), a, cos(a.value))
 Base.cos(a::Dual) = chain(cos(a.value), a, -sin(a.value))

@@ -16,10 +16,7 @@ function index(scope::Scope)
     (isempty(scope.indices) || chance(scope, 0.1)) && return pick(scope, (1, 2, 3, :n))
     i = recent(scope, scope.indices)
     chance(scope, 0.8) && return i
-    return pick(
-        scope,
-        (:(n + 1 - $i), :(($i + 1) ÷ 2), :(mod1(3 * $i, n)), :(max($i - 2, 1))),
-    )
+    return pick(scope, (:(n + 1 - $i), :(($i + 1) ÷ 2), :(mod1(3 * $i, n)), :(max($i - 2, 1))))
 end
 
 function condition(scope::Scope)
@@ -31,8 +28,7 @@ function condition(scope::Scope)
             () -> :($(pick(scope, scope.indices)) > $(pick(scope, 1:4))),
         )
     chance(scope, 0.15) && return pick(scope, (:(n > 8), :(s == $EXACT), :(s != $EXACT)))
-    chance(scope, 0.15) &&
-        return Expr(pick(scope, (:&&, :||)), condition(scope), condition(scope))
+    chance(scope, 0.15) && return Expr(pick(scope, (:&&, :||)), condition(scope), condition(scope))
     return :($(pick(scope, (:<, :>)))($(read_float(scope)), $(literal(scope) / 2)))
 end
 
@@ -67,9 +63,7 @@ function operand(scope::Scope)
         return one_of(
             scope,
             () -> :($(condition(scope)) ? $(read_float(scope)) : $(read_float(scope))),
-            () -> :(
-                ifelse($(condition(scope)), $(read_float(scope)), R($(literal(scope))))
-            ),
+            () -> :(ifelse($(condition(scope)), $(read_float(scope)), R($(literal(scope))))),
         )
     return read_float(scope)
 end
@@ -78,9 +72,4 @@ number(scope::Scope, depth::Int = 2) = formula(() -> operand(scope), scope, dept
 
 store(scope::Scope, value = number(scope)) = recent(scope, scope.writes)(scope, value)
 
-declare_scalar(scope::Scope, value = number(scope)) = bind(
-    v -> add_scalar!(scope, v),
-    scope,
-    :v,
-    value,
-)
+declare_scalar(scope::Scope, value = number(scope)) = bind(v -> add_scalar!(scope, v), scope, :v, value)

@@ -47,9 +47,7 @@ function float_idiom(scope::Scope)
     return store(scope, pick(scope, values))
 end
 
-shape(scope::Scope) = :(
-    $(condition(scope)) ? Disc($(read_float(scope))) : Strip($(array(scope)), 2)
-)
+shape(scope::Scope) = :($(condition(scope)) ? Disc($(read_float(scope))) : Strip($(array(scope)), 2))
 
 function statement_idiom(scope::Scope)
     v, w, i, j = vector(scope), vector(scope), index(scope), index(scope)
@@ -64,26 +62,14 @@ function statement_idiom(scope::Scope)
 end
 
 function rows(scope::Scope)
-    return bind(
-        scope,
-        :rows,
-        :([$(array(scope)), copy($(array(scope))), $(array(scope))]),
-    ) do r
+    return bind(scope, :rows, :([$(array(scope)), copy($(array(scope))), $(array(scope))])) do r
         add_place!(scope, at -> :($r[mod1($(index(at)), 3)][$(index(at))]))
-        push!(
-            scope.actions,
-            at -> :($r[mod1($(index(at)), 3)] = $(array(at))),
-            _ -> :(reverse!($r)),
-        )
+        push!(scope.actions, at -> :($r[mod1($(index(at)), 3)] = $(array(at))), _ -> :(reverse!($r)))
     end
 end
 
 function named(scope::Scope)
-    return bind(
-        scope,
-        :nt,
-        :((; a = $(number(scope, 1)), k = 0x02, b = $(array(scope)))),
-    ) do t
+    return bind(scope, :nt, :((; a = $(number(scope, 1)), k = 0x02, b = $(array(scope))))) do t
         push!(scope.reads, at -> :($t.a * $t.b[$t.k]))
         push!(scope.writes, (at, value) -> :($t = merge($t, (; a = $value))))
     end
@@ -99,14 +85,5 @@ end
 
 idiom(scope::Scope) = pick(
     scope,
-    (
-        array_idiom,
-        array_idiom,
-        float_idiom,
-        float_idiom,
-        statement_idiom,
-        rows,
-        named,
-        shapes,
-    ),
+    (array_idiom, array_idiom, float_idiom, float_idiom, statement_idiom, rows, named, shapes),
 )(scope)

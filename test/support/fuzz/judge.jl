@@ -16,9 +16,7 @@ const LONG_SHAPES = ((84, false), (72, true))
 function random_input(trial::Trial, number::Int)
     rng = Xoshiro(100 * trial.seed + number)
     x, y, c = (2 .* rand(rng, trial.n) .- 1 for _ in 1:3)
-    return (; x, y = trial.shared ? x : y, c, s = number == 0 && trial.n == 5 ?
-        EXACT :
-        2 * rand(rng) - 1)
+    return (; x, y = trial.shared ? x : y, c, s = number == 0 && trial.n == 5 ? EXACT : 2 * rand(rng) - 1)
 end
 
 point(trial::Trial) = random_input(trial, 0)
@@ -32,8 +30,7 @@ function instantiate(program::Expr, prelude::Module)
     home = Module()
     Core.eval(home, Expr(:using, Expr(:., fullname(prelude)...)))
     # The oracle runs each program only a few times.
-    prelude === Oracle &&
-        Core.eval(home, :(Base.Experimental.@compiler_options compile = min))
+    prelude === Oracle && Core.eval(home, :(Base.Experimental.@compiler_options compile = min))
     return Core.eval(home, program)
 end
 
@@ -54,8 +51,7 @@ function expectations(f, shapes::Tuple)
     found = []
     for (n, shared) in shapes, seed in 1:3
         expected = expectation(f, Trial(n, shared, seed))
-        expected === nothing ||
-            (push!(found, Trial(n, shared, seed) => expected); seed > 1 && break)
+        expected === nothing || (push!(found, Trial(n, shared, seed) => expected); seed > 1 && break)
     end
     return found
 end
@@ -63,43 +59,23 @@ end
 # What follows is not compiled again for each program.
 @nospecialize
 
-annotate(value, lanes::Tuple) = length(lanes) == 1 ?
-    Duplicated(value, only(lanes)) :
-    BatchDuplicated(value, lanes)
-arrays(at, lanes) = (
-    annotate(at.x, map(v -> v.x, lanes)),
-    annotate(at.y, map(v -> v.y, lanes)),
-    Const(at.c),
-)
+annotate(value, lanes::Tuple) = length(lanes) == 1 ? Duplicated(value, only(lanes)) : BatchDuplicated(value, lanes)
+arrays(at, lanes) = (annotate(at.x, map(v -> v.x, lanes)), annotate(at.y, map(v -> v.y, lanes)), Const(at.c))
 listed(results::Tuple) = Core.svec(results...)
 lanes_of(result, width::Int) = width == 1 ? (result,) : result
-with_results(lanes, results) = map(
-    (lane, s) -> (; lane.x, lane.y, s),
-    lanes,
-    lanes_of(results, length(lanes)),
-)
+with_results(lanes, results) = map((lane, s) -> (; lane.x, lane.y, s), lanes, lanes_of(results, length(lanes)))
 
 # Each of these runs a derivative at `at`, and gives the result and the lanes afterwards.
 
 function forward(f, at, lanes, n)
     args = (arrays(at, lanes)..., annotate(at.s, map(v -> v.s, lanes)), Const(n))
-    slopes, value = autodiff(
-        ForwardWithPrimal,
-        Const(f),
-        length(lanes) == 1 ? Duplicated : BatchDuplicated,
-        args...,
-    )
+    slopes, value = autodiff(ForwardWithPrimal, Const(f), length(lanes) == 1 ? Duplicated : BatchDuplicated, args...)
     return value, with_results(lanes, slopes)
 end
 
 function split_forward(f, at, lanes, n)
     args = (arrays(at, lanes)..., annotate(at.s, map(v -> v.s, lanes)), Const(n))
-    record, push = listed(autodiff_thunk(
-        ForwardSplit,
-        Const{typeof(f)},
-        Duplicated,
-        map(typeof, args)...,
-    ))
+    record, push = listed(autodiff_thunk(ForwardSplit, Const{typeof(f)}, Duplicated, map(typeof, args)...))
     tape, value = listed(record(Const(f), args...))
     return value, with_results(lanes, only(overwritten(at, push, Const(f), args..., tape)))
 end
@@ -109,26 +85,14 @@ function combined_reverse(f, at, lanes, n)
     (; x, y, s) = only(lanes)
     scale!(factor) = (x .*= factor; x === y || (y .*= factor))
     scale!(1 / s)
-    slopes, value = autodiff(
-        ReverseWithPrimal,
-        Const(f),
-        Active,
-        arrays(at, lanes)...,
-        Active(at.s),
-        Const(n),
-    )
+    slopes, value = autodiff(ReverseWithPrimal, Const(f), Active, arrays(at, lanes)..., Active(at.s), Const(n))
     scale!(s)
     return value, with_results(lanes, s * slopes[4])
 end
 
 function split_reverse(f, at, lanes, n)
     args = (arrays(at, lanes)..., Active(at.s), Const(n))
-    augmented, backward = listed(autodiff_thunk(
-        ReverseSplitWithPrimal,
-        Const{typeof(f)},
-        Active,
-        map(typeof, args)...,
-    ))
+    augmented, backward = listed(autodiff_thunk(ReverseSplitWithPrimal, Const{typeof(f)}, Active, map(typeof, args)...))
     tape, value, _ = listed(augmented(Const(f), args...))
     seeds = length(lanes) == 1 ? only(lanes).s : map(v -> v.s, lanes)
     slopes = overwritten(at, backward, Const(f), args..., seeds, tape)
@@ -150,9 +114,7 @@ modes_for(seed::Integer) = [
     ("reverse", combined_reverse, 1),
     seed % 8 == 1 ?
         ("split forward", split_forward, 1) :
-        isodd(seed) ?
-            ("split reverse", split_reverse, 1) :
-            ("batched split reverse", split_reverse, 2),
+        isodd(seed) ? ("split reverse", split_reverse, 1) : ("batched split reverse", split_reverse, 2),
 ]
 
 "What [`judge`](@ref) takes for a seed of either family of programs."
@@ -170,23 +132,12 @@ NaN for the others. Throws if the program's own results are wrong.
 function products(derivative, width::Int, f, trial::Trial, expected)
     is_forward, at = derivative in (forward, split_forward), point(trial)
     given, other = is_forward ? (direction, weights) : (weights, direction)
-    value, lanes = @invokelatest derivative(
-        f,
-        at,
-        ntuple(k -> given(trial, k), width),
-        trial.n,
-    )
-    for (found, wanted) in zip(
-            [at.x; at.y; at.c; value],
-            [expected.x; expected.y; expected.c; expected.s],
-        )
+    value, lanes = @invokelatest derivative(f, at, ntuple(k -> given(trial, k), width), trial.n)
+    for (found, wanted) in zip([at.x; at.y; at.c; value], [expected.x; expected.y; expected.c; expected.s])
         abs(found - wanted.value) <= expected.tolerance * (1 + abs(found) + wanted.size) ||
             error("an output is $found, not $(wanted.value)")
     end
-    matrix = [
-        k <= width ? inner_product(lanes[k], other(trial, j)) : NaN
-        for j in 1:DIRECTIONS, k in 1:DIRECTIONS
-    ]
+    matrix = [k <= width ? inner_product(lanes[k], other(trial, j)) : NaN for j in 1:DIRECTIONS, k in 1:DIRECTIONS]
     all(isfinite, matrix[:, 1:width]) || error("a derivative is not finite")
     return is_forward ? matrix : permutedims(matrix)
 end
@@ -208,19 +159,14 @@ function judge(program::Expr, modes::Vector, shapes::Tuple = SHAPES)
     f = instantiate(program, Plain)
     for (trial, expected) in trials
         sums = [inner_product(weights(trial, j), expected) for j in 1:DIRECTIONS]
-        tolerance = expected.tolerance *
-            (1 + sum(output -> output.size, [expected.x; expected.y; expected.s]))
-        results = ["the oracle" => [
-            sums[j].slopes[k]
-            for j in 1:DIRECTIONS, k in 1:DIRECTIONS
-        ]]
+        tolerance = expected.tolerance * (1 + sum(output -> output.size, [expected.x; expected.y; expected.s]))
+        results = ["the oracle" => [sums[j].slopes[k] for j in 1:DIRECTIONS, k in 1:DIRECTIONS]]
         for (name, derivative, width) in modes
             found = try
                 products(derivative, width, f, trial, expected)
             catch failure
                 failure isa InterruptException && rethrow()
-                return name =>
-                    "$(nameof(typeof(failure))): $(sprint(showerror, failure)) at $trial"
+                return name => "$(nameof(typeof(failure))): $(sprint(showerror, failure)) at $trial"
             end
             for (other, wanted) in results
                 any(>(tolerance), abs.(found - wanted)) &&

@@ -23,13 +23,7 @@ function affine_loop(scope::Scope, total::Symbol, fixed::Vector)
         pick(scope, (total, :($(vector(scope))[$i]), affine_place(scope, i, fixed))),
         :($(value()) / 4),
     )
-    ranges = (
-        :(2:(n - 1)),
-        :(2:(n - 1)),
-        :((n - 1):-1:2),
-        :(2:2:(n - 1)),
-        :(max(2, $(last(fixed))):(n - 1)),
-    )
+    ranges = (:(2:(n - 1)), :(2:(n - 1)), :((n - 1):-1:2), :(2:2:(n - 1)), :(max(2, $(last(fixed))):(n - 1)))
     body = sequence((assignment() for _ in 1:pick(scope, (1, 1, 2)))...)
     return Expr(:for, :($i = $(pick(scope, ranges))), body)
 end
@@ -46,15 +40,9 @@ function kernel(scope::Scope)
         affine_loop(scope, total, Any[1, 3])
     else
         inner = affine_loop(scope, total, Any[1, j])
-        chance(scope, 0.2) &&
-            (inner = Expr(:if, pick(scope, (:(n > 8), :(isodd($j)), :($j < 3))), inner))
+        chance(scope, 0.2) && (inner = Expr(:if, pick(scope, (:(n > 8), :(isodd($j)), :($j < 3))), inner))
         after = pick(scope, (:($total /= 2), :($(vector(scope))[$j] = sin($total))))
         Expr(:for, :($j = 1:min(n, 4)), sequence(inner, after))
     end
-    return sequence(
-        views,
-        :($total = s),
-        chance(scope, 0.8) ? :(@inbounds $loop) : loop,
-        store(scope, :($total / n)),
-    )
+    return sequence(views, :($total = s), chance(scope, 0.8) ? :(@inbounds $loop) : loop, store(scope, :($total / n)))
 end

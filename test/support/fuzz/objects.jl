@@ -1,17 +1,12 @@
 # Random structs, unions, and containers whose types are known only at run time.
 
-padded(scope::Scope) = :(
-    Padded($(condition(scope)), $(number(scope, 1)), 7, $(index(scope)))
-)
+padded(scope::Scope) = :(Padded($(condition(scope)), $(number(scope, 1)), 7, $(index(scope))))
 
 "Declares what `place(scope)` names, a `Padded` that can be assigned to."
 function add_padded!(scope::Scope, place)
     push!(scope.reads, at -> :((p -> p.flag ? p.wide : p.wide / p.count)($(place(at)))))
     push!(scope.reads, at -> :($(place(at)).wide))
-    push!(
-        scope.writes,
-        (at, value) -> :($(place(at)) = Padded($(condition(at)), $value, 3, 2)),
-    )
+    push!(scope.writes, (at, value) -> :($(place(at)) = Padded($(condition(at)), $value, 3, 2)))
     return nothing
 end
 
@@ -38,18 +33,13 @@ function single(scope::Scope)
 end
 
 function cell(scope::Scope)
-    make(at, next) = :(
-        Cell(1, $(number(at, 1)), $(array(at)), $(padded(at)), nothing, $next)
-    )
+    make(at, next) = :(Cell(1, $(number(at, 1)), $(array(at)), $(padded(at)), nothing, $next))
     return bind(scope, :c, make(scope, :nothing)) do c
         add_scalar!(scope, :($c.value))
         add_vector!(scope, :($c.items))
         add_padded!(scope, _ -> :($c.inner))
         push!(scope.reads, _ -> :(something($c.maybe, something($c.next, $c).value)))
-        push!(
-            scope.writes,
-            (at, value) -> :($c.maybe = $(condition(at)) ? $value : nothing),
-        )
+        push!(scope.writes, (at, value) -> :($c.maybe = $(condition(at)) ? $value : nothing))
         push!(
             scope.actions,
             at -> :($c.items = $(array(at))),
@@ -63,10 +53,7 @@ end
 function tuple_of_floats(scope::Scope)
     return bind(scope, :t, :(($(number(scope, 1)), $(number(scope, 1)), R(0.4)))) do t
         push!(scope.reads, at -> :($t[mod1($(index(at)), 3)]))
-        push!(
-            scope.writes,
-            (at, value) -> :($t = ($t[3], $value, $t[mod1($(index(at)), 2)])),
-        )
+        push!(scope.writes, (at, value) -> :($t = ($t[3], $value, $t[mod1($(index(at)), 2)])))
     end
 end
 
@@ -112,11 +99,7 @@ union_statement(scope::Scope) = one_of(
     () -> mixed(scope, (_, value) -> value, (_, u) -> u),
     () -> mixed(scope, (_, value) -> value, (_, u) -> u),
     () -> mixed(scope, (type, value) -> :(Ref{Union{R, $type}}($value)), content),
-    () -> mixed(
-        scope,
-        (type, value) -> :(fill!(Vector{Union{R, $type}}(undef, n), $value)),
-        element,
-    ),
+    () -> mixed(scope, (type, value) -> :(fill!(Vector{Union{R, $type}}(undef, n), $value)), element),
 )
 
 function dictionary(scope::Scope)

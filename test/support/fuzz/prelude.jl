@@ -74,9 +74,7 @@ blend(t; weight = R(0.5), offset = 0.1) = weight * t + offset
 
 hide(x) = Base.inferencebarrier(x)
 
-@inline as_float(member, ::Type{Other}) where {Other} = member isa R ?
-    member :
-    as_float(member::Other)
+@inline as_float(member, ::Type{Other}) where {Other} = member isa R ? member : as_float(member::Other)
 as_float(::Union{Nothing, Missing}) = R(0.2)
 as_float(i::Int) = R(i) / 9
 as_float(p::Padded) = p.wide

@@ -29,10 +29,7 @@ function statement(scope::Scope)
 end
 
 "Some statements. A store comes last, so that what they declare has a use."
-block(scope::Scope) = sequence(
-    (statement(scope) for _ in 1:pick(scope, 0:2))...,
-    store(scope),
-)
+block(scope::Scope) = sequence((statement(scope) for _ in 1:pick(scope, 0:2))..., store(scope))
 
 "Removes line numbers, and opens blocks that are directly in blocks."
 tidy(code) = code isa LineNumberNode ? nothing : code
@@ -55,21 +52,13 @@ function random_program(seed::Integer)
     features = randsubseq(rng, collect(keys(STATEMENTS)), rand(rng, (0.15, 0.25, 0.4)))
     append!(features, randsubseq(rng, [:loops, :loops, :math], 0.6))
     scope = function_scope(Generator(rng, features, [], 0, rand(rng, 3:10)))
-    chance(scope, 0.5) ?
-        add_array!(scope, :c) :
-        push!(scope.reads, at -> :(c[$(index(at))]))
+    chance(scope, 0.5) ? add_array!(scope, :c) : push!(scope.reads, at -> :(c[$(index(at))]))
     body = sequence()
     while scope.generator.statements_left > 0
         push!(body.args, statement(scope))
     end
-    push!(
-        body.args,
-        :(return s + $(number(scope)) + $(read_float(scope)) * weigh($(vector(scope)))),
-    )
-    return tidy(sequence(
-        scope.generator.definitions...,
-        Expr(:function, :(program(x, y, c, s, n)), body),
-    ))
+    push!(body.args, :(return s + $(number(scope)) + $(read_float(scope)) * weigh($(vector(scope)))))
+    return tidy(sequence(scope.generator.definitions..., Expr(:function, :(program(x, y, c, s, n)), body)))
 end
 
 program_text(program::Expr) = join(program.args, "\n")

@@ -45,10 +45,7 @@ has(scope::Scope, feature::Symbol) = feature in scope.generator.features
 fresh(scope::Scope, prefix) = Symbol(prefix, scope.generator.names += 1)
 
 "Prefers what was declared last."
-recent(scope::Scope, list) = list[max(
-    pick(scope, eachindex(list)),
-    pick(scope, eachindex(list)),
-)]
+recent(scope::Scope, list) = list[max(pick(scope, eachindex(list)), pick(scope, eachindex(list)))]
 
 "Calls one of the functions."
 one_of(scope::Scope, makers...) = pick(scope, makers)()
@@ -56,10 +53,7 @@ one_of(scope::Scope, makers...) = pick(scope, makers)()
 "Declares a float that `place(scope)` names, to read and to assign to."
 function add_place!(scope::Scope, place)
     push!(scope.reads, place)
-    push!(
-        scope.writes,
-        (at, value) -> Expr(pick(at, (:(=), :(=), :+=, :-=, :*=)), place(at), value),
-    )
+    push!(scope.writes, (at, value) -> Expr(pick(at, (:(=), :(=), :+=, :-=, :*=)), place(at), value))
     return nothing
 end
 

@@ -125,16 +125,11 @@ end
 Like [`random_program`](@ref), for lengths that are multiples of 12.
 """
 function random_updates(seed::Integer)
-    scope = Scope(;
-        generator = Generator(Xoshiro(seed), [], [], 0, 0),
-        vectors = Any[:x, :y],
-    )
+    scope = Scope(; generator = Generator(Xoshiro(seed), [], [], 0, 0), vectors = Any[:x, :y])
     body = sequence(:(total = s))
     chance(scope, 0.3) && push!(body.args, second_name(scope))
     for _ in 1:pick(scope, (1, 1, 1, 2))
-        maker = chance(scope, 0.8) ?
-            strided_updates :
-            pick(scope, (reinterpreted, callback_statement))
+        maker = chance(scope, 0.8) ? strided_updates : pick(scope, (reinterpreted, callback_statement))
         push!(body.args, maker(scope))
     end
     push!(body.args, :(return total))

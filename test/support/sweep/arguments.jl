@@ -62,14 +62,7 @@ const SPARSE = Kind("sparse", compressed, entries([1, 2, 4, 5, 6, 8, 9]))
 const SPARSE_VECTOR = Kind("sparsevec", v -> SparseVector(3, [1, 2, 3], copy(v)), VECTORS)
 
 "What a parameter without a type may get."
-const PLAIN = [
-    VECTOR,
-    SCALAR,
-    MATRIX,
-    constant("sin", _ -> sin),
-    constant("*", _ -> *),
-    constant("2", _ -> 2),
-]
+const PLAIN = [VECTOR, SCALAR, MATRIX, constant("sin", _ -> sin), constant("*", _ -> *), constant("2", _ -> 2)]
 
 "In order of preference."
 const KINDS = [
@@ -83,11 +76,7 @@ const KINDS = [
     Kind("Hermitian", v -> Hermitian(square(v)), entries(1:9))
     Kind("Diagonal", v -> Diagonal(copy(v)), VECTORS)
     Kind("UpperTriangular", v -> UpperTriangular(square(v)), entries(1:9))
-    Kind(
-        "Tridiagonal",
-        v -> Tridiagonal(v[1:2], v[3:5], v[6:7]),
-        entries([2, 6, 1, 5, 9, 4, 8]),
-    )
+    Kind("Tridiagonal", v -> Tridiagonal(v[1:2], v[3:5], v[6:7]), entries([2, 6, 1, 5, 9, 4, 8]))
     Kind("SymTridiagonal", v -> SymTridiagonal(v[1:3], v[4:5]), entries([1, 5, 9, 4, 8]))
     Kind("Bidiagonal", v -> Bidiagonal(v[1:3], v[4:5], :U), entries([1, 5, 9, 4, 8]))
     Kind("xI", v -> v[1] * I, SCALARS)

@@ -63,18 +63,8 @@ end
 
 function Call((; name, f)::Subject, kinds::Vector{Kind}, has_dims::Bool)
     builders = Tuple(kind.build for kind in kinds)
-    text = string(
-        name,
-        '(',
-        join((kind.name for kind in kinds), ", "),
-        has_dims ? "; dims)" : ")",
-    )
-    P = Program{
-        typeof(f),
-        typeof(builders),
-        has_dims,
-        endswith(name, '!') && name ∉ DESTROYS,
-    }
+    text = string(name, '(', join((kind.name for kind in kinds), ", "), has_dims ? "; dims)" : ")")
+    P = Program{typeof(f), typeof(builders), has_dims, endswith(name, '!') && name ∉ DESTROYS}
     return Call(text, P(f, builders), kinds)
 end
 
@@ -124,9 +114,7 @@ function candidates(subject::Subject, method::Method)
     filter!(lists) do kinds
         call = Tuple{typeof(subject.f), Any[kind.type for kind in kinds]...}
         all(is_constant, kinds) && return false
-        return call <: method.sig &&
-            Base._which(call; raise = false) !== nothing &&
-            which(call) === method
+        return call <: method.sig && Base._which(call; raise = false) !== nothing && which(call) === method
     end
     return sort!(lists; by = rank_of)
 end
@@ -149,13 +137,9 @@ function calls_of(subject::Subject)
             k === nothing && continue
             varied = [replace(tried[k], variation) for variation in VARIATIONS]
             for kinds in unique([[tried[k]]; varied])
-                accepts(subject, kinds, has_dims) &&
-                    push!(calls, Call(subject, kinds, has_dims))
+                accepts(subject, kinds, has_dims) && push!(calls, Call(subject, kinds, has_dims))
             end
         end
     end
-    return sort!(
-        unique!(call -> call.name, calls);
-        by = call -> (rank_of(call.kinds), call.name),
-    )
+    return sort!(unique!(call -> call.name, calls); by = call -> (rank_of(call.kinds), call.name))
 end

@@ -72,9 +72,7 @@ function run_worker(report::String)
     if endswith(read(report, String), '\t')
         open(io -> println(io, "crashed\t0\t0\tthe worker crashed or hung"), report, "a")
     elseif !success(worker)
-        error(
-            "the worker stopped outside a derivative, in `$(remaining_functions(report)[1].name)`",
-        )
+        error("the worker stopped outside a derivative, in `$(remaining_functions(report)[1].name)`")
     end
     return nothing
 end
@@ -91,10 +89,7 @@ function summarise(report::String)
     tally = ["$(count(c -> c[3] == String(o), calls)) $o" for o in Sweep.OUTCOMES]
     points = sum(fields -> parse(Int, fields[4]), calls; init = 0)
     functions = length(unique(first.(calls)))
-    println(
-        "$(length(calls)) calls of $functions functions at $points points: ",
-        join(tally, ", "),
-    )
+    println("$(length(calls)) calls of $functions functions at $points points: ", join(tally, ", "))
     return passed
 end
 

@@ -27,8 +27,7 @@ const NEVER_CALLED = Symbol.(split(
 const UNREPEATABLE = (:similar, :resize!, :objectid)
 
 function is_outside(method::Method)
-    return Base.moduleroot(method.module) === Base &&
-        basename(String(method.file)) in OUTSIDE_FILES
+    return Base.moduleroot(method.module) === Base && basename(String(method.file)) in OUTSIDE_FILES
 end
 
 "A function with its name. The sweep's own code is not compiled again for each one that is held so."
@@ -45,9 +44,7 @@ function callable_methods(subject::Subject)
 end
 
 function is_excluded(name::Symbol)
-    return name in NEVER_CALLED ||
-        name in UNREPEATABLE ||
-        startswith(String(name), r"@|unsafe_")
+    return name in NEVER_CALLED || name in UNREPEATABLE || startswith(String(name), r"@|unsafe_")
 end
 
 "Each function once, under its own name."

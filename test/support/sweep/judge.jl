@@ -16,10 +16,7 @@ function points_of(call::Call)
     return map(sort!(chosen)) do choice
         parts = [kind.points[k] for (kind, k) in zip(call.kinds, choice)]
         # Two generic arguments of one kind must differ.
-        x = [
-            last(parts[i]) * (choice[i] == 1 ? 1.07^(i - 1) : 1.0)
-            for i in eachindex(parts)
-        ]
+        x = [last(parts[i]) * (choice[i] == 1 ? 1.07^(i - 1) : 1.0) for i in eachindex(parts)]
         return join(filter(!isempty, first.(parts)), ", ") => x
     end
 end
@@ -74,12 +71,7 @@ end
 function forward_gradient(call::Call, x::Point)
     sweeps = map(1:sum(length, x)) do i
         Random.seed!(1)
-        return autodiff(
-            ForwardWithPrimal,
-            call.program,
-            Duplicated,
-            Duplicated(x, axis(x, i)),
-        )
+        return autodiff(ForwardWithPrimal, call.program, Duplicated, Duplicated(x, axis(x, i)))
     end
     return sweeps[1][2], first.(sweeps)
 end
@@ -89,23 +81,15 @@ const OUTCOMES = (:unfit, :right, :refused, :crashed, :wrong)
 
 severity(outcome::Symbol) = findfirst(==(outcome), OUTCOMES)
 
-function outcome_at(
-    differentiate::Function,
-    call::Call,
-    x::Point,
-    y::Float64,
-    expected::Vector,
-)
+function outcome_at(differentiate::Function, call::Call, x::Point, y::Float64, expected::Vector)
     value, gradient = try
         differentiate(call, x)
     catch failure
         failure isa InterruptException && rethrow()
-        is_refusal = failure isa EnzymeRSError &&
-            !occursin("internal error", failure.message)
+        is_refusal = failure isa EnzymeRSError && !occursin("internal error", failure.message)
         return is_refusal ? :refused : :crashed, first(sprint(showerror, failure), 200)
     end
-    isapprox(value, y; rtol = 1.0e-9, atol = 1.0e-9) ||
-        return :wrong, "the value $value for $y"
+    isapprox(value, y; rtol = 1.0e-9, atol = 1.0e-9) || return :wrong, "the value $value for $y"
     is_close(gradient, expected) && return :right, ""
     return :wrong, "$(round.(gradient; digits = 4)) for $(round.(expected; digits = 4))"
 end
@@ -127,7 +111,5 @@ function judge(call::Call)
         # What fails at the first point may be compiled again at each.
         compared == 1 && worst in (:refused, :crashed) && break
     end
-    return worst,
-        compared,
-        worst in (:unfit, :right) ? "" : "$failures times, first $detail"
+    return worst, compared, worst in (:unfit, :right) ? "" : "$failures times, first $detail"
 end

@@ -22,14 +22,7 @@ end
 
 function with_scalar_result(trial::Trial, @nospecialize(y))
     y isa Float && return trial
-    return Trial(
-        Weighted(trial.f),
-        trial.values,
-        trial.varied,
-        trial.rtol,
-        trial.step,
-        trial.rng,
-    )
+    return Trial(Weighted(trial.f), trial.values, trial.varied, trial.rtol, trial.step, trial.rng)
 end
 
 "Adds random seeds to shadows, and gives them. A float in a box cannot be replaced between sweeps."
@@ -47,12 +40,7 @@ function seed_parts!(trial::Trial, parts::Vector{Any})
 end
 
 "Runs both sweeps, and gives what was observed, each lane's seeds, and the reverse sweep's result."
-function split_sweeps(
-    trial::Trial,
-    args::Vector,
-    values::Vector{Any},
-    lanes::Vector{Vector{Any}},
-)
+function split_sweeps(trial::Trial, args::Vector, values::Vector{Any}, lanes::Vector{Vector{Any}})
     f, width = annotate(trial.f), length(lanes)
     R = typeof(trial.f(deepcopy(trial.values)...))
     RA = guess_activity(R, Reverse).name.wrapper
@@ -67,20 +55,12 @@ function split_sweeps(
         push!(results, RA <: Mixed ? (given[] = parts[1]) : parts[1])
     end
     # A rule that keeps what it should have copied reads this.
-    replace_floats!(
-        Returns(NaN),
-        Any[x for x in Any[y, values[trial.varied]...] if is_tree(typeof(x))]
-    )
+    replace_floats!(Returns(NaN), Any[x for x in Any[y, values[trial.varied]...] if is_tree(typeof(x))])
     seed = RA <: Active ? (width == 1 ? results[1] : Tuple(results),) : ()
     return found, seeds, backward(f, args..., seed..., tape)[1]
 end
 
-function combined_sweeps(
-    trial::Trial,
-    args::Vector,
-    values::Vector{Any},
-    lanes::Vector{Vector{Any}},
-)
+function combined_sweeps(trial::Trial, args::Vector, values::Vector{Any}, lanes::Vector{Vector{Any}})
     derivatives, y = autodiff(ReverseWithPrimal, annotate(trial.f), Active, args...)
     found = outputs_of(trial, y, values)
     return found, [pushfirst!(zero.(found[2:end]), [1.0])], derivatives
@@ -99,10 +79,7 @@ function check_adjoints(trial::Trial, mode::Symbol)
         shadow = width == 1 ? given : given[lane]
         terms = floats_of(arg isa Mixed ? shadow[] : shadow) .* direction
         tangents, noise = finite_tangents(trial, position, direction)
-        expected = reduce(
-            vcat,
-            map((seed, tangent) -> seed .* tangent, seeds[lane], tangents),
-        )
+        expected = reduce(vcat, map((seed, tangent) -> seed .* tangent, seeds[lane], tangents))
         # The terms of either sum may cancel.
         margin = trial.rtol * magnitude(expected) + sum(noise .* magnitude.(seeds[lane]))
         what = "a weighted derivative along argument $position"

@@ -1,30 +1,20 @@
 # Reads and changes the floats of any value as one list.
 
 "Types that leave one triangle of their matrix undefined."
-const HalfStored = Union{
-    LinearAlgebra.UpperOrLowerTriangular,
-    Symmetric,
-    Hermitian,
-    LinearAlgebra.Cholesky,
-}
+const HalfStored = Union{LinearAlgebra.UpperOrLowerTriangular, Symmetric, Hermitian, LinearAlgebra.Cholesky}
 
 stored_half(x::LinearAlgebra.UpperOrLowerTriangular) = (x.data, LinearAlgebra.uplo_char(x))
 stored_half(x::Union{Symmetric, Hermitian}) = (x.data, x.uplo)
 stored_half(x::LinearAlgebra.Cholesky) = (x.factors, x.uplo)
 
 "Replaces each float by `new(float)`, in place in what is mutable. Each object is visited once."
-Base.@nospecializeinfer function replace_floats!(
-    @nospecialize(new),
-    @nospecialize(x),
-    seen::IdSet{Any} = IdSet{Any}(),
-)
+Base.@nospecializeinfer function replace_floats!(@nospecialize(new), @nospecialize(x), seen::IdSet{Any} = IdSet{Any}())
     x isa Float && return oftype(x, new(x))
     holds_floats(typeof(x)) && !is_inactive(typeof(x)) || return x
     ismutable(x) && (x in seen ? (return x) : push!(seen, x))
     if x isa HalfStored && stored_half(x)[1] isa Matrix
         A, uplo = stored_half(x)
-        A in seen ||
-            update_triangle!((i, j) -> replace_floats!(new, A[i, j], seen), A, uplo)
+        A in seen || update_triangle!((i, j) -> replace_floats!(new, A[i, j], seen), A, uplo)
         push!(seen, A)
         return x
     elseif x isa Union{Storage, Dict}
@@ -50,11 +40,7 @@ function floats_of(@nospecialize(x), seen::IdSet{Any} = IdSet{Any}())
     return floats
 end
 
-function add_floats!(
-    @nospecialize(x),
-    floats::Vector{Float64},
-    seen::IdSet{Any} = IdSet{Any}(),
-)
+function add_floats!(@nospecialize(x), floats::Vector{Float64}, seen::IdSet{Any} = IdSet{Any}())
     remaining = reverse(floats)
     return replace_floats!(float -> float + pop!(remaining), x, seen)
 end

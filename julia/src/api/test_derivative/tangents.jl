@@ -3,20 +3,14 @@
 function check_tangents(trial::Trial, mode::Symbol)
     f, width = annotate(trial.f), mode === :batched_forward ? 2 : 1
     for position in trial.varied, _ in 1:(2 ÷ width)
-        values, directions = deepcopy(trial.values),
-            [random_direction(trial, position) for _ in 1:width]
+        values, directions = deepcopy(trial.values), [random_direction(trial, position) for _ in 1:width]
         lanes = zero_lanes(values, width)
         for (lane, direction) in zip(lanes, directions)
             lane[position] = add_floats!(lane[position], direction)
         end
         args = trial_arguments(trial, values, lanes, Forward)
         dy, y = if mode === :split_forward
-            record, push = autodiff_thunk(
-                ForwardSplit,
-                typeof(f),
-                Duplicated,
-                map(typeof, args)...,
-            )
+            record, push = autodiff_thunk(ForwardSplit, typeof(f), Duplicated, map(typeof, args)...)
             tape, value = record(f, args...)
             push(f, args..., tape)[1], value
         else

@@ -1,13 +1,6 @@
 # Compares every mode with finite differences. Speed does not matter here, and compile time does.
 
-const TESTED_MODES = (
-    :forward,
-    :batched_forward,
-    :split_forward,
-    :reverse,
-    :split_reverse,
-    :batched_reverse,
-)
+const TESTED_MODES = (:forward, :batched_forward, :split_forward, :reverse, :split_reverse, :batched_reverse)
 
 """
     EnzymeRS.test_derivative(f, args...; rtol, step, modes)
@@ -32,25 +25,14 @@ Base.@nospecializeinfer function test_derivative(
     modes = TESTED_MODES,
 )
     for mode in modes
-        mode in TESTED_MODES ||
-            refuse(
-                "Choose among $TESTED_MODES.",
-                "`test_derivative` has no mode ",
-                repr(mode),
-                ".",
-            )
+        mode in TESTED_MODES || refuse("Choose among $TESTED_MODES.", "`test_derivative` has no mode ", repr(mode), ".")
     end
     varied = Int[i for (i, x) in enumerate(args) if is_differentiated(x)]
-    isempty(varied) &&
-        refuse(
-            "Pass an argument that holds floats.",
-            "`test_derivative` has nothing to vary.",
-        )
+    isempty(varied) && refuse("Pass an argument that holds floats.", "`test_derivative` has nothing to vary.")
     values = Any[unwrap_type(plain(x)) for x in args]
     y, is_narrow = f(deepcopy(values)...), Ref(false)
     replace_floats!(x -> (is_narrow[] |= !(x isa Float64); x), Any[y, values[varied]])
-    rtol, step = something(rtol, is_narrow[] ? 1.0e-2 : 1.0e-6),
-        something(step, is_narrow[] ? 1.0e-2 : 1.0e-4)
+    rtol, step = something(rtol, is_narrow[] ? 1.0e-2 : 1.0e-6), something(step, is_narrow[] ? 1.0e-2 : 1.0e-4)
     trial = Trial(f, values, varied, Float64(rtol), Float64(step), Random.Xoshiro(1))
     for mode in modes
         if mode in (:forward, :batched_forward, :split_forward)

@@ -13,10 +13,7 @@ end
 "The floats of the result and of each varied argument, leaving out what an earlier one shares."
 function outputs_of(trial::Trial, @nospecialize(y), values::Vector{Any})
     seen = IdSet{Any}()
-    return Vector{Float64}[
-        floats_of(part, seen)
-        for part in Any[y, values[trial.varied]...]
-    ]
+    return Vector{Float64}[floats_of(part, seen) for part in Any[y, values[trial.varied]...]]
 end
 
 function observed_at(trial::Trial, position::Int, offset::Vector{Float64})
@@ -39,21 +36,11 @@ function random_direction(trial::Trial, position::Int)
     return rand(trial.rng, length(floats_of(trial.values[position]))) .* 2 .- 1
 end
 
-function require_close(
-    trial::Trial,
-    mode::Symbol,
-    what::String,
-    found,
-    expected,
-    noise::Float64,
-)
+function require_close(trial::Trial, mode::Symbol, what::String, found, expected, noise::Float64)
     length(found) == length(expected) &&
         magnitude(found - expected) <= trial.rtol * magnitude(expected) + noise &&
         return nothing
-    shown(floats) = repr(
-        length(floats) == 1 ? floats[1] : floats;
-        context = (:limit => true, :compact => true),
-    )
+    shown(floats) = repr(length(floats) == 1 ? floats[1] : floats; context = (:limit => true, :compact => true))
     return refuse(
         "Check the rules that `f` calls. If `f` is not smooth here, move the point or change `step`.",
         "In the mode `:$mode`, $what is ",
@@ -64,9 +51,7 @@ function require_close(
     )
 end
 
-part_name(trial::Trial, part::Int) = part == 1 ?
-    "the result" :
-    "the final value of argument $(trial.varied[part - 1])"
+part_name(trial::Trial, part::Int) = part == 1 ? "the result" : "the final value of argument $(trial.varied[part - 1])"
 
 function check_values(trial::Trial, mode::Symbol, found::Vector{Vector{Float64}})
     values = deepcopy(trial.values)
@@ -77,27 +62,17 @@ function check_values(trial::Trial, mode::Symbol, found::Vector{Vector{Float64}}
 end
 
 "The annotated arguments, given a list of all the arguments' shadows for each lane."
-function trial_arguments(
-    trial::Trial,
-    values::Vector{Any},
-    lanes::Vector{Vector{Any}},
-    mode::Mode,
-)
+function trial_arguments(trial::Trial, values::Vector{Any}, lanes::Vector{Vector{Any}}, mode::Mode)
     return map(eachindex(values)) do i
         x, dxs = values[i], Tuple(Any[lane[i] for lane in lanes])
         i in trial.varied || return Const(x)
         kind = guess_activity(typeof(x), mode)
         kind <: Active && return Active(x)
         if kind <: Mixed
-            return length(dxs) == 1 ?
-                MixedDuplicated(x, Ref(dxs[1])) :
-                BatchMixedDuplicated(x, map(Ref, dxs))
+            return length(dxs) == 1 ? MixedDuplicated(x, Ref(dxs[1])) : BatchMixedDuplicated(x, map(Ref, dxs))
         end
         return length(dxs) == 1 ? Duplicated(x, dxs[1]) : BatchDuplicated(x, dxs)
     end
 end
 
-zero_lanes(values::Vector{Any}, width::Int) = Vector{Any}[
-    make_zero(deepcopy(values))
-    for _ in 1:width
-]
+zero_lanes(values::Vector{Any}, width::Int) = Vector{Any}[make_zero(deepcopy(values)) for _ in 1:width]

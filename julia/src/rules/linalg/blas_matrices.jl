@@ -23,12 +23,7 @@ function clear_undefined!(C::AbstractArray, β::Number)
 end
 
 "`C = α * P + β * C`"
-function scale_into!(
-    C::AbstractVecOrMat{T},
-    α::Number,
-    P::AbstractVecOrMat{T},
-    β::Number,
-) where {T}
+function scale_into!(C::AbstractVecOrMat{T}, α::Number, P::AbstractVecOrMat{T}, β::Number) where {T}
     check_size(C, size(P, 1), size(P, 2))
     iszero(β) && clear_undefined!(C, β)
     a, b = T(α), T(β)
@@ -46,12 +41,7 @@ function scale_triangle_into!(
 ) where {T}
     check_size(C, size(P)...)
     if iszero(β)
-        clear_undefined!(
-            uplo == 'U' ?
-                LinearAlgebra.UpperTriangular(C) :
-                LinearAlgebra.LowerTriangular(C),
-            β,
-        )
+        clear_undefined!(uplo == 'U' ? LinearAlgebra.UpperTriangular(C) : LinearAlgebra.LowerTriangular(C), β)
     end
     a, b = T(α), T(β)
     return update_triangle!(C, check_option(uplo, 'U', 'L')) do i, j
@@ -75,15 +65,7 @@ function overlay(
     return scale_into!(C, α, product(A, blas_operation(left), B, blas_operation(right)), β)
 end
 
-function overlay(
-    ::typeof(BLAS.gemv!),
-    op::AbstractChar,
-    α::Number,
-    A::Operand,
-    x::Operand,
-    β::Number,
-    y::Operand,
-)
+function overlay(::typeof(BLAS.gemv!), op::AbstractChar, α::Number, A::Operand, x::Operand, β::Number, y::Operand)
     return scale_into!(y, α, product(A, blas_operation(op), x, 'N'), β)
 end
 
@@ -98,40 +80,20 @@ function overlay(
     β::Number,
     C::Operand,
 )
-    return scale_triangle_into!(
-        C,
-        uplo,
-        α,
-        product(A, blas_operation(left), B, blas_operation(right)),
-        β,
-        false,
-    )
+    return scale_triangle_into!(C, uplo, α, product(A, blas_operation(left), B, blas_operation(right)), β, false)
 end
 
-function overlay(
-    f::Union{typeof(BLAS.ger!), typeof(BLAS.geru!)},
-    α::Number,
-    x::Operand,
-    y::Operand,
-    A::Operand,
-)
+function overlay(f::Union{typeof(BLAS.ger!), typeof(BLAS.geru!)}, α::Number, x::Operand, y::Operand, A::Operand)
     return scale_into!(A, α, product(x, 'N', y, f === BLAS.ger! ? 'C' : 'T'), true)
 end
 
 "`op(A) * B` or `B * op(A)`."
 function sided_product(side::AbstractChar, A::Matrix, op::Char, B::AbstractVecOrMat)
-    return check_option(side, 'L', 'R') == 'L' ?
-        product(A, op, B, 'N') :
-        product(B, 'N', A, op)
+    return check_option(side, 'L', 'R') == 'L' ? product(A, op, B, 'N') : product(B, 'N', A, op)
 end
 
 "`A * flip(B)`, or `flip(A) * B` unless `op` is `'N'`."
-function gram_product(
-    op::AbstractChar,
-    flip::Char,
-    A::AbstractVecOrMat,
-    B::AbstractVecOrMat,
-)
+function gram_product(op::AbstractChar, flip::Char, A::AbstractVecOrMat, B::AbstractVecOrMat)
     is_outer = blas_operation(op) == 'N'
     return product(A, is_outer ? 'N' : flip, B, is_outer ? flip : 'N')
 end
@@ -165,29 +127,11 @@ for (is_hermitian, mm, mv, r, rk, r2k, bmv, pmv) in (
             β::Number,
             y::Operand,
         )
-            return scale_into!(
-                y,
-                α,
-                product(unfolded(A, check_option(uplo, 'U', 'L'), $is_hermitian), x),
-                β,
-            )
+            return scale_into!(y, α, product(unfolded(A, check_option(uplo, 'U', 'L'), $is_hermitian), x), β)
         end
 
-        function overlay(
-            ::typeof(BLAS.$r),
-            uplo::AbstractChar,
-            α::Number,
-            x::Operand,
-            A::Operand,
-        )
-            return scale_triangle_into!(
-                A,
-                uplo,
-                α,
-                product(x, 'N', x, $flip),
-                true,
-                $is_hermitian,
-            )
+        function overlay(::typeof(BLAS.$r), uplo::AbstractChar, α::Number, x::Operand, A::Operand)
+            return scale_triangle_into!(A, uplo, α, product(x, 'N', x, $flip), true, $is_hermitian)
         end
 
         function overlay(
@@ -199,14 +143,7 @@ for (is_hermitian, mm, mv, r, rk, r2k, bmv, pmv) in (
             β::Number,
             C::Operand,
         )
-            return scale_triangle_into!(
-                C,
-                uplo,
-                α,
-                gram_product(op, $flip, A, A),
-                β,
-                $is_hermitian,
-            )
+            return scale_triangle_into!(C, uplo, α, gram_product(op, $flip, A, A), β, $is_hermitian)
         end
 
         function overlay(
@@ -220,11 +157,7 @@ for (is_hermitian, mm, mv, r, rk, r2k, bmv, pmv) in (
             C::Operand,
         )
             P = gram_product(op, $flip, A, B)
-            both = tabulate(
-                (i, j) -> α * P[i, j] + $mirror(α * P[j, i]),
-                eltype(P),
-                size(P)...,
-            )
+            both = tabulate((i, j) -> α * P[i, j] + $mirror(α * P[j, i]), eltype(P), size(P)...)
             return scale_triangle_into!(C, uplo, true, both, β, $is_hermitian)
         end
 
@@ -239,12 +172,7 @@ for (is_hermitian, mm, mv, r, rk, r2k, bmv, pmv) in (
             y::Operand,
         )
             stored(i, j) = A[(uplo == 'U' ? k + 1 : 1) + i - j, j]
-            return scale_into!(
-                y,
-                α,
-                band_product(stored, uplo, Int(k), x, $is_hermitian),
-                β,
-            )
+            return scale_into!(y, α, band_product(stored, uplo, Int(k), x, $is_hermitian), β)
         end
 
         function overlay(
@@ -257,28 +185,16 @@ for (is_hermitian, mm, mv, r, rk, r2k, bmv, pmv) in (
             y::AbstractArray{T},
         ) where {T <: BlasFloat}
             stored(i, j) = A[packed_index(uplo, length(x), i, j)]
-            scale_into!(
-                vec(y),
-                α,
-                band_product(stored, uplo, length(x), vec(x), $is_hermitian),
-                β,
-            )
+            scale_into!(vec(y), α, band_product(stored, uplo, length(x), vec(x), $is_hermitian), β)
             return y
         end
     end
 end
 
-packed_index(uplo::AbstractChar, n::Int, i::Int, j::Int) = i +
-    (uplo == 'U' ? j : 2n - j) * (j - 1) ÷ 2
+packed_index(uplo::AbstractChar, n::Int, i::Int, j::Int) = i + (uplo == 'U' ? j : 2n - j) * (j - 1) ÷ 2
 
 "`A * x` for a symmetric or Hermitian `A` with `width` diagonals beside the main one in the triangle that is `stored`."
-function band_product(
-    stored::F,
-    uplo::AbstractChar,
-    width::Int,
-    x::AbstractVector{T},
-    is_hermitian::Bool,
-) where {F, T}
+function band_product(stored::F, uplo::AbstractChar, width::Int, x::AbstractVector{T}, is_hermitian::Bool) where {F, T}
     n, is_upper = length(x), check_option(uplo, 'U', 'L') == 'U'
     y = zeros(T, n)
     for j in 1:n
@@ -306,20 +222,13 @@ function overlay(
     op, P = blas_operation(op), zeros(eltype(y), length(y))
     for j in axes(A, 2), i in max(1, j - above):min(m, j + below)
         entry = A[above + 1 + i - j, j]
-        op == 'N' ?
-            (P[i] += entry * x[j]) :
-            (P[j] += (op == 'C' ? conj(entry) : entry) * x[i])
+        op == 'N' ? (P[i] += entry * x[j]) : (P[j] += (op == 'C' ? conj(entry) : entry) * x[i])
     end
     return scale_into!(y, α, P, β)
 end
 
-function overlay(
-    ::typeof(BLAS.spr!),
-    uplo::AbstractChar,
-    α::Real,
-    x::AbstractArray{T},
-    A::AbstractArray{T},
-) where {T <: BlasReal}
+function overlay(::typeof(BLAS.spr!), uplo::AbstractChar, α::Real, x::AbstractArray{T}, A::AbstractArray{T}) where {T <:
+    BlasReal}
     n, is_upper = length(x), check_option(uplo, 'U', 'L') == 'U'
     for j in 1:n, i in (is_upper ? (1:j) : (j:n))
         A[packed_index(uplo, n, i, j)] += T(α) * x[i] * x[j]

@@ -27,14 +27,7 @@ function overlay(
     return triangular_product!(B, side, uplo, op, diag, α, A)
 end
 
-function overlay(
-    ::typeof(BLAS.trmv!),
-    uplo::AbstractChar,
-    op::AbstractChar,
-    diag::AbstractChar,
-    A::Operand,
-    x::Operand,
-)
+function overlay(::typeof(BLAS.trmv!), uplo::AbstractChar, op::AbstractChar, diag::AbstractChar, A::Operand, x::Operand)
     return triangular_product!(x, 'L', uplo, op, diag, true, A)
 end
 
@@ -52,13 +45,6 @@ function overlay(
     return update!((i, j) -> times(eltype(B)(α), B[i, j]), B)
 end
 
-function overlay(
-    ::typeof(BLAS.trsv!),
-    uplo::AbstractChar,
-    op::AbstractChar,
-    diag::AbstractChar,
-    A::Operand,
-    x::Operand,
-)
+function overlay(::typeof(BLAS.trsv!), uplo::AbstractChar, op::AbstractChar, diag::AbstractChar, A::Operand, x::Operand)
     return divide_left!(x, A, Char(uplo), blas_operation(op), Char(diag))
 end

@@ -12,19 +12,14 @@ EnzymeRules.mutates(::Determinant, _, _) = Val((1,))
 
 @noinline function (determinant::Determinant)(y::Vector, A::AbstractMatrix)
     F = LinearAlgebra.lu!(Matrix(A); check = false)
-    y[1], y[2] = determinant.is_logarithm ?
-        LinearAlgebra.logabsdet(F) :
-        (LinearAlgebra.det(F), 0)
+    y[1], y[2] = determinant.is_logarithm ? LinearAlgebra.logabsdet(F) : (LinearAlgebra.det(F), 0)
     return Sealed(F), LinearAlgebra.issuccess(F)
 end
 
 "The adjoint of the adjugate, which a singular matrix has too."
 function cofactors(A::AbstractMatrix)
     U, s, V = LinearAlgebra.svd(A)
-    others = [
-        prod(s[j] for j in eachindex(s) if j != i; init = one(eltype(s)))
-        for i in eachindex(s)
-    ]
+    others = [prod(s[j] for j in eachindex(s) if j != i; init = one(eltype(s))) for i in eachindex(s)]
     return conj(LinearAlgebra.det(U * V')) * U * (others .* V')
 end
 
@@ -33,17 +28,10 @@ const SINGULAR_DETERMINANT = Undefined(
     "Write out the determinant, or move away from this point.",
 )
 
-function determinant_gradient(
-    determinant::Determinant,
-    (factors, is_regular),
-    y::Vector{T},
-    A,
-) where {T}
+function determinant_gradient(determinant::Determinant, (factors, is_regular), y::Vector{T}, A) where {T}
     n = size(A, 1)
     if !is_regular
-        G = determinant.is_logarithm ?
-            fill(T(NaN), n, n) :
-            call_inactive(cofactors, A)::Matrix{T}
+        G = determinant.is_logarithm ? fill(T(NaN), n, n) : call_inactive(cofactors, A)::Matrix{T}
         SINGULAR_DETERMINANT(G, A)
         return G
     end

@@ -4,11 +4,7 @@
 const Solvable = Union{BlasFloat, Int}
 const RightHandSide{T} = Union{DenseVectorOrMatrix{T}, Flipped{T, Dense{T, 2}}}
 
-function overlay(
-    ::typeof(\),
-    A::DenseMatrixOrFlipped{<:Solvable},
-    B::RightHandSide{<:Solvable},
-)
+function overlay(::typeof(\), A::DenseMatrixOrFlipped{<:Solvable}, B::RightHandSide{<:Solvable})
     T = promote_type(float(eltype(A)), eltype(B))
     size(A, 1) == size(A, 2) || return least_squares(dense_copy(T, A), dense_copy(T, B))
     check_size(B, size(A, 1), size(B, 2))
@@ -36,17 +32,10 @@ function overlay(::typeof(LinearAlgebra.pinv), A::Dense{T, 2}) where {T <: BlasF
     return adjoint_copy(least_squares(adjoint_copy(A), identity_matrix(T, n)))
 end
 
-function overlay(
-    f::typeof(Core.kwcall),
-    options::NamedTuple,
-    ::typeof(LinearAlgebra.pinv),
-    A::Dense{<:BlasFloat, 2},
-)
+function overlay(f::typeof(Core.kwcall), options::NamedTuple, ::typeof(LinearAlgebra.pinv), A::Dense{<:BlasFloat, 2})
     # The singular vectors need not have derivatives where the pseudoinverse has.
     has_full_rank = call_inactive(f, options, LinearAlgebra.rank, A) == minimum(size(A))
-    return has_full_rank ?
-        LinearAlgebra.pinv(A) :
-        original(f, options, LinearAlgebra.pinv, A)
+    return has_full_rank ? LinearAlgebra.pinv(A) : original(f, options, LinearAlgebra.pinv, A)
 end
 
 function determinant(A::AbstractMatrix{T}, is_logarithm::Bool) where {T}
@@ -56,21 +45,14 @@ function determinant(A::AbstractMatrix{T}, is_logarithm::Bool) where {T}
     return y[1], y[2]
 end
 
-overlay(::typeof(LinearAlgebra.det), A::DenseMatrixOrFlipped{<:BlasFloat}) = determinant(
-    A,
-    false,
-)[1]
+overlay(::typeof(LinearAlgebra.det), A::DenseMatrixOrFlipped{<:BlasFloat}) = determinant(A, false)[1]
 
-function overlay(::typeof(LinearAlgebra.logabsdet), A::DenseMatrixOrFlipped{T}) where {T <:
-    BlasFloat}
+function overlay(::typeof(LinearAlgebra.logabsdet), A::DenseMatrixOrFlipped{T}) where {T <: BlasFloat}
     logarithm, sign = determinant(A, true)
     return real(logarithm), T <: Real ? sign : sign * cis(imag(logarithm))
 end
 
-function overlay(
-    f::Union{typeof(LinearAlgebra.det), typeof(LinearAlgebra.logdet)},
-    A::DenseSymmetric{<:BlasFloat},
-)
+function overlay(f::Union{typeof(LinearAlgebra.det), typeof(LinearAlgebra.logdet)}, A::DenseSymmetric{<:BlasFloat})
     y = f(unfolded(A))
     return A isa Hermitian ? real(y) : y
 end

@@ -1,9 +1,7 @@
 # Eigenvalues. LAPACK computes every value, and `spectra.jl` has the derivatives.
 
 "The phase that keeps `x`, which is real, so when it varies. Its value is one."
-keeping_real(x::T) where {T} = T <: Real || iszero(x) ?
-    one(T) :
-    graft_parts(one(T), conj(x) * sign(real(x)) / abs(x))
+keeping_real(x::T) where {T} = T <: Real || iszero(x) ? one(T) : graft_parts(one(T), conj(x) * sign(real(x)) / abs(x))
 
 "Gives each column the derivative that keeps its entry in the row `pivot(column)` real."
 function keep_real!(pivot::F, V::Matrix{T}) where {F, T}
@@ -26,22 +24,12 @@ function completed_eigen(A::Matrix, values::Vector, vectors::Matrix, offset::Int
 end
 
 "Some eigenvalues of the Hermitian `A`, and their vectors if there are any, with their derivatives."
-function hermitian_spectrum(
-    A::Matrix{T},
-    uplo::AbstractChar,
-    values::Vector,
-    vectors::Matrix{T},
-    offset::Int,
-) where {T}
-    λ, V = call_inactive(completed_eigen, A, values, vectors, offset)::Tuple{
-        Vector{real(T)},
-        Matrix{T},
-    }
+function hermitian_spectrum(A::Matrix{T}, uplo::AbstractChar, values::Vector, vectors::Matrix{T}, offset::Int) where {T}
+    λ, V = call_inactive(completed_eigen, A, values, vectors, offset)::Tuple{Vector{real(T)}, Matrix{T}}
     Eigensystem(offset .+ (1:(isempty(vectors) ? 0 : size(vectors, 2))), true)(λ, V, A)
     chosen = tabulate((i, j) -> V[i, offset + j], T, size(vectors)...)
     # The reduction to a real tridiagonal matrix leaves this row real.
-    return λ[offset .+ (1:length(values))],
-        keep_real!(Returns(uplo == 'U' ? size(A, 1) : 1), chosen)
+    return λ[offset .+ (1:length(values))], keep_real!(Returns(uplo == 'U' ? size(A, 1) : 1), chosen)
 end
 
 "The number of eigenvalues below those that LAPACK's arguments select."
@@ -49,10 +37,7 @@ function spectrum_offset(A::Matrix, range::AbstractChar, first::Integer, values:
     range == 'I' && return Int(first) - 1
     (range == 'A' || isempty(values)) && return 0
     λ = LinearAlgebra.eigvals(Hermitian(A))
-    return argmin(
-        offset -> sum(abs, λ[offset .+ eachindex(values)] - values),
-        0:(length(λ) - length(values)),
-    )
+    return argmin(offset -> sum(abs, λ[offset .+ eachindex(values)] - values), 0:(length(λ) - length(values)))
 end
 
 function overlay(
@@ -68,18 +53,7 @@ function overlay(
     tolerance::AbstractFloat,
 )
     whole = unfolded(A, uplo)
-    values, vectors = call_inactive(
-        f,
-        job,
-        range,
-        uplo,
-        copy(whole),
-        low,
-        high,
-        first,
-        last,
-        tolerance,
-    )
+    values, vectors = call_inactive(f, job, range, uplo, copy(whole), low, high, first, last, tolerance)
     offset = call_inactive(spectrum_offset, whole, range, first, values)
     return eigenpairs(hermitian_spectrum(whole, uplo, values, vectors, offset)..., whole)
 end
@@ -92,13 +66,7 @@ function overlay(
 )
     T, whole = eltype(A), unfolded(A, uplo)
     found = call_inactive(f, 'V', uplo, copy(whole))::Tuple{Vector{real(T)}, Matrix{T}}
-    values, vectors = hermitian_spectrum(
-        whole,
-        uplo,
-        found[1],
-        job == 'V' ? found[2] : Matrix{T}(undef, 0, 0),
-        0,
-    )
+    values, vectors = hermitian_spectrum(whole, uplo, found[1], job == 'V' ? found[2] : Matrix{T}(undef, 0, 0), 0)
     return job == 'V' ? eigenpairs(values, assign!(A, vectors), whole) : values
 end
 
@@ -108,14 +76,7 @@ const OTHER_PENCIL = Undefined(
 )
 
 # With `B = U' * U`, the problem `A * x = λ * B * x` is an ordinary one for `U * x`.
-function overlay(
-    f::typeof(LAPACK.sygvd!),
-    kind::Integer,
-    job::AbstractChar,
-    uplo::AbstractChar,
-    A::Operand,
-    B::Operand,
-)
+function overlay(f::typeof(LAPACK.sygvd!), kind::Integer, job::AbstractChar, uplo::AbstractChar, A::Operand, B::Operand)
     if kind != 1
         OTHER_PENCIL(nothing, [A B])
         return call_inactive(f, kind, job, uplo, A, B)
@@ -130,17 +91,9 @@ function overlay(
     return values, assign!(A, divide_left!(vectors, U, 'U', 'N')), B
 end
 
-function tridiagonal_matrix(
-    diagonal::AbstractVector{T},
-    beside::AbstractVector{T},
-) where {T}
+function tridiagonal_matrix(diagonal::AbstractVector{T}, beside::AbstractVector{T}) where {T}
     n = length(diagonal)
-    return tabulate(
-        (i, j) -> i == j ? diagonal[i] : abs(i - j) == 1 ? beside[min(i, j)] : zero(T),
-        T,
-        n,
-        n,
-    )
+    return tabulate((i, j) -> i == j ? diagonal[i] : abs(i - j) == 1 ? beside[min(i, j)] : zero(T), T, n, n)
 end
 
 function overlay(
@@ -155,28 +108,13 @@ function overlay(
     last::Integer,
 )
     whole = tridiagonal_matrix(diagonal, beside)
-    values, found = call_inactive(
-        f,
-        job,
-        range,
-        dense_copy(diagonal),
-        dense_copy(beside),
-        low,
-        high,
-        first,
-        last,
-    )
+    values, found = call_inactive(f, job, range, dense_copy(diagonal), dense_copy(beside), low, high, first, last)
     vectors = job == 'V' ? found : similar(found, 0, 0)
     offset = call_inactive(spectrum_offset, whole, range, first, values)
     return eigenpairs(hermitian_spectrum(whole, 'U', values, vectors, offset)..., whole)
 end
 
-function overlay(
-    f::typeof(LAPACK.stev!),
-    job::AbstractChar,
-    diagonal::Operand,
-    beside::Operand,
-)
+function overlay(f::typeof(LAPACK.stev!), job::AbstractChar, diagonal::Operand, beside::Operand)
     whole = tridiagonal_matrix(diagonal, beside)
     found = call_inactive(f, job, dense_copy(diagonal), dense_copy(beside))
     values, vectors = hermitian_spectrum(whole, 'U', found..., 0)
@@ -189,12 +127,7 @@ function real_row(V::Matrix, j::Int, is_hermitian::Bool)
 end
 
 # A plain matrix that happens to be Hermitian need not stay so, but `eigen` would read one triangle.
-function general_spectrum(
-    values::Vector,
-    V::Matrix{T},
-    A::AbstractMatrix,
-    has_vectors::Bool,
-) where {T}
+function general_spectrum(values::Vector, V::Matrix{T}, A::AbstractMatrix, has_vectors::Bool) where {T}
     λ, vectors = copy(values), copy(V)
     whole = dense_copy(T, A)
     Eigensystem(has_vectors ? ALL_VECTORS : 1:0, false)(λ, vectors, whole)
@@ -224,12 +157,7 @@ function overlay(
     result = if values isa Vector{R}
         general_spectrum(values, vectors::Matrix{eltype(A)}, A, has_vectors)
     else
-        general_spectrum(
-            values::Vector{Complex{R}},
-            vectors::Matrix{Complex{R}},
-            A,
-            has_vectors,
-        )
+        general_spectrum(values::Vector{Complex{R}}, vectors::Matrix{Complex{R}}, A, has_vectors)
     end
     return has_vectors ? LinearAlgebra.Eigen(result[1], result[2]) : result[1]
 end

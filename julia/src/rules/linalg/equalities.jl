@@ -18,9 +18,7 @@ const CHECKS_SCALARS = Dict(
 )
 
 "Functions that have no algorithm for a matrix without the structure that they test for."
-const CHECKS_STRUCTURE = split(
-    "cholesky cholesky! bunchkaufman! bunchkaufman_native! Bidiagonal",
-)
+const CHECKS_STRUCTURE = split("cholesky cholesky! bunchkaufman! bunchkaufman_native! Bidiagonal")
 
 "The modules whose code is differentiated. The others of these libraries wrap C."
 function is_matrix_library(scope::Module)
@@ -46,9 +44,7 @@ function skips_by_value(owner::Module, caller::Method)
     wraps_iszero(caller) && return true
     library, name = nameof(Base.moduleroot(owner)), source_name(caller)
     # The closures of LinearAlgebra are the predicates of `all` and `any`.
-    library === :LinearAlgebra &&
-        occursin(r"##|^#\d+$", String(caller.name)) &&
-        return false
+    library === :LinearAlgebra && occursin(r"##|^#\d+$", String(caller.name)) && return false
     return !is_predicate(name) && name ∉ CHECKS_SCALARS[library]
 end
 
@@ -64,9 +60,7 @@ overlay(test::StructureTest, A::AbstractMatrix{<:FloatNumber}) = original(test, 
 
 function overlay_within(caller::Method, ::Type{<:StructureTest})
     name = source_name(caller)
-    is_shortcut = is_matrix_library(caller.module) &&
-        !is_predicate(name) &&
-        name ∉ CHECKS_STRUCTURE
+    is_shortcut = is_matrix_library(caller.module) && !is_predicate(name) && name ∉ CHECKS_STRUCTURE
     return is_shortcut ? has_lasting_structure : overlay
 end
 
@@ -93,8 +87,7 @@ function overlay(f::typeof(LinearAlgebra.norm), x, p::Float)
 end
 
 # The general formula divides by zero where this takes its shortcuts.
-function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <:
-    FloatNumber}
+function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <: FloatNumber}
     # The rotation jumps here.
     iszero(a) && (T <: Complex || iszero(b)) && return original(f, a, b)
     cosine, sine, r = call_inactive(f, a, b)

@@ -1,10 +1,7 @@
 # The matrix exponential.
 
 "The numerator of the diagonal Padé approximant of degree 13 to the exponential."
-const PADE = Tuple(
-    Float64(binomial(13, k) // prod(big(26 - k + 1):26; init = big(1)))
-    for k in 0:13
-)
+const PADE = Tuple(Float64(binomial(13, k) // prod(big(26 - k + 1):26; init = big(1))) for k in 0:13)
 
 "The 1-norm up to which that approximant is exact in `Float64`, from Higham's analysis of 2005."
 const PADE_RADIUS = 5.4
@@ -28,17 +25,9 @@ function overlay(::typeof(LinearAlgebra.exp!), A::Dense{T, 2}) where {T <: BlasF
     X6 = product(X2, X4)
     # The sum of every second term, from the coefficient `k` on.
     function series(k::Int)
-        high = tabulate(
-            (i, j) -> c[k + 8] * X2[i, j] + c[k + 10] * X4[i, j] + c[k + 12] * X6[i, j],
-            T,
-            n,
-            n,
-        )
+        high = tabulate((i, j) -> c[k + 8] * X2[i, j] + c[k + 10] * X4[i, j] + c[k + 12] * X6[i, j], T, n, n)
         low = tabulate(
-            (i, j) -> c[k] * (i == j) +
-                c[k + 2] * X2[i, j] +
-                c[k + 4] * X4[i, j] +
-                c[k + 6] * X6[i, j],
+            (i, j) -> c[k] * (i == j) + c[k + 2] * X2[i, j] + c[k + 4] * X4[i, j] + c[k + 6] * X6[i, j],
             T,
             n,
             n,
@@ -46,10 +35,7 @@ function overlay(::typeof(LinearAlgebra.exp!), A::Dense{T, 2}) where {T <: BlasF
         return add_to!(low, product(X6, high))
     end
     even, odd = series(1), product(X, series(2))
-    E = squared(
-        solve_square!(signed_sum(even, 1, odd), signed_sum(even, -1, odd)),
-        halvings,
-    )
+    E = squared(solve_square!(signed_sum(even, 1, odd), signed_sum(even, -1, odd)), halvings)
     Y = tabulate((i, j) -> E[i, j] * (scales[i] / scales[j]), T, n, n)
     # Callers rely on exact symmetry.
     call_inactive(LinearAlgebra.ishermitian, whole) || return Y

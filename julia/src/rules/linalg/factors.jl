@@ -15,9 +15,7 @@ EnzymeRules.mutates(::CholeskyFactor, _) = Val((1,))
 @noinline (cholesky::CholeskyFactor)(A::AbstractMatrix) = LAPACK.potrf!(cholesky.uplo, A)[2]
 
 "A triangle of `A` as the upper one of a new matrix."
-upper_triangle(A::AbstractMatrix, uplo::Char) = uplo == 'U' ?
-    triangle(A, 'U') :
-    adjoint_copy(triangle(A, 'L'))
+upper_triangle(A::AbstractMatrix, uplo::Char) = uplo == 'U' ? triangle(A, 'U') : adjoint_copy(triangle(A, 'L'))
 
 "The upper triangle of `A`, with half the real part of its diagonal."
 function half_triangle!(A::AbstractMatrix{T}) where {T}
@@ -27,15 +25,7 @@ end
 function push_tangents!((; uplo)::CholeskyFactor, info::BlasInt, (A,), (dA,))
     info == 0 || return update_triangle!((_, _) -> eltype(A)(NaN), dA, uplo)
     U = upper_triangle(A, uplo)
-    dU = product(
-        half_triangle!(divide_right!(
-            divide_left!(unfolded(dA, uplo), U, 'U', 'C'),
-            U,
-            'U',
-            'N',
-        )),
-        U,
-    )
+    dU = product(half_triangle!(divide_right!(divide_left!(unfolded(dA, uplo), U, 'U', 'C'), U, 'U', 'N')), U)
     return update_triangle!((i, j) -> uplo == 'U' ? dU[i, j] : conj(dU[j, i]), dA, uplo)
 end
 
@@ -92,13 +82,7 @@ function push_tangents!(::SquareLU, _, (A,), (dA,))
     has_zero_pivot(A) && return fill!(dA, NaN)
     F = divide_right!(divide_left!(copy(dA), A, 'L', 'N', 'U'), A, 'U', 'N')
     below = packed(F, zero(F))
-    return assign!(
-        dA,
-        packed(
-            product(triangle(A, 'L', 'U'), below),
-            product(triangle(F, 'U'), triangle(A, 'U')),
-        ),
-    )
+    return assign!(dA, packed(product(triangle(A, 'L', 'U'), below), product(triangle(F, 'U'), triangle(A, 'U'))))
 end
 
 function pull_adjoints!(::SquareLU, _, (A,), (dA,))
@@ -114,21 +98,10 @@ function lu_factors(values::Matrix{T}, A::Matrix{T}) where {T}
     square = tabulate((i, j) -> graft_parts(values[i, j], A[i, j]), T, k, k)
     SquareLU()(square)
     m == n && return square
-    rest = tabulate(
-        (i, j) -> m > n ? A[k + i, j] : A[i, k + j],
-        T,
-        m > n ? m - k : k,
-        m > n ? k : n - k,
-    )
-    TriangularSolve(m > n ? 'R' : 'L', m > n ? 'U' : 'L', 'N', m > n ? 'N' : 'U')(
-        rest,
-        square,
-    )
+    rest = tabulate((i, j) -> m > n ? A[k + i, j] : A[i, k + j], T, m > n ? m - k : k, m > n ? k : n - k)
+    TriangularSolve(m > n ? 'R' : 'L', m > n ? 'U' : 'L', 'N', m > n ? 'N' : 'U')(rest, square)
     return tabulate(T, m, n) do i, j
-        return graft_parts(
-            values[i, j],
-            i > k ? rest[i - k, j] : j > k ? rest[i, j - k] : square[i, j],
-        )
+        return graft_parts(values[i, j], i > k ? rest[i - k, j] : j > k ? rest[i, j - k] : square[i, j])
     end
 end
 

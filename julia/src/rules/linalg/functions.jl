@@ -33,9 +33,7 @@ const Trigonometric = Union{map(typeof, (sin, cos, tan, sinh, cosh, tanh, cis)).
 function overlay(f::Spectral, A::Dense{<:BlasFloat, 2})
     f === exp && return LinearAlgebra.exp!(dense_copy(A))
     f isa Trigonometric || return matrix_function(f, A)
-    return call_inactive(LinearAlgebra.ishermitian, A) ?
-        hermitian_function(f, A) :
-        original(f, A)
+    return call_inactive(LinearAlgebra.ishermitian, A) ? hermitian_function(f, A) : original(f, A)
 end
 
 function overlay(
@@ -70,10 +68,7 @@ function vary_exponent!(Y::AbstractMatrix{T}, A::AbstractMatrix, p::Float) where
         ACTIVE_EXPONENT(unknown, [p])
         return add_to!(entries, unknown)
     end
-    L, change = dense_copy(complex(T), log(A isa SelfAdjoint ? A : whole))::Matrix{complex(
-        T,
-    )},
-        p - cut(p)
+    L, change = dense_copy(complex(T), log(A isa SelfAdjoint ? A : whole))::Matrix{complex(T)}, p - cut(p)
     exponent = tabulate((i, j) -> projected(T, change * L[i, j]), T, size(L)...)
     varied = product(dense_copy(Y), exp(exponent))
     update!((i, j) -> graft_parts(entries[i, j], varied[i, j]), entries)
@@ -81,14 +76,8 @@ function vary_exponent!(Y::AbstractMatrix{T}, A::AbstractMatrix, p::Float) where
 end
 
 whole_power(A::AbstractMatrix, p::Real) = LinearAlgebra.integerpow(A, p)
-whole_power(A::LinearAlgebra.SymTridiagonal, p::Real) = whole_power(
-    Symmetric(dense_copy(A)),
-    p,
-)
-fractional_power(A::AbstractMatrix, p::Real) = matrix_function(
-    call_inactive(power_of, p),
-    A,
-)
+whole_power(A::LinearAlgebra.SymTridiagonal, p::Real) = whole_power(Symmetric(dense_copy(A)), p)
+fractional_power(A::AbstractMatrix, p::Real) = matrix_function(call_inactive(power_of, p), A)
 
 function overlay(
     ::typeof(^),

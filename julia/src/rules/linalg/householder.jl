@@ -29,19 +29,11 @@ function qr_factors(packed::Matrix{T}, τ::Vector{T}, A::Matrix{T}) where {T}
     count = T <: Real && m == k ? max(k - 1, 0) : k
     complement = tabulate((i, j) -> (i == j) - Q[i, j], T, m, count)
     is_smooth = all(j -> !iszero(τ[j]), 1:count)
-    Y = is_smooth ?
-        lu_factors(call_inactive(reflector_values, packed, Q, count), complement) :
-        complement
+    Y = is_smooth ? lu_factors(call_inactive(reflector_values, packed, Q, count), complement) : complement
     result = tabulate(T, m, n) do i, j
-        return graft_parts(
-            packed[i, j],
-            j > k ? rest[i, j - k] : i <= j ? R[i, j] : Y[i, j],
-        )
+        return graft_parts(packed[i, j], j > k ? rest[i, j - k] : i <= j ? R[i, j] : Y[i, j])
     end
-    coefficients = update!(
-        (j, _) -> j <= count ? graft_parts(τ[j], Y[j, j]) : τ[j],
-        similar(τ),
-    )
+    coefficients = update!((j, _) -> j <= count ? graft_parts(τ[j], Y[j, j]) : τ[j], similar(τ))
     is_smooth || (TRIVIAL_REFLECTOR(result, A), TRIVIAL_REFLECTOR(coefficients, A))
     return result, coefficients
 end
@@ -54,27 +46,14 @@ function reflectors(packed::AbstractMatrix{T}, columns::UnitRange{Int}) where {T
 end
 
 "The upper triangular `T` for which `I - Y * T * Y'` is the product of the reflectors `Y`."
-function block_coefficients(
-    Y::Matrix{T},
-    τ::AbstractVector{T},
-    columns::UnitRange{Int},
-) where {T}
+function block_coefficients(Y::Matrix{T}, τ::AbstractVector{T}, columns::UnitRange{Int}) where {T}
     G = product(Y, 'C', Y, 'N')
     update!((i, j) -> τ[columns[i]] * G[i, j], G)
-    return divide_left!(
-        tabulate((i, j) -> i == j ? τ[columns[i]] : zero(T), T, size(G)...),
-        G,
-        'U',
-        'N',
-        'U',
-    )
+    return divide_left!(tabulate((i, j) -> i == j ? τ[columns[i]] : zero(T), T, size(G)...), G, 'U', 'N', 'U')
 end
 
 "Block number `block` of `count` columns, which are taken `width` at a time."
-block_columns(block::Int, width::Int, count::Int) = ((block - 1) * width + 1):min(
-        block * width,
-        count,
-    )
+block_columns(block::Int, width::Int, count::Int) = ((block - 1) * width + 1):min(block * width, count)
 
 "Multiplies `C` by `Q` or its adjoint. `coefficients(Y, columns)` gives the `T` of each block."
 function reflect!(
@@ -89,11 +68,7 @@ function reflect!(
     is_left, op = check_option(side, 'L', 'R') == 'L', blas_operation(op)
     blocks = cld(count, max(width, 1))
     for step in 1:blocks
-        columns = block_columns(
-            is_left == (op == 'N') ? blocks + 1 - step : step,
-            width,
-            count,
-        )
+        columns = block_columns(is_left == (op == 'N') ? blocks + 1 - step : step, width, count)
         Y = reflectors(packed, columns)
         T = coefficients(Y, columns)
         if is_left
@@ -107,99 +82,36 @@ end
 
 const REFLECTORS_PER_BLOCK = 32
 
-function reflect!(
-    C::Operand,
-    side::AbstractChar,
-    op::AbstractChar,
-    packed::Operand,
-    τ::Operand,
-    count::Int,
-)
-    return reflect!(
-        (Y, columns) -> block_coefficients(Y, τ, columns),
-        C,
-        side,
-        op,
-        packed,
-        count,
-        REFLECTORS_PER_BLOCK,
-    )
+function reflect!(C::Operand, side::AbstractChar, op::AbstractChar, packed::Operand, τ::Operand, count::Int)
+    return reflect!((Y, columns) -> block_coefficients(Y, τ, columns), C, side, op, packed, count, REFLECTORS_PER_BLOCK)
 end
 
-function overlay(
-    ::typeof(LAPACK.ormqr!),
-    side::AbstractChar,
-    op::AbstractChar,
-    A::Operand,
-    τ::Operand,
-    C::Operand,
-)
+function overlay(::typeof(LAPACK.ormqr!), side::AbstractChar, op::AbstractChar, A::Operand, τ::Operand, C::Operand)
     return reflect!(C, side, op, A, τ, length(τ))
 end
 
-function overlay(
-    ::typeof(LAPACK.gemqrt!),
-    side::AbstractChar,
-    op::AbstractChar,
-    A::Operand,
-    T::Operand,
-    C::Operand,
-)
+function overlay(::typeof(LAPACK.gemqrt!), side::AbstractChar, op::AbstractChar, A::Operand, T::Operand, C::Operand)
     return reflect!(C, side, op, A, size(T, 2), size(T, 1)) do _, columns
         k = length(columns)
-        return tabulate(
-            (i, j) -> i <= j ? T[i, columns[j]] : zero(eltype(T)),
-            eltype(T),
-            k,
-            k,
-        )
+        return tabulate((i, j) -> i <= j ? T[i, columns[j]] : zero(eltype(T)), eltype(T), k, k)
     end
 end
 
-function overlay(
-    ::typeof(LAPACK.orgqr!),
-    A::Operand,
-    τ::Operand,
-    count::Integer = length(τ),
-)
-    Q = reflect!(
-        identity_matrix(eltype(A), size(A, 1), minimum(size(A))),
-        'L',
-        'N',
-        A,
-        τ,
-        Int(count),
-    )
+function overlay(::typeof(LAPACK.orgqr!), A::Operand, τ::Operand, count::Integer = length(τ))
+    Q = reflect!(identity_matrix(eltype(A), size(A, 1), minimum(size(A))), 'L', 'N', A, τ, Int(count))
     assign!(view(A, :, 1:size(Q, 2)), Q)
     return size(Q) == size(A) ? A : A[:, 1:size(Q, 2)]
 end
 
 function overlay(f::typeof(LAPACK.geqrf!), A::Operand, τ::Operand)
     whole = dense_copy(A)
-    packed, coefficients = qr_factors(
-        call_inactive(f, copy(whole), Vector{eltype(A)}(undef, length(τ)))...,
-        whole,
-    )
+    packed, coefficients = qr_factors(call_inactive(f, copy(whole), Vector{eltype(A)}(undef, length(τ)))..., whole)
     return assign!(A, packed), assign!(τ, coefficients)
 end
 
-function overlay(
-    f::typeof(LAPACK.geqp3!),
-    A::Operand,
-    order::AbstractVector{BlasInt},
-    τ::Operand,
-)
-    values, found, _ = call_inactive(
-        f,
-        dense_copy(A),
-        order,
-        Vector{eltype(A)}(undef, length(τ)),
-    )
-    packed, coefficients = qr_factors(
-        values,
-        found,
-        tabulate((i, j) -> A[i, order[j]], eltype(A), size(A)...),
-    )
+function overlay(f::typeof(LAPACK.geqp3!), A::Operand, order::AbstractVector{BlasInt}, τ::Operand)
+    values, found, _ = call_inactive(f, dense_copy(A), order, Vector{eltype(A)}(undef, length(τ)))
+    packed, coefficients = qr_factors(values, found, tabulate((i, j) -> A[i, order[j]], eltype(A), size(A)...))
     return assign!(A, packed), assign!(τ, coefficients), order
 end
 

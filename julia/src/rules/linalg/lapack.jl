@@ -34,33 +34,20 @@ function overlay(
     return divide_left!(B, A, Char(uplo), blas_operation(op), Char(diag))
 end
 
-function overlay(
-    f::typeof(LAPACK.trtri!),
-    uplo::AbstractChar,
-    diag::AbstractChar,
-    A::Operand,
-)
+function overlay(f::typeof(LAPACK.trtri!), uplo::AbstractChar, diag::AbstractChar, A::Operand)
     diag != 'U' && has_zero_pivot(A) && return call_inactive(f, uplo, diag, A)
     X = divide_left!(identity_matrix(eltype(A), size(A, 1)), A, Char(uplo), 'N', Char(diag))
     return update_triangle!((i, j) -> diag == 'U' && i == j ? A[i, i] : X[i, j], A, uplo)
 end
 
-overlay(::typeof(LAPACK.potrf!), uplo::AbstractChar, A::Operand) = (
-    A,
-    CholeskyFactor(uplo)(A),
-)
+overlay(::typeof(LAPACK.potrf!), uplo::AbstractChar, A::Operand) = (A, CholeskyFactor(uplo)(A))
 
 function cholesky_solve!(B::Operand, A::Operand, uplo::Char)
     divide_left!(B, A, uplo, uplo == 'U' ? 'C' : 'N')
     return divide_left!(B, A, uplo, uplo == 'U' ? 'N' : 'C')
 end
 
-overlay(
-    ::typeof(LAPACK.potrs!),
-    uplo::AbstractChar,
-    A::Operand,
-    B::Operand,
-) = cholesky_solve!(B, A, Char(uplo))
+overlay(::typeof(LAPACK.potrs!), uplo::AbstractChar, A::Operand, B::Operand) = cholesky_solve!(B, A, Char(uplo))
 
 function overlay(f::typeof(LAPACK.potri!), uplo::AbstractChar, A::Operand)
     has_zero_pivot(A) && return call_inactive(f, uplo, A)
@@ -83,10 +70,7 @@ function overlay(f::typeof(LAPACK.pstrf!), uplo::AbstractChar, A::Operand, toler
     values, order, rank, info = call_inactive(f, uplo, copy(whole), tolerance)
     U = tabulate((i, j) -> whole[order[i], order[j]], eltype(A), size(A)...)
     rank == size(A, 1) ? CholeskyFactor(uplo)(U) : DEFICIENT_CHOLESKY(U, whole)
-    return update_triangle!((i, j) -> graft_parts(values[i, j], U[i, j]), A, uplo),
-        order,
-        rank,
-        info
+    return update_triangle!((i, j) -> graft_parts(values[i, j], U[i, j]), A, uplo), order, rank, info
 end
 
 function swap_rows!(A::AbstractVecOrMat, pivots::AbstractVector{<:Integer}, is_undone::Bool)
@@ -106,11 +90,7 @@ function factor_lu!(A::Operand, pivots::AbstractVector{BlasInt}, check::Bool)
     return A, copyto!(pivots, found), info
 end
 
-overlay(::typeof(LAPACK.getrf!), A::Operand, pivots::AbstractVector{BlasInt}) = factor_lu!(
-    A,
-    pivots,
-    true,
-)
+overlay(::typeof(LAPACK.getrf!), A::Operand, pivots::AbstractVector{BlasInt}) = factor_lu!(A, pivots, true)
 
 function overlay(
     ::typeof(Core.kwcall),
@@ -132,13 +112,7 @@ function lu_solve!(B::Operand, A::Operand, pivots::AbstractVector{BlasInt}, op::
     return is_plain ? B : swap_rows!(B, pivots, true)
 end
 
-function overlay(
-    ::typeof(LAPACK.getrs!),
-    op::AbstractChar,
-    A::Operand,
-    pivots::AbstractVector{BlasInt},
-    B::Operand,
-)
+function overlay(::typeof(LAPACK.getrs!), op::AbstractChar, A::Operand, pivots::AbstractVector{BlasInt}, B::Operand)
     return lu_solve!(B, A, pivots, blas_operation(op))
 end
 
@@ -148,11 +122,7 @@ function overlay(f::typeof(LAPACK.getri!), A::Operand, pivots::AbstractVector{Bl
 end
 
 function overlay(::typeof(LAPACK.gesv!), A::Operand, B::Operand)
-    _, pivots, info = factor_lu!(
-        A,
-        Vector{BlasInt}(undef, LinearAlgebra.checksquare(A)),
-        false,
-    )
+    _, pivots, info = factor_lu!(A, Vector{BlasInt}(undef, LinearAlgebra.checksquare(A)), false)
     LAPACK.chklapackerror(info)
     return lu_solve!(B, A, pivots, 'N'), A, pivots
 end

@@ -1,15 +1,7 @@
 # Dense linear algebra. A few `Routine`s have rules. Overlays express BLAS, LAPACK and the functions of
 # LinearAlgebra that inspect their arguments' values in those routines and in plain loops.
 
-using LinearAlgebra:
-    LinearAlgebra,
-    LAPACK,
-    BlasInt,
-    I,
-    Adjoint,
-    Transpose,
-    Symmetric,
-    Hermitian
+using LinearAlgebra: LinearAlgebra, LAPACK, BlasInt, I, Adjoint, Transpose, Symmetric, Hermitian
 
 include("routine.jl")
 include("matrices.jl")

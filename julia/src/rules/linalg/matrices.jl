@@ -1,18 +1,10 @@
 # Loops over matrices, which are quick to compile and to differentiate. A vector counts as a column.
 
 const Ranges = Tuple{Vararg{Union{Base.RangeIndex, Base.ReshapedUnitRange}}}
-const ReshapedView{T, N} = Base.ReshapedArray{
-    T,
-    N,
-    <:Base.FastContiguousSubArray{T, <:Any, <:Array},
-}
+const ReshapedView{T, N} = Base.ReshapedArray{T, N, <:Base.FastContiguousSubArray{T, <:Any, <:Array}}
 
 "Base's strided arrays. `StridedArray` also has those of other packages, such as arrays on devices."
-const Dense{T, N} = Union{
-    Array{T, N},
-    ReshapedView{T, N},
-    SubArray{T, N, <:Union{Array{T}, ReshapedView{T}}, <:Ranges},
-}
+const Dense{T, N} = Union{Array{T, N}, ReshapedView{T, N}, SubArray{T, N, <:Union{Array{T}, ReshapedView{T}}, <:Ranges}}
 
 const DenseVectorOrMatrix{T} = Union{Dense{T, 1}, Dense{T, 2}}
 const Flipped{T, A} = Union{Adjoint{T, <:A}, Transpose{T, <:A}}
@@ -53,40 +45,19 @@ is_in_triangle(uplo::AbstractChar, i::Int, j::Int) = uplo == 'U' ? i <= j : i >=
     return A
 end
 
-dense_copy(::Type{T}, A::AbstractMatrix) where {T} = tabulate(
-    (i, j) -> A[i, j],
-    T,
-    size(A)...,
-)
-dense_copy(::Type{T}, x::AbstractVector) where {T} = update!(
-    (i, _) -> x[i],
-    Vector{T}(undef, length(x)),
-)
+dense_copy(::Type{T}, A::AbstractMatrix) where {T} = tabulate((i, j) -> A[i, j], T, size(A)...)
+dense_copy(::Type{T}, x::AbstractVector) where {T} = update!((i, _) -> x[i], Vector{T}(undef, length(x)))
 dense_copy(A::AbstractVecOrMat) = dense_copy(eltype(A), A)
 
 "`A` itself if it is an array of `T` that the routines take, or else a copy."
 as_dense(::Type{T}, A::AbstractVecOrMat) where {T} = A isa Dense{T} ? A : dense_copy(T, A)
 
-identity_matrix(::Type{T}, rows::Int, columns::Int = rows) where {T} = tabulate(
-    ==,
-    T,
-    rows,
-    columns,
-)
+identity_matrix(::Type{T}, rows::Int, columns::Int = rows) where {T} = tabulate(==, T, rows, columns)
 
-adjoint_copy(A::AbstractVecOrMat{T}) where {T} = tabulate(
-    (i, j) -> conj(A[j, i]),
-    T,
-    size(A, 2),
-    size(A, 1),
-)
+adjoint_copy(A::AbstractVecOrMat{T}) where {T} = tabulate((i, j) -> conj(A[j, i]), T, size(A, 2), size(A, 1))
 
 "One triangle of `A`, with zeros in the other. `diag` is `'U'` for a diagonal of ones."
-function triangle(
-    A::AbstractMatrix{T},
-    uplo::AbstractChar,
-    diag::AbstractChar = 'N',
-) where {T}
+function triangle(A::AbstractMatrix{T}, uplo::AbstractChar, diag::AbstractChar = 'N') where {T}
     B = update_triangle!((i, j) -> A[i, j], zeros(T, size(A)), uplo)
     for i in 1:(diag == 'U' ? minimum(size(A)) : 0)
         B[i, i] = 1
@@ -95,11 +66,7 @@ function triangle(
 end
 
 "The symmetric or Hermitian matrix of which `A` has one triangle."
-function unfolded(
-    A::AbstractMatrix{T},
-    uplo::AbstractChar,
-    is_hermitian::Bool = true,
-) where {T}
+function unfolded(A::AbstractMatrix{T}, uplo::AbstractChar, is_hermitian::Bool = true) where {T}
     n = LinearAlgebra.checksquare(A)
     return tabulate(T, n, n) do i, j
         i == j && return is_hermitian ? T(real(A[i, i])) : A[i, i]
@@ -130,16 +97,10 @@ projected(::Type{T}, x::Number) where {T} = T <: Real ? T(real(x)) : T(x)
 
 "Adds `B` to `A`, unless that is `nothing`."
 add_to!(::Nothing, ::AbstractVecOrMat) = nothing
-add_to!(A::AbstractVecOrMat{T}, B::AbstractVecOrMat) where {T} = update!(
-    (i, j) -> A[i, j] + projected(T, B[i, j]),
-    A,
-)
+add_to!(A::AbstractVecOrMat{T}, B::AbstractVecOrMat) where {T} = update!((i, j) -> A[i, j] + projected(T, B[i, j]), A)
 
 "Sets `A` to `B`, or to its real part."
-assign!(A::AbstractVecOrMat{T}, B::AbstractVecOrMat) where {T} = update!(
-    (i, j) -> projected(T, B[i, j]),
-    A,
-)
+assign!(A::AbstractVecOrMat{T}, B::AbstractVecOrMat) where {T} = update!((i, j) -> projected(T, B[i, j]), A)
 
 "`factor * x`, except that a factor of zero gives zero as in BLAS, even if `x` is not finite."
 @inline function times(factor::T, x::T) where {T}
@@ -153,7 +114,5 @@ end
 
 function check_size(A::AbstractVecOrMat, rows::Integer, columns::Integer)
     return (size(A, 1), size(A, 2)) == (rows, columns) ||
-        throw(DimensionMismatch(
-            lazy"an array has size $(size(A)), but needs size $((rows, columns))",
-        ))
+        throw(DimensionMismatch(lazy"an array has size $(size(A)), but needs size $((rows, columns))"))
 end

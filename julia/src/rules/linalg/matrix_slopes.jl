@@ -53,12 +53,7 @@ end
 const ScaleFree = Union{typeof(log), typeof(sqrt), typeof(cbrt), Power}
 
 "`V * (G .* (V \\ X * V)) / V`, where `G` has the divided differences of `f`, or the adjoint of that map."
-function spectral_product(
-    f::F,
-    A::Matrix{T},
-    X::Matrix{S},
-    is_adjoint::Bool,
-) where {F, T, S}
+function spectral_product(f::F, A::Matrix{T}, X::Matrix{S}, is_adjoint::Bool) where {F, T, S}
     λ, V = call_inactive(hermitian_eigen, A)::Tuple{Vector{real(T)}, Matrix{T}}
     Eigensystem(ALL_VECTORS, false)(λ, V, A)
     right, left = dense_copy(S, V), dense_copy(S, inverse(V))
@@ -66,8 +61,7 @@ function spectral_product(
     x = dense_copy(S, λ)
     y, K = update!((i, _) -> f(x[i]), similar(x)), product(left, product(X, right))
     update!(K) do i, j
-        is_close = abs(λ[i] - λ[j]) <=
-            cbrt(eps(real(T))) * max(abs(λ[i]), abs(λ[j]), f isa ScaleFree ? 0 : 1)
+        is_close = abs(λ[i] - λ[j]) <= cbrt(eps(real(T))) * max(abs(λ[i]), abs(λ[j]), f isa ScaleFree ? 0 : 1)
         G = is_close ? slope(f, (x[i] + x[j]) / 2) : (y[i] - y[j]) / (x[i] - x[j])
         return K[i, j] * (is_adjoint ? conj(G) : G)
     end
@@ -76,23 +70,11 @@ end
 
 function push_tangents!((; f)::SpectralFunction, _, (_, A), (dY, dA))
     dA === nothing && return fill!(dY, 0)
-    return assign!(
-        dY,
-        spectral_product(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dA), false),
-    )
+    return assign!(dY, spectral_product(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dA), false))
 end
 
 function pull_adjoints!((; f)::SpectralFunction, _, (_, A), (dY, dA))
-    dA === nothing ||
-        add_to!(
-            dA,
-            spectral_product(
-                f,
-                A,
-                dense_copy(promote_type(eltype(dY), eltype(A)), dY),
-                true,
-            ),
-        )
+    dA === nothing || add_to!(dA, spectral_product(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dY), true))
     return fill!(dY, 0)
 end
 
@@ -119,13 +101,7 @@ function block_scale(A::Matrix, E::Matrix)
 end
 
 "Adds `factor` times the derivative of `f` at `A` along `E` to `D`."
-function add_block!(
-    D::Matrix{S},
-    factor::Number,
-    f::F,
-    A::Matrix{T},
-    E::Matrix{T},
-) where {S, F, T}
+function add_block!(D::Matrix{S}, factor::Number, f::F, A::Matrix{T}, E::Matrix{T}) where {S, F, T}
     n, scale = size(A, 1), call_inactive(block_scale, A, E)
     blocks = tabulate(T, 2n, 2n) do i, j
         j <= n && return i <= n ? A[i, j] : zero(T)
@@ -142,17 +118,13 @@ function block_derivative(f::F, A::Matrix{T}, E::Matrix{S}) where {F, T, S}
     all(isfinite, E) || return fill!(D, NaN)
     T <: Complex && return add_block!(D, 1, f, A, dense_copy(T, E))
     add_block!(D, 1, f, A, tabulate((i, j) -> real(E[i, j]), T, size(E)...))
-    S <: Complex &&
-        add_block!(D, im, f, A, tabulate((i, j) -> imag(E[i, j]), T, size(E)...))
+    S <: Complex && add_block!(D, im, f, A, tabulate((i, j) -> imag(E[i, j]), T, size(E)...))
     return D
 end
 
 function push_tangents!((; f)::BlockFunction, _, (_, A), (dY, dA))
     dA === nothing && return fill!(dY, 0)
-    return assign!(
-        dY,
-        block_derivative(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dA)),
-    )
+    return assign!(dY, block_derivative(f, A, dense_copy(promote_type(eltype(dY), eltype(A)), dA)))
 end
 
 function pull_adjoints!((; f)::BlockFunction, _, (_, A), (dY, dA))

@@ -1,10 +1,6 @@
 # `mul!`. Dense products go to `Product`, and the others keep the derivatives of their coefficients.
 
-const Factor{T} = Union{
-    DenseVectorOrMatrix{T},
-    Flipped{T, DenseVectorOrMatrix{T}},
-    DenseSymmetric{T},
-}
+const Factor{T} = Union{DenseVectorOrMatrix{T}, Flipped{T, DenseVectorOrMatrix{T}}, DenseSymmetric{T}}
 
 const MachineInteger = Union{Base.BitInteger, Bool}
 const Coefficient{T} = Union{MachineInteger, Float, T}
@@ -47,14 +43,7 @@ end
 
 # Other arrays need an overlay only if a coefficient can have a derivative.
 for (Alpha, Beta) in ((FloatNumber, Number), (ExactNumber, FloatNumber))
-    @eval function overlay(
-        ::typeof(LinearAlgebra.mul!),
-        C::AbstractArray,
-        A,
-        B,
-        α::$Alpha,
-        β::$Beta,
-    )
+    @eval function overlay(::typeof(LinearAlgebra.mul!), C::AbstractArray, A, B, α::$Alpha, β::$Beta)
         return multiply_add!(C, A, B, α, β)
     end
 end
@@ -72,14 +61,11 @@ function multiply_add!(
 end
 
 function is_skipped(coefficient::Number)
-    return coefficient isa FloatNumber &&
-        (iszero(coefficient) || isone(coefficient)) &&
-        can_vary(coefficient)
+    return coefficient isa FloatNumber && (iszero(coefficient) || isone(coefficient)) && can_vary(coefficient)
 end
 
 "`factor * x`, except that a factor of zero gives zero even if `x` is not finite."
-scaled(factor::Number, x::Number) = factor *
-    ifelse(iszero(factor) && !isfinite(x), zero(x), x)
+scaled(factor::Number, x::Number) = factor * ifelse(iszero(factor) && !isfinite(x), zero(x), x)
 
 "Whether a broadcast into `C` keeps each entry that may vary, zero or not."
 takes_broadcast(C::AbstractArray) = parent(C) === C || takes_broadcast(parent(C))
@@ -96,10 +82,7 @@ takes_broadcast(
 # Another package's `mul!` may skip a coefficient of zero or one too, so that is applied here if it can be.
 function multiply_add!(C::AbstractArray{T}, A, B, α::Number, β::Number) where {T}
     T <: FloatNumber && is_active_zero(β) && clear_undefined!(C, β)
-    if T <: Number &&
-            isbitstype(T) &&
-            takes_broadcast(C) &&
-            (is_skipped(α) || is_skipped(β))
+    if T <: Number && isbitstype(T) && takes_broadcast(C) && (is_skipped(α) || is_skipped(β))
         P = original(LinearAlgebra.mul!, zero(C), A, B, true, false)
         iszero(β) && !is_active_zero(β) && fill!(C, zero(T))
         C .= scaled.(α, P) .+ β .* C

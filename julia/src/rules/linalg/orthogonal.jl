@@ -8,23 +8,11 @@ function overlay(::typeof(LAPACK.gelqf!), A::Operand, τ::Operand)
     return assign!(A, adjoint_copy(packed)), τ
 end
 
-function overlay(
-    ::typeof(LAPACK.ormlq!),
-    side::AbstractChar,
-    op::AbstractChar,
-    A::Operand,
-    τ::Operand,
-    C::Operand,
-)
+function overlay(::typeof(LAPACK.ormlq!), side::AbstractChar, op::AbstractChar, A::Operand, τ::Operand, C::Operand)
     return reflect!(C, side, opposite(op), adjoint_copy(A), τ, length(τ))
 end
 
-function overlay(
-    ::typeof(LAPACK.orglq!),
-    A::Operand,
-    τ::Operand,
-    count::Integer = length(τ),
-)
+function overlay(::typeof(LAPACK.orglq!), A::Operand, τ::Operand, count::Integer = length(τ))
     Q = adjoint_copy(LAPACK.orgqr!(adjoint_copy(A), τ, count))
     assign!(view(A, 1:size(Q, 1), :), Q)
     return size(Q) == size(A) ? A : Q
@@ -81,33 +69,14 @@ function overlay(
     check_side(C, side, n)
     # In the upper triangle, the reflectors and their entries are in the opposite order.
     rows, columns = uplo == 'U' ? ((n - 1):-1:1, n:-1:2) : (2:1:n, 1:1:(n - 1))
-    return reflect_part!(
-        C,
-        side,
-        op,
-        A[rows, columns],
-        τ[uplo == 'U' ? rows : columns],
-        rows,
-    )
+    return reflect_part!(C, side, op, A[rows, columns], τ[uplo == 'U' ? rows : columns], rows)
 end
 
 # Reflector `j` has a one in row `j`, and the end of row `j` of `A` in its last rows.
-function overlay(
-    ::typeof(LAPACK.ormrz!),
-    side::AbstractChar,
-    op::AbstractChar,
-    A::Operand,
-    τ::Operand,
-    C::Operand,
-)
+function overlay(::typeof(LAPACK.ormrz!), side::AbstractChar, op::AbstractChar, A::Operand, τ::Operand, C::Operand)
     T, (k, n) = eltype(A), size(A)
     rows = size(C, side == 'L' ? 1 : 2)
-    packed = tabulate(
-        (i, j) -> i > rows - (n - k) ? A[j, i + n - rows] : zero(T),
-        T,
-        rows,
-        length(τ),
-    )
+    packed = tabulate((i, j) -> i > rows - (n - k) ? A[j, i + n - rows] : zero(T), T, rows, length(τ))
     return reflect!(C, side, op, packed, τ, length(τ))
 end
 

@@ -21,14 +21,7 @@ function is_selection(@nospecialize(F::Type))
     named = Base.unwrap_unionall(Base.isType(F) ? F.parameters[1] : F)
     named isa DataType && nameof(named.name.module) === :SparseArrays || return false
     return chopprefix(String(named.name.singletonname), "#") in
-        (
-            "sparse",
-            "sparsevec",
-            "dropzeros",
-            "dropzeros!",
-            "SparseMatrixCSC",
-            "SparseVector",
-        )
+        ("sparse", "sparsevec", "dropzeros", "dropzeros!", "SparseMatrixCSC", "SparseVector")
 end
 
 # What the library converts for its own arithmetic keeps its zeros. The extension's types have no names here.

@@ -2,20 +2,12 @@
 
 transposes(op::Char) = op == 'T' || op == 'C'
 conjugates(op::Char) = op == 'C' || op == 'J'
-operation(transposed::Bool, conjugated::Bool) = transposed ?
-    (conjugated ? 'C' : 'T') :
-    (conjugated ? 'J' : 'N')
+operation(transposed::Bool, conjugated::Bool) = transposed ? (conjugated ? 'C' : 'T') : (conjugated ? 'J' : 'N')
 
 "The operation that applies both."
-combined(a::Char, b::Char) = operation(
-    transposes(a) ⊻ transposes(b),
-    conjugates(a) ⊻ conjugates(b),
-)
+combined(a::Char, b::Char) = operation(transposes(a) ⊻ transposes(b), conjugates(a) ⊻ conjugates(b))
 
-extent(A::AbstractVecOrMat, op::Char, dimension::Int) = size(
-    A,
-    transposes(op) ? 3 - dimension : dimension,
-)
+extent(A::AbstractVecOrMat, op::Char, dimension::Int) = size(A, transposes(op) ? 3 - dimension : dimension)
 
 "Columns of adjacent elements. With one type for all arrays, the calls of BLAS compile once."
 struct Block{T, N} <: AbstractArray{T, N}
@@ -30,8 +22,7 @@ Base.strides(block::Block) = block.strides
 Base.elsize(::Type{<:Block{T}}) where {T} = sizeof(T)
 Base.unsafe_convert(::Type{Ptr{T}}, block::Block{T}) where {T} = block.first
 
-address_of(block::Block{T}, at::Tuple) where {T} = block.first +
-    sizeof(T) * sum((at .- 1) .* block.strides)
+address_of(block::Block{T}, at::Tuple) where {T} = block.first + sizeof(T) * sum((at .- 1) .* block.strides)
 
 function Base.getindex(block::Block{T, N}, at::Vararg{Int, N}) where {T, N}
     return GC.@preserve block unsafe_load(address_of(block, at))
@@ -42,8 +33,7 @@ function Base.setindex!(block::Block{T, N}, x, at::Vararg{Int, N}) where {T, N}
 end
 
 is_block(::AbstractArray) = false
-is_block(A::Union{Array, StridedArray}) = stride(A, 1) == 1 &&
-    (size(A, 2) == 1 || stride(A, 2) >= size(A, 1))
+is_block(A::Union{Array, StridedArray}) = stride(A, 1) == 1 && (size(A, 2) == 1 || stride(A, 2) >= size(A, 1))
 
 "`A` in place if BLAS can address it, or else a copy."
 function Block(A::AbstractVecOrMat{T}) where {T}
@@ -74,45 +64,27 @@ end
 EnzymeRules.mutates(::Product, _, _, _) = Val((1,))
 needed_values(::Product, (_, a, b)::Tuple) = (false, b, a)
 
-@noinline function (product::Product)(
-    C::AbstractVecOrMat,
-    A::AbstractVecOrMat,
-    B::AbstractVecOrMat,
-)
+@noinline function (product::Product)(C::AbstractVecOrMat, A::AbstractVecOrMat, B::AbstractVecOrMat)
     return with_block!(block -> multiply!(product, block, Block(A), Block(B)), C)
 end
 
 "An operand and an operation that BLAS knows."
 function for_blas(A::Block{T, 2}, op::Char) where {T}
     T <: Real && return A, transposes(op) ? 'T' : 'N'
-    return op == 'J' ?
-        (Block(tabulate((i, j) -> conj(A[i, j]), T, size(A)...)), 'N') :
-        (A, op)
+    return op == 'J' ? (Block(tabulate((i, j) -> conj(A[i, j]), T, size(A)...)), 'N') : (A, op)
 end
 
-@noinline function multiply!(
-    product::Product,
-    C::Block{T, 2},
-    first::Block{T, 2},
-    second::Block{T, 2},
-) where {T}
+@noinline function multiply!(product::Product, C::Block{T, 2}, first::Block{T, 2}, second::Block{T, 2}) where {T}
     (A, left), (B, right) = for_blas(first, product.left), for_blas(second, product.right)
     inner, α, β = extent(A, left, 2), T(product.sign), T(product.adds)
-    LinearAlgebra.matmul_size_check(
-        size(C),
-        (extent(A, left, 1), inner),
-        (extent(B, right, 1), extent(B, right, 2)),
-    )
-    is_square = (A.first, A.size, A.strides) == (B.first, B.size, B.strides) &&
-        (left == 'N') != (right == 'N')
+    LinearAlgebra.matmul_size_check(size(C), (extent(A, left, 1), inner), (extent(B, right, 1), extent(B, right, 2)))
+    is_square = (A.first, A.size, A.strides) == (B.first, B.size, B.strides) && (left == 'N') != (right == 'N')
     if inner == 0 || isempty(C)
         product.adds || update!((_, _) -> zero(T), C)
     elseif is_square && !product.adds
         # Callers such as `cholesky` rely on exact symmetry.
         is_hermitian = T <: Complex && 'C' in (left, right)
-        is_hermitian ?
-            BLAS.herk!('U', left, real(α), A, false, C) :
-            BLAS.syrk!('U', left, α, A, false, C)
+        is_hermitian ? BLAS.herk!('U', left, real(α), A, false, C) : BLAS.syrk!('U', left, α, A, false, C)
         for j in axes(C, 2), i in 1:(j - 1)
             C[j, i] = is_hermitian ? conj(C[i, j]) : C[i, j]
         end
@@ -125,12 +97,7 @@ end
 end
 
 "`left(A) * right(B)`, as a new matrix."
-function product(
-    A::AbstractVecOrMat{T},
-    left::Char,
-    B::AbstractVecOrMat{T},
-    right::Char,
-) where {T}
+function product(A::AbstractVecOrMat{T}, left::Char, B::AbstractVecOrMat{T}, right::Char) where {T}
     C = Matrix{T}(undef, extent(A, left, 1), extent(B, right, 2))
     Product(left, right, 1, false)(C, A, B)
     return C
@@ -141,9 +108,7 @@ product(A::AbstractVecOrMat, B::AbstractVecOrMat) = product(A, 'N', B, 'N')
 "Adds `op(sign * left(A) * right(B))` to `C`."
 function add_product!(C, op::Char, sign::Int, A, left::Char, B, right::Char)
     left, right = combined(left, op), combined(right, op)
-    transposes(op) ?
-        Product(right, left, sign, true)(C, B, A) :
-        Product(left, right, sign, true)(C, A, B)
+    transposes(op) ? Product(right, left, sign, true)(C, B, A) : Product(left, right, sign, true)(C, A, B)
     return nothing
 end
 

@@ -34,12 +34,7 @@ lane_shadow(::Const, ::Int) = nothing
 lane_shadow(x::Duplicated, ::Int) = x.dval
 lane_shadow(x::BatchDuplicated, lane::Int) = x.dval[lane]
 
-function EnzymeRules.forward(
-    config,
-    f::Const{<:Routine},
-    ::Type,
-    args::Vararg{Annotation, N},
-) where {N}
+function EnzymeRules.forward(config, f::Const{<:Routine}, ::Type, args::Vararg{Annotation, N}) where {N}
     values = map(x -> x.val, args)
     status = within_rule(f.val)(values...)
     for lane in 1:EnzymeRules.width(config)
@@ -61,37 +56,19 @@ pinned(x::Base.ReshapedArray) = typeof(x)(pinned(x.parent), x.dims, x.mi)
     return Expr(:tuple, (:(kept(values[$i], $(Saved[i]))) for i in 1:N)...)
 end
 
-function EnzymeRules.augmented_primal(
-    config,
-    f::Const{<:Routine},
-    ::Type,
-    args::Vararg{Annotation, N},
-) where {N}
+function EnzymeRules.augmented_primal(config, f::Const{<:Routine}, ::Type, args::Vararg{Annotation, N}) where {N}
     values = map(x -> x.val, args)
     status = within_rule(f.val)(values...)
     needed = needed_values(f.val, map(x -> !(x isa Const), args))
     saved = Val(map(&, needed, Base.tail(EnzymeRules.overwritten(config))))
-    lanes = ntuple(
-        lane -> map(x -> pinned(lane_shadow(x, lane)), args),
-        Val(EnzymeRules.width(config)),
-    )
+    lanes = ntuple(lane -> map(x -> pinned(lane_shadow(x, lane)), args), Val(EnzymeRules.width(config)))
     for shadows in lanes
         prepare_adjoints!(f.val, shadows)
     end
-    return EnzymeRules.AugmentedReturn(
-        status,
-        nothing,
-        (status, kept_values(values, saved), lanes),
-    )
+    return EnzymeRules.AugmentedReturn(status, nothing, (status, kept_values(values, saved), lanes))
 end
 
-function EnzymeRules.reverse(
-    _,
-    f::Const{<:Routine},
-    ::Type,
-    (status, values, lanes),
-    ::Vararg{Annotation, N},
-) where {N}
+function EnzymeRules.reverse(_, f::Const{<:Routine}, ::Type, (status, values, lanes), ::Vararg{Annotation, N}) where {N}
     for shadows in lanes
         pull_adjoints!(f.val, status, values, shadows)
     end

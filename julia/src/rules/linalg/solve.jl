@@ -18,11 +18,7 @@ needed_values(::TriangularSolve, (_, a)::Tuple) = (a, true)
     return with_block!(block -> divide!(solve, block, Block(A)), X)
 end
 
-@noinline function divide!(
-    solve::TriangularSolve,
-    X::Block{T, 2},
-    triangular::Block{T, 2},
-) where {T}
+@noinline function divide!(solve::TriangularSolve, X::Block{T, 2}, triangular::Block{T, 2}) where {T}
     (; side, uplo, diag), (A, op) = solve, for_blas(triangular, solve.op)
     if side == 'L' && size(X, 2) == 1
         BLAS.trsv!(uplo, op, diag, A, first_column(X))
@@ -33,16 +29,10 @@ end
 end
 
 "`op(A) \\ X` in place, where `A` is one triangle."
-divide_left!(X, A, uplo::Char, op::Char, diag::Char = 'N') = (
-    TriangularSolve('L', uplo, op, diag)(X, A);
-    X
-)
+divide_left!(X, A, uplo::Char, op::Char, diag::Char = 'N') = (TriangularSolve('L', uplo, op, diag)(X, A); X)
 
 "`X / op(A)` in the same way."
-divide_right!(X, A, uplo::Char, op::Char, diag::Char = 'N') = (
-    TriangularSolve('R', uplo, op, diag)(X, A);
-    X
-)
+divide_right!(X, A, uplo::Char, op::Char, diag::Char = 'N') = (TriangularSolve('R', uplo, op, diag)(X, A); X)
 
 "The entries of `A` that a triangular solve reads."
 function read_part((; uplo, diag)::TriangularSolve, A::AbstractMatrix)
@@ -56,9 +46,7 @@ end
 function push_tangents!(solve::TriangularSolve, _, (X, A), (dX, dA))
     if dA !== nothing
         D = read_part(solve, dA)
-        solve.side == 'L' ?
-            Product(solve.op, 'N', -1, true)(dX, D, X) :
-            Product('N', solve.op, -1, true)(dX, X, D)
+        solve.side == 'L' ? Product(solve.op, 'N', -1, true)(dX, D, X) : Product('N', solve.op, -1, true)(dX, X, D)
     end
     return solve(dX, A)
 end
@@ -69,14 +57,8 @@ function pull_adjoints!((; side, uplo, op, diag)::TriangularSolve, _, (X, A), (d
     TriangularSolve(side, uplo, combined(op, 'C'), diag)(dX, A)
     dA === nothing && return nothing
     D = zeros(eltype(A), size(A))
-    side == 'L' ?
-        add_product!(D, op, -1, dX, 'N', X, 'C') :
-        add_product!(D, op, -1, X, 'C', dX, 'N')
-    update_triangle!(
-        (i, j) -> diag == 'U' && i == j ? dA[i, j] : dA[i, j] + D[i, j],
-        dA,
-        uplo,
-    )
+    side == 'L' ? add_product!(D, op, -1, dX, 'N', X, 'C') : add_product!(D, op, -1, X, 'C', dX, 'N')
+    update_triangle!((i, j) -> diag == 'U' && i == j ? dA[i, j] : dA[i, j] + D[i, j], dA, uplo)
     return nothing
 end
 
@@ -87,9 +69,7 @@ end
 
 EnzymeRules.mutates(::Factorise, _...) = Val(())
 needed_values(::Factorise, active::Tuple) = map(Returns(false), active)
-@noinline (factorise::Factorise)(args::Vararg{Any, N}) where {N} = Sealed(factorise.f(
-    args...,
-))
+@noinline (factorise::Factorise)(args::Vararg{Any, N}) where {N} = Sealed(factorise.f(args...))
 push_tangents!(::Factorise, _, _, _) = nothing
 pull_adjoints!(::Factorise, _, _, _) = nothing
 
@@ -118,9 +98,7 @@ needed_values(::Solve, (_, a)::Tuple) = (a, a)
     return nothing
 end
 
-solve_in_place!(F, op::Char, X::Array) = op == 'N' ?
-    LinearAlgebra.ldiv!(F, X) :
-    LinearAlgebra.ldiv!(F', X)
+solve_in_place!(F, op::Char, X::Array) = op == 'N' ? LinearAlgebra.ldiv!(F, X) : LinearAlgebra.ldiv!(F', X)
 
 "Subtracts `op(A) * X` from `Y`."
 subtract_product!(::Nothing, Y, op::Char, A, X) = Product(op, 'N', -1, true)(Y, A, X)
@@ -140,7 +118,4 @@ function pull_adjoints!((; factors, op, layout)::Solve, _, (X, A), (dX, dA))
 end
 
 "Sets `X` to `A \\ X` for a square `A`."
-solve_square!(X::Array, A::AbstractMatrix) = (
-    Solve(Factorise(square_factors)(A), 'N', nothing)(X, A);
-    X
-)
+solve_square!(X::Array, A::AbstractMatrix) = (Solve(Factorise(square_factors)(A), 'N', nothing)(X, A); X)

@@ -2,34 +2,20 @@
 # A vector's derivative is orthogonal to it here. The overlays then apply LAPACK's choice of phase.
 
 "Values closer than this differ only by rounding."
-resolution(values::AbstractVector) = 8 *
-    length(values) *
-    eps(real(eltype(values))) *
-    largest_entry(values)
+resolution(values::AbstractVector) = 8 * length(values) * eps(real(eltype(values))) * largest_entry(values)
 
 "What is left of the entries of `A` where they should cancel."
 rounding_noise(A::AbstractArray) = 1000 * eps(real(eltype(A))) * largest_entry(A)
 
 "`x / gap`. Where the gap is zero, `x` must be too."
-function over_gap(
-    x::T,
-    gap::Number,
-    noise::Real,
-    smallest::Real,
-    undefined::Undefined,
-) where {T}
+function over_gap(x::T, gap::Number, noise::Real, smallest::Real, undefined::Undefined) where {T}
     abs(gap) > smallest && return T(x / gap)
     abs(x) > noise && refuse(undefined)
     return zero(T)
 end
 
 "Refuses a result that treats the members of a repeated value differently."
-function check_repeated(
-    values::Vector,
-    dvalues::Vector,
-    wanted::UnitRange{Int},
-    undefined::Undefined,
-)
+function check_repeated(values::Vector, dvalues::Vector, wanted::UnitRange{Int}, undefined::Undefined)
     smallest, noise = resolution(values), rounding_noise(dvalues)
     for j in wanted, i in eachindex(values)
         i != j && abs(values[j] - values[i]) <= smallest || continue
@@ -65,18 +51,11 @@ end
 
 was_used(adjoint::Number) = !isequal(adjoint, -zero(adjoint))
 
-function is_used_jointly(
-    use::JointUse,
-    values::AbstractVector,
-    dvalues::AbstractVector,
-    dvectors::AbstractMatrix,
-)
+function is_used_jointly(use::JointUse, values::AbstractVector, dvalues::AbstractVector, dvectors::AbstractMatrix)
     smallest = resolution(values)
     return any(eachindex(values)) do j
         group = findall(x -> abs(x - values[j]) <= smallest, values)
-        return length(group) > 1 &&
-            any(was_used, dvalues[group]) &&
-            any(was_used, selectdim(dvectors, use.dims, j))
+        return length(group) > 1 && any(was_used, dvalues[group]) && any(was_used, selectdim(dvectors, use.dims, j))
     end
 end
 
@@ -88,19 +67,11 @@ end
 
 function has_repeats(values::AbstractVector)
     smallest = resolution(values)
-    return any(
-        j -> any(i -> abs(values[i] - values[j]) <= smallest, 1:(j - 1)),
-        eachindex(values),
-    )
+    return any(j -> any(i -> abs(values[i] - values[j]) <= smallest, 1:(j - 1)), eachindex(values))
 end
 
 "Returns the values and the vectors, which only the program may read from now on."
-function watch_repeats(
-    use::JointUse,
-    values::AbstractVector,
-    vectors::AbstractMatrix,
-    A::AbstractMatrix,
-)
+function watch_repeats(use::JointUse, values::AbstractVector, vectors::AbstractMatrix, A::AbstractMatrix)
     !isempty(vectors) && call_inactive(has_repeats, values) && use(values, vectors, A)
     return values, vectors
 end
@@ -130,9 +101,7 @@ function eigenpairs(values::AbstractVector, vectors::AbstractMatrix, A::Abstract
 end
 
 inverse(A::Matrix{T}) where {T} = solve_square!(identity_matrix(T, size(A, 1)), A)
-left_vectors(system::Eigensystem, V::Matrix) = system.is_hermitian ?
-    adjoint_copy(V) :
-    inverse(V)
+left_vectors(system::Eigensystem, V::Matrix) = system.is_hermitian ? adjoint_copy(V) : inverse(V)
 
 function push_tangents!(system::Eigensystem, _, (λ, V, _), (dλ, dV, dA))
     fill!(dλ, 0), fill!(dV, 0)
@@ -183,10 +152,7 @@ function outside_span(U::Matrix, X::Matrix, s::Vector)
     size(U, 1) == size(U, 2) && return zero(X)
     noise, smallest, rest = rounding_noise(X), resolution(s), copy(X)
     Product('N', 'N', -1, true)(rest, U, product(U, 'C', X, 'N'))
-    return update!(
-        (i, j) -> over_gap(rest[i, j], s[j], noise, smallest, REPEATED_SINGULAR_VALUE),
-        rest,
-    )
+    return update!((i, j) -> over_gap(rest[i, j], s[j], noise, smallest, REPEATED_SINGULAR_VALUE), rest)
 end
 
 "`X[i, j] / 2(s[j] + sign * s[i])`, with zeros on the diagonal if `sign` is negative."
@@ -194,14 +160,7 @@ function over_pairs(X::Matrix{T}, s::Vector, sign::Int, noise::Real) where {T}
     smallest = resolution(s)
     return tabulate(T, size(X)...) do i, j
         sign < 0 && i == j && return zero(T)
-        return over_gap(
-            X[i, j],
-            s[j] + sign * s[i],
-            noise,
-            smallest,
-            REPEATED_SINGULAR_VALUE,
-        ) /
-            2
+        return over_gap(X[i, j], s[j] + sign * s[i], noise, smallest, REPEATED_SINGULAR_VALUE) / 2
     end
 end
 
@@ -222,17 +181,9 @@ function push_tangents!(system::SingularSystem, _, (s, U, V, _), (ds, dU, dV, dA
     # The rotations that `U` and `V` have in common, and those by which they differ.
     common = over_pairs(signed_sum(P, 1, adjoint_copy(P)), s, -1, rounding_noise(P))
     opposed = over_pairs(signed_sum(P, -1, adjoint_copy(P)), s, 1, rounding_noise(P))
-    Product('N', 'N', 1, true)(
-        assign!(dU, outside_span(U, right, s)),
-        U,
-        signed_sum(common, 1, opposed),
-    )
+    Product('N', 'N', 1, true)(assign!(dU, outside_span(U, right, s)), U, signed_sum(common, 1, opposed))
     left = product(dA, 'C', U, 'N')
-    return Product('N', 'N', 1, true)(
-        assign!(dV, outside_span(V, left, s)),
-        V,
-        signed_sum(common, -1, opposed),
-    )
+    return Product('N', 'N', 1, true)(assign!(dV, outside_span(V, left, s)), V, signed_sum(common, -1, opposed))
 end
 
 function pull_adjoints!(system::SingularSystem, _, (s, U, V, _), (ds, dU, dV, dA))

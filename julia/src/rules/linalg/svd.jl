@@ -15,25 +15,19 @@ function with_surplus(vectors::Matrix{T}, thin::Matrix{T}, A::Matrix{T}) where {
 end
 
 "The results of LAPACK for `A`, with their derivatives."
-function singular_spectrum(
-    A::Matrix{T},
-    (left, values, right)::Tuple,
-    has_vectors::Bool,
-) where {T}
+function singular_spectrum(A::Matrix{T}, (left, values, right)::Tuple, has_vectors::Bool) where {T}
     s, k = copy(values), length(values)
     U = tabulate((i, j) -> left[i, j], T, size(A, 1), k)
     V = tabulate((i, j) -> conj(right[j, i]), T, size(A, 2), k)
     SingularSystem(has_vectors)(s, U, V, A)
-    has_vectors ||
-        return Matrix{T}(undef, size(A, 1), 0), s, Matrix{T}(undef, size(A, 2), 0)
+    has_vectors || return Matrix{T}(undef, size(A, 1), 0), s, Matrix{T}(undef, size(A, 2), 0)
     # The reduction to a real bidiagonal matrix leaves the first row of one of them real.
     for j in 1:(T <: Real ? 0 : k)
         phase = keeping_real(size(A, 1) >= size(A, 2) ? V[1, j] : U[1, j])
         update!((i, _) -> U[i, j] * phase, view(U, :, j))
         update!((i, _) -> V[i, j] * phase, view(V, :, j))
     end
-    columns, rows = with_surplus(left, U, A),
-        adjoint_copy(with_surplus(adjoint_copy(right), V, A))
+    columns, rows = with_surplus(left, U, A), adjoint_copy(with_surplus(adjoint_copy(right), V, A))
     watch_repeats(JointUse(REPEATED_SINGULAR_VALUE, 2), s, columns, A)
     watch_repeats(JointUse(REPEATED_SINGULAR_VALUE, 1), s, rows, A)
     return columns, s, rows
@@ -55,12 +49,7 @@ end
 
 overlay(f::typeof(LAPACK.gesdd!), job::AbstractChar, A::Operand) = singular_call(f, A, job)
 
-function overlay(
-    f::typeof(LAPACK.gesvd!),
-    left::AbstractChar,
-    right::AbstractChar,
-    A::Operand,
-)
+function overlay(f::typeof(LAPACK.gesvd!), left::AbstractChar, right::AbstractChar, A::Operand)
     return singular_call(f, A, left, right)
 end
 
@@ -78,11 +67,6 @@ function overlay(::typeof(LinearAlgebra.svd!), B::DenseBidiagonal)
 end
 
 # A square matrix has no extra vectors.
-function overlay(
-    ::typeof(Core.kwcall),
-    ::NamedTuple{(:full,)},
-    f::typeof(LinearAlgebra.svd!),
-    B::DenseBidiagonal,
-)
+function overlay(::typeof(Core.kwcall), ::NamedTuple{(:full,)}, f::typeof(LinearAlgebra.svd!), B::DenseBidiagonal)
     return f(B)
 end

@@ -23,11 +23,7 @@ function pull_adjoints!(solve::Sylvester, _, (X, A, B), (dX, dA, dB))
     return nothing
 end
 
-const DenseMatrixOrWrapped{T} = Union{
-    DenseMatrixOrFlipped{T},
-    DenseSymmetric{T},
-    LinearAlgebra.Diagonal{T, Vector{T}},
-}
+const DenseMatrixOrWrapped{T} = Union{DenseMatrixOrFlipped{T}, DenseSymmetric{T}, LinearAlgebra.Diagonal{T, Vector{T}}}
 
 function overlay(
     ::typeof(LinearAlgebra.sylvester),
@@ -40,10 +36,7 @@ function overlay(
     return X
 end
 
-function overlay(
-    ::typeof(LinearAlgebra.lyap),
-    A::DenseMatrixOrWrapped{T},
-    C::DenseMatrixOrWrapped{T},
-) where {T <: BlasFloat}
+function overlay(::typeof(LinearAlgebra.lyap), A::DenseMatrixOrWrapped{T}, C::DenseMatrixOrWrapped{T}) where {T <:
+    BlasFloat}
     return LinearAlgebra.sylvester(A, adjoint_copy(A), C)
 end

@@ -33,12 +33,7 @@ for (kind, is_symmetric) in (:sy => true, :he => false), is_rook in (false, true
             return indefinite_solve!(B, uplo, A, pivots, $is_symmetric, $is_rook)
         end
 
-        function overlay(
-            f::typeof($(routine(:tri))),
-            uplo::AbstractChar,
-            A::Operand,
-            pivots::AbstractVector{BlasInt},
-        )
+        function overlay(f::typeof($(routine(:tri))), uplo::AbstractChar, A::Operand, pivots::AbstractVector{BlasInt})
             values = call_inactive(f, uplo, dense_copy(A), pivots)
             X = identity_matrix(eltype(A), size(A, 1))
             indefinite_solve!(X, uplo, A, pivots, $is_symmetric, $is_rook)
@@ -48,23 +43,13 @@ for (kind, is_symmetric) in (:sy => true, :he => false), is_rook in (false, true
 end
 
 # The fields `U` and `L` come from these.
-function unpacked_factor!(
-    A::Operand,
-    uplo::AbstractChar,
-    pivots::AbstractVector{BlasInt},
-    is_rook::Bool,
-)
+function unpacked_factor!(A::Operand, uplo::AbstractChar, pivots::AbstractVector{BlasInt}, is_rook::Bool)
     F = LinearAlgebra.BunchKaufman(A, pivots, uplo, true, is_rook, zero(BlasInt))
     factor, beside, _ = LinearAlgebra.generic_syconv(F)
     return assign!(A, factor), beside
 end
 
-function overlay(
-    ::typeof(LAPACK.syconv!),
-    uplo::AbstractChar,
-    A::Operand,
-    pivots::AbstractVector{BlasInt},
-)
+function overlay(::typeof(LAPACK.syconv!), uplo::AbstractChar, A::Operand, pivots::AbstractVector{BlasInt})
     return unpacked_factor!(A, uplo, pivots, false)
 end
 
@@ -75,7 +60,5 @@ function overlay(
     A::Operand,
     pivots::AbstractVector{BlasInt},
 )
-    return way == 'C' ?
-        unpacked_factor!(A, uplo, pivots, true) :
-        original(f, uplo, way, A, pivots)
+    return way == 'C' ? unpacked_factor!(A, uplo, pivots, true) : original(f, uplo, way, A, pivots)
 end
