@@ -179,9 +179,6 @@ function apply_marker!(functions::Vector{LLVM.Function}, signature::DataType)::B
     return true
 end
 
-"Without these overlays, Base's own code gives wrong derivatives and not an error."
-const ESSENTIAL_OVERLAYS = ("complex.jl", "ranges.jl")
-
 function apply_overlay!(
     emitted::Emitted,
     instance::MethodInstance,
@@ -197,8 +194,7 @@ function apply_overlay!(
             fail("is given a mutable value, which a device cannot detach.", "Apply it to the elements.")
         return true
     end
-    rule = table_method(EnzymeRS.overlay, signature, emitted.job.world)
-    is_essential = basename(String(rule.file)) in ESSENTIAL_OVERLAYS
+    is_essential = table_method(EnzymeRS.essential_overlay, signature, emitted.job.world) !== nothing
     if is_inlined
         is_essential &&
             fail(

@@ -14,7 +14,7 @@ is_foreign(T::DataType) = is_foreign(T.name.module)
 
 "Whether this package or one of its extensions defines `method`."
 function is_own(method::Method)
-    root, own = Base.moduleroot(method.module), parentmodule(@__MODULE__)
+    root, own = Base.moduleroot(method.module), Base.moduleroot(@__MODULE__)
     return root === own || Base.get_extension(own, nameof(root)) === root
 end
 

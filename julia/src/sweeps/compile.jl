@@ -91,10 +91,13 @@ function rule_shape(order::Order, detail::String)
     return (RuleShape{mode, typeof(order.config), Tuple(flags(active)), later}::DataType).instance
 end
 
+"The folder of this package's Julia code when it was compiled, which is how the frames of an error name it."
+const OWN_SOURCES = joinpath(package_root(), "julia")
+
 function requested_object(order::Order, request::AbstractString)
     kind, detail, hint, frames... = map(String, split(request, '\x1f'))
     # Generated functions have no file.
-    filter!(frame -> !occursin(" at " * dirname(dirname(@__DIR__)), frame) && !occursin(" at none:", frame), frames)
+    filter!(frame -> !occursin(" at " * OWN_SOURCES, frame) && !occursin(" at none:", frame), frames)
     kind == "function" && return getglobal(EnzymeRS, Symbol(detail))
     kind == "line" && return TapeLine(frames)
     kind == "shadow" && return ShadowLookup(parse(Int, detail))
