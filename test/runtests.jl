@@ -1,8 +1,9 @@
 # Runs the files in the folders of test/, each in a module of its own, in two worker processes at a time.
 # Arguments select the files whose path contains one of them: `scripts/test api/ loops`.
 #
-# Bounds checks change the IR, so some workers force them and the others leave `@inbounds` in
-# effect. Most of test/corpus runs both ways; the other files are dealt out by their names.
+# Bounds checks change the IR, so a file may ask for them in its opening comment. With the line
+# `# Bounds checks: forced` it runs under `--check-bounds=yes`. Without such a line `@inbounds` is in
+# effect, and with `# Bounds checks: forced, default` the file runs both ways.
 #
 # The files in test/ecosystem need registered packages, which their first line names. They come
 # from the environment that ENZYMERS_ECOSYSTEM names, or else from that folder's project. Each
@@ -95,28 +96,32 @@ function run_ecosystem_file(file::String)
     end
 end
 
-"The batches in order. The first two precompile one image each, and the last have no long files."
+"""
+The batches in order, as the value of `--check-bounds` and a group of files. The first two each precompile one image of
+the package, side by side. The last has only short files, so that both workers finish at about the same time.
+"""
 const BATCHES = [
     ("auto", "package"),
     ("yes", "other"),
-    ("auto", "corpus"),
+    ("yes", "package"),
     ("auto", "other"),
-    ("yes", "corpus"),
     ("auto", "programs"),
     ("yes", "programs"),
 ]
 
-"The slowest files, which leave `@inbounds` in effect only."
-const RUN_ONCE = joinpath.("corpus", ("array_functions.jl", "base_math.jl", "dynamic.jl", "scalar_math.jl"))
-
-function kind_of(file::String)
-    return dirname(file) in ("corpus", "package", "programs") ? dirname(file) : "other"
+function group_of(file::String)
+    folder = first(splitpath(file))
+    return folder in ("package", "programs") ? folder : "other"
 end
 
-function runs_with(bounds::String, file::String)
-    kind_of(file) == "package" && return bounds == "auto"
-    kind_of(file) == "corpus" && return bounds == "auto" || file ∉ RUN_ONCE
-    return isodd(sum(codeunits(basename(file)))) == (bounds == "yes")
+const CHECK_BOUNDS = Dict("forced" => "yes", "default" => "auto")
+
+"The values of `--check-bounds` that `file` asks to run with."
+function declared_bounds(file::String)
+    line = match(r"^# Bounds checks: (.+)$"m, read(joinpath(@__DIR__, file), String))
+    return map(line === nothing ? ["default"] : split(line[1], ", ")) do word
+        return get(() -> error("$file: bounds checks are `forced` or `default`, not `$word`"), CHECK_BOUNDS, word)
+    end
 end
 
 function main()
@@ -124,8 +129,8 @@ function main()
     ENV["JULIA_LOAD_PATH"] = join(("@", "@stdlib"), PATH_SEPARATOR)
     files, ecosystem = test_files(), filter(is_selected, ecosystem_files())
     any(is_selected, [files; ecosystem]) || error("no test file matches $(join(ARGS, " or "))")
-    batches = map(BATCHES) do (bounds, kind)
-        belongs(file) = kind_of(file) == kind && runs_with(bounds, file) && is_selected(file)
+    batches = map(BATCHES) do (bounds, group)
+        belongs(file) = group_of(file) == group && bounds in declared_bounds(file) && is_selected(file)
         return Batch(bounds, filter(belongs, files))
     end
     # Whichever of the two runs out of batches first helps with the other's.

@@ -1,3 +1,5 @@
+# `autodiff`: its annotations, and what it returns.
+
 using EnzymeRS, Test, Main.Support
 
 product(a, b) = a * a * b

@@ -1,3 +1,5 @@
+# Calls that are wrong, and the errors that they get.
+
 using EnzymeRS, LinearAlgebra, Test, Main.Support
 
 macro refused(pattern, call)

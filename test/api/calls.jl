@@ -1,4 +1,5 @@
 # What holds for every call: no overhead, safety across tasks, and no stale code.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

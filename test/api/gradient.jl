@@ -1,3 +1,5 @@
+# `gradient` and its relatives.
+
 using EnzymeRS, LinearAlgebra, Test, Main.Support
 
 weighted(x, w) = w * x[1] * x[2]

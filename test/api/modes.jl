@@ -1,3 +1,5 @@
+# The modes and their options.
+
 using EnzymeRS, Test
 using EnzymeRS: Combined, Split, guess_activity
 

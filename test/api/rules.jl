@@ -1,4 +1,5 @@
 # Each rule gives a derivative that the function's own code would not, so that its use shows.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 using EnzymeRS.EnzymeRules: AugmentedReturn, width

@@ -1,4 +1,5 @@
 # `tape_report`.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

@@ -1,3 +1,6 @@
+# `autodiff_thunk` and its relatives.
+# Bounds checks: forced
+
 using EnzymeRS, Test, Main.Support
 
 weighted(x, w) = w * x[1] * x[2]

@@ -1,4 +1,5 @@
 # What `autodiff_deferred` takes, returns and refuses on a device, without GPUCompiler.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using Main.Support

@@ -1,4 +1,5 @@
 # A kernel has the slopes of the host at ties, shortcuts and infinities.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using Main.Support

@@ -1,4 +1,5 @@
 # docs/errors.md quotes a part of each error's message, and nothing that is no longer thrown.
+# Bounds checks: forced
 
 include("../support/manual.jl")
 

@@ -1,4 +1,5 @@
 # The solver of examples/tandem_foils.jl, on a coarse grid and for a short time.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

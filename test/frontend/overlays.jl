@@ -1,4 +1,5 @@
 # Overlays give the values of the functions that they stand for.
+# Bounds checks: forced
 
 module Overlays
 

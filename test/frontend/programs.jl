@@ -1,4 +1,5 @@
 # What the front end emits, read from the text of the module.
+# Bounds checks: forced
 
 module Programs
 

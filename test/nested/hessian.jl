@@ -1,3 +1,6 @@
+# `hvp`, `hessian` and their relatives.
+# Bounds checks: forced
+
 using EnzymeRS, Test, Main.Support
 
 const X = wave(5; shift = 1.5)

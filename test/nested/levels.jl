@@ -1,3 +1,6 @@
+# `autodiff` inside `autodiff`, in each combination of modes.
+# Bounds checks: forced
+
 using EnzymeRS, Test, Main.Support
 
 forward(f, x) = autodiff(Forward, f, Duplicated(x, one(x)))[1]

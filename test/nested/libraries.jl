@@ -1,3 +1,6 @@
+# Second derivatives through the standard libraries.
+# Bounds checks: forced
+
 using EnzymeRS, Test, Main.Support
 using LinearAlgebra
 

@@ -1,3 +1,6 @@
+# Second derivatives of programs with loops, memory and dynamic calls.
+# Bounds checks: forced
+
 using EnzymeRS, Test, Main.Support
 using LinearAlgebra: axpy!, dot, norm
 

@@ -1,3 +1,6 @@
+# Derivatives of derivatives that pass through custom rules.
+# Bounds checks: forced
+
 using EnzymeRS, Test, Main.Support
 using EnzymeRS.EnzymeRules: EnzymeRules, AugmentedReturn, @easy_rule
 

@@ -1,3 +1,5 @@
+# The package as a whole is well formed.
+
 using EnzymeRS, Test
 
 @testset "no ambiguous methods" begin

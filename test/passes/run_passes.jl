@@ -1,3 +1,6 @@
+# Running the core's passes on LLVM modules from Julia.
+# Bounds checks: forced
+
 using EnzymeRS: EnzymeRSError, run_passes, run_passes!
 using Test
 

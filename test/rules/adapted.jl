@@ -1,4 +1,5 @@
 # Rules that do not take a call as it is. Each says that `round` has slope one, so its function's own code gives zero.
+# Bounds checks: forced
 
 using EnzymeRS, EnzymeRS.EnzymeRules, Test, Main.Support
 using LinearAlgebra: Diagonal

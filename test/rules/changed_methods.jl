@@ -1,4 +1,5 @@
 # Rules take effect as the method tables say now, whatever Julia has cached.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using EnzymeRS.EnzymeRules: @easy_rule

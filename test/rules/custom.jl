@@ -1,4 +1,5 @@
 # What `EnzymeRules` offers beyond plain rules, and `test_derivative`.
+# Bounds checks: forced
 
 using EnzymeRS, EnzymeRS.EnzymeRules, Test, Main.Support
 using EnzymeRS: test_derivative

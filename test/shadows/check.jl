@@ -1,3 +1,5 @@
+# The check that a shadow matches its primal.
+
 using EnzymeRS, Test, Main.Support
 using EnzymeRS: check_shadow
 

@@ -1,3 +1,6 @@
+# Which types have shadows, and of what kind.
+# Bounds checks: forced
+
 using Random, Test
 using EnzymeRS: has_inline_floats, has_mutable_floats, holds_floats, is_tree
 

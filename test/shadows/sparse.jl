@@ -1,3 +1,5 @@
+# Shadows of sparse arrays.
+
 using EnzymeRS, SparseArrays, Test, Main.Support
 
 @testset "a shadow stores the entries that its value does" begin

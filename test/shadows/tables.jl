@@ -1,4 +1,5 @@
 # A shadow that a user holds has tables of its own, and the keys of its value.
+# Bounds checks: forced
 
 using EnzymeRS, Test, SparseArrays
 using Main.Support

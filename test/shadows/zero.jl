@@ -1,3 +1,5 @@
+# Making shadows, and setting them to zero.
+
 using EnzymeRS, Test, Main.Support
 using EnzymeRS: rebox, restore_structure!, save_structure, zero_shadow
 

@@ -1,4 +1,5 @@
 # Collections in the middle of the sweeps, and many gradients in a row.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Functions, powers and equations of matrices, at generic points and at those with a structure.
+# Bounds checks: forced
 
 using EnzymeRS, LinearAlgebra, Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Tasks that yield or poll, and tasks that were running before the call.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using Main.Support

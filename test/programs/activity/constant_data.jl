@@ -1,4 +1,5 @@
 # Constant arrays mixed with active ones.
+# Bounds checks: forced, default
 
 using Test, Main.Support
 

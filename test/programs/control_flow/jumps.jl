@@ -1,4 +1,5 @@
 # Control flow that is not a plain nest of loops.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Loops at the edge of what may be reversed in any order, taped once, or taken not to alias.
+# Bounds checks: forced
 
 using Test, Main.Support
 

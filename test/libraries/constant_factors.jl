@@ -1,4 +1,5 @@
 # A factorisation that was made beforehand divides an active vector.
+# Bounds checks: forced
 
 using EnzymeRS, LinearAlgebra, SparseArrays, Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Loops that read neighbouring elements, whose reversal gathers its additions.
+# Bounds checks: forced
 
 using Test, Main.Support
 

@@ -1,4 +1,5 @@
 # A value that an earlier call has cached has no derivative, so a hit by an active key is refused.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using Main.Support

@@ -1,4 +1,5 @@
 # Floats that exceptions carry, and handlers among other constructs.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

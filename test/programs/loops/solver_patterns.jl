@@ -1,5 +1,6 @@
 # Two patterns from flow solvers: padded closures that are copied, and loop bounds that the
 # reverse sweep needs after their sources have been overwritten.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

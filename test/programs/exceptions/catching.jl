@@ -1,4 +1,5 @@
 # Exceptions that the program catches, with active work on both sides of the throw.
+# Bounds checks: forced, default
 
 using EnzymeRS, Test, Main.Support
 

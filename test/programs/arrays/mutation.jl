@@ -1,4 +1,5 @@
 # Arrays that are overwritten, aliased or resized.
+# Bounds checks: forced, default
 
 using Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Branches, loops and recursion.
+# Bounds checks: forced, default
 
 using Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Functions that are declared inactive, and that change objects which have shadows.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using Main.Support

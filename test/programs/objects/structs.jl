@@ -1,4 +1,5 @@
 # Tuples, structs and closures.
+# Bounds checks: forced, default
 
 using Test, Main.Support
 

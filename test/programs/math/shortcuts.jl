@@ -1,4 +1,5 @@
 # Smooth functions whose code has a shortcut for one exact value, at that value.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Loops whose reversal is vectorised: overlapping additions, updates, and columns that the tape keeps once.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

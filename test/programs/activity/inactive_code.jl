@@ -1,4 +1,5 @@
 # Functions of Julia's library are inactive only where nothing but that library runs.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Logging, Printf, Random
 using Main.Support

@@ -1,4 +1,5 @@
 # SparseArrays, Statistics, Random and Distributed.
+# Bounds checks: forced
 
 using Distributed, EnzymeRS, LinearAlgebra, Random, SparseArrays, Statistics, Test, Main.Support
 using EnzymeRS: test_derivative

@@ -1,4 +1,5 @@
 # Smooth functions that are written with `abs`, `min` and `max`, at the points where those tie.
+# Bounds checks: forced
 
 using EnzymeRS, Statistics, Test, Main.Support
 

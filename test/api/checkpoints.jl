@@ -1,4 +1,5 @@
 # `checkpointed`, and the limit on the tape.
+# Bounds checks: forced
 
 using EnzymeRS, Random, Test, Main.Support
 using EnzymeRS: checkpointed, set_tape_limit!

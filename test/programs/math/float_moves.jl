@@ -1,4 +1,5 @@
 # Floats that are only moved as integers keep their derivatives.
+# Bounds checks: forced
 
 using EnzymeRS, Test, Main.Support
 

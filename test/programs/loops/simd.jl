@@ -1,4 +1,5 @@
 # Explicit vectors, as SIMD packages write them.
+# Bounds checks: forced
 
 using Test, Main.Support
 

@@ -1,4 +1,5 @@
 # Solves, factorisations and decompositions.
+# Bounds checks: forced
 
 using EnzymeRS, LinearAlgebra, Test, Main.Support
 using EnzymeRS: test_derivative

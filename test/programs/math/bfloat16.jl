@@ -1,4 +1,5 @@
 # `Core.BFloat16`, which has only intrinsics until a package gives it methods. All values here are exact in it.
+# Bounds checks: forced
 
 using EnzymeRS, Test
 using Core: BFloat16

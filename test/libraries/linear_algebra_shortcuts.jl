@@ -1,4 +1,5 @@
 # LinearAlgebra skips work for numbers that are exactly zero or one, which have derivatives all the same.
+# Bounds checks: forced
 
 using EnzymeRS, LinearAlgebra, SparseArrays, Test, Main.Support
 
