@@ -12,10 +12,11 @@ pub mod julia;
 #[allow(unsafe_code)]
 pub mod llvm;
 mod normalize;
+mod options;
 pub mod passes;
 mod pipeline;
 mod simplify;
 
-pub use derive::Levels;
-pub use error::Error;
-pub use pipeline::{Callable, ENTRY, Mode, Options, describe, differentiate, differentiate_for_julia};
+pub use error::{Code, Diagnostic, Error, Frame, Refusal};
+pub use options::{Levels, Mode, Options};
+pub use pipeline::{Callable, ENTRY, describe, differentiate, differentiate_for_julia};

@@ -5,14 +5,14 @@ use std::fmt::Write;
 use tracing::info_span;
 
 use crate::{
-    Error,
+    Error, Frame, Mode, Options,
     analysis::{Activity, Memory, Seeds, TypeTable},
-    derive::{self, Derivative, Levels},
+    derive::{self, Derivative},
     device::Target,
     facts::Layouts,
     ir::{self, FunctionId, Program},
     julia::{self, Request, Runtime, Signature},
-    llvm::{Frame, Function, Linkage, Module, Position},
+    llvm::{Function, Linkage, Module, Position},
     normalize,
     passes::{self, Convention, Phase},
     simplify,
@@ -22,44 +22,6 @@ const ROOT: FunctionId = FunctionId::FIRST;
 
 /// How many levels of calls are inlined to answer `has_derivative`.
 const QUERY_DEPTH: usize = 4;
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Mode {
-    Forward,
-    /// Forward, with bounds on rounding errors as the tangents.
-    RoundingError,
-    /// Both sweeps in one call.
-    Reverse,
-    /// The sweeps are called separately, and anything may happen in between.
-    Split,
-    /// One sweep runs the function and writes a tape, which any number of others push tangents through.
-    SplitForward,
-}
-
-impl Mode {
-    pub fn is_reverse(self) -> bool {
-        matches!(self, Self::Reverse | Self::Split)
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub mode: Mode,
-    /// The number of tangents or adjoints that are computed together.
-    pub width: usize,
-    /// How the lanes of a nested derivative are arranged.
-    pub levels: Levels,
-    /// A zero derivative stays zero, even times an infinity or a NaN.
-    pub strong_zero: bool,
-    /// Throw where a derivative first becomes NaN.
-    pub check_nan: bool,
-    /// The derivative is called by another, which gives mutable constants shadows.
-    pub nested: bool,
-    /// Several threads run the derivative on the same shadows. The triple of a GPU implies this.
-    pub parallel: bool,
-    /// Tell the package what each source line puts on the tape.
-    pub measured: bool,
-}
 
 /// What the package needs, besides the module, to call a derivative.
 pub struct Callable {

@@ -1,7 +1,8 @@
 //! The uses of LLVM's own passes, before and after differentiation.
 
 use crate::{
-    Error, facts,
+    Error,
+    facts::{self, abi::Symbol},
     ir::{Marker, Meaning},
     llvm::{Builder, Function, Module, Opcode, Position},
     normalize::{must_stay_a_call, release_rules},
@@ -43,12 +44,12 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
     }
     // Each inlined callee asks for the task's state, which must not keep two loads of one float apart.
     let getter =
-        module.function("julia.get_pgcstack").filter(|getter| !getter.has_attribute(Position::Function, "memory"));
+        module.function(Symbol::TaskState.name()).filter(|getter| !getter.has_attribute(Position::Function, "memory"));
     if let Some(getter) = getter {
         getter.add_attribute(Position::Function, module.context().enum_attribute("memory", ONLY_ELSEWHERE));
     }
     module.run_passes(BEFORE).map_err(Error::Internal)?;
-    if let Some(getter) = getter.and_then(|_| module.function("julia.get_pgcstack")) {
+    if let Some(getter) = getter.and_then(|_| module.function(Symbol::TaskState.name())) {
         getter.remove_attribute(Position::Function, "memory");
     }
     Ok(())
@@ -125,7 +126,7 @@ fn erase_markers(module: &Module) {
 
 /// Inlining leaves calls of the getter inside loops, where LLVM takes them to write memory.
 fn share_task_state(module: &Module) {
-    let Some(getter) = module.function("julia.get_pgcstack") else { return };
+    let Some(getter) = module.function(Symbol::TaskState.name()) else { return };
     for function in module.functions() {
         let mut calls = function.instructions().filter(|call| call.called_function() == Some(getter));
         let Some(first) = calls.next() else { continue };

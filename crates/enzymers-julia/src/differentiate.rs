@@ -3,9 +3,9 @@
 use std::{ffi::c_void, slice};
 
 use enzymers_core::{
-    Callable, Error, Mode, Options,
+    Callable, Error, Frame, Mode, Options,
     julia::{Argument, BoxedCallee, Request, Signature},
-    llvm::{self, ContextRef, Frame, Module, Type},
+    llvm::{self, ContextRef, Module, Type},
 };
 use jlrs::data::managed::string::JuliaString;
 

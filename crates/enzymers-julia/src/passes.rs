@@ -9,8 +9,9 @@ use std::{
 };
 
 use enzymers_core::{
+    Diagnostic,
     llvm::{self, Context, Module},
-    passes::{Diagnostic, Outcome, Pipeline},
+    passes::{Outcome, Pipeline},
 };
 use jlrs::data::managed::string::JuliaString;
 

@@ -16,7 +16,7 @@ use std::{
 use clap::Parser;
 use enzymers_core::{
     llvm::{self, Context},
-    passes::{self, Pipeline},
+    passes::Pipeline,
 };
 
 use crate::streams::say;
@@ -56,7 +56,7 @@ enum Failure {
     #[error("{}", .0.trim_end())]
     Input(String),
     #[error(transparent)]
-    Pass(#[from] passes::Diagnostic),
+    Pass(#[from] enzymers_core::Diagnostic),
     #[error(transparent)]
     Derivative(#[from] enzymers_core::Error),
     #[error("internal error: the result is not valid IR: {}", .0.trim_end())]

@@ -1,8 +1,9 @@
 //! What only a caller that holds the module can see.
 
 use enzymers_core::{
+    Code,
     llvm::{Context, Module, Position},
-    passes::{self, Code, Convention},
+    passes::{self, Convention},
 };
 
 fn parse(context: &Context, text: &str) -> Module {

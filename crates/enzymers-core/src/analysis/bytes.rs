@@ -3,8 +3,7 @@
 use cranelift_entity::SecondaryMap;
 
 use crate::{
-    facts::{FloatKind, Layout, LayoutId, Layouts, Slot},
-    ir::space,
+    facts::{FloatKind, Layout, LayoutId, Layouts, Slot, abi::space},
     llvm::{DataLayout, Type},
 };
 

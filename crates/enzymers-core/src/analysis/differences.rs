@@ -6,9 +6,8 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::Cfg;
 use crate::{
-    ir::{Function, InstData, Op, Value},
+    ir::{Cfg, Function, InstData, Op, Value},
     llvm::{FloatPredicate::*, Opcode::*},
 };
 

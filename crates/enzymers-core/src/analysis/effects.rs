@@ -9,9 +9,8 @@ use super::{
 };
 use crate::{
     facts,
-    ir::{Access, AliasClass, Block, Callee, Function, FunctionId, Inst, Meaning, Op, Value},
+    ir::{Access, AliasClass, Block, COPY_HELPER, Callee, Function, FunctionId, Inst, Meaning, Op, Value},
     llvm::{Position, Type},
-    normalize::COPY_HELPER,
 };
 
 /// Writes of one kind never change what loads of another read.

@@ -6,9 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast};
 use crate::{
-    derive::Math,
     facts::ObjectKind,
-    ir::{Function, FunctionId, Inst, Marker, Meaning, Op, Value, published_addresses},
+    ir::{Function, FunctionId, Inst, Marker, Math, Meaning, Op, Value, published_addresses},
     llvm::Opcode::*,
 };
 

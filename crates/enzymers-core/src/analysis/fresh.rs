@@ -3,11 +3,9 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
-use super::Cfg;
 use crate::{
     facts::ObjectKind,
-    ir::{AliasClass, Block, Function, Inst, Meaning, Op, Program, Value},
-    normalize::COPY_HELPER,
+    ir::{AliasClass, Block, COPY_HELPER, Cfg, Function, Inst, Meaning, Op, Program, Value},
 };
 
 #[derive(Default, Clone)]

@@ -12,11 +12,8 @@
 
 use cranelift_entity::{EntitySet, PrimaryMap};
 
-use super::{Cfg, Memory};
-use crate::{
-    derive::Math,
-    ir::{Function, FunctionId, InstData, Op, Value},
-};
+use super::Memory;
+use crate::ir::{Cfg, Function, FunctionId, InstData, Math, Op, Value};
 
 /// The floats that a loop sums or multiplies into its state, which an infinity would spoil, and polynomials of those.
 fn find_finite(function: &Function, cfg: &Cfg, insts: &[&InstData]) -> EntitySet<Value> {

@@ -2,8 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 
-use super::Cfg;
-use crate::ir::Block;
+use crate::ir::{Block, Cfg};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Loop(u32);

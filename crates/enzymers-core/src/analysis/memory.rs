@@ -11,20 +11,18 @@ use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Cfg, is_bit_cast,
+    is_bit_cast,
     memory_graph::{Cell, Graph},
     types::declared_layout,
 };
 use crate::{
-    facts::{self, ObjectKind, RuleEffects, Slot},
-    ir::{Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value, space},
+    facts::{
+        self, ObjectKind, RuleEffects, Slot,
+        abi::{self, Symbol, offset, space},
+    },
+    ir::{Cfg, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value},
     llvm::{self, Opcode::*},
 };
-
-/// The offset of the pointer to the elements in a `Memory`.
-const MEMORY_DATA: i64 = 8;
-/// The offset of the `Memory` in an `Array`, which starts with a pointer to its first element.
-const ARRAY_MEMORY: i64 = 8;
 
 /// Exceptions reach their handlers as if through a constant object with this index.
 const EXCEPTIONS: usize = usize::MAX;
@@ -34,7 +32,7 @@ const EXCEPTIONS: usize = usize::MAX;
 pub enum BoxedCall {
     /// A function chosen at run time.
     Generic,
-    /// A function of Julia's run time with this name, such as `jl_f_getfield`.
+    /// A function of Julia's run time with this name, such as the entry point of `getfield`.
     Builtin(String),
     /// A function with a rule.
     Rule(RuleEffects),
@@ -69,14 +67,14 @@ impl BoxedCall {
             return Self::Inspecting;
         }
         let entry = entry.map(llvm::Value::name).unwrap_or_default();
-        match (entry.trim_start_matches('i'), function.as_object(data.args[1]).map(|object| object.kind)) {
-            ("jl_apply_generic", Some(ObjectKind::Inactive)) => Self::Inactive,
-            ("jl_apply_generic", Some(ObjectKind::Observed)) => Self::Observed,
-            ("jl_apply_generic", Some(ObjectKind::Watched)) => Self::Watched,
-            ("jl_apply_generic", Some(ObjectKind::Refusing)) => Self::Refusing,
-            ("jl_apply_generic", Some(ObjectKind::Rule(effects))) => Self::Rule(effects),
-            ("jl_apply_generic", _) => Self::Generic,
-            (name, _) => Self::Builtin(name.to_owned()),
+        match (Symbol::of(&entry), function.as_object(data.args[1]).map(|object| object.kind)) {
+            (Some(Symbol::ApplyGeneric), Some(ObjectKind::Inactive)) => Self::Inactive,
+            (Some(Symbol::ApplyGeneric), Some(ObjectKind::Observed)) => Self::Observed,
+            (Some(Symbol::ApplyGeneric), Some(ObjectKind::Watched)) => Self::Watched,
+            (Some(Symbol::ApplyGeneric), Some(ObjectKind::Refusing)) => Self::Refusing,
+            (Some(Symbol::ApplyGeneric), Some(ObjectKind::Rule(effects))) => Self::Rule(effects),
+            (Some(Symbol::ApplyGeneric), _) => Self::Generic,
+            _ => Self::Builtin(abi::plain_name(&entry).to_owned()),
         }
     }
 }
@@ -310,7 +308,7 @@ impl Visitor<'_, '_> {
             (Op::Offset { .. }, _) => {
                 let base = self.cell(args[0])?;
                 if self.is_inline_elements(data) {
-                    return Some(self.unit.graph.field(base.shifted(MEMORY_DATA)));
+                    return Some(self.unit.graph.field(base.shifted(offset::MEMORY_DATA as i64)));
                 }
                 let bytes = function.as_int(args[1]);
                 if bytes.is_none() {
@@ -335,7 +333,8 @@ impl Visitor<'_, '_> {
                 None => function.is_object(data.result()).then(|| self.foreign()),
             },
             (_, Some(Meaning::Loaded)) => {
-                let elements = self.cell(args[0]).map(|memory| self.unit.graph.field(memory.shifted(MEMORY_DATA)));
+                let elements =
+                    self.cell(args[0]).map(|memory| self.unit.graph.field(memory.shifted(offset::MEMORY_DATA as i64)));
                 self.unify(args[1], elements);
                 self.cell(args[1]).or(elements)
             }
@@ -356,8 +355,8 @@ impl Visitor<'_, '_> {
         let graph = &mut self.unit.graph;
         let (container, node) = (graph.add(), graph.resolve(elements).node);
         graph.nodes[node].lent = true;
-        let memory = if is_array { graph.field(container.shifted(ARRAY_MEMORY)) } else { container };
-        for holder in [memory.shifted(MEMORY_DATA)].into_iter().chain(is_array.then_some(container)) {
+        let memory = if is_array { graph.field(container.shifted(offset::ARRAY_MEMORY as i64)) } else { container };
+        for holder in [memory.shifted(offset::MEMORY_DATA as i64)].into_iter().chain(is_array.then_some(container)) {
             let field = graph.field(holder);
             graph.unify(field, elements);
         }
@@ -370,7 +369,7 @@ impl Visitor<'_, '_> {
         let address = function.definition(offset.args[0]).filter(|data| data.op.meaning() == Some(&Meaning::Address));
         let allocation = address.and_then(|data| function.definition(function.base_pointer(data.args[0])));
         allocation.is_some_and(|data| data.op.meaning() == Some(&Meaning::Allocate))
-            && function.as_int(offset.args[1]) == Some(2 * MEMORY_DATA)
+            && function.as_int(offset.args[1]) == Some(offset::MEMORY_INLINE_ELEMENTS as i64)
             && function.blocks[offset.block].iter().map(|&inst| &function[inst]).any(|data| {
                 matches!(data.op, Op::Store(access) if access.class == crate::ir::AliasClass::MemoryHeader)
                     && data.args[0] == offset.result()

@@ -2,7 +2,6 @@
 
 mod activity;
 mod bytes;
-mod cfg;
 mod differences;
 mod effects;
 mod float_bits;
@@ -18,7 +17,6 @@ mod types;
 
 pub use activity::{Activity, Instance, InstanceId, Seeds};
 pub use bytes::{Byte, TypeTable};
-pub use cfg::{Cfg, reverse_postorder};
 pub use differences::Differences;
 pub use effects::{Effects, Writes};
 pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};

@@ -19,14 +19,11 @@ use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Cfg, Memory,
+    Memory,
     differences::{Difference, Differences},
     is_bit_cast,
 };
-use crate::{
-    derive::{Angle, Math},
-    ir::{Function, FunctionId, InstData, Op, Value, Values},
-};
+use crate::ir::{Angle, Cfg, Function, FunctionId, InstData, Math, Op, Value, Values};
 
 /// How a zero counts: that of the operand of `abs`, or of the first operand of `min` or `max` less the second.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +65,7 @@ impl Tests {
         found
     }
 
-    /// Comparisons that disagree are [made to agree](crate::derive::correct_shortcuts) on the positive side.
+    /// Comparisons that disagree are later made to agree on the positive side.
     fn tie_break(self, same_sign: bool) -> Option<TieBreak> {
         if self.by_sign_bit {
             return Some(TieBreak::SignBit);

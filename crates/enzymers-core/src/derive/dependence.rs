@@ -15,11 +15,9 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Math;
 use crate::{
-    analysis::Cfg,
     facts,
-    ir::{Builder, Function, InstData, Marker, Meaning, Op, Value},
+    ir::{Builder, Cfg, Function, InstData, Marker, Math, Meaning, Op, Value},
     llvm::{self, FloatPredicate, Module, Opcode::*, Position},
     normalize::must_stay_a_call,
 };

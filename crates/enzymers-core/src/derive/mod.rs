@@ -3,7 +3,6 @@
 //! [Split forward mode](unzip) moves the linear part to a second sweep in the same direction.
 
 mod dependence;
-mod levels;
 mod linearize;
 mod math;
 mod reverse;
@@ -11,20 +10,17 @@ mod shortcuts;
 mod unzip;
 
 pub use dependence::{mark_queried_calls, trace_dependence};
-pub use levels::Levels;
 pub use linearize::Role;
-pub use math::{Angle, Math};
 pub use shortcuts::correct_shortcuts;
 
 use cranelift_entity::{EntitySet, PrimaryMap};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Error, Mode, Options,
+    Error, Frame, Mode, Options,
     analysis::{Activity, InstanceId, TieBreak, TypeTable, find_tie_breaks, find_unbounded_products},
     ir::{Builder, Function, FunctionId, Value},
     julia::Runtime,
-    llvm::Frame,
 };
 use linearize::Linearized;
 

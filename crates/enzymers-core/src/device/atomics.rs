@@ -1,8 +1,9 @@
 //! The atomic operations on shadows, in each device's own form.
 
-use super::{SHARED, Target};
+use super::Target;
 use crate::{
     Error,
+    facts::SHARED,
     ir::{self, Value},
     llvm::{
         self, Builder, FloatPredicate, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type,

@@ -1,16 +1,17 @@
 //! What a device cannot do. Each is an error when the kernel is compiled.
 
 use super::{
-    Kernel, ROOT, SHARED,
+    Kernel, ROOT,
     intrinsics::{barrier_with_fences, external_callee, is_barrier, is_fence, is_unmirrored},
     shared::SharedArray,
 };
 use crate::{
-    Error, Mode,
+    Error, Frame, Mode, Refusal,
     analysis::{Activity, Instance, Memory, is_bit_cast},
+    facts::{SHARED, abi::Symbol},
     ir::{Function, Inst, Meaning, Op, Value},
-    julia::{Refusal, Request},
-    llvm::{self, Frame, Module},
+    julia::Request,
+    llvm::{self, Module},
 };
 
 /// A message and a hint.
@@ -120,7 +121,7 @@ impl Checker<'_> {
         let data = &self.root[inst];
         match data.op.meaning()? {
             Meaning::Boxed => Some(DYNAMIC),
-            Meaning::Unknown(name) if name.starts_with("jl_get_nth_field") => Some(DYNAMIC),
+            Meaning::Unknown(name) if Symbol::GetNthField.is(name) => Some(DYNAMIC),
             _ => None,
         }
     }

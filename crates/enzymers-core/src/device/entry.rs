@@ -23,7 +23,8 @@ use crate::{
     Error, Mode, Options,
     analysis::{Activity, Instance},
     derive::{Derivative, Role},
-    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, Values, space},
+    facts::abi::space,
+    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, Values},
     julia::Runtime,
     llvm::{IntPredicate::*, Opcode::*, Type},
 };

@@ -2,8 +2,9 @@
 
 use super::objects;
 use crate::{
-    Error, Mode, facts,
-    ir::space,
+    Error, Mode,
+    facts::{self, abi::space},
+    ir::AliasClass,
     llvm::{Builder, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type, Value},
     normalize::{self, must_stay_a_call},
     passes::{self, Phase},
@@ -60,10 +61,9 @@ fn return_by_value(module: &Module, root: Function) -> Function {
 
 /// Julia calls the memory behind a by-reference argument constant, which inlining makes false.
 fn forget_constness(instruction: Instruction) {
-    let tag = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
     let is_borrowed =
         instruction.opcode() == LLVMLoad && instruction.operand(0).ty().address_space() == Some(space::INTERIOR);
-    if is_borrowed || tag().as_deref() == Some("jtbaa_const") {
+    if is_borrowed || AliasClass::of(instruction) == AliasClass::Constant {
         ["tbaa", "invariant.load"].into_iter().for_each(|name| instruction.remove_metadata(name));
     }
     ["alias.scope", "noalias"].into_iter().for_each(|name| instruction.remove_metadata(name));

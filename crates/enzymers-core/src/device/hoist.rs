@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 
 use super::ROOT;
 use crate::{
-    analysis::{Cfg, Effects, Loops, Memory},
-    ir::{Access, AliasClass, Builder, Function, Op},
+    analysis::{Effects, Loops, Memory},
+    ir::{Access, AliasClass, Builder, Cfg, Function, Op},
     llvm::{FloatPredicate::LLVMRealUNE, Instruction, Module, Opcode::LLVMFAdd},
 };
 

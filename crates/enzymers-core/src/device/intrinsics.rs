@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{SHARED, shuffle};
+use super::shuffle;
 use crate::{
+    facts::SHARED,
     ir::{Builder, Callee, Function, Inst, InstData, Meaning, Op, Value},
     llvm::{self, Module, Opcode::*, Ordering, Position},
 };

@@ -2,9 +2,8 @@
 
 use super::Target;
 use crate::{
-    derive::Math,
     facts::{self, FloatKind},
-    ir::{Builder, Value},
+    ir::{Builder, Math, Value},
     llvm::{self, Function, Module, Opcode::*, Position, Type},
 };
 

@@ -25,7 +25,7 @@ pub(crate) use intrinsics::repeat_barrier;
 pub(crate) use library::call_library;
 pub(crate) use restore::differs;
 pub(crate) use shuffle::reverse_shuffle;
-pub(crate) use target::{SHARED, Target};
+pub(crate) use target::Target;
 pub use trap::TRAP;
 pub(crate) use trap::trap;
 

@@ -4,8 +4,8 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
-    analysis::reverse_postorder,
-    ir::{Meaning, space},
+    facts::abi::space,
+    ir::{Meaning, reverse_postorder},
     llvm::{Block, Builder, Function, Instruction, Module, Opcode::*, Value},
 };
 

@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::SHARED;
 use crate::{
+    facts::SHARED,
     ir::{Access, AliasClass, Builder, Function, Value},
     llvm::{self, IntPredicate, Module, Opcode::*},
 };

@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::intrinsics::external_callee;
 use crate::{
-    analysis::{Cfg, Loop, Loops},
-    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, space},
+    analysis::{Loop, Loops},
+    facts::abi::space,
+    ir::{Access, AliasClass, Builder, Cfg, Function, FunctionId, Op, Program, Value},
     llvm::{IntPredicate::*, Opcode::*},
 };
 

@@ -2,9 +2,6 @@
 
 use crate::llvm::Module;
 
-/// The address space of the memory that the threads of a block share, on every target.
-pub const SHARED: u32 = 3;
-
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Target {
     Nvptx,

@@ -3,11 +3,15 @@
 //! Facts travel in the module itself, as string attributes and one table of named metadata, so a
 //! printed module is a complete input for `enzymers-opt`.
 
+pub mod abi;
 mod layout;
 mod marks;
 
 pub use layout::{Field, FloatKind, Layout, LayoutId, Layouts, Slot};
 pub use marks::*;
+
+/// The address space of the memory that the threads of a block share, on every kind of GPU.
+pub const SHARED: u32 = 3;
 
 /// On a parameter or a result: the [`Layout`] of that value itself, in its text form. A pointer
 /// to one value of layout 3, on the heap or on the stack, is `8 0:obj#3`.

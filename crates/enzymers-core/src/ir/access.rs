@@ -1,6 +1,9 @@
 //! What loads and stores know about the memory that they touch.
 
-use crate::llvm::{self, ContextRef, Metadata, Ordering};
+use crate::{
+    facts::abi::tbaa,
+    llvm::{self, ContextRef, Metadata, Ordering},
+};
 
 /// Accesses of different classes never overlap, unless one is `Unknown`, or one includes the other.
 /// LLVM learns this through type-based alias tags.
@@ -35,16 +38,16 @@ pub enum AliasClass {
 /// Julia's tags for each class. The first is the one written, which Julia's GC lowering may know.
 const TAGS: &[(AliasClass, &[&str])] = &[
     (AliasClass::Borrowed, &["enzymers_borrowed"]),
-    (AliasClass::Stack, &["jtbaa_stack"]),
-    (AliasClass::Elements, &["jtbaa_arraybuf", "jtbaa_ptrarraybuf"]),
-    (AliasClass::Selectors, &["jtbaa_arrayselbyte"]),
+    (AliasClass::Stack, tbaa::STACK),
+    (AliasClass::Elements, tbaa::ELEMENTS),
+    (AliasClass::Selectors, tbaa::SELECTORS),
     (AliasClass::Object, &["enzymers_object"]),
-    (AliasClass::Mutable, &["jtbaa_mutab"]),
-    (AliasClass::Immutable, &["jtbaa_immut"]),
-    (AliasClass::ArrayHeader, &["jtbaa_arraysize", "jtbaa_arrayptr", "jtbaa_memoryref"]),
-    (AliasClass::MemoryHeader, &["jtbaa_memorylen", "jtbaa_memoryptr", "jtbaa_memoryown"]),
-    (AliasClass::Constant, &["jtbaa_const"]),
-    (AliasClass::Runtime, &["jtbaa_gcframe", "jtbaa_tag", "jtbaa_binding"]),
+    (AliasClass::Mutable, tbaa::MUTABLE),
+    (AliasClass::Immutable, tbaa::IMMUTABLE),
+    (AliasClass::ArrayHeader, tbaa::ARRAY_HEADER),
+    (AliasClass::MemoryHeader, tbaa::MEMORY_HEADER),
+    (AliasClass::Constant, tbaa::CONSTANT),
+    (AliasClass::Runtime, tbaa::RUNTIME),
     (AliasClass::Shadow, &["enzymers_shadow"]),
     (AliasClass::Carried, &["enzymers_carried"]),
     (AliasClass::Tape, &["enzymers_tape"]),
@@ -83,7 +86,7 @@ impl AliasClass {
 }
 
 /// Metadata on accesses to objects that cannot reach a float, and so are their own shadows.
-pub(super) const FLOAT_FREE: &str = "enzymers.float_free";
+pub(super) const FLOAT_FREE_ACCESS: &str = "enzymers.float_free";
 
 /// Which copy of active floats an access is to. LLVM learns through alias scopes that they are disjoint.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -152,7 +155,7 @@ impl Access {
             ordering: instruction.ordering(),
             volatile: instruction.is_volatile(),
             invariant: instruction.metadata("invariant.load").is_some(),
-            float_free: instruction.metadata(FLOAT_FREE).is_some(),
+            float_free: instruction.metadata(FLOAT_FREE_ACCESS).is_some(),
             inherits_facts: true,
         }
     }

@@ -1,7 +1,7 @@
 //! Where the program turns a pointer into plain data.
 
-use super::{Access, AliasClass, Function, InstData, Meaning, Op, Value, space};
-use crate::llvm::Opcode::*;
+use super::{Access, AliasClass, Function, InstData, Meaning, Op, Value};
+use crate::{facts::abi::space, llvm::Opcode::*};
 
 const DEEPEST: u32 = 12;
 

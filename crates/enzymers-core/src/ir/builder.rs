@@ -4,9 +4,12 @@ use std::rc::Rc;
 
 use super::{
     Access, Block, Call, Callee, Definition, Flags, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Value,
-    ValueData, Values, space,
+    ValueData, Values,
 };
-use crate::llvm::{self, ContextRef, FloatPredicate, IntPredicate, Module, Opcode, Type};
+use crate::{
+    facts::abi::{Symbol, space},
+    llvm::{self, ContextRef, FloatPredicate, IntPredicate, Module, Opcode, Type},
+};
 
 /// Adds instructions at the end of a block, but before its terminator.
 pub struct Builder<'a> {
@@ -215,17 +218,22 @@ impl<'a> Builder<'a> {
         self[inst].results.clone()
     }
 
-    /// Calls a function of Julia's run time or of the C library, declaring it if needed.
+    pub fn call_runtime(&mut self, symbol: Symbol, result: Type, args: &[Value]) -> Values {
+        self.call_symbol(symbol.name(), result, args)
+    }
+
+    /// Calls a function by its name, declaring it if needed.
     pub fn call_symbol(&mut self, name: &str, result: Type, args: &[Value]) -> Values {
         let parameters: Vec<Type> = args.iter().map(|&arg| self.ty(arg)).collect();
         self.call_external(self.module.declare(name, Type::function(result, &parameters, false)), args)
     }
 
     /// Calls an entry point of Julia's run time that takes a function and a list of boxed arguments.
-    pub fn call_boxed(&mut self, entry: &str, function: Value, args: &[Value]) -> Value {
+    pub fn call_boxed(&mut self, entry: Symbol, function: Value, args: &[Value]) -> Value {
         let (object, raw) = (self.object_type(), self.context().pointer(space::RAW));
-        let entry = self.module.declare(entry, Type::function(object, &[object, raw, self.context().int(32)], false));
-        let trampoline = self.module.declare("julia.call", Type::function(object, &[raw, object], true));
+        let entry =
+            self.module.declare(entry.name(), Type::function(object, &[object, raw, self.context().int(32)], false));
+        let trampoline = self.module.declare(Symbol::CallBoxed.name(), Type::function(object, &[raw, object], true));
         let mut all = vec![self.function.constant(*entry), function];
         all.extend(args.iter().map(|&arg| self.in_space(arg, space::OBJECT)));
         self.call_external(trampoline, &all)[0]
@@ -257,11 +265,11 @@ impl<'a> Builder<'a> {
     /// Keeps objects alive until [`Self::end_preserve`] is given the result.
     pub fn preserve(&mut self, objects: &[Value]) -> Value {
         let signature = Type::function(self.context().token(), &[], true);
-        self.call_external(self.module.declare("llvm.julia.gc_preserve_begin", signature), objects)[0]
+        self.call_external(self.module.declare(Symbol::BeginPreserve.name(), signature), objects)[0]
     }
 
     pub fn end_preserve(&mut self, token: Value) {
-        self.call_symbol("llvm.julia.gc_preserve_end", self.context().void(), &[token]);
+        self.call_runtime(Symbol::EndPreserve, self.context().void(), &[token]);
     }
 
     pub fn jump(&mut self, target: Block) {

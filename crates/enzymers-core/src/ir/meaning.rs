@@ -3,8 +3,11 @@
 use std::rc::Rc;
 
 use crate::{
-    derive::Math,
-    facts::{self, LayoutId, ObjectKind},
+    facts::{
+        self, LayoutId, ObjectKind,
+        abi::{self, Symbol},
+    },
+    ir::Math,
     llvm::{self, Module, Position, Type},
 };
 
@@ -140,36 +143,20 @@ pub enum Meaning {
     Unknown(Rc<str>),
 }
 
-/// Functions of Julia's run time and of the C library that only inspect their arguments.
-#[rustfmt::skip]
-const HARMLESS: &[&str] = &[
-    "julia.safepoint", "julia.gcroot_flush", "julia.write_barrier_binding", "jl_egal__unboxed", "jl_egal__special",
-    "jl_egal__bitstag", "jl_egal", "jl_isa", "jl_subtype", "jl_types_equal", "jl_object_id", "jl_object_id_",
-    "jl_type_hash", "jl_boundp", "jl_field_index", "jl_field_isdefined_checked", "jl_stored_inline",
-    "jl_gc_queue_root", "jl_gc_collect", "jl_gc_safepoint", "jl_hrtime", "jl_string_ptr",
-    "jl_symbol_n", "jl_get_world_counter", "jl_lazy_load_and_lookup", "jl_load_and_lookup", "jl_is_const",
-    "jl_box_int16", "jl_box_uint16", "jl_box_int32", "jl_box_uint32", "jl_box_int64", "jl_box_uint64", "jl_box_char",
-    "jl_box_int8", "jl_box_uint8", "jl_box_ssavalue", "jl_get_fieldtypes", "jl_type_unionall",
-    "jl_excstack_state", "jl_restore_excstack", "jl_pop_handler", "jl_pop_handler_noexcept",
-    "jl_enter_threaded_region", "jl_exit_threaded_region", "jl_in_threaded_region", "jl_set_task_tid",
-    "jl_set_task_threadpoolid", "jl_get_task_tid", "jl_get_task_threadpoolid", "memcmp", "memchr", "strlen", "memhash",
-    "memhash_seed", "jl_eqtable_nextind", "jl_idset_peek_bp",
-];
+/// Functions of the C library that only inspect their arguments.
+const HARMLESS: &[&str] = &["memcmp", "memchr", "strlen"];
 
-/// The name of the C function behind one of Julia's lazily bound `jlplt_<name>_<number>_got` slots.
+/// The name of the C function behind an address that Julia looks up at the first call.
 pub(super) fn bound_name(callee: llvm::Value) -> Option<String> {
-    let load = callee.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad);
-    let slot = load.map(|load| load.operand(0).name());
-    if let Some(name) = slot.as_ref().and_then(|slot| slot.strip_prefix("jlplt_")?.strip_suffix("_got")) {
-        return Some(name.rsplit_once('_')?.0.to_owned());
+    let loaded_name = |address: llvm::Value| {
+        let load = address.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad)?;
+        abi::lazily_bound_name(&load.operand(0).name()).map(str::to_owned)
+    };
+    // The address is loaded from a variable, or is a phi of such a load and the look-up.
+    match callee.as_instruction().filter(|phi| phi.opcode() == llvm::Opcode::LLVMPHI) {
+        Some(phi) => phi.operands().into_iter().find_map(loaded_name),
+        None => loaded_name(callee),
     }
-    // Without such a slot, the address is a phi of a cached `<prefix>_<name>_<number>` and a look-up.
-    let phi = callee.as_instruction().filter(|phi| phi.opcode() == llvm::Opcode::LLVMPHI)?;
-    phi.operands().into_iter().find_map(|incoming| {
-        let load = incoming.as_instruction().filter(|load| load.opcode() == llvm::Opcode::LLVMLoad)?;
-        let cache = load.operand(0).name();
-        Some(cache.strip_prefix("ccall_").or(cache.strip_prefix("libname_"))?.rsplit_once('_')?.0.to_owned())
-    })
 }
 
 impl Meaning {
@@ -198,8 +185,8 @@ impl Meaning {
         }
         let (name, signature) = (callee.name(), callee.signature());
         match name.strip_prefix("llvm.") {
-            Some(intrinsic) => Self::of_intrinsic(intrinsic, callee),
-            None => Self::of_symbol(&name, signature),
+            Some(intrinsic) if Symbol::of(&name).is_none() => Self::of_intrinsic(intrinsic, callee),
+            _ => Self::of_symbol(&name, signature),
         }
     }
 
@@ -261,8 +248,6 @@ impl Meaning {
             "memcpy" => Self::Copy { may_overlap: false },
             "memmove" => Self::Copy { may_overlap: true },
             "memset" => Self::Fill,
-            "julia" if name.ends_with("gc_preserve_begin") => Self::Preserve,
-            "julia" if name.ends_with("gc_preserve_end") => Self::EndPreserve,
             "assume" | "trap" | "debugtrap" | "prefetch" | "sideeffect" => Self::Harmless,
             _ if !touches_memory && !signature.result().is_pointer() && (rounds || !uses_floats) => Self::Pure,
             _ => Self::Unknown(callee.name().into()),
@@ -282,31 +267,41 @@ impl Meaning {
         if let Some(meaning) = heap {
             return meaning;
         }
-        // Julia's run time exports each function under two names.
-        let name = if name.starts_with("ijl_") { &name[1..] } else { name };
-        match name {
-            "julia.gc_alloc_obj" => Self::Allocate,
-            "jl_alloc_genericmemory_unchecked" => Self::AllocateMemory,
-            "jl_box_float32" | "jl_box_float64" => Self::BoxFloat,
-            "jl_ptr_to_array" | "jl_ptr_to_array_1d" => Self::Wrap { array: true },
-            "jl_ptr_to_genericmemory" => Self::Wrap { array: false },
-            "julia.gc_loaded" => Self::Loaded,
-            "julia.pointer_from_objref" => Self::Address,
-            "julia.write_barrier" => Self::WriteBarrier,
-            "julia.call" | "julia.call2" | "julia.call3" => Self::Boxed,
-            "julia.except_enter" | "jl_enter_handler" => Self::EnterHandler,
-            "jl_current_exception" => Self::CurrentException,
-            "jl_throw" | "jl_rethrow" | "jl_rethrow_other" | "jl_error" | "jl_typeassert" => Self::Throw,
-            _ if name.starts_with("jl_") && (name.ends_with("_error") || name.starts_with("jl_bounds_error")) => {
-                Self::Throw
-            }
-            "julia.typeof" => Self::Pure,
-            "memcpy" | "memmove" if signature.parameters().len() == 3 => Self::Copy { may_overlap: name == "memmove" },
-            "jl_alloc_string" | "jl_pchar_to_string" | "jl_cstr_to_string" | "jl_alloc_genericmemory" => Self::Inactive,
-            _ if name.starts_with("julia.cpu.") => Self::Pure,
-            _ if HARMLESS.contains(&name) => Self::Harmless,
-            _ => Math::from_name(name, signature).map_or_else(|| Self::Unknown(name.into()), Self::Math),
+        if let Some(meaning) = Symbol::of(name).and_then(Self::of_runtime) {
+            return meaning;
         }
+        match abi::plain_name(name) {
+            "memcpy" | "memmove" if signature.parameters().len() == 3 => Self::Copy { may_overlap: name == "memmove" },
+            name if HARMLESS.contains(&name) => Self::Harmless,
+            name => Math::from_name(name, signature).map_or_else(|| Self::Unknown(name.into()), Self::Math),
+        }
+    }
+
+    fn of_runtime(symbol: Symbol) -> Option<Self> {
+        use Symbol::*;
+        Some(match symbol {
+            AllocateObject => Self::Allocate,
+            AllocateMemory => Self::AllocateMemory,
+            AllocateInactive => Self::Inactive,
+            WrapArray => Self::Wrap { array: true },
+            WrapMemory => Self::Wrap { array: false },
+            BoxFloat32 | BoxFloat64 => Self::BoxFloat,
+            Loaded => Self::Loaded,
+            AddressOfObject => Self::Address,
+            WriteBarrier => Self::WriteBarrier,
+            BeginPreserve => Self::Preserve,
+            EndPreserve => Self::EndPreserve,
+            CallBoxed => Self::Boxed,
+            EnterHandler => Self::EnterHandler,
+            CurrentException => Self::CurrentException,
+            Throw | Rethrow | Fail => Self::Throw,
+            Query => Self::Pure,
+            BoxInt64 | Safepoint | PopHandler | PopHandlerWithoutThrow | RestoreExceptionStack | Harmless => {
+                Self::Harmless
+            }
+            // Lifting and typing replace these, or they are arguments of a boxed call.
+            TaskState | GetNthField | ApplyGeneric | GetFieldBuiltin | SimpleVectorBuiltin => return None,
+        })
     }
 
     pub fn is_pure(&self) -> bool {

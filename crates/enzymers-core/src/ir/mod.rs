@@ -8,9 +8,11 @@ mod access;
 mod addresses;
 mod admit;
 mod builder;
+mod cfg;
 mod edit;
 mod lift;
 mod lower;
+mod math;
 mod meaning;
 mod op;
 mod print;
@@ -20,8 +22,10 @@ pub use access::{Access, AliasClass, Side};
 pub use addresses::{address_in, published_addresses};
 pub use admit::{admit, check_sizes};
 pub use builder::Builder;
+pub use cfg::{Cfg, reverse_postorder};
 pub use lift::lift;
 pub use lower::{lower_in_place, lower_program};
+pub use math::{Angle, Math};
 pub use meaning::{Marker, Meaning, Object};
 pub use op::{Call, Callee, Flags, Op};
 
@@ -29,7 +33,10 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::llvm::{self, Type};
+use crate::{
+    facts::abi::space,
+    llvm::{self, Type},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);
@@ -53,18 +60,8 @@ impl FunctionId {
 
 pub type Values = SmallVec<[Value; 3]>;
 
-/// Julia's address spaces.
-pub mod space {
-    /// Not seen by the collector: the stack, C memory, and objects that are never freed.
-    pub const RAW: u32 = 0;
-    pub const OBJECT: u32 = 10;
-    /// Inside an object, or on the stack.
-    pub const INTERIOR: u32 = 11;
-    /// An object that the callee keeps alive.
-    pub const CALLEE_ROOTED: u32 = 12;
-    /// Inside the elements of a `Memory`.
-    pub const LOADED: u32 = 13;
-}
+/// The prefix of the names of the loops that copy memory. A call without a derivative becomes a `memmove`.
+pub const COPY_HELPER: &str = "enzymers_copy";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Definition {

@@ -11,7 +11,7 @@ use cranelift_entity::SecondaryMap;
 use super::{Block, Function, Inst, Op, Program, Value};
 use crate::{
     Error,
-    analysis::Cfg,
+    ir::Cfg,
     llvm::{Type, TypeKind},
 };
 

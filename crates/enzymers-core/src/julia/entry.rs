@@ -18,7 +18,8 @@ use super::Runtime;
 use crate::{
     Error, Mode, Options,
     derive::{Derivative, Role},
-    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Value, Values, space},
+    facts::abi::{self, space},
+    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Value, Values},
     llvm::{Module, Position, Type},
 };
 
@@ -76,7 +77,10 @@ impl Signature {
                 .flatten()
         };
         let mut parts: Vec<Part> = self.result.into_iter().flat_map(|ty| split(None, ty)).collect();
-        if root.origin.is_some_and(|origin| origin.has_attribute(Position::Parameter(parts.len()), "swiftself")) {
+        if root
+            .origin
+            .is_some_and(|origin| origin.has_attribute(Position::Parameter(parts.len()), abi::TASK_STATE_PARAMETER))
+        {
             parts.push(Part::TaskState);
         }
         parts.extend(self.arguments.iter().enumerate().flat_map(|(index, argument)| split(Some(index), argument.ty)));

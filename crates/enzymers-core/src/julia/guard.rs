@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Runtime, runtime};
 use crate::{
-    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, Value, space},
+    facts::abi::{Symbol, space},
+    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, Value},
     llvm::{Position, Type},
 };
 
@@ -35,8 +36,9 @@ fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst, replacements
     let (state, distance, levels) =
         (builder.value(Op::TaskState, &[], raw), builder.word(TASK_FROM_STATE), builder.int(int, 1));
     let task = builder.offset(state, distance);
-    let enter =
-        builder.module.declare("julia.except_enter", Type::function(context.structure(&[int, raw]), &[raw], false));
+    let enter = builder
+        .module
+        .declare(Symbol::EnterHandler.name(), Type::function(context.structure(&[int, raw]), &[raw], false));
     enter.add_flag(Position::Function, "returns_twice");
     let entered = builder.call_external(enter, &[task]);
     let [attempt, caught, done] = [(); 3].map(|()| builder.function.add_block());
@@ -49,11 +51,11 @@ fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst, replacements
     let data = builder[call].clone();
     let types: Vec<Type> = data.results.iter().map(|&result| builder.ty(result)).collect();
     let copy = builder.inst(data.op, &data.args, &types);
-    builder.call_symbol("ijl_pop_handler_noexcept", void, &[task, levels]);
+    builder.call_runtime(Symbol::PopHandlerWithoutThrow, void, &[task, levels]);
     builder.jump(done);
 
     builder.block = caught;
-    builder.call_symbol("ijl_pop_handler", void, &[task, levels]);
+    builder.call_runtime(Symbol::PopHandler, void, &[task, levels]);
     let tape = runtime::tape(builder);
     runtime.call(builder, "start_unwinding!", &[tape]);
     builder.jump(done);

@@ -10,13 +10,12 @@ use rustc_hash::FxHashSet;
 
 use super::{Runtime, guard::add_handlers, runtime::table_entry, tape};
 use crate::{
-    facts,
+    facts::{self, abi::space},
     ir::{
-        Access, AliasClass, Builder, Call, Callee, Flags, Function, FunctionId, Inst, Marker, Meaning, Op, Value,
-        Values, space,
+        Access, AliasClass, Builder, COPY_HELPER, Call, Callee, Flags, Function, FunctionId, Inst, Marker, Meaning, Op,
+        Value, Values,
     },
     llvm::{FloatPredicate, Opcode::*, Position},
-    normalize::COPY_HELPER,
 };
 
 /// LLVM's encoding of `memory(inaccessiblemem: readwrite)`: the call may collect, but leaves the

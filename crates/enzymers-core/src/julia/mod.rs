@@ -6,13 +6,11 @@
 mod entry;
 mod guard;
 mod link;
-mod refusal;
 mod runtime;
 mod tape;
 
 pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
 pub(crate) use link::link;
-pub use refusal::Refusal;
 pub use runtime::{BoxedCallee, Request};
 pub(crate) use runtime::{PUSH_BOXED_CALL, Runtime};

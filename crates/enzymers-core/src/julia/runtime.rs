@@ -2,14 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Refusal;
 use crate::{
+    Frame, Refusal,
     device::Device,
-    ir::{Access, AliasClass, Builder, Function, FunctionId, InstData, Meaning, Op, Program, Value, Values, space},
-    llvm::{Frame, Module, Type},
+    facts::abi::{Symbol, offset, space},
+    ir::{Access, AliasClass, Builder, Function, FunctionId, InstData, Meaning, Op, Program, Value, Values},
+    llvm::{Module, Type},
 };
-
-const APPLY: &str = "ijl_apply_generic";
 
 /// `(tape, svec(the operands of each lane...))`: in split forward mode, a vector of the shadows of
 /// the next recorded call's result.
@@ -63,13 +62,13 @@ pub struct Runtime<'a> {
 
 /// An element of a `Core.SimpleVector`, which follows its length.
 fn element(builder: &mut Builder, vector: Value, index: usize, ty: Type, access: Access) -> Value {
-    let address = builder.field(vector, 8 * (1 + index as u64));
+    let address = builder.field(vector, offset::SIMPLE_VECTOR_ELEMENTS + 8 * index as u64);
     builder.load(ty, address, access)
 }
 
 fn simple_vector(builder: &mut Builder, elements: &[Value]) -> Value {
     let null = builder.zero(builder.object_type());
-    builder.call_boxed("jl_f_svec", null, elements)
+    builder.call_boxed(Symbol::SimpleVectorBuiltin, null, elements)
 }
 
 /// An object of the table, as a raw pointer: the table keeps it alive.
@@ -107,7 +106,8 @@ impl<'a> Runtime<'a> {
         let load = function.definition(function.base_pointer(callee)).filter(|data| matches!(data.op, Op::Load(_)))?;
         let table = function.definition(function.base_pointer(load.args[0]))?;
         let address = function.definition(load.args[0]).filter(|_| matches!(table.op, Op::ObjectTable))?;
-        let index = function.as_int(*address.args.get(1)?)? as usize / 8 - 1;
+        let offset = function.as_int(*address.args.get(1)?)? as u64;
+        let index = (offset.checked_sub(offset::SIMPLE_VECTOR_ELEMENTS)? / 8) as usize;
         Some(&self.requests.get(index.checked_sub(self.first_request)?)?.0)
     }
 
@@ -120,7 +120,7 @@ impl<'a> Runtime<'a> {
     /// Calls a function of the package.
     pub(super) fn call(&mut self, builder: &mut Builder, name: &'static str, args: &[Value]) -> Value {
         let function = self.object(builder, Request::Function(name), Vec::new());
-        builder.call_boxed(APPLY, function, args)
+        builder.call_boxed(Symbol::ApplyGeneric, function, args)
     }
 
     /// Calls a small function, which `build` makes from its parameters at the first use and which is inlined later.
@@ -157,11 +157,10 @@ impl<'a> Runtime<'a> {
     }
 
     pub fn throw(&mut self, builder: &mut Builder, error: Value) {
-        const CALLEE_ROOTED: u32 = 12;
-        let error = builder.in_space(error, CALLEE_ROOTED);
-        builder.call_symbol("ijl_throw", builder.context().void(), &[error]);
+        let error = builder.in_space(error, space::CALLEE_ROOTED);
+        builder.call_runtime(Symbol::Throw, builder.context().void(), &[error]);
         self.module
-            .function("ijl_throw")
+            .function(Symbol::Throw.name())
             .into_iter()
             .for_each(|throw| throw.add_flag(crate::llvm::Position::Function, "noreturn"));
     }
@@ -180,14 +179,14 @@ impl<'a> Runtime<'a> {
 
     pub fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
         let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
-        builder.call_boxed(APPLY, function, &[tape, object])
+        builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object])
     }
 
     pub fn boxed_call(&mut self, builder: &mut Builder, request: Request, args: &[Value], results: usize) -> Values {
         let guarded = matches!(request, Request::Call { guarded: true, .. });
         let (function, tape) = (self.object(builder, request, self.frames(builder)), tape(builder));
         let operands = simple_vector(builder, args);
-        let mut vector = builder.call_boxed(APPLY, function, &[tape, operands]);
+        let mut vector = builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, operands]);
         if let Some(call) = builder.defining_inst(vector).filter(|_| guarded) {
             if let Op::Call(call) = &mut builder.function[call].op {
                 std::rc::Rc::make_mut(call).guarded = true;
@@ -212,7 +211,7 @@ impl<'a> Runtime<'a> {
         let frames = builder.origin.and_then(|origin| origin.location()).map(|location| location.frames());
         let line = self.object(builder, Request::TapeLine, frames.unwrap_or_default());
         let args: Values = [tape(builder)].into_iter().chain(object).collect();
-        builder.call_boxed(APPLY, line, &args);
+        builder.call_boxed(Symbol::ApplyGeneric, line, &args);
     }
 
     pub fn reverse_boxed_call(&mut self, builder: &mut Builder) {
@@ -224,7 +223,7 @@ impl<'a> Runtime<'a> {
     pub fn write_barrier(&mut self, builder: &mut Builder, parent: Value, child: Value) {
         self.inline(builder, "write_barrier", &[parent, child], |_, builder, params| {
             let signature = Type::function(builder.context().void(), &[builder.object_type()], true);
-            let barrier = builder.module.declare("julia.write_barrier", signature);
+            let barrier = builder.module.declare(Symbol::WriteBarrier.name(), signature);
             let null = builder.zero(builder.object_type());
             let is_object = builder.compare_ints(crate::llvm::IntPredicate::LLVMIntNE, params[1], null);
             builder.when(is_object, |builder| _ = builder.call_external(barrier, params));

@@ -4,7 +4,8 @@
 
 use super::{Runtime, runtime::tape};
 use crate::{
-    ir::{Access, AliasClass, Builder, Value, space},
+    facts::abi::{Symbol, offset, space},
+    ir::{Access, AliasClass, Builder, Value},
     llvm::{IntPredicate::*, Opcode::*, Type},
 };
 
@@ -50,9 +51,9 @@ pub fn stop_unwinding(builder: &mut Builder) {
 fn object_entry(builder: &mut Builder, index: Value) -> (Value, Value) {
     let (raw, loaded) = (builder.context().pointer(space::RAW), builder.context().pointer(space::LOADED));
     let objects = load(builder, Field::Objects, builder.object_type());
-    let header = builder.field(objects, 8);
+    let header = builder.field(objects, offset::MEMORY_DATA);
     let start = builder.load(raw, header, Access::new(AliasClass::MemoryHeader, 8));
-    let start = builder.call_symbol("julia.gc_loaded", loaded, &[objects, start])[0];
+    let start = builder.call_runtime(Symbol::Loaded, loaded, &[objects, start])[0];
     let offset = builder.with_constant(LLVMShl, index, 3);
     (objects, builder.offset(start, offset))
 }

@@ -1,6 +1,6 @@
 //! Metadata and source locations.
 
-use std::{fmt, ptr};
+use std::ptr;
 
 use llvm_sys::{
     debuginfo::LLVMMetadataKind,
@@ -8,25 +8,12 @@ use llvm_sys::{
 };
 
 use super::{ContextRef, Instruction, Module, Value, borrowed_text, c_string};
+use crate::Frame;
 
 /// Metadata, in the wrapper that lets the C API treat it as a value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 #[repr(transparent)]
 pub struct Metadata(Value);
-
-/// One source position of a call stack.
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
-pub struct Frame {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
-}
-
-impl fmt::Display for Frame {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}:{}", self.function, self.file, self.line)
-    }
-}
 
 /// Reads and frees a list of metadata attachments, which `copy` allocates.
 pub(super) fn attachments(copy: impl FnOnce(&mut usize) -> *mut LLVMValueMetadataEntry) -> Vec<(u32, LLVMMetadataRef)> {

@@ -43,7 +43,7 @@ pub use llvm_sys::{
     LLVMAtomicOrdering as Ordering, LLVMIntPredicate as IntPredicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode,
     LLVMRealPredicate as FloatPredicate, LLVMTypeKind as TypeKind,
 };
-pub use metadata::{Frame, Metadata};
+pub use metadata::Metadata;
 pub use module::{Context, ContextRef, DataLayout, Module};
 pub use stack::on_large_stack;
 pub use type_survey::{DEEPEST_TYPE, TypeSizes};

@@ -8,12 +8,10 @@ use rustc_hash::FxHashMap;
 use super::typed_access::Span;
 use crate::{
     analysis::Byte,
-    ir::{Access, AliasClass, Builder, Function, FunctionId, Marker, Value, Values, space},
+    facts::abi::space,
+    ir::{Access, AliasClass, Builder, COPY_HELPER, Function, FunctionId, Marker, Value, Values},
     llvm::{IntPredicate::*, Module, Opcode::*, Type},
 };
-
-/// The prefix of the loops that copy, which a call without a derivative replaces by `memmove`.
-pub const COPY_HELPER: &str = "enzymers_copy";
 
 /// What is written: the bytes at an address, or one byte repeated.
 #[derive(Clone, Copy)]
@@ -103,13 +101,13 @@ struct LoopShape {
 }
 
 /// The loops made so far, which follow the program's other functions.
-pub struct Loops {
+pub struct BulkHelpers {
     pub first: usize,
     pub functions: Vec<Function>,
     known: FxHashMap<LoopShape, FunctionId>,
 }
 
-impl Loops {
+impl BulkHelpers {
     pub fn new(first: usize) -> Self {
         Self { first, functions: Vec::new(), known: FxHashMap::default() }
     }

@@ -9,6 +9,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
+    facts::abi::Symbol,
     ir::{Access, Block, Builder, Call, Callee, Function, InstData, Marker, Meaning, Op, Value, Values},
     llvm::Module,
 };
@@ -40,7 +41,7 @@ fn own_calls(function: &Function, handler: Block) -> Vec<&Call> {
     let (mut calls, mut seen, mut pending) = (Vec::new(), FxHashSet::from_iter([handler]), vec![(handler, 0usize)]);
     while let Some((block, mut depth)) = pending.pop() {
         for call in function.blocks[block].iter().filter_map(|&inst| function[inst].op.as_call()) {
-            if matches!(call.callee, Callee::External(callee) if callee.name().ends_with("jl_restore_excstack")) {
+            if matches!(call.callee, Callee::External(callee) if Symbol::RestoreExceptionStack.is(&callee.name())) {
                 depth = depth.saturating_sub(1);
             } else if depth == 0 {
                 calls.push(call);

@@ -18,8 +18,8 @@ use super::{
     open_handlers::{closed_handlers, has_handlers},
 };
 use crate::{
-    analysis::Cfg,
-    ir::{Block, Builder, Call, Callee, Function, FunctionId, Inst, Marker, Meaning, Op, Program, Value},
+    facts::abi::Symbol,
+    ir::{Block, Builder, Call, Callee, Cfg, Function, FunctionId, Inst, Marker, Meaning, Op, Program, Value},
     llvm::{self, Linkage, Module, Position},
 };
 
@@ -33,8 +33,8 @@ pub fn make_exceptions_explicit(program: &mut Program, module: &Module) {
     let is_rethrow = |call: &Call| match call.callee {
         Callee::Defined(callee) => originals[callee].source_name() == "rethrow",
         Callee::External(callee) => {
-            callee.name().ends_with("jl_rethrow")
-                || callee.attribute_text(Position::Function, "enzymers_name").is_some_and(|name| name == "rethrow")
+            Symbol::Rethrow.is(&callee.name())
+                || callee.attribute_text(Position::Function, crate::facts::NAME).is_some_and(|name| name == "rethrow")
         }
         Callee::Indirect => false,
     };
@@ -152,8 +152,8 @@ impl Guard<'_> {
         let block = self.builder.function.add_block();
         self.builder.within(block, |builder| {
             let (void, levels) = (builder.context().void(), builder.int(builder.context().int(32), 1));
-            builder.call_symbol("ijl_pop_handler", void, &[task, levels]);
-            builder.call_symbol("ijl_rethrow", void, &[]);
+            builder.call_runtime(Symbol::PopHandler, void, &[task, levels]);
+            builder.call_runtime(Symbol::Rethrow, void, &[]);
             builder.inst(Op::Unreachable, &[], &[]);
         });
         block
@@ -200,7 +200,7 @@ impl Guard<'_> {
             (Callee::External(callee), Meaning::Math(_)) => {
                 guarded.callee = Callee::External(self.domain_check(callee))
             }
-            _ if callee_name(call).ends_with("jl_throw") || callee_name(call).ends_with("jl_rethrow_other") => {
+            _ if Symbol::Throw.is(&callee_name(call)) => {
                 let exception = self.builder.base_pointer(data.args[0]);
                 if self.builder.is_object(exception) {
                     self.builder.marker(Marker::Throws, self.builder.context().void(), &[exception]);
@@ -230,14 +230,14 @@ impl Guard<'_> {
 
     /// A block on the way to `destination` that tells the run time which float a `DomainError` holds.
     fn offer_argument(&mut self, argument: Value, destination: Block) -> Block {
-        let name = match self.builder.size_of(self.builder.ty(argument)) {
-            4 => "ijl_box_float32",
-            8 => "ijl_box_float64",
+        let boxing = match self.builder.size_of(self.builder.ty(argument)) {
+            4 => Symbol::BoxFloat32,
+            8 => Symbol::BoxFloat64,
             _ => return destination,
         };
         let block = self.builder.function.add_block();
         self.builder.within(block, |builder| {
-            let boxed = builder.call_symbol(name, builder.object_type(), &[argument])[0];
+            let boxed = builder.call_runtime(boxing, builder.object_type(), &[argument])[0];
             builder.marker(Marker::Throws, builder.context().void(), &[boxed]);
             builder.jump(destination);
         });

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::typed_access::reinterpret;
 use crate::{
-    analysis::{Cfg, FloatBits, is_bit_cast, is_funnel_shift},
-    ir::{Block, Builder, Function, Inst, InstData, Marker, Meaning, Op, Value},
+    analysis::{FloatBits, is_bit_cast, is_funnel_shift},
+    ir::{Block, Builder, Cfg, Function, Inst, InstData, Marker, Meaning, Op, Value},
     llvm::{Module, Opcode::*, Type},
 };
 

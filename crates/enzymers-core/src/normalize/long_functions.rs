@@ -11,8 +11,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{open_handlers::has_handlers, split_pointer_phis};
 use crate::{
     Error,
-    analysis::{Cfg, FloatBits},
-    ir::{Block, Builder, Function, Inst, Meaning, Op, Program, Value, Values, space},
+    analysis::FloatBits,
+    facts::abi::space,
+    ir::{Block, Builder, Cfg, Function, Inst, Meaning, Op, Program, Value, Values},
     llvm::Module,
 };
 
@@ -226,7 +227,7 @@ impl Outline {
     fn extract(&self, source: &Function, stretch: &Stretch, module: &Module) -> (Function, Vec<Value>) {
         let (first, end) = (self.order[stretch.positions.start], self.order[stretch.positions.end]);
         let successors = |block| source.successors(block).into_iter().filter(|&next| next != end).collect();
-        let order = crate::analysis::reverse_postorder(first, successors);
+        let order = crate::ir::reverse_postorder(first, successors);
         let mut piece = Function::new(format!("{}_part", source.name));
         let blocks: FxHashMap<Block, Block> = order.iter().chain([&end]).map(|&old| (old, piece.add_block())).collect();
         let (mut values, mut inputs) = (FxHashMap::<Value, Value>::default(), Vec::new());

@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::open_handlers::{OpenHandlers, has_handlers, split_at_closings};
 use crate::{
     Error,
-    analysis::{Cfg, LoopData, Loops},
-    ir::{Block, Builder, Function, Inst, Meaning, Op, Value},
+    analysis::{LoopData, Loops},
+    ir::{Block, Builder, Cfg, Function, Inst, Meaning, Op, Value},
     llvm::Module,
 };
 

@@ -2,9 +2,9 @@
 
 use crate::{
     Error,
-    analysis::{Byte, Cfg, TypeTable, Types},
+    analysis::{Byte, TypeTable, Types},
     facts::FloatKind,
-    ir::{self, Builder, Inst, Marker, Meaning},
+    ir::{self, Builder, Cfg, Inst, Marker, Meaning},
     llvm::{Function, Module},
 };
 

@@ -22,7 +22,6 @@ mod unit_steps;
 mod veils;
 
 pub use aliasing::note_aliasing;
-pub use bulk::COPY_HELPER;
 pub use cleanup::fill_spill_slots;
 pub use exceptions::make_exceptions_explicit;
 pub use float_moves::move_floats_as_floats;

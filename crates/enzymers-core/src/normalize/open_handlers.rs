@@ -7,8 +7,8 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    analysis::Cfg,
-    ir::{Block, Builder, Callee, Function, Inst, Meaning},
+    facts::abi::Symbol,
+    ir::{Block, Builder, Callee, Cfg, Function, Inst, Meaning},
     llvm::Module,
 };
 
@@ -16,7 +16,7 @@ use crate::{
 pub fn closed_handlers(function: &Function, inst: Inst) -> usize {
     let data = &function[inst];
     match data.op.as_call().map(|call| call.callee) {
-        Some(Callee::External(callee)) if callee.name().contains("jl_pop_handler") => {
+        Some(Callee::External(callee)) if Symbol::of(&callee.name()).is_some_and(Symbol::pops_handlers) => {
             data.args.get(1).and_then(|&count| function.as_int(count)).unwrap_or(1) as usize
         }
         _ => 0,

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Error,
-    analysis::Cfg,
-    ir::{Builder, Definition, Function, Meaning, Op, Value, space},
+    facts::abi::{Symbol, space},
+    ir::{Builder, Cfg, Definition, Function, Meaning, Op, Value},
     llvm::{IntPredicate, Module, Opcode::*},
 };
 
@@ -179,8 +179,8 @@ impl Splitter<'_> {
                 }
                 Base::Object => object,
                 Base::Raw => raw,
-                Base::Elements => self.builder.call_symbol(
-                    "julia.gc_loaded",
+                Base::Elements => self.builder.call_runtime(
+                    Symbol::Loaded,
                     self.builder.context().pointer(space::LOADED),
                     &[object, raw],
                 )[0],

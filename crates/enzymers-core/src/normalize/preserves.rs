@@ -20,8 +20,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    analysis::Cfg,
-    ir::{Block, Builder, Function, Inst, Meaning, Op},
+    ir::{Block, Builder, Cfg, Function, Inst, Meaning, Op},
     llvm::Module,
 };
 

@@ -5,7 +5,8 @@
 
 use crate::{
     analysis::Types,
-    ir::{Builder, Inst, Marker, Op, Value, space},
+    facts::abi::space,
+    ir::{Builder, Inst, Marker, Op, Value},
     llvm,
 };
 

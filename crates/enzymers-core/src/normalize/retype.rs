@@ -7,15 +7,17 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    bulk::{self, Loops, Source},
+    bulk::{self, BulkHelpers, Source},
     move_floats_as_floats, puns, reductions, trace_int_pointers,
     typed_access::{Span, reinterpret},
 };
 use crate::{
-    analysis::{Byte, Cfg, Storage, TypeTable, Types},
-    device::SHARED,
-    facts::Slot,
-    ir::{Access, AliasClass, Builder, Callee, Inst, InstData, Marker, Meaning, Op, Program, Value, Values, space},
+    analysis::{Byte, Storage, TypeTable, Types},
+    facts::{
+        SHARED, Slot,
+        abi::{Symbol, space, tbaa},
+    },
+    ir::{Access, AliasClass, Builder, Callee, Cfg, Inst, InstData, Marker, Meaning, Op, Program, Value, Values},
     llvm::{Module, Opcode::*, Position},
 };
 
@@ -25,7 +27,7 @@ const LONGEST_EXPANSION: u64 = 256;
 const LONGEST_MIXED_EXPANSION: u64 = 1 << 16;
 
 pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
-    let mut loops = Loops::new(program.len());
+    let mut loops = BulkHelpers::new(program.len());
     let origins: Vec<_> = program.values().map(|function| function.origin).collect();
     for id in program.keys() {
         trace_int_pointers(&mut program[id], module);
@@ -55,7 +57,7 @@ pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
 struct Retyper<'a> {
     types: Types<'a>,
     table: &'a TypeTable,
-    loops: &'a mut Loops,
+    loops: &'a mut BulkHelpers,
     /// For an integer that moves the payload of a union: the same bits as a float, with its derivative.
     floats: FxHashMap<Value, Value>,
     /// Phis of such floats, and the edges of the integer phis that they follow.
@@ -152,7 +154,7 @@ impl Retyper<'_> {
                 builder.marker(Marker::Untyped, builder.context().void(), &[args[0]]);
                 None
             }
-            (_, Some(Meaning::Unknown(name))) if name.starts_with("jl_get_nth_field") => {
+            (_, Some(Meaning::Unknown(name))) if Symbol::GetNthField.is(name) => {
                 one(boxed_getfield(builder, args[0], args[1]))
             }
             (_, Some(Meaning::Unknown(name))) if name.starts_with("llvm.vector.reduce.") => {
@@ -344,15 +346,15 @@ fn may_hide_floats(builder: &Builder, data: &InstData, ty: crate::llvm::Type, ad
         && builder
             .as_constant(builder.base_pointer(address))
             .is_none_or(|base| base.ty().address_space() != Some(SHARED))
-        && !tag().is_some_and(|tag| tag.starts_with("jtbaa") || tag.starts_with("enzymers"))
+        && !tag().is_some_and(|tag| tag.starts_with(tbaa::PREFIX) || tag.starts_with("enzymers"))
 }
 
 /// The same as the builtin `getfield`, whose calls Julia differentiates. `index` counts from zero.
 fn boxed_getfield(builder: &mut Builder, object: Value, index: Value) -> Value {
     let index = builder.with_constant(LLVMAdd, index, 1);
-    let index = builder.call_symbol("ijl_box_int64", builder.object_type(), &[index])[0];
+    let index = builder.call_runtime(Symbol::BoxInt64, builder.object_type(), &[index])[0];
     let null = builder.zero(builder.object_type());
-    builder.call_boxed("jl_f_getfield", null, &[object, index])
+    builder.call_boxed(Symbol::GetFieldBuiltin, null, &[object, index])
 }
 
 /// How a copy or a fill was dealt with.

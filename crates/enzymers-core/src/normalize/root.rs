@@ -1,12 +1,11 @@
 //! Fits the function to be differentiated to the activities given for it, and removes what Julia never emits.
 
 use crate::{
-    Error,
+    Code, Diagnostic, Error,
     analysis::declared_layout,
     facts::{FloatKind, Slot},
     ir::{Marker, check_sizes},
     llvm::{Builder, Function, Linkage, Module, Opcode::*, Position, Type, Value},
-    passes::{Code, Diagnostic},
 };
 
 /// The floats in an integer, as a scalar or a vector, and the elements of that which are no floats.

@@ -2,8 +2,8 @@
 
 use crate::{
     analysis::Byte,
-    facts::FloatKind,
-    ir::{Access, Builder, Marker, Value, space},
+    facts::{FloatKind, abi::space},
+    ir::{Access, Builder, Marker, Value},
     llvm::{Opcode::*, Type},
 };
 

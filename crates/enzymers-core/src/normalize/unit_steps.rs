@@ -7,8 +7,8 @@ use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{Cfg, Loop, Loops},
-    ir::{Block, Builder, Function, Inst, InstData, Op, Value, Values},
+    analysis::{Loop, Loops},
+    ir::{Block, Builder, Cfg, Function, Inst, InstData, Math, Op, Value, Values},
     llvm::{Module, Opcode::*},
 };
 
@@ -49,7 +49,7 @@ fn is_simple(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> bool {
     insts().count() <= LONGEST_LOOP
         && data.blocks.iter().all(stays)
         && insts().all(|data| match &data.op {
-            Op::Call(_) => data.op.is_pure() && !crate::derive::Math::is_julia_call(function, data),
+            Op::Call(_) => data.op.is_pure() && !Math::is_julia_call(function, data),
             op => !matches!(op, Op::Opaque(_)),
         })
 }

@@ -8,9 +8,10 @@ mod pipeline;
 mod preserve;
 
 pub use convention::{Convention, fixup_batched, fixup_julia};
-pub use diagnostic::{Code, Diagnostic};
 pub use pipeline::{Pipeline, run, run_with_types};
 pub use preserve::{Phase, preserve};
+
+use crate::Diagnostic;
 
 /// What a pass that succeeded did.
 #[derive(Clone, Default, Debug)]

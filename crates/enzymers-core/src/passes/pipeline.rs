@@ -1,7 +1,10 @@
 //! Reading and running a list of passes.
 
-use super::{Code, Convention, Diagnostic, Outcome, Phase, Result, convention, preserve};
-use crate::llvm::{Module, Type};
+use super::{Convention, Outcome, Phase, Result, convention, preserve};
+use crate::{
+    Code, Diagnostic,
+    llvm::{Module, Type},
+};
 
 /// LLVM's code generation passes that crash without a target machine.
 const NEED_A_TARGET: &str = "codegenprepare dwarf-eh-prepare expand-large-div-rem expand-large-fp-convert \

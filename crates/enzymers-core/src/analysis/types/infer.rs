@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Place, Places, Region, SlotContents, Storage, Types, merge, start_of};
 use crate::{
-    analysis::{Byte, Cfg, TypeTable},
-    facts::{FloatKind, Layout, LayoutId, Slot},
-    ir::{Callee, Function, Inst, Marker, Meaning, Op, Program, Value, space},
+    analysis::{Byte, TypeTable},
+    facts::{FloatKind, Layout, LayoutId, Slot, abi::space},
+    ir::{Callee, Cfg, Function, Inst, Marker, Meaning, Op, Program, Value},
     llvm::{self, DataLayout, Opcode::*},
 };
 

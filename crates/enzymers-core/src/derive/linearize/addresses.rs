@@ -7,9 +7,9 @@
 
 use super::Linearizer;
 use crate::{
-    facts,
-    ir::{Inst, Op, Value, published_addresses, space},
-    julia::Refusal,
+    Refusal,
+    facts::{self, abi::space},
+    ir::{Inst, Op, Value, published_addresses},
     llvm::{IntPredicate::*, Opcode::LLVMAnd, Position},
 };
 

@@ -2,12 +2,11 @@
 
 use super::Linearizer;
 use crate::{
-    Mode,
+    Mode, Refusal,
     analysis::is_bit_cast,
-    derive::math::{Math, Site, Slope},
+    derive::math::{Site, Slope},
     facts::FloatKind,
-    ir::{Flags, Inst, InstData, Marker, Meaning, Op, Value},
-    julia::Refusal,
+    ir::{Flags, Inst, InstData, Marker, Math, Meaning, Op, Value},
     llvm::{Opcode::*, Type},
 };
 

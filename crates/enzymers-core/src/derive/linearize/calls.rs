@@ -2,11 +2,11 @@
 
 use super::{Instances, Linearizer, param_roles, result_roles};
 use crate::{
-    Mode,
+    Mode, Refusal,
     analysis::BoxedCall,
-    facts,
+    facts::{self, abi},
     ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
-    julia::{BoxedCallee, PUSH_BOXED_CALL, Refusal, Request},
+    julia::{BoxedCallee, PUSH_BOXED_CALL, Request},
     llvm::{Position, Type},
 };
 
@@ -147,7 +147,7 @@ impl Linearizer<'_, '_, '_> {
     fn boxed_call(&mut self, inst: Inst) {
         let data = &self.source[inst];
         let call = BoxedCall::of(self.source, data);
-        let is_builtin_function = matches!(&call, BoxedCall::Builtin(name) if name.starts_with("jl_f_"));
+        let is_builtin_function = matches!(&call, BoxedCall::Builtin(name) if abi::is_builtin(name));
         let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule(_)) { 2 } else { 1 }..];
         let mut active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
         if self.levels().is_nested() {

@@ -4,10 +4,9 @@ use cranelift_entity::EntitySet;
 
 use super::{Linearizer, Role};
 use crate::{
-    facts,
+    Frame, Refusal, facts,
     ir::{Builder, Callee, Function, FunctionId, Inst, Meaning, Op, Value, Values},
-    julia::Refusal,
-    llvm::{Frame, Position, Type},
+    llvm::{Position, Type},
 };
 
 /// A call that does nothing in the forward sweep, and stands for another in the reverse sweep.

@@ -5,14 +5,15 @@
 
 use super::Linearizer;
 use crate::{
+    Refusal,
     analysis::constant_table,
-    facts,
-    ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Side, Value, Values, space},
-    julia::Refusal,
+    facts::{
+        self,
+        abi::{Symbol, offset::MEMORY_DATA, space},
+    },
+    ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Side, Value, Values},
     llvm::Opcode::*,
 };
-
-const MEMORY_DATA: u64 = 8;
 
 impl Linearizer<'_, '_, '_> {
     fn lane_class(&self, lane: usize) -> AliasClass {
@@ -57,7 +58,7 @@ impl Linearizer<'_, '_, '_> {
                 let shadows = self.shadow_constant_object(inst, object);
                 self.for_lanes(result, |this, lane| {
                     let inside = this.builder.in_space(shadows[lane], space::INTERIOR);
-                    this.builder.call_symbol("julia.pointer_from_objref", this.source.ty(result), &[inside])[0]
+                    this.builder.call_runtime(Symbol::AddressOfObject, this.source.ty(result), &[inside])[0]
                 });
             }
             (Op::Cast(LLVMIntToPtr) | Op::ExtractElement, ..) => self.foreign_pointer(result),

@@ -18,11 +18,12 @@ mod ties;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
-use super::{Engine, Instances, Levels};
+use super::{Engine, Instances};
 use crate::{
-    analysis::{Cfg, Instance},
-    ir::{Builder, Function, FunctionId, Inst, InstData, Op, Value, Values, space},
-    julia::Refusal,
+    Levels, Refusal,
+    analysis::Instance,
+    facts::abi::space,
+    ir::{Builder, Cfg, Function, FunctionId, Inst, InstData, Op, Value, Values},
     llvm::{Position, Type},
 };
 

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::Linearizer;
 use crate::{
-    derive::math::{Math, Site, Slope},
-    ir::{Inst, InstData, Op, Value},
+    derive::math::{Site, Slope},
+    ir::{Inst, InstData, Math, Op, Value},
     llvm::Opcode::*,
 };
 

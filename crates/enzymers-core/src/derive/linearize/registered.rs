@@ -5,9 +5,8 @@
 
 use super::{Linearizer, Role};
 use crate::{
-    Mode, facts,
+    Mode, Refusal, facts,
     ir::{Access, AliasClass, Builder, Callee, FunctionId, Inst, InstData, Meaning, Op, Value, Values},
-    julia::Refusal,
     llvm::{self, Opcode::*, Position, Type},
 };
 

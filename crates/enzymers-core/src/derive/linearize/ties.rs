@@ -3,8 +3,7 @@
 use super::Linearizer;
 use crate::{
     analysis::TieBreak,
-    derive::Math,
-    ir::{InstData, Value},
+    ir::{InstData, Math, Value},
     llvm::{FloatPredicate::*, Opcode::*, Type},
 };
 

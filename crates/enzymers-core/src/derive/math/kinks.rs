@@ -1,8 +1,8 @@
 //! The slopes of `abs`, `min` and `max`, which have two sides at a tie.
 
-use super::{Math, Site, Slope};
+use super::{Site, Slope};
 use crate::{
-    ir::Value,
+    ir::{Math, Value},
     llvm::{FloatPredicate::*, Opcode::*},
 };
 

@@ -8,12 +8,15 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
-use super::{Angle, Math};
 use crate::{
     device::{Target, call_library},
     facts::FloatKind,
-    ir::{Builder, Op, Value},
-    llvm::{FloatPredicate, Opcode, Opcode::*, Position, Type},
+    ir::{Angle, Builder, Math, Op, Value},
+    llvm::{
+        FloatPredicate,
+        Opcode::{self, *},
+        Position, Type,
+    },
 };
 
 /// How a tangent of one argument contributes to that of the result.

@@ -2,10 +2,10 @@
 
 use super::{Subject, adjoints::sum};
 use crate::{
-    Options,
+    Options, Refusal,
     device::{self, Target},
     ir::{Access, Builder, Op, Value},
-    julia::{Refusal, Runtime},
+    julia::Runtime,
     llvm::{Ordering, Type},
 };
 

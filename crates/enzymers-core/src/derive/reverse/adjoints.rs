@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::Subject;
 use crate::{
+    Code, Diagnostic,
     ir::{Access, AliasClass, Block, Builder, Flags, Op, Value},
     llvm::{Opcode::*, Type},
-    passes::{Code, Diagnostic},
 };
 
 /// The order of a sum of adjoints is not the program's, so LLVM may choose it.

@@ -108,14 +108,14 @@ impl Affine {
 
 /// The bytes from `start` on that each iteration touches.
 #[derive(Clone)]
-pub struct Span {
+pub struct Extent {
     pub start: Affine,
     pub size: i64,
     /// Some access in it skips bytes from one iteration to the next, so LLVM may put it in an interleaved group.
     pub is_strided: bool,
 }
 
-impl Span {
+impl Extent {
     pub fn of_access(start: Affine, size: i64) -> Self {
         Self { is_strided: start.stride != 0 && start.stride.abs() != size, start, size }
     }
@@ -188,14 +188,14 @@ impl Span {
 
 #[cfg(test)]
 mod tests {
-    use super::{Affine, Span};
+    use super::{Affine, Extent};
 
     #[test]
     fn spans_meet_exactly_when_two_iterations_share_a_byte() {
         let sizes = [(4, 4), (4, 8), (8, 4), (8, 8), (16, 8)];
         let places = [-24, -8, 0, 4, 8, 24].into_iter().flat_map(|stride| (-40..=40).map(move |by| (stride, by)));
         for ((stride, distance), (own, other)) in places.flat_map(|place| sizes.map(|sizes| (place, sizes))) {
-            let span = |constant, size| Span::of_access(Affine { stride, constant, ..Affine::default() }, size);
+            let span = |constant, size| Extent::of_access(Affine { stride, constant, ..Affine::default() }, size);
             let overlaps = |moved: i64| distance + moved < own && 0 < distance + moved + other;
             let expected = (-20..=20).any(|steps| steps != 0 && overlaps(steps * stride));
             assert_eq!(span(0, own).meets_in_other_iteration(&span(distance, other)), expected);

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     adjoints::sum,
-    affine::{Affine, Span},
+    affine::{Affine, Extent},
     lookup::Lookup,
     touches::Touch,
 };
@@ -27,12 +27,12 @@ const GRAIN: i64 = 32;
 
 struct Detour {
     /// What one iteration adds to.
-    cell: Span,
+    cell: Extent,
     ty: Type,
     /// Where its floats are in the cell.
     fields: BTreeSet<i64>,
     /// It is taken unless the spans of each pair are apart.
-    rivals: Vec<(Span, Span)>,
+    rivals: Vec<(Extent, Extent)>,
 }
 
 /// A detour in the chunk that is being built.
@@ -66,9 +66,9 @@ impl Detours {
     }
 
     /// Gives the additions of one row a detour, if they can have one.
-    pub fn add(&mut self, additions: &[&Touch], rivals: &[(Span, Span)]) -> bool {
+    pub fn add(&mut self, additions: &[&Touch], rivals: &[(Extent, Extent)]) -> bool {
         let spans = || additions.iter().filter_map(|touch| touch.span.clone());
-        let Some(cell) = spans().reduce(|whole, span| whole.joined(&span)).filter(Span::is_narrow) else {
+        let Some(cell) = spans().reduce(|whole, span| whole.joined(&span)).filter(Extent::is_narrow) else {
             return false;
         };
         let (ty, stride) = (additions[0].ty, cell.start.stride.abs());
@@ -90,7 +90,7 @@ impl Detours {
     /// Whether each detour is taken, in a loop whose counter falls from `last`.
     pub fn test(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> Vec<Value> {
         let test = |detour: &Detour| {
-            let is_clear = Span::are_apart(&detour.rivals, builder, lookup, id, last);
+            let is_clear = Extent::are_apart(&detour.rivals, builder, lookup, id, last);
             builder.with_constant(LLVMXor, is_clear, 1)
         };
         self.all.iter().map(test).collect()

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     adjoints::sum,
-    affine::{Affine, Span},
+    affine::{Affine, Extent},
     detour::Detours,
     lookup::Lookup,
     touches::{Effect, Row, Touch},
@@ -44,11 +44,11 @@ pub struct Gather {
 
 impl Gather {
     /// Finds the stencils among the loads that every iteration makes and that `may_wait`.
-    pub fn find(touches: &[Touch], builder: &mut Builder, may_wait: impl Fn(&Span) -> bool) -> Self {
+    pub fn find(touches: &[Touch], builder: &mut Builder, may_wait: impl Fn(&Extent) -> bool) -> Self {
         let mut rows: BTreeMap<(Affine, i64), Vec<(i64, &Touch)>> = BTreeMap::new();
         let loads = touches.iter().filter(|touch| touch.effect == Effect::Adds && touch.is_certain);
         for load in loads.filter(|load| load.ty.vector_length().is_none()) {
-            if let Some(Span { start, size, .. }) = load.span.as_ref().filter(|span| may_wait(span)) {
+            if let Some(Extent { start, size, .. }) = load.span.as_ref().filter(|span| may_wait(span)) {
                 let steps = start.constant.checked_div_euclid(start.stride).unwrap_or(0);
                 let row = start.with_constant(start.constant - steps * start.stride);
                 rows.entry((row, *size)).or_default().push((steps, load));
@@ -80,7 +80,7 @@ impl Gather {
     }
 
     /// The pairs that must be apart, so that the loop reads no adjoint whose sum is still in a register.
-    pub fn conflicts(&self, rows: &[Row]) -> Option<Vec<(Span, Span)>> {
+    pub fn conflicts(&self, rows: &[Row]) -> Option<Vec<(Extent, Extent)>> {
         let waits = |one: &Touch, other: &Touch| self.members.contains_key(&one.inst) && one.conflicts_with(other);
         let pairs = rows.iter().flat_map(|one| rows.iter().map(move |other| (one, other)));
         let pairs = pairs.filter(|(one, other)| one.any_pair(other, waits));

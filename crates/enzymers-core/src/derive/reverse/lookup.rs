@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 
-use super::{Subject, control::Control, plan::Plan, record::Scope};
+use super::{Subject, control::Control, plan::TapePlan, record::Scope};
 use crate::{
     analysis::Loop,
     ir::{Block, Builder, Op, Value, Values},
@@ -13,7 +13,7 @@ use crate::{
 pub struct Lookup<'a> {
     subject: &'a Subject<'a>,
     control: &'a Control,
-    plan: &'a Plan,
+    plan: &'a TapePlan,
     /// Values that hold throughout the reversal of their scope, such as those read from the tape.
     pub available: FxHashMap<Value, Value>,
     /// For each loop, the block of the reverse sweep that runs once before it.
@@ -23,7 +23,7 @@ pub struct Lookup<'a> {
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new(subject: &'a Subject<'a>, control: &'a Control, plan: &'a Plan) -> Self {
+    pub fn new(subject: &'a Subject<'a>, control: &'a Control, plan: &'a TapePlan) -> Self {
         let (available, entries, computed, invariant) = Default::default();
         Self { subject, control, plan, available, entries, computed, invariant }
     }

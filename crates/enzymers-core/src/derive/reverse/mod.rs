@@ -30,11 +30,10 @@ use rustc_hash::FxHashMap;
 use self::sweeps::{Sweeps, callees, with_role};
 use super::{Role, linearize::Linearized};
 use crate::{
-    Error, Options,
-    analysis::{Cfg, Loop, Loops},
-    ir::{AliasClass, Block, Function, FunctionId, Inst, Op, Value, Values},
+    Diagnostic, Error, Options,
+    analysis::{Loop, Loops},
+    ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, Op, Value, Values},
     julia::Runtime,
-    passes::Diagnostic,
 };
 
 /// A linearised function on its way to becoming the forward sweep.
@@ -93,7 +92,7 @@ pub(super) fn reverse_all(
             updates::recognise(&mut subject, runtime.module.data_layout());
         }
         let control = control::Control::prepare(&mut subject, runtime.module);
-        let plan = plan::Plan::choose(&subject, &control, &sweeps[&id], runtime.module.data_layout())?;
+        let plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], runtime.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
         runtime.program[sweeps[&id].reverse] =
             transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], runtime);
@@ -107,7 +106,7 @@ pub(super) fn reverse_all(
 /// A call of one of Julia's mathematical functions may throw, as it must.
 fn is_removable(function: &Function, inst: Inst) -> bool {
     let op = &function[inst].op;
-    op.is_removable() && !super::Math::is_julia_call(function, &function[inst])
+    op.is_removable() && !crate::ir::Math::is_julia_call(function, &function[inst])
 }
 
 impl Subject<'_> {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Subject,
-    affine::{Addresses, Span},
+    affine::{Addresses, Extent},
     lookup::Lookup,
     record::Record,
     touches::{Row, Touch},
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The pairs of spans that must not meet for the iterations to be independent, if they can be.
-pub fn independence(addresses: Addresses, rows: &[Row], record: Option<&Record>) -> Option<Vec<(Span, Span)>> {
+pub fn independence(addresses: Addresses, rows: &[Row], record: Option<&Record>) -> Option<Vec<(Extent, Extent)>> {
     (record.is_none_or(Record::is_indexed) && carries_only_sums(addresses.subject, addresses.id)).then_some(())?;
     let mut apart = Vec::new();
     for (position, row) in rows.iter().enumerate() {

@@ -16,9 +16,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Subject, Sweeps, control::Control, homes::Homes, repeats};
 use crate::{
     Error,
-    derive::Math,
-    device::SHARED,
-    ir::{AliasClass, Meaning, Op, Value, space},
+    facts::{SHARED, abi::space},
+    ir::{AliasClass, Math, Meaning, Op, Value},
     llvm::{DataLayout, Opcode::*},
 };
 
@@ -38,7 +37,7 @@ const TRIPS: u64 = 16;
 const DEEPEST: u32 = 6;
 const IMPOSSIBLE: u64 = 1 << 52;
 
-pub struct Plan {
+pub struct TapePlan {
     pub taped: Vec<Value>,
     pub homes: Homes,
     pub repeats: EntitySet<Value>,
@@ -55,7 +54,7 @@ struct Costs<'a> {
     inexact: EntitySet<Value>,
 }
 
-impl Plan {
+impl TapePlan {
     /// Also settles which parameters the function asks for, if that is still open.
     pub fn choose(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Result<Self, Error> {
         let params = &subject.function().params;

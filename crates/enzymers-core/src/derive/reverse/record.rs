@@ -10,7 +10,7 @@ use super::{
     Subject,
     control::Control,
     fields::{Fields, rows},
-    plan::Plan,
+    plan::TapePlan,
 };
 use crate::{
     analysis::{Loop, Loops},
@@ -54,7 +54,7 @@ impl Columns {
 }
 
 impl Records {
-    pub fn lay_out(subject: &Subject, control: &Control, plan: &Plan, module: &Module) -> Self {
+    pub fn lay_out(subject: &Subject, control: &Control, plan: &TapePlan, module: &Module) -> Self {
         let (function, loops) = (subject.function(), &subject.loops);
         let size = |value: Value| module.data_layout().size(function.ty(value));
         let mut records = Self { scopes: FxHashMap::default(), returned: Vec::new() };

@@ -9,10 +9,10 @@
 //! ```
 //!
 //! So a loop gets the mark only if no strided access meets a write within an iteration either. Within a row that
-//! is decided here, and between rows by the tests of [`Span::are_apart`].
+//! is decided here, and between rows by the tests of [`Extent::are_apart`].
 
 use super::{
-    affine::{Addresses, Span},
+    affine::{Addresses, Extent},
     detour::Detours,
     gather::Gather,
     lookup::Lookup,
@@ -32,8 +32,8 @@ pub struct Shortcut {
     pub parallel: bool,
     pub gather: Gather,
     pub detours: Detours,
-    /// It is right only if the spans of each pair are [apart](Span::are_apart).
-    pub apart: Vec<(Span, Span)>,
+    /// It is right only if the spans of each pair are [apart](Extent::are_apart).
+    pub apart: Vec<(Extent, Extent)>,
 }
 
 impl Shortcut {
@@ -45,7 +45,7 @@ impl Shortcut {
     ) -> Option<Self> {
         addresses.subject.accumulator.is_plain().then_some(())?;
         let mut touches = Touch::all(addresses, lookup, builder)?;
-        let few = |apart: &Vec<(Span, Span)>| apart.len() <= MOST_TESTS;
+        let few = |apart: &Vec<(Extent, Extent)>| apart.len() <= MOST_TESTS;
         if independence(addresses, &Row::group(&touches), record).filter(few).is_none() {
             return Self::gathering(&touches, builder).filter(|shortcut| few(&shortcut.apart));
         }
@@ -73,7 +73,7 @@ impl Shortcut {
         let written = || touches.iter().filter(|touch| touch.effect != Effect::Adds).flat_map(|touch| &touch.span);
         // The test would fail for most stencils of an array that the loop writes.
         let may_wait =
-            |span: &Span| span.start.stride != 0 && written().all(|other| other.start.base != span.start.base);
+            |span: &Extent| span.start.stride != 0 && written().all(|other| other.start.base != span.start.base);
         let gather = Some(Gather::find(touches, builder, may_wait)).filter(|gather| !gather.is_empty())?;
         Some(Self { apart: gather.conflicts(&Row::group(touches))?, gather, ..Self::default() })
     }
@@ -88,7 +88,7 @@ impl Shortcut {
     }
 
     /// What it takes for no two iterations to add to the same element: detours, and more pairs that are apart.
-    fn separate_additions(&self, rows: &[Row], is_recursive: bool) -> Option<(Detours, Vec<(Span, Span)>)> {
+    fn separate_additions(&self, rows: &[Row], is_recursive: bool) -> Option<(Detours, Vec<(Extent, Extent)>)> {
         let adds = |touch: &Touch| touch.effect == Effect::Adds && self.gather.keeps(touch);
         let both_add = |one: &Touch, other: &Touch| adds(one) && adds(other) && one.access.may_overlap(other.access);
         let (mut detours, mut apart, mut tests) = (Detours::default(), Vec::new(), self.apart.len());
@@ -97,7 +97,7 @@ impl Shortcut {
             (!self.revisits_strided(row)).then_some(())?;
             let is_rival =
                 |earlier: &&Row| earlier.any_pair(row, both_add) && !earlier.any_pair(row, Touch::conflicts_with);
-            let pairs: Vec<(Span, Span)> = rows[..position]
+            let pairs: Vec<(Extent, Extent)> = rows[..position]
                 .iter()
                 .filter(is_rival)
                 .map(|earlier| earlier.spans_with(row))

@@ -5,9 +5,8 @@ use std::cell::OnceCell;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    analysis::reverse_postorder,
     derive::{Role, linearize::Linearized},
-    ir::{Function, FunctionId, Value},
+    ir::{Function, FunctionId, Value, reverse_postorder},
 };
 
 /// What callers know about the two sweeps of a function.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    affine::{Addresses, Affine, Span},
+    affine::{Addresses, Affine, Extent},
     control::Step,
     lookup::Lookup,
 };
@@ -32,7 +32,7 @@ pub struct Touch {
     pub access: Access,
     pub ty: Type,
     /// Known if the address is affine.
-    pub span: Option<Span>,
+    pub span: Option<Extent>,
     pub address_space: Option<u32>,
     /// It happens in every iteration.
     pub is_certain: bool,
@@ -61,7 +61,7 @@ impl Touch {
                     effect,
                     access,
                     ty,
-                    span: addresses.of(lookup, address).map(|start| Span::of_access(start, size)),
+                    span: addresses.of(lookup, address).map(|start| Extent::of_access(start, size)),
                     address_space: function.address_space(address),
                     is_certain: subject.cfg.dominates(*block, subject.loops.all[id].latch),
                 });
@@ -90,7 +90,7 @@ impl Touch {
 /// Touches of one array whose addresses differ only by a constant. One that is not affine is a row to itself.
 pub struct Row<'a> {
     pub members: Vec<&'a Touch>,
-    pub span: Option<Span>,
+    pub span: Option<Extent>,
 }
 
 impl<'a> Row<'a> {
@@ -115,7 +115,7 @@ impl<'a> Row<'a> {
     }
 
     /// The two spans, if they are known and their addresses can be compared.
-    pub fn spans_with(&self, other: &Self) -> Option<(Span, Span)> {
+    pub fn spans_with(&self, other: &Self) -> Option<(Extent, Extent)> {
         let is_comparable = self.members[0].address_space == other.members[0].address_space;
         self.span.clone().zip(other.span.clone()).filter(|_| is_comparable)
     }

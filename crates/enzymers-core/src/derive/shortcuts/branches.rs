@@ -20,11 +20,11 @@ use super::{
     inputs::is_special_case,
     is_scalar_float,
     pins::{Pins, has_no_value},
-    speculate::{Inputs, Outcome, Region, Speculation, Write, successors_without_throw},
+    speculate::{Inputs, Region, SideResult, Speculation, Write, successors_without_throw},
 };
 use crate::{
-    analysis::{Cfg, Loop, Loops},
-    ir::{Access, Block, Builder, Function, Marker, Op, Program, Value},
+    analysis::{Loop, Loops},
+    ir::{Access, Block, Builder, Cfg, Function, Marker, Op, Program, Value},
     llvm::Opcode::*,
 };
 
@@ -187,7 +187,7 @@ struct Correction<'a> {
 }
 
 impl Correction<'_> {
-    fn side(&self, builder: &mut Builder, is_general: bool, inputs: Inputs, expected: &[Write]) -> Option<Outcome> {
+    fn side(&self, builder: &mut Builder, is_general: bool, inputs: Inputs, expected: &[Write]) -> Option<SideResult> {
         // Corrections in copies of the general side would double with each `elseif`.
         let none = FxHashMap::default();
         let (first, bypassed) =

@@ -4,9 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::is_scalar_float;
 use crate::{
-    analysis::{Cfg, Differences, Tests},
-    derive::Math,
-    ir::{Builder, Function, InstData, Op, Value},
+    analysis::{Differences, Tests},
+    ir::{Builder, Cfg, Function, InstData, Math, Op, Value},
     llvm::{FloatPredicate::*, Opcode::*},
 };
 

@@ -2,8 +2,11 @@
 
 use super::magnitude;
 use crate::{
-    derive::Math,
-    ir::{Access, AliasClass, Builder, Function, Meaning, Op, Value, space},
+    facts::abi::{
+        offset::{MEMORY_DATA, MEMORY_LENGTH},
+        space,
+    },
+    ir::{Access, AliasClass, Builder, Function, Math, Meaning, Op, Value},
     llvm::{FloatPredicate::*, IntPredicate::*, Opcode::*, Type},
 };
 
@@ -92,7 +95,7 @@ pub fn readable(builder: &mut Builder, address: Value, ty: Type, access: Access)
         element = advance(builder, element, offset);
     }
     let header = Access::new(AliasClass::MemoryHeader, 8);
-    let (length, start) = (builder.field(memory, 0), builder.field(memory, 8));
+    let (length, start) = (builder.field(memory, MEMORY_LENGTH), builder.field(memory, MEMORY_DATA));
     let (length, start) =
         (builder.load(builder.word_type(), length, header), builder.load(builder.ty(element), start, header));
     let bytes = builder.with_constant(LLVMMul, length, stride as i64);

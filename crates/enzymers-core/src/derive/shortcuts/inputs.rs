@@ -8,10 +8,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{guards::split_address, pins::Pins};
-use crate::{
-    derive::Math,
-    ir::{Function, Marker, Meaning, Op, Value},
-};
+use crate::ir::{Function, Marker, Math, Meaning, Op, Value};
 
 const MOST_VALUES: usize = 4000;
 

@@ -38,9 +38,8 @@ use rustc_hash::FxHashSet;
 use crate::{
     Error,
     analysis::{Activity, Memory, Seeds},
-    derive::Math,
     facts::FloatKind,
-    ir::{Builder, Call, Flags, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program, Value},
+    ir::{Builder, Call, Flags, Function, FunctionId, Inst, InstData, Marker, Math, Meaning, Op, Program, Value},
     llvm::{FloatPredicate, Module, Opcode::*},
 };
 use conditions::ExactTests;

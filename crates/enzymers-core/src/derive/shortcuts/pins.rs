@@ -9,9 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{conditions::Condition, guards::split_address, is_piecewise_constant, strict, twins::Twins};
 use crate::{
-    analysis::Cfg,
-    derive::Math,
-    ir::{Block, Builder, Function, FunctionId, InstData, Marker, Meaning, Op, Value, Values},
+    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value, Values},
     llvm::{FloatPredicate::LLVMRealOEQ, IntPredicate::LLVMIntEQ, Opcode::*},
 };
 

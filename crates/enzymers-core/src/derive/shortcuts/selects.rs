@@ -9,12 +9,10 @@ use super::{
     inputs::is_special_case,
     is_piecewise_constant, is_scalar_float,
     pins::{Pins, has_no_value},
-    twins::{Layout, Twins},
+    twins::{Twins, UnsplitFlow},
 };
 use crate::{
-    analysis::Cfg,
-    derive::Math,
-    ir::{Builder, Inst, Marker, Meaning, Op, Value},
+    ir::{Builder, Cfg, Inst, Marker, Math, Meaning, Op, Value},
     llvm::Opcode::*,
 };
 
@@ -36,7 +34,7 @@ struct Jump {
 }
 
 pub fn correct_selects(builder: &mut Builder, known: &Known) {
-    let (tests, layout) = (known.tests, Layout::of(builder));
+    let (tests, layout) = (known.tests, UnsplitFlow::of(builder));
     let (mut uncorrected, mut jumps) = (FxHashMap::default(), FxHashMap::<Value, Jump>::default());
     let blocks: Vec<_> = Cfg::new(builder).returning_blocks().collect();
     for block in blocks {

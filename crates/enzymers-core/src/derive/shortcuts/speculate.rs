@@ -16,11 +16,10 @@ use super::{
     strict,
 };
 use crate::{
-    analysis::reverse_postorder,
-    derive::Math,
+    facts::abi::{Symbol, space},
     ir::{
-        Access, AliasClass, Block, Builder, Callee, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program,
-        Value, Values, space,
+        Access, AliasClass, Block, Builder, Callee, Function, FunctionId, Inst, InstData, Marker, Math, Meaning, Op,
+        Program, Value, Values, reverse_postorder,
     },
     llvm::{IntPredicate, Opcode::*, Type},
 };
@@ -53,14 +52,14 @@ pub struct Write {
 }
 
 /// What a side has computed when it reaches the merge.
-pub struct Outcome {
+pub struct SideResult {
     /// For each phi of the merge.
     pub results: Values,
     /// With several paths, only the values of these are valid.
     pub writes: Vec<Write>,
 }
 
-impl Outcome {
+impl SideResult {
     pub fn floats(&self, function: &Function) -> Vec<Value> {
         let all = self.results.iter().copied().chain(self.writes.iter().map(|write| write.value));
         all.filter(|&value| is_scalar_float(function, value)).collect()
@@ -123,7 +122,7 @@ pub struct Speculation<'a, 'b, 'p> {
 
 impl Speculation<'_, '_, '_> {
     /// Appends a copy of the side that starts at `first`, and leaves the builder at its end.
-    pub fn run(mut self, first: Block) -> Option<Outcome> {
+    pub fn run(mut self, first: Block) -> Option<SideResult> {
         let mut frame = Frame::default();
         let target = self.edge(&mut frame, (self.region.branch, false), first, &[]);
         self.builder.jump(target);
@@ -139,7 +138,7 @@ impl Speculation<'_, '_, '_> {
                 frame.arrivals.iter().map(|arrival| (arrival.0, arrival.2[position].value)).collect();
             write.value = self.builder.phi(self.builder.ty(write.value), &incoming);
         }
-        Some(Outcome { results, writes })
+        Some(SideResult { results, writes })
     }
 
     fn source(&self, frame: &Frame) -> &Function {
@@ -446,7 +445,7 @@ fn is_bookkeeping(data: &InstData) -> bool {
     is_domain_check
         || call.meaning == Meaning::Marker(Marker::Threw)
         || name == "llvm.assume"
-        || name == "julia.safepoint"
+        || Symbol::Safepoint.is(&name)
 }
 
 fn may_overlap(store: Access, load: Access) -> bool {

@@ -8,15 +8,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{pins::can_repeat, strict};
 use crate::{
-    analysis::{Cfg, Loops},
-    derive::Math,
-    ir::{Block, Builder, Function, FunctionId, Marker, Meaning, Op, Value},
+    analysis::Loops,
+    ir::{Block, Builder, Cfg, Function, FunctionId, Marker, Math, Meaning, Op, Value},
 };
 
 const MOST_VALUES: usize = 500;
 
 /// The control flow of a function before any of its blocks was split.
-pub struct Layout {
+pub struct UnsplitFlow {
     cfg: Cfg,
     loops: Loops,
     homes: Vec<Block>,
@@ -24,7 +23,7 @@ pub struct Layout {
     ranks: SecondaryMap<Value, usize>,
 }
 
-impl Layout {
+impl UnsplitFlow {
     pub fn of(function: &Function) -> Option<Self> {
         let cfg = Cfg::new(function);
         let homes = function.values.keys().map(|value| function.block_of(value)).collect();
@@ -37,7 +36,7 @@ impl Layout {
 }
 
 pub struct Twins<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a UnsplitFlow,
     /// The block of the selection.
     pub site: Block,
     pub made: FxHashMap<Value, Value>,

@@ -19,7 +19,7 @@ use crate::{
     ir::{Function, FunctionId, Value, Values},
     julia::Runtime,
 };
-use plan::Plan;
+use plan::RecordPlan;
 use sides::Sides;
 
 /// What callers know about the two sweeps of a function.
@@ -48,7 +48,8 @@ pub(super) fn unzip_all(
             function[inst].op.is_removable() && function[inst].op.as_call().is_none()
         });
         let sides = Sides::assign(&linearized, &callees, runtime)?;
-        let plan = Plan::choose(&linearized.function, &sides, &callees[&id].results, runtime.module.data_layout())?;
+        let plan =
+            RecordPlan::choose(&linearized.function, &sides, &callees[&id].results, runtime.module.data_layout())?;
         runtime.program[callees[&id].push] = push::push_sweep(&linearized, &callees[&id], &sides, &plan, runtime);
         runtime.program[id] = record::record_sweep(&linearized.function, &callees[&id], &sides, &plan, runtime);
     }

@@ -6,12 +6,13 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::{
     select,
-    sides::{LOOKED_UP, Side, Sides, unsupported},
+    sides::{LOOKED_UP, Placement, Sides, unsupported},
 };
 use crate::{
     Error,
     derive::Role,
-    ir::{Access, AliasClass, Block, Builder, Function, Inst, InstData, Meaning, Op, Value, Values, space},
+    facts::abi::space,
+    ir::{Access, AliasClass, Block, Builder, Function, Inst, InstData, Meaning, Op, Value, Values},
     llvm::{DataLayout, Opcode::*},
 };
 
@@ -29,7 +30,7 @@ pub struct Segment {
     pub objects: Vec<Value>,
 }
 
-pub struct Plan {
+pub struct RecordPlan {
     pub recomputed: EntitySet<Inst>,
     pub segments: SecondaryMap<Block, Vec<Segment>>,
 }
@@ -42,13 +43,15 @@ pub fn padded(builder: &mut Builder, bytes: Value) -> Value {
 }
 
 /// The arguments that the push sweep uses.
-fn needs(data: &InstData, side: Side, sides: &Sides) -> Values {
+fn needs(data: &InstData, side: Placement, sides: &Sides) -> Values {
     match side {
-        Side::Push | Side::Boxed => data.args.clone(),
-        Side::Call(callee) => select(&data.args, &callee.params, false),
-        Side::Lookup => data.args[..LOOKED_UP].into(),
-        Side::Bytes => data.args[2..].into(),
-        Side::Terminator if sides.certain_target(data).is_none() && !matches!(data.op, Op::Return) => data.args.clone(),
+        Placement::Push | Placement::Boxed => data.args.clone(),
+        Placement::Call(callee) => select(&data.args, &callee.params, false),
+        Placement::Lookup => data.args[..LOOKED_UP].into(),
+        Placement::Bytes => data.args[2..].into(),
+        Placement::Terminator if sides.certain_target(data).is_none() && !matches!(data.op, Op::Return) => {
+            data.args.clone()
+        }
         _ => Values::new(),
     }
 }
@@ -73,7 +76,7 @@ fn is_recomputed(function: &Function, data: &InstData) -> bool {
     }
 }
 
-impl Plan {
+impl RecordPlan {
     pub fn choose(function: &Function, sides: &Sides, returned: &[Role], layout: DataLayout) -> Result<Self, Error> {
         let (mut taped, mut recomputed, mut pending) = (EntitySet::new(), EntitySet::new(), Vec::new());
         for inst in sides.cfg.returning_insts(function) {
@@ -81,7 +84,7 @@ impl Plan {
             pending.extend(needs(data, sides.of[inst], sides));
             if matches!(data.op, Op::Return) {
                 pending.extend(select::<_, Values>(&data.args, returned, false));
-            } else if matches!(sides.of[inst], Side::Lookup) {
+            } else if matches!(sides.of[inst], Placement::Lookup) {
                 taped.insert(data.result());
             }
         }

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Halves,
-    plan::{Plan, Segment, padded, tape_access},
+    plan::{RecordPlan, Segment, padded, tape_access},
     select,
-    sides::{LOOKED_UP, Side, Sides},
+    sides::{LOOKED_UP, Placement, Sides},
     with_signature,
 };
 use crate::{
@@ -21,7 +21,7 @@ struct Pusher<'a, 'r> {
     builder: Builder<'a>,
     own: &'a Halves,
     sides: &'a Sides<'a>,
-    plan: &'a Plan,
+    plan: &'a RecordPlan,
     runtime: &'a mut Runtime<'r>,
     /// What was read from the tape for each value of the record sweep.
     copies: FxHashMap<Value, Value>,
@@ -31,7 +31,7 @@ pub(super) fn push_sweep(
     linearized: &Linearized,
     own: &Halves,
     sides: &Sides,
-    plan: &Plan,
+    plan: &RecordPlan,
     runtime: &mut Runtime,
 ) -> Function {
     let mut function = with_signature(&linearized.function, own, false);
@@ -89,27 +89,29 @@ impl Pusher<'_, '_> {
         let (sides, mut data) = (self.sides, self.builder[inst].clone());
         self.builder.origin = data.origin;
         match sides.of[inst] {
-            Side::Record if !self.plan.recomputed.contains(inst) => return,
-            Side::Neither => return,
-            Side::Record | Side::Push | Side::Boxed => {}
-            Side::Call(callee) => {
+            Placement::Record if !self.plan.recomputed.contains(inst) => return,
+            Placement::Neither => return,
+            Placement::Record | Placement::Push | Placement::Boxed => {}
+            Placement::Call(callee) => {
                 if let Op::Call(call) = &mut data.op {
                     Rc::make_mut(call).callee = Callee::Defined(callee.push);
                 }
                 data.args = select(&data.args, &callee.params, false);
                 data.results = select(&data.results, &callee.results, false);
             }
-            Side::Lookup => data.args[LOOKED_UP] = self.copies.remove(&data.result()).expect("a taped shadow"),
-            Side::Bytes => {
+            Placement::Lookup => data.args[LOOKED_UP] = self.copies.remove(&data.result()).expect("a taped shadow"),
+            Placement::Bytes => {
                 let room = padded(&mut self.builder, data.args[2]);
                 let start = self.runtime.next_bytes(&mut self.builder, room);
                 return self.builder.move_bytes(data.args[0], start, data.args[2]);
             }
-            Side::Preserve if sides.preserves_shadows(&data) => data.args.retain(|arg| sides.pushed.contains(*arg)),
-            Side::EndPreserve
+            Placement::Preserve if sides.preserves_shadows(&data) => {
+                data.args.retain(|arg| sides.pushed.contains(*arg))
+            }
+            Placement::EndPreserve
                 if self.builder.definition(data.args[0]).is_some_and(|start| sides.preserves_shadows(start)) => {}
-            Side::Preserve | Side::EndPreserve => return,
-            Side::Terminator => match sides.certain_target(&data) {
+            Placement::Preserve | Placement::EndPreserve => return,
+            Placement::Terminator => match sides.certain_target(&data) {
                 Some(target) => return self.builder.jump(target),
                 None if matches!(data.op, Op::Return) => data.args = select(&data.args, &self.own.results, false),
                 None => {}

@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Halves,
-    plan::{Plan, Segment, padded, tape_access},
+    plan::{RecordPlan, Segment, padded, tape_access},
     select,
-    sides::{Side, Sides},
+    sides::{Placement, Sides},
     with_signature,
 };
 use crate::{
@@ -19,7 +19,7 @@ pub(super) fn record_sweep(
     source: &Function,
     own: &Halves,
     sides: &Sides,
-    plan: &Plan,
+    plan: &RecordPlan,
     runtime: &mut Runtime,
 ) -> Function {
     let mut function = with_signature(source, own, true);
@@ -47,12 +47,12 @@ pub(super) fn record_sweep(
 
 /// New objects that are stored to in a later segment. Growing the tape may collect, which must not
 /// find them with fields that were never set.
-fn unfinished_objects(source: &Function, sides: &Sides, plan: &Plan) -> EntitySet<Value> {
+fn unfinished_objects(source: &Function, sides: &Sides, plan: &RecordPlan) -> EntitySet<Value> {
     let mut births: FxHashMap<Value, usize> = FxHashMap::default();
     let mut unfinished = EntitySet::new();
     for (number, segment) in sides.cfg.returning_blocks().flat_map(|block| &plan.segments[block]).enumerate() {
         for data in
-            segment.insts.iter().filter(|&&inst| matches!(sides.of[inst], Side::Record)).map(|&inst| &source[inst])
+            segment.insts.iter().filter(|&&inst| matches!(sides.of[inst], Placement::Record)).map(|&inst| &source[inst])
         {
             let address = match (&data.op, data.op.meaning()) {
                 (_, Some(Meaning::Allocate)) => {
@@ -88,20 +88,20 @@ fn write(builder: &mut Builder, segment: &Segment, runtime: &mut Runtime) {
 fn keep(builder: &mut Builder, inst: Inst, own: &Halves, sides: &Sides, runtime: &mut Runtime) {
     let data = &mut builder.function[inst];
     match sides.of[inst] {
-        Side::Push | Side::Neither | Side::Boxed => return,
-        Side::Bytes => {
+        Placement::Push | Placement::Neither | Placement::Boxed => return,
+        Placement::Bytes => {
             let (source, bytes) = (data.args[1], data.args[2]);
             let room = padded(builder, bytes);
             let start = runtime.push_bytes(builder, room);
             return builder.move_bytes(start, source, bytes);
         }
-        Side::Call(callee) => {
+        Placement::Call(callee) => {
             data.args = select(&data.args, &callee.params, true);
             data.results = select(&data.results, &callee.results, true);
         }
-        Side::Preserve => data.args.retain(|arg| !sides.pushed.contains(*arg)),
-        Side::Terminator if matches!(data.op, Op::Return) => data.args = select(&data.args, &own.results, true),
-        Side::Record | Side::Lookup | Side::EndPreserve | Side::Terminator => {}
+        Placement::Preserve => data.args.retain(|arg| !sides.pushed.contains(*arg)),
+        Placement::Terminator if matches!(data.op, Op::Return) => data.args = select(&data.args, &own.results, true),
+        Placement::Record | Placement::Lookup | Placement::EndPreserve | Placement::Terminator => {}
     }
     builder.place(inst);
 }

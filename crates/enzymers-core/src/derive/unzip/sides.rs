@@ -5,17 +5,18 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use super::{Callees, Halves, select};
 use crate::{
     Error,
-    analysis::{BoxedCall, Cfg},
+    analysis::BoxedCall,
     derive::linearize::Linearized,
-    ir::{Block, Function, Inst, InstData, Meaning, Op, Value, Values},
+    facts::abi::Symbol,
+    ir::{Block, Cfg, Function, Inst, InstData, Meaning, Op, Value, Values},
     julia::{PUSH_BOXED_CALL, Request, Runtime},
 };
 
-/// The position of the constant among the arguments of a [`Side::Lookup`].
+/// The position of the constant among the arguments of a [`Placement::Lookup`].
 pub const LOOKED_UP: usize = 3;
 
 #[derive(Clone, Copy, Default)]
-pub enum Side<'a> {
+pub enum Placement<'a> {
     #[default]
     Record,
     Push,
@@ -35,7 +36,7 @@ pub enum Side<'a> {
     Terminator,
 }
 
-impl Side<'_> {
+impl Placement<'_> {
     pub fn ends_segment(self) -> bool {
         matches!(self, Self::Call(_) | Self::Boxed | Self::Bytes | Self::Terminator)
     }
@@ -43,7 +44,7 @@ impl Side<'_> {
 
 pub struct Sides<'a> {
     pub cfg: Cfg,
-    pub of: SecondaryMap<Inst, Side<'a>>,
+    pub of: SecondaryMap<Inst, Placement<'a>>,
     /// Tangents, shadows, and whatever is computed from them.
     pub pushed: EntitySet<Value>,
 }
@@ -66,8 +67,8 @@ impl<'a> Sides<'a> {
                 let (data, side) = (&function[inst], sides.side(linearized, inst, callees, runtime));
                 sides.of[inst] = side;
                 changed |= match side {
-                    Side::Push | Side::Boxed | Side::Lookup => sides.mark(&data.results),
-                    Side::Call(callee) => sides.mark(&select::<_, Values>(&data.results, &callee.results, false)),
+                    Placement::Push | Placement::Boxed | Placement::Lookup => sides.mark(&data.results),
+                    Placement::Call(callee) => sides.mark(&select::<_, Values>(&data.results, &callee.results, false)),
                     _ => false,
                 };
             }
@@ -84,36 +85,36 @@ impl<'a> Sides<'a> {
         is_new
     }
 
-    fn side(&self, linearized: &Linearized, inst: Inst, callees: &'a Callees, runtime: &Runtime) -> Side<'a> {
+    fn side(&self, linearized: &Linearized, inst: Inst, callees: &'a Callees, runtime: &Runtime) -> Placement<'a> {
         let data = &linearized.function[inst];
         let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
         if let Some(callee) = data.op.defined_callee().and_then(|callee| callees.get(&callee)) {
-            return Side::Call(callee);
+            return Placement::Call(callee);
         }
         match runtime.called_request(&linearized.function, data) {
-            Some(Request::TemporaryShadow(_)) => return Side::Lookup,
-            Some(&Request::Function(PUSH_BOXED_CALL)) => return Side::Boxed,
+            Some(Request::TemporaryShadow(_)) => return Placement::Lookup,
+            Some(&Request::Function(PUSH_BOXED_CALL)) => return Placement::Boxed,
             _ => {}
         }
         match (&data.op, data.op.meaning()) {
-            (op, _) if op.is_terminator() => Side::Terminator,
-            (Op::KeepAlive | Op::ReverseBoxed, _) => Side::Neither,
-            (_, Some(Meaning::Preserve)) => Side::Preserve,
-            (_, Some(Meaning::EndPreserve)) => Side::EndPreserve,
-            (Op::Alloca { zeroed: true, .. }, _) => Side::Push,
+            (op, _) if op.is_terminator() => Placement::Terminator,
+            (Op::KeepAlive | Op::ReverseBoxed, _) => Placement::Neither,
+            (_, Some(Meaning::Preserve)) => Placement::Preserve,
+            (_, Some(Meaning::EndPreserve)) => Placement::EndPreserve,
+            (Op::Alloca { zeroed: true, .. }, _) => Placement::Push,
             (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat | Meaning::Acquire(_)))
                 if linearized.shadows.contains(data.result()) =>
             {
-                Side::Push
+                Placement::Push
             }
-            (_, Some(Meaning::Copy { .. })) if is_pushed(0) && !is_pushed(1) => Side::Bytes,
+            (_, Some(Meaning::Copy { .. })) if is_pushed(0) && !is_pushed(1) => Placement::Bytes,
             // Memory without floats is its own shadow, and has been written already.
             (Op::Store(_), _) if is_pushed(0) && !is_pushed(1) && linearized.function.ty(data.args[0]).is_pointer() => {
-                Side::Neither
+                Placement::Neither
             }
-            _ if data.results.iter().any(|&result| linearized.tangents.contains(result)) => Side::Push,
-            _ if (0..data.args.len()).any(is_pushed) => Side::Push,
-            _ => Side::Record,
+            _ if data.results.iter().any(|&result| linearized.tangents.contains(result)) => Placement::Push,
+            _ if (0..data.args.len()).any(is_pushed) => Placement::Push,
+            _ => Placement::Record,
         }
     }
 
@@ -122,24 +123,26 @@ impl<'a> Sides<'a> {
         let data = &function[inst];
         let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
         let is_allowed = match (self.of[inst], &data.op, data.op.meaning()) {
-            (Side::Terminator, Op::Branch { .. } | Op::Switch(_), _) => !is_pushed(0),
-            (Side::Call(callee), ..) => {
+            (Placement::Terminator, Op::Branch { .. } | Op::Switch(_), _) => !is_pushed(0),
+            (Placement::Call(callee), ..) => {
                 !select::<_, Values>(&data.args, &callee.params, true).iter().any(|&arg| self.pushed.contains(arg))
             }
-            (Side::Push, Op::Store(_) | Op::AtomicAdd(_), _) => is_pushed(1),
-            (Side::Push, _, Some(&Meaning::Release(position))) => is_pushed(position),
-            (Side::Push, Op::Load(_), _) | (Side::Push, _, Some(Meaning::Copy { .. } | Meaning::Fill)) => is_pushed(0),
-            (Side::Push, _, Some(Meaning::Defined)) => {
+            (Placement::Push, Op::Store(_) | Op::AtomicAdd(_), _) => is_pushed(1),
+            (Placement::Push, _, Some(&Meaning::Release(position))) => is_pushed(position),
+            (Placement::Push, Op::Load(_), _) | (Placement::Push, _, Some(Meaning::Copy { .. } | Meaning::Fill)) => {
+                is_pushed(0)
+            }
+            (Placement::Push, _, Some(Meaning::Defined)) => {
                 let name = data.op.defined_callee().map(|callee| runtime.program[callee].name.as_str());
                 matches!(name, Some("write_barrier" | "throw_if"))
             }
-            (Side::Push, _, Some(Meaning::Boxed)) => {
-                matches!(BoxedCall::of(function, data), BoxedCall::Builtin(name) if name == "jl_f_svec")
+            (Placement::Push, _, Some(Meaning::Boxed)) => {
+                matches!(BoxedCall::of(function, data), BoxedCall::Builtin(name) if Symbol::SimpleVectorBuiltin.is(&name))
                     || runtime.called_request(function, data) == Some(&Request::Function("remember_exception!"))
             }
-            (Side::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
-            (Side::Push, _, Some(Meaning::WriteBarrier | Meaning::Acquire(_) | Meaning::Wrap { .. })) => true,
-            (Side::Push, op, _) => op.is_removable(),
+            (Placement::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
+            (Placement::Push, _, Some(Meaning::WriteBarrier | Meaning::Acquire(_) | Meaning::Wrap { .. })) => true,
+            (Placement::Push, op, _) => op.is_removable(),
             _ => true,
         };
         if is_allowed { Ok(()) } else { Err(unsupported("this operation on active data", Some(data))) }

@@ -6,10 +6,8 @@
 //! neighbouring lanes with one address.
 
 use crate::{
-    device::{
-        SHARED,
-        warp::{Warp, by_words},
-    },
+    device::warp::{Warp, by_words},
+    facts::SHARED,
     ir::{Access, AliasClass, Block, Builder, Function, Op, Value},
     llvm::{IntPredicate::*, Module, Opcode::*, Ordering, Type},
 };

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
+    facts::abi::Symbol,
     ir::Meaning,
     llvm::{Function, Instruction, Opcode},
 };
@@ -10,7 +11,7 @@ use crate::{
 /// How many more handlers are open after the instruction.
 fn change(instruction: Instruction) -> i64 {
     match instruction.called_function() {
-        Some(callee) if callee.name().contains("jl_pop_handler") => {
+        Some(callee) if Symbol::of(&callee.name()).is_some_and(Symbol::pops_handlers) => {
             instruction.arguments().get(1).and_then(|levels| levels.as_int()).unwrap_or(1).saturating_neg()
         }
         Some(callee) => (Meaning::of(callee) == Meaning::EnterHandler).into(),

@@ -6,10 +6,9 @@ mod sizes;
 
 pub use sizes::check_sizes;
 
-use super::space;
 use crate::{
     Error,
-    facts::{self, Layout, Layouts},
+    facts::{self, Layout, Layouts, abi::space},
     llvm::{DataLayout, Function, Instruction, Module, Opcode, Position, Type, TypeKind},
 };
 

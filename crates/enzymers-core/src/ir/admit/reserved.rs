@@ -2,39 +2,13 @@
 
 use crate::{
     Error,
-    ir::{Marker, Meaning, meaning::bound_name, space},
+    facts::abi::{self, space},
+    ir::{Marker, Meaning, meaning::bound_name},
     llvm::{Function, Instruction, Module, Type, TypeKind, Value, is_intrinsic_name},
 };
 
-/// Names, then the result and the parameters. `r`, `o`, `d`, `c` and `l` are pointers in the spaces 0 and 10 to 13,
-/// and `p` is any pointer. `i` and `w` are integers of 32 and 64 bits, and `n` is any integer. `f` and `g` are a
-/// `float` and a `double`, `t` is a token, `v` is nothing and `*` is that or a pointer. `h` is `{ i32, ptr }`.
-/// A final `.` stands for more arguments.
+/// The functions of the C library, with their [shapes](abi::shape_of).
 const SIGNATURES: &[(&str, &str)] = &[
-    ("julia.get_pgcstack", "r"),
-    ("julia.gc_alloc_obj", "orwo"),
-    ("julia.gc_loaded", "lor"),
-    ("julia.pointer_from_objref", "rd"),
-    ("julia.write_barrier", "vo."),
-    ("julia.call", "oro."),
-    ("julia.call2", "oroo."),
-    ("julia.call3", "orp."),
-    ("julia.except_enter", "hr"),
-    ("llvm.julia.gc_preserve_begin", "t."),
-    ("llvm.julia.gc_preserve_end", "vt"),
-    ("jl_alloc_genericmemory_unchecked", "orwp"),
-    ("jl_box_float32", "of"),
-    ("jl_box_float64", "og"),
-    ("jl_box_int64", "ow"),
-    ("jl_get_nth_field jl_get_nth_field_checked jl_get_nth_field_unchecked", "oow"),
-    ("jl_ptr_to_array", "ooron"),
-    ("jl_ptr_to_array_1d jl_ptr_to_genericmemory", "oorwn"),
-    ("jl_enter_handler", "vrr"),
-    ("jl_pop_handler jl_pop_handler_noexcept", "vri"),
-    ("jl_current_exception", "or"),
-    ("jl_throw", "vc"),
-    ("jl_rethrow", "v"),
-    ("jl_rethrow_other", "vp"),
     ("memcpy memmove", "*ppn"),
     ("free", "*p"),
     ("sinh cosh", "gg"),
@@ -68,9 +42,8 @@ fn is_letter(letter: u8, ty: Type) -> bool {
 }
 
 fn shape_of(name: &str) -> Option<&'static str> {
-    // Julia's run time exports each function under two names.
-    let name = name.strip_prefix('i').filter(|rest| rest.starts_with("jl_")).unwrap_or(name);
-    SIGNATURES.iter().find(|(names, _)| names.split(' ').any(|known| known == name)).map(|entry| entry.1)
+    let in_libc = SIGNATURES.iter().find(|(names, _)| names.split(' ').any(|known| known == name));
+    in_libc.map(|entry| entry.1).or_else(|| abi::shape_of(name))
 }
 
 fn has_shape(name: &str, signature: Type) -> bool {

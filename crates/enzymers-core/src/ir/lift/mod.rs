@@ -9,12 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Block, Builder, Call, Callee, Flags, Function, FunctionId, Marker, Meaning, Op, Program, Value, Values,
-    meaning::bound_name, space,
+    meaning::bound_name,
 };
 use crate::{
     Error,
-    analysis::reverse_postorder,
-    facts,
+    facts::{
+        self,
+        abi::{self, Symbol, space},
+    },
+    ir::reverse_postorder,
     llvm::{self, DataLayout, Module, Opcode::*, Position, Type},
 };
 
@@ -53,7 +56,7 @@ impl Found {
 /// Whether the loop of this back edge is under `@simd`.
 fn is_simd(branch: llvm::Instruction) -> bool {
     let Some(node) = branch.metadata("llvm.loop") else { return false };
-    (1..).map_while(|index| node.operand(index)).any(|hint| hint.text().as_deref() == Some("julia.simdloop"))
+    (1..).map_while(|index| node.operand(index)).any(|hint| hint.text().as_deref() == Some(abi::SIMD_LOOP))
 }
 
 fn flags(instruction: llvm::Instruction) -> Flags {
@@ -84,7 +87,7 @@ impl Lifter<'_> {
         for (index, parameter) in origin.parameters().into_iter().enumerate() {
             let types = self.leaf_types(parameter.ty());
             let mut leaves: Values = types.into_iter().map(|ty| self.builder.function.add_param(ty)).collect();
-            if origin.has_attribute(Position::Parameter(index), "swiftself")
+            if origin.has_attribute(Position::Parameter(index), abi::TASK_STATE_PARAMETER)
                 && parameter.ty().address_space() == Some(space::RAW)
             {
                 leaves[0] = self.builder.value(Op::TaskState, &[], parameter.ty());
@@ -227,7 +230,7 @@ impl Lifter<'_> {
         if ["llvm.dbg.", "llvm.lifetime.", "llvm.experimental.noalias"].iter().any(|hint| name.starts_with(hint)) {
             return Ok(Values::new());
         }
-        if name == "julia.get_pgcstack" {
+        if Symbol::TaskState.is(&name) {
             return Ok(self.emit(Op::TaskState, &[], self.builder.context().pointer(space::RAW)));
         }
         let arguments = instruction.arguments();
@@ -244,7 +247,7 @@ impl Lifter<'_> {
             !callee.is_declaration() && plain_call && !has_rule
         };
         let mut args = self.all_leaves(arguments);
-        let roots = instruction.bundles().into_iter().filter(|bundle| bundle.tag == "jl_roots");
+        let roots = instruction.bundles().into_iter().filter(|bundle| bundle.tag == abi::ROOTS_BUNDLE);
         let roots = self.all_leaves(roots.flat_map(|bundle| bundle.operands).collect());
         args.extend(roots.iter().copied());
         let (callee, meaning) = match direct {

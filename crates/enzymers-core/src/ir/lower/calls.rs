@@ -2,6 +2,7 @@
 
 use super::Lowerer;
 use crate::{
+    facts::abi,
     ir::{Call, Callee, Function},
     llvm::{self, Bundle, Linkage, Module, Position, Type},
 };
@@ -76,8 +77,9 @@ impl Lowerer<'_> {
             signature.parameters().into_iter().map(|ty| self.assemble(ty, &mut leaves)).collect();
         let fixed = arguments.len();
         arguments.extend(leaves);
-        let bundles =
-            Vec::from_iter((!roots.is_empty()).then(|| Bundle { tag: "jl_roots".into(), operands: roots.to_vec() }));
+        let bundles = Vec::from_iter(
+            (!roots.is_empty()).then(|| Bundle { tag: abi::ROOTS_BUNDLE.into(), operands: roots.to_vec() }),
+        );
         let lowered = self.builder.call(signature, callee, &arguments, &bundles);
         let positions = (0..fixed).map(Position::Parameter).chain([Position::Result, Position::Function]);
         match (call.template, callee.as_function()) {

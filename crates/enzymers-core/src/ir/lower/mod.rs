@@ -8,10 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Access, AliasClass, Block, Flags, Function, FunctionId, Inst, LoopHint, Op, Program, Side, Value,
-    access::FLOAT_FREE, space,
+    access::FLOAT_FREE_ACCESS,
 };
 use crate::{
-    analysis::Cfg,
+    facts::abi::{self, Symbol, space},
+    ir::Cfg,
     llvm::{self, Metadata, Module, Opcode, Type},
 };
 
@@ -101,7 +102,7 @@ impl<'a> Lowerer<'a> {
 
         this.builder.move_to_end(this.blocks[&Function::ENTRY]);
         // Julia's GC lowering needs this call in the entry block, whether or not its result is used.
-        if let Some(getter) = module.function("julia.get_pgcstack") {
+        if let Some(getter) = module.function(Symbol::TaskState.name()) {
             this.task_state = Some(*this.builder.call(getter.signature(), *getter, &[], &[]));
         }
         let leaves: Vec<_> = target.parameters().into_iter().flat_map(|parameter| this.flatten(parameter)).collect();
@@ -177,7 +178,7 @@ impl<'a> Lowerer<'a> {
             list.into_iter().for_each(|list| instruction.set_metadata(name, list));
         }
         for (name, _) in
-            [("invariant.load", access.invariant), (FLOAT_FREE, access.float_free)].iter().filter(|mark| mark.1)
+            [("invariant.load", access.invariant), (FLOAT_FREE_ACCESS, access.float_free)].iter().filter(|mark| mark.1)
         {
             instruction.set_metadata(name, context.metadata_node(&[]));
         }
@@ -274,7 +275,7 @@ impl<'a> Lowerer<'a> {
             _ => self.builder.unreachable(),
         };
         let context = self.module.context();
-        let mut hints = Vec::from_iter(op.is_simd_back_edge().then(|| context.metadata_string("julia.simdloop")));
+        let mut hints = Vec::from_iter(op.is_simd_back_edge().then(|| context.metadata_string(abi::SIMD_LOOP)));
         // Julia would copy each loop up to eight times, which is slow to compile and slows short loops.
         if self.latches.contains(&block) {
             hints.push(context.metadata_node(&[context.metadata_string("llvm.loop.unroll.runtime.disable")]));
@@ -285,7 +286,7 @@ impl<'a> Lowerer<'a> {
                 Some(LoopHint::Rare) => hints.push(one("llvm.loop.isvectorized")),
                 // Several vectors at a time gain nothing here, and leave more iterations to the scalar loop.
                 Some(LoopHint::Parallel) => {
-                    hints.extend([context.metadata_string("julia.ivdep"), one("llvm.loop.interleave.count")]);
+                    hints.extend([context.metadata_string(abi::INDEPENDENT_LOOP), one("llvm.loop.interleave.count")]);
                 }
                 None => {}
             }

@@ -6,8 +6,9 @@ use super::{
     rebuild::{Attributes, at_entry, call_like, plain_calls, renumbered, succeed},
 };
 use crate::{
+    Code, Diagnostic,
     llvm::{Attribute, Builder, Function, Instruction, Module, Opcode, Position, Type, Value},
-    passes::{Code, Diagnostic, Outcome, Result},
+    passes::{Outcome, Result},
 };
 
 /// Attributes that are invalid on a pointer, or on more than one parameter.

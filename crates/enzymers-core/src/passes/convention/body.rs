@@ -4,9 +4,9 @@ use super::{
     classify::Class,
     copying::Address,
     leaves::{Leaf, cast_pointer, gc_count, gc_leaves, is_all_gc, object_type},
-    plan::{Placed, Plan, Storage},
+    plan::{Placed, Plan, ResultMemory},
     rebuild::{at_entry, succeed},
-    uses::{Access, Use},
+    uses::{Use, UseKind},
 };
 use crate::llvm::{Builder, DataLayout, Function, Instruction, Module, Opcode, Position, Type, Value};
 
@@ -31,7 +31,7 @@ pub fn rewrite(module: &Module, plan: &Plan, is_dso_local: bool) -> Function {
         Address::new(parameters[index], layout.stack_alignment(ty))
     };
     let storage =
-        Storage { result: leading(0, "merged", plan.merged), roots: plan.roots.map(|ty| leading(1, "slots", ty)) };
+        ResultMemory { result: leading(0, "merged", plan.merged), roots: plan.roots.map(|ty| leading(1, "slots", ty)) };
     let reads_roots = plan.outputs.iter().any(|placed| placed.output.is_list() && placed.output.uses.may_read());
     if plan.roots.is_some() && !reads_roots {
         new.add_flag(Position::Parameter(1), "writeonly");
@@ -62,10 +62,10 @@ fn limit_alignment(found: &Use, home: Address) {
     let Some(offset) = found.offset else { return };
     let (user, limit) = (found.user, home.moved(offset as u64).alignment());
     let position = Position::Parameter(match found.access {
-        Access::Load | Access::Store => return user.set_alignment(user.alignment().min(limit)),
-        Access::Fill | Access::CopyInto => 0,
-        Access::CopyFrom => 1,
-        Access::Argument(index) => index,
+        UseKind::Load | UseKind::Store => return user.set_alignment(user.alignment().min(limit)),
+        UseKind::Fill | UseKind::CopyInto => 0,
+        UseKind::CopyFrom => 1,
+        UseKind::Argument(index) => index,
         _ => return,
     });
     if user.attribute(position, "align").and_then(|align| align.number()) > Some(limit.into()) {
@@ -76,7 +76,7 @@ fn limit_alignment(found: &Use, home: Address) {
 struct Body {
     builder: Builder,
     layout: DataLayout,
-    storage: Storage,
+    storage: ResultMemory,
 }
 
 impl Body {
@@ -107,7 +107,7 @@ impl Body {
             self.builder.move_before(next);
             self.builder.set_location(found.user.location());
             match (found.access, found.bytes(self.layout)) {
-                (Access::Store, Some(bytes)) => {
+                (UseKind::Store, Some(bytes)) => {
                     let value = found.user.operand(0);
                     for part in gc_leaves(self.layout, value.ty()) {
                         let offset = bytes.start + part.offset as i64;
@@ -116,10 +116,10 @@ impl Body {
                         }
                     }
                 }
-                (Access::CopyInto, Some(bytes)) if was_root => {
+                (UseKind::CopyInto, Some(bytes)) if was_root => {
                     self.root_contents(buffer, |leaf| bytes.contains(&(leaf.offset as i64)));
                 }
-                (Access::Store | Access::CopyInto | Access::Argument(_), _) if was_root => {
+                (UseKind::Store | UseKind::CopyInto | UseKind::Argument(_), _) if was_root => {
                     self.root_contents(buffer, |_| true);
                 }
                 _ => {}

@@ -5,14 +5,17 @@ use super::{
     classify::Class,
     copying::{Address, Pointers, copy},
     encoding::is_storable,
-    leaves::{OBJECT_SPACE, cast_pointer, gc_leaves, is_all_gc, object_type},
+    leaves::{cast_pointer, gc_leaves, is_all_gc, object_type},
     paths::is_in_loop,
-    plan::{Placed, Plan, Storage},
+    plan::{Placed, Plan, ResultMemory},
     pointers::{alloca_at_offset_zero, as_alloca, base_and_offset, derived_values, heap_object},
     rebuild::{at_entry, call_like, succeed},
     uses::argument_has,
 };
-use crate::llvm::{Builder, DataLayout, Function, Instruction, Module, Position, Type, Value};
+use crate::{
+    facts::abi::{Symbol, space},
+    llvm::{Builder, DataLayout, Function, Instruction, Module, Position, Type, Value},
+};
 
 /// The alignment assumed at most for an argument that promises none: Julia's stack slots have it.
 const WORD_ALIGNMENT: u32 = 8;
@@ -26,7 +29,7 @@ pub fn rewrite(module: &Module, plan: &Plan, callee: Function, old: Instruction)
         Address::new(*alloca, alloca.alignment())
     };
     let result = allocate("stack_sret", plan.merged);
-    let storage = Storage { result, roots: plan.roots.map(|ty| allocate("stack_roots_AT", ty)) };
+    let storage = ResultMemory { result, roots: plan.roots.map(|ty| allocate("stack_roots_AT", ty)) };
 
     let (mut absorbed, mut copied) = (Vec::new(), Vec::new());
     for placed in &plan.outputs {
@@ -66,7 +69,7 @@ pub fn rewrite(module: &Module, plan: &Plan, callee: Function, old: Instruction)
     old.erase();
 }
 
-fn emit_call(builder: &Builder, plan: &Plan, storage: Storage, callee: Function, old: Instruction) {
+fn emit_call(builder: &Builder, plan: &Plan, storage: ResultMemory, callee: Function, old: Instruction) {
     let (old_arguments, pointer) = (old.arguments(), plan.merged.context().pointer(0));
     let leading = [Some(storage.result), storage.roots].into_iter().flatten();
     let leading = leading.map(|address| cast_pointer(builder, address.base, pointer));
@@ -142,13 +145,13 @@ fn remove_lifetime_markers(alloca: Instruction) {
 }
 
 fn write_barrier(module: &Module, builder: &Builder, address: Value, mut children: Vec<Value>) {
-    children.retain(|child| child.ty().address_space() == Some(OBJECT_SPACE));
+    children.retain(|child| child.ty().address_space() == Some(space::OBJECT));
     if children.is_empty() {
         return;
     }
     if let Some(parent) = heap_object(address) {
         let signature = Type::function(module.context().void(), &[object_type(module.context())], true);
         children.insert(0, parent);
-        builder.call(signature, *module.declare("julia.write_barrier", signature), &children, &[]);
+        builder.call(signature, *module.declare(Symbol::WriteBarrier.name(), signature), &children, &[]);
     }
 }

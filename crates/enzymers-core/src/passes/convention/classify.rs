@@ -7,11 +7,12 @@ use super::{
     leaves::{gc_count, is_all_gc, object_type},
     pointers::alloca_at_offset_zero,
     rooted::Rooted,
-    uses::{Access, Uses},
+    uses::{UseKind, Uses},
 };
 use crate::{
+    Code, Diagnostic,
     llvm::{DataLayout, Function, Instruction, Position, Type, Value},
-    passes::{Code, Diagnostic, Result},
+    passes::Result,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -50,7 +51,7 @@ impl Output {
     }
 
     fn gc_stores(&self) -> impl Iterator<Item = Instruction> {
-        self.uses.with(Access::Store).map(|store| store.user).filter(|store| gc_count(store.operand(0).ty()) > 0)
+        self.uses.with(UseKind::Store).map(|store| store.user).filter(|store| gc_count(store.operand(0).ty()) > 0)
     }
 
     fn store_outside(&self, mut rooted: Rooted) -> Option<Instruction> {

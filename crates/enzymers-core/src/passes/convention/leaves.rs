@@ -1,15 +1,16 @@
 //! The GC pointers inside a type.
 
-use crate::llvm::{Builder, ContextRef, DataLayout, Opcode, Type, Value};
-
-pub const OBJECT_SPACE: u32 = 10;
+use crate::{
+    facts::abi::space,
+    llvm::{Builder, ContextRef, DataLayout, Opcode, Type, Value},
+};
 
 pub fn object_type(context: ContextRef) -> Type {
-    context.pointer(OBJECT_SPACE)
+    context.pointer(space::OBJECT)
 }
 
 pub fn is_gc_pointer(ty: Type) -> bool {
-    matches!(ty.address_space(), Some(10..=13))
+    ty.address_space().is_some_and(space::is_seen_by_collector)
 }
 
 /// Counts the scalars that pass a test, without visiting each element of an array.

@@ -10,8 +10,9 @@ use super::{
     rebuild::{Attributes, plain_calls, renumbered},
 };
 use crate::{
+    Code, Diagnostic,
     llvm::{Attribute, DataLayout, Function, Instruction, Module, Position, Type},
-    passes::{Code, Diagnostic, Result},
+    passes::Result,
 };
 
 /// The bit of the `memory` attribute that allows writing through arguments.
@@ -48,12 +49,12 @@ pub struct Plan {
 
 /// The memory behind the new parameters.
 #[derive(Clone, Copy)]
-pub struct Storage {
+pub struct ResultMemory {
     pub result: Address,
     pub roots: Option<Address>,
 }
 
-impl Storage {
+impl ResultMemory {
     pub fn slot(self, layout: DataLayout, number: u64) -> Option<Address> {
         self.roots.map(|roots| roots.moved(number * layout.size(object_type(roots.base.ty().context()))))
     }

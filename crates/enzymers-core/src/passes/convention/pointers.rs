@@ -2,8 +2,11 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::leaves::{OBJECT_SPACE, object_type};
-use crate::llvm::{Builder, DataLayout, Instruction, Opcode, TypeKind, Value};
+use super::leaves::object_type;
+use crate::{
+    facts::abi::{Symbol, space},
+    llvm::{Builder, DataLayout, Instruction, Opcode, TypeKind, Value},
+};
 
 pub fn is_pointer_cast(value: Value) -> bool {
     matches!(value.operation(), Some(Opcode::LLVMBitCast | Opcode::LLVMAddrSpaceCast)) && value.ty().is_pointer()
@@ -79,13 +82,13 @@ enum Origin {
 fn origin(pointer: Value) -> Origin {
     let chain: Vec<_> = derivation(pointer).collect();
     let base = chain[chain.len() - 1];
-    let object = chain.iter().rfind(|value| value.ty().address_space() == Some(OBJECT_SPACE));
+    let object = chain.iter().rfind(|value| value.ty().address_space() == Some(space::OBJECT));
     match (base.as_instruction(), object) {
         _ if as_alloca(base).is_some() => Origin::Unknown,
         (_, Some(&object)) => Origin::Object(object),
         (Some(choice), _) if matches!(choice.opcode(), Opcode::LLVMPHI | Opcode::LLVMSelect) => Origin::Choice(choice),
-        (Some(call), _) if call.called_function().is_some_and(|callee| callee.name() == "julia.gc_loaded") => {
-            let owner = call.arguments().first().copied().filter(|o| o.ty().address_space() == Some(OBJECT_SPACE));
+        (Some(call), _) if call.called_function().is_some_and(|callee| Symbol::Loaded.is(&callee.name())) => {
+            let owner = call.arguments().first().copied().filter(|o| o.ty().address_space() == Some(space::OBJECT));
             owner.map_or(Origin::Unknown, Origin::Object)
         }
         _ => Origin::Unknown,

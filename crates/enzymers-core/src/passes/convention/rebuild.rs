@@ -1,8 +1,9 @@
 //! What both passes do to give a function and its calls another signature.
 
 use crate::{
+    Code, Diagnostic,
     llvm::{Attribute, Builder, Function, Instruction, Position, Value},
-    passes::{Code, Diagnostic, Result, diagnostic::describe},
+    passes::{Result, diagnostic::describe},
 };
 
 /// Metadata that describes a call's result.

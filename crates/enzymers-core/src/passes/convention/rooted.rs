@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     leaves::{Leaf, gc_count, gc_leaves, is_gc_pointer},
-    uses::{Access, Uses},
+    uses::{UseKind, Uses},
 };
 use crate::llvm::{DataLayout, Opcode, Value};
 
@@ -20,7 +20,7 @@ pub struct Rooted {
 
 impl Rooted {
     pub fn by<'a>(layout: DataLayout, lists: impl IntoIterator<Item = &'a Uses>) -> Self {
-        let stores = lists.into_iter().flat_map(|uses| uses.with(Access::Store));
+        let stores = lists.into_iter().flat_map(|uses| uses.with(UseKind::Store));
         Self {
             layout,
             stored: stores.map(|store| store.user.operand(0)).collect(),

@@ -13,7 +13,7 @@ use super::{
 use crate::llvm::{DataLayout, Function, Instruction, Opcode, Position, Type, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum UseKind {
     Load,
     Compare,
     Store,
@@ -30,7 +30,7 @@ pub enum Access {
 #[derive(Clone, Copy)]
 pub struct Use {
     pub user: Instruction,
-    pub access: Access,
+    pub access: UseKind,
     /// The distance from the parameter, if it is constant.
     pub offset: Option<i64>,
 }
@@ -39,8 +39,10 @@ impl Use {
     /// The bytes that a store or a memory intrinsic touches, if they are known.
     pub fn bytes(&self, layout: DataLayout) -> Option<Range<i64>> {
         let length = match self.access {
-            Access::Store => layout.store_size(self.user.operand(0).ty()) as i64,
-            Access::Fill | Access::CopyInto | Access::CopyFrom => self.user.operand(2).as_int().filter(|&n| n >= 0)?,
+            UseKind::Store => layout.store_size(self.user.operand(0).ty()) as i64,
+            UseKind::Fill | UseKind::CopyInto | UseKind::CopyFrom => {
+                self.user.operand(2).as_int().filter(|&n| n >= 0)?
+            }
             _ => return None,
         };
         Some(self.offset?..self.offset?.checked_add(length)?)
@@ -79,16 +81,16 @@ impl Uses {
                     (Some(lane), Opcode::LLVMInsertValue) if user.operand(0) == value => {
                         pending.extend((user.indices() != [lane]).then_some((*user, Some(lane), offset)));
                     }
-                    (Some(_), _) => record(Access::Escape),
+                    (Some(_), _) => record(UseKind::Escape),
                     (None, Opcode::LLVMInsertValue) if user.indices().len() == 1 => {
-                        record(Access::Detour);
+                        record(UseKind::Detour);
                         pending.push((*user, Some(user.indices()[0]), offset));
                     }
                     _ if is_pointer_cast(*user) => pending.push((*user, None, offset)),
                     _ if is_offset(*user) => {
                         let moved = offset.zip(constant_offset(layout, *user)).and_then(|(a, b)| a.checked_add(b));
                         if moved.is_none() {
-                            record(Access::Detour);
+                            record(UseKind::Detour);
                         }
                         pending.push((*user, None, moved));
                     }
@@ -102,7 +104,7 @@ impl Uses {
         Self { layout, all }
     }
 
-    pub fn with(&self, access: Access) -> impl Iterator<Item = &Use> {
+    pub fn with(&self, access: UseKind) -> impl Iterator<Item = &Use> {
         self.all.iter().filter(move |found| found.access == access)
     }
 
@@ -115,32 +117,33 @@ impl Uses {
             bytes.is_empty() || next.is_none_or(|leaf| bytes.end <= leaf.offset as i64)
         };
         let is_known = |found: &&Use| match found.access {
-            Access::Load | Access::Compare | Access::Store | Access::Fill => true,
-            Access::CopyInto | Access::CopyFrom => found.bytes(self.layout).is_some_and(misses_leaves),
-            Access::Detour | Access::Argument(_) | Access::Escape => false,
+            UseKind::Load | UseKind::Compare | UseKind::Store | UseKind::Fill => true,
+            UseKind::CopyInto | UseKind::CopyFrom => found.bytes(self.layout).is_some_and(misses_leaves),
+            UseKind::Detour | UseKind::Argument(_) | UseKind::Escape => false,
         };
         self.all.iter().find(|found| !is_known(found)).map(|found| found.user)
     }
 
     pub fn may_read(&self) -> bool {
         // A call that only writes still counts, since rewriting it may add a copy in.
-        let reads = |access| matches!(access, Access::Load | Access::CopyFrom | Access::Argument(_) | Access::Escape);
+        let reads =
+            |access| matches!(access, UseKind::Load | UseKind::CopyFrom | UseKind::Argument(_) | UseKind::Escape);
         self.all.iter().any(|found| reads(found.access))
     }
 
     pub fn may_write(&self) -> bool {
         self.may_capture()
             || self.all.iter().any(|found| match found.access {
-                Access::Store | Access::Fill | Access::CopyInto => true,
-                Access::Argument(index) => !found.promises(index, &["readonly", "readnone"]),
+                UseKind::Store | UseKind::Fill | UseKind::CopyInto => true,
+                UseKind::Argument(index) => !found.promises(index, &["readonly", "readnone"]),
                 _ => false,
             })
     }
 
     pub fn may_capture(&self) -> bool {
         self.all.iter().any(|found| match found.access {
-            Access::Argument(index) => !found.promises(index, &["nocapture"]),
-            access => access == Access::Escape,
+            UseKind::Argument(index) => !found.promises(index, &["nocapture"]),
+            access => access == UseKind::Escape,
         })
     }
 
@@ -148,7 +151,7 @@ impl Uses {
     pub fn fully_write(&self, function: Function, buffer: Type) -> bool {
         let unavoidable = unavoidable_blocks(function);
         let always_runs = |found: &&Use| unavoidable.contains(&found.user.block());
-        let writes = self.all.iter().filter(|u| matches!(u.access, Access::Store | Access::Fill | Access::CopyInto));
+        let writes = self.all.iter().filter(|u| matches!(u.access, UseKind::Store | UseKind::Fill | UseKind::CopyInto));
         let mut ranges: Vec<_> = writes.filter(always_runs).filter_map(|found| found.bytes(self.layout)).collect();
         ranges.sort_by_key(|range| range.start);
         let covered = ranges.iter().fold(0, |end, range| if range.start <= end { end.max(range.end) } else { end });
@@ -156,17 +159,17 @@ impl Uses {
     }
 }
 
-fn access(user: Instruction, operand: usize) -> Access {
+fn access(user: Instruction, operand: usize) -> UseKind {
     let callee = user.called_function().map(|callee| callee.name()).unwrap_or_default();
     let is_copy = callee.starts_with("llvm.memcpy.") || callee.starts_with("llvm.memmove.");
     match (user.opcode(), operand) {
-        (Opcode::LLVMLoad, _) => Access::Load,
-        (Opcode::LLVMICmp, _) => Access::Compare,
-        (Opcode::LLVMStore, 1) if is_storable(user.operand(0).ty()) => Access::Store,
-        (_, 0) if callee.starts_with("llvm.memset.") => Access::Fill,
-        (_, 0) if is_copy => Access::CopyInto,
-        (_, 1) if is_copy => Access::CopyFrom,
-        (Opcode::LLVMCall, _) if operand < user.arguments().len() => Access::Argument(operand),
-        _ => Access::Escape,
+        (Opcode::LLVMLoad, _) => UseKind::Load,
+        (Opcode::LLVMICmp, _) => UseKind::Compare,
+        (Opcode::LLVMStore, 1) if is_storable(user.operand(0).ty()) => UseKind::Store,
+        (_, 0) if callee.starts_with("llvm.memset.") => UseKind::Fill,
+        (_, 0) if is_copy => UseKind::CopyInto,
+        (_, 1) if is_copy => UseKind::CopyFrom,
+        (Opcode::LLVMCall, _) if operand < user.arguments().len() => UseKind::Argument(operand),
+        _ => UseKind::Escape,
     }
 }

@@ -1,8 +1,9 @@
 //! Adapters for rules that take by reference what the engine passes by value.
 
 use crate::{
+    Code, Diagnostic,
     llvm::{Builder, Function, Linkage, Module, Opcode, Position, Type, TypeSizes, Value},
-    passes::{Code, Diagnostic, Result},
+    passes::Result,
 };
 
 /// LLVM takes a value apart into all of its members.

@@ -2,9 +2,10 @@
 
 use super::{Phase, by_value::Rule, pinning, used};
 use crate::{
+    Code, Diagnostic,
     facts::{INACTIVE, MATH},
     llvm::{Attribute, Function, Instruction, Linkage, Module, Position, Value},
-    passes::{Code, Diagnostic, Outcome, Result},
+    passes::{Outcome, Result},
 };
 
 pub enum Edit {

@@ -7,8 +7,9 @@ use super::{
     marks::{Edit, Editor},
 };
 use crate::{
+    Code, Diagnostic,
     llvm::{Attribute, Function, Linkage, Module, Opcode, Position},
-    passes::{Code, Diagnostic, Result, decimal},
+    passes::{Result, decimal},
 };
 
 const PINNED: &str = "prev_fixup";

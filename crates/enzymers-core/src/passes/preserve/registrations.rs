@@ -6,8 +6,9 @@ use super::{
     marks::Edit,
 };
 use crate::{
+    Code, Diagnostic,
     llvm::{Function, Module, Value},
-    passes::{Code, Diagnostic, Result, decimal, diagnostic::describe},
+    passes::{Result, decimal, diagnostic::describe},
 };
 
 const GRADIENT: &str = "__enzyme_register_gradient";

@@ -2,7 +2,7 @@
 
 use super::{
     super::{
-        affine::{Addresses, Span},
+        affine::{Addresses, Extent},
         detour::BUFFER_BYTES,
         record::Columns,
         shortcut::Shortcut,
@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     analysis::Loop,
-    ir::{Block, Flags, Inst, LoopHint, Op, Value, space},
+    facts::abi::space,
+    ir::{Block, Flags, Inst, LoopHint, Op, Value},
     llvm::{IntPredicate::*, Opcode::*},
 };
 
@@ -62,7 +63,7 @@ impl Transposer<'_, '_> {
         let is_long = self.builder.compare_ints(LLVMIntUGE, last, fewest);
         self.builder.branch(is_long, test, usual);
         self.builder.block = test;
-        let is_safe = Span::are_apart(&shortcut.apart, &mut self.builder, &mut self.lookup, id, last);
+        let is_safe = Extent::are_apart(&shortcut.apart, &mut self.builder, &mut self.lookup, id, last);
         self.builder.branch(is_safe, fast, usual);
         self.builder.block = fast;
         self.in_blocks_of_its_own(id, |this| this.start_shortcut(id, last, columns, shortcut));

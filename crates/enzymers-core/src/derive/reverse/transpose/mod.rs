@@ -10,7 +10,7 @@ use super::{
     adjoints::Adjoints,
     control::{Control, Step},
     lookup::Lookup,
-    plan::Plan,
+    plan::TapePlan,
     record::{Columns, Records, Scope},
     shortcut::Shortcut,
     with_role,
@@ -44,7 +44,7 @@ struct Transposer<'a, 'r> {
 pub(super) fn reverse_sweep(
     subject: &Subject,
     control: &Control,
-    plan: &Plan,
+    plan: &TapePlan,
     records: &Records,
     own: &Sweeps,
     runtime: &mut Runtime,

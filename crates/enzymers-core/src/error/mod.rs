@@ -1,7 +1,13 @@
 //! Why a module cannot be differentiated. What goes wrong only if it is reached is a
-//! [`Refusal`](crate::julia::Refusal) instead.
+//! [`Refusal`] instead.
 
-use crate::{llvm::Frame, passes::Diagnostic};
+mod diagnostic;
+mod refusal;
+
+pub use diagnostic::{Code, Diagnostic};
+pub use refusal::Refusal;
+
+use std::fmt;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -18,4 +24,18 @@ pub enum Error {
     /// A fault of the core.
     #[error("internal error: {0}")]
     Internal(String),
+}
+
+/// One source position of a call stack.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct Frame {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}:{}", self.function, self.file, self.line)
+    }
 }

@@ -1,6 +1,6 @@
 //! The errors that a derivative throws when it reaches code that it cannot differentiate.
 
-use crate::passes::Code;
+use super::Code;
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug, thiserror::Error)]
 pub enum Refusal {
