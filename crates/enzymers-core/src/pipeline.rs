@@ -81,7 +81,7 @@ pub(crate) fn make_typed(module: &Module, name: &str, mode: Mode) -> Result<Type
         normalize::make_exceptions_explicit(&mut program, module);
         normalize::retype(&mut program, module, &table);
         program.values_mut().for_each(|function| normalize::fill_spill_slots(function, module));
-        program.values_mut().for_each(|function| normalize::veil_comparisons(function, module));
+        program.values_mut().for_each(|function| normalize::make_comparisons_opaque(function, module));
         program.values().try_for_each(|function| function.verify(&program))?;
         ir::lower_in_place(module, &program);
         Ok::<_, Error>(())
@@ -102,7 +102,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode, see
     let _span = info_span!("lift").entered();
     let mut program = ir::lift(module, root)?;
     for function in program.values_mut() {
-        normalize::remove_veils(function, module);
+        normalize::remove_opaque_markers(function, module);
         normalize::trace_int_pointers(function, module);
         normalize::move_floats_as_floats(function, module);
         derive::trace_dependence(function, module);
@@ -118,7 +118,7 @@ pub(crate) fn simplify_and_lift(module: &Module, root: Function, mode: Mode, see
     if is_host {
         // Corrections may have made a function long.
         normalize::split_long_functions(&mut program, module)?;
-        program.values_mut().for_each(|function| normalize::version_unit_steps(function, module));
+        program.values_mut().for_each(|function| normalize::unswitch_broadcasts(function, module));
     }
     for function in program.values_mut().filter(|_| mode.is_reverse()) {
         normalize::merge_returns(function, module);

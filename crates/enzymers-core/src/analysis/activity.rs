@@ -1,8 +1,32 @@
-//! Activity: which floats have derivatives and which objects have shadows.
+//! Activity analysis: which floats have derivatives, and which objects need shadows.
 //!
-//! It is decided for each node of the points-to graph, so no test is left for run time. A constant
-//! object that shares a node with active ones gets a temporary shadow. A unit has one instance for
-//! each activity of its interface.
+//! # Method
+//!
+//! A float is *active* if it may depend on an active argument. That is forward reachability in the [flow
+//! graph](super::flow), whose vertices are the floats and the nodes of the [points-to graph](super::memory). In the
+//! terms of the literature this finds what is *varied*. It does not ask whether a value is *useful*, that is, whether
+//! it reaches a result.
+//!
+//! ```text
+//! function f(x, c, buffer)       x is an active float; c and buffer are constants
+//! *  p = fmul x, c
+//!    q = fmul c, c
+//!    store p, buffer             the floats of buffer's node are active, so buffer needs a shadow
+//! *  r = load buffer
+//! ```
+//!
+//! The analysis is context-sensitive. A component of the call graph has one *instance* for each set of active interface
+//! vertices that it is called with, and each instance is differentiated separately. An instance also knows, from
+//! [`Effects`], which of its loads still read the same when the reverse sweep runs.
+//!
+//! # Invariants
+//!
+//! - A node is active or constant as a whole, so a derivative does not test activity at run time.
+//! - A constant object in a node that has shadows gets a temporary shadow for the length of the call. This is how a
+//!   value keeps its derivative on its way through a buffer in a `Const` argument.
+//! - An object that points to an object with a shadow has a shadow itself.
+//! - Either the derivative is [open-world](Activity::open_world), or no active data is within reach of code that the
+//!   analysis does not see.
 
 use cranelift_entity::{EntitySet, PrimaryMap, entity_impl};
 use fixedbitset::FixedBitSet;
@@ -25,21 +49,23 @@ pub struct Seeds {
     pub params: Vec<bool>,
     /// Whether the derivatives of the results are wanted.
     pub results: bool,
-    /// Whether code that is not seen here runs before the reverse sweep.
+    /// Whether unknown code may run between the two sweeps, as in split mode, and overwrite the arguments.
     pub interrupted: bool,
-    /// Whether the caller gives mutable constants shadows, which then must be used here too.
+    /// Whether the caller is an open-world derivative. Its mutable constants have shadows, so this one must use them
+    /// too.
     pub open: bool,
-    /// Whether rounding errors are tracked, which arise in constants too.
+    /// Whether rounding errors are tracked. They arise in constants too, so every inexact result is then active.
     pub rounding: bool,
-    /// Whether calls get their reverse rules.
+    /// Whether calls with rules use their reverse rules. Otherwise they use their forward rules.
     pub reverse: bool,
 }
 
 struct InstanceData {
     unit: usize,
     active: FixedBitSet,
-    /// Calls that need a derivative.
+    /// The callee's instance, for each call that needs a derivative.
     callees: FxHashMap<(FunctionId, Inst), InstanceId>,
+    /// What any caller may write between this instance's return and its reverse sweep.
     written_later: Writes,
     repeatable_loads: FxHashMap<FunctionId, EntitySet<Inst>>,
     /// For each call with a rule, which operands may change before the reverse sweep.
@@ -52,8 +78,8 @@ pub struct Activity<'a> {
     flows: Vec<Flow>,
     bits: PrimaryMap<FunctionId, FloatBits>,
     instances: PrimaryMap<InstanceId, InstanceData>,
-    /// Whether mutable constants all have shadows, and calls by run-time dispatch have derivatives.
-    /// Otherwise no active data is within reach of code that the analysis does not see.
+    /// Whether unknown code may reach active data. Then all mutable constants have shadows, and calls by run-time
+    /// dispatch are differentiated.
     pub open: bool,
 }
 
@@ -87,7 +113,7 @@ impl<'a> Activity<'a> {
         for (&param, &seeded) in function.params.iter().zip(&seeds.params) {
             match memory.node(root, param) {
                 node if seeded => sources.push(node.map_or(flow.value_vertex(root, param), exposed)),
-                // What is passed by reference is a copy, which nothing else can reach.
+                // A struct that is passed by reference is a private copy, so only the objects in it count as constants.
                 Some(node) if !memory.units[unit].graph.nodes[node].escapes => {
                     constants.extend(memory.units[unit].graph.nodes[node].fields.values().map(|cell| cell.node));
                 }
@@ -99,8 +125,8 @@ impl<'a> Activity<'a> {
             sources.push(memory.result_node(root, index).map_or(flow.result_vertex(root, index), exposed));
         }
         let active = flow.reach(sources.iter().copied());
-        // Constants may be the same object at run time. Once memory outside is written, a shadow
-        // for one of them is therefore right only if all have theirs.
+        // Two constants with different nodes may be one object at run time. If one has a shadow and escaping memory is
+        // written, a load through the other must see the derivative too, so all of them need shadows.
         let some_shadowed = constants.iter().any(|&node| active[node_vertex(node, Property::Shadowed)]);
         let dispatches_active = flow.dynamic && (active[DISPATCH] || seeds.rounding);
         self.open = seeds.open || dispatches_active || some_shadowed && self.effects.of_unit[unit].touch_outside();
@@ -160,6 +186,7 @@ impl<'a> Activity<'a> {
         }
     }
 
+    /// Whether a call must go to the callee's derivative. If not, the original function is called.
     fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst, callee_unit: usize) -> bool {
         let (view, callee, data) =
             (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
@@ -170,7 +197,8 @@ impl<'a> Activity<'a> {
             || callee.self_activating
             || data.results.iter().any(|&result| view.has_shadow(result))
             || self.effects.of_unit[callee_unit].nodes().filter_map(|node| nodes.get(node)).any(shadowed)
-            || callee.guarded && (nodes.iter().any(shadowed) || data.args.iter().any(|&arg| view.is_active(arg)))
+            || callee.checks_activity
+                && (nodes.iter().any(shadowed) || data.args.iter().any(|&arg| view.is_active(arg)))
     }
 
     pub fn instance(&self, instance: InstanceId, function: FunctionId) -> Instance<'_> {
@@ -179,8 +207,8 @@ impl<'a> Activity<'a> {
         Instance { memory: self.memory, flow: &self.flows[data.unit], data, function, bits }
     }
 
-    /// Whether floats, and whether anything else, may be written in what a parameter of the root
-    /// reaches beyond its own memory.
+    /// What may be written in the objects that a parameter of the root points to, directly or not: first whether
+    /// floats, and then whether sizes or pointers. The parameter's own memory does not count.
     pub fn writes_behind(&self, root: FunctionId, param: Value) -> (bool, bool) {
         let graph = &self.memory.units[self.memory.unit_of(root)].graph;
         let children = self.memory.node(root, param).into_iter().flat_map(|node| graph.nodes[node].fields.values());
@@ -188,7 +216,8 @@ impl<'a> Activity<'a> {
         (floats, structure || self.flows[self.memory.unit_of(root)].dynamic)
     }
 
-    /// The same for the constant object with this index, leaving out what run-time dispatch may write.
+    /// Like [`Self::writes_behind`], for the constant object with this index and all that it reaches. Writes by
+    /// run-time dispatch do not count.
     pub fn writes_in_constant(&self, root: FunctionId, index: usize) -> (bool, bool) {
         self.writes_from(root, self.memory.units[self.memory.unit_of(root)].globals.get(&index).map(|cell| cell.node))
     }
@@ -241,7 +270,7 @@ impl Instance<'_> {
         self.holds(pointer, Property::Floats)
     }
 
-    /// Whether such floats are loaded or stored there, in this function or in another.
+    /// Whether active floats are loaded or stored in a pointer's node, in this function or in another.
     pub fn accesses_active_floats(&self, pointer: Value) -> bool {
         self.holds(pointer, Property::Accessed)
     }
@@ -256,7 +285,7 @@ impl Instance<'_> {
         self.data.overwritten.get(&(self.function, call)).is_none_or(|flags| flags[operand])
     }
 
-    /// Whether nothing overwrites what a load reads before the reverse sweep.
+    /// Whether the reverse sweep may repeat a load, because nothing overwrites its memory in between.
     pub fn is_repeatable(&self, load: Inst) -> bool {
         self.data.repeatable_loads[&self.function].contains(load)
     }

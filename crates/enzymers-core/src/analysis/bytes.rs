@@ -1,4 +1,11 @@
-//! What a single byte of memory may hold.
+//! The lattice of [type analysis](super::types): what a single byte of memory may hold.
+//!
+//! ```text
+//! Untouched < Unknown < Padding < Integer < Float or Pointer < Contradictory
+//! ```
+//!
+//! A byte that is seen both as an integer and as a float is part of a union, and becomes a `Float` that is `shared`.
+//! `Overlaid` comes only from a layout, and is above everything but `Contradictory`.
 
 use cranelift_entity::SecondaryMap;
 
@@ -28,7 +35,8 @@ pub enum Byte {
         /// The address space of a GPU's pointer, and otherwise zero.
         space: u8,
     },
-    /// Part of a union of different floats. An access of float type is the one that is meant.
+    /// Part of a union whose members put different floats on the same bytes. A load or store of a float type is taken
+    /// to name the right one.
     Overlaid,
     Contradictory,
 }
@@ -93,13 +101,15 @@ impl Byte {
                 _ => vec![integer],
             };
             let target = &mut bytes[offset as usize..][..data_layout.store_size(leaf) as usize];
-            target.iter_mut().zip(pattern.into_iter().cycle()).for_each(|(target, byte)| *target = byte);
+            for (target, byte) in target.iter_mut().zip(pattern.into_iter().cycle()) {
+                *target = byte;
+            }
         }
         bytes
     }
 }
 
-/// The layouts of a module, with what follows from them.
+/// The layouts of a module, and for each whether a float can be reached from it.
 pub struct TypeTable {
     layouts: Layouts,
     reaches_floats: SecondaryMap<LayoutId, bool>,

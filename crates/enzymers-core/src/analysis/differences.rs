@@ -1,7 +1,17 @@
-//! Differences of floats as affine forms, which tell that two instructions ask the same question.
+//! Affine forms of floats, which show that two instructions test the sign of the same difference.
 //!
-//! `a < b`, `abs(b - a)` and `max(2a, 2b)` all turn on the sign of `a - b`. A form is a short sum of values with
-//! constant coefficients. Rounding is ignored, so a form may decide a derivative but never a value.
+//! A form is a short sum of values with constant coefficients, plus a constant. One pass in reverse postorder finds the
+//! form of each sum, difference and constant multiple. A [`Difference`] is a form that is scaled to a leading
+//! coefficient of one, so that it can be compared with others:
+//!
+//! ```text
+//! a < b            tests   1 * (a - b)
+//! abs(b - a)       tests  -1 * (a - b)
+//! max(2a, 2b)      tests   2 * (a - b)
+//! ```
+//!
+//! Forms do not look through phis, loads or calls. They ignore rounding, so a form may decide a derivative but never a
+//! value.
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -43,7 +53,7 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// If this compares one value with a constant, those two.
+    /// If this is `value - constant`, those two.
     pub fn as_threshold(&self) -> Option<(Value, f64)> {
         (self.terms.len() == 1).then(|| (self.terms[0].0, -f64::from_bits(self.constant)))
     }
@@ -92,7 +102,7 @@ impl<'a> Differences<'a> {
         })
     }
 
-    /// `left - right`, or `left` alone, and whether that is a positive multiple of the difference returned.
+    /// The normalised form of `left - right`, or of `left` alone, and whether normalising kept its sign.
     pub fn between(&self, left: Value, right: Option<Value>) -> Option<(Difference, bool)> {
         let form = self.form(left).plus(-1.0, &right.map(|right| self.form(right)).unwrap_or_default());
         let leading = form.terms.first()?.1;

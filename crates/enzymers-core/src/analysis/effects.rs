@@ -1,11 +1,28 @@
-//! What instructions write, and so which loads can be repeated in the reverse sweep.
+//! Mod/ref analysis: what each instruction may write, and so which loads the reverse sweep can repeat.
+//!
+//! A load need not be taped if nothing writes its memory between the load and the reverse sweep. The set of later
+//! writes at each instruction is found by backward data flow over the blocks, with a summary for each callee.
+//!
+//! ```text
+//! a = load x        later writes: floats of y      can be repeated
+//! b = load y        later writes: floats of y      must be taped
+//! store a, y
+//! ```
+//!
+//! A *place* is a node of the [points-to graph](super::memory) together with a kind of data. The kinds keep a store to
+//! an array's elements from overwriting its length or its data pointer. One more node, the *outside*, stands for all
+//! nodes that escape, since any two of those may be the same object.
+//!
+//! The analysis is conservative: a write that may happen is in the set. It does not tell the elements of an array
+//! apart, so a store to `y[i]` overwrites `y[j]` too. Stores that [initialise a new object](super::initializers) do not
+//! count as writes.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
 
 use super::{
     BoxedCall, Memory,
-    fresh::{Initialisers, owner},
+    initializers::{Initialisers, owner},
 };
 use crate::{
     facts,
@@ -13,12 +30,13 @@ use crate::{
     llvm::{Position, Type},
 };
 
-/// Writes of one kind never change what loads of another read.
+/// The number of kinds of data. A write of one kind never changes what a load of another kind reads.
 const KINDS: usize = 4;
 const FLOATS: usize = 0;
 const OTHER_ELEMENTS: usize = 1;
 const OTHER_FIELDS: usize = 2;
-/// Those of the last two kinds that may be to an object which is older than the function.
+/// A write of `OTHER_ELEMENTS` or `OTHER_FIELDS` has this kind too if its object may be older than the function. It may
+/// then change the sizes or pointers of an argument.
 const OLD_STRUCTURE: usize = 3;
 
 fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
@@ -37,8 +55,7 @@ fn is_new(function: &Function, address: Value) -> bool {
     allocation.is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Allocate | Meaning::AllocateMemory)))
 }
 
-/// A set of places, each a node of one unit and a kind. Before the nodes comes the outside world,
-/// which stands for every node that escapes.
+/// A set of places of one component. The places of the outside come first, and then those of each node.
 #[derive(Clone, Default, PartialEq)]
 pub struct Writes(FixedBitSet);
 
@@ -87,27 +104,33 @@ impl<'a> Effects<'a> {
         for unit in &memory.units {
             let mut writes = Writes::default();
             for &id in &unit.members {
-                memory.cfgs[id].returning_blocks().for_each(|block| effects.scan(id, block, &mut writes, |_, _| {}));
+                for block in memory.cfgs[id].returning_blocks() {
+                    effects.scan(id, block, &mut writes, |_, _| {});
+                }
             }
             effects.of_unit.push(writes);
         }
         effects
     }
 
-    /// All that these blocks may write, whoever calls the function.
+    /// All that these blocks may write, under any aliasing between the function's parameters.
     pub fn of_blocks(&self, id: FunctionId, blocks: &[Block]) -> Writes {
         let mut writes = Writes::default();
         if self.memory.units[self.memory.unit_of(id)].recursive {
             writes.extend(&self.of_unit[self.memory.unit_of(id)]);
         }
-        blocks.iter().for_each(|&block| self.scan(id, block, &mut writes, |_, _| {}));
+        for &block in blocks {
+            self.scan(id, block, &mut writes, |_, _| {});
+        }
         // A caller may pass the same object twice, or one that unseen code reaches.
         let unit = self.memory.unit_of(id);
         let passed = if unit == self.memory.unit_of(FunctionId::FIRST) { 0 } else { self.memory.units[unit].interface };
         let shared = || (0..passed).map(Some).chain([None]);
         for kind in 0..KINDS {
             if shared().any(|node| writes.0.contains(place(node, kind))) {
-                shared().for_each(|node| writes.0.grow_and_insert(place(node, kind)));
+                for node in shared() {
+                    writes.0.grow_and_insert(place(node, kind));
+                }
             }
         }
         writes
@@ -127,14 +150,16 @@ impl<'a> Effects<'a> {
     }
 
     fn is_written(&self, id: FunctionId, writes: &Writes, node: Option<usize>, kind: usize) -> bool {
-        let is_lent = node.is_some_and(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].lent);
-        is_lent
+        let is_unrooted =
+            node.is_some_and(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].unrooted);
+        is_unrooted
             || writes.0.contains(place(node, kind))
             || self.escapes(id, node) && writes.0.contains(place(None, kind))
     }
 
-    /// Adds a block's writes from last to first, and shows `observe` each instruction with the
-    /// writes from it on. A rule knows its own writes, and is shown only those after it.
+    /// Adds a block's writes to `writes`, from last to first. `observe` gets each instruction with the writes from that
+    /// instruction on. For a call with a rule it gets only those after the call, since a rule saves what it overwrites
+    /// itself.
     fn scan(&self, id: FunctionId, block: Block, writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
         let function = &self.memory.program[id];
         let node = |address: Value| self.memory.node(id, address);
@@ -159,7 +184,8 @@ impl<'a> Effects<'a> {
                     }
                 }
                 (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => {
-                    // The copy loops move links one at a time, and only a remainder as bytes.
+                    // The copy helpers move pointers by separate stores, which are counted above. Their `memmove` is
+                    // only for a length that is not a whole number of elements.
                     let keeps_structure = is_new(function, data.args[0]) || function.name.starts_with(COPY_HELPER);
                     let end = if keeps_structure { OLD_STRUCTURE } else { KINDS };
                     self.write(id, writes, node(data.args[0]), 0..end);
@@ -201,8 +227,8 @@ impl<'a> Effects<'a> {
         }
     }
 
-    /// Shows `observe` each instruction with what may be written from it on, given what is written
-    /// after the function returns.
+    /// Calls `observe` with each instruction and all that may be written from that instruction on, including
+    /// `after_return`.
     pub fn visit_later_writes(&self, id: FunctionId, after_return: &Writes, mut observe: impl FnMut(Inst, &Writes)) {
         let (function, cfg) = (&self.memory.program[id], &self.memory.cfgs[id]);
         let mut after_return = after_return.clone();
@@ -210,10 +236,14 @@ impl<'a> Effects<'a> {
             after_return.extend(&self.of_unit[self.memory.unit_of(id)]);
         }
         let mut from_start: SecondaryMap<Block, Writes> = SecondaryMap::new();
-        cfg.returning_blocks().for_each(|block| self.scan(id, block, &mut from_start[block], |_, _| {}));
+        for block in cfg.returning_blocks() {
+            self.scan(id, block, &mut from_start[block], |_, _| {});
+        }
         let at_end = |from_start: &SecondaryMap<Block, Writes>, block: Block| {
             let mut writes = after_return.clone();
-            function.successors(block).into_iter().for_each(|next| writes.extend(&from_start[next]));
+            for next in function.successors(block) {
+                writes.extend(&from_start[next]);
+            }
             writes
         };
         let mut changed = true;
@@ -242,7 +272,7 @@ impl<'a> Effects<'a> {
     /// For each operand of a call with a rule, whether these writes may change anything that it reaches.
     pub fn overwritten_operands(&self, id: FunctionId, call: Inst, writes: &Writes) -> Vec<bool> {
         let is_changed = |&operand: &Value| {
-            // Such an operand either escapes or is one node with all that it reaches.
+            // Testing the operand's own node is enough: it either escapes, or has been merged with all that it reaches.
             let node = self.memory.node(id, operand);
             (0..KINDS).any(|kind| self.is_written(id, writes, node, kind))
         };

@@ -1,8 +1,19 @@
-//! Which bits of an integer come from the significand of a float.
+//! Bit-level taint analysis: which bits of an integer come from the significand of a float.
 //!
-//! Signs and exponents are piecewise constant, so their derivative is zero. Bits of the significand
-//! have no derivative that an integer could carry: they may be compared, or turned back into the
-//! same float with another sign or less precision, and anything else is refused.
+//! A float's sign and exponent are piecewise constant, so an integer that is made only of those has derivative zero.
+//! Bits of the significand do vary, and an integer cannot carry their derivative. The analysis gives each integer a
+//! mask of such bits, by forward data flow to a fixed point within one function:
+//!
+//! ```text
+//! i = bitcast x              mask 0x000f_ffff_ffff_ffff
+//! e = lshr i, 52             mask 0: the sign and exponent, which may be used freely
+//! m = and i, 0x7fff...       mask 0x000f_ffff_ffff_ffff
+//! y = bitcast m              x with another sign, which keeps its derivative
+//! ```
+//!
+//! An operation that the analysis does not model taints all bits of its result. Tainted bits may be compared, or turned
+//! back into the same float with another sign or less precision. Linearisation refuses them if they become any other
+//! float, or leave the function.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
@@ -13,7 +24,8 @@ use crate::{
     llvm::{Opcode::*, Type},
 };
 
-/// A mask that keeps fewer leading bits of the significand makes steps, not a rounded copy.
+/// A float that is masked to at least this many leading bits of its significand counts as a rounded copy. With fewer it
+/// is a step function.
 const LEAST_PRECISION: u32 = 5;
 
 pub struct FloatBits(SecondaryMap<Value, u64>);
@@ -22,7 +34,7 @@ pub fn is_bit_cast(data: &InstData) -> bool {
     matches!(data.op, Op::Cast(LLVMBitCast)) || data.op.meaning() == Some(&Meaning::Marker(Marker::Bits))
 }
 
-/// LLVM makes these of a left shift, a right shift and an `or`.
+/// Whether this is `llvm.fshl`, which LLVM makes of a left shift, a right shift and an `or`.
 pub fn is_funnel_shift(data: &InstData) -> bool {
     matches!(data.op.as_call().map(|call| call.callee), Some(Callee::External(callee)) if callee.name().starts_with("llvm.fshl."))
 }
@@ -43,7 +55,7 @@ fn constant(function: &Function, value: Value) -> Option<u64> {
     Some(first.as_int()? as u64 & all_bits(constant.ty()))
 }
 
-/// Whether an integer is made to fill only a part of its width.
+/// Whether an integer comes from an operation that may leave some of its bits zero, as packing does.
 fn is_part(function: &Function, value: Value) -> bool {
     function
         .definition(value)
@@ -97,7 +109,8 @@ impl FloatBits {
         mask & all_bits(ty)
     }
 
-    /// If the significands in an integer were only moved there: whether any was shifted, masked or truncated.
+    /// Tells moving floats in integers from arithmetic on their bits, to choose the message of a refusal. Gives `None`
+    /// if there was arithmetic, and otherwise whether the moves shifted, masked or truncated anything.
     pub fn cuts_floats(&self, function: &Function, bits: Value) -> Option<bool> {
         let (mut pending, mut seen, mut cuts) = (vec![bits], FxHashSet::default(), false);
         while let Some(value) = pending.pop() {

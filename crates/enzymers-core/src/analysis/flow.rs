@@ -1,4 +1,22 @@
-//! How derivatives flow through a unit, as a graph: a vertex is active if an active one reaches it.
+//! The flow graph of [activity analysis](super::activity), in which a vertex is active if an active vertex reaches it.
+//!
+//! There is one graph for each component of the call graph. It has a vertex for each value, and one for each
+//! [`Property`] of each node of the points-to graph. Instructions add edges:
+//!
+//! ```text
+//! r = fmul a, b        a -> r,  b -> r
+//! store r, p           r -> Floats(p) -> Accessed(p) -> Shadowed(p)
+//! s = load q           Floats(q) -> s,  Floats(q) -> Accessed(q)
+//! ```
+//!
+//! The points-to graph adds two more kinds: `Shadowed` goes from an object to those that point to it, and `Exposed`
+//! goes from an object to those that it points to.
+//!
+//! Calls use summary edges, as in interprocedural slicing. Callees are built first, and the paths between the interface
+//! vertices of each are recorded. A call then adds those paths between its own arguments, results and nodes, so
+//! activity at one call site does not leak into another.
+//!
+//! The graph does not depend on which arguments are active. Each instance is one [search](Flow::reach) in it.
 
 use cranelift_entity::PrimaryMap;
 use fixedbitset::FixedBitSet;
@@ -16,11 +34,12 @@ use crate::{
 pub enum Property {
     /// Its floats have derivatives.
     Floats,
-    /// They do, and some are loaded or stored.
+    /// Its floats have derivatives, and some of them are loaded or stored.
     Accessed,
     /// Its objects have shadows.
     Shadowed,
-    /// All of this holds for it and for everything that it reaches.
+    /// Any float that it reaches may be active, so it and all that it points to have active floats and shadows. This
+    /// holds for a `Duplicated` argument, and for what unknown code may write.
     Exposed,
 }
 
@@ -35,8 +54,8 @@ pub fn node_vertex(node: usize, property: Property) -> usize {
     DISPATCH + 1 + node * PROPERTIES + property as usize
 }
 
-/// Whether nothing that `call` writes to this argument can be read later: it cannot change, or it
-/// is a box of plain bytes that was made for the call.
+/// Whether no write by `call` to this argument can be read later. That is so for an immutable constant, and for a box
+/// without pointers that was made for the call.
 fn is_passed_by_value(function: &Function, call: Inst, object: Value) -> bool {
     let Some(definition) = function.definition(object) else { return false };
     let only_initialises = |inst: Inst| {
@@ -67,23 +86,24 @@ fn returns_foreign_objects(op: &Op) -> bool {
 
 pub struct Flow {
     edges: Vec<Vec<u32>>,
-    /// The first vertex of each member's values, which its results follow.
+    /// For each function, the first vertex of its values and the first vertex of its results.
     starts: FxHashMap<FunctionId, (usize, usize)>,
     /// The vertices that callers share.
     pub interface: Vec<usize>,
-    /// Paths between them, by their positions.
+    /// The summary edges: paths between interface vertices, as pairs of positions in `interface`.
     summary: Vec<(usize, usize)>,
     /// For a call to another unit: this unit's vertex for each of that unit's interface.
     pub calls: FxHashMap<(FunctionId, Inst), Vec<usize>>,
-    /// It, or a callee, calls code that is chosen at run time.
+    /// The component or a callee has a call by run-time dispatch.
     pub dynamic: bool,
-    /// It, or a callee, has a call that Julia must see in an open derivative.
+    /// The component or a callee has a call that goes to the Julia runtime in an open-world derivative.
     pub observed: bool,
-    /// It, or a callee, throws a refusal whatever is active.
+    /// The component or a callee throws a refusal even if nothing is active.
     pub refuses: bool,
-    /// It, or a callee, has an instruction that is refused or handed to Julia if its input is active.
-    pub guarded: bool,
-    /// It, or a callee, touches active floats even if nothing active is passed in.
+    /// The component or a callee has an instruction that is refused or handed to Julia if its input is active. So it
+    /// needs a derivative whenever it is given active data, even if it returns and writes none.
+    pub checks_activity: bool,
+    /// The component or a callee accesses active floats even if nothing active is passed in.
     pub self_activating: bool,
     /// Whether calls get their reverse rules or their forward rules.
     rules_reverse: Option<bool>,
@@ -114,7 +134,7 @@ impl Flow {
             dynamic: false,
             observed: false,
             refuses: false,
-            guarded: false,
+            checks_activity: false,
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
         };
@@ -155,7 +175,7 @@ impl Flow {
         self.starts[&function].1 + index
     }
 
-    /// The active vertices, given some.
+    /// The vertices that `sources` or [`ALWAYS`] reach.
     pub fn reach(&self, sources: impl IntoIterator<Item = usize>) -> FixedBitSet {
         let mut reached = FixedBitSet::with_capacity(self.edges.len());
         let mut pending: Vec<usize> = sources.into_iter().chain([ALWAYS]).collect();
@@ -207,7 +227,7 @@ impl Flow {
         let vertex = |value: Value| start + value.as_u32() as usize;
         let is_float = |value: Value| function.ty(value).is_float();
         let carries = |value: Value| is_float(value) || bits.holds_significand(value);
-        self.guarded |= is_bit_cast(data) || published_addresses(function, data).next().is_some();
+        self.checks_activity |= is_bit_cast(data) || published_addresses(function, data).next().is_some();
         if returns_foreign_objects(&data.op) {
             for node in data.results.iter().filter_map(|&result| memory.node(id, result)) {
                 self.add(node_vertex(node, Property::Shadowed), DISPATCH);
@@ -226,15 +246,15 @@ impl Flow {
                         self.add(vertex(args[0]), node_vertex(node, Property::Floats));
                         self.access(node);
                     }
-                    None => self.guarded = true,
+                    None => self.checks_activity = true,
                 }
             }
-            // The address may be that of anything, so its floats count as active and are refused.
+            // An address from an integer may point to anything. Its floats count as active, so that an access to them
+            // is refused and does not silently give zero.
             (Op::Cast(LLVMIntToPtr), _) => {
-                memory
-                    .node(id, data.result())
-                    .into_iter()
-                    .for_each(|node| self.add(ALWAYS, node_vertex(node, Property::Floats)));
+                if let Some(node) = memory.node(id, data.result()) {
+                    self.add(ALWAYS, node_vertex(node, Property::Floats));
+                }
             }
             (Op::Return, _) => {
                 for (index, &arg) in args.iter().enumerate().filter(|(_, arg)| is_float(**arg)) {
@@ -245,10 +265,10 @@ impl Flow {
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
             (_, Some(Meaning::Ruled)) => self.visit_ruled_call(memory, id, inst),
             (_, Some(Meaning::Release(_) | Meaning::Marker(Marker::HasDerivative | Marker::ObjectAddress))) => {
-                self.guarded = true
+                self.checks_activity = true
             }
             (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
-                self.guarded = true
+                self.checks_activity = true
             }
             (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),
             (_, Some(&Meaning::Shuffle(position))) => self.add(vertex(args[position]), vertex(data.result())),
@@ -256,7 +276,9 @@ impl Flow {
             (Op::Cast(LLVMSIToFP | LLVMUIToFP), _) | (_, Some(Meaning::Marker(Marker::Cut))) => {}
             (op, _) if op.is_pure() || matches!(op, Op::Phi(_)) => {
                 for &result in data.results.iter().filter(|&&result| carries(result)) {
-                    args.iter().filter(|&&arg| carries(arg)).for_each(|&arg| self.add(vertex(arg), vertex(result)));
+                    for &arg in args.iter().filter(|&&arg| carries(arg)) {
+                        self.add(vertex(arg), vertex(result));
+                    }
                 }
             }
             _ => {}
@@ -276,7 +298,7 @@ impl Flow {
         };
         self.dynamic |= trigger == DISPATCH;
         self.observed |= call == BoxedCall::Watched;
-        self.guarded = true;
+        self.checks_activity = true;
         for (position, &arg) in data.args.iter().enumerate() {
             let Some(node) = memory.node(id, arg) else { continue };
             let operand = position.saturating_sub(BoxedCall::RULE_OPERANDS);
@@ -292,14 +314,16 @@ impl Flow {
             self.add(shadowed, trigger);
             self.add(if is_read_only { shadowed } else { trigger }, exposed);
         }
-        nodes(&data.results).into_iter().for_each(|node| self.add(trigger, node_vertex(node, Property::Exposed)));
+        for node in nodes(&data.results) {
+            self.add(trigger, node_vertex(node, Property::Exposed));
+        }
     }
 
     /// A registered rule takes all of its arguments as active, once one of them is.
     fn visit_ruled_call(&mut self, memory: &Memory, id: FunctionId, inst: Inst) {
         let (function, trigger) = (&memory.program[id], self.new_vertex());
         let data = &function[inst];
-        self.guarded = true;
+        self.checks_activity = true;
         for &value in data.args.iter().chain(&data.results) {
             let (vertex, is_argument) = (self.value_vertex(id, value), data.args.contains(&value));
             match memory.node(id, value) {
@@ -330,12 +354,14 @@ impl Flow {
                 shared.push(self.new_vertex());
                 renamed.insert(vertex, shared[shared.len() - 1]);
             }
-            flow.summary.iter().for_each(|&(from, to)| self.add(shared[from], shared[to]));
+            for &(from, to) in &flow.summary {
+                self.add(shared[from], shared[to]);
+            }
             self.calls.insert((id, inst), shared);
             self.dynamic |= flow.dynamic;
             self.observed |= flow.observed;
             self.refuses |= flow.refuses;
-            self.guarded |= flow.guarded;
+            self.checks_activity |= flow.checks_activity;
             self.self_activating |= flow.self_activating;
         }
         let rename = |vertex: usize| renamed.get(&vertex).copied().unwrap_or(vertex);

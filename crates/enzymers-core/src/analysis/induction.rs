@@ -1,4 +1,16 @@
-//! Induction variables and trip counts.
+//! Basic induction variables, and the trip counts of loops.
+//!
+//! Reverse mode computes an induction variable from the number of the iteration, so it need not be taped. If the trip
+//! count is known before the loop starts, the loop's part of the tape can be reserved at once.
+//!
+//! ```text
+//! header:  i = phi [start, next]          i = start + k in iteration k
+//! latch:   next = add i, 1
+//!          branch next < n, header, exit  the last k is n - (start + 1), or 0 if that is negative
+//! ```
+//!
+//! This is pattern matching, not scalar evolution. A step may be any value from outside the loop, but a trip count is
+//! found only for a step of 1 or -1 and a bound from outside the loop.
 
 use super::{Loop, Loops};
 use crate::{
@@ -45,7 +57,8 @@ pub fn inductions(function: &Function, loops: &Loops, id: Loop) -> Vec<Induction
         (!loops.contains(id, function.block_of(step))).then_some(Induction { phi, start, step })
     };
     let mut found: Vec<Induction> = function.phis(data.header).into_iter().filter_map(induction).collect();
-    // Iterating over an array leaves a phi that is one step behind the counter.
+    // Julia's iteration over an array leaves a phi that holds the counter's previous value. It is an induction variable
+    // too.
     let follower = |inst| {
         let (start, next) = (function[inst].incoming_from(data.preheader)?, function[inst].incoming_from(data.latch)?);
         let leader = found.iter().find(|leader| leader.phi == through_merges(function, next))?;

@@ -1,21 +1,32 @@
-//! The products whose zero adjoint may meet an infinite factor in a function that stays finite.
+//! Finds the products whose derivative must be guarded against zero times infinity.
 //!
-//! In `1 / (1 + c * exp(x))` the exponential may overflow. The division absorbs the infinity and sends back a zero
-//! adjoint, which the product must not turn into a NaN. Functions that make or absorb infinities always guard against
-//! that, but a test at each product would slow every loop. So only these products get one:
+//! A function can be finite and smooth although a value inside it overflows:
+//!
+//! ```text
+//! e = exp x             Inf for a large x
+//! p = fmul c, e         the adjoint of c gets adjoint(p) * e = 0 * Inf
+//! d = fadd 1, p
+//! r = fdiv 1, d         0; the division *absorbs* the infinity, and sends back a zero adjoint
+//! ```
+//!
+//! A guarded product gives zero for a zero adjoint, whatever the factor is. Functions that make or absorb infinities
+//! are always guarded, but a guard at each product would slow every loop. So a forward and a backward data-flow pass
+//! choose these products:
 //!
 //! - those whose result reaches an operand that absorbs infinities, unless their factors are taken to be finite;
 //! - those that are stored, in a program with an exponential, since logarithms of weights are often `-Inf`;
-//! - those with a factor that comes from a function that makes them, and whose result is stored or handed on.
+//! - those with a factor from a function that makes infinities, if their result is stored, returned or passed on.
 //!
-//! The searches follow arithmetic within one function and one iteration, which leaves out the terms of a sum.
+//! This is a heuristic, not a range analysis. It follows arithmetic within one function and one loop iteration, so the
+//! terms of a running sum are not guarded.
 
 use cranelift_entity::{EntitySet, PrimaryMap};
 
 use super::Memory;
 use crate::ir::{Cfg, Function, FunctionId, InstData, Math, Op, Value};
 
-/// The floats that a loop sums or multiplies into its state, which an infinity would spoil, and polynomials of those.
+/// The floats that are taken to be finite: those that a loop adds or multiplies into its state, since an infinity there
+/// would spoil the result anyway, and polynomials of those.
 fn find_finite(function: &Function, cfg: &Cfg, insts: &[&InstData]) -> EntitySet<Value> {
     use Math::*;
     let keeps_infinities = |data: &InstData| {
@@ -43,7 +54,7 @@ fn find_finite(function: &Function, cfg: &Cfg, insts: &[&InstData]) -> EntitySet
     finite
 }
 
-/// The results of those products.
+/// For each function, the results of the products that need a guard.
 pub fn find_unbounded_products(memory: &Memory) -> PrimaryMap<FunctionId, EntitySet<Value>> {
     let is_exponential = |data: &InstData| Math::of_op(&data.op) == Some(Math::Exp);
     let has_exponential =
@@ -55,7 +66,8 @@ fn find_in(function: &Function, cfg: &Cfg, has_exponential: bool) -> EntitySet<V
     let insts: Vec<&InstData> = cfg.returning_insts(function).map(|inst| &function[inst]).collect();
     let is_float = |value: &Value| function.ty(*value).is_float();
     let passes_on = |data: &InstData| match &data.op {
-        // A phi with one edge leaves a loop, and one with a back edge starts it.
+        // Infinities are not followed out of a loop, through a phi with one edge, or around one, through a header's
+        // phi.
         Op::Phi(from) => from.len() > 1 && !from.iter().any(|&from| cfg.dominates(data.block, from)),
         op => op.is_pure() && data.results.iter().any(is_float),
     };

@@ -1,4 +1,8 @@
-//! The natural loops among the blocks that can return.
+//! The forest of natural loops, among the blocks from which the function can return.
+//!
+//! Blocks are visited in reverse postorder. A block with a predecessor that has not been visited is a header, and its
+//! loop is all that reaches the latch without passing the header. The function must be in LLVM's loop-simplify form,
+//! which simplification establishes and the later rewrites keep.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 
@@ -15,7 +19,7 @@ pub struct LoopData {
     /// The only other predecessor of the header.
     pub preheader: Block,
     pub parent: Option<Loop>,
-    /// With those of inner loops.
+    /// All blocks of the loop, including those of inner loops. The header comes first.
     pub blocks: Vec<Block>,
     /// One for an outermost loop.
     pub depth: u32,

@@ -1,8 +1,43 @@
-//! Aliasing: which set of objects each pointer points into.
+//! Points-to analysis: which set of objects each pointer may point into.
 //!
-//! Functions that call each other form a unit with one points-to graph. A call to another unit
-//! copies the part of its graph that callers can reach, its interface, so that calls with different
-//! arguments stay apart.
+//! # Method
+//!
+//! The analysis is unification-based, as Steensgaard's is. Each pointer maps to a [`Cell`], which is a node of a
+//! [graph](super::memory_graph) and a byte offset. A node stands for a set of objects, and has an edge for each offset
+//! at which those objects hold a pointer. When two pointers may be equal their nodes are merged, and so are the targets
+//! of their edges.
+//!
+//! ```text
+//! a = allocate
+//! b = allocate
+//! c = allocate                 c     -> node 0
+//! p = select flag, a, b        a b p -> node 1     a and b are merged
+//! store p, offset(c, 8)        node 0 at offset 8 -> node 1
+//! q = load offset(c, 8)        q     -> node 1
+//! ```
+//!
+//! It is field-sensitive, until a variable offset *collapses* a node so that all its offsets count as one. It is
+//! context-sensitive by cloning, bottom-up over the call graph. Each strongly connected component ([`Scc`]) has one
+//! graph. The nodes that a caller can reach through parameters, results and constant objects are the component's
+//! *interface*. A call of another component copies that interface into the caller's graph and unifies the copy with its
+//! own arguments, so two calls of one function with different arrays keep those arrays apart.
+//!
+//! # Invariants
+//!
+//! - Two pointers of one component with different nodes point to different objects, unless both nodes are in the
+//!   interface or *escape*. A node escapes if code that the analysis does not see can reach it.
+//! - All that an escaping node reaches escapes too. The root's parameters and results escape, and so do mutable
+//!   constants.
+//! - Null has no node, and neither has a pointer to an object that never has a shadow of its own, such as a type.
+//!
+//! # What it does not do
+//!
+//! - It is not flow-sensitive: a variable that points to `a` and later to `b` merges them for the whole function.
+//! - It has no top-down phase. A callee's parameters keep separate nodes even if a caller passes one object twice, and
+//!   escaping nodes are not merged with each other. Clients must allow for that, as [`Effects`](super::Effects) does.
+//! - It does not follow an address through an integer: `inttoptr` gives a new node that escapes.
+//! - It does not follow `memcpy`. [`retype`](crate::normalize::retype) has already turned the copies that matter into
+//!   loads and stores.
 
 use std::collections::BTreeMap;
 
@@ -24,10 +59,10 @@ use crate::{
     llvm::{self, Opcode::*},
 };
 
-/// Exceptions reach their handlers as if through a constant object with this index.
+/// A thrown object is modelled as the constant object with this index, which every `catch` block reads.
 const EXCEPTIONS: usize = usize::MAX;
 
-/// What a call in Julia's boxed convention calls.
+/// The kinds of call in Julia's boxed calling convention, where the arguments and the result are all heap objects.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum BoxedCall {
     /// A function chosen at run time.
@@ -36,20 +71,23 @@ pub enum BoxedCall {
     Builtin(String),
     /// A function with a rule.
     Rule(RuleEffects),
-    /// It has no derivative.
+    /// A function without a derivative, which is called as it is.
     Inactive,
-    /// The same, but Julia must see it in an [open](super::Activity::open) derivative.
+    /// A function without a derivative whose calls go to the Julia runtime in an
+    /// [open-world](super::Activity::open_world) derivative.
     Observed,
-    /// The same, and Julia must also see it if an operand has a shadow.
+    /// A function without a derivative that may change its operands. The call goes to the Julia runtime, which repeats
+    /// the changes on the shadows, if an operand has a shadow or the derivative is open-world.
     Watched,
-    /// It throws a refusal, to which Julia adds the source line.
+    /// A function that throws a refusal, to which Julia adds the source line.
     Refusing,
-    /// It has no derivative and changes nothing.
+    /// A builtin that has no derivative and changes nothing.
     Inspecting,
 }
 
 impl BoxedCall {
-    /// The position of a rule's function, after the entry point and the marker.
+    /// In a call with a rule, the position of the first operand, which is the function. The entry point and the object
+    /// that marks the call come before it.
     pub const RULE_OPERANDS: usize = 2;
 
     /// The effects of an instruction that is a call with a rule.
@@ -79,11 +117,12 @@ impl BoxedCall {
     }
 }
 
+/// A strongly connected component of the call graph: one function, or several that are mutually recursive.
 pub struct Unit {
     pub members: Vec<FunctionId>,
     pub recursive: bool,
     pub graph: Graph,
-    /// The nodes before this number are the interface.
+    /// The number of nodes that callers can reach. Those are numbered first.
     pub interface: usize,
     /// The mutable constant objects, by their index in the object table.
     pub globals: BTreeMap<usize, Cell>,
@@ -92,13 +131,14 @@ pub struct Unit {
 #[derive(Default, Clone)]
 struct Pointers {
     unit: usize,
-    /// Null, and pointers to what never has a shadow of its own, have none.
+    /// The cell of each pointer. Null has none, and neither has a pointer to an object that never has a shadow.
     cells: SecondaryMap<Value, Option<Cell>>,
     results: Vec<Option<Cell>>,
     /// For a call to another unit: the caller's cell for each node of that unit's interface.
     calls: FxHashMap<Inst, Vec<Cell>>,
 }
 
+/// The result of the points-to analysis of a whole program. It has nothing to do with Julia's type `Memory`.
 pub struct Memory<'a> {
     pub program: &'a Program,
     pub cfgs: PrimaryMap<FunctionId, Cfg>,
@@ -108,8 +148,8 @@ pub struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    /// What the root takes and returns escapes: its parameters may be the same objects. Without a
-    /// root, all parameters are taken to be distinct.
+    /// The parameters and results of `root` escape, since its caller may pass the same object twice. Without a root,
+    /// all parameters are taken to be distinct.
     pub fn analyse(program: &'a Program, root: impl Into<Option<FunctionId>>) -> Self {
         let root = root.into();
         let cfgs: PrimaryMap<FunctionId, Cfg> = program.values().map(Cfg::new).collect();
@@ -139,7 +179,7 @@ impl<'a> Memory<'a> {
         self.pointers[function].cells[pointer].map(|cell| cell.node)
     }
 
-    /// Whether the function's caller cannot reach what a pointer points to.
+    /// Whether a pointer's target is out of reach of the function's callers.
     pub fn is_local(&self, function: FunctionId, pointer: Value) -> bool {
         self.node(function, pointer).is_some_and(|node| node >= self.units[self.unit_of(function)].interface)
     }
@@ -159,21 +199,28 @@ impl<'a> Memory<'a> {
             let (function, pointers) = (&self.program[id], &mut self.pointers[id]);
             pointers.unit = self.units.len();
             let mut cell = |ty: llvm::Type| ty.is_pointer().then(|| unit.graph.add()).inspect(|&cell| roots.push(cell));
-            function.params.iter().for_each(|&param| pointers.cells[param] = cell(function.ty(param)));
+            for &param in &function.params {
+                pointers.cells[param] = cell(function.ty(param));
+            }
             pointers.results = function.result_types.iter().map(|&ty| cell(ty)).collect();
         }
         for id in unit.members.clone() {
             let function = &self.program[id];
             let insts: Vec<Inst> = self.cfgs[id].returning_insts(function).collect();
             let mut visitor = Visitor { memory: self, unit: &mut unit, id, function };
-            insts.iter().for_each(|&inst| visitor.visit(inst));
-            // The values on back edges are known only now.
+            for &inst in &insts {
+                visitor.visit(inst);
+            }
+            // Phis are unified last, because their operands on back edges have no cells during the first pass.
             for phi in insts.iter().map(|&inst| &function[inst]).filter(|data| matches!(data.op, Op::Phi(_))) {
-                phi.args.iter().for_each(|&arg| visitor.unify(arg, visitor.memory.pointers[id].cells[phi.result()]));
+                for &arg in &phi.args {
+                    visitor.unify(arg, visitor.memory.pointers[id].cells[phi.result()]);
+                }
             }
         }
         if let Some(root) = root.filter(|root| unit.members.contains(root)) {
-            // Julia passes distinct stack memory by reference, so only what that points to may be shared.
+            // Julia passes a struct by reference to a stack copy that no other argument shares. So the copy does not
+            // escape, and only the objects that it points to do.
             let function = &self.program[root];
             let is_borrowed = |cell: &Cell| {
                 function.params.iter().enumerate().any(|(index, &param)| {
@@ -191,17 +238,23 @@ impl<'a> Memory<'a> {
                 } else {
                     vec![cell]
                 };
-                shared.into_iter().for_each(|cell| unit.graph.escape(cell));
+                for cell in shared {
+                    unit.graph.escape(cell);
+                }
             }
         }
         roots.extend(unit.globals.values());
         let starts;
         (unit.interface, starts) = unit.graph.compact(&roots);
         let renumber = |cell: &mut Cell| *cell = starts[cell.node].shifted(cell.offset);
-        unit.globals.values_mut().for_each(renumber);
+        for cell in unit.globals.values_mut() {
+            renumber(cell);
+        }
         for &id in &unit.members {
             let Pointers { cells, results, calls, .. } = &mut self.pointers[id];
-            cells.values_mut().chain(results).flatten().chain(calls.values_mut().flatten()).for_each(renumber);
+            for cell in cells.values_mut().chain(results).flatten().chain(calls.values_mut().flatten()) {
+                renumber(cell);
+            }
         }
         self.units.push(unit);
     }
@@ -240,6 +293,7 @@ impl Visitor<'_, '_> {
         }
     }
 
+    /// A new node for objects that come from code which the analysis does not see.
     fn foreign(&mut self) -> Cell {
         let cell = self.unit.graph.add();
         self.unit.graph.escape(cell);
@@ -293,7 +347,9 @@ impl Visitor<'_, '_> {
             Op::Opaque(_) => self.visit_opaque(data, false),
             _ => {
                 // Constant tables get their cells at their first use.
-                args.iter().for_each(|&arg| _ = self.cell(arg));
+                for &arg in args {
+                    self.cell(arg);
+                }
                 if let Some(&result) = data.results.first().filter(|&&result| function.ty(result).is_pointer()) {
                     let cell = self.result_cell(data);
                     self.define(result, cell);
@@ -350,11 +406,12 @@ impl Visitor<'_, '_> {
         }
     }
 
+    /// Models `unsafe_wrap`: a new `Array` or `Memory` whose elements are the memory at `pointer`.
     fn wrap(&mut self, pointer: Value, is_array: bool) -> Cell {
         let elements = self.cell(pointer).unwrap_or_else(|| self.foreign());
         let graph = &mut self.unit.graph;
         let (container, node) = (graph.add(), graph.resolve(elements).node);
-        graph.nodes[node].lent = true;
+        graph.nodes[node].unrooted = true;
         let memory = if is_array { graph.field(container.shifted(offset::ARRAY_MEMORY as i64)) } else { container };
         for holder in [memory.shifted(offset::MEMORY_DATA as i64)].into_iter().chain(is_array.then_some(container)) {
             let field = graph.field(holder);
@@ -363,7 +420,8 @@ impl Visitor<'_, '_> {
         container
     }
 
-    /// A small `Memory` has its elements in the same allocation, after its header.
+    /// Whether an offset is the start of the elements of a small `Memory`, which Julia puts in the same allocation as
+    /// the header. They get the node that the header's data pointer leads to, as any other elements do.
     fn is_inline_elements(&self, offset: &InstData) -> bool {
         let function = self.function;
         let address = function.definition(offset.args[0]).filter(|data| data.op.meaning() == Some(&Meaning::Address));
@@ -376,10 +434,14 @@ impl Visitor<'_, '_> {
             })
     }
 
+    /// Models a call of unknown code: its arguments escape, unless it `only_inspects` them, and so do its results.
     fn visit_opaque(&mut self, data: &InstData, only_inspects: bool) {
         for &arg in data.args.iter().filter(|_| !only_inspects) {
-            // A stack slot does not outlive the call, but what it points to may be kept.
-            self.cell(arg).into_iter().for_each(|cell| self.unit.graph.escape(cell));
+            // This includes stack slots. The callee cannot keep a slot, but it can keep the objects that the slot
+            // holds.
+            if let Some(cell) = self.cell(arg) {
+                self.unit.graph.escape(cell);
+            }
         }
         for &result in data.results.iter().filter(|&&result| self.function.ty(result).is_pointer()) {
             let is_tracked = self.function.address_space(result) != Some(space::RAW);
@@ -388,8 +450,9 @@ impl Visitor<'_, '_> {
         }
     }
 
-    /// Each operand becomes one node with all that it reaches, here or in a caller, so that the node
-    /// stands for whatever the call reads or writes through it.
+    /// Models a call with a rule that keeps no reference to its operands, so that they need not escape. Each operand is
+    /// merged with everything that it reaches, and that one node stands for all that the call reads or writes through
+    /// it.
     fn visit_borrowing_call(&mut self, data: &InstData) {
         for &arg in &data.args {
             let Some(cell) = self.cell(arg) else { continue };

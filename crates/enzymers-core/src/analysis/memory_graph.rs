@@ -1,4 +1,15 @@
-//! A points-to graph in which pointers that may be equal share a node.
+//! The graph of the [points-to analysis](super::memory): a union-find structure whose elements carry byte offsets.
+//!
+//! Unifying two cells merges their nodes so that the two offsets coincide, and then unifies the fields that now lie at
+//! the same offset. Unifying two different offsets of one node collapses it.
+//!
+//! ```text
+//! node 0: 0 -> x, 8 -> y
+//! node 1: 0 -> z              unify((node 0, 8), (node 1, 0))   =>   node 0: 0 -> x, 8 -> y, and y is unified with z
+//! ```
+//!
+//! A cell may name a node that has since been merged, so it must be [resolved](Graph::resolve) before use.
+//! [`Graph::compact`] removes the merged nodes, and after it node numbers are final.
 
 use std::collections::BTreeMap;
 
@@ -20,13 +31,13 @@ impl Cell {
 pub struct Node {
     /// Where the pointers at each offset point.
     pub fields: BTreeMap<i64, Cell>,
-    /// Offsets are not told apart, and any field is at zero.
+    /// The node is no longer field-sensitive: all its pointers are in one field at offset zero.
     pub collapsed: bool,
     /// Code that the analysis does not see can reach it.
     pub escapes: bool,
-    /// An array may use it without keeping it alive, so the reverse sweep must not read it.
-    pub lent: bool,
-    /// The cell that this node's start has become.
+    /// An array from `unsafe_wrap` may use this memory without keeping it alive, so the reverse sweep must not read it.
+    pub unrooted: bool,
+    /// The union-find parent: where offset zero of this node lies in the node that it was merged into.
     merged_into: Option<Cell>,
 }
 
@@ -45,10 +56,13 @@ impl Graph {
     pub fn import(&mut self, nodes: &[Node]) -> usize {
         let base = self.nodes.len();
         self.nodes.extend_from_slice(nodes);
-        self.nodes[base..].iter_mut().flat_map(|node| node.fields.values_mut()).for_each(|cell| cell.node += base);
+        for cell in self.nodes[base..].iter_mut().flat_map(|node| node.fields.values_mut()) {
+            cell.node += base;
+        }
         base
     }
 
+    /// The union-find representative of a cell.
     pub fn resolve(&mut self, cell: Cell) -> Cell {
         let mut root = Cell { offset: 0, ..cell };
         while let Some(parent) = self.nodes[root.node].merged_into {
@@ -76,7 +90,7 @@ impl Graph {
         self.nodes[node].escapes = true;
     }
 
-    /// Allows the cell's node to be used at any offset.
+    /// Makes the cell's node field-insensitive, as a variable offset requires.
     pub fn collapse(&mut self, cell: Cell) {
         self.unify(cell, cell.shifted(1));
     }
@@ -100,7 +114,7 @@ impl Graph {
             let own = if moved.collapsed { std::mem::take(&mut node.fields) } else { BTreeMap::new() };
             node.collapsed |= moved.collapsed;
             node.escapes |= moved.escapes;
-            node.lent |= moved.lent;
+            node.unrooted |= moved.unrooted;
             for (offset, target) in own.into_iter().chain(moved.fields) {
                 let offset = if node.collapsed { 0 } else { offset.wrapping_add(shift) };
                 pending.push((*node.fields.entry(offset).or_insert(target), target));
@@ -133,7 +147,9 @@ impl Graph {
             *cell = starts[cell.node].shifted(cell.offset);
         }
         let escaping: Vec<usize> = (0..self.nodes.len()).filter(|&node| self.nodes[node].escapes).collect();
-        self.reachable(escaping).ones().for_each(|node| self.nodes[node].escapes = true);
+        for node in self.reachable(escaping).ones() {
+            self.nodes[node].escapes = true;
+        }
         (reachable, starts)
     }
 

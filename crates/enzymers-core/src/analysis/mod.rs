@@ -1,4 +1,16 @@
 //! Analyses of the IR. None of them changes what a function computes.
+//!
+//! | Question | Modules |
+//! |---|---|
+//! | What is the shape of the loops? | `loops`, `induction` |
+//! | Which bytes of memory are floats? | `types`, `bytes`, `float_bits` |
+//! | Which pointers may alias? | `memory`, `memory_graph` |
+//! | What may be overwritten before the reverse sweep? | `effects`, `initializers` |
+//! | What has a derivative? | `activity`, `flow` |
+//! | Where does the chain rule need help? | `ties`, `differences`, `infinities` |
+//!
+//! Most of them look only at the blocks from which a function can return. The other blocks end in a throw, so nothing
+//! that they compute needs a derivative.
 
 mod activity;
 mod bytes;
@@ -6,9 +18,9 @@ mod differences;
 mod effects;
 mod float_bits;
 mod flow;
-mod fresh;
 mod induction;
 mod infinities;
+mod initializers;
 mod loops;
 mod memory;
 mod memory_graph;

@@ -1,19 +1,22 @@
-//! Which side `abs`, `min` and `max` take at a tie.
+//! Chooses the one-sided derivative that `abs`, `min` and `max` take at a tie.
 //!
-//! A smooth function may be written with kinks that cancel, and then has its slope only if they all choose alike.
-//! Left to themselves they take the mean of both sides, which needs no agreement. But a comparison or a sign bit
-//! has taken one side already, so a kink in the same [difference](super::differences) must follow it:
+//! These functions have a *kink* where their operand is zero or their two operands are equal. A smooth function may be
+//! written with kinks that cancel, and its derivative is then right only if they all choose the same side. By default
+//! each takes the mean of both sides, which is always consistent. But a comparison or a sign bit in the program has
+//! taken one side already, so a kink in the same [difference](super::differences) must follow it:
 //!
 //! ```text
-//! t = exp(-abs(x))                              ; slope 1 for abs at 0, since
-//! y = select(x >= 0, 1 / (1 + t), t / (1 + t))  ; this treats 0 as positive
+//! t = exp(-abs(x))                              ; abs must have slope 1 at x = 0,
+//! y = select(x >= 0, 1 / (1 + t), t / (1 + t))  ; because this test treats 0 as positive
 //! ```
 //!
-//! Without such a test in its own function, a kink follows those of its class. Classes are the components of a graph
-//! that joins a float to the memory that it is loaded from or stored to, and an argument to its parameter. A class
-//! that is too large does no harm, since all its kinks still take the same side.
+//! The comparison may be in another function, or may test a copy of the float in memory. So floats are put into
+//! equivalence *classes*, which are the connected components of a graph. The graph joins a float to the memory that it
+//! is loaded from or stored to, and an argument to its parameter. A kink without a comparison of its own follows those
+//! of its class, if they agree. A class that is too large does no harm, since all its kinks still take one side.
 //!
-//! A search such as `argmax` takes the first of equal elements. So does a `maximum` or a `minimum` over its class.
+//! A search such as `argmax` takes the first of equal elements. A `maximum` or `minimum` over memory of the same class
+//! therefore gives its whole derivative to the first too.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,15 +28,18 @@ use super::{
 };
 use crate::ir::{Angle, Cfg, Function, FunctionId, InstData, Math, Op, Value, Values};
 
-/// How a zero counts: that of the operand of `abs`, or of the first operand of `min` or `max` less the second.
+/// Which sign a tie counts as having. The tied quantity is the operand of `abs`, or the first operand of `min` or `max`
+/// minus the second.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TieBreak {
-    /// As having the sign of a sum of products, each with whether it is added. At a tie only one is not zero.
+    /// The sign of a sum of products, which is evaluated at run time. Each term has whether it is added or subtracted,
+    /// and the factors whose signs are multiplied. An empty product is one.
     Products(Vec<(bool, Values)>),
+    /// The sign bit of the zero, because the program reads that bit.
     SignBit,
 }
 
-/// What the tests of one difference do where it is zero.
+/// How the program's comparisons of one difference treat zero.
 #[derive(Clone, Copy, Default)]
 pub struct Tests {
     pub as_positive: bool,
@@ -42,7 +48,7 @@ pub struct Tests {
 }
 
 impl Tests {
-    /// For each difference that a function tests. A check that only guards a throw has no side.
+    /// The comparisons of each difference in a function. One that only guards a throw does not count.
     pub fn find(function: &Function, cfg: &Cfg, differences: &Differences) -> FxHashMap<Difference, Self> {
         let insts = || cfg.returning_insts(function).map(|inst| &function[inst]);
         let mut decisive = EntitySet::new();
@@ -86,7 +92,8 @@ fn sign_source(function: &Function, data: &InstData) -> Option<Value> {
     data.args.first().copied().filter(|&arg| is_bit_cast(data) && function.ty(arg).is_float())
 }
 
-/// The value, if it is a sum or a difference. Where that cancels, it is a positive zero.
+/// The value, if it is a sum or a difference. Such a value is `+0.0` where it cancels, so reading its sign bit is the
+/// same as comparing it by `>= 0`.
 fn cancelling_sum(function: &Function, value: Value) -> Option<Value> {
     matches!(Math::of_op(&function.definition(value)?.op)?, Math::Add | Math::Subtract).then_some(value)
 }
@@ -103,7 +110,7 @@ enum Vertex {
     Memory(usize, usize),
 }
 
-/// An edge says whether its ends have the same sign.
+/// The graph whose components are the classes. An edge says whether its ends have the same sign or opposite signs.
 #[derive(Default)]
 struct Classes(FxHashMap<Vertex, Vec<(Vertex, bool)>>);
 
@@ -159,7 +166,7 @@ impl Classes {
         found
     }
 
-    /// Gives the tests of each class that agrees on a side to those of its members that have none.
+    /// Where the comparisons of a class agree on a side, gives that side to the members that have no comparison.
     fn spread(&self, tests: &mut FxHashMap<Vertex, Tests>) {
         let mut signs: FxHashMap<&Vertex, bool> = FxHashMap::default();
         for start in self.0.keys() {
@@ -195,7 +202,8 @@ impl Classes {
     }
 }
 
-/// The memory of the element that an instruction takes together with a running value, as a step of a scan does.
+/// If the operands are a phi and a loaded element, as in one step of a search or a running maximum, the memory of that
+/// element.
 fn scanned_memory(memory: &Memory, id: FunctionId, operands: &[Value]) -> Option<Vertex> {
     let definitions = || operands.iter().filter_map(|&operand| memory.program[id].definition(operand));
     definitions().find(|data| matches!(data.op, Op::Phi(_)))?;
@@ -256,7 +264,8 @@ struct Search<'a> {
 impl Search<'_> {
     const DEEPEST: usize = 3;
 
-    /// A product or a rising function that is not tested itself may get its sign from an operand that is.
+    /// The tie break for `left - right`. If the program does not test that difference, it may test an operand with a
+    /// related sign: a factor of a product, or the argument of an increasing function such as `tanh`.
     fn tie_break(&self, left: Value, right: Option<Value>, depth: usize) -> Option<TieBreak> {
         use Math::*;
         let (difference, same_sign) = self.differences.between(left, right)?;

@@ -1,5 +1,18 @@
-//! Notes on loads and stores in loops what the points-to graph knows and LLVM does not: which arrays
-//! are apart, and which memory a loop leaves alone.
+//! Annotates the loads and stores in loops with what the points-to analysis knows and LLVM does not.
+//!
+//! - Each node that is private to a function gets a *region* number, and all other memory shares region zero. Regions
+//!   become alias scopes, so LLVM vectorises the derivative's loops without run-time overlap tests.
+//! - Each load gets the number of enclosing loops that do not write what it reads. Reverse mode uses it to tape a
+//!   loop-invariant load once.
+//!
+//! ```text
+//! t = allocate                       t = allocate
+//! loop:                              loop:
+//!   a = load x[i]             =>       a = load x[i]     region 0, not written in 1 loop
+//!   store a, t[i]                      store a, t[i]     region 1
+//! ```
+//!
+//! Only float accesses get regions. A program with any `inttoptr` gets no annotations at all.
 
 use rustc_hash::FxHashMap;
 
@@ -9,7 +22,7 @@ use crate::{
     llvm::Opcode::LLVMIntToPtr,
 };
 
-/// Each access lists all other regions, so their number is bounded.
+/// The alias metadata of an access lists other regions, so their number is bounded.
 const MOST_REGIONS: usize = 48;
 
 pub fn note_aliasing(program: &mut Program, root: FunctionId) {
@@ -39,7 +52,7 @@ fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec
     let mut regions: FxHashMap<usize, u8> = FxHashMap::default();
     let mut region_of = |node: usize| {
         let data = &unit.graph.nodes[node];
-        let is_local = node >= unit.interface && !data.escapes && !data.lent;
+        let is_local = node >= unit.interface && !data.escapes && !data.unrooted;
         if is_local && regions.len() < MOST_REGIONS {
             let next = regions.len() as u8 + 1;
             regions.entry(node).or_insert(next);
@@ -55,10 +68,12 @@ fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec
             Op::Store(access) => (access, data.args[0], data.args[1]),
             _ => continue,
         };
-        // Copies of memory without floats are not followed, so its nodes may stand for the same objects.
+        // Only floats get regions. The analysis does not follow copies of memory without floats, so two nodes of such
+        // memory may be the same object.
         access.region = memory.node(id, address).filter(|_| function.ty(value).is_float()).map(&mut region_of);
-        let is_quiet = |around: &crate::analysis::Loop| effects.survives(id, inst, &writes[around.as_u32() as usize]);
-        access.quiet_loops = loops.around(data.block).take_while(is_quiet).count() as u8;
+        let is_invariant =
+            |around: &crate::analysis::Loop| effects.survives(id, inst, &writes[around.as_u32() as usize]);
+        access.quiet_loops = loops.around(data.block).take_while(is_invariant).count() as u8;
         annotated.push((inst, access));
     }
     annotated

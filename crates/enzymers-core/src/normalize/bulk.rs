@@ -1,7 +1,17 @@
-//! Turns copies and fills of memory with floats into typed loads and stores.
+//! Expands `memcpy`, `memmove` and `memset` of memory with floats into typed loads and stores.
 //!
-//! A short one is written out and a long one becomes a call of a loop. Either is then
-//! differentiated like any other code, in every mode.
+//! A short copy is unrolled, and a long one, or one of unknown length, becomes a call of a helper function that loops
+//! over the elements. Either is then differentiated like any other code, in every mode.
+//!
+//! ```text
+//! memcpy to, from, 16       =>     a = load double, from
+//!   ; {0: f64, 8: int8}            n = load i64, from + 8
+//!                                  store a, to
+//!                                  store n, to + 8
+//! ```
+//!
+//! If the length turns out not to be a whole number of elements, the helper moves plain bytes and is refused for active
+//! memory. Elements that hold Julia objects get no helper.
 
 use rustc_hash::FxHashMap;
 
@@ -20,7 +30,7 @@ pub enum Source<'a> {
     Byte(Value),
 }
 
-/// The byte that decides how a position is moved.
+/// The type with which a byte is moved. The destination's type wins if it is known.
 pub fn deciding_byte(destination: Byte, source: Byte) -> Byte {
     match (destination, source) {
         (Byte::Overlaid, Byte::Float { .. }) => source,
@@ -100,7 +110,7 @@ struct LoopShape {
     may_overlap: bool,
 }
 
-/// The loops made so far, which follow the program's other functions.
+/// The helper functions made so far. They get the ids from `first` on, after the program's other functions.
 pub struct BulkHelpers {
     pub first: usize,
     pub functions: Vec<Function>,

@@ -1,10 +1,24 @@
-//! Copies `finally` blocks, to run without a derivative when a refusal or an interrupt passes by.
+//! Clones `finally` blocks into cleanup handlers, which run without a derivative when a refusal or an interrupt unwinds
+//! the stack.
 //!
-//! A handler counts as one if it rethrows, cannot return, and never looks at its exception.
+//! [Exception lowering](super::exceptions) makes the original handler ordinary control flow, which only the program's
+//! own exceptions reach. Any other exception arrives by `longjmp`, and must still run `finally` blocks. LLVM IR does
+//! not say which handlers those are, so a handler counts as one if it rethrows, cannot return, and never looks at its
+//! exception.
 //!
-//! The copy is reached by a `longjmp`, so the variables that it reads must be in volatile stack slots.
-//! The function's own slots are promoted to registers, where derivatives can follow them. So the copy
-//! gets a spill slot for each, and every store to a variable is repeated there, without a derivative.
+//! After a `longjmp` only volatile stack slots can be trusted. But the function's own slots must be promoted to
+//! registers, where derivatives can follow them. So the clone reads *spill slots*, and each store to a variable is
+//! repeated there without its derivative:
+//!
+//! ```text
+//! store volatile x, slot              store x, slot
+//! ...                         =>      store volatile cut(x), spill
+//! handler:                            cleanup:
+//!   y = load volatile slot              y = load volatile spill
+//! ```
+//!
+//! This takes two steps. [`copy_cleanups`] makes the clone, and [`fill_spill_slots`] repeats the stores once they are
+//! typed.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -36,7 +50,8 @@ fn handler_of(function: &Function, block: Block) -> Option<Block> {
     }
 }
 
-/// The calls from `handler` on, without those of the `catch` blocks inside it, which have exceptions of their own.
+/// The calls that are reachable from `handler`. Those of inner `catch` blocks are left out, since they handle other
+/// exceptions.
 fn own_calls(function: &Function, handler: Block) -> Vec<&Call> {
     let (mut calls, mut seen, mut pending) = (Vec::new(), FxHashSet::from_iter([handler]), vec![(handler, 0usize)]);
     while let Some((block, mut depth)) = pending.pop() {
@@ -72,7 +87,7 @@ fn variables<'a>(function: &'a Function, data: &'a InstData) -> impl Iterator<It
     addresses.iter().filter_map(|&address| slot_of(function, address))
 }
 
-/// The copy of each such handler. Nothing goes there yet.
+/// Clones each `finally` handler, and gives the clone's first block by the original's. No edge leads to a clone yet.
 pub fn copy_cleanups(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) -> FxHashMap<Block, Block> {
     let (source, mut copies) = (builder.function.clone(), FxHashMap::default());
     for handler in source.blocks.keys().filter_map(|block| handler_of(&source, block)) {
@@ -99,7 +114,7 @@ pub fn copy_cleanups(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) 
     copies
 }
 
-/// A twin of `slot`. A marker in `block` keeps the pair until the stores to `slot` have their types.
+/// Adds a spill slot for `slot`. A marker in `block` records the pair for [`fill_spill_slots`].
 fn add_spill_slot(builder: &mut Builder, slot: Value, block: Block) -> Value {
     let op = builder.definition(slot).expect("a stack slot").op.clone();
     let inst = builder.within(block, |builder| builder.inst(op, &[], &[builder.ty(slot)]));
@@ -111,28 +126,28 @@ fn add_spill_slot(builder: &mut Builder, slot: Value, block: Block) -> Value {
     spill
 }
 
-/// The same place as `address`, in the twin of its slot.
-fn in_twin(builder: &mut Builder, address: Value, twin: Value) -> Value {
+/// The address in `spill` that corresponds to `address` in its own slot.
+fn in_spill_slot(builder: &mut Builder, address: Value, spill: Value) -> Value {
     let data = builder.definition(address).expect("an address in a stack slot").clone();
     if matches!(data.op, Op::Alloca { .. }) {
-        return twin;
+        return spill;
     }
     let mut args = data.args;
-    args[0] = in_twin(builder, args[0], twin);
+    args[0] = in_spill_slot(builder, args[0], spill);
     builder.value(data.op, &args, builder.ty(address))
 }
 
 /// Repeats each store to a variable in its spill slots, and makes all accesses to those volatile.
 pub fn fill_spill_slots(function: &mut Function, module: &Module) {
     let is_spill = |data: &InstData| data.op.meaning() == Some(&Meaning::Marker(Marker::Spill));
-    let mut twins: FxHashMap<Value, Vec<Value>> = FxHashMap::default();
+    let mut spills_of: FxHashMap<Value, Vec<Value>> = FxHashMap::default();
     for data in function.all_insts().map(|inst| &function[inst]).filter(|data| is_spill(data)) {
-        twins.entry(data.args[0]).or_default().push(data.args[1]);
+        spills_of.entry(data.args[0]).or_default().push(data.args[1]);
     }
-    if twins.is_empty() {
+    if spills_of.is_empty() {
         return;
     }
-    let spills: FxHashSet<Value> = twins.values().flatten().copied().collect();
+    let spills: FxHashSet<Value> = spills_of.values().flatten().copied().collect();
     function.rewrite(module, function.blocks.keys(), |builder, inst| {
         let data = builder[inst].clone();
         let (Op::Load(access) | Op::Store(access)) = data.op else { return is_spill(&data).then(Values::new) };
@@ -141,12 +156,12 @@ pub fn fill_spill_slots(function: &mut Function, module: &Module) {
         if spills.contains(&slot) {
             builder.function[inst].op = if data.results.is_empty() { Op::Store(volatile) } else { Op::Load(volatile) };
         }
-        for &twin in twins.get(&slot).filter(|_| data.results.is_empty())? {
+        for &spill in spills_of.get(&slot).filter(|_| data.results.is_empty())? {
             let (mut value, ty) = (data.args[0], builder.ty(data.args[0]));
             if !ty.is_pointer() {
                 value = builder.marker(Marker::Cut, ty, &[value])[0];
             }
-            let address = in_twin(builder, address, twin);
+            let address = in_spill_slot(builder, address, spill);
             builder.store(value, address, volatile);
         }
         None

@@ -1,13 +1,25 @@
-//! Turns exceptions that the program catches into ordinary control flow.
+//! Lowers the exceptions that the program catches from `setjmp` and `longjmp` to a flag and explicit branches.
 //!
-//! A throw jumps over frames whose part of the tape is not written yet. So each call inside a `try`
-//! block is *guarded*: if it throws, it returns at once with a flag set, and a branch on that flag
-//! goes to the `catch` block. A function that is called there gets a copy in which all calls are
-//! guarded, and which returns early. The later stages see only branches.
+//! A throw jumps over frames that have not yet written their part of the tape, so the reverse sweep could not retrace
+//! it. Instead each call in a `try` block that may throw is *guarded*: if it throws, it returns at once with a flag
+//! set, and a branch on the flag goes to the `catch` block.
 //!
-//! The block's own handler stays, because leaving it restores the task's state. It is reached only
-//! by what is not guarded, such as an interrupt or a refusal, and passes that on. If it is a `finally`
-//! block, a [copy](super::cleanup) of it runs first.
+//! ```text
+//! t = enter_handler                    t = enter_handler
+//! branch t, body, handler              branch t, body, pass_on
+//! body:                                body:
+//!   r = call g(x)               =>       r = guarded call g_guarded(x)
+//!   ...                                  branch threw(), landing, rest
+//!                                      landing: caught(); jump handler
+//!                                      pass_on: pop_handler; rethrow
+//! ```
+//!
+//! A callee with a body is cloned. In the clone all calls are guarded, and the function returns early when the flag is
+//! set. So the later stages see only branches, and reverse mode reverses exactly the part that ran.
+//!
+//! The block's real handler stays, because leaving it restores the task's state. Only exceptions that the flag does not
+//! report reach it, such as an interrupt or a refusal, and it rethrows them. If it belongs to a `finally` block, a
+//! [clone of that block](super::cleanup) runs first.
 
 use std::rc::Rc;
 
@@ -66,9 +78,13 @@ fn copy(original: &Function, module: &Module) -> Function {
         for position in
             (0..origin.parameters().len()).map(Position::Parameter).chain([Position::Result, Position::Function])
         {
-            origin.attributes(position).into_iter().for_each(|attribute| declared.add_attribute(position, attribute));
+            for attribute in origin.attributes(position) {
+                declared.add_attribute(position, attribute);
+            }
         }
-        Call::PROMISES.into_iter().for_each(|(position, name)| declared.remove_attribute(position, name));
+        for (position, name) in Call::PROMISES {
+            declared.remove_attribute(position, name);
+        }
         declared
     });
     copy
@@ -129,7 +145,8 @@ impl Guard<'_> {
                         self.builder.function[inst].op.targets_mut()[1] =
                             cleanup.unwrap_or_else(|| self.pass_on(entered.expect("the task")));
                     }
-                    // Variables that a handler reads are volatile only because of the jump.
+                    // Julia makes the variables that a handler reads volatile for the sake of `longjmp`. The handler is
+                    // now reached by a branch, so LLVM may promote them.
                     Op::Load(_) | Op::Store(_) => {
                         let is_local = slot_of(&self.builder, data.args[data.args.len() - 1]).is_some();
                         if let Op::Load(access) | Op::Store(access) = &mut self.builder.function[inst].op {
@@ -159,6 +176,8 @@ impl Guard<'_> {
         block
     }
 
+    /// Where to go when a guarded call has thrown: to `handler` by way of a block that clears the flag, or else to an
+    /// early return.
     fn destination(&mut self, handler: Option<Block>) -> Block {
         let builder = &mut self.builder;
         let mut new_block = |build: &dyn Fn(&mut Builder)| {
@@ -193,7 +212,9 @@ impl Guard<'_> {
         let data = self.builder[inst].clone();
         let mut guarded = Call { guarded: true, ..call.clone() };
         if let Callee::External(callee) = call.callee {
-            Call::PROMISES.into_iter().for_each(|(position, name)| callee.remove_attribute(position, name));
+            for (position, name) in Call::PROMISES {
+                callee.remove_attribute(position, name);
+            }
         }
         match (call.callee, &call.meaning) {
             (Callee::Defined(callee), _) => guarded.callee = Callee::Defined(copy_of(callee)),
@@ -244,16 +265,17 @@ impl Guard<'_> {
         block
     }
 
-    /// The same function without its meaning. It is tried first, so that the real call stays pure.
+    /// An inactive declaration of the same math function. A guarded call of it comes first and reports a `DomainError`,
+    /// so that the real call can stay pure.
     fn domain_check(&self, math: llvm::Function) -> llvm::Function {
         let check = self.builder.module.declare(&format!("{}_check", math.name()), math.signature());
         check.set_calling_convention(math.calling_convention());
-        [crate::facts::INACTIVE, crate::facts::FLOAT_FREE]
-            .into_iter()
-            .for_each(|flag| check.add_flag(Position::Function, flag));
-        math.attribute(Position::Function, crate::facts::NATIVE)
-            .into_iter()
-            .for_each(|native| check.add_attribute(Position::Function, native));
+        for flag in [crate::facts::INACTIVE, crate::facts::FLOAT_FREE] {
+            check.add_flag(Position::Function, flag);
+        }
+        if let Some(native) = math.attribute(Position::Function, crate::facts::NATIVE) {
+            check.add_attribute(Position::Function, native);
+        }
         check
     }
 }

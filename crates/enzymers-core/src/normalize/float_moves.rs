@@ -1,8 +1,21 @@
-//! Follows floats that travel inside integers, and moves them as floats instead.
+//! Bit-provenance tracking: finds floats that travel inside integers, and moves them as floats instead.
 //!
-//! Where bits become a float, they are traced back through casts, shifts, masks, phis, selections
-//! and vector operations. If they were a float before, the same moves are made on that float, which
-//! so keeps its derivative. An integer that merely travelled beside floats is freed in the same way.
+//! An integer has no derivative, so a float that passed through one would lose its own. Wherever bits become a float,
+//! they are traced backwards through casts, constant shifts and masks, phis, selects and vector operations. If they
+//! were a whole float before, the same choices are made on that float directly:
+//!
+//! ```text
+//! a = bitcast x
+//! b = bitcast y
+//! c = select flag, a, b        =>      z = select flag, x, y
+//! z = bitcast c
+//! ```
+//!
+//! An integer that is packed beside a float and taken out again is traced in the same way, so that it is no longer
+//! [tainted](FloatBits) by that float.
+//!
+//! Tracing stays within one function and does not go through memory. Bits that have been changed are left alone, and
+//! linearisation decides about them.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -158,7 +171,7 @@ impl Window {
         sources
     }
 
-    /// Cuts it out of its value.
+    /// Emits the instructions that extract these bits from `value`.
     fn extract(self, builder: &mut Builder) -> Value {
         let (mut value, mut start) = (self.value, self.start);
         if let Some((lane, within)) = self.lane(builder).filter(|_| builder.ty(value).vector_length().is_some()) {
@@ -198,7 +211,9 @@ impl Mover {
             phi
         } else {
             let mut args = data.args.clone();
-            args[first..].iter_mut().for_each(|arg| *arg = self.build(builder, window.of(*arg)));
+            for arg in &mut args[first..] {
+                *arg = self.build(builder, window.of(*arg));
+            }
             if let Some((lane, _)) = window.lane(builder).filter(|_| builder.ty(args[0]).vector_length().is_some()) {
                 args[0] = builder.extract_lane(args[0], lane as u32);
             }
@@ -262,7 +277,7 @@ pub fn move_floats_as_floats(function: &mut Function, module: &Module) {
     });
     mover.connect_phis(&mut Builder::new(function, module));
     if changed {
-        // What is left of the old moves could be refused although nothing uses it.
+        // Remove the old moves. Linearisation could refuse them even though nothing uses them.
         function.remove_dead_code(|function, inst| match &function[inst].op {
             Op::Call(_) => keeps_bits(&function[inst]),
             op => op.is_removable(),

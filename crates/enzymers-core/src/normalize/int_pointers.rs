@@ -1,4 +1,14 @@
-//! Turns arithmetic on a pointer's address back into an offset from that pointer.
+//! Turns integer arithmetic on a pointer's address back into an offset from that pointer.
+//!
+//! The analyses do not follow addresses through integers, so this restores the pointer's provenance:
+//!
+//! ```text
+//! i = ptrtoint p
+//! j = add i, n          =>      q = offset p, j - i
+//! q = inttoptr j
+//! ```
+//!
+//! An `inttoptr` stays if [`address_in`] finds no pointer behind it, or one of another address space.
 
 use crate::{
     ir::{Function, Op, address_in},

@@ -1,7 +1,20 @@
-//! Moves stretches of a very long function into functions of their own.
+//! Outlining: moves regions of a very long function into functions of their own.
 //!
-//! The tape's plan, and LLVM's work on values that live from one sweep to the other, take time that is
-//! quadratic in the length of a function.
+//! Planning the tape takes time that is quadratic in the length of a function, and so does LLVM's work on the values
+//! that live from one sweep to the other. Generated code can be long enough for that to matter.
+//!
+//! A region is a run of blocks in reverse postorder with a single entry and, throws apart, a single exit. The values
+//! that it uses become parameters, and those that later code uses become results:
+//!
+//! ```text
+//! b1: u = fmul x, y                    b1: v = call f_part(x, y)
+//! b2: v = sin u              =>            jump b3
+//! b3: w = fadd v, x                    b3: w = fadd v, x
+//! ```
+//!
+//! Regions are chosen greedily, and each has at least [`PIECE`] instructions. None may cut a `GC.@preserve`, pass the
+//! bits of a float as an integer, or return an address on the stack or inside an object. A function with a `try` block
+//! is not split.
 
 use std::ops::Range;
 
@@ -23,7 +36,7 @@ const PIECE: usize = 1500;
 const LONGEST_BLOCK: usize = PIECE / 4;
 /// An object is not valid until it is filled in, so no block is cut this soon after an allocation.
 const INITIALISATION: usize = 64;
-/// How many ends are tried for a stretch.
+/// How many exits are tried for a region before its entry is given up.
 const MOST_ATTEMPTS: usize = 8;
 
 pub fn split_long_functions(program: &mut Program, module: &Module) -> Result<(), Error> {
@@ -35,15 +48,17 @@ pub fn split_long_functions(program: &mut Program, module: &Module) -> Result<()
         split_pointer_phis(&mut function, module)?;
         cut_blocks(&mut Builder::new(&mut function, module));
         localise_addresses(&mut function, module);
-        let (outline, mut replacements) = (Outline::of(&function), FxHashMap::default());
-        for stretch in outline.stretches(&function) {
-            let (piece, inputs) = outline.extract(&function, &stretch, module);
+        let (outliner, mut replacements) = (Outliner::of(&function), FxHashMap::default());
+        for region in outliner.regions(&function) {
+            let (piece, inputs) = outliner.extract(&function, &region, module);
             let (builder, types) = (&mut Builder::new(&mut function, module), piece.result_types.clone());
-            let blocks = &outline.order[stretch.positions.clone()];
-            blocks.iter().for_each(|&block| builder.function.blocks[block].clear());
+            let blocks = &outliner.order[region.positions.clone()];
+            for &block in blocks {
+                builder.function.blocks[block].clear();
+            }
             builder.block = blocks[0];
-            replacements.extend(stretch.outputs.into_iter().zip(builder.call(program.push(piece), &inputs, &types)));
-            builder.jump(outline.order[stretch.positions.end]);
+            replacements.extend(region.outputs.into_iter().zip(builder.call(program.push(piece), &inputs, &types)));
+            builder.jump(outliner.order[region.positions.end]);
         }
         function.replace_values(&replacements);
         remove_unreached(&mut function);
@@ -52,7 +67,7 @@ pub fn split_long_functions(program: &mut Program, module: &Module) -> Result<()
     Ok(())
 }
 
-/// Makes places where a stretch can start: blocks with one predecessor and no phis.
+/// Splits blocks so that there are places for a region to start, which are blocks with one predecessor and no phis.
 fn cut_blocks(builder: &mut Builder) {
     for block in builder.blocks.keys() {
         let (mut follows_phi, mut since_allocation) = (false, usize::MAX);
@@ -72,7 +87,8 @@ fn cut_blocks(builder: &mut Builder) {
     }
 }
 
-/// Has each block compute the addresses and the constant objects that it uses, which cannot be passed around.
+/// Rematerialises derived addresses and constant objects in each block that uses them, since a region could not return
+/// them.
 fn localise_addresses(function: &mut Function, module: &Module) {
     fn local(builder: &mut Builder, copies: &mut FxHashMap<(Block, Value), Value>, value: Value) -> Value {
         let is_address = |data: &&crate::ir::InstData| {
@@ -107,7 +123,7 @@ fn localise_addresses(function: &mut Function, module: &Module) {
     });
 }
 
-/// Empties the blocks that only the stretches led to, and takes their edges out of phis.
+/// Empties the blocks that only the regions led to, and takes their edges out of phis.
 fn remove_unreached(function: &mut Function) {
     let cfg = Cfg::new(function);
     let reached: FxHashSet<Block> = cfg.order.iter().copied().collect();
@@ -118,26 +134,29 @@ fn remove_unreached(function: &mut Function) {
         for phi in function.phis(block) {
             let gone =
                 function[phi].incoming().map(|edge| edge.0).filter(|from| !cfg.predecessors[block].contains(from));
-            gone.collect::<Vec<_>>().into_iter().for_each(|from| _ = function.take_incoming(phi, from));
+            for from in gone.collect::<Vec<_>>() {
+                function.take_incoming(phi, from);
+            }
         }
     }
 }
 
 /// Consecutive blocks with one way in and, throws apart, one way out.
-struct Stretch {
+struct Region {
     positions: Range<usize>,
     /// What it defines for the rest of the function.
     outputs: Vec<Value>,
 }
 
-struct Outline {
+struct Outliner {
     cfg: Cfg,
     bits: FloatBits,
     /// The blocks that can return.
     order: Vec<Block>,
-    /// The first and the last position of a block: its own, or those that it is reached from if it throws.
+    /// The range of positions in `order` that a block belongs to: its own, or for a block that throws, those of the
+    /// blocks that lead to it.
     places: SecondaryMap<Block, (usize, usize)>,
-    /// The same for the users of each value.
+    /// The range of positions of each value's users.
     uses: SecondaryMap<Value, (usize, usize)>,
 }
 
@@ -147,12 +166,14 @@ fn hull(one: (usize, usize), other: (usize, usize)) -> (usize, usize) {
     (one.0.min(other.0), one.1.max(other.1))
 }
 
-impl Outline {
+impl Outliner {
     fn of(function: &Function) -> Self {
         let cfg = Cfg::new(function);
         let order: Vec<Block> = cfg.returning_blocks().collect();
         let (mut places, mut uses) = (SecondaryMap::with_default(NOWHERE), SecondaryMap::with_default(NOWHERE));
-        order.iter().enumerate().for_each(|(position, &block)| places[block] = (position, position));
+        for (position, &block) in order.iter().enumerate() {
+            places[block] = (position, position);
+        }
         for &block in &cfg.order {
             if !cfg.can_return(block) {
                 places[block] = cfg.predecessors[block].iter().map(|&from| places[from]).fold(NOWHERE, hull);
@@ -164,27 +185,28 @@ impl Outline {
         Self { bits: FloatBits::find(function), cfg, order, places, uses }
     }
 
-    fn stretches(&self, function: &Function) -> Vec<Stretch> {
-        let (mut stretches, mut start) = (Vec::new(), 1);
+    fn regions(&self, function: &Function) -> Vec<Region> {
+        let (mut regions, mut start) = (Vec::new(), 1);
         while start < self.order.len() {
-            let found = self.stretch_from(function, start);
-            start = found.as_ref().map_or(start + 1, |stretch| stretch.positions.end);
-            stretches.extend(found);
+            let found = self.region_from(function, start);
+            start = found.as_ref().map_or(start + 1, |region| region.positions.end);
+            regions.extend(found);
         }
-        stretches
+        regions
     }
 
-    fn stretch_from(&self, function: &Function, start: usize) -> Option<Stretch> {
+    fn region_from(&self, function: &Function, start: usize) -> Option<Region> {
         let is_boundary = |block: Block| self.cfg.predecessors[block].len() == 1 && function.phis(block).is_empty();
         is_boundary(self.order[start]).then_some(())?;
-        // The stretch cannot end before the blocks that it leads to, nor without those that lead into it.
+        // `reach` is the earliest position at which the region may end: no edge may leave it for a later block, or
+        // enter it from one.
         let (mut size, mut reach, mut attempts) = (0, start, 0);
         for (position, &block) in self.order.iter().enumerate().skip(start) {
             if size >= PIECE && reach == position && is_boundary(block) {
-                let stretch = self.passable(function, start..position);
+                let region = self.passable(function, start..position);
                 attempts += 1;
-                if stretch.is_some() || attempts == MOST_ATTEMPTS {
-                    return stretch;
+                if region.is_some() || attempts == MOST_ATTEMPTS {
+                    return region;
                 }
             }
             let place = |other: Block| Some(self.places[other].0).filter(|&other| other >= start);
@@ -200,8 +222,8 @@ impl Outline {
         None
     }
 
-    /// The stretch, if all that goes into it and out of it can pass through a call.
-    fn passable(&self, function: &Function, positions: Range<usize>) -> Option<Stretch> {
+    /// The region, if all its inputs and outputs can be passed through a call.
+    fn passable(&self, function: &Function, positions: Range<usize>) -> Option<Region> {
         let is_inside = |(first, last): (usize, usize)| first >= positions.start && last < positions.end;
         let is_plain = |value: Value| {
             !self.bits.holds_significand(value)
@@ -220,12 +242,12 @@ impl Outline {
         let mut operands = insts().flat_map(|&inst| function[inst].args.iter().copied());
         (outputs.iter().all(|&value| is_plain(value) && is_returnable(value))
             && operands.all(|value| is_plain(value) || is_inside(self.places[function.block_of(value)])))
-        .then(|| Stretch { positions: positions.clone(), outputs })
+        .then(|| Region { positions: positions.clone(), outputs })
     }
 
-    /// The stretch as a function, with copies of the blocks that it throws from, and the arguments for it.
-    fn extract(&self, source: &Function, stretch: &Stretch, module: &Module) -> (Function, Vec<Value>) {
-        let (first, end) = (self.order[stretch.positions.start], self.order[stretch.positions.end]);
+    /// The region as a function, with copies of the blocks that it throws from, and the arguments for it.
+    fn extract(&self, source: &Function, region: &Region, module: &Module) -> (Function, Vec<Value>) {
+        let (first, end) = (self.order[region.positions.start], self.order[region.positions.end]);
         let successors = |block| source.successors(block).into_iter().filter(|&next| next != end).collect();
         let order = crate::ir::reverse_postorder(first, successors);
         let mut piece = Function::new(format!("{}_part", source.name));
@@ -236,7 +258,9 @@ impl Outline {
         let mut copies: Vec<Inst> = Vec::new();
         for &inst in order.iter().flat_map(|&block| &source.blocks[block]) {
             let mut data = source[inst].clone();
-            data.op.targets_mut().iter_mut().for_each(|target| *target = blocks[target]);
+            for target in data.op.targets_mut().iter_mut() {
+                *target = blocks[target];
+            }
             if let Op::Phi(_) = data.op {
                 let edges = source[inst].incoming().filter(|edge| edge.0 != end);
                 let (from, args) = edges.filter_map(|(from, value)| Some((*blocks.get(&from)?, value))).unzip();
@@ -249,7 +273,7 @@ impl Outline {
             copies.push(copy);
         }
         builder.block = blocks[&end];
-        copies.push(builder.inst(Op::Return, &stretch.outputs, &[]));
+        copies.push(builder.inst(Op::Return, &region.outputs, &[]));
         for copy in copies {
             for position in 0..piece[copy].args.len() {
                 let old = piece[copy].args[position];
@@ -262,7 +286,7 @@ impl Outline {
                 });
             }
         }
-        piece.result_types = stretch.outputs.iter().map(|&value| source.ty(value)).collect();
+        piece.result_types = region.outputs.iter().map(|&value| source.ty(value)).collect();
         (piece, inputs)
     }
 }

@@ -1,8 +1,23 @@
-//! Gives each loop one way out, at its latch, and each function one return.
+//! Exit unification: gives each loop a single exit, at its latch, and each function a single return.
 //!
-//! The reverse of such a function is its mirror image, and each iteration has one place to write
-//! its part of the tape. Edges into blocks that throw do not count. The input is in LLVM's
-//! loop-simplify and LCSSA forms.
+//! The reverse of such a function is its mirror image, and each iteration has one place at which to write its part of
+//! the tape. All exits and the back edge are sent through a new latch. Phis there say whether to repeat, and which exit
+//! was meant:
+//!
+//! ```text
+//! header: branch c, found, body        header: branch c, latch, body
+//! body:   branch d, header, done  =>   body:   jump latch
+//!                                      latch:  again = phi ...; which = phi ...
+//!                                              branch again, header, after
+//!                                      after:  switch which, found, done
+//! ```
+//!
+//! Each edge into the latch has an empty block of its own, which is not shown. Loops are rewritten from the innermost
+//! outwards. The input and the output are in LLVM's loop-simplify and LCSSA forms. Edges to blocks that end in a throw
+//! do not count as exits.
+//!
+//! An exit from inside a `try` block must close its handler before it joins other paths. The blocks up to that point,
+//! its [tail](OpenHandlers::tail), become part of the loop.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -33,7 +48,8 @@ pub fn merge_returns(function: &mut Function, module: &Module) {
 
 pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), Error> {
     let (mut changed, has_handlers) = (false, has_handlers(function));
-    // Once a tail has joined a loop, its values may leave the loops around that without phis too.
+    // A tail was not in LCSSA form for the loop that it has joined, nor for the loops around that one. So after the
+    // first tail, every rewrite repairs that form.
     let mut has_tails = false;
     if has_handlers {
         split_at_closings(function, module);
@@ -43,7 +59,7 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
         let loops = Loops::find(&cfg)
             .ok_or_else(|| Error::Internal(format!("a loop of {} is not in normal form", function.name)))?;
         let handlers = if has_handlers { OpenHandlers::count(function, &cfg) } else { OpenHandlers::default() };
-        // A rewrite outdates the loops around it, which wait for the next round.
+        // Rewriting a loop invalidates what is known of the loops around it, so those wait for the next round.
         let mut outdated = Vec::new();
         for (id, data) in loops.all.iter().rev() {
             let edges =
@@ -71,7 +87,7 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
                 merge_exits(builder, data.header, data.latch, &exits);
                 outdated.extend(loops.around(data.header));
             } else {
-                // The tail may hold other loops, so it has a round to itself.
+                // The tail may contain other loops, so no other loop is rewritten in the same round.
                 if outdated.is_empty() {
                     merge_exits_after(builder, &cfg, data, &tail);
                     outdated.push(id);
@@ -98,18 +114,19 @@ fn merge_exits_after(builder: &mut Builder, cfg: &Cfg, data: &LoopData, tail: &[
     let exits: Vec<(Block, Block)> = edges.filter(|&(_, to)| cfg.can_return(to) && !inside.contains(&to)).collect();
     let merged = merge_exits(builder, data.header, data.latch, &exits);
 
-    // The values of this tail, and of those in inner loops, do not leave through phis yet.
+    // Restore LCSSA form: values of this tail, and of the tails of inner loops, must leave the loop through phis.
     let (now, mut leaving) = (Cfg::new(builder), FxHashMap::default());
     let users: Vec<Inst> = now.order.iter().flat_map(|&block| builder.blocks[block].clone()).collect();
     for inst in users {
         for (position, value) in builder[inst].args.clone().into_iter().enumerate() {
             let used_in = builder[inst].incoming().nth(position).map_or(builder[inst].block, |edge| edge.0);
-            let (home, ty) = (builder.block_of(value), builder.ty(value));
+            let (defined_in, ty) = (builder.block_of(value), builder.ty(value));
             let is_token = builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Preserve));
-            if inside.contains(&home) && now.dominates(merged.after, used_in) && !is_token {
+            if inside.contains(&defined_in) && now.dominates(merged.after, used_in) && !is_token {
                 builder.function[inst].args[position] = *leaving.entry(value).or_insert_with(|| {
                     let unused = builder.function.placeholder(ty);
-                    let on_edge = |&bridge: &Block| (bridge, if now.dominates(home, bridge) { value } else { unused });
+                    let on_edge =
+                        |&bridge: &Block| (bridge, if now.dominates(defined_in, bridge) { value } else { unused });
                     let incoming: Vec<_> = now.predecessors[merged.latch].iter().map(on_edge).collect();
                     let joined = builder.within(merged.latch, |builder| builder.phi(ty, &incoming));
                     builder.within(merged.after, |builder| builder.phi(ty, &[(merged.latch, joined)]))
@@ -129,7 +146,11 @@ fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Blo
     let [new_latch, after] = [(); 2].map(|()| builder.function.add_block());
     let edges: Vec<(Block, Block)> = [(latch, header)].into_iter().chain(exits.iter().copied()).collect();
     let mut targets = Vec::new();
-    edges.iter().for_each(|edge| targets.extend((!targets.contains(&edge.1)).then_some(edge.1)));
+    for &(_, to) in &edges {
+        if !targets.contains(&to) {
+            targets.push(to);
+        }
+    }
     let simd = builder.terminator(latch).is_some_and(|inst| builder[inst].op.is_simd_back_edge());
 
     let mut bridges = FxHashMap::default();
@@ -173,8 +194,8 @@ fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Blo
     Merged { latch: new_latch, after }
 }
 
-/// A token cannot pass through a phi. The use that [`super::use_preserved_objects`] has put before such an end
-/// keeps the region's objects alive.
+/// Removes each end of a `GC.@preserve` that its begin no longer dominates, since the begin's token cannot pass through
+/// a phi. The use that [`super::use_preserved_objects`] has put before the end still keeps the objects alive.
 fn drop_stray_preserve_ends(function: &mut Function, cfg: &Cfg) {
     for &block in &cfg.order {
         let is_stray = |inst| {

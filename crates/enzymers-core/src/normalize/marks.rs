@@ -1,9 +1,13 @@
-//! Prepares what the preservation pass has recorded, so that LLVM's passes keep it and lifting sees it.
+//! Applies the attributes and metadata that the preservation pass has recorded, before LLVM simplifies the module.
+//!
+//! A function that has all the rules which the mode needs is marked as ruled, and a deallocator as releasing memory.
+//! Rules and deallocators are named only by metadata, so each gets a global variable that keeps LLVM from deleting it.
+//! Functions with a known meaning lose `alwaysinline`, so that their calls survive until differentiation.
 
 use crate::{
     Mode,
     facts::{self, Deallocator},
-    llvm::{Function, Linkage, Module, Position, Value},
+    llvm::{Function, Linkage, Module, Position},
 };
 
 /// Whether calls of the function must stay calls until they are differentiated.
@@ -22,11 +26,9 @@ fn keep(module: &Module, function: Function) {
 
 /// Lets LLVM delete the rules and deallocators that the derivative does not call.
 pub fn release_rules(module: &Module) {
-    module
-        .globals()
-        .into_iter()
-        .filter(|global| global.name().starts_with(KEEPER))
-        .for_each(Value::erase_global_variable);
+    for keeper in module.globals().into_iter().filter(|global| global.name().starts_with(KEEPER)) {
+        keeper.erase_global_variable();
+    }
 }
 
 pub fn prepare_marks(module: &Module, mode: Mode) {

@@ -1,4 +1,11 @@
-//! Turns masked loads, stores, gathers and scatters into one guarded access for each element.
+//! Scalarises masked loads, stores, gathers and scatters into one conditional access for each element.
+//!
+//! ```text
+//! v = masked.load p, mask, old    =>    if mask[0] { v[0] = load p }; if mask[1] { v[1] = load p + 8 }; ...
+//! ```
+//!
+//! LLVM's own pass does the rewriting. Before it, an access to memory that mixes floats with other data is marked, so
+//! that it is refused if that memory is active.
 
 use crate::{
     Error,

@@ -1,4 +1,9 @@
-//! Rewrites that keep what a function computes and give the later stages fewer cases.
+//! Rewrites that keep what a function computes, and give the later stages fewer cases.
+//!
+//! Some run before LLVM simplifies the module, because they need what Julia's code generator left there: `marks`,
+//! `masked`, `preserves`, `exceptions`, `retype` and `opaque_values`. The others shape the simplified code for
+//! differentiation: `long_functions`, `unswitch`, `loop_exits`, `pointer_phis` and `aliasing`. `float_moves` and
+//! `int_pointers` run at both points. `pipeline` has the order.
 
 mod aliasing;
 mod bulk;
@@ -10,6 +15,7 @@ mod long_functions;
 mod loop_exits;
 mod marks;
 mod masked;
+mod opaque_values;
 mod open_handlers;
 mod pointer_phis;
 mod preserves;
@@ -18,8 +24,7 @@ mod reductions;
 mod retype;
 mod root;
 mod typed_access;
-mod unit_steps;
-mod veils;
+mod unswitch;
 
 pub use aliasing::note_aliasing;
 pub use cleanup::fill_spill_slots;
@@ -30,9 +35,9 @@ pub use long_functions::split_long_functions;
 pub use loop_exits::{merge_loop_exits, merge_returns};
 pub use marks::{must_stay_a_call, prepare_marks, release_rules};
 pub use masked::expand_masked_accesses;
+pub use opaque_values::{make_comparisons_opaque, remove_opaque_markers};
 pub use pointer_phis::split_pointer_phis;
 pub use preserves::use_preserved_objects;
 pub use retype::retype;
 pub use root::prepare_root;
-pub use unit_steps::version_unit_steps;
-pub use veils::{remove_veils, veil_comparisons};
+pub use unswitch::unswitch_broadcasts;

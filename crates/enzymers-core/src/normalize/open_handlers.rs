@@ -1,7 +1,13 @@
-//! Finds the end of a `try` block that a loop is left from.
+//! Counts the exception handlers that are open at each block, for [exit unification](super::loop_exits).
 //!
-//! Julia counts the open handlers at each point of a function, so paths may join only where they have
-//! the same number. A jump out of a loop must therefore close its handlers before it goes to the latch.
+//! Julia's lowering gives each point of a function a fixed depth of handlers, so paths may join only where their depths
+//! are equal. A `break` out of a `try` block must therefore close its handler before it goes to the loop's new latch:
+//!
+//! ```text
+//! for ...                depth 0
+//!     try                depth 1
+//!         c && break     the exit's tail runs up to its pop_handler, and is moved into the loop
+//! ```
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
@@ -52,12 +58,14 @@ impl OpenHandlers {
                 let opens = function[inst].op.meaning() == Some(&Meaning::EnterHandler);
                 (count + usize::from(opens)).saturating_sub(closed_handlers(function, inst))
             });
-            function.successors(block).into_iter().for_each(|next| open[next] = at_end);
+            for next in function.successors(block) {
+                open[next] = at_end;
+            }
         }
         Self(open)
     }
 
-    /// The blocks from `exits` on that are still inside a `try` block of the loop with this header.
+    /// The *tail* of a loop: the blocks from `exits` on in which a handler is still open that the loop has opened.
     pub fn tail(&self, function: &Function, cfg: &Cfg, header: Block, mut exits: Vec<Block>) -> Vec<Block> {
         let (mut tail, mut seen) = (Vec::new(), FxHashSet::default());
         while let Some(block) = exits.pop() {

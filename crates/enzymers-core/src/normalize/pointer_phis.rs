@@ -1,8 +1,18 @@
-//! Removes phis of pointers that cannot be put on the tape.
+//! Splits phis of derived pointers into phis of a base and an offset.
 //!
-//! An address inside an object means nothing without that object, and one on the stack is gone
-//! when the reverse sweep runs. Such a phi becomes phis of its parts, from which the pointer is
-//! computed again.
+//! The reverse sweep cannot compute a phi again, so it must tape it. But an address inside an object cannot be taped,
+//! because the collector would not keep the object alive for it, and an address on the stack is gone when the reverse
+//! sweep runs. The object and the offset can be taped, and the pointer is computed again from those:
+//!
+//! ```text
+//! p = phi [offset(a, 8), offset(b, 16)]    =>    object = phi [a, b]
+//!                                                bytes  = phi [8, 16]
+//!                                                p = offset(object, bytes)
+//! ```
+//!
+//! If the bases are of different kinds, or are different stack slots, one more phi numbers them and selects choose
+//! among them. Afterwards each pointer phi in a block that can return holds a whole object, or a raw address that is
+//! not derived from a stack slot or a parameter.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,7 +34,7 @@ enum Base {
     Raw,
 }
 
-/// Which base, its object, its raw address, and the offset.
+/// The parts of a split pointer: the number of its base, the base's object, the base's raw address, and the offset.
 type Parts = [Value; 4];
 
 fn base_of(function: &Function, value: Value) -> Base {

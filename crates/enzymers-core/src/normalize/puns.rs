@@ -1,7 +1,14 @@
-//! Finds raw pointers that change their type on the way to another function.
+//! Finds type punning across function boundaries: raw pointers whose target has one type here and another for the
+//! receiver.
 //!
-//! Types are inferred for one function at a time, so the receiver would move floats as integers,
-//! or store them in memory that has no shadow.
+//! Types are inferred for one function at a time, from declared signatures. A callee that takes a `Ptr{Float64}` for a
+//! `Ptr{Int64}` would move floats as integers, and one that does the opposite would store floats in memory that has no
+//! shadow. Such a pointer gets a marker, so that it is refused if its memory is active:
+//!
+//! ```text
+//! call g(p)          =>      untyped(p)      ; p points to f64, and g declares int8
+//!                            call g(p)
+//! ```
 
 use crate::{
     analysis::Types,
@@ -10,7 +17,8 @@ use crate::{
     llvm,
 };
 
-/// Marks such pointers of an instruction as untyped. `origins` has those of the program's functions.
+/// Marks the punned pointers of an instruction as untyped. `origins` has the LLVM function of each function of the
+/// program.
 pub fn mark(builder: &mut Builder, inst: Inst, types: &Types, origins: &[Option<llvm::Function>]) {
     let data = &builder[inst];
     let args = &data.args;

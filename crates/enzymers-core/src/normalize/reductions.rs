@@ -1,4 +1,10 @@
-//! Writes out the reductions of float vectors that are not linear.
+//! Scalarises the reductions of float vectors that are not linear: products, minima and maxima.
+//!
+//! ```text
+//! r = llvm.vector.reduce.fmax v     =>     r = maxnum(maxnum(v[0], v[1]), v[2]) ...
+//! ```
+//!
+//! The scalar operations have partial derivatives in the table. A sum is linear, and stays as it is.
 
 use crate::{
     ir::{Builder, Value},

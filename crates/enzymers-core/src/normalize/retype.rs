@@ -1,8 +1,21 @@
-//! Makes the IR say what it moves.
+//! Rewrites memory accesses so that each float is loaded and stored as a float, using [type
+//! analysis](crate::analysis::Types).
 //!
-//! Julia copies structs and unions as untyped bytes, and LLVM's passes would turn those into
-//! integers. This runs first, while Julia's types can still be followed. Afterwards a float is only
-//! ever loaded and stored as a float, a pointer as a pointer, and every exception has a [`Marker`].
+//! Julia copies structs and unions as untyped bytes, and LLVM's passes would turn those copies into integer loads and
+//! stores, which have no derivative. So this runs before LLVM's passes, while Julia's types can still be followed.
+//!
+//! ```text
+//! i = load i64, p            =>      f = load double, p      ; the bytes at p and at q are an f64
+//! store i, q                         store f, q
+//! ```
+//!
+//! [`typed_access`](super::typed_access) rewrites single loads and stores, [`bulk`] rewrites copies and fills, and
+//! [`float_moves`](super::float_moves) removes the casts that they leave between them. Accesses also get their
+//! [`AliasClass`] corrected here, and learn whether their object can reach a float.
+//!
+//! Afterwards, in every block that can return, a float is moved only as a float and a pointer only as a pointer, or
+//! else the access has a [`Marker::Untyped`] before it. That marker becomes a refusal if the memory is active. So
+//! memory of unknown type is an error only where it matters.
 
 use rustc_hash::FxHashMap;
 
@@ -51,7 +64,9 @@ pub fn retype(program: &mut Program, module: &Module, table: &TypeTable) {
         retyper.connect_phis(&mut Builder::new(&mut program[id], module));
         move_floats_as_floats(&mut program[id], module);
     }
-    loops.functions.into_iter().for_each(|function| _ = program.push(function));
+    for function in loops.functions {
+        program.push(function);
+    }
 }
 
 struct Retyper<'a> {
@@ -85,8 +100,9 @@ impl Retyper<'_> {
         }
     }
 
-    /// Julia calls memory behind a by-reference argument constant, which inlining would make false. That memory
-    /// is a stack slot, or a part of an object that the caller may have just filled.
+    /// Corrects the alias information of an access. Julia marks the memory behind a by-reference argument as constant.
+    /// That is false once the function is inlined, because the caller has just written it, in a stack slot or in an
+    /// object.
     fn refine(&self, builder: &Builder, address: Value, mut access: Access) -> Access {
         if self.types.storages(address).any(|storage| storage == Some(Storage::Stack)) {
             let only_stack = self.types.storages(address).all(|storage| storage == Some(Storage::Stack));
@@ -302,11 +318,14 @@ impl Retyper<'_> {
                 data.origin?.add_flag(Position::Function, crate::facts::FLOAT_FREE);
             }
         }
-        token.into_iter().for_each(|token| builder.end_preserve(token));
+        if let Some(token) = token {
+            builder.end_preserve(token);
+        }
         Some(data.results.iter().map(|_| destination).collect())
     }
 
-    /// Marks the pointers that a function without a derivative leaves in its result buffers.
+    /// Marks the pointers that an inactive callee leaves in its result buffers as foreign, so that they get shadows if
+    /// they need them.
     fn inactive_call(&mut self, builder: &mut Builder, inst: Inst) -> Option<Values> {
         let data = builder[inst].clone();
         let Callee::External(callee) = data.op.as_call()?.callee else { return None };
@@ -367,8 +386,9 @@ enum Done {
     Untyped,
 }
 
-/// Whether an address is in the object that was allocated last. Julia clears such an object before
-/// it is valid, so nothing that may collect can replace the fill; and its shadow is zero anyway.
+/// Whether an address is in an object that this block has just allocated. Julia clears a new object before it is valid,
+/// so that fill must not be replaced by a call that may collect. It needs no derivative either, since a new shadow is
+/// zero.
 fn is_fresh(builder: &Builder, mut address: Value) -> bool {
     while let Some(data) = builder.definition(builder.base_pointer(address)).filter(|data| data.block == builder.block)
     {

@@ -1,4 +1,15 @@
-//! Fits the function to be differentiated to the activities given for it, and removes what Julia never emits.
+//! Prepares a module from a front end other than Julia, and fits its root function to the given activities.
+//!
+//! Each `byval` parameter gets an explicit copy, and accesses beyond the end of a vector become `undef`. C compilers
+//! pass small structs of floats in integers, so an active integer parameter or result that is declared to hold floats
+//! gets a wrapper:
+//!
+//! ```text
+//! f(i64 %pair)      =>      f(<2 x float> %pair) { call f.bits(bitcast %pair) }
+//! ```
+//!
+//! LLVM inlines the original into the wrapper, and [`float_moves`](super::float_moves) then follows the floats through
+//! the casts.
 
 use crate::{
     Code, Diagnostic, Error,
@@ -8,7 +19,7 @@ use crate::{
     llvm::{Builder, Function, Linkage, Module, Opcode::*, Position, Type, Value},
 };
 
-/// The floats in an integer, as a scalar or a vector, and the elements of that which are no floats.
+/// The floats in an integer: their scalar or vector type, and the lanes of that type which hold other data.
 struct Floats {
     ty: Type,
     others: Vec<u64>,
@@ -134,7 +145,9 @@ fn wrap(module: &Module, root: Function, parameters: &[Option<Floats>], result: 
     for (index, argument) in arguments.iter_mut().enumerate() {
         let Some(floats) = &parameters[index] else {
             let position = Position::Parameter(index);
-            root.attributes(position).into_iter().for_each(|attribute| wrapper.add_attribute(position, attribute));
+            for attribute in root.attributes(position) {
+                wrapper.add_attribute(position, attribute);
+            }
             continue;
         };
         for lane in floats.others.iter().map(|&lane| module.context().int(64).const_int(lane as i64)) {

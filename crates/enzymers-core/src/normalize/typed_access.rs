@@ -1,4 +1,14 @@
-//! Loads and stores that move each float as a float, whatever type the program uses for it.
+//! Splits a load or a store so that each float in it is moved as a float, whatever type the program uses.
+//!
+//! ```text
+//! i = load i64, p            =>      f = load float, p
+//!   ; {0: f32, 4: int4}              n = load i32, p + 4
+//!                                    i = zext(bits(f)) | zext(n) << 32
+//! ```
+//!
+//! The value is put together again with integer operations, and [`float_moves`](super::float_moves) removes those where
+//! the float is later taken out whole. `bits` is a marker, because LLVM would fold a plain bit cast back into the load.
+//! A store to part of a float loads the rest of it first.
 
 use crate::{
     analysis::Byte,
@@ -15,7 +25,7 @@ pub struct Span<'a> {
     pub access: Access,
 }
 
-/// A part of a span. A float may stick out at either end.
+/// A part of a span: one float, or a run of other bytes. A float may start before the span or end after it.
 #[derive(Clone, Copy)]
 struct Piece {
     start: i64,

@@ -1,4 +1,6 @@
-//! Finds the types of a function, by visiting its instructions until nothing changes.
+//! The transfer functions of [type analysis](super), and the iteration to their fixed point.
+//!
+//! It ends because a pointer's set of places only grows and is bounded, and a byte only rises in its lattice.
 
 use rustc_hash::FxHashMap;
 
@@ -10,7 +12,8 @@ use crate::{
     llvm::{self, DataLayout, Opcode::*},
 };
 
-/// Julia moves the variables of a `try` block between stack slots as integers, whatever they hold.
+/// If `value` is an integer that was loaded from a stack slot, its address. Julia moves the variables of a `try` block
+/// between stack slots as integers whatever they hold, so storing such a value is treated as a copy.
 fn slot_loaded_as_integer(function: &Function, value: Value) -> Option<Value> {
     let load = function.definition(value).filter(|data| matches!(data.op, Op::Load(_)))?;
     let slot = function.definition(function.base_pointer(load.args[0]))?;
@@ -81,7 +84,8 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// Records evidence about the stack slots at an address. `accepts` says which bytes take it.
+    /// Joins `evidence` into the stack slots at an address, but only into the bytes whose present type `accepts` holds
+    /// for.
     fn learn(&mut self, address: Value, evidence: &[Byte], accepts: fn(Byte) -> bool) {
         self.update_slots(address, |slot, offset| {
             let known = usize::try_from(offset).ok().and_then(|start| slot.bytes.get_mut(start..)).unwrap_or_default();
@@ -215,8 +219,10 @@ impl<'a> Types<'a> {
             Meaning::Copy { .. } => self.visit_copy(args[0], args[1], function.as_int(args[2])),
             _ => {
                 for &(arg, slot) in declared.iter().filter(|entry| args.contains(&entry.0)) {
-                    if let (Slot::Object(Some(id)), false) = (slot, function.is_object(arg)) {
-                        self.table.get(id).into_iter().for_each(|layout| self.learn_layout(arg, layout));
+                    if let (Slot::Object(Some(id)), false) = (slot, function.is_object(arg))
+                        && let Some(layout) = self.table.get(id)
+                    {
+                        self.learn_layout(arg, layout);
                     }
                 }
                 self.unknown_results(function, inst, declared);

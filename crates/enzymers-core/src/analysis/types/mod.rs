@@ -1,8 +1,28 @@
-//! Byte-level types of the memory that a function touches.
+//! Type analysis: which bytes of the memory that a function touches are floats, integers, pointers or padding.
 //!
-//! Signatures and allocations give pointers a layout, and loads follow its fields. Stack slots have
-//! no layout, so their bytes collect the evidence of every access and copy. A variable offset is
-//! ignored: it steps between elements of one type.
+//! The transpose of copying a float is an addition, so a `memcpy` or an integer load cannot be differentiated without
+//! knowing where its floats are. LLVM's types do not say that, and Julia's do.
+//!
+//! # Method
+//!
+//! This is a flow-insensitive abstract interpretation of one function. Each pointer gets a small set of *places*, each
+//! a region and a byte offset. Signatures and allocations give a region the [`Layout`] of its Julia type, and a load
+//! follows the layout's pointer fields. Stack slots have no layout, so each of their bytes [joins](Byte::join) the
+//! evidence of all accesses and copies.
+//!
+//! ```text
+//! function f(p: layout {0: f64, 8: int8})
+//! s = alloca 16 bytes          s: untouched
+//! memcpy s, p, 16              s: bytes 0..8 are an f64, and bytes 8..16 an integer
+//! i = load i64, s              this integer is a float in disguise
+//! ```
+//!
+//! # What it does not do
+//!
+//! - It never guesses a type from the width of an access. What has no evidence stays [`Byte::Unknown`].
+//! - It does not look into callers or callees, only at the layouts that their signatures declare. `normalize/puns.rs`
+//!   finds the pointers for which those are wrong.
+//! - It takes a variable offset to step between elements of one type. For a raw pointer it checks that.
 
 mod infer;
 
@@ -74,7 +94,7 @@ pub struct Types<'a> {
     table: &'a TypeTable,
     data_layout: DataLayout,
     places: SecondaryMap<Value, Places>,
-    /// For an integer that was loaded from a union's float: the kind of that float.
+    /// For an integer that was loaded from the bytes where a union keeps a float: the kind of that float.
     union_bits: SecondaryMap<Value, Option<FloatKind>>,
     slots: FxHashMap<Inst, SlotContents>,
     changed: bool,
@@ -86,7 +106,8 @@ pub fn declared_layout(function: llvm::Function, position: Position) -> Option<L
 }
 
 impl<'a> Types<'a> {
-    /// Pairs the leaves of a function's arguments with their declared slots.
+    /// Pairs the values that are passed to a function with their declared slots. `leaves` has the scalars of each
+    /// aggregate separately, as the IR passes them.
     pub fn parameter_slots(&self, function: llvm::Function, leaves: &[Value]) -> Vec<(Value, Slot)> {
         let mut rest = leaves;
         let mut slots = Vec::new();
@@ -150,7 +171,8 @@ impl<'a> Types<'a> {
             Region::Slot(inst) => window(self.slots.get(&inst).map_or(&[], |slot| &slot.bytes), Byte::Untouched),
             Region::Constant(global) if global.global_type().is_sized() => {
                 let ty = global.global_type();
-                // Integers may hold the floats of a union, but then a byte selects its member.
+                // An integer in a constant may hold the float of a union, but only if the constant also has a selector
+                // byte.
                 let has_selector = self.data_layout.leaves(ty).iter().any(|leaf| leaf.1.int_width() == Some(8));
                 let integer = if has_selector && ty.int_width().is_none() { Byte::Padding } else { Byte::Integer };
                 window(&Byte::of_type(ty, integer, self.data_layout), Byte::Padding)
@@ -165,7 +187,8 @@ impl<'a> Types<'a> {
     /// What the bytes at an address may hold.
     pub fn bytes(&self, address: Value, size: u64) -> Vec<Byte> {
         let places = &self.places[address];
-        // A union is either in a stack slot or in a box, which then holds what the slot could.
+        // Julia returns a union either in a stack slot or in a box of unknown type. The box then holds what the slot
+        // could hold, so only a pointer with no stack slot among its places is unknown.
         let on_stack = |place: &Place| matches!(place.region, Region::Slot(_) | Region::Typed(_, Storage::Stack));
         if places.iter().any(|place| matches!(place.region, Region::Unknown | Region::Borrowed))
             && !places.iter().any(on_stack)
@@ -173,7 +196,9 @@ impl<'a> Types<'a> {
             return vec![Byte::Unknown; size as usize];
         }
         places.iter().fold(vec![Byte::Untouched; size as usize], |mut bytes, &place| {
-            bytes.iter_mut().zip(self.bytes_at(place, size)).for_each(|(byte, other)| *byte = byte.join(other));
+            for (byte, other) in bytes.iter_mut().zip(self.bytes_at(place, size)) {
+                *byte = byte.join(other);
+            }
             bytes
         })
     }
@@ -220,17 +245,18 @@ impl<'a> Types<'a> {
         })
     }
 
-    /// Whether code that takes an address to point to a `slot`'s target would miss or invent floats.
+    /// Whether the memory at `address` has its floats elsewhere than `slot` declares for its target.
     pub fn is_punned(&self, address: Value, slot: Slot) -> bool {
         match slot {
             Slot::Data(Some(id)) if self.table.get(id).is_some() => self.differs_from(address, id),
-            // Floats could be stored there, and such memory has no shadow.
+            // The receiver of an untyped pointer could store floats through it, and memory without floats has no
+            // shadow.
             Slot::Data(None) => self.is_float_free(address),
             _ => false,
         }
     }
 
-    /// The same, for code that will load the address from `holder`.
+    /// Like [`Self::is_punned`], for an address that is stored in `holder`, whose layout declares its target.
     pub fn is_punned_in(&self, address: Value, holder: Value) -> bool {
         self.pointers_at(holder, 0).iter().any(|place| match place.region {
             Region::Typed(id, Storage::Elements) => place.offset == 0 && self.differs_from(address, id),

@@ -1,4 +1,13 @@
-//! `enzyme-fixup-batched-julia`: one parameter for each lane of a batch of pointers.
+//! `enzyme-fixup-batched-julia`: scalarises a parameter that is a batch of result pointers into one parameter for each
+//! lane.
+//!
+//! ```text
+//! define void @f([2 x ptr] "enzyme_sret_v"="T" %out)
+//! =>
+//! define void @f(ptr "enzyme_sret"="T" %out.0, ptr "enzyme_sret"="T" %out.1)
+//! ```
+//!
+//! It runs before the pass that merges results, which knows only plain pointers.
 
 use super::{
     BATCHED, BUFFER, definitions,
@@ -14,7 +23,7 @@ use crate::{
 /// Attributes that are invalid on a pointer, or on more than one parameter.
 const NOT_FOR_LANES: [&str; 6] = ["returned", "nest", "swiftself", "swiftasync", "zeroext", "signext"];
 
-/// LLVM copies all attributes of a function to add one.
+/// The widest batch. LLVM copies all of a function's attributes to add one, so the time is quadratic in this.
 const MOST_LANES: u64 = 1 << 10;
 
 struct Split {
@@ -115,7 +124,9 @@ impl Split {
         let attributes = self.attributes(old, self.widths.len(), |at| old.attributes(at), types);
         let signature = Type::function(signature.result(), &parameters, signature.is_variadic());
         let new = module.transplant(old, signature, is_dso_local);
-        attributes.into_iter().for_each(|(position, attribute)| new.add_attribute(position, attribute));
+        for (position, attribute) in attributes {
+            new.add_attribute(position, attribute);
+        }
 
         let (builder, parameters) = (at_entry(new), new.parameters());
         for (index, parameter) in old.parameters().into_iter().enumerate() {

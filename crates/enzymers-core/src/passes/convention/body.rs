@@ -1,4 +1,13 @@
-//! Rewriting a function to write its outputs into the merged result.
+//! Rewrites a function's body to write its outputs into the merged result.
+//!
+//! Each old buffer or root list is replaced by the address of its part of the new parameters, and a returned value is
+//! stored there. A buffer that has no root list of its own gets new slots, which must hold its objects from the moment
+//! that they are stored:
+//!
+//! ```text
+//! store %object, %out        =>        store %object, <the buffer's field of %merged>
+//!                                      store %object, <its slot of %slots>
+//! ```
 
 use super::{
     classify::Class,
@@ -41,7 +50,9 @@ pub fn rewrite(module: &Module, plan: &Plan, is_dso_local: bool) -> Function {
     for placed in &plan.outputs {
         let (parameter, home) = (old_parameters[placed.output.index], storage.home(layout, placed));
         succeed(parameter, home.pointer_as(&body.builder, parameter.ty()));
-        placed.output.uses.all.iter().for_each(|found| limit_alignment(found, home));
+        for found in &placed.output.uses.all {
+            limit_alignment(found, home);
+        }
     }
     if plan.roots.is_some() {
         for placed in plan.outputs.iter().filter(|placed| placed.output.class == Class::Fresh) {
@@ -140,7 +151,9 @@ impl Body {
                 Class::Fresh if output.unknown_use.is_some() => self.root_contents(placed, |_| true),
                 Class::Unwritten if output.partner.is_none() => {
                     let null = object_type(output.ty.context()).zero();
-                    (0..gc_count(output.ty)).for_each(|number| self.root(first_slot + number, || null));
+                    for number in 0..gc_count(output.ty) {
+                        self.root(first_slot + number, || null);
+                    }
                 }
                 _ => {}
             }

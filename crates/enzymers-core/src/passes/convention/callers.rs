@@ -1,4 +1,13 @@
-//! Rewriting a call to pass the merged result, and moving its contents to and from the old arguments.
+//! Rewrites a call to pass the merged result in place of the old buffers and root lists.
+//!
+//! Julia needs both to be whole stack slots of the caller, so each call gets new ones. An old argument that is a
+//! suitable stack slot is replaced by its part of them. Any other is copied in before the call and out after it:
+//!
+//! ```text
+//! call @f(%out, %roots, %x)      =>      copy %out to its field of %stack_sret
+//!                                        call @f(%stack_sret, %stack_roots_AT, %x)
+//!                                        copy the field back to %out
+//! ```
 
 use super::{
     Convention, ROOT_LIST,
@@ -109,7 +118,7 @@ fn argument_address(layout: DataLayout, call: Instruction, placed: &Placed) -> A
     Address::new(argument, known.or(promised).unwrap_or(layout.alignment(placed.output.ty).min(WORD_ALIGNMENT)))
 }
 
-/// The `alloca` behind an argument, if the output's new home can take its place.
+/// The `alloca` behind an argument, if it can be replaced by the output's part of the merged result.
 fn absorbable(layout: DataLayout, call: Instruction, placed: &Placed, home: Address) -> Option<Instruction> {
     let alloca = alloca_at_offset_zero(layout, call.operand(placed.output.index as u32))?;
     // Many calls may share the result of the first, whose uses need not all be followed for each.
@@ -137,11 +146,13 @@ fn is_native_result_elsewhere(pointer: Value, except: Instruction) -> bool {
         .any(|call| call.operand(0) == pointer || (argument_has(call, 1, ROOT_LIST) && call.operand(1) == pointer))
 }
 
-/// They would now speak for the whole merged result.
+/// Removes the lifetime markers of a replaced `alloca`, which would now apply to the whole merged result.
 fn remove_lifetime_markers(alloca: Instruction) {
     let users = derived_values(*alloca).into_iter().flat_map(Value::users).filter_map(Value::as_instruction);
     let is_marker = |user: &Instruction| user.called_function().is_some_and(|f| f.name().starts_with("llvm.lifetime."));
-    users.filter(is_marker).collect::<Vec<_>>().into_iter().for_each(Instruction::erase);
+    for marker in users.filter(is_marker).collect::<Vec<_>>() {
+        marker.erase();
+    }
 }
 
 fn write_barrier(module: &Module, builder: &Builder, address: Value, mut children: Vec<Value>) {

@@ -1,4 +1,9 @@
-//! Finding a function's buffers and root lists, and which of them belong together.
+//! Finds a function's buffers and root lists, and decides which list keeps the objects of which buffer alive.
+//!
+//! The attributes do not say that, so it is inferred from the body. A buffer is paired with a later root list of its
+//! own size if every object that is stored in the buffer is [also stored in that list](super::rooted). If a buffer has
+//! a [use](super::uses) that cannot be followed, or an object that no list holds, it gets new slots. That is always
+//! safe. `docs/passes.md` has the table of cases.
 
 use super::{
     BUFFER, Convention, ROOT_LIST,

@@ -1,5 +1,23 @@
-//! The calling-convention passes: they give a function with many results the single `sret` and the
-//! single root list that Julia's GC lowering understands.
+//! The calling-convention passes: they give a function with many results the single `sret` and the single root list
+//! that Julia's GC lowering understands.
+//!
+//! A derivative returns a value and its shadows, so it has several result parameters where the original had one. Three
+//! terms are used throughout:
+//!
+//! - A *GC leaf* is a pointer that the collector tracks, at any depth of a type.
+//! - A *buffer* is a parameter marked `enzyme_sret`, which points to memory for a result.
+//! - A *root list* is a parameter marked `enzymejl_returnRoots`, which points to slots that keep returned objects
+//!   alive.
+//!
+//! ```text
+//! define i64 @f(ptr "enzyme_sret"="T" %out, ptr "enzymejl_returnRoots"="1" %roots, double %x)
+//! =>
+//! define void @f(ptr sret({ i64, T }) %merged, ptr "enzymejl_returnRoots"="1" %slots, double %x)
+//! ```
+//!
+//! [`classify`] pairs buffers with root lists, [`plan`] lays out the merged result, and [`body`] and [`callers`]
+//! rewrite the function and its calls. All plans are made before the first edit, so an error changes nothing.
+//! Afterwards slot `k` of the root list roots the `k`-th GC leaf of the merged result.
 
 mod batched;
 mod body;
@@ -63,7 +81,8 @@ pub(super) fn merge_results(
     for function in definitions(only) {
         plans.extend(plan::Plan::new(module, function, convention, &types, &mut warnings)?);
     }
-    // Plans point into bodies, which rewriting a call disturbs. So all bodies go first.
+    // A plan refers to instructions of its function, and rewriting a call may erase those. So all bodies are rewritten
+    // before any call.
     let dso_local = module.dso_local_among(plans.iter().map(|plan| plan.function));
     let rewrite = |plan: &plan::Plan| body::rewrite(module, plan, dso_local.contains(&plan.function));
     let rebuilt: Vec<_> = plans.iter().map(rewrite).collect();

@@ -1,4 +1,4 @@
-//! Which blocks run, and how often.
+//! Questions about LLVM's control-flow graph: which blocks every run passes through, and which may run more than once.
 
 use petgraph::{algo::dominators, graph::DiGraph};
 use rustc_hash::{FxHashMap, FxHashSet};

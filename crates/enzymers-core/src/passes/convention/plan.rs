@@ -86,7 +86,9 @@ impl Plan {
         let result = Some(function.signature().result()).filter(|ty| !ty.is_void());
         let context = module.context();
         if is_all_gc(context.structure(&field_types(result, &outputs))) {
-            outputs.iter_mut().for_each(|output| output.partner = None);
+            for output in &mut outputs {
+                output.partner = None;
+            }
         }
         let fields = field_types(result, &outputs);
         let structure = context.structure(&fields);

@@ -1,4 +1,5 @@
-//! Where a pointer comes from.
+//! Pointer provenance on LLVM's IR: the base that a pointer is derived from, and the heap object that it points into,
+//! which a write barrier must name.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -117,9 +118,13 @@ pub fn heap_object(pointer: Value) -> Option<Value> {
     };
     for choice in choices {
         if choice.opcode() == Opcode::LLVMPHI {
-            choice.incoming().into_iter().for_each(|(arm, block)| built[&choice].add_incoming(object(arm), block));
+            for (arm, block) in choice.incoming() {
+                built[&choice].add_incoming(object(arm), block);
+            }
         } else {
-            [1, 2].into_iter().for_each(|arm| built[&choice].set_operand(arm, object(choice.operand(arm))));
+            for arm in [1, 2] {
+                built[&choice].set_operand(arm, object(choice.operand(arm)));
+            }
         }
     }
     Some(object(pointer))
@@ -137,6 +142,8 @@ fn empty_choice(choice: Instruction) -> Instruction {
     let placeholder = builder.freeze(ty.undef());
     let select = builder.select(choice.operand(0), placeholder, placeholder);
     placeholder.replace_uses_with(ty.undef());
-    placeholder.as_instruction().into_iter().for_each(Instruction::erase);
+    if let Some(unused) = placeholder.as_instruction() {
+        unused.erase();
+    }
     select.as_instruction().expect("a select of an instruction is not folded")
 }

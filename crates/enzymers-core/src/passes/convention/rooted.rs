@@ -1,4 +1,5 @@
-//! Whether the function keeps a value alive in its root lists.
+//! Decides whether a function keeps a value alive by storing it in a root list. The answer is conservative: where it
+//! cannot be shown, it is no.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -1,4 +1,5 @@
-//! What a function does with a pointer parameter.
+//! Escape analysis of a pointer parameter: follows its uses through casts and offsets, and lists each access with its
+//! distance from the parameter, if that is constant.
 
 use std::ops::Range;
 
@@ -96,7 +97,9 @@ impl Uses {
                     }
                     _ => {
                         let operands = user.operands().into_iter().enumerate();
-                        operands.filter(|&(_, o)| o == value).for_each(|(index, _)| record(access(user, index)));
+                        for (index, _) in operands.filter(|&(_, o)| o == value) {
+                            record(access(user, index));
+                        }
                     }
                 }
             }

@@ -27,7 +27,7 @@ pub fn plan(module: &Module, edits: &mut Vec<Edit>) -> Result<()> {
     Ok(())
 }
 
-/// No edits means that the entry is someone else's.
+/// The edits that an entry asks for. There are none if the annotation is not one of Enzyme's.
 fn read(entry: Value) -> Result<Vec<Edit>> {
     let [target, text, ..] = members(entry).unwrap_or_default()[..] else { return Ok(Vec::new()) };
     let (target, text) = (innermost(target), c_string(text).unwrap_or_default());

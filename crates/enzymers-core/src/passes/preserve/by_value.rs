@@ -81,7 +81,9 @@ impl Rule {
                     slot
                 } else {
                     let attributes = rule.attributes(position).into_iter();
-                    attributes.for_each(|attribute| adapter.add_attribute(Position::Parameter(place), attribute));
+                    for attribute in attributes {
+                        adapter.add_attribute(Position::Parameter(place), attribute);
+                    }
                     input
                 }
             };
@@ -95,7 +97,9 @@ impl Rule {
         let call = builder.call(rule.signature(), *rule, &arguments, &[]);
         call.set_calling_convention(rule.calling_convention());
         for position in (0..arguments.len()).map(Position::Parameter).chain([Position::Result]) {
-            rule.attributes(position).into_iter().for_each(|attribute| call.add_attribute(position, attribute));
+            for attribute in rule.attributes(position) {
+                call.add_attribute(position, attribute);
+            }
         }
         let result = result.map(|(ty, slot)| *builder.load(ty, slot));
         builder.ret(result.or((!call.ty().is_void()).then_some(*call)));

@@ -17,7 +17,7 @@ fn memory(name: &str) -> Option<u64> {
     })
 }
 
-/// A definition under one of these names speaks for itself.
+/// Only declarations are given these effects. LLVM infers those of a definition from its body.
 pub fn plan(module: &Module, edits: &mut Vec<Edit>) {
     for function in module.functions().into_iter().filter(|function| function.is_declaration()) {
         if let Some(allowed) = memory(&function.name()) {

@@ -42,7 +42,9 @@ pub fn apply(module: &Module, phase: Phase, mut edits: Vec<Edit>) -> Outcome {
     edits.sort_by_key(|edit| matches!(edit, Edit::EraseCall(_)));
     let (outcome, fully_pinned, retained, released, erased) = Default::default();
     let mut editor = Editor { module, phase, outcome, fully_pinned, retained, released, erased };
-    edits.into_iter().for_each(|edit| editor.apply(edit));
+    for edit in edits {
+        editor.apply(edit);
+    }
     editor.update_globals();
     pinning::inherit_from_callees(&mut editor);
     editor.outcome
@@ -137,7 +139,9 @@ impl Editor<'_> {
             self.metadata(*function, name, adapter.or(Some(rule.function)));
             if pins {
                 pinning::pin_lightly(self, rule.function);
-                adapter.into_iter().for_each(|adapter| pinning::retain(self, adapter));
+                if let Some(adapter) = adapter {
+                    pinning::retain(self, adapter);
+                }
             }
         }
         if pins {

@@ -1,5 +1,16 @@
-//! `preserve-nvvm` and `preserve-nvvm-end`: turning registrations into marks, and keeping the marked
-//! functions whole from before optimisation until after differentiation.
+//! `preserve-nvvm` and `preserve-nvvm-end`: keep the functions that have a special meaning recognisable from before
+//! optimisation until after differentiation.
+//!
+//! A front end *registers* a rule, an inactive function or a mathematical name by an annotation or by a global with a
+//! reserved name. The begin phase turns each registration into a *mark*, which is an attribute or metadata on the
+//! function, and [pins](pinning) the function so that LLVM neither inlines nor deletes it:
+//!
+//! ```text
+//! @__enzyme_inactivefn = global ptr @f
+//! define internal double @f(double)        =>      define double @f(double) noinline "enzyme_inactive" "prev_linkage"=...
+//! ```
+//!
+//! The end phase releases the pins. The names are Enzyme's, and the passes apply to every target, not only to NVVM.
 
 mod annotations;
 mod by_value;

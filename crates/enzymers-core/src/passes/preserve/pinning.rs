@@ -1,4 +1,8 @@
-//! Keeping a function from being inlined, specialised or deleted, and releasing it again.
+//! Pins a function, so that LLVM does not inline, specialise or delete it, and releases it again.
+//!
+//! A pin makes the function external, and records its former state in `prev_` attributes. A *full* pin also makes it
+//! `noinline`. That hides the effects of a mere wrapper from its callers, so a fully pinned wrapper takes over the
+//! attributes of the function that it calls.
 
 use rustc_hash::FxHashMap;
 
@@ -106,13 +110,17 @@ fn wrapped(function: Function) -> Option<Function> {
 pub fn inherit_from_callees(editor: &mut Editor) {
     let mut pending: Vec<_> = editor.fully_pinned.iter().filter_map(|&f| Some((f, wrapped(f)?))).collect();
     let mut wrappers: FxHashMap<Function, Vec<Function>> = FxHashMap::default();
-    pending.iter().for_each(|&(wrapper, callee)| wrappers.entry(callee).or_default().push(wrapper));
+    for &(wrapper, callee) in &pending {
+        wrappers.entry(callee).or_default().push(wrapper);
+    }
     while let Some((wrapper, callee)) = pending.pop() {
         let before = wrapper.attributes(Position::Function);
         if let Some(allowed) = callee.attribute(Position::Function, "memory").and_then(Attribute::number) {
             editor.narrow_memory(wrapper, allowed);
         }
-        INHERITED.iter().filter(|name| has(callee, name)).for_each(|name| editor.flag(wrapper, name));
+        for name in INHERITED.iter().filter(|name| has(callee, name)) {
+            editor.flag(wrapper, name);
+        }
         if callee.name().starts_with("llvm.nvvm.sqrt.") {
             editor.flag(wrapper, "speculatable");
         }

@@ -76,7 +76,7 @@ impl Registration {
         c_string(operand).ok_or_else(|| self.wrong_kind(operand, "a C string"))
     }
 
-    /// No edits means that the global is no registration, or one that is ignored.
+    /// The edits that a global asks for. There are none if it is not a registration, or is one that is ignored.
     fn read(&self) -> Result<Vec<Edit>> {
         let name = self.0.name();
         if let Some((marker, kinds)) = RULE_MARKERS.into_iter().find(|(marker, _)| name.contains(marker)) {

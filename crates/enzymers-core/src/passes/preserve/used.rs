@@ -35,7 +35,9 @@ pub fn remove(module: &Module, list: &str, globals: &[Value]) {
 fn replace(module: &Module, list: &str, entries: &[Value]) {
     let old = module.global_variable(list);
     let section = old.map_or(Some("llvm.metadata".to_owned()), Value::section);
-    old.into_iter().for_each(Value::erase_global_variable);
+    if let Some(list) = old {
+        list.erase_global_variable();
+    }
     if let Some(first) = entries.first() {
         let new = module.define_global_variable(list, first.ty().const_array_of(entries));
         new.set_linkage(Linkage::LLVMAppendingLinkage);

@@ -1,7 +1,18 @@
-//! Gives a broadcast's loop a second version in which every operand moves.
+//! Loop unswitching for broadcasts: adds a version of the loop in which every operand's index advances.
 //!
-//! An operand may have a dimension of length one, so Julia indexes it with `ifelse(moves, i, 1)`. Such an
-//! address is not affine: neither sweep is vectorised, and LLVM splits a loop on only a few conditions.
+//! An operand of a broadcast may have a dimension of length one, so Julia indexes it with `ifelse(moves, i, 1)`. Such
+//! an address is not affine, so neither sweep would be vectorised. LLVM's own unswitching handles only a few
+//! conditions, and runs after the reverse sweep has been planned. So the loop is cloned once, for the common case that
+//! all conditions hold:
+//!
+//! ```text
+//! loop:                                if moves_a && moves_b
+//!   j = select moves_a, i, 1               loop: load a[i]; load b[i]
+//!   k = select moves_b, i, 1     =>    else
+//!   load a[j]; load b[k]                   the original loop
+//! ```
+//!
+//! Only short innermost loops are cloned. The result is in loop-simplify and LCSSA form.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
@@ -15,17 +26,21 @@ use crate::{
 /// A longer loop spends too little of its time on addresses to be worth compiling twice.
 const LONGEST_LOOP: usize = 400;
 
-pub fn version_unit_steps(function: &mut Function, module: &Module) {
+pub fn unswitch_broadcasts(function: &mut Function, module: &Module) {
     let cfg = Cfg::new(function);
     let Some(loops) = Loops::find(&cfg) else { return };
     let mut excluded: EntitySet<Loop> = EntitySet::new();
-    loops.all.values().filter_map(|data| data.parent).for_each(|parent| _ = excluded.insert(parent));
-    // A value that leaves a loop through a phi is easily joined with its copy.
+    for parent in loops.all.values().filter_map(|data| data.parent) {
+        excluded.insert(parent);
+    }
+    // Exclude loops that are not in LCSSA form. A value must leave through a phi to be merged with its clone.
     for data in cfg.order.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]) {
         for (position, &arg) in data.args.iter().enumerate() {
             let used_in = if let Op::Phi(from) = &data.op { from[position] } else { data.block };
-            let home = loops.of_block[function.block_of(arg)];
-            home.filter(|_| loops.of_block[used_in] != home).into_iter().for_each(|id| _ = excluded.insert(id));
+            let own_loop = loops.of_block[function.block_of(arg)];
+            if let Some(id) = own_loop.filter(|_| loops.of_block[used_in] != own_loop) {
+                excluded.insert(id);
+            }
         }
     }
     let mut decided = FxHashMap::default();
@@ -38,7 +53,8 @@ pub fn version_unit_steps(function: &mut Function, module: &Module) {
     function.replace_values(&decided);
 }
 
-/// Whether the loop is short, calls nothing that would keep it scalar, and goes on only from its latch.
+/// Whether the loop is short, has no call that would prevent vectorisation, and exits only from its latch or by a
+/// throw.
 fn is_simple(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> bool {
     let data = &loops.all[id];
     let insts = || data.blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]);
@@ -69,7 +85,8 @@ fn moving_choices(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Ve
         seen.insert(value);
         match (&data.op, &data.args[..]) {
             (Op::Offset { .. } | Op::Binary(LLVMAdd | LLVMSub | LLVMMul | LLVMShl, _), args) => pending.extend(args),
-            // A condition that is not always used may be undefined, and must not be branched on.
+            // The select must run in every iteration. Otherwise its condition may be poison, and must not be branched
+            // on.
             (Op::Select(_), &[condition, then, otherwise])
                 if !is_inside(condition)
                     && is_inside(then) != is_inside(otherwise)
@@ -86,8 +103,8 @@ fn moving_choices(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Ve
     choices
 }
 
-/// Copies the loop, and enters the copy if all conditions are as `choices` has them. Gives the selections
-/// that this decides, each with what it selects.
+/// Clones the loop, and enters the clone if all conditions are as in `choices`. Gives the result of each select in the
+/// clone that this decides, with the value to replace it by.
 fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value, bool)]) -> Vec<(Value, Value)> {
     let data = &loops.all[id];
     let [test, usual_entry] = [(); 2].map(|()| builder.function.add_block());
@@ -119,7 +136,8 @@ fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value
     copies.filter(|data| matches!(data.op, Op::Select(_))).filter_map(decide).collect()
 }
 
-/// Later stages expect each exit of a loop to be its own, with a phi for each value that leaves.
+/// Gives an exit edge a block of its own with a phi for each value that leaves, as loop-simplify and LCSSA form
+/// require.
 fn leave_through_own_block(builder: &mut Builder, (from, to): (Block, Block), phis: &[Inst], values: &[Value]) {
     builder.block = builder.function.add_block();
     builder.function.retarget(from, to, builder.block);

@@ -1,4 +1,16 @@
-//! Writes that fill in a new object before anything can have read it, and so overwrite nothing.
+//! Finds the writes that initialise a new object. Nothing has read the object yet, so they overwrite nothing.
+//!
+//! [`Effects`](super::Effects) leaves these writes out. Otherwise filling in a new object would count as a write to all
+//! objects that share its node, and every earlier load from those would be taped.
+//!
+//! ```text
+//! a = load old         can be repeated, although `old` and `new` share a node
+//! new = allocate
+//! store a, new         an initialiser
+//! ```
+//!
+//! A forward scan keeps the set of objects that are allocated and not yet read. A load or a call that could read one of
+//! them empties the set. Stores are matched within one block, and calls of the copy helper across blocks.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
@@ -11,15 +23,16 @@ use crate::{
 #[derive(Default, Clone)]
 pub struct Initialisers {
     pub stores: FxHashSet<Inst>,
-    /// Calls of the copy loop, of which this holds for the floats. Broadcasting may copy each operand in
-    /// this way, and the copy then shares its node.
+    /// Calls of the copy helper that initialise the floats of a new object. Broadcasting has such a copy for each
+    /// operand that may alias the destination, and the copy shares the operand's node.
     pub copies: FxHashSet<Inst>,
 }
 
 impl Initialisers {
     pub fn find(program: &Program, function: &Function, cfg: &Cfg) -> Self {
         let mut found = Self::default();
-        // The objects whose floats are unread at the end of each block. A back edge brings none.
+        // The new objects whose floats are unread at the end of each block. The source of a back edge has not been
+        // visited yet, so no object is taken to be unread in a loop's header.
         let mut unread: SecondaryMap<Block, Vec<Value>> = SecondaryMap::new();
         for block in cfg.returning_blocks() {
             found.add_stores(function, block);
