@@ -2,15 +2,16 @@
 module EnzymeRSADTypesExt
 
 using ADTypes: ADTypes
-using EnzymeRS: EnzymeRS, ForwardMode, Mode, ReverseMode, refuse
+using EnzymeRS: ForwardMode, Mode, ReverseMode, Annotations, API
+using EnzymeRS.Errors: refuse
 
 struct AutoEnzymeRS{M <: Union{Nothing, ForwardMode, ReverseMode}} <: ADTypes.AbstractADType
     mode::M
 end
 
-function EnzymeRS.backend_for(mode::Union{Nothing, Mode})
+function API.backend_for(mode::Union{Nothing, Mode})
     mode isa Union{Nothing, ForwardMode} ||
-        mode isa ReverseMode && !EnzymeRS.is_holomorphic(mode) ||
+        mode isa ReverseMode && !Annotations.is_holomorphic(mode) ||
         refuse("Use `Forward` or `Reverse`.", "`AutoEnzymeRS` does not take the mode ", mode, ".")
     return AutoEnzymeRS(mode)
 end

@@ -4,9 +4,14 @@ module EnzymeRSChainRulesCoreExt
 using ChainRulesCore: AbstractThunk, AbstractZero, NoTangent, Tangent, ZeroTangent
 using ChainRulesCore: backing, frule, rrule, unthunk
 using EnzymeRS
-using EnzymeRS: Mixed, copy_floats, holds_floats, projected, refuse
-using EnzymeRS.EnzymeRules
+using EnzymeRS: Shadows, API
+using EnzymeRS.Errors: refuse
+using EnzymeRS.Layouts: holds_floats
+using EnzymeRS.Annotations: Mixed
 using EnzymeRS.EnzymeRules: by_lane, in_lane, result_adjoint
+using EnzymeRS.Shadows: copy_floats
+using EnzymeRS.Libraries: projected
+using EnzymeRS.EnzymeRules
 using LinearAlgebra
 
 "Arrays each of whose entries is stored once, or is zero. The shadow of any other is not its natural tangent."
@@ -52,9 +57,9 @@ function add_tangent!(dx::T, t) where {T}
             summary(dx),
             ".",
         )
-    result = ismutable(dx) ? dx : EnzymeRS.shallow_copy(dx)
+    result = ismutable(dx) ? dx : Shadows.shallow_copy(dx)
     for name in keys(parts)
-        EnzymeRS.raw_setfield!(result, Base.fieldindex(T, name), add_tangent!(getfield(dx, name), parts[name]))
+        Shadows.raw_setfield!(result, Base.fieldindex(T, name), add_tangent!(getfield(dx, name), parts[name]))
     end
     return result::T
 end
@@ -92,7 +97,7 @@ function lane_tangent(config::FwdConfig, x::Annotation, lane::Int)
     return holds_floats(typeof(x.val)) ? ZeroTangent() : NoTangent()
 end
 
-function EnzymeRS.imported_forward(
+function API.imported_forward(
     config::FwdConfig,
     f::Annotation,
     ::Type,
@@ -110,7 +115,7 @@ function EnzymeRS.imported_forward(
     return width(config) == 1 ? Duplicated(y, dys) : BatchDuplicated(y, dys)
 end
 
-function EnzymeRS.imported_augmented(
+function API.imported_augmented(
     config::RevConfig,
     f::Annotation,
     ::Type{RT},
@@ -124,7 +129,7 @@ function EnzymeRS.imported_augmented(
     return AugmentedReturn(copy_floats(y), dys, (pullback, dys))
 end
 
-function EnzymeRS.imported_reverse(
+function API.imported_reverse(
     config::RevConfig,
     f::Annotation,
     seed,

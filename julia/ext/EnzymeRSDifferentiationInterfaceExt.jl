@@ -7,6 +7,7 @@ module EnzymeRSDifferentiationInterfaceExt
 using ADTypes: ADTypes
 import DifferentiationInterface as DI
 using EnzymeRS
+using EnzymeRS: Layouts, Annotations, Shadows, Engine, API
 
 const Backend = Base.get_extension(EnzymeRS, :EnzymeRSADTypesExt).AutoEnzymeRS
 const Reversing = Backend{<:Union{Nothing, ReverseMode}}
@@ -18,14 +19,14 @@ DI.check_available(::Backend) = true
 DI.hvp_mode(::Reversing) = DI.ForwardOverReverse()
 
 function DI.pick_batchsize(::Backend, count::Integer)
-    return DI.BatchSizeSettings{DI.reasonable_batchsize(count, EnzymeRS.DEFAULT_WIDTH)}(count)
+    return DI.BatchSizeSettings{DI.reasonable_batchsize(count, API.DEFAULT_WIDTH)}(count)
 end
 
 "`mode` with the switches of the back end's."
 switched(mode::Mode, ::Backend{Nothing}) = mode
 
 function switched(mode::Mode, backend::Backend)
-    return set_check_nan(set_strong_zero(mode, backend.mode), EnzymeRS.check_nan(backend.mode))
+    return set_check_nan(set_strong_zero(mode, backend.mode), Annotations.check_nan(backend.mode))
 end
 
 constants(contexts::Tuple) = map(context -> Const(DI.unwrap(context)), contexts)
@@ -39,7 +40,7 @@ varied(x::Union{AbstractRange{<:Integer}, AbstractRange{<:AbstractFloat}}) = flo
 function shadow_like(x::T, t) where {T}
     x isa Number && return convert(T, t)
     x isa AbstractArray || return deepcopy(t)
-    return isbits(x) ? convert(T, t) : EnzymeRS.copy_entries!(make_zero(x), t)
+    return isbits(x) ? convert(T, t) : Shadows.copy_entries!(make_zero(x), t)
 end
 
 duplicated(x, (dx,)::Tuple{Any}) = Duplicated(x, dx)
@@ -91,12 +92,12 @@ end
 
 function collected(input::Annotation, returned, ty::Tuple)
     lanes = as_lanes(input isa Active ? returned : input.dval, ty)
-    return input isa EnzymeRS.Mixed ? map(getindex, lanes) : lanes
+    return input isa Annotations.Mixed ? map(getindex, lanes) : lanes
 end
 
 "Whether a result takes its seed by value. Where its type is not inferred, the seed's type tells."
 function is_seeded_by_value(::Type{Y}, seed) where {Y}
-    return isconcretetype(Y) ? !EnzymeRS.has_mutable_floats(Y) : isbits(seed)
+    return isconcretetype(Y) ? !Layouts.has_mutable_floats(Y) : isbits(seed)
 end
 
 function DI.value_and_pullback(
@@ -109,7 +110,7 @@ function DI.value_and_pullback(
 ) where {F, W, C}
     DI.check_prep(f, prep, backend, x, ty, contexts...)
     call = (Const(f), collecting(varied(x), ty), constants(contexts)...)
-    by_value = is_seeded_by_value(EnzymeRS.result_type(map(EnzymeRS.primal, call)), ty[1])
+    by_value = is_seeded_by_value(Engine.result_type(map(Annotations.primal, call)), ty[1])
     mode = ReverseSplitWidth(switched(ReverseSplitWithPrimal, backend), Val(W))
     forward, backward = autodiff_thunk(
         mode,
@@ -122,7 +123,7 @@ function DI.value_and_pullback(
         seeds = map(t -> shadow_like(varied(y), t), ty)
         backward(call..., W == 1 ? seeds[1] : seeds, tape)
     else
-        EnzymeRS.holds_floats(typeof(y)) && foreach(EnzymeRS.copy_entries!, as_lanes(shadows, ty), ty)
+        Layouts.holds_floats(typeof(y)) && foreach(Shadows.copy_entries!, as_lanes(shadows, ty), ty)
         backward(call..., tape)
     end
     return y, collected(call[2], derivatives[1], ty)

@@ -7,7 +7,8 @@ module EnzymeRSEnzymeCoreExt
 import EnzymeCore as EC
 import EnzymeCore.EnzymeRules as Rules
 using EnzymeRS
-import EnzymeRS: own
+using EnzymeRS: Overlays, Engine
+import EnzymeRS.Annotations: own
 
 "The counterpart in EnzymeCore of a value or a type of this package."
 theirs(x) = x
@@ -96,12 +97,12 @@ struct Translated{F}
 end
 
 # The return activity is passed by itself, because a tuple forgets which type it holds.
-@inline function EnzymeRS.applies(t::Translated, config, f, third::Third, args::Vararg{Any, N}) where {Third, N}
+@inline function Engine.applies(t::Translated, config, f, third::Third, args::Vararg{Any, N}) where {Third, N}
     return applicable(t.rule, theirs(config), theirs(f), theirs(third), rest(t, args)...)
 end
 
-function EnzymeRS.rule_signature(t::Translated, config, RT::Type, annotations::Vector{Any})
-    return EnzymeRS.rule_signature(t.rule, theirs(config), theirs(RT), Any[theirs(A) for A in annotations])
+function Engine.rule_signature(t::Translated, config, RT::Type, annotations::Vector{Any})
+    return Engine.rule_signature(t.rule, theirs(config), theirs(RT), Any[theirs(A) for A in annotations])
 end
 
 @inline function (t::Translated)(config, f, third::Third, args::Vararg{Any, N}; options...) where {Third, N}
@@ -174,16 +175,16 @@ function easy_rule(
     return EnzymeRules.easy_reverse(config, seed, tape, args)
 end
 
-EnzymeRS.other_rule(::typeof(EnzymeRules.forward)) = Translated(Rules.forward)
-EnzymeRS.other_rule(::typeof(EnzymeRules.augmented_primal)) = Translated(Rules.augmented_primal)
-EnzymeRS.other_rule(::typeof(EnzymeRules.inactive_type)) = Rules.inactive_type
-EnzymeRS.other_rule(::typeof(EnzymeRules.inactive_kwarg)) = Rules.inactive_kwarg
-EnzymeRS.reverse_of(::Translated{typeof(Rules.augmented_primal)}) = Translated(Rules.reverse)
+Engine.other_rule(::typeof(EnzymeRules.forward)) = Translated(Rules.forward)
+Engine.other_rule(::typeof(EnzymeRules.augmented_primal)) = Translated(Rules.augmented_primal)
+Engine.other_rule(::typeof(EnzymeRules.inactive_type)) = Rules.inactive_type
+Engine.other_rule(::typeof(EnzymeRules.inactive_kwarg)) = Rules.inactive_kwarg
+Engine.reverse_of(::Translated{typeof(Rules.augmented_primal)}) = Translated(Rules.reverse)
 
 const TABLES = (Rules.forward, Rules.augmented_primal, Rules.inactive, Rules.inactive_noinl, Rules.inactive_type)
 
-EnzymeRS.rule_family(::EnzymeRS.RuleFamily{Tuple{EC.Annotation, EC.Const, map(typeof, TABLES)...}}) = nothing
+Overlays.rule_family(::Overlays.RuleFamily{Tuple{EC.Annotation, EC.Const, map(typeof, TABLES)...}}) = nothing
 
-EnzymeRS.overlay(::typeof(EC.ignore_derivatives), x) = ignore_derivatives(x)
+Overlays.overlay(::typeof(EC.ignore_derivatives), x) = ignore_derivatives(x)
 
 end

@@ -1,7 +1,8 @@
 "The derivatives of SpecialFunctions, much of which is C or has cases for special values."
 module EnzymeRSSpecialFunctionsExt
 
-using EnzymeRS: EnzymeRS, refuse
+using EnzymeRS: Overlays
+using EnzymeRS.Errors: refuse
 using EnzymeRS.EnzymeRules: @easy_rule
 using SpecialFunctions
 
@@ -10,7 +11,7 @@ const Scalar = Union{Real64, ComplexF32, ComplexF64}
 const Parameter = Union{Scalar, Integer}
 
 for name in (:erf, :erfc, :erfcx, :erfinv, :erfcinv)
-    @eval EnzymeRS.math_name(::typeof($name), ::Real64) = $(Val(name))
+    @eval Overlays.math_name(::typeof($name), ::Real64) = $(Val(name))
 end
 
 "Stands for a partial derivative that has no closed form. It is evaluated only for an active argument."

@@ -13,8 +13,6 @@ if (VERSION.major, VERSION.minor) != (1, 12)
     )
 end
 
-using Random: MersenneTwister
-
 export EnzymeRSError
 export Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated
 export BatchDuplicated, BatchDuplicatedNoNeed, BatchMixedDuplicated, batch_size
@@ -31,87 +29,49 @@ export autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, tap
 export gradient, gradient!, jacobian, onehot, chunkedonehot
 export EnzymeRules, ignore_derivatives, within_autodiff, AutoEnzymeRS
 export hvp, hvp!, hvp_and_gradient!, hessian
+export set_elementwise, set_overlapping, set_tape_bytes
 export make_zero, make_zero!, remake_zero!
 # Written as an expression so that older Julias can parse this file and reach the message above.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
 eval(Expr(:public, :test_derivative, Symbol("@import_frule"), Symbol("@import_rrule")))
 eval(Expr(:public, :checkpointed, :set_tape_limit!, :tape_report, :set_launch_tape_bytes!))
+eval(Expr(:public, :run_passes, :run_passes!))
 
-include("errors.jl")
-include("shadows/kinds.jl")
-include("shadows/inline.jl")
-include("shadows/rewrite.jl")
-include("shadows/foreign.jl")
-include("shadows/walk.jl")
-include("shadows/floats.jl")
-include("shadows/check.jl")
-include("shadows/zero.jl")
-include("shadows/tables.jl")
-include("shadows/structure.jl")
-include("shadows/overlap.jl")
-include("api/annotations.jl")
-include("api/config.jl")
-include("api/modes.jl")
-include("api/ignored_options.jl")
-include("library.jl")
-include("passes.jl")
-include("rules/rules.jl")
-include("frontend/frontend.jl")
-include("runtime/reachable.jl")
-include("runtime/stack.jl")
-include("runtime/shared.jl")
-include("runtime/tape.jl")
-include("runtime/tape_size.jl")
-include("runtime/temporary.jl")
-include("runtime/seen_calls.jl")
-include("runtime/dynamic.jl")
-include("runtime/exceptions.jl")
-include("runtime/dispatch.jl")
-include("runtime/builtins.jl")
-include("runtime/primitives.jl")
-include("runtime/unknown_derivatives.jl")
-include("runtime/rules.jl")
-include("runtime/rule_results.jl")
-include("runtime/adapted_rules.jl")
-include("runtime/rule_choice.jl")
-include("runtime/recorded.jl")
-include("runtime/tasks.jl")
-include("sweeps/root.jl")
-include("sweeps/compile.jl")
-include("sweeps/shared_memory.jl")
-include("sweeps/call.jl")
-include("sweeps/generate.jl")
-include("sweeps/sweeps.jl")
-include("sweeps/split_forward.jl")
-include("runtime/turns.jl")
-include("runtime/constancy.jl")
-include("runtime/changes.jl")
-include("runtime/watched.jl")
-include("runtime/foreign_tasks.jl")
-include("runtime/caches.jl")
-include("runtime/nested_sweeps.jl")
-include("runtime/nested.jl")
-include("runtime/nested_rules.jl")
-include("checkpoints/checkpoints.jl")
-include("api/arguments.jl")
-include("api/autodiff.jl")
-include("api/holomorphic.jl")
-include("api/thunks.jl")
-include("api/split_forward.jl")
-include("api/split_reverse.jl")
-include("device/device.jl")
-include("api/gradient.jl")
-include("api/onehot.jl")
-include("api/jacobian.jl")
-include("api/jacobian_forward.jl")
-include("api/jacobian_reverse.jl")
-include("api/hessian.jl")
-include("api/mistakes.jl")
-include("api/code_derivative.jl")
-include("api/test_derivative/test_derivative.jl")
-include("api/ecosystem.jl")
-include("api/nested.jl")
-include("api/tape_report.jl")
-include("api/precompile.jl")
+# The layers. Each imports only from those before it, which `test/package/layers.jl` checks.
+include("errors/Errors.jl")
+include("compat/Compat.jl")
+include("layouts/Layouts.jl")
+include("annotations/Annotations.jl")
+include("rules/EnzymeRules.jl")
+include("shadows/Shadows.jl")
+include("native/Native.jl")
+include("overlays/Overlays.jl")
+include("frontend/Frontend.jl")
+include("engine/Engine.jl")
+include("checkpoints/Checkpoints.jl")
+include("device/Device.jl")
+include("api/API.jl")
+include("libraries/Libraries.jl")
+include("precompile.jl")
+
+using .Errors: EnzymeRSError
+using .Annotations: Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated, BatchDuplicated
+using .Annotations: BatchDuplicatedNoNeed, BatchMixedDuplicated, batch_size, Mode, ForwardMode, ReverseMode
+using .Annotations: ReverseModeSplit, Forward, ForwardWithPrimal, ForwardSplit, Reverse, ReverseWithPrimal
+using .Annotations: ReverseHolomorphic, ReverseHolomorphicWithPrimal, ReverseSplitNoPrimal, ReverseSplitWithPrimal
+using .Annotations: ReverseSplitWidth, ReverseSplitModified, WithPrimal, NoPrimal, needs_primal, set_strong_zero
+using .Annotations: clear_strong_zero, strong_zero, set_check_nan, clear_check_nan, set_runtime_activity
+using .Annotations: clear_runtime_activity, runtime_activity, set_err_if_func_written, clear_err_if_func_written
+using .Annotations: set_abi, DefaultABI, FFIABI, InlineABI, NonGenABI, tape_type, make_zero, ForwardError, Split
+using .Annotations: Combined
+using .Shadows: make_zero!, remake_zero!
+using .Native: run_passes, run_passes!
+using .Overlays: ignore_derivatives, within_autodiff
+using .Engine: set_tape_limit!
+using .Checkpoints: checkpointed
+using .Device: set_elementwise, set_overlapping, set_tape_bytes, set_launch_tape_bytes!
+using .API: autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, gradient, gradient!, jacobian
+using .API: onehot, chunkedonehot, AutoEnzymeRS, hvp, hvp!, hvp_and_gradient!, hessian, guess_activity
+using .API: code_derivative, test_derivative, @import_frule, @import_rrule, tape_report
 
 end

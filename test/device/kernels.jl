@@ -7,7 +7,7 @@ isdefined(Main, :Device) || Base.include(Main, joinpath(@__DIR__, "../support/de
 using Main.Device: AIR, AMDGCN, NVPTX, Case, DeviceVector, Launch, Trap, @external
 using Main.Device: case_module, cases, check_case, check_standalone, deferred, emulate, math, thread
 
-using EnzymeRS: DeviceTape
+using EnzymeRS.Device: DeviceTape
 
 const CASES = cases()
 

@@ -8,7 +8,8 @@ function docstrings(scope::Module)
     return Dict(binding.var => text(entry) for (binding, entry) in Docs.meta(scope))
 end
 
-const DOCSTRINGS = mergewith(*, docstrings(EnzymeRS), docstrings(EnzymeRules))
+const MODULES = filter(value -> value isa Module, getglobal.(Ref(EnzymeRS), names(EnzymeRS; all = true)))
+const DOCSTRINGS = mergewith(*, docstrings.(MODULES)...)
 const PUBLIC = union(names(EnzymeRS), names(EnzymeRules))
 
 mentions(text::AbstractString, name::Symbol) = occursin(Regex("(?<!\\w)\\Q$name\\E(?![\\w!])"), text)

@@ -4,7 +4,7 @@
 include("../support/manual.jl")
 
 # The errors of devices, of the passes and of loading the library are on their own pages.
-const FOLDERS = ("api", "checkpoints", "frontend", "rules", "runtime", "shadows", "sweeps")
+const FOLDERS = ("annotations", "api", "checkpoints", "engine", "frontend", "libraries", "overlays", "rules", "shadows")
 const DEVICE_EXTENSIONS = r"GPU|KernelAbstractions"
 
 files_in(folder::String) = [joinpath(directory, name) for (directory, _, names) in walkdir(folder) for name in names]

@@ -5,7 +5,8 @@ module Overlays
 
 using Random
 using Test
-using EnzymeRS: copy_elements!, ignore_derivatives, overlay
+using EnzymeRS: ignore_derivatives
+using EnzymeRS.Overlays: copy_elements!, overlay
 
 const SPECIAL = [0.0, -0.0, 1.0, -2.5, 5.0e-324, 1.0e300, Inf, -Inf, NaN]
 

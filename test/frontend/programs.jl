@@ -5,9 +5,9 @@ module Programs
 
 using Test
 using EnzymeRS
-using EnzymeRS: EnzymeRules, NativeCallee, overlay, original, protection, resolve_native
-using EnzymeRS: with_program
-using EnzymeRS.Frontend: verified_text
+using EnzymeRS: EnzymeRules
+using EnzymeRS.Overlays: overlay, original
+using EnzymeRS.Frontend: NativeCallee, protection, resolve_native, with_program, verified_text
 
 root(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
@@ -97,9 +97,9 @@ global level::Float64 = 1.0
 global counter::Int = 1
 
 @testset "global variables" begin
-    @test refers_to(emit(x -> x * level, Float64), EnzymeRS.read_global)
-    @test refers_to(emit(x -> (global level = x), Float64), EnzymeRS.write_global!)
-    @test !refers_to(emit(x -> x * counter, Float64), EnzymeRS.read_global)
+    @test refers_to(emit(x -> x * level, Float64), EnzymeRS.Overlays.read_global)
+    @test refers_to(emit(x -> (global level = x), Float64), EnzymeRS.Overlays.write_global!)
+    @test !refers_to(emit(x -> x * counter, Float64), EnzymeRS.Overlays.read_global)
 end
 
 ruled(x; scale = 2) = scale * x
@@ -109,7 +109,7 @@ EnzymeRules.augmented_primal(config, ::Const{typeof(hook)}, RT, x) = nothing
 silent(x) = x + 1
 EnzymeRules.inactive(::typeof(silent), args...) = nothing
 @noinline wrapped(x) = sin(x)
-EnzymeRS.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) + 0 * cos(x)
+EnzymeRS.Overlays.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) + 0 * cos(x)
 
 @testset "rules, inactive functions and overlays" begin
     world = Base.get_world_counter()
@@ -120,7 +120,7 @@ EnzymeRS.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) + 0 * cos
     @test protection(Tuple{typeof(wrapped), Float64}, world) === :overlay
     @test protection(Tuple{typeof(exp), Float32}, world) === :math
     @test occursin("\"enzymers_kind\"=\"rule ", emit(x -> map(ruled, (x, x)), Float64).text)
-    calls_rule(f, T) = any(object -> object isa EnzymeRS.RuleMarker, emit(f, T).objects)
+    calls_rule(f, T) = any(object -> object isa EnzymeRS.Overlays.RuleMarker, emit(f, T).objects)
     @test calls_rule(x -> ruled(x; scale = 3), Float64)
     @test !calls_rule(ruled, Float32)
     @test calls_rule(x -> 2 * hook(x), Float64)
@@ -190,9 +190,9 @@ outer(x) = 2 * middle(x)
 @test used_names(outer, 1.0) == (:sin,)
 @eval inner(x) = cos(x)
 @test used_names(outer, 1.0) == (:cos,)
-EnzymeRS.overlay(::typeof(inner), x::Float64) = tan(x)
+EnzymeRS.Overlays.overlay(::typeof(inner), x::Float64) = tan(x)
 @test used_names(outer, 1.0) == (:tan,)
-@eval EnzymeRS.overlay(::typeof(inner), x::Float64) = log(x)
+@eval EnzymeRS.Overlays.overlay(::typeof(inner), x::Float64) = log(x)
 @test used_names(outer, 1.0) == (:log,)
 EnzymeRules.inactive(::typeof(middle), x) = nothing
 @test used_names(outer, 1.0) == ()

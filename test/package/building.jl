@@ -20,7 +20,7 @@ cp "$LIBRARY" "$product"
 const SESSION = """
 using EnzymeRS
 try
-    EnzymeRS.library_function(:enzymers_differentiate)
+    EnzymeRS.Native.library_function(:enzymers_differentiate)
     print("the library works")
 catch failure
     showerror(stdout, failure::EnzymeRSError)
@@ -42,7 +42,7 @@ function start(machine::String, behaviour::String)
         "ENZYMERS_LIBRARY" => "",
         "JULIA_DEPOT_PATH" => join([machine; DEPOT_PATH], ':'),
         "PATH" => machine * ':' * ENV["PATH"],
-        "LIBRARY" => EnzymeRS.library_path(),
+        "LIBRARY" => EnzymeRS.Native.library_path(),
         "BEHAVIOUR" => behaviour,
     )
     log = tempname(machine)
@@ -89,9 +89,9 @@ end
 @testset "other sources have another library" begin
     root = mktempdir()
     for name in ("Cargo.toml", "Cargo.lock", "crates")
-        cp(joinpath(EnzymeRS.package_root(), name), joinpath(root, name))
+        cp(joinpath(EnzymeRS.Native.package_root(), name), joinpath(root, name))
     end
-    @test EnzymeRS.build_key(root) == EnzymeRS.build_key()
+    @test EnzymeRS.Native.build_key(root) == EnzymeRS.Native.build_key()
     open(println, joinpath(root, "crates", "enzymers-core", "src", "lib.rs"), "a")
-    @test EnzymeRS.build_key(root) != EnzymeRS.build_key()
+    @test EnzymeRS.Native.build_key(root) != EnzymeRS.Native.build_key()
 end

@@ -87,7 +87,7 @@ end
             """
     using Dependent, EnzymeRS_jll
     println("slope: ", Dependent.SLOPE)
-    println("same library: ", libenzymers_julia == EnzymeRS.library_path())
+    println("same library: ", libenzymers_julia == EnzymeRS.Native.library_path())
     """,
     )
     test_first_gradient(output, artifact)

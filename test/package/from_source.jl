@@ -10,7 +10,7 @@ Leaves the compiled dependencies of the checkout's build in `target`, as an inte
 That saves time and nothing else: cargo decides whether they serve, and builds the crates of EnzymeRS afresh.
 """
 function lend_dependencies(target::String)
-    release = dirname(EnzymeRS.library_path())
+    release = dirname(EnzymeRS.Native.library_path())
     isdir(joinpath(release, ".fingerprint")) || return
     run(pipeline(
         `tar -c --format=posix --exclude='*enzymers*' -f - -C $release .fingerprint build deps`,
@@ -27,7 +27,7 @@ end
 
 @testset "installing" begin
     installation, repository = Installation(), snapshot_repository()
-    space(kind) = EnzymeRS.scratch_path("$kind-$(EnzymeRS.build_key(repository))", installation.depot)
+    space(kind) = EnzymeRS.Native.scratch_path("$kind-$(EnzymeRS.Native.build_key(repository))", installation.depot)
     lend_dependencies(space("build"))
     skip_optimising_core(installation.depot)
 

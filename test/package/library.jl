@@ -1,7 +1,7 @@
 # Libraries that would not work are refused, with the reason.
 
 using EnzymeRS, Test
-using EnzymeRS: checked_dlopen, library_path
+using EnzymeRS.Native: checked_dlopen, library_path
 
 const FOLDER = mktempdir()
 const LIBRARY = read(library_path(), String)
@@ -24,7 +24,7 @@ end
 refusal_after(change::Pair) = refusal_of_bytes(replace(LIBRARY, change))
 
 @testset "a library for something else" begin
-    stamp = EnzymeRS.read_stamp(Vector{UInt8}(LIBRARY))
+    stamp = EnzymeRS.Native.read_stamp(Vector{UInt8}(LIBRARY))
     for (name, label) in ("version" => "EnzymeRS", "interface" => "interface", "julia" => "Julia", "llvm" => "LLVM")
         ours = stamp[name]
         other = replace(ours, isdigit => '9')

@@ -28,7 +28,7 @@ println(Stored.slope(x) ≈ [10, 4] .* x .+ reverse(x))
     directory = mktempdir()
     mkpath(joinpath(directory, "Stored", "src"))
     write(joinpath(directory, "Stored", "src", "Stored.jl"), SOURCE)
-    library = cp(EnzymeRS.library_path(), joinpath(directory, EnzymeRS.LIBRARY_FILE))
+    library = cp(EnzymeRS.Native.library_path(), joinpath(directory, EnzymeRS.Native.LIBRARY_FILE))
     separator = Sys.iswindows() ? ';' : ':'
     function julia(code::String, log::String)
         output, errors = IOBuffer(), IOBuffer()

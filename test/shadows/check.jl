@@ -1,7 +1,7 @@
 # The check that a shadow matches its primal.
 
 using EnzymeRS, Test, Main.Support
-using EnzymeRS: check_shadow
+using EnzymeRS.Shadows: check_shadow
 
 mutable struct Ring
     values::Vector{Float64}

@@ -2,7 +2,7 @@
 # Bounds checks: forced
 
 using Random, Test
-using EnzymeRS: has_inline_floats, has_mutable_floats, holds_floats, is_tree
+using EnzymeRS.Layouts: has_inline_floats, has_mutable_floats, holds_floats, is_tree
 
 struct IntList
     value::Int

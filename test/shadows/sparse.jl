@@ -8,9 +8,9 @@ using EnzymeRS, SparseArrays, Test, Main.Support
             (sparse([2.0 0.0]), sparse([0.0 1.0])),
             (sparse([2.0 0.0]), spzeros(1, 2)),
         )
-        @test occursin("stores other entries", refusal(() -> EnzymeRS.check_shadow(x, dx)))
-        EnzymeRS.check_shadow(x, copy(x))
-        shadow = EnzymeRS.copy_entries!(make_zero(x), fill(5.0, size(x)))
+        @test occursin("stores other entries", refusal(() -> EnzymeRS.Shadows.check_shadow(x, dx)))
+        EnzymeRS.Shadows.check_shadow(x, copy(x))
+        shadow = EnzymeRS.Shadows.copy_entries!(make_zero(x), fill(5.0, size(x)))
         @test nonzeros(shadow) == [5.0] && vec(x) == [2.0, 0.0]
     end
 end

@@ -1,7 +1,7 @@
 # Making shadows, and setting them to zero.
 
 using EnzymeRS, Test, Main.Support
-using EnzymeRS: rebox, restore_structure!, save_structure, zero_shadow
+using EnzymeRS.Shadows: rebox, restore_structure!, save_structure, zero_shadow
 
 mutable struct Node
     const label::Symbol

@@ -30,7 +30,7 @@ end
 end
 
 function with_little_stack(f)
-    EnzymeRS.is_stack_low() && return Base.inferencebarrier(f)()
+    EnzymeRS.Compat.is_stack_low() && return Base.inferencebarrier(f)()
     return Base.inferencebarrier(identity)(with_little_stack(f))
 end
 

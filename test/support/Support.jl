@@ -40,6 +40,7 @@ end
 
 include("finite_differences.jl")
 include("check_gradient.jl")
+include("globals.jl")
 include("matrices.jl")
 include("check_hessian.jl")
 

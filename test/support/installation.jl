@@ -64,9 +64,9 @@ using EnzymeRS
 import Libdl
 rosenbrock(x) = (1 - x[1])^2 + 100 * (x[2] - x[1]^2)^2
 println("gradient: ", gradient(Reverse, rosenbrock, [1.0, 2.0]))
-println("library: ", Libdl.dlpath(EnzymeRS.LIBRARY_HANDLE[]))
+println("library: ", Libdl.dlpath(EnzymeRS.Native.LIBRARY_HANDLE[]))
 println("copies of LLVM: ", count(startswith("libLLVM") ∘ basename, Libdl.dllist()))
-println("workload ran: ", !EnzymeRS.IMAGE_AWAITS_LIBRARY[])
+println("workload ran: ", !EnzymeRS.Native.IMAGE_AWAITS_LIBRARY[])
 """
 
 "Tests the output of `FIRST_GRADIENT`, where the library should be in `folder`."

@@ -6,30 +6,30 @@ const RAW_MEMORY = Refusal(
     "Write it with broadcasting or KernelAbstractions, or give it a rule.",
 )
 
-function EnzymeRS.overlay(::Union{typeof(getindex), typeof(copy)}, ::DataRef)
+function Overlays.overlay(::Union{typeof(getindex), typeof(copy)}, ::DataRef)
     return Base.inferencebarrier(RAW_MEMORY)()
 end
 
 # The reverse sweep may still need the memory, which the collector frees afterwards.
-EnzymeRS.overlay(::typeof(GPUArrays.unsafe_free!), ::AbstractGPUArray) = nothing
+Overlays.overlay(::typeof(GPUArrays.unsafe_free!), ::AbstractGPUArray) = nothing
 
 EnzymeRules.inactive(::typeof(get_backend), ::AbstractGPUArray) = nothing
 EnzymeRules.inactive(::typeof(Base.dataids), ::AbstractGPUArray) = nothing
 EnzymeRules.inactive(::typeof(Base.mightalias), ::AbstractGPUArray, ::AbstractGPUArray) = nothing
 EnzymeRules.inactive(::typeof(GPUArrays.assertscalar), _) = nothing
 
-function EnzymeRS.overlay(::Type{A}, ::UndefInitializer, dims::Dims{N}) where {N, T, A <: AbstractGPUArray{T, N}}
+function Overlays.overlay(::Type{A}, ::UndefInitializer, dims::Dims{N}) where {N, T, A <: AbstractGPUArray{T, N}}
     return call_primitive(Val(:allocate), A, dims)::Base.promote_op(A, UndefInitializer, Dims{N})
 end
 
 (::Primitive{:allocate})(A::Type, dims::Dims) = A(undef, dims)
 
-function EnzymeRS.primitive_call(allocate::Primitive{:allocate}, site, tape, operands)
+function Engine.primitive_call(allocate::Primitive{:allocate}, site, tape, operands)
     y = allocate(operands[2], operands[3])
     return Core.svec(y, Any[make_zero(y) for _ in operands.lanes]...)
 end
 
-function EnzymeRS.overlay(
+function Overlays.overlay(
     derive::typeof(GPUArrays.derive),
     ::Type{T},
     x::AbstractGPUArray,
@@ -45,11 +45,11 @@ end
 "The types of the floats in a `T`, or `nothing` for each other primitive."
 function float_types(T::Type)
     return isprimitivetype(T) ?
-        Any[T <: EnzymeRS.Float ? T : nothing] :
+        Any[T <: Layouts.Float ? T : nothing] :
         mapreduce(float_types, union, fieldtypes(T); init = Any[])
 end
 
-function EnzymeRS.primitive_call(derive::Primitive{:derive}, site, tape, operands)
+function Engine.primitive_call(derive::Primitive{:derive}, site, tape, operands)
     T, E = operands[2], eltype(operands[3])
     T === E ||
         length(union(float_types(T), float_types(E))) == 1 ||
@@ -62,13 +62,13 @@ function EnzymeRS.primitive_call(derive::Primitive{:derive}, site, tape, operand
             T,
             ".",
         )
-    return EnzymeRS.each_operand(boxes -> derive(T, boxes[3], operands[4], operands[5]), operands)
+    return Engine.each_operand(boxes -> derive(T, boxes[3], operands[4], operands[5]), operands)
 end
 
 const Dense{T} = Union{AbstractGPUArray{T}, Array{T}}
 
 for (Target, Source) in ((:AbstractGPUArray, :Dense), (:Array, :AbstractGPUArray))
-    @eval function EnzymeRS.overlay(
+    @eval function Overlays.overlay(
         ::typeof(copyto!),
         target::$Target{T},
         to::Integer,
@@ -83,18 +83,18 @@ end
 
 (::Primitive{:copy_range})(args...) = (copyto!(args...); nothing)
 
-function EnzymeRS.primitive_call(copy_range::Primitive{:copy_range}, site, tape, operands)
+function Engine.primitive_call(copy_range::Primitive{:copy_range}, site, tape, operands)
     to, from, count = operands[3], operands[5], operands[6]
     copy_range(operands[2], to, operands[4], from, count)
     for (number, lane) in enumerate(operands.lanes)
         holds_floats(eltype(operands[2])) && count > 0 || break
-        if EnzymeRS.holds_adjoints(EnzymeRS.levels_of(site), number)
+        if Annotations.holds_adjoints(Annotations.levels_of(site), number)
             push!(tape.pullbacks, CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)))
         else
             copy_range(lane[2], to, lane[4], from, count)
         end
     end
-    return EnzymeRS.constant_result(site, tape, nothing)
+    return Engine.constant_result(site, tape, nothing)
 end
 
 "A range of elements that stays the same if the array is resized."
@@ -109,8 +109,8 @@ end
 # The ranges may overlap, so the target is cleared first.
 function ((; target, source)::CopyPullback)(::Tape)
     adjoints = copyto!(similar(source), target)
-    EnzymeRS.clear_part!(target)
-    source .= EnzymeRS.add_inline.(source, adjoints)
+    Shadows.clear_part!(target)
+    source .= Engine.add_inline.(source, adjoints)
     return nothing
 end
 
@@ -120,7 +120,7 @@ end
 end
 
 # A back end may set the bytes directly.
-function EnzymeRS.overlay(::typeof(fill!), x::AbstractGPUArray{T}, value) where {T}
+function Overlays.overlay(::typeof(fill!), x::AbstractGPUArray{T}, value) where {T}
     isempty(x) || fill_elements!(get_backend(x))(x, convert(T, value); ndrange = length(x))
     return x
 end
@@ -128,9 +128,9 @@ end
 # Storing a constant first ends the derivatives of the old values.
 const Sampler = Union{typeof(Random.rand!), typeof(Random.randn!)}
 
-EnzymeRS.overlay(f::Sampler, x::AbstractGPUArray) = (call_inactive(f, fill!(x, zero(eltype(x)))); x)
+Overlays.overlay(f::Sampler, x::AbstractGPUArray) = (call_inactive(f, fill!(x, zero(eltype(x)))); x)
 
-function EnzymeRS.overlay(f::Sampler, rng::Random.AbstractRNG, x::AbstractGPUArray)
+function Overlays.overlay(f::Sampler, rng::Random.AbstractRNG, x::AbstractGPUArray)
     call_inactive(f, rng, fill!(x, zero(eltype(x))))
     return x
 end

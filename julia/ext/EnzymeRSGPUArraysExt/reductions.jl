@@ -56,11 +56,11 @@ function reduce_by_tree!(f::F, op::Op, result::AnyGPUArray, source, init) where 
     return result
 end
 
-function EnzymeRS.overlay(::typeof(GPUArrays.mapreducedim!), f, op, result::AnyGPUArray, source)
+function Overlays.overlay(::typeof(GPUArrays.mapreducedim!), f, op, result::AnyGPUArray, source)
     return reduce_by_tree!(f, op, result, source, nothing)
 end
 
-function EnzymeRS.overlay(
+function Overlays.overlay(
     ::typeof(Core.kwcall),
     options::NamedTuple{(:init,)},
     ::typeof(GPUArrays.mapreducedim!),

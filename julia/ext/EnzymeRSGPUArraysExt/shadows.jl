@@ -5,7 +5,7 @@ buffer_of(x::AbstractGPUArray) = GPUArrays.storage(x).rc
 
 "An array with the size and the offset of `x`, in the buffer of `owner`."
 function in_buffer(x::T, owner::AbstractGPUArray)::T where {T <: AbstractGPUArray}
-    y = EnzymeRS.shallow_copy(x)::T
+    y = Shadows.shallow_copy(x)::T
     setfield!(y, findfirst(F -> F <: DataRef, fieldtypes(T)), copy(GPUArrays.storage(owner)))
     return finalizer(GPUArrays.unsafe_free!, y)
 end
@@ -17,31 +17,31 @@ function copied_buffer(x::AbstractGPUArray)
     return copyto!(buffer, in_buffer(buffer, x))
 end
 
-EnzymeRS.outline(::Type{<:AbstractGPUArray}) = EnzymeRS.FOREIGN
+Shadows.outline(::Type{<:AbstractGPUArray}) = Shadows.FOREIGN
 
-function EnzymeRS.foreign_copy(x::AbstractGPUArray, seen::IdDict{Any, Any}, zeroes::Bool)
+function Shadows.foreign_copy(x::AbstractGPUArray, seen::IdDict{Any, Any}, zeroes::Bool)
     zeroes && !holds_floats(eltype(x)) && return x
     owner = get!(() -> zeroes ? fill!(new_buffer(x), 0) : copied_buffer(x), seen, buffer_of(x))
     return in_buffer(x, owner)
 end
 
-function EnzymeRS.walk_object(visitor::EnzymeRS.Visitor, x::T, dx::T, _) where {T <: AbstractGPUArray}
-    holds_floats(eltype(T)) && EnzymeRS.visit(visitor, x, dx)
+function Shadows.walk_object(visitor::Shadows.Visitor, x::T, dx::T, _) where {T <: AbstractGPUArray}
+    holds_floats(eltype(T)) && Shadows.visit(visitor, x, dx)
     return nothing
 end
 
-function EnzymeRS.check_part(x::AbstractGPUArray, dx)
-    EnzymeRS.require_same("size", x, size(x), size(dx))
-    return EnzymeRS.shares_memory(x, dx) && EnzymeRS.refuse_shared(typeof(x))
+function Shadows.check_part(x::AbstractGPUArray, dx)
+    Shadows.require_same("size", x, size(x), size(dx))
+    return Shadows.shares_memory(x, dx) && Shadows.refuse_shared(typeof(x))
 end
 
-function EnzymeRS.clear_part!(dx::Union{AbstractGPUArray, SubArray{<:Any, <:Any, <:AbstractGPUArray}})
-    dx .= EnzymeRS.zero_inline.(dx)
+function Shadows.clear_part!(dx::Union{AbstractGPUArray, SubArray{<:Any, <:Any, <:AbstractGPUArray}})
+    dx .= Shadows.zero_inline.(dx)
     return false
 end
 
 # `Base.mightalias` may ask for addresses, which a freed or an empty array does not have.
-function EnzymeRS.shares_memory(a::AbstractGPUArray, b::AbstractGPUArray)
+function Shadows.shares_memory(a::AbstractGPUArray, b::AbstractGPUArray)
     return a === b || buffer_of(a) === buffer_of(b) && !isempty(a) && !isempty(b) && overlaps(a, b)
 end
 
@@ -50,33 +50,33 @@ function overlaps(a::AbstractGPUArray, b::AbstractGPUArray)
     return -sizeof(b) < distance < sizeof(a)
 end
 
-EnzymeRS.memory_keys(x::AbstractGPUArray) = (objectid(buffer_of(x)),)
-EnzymeRS.save_object!(::EnzymeRS.SavedObjects, ::AbstractGPUArray) = nothing
-EnzymeRS.saved_contents(x::AbstractGPUArray) = copy(x)
-EnzymeRS.is_unchanged(x::AbstractGPUArray, before) = isequal(x, before)
+Shadows.memory_keys(x::AbstractGPUArray) = (objectid(buffer_of(x)),)
+Shadows.save_object!(::Shadows.SavedObjects, ::AbstractGPUArray) = nothing
+Shadows.saved_contents(x::AbstractGPUArray) = copy(x)
+Shadows.is_unchanged(x::AbstractGPUArray, before) = isequal(x, before)
 
 # The state of `checkpointed`.
-EnzymeRS.push_children!(::Vector{Any}, ::AbstractGPUArray) = nothing
-EnzymeRS.has_links(::AbstractGPUArray) = false
-EnzymeRS.copy_contents!(x::AbstractGPUArray, saved::AbstractGPUArray) = copyto!(x, saved)
-EnzymeRS.hash_contents!(pending::Vector{Any}, x::AbstractGPUArray) = EnzymeRS.hash_contents!(pending, Array(x))
+Shadows.push_children!(::Vector{Any}, ::AbstractGPUArray) = nothing
+Checkpoints.has_links(::AbstractGPUArray) = false
+Shadows.copy_contents!(x::AbstractGPUArray, saved::AbstractGPUArray) = copyto!(x, saved)
+Checkpoints.hash_contents!(pending::Vector{Any}, x::AbstractGPUArray) = Checkpoints.hash_contents!(pending, Array(x))
 
-function EnzymeRS.move_floats!(target::AbstractGPUArray, source::AbstractGPUArray)
-    target .= EnzymeRS.add_inline.(target, source)
-    return EnzymeRS.clear_part!(source)
+function Shadows.move_floats!(target::AbstractGPUArray, source::AbstractGPUArray)
+    target .= Engine.add_inline.(target, source)
+    return Shadows.clear_part!(source)
 end
 
 # A back end that emulates a device keeps elements as untyped bytes, which would have no derivative.
 struct ToArrays end
 
 Adapt.adapt_storage(::ToArrays, x::AbstractDeviceArray) = unsafe_wrap(Array, pointer(x), size(x))
-EnzymeRS.in_host_memory(call::Tuple) = Adapt.adapt(ToArrays(), call)
+Shadows.in_host_memory(call::Tuple) = Adapt.adapt(ToArrays(), call)
 
 const HIDDEN_ARRAY = Refusal(
     "A kernel uses a device array that `Adapt.adapt` does not find in its arguments.",
     "Pass the array as an argument, or define `Adapt.adapt_structure` for what holds it.",
 )
 
-function EnzymeRS.overlay(::typeof(Base.unsafe_convert), ::Type{<:Ptr}, ::AbstractDeviceArray)
+function Overlays.overlay(::typeof(Base.unsafe_convert), ::Type{<:Ptr}, ::AbstractDeviceArray)
     return Base.inferencebarrier(HIDDEN_ARRAY)()
 end

@@ -3,7 +3,9 @@ module EnzymeRSGPUCompilerExt
 
 using Core: CodeInstance, MethodInstance
 using EnzymeRS
-using EnzymeRS: DeviceCall, DevicePlan, Frontend, KernelMode, refuse
+using EnzymeRS: Layouts, Annotations, Native, Overlays, Engine, Device, Frontend
+using EnzymeRS.Errors: refuse
+using EnzymeRS.Device: DeviceCall, DevicePlan, KernelMode
 using GPUCompiler: GPUCompiler, CompilerConfig, CompilerJob, LLVM
 
 include("deferral.jl")
@@ -17,16 +19,16 @@ function EnzymeRS.tape_type(
     ::Type{RA},
     args::Type...,
 ) where {FA, RA <: Annotation}
-    Call, full_mode = Tuple{FA, args...}, EnzymeRS.kernel_mode(mode)
-    EnzymeRS.check_annotations(EnzymeRS.host_mode(mode), RA, Call)
-    primals = Tuple{map(EnzymeRS.operand_type, fieldtypes(Call))...}
+    Call, full_mode = Tuple{FA, args...}, Device.kernel_mode(mode)
+    Annotations.check_annotations(Device.host_mode(mode), RA, Call)
+    primals = Tuple{map(Frontend.operand_type, fieldtypes(Call))...}
     interp = GPUCompiler.get_interpreter(job)
-    R = Base.infer_return_type(EnzymeRS.call_first, Tuple{primals}; job.world, interp)
+    R = Base.infer_return_type(Engine.call_first, Tuple{primals}; job.world, interp)
     request = DeviceCall{:augmented, typeof(full_mode), RA, Call, R}
     bound = GPUCompiler.JuliaContext() do _
         return compile_derivative(request, job.config, job.world).bound
     end
-    return EnzymeRS.device_tape_type(full_mode, bound)
+    return Device.device_tape_type(full_mode, bound)
 end
 
 function EnzymeRS.run_passes!(

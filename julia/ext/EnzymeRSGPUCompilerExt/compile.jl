@@ -59,11 +59,11 @@ function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
         toplevel = false,
         only_entry = false,
     )
-    root = GPUCompiler.methodinstance(EnzymeRS.root_type(plan), Tuple{EnzymeRS.parameter_types(plan)...}, world)
+    root = GPUCompiler.methodinstance(Device.root_type(plan), Tuple{Device.parameter_types(plan)...}, world)
     job, gv_to_value = CompilerJob(root, config, world), Dict{String, Ptr{Cvoid}}()
     mod, root_name = emit_with_rules(job, gv_to_value)
     name = "enzymers_derivative_$(Threads.atomic_add!(DERIVATIVES, 1))"
-    bound, _ = EnzymeRS.differentiate_for_device(call, EnzymeRS.module_handle(mod), root_name, name)
+    bound, _ = Device.differentiate_for_device(call, Native.module_handle(mod), root_name, name)
     report_traps!(job, mod)
     return (; mod, entry = LLVM.functions(mod)[name], gv_to_value, bound)
 end

@@ -19,7 +19,7 @@ end
 
 const DerivativeJob = CompilerJob{DerivativeTarget, DerivativeParams}
 
-EnzymeRS.has_device_compiler(::Nothing) = true
+Device.has_device_compiler(::Nothing) = true
 
 # GPUCompiler gives Julia's JIT a marker that returns its argument, but a package image must bring
 # its own. Julia renames a second definition, so others only declare it.
@@ -54,7 +54,7 @@ function register(call::DataType)::Int
     return id
 end
 
-@generated function EnzymeRS.device_address(request::DeviceCall)
+@generated function Device.device_address(request::DeviceCall)
     code = (address_code(register(request)), "address")
     return Expr(:block, Expr(:meta, :inline), :(Base.llvmcall($code, Ptr{Cvoid}, Tuple{})))
 end

@@ -50,7 +50,7 @@ function emit_with_rules(job::CompilerJob, gv_to_value::Dict{String, Ptr{Cvoid}}
     name = LLVM.name(meta.entry)
     visit_callees!(emitted, meta.compiled[job.source].ci, MethodInstance[], IdSet{Any}())
     for (replaced, signature) in unique(emitted.overlays)
-        source = GPUCompiler.methodinstance(typeof(EnzymeRS.overlay), signature, job.world)
+        source = GPUCompiler.methodinstance(typeof(Overlays.overlay), signature, job.world)
         other, replacement = emit_with_rules(CompilerJob(job; source), gv_to_value)
         LLVM.link!(mod, other)
         replace_function!(LLVM.functions(mod)[replaced], LLVM.functions(mod)[replacement])
@@ -70,7 +70,7 @@ end
 
 function visit_callees!(emitted::Emitted, code::CodeInstance, callers::Vector{MethodInstance}, seen::IdSet{Any})
     own = Core.Compiler.get_ci_mi(code)
-    is_original = own.specTypes <: Tuple{typeof(EnzymeRS.original), Vararg}
+    is_original = own.specTypes <: Tuple{typeof(Overlays.original), Vararg}
     push!(callers, own)
     for edge in code.edges
         (edge isa Union{CodeInstance, MethodInstance} && !(edge in seen)) || continue
@@ -94,7 +94,7 @@ function check_inactive_types(
     frames::Vector{String},
     seen::IdSet{Any} = IdSet{Any}(),
 )
-    (T isa DataType && isconcretetype(T) && EnzymeRS.holds_floats(T) && !(T in seen)) || return nothing
+    (T isa DataType && isconcretetype(T) && Layouts.holds_floats(T) && !(T in seen)) || return nothing
     push!(seen, T)
     if Frontend.is_inactive_type(inference, T)
         hint = "Create it outside the differentiated function, and pass it as `Const`."
@@ -135,7 +135,7 @@ function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vect
     kind in (:none, :undecided) && return false
     functions = functions_of(emitted, instance)
     is_inlined = method in emitted.inlined || isempty(functions) && !Core.Compiler.is_declared_noinline(method)
-    has_floats = any(EnzymeRS.holds_floats, signature.parameters)
+    has_floats = any(Layouts.holds_floats, signature.parameters)
     function fail(what::String, hint::String)
         frames = [frame(instance); map(frame, reverse(callers[2:end]))]
         throw(EnzymeRSError("`$(method.name)` $what"; hint, frames))
@@ -150,7 +150,7 @@ function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vect
     elseif kind === :overlay
         return apply_overlay!(emitted, instance, functions, is_inlined, fail)
     elseif kind === :math
-        name = Base.infer_return_type(EnzymeRS.math_name, signature; world).parameters[1]
+        name = Base.infer_return_type(Overlays.math_name, signature; world).parameters[1]
         foreach(f -> mark!(f, "enzyme_math", String(name)), functions)
     else
         foreach(f -> mark!(f, "enzyme_inactive"), functions)
@@ -170,7 +170,7 @@ end
 "Turns `cut` and `graft` into the markers that the core knows."
 function apply_marker!(functions::Vector{LLVM.Function}, signature::DataType)::Bool
     F = signature.parameters[1]
-    F === typeof(EnzymeRS.original) && return false
+    F === typeof(Overlays.original) && return false
     for f in functions
         empty!(f)
         LLVM.linkage!(f, LLVM.API.LLVMExternalLinkage)
@@ -190,11 +190,11 @@ function apply_overlay!(
     if signature.parameters[1] === typeof(ignore_derivatives)
         T = signature.parameters[2]
         isbitstype(T) ||
-            !EnzymeRS.holds_floats(T) ||
+            !Layouts.holds_floats(T) ||
             fail("is given a mutable value, which a device cannot detach.", "Apply it to the elements.")
         return true
     end
-    is_essential = table_method(EnzymeRS.essential_overlay, signature, emitted.job.world) !== nothing
+    is_essential = table_method(Overlays.essential_overlay, signature, emitted.job.world) !== nothing
     if is_inlined
         is_essential &&
             fail(

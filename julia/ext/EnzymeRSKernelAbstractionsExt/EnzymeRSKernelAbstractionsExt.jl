@@ -5,8 +5,13 @@ back end is plain Julia with tasks, and needs no rule.
 module EnzymeRSKernelAbstractionsExt
 
 using EnzymeRS
-using EnzymeRS: BoxedSite, Config, Float, Job, Operands, Primitive, Tape, Visitor
-using EnzymeRS: call_primitive, has_inline_floats, holds_floats, refuse, wrap_type, unwrap_type
+using EnzymeRS: Annotations, Shadows, Overlays, Engine, Device, API
+using EnzymeRS.Errors: refuse
+using EnzymeRS.Layouts: Float, has_inline_floats, holds_floats
+using EnzymeRS.Annotations: Config, wrap_type, unwrap_type
+using EnzymeRS.Shadows: Visitor
+using EnzymeRS.Overlays: Primitive, call_primitive
+using EnzymeRS.Engine: BoxedSite, Job, Operands, Tape
 using KernelAbstractions: KernelAbstractions, Backend, GPU, Kernel, @atomic
 
 include("work_items.jl")
@@ -15,7 +20,7 @@ include("launch.jl")
 
 EnzymeRules.inactive(::typeof(KernelAbstractions.synchronize), ::Backend) = nothing
 
-function EnzymeRS.overlay(::typeof(KernelAbstractions.copyto!), ::GPU, target, source)
+function Overlays.overlay(::typeof(KernelAbstractions.copyto!), ::GPU, target, source)
     return copyto!(target, source)
 end
 

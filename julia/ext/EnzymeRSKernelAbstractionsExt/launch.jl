@@ -5,12 +5,12 @@
 "The function of a kernel and its arguments, as one value that the back end adapts as a whole."
 call_of(kernel::Kernel, args::Tuple) = (kernel.f, args...)
 
-function EnzymeRS.overlay(kernel::Kernel{<:GPU}, args...)
-    return EnzymeRS.overlay(Core.kwcall, (;), kernel, args...)
+function Overlays.overlay(kernel::Kernel{<:GPU}, args...)
+    return Overlays.overlay(Core.kwcall, (;), kernel, args...)
 end
 
-function EnzymeRS.overlay(::typeof(Core.kwcall), options::NamedTuple, kernel::Kernel{<:GPU}, args...)
-    call = call_of(kernel, EnzymeRS.gather(args...))
+function Overlays.overlay(::typeof(Core.kwcall), options::NamedTuple, kernel::Kernel{<:GPU}, args...)
+    call = call_of(kernel, API.gather(args...))
     return call_primitive(Val(:launch), similar(kernel, nothing), options, call)::Nothing
 end
 
@@ -19,13 +19,11 @@ function (::Primitive{:launch})(kernel::Kernel, options::NamedTuple, call::Tuple
     return nothing
 end
 
-processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ?
-    OnDevice{EnzymeRS.LAUNCH_TAPE_BYTES[]}() :
-    OnHost()
+processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ? OnDevice{Device.LAUNCH_TAPE_BYTES[]}() : OnHost()
 
-function EnzymeRS.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape::Tape, operands::Operands)
+function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape::Tape, operands::Operands)
     kernel, options, call = operands[2], operands[3], operands[4]
-    (site.mode === :error || EnzymeRS.is_nested(site.config)) &&
+    (site.mode === :error || Annotations.is_nested(site.config)) &&
         refuse(
             site,
             "Run the kernel on the `CPU` back end.",
@@ -35,11 +33,11 @@ function EnzymeRS.primitive_call(launch::Primitive{:launch}, site::BoxedSite, ta
         shadows = Tuple(Any[lane[4] for lane in operands.lanes])
         similar(kernel, Pushforward(processor(kernel), site.config))(call, shadows; options...)
     else
-        saved = EnzymeRS.copy_floats(call)
+        saved = Shadows.copy_floats(call)
         launch(kernel, options, call)
         push!(tape.pullbacks, LaunchPullback(site, kernel, options, saved, Any[lane[4] for lane in operands.lanes]))
     end
-    return EnzymeRS.constant_result(site, tape, nothing)
+    return Engine.constant_result(site, tape, nothing)
 end
 
 struct LaunchPullback

@@ -14,13 +14,13 @@ end
 
 Base.@nospecializeinfer function add_places!(scalars::Scalars, @nospecialize(x))
     # A closure would capture a copy of a box.
-    start = EnzymeRS.address(x)
-    return EnzymeRS.each_float((offset, T) -> push!(scalars.places, Ptr{T}(start + offset)), x)
+    start = Shadows.address(x)
+    return Shadows.each_float((offset, T) -> push!(scalars.places, Ptr{T}(start + offset)), x)
 end
 
-EnzymeRS.visit_box(scalars::Scalars, @nospecialize(box)) = add_places!(scalars, box)
+Shadows.visit_box(scalars::Scalars, @nospecialize(box)) = add_places!(scalars, box)
 
-function EnzymeRS.visit(scalars::Scalars, _, dx)
+function Shadows.visit(scalars::Scalars, _, dx)
     ismutable(dx) && !(dx isa AbstractArray) && add_places!(scalars, dx)
     return true
 end
@@ -28,7 +28,7 @@ end
 "Calls `launch(table)`, and adds the sum of each column to the float in `shadows` that it stands for."
 function with_numbered_scalars(launch::F, site::BoxedSite, backend::Backend, shadows::Vector{Any}) where {F}
     scalars = Scalars(Ptr[])
-    EnzymeRS.walk(scalars, shadows)
+    Shadows.walk(scalars, shadows)
     places = unique!(scalars.places)
     isempty(places) && return launch(nothing)
     T = mapreduce(eltype, promote_type, places; init = Float32)

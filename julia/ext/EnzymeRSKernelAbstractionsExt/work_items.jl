@@ -32,8 +32,8 @@ function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple)
 end
 
 function (kernel::Pushforward{OnHost})(context, call::Tuple, shadows::Tuple)
-    values, lanes = EnzymeRS.in_host_memory(call), map(EnzymeRS.in_host_memory, shadows)
-    EnzymeRS.forward_sweep(kernel.config, Val(false), (run_call, context, values), (nothing, nothing, lanes))
+    values, lanes = Shadows.in_host_memory(call), map(Shadows.in_host_memory, shadows)
+    Engine.forward_sweep(kernel.config, Val(false), (run_call, context, values), (nothing, nothing, lanes))
     return nothing
 end
 
@@ -55,13 +55,13 @@ function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table)
 end
 
 function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table) where {C}
-    values, lanes = EnzymeRS.in_host_memory(call), map(EnzymeRS.in_host_memory, shadows)
+    values, lanes = Shadows.in_host_memory(call), map(Shadows.in_host_memory, shadows)
     # Work groups run side by side, as tasks do.
-    _, updated = EnzymeRS.run_sweeps(
+    _, updated = Engine.run_sweeps(
         Job{:reverse, C, Nothing, false, :task}(),
         nothing,
         (run_call, context, values),
-        (nothing, nothing, map(EnzymeRS.zero_inline, lanes)),
+        (nothing, nothing, map(Shadows.zero_inline, lanes)),
         nothing,
         false,
     )

@@ -7,34 +7,14 @@ of the matrix's entries that carries them, and a solve is a `Solve` with respect
 """
 module EnzymeRSSparseArraysExt
 
-using EnzymeRS:
-    EnzymeRS,
-    EnzymeRules,
-    Attachment,
-    DenseMatrixOrFlipped,
-    DenseSymmetric,
-    DenseVectorOrMatrix,
-    Factorise,
-    Float,
-    FloatNumber,
-    Refusal,
-    RightHandSide,
-    Sealed,
-    Solvable,
-    Solve,
-    Undefined
-using EnzymeRS:
-    assign!,
-    call_inactive,
-    check_constant,
-    check_size,
-    dense_copy,
-    graft_parts,
-    is_active_zero,
-    may_see_patterns,
-    original,
-    projected
-import EnzymeRS: overlay, pull_adjoints!, push_tangents!, solve_in_place!, subtract_outer!, subtract_product!
+using EnzymeRS: EnzymeRS, EnzymeRules, Errors, Shadows, Libraries
+using EnzymeRS.Layouts: Float, FloatNumber, Sealed
+using EnzymeRS.Overlays: Refusal, call_inactive, check_constant, graft_parts, is_active_zero, may_see_patterns
+using EnzymeRS.Overlays: original
+using EnzymeRS.Libraries: Attachment, DenseMatrixOrFlipped, DenseSymmetric, DenseVectorOrMatrix, Factorise
+using EnzymeRS.Libraries: RightHandSide, Solvable, Solve, Undefined, assign!, check_size, dense_copy, projected
+import EnzymeRS.Overlays: overlay
+import EnzymeRS.Libraries: pull_adjoints!, push_tangents!, solve_in_place!, subtract_outer!, subtract_product!
 using LinearAlgebra
 using LinearAlgebra: AdjOrTrans, AdjointFactorization, BlasFloat, HermOrSym, TransposeFactorization
 using SparseArrays
@@ -170,7 +150,7 @@ EnzymeRules.mutates(::LogDeterminant, _, _) = Val((1,))
 function inverse_entries((; factors, pattern)::LogDeterminant, entries::Vector{T}) where {T}
     G, n = similar(entries), length(pattern.starts) - 1
     for columns in Iterators.partition(1:n, 32)
-        X = EnzymeRS.tabulate((i, j) -> i == columns[j], T, n, length(columns))
+        X = Libraries.tabulate((i, j) -> i == columns[j], T, n, length(columns))
         Solve(factors, 'C', pattern)(X, entries)
         for j in columns, k in pattern.starts[j]:(pattern.starts[j + 1] - 1)
             G[k] = X[pattern.rows[k], j - first(columns) + 1]

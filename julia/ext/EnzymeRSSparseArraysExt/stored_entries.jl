@@ -5,17 +5,12 @@ const Compressed = Union{SparseMatrixCSC, SparseVector}
 positions(A::SparseMatrixCSC) = (size(A), getcolptr(A), rowvals(A))
 positions(x::SparseVector) = (size(x), rowvals(x))
 
-function EnzymeRS.check_part(x::Compressed, dx)
+function Shadows.check_part(x::Compressed, dx)
     return all(map((a, b) -> a === b || a == b, positions(x), positions(dx))) ||
-        EnzymeRS.refuse(
-            EnzymeRS.SHADOW_HINT,
-            "The shadow of a ",
-            typeof(x),
-            " has another size, or stores other entries.",
-        )
+        Errors.refuse(Shadows.SHADOW_HINT, "The shadow of a ", typeof(x), " has another size, or stores other entries.")
 end
 
-function EnzymeRS.copy_entries!(dx::Compressed, entries)
+function Shadows.copy_entries!(dx::Compressed, entries)
     check_size(entries, size(dx, 1), size(dx, 2))
     for j in axes(dx, 2), k in nzrange(dx, j)
         nonzeros(dx)[k] = entries[rowvals(dx)[k], j]
@@ -24,4 +19,4 @@ function EnzymeRS.copy_entries!(dx::Compressed, entries)
 end
 
 # A broadcast would drop the entries that are zero.
-EnzymeRS.takes_broadcast(::AbstractSparseArray) = false
+Libraries.takes_broadcast(::AbstractSparseArray) = false

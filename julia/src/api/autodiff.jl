@@ -65,8 +65,6 @@ function differentiate(mode::ForwardErrorMode, ::Type{RA}, call::Tuple, batch::B
     return forward_results(mode, !(RA <: Const), y, bounds, batch)
 end
 
-wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ? holds_floats(R) : !(RA <: Const)
-
 # The shadow of an integer is the integer itself, which would read as a derivative.
 function tangents(y, dys::Union{Nothing, Tuple}, batch::Batch)
     dys !== nothing && holds_floats(typeof(y)) && return dys
@@ -128,19 +126,4 @@ end
     updated = reverse_sweep(config, want, tape, boxes, primals, shadows)::typeof(shadows)
     restore_structure!(structure)
     return y, updated
-end
-
-needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) && (R <: Real || RA === Annotation)
-
-@noinline function refuse_result(@nospecialize(R::Type))
-    hint = if R <: Complex
-        "Use `ReverseHolomorphic` for a holomorphic function, or differentiate `real` and `imag` of it."
-    elseif R <: Real
-        "Use `Reverse` for a real result, and return a `BFloat16`, `Float16`, `Float32` or `Float64`."
-    elseif holds_floats(R)
-        "Return one real number. " * ARRAY_RESULT_HINT
-    else
-        "Return one real number, or call `autodiff` with the return activity `Const`."
-    end
-    return refuse(hint, "Reverse mode needs a scalar result to seed, but the function returns a ", R, ".")
 end

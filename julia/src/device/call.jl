@@ -198,3 +198,28 @@ Calls the derivative at `address`. `seeds` has the adjoints of the result for a 
         return :(Base.inferencebarrier(nothing))
     end
 end
+
+"The code that calls the function at `address`, and gives its results as a tuple."
+function indirect_call(
+    @nospecialize(address),
+    arguments::Vector{Any},
+    parameters::Vector{DataType},
+    results::Vector{DataType},
+)::Expr
+    types = String[llvm_type(T) for T in results]
+    list = join(String["$(llvm_type(T)) %$i" for (i, T) in enumerate(parameters)], ", ")
+    structure = length(types) == 1 ? types[1] : "{$(join(types, ", "))}"
+    lines = String["%all = call $structure %0($list)"]
+    # Julia's tuple is an array if its members are alike.
+    tuple = !isempty(types) && allequal(types) ? "[$(length(types)) x $(types[1])]" : structure
+    for (i, type) in enumerate(types)
+        part = length(types) == 1 ? "%all" : "%part$i"
+        length(types) == 1 || push!(lines, "$part = extractvalue $structure %all, $(i - 1)")
+        before = i == 1 ? "undef" : "%tuple$(i - 1)"
+        push!(lines, "%tuple$i = insertvalue $tuple $before, $type $part, $(i - 1)")
+    end
+    push!(lines, "ret $tuple %tuple$(length(types))")
+    code = isempty(types) ? "call void %0($list)\nret void" : join(lines, "\n")
+    returned = isempty(types) ? Nothing : Tuple{results...}
+    return :(Base.llvmcall($code, $returned, $(Tuple{Ptr{Cvoid}, parameters...}), $address, $(arguments...)))
+end

@@ -9,7 +9,7 @@ the function's result.
 struct DeviceCall{Sweep, K <: KernelMode, RA, Call <: Tuple, R} end
 
 "The type of `primal(a)` for an annotation of type `A`."
-function operand_type(@nospecialize(A::DataType))
+function kernel_operand_type(@nospecialize(A::DataType))
     T = A.parameters[1]
     return A <: Const && Base.isType(T) ? TypeArgument{T.parameters[1]} : T
 end
@@ -25,7 +25,7 @@ end
 function fits_device(@nospecialize(Call::DataType))::Bool
     for A in Call.parameters
         A <: Annotation || return false
-        isbitstype(operand_type(A)) || is_plain_mutable(operand_type(A)) || return false
+        isbitstype(kernel_operand_type(A)) || is_plain_mutable(kernel_operand_type(A)) || return false
     end
     return true
 end
@@ -42,7 +42,7 @@ struct KernelOperand
 end
 
 function KernelOperand(@nospecialize(A::DataType), is_forward::Bool)
-    T = operand_type(A)
+    T = kernel_operand_type(A)
     floats_are_active = is_forward || A <: Union{Active, Mixed} || ismutabletype(T)
     active = Bool[]
     for leaf in leaves(T)

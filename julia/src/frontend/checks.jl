@@ -58,8 +58,8 @@ function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
     is_store = is_among(f, ATOMIC_STORES)
     if is_store || f === modifyfield! || f === Core.memoryrefmodify!
         announce(will_release, arguments[2], is_store)
-    elseif (f === getfield || f === Core.memoryrefget) && result_type(site) <: Integer
-        value = insert_before!(site.ir, site.index, statement(site), result_type(site))
+    elseif (f === getfield || f === Core.memoryrefget) && statement_type(site) <: Integer
+        value = insert_before!(site.ir, site.index, statement(site), statement_type(site))
         announce(has_acquired, arguments[2], value)
         set_statement!(site, value)
     end

@@ -41,7 +41,7 @@ function call_graph(@nospecialize(signature::Type), world::UInt)::CallGraph
     define!(graph, code, nothing)
     while !isempty(graph.pending)
         callee = pop!(graph.pending)
-        callee.source = rewrite(graph, callee)
+        callee.source = rewritten_source(graph, callee)
     end
     return graph
 end
@@ -130,7 +130,7 @@ end
 
 const INSPECTING_NAMES = join(map(c_name, INSPECTING_BUILTINS), ' ')
 
-function annotate(graph::CallGraph, native::Ptr{Cvoid})::Program
+function annotate_module(graph::CallGraph, native::Ptr{Cvoid})::Program
     owner = @ccall jl_get_llvm_module(native::Ptr{Cvoid})::Ptr{Cvoid}
     llvm = ccall(library_function(:enzymers_inner_module), Ptr{Cvoid}, (Ptr{Cvoid},), owner)
     objects = constant_objects(llvm)
@@ -189,7 +189,7 @@ function with_module(@nospecialize(body), graph::CallGraph, start::UInt64)
     native = emit_native(graph)
     try
         log_stage("emit", start)
-        return GC.@preserve graph body(annotate(graph, native))
+        return GC.@preserve graph body(annotate_module(graph, native))
     finally
         free_native(native)
     end

@@ -85,7 +85,7 @@ function call_watched!(site::Site, found::Footprint, is_declared::Bool, argument
     end
     watch = (Watch{length(globals), found.is_complete, is_declared}::DataType).instance
     call!(site, call_watched, Any[watch, globals..., arguments...])
-    isbitstype(result_type(site)) && holds_floats(result_type(site)) && cut_result!(site)
+    isbitstype(statement_type(site)) && holds_floats(statement_type(site)) && cut_result!(site)
     return true
 end
 
@@ -135,7 +135,7 @@ function call_inactive!(
         has_foreign_method(known, inference.world) :
         is_foreign((target.def::Method).module)
     # Such a method may do anything, but only a float in its result could outlive a throw.
-    is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(result_type(site))) && return false
+    is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(statement_type(site))) && return false
     F <: Union{Output, Formatting} && return call_formatting!(site, target, signature, arguments)
     if F <: Query && !site.is_cold && !all(is_plain, known.parameters)
         instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target

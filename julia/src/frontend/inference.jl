@@ -230,7 +230,7 @@ function protect_result(inference::Inference, match::MethodMatch, @nospecialize(
         is_tainted(inference, known.ir.debuginfo) || return known
         types = spread_varargs(known.ir.argtypes, match.method)
         types === nothing && return false
-        return replacement(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
+        return protected_result(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
     elseif known === nothing
         instance = Compiler.specialize_method(match)::MethodInstance
         code = get(Compiler.code_cache(inference.interpreter), instance, nothing)
@@ -238,7 +238,7 @@ function protect_result(inference::Inference, match::MethodMatch, @nospecialize(
         would_inline(@atomic(:monotonic, code.inferred), flag) || return known
         is_tainted(inference, code.debuginfo) || return known
         lattice = Compiler.typeinf_lattice(inference.interpreter)
-        return replacement(inference, instance, InferenceResult(instance, lattice), code)
+        return protected_result(inference, instance, InferenceResult(instance, lattice), code)
     end
     old = known isa Compiler.ConstPropResult ? known.result : (known::Compiler.VolatileInferenceResult).inf_result
     source = old.src
@@ -246,7 +246,7 @@ function protect_result(inference::Inference, match::MethodMatch, @nospecialize(
     source isa CodeInfo || return false
     is_tainted(inference, source.debuginfo) || return known
     fresh = InferenceResult(old.linfo, copy(old.argtypes), old.overridden_by_const)
-    return replacement(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
+    return protected_result(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
 end
 
 function would_inline(@nospecialize(source), flag::UInt32)
@@ -267,7 +267,7 @@ function spread_varargs(types::Vector{Any}, method::Method)::Union{Nothing, Vect
     return spread
 end
 
-function replacement(inference::Inference, @nospecialize(key), fresh::InferenceResult, edge::CodeInstance)
+function protected_result(inference::Inference, @nospecialize(key), fresh::InferenceResult, edge::CodeInstance)
     if !haskey(inference.replacements, key)
         inference.replacements[key] = nothing
         if infer_protected!(inference, fresh)

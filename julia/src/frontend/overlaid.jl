@@ -67,7 +67,7 @@ function rewrite_overlaid_access!(site::Site, @nospecialize(f), arguments::Vecto
         return false
     end
     if f === Core.memoryrefget || f === getfield
-        is_overlaid(result_type(site)) || return false
+        is_overlaid(statement_type(site)) || return false
         call_function!(site, Any[read, place...])
         return true
     end

@@ -16,7 +16,7 @@ if Base.generating_output()
         free_native(emit_native(call_graph(signature, Base.get_world_counter())))
     end
     precompile(with_program, (Any, Type{<:Tuple}, UInt))
-    precompile(annotate, (CallGraph, Ptr{Cvoid}))
+    precompile(annotate_module, (CallGraph, Ptr{Cvoid}))
     precompile(resolve_native, (NativeCallee,))
     precompile(verified_text, (Program,))
 end

@@ -22,7 +22,7 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
         check_opaque_fields!(site, T, arguments[4:min(4, end)])
         return nothing
     end
-    holds_floats(result_type(site)) || return nothing
+    holds_floats(statement_type(site)) || return nothing
     is_inactive_type(site.graph.inference, T) && return cut_result!(site)
     T === Task &&
         constant(site.ir, arguments[3]) === :result &&
@@ -38,7 +38,7 @@ end
 
 "Leaves the statement's value as it is, without a derivative."
 function cut_result!(site::Site)
-    value = insert_before!(site.ir, site.index, statement(site), result_type(site))
+    value = insert_before!(site.ir, site.index, statement(site), statement_type(site))
     return call_in_place!(site, Any[constant_field, value])
 end
 

@@ -12,7 +12,7 @@ end
 type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(Compiler.argextype(value, ir))
 constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.argextype(value, ir))
 statement(site::Site) = site.ir.stmts.stmt[site.index]
-result_type(site::Site) = Compiler.widenconst(site.ir.stmts.type[site.index])
+statement_type(site::Site) = Compiler.widenconst(site.ir.stmts.type[site.index])
 
 is_among(@nospecialize(x), list::Vector{Any}) = any(other -> other === x, list)
 
@@ -97,7 +97,7 @@ function call_method!(site::Site, target::MethodInstance, signature::DataType, a
     if is_library(method.module) && nameof(method.module) === :Printf
         call_formatting!(site, target, signature, arguments) && return nothing
     end
-    if result_type(site) === Union{} && only_throws(method.module, signature)
+    if statement_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end
     instance = signature === target.specTypes || method.is_for_opaque_closure ? target : specialise(method, signature)
@@ -156,7 +156,7 @@ end
 
 "The code around the call relies on the type of the statement that it replaces."
 function call_in_place!(site::Site, arguments::Vector{Any})
-    expected = result_type(site)
+    expected = statement_type(site)
     call_function!(site, arguments)
     call = statement(site)
     call isa Expr || return nothing
@@ -269,7 +269,7 @@ function rewrite_statement!(site::Site)
         # Julia would compile its body apart from the module, and fail to link it.
         refuse("Use an ordinary closure.", "The method ", instance_of(site.caller).def, " makes an opaque closure.")
     elseif current.head === :new
-        return check_opaque_fields!(site, result_type(site), current.args[2:end])
+        return check_opaque_fields!(site, statement_type(site), current.args[2:end])
     elseif current.head === :copyast
         return call!(site, call_inactive, Any[copy_syntax, current.args[1]])
     elseif current.head === :cfunction
@@ -294,7 +294,7 @@ function rewrite_statement!(site::Site)
 end
 
 "The final code of a function. The functions that it calls join the graph."
-function rewrite(graph::CallGraph, callee::Callee)::CodeInfo
+function rewritten_source(graph::CallGraph, callee::Callee)::CodeInfo
     instance = instance_of(callee)
     source = protected_source(graph.inference, callee.inferred)
     ir = in_compiler(Compiler.inflate_ir!, source, instance)::IRCode

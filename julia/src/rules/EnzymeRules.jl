@@ -13,9 +13,9 @@ export forward_rule_return_type, augmented_rule_return_type
 eval(Expr(:public, :forward, :augmented_primal, :reverse, Symbol("@easy_rule"), :mutates))
 eval(Expr(:public, :inactive, :inactive_noinl, :inactive_type, :inactive_kwarg, :noalias))
 
-import ..EnzymeRS: needs_primal, runtime_activity, strong_zero, tape_type
-using ..EnzymeRS: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed
-using ..EnzymeRS: make_zero, refuse
+using ..Errors: refuse
+using ..Annotations: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed, make_zero
+import ..Annotations: needs_primal, runtime_activity, strong_zero, tape_type
 
 """
     FwdConfig

@@ -14,7 +14,7 @@ function check_case(
 ) where {T}
     values(n, seed) = T.(wave(n + seed)[(seed + 1):end])
     inputs = [values(n, 3k) for (k, n) in enumerate(case.inputs)]
-    is_forward = EnzymeRS.host_mode(mode) isa ForwardMode
+    is_forward = EnzymeRS.Device.host_mode(mode) isa ForwardMode
     initial = [[zeros(T, case.outputs)]; inputs]
     given = [[values(length(a), 8lane + k) for (k, a) in enumerate(initial)] for lane in 1:width]
     is_forward && foreach(lane -> fill!(lane[1], 0), given)

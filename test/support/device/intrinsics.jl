@@ -1,7 +1,7 @@
 # A small device library, in the forms that CUDA.jl, AMDGPU.jl and Metal.jl use.
 
 using Core: LLVMPtr
-using EnzymeRS: llvm_type
+using EnzymeRS.Layouts: llvm_type
 
 struct NVPTX end
 struct AMDGCN end

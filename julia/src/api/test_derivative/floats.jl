@@ -14,8 +14,11 @@ Base.@nospecializeinfer function replace_floats!(@nospecialize(new), @nospeciali
     ismutable(x) && (x in seen ? (return x) : push!(seen, x))
     if x isa HalfStored && stored_half(x)[1] isa Matrix
         A, uplo = stored_half(x)
-        A in seen || update_triangle!((i, j) -> replace_floats!(new, A[i, j], seen), A, uplo)
+        A in seen && return x
         push!(seen, A)
+        for j in axes(A, 2), i in (uplo == 'U' ? (1:j) : (j:size(A, 1)))
+            A[i, j] = replace_floats!(new, A[i, j], seen)
+        end
         return x
     elseif x isa Union{Storage, Dict}
         for i in (x isa Dict ? collect(keys(x)) : eachindex(x))

@@ -1,0 +1,20 @@
+"""
+Derivatives inside GPU kernels. This is all that does not need GPUCompiler, whose extension supplies the code of a
+`DeviceCall` and its address.
+"""
+module Device
+
+using ..Errors, ..Layouts, ..Annotations, ..Native, ..Engine
+
+export DeviceCall, DevicePlan, DeviceTape, KernelMode, LAUNCH_TAPE_BYTES, call_on_device, device_address, device_call
+export device_tape_type, device_thunks, differentiate_for_device, has_device_compiler, host_mode, is_for_device
+export kernel_mode, parameter_types, root_type, set_elementwise, set_launch_tape_bytes!, set_overlapping
+export set_tape_bytes
+
+include("modes.jl")
+include("plan.jl")
+include("call.jl")
+include("deferred.jl")
+include("compile.jl")
+
+end

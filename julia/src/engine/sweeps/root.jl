@@ -1,0 +1,44 @@
+# The function that is handed to the core. It takes and returns nothing but structs, so that the
+# core has one calling convention to translate, whatever the user's function looks like.
+
+struct Cell{T}
+    value::T
+end
+
+"Holds a value by its box, which passing it on by itself may replace."
+struct Box
+    value::Any
+    Box(@nospecialize(value)) = new(value)
+end
+
+"The padding makes Julia return even an empty result through memory."
+struct Outcome{R}
+    value::R
+    padding::NTuple{2, Int}
+    @inline Outcome{R}(value) where {R} = new{R}(value, (0, 0))
+    Outcome(box::Box) = new{Any}(box.value, (0, 0))
+end
+
+struct Root{R} end
+
+@generated function (::Root{R})(cells::Vararg{Cell, N}) where {R, N}
+    values = Any[argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1))) for i in 1:N]
+    # The core inlines the call itself, once it has given the arguments' memory its types.
+    return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, values...)))::R), (0, 0))
+end
+
+"The inferred type of `primals[1](primals[2:end]...)`."
+result_type(primals::Tuple) = Core.Compiler.return_type(call_first, Tuple{typeof(primals)})
+
+@generated function call_first(primals::Tuple)
+    values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
+    return Expr(:call, values...)
+end
+
+"""
+What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`, and
+`C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Caller` is `:user`,
+`:derivative`, `:task` for a derivative that may be reversed beside others, or `:rule` for that of a
+rule. Where a derivative starts inside another, it is a tuple that flags the inner one's constants.
+"""
+struct Job{Mode, C <: Config, R, Want, Caller} end

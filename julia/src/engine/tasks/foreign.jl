@@ -1,0 +1,182 @@
+# Tasks that the call did not create, such as a standing worker or a loader of data.
+#
+# They run without a derivative, so what they hand back is a constant. That is right unless they could
+# read active data, which they can find only in constants and in what they were sent. So once the call has
+# signalled to such a task, each answer requires all of that to be constant.
+
+const FOREIGN_TASK = Refusal(
+    "A task that was started before the call answers, after active data has come within its reach.",
+    "Start the task inside the function, or give the function that calls it a rule.",
+)
+
+function receive_answer(site::CallSite, tape::Tape)
+    return tape.shared.outside.has_signalled && require_constants(site, tape, FOREIGN_TASK)
+end
+
+function is_foreign_task(shared::Shared, task::Task)
+    return task !== shared.outside.caller && !@lock shared.lock haskey(shared.tasks, task)
+end
+
+"Runs `body()`, during which other tasks may change constants. Its own tasks' changes would hide theirs."
+function run_paused(body::B, site::CallSite, tape::Tape, copies_floats::Bool) where {B}
+    tracked = TrackedObjects()
+    isempty(tape.shared.tasks) && track_constants!(tracked, site, tape, copies_floats)
+    # Once the shadows have followed, they no longer hold what another task has taken.
+    on_change() = copies_floats ? require_constants(site, tape, FOREIGN_TASK) : receive_answer(site, tape)
+    return run_tracked(body, on_change, site, tape, tracked)
+end
+
+function observe(::typeof(pause), site::CallSite, tape::Tape, operands::Operands)
+    end_turn!(site, tape, true)
+    return run_paused(() -> run_marked(operands), site, tape, true)
+end
+
+function observe(::typeof(has_waited), site::CallSite, tape::Tape, ::Operands)
+    isempty(tape.shared.tasks) && receive_answer(site, tape)
+    return constant_result(site, tape, nothing)
+end
+
+function join_foreign_task(site::BoxedSite, tape::Tape, task::Task)
+    # A task on this thread can count on running only once the call waits.
+    task.sticky && !istaskdone(task) && (tape.shared.outside.has_signalled = true)
+    run_paused(() -> Base._wait(task), site, tape, false)
+    receive_answer(site, tape)
+    return nothing
+end
+
+"Which items a channel holds, as far as taking or putting one shows."
+struct Queue
+    ref::MemoryRef
+    length::Int
+    last::Any
+end
+
+Queue(items::Vector) = Queue(items.ref, length(items), isempty(items) ? nothing : items[end])
+
+"What the queue of one of a channel's conditions stands for in `Outside.seen`."
+struct Guarded
+    channel::Channel
+    shadows::Vector{Any}
+end
+
+function has_same_layout(a::Vector, b::Vector)
+    return positions(a) == positions(b) && length(a.ref.mem) == length(b.ref.mem)
+end
+
+"Comes after the call takes a channel's lock, since other tasks may have taken or put items."
+function follow_channel(site::CallSite, tape::Tape, channel::Channel, shadows::Vector{Any})
+    (; shared), items = tape, channel.data
+    before = @lock shared.lock begin
+        for condition in (channel.cond_take, channel.cond_put, channel.cond_wait)
+            shared.outside.seen[condition.waitq] = Guarded(channel, shadows)
+        end
+        get(shared.outside.seen, channel, nothing)
+    end
+    before === Queue(items) && return nothing
+    is_stale = before !== nothing || any(shadow -> !has_same_layout(shadow.data, items), shadows)
+    if is_stale && holds_floats(typeof(items))
+        forget_shadows!(shared, items)
+        for (lane, shadow) in enumerate(shadows)
+            @lock shared.lock push!(shared.outside.sent, shallow_copy(shadow.data))
+            copy_contents!(shadow.data, temporary_shadow(tape, items, lane))
+            @lock shared.lock shadow_table(shared, lane)[items] = shadow.data
+        end
+    end
+    only_lost_items = before !== nothing &&
+        before.ref.mem === items.ref.mem &&
+        Core.memoryrefoffset(before.ref) + before.length - 1 == last(positions(items)) &&
+        before.length > length(items)
+    leave_channel(tape, channel)
+    isempty(items) || only_lost_items || receive_answer(site, tape)
+    return nothing
+end
+
+"Comes before the call gives up a channel's lock."
+function leave_channel(tape::Tape, channel::Channel)
+    (; outside), now = tape.shared, Queue(channel.data)
+    @lock tape.shared.lock outside.seen[channel] = now
+    return nothing
+end
+
+function observe(::typeof(take_lock), site::CallSite, tape::Tape, operands::Operands)
+    end_turn!(site, tape, true)
+    run_marked(operands)
+    length(operands) == 4 && follow_channel(site, tape, operands[4], shadows_at(operands, 4))
+    return constant_result(site, tape, nothing)
+end
+
+function observe(::typeof(give_up_lock), site::CallSite, tape::Tape, operands::Operands)
+    end_turn!(site, tape, true)
+    if length(operands) == 4
+        (; shared), channel = tape, operands[4]::Channel
+        before = @lock shared.lock get(shared.outside.seen, channel, nothing)
+        has_put = before !== nothing && length(channel.data) > before.length
+        has_put && (shared.outside.has_signalled = true)
+        leave_channel(tape, channel)
+    end
+    return constant_result(site, tape, run_marked(operands))
+end
+
+"The channel that a condition belongs to, or `nothing`."
+function guarded_by(tape::Tape, @nospecialize(condition))::Union{Nothing, Guarded}
+    condition isa Base.GenericCondition || return nothing
+    return @lock tape.shared.lock get(tape.shared.outside.seen, condition.waitq, nothing)
+end
+
+"Whether this condition only says that its channel has room, which passes no data."
+function offers_room(tape::Tape, @nospecialize(condition))
+    guarded = guarded_by(tape, condition)
+    return guarded !== nothing && guarded.channel.cond_put.waitq === condition.waitq
+end
+
+"Comes before the call wakes `task`, through `receiver`, with a value that has these shadows."
+function note_waking(tape::Tape, task::Task, @nospecialize(receiver), shadows::Vector{Any})
+    (; shared) = tape
+    (!is_foreign_task(shared, task) || offers_room(tape, receiver)) && return nothing
+    shared.outside.has_signalled = true
+    @lock shared.lock append!(shared.outside.sent, shadows)
+    return nothing
+end
+
+"Runs `wait()` or `wait(condition)`, and gives the value that the task is woken with."
+function wait_and_follow(site::BoxedSite, tape::Tape, operands::Operands)
+    condition = length(operands) > 1 ? operands[2] : nothing
+    guarded = guarded_by(tape, condition)
+    guarded === nothing || leave_channel(tape, guarded.channel)
+    value = Ref{Any}()
+    run_paused(() -> (value[] = run_primal(operands); nothing), site, tape, false)
+    guarded === nothing || follow_channel(site, tape, guarded.channel, guarded.shadows)
+    is_answer = recall(tape.shared, Message(current_task())) === nothing
+    is_answer && !offers_room(tape, condition) && receive_answer(site, tape)
+    return value[]
+end
+
+function observe(::typeof(will_release), site::CallSite, tape::Tape, operands::Operands)
+    end_turn!(boxed(site), tape, true)
+    (; shared), holder, is_store = tape, operands[3], operands[4]::Bool
+    @lock shared.lock begin
+        shared.outside.has_signalled |= is_store
+        shared.outside.seen[Released(holder)] = true
+    end
+    return constant_result(site, tape, nothing)
+end
+
+"In `Outside.seen`: an object with atomics that the call has written, and whose next read shows that write."
+struct Released
+    holder::Any
+end
+
+# A flag that is set, and not by the call, is an answer.
+function observe(::typeof(has_acquired), site::CallSite, tape::Tape, operands::Operands)
+    site isa RecordedSite && refuse_in_task(boxed(site))
+    (; shared), holder, value = tape, operands[3], operands[4]
+    is_answer = value isa Integer &&
+        @lock shared.lock begin
+            is_own = pop!(shared.outside.seen, Released(holder), false)::Bool
+            before = get(shared.outside.seen, holder, zero(value))
+            shared.outside.seen[holder] = value
+            isempty(shared.tasks) && !is_own && value != before
+        end
+    is_answer && receive_answer(site, tape)
+    return constant_result(site, tape, nothing)
+end

@@ -1,0 +1,98 @@
+# The rules of `EnzymeRules` for operations on arrays, written once for every mode and width.
+
+"""
+A callable that overwrites some of its arrays and returns no float. Its fields are options. It has
+methods of `EnzymeRules.mutates` and of these, in which a constant has the shadow `nothing`:
+
+- `push_tangents!(routine, status, values, shadows)` gives the outputs their tangents.
+- `pull_adjoints!(routine, status, values, shadows)` moves their adjoints to the inputs.
+
+`status` is what the call returned, and `values` are the arrays as it left them. Both functions are
+differentiated for second derivatives, so they consist of loops and of other routines.
+"""
+abstract type Routine end
+
+function push_tangents! end
+function pull_adjoints! end
+
+propagates_nans(::Routine) = true
+
+"Which values `pull_adjoints!` reads, given which have shadows."
+needed_values(::Routine, active::Tuple) = map(Returns(true), active)
+
+"The routine that a rule calls for the values, which an outer derivative differentiates."
+within_rule(routine::Routine) = routine
+
+"Called in the forward sweep, with the shadows in which the adjoints will gather."
+prepare_adjoints!(::Routine, _) = nothing
+
+"A routine whose outputs have their values already. Its rules give them their derivatives."
+abstract type Attachment <: Routine end
+
+# Julia would remove a call without effects.
+@noinline (::Attachment)(arrays::Vararg{Any, N}) where {N} = Base.donotdelete(arrays...)
+
+lane_shadow(::Const, ::Int) = nothing
+lane_shadow(x::Duplicated, ::Int) = x.dval
+lane_shadow(x::BatchDuplicated, lane::Int) = x.dval[lane]
+
+function EnzymeRules.forward(config, f::Const{<:Routine}, ::Type, args::Vararg{Annotation, N}) where {N}
+    values = map(x -> x.val, args)
+    status = within_rule(f.val)(values...)
+    for lane in 1:EnzymeRules.width(config)
+        push_tangents!(f.val, status, values, map(x -> lane_shadow(x, lane), args))
+    end
+    return status
+end
+
+@inline kept(x, is_saved::Bool) = is_saved && x isa AbstractArray ? copy(x) : x
+
+# Each flag is a constant in the code for its argument, so that the copies have known types.
+@generated function kept_values(values::NTuple{N, Any}, ::Val{Saved}) where {N, Saved}
+    return Expr(:tuple, (:(kept(values[$i], $(Saved[i]))) for i in 1:N)...)
+end
+
+function EnzymeRules.augmented_primal(config, f::Const{<:Routine}, ::Type, args::Vararg{Annotation, N}) where {N}
+    values = map(x -> x.val, args)
+    status = within_rule(f.val)(values...)
+    needed = needed_values(f.val, map(x -> !(x isa Const), args))
+    saved = Val(map(&, needed, Base.tail(EnzymeRules.overwritten(config))))
+    lanes = ntuple(lane -> map(x -> pinned(lane_shadow(x, lane)), args), Val(EnzymeRules.width(config)))
+    for shadows in lanes
+        prepare_adjoints!(f.val, shadows)
+    end
+    return EnzymeRules.AugmentedReturn(status, nothing, (status, kept_values(values, saved), lanes))
+end
+
+function EnzymeRules.reverse(_, f::Const{<:Routine}, ::Type, (status, values, lanes), ::Vararg{Annotation, N}) where {N}
+    for shadows in lanes
+        pull_adjoints!(f.val, status, values, shadows)
+    end
+    return ntuple(Returns(nothing), Val(N))
+end
+
+"""
+`Undefined(message, hint)(output, input)` says that the derivative of `output` with respect to `input`
+does not exist or is not known. It throws only if that would be used, and always if `output` is `nothing`.
+"""
+struct Undefined <: Attachment
+    message::String
+    hint::String
+end
+
+EnzymeRules.mutates(::Undefined, _, _) = Val((1,))
+needed_values(::Undefined, ::Tuple) = (false, false)
+
+@noinline refuse(undefined::Undefined) = refuse(undefined.hint, undefined.message)
+
+EnzymeRules.inactive(::typeof(refuse), ::Undefined) = nothing
+
+function push_tangents!(undefined::Undefined, _, _, (doutput, dinput))
+    dinput === nothing || is_zero(dinput) || refuse(undefined)
+    return doutput === nothing || fill!(doutput, 0)
+end
+
+function pull_adjoints!(undefined::Undefined, _, _, (doutput, dinput))
+    dinput === nothing || doutput !== nothing && is_zero(doutput) || refuse(undefined)
+    return doutput === nothing || fill!(doutput, 0)
+end

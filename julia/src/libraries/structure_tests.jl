@@ -1,0 +1,51 @@
+# LinearAlgebra's tests for a matrix's structure and for exact values, which must not choose a shortcut that lacks
+# a derivative. `overlays/equalities.jl` explains the rule, and lists the exceptions.
+
+const StructureTest = Union{
+    typeof(LinearAlgebra.istriu),
+    typeof(LinearAlgebra.istril),
+    typeof(LinearAlgebra.isdiag),
+    typeof(LinearAlgebra.ishermitian),
+    typeof(LinearAlgebra.issymmetric),
+}
+
+overlay(test::StructureTest, A::AbstractMatrix{<:FloatNumber}) = original(test, A)
+
+function overlay_within(caller::Method, ::Type{<:StructureTest})
+    name = source_name(caller)
+    is_shortcut = is_matrix_library(caller.module) && !is_predicate(name) && name ∉ CHECKS_STRUCTURE
+    return is_shortcut ? has_lasting_structure : overlay
+end
+
+"A constant in the place of `x`, which equals nothing if `x` is active."
+unequal_if_active(x::Float) = cut(ifelse(has_derivative(x), oftype(x, NaN), x))
+
+function without_active_entries(A::AbstractMatrix{T}) where {T}
+    shows_its_floats(A) && return map_floats(unequal_if_active, A)
+    return tabulate((i, j) -> map_floats(unequal_if_active, A[i, j]), T, size(A)...)
+end
+
+function has_lasting_structure(test::F, A::AbstractMatrix) where {F}
+    return call_inactive(test, A) && call_inactive(test, without_active_entries(A))
+end
+
+# `factorize` makes all its tests at once.
+function overlay(f::typeof(LinearAlgebra.getstructure), A::AbstractMatrix{<:FloatNumber})
+    return map(&, call_inactive(f, A), call_inactive(f, without_active_entries(A)))
+end
+
+# The norm of order zero is a count, and no limit of the others.
+function overlay(f::typeof(LinearAlgebra.norm), x, p::Float)
+    return iszero(p) ? f(x, 0) : original(f, x, p)
+end
+
+# The general formula divides by zero where this takes its shortcuts.
+function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <: FloatNumber}
+    # The rotation jumps here.
+    iszero(a) && (T <: Complex || iszero(b)) && return original(f, a, b)
+    cosine, sine, r = call_inactive(f, a, b)
+    radius = hypot(a, b) * (T <: Real ? sign(r) : sign(a))
+    return graft_parts(cosine, oftype(cosine, real(a / radius))),
+        graft_parts(sine, conj(b / radius)),
+        graft_parts(r, radius)
+end

@@ -1,0 +1,39 @@
+"""
+The tables that say which of Base's calls are not differentiated through their own code, and the markers that
+such code is written with. Each table is a generic function, so that a package can add to it. The front end
+never calls these functions: it looks their methods up.
+"""
+module Overlays
+
+using Random: Random, MersenneTwister
+using ..Errors, ..Layouts, ..Annotations
+using ..EnzymeRules: EnzymeRules
+
+export C_PRIMITIVES, CHECKS_STRUCTURE, Detached, Formatting, INSPECTING_BUILTINS, LibraryFunction, Lookup
+export OPAQUE_FIELD, Output, PatternFlag, Primitive, Query, Refusal, RuleFamily, RuleMarker, Table, TYPE_PARAMETER
+export ValueError, Watch, c_function, call_inactive, call_observed, call_primitive, call_watched, can_vary
+export check_constant, check_last_field, constant_field, copy_elements!, cut, essential_overlay, evaluate, field_at
+export give_up_lock, graft, graft_parts, has_acquired, has_derivative, has_waited, held_locks, ignore_derivatives
+export is_active_zero, is_constant, is_first_use, is_matrix_library, is_predicate, map_floats, math_name
+export may_see_patterns, original, overlay, overlay_within, pause, perform_output, read_element, read_global
+export read_member, release_locks, require_constant, rule_family, shows_its_floats, skips_by_value, source_name
+export splat_new, take_lock, try_lock, update_global!, will_release, within_autodiff, wraps_iszero, write_element!
+export write_global!, write_member!
+
+include("markers.jl")
+include("device_marks.jl")
+include("exact_values.jl")
+include("math.jl")
+include("inactive.jl")
+include("base.jl")
+include("primitives.jl")
+include("tasks.jl")
+include("caches.jl")
+include("unions.jl")
+include("streams.jl")
+include("complex.jl")
+include("ranges.jl")
+include("equalities.jl")
+include("patterns.jl")
+
+end
