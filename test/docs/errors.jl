@@ -43,7 +43,7 @@ end
 function messages()
     found = String[]
     foreach(path -> collect_messages!(found, Meta.parseall(read(path, String))), julia_sources())
-    for path in (joinpath("error", "mod.rs"), joinpath("julia", "refusal.rs"))
+    for path in (joinpath("error", "mod.rs"), joinpath("error", "refusal.rs"))
         source = read(joinpath(ROOT, "crates", "enzymers-core", "src", path), String)
         append!(found, replace(m[1], r"\{\w*\}" => "…") for m in eachmatch(r"#\[error\(\s*\"(.*)\"", source))
     end
