@@ -14,7 +14,7 @@ using EnzymeRS.Libraries: projected
 using EnzymeRS.EnzymeRules
 using LinearAlgebra
 
-"Arrays each of whose entries is stored once, or is zero. The shadow of any other is not its natural tangent."
+"Arrays in which each entry is stored once, or is always zero. Only for these is a shadow also a ChainRules tangent."
 const Plain = Union{StridedArray, Diagonal, UpperTriangular, LowerTriangular, Bidiagonal, Tridiagonal}
 
 is_plain(x::AbstractArray) = x isa Plain || isbits(x) && sizeof(x) == length(x) * sizeof(eltype(x))

@@ -15,14 +15,14 @@ const Contexts{C} = Vararg{DI.Context, C}
 
 DI.check_available(::Backend) = true
 
-# Reverse over reverse does not exist, and pushforwards run in forward mode whatever the back end's.
+# Reverse over reverse is not available, and a pushforward runs in forward mode whatever the back end's mode is.
 DI.hvp_mode(::Reversing) = DI.ForwardOverReverse()
 
 function DI.pick_batchsize(::Backend, count::Integer)
     return DI.BatchSizeSettings{DI.reasonable_batchsize(count, API.DEFAULT_WIDTH)}(count)
 end
 
-"`mode` with the switches of the back end's."
+"`mode`, with the settings of `strong_zero` and `check_nan` that the back end's mode has."
 switched(mode::Mode, ::Backend{Nothing}) = mode
 
 function switched(mode::Mode, backend::Backend)
@@ -31,7 +31,7 @@ end
 
 constants(contexts::Tuple) = map(context -> Const(DI.unwrap(context)), contexts)
 
-"A value whose floats can vary one by one."
+"`x` in a form that can have a shadow: integers become floats, and a range becomes a vector."
 varied(x) = x
 varied(x::Union{Integer, Complex{<:Integer}, AbstractArray{<:Integer}}) = float(x)
 varied(x::Union{AbstractRange{<:Integer}, AbstractRange{<:AbstractFloat}}) = float(collect(x))

@@ -1,9 +1,9 @@
 """
-Shadows of sparse arrays, and sparse direct solves. Products and assembly are plain Julia,
-in which zeros that have a derivative stay stored.
+Shadows of sparse arrays, and sparse direct solves. Products and assembly are plain Julia, in which zeros that have a
+derivative stay stored.
 
-SuiteSparse keeps its factors in C memory, which has no derivatives. So each factorisation has a vector
-of the matrix's entries that carries them, and a solve is a `Solve` with respect to that vector.
+SuiteSparse keeps its factors in C memory, which has no shadow. So each factorisation has a *carrier*: a Julia vector of
+the matrix's stored entries, whose shadow holds their derivatives. A solve is a `Solve` with the carrier as its matrix.
 """
 module EnzymeRSSparseArraysExt
 
@@ -26,7 +26,7 @@ include("stored_entries.jl")
 include("active_zeros.jl")
 include("selection.jl")
 
-"Where the entries of a vector are in a matrix. Its arrays are never changed."
+"A sparsity pattern in CSC form, which says where a carrier's entries lie in the matrix. It is never changed."
 struct Pattern
     starts::Vector{Int}
     rows::Vector{Int}
@@ -60,7 +60,7 @@ function subtract_outer!(pattern::Pattern, entries, op::Char, Y, X)
     return nothing
 end
 
-"Anything that `\\` divides by, of which `factors()` gives the current one."
+"A factorisation for `Solve`. It is fetched by `factors()` at each use, since `lu!` or `cholesky!` may replace it."
 struct Divisor{F}
     factors::F
 end
@@ -70,7 +70,7 @@ function solve_in_place!(divisor::Divisor, op::Char, X::Array)
     return copyto!(X, op == 'N' ? F \ X : F' \ X)
 end
 
-"The entries that `A` stands for, including zeros that it stores."
+"The matrix that `A` stands for, as a `SparseMatrixCSC` without a wrapper. Stored zeros are kept."
 whole(A::SparseMatrixCSC) = A
 whole(A::AdjOrTrans{<:Any, <:SparseMatrixCSC}) = copy(A)
 
@@ -206,7 +206,7 @@ for f in (size, issuccess, isposdef, nnz)
     @eval EnzymeRules.inactive(::typeof($f), ::Factors, _...) = nothing
 end
 
-"A factorisation that was made outside differentiated code carries nothing."
+"Refuses `F` if its matrix is active. One that was made outside differentiated code has an empty carrier, and passes."
 function check_unvaried(F::Factor)
     entries = carrier_of(F)
     return isempty(entries) || SUITESPARSE(nothing, entries)

@@ -1,5 +1,6 @@
-# SparseArrays stores an active zero, since its tests for zero fail on one (`rules/linalg/equalities.jl`).
-# Only the assignment of one entry tests with `!==`, and stores a zero where there is an entry already.
+# SparseArrays stores a zero that has a derivative, because in its code an active float never equals zero (see
+# `overlays/equalities.jl`). The assignment of one entry is the exception, since it tests with `!==`. But it does store
+# a zero where there is an entry already, so these overlays store a one first.
 
 function overlay(
     store!::typeof(SparseArrays._setindex_scalar!),

@@ -1,4 +1,4 @@
-# How each kind of factorisation carries the derivatives of its matrix.
+# The carrier of each kind of factorisation: the vector that holds the derivatives of the matrix that was factorised.
 
 # UMFPACK keeps a copy of the entries, which can carry their derivatives.
 
@@ -12,7 +12,7 @@ function matrix_of(F::UmfpackLU)
     )
 end
 
-"`lu!` may replace the factors before the reverse sweep."
+"The present factors of `F`, for the reverse sweep. If `lu!` has replaced them by then, they are computed again."
 function current_factors(F::UmfpackLU)
     A, numeric = matrix_of(F), F.numeric
     return Divisor(() -> F.numeric === numeric ? F : lu(A))
@@ -83,7 +83,9 @@ end
 
 stored_carrier(F::Factor{T}) where {T} = record_of(F).carrier::Vector{T}
 
-# Since it might be the same constant everywhere, the core knows that one function may read what another wrote.
+# The condition is always false, but the core cannot see that. So it takes every carrier to alias `anchor(T)`, and
+# thereby each other, and knows that a solve may read the derivatives that a factorisation has written in another
+# function.
 function carrier_of(F::Factor{T}) where {T}
     return ifelse(call_inactive(isnothing, Base.inferencebarrier(F))::Bool, anchor(T), call_inactive(stored_carrier, F))
 end

@@ -1,4 +1,5 @@
-# The functions that a program calls to choose entries by their values. See `rules/linalg/patterns.jl`.
+# The functions that a program calls to drop zeros, such as `sparse` and `dropzeros`. They keep the zeros that have a
+# derivative, unless the program could see the difference (see `overlays/patterns.jl`).
 
 const DROPPED_ZERO = Refusal(
     "`sparse` or `dropzeros` drops a zero that has a derivative. It cannot stay stored, because the program may read the pattern.",

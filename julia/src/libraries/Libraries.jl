@@ -1,6 +1,16 @@
 """
-Dense linear algebra. A few `Routine`s have rules of `EnzymeRules`. Overlays express BLAS, LAPACK and the functions
-of LinearAlgebra that inspect their arguments' values in those routines and in plain loops.
+Derivatives of dense linear algebra, which calls BLAS and LAPACK and so has no code to differentiate.
+
+A few `Routine`s, such as `Product` and `TriangularSolve`, have rules of `EnzymeRules`. Overlays then express each
+function in those routines and in plain loops, in one of two ways:
+
+- Compute the result with routines, which gives it its derivative too. `gemm!` is a `Product` and a loop for `α` and
+  `β`.
+- Let the library compute the value, by `call_inactive`, and add the derivative afterwards. `graft(value, surrogate)`
+  gives a number the derivative of a formula, and an `Attachment` does the same for arrays, as for eigenvalues.
+
+Functions of LinearAlgebra that choose an algorithm by looking at the entries have overlays too, since a special
+algorithm would lose the derivatives of the entries that it does not read.
 """
 module Libraries
 

@@ -16,7 +16,10 @@ end
 push_tangents!(clear::ClearUndefined, _, _, (dC,)) = dC === nothing || clear(dC)
 pull_adjoints!(::ClearUndefined, _, _, _) = nothing
 
-"With a `β` of zero, `C` may be uninitialised. If `β` is active, its derivative reads `C` all the same."
+"""
+Prepares `C` for a `β` of zero, for which BLAS allows it to be uninitialised. The derivative by an active `β` is `C`
+itself, so then `C` is cleared only if it is not finite.
+"""
 function clear_undefined!(C::AbstractArray, β::Number)
     is_active_zero(β) ? ClearUndefined()(C) : fill!(C, zero(eltype(C)))
     return nothing
@@ -30,7 +33,7 @@ function scale_into!(C::AbstractVecOrMat{T}, α::Number, P::AbstractVecOrMat{T},
     return update!((i, j) -> times(a, P[i, j]) + times(b, C[i, j]), C)
 end
 
-"The same on one triangle, whose diagonal stays real if it `is_hermitian`."
+"`C = α * P + β * C` on one triangle. If `is_hermitian`, the diagonal stays real."
 function scale_triangle_into!(
     C::AbstractMatrix{T},
     uplo::AbstractChar,

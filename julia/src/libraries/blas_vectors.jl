@@ -1,8 +1,9 @@
-# BLAS level 1. BLAS computes every value, and a plain loop supplies its derivative. On constant
-# data the loop has no effect and is removed.
+# BLAS level 1. BLAS computes every value, so results have the same bits as in a plain call. A plain loop computes the
+# same again, and `graft` gives the value the derivative of that loop. On constant data the loop has no effect and is
+# removed.
 #
-# A routine that works in place first grafts the new derivatives onto the old values, and then
-# lets BLAS replace those values.
+# A routine that works in place must run the loop first, while the old values are still there. The loop changes only the
+# elements' derivatives, and BLAS then changes only their values.
 
 const BlasVector{T} = Union{Ptr{T}, AbstractArray{T}}
 

@@ -1,8 +1,9 @@
-# The derivative of a determinant is a solve with the factorisation that gave it.
+# Determinants, by Jacobi's formula: `d det(A) = det(A) * tr(A \ dA)`. The solve uses the LU factors that gave the
+# value. At a singular matrix the gradient is the matrix of cofactors, which comes from an SVD.
 
 """
-`Determinant(is_logarithm)(y, A)` sets `y[1]` to the determinant. Or it sets it to the logarithm of its
-magnitude, with the derivative of the whole logarithm, and `y[2]` to its sign as a constant.
+`Determinant(false)(y, A)` sets `y[1]` to the determinant. `Determinant(true)(y, A)` sets `y[1]` to the logarithm of its
+magnitude and `y[2]` to its sign. The sign is then a constant, and `y[1]` has the derivative of the complex logarithm.
 """
 struct Determinant <: Routine
     is_logarithm::Bool
@@ -16,7 +17,7 @@ EnzymeRules.mutates(::Determinant, _, _) = Val((1,))
     return Sealed(F), LinearAlgebra.issuccess(F)
 end
 
-"The adjoint of the adjugate, which a singular matrix has too."
+"The conjugate transpose of the adjugate of `A`, which is the gradient of `det` even if `A` is singular."
 function cofactors(A::AbstractMatrix)
     U, s, V = LinearAlgebra.svd(A)
     others = [prod(s[j] for j in eachindex(s) if j != i; init = one(eltype(s))) for i in eachindex(s)]

@@ -33,7 +33,7 @@ function overlay(::typeof(LinearAlgebra.pinv), A::Dense{T, 2}) where {T <: BlasF
 end
 
 function overlay(f::typeof(Core.kwcall), options::NamedTuple, ::typeof(LinearAlgebra.pinv), A::Dense{<:BlasFloat, 2})
-    # The singular vectors need not have derivatives where the pseudoinverse has.
+    # Avoid LinearAlgebra's SVD if possible: the pseudoinverse has a derivative even where singular vectors have none.
     has_full_rank = call_inactive(f, options, LinearAlgebra.rank, A) == minimum(size(A))
     return has_full_rank ? LinearAlgebra.pinv(A) : original(f, options, LinearAlgebra.pinv, A)
 end

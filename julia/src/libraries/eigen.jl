@@ -1,6 +1,9 @@
 # Eigenvalues. LAPACK computes every value, and `spectra.jl` has the derivatives.
 
-"The phase that keeps `x`, which is real, so when it varies. Its value is one."
+"""
+A phase factor whose value is one, and whose derivative keeps the product with `x` real as `x` varies. LAPACK fixes the
+phase of a complex vector by making one entry real, and the derivative must follow that choice.
+"""
 keeping_real(x::T) where {T} = T <: Real || iszero(x) ? one(T) : graft_parts(one(T), conj(x) * sign(real(x)) / abs(x))
 
 "Gives each column the derivative that keeps its entry in the row `pivot(column)` real."
@@ -121,12 +124,13 @@ function overlay(f::typeof(LAPACK.stev!), job::AbstractChar, diagonal::Operand, 
     return eigenpairs(assign!(diagonal, values), vectors, whole)
 end
 
-"The row of the entry that LAPACK has made real in column `j`: the last if that is, or else the largest."
+"The row of the entry that LAPACK has made real in column `j`: the last for a Hermitian matrix, or else the largest."
 function real_row(V::Matrix, j::Int, is_hermitian::Bool)
     return is_hermitian ? size(V, 1) : argmax(i -> abs(V[i, j]), axes(V, 1))
 end
 
-# A plain matrix that happens to be Hermitian need not stay so, but `eigen` would read one triangle.
+# The eigenvalues of a plain matrix get the general formula even if it happens to be Hermitian, since its two triangles
+# can vary separately. `eigen` would read only one of them.
 function general_spectrum(values::Vector, V::Matrix{T}, A::AbstractMatrix, has_vectors::Bool) where {T}
     λ, vectors = copy(values), copy(V)
     whole = dense_copy(T, A)

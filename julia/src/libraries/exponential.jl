@@ -6,7 +6,7 @@ const PADE = Tuple(Float64(binomial(13, k) // prod(big(26 - k + 1):26; init = bi
 "The 1-norm up to which that approximant is exact in `Float64`, from Higham's analysis of 2005."
 const PADE_RADIUS = 5.4
 
-"Powers of two that balance `A`, and how often the result must then be halved."
+"The powers of two that balance `A`, and how often the balanced matrix must be halved to lie within `PADE_RADIUS`."
 function exponential_scaling(A::Matrix)
     balanced = copy(A)
     scales = LAPACK.gebal!('S', balanced)[3]

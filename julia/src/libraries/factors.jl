@@ -37,12 +37,14 @@ function pull_adjoints!((; uplo)::CholeskyFactor, info::BlasInt, (A,), (dA,))
     return update_triangle!((i, j) -> i == j ? H[i, i] / 2 : H[i, j], dA, uplo)
 end
 
-"Below this size the formula for a whole matrix, which takes four times the arithmetic, is faster."
+"""
+The smallest block that `pull_cholesky!` splits in two. The direct formula is faster below it, despite more arithmetic.
+"""
 const SMALLEST_HALVED = 24
 
 """
-On the diagonal block `span`, turns the adjoint of the upper factor `U` into the sum of the adjoint of
-the matrix and of its conjugate transpose. It reverses a factorisation by halves.
+The reverse of a recursive blocked Cholesky factorisation, on the diagonal block `span`. `H` comes in as the adjoint of
+the upper factor `U`. It leaves as the adjoint of the matrix plus the conjugate transpose of that.
 """
 function pull_cholesky!(H::Matrix, U::Matrix, span::UnitRange{Int})
     if length(span) < SMALLEST_HALVED
@@ -64,8 +66,8 @@ function pull_cholesky!(H::Matrix, U::Matrix, span::UnitRange{Int})
 end
 
 """
-`SquareLU()(A)`: `A` has the values of the packed factors of a square matrix without pivoting, and the
-derivatives of that matrix. It gets those of the factors.
+`SquareLU()(A)` attaches derivatives to LU factors without pivoting. The values in `A` are the packed factors of a
+square matrix. Its derivatives are those of that matrix before the call, and those of the factors after it.
 """
 struct SquareLU <: Attachment end
 

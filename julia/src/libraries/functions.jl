@@ -1,5 +1,6 @@
-# Functions and powers of matrices. LinearAlgebra computes their values, and `matrix_slopes.jl` has the
-# derivatives. Those of its own code would go through eigenvectors, which need not have any.
+# Functions and powers of matrices. LinearAlgebra computes their values, and `matrix_slopes.jl` attaches the
+# derivatives. LinearAlgebra's own code is not differentiated, because it goes through eigenvectors, which have no
+# derivative where eigenvalues are repeated.
 
 const BlasMatrix = Union{(Matrix{T} for T in Base.uniontypes(BlasFloat))...}
 
@@ -11,7 +12,7 @@ const SelfAdjoint = Union{
 
 function hermitian_function(f::F, A::AbstractMatrix) where {F}
     value = call_inactive(f, A)
-    # A plain matrix need not stay Hermitian, so the result has two triangles of its own.
+    # The two triangles of a plain matrix can vary separately, so the result must not be a wrapper of one triangle.
     Y = A isa Dense && value isa DenseSymmetric ? dense_copy(value) : value
     SpectralFunction(f)(parent(Y)::BlasMatrix, dense_copy(A))
     return Y
@@ -84,7 +85,7 @@ function overlay(
     A::Union{Dense{<:BlasFloat, 2}, DenseSymmetric{<:BlasFloat}, SelfAdjoint},
     p::Union{Float, Rational, AbstractIrrational},
 )
-    # The barriers put off what takes long to compile until it is reached.
+    # These two cases take long to compile. The inference barriers put that off until one is reached.
     Y = isinteger(p) ? whole_power(A, p) : Base.inferencebarrier(fractional_power)(A, p)
     p isa Float && has_derivative(p) && Base.inferencebarrier(vary_exponent!)(Y, A, p)
     return Y

@@ -11,7 +11,7 @@ const Flipped{T, A} = Union{Adjoint{T, <:A}, Transpose{T, <:A}}
 const DenseMatrixOrFlipped{T} = Union{Dense{T, 2}, Flipped{T, Dense{T, 2}}}
 const DenseSymmetric{T} = Union{Symmetric{T, <:Dense{T, 2}}, Hermitian{T, <:Dense{T, 2}}}
 
-"A view of an array that may have any entries, and that is not strided."
+"A view that is not one of the `Dense` arrays: it has a vector of indices, or permuted dimensions."
 const Gathered{T} = Union{
     SubArray{T, 2, <:Array{T}, <:Tuple{Vector{Int}, Any}},
     SubArray{T, 2, <:Array{T}, <:Tuple{Any, Vector{Int}}},
@@ -37,7 +37,7 @@ end
 
 is_in_triangle(uplo::AbstractChar, i::Int, j::Int) = uplo == 'U' ? i <= j : i >= j
 
-"The same for one triangle, with the diagonal."
+"Sets each entry of one triangle of `A`, including the diagonal, to `entry(i, j)`."
 @inline function update_triangle!(entry::F, A::AbstractMatrix, uplo::AbstractChar) where {F}
     for j in axes(A, 2), i in (uplo == 'U' ? (1:min(j, size(A, 1))) : (j:size(A, 1)))
         A[i, j] = entry(i, j)
@@ -92,10 +92,10 @@ function largest_entry(A::AbstractArray)
     return largest
 end
 
-"`x` as a `T`, without its imaginary part if that is real."
+"`x` as a `T`. If `T` is real, the imaginary part is dropped."
 projected(::Type{T}, x::Number) where {T} = T <: Real ? T(real(x)) : T(x)
 
-"Adds `B` to `A`, unless that is `nothing`."
+"Adds `B` to `A`. Does nothing if `A` is `nothing`, which is the shadow of a constant."
 add_to!(::Nothing, ::AbstractVecOrMat) = nothing
 add_to!(A::AbstractVecOrMat{T}, B::AbstractVecOrMat) where {T} = update!((i, j) -> A[i, j] + projected(T, B[i, j]), A)
 

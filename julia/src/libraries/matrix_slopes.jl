@@ -1,4 +1,5 @@
-# The derivatives of functions of matrices.
+# The Fréchet derivatives of functions of matrices: by the Daleckii-Krein formula for a Hermitian matrix, and by the
+# function of a block triangular matrix for any other.
 
 """
 `SpectralFunction(f)(Y, A)`: `Y = f(A)` for a matrix that is Hermitian at this point. Unlike the
@@ -35,7 +36,7 @@ end
 
 const Spectral = Union{(method.sig.parameters[2] for method in methods(slope))...}
 
-"Raises to a constant power of type `P`. It is sealed, since a routine's fields have no derivatives."
+"The function `x -> x^p` for a constant `p` of type `P`. It is `Sealed`, since a routine's fields must hold no floats."
 struct Power{P}
     exponent::Sealed
 end
@@ -49,7 +50,7 @@ function slope(f::Power, x::Number)
     return p * x^(p - 1)
 end
 
-"Functions that vary as fast as their argument is small."
+"Functions that are singular at zero, for which two eigenvalues count as close only relative to their own size."
 const ScaleFree = Union{typeof(log), typeof(sqrt), typeof(cbrt), Power}
 
 "`V * (G .* (V \\ X * V)) / V`, where `G` has the divided differences of `f`, or the adjoint of that map."
@@ -112,7 +113,8 @@ function add_block!(D::Matrix{S}, factor::Number, f::F, A::Matrix{T}, E::Matrix{
     return update!((i, j) -> D[i, j] + projected(S, factor * Y[i, n + j] / scale), D)
 end
 
-# A real matrix stays real, or an eigenvalue on a branch cut could change sides.
+# A complex direction at a real matrix is taken in two real parts. In complex arithmetic, an eigenvalue on a branch cut
+# could end up on the other side of it.
 function block_derivative(f::F, A::Matrix{T}, E::Matrix{S}) where {F, T, S}
     D = zeros(promote_type(S, T), size(A))
     all(isfinite, E) || return fill!(D, NaN)

@@ -79,7 +79,8 @@ takes_broadcast(
     },
 ) = false
 
-# Another package's `mul!` may skip a coefficient of zero or one too, so that is applied here if it can be.
+# Another package's `mul!` may skip the multiplication by a coefficient of zero or one, and lose its derivative. So if
+# an active coefficient has such a value, the product is computed without it, and it is applied here.
 function multiply_add!(C::AbstractArray{T}, A, B, α::Number, β::Number) where {T}
     T <: FloatNumber && is_active_zero(β) && clear_undefined!(C, β)
     if T <: Number && isbitstype(T) && takes_broadcast(C) && (is_skipped(α) || is_skipped(β))

@@ -9,7 +9,10 @@ combined(a::Char, b::Char) = operation(transposes(a) ⊻ transposes(b), conjugat
 
 extent(A::AbstractVecOrMat, op::Char, dimension::Int) = size(A, transposes(op) ? 3 - dimension : dimension)
 
-"Columns of adjacent elements. With one type for all arrays, the calls of BLAS compile once."
+"""
+A strided array as BLAS takes it, with contiguous columns. All arrays are converted to this one type, so that the calls
+of BLAS compile once.
+"""
 struct Block{T, N} <: AbstractArray{T, N}
     owner::Any
     first::Ptr{T}
@@ -53,7 +56,10 @@ first_column(A::Block{T, 2}) where {T} = Block{T, 1}(A.owner, A.first, (size(A, 
     return result
 end
 
-"`Product(left, right, sign, adds)(C, A, B)` sets `C` to `sign * left(A) * right(B)`, or `adds` that."
+"""
+`Product(left, right, sign, adds)(C, A, B)` computes `sign * left(A) * right(B)`. It adds that to `C` if `adds`, and
+otherwise overwrites `C` with it.
+"""
 struct Product <: Routine
     left::Char
     right::Char

@@ -1,14 +1,15 @@
 # The rules of `EnzymeRules` for operations on arrays, written once for every mode and width.
 
 """
-A callable that overwrites some of its arrays and returns no float. Its fields are options. It has
-methods of `EnzymeRules.mutates` and of these, in which a constant has the shadow `nothing`:
+A kernel of linear algebra with a rule: a callable that overwrites some of its array arguments, and returns no float.
+Its fields are options, and have no derivatives. It needs methods of `EnzymeRules.mutates` and of two functions, which
+each handle one lane:
 
-- `push_tangents!(routine, status, values, shadows)` gives the outputs their tangents.
-- `pull_adjoints!(routine, status, values, shadows)` moves their adjoints to the inputs.
+- `push_tangents!(routine, status, values, shadows)` computes the outputs' tangents from those of the inputs.
+- `pull_adjoints!(routine, status, values, shadows)` is its transpose, and adds to the inputs' adjoints.
 
-`status` is what the call returned, and `values` are the arrays as it left them. Both functions are
-differentiated for second derivatives, so they consist of loops and of other routines.
+`status` is what the call returned, and `values` are the arrays as it left them. A constant array has the shadow
+`nothing`. Both functions are differentiated for second derivatives, so they may use only loops and other routines.
 """
 abstract type Routine end
 
@@ -17,16 +18,22 @@ function pull_adjoints! end
 
 propagates_nans(::Routine) = true
 
-"Which values `pull_adjoints!` reads, given which have shadows."
+"For each argument, whether `pull_adjoints!` reads its value, given which are `active`. Only those may be copied."
 needed_values(::Routine, active::Tuple) = map(Returns(true), active)
 
-"The routine that a rule calls for the values, which an outer derivative differentiates."
+"""
+The routine that a rule calls to compute the values. An outer derivative differentiates that call, so it must give
+derivatives to all that the rule reads, even those that the program does not ask for.
+"""
 within_rule(routine::Routine) = routine
 
 "Called in the forward sweep, with the shadows in which the adjoints will gather."
 prepare_adjoints!(::Routine, _) = nothing
 
-"A routine whose outputs have their values already. Its rules give them their derivatives."
+"""
+A routine that does nothing when it is called, because its outputs have their values already. Its rules attach the
+derivatives to them.
+"""
 abstract type Attachment <: Routine end
 
 # Julia would remove a call without effects.
@@ -47,7 +54,7 @@ end
 
 @inline kept(x, is_saved::Bool) = is_saved && x isa AbstractArray ? copy(x) : x
 
-# Each flag is a constant in the code for its argument, so that the copies have known types.
+# This is generated so that each flag is a constant, and the type of each value is inferred whether or not it is copied.
 @generated function kept_values(values::NTuple{N, Any}, ::Val{Saved}) where {N, Saved}
     return Expr(:tuple, (:(kept(values[$i], $(Saved[i]))) for i in 1:N)...)
 end

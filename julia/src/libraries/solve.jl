@@ -52,7 +52,7 @@ function push_tangents!(solve::TriangularSolve, _, (X, A), (dX, dA))
 end
 
 function pull_adjoints!((; side, uplo, op, diag)::TriangularSolve, _, (X, A), (dX, dA))
-    # The solution may be infinite, and then be discarded.
+    # A solution that is not finite may have been discarded by the program. Its zero adjoint must not become NaN.
     is_zero(dX) && !all(isfinite, X) && return nothing
     TriangularSolve(side, uplo, combined(op, 'C'), diag)(dX, A)
     dA === nothing && return nothing
@@ -62,7 +62,10 @@ function pull_adjoints!((; side, uplo, op, diag)::TriangularSolve, _, (X, A), (d
     return nothing
 end
 
-"`Factorise(f)(args...)` seals `f(args...)`, which writes to none of them and keeps none."
+"""
+`Factorise(f)(args...)` returns `Sealed(f(args...))`, which has no derivative. `f` must neither write to its arguments
+nor keep them.
+"""
 struct Factorise{F} <: Routine
     f::F
 end

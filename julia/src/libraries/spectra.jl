@@ -1,10 +1,14 @@
-# The derivatives of eigenvalues, singular values and their vectors.
-# A vector's derivative is orthogonal to it here. The overlays then apply LAPACK's choice of phase.
+# The derivatives of eigenvalues, singular values and their vectors, by first-order perturbation theory.
+#
+# For `A * V = V * Diagonal(λ)`, let `K = V \ dA * V`. Then `dλ[i] = K[i, i]`, and `dV = V * C` with
+# `C[i, j] = K[i, j] / (λ[j] - λ[i])` off the diagonal. The diagonal of `C` is zero here, and the overlays then apply
+# LAPACK's choice of norm and phase. Where two values are equal, the division is refused unless its numerator is zero
+# too.
 
 "Values closer than this differ only by rounding."
 resolution(values::AbstractVector) = 8 * length(values) * eps(real(eltype(values))) * largest_entry(values)
 
-"What is left of the entries of `A` where they should cancel."
+"The size below which an entry of `A` is taken to be a zero that rounding has disturbed."
 rounding_noise(A::AbstractArray) = 1000 * eps(real(eltype(A))) * largest_entry(A)
 
 "`x / gap`. Where the gap is zero, `x` must be too."
@@ -14,7 +18,7 @@ function over_gap(x::T, gap::Number, noise::Real, smallest::Real, undefined::Und
     return zero(T)
 end
 
-"Refuses a result that treats the members of a repeated value differently."
+"Refuses a result that depends differently on two equal values, which shows as a difference between their adjoints."
 function check_repeated(values::Vector, dvalues::Vector, wanted::UnitRange{Int}, undefined::Undefined)
     smallest, noise = resolution(values), rounding_noise(dvalues)
     for j in wanted, i in eachindex(values)
@@ -25,12 +29,12 @@ function check_repeated(values::Vector, dvalues::Vector, wanted::UnitRange{Int},
 end
 
 """
-`JointUse(undefined, dims)(values, vectors, A)` refuses a reverse sweep that has used both a repeated value
-and one of its vectors, which are the slices along `dims`. The derivative of such a result, as of
-`V * Diagonal(log.(λ)) * V'`, needs more than their adjoints.
+`JointUse(undefined, dims)(values, vectors, A)` refuses a reverse sweep in which the program has used both a repeated
+value and one of its vectors, which are the slices along `dims`. The derivative of such a result, as of
+`V * Diagonal(log.(λ)) * V'`, cannot be computed from their adjoints.
 
-Those adjoints may well be zero, as they are in that example at the identity. So they start as `-0.0`, which
-adding `0.0` changes too.
+An adjoint can be zero although its value was used, as in that example at the identity. So the adjoints start as `-0.0`.
+Adding even `0.0` to that changes its sign, which shows the use.
 """
 struct JointUse <: Attachment
     undefined::Undefined
@@ -70,15 +74,18 @@ function has_repeats(values::AbstractVector)
     return any(j -> any(i -> abs(values[i] - values[j]) <= smallest, 1:(j - 1)), eachindex(values))
 end
 
-"Returns the values and the vectors, which only the program may read from now on."
+"""
+Attaches `use` if any value is repeated, and returns the values and the vectors. It must come last in an overlay, since
+any later read of them counts as a use by the program.
+"""
 function watch_repeats(use::JointUse, values::AbstractVector, vectors::AbstractMatrix, A::AbstractMatrix)
     !isempty(vectors) && call_inactive(has_repeats, values) && use(values, vectors, A)
     return values, vectors
 end
 
 """
-`Eigensystem(wanted, is_hermitian)(values, V, A)`: all the eigenvalues of `A`, and its vectors, of which
-the columns `wanted` get derivatives. `is_hermitian` says that `A` stays so when it varies.
+`Eigensystem(wanted, is_hermitian)(values, V, A)` attaches derivatives to all the eigenvalues of `A`, and to the columns
+`wanted` of its eigenvectors `V`. `is_hermitian` says that `A` stays Hermitian when it varies.
 """
 struct Eigensystem <: Attachment
     wanted::UnitRange{Int}

@@ -14,10 +14,10 @@ overlay(test::StructureTest, A::AbstractMatrix{<:FloatNumber}) = original(test, 
 function overlay_within(caller::Method, ::Type{<:StructureTest})
     name = source_name(caller)
     is_shortcut = is_matrix_library(caller.module) && !is_predicate(name) && name ∉ CHECKS_STRUCTURE
-    return is_shortcut ? has_lasting_structure : overlay
+    return is_shortcut ? has_constant_structure : overlay
 end
 
-"A constant in the place of `x`, which equals nothing if `x` is active."
+"The value of `x` if that is a constant, and NaN, which equals nothing, if it is active."
 unequal_if_active(x::Float) = cut(ifelse(has_derivative(x), oftype(x, NaN), x))
 
 function without_active_entries(A::AbstractMatrix{T}) where {T}
@@ -25,7 +25,7 @@ function without_active_entries(A::AbstractMatrix{T}) where {T}
     return tabulate((i, j) -> map_floats(unequal_if_active, A[i, j]), T, size(A)...)
 end
 
-function has_lasting_structure(test::F, A::AbstractMatrix) where {F}
+function has_constant_structure(test::F, A::AbstractMatrix) where {F}
     return call_inactive(test, A) && call_inactive(test, without_active_entries(A))
 end
 
@@ -34,14 +34,14 @@ function overlay(f::typeof(LinearAlgebra.getstructure), A::AbstractMatrix{<:Floa
     return map(&, call_inactive(f, A), call_inactive(f, without_active_entries(A)))
 end
 
-# The norm of order zero is a count, and no limit of the others.
+# The norm of order zero counts entries and is not a limit of the others, so this test of an active `p` must hold.
 function overlay(f::typeof(LinearAlgebra.norm), x, p::Float)
     return iszero(p) ? f(x, 0) : original(f, x, p)
 end
 
 # The general formula divides by zero where this takes its shortcuts.
 function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <: FloatNumber}
-    # The rotation jumps here.
+    # The rotation is discontinuous here, so it keeps the derivative of LinearAlgebra's own code.
     iszero(a) && (T <: Complex || iszero(b)) && return original(f, a, b)
     cosine, sine, r = call_inactive(f, a, b)
     radius = hypot(a, b) * (T <: Real ? sign(r) : sign(a))

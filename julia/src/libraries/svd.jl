@@ -21,7 +21,8 @@ function singular_spectrum(A::Matrix{T}, (left, values, right)::Tuple, has_vecto
     V = tabulate((i, j) -> conj(right[j, i]), T, size(A, 2), k)
     SingularSystem(has_vectors)(s, U, V, A)
     has_vectors || return Matrix{T}(undef, size(A, 1), 0), s, Matrix{T}(undef, size(A, 2), 0)
-    # The reduction to a real bidiagonal matrix leaves the first row of one of them real.
+    # Follow LAPACK's choice of phase. Its reduction to a real bidiagonal matrix leaves the first row of `V` real, or
+    # that of `U` if the matrix is wide.
     for j in 1:(T <: Real ? 0 : k)
         phase = keeping_real(size(A, 1) >= size(A, 2) ? V[1, j] : U[1, j])
         update!((i, _) -> U[i, j] * phase, view(U, :, j))
