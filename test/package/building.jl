@@ -20,7 +20,7 @@ cp "$LIBRARY" "$product"
 const SESSION = """
 using EnzymeRS
 try
-    EnzymeRS.Native.library_function(:enzymers_differentiate)
+    EnzymeRS.Native.library_handle()
     print("the library works")
 catch failure
     showerror(stdout, failure::EnzymeRSError)

@@ -1,39 +1,19 @@
-//! The entry point that differentiates a module for a GPU. `julia/src/device/compile.jl` is the other half.
-
-use std::{ffi::c_void, slice};
+//! Differentiates a module for a GPU.
 
 use enzymers_core::{
-    Error, Mode, Options,
+    Error,
     device::{Kernel, differentiate_for_device},
     facts::{Slot, TYPE},
     llvm::{Context, Module, Position},
 };
-use jlrs::data::managed::string::JuliaString;
 
 use crate::{
+    differentiate::options,
+    failure::Failure,
     layouts::{JuliaType, LayoutReader, concrete},
-    reply::{Failure, Reply, guard, text},
+    reply::{Data, record},
+    request::{LentModule, Record},
 };
-
-/// `KernelRecord` there.
-#[repr(C)]
-pub struct KernelRecord<'scope> {
-    /// If this is null, `source` has the module as text.
-    module: *mut c_void,
-    source: JuliaString<'scope>,
-    root: JuliaString<'scope>,
-    name: JuliaString<'scope>,
-    sweep: JuliaString<'scope>,
-    /// A digit for each scalar: whether it is active.
-    params: JuliaString<'scope>,
-    results: JuliaString<'scope>,
-    width: usize,
-    tape_bytes: u64,
-    strong_zero: bool,
-    check_nan: bool,
-    elementwise: bool,
-    overlapping: bool,
-}
 
 /// Gives the root's pointers the layouts of their elements.
 fn describe(module: &Module, root: &str, types: &[JuliaType]) -> Option<()> {
@@ -51,69 +31,37 @@ fn describe(module: &Module, root: &str, types: &[JuliaType]) -> Option<()> {
     Some(())
 }
 
-fn run(module: &Module, record: &KernelRecord, types: &[JuliaType]) -> Result<String, Failure> {
-    let (root, sweep) = (text(record.root), text(record.sweep));
-    let flags = |digits| text(digits).chars().map(|digit| digit == '1').collect();
+/// Replaces the root by its derivative, and returns the size of the tape if that has a bound.
+fn run(module: &Module, request: Record) -> Result<Option<usize>, Failure> {
+    let (root, options): (String, _) = (request.get("root")?, options(request.get("options")?)?);
     let kernel = Kernel {
-        name: text(record.name),
-        params: flags(record.params),
-        results: flags(record.results),
-        reverse_sweep: sweep == "pullback",
-        elementwise: record.elementwise,
-        overlapping: record.overlapping,
-        tape_bytes: record.tape_bytes,
+        name: request.get("name")?,
+        params: request.get("active_parameters")?,
+        results: request.get("active_results")?,
+        reverse_sweep: request.get("reverse_sweep")?,
+        elementwise: request.get("elementwise")?,
+        overlapping: request.get("overlapping")?,
+        tape_bytes: request.get::<usize>("tape_bytes")? as u64,
     };
-    let mode = match sweep.as_str() {
-        "forward" => Mode::Forward,
-        "reverse" => Mode::Reverse,
-        _ => Mode::Split,
-    };
-    let (width, strong_zero, check_nan) = (record.width, record.strong_zero, record.check_nan);
-    let options = Options {
-        mode,
-        width,
-        strong_zero,
-        check_nan,
-        nested: false,
-        parallel: true,
-        measured: false,
-        levels: Default::default(),
-    };
-    describe(module, &root, types).ok_or_else(|| Failure::internal(format!("{root} has an unexpected signature")))?;
+    describe(module, &root, &request.get::<Vec<JuliaType>>("parameter_types")?)
+        .ok_or_else(|| Failure::internal(format!("{root} has an unexpected signature")))?;
     let bound = differentiate_for_device(module, &root, &kernel, &options).map_err(|error| match error {
-        Error::Input(message) => Failure { message, ..Failure::default() },
+        Error::Input(message) => Failure::new(message, ""),
         Error::Device { message, hint, mut frames } => {
-            // Generated code has no line, and the root is none of the user's business.
+            // Generated code has no line, and the root is not the user's code.
             frames.retain(|frame| frame.line != u32::MAX && frame.function != "DeviceRoot");
             Error::Device { message, hint, frames }.into()
         }
         other => other.into(),
     })?;
-    Ok(bound.map(|bytes| bytes.to_string()).unwrap_or_default())
+    Ok(bound.map(|bytes| bytes as usize))
 }
 
-/// Replies with the size of the tape, if it has a bound. A live module is changed in place, and
-/// the derivative of text follows on the next line.
-///
-/// # Safety
-/// Julia calls this through `ccall`, with a record whose module is live or null, and with the Julia
-/// types of the root's parameters and their number.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn enzymers_differentiate_for_device(
-    record: *const KernelRecord,
-    types: *const JuliaType,
-    count: usize,
-) -> Reply {
-    // SAFETY: the caller is `ccall`, and lends the record, its module and the array.
-    unsafe {
-        let (record, types) = (&*record, slice::from_raw_parts(types, count));
-        if !record.module.is_null() {
-            return guard(|| run(&Module::borrow_raw(record.module.cast()), record, types));
-        }
-        guard(|| {
-            let context = Context::default();
-            let module = context.parse_verified(record.source.as_bytes(), "<string>").map_err(Failure::internal)?;
-            Ok(format!("{}\n{module}", run(&module, record, types)?))
-        })
+pub fn differentiate(request: Record) -> Result<Data, Failure> {
+    if let Ok(module) = request.get::<LentModule>("code") {
+        return Ok(record!(KernelDerivative { tape_bound: run(&module, request)?, text: Data::Nothing }));
     }
+    let context = Context::default();
+    let module = context.parse_verified(request.get("code")?, "<string>").map_err(Failure::internal)?;
+    Ok(record!(KernelDerivative { tape_bound: run(&module, request)?, text: module.to_string() }))
 }

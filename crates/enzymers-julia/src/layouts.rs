@@ -33,7 +33,7 @@ fn is_stored_inline(ty: JuliaType) -> bool {
 }
 
 /// Like `Value::cast`, whose error needs the package JlrsCore.
-fn downcast<'scope, T: Managed<'scope, 'static> + Typecheck>(value: JuliaType<'scope>) -> Option<T> {
+pub fn downcast<'scope, T: Managed<'scope, 'static> + Typecheck>(value: JuliaType<'scope>) -> Option<T> {
     // SAFETY: the value has just been found to be a `T`.
     value.is::<T>().then(|| unsafe { value.cast_unchecked() })
 }
@@ -49,7 +49,7 @@ fn core_name<'scope>(ty: DataType<'scope>) -> &'scope str {
     if is_core { ty.type_name().name().as_str().unwrap_or_default() } else { "" }
 }
 
-fn members(ty: JuliaType) -> Vec<JuliaType> {
+pub fn members(ty: JuliaType) -> Vec<JuliaType> {
     downcast::<Union>(ty).map_or_else(|| vec![ty], Union::variants)
 }
 

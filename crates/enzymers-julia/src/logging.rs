@@ -2,44 +2,26 @@
 
 use std::time::Duration;
 
-use jlrs::data::managed::string::JuliaString;
 use tracing::Level;
 use tracing_subscriber::fmt::{format::FmtSpan, time::Uptime};
 
-use crate::reply::{Reply, guard, text};
+use crate::{failure::Failure, reply::Data, request::Record};
 
-/// Starts logging at a level such as `debug`. Any other word means `info`.
-///
-/// # Safety
-/// Julia calls this through `ccall`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn enzymers_start_logging(level: JuliaString) -> Reply {
-    let body = || {
-        let level = text(level).parse().unwrap_or(Level::INFO).max(Level::INFO);
-        let subscriber = tracing_subscriber::fmt()
-            .with_writer(std::io::stderr)
-            .with_max_level(level)
-            .with_span_events(FmtSpan::CLOSE)
-            .with_timer(Uptime::default())
-            .with_target(false);
-        // This fails only if logging has started already.
-        subscriber.try_init().ok();
-        Ok("")
-    };
-    // SAFETY: the caller is `ccall`.
-    unsafe { guard(body) }
+pub fn start(request: Record) -> Result<Data, Failure> {
+    let level = request.get::<String>("level")?.parse().unwrap_or(Level::INFO).max(Level::INFO);
+    let subscriber = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_span_events(FmtSpan::CLOSE)
+        .with_timer(Uptime::default())
+        .with_target(false);
+    // This fails only if logging has started already.
+    subscriber.try_init().ok();
+    Ok(Data::Nothing)
 }
 
-/// Reports a stage that ran in Julia.
-///
-/// # Safety
-/// Julia calls this through `ccall`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn enzymers_log_stage(stage: JuliaString, nanoseconds: u64) -> Reply {
-    let body = || {
-        tracing::info!(time = ?Duration::from_nanos(nanoseconds), "{}", text(stage));
-        Ok("")
-    };
-    // SAFETY: the caller is `ccall`.
-    unsafe { guard(body) }
+pub fn log_stage(request: Record) -> Result<Data, Failure> {
+    let (stage, time) = (request.get::<String>("stage")?, Duration::from_nanos(request.get("nanoseconds")?));
+    tracing::info!(?time, "{stage}");
+    Ok(Data::Nothing)
 }

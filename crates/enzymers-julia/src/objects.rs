@@ -4,20 +4,14 @@ use enzymers_core::{
     facts::{INSTANCES, KIND, OBJECT, Slot, TYPE},
     llvm::{Builder, Function, Instruction, Module, Opcode, Position, Type, Value},
 };
-use jlrs::{data::managed::string::JuliaString, prelude::Value as JuliaValue};
+use jlrs::prelude::Value as JuliaValue;
 use rustc_hash::FxHashMap;
 
 use crate::{
+    failure::Failure,
     layouts::{LayoutReader, concrete, instance_size, packed},
-    reply::{Failure, text},
+    request::Record,
 };
-
-/// `ObjectRecord` in `julia/src/frontend/objects.jl`.
-#[repr(C)]
-pub struct ObjectRecord<'scope> {
-    object: JuliaValue<'scope, 'static>,
-    kind: JuliaString<'scope>,
-}
 
 unsafe extern "C" {
     /// The built-in types, such as `Int` and `String`, that have a small number as their tag.
@@ -50,7 +44,23 @@ fn small_type(module: &Module, entry: Value) -> Option<usize> {
     unsafe { jl_small_typeof.get(offset / size_of::<usize>()).copied() }
 }
 
-fn declare(module: &Module, index: usize, record: &ObjectRecord, reader: &mut LayoutReader) -> Function {
+/// The text of a constant's [`KIND`] attribute.
+fn kind(constant: Record) -> Result<String, Failure> {
+    let Some(rule) = constant.get::<Option<Record>>("rule")? else { return constant.get("kind") };
+    let [read_only, forward, reverse] =
+        ["read_only", "constant_in_forward", "constant_in_reverse"].map(|field| rule.get::<u64>(field));
+    let (writes, keeps): (bool, bool) = (rule.get("writes_elsewhere")?, rule.get("keeps_operands")?);
+    Ok(format!("rule {} {} {} {writes} {keeps}", read_only?, forward?, reverse?))
+}
+
+/// Declares the function that stands for the object at `index` of the table.
+fn declare(
+    module: &Module,
+    index: usize,
+    object: JuliaValue<'_, 'static>,
+    kind: &str,
+    reader: &mut LayoutReader,
+) -> Function {
     let context = module.context();
     let signature = Type::function(context.pointer(0), &[], false);
     let function = module.add_function(&format!("enzymers.object.{index}"), signature);
@@ -59,12 +69,12 @@ fn declare(module: &Module, index: usize, record: &ObjectRecord, reader: &mut La
         function.add_flag(Position::Function, flag);
     }
     function.set_attribute_text(Position::Function, OBJECT, &index.to_string());
-    function.set_attribute_text(Position::Function, KIND, &text(record.kind));
-    if let Some(ty) = concrete(record.object) {
+    function.set_attribute_text(Position::Function, KIND, kind);
+    if let Some(ty) = concrete(object) {
         function.set_attribute_text(Position::Function, INSTANCES, &reader.instances(ty).as_u32().to_string());
     }
 
-    let ty = record.object.datatype();
+    let ty = object.datatype();
     let layout = packed([Slot::Object(Some(reader.instances(ty)))]);
     function.set_attribute_text(Position::Result, TYPE, &layout.to_string());
     function.add_flag(Position::Result, "nonnull");
@@ -96,10 +106,12 @@ fn replace_use(module: &Module, user: Instruction, slot: Value, getter: Function
     }
 }
 
-pub fn replace_addresses(module: &Module, records: &[ObjectRecord], reader: &mut LayoutReader) -> Result<(), Failure> {
-    let getters: FxHashMap<usize, Function> = (records.iter().enumerate())
-        .map(|(index, record)| (record.object.data_ptr().addr().get(), declare(module, index, record, reader)))
-        .collect();
+pub fn replace_addresses(module: &Module, constants: &[Record], reader: &mut LayoutReader) -> Result<(), Failure> {
+    let mut getters = FxHashMap::default();
+    for (index, &constant) in constants.iter().enumerate() {
+        let object: JuliaValue = constant.get("object")?;
+        getters.insert(object.data_ptr().addr().get(), declare(module, index, object, &kind(constant)?, reader));
+    }
     for (slot, address) in object_slots(module)? {
         let getter = getters.get(&address).ok_or_else(|| Failure::internal(format!("{slot} is not in the table")))?;
         for user in slot.users().into_iter().filter_map(Value::as_instruction) {

@@ -1,7 +1,7 @@
 //! A second process, which does the work that bad input could crash, so that Julia survives it.
 //!
 //! It is a bare Julia that has loaded this library and with it the same LLVM. It starts on first use, is
-//! replaced when it dies, and ends with its parent. A message is a list of byte strings on a socket.
+//! replaced when it dies, and ends with its parent. Jobs and answers are records on a socket.
 
 use std::{
     ffi::{CStr, OsStr},
@@ -19,41 +19,34 @@ use std::{
 
 use enzymers_core::llvm::{self, CRASH_PREFIX};
 
-use crate::reply::{Failure, catch_panic};
-
-pub type Message = Vec<Vec<u8>>;
-
-/// What a message starts with, and a crash report does not.
-const MESSAGE: u8 = 0;
+use crate::{
+    failure::{Failure, catch_panic},
+    reply::Data,
+    wire,
+};
 
 const FLAGS: [&str; 5] = ["--startup-file=no", "--handle-signals=no", "--compile=min", "--threads=1", "--gcthreads=1"];
 const PROGRAM: &str = "ccall(Libc.Libdl.dlsym(Libc.Libdl.dlopen(ARGS[1]), :enzymers_serve), Cvoid, ())";
 
 static WORKER: Mutex<Option<Worker>> = Mutex::new(None);
 
-fn send(mut socket: &UnixStream, fields: &[&[u8]]) -> io::Result<()> {
-    socket.write_all(&[MESSAGE, fields.len() as u8])?;
-    fields
-        .iter()
-        .try_for_each(|field| socket.write_all(&field.len().to_ne_bytes()).and_then(|()| socket.write_all(field)))
+fn send(mut socket: &UnixStream, record: &Data) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    wire::encode(record, &mut bytes);
+    socket.write_all(&bytes)
 }
 
-/// The error is what the other side wrote in place of a message before it ended, if anything.
-fn receive(mut socket: &UnixStream) -> Result<Message, String> {
-    let mut head = [0; 2];
-    socket.read_exact(&mut head).map_err(|_| String::new())?;
-    if head[0] != MESSAGE {
-        let mut report = head.to_vec();
-        socket.read_to_end(&mut report).ok();
-        return Err(String::from_utf8_lossy(&report).trim_start_matches(CRASH_PREFIX).trim_end().to_owned());
+/// The error is the report of a crash that the other side wrote in place of a record, or else empty.
+fn receive(mut socket: &UnixStream) -> Result<Data, String> {
+    let mut tag = [0];
+    socket.read_exact(&mut tag).map_err(|_| String::new())?;
+    let mut input = tag.as_slice().chain(socket);
+    if tag == [wire::RECORD] {
+        return wire::decode(&mut input).map_err(|_| String::new());
     }
-    let field = |_| {
-        let mut length = 0_usize.to_ne_bytes();
-        socket.read_exact(&mut length)?;
-        let mut bytes = vec![0; usize::from_ne_bytes(length)];
-        socket.read_exact(&mut bytes).map(|()| bytes)
-    };
-    (0..head[1]).map(field).collect::<io::Result<_>>().map_err(|_| String::new())
+    let mut report = Vec::new();
+    input.read_to_end(&mut report).ok();
+    Err(String::from_utf8_lossy(&report).trim_start_matches(CRASH_PREFIX).trim_end().to_owned())
 }
 
 fn library_path() -> io::Result<&'static OsStr> {
@@ -92,55 +85,50 @@ impl Drop for Worker {
     }
 }
 
-/// Has the worker answer a request. `julia` is the executable that it runs on.
-pub fn ask(julia: &Path, request: &[&[u8]]) -> Result<Vec<u8>, Failure> {
-    let failure = |message: String, hint: &str| Failure { message, hint: hint.to_owned(), frames: Vec::new() };
+/// Has the worker do a job. Its answer may be the record of a failure. `julia` is the executable that it runs on.
+pub fn ask(julia: &Path, job: &Data) -> Result<Data, Failure> {
     let unavailable =
-        |error| failure(format!("cannot start {}: {error}", julia.display()), "Passes run in a second process.");
+        |error| Failure::new(format!("cannot start {}: {error}", julia.display()), "Passes run in a second process.");
     let mut slot = WORKER.lock().unwrap_or_else(PoisonError::into_inner);
     loop {
         let used = slot.take().and_then(|mut worker| worker.is_alive().then_some(worker));
         let is_fresh = used.is_none();
         let mut worker = used.map_or_else(|| Worker::start(julia), Ok).map_err(unavailable)?;
-        let is_sent = send(&worker.socket, request).is_ok();
+        let is_sent = send(&worker.socket, job).is_ok();
         match receive(&worker.socket) {
-            Ok(mut answer) => {
+            Ok(answer) => {
                 *slot = Some(worker);
-                let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
-                return match &answer[..] {
-                    [message, hint] => Err(failure(text(message), &text(hint))),
-                    _ => Ok(answer.pop().unwrap_or_default()),
-                };
+                return Ok(answer);
             }
             // An earlier input may have damaged it.
             Err(report) if !is_fresh && (!is_sent || !report.is_empty()) => {}
             Err(report) if report.is_empty() => {
                 let status = worker.process.wait().map(|status| status.to_string()).unwrap_or_default();
                 let message = format!("the process that runs the passes was stopped ({status})");
-                return Err(failure(message, "The next call starts another."));
+                return Err(Failure::new(message, "The next call starts another."));
             }
             Err(report) => {
-                return Err(failure(report, "Check the module with `opt` of LLVM 18, which Julia 1.12 uses."));
+                return Err(Failure::new(report, "Check the module with `opt` of LLVM 18, which Julia 1.12 uses."));
             }
         }
     }
 }
 
 /// The life of the worker, whose standard input is the socket.
-pub fn serve(answer: fn(Message) -> Result<Vec<u8>, Failure>) -> io::Result<()> {
+pub fn serve(answer: fn(Data) -> Result<Data, Failure>) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Julia has made its standard input non-blocking.
     socket.set_nonblocking(false)?;
     llvm::report_crashes(socket.try_clone()?.into());
-    let ((sender, requests), incoming) = (mpsc::channel(), socket.try_clone()?);
+    let ((sender, jobs), incoming) = (mpsc::channel(), socket.try_clone()?);
     // A thread of its own notices the parent's end even in the middle of a long pass.
     thread::Builder::new().spawn(move || {
-        while receive(&incoming).is_ok_and(|request| sender.send(request).is_ok()) {}
+        while receive(&incoming).is_ok_and(|job| sender.send(job).is_ok()) {}
         // SAFETY: the process has nothing to save.
         unsafe { libc::_exit(0) }
     })?;
-    requests.into_iter().try_for_each(|request| match catch_panic(|| llvm::on_large_stack(|| answer(request))) {
-        Ok(result) => send(&socket, &[&result]),
-        Err(failure) => send(&socket, &[failure.message.as_bytes(), failure.hint.as_bytes()]),
-    })
+    for job in jobs {
+        send(&socket, &catch_panic(|| llvm::on_large_stack(|| answer(job))).unwrap_or_else(Data::from))?;
+    }
+    Ok(())
 }

@@ -1,22 +1,5 @@
 # Has the library differentiate the module of a `DeviceRoot`.
 
-"`KernelRecord` in `crates/enzymers-julia/src/device.rs`."
-struct KernelRecord
-    llvm::Ptr{Cvoid}
-    source::String
-    root::String
-    name::String
-    sweep::String
-    params::String
-    results::String
-    width::Int
-    tape_bytes::UInt64
-    strong_zero::Bool
-    check_nan::Bool
-    elementwise::Bool
-    overlapping::Bool
-end
-
 """
 Replaces the function `root` of a module by the derivative `name`. The module is an `LLVMModuleRef`
 or text. Gives the size of the tape if that has a bound, and the new text if there is one.
@@ -26,32 +9,31 @@ function differentiate_for_device(
     code::Union{Ptr{Cvoid}, String},
     root::String,
     name::String,
-)::Tuple{Union{Nothing, Int}, String}
+)::Tuple{Union{Nothing, Int}, Union{Nothing, String}}
     plan = DevicePlan(request)
     _, elementwise, overlapping, tape_bytes = request.parameters[2].parameters
-    record = KernelRecord(
-        code isa String ? C_NULL : code,
-        code isa String ? code : "",
+    options = Native.Options(;
+        mode = plan.sweep in (:forward, :reverse) ? plan.sweep : :split,
+        plan.width,
+        strong_zero = strong_zero(plan.mode),
+        check_nan = check_nan(plan.mode),
+        parallel = true,
+    )
+    kernel = Native.DifferentiateKernel(;
+        code,
         root,
         name,
-        String(plan.sweep),
-        join(Int[active for operand in plan.operands for active in operand.active]),
-        join(Int[active for (_, active) in root_results(plan)]),
-        plan.width,
-        tape_bytes,
-        strong_zero(plan.mode),
-        check_nan(plan.mode),
+        options,
+        parameter_types = parameter_types(plan),
+        active_parameters = Bool[active for operand in plan.operands for active in operand.active],
+        active_results = Bool[active for (_, active) in root_results(plan)],
+        reverse_sweep = plan.sweep === :pullback,
         elementwise,
         overlapping,
+        tape_bytes,
     )
-    types = Any[T for T in parameter_types(plan)]
-    reply = GC.@preserve types @library enzymers_differentiate_for_device(
-        record::Ref{KernelRecord},
-        pointer(types)::Ptr{Cvoid},
-        length(types)::Int,
-    )
-    bound, text... = split(reply, '\n'; limit = 2)
-    return tryparse(Int, bound), join(text)
+    (; tape_bound, text) = ask(kernel)
+    return tape_bound, text
 end
 
 "The type of a split mode's tape, given the bound on its size."

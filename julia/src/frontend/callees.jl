@@ -11,8 +11,8 @@ mutable struct Callee
     const emitted::CodeInstance
     const caller::Union{Nothing, Callee}
     has_body::Bool
-    # The name in the core's table, or the empty string.
-    math::String
+    # The name in the core's table of mathematics.
+    math::Union{Nothing, String}
     source::Union{Nothing, CodeInfo}
 end
 
@@ -35,7 +35,7 @@ function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, C
     instance = code.def::MethodInstance
     haskey(graph.by_instance, instance) && return graph.by_instance[instance]
     emitted = new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
-    callee = Callee(code, emitted, caller, false, "", nothing)
+    callee = Callee(code, emitted, caller, false, nothing, nothing)
     push!(graph.callees, callee)
     return graph.by_instance[instance] = callee
 end

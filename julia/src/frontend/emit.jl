@@ -14,18 +14,6 @@ struct Program
     return_type::Any
 end
 
-"`FunctionRecord` in `crates/enzymers-julia/src/annotate.rs`."
-struct FunctionRecord
-    llvm::Ptr{Cvoid}
-    name::String
-    math::String
-    result::Any
-    first_argument::Int
-    argument_count::Int
-    native::Int
-    has_body::Bool
-end
-
 const LINE_TABLES_ONLY = Cint(2)
 
 function call_graph(@nospecialize(signature::Type), world::UInt)::CallGraph
@@ -128,45 +116,25 @@ function c_name(builtin::Core.Builtin)
     return string("jl_f_", name)
 end
 
-const INSPECTING_NAMES = join(map(c_name, INSPECTING_BUILTINS), ' ')
+const INSPECTING_NAMES = String[c_name(builtin) for builtin in INSPECTING_BUILTINS]
 
 function annotate_module(graph::CallGraph, native::Ptr{Cvoid})::Program
     owner = @ccall jl_get_llvm_module(native::Ptr{Cvoid})::Ptr{Cvoid}
-    llvm = ccall(library_function(:enzymers_inner_module), Ptr{Cvoid}, (Ptr{Cvoid},), owner)
-    objects = constant_objects(llvm)
-    constants = ObjectRecord[ObjectRecord(object, object_kind(object)) for object in objects]
-    functions, types = FunctionRecord[], Any[]
+    (; llvm, objects) = ask(Native.OpenModule(owner))
+    constants = Native.ConstantObject[constant_object(object) for object in objects]
+    functions = Native.EmittedFunction[]
     for callee in graph.callees
-        instance, result, start = instance_of(callee), callee.emitted.rettype, length(types)
-        for T in (instance.specTypes::DataType).parameters
-            is_ghost(T) || push!(types, T)
+        instance, result = instance_of(callee), callee.emitted.rettype
+        arguments = Any[T for T in (instance.specTypes::DataType).parameters if !is_ghost(T)]
+        index = nothing
+        if has_native_specsig(callee.inferred) && result === callee.inferred.rettype
+            index = length(objects)
+            push!(objects, NativeCallee(C_NULL, instance, result))
         end
-        is_native = has_native_specsig(callee.inferred) && result === callee.inferred.rettype
-        index = is_native ? length(objects) : -1
-        index >= 0 && push!(objects, NativeCallee(C_NULL, instance, result))
-        record = FunctionRecord(
-            emitted_function(native, callee),
-            readable_name(instance),
-            callee.math,
-            result,
-            start,
-            length(types) - start,
-            index,
-            callee.has_body,
-        )
-        push!(functions, record)
+        handle, name = emitted_function(native, callee), readable_name(instance)
+        push!(functions, Native.EmittedFunction(handle, name, arguments, result, callee.has_body, callee.math, index))
     end
-    entry = GC.@preserve functions types constants @library enzymers_annotate(
-        llvm::Ptr{Cvoid},
-        pointer(functions)::Ptr{Cvoid},
-        length(functions)::Int,
-        pointer(types)::Ptr{Cvoid},
-        length(types)::Int,
-        pointer(constants)::Ptr{Cvoid},
-        length(constants)::Int,
-        Opaque::Any,
-        INSPECTING_NAMES::Any,
-    )
+    entry = ask(Native.Annotate(llvm, functions, constants, Opaque, INSPECTING_NAMES))
     return Program(llvm, entry, objects, graph.inference.edges, graph.callees[1].inferred.rettype)
 end
 
@@ -196,4 +164,4 @@ function with_module(@nospecialize(body), graph::CallGraph, start::UInt64)
 end
 
 "The text of the module. Throws if it is not valid."
-verified_text(program::Program) = @library enzymers_verified_text(program.llvm::Ptr{Cvoid})
+verified_text(program::Program) = ask(Native.VerifiedText(program.llvm))

@@ -1,11 +1,5 @@
 # The constant objects that a module refers to.
 
-"`ObjectRecord` in `crates/enzymers-julia/src/objects.rs`."
-struct ObjectRecord
-    object::Any
-    kind::String
-end
-
 const Descriptive = Union{
     Type,
     TypeVar,
@@ -42,24 +36,17 @@ function changeability(@nospecialize(object))::Int
     return level
 end
 
-"The name of the object's `ObjectKind`."
-function object_kind(@nospecialize(object))::String
-    object === call_observed && return "observed"
-    object === call_watched && return "watched"
-    object isa Refusal && return "refusing"
-    object === call_inactive && return "inactive"
-    object isa RuleMarker && return join(Any["rule", typeof(object).parameters[1]...], ' ')
-    return ("inert", "frozen", "mutable")[changeability(object)]
+"The entry of the object table for `object`."
+function constant_object(@nospecialize(object))::Native.ConstantObject
+    effects = object isa RuleMarker ? Native.RuleEffects(typeof(object).parameters[1]...) : nothing
+    return Native.ConstantObject(object, object_kind(object), effects)
 end
 
-"The code generator has rooted these for good."
-function constant_objects(llvm::Ptr{Cvoid})::Vector{Any}
-    words = @library enzymers_object_addresses(llvm::Ptr{Cvoid})
-    objects, seen = Any[], Set{Ptr{Cvoid}}()
-    GC.@preserve words for i in 1:(ncodeunits(words) ÷ sizeof(Ptr{Cvoid}))
-        address = unsafe_load(Ptr{Ptr{Cvoid}}(pointer(words)), i)
-        address in seen || push!(objects, unsafe_pointer_to_objref(address))
-        push!(seen, address)
-    end
-    return objects
+function object_kind(@nospecialize(object))::Symbol
+    object === call_observed && return :observed
+    object === call_watched && return :watched
+    object isa Refusal && return :refusing
+    object === call_inactive && return :inactive
+    object isa RuleMarker && return :rule
+    return (:inert, :frozen, :mutable)[changeability(object)]
 end

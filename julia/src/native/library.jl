@@ -1,4 +1,4 @@
-# Loads the Rust library and calls it. `crates/enzymers-julia/src/reply.rs` is the other half.
+# Loads the Rust library and calls it.
 
 # Julia clears pointers when it writes a package image, so this is null in each new process.
 const LIBRARY_HANDLE = Ref{Ptr{Cvoid}}(C_NULL)
@@ -15,10 +15,7 @@ is_logging() = !(log_level() in ("", "0", "off"))
 
 function load_library(path::String)::Ptr{Cvoid}
     handle = checked_dlopen(path)
-    if is_logging()
-        start = Libdl.dlsym(handle, :enzymers_start_logging)::Ptr{Cvoid}
-        unwrap_reply(ccall(start, Ref{String}, (Any,), log_level()))
-    end
+    is_logging() && ask(handle, StartLogging(log_level()))
     return LIBRARY_HANDLE[] = handle
 end
 
@@ -31,38 +28,23 @@ function library_handle()::Ptr{Cvoid}
     return handle
 end
 
-"The address of an entry point. It must not be kept beyond the process."
-library_function(name::Symbol)::Ptr{Cvoid} = Libdl.dlsym(library_handle(), name)
-
-"Returns the bytes of a reply as a `String`, or throws the failure that it holds."
-function unwrap_reply(reply::String)::String
-    size = ncodeunits(reply) - 1
-    payload = GC.@preserve reply unsafe_string(pointer(reply), size)
-    codeunit(reply, size + 1) == 0x00 && return payload
-    parts = String[part for part in eachsplit(payload, '\0')]
-    throw(EnzymeRSError(parts[1]; hint = parts[2], frames = parts[3:end]))
-end
-
 """
-    @library name(argument::Type, ...)
+    ask(request::Request)
 
-Calls an entry point that returns a `Reply`, with arguments written as for `@ccall`. Gives the
-reply's bytes as a `String`, or throws an `EnzymeRSError`.
+The library's reply to a request. A failure is thrown as an `EnzymeRSError`.
 """
-macro library(call::Expr)
-    values = Any[esc(argument.args[1]) for argument in call.args[2:end]]
-    types = Expr(:tuple, Any[esc(argument.args[2]) for argument in call.args[2:end]]...)
-    return quote
-        entry = library_function($(QuoteNode(call.args[1])))
-        unwrap_reply(ccall(entry, Ref{String}, $types, $(values...)))
-    end
+ask(request::Request) = ask(library_handle(), request)
+
+function ask(handle::Ptr{Cvoid}, request::Request)
+    entry, Reply = Libdl.dlsym(handle, :enzymers_ask)::Ptr{Cvoid}, reply_type(request)
+    # The library allocates, and there Julia would throw a pending interrupt through its frames.
+    reply = disable_sigint(() -> ccall(entry, Any, (Any, Any), request, Union{reply_type(request), EnzymeRSError}))
+    reply isa EnzymeRSError && throw(reply)
+    return reply::Reply
 end
 
 "Logs the time since `start`, a value of `time_ns()`, and returns the start of the next stage."
 function log_stage(stage::String, start::UInt64)::UInt64
-    if is_logging()
-        elapsed = time_ns() - start
-        @library enzymers_log_stage(stage::Any, elapsed::UInt64)
-    end
+    is_logging() && ask(LogStage(stage, time_ns() - start))
     return time_ns()
 end

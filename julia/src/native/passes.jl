@@ -11,8 +11,7 @@ own; `docs/passes.md` describes them. They run in a second process, so bad input
 Warnings are logged. An error is an [`EnzymeRSError`](@ref) whose `code` names it, such as `"C9"`.
 """
 function run_passes(ir::AbstractString, pipeline::AbstractString)::String
-    source, passes, julia = String(ir), String(pipeline), julia_executable()
-    return report_diagnostics(@library enzymers_run_passes(source::Any, passes::Any, julia::Any))
+    return log_warnings(ask(RunPasses(ir, pipeline, julia_executable()))).text
 end
 
 # `String` would empty the vector that it is given.
@@ -32,13 +31,12 @@ A function whose signature changes keeps its name but not its handle: look it up
 second form, for a GPUCompiler back end's `finish_module!`, does that for `entry` and returns it.
 """
 function run_passes!(mod, pipeline::AbstractString)::Bool
-    passes, julia = String(pipeline), julia_executable()
-    reply = GC.@preserve mod begin
+    outcome = GC.@preserve mod begin
         handle = module_handle(mod)
         handle == C_NULL && refuse("Pass a live LLVMModuleRef.", "the module is a null pointer")
-        @library enzymers_run_passes_in_place(handle::Ptr{Cvoid}, passes::Any, julia::Any)
+        ask(RunPassesInPlace(handle, pipeline, julia_executable()))
     end
-    return report_diagnostics(reply) == "true"
+    return log_warnings(outcome).changed
 end
 
 module_handle(mod::Ptr)::Ptr{Cvoid} = mod
@@ -60,14 +58,9 @@ function module_handle(@nospecialize(mod))::Ptr{Cvoid}
     )
 end
 
-"Logs the warnings in a reply and throws its error, or returns its result."
-function report_diagnostics(reply::String)::String
-    result, records... = split(reply, '\x1e')
-    for record in records
-        severity, code, message, frames... = String.(split(record, '\x1f'))
-        hint = "See $code in docs/passes.md."
-        severity == "error" && throw(EnzymeRSError(message; hint, frames, code))
+function log_warnings(outcome::PassOutcome)::PassOutcome
+    for (; code, message, frames) in outcome.warnings
         @warn join(["[$code] $message"; frames], "\n  in ")
     end
-    return result
+    return outcome
 end

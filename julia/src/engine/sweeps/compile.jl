@@ -1,33 +1,5 @@
 # Has the core differentiate a program, and supplies the objects that it asks for.
 
-"`JobRecord` in `crates/enzymers-julia/src/differentiate.rs`."
-struct JobRecord
-    llvm::Ptr{Cvoid}
-    root::String
-    mode::String
-    levels::String
-    result::Any
-    returned::Any
-    objects::Int
-    width::Int
-    returns::Bool
-    active_result::Bool
-    strong_zero::Bool
-    check_nan::Bool
-    nested::Bool
-    parallel::Bool
-    starts_level::Bool
-    measured::Bool
-    as_text::Bool
-end
-
-"`ArgumentRecord` there."
-struct ArgumentRecord
-    type::Any
-    active::Bool
-    outer_only::Bool
-end
-
 "The parameters of a `Job`, with the types of a call."
 struct Order
     mode::Symbol
@@ -80,90 +52,71 @@ function returned_type(order::Order, returns::Bool)::DataType
     return isempty(types) ? Nothing : Core.apply_type(Tuple, types...)
 end
 
-level_text(level::Level) = string(level.is_reverse ? 'r' : 'f', level.width)
-
-flags(digits::AbstractString) = Bool[digit == '1' for digit in digits]
-
-function rule_shape(order::Order, detail::String)
-    active, overwritten = split(detail)
-    mode = order.mode in (:reverse, :split) ? :split : order.mode === :error ? :error : :forward
-    later = mode === :split ? Tuple(flags(overwritten)) : ()
-    return (RuleShape{mode, typeof(order.config), Tuple(flags(active)), later}::DataType).instance
-end
-
 "The folder of this package's Julia code when it was compiled, which is how the frames of an error name it."
 const OWN_SOURCES = joinpath(package_root(), "julia")
 
-function requested_object(order::Order, request::AbstractString)
-    kind, detail, hint, frames... = map(String, split(request, '\x1f'))
-    # Generated functions have no file.
-    filter!(frame -> !occursin(" at " * OWN_SOURCES, frame) && !occursin(" at none:", frame), frames)
-    kind == "function" && return getglobal(@__MODULE__, Symbol(detail))
-    kind == "line" && return TapeLine(frames)
-    kind == "shadow" && return ShadowLookup(parse(Int, detail))
-    if startswith(kind, "error")
-        return EnzymeRSError(detail; hint, frames, code = get(split(kind), 2, nothing))
-    end
+"Leaves out the frames of this package, and those of generated functions, which have no file."
+function user_frames(frames::Vector{String})::Vector{String}
+    return filter(frame -> !occursin(" at " * OWN_SOURCES, frame) && !occursin(" at none:", frame), frames)
+end
+
+function rule_shape(order::Order, operands::Native.RuleOperands)
+    mode = order.mode in (:reverse, :split) ? :split : order.mode === :error ? :error : :forward
+    later = mode === :split ? Tuple(operands.overwritten) : ()
+    return (RuleShape{mode, typeof(order.config), Tuple(operands.active), later}::DataType).instance
+end
+
+"The entry of the object table that a derivative needs."
+function needed_object(order::Order, @nospecialize(need))
+    need isa Native.NeededFunction && return getglobal(@__MODULE__, Symbol(need.name))
+    need isa Native.NeededTapeLine && return TapeLine(user_frames(need.frames))
+    need isa Native.NeededShadow && return ShadowLookup(need.lane)
+    need isa EnzymeRSError && return EnzymeRSError(need.message, need.hint, user_frames(need.frames), need.code)
+    return call_site(order, need::Native.NeededCall)
+end
+
+function call_site(order::Order, need::Native.NeededCall)
+    (; callee, is_guarded), frames = need, user_frames(need.frames)
     mode = order.mode === :reverse ? :split : order.mode
-    site(@nospecialize(callee)) = BoxedSite(order.config, order.width, mode, callee, hint == "guarded", frames)
-    kind == "rule" && is_nested(order.config) && return site(NestedRule(site(nothing), map(flags, split(detail))...))
-    callee = kind == "generic" ? nothing : kind == "builtin" ? detail : rule_shape(order, detail)
-    order.mode === :split_forward &&
-        return RecordedSite(BoxedSite(order.config, order.width, :forward, callee, hint == "guarded", frames))
-    return site(callee)
+    site(mode::Symbol, @nospecialize(callee)) = BoxedSite(order.config, order.width, mode, callee, is_guarded, frames)
+    if callee isa Native.RuleOperands
+        is_nested(order.config) && return site(mode, NestedRule(site(mode, nothing), callee.active, callee.overwritten))
+        callee = rule_shape(order, callee)
+    end
+    return mode === :split_forward ? RecordedSite(site(:forward, callee)) : site(mode, callee)
+end
+
+function core_options(order::Order)::Native.Options
+    (; mode, config, width, caller) = order
+    levels = Native.NestingLevel[]
+    for level in (is_nested(config) ? levels_of(config, false) : ())
+        push!(levels, Native.NestingLevel(level.width, level.is_reverse))
+    end
+    return Native.Options(;
+        mode,
+        width,
+        levels,
+        strong_zero = typeof(config).parameters[2]::Bool,
+        check_nan = typeof(config).parameters[3]::Bool,
+        called_by_derivative = caller !== :user && caller !== :rule,
+        parallel = caller === :task,
+        measured = is_measured(config)::Bool,
+    )
 end
 
 function compile(order::Order, program::Program, as_text::Bool)::Compiled
-    returns = program.return_type !== Union{}
+    returns, starts_level = program.return_type !== Union{}, order.caller isa Tuple
     returned = returned_type(order, returns)
-    _, strong, checked = typeof(order.config).parameters
-    job = JobRecord(
-        program.llvm,
-        program.entry,
-        String(order.mode),
-        is_nested(order.config) ? join(map(level_text, levels_of(order.config, false)), ",") : "",
-        order.outcome,
-        returned,
-        length(program.objects),
-        order.width,
-        returns,
-        order.want,
-        strong,
-        checked,
-        order.caller !== :user && order.caller !== :rule,
-        order.caller === :task,
-        order.caller isa Tuple,
-        is_measured(order.config),
-        as_text,
-    )
-    jobs = JobRecord[job]
-    arguments = ArgumentRecord[
-        ArgumentRecord(order.cells[i], order.active[i], order.caller isa Tuple && order.caller[i])
+    arguments = Native.EntryArgument[
+        Native.EntryArgument(order.cells[i], order.active[i], starts_level && order.caller[i])
         for i in passed(order)
     ]
-    reply = GC.@preserve jobs arguments @library enzymers_differentiate(
-        pointer(jobs)::Ptr{Cvoid},
-        pointer(arguments)::Ptr{Cvoid},
-        length(arguments)::Int,
-    )
-    boundary = findfirst(iszero, codeunits(reply))::Int
-    code = GC.@preserve reply unsafe_string(pointer(reply, boundary + 1), ncodeunits(reply) - boundary)
-    uses_tape, shadowed, written, restructured, requests... = split(
-        SubString(reply, 1, prevind(reply, boundary)),
-        '\x1e',
-    )
-    objects = copy(program.objects)
-    for request in requests
-        push!(objects, requested_object(order, request))
+    signature = Native.EntrySignature(arguments, returns ? order.outcome : nothing, order.want, returned, starts_level)
+    objects, options = copy(program.objects), core_options(order)
+    derivative = ask(Native.Differentiate(program.llvm, program.entry, length(objects), options, signature, as_text))
+    for need in derivative.needs
+        push!(objects, needed_object(order, need))
     end
-    return Compiled(
-        code,
-        Core.svec(objects...),
-        returns,
-        returned,
-        uses_tape == "1",
-        flags(shadowed),
-        flags(written),
-        flags(restructured),
-    )
+    (; code, uses_tape, shadowed, written, restructured) = derivative
+    return Compiled(code, Core.svec(objects...), returns, returned, uses_tape, shadowed, written, restructured)
 end

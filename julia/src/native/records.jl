@@ -1,0 +1,248 @@
+# All that the package and the library exchange. `crates/enzymers-julia/src/lib.rs` has the other half.
+#
+# The library reads and builds these structs by the names of their fields, so the order of fields is free. The parts
+# of a request are mutable structs, so that each is an object that the request keeps alive. A vector holds `Bool`s or
+# pointers to objects, and never structs in place. A change here needs a new `INTERFACE`.
+
+"Something that [`ask`](@ref) can send to the library."
+abstract type Request end
+
+"The type of the library's answer, unless that is an `EnzymeRSError`."
+function reply_type end
+
+## Logging
+
+"`level` is a word such as `debug`. One that the library does not know means `info`."
+struct StartLogging <: Request
+    level::String
+end
+
+"Reports the time of a stage that ran in Julia."
+struct LogStage <: Request
+    stage::String
+    nanoseconds::UInt64
+end
+
+reply_type(::Union{StartLogging, LogStage}) = Nothing
+
+## From Julia's code generator to the core's input
+
+"`owner` is the `LLVMOrcThreadSafeModuleRef` that the code generator made."
+struct OpenModule <: Request
+    owner::Ptr{Cvoid}
+end
+
+"The `LLVMModuleRef` inside the owner, and the objects whose addresses it holds. The code generator has rooted those."
+struct OpenedModule
+    llvm::Ptr{Cvoid}
+    objects::Vector{Any}
+end
+
+reply_type(::OpenModule) = OpenedModule
+
+"What LLVM's types do not say about one function of a module."
+mutable struct EmittedFunction
+    # An `LLVMValueRef`.
+    llvm::Ptr{Cvoid}
+    name::String
+    # The Julia types of the arguments that take space, and of the result.
+    arguments::Vector{Any}
+    result::Any
+    has_body::Bool
+    # Its name in the core's table of mathematics.
+    math::Union{Nothing, String}
+    # The index of its `NativeCallee` in the object table.
+    native::Union{Nothing, Int}
+end
+
+"What a call with a rule may do. Each mask has a bit for each operand, of which the function is the first."
+mutable struct RuleEffects
+    read_only::UInt64
+    constant_in_forward::UInt64
+    constant_in_reverse::UInt64
+    writes_elsewhere::Bool
+    keeps_operands::Bool
+end
+
+"An entry of the object table. `kind` names one of the core's `ObjectKind`s, and a `:rule` has its effects."
+mutable struct ConstantObject
+    object::Any
+    kind::Symbol
+    rule::Union{Nothing, RuleEffects}
+end
+
+"Attaches facts to a module, and replaces its addresses by entries of the object table. The reply is the entry's name."
+struct Annotate <: Request
+    # An `LLVMModuleRef`.
+    llvm::Ptr{Cvoid}
+    # The entry comes first.
+    functions::Vector{EmittedFunction}
+    constants::Vector{ConstantObject}
+    # The union of the types that have no derivative, whatever their fields hold.
+    opaque::Any
+    # The C names of the builtins that change nothing, and whose results have no derivative.
+    inspecting::Vector{String}
+end
+
+"Prints an annotated `LLVMModuleRef`, after checking that it is valid and that its layouts can be read back."
+struct VerifiedText <: Request
+    llvm::Ptr{Cvoid}
+end
+
+reply_type(::Union{Annotate, VerifiedText}) = String
+
+## Derivatives
+
+"One level of a nested derivative."
+mutable struct NestingLevel
+    width::Int
+    is_reverse::Bool
+end
+
+"The core's `Options`."
+@kwdef mutable struct Options
+    # `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`.
+    mode::Symbol
+    width::Int
+    strong_zero::Bool
+    check_nan::Bool
+    # Outermost first, and empty unless the derivative is nested.
+    levels::Vector{NestingLevel} = NestingLevel[]
+    called_by_derivative::Bool = false
+    # Whether other threads may add to the same shadows at the same time.
+    parallel::Bool = false
+    # Whether the derivative counts what each line puts on the tape.
+    measured::Bool = false
+end
+
+"An argument of a derivative. One that is `outer_only` is a constant for the innermost level."
+mutable struct EntryArgument
+    type::DataType
+    active::Bool
+    outer_only::Bool
+end
+
+"The Julia types that `llvmcall` passes to a derivative and gets back."
+mutable struct EntrySignature
+    arguments::Vector{EntryArgument}
+    # The function's result, or `nothing` if it never returns.
+    result::Union{Nothing, DataType}
+    active_result::Bool
+    # What the derivative returns.
+    returned::DataType
+    # Whether this is where an inner derivative starts inside an outer one.
+    starts_level::Bool
+end
+
+"Differentiates the function `root` of an annotated `LLVMModuleRef`, whose table has `object_count` entries so far."
+struct Differentiate <: Request
+    llvm::Ptr{Cvoid}
+    root::String
+    object_count::Int
+    options::Options
+    signature::EntrySignature
+    as_text::Bool
+end
+
+"The function of this name in the module `Engine`."
+struct NeededFunction
+    name::String
+end
+
+"A function that counts what the source line `frames[1]` puts on the tape."
+struct NeededTapeLine
+    frames::Vector{String}
+end
+
+"A function that gives the temporary shadow of a constant object in this lane."
+struct NeededShadow
+    lane::Int
+end
+
+"For the function and each argument of a call with a rule: whether it is active, and may be overwritten later."
+struct RuleOperands
+    active::Vector{Bool}
+    overwritten::Vector{Bool}
+end
+
+"A function that makes a boxed call."
+struct NeededCall
+    # `nothing` for a generic call, or the name of a C function of Julia's runtime, or the operands of a rule.
+    callee::Union{Nothing, String, RuleOperands}
+    # Whether the program catches what the call throws.
+    is_guarded::Bool
+    frames::Vector{String}
+end
+
+"The flags have an entry for each argument. `written` and `restructured` go on with one for each constant object."
+struct Derivative
+    # Bitcode, or text if that was asked for.
+    code::String
+    # The objects that must be appended to the table. An error is thrown where the derivative has to refuse.
+    needs::Vector{Union{NeededFunction, NeededTapeLine, NeededShadow, NeededCall, EnzymeRSError}}
+    uses_tape::Bool
+    # Whether it takes shadows.
+    shadowed::Vector{Bool}
+    # Whether floats that it points to may be written.
+    written::Vector{Bool}
+    # Whether its sizes or links may change.
+    restructured::Vector{Bool}
+end
+
+reply_type(::Differentiate) = Derivative
+
+"Replaces the function `root` of a module for a GPU by its derivative, which is called `name`."
+@kwdef struct DifferentiateKernel <: Request
+    # An `LLVMModuleRef`, which is changed in place, or text.
+    code::Union{Ptr{Cvoid}, String}
+    root::String
+    name::String
+    options::Options
+    parameter_types::Vector{DataType}
+    active_parameters::Vector{Bool}
+    active_results::Vector{Bool}
+    # In split mode, which of the two sweeps is wanted.
+    reverse_sweep::Bool
+    elementwise::Bool
+    overlapping::Bool
+    tape_bytes::Int
+end
+
+"The bytes of tape that a thread needs, if they have a bound, and the new module if the request had text."
+struct KernelDerivative
+    tape_bound::Union{Nothing, Int}
+    text::Union{Nothing, String}
+end
+
+reply_type(::DifferentiateKernel) = KernelDerivative
+
+## Passes
+
+"Runs passes on text or bitcode. `julia` is the executable for the worker process."
+struct RunPasses <: Request
+    source::String
+    pipeline::String
+    julia::String
+end
+
+"Runs passes on an `LLVMModuleRef`."
+struct RunPassesInPlace <: Request
+    llvm::Ptr{Cvoid}
+    pipeline::String
+    julia::String
+end
+
+mutable struct PassWarning
+    code::String
+    message::String
+    frames::Vector{String}
+end
+
+"`text` is the new module, unless that was changed in place."
+struct PassOutcome
+    text::Union{Nothing, String}
+    changed::Bool
+    warnings::Vector{PassWarning}
+end
+
+reply_type(::Union{RunPasses, RunPassesInPlace}) = PassOutcome
