@@ -17,17 +17,11 @@ function copied_buffer(x::AbstractGPUArray)
     return copyto!(buffer, in_buffer(buffer, x))
 end
 
-Shadows.outline(::Type{<:AbstractGPUArray}) = Shadows.FOREIGN
+Shadows.outline(x::AbstractGPUArray) = Shadows.foreign_outline(eltype(x))
 
 function Shadows.foreign_copy(x::AbstractGPUArray, seen::IdDict{Any, Any}, zeroes::Bool)
-    zeroes && !holds_floats(eltype(x)) && return x
     owner = get!(() -> zeroes ? fill!(new_buffer(x), 0) : copied_buffer(x), seen, buffer_of(x))
     return in_buffer(x, owner)
-end
-
-function Shadows.walk_object(visitor::Shadows.Visitor, x::T, dx::T, _) where {T <: AbstractGPUArray}
-    holds_floats(eltype(T)) && Shadows.visit(visitor, x, dx)
-    return nothing
 end
 
 function Shadows.check_part(x::AbstractGPUArray, dx)
@@ -56,10 +50,12 @@ Shadows.saved_contents(x::AbstractGPUArray) = copy(x)
 Shadows.is_unchanged(x::AbstractGPUArray, before) = isequal(x, before)
 
 # The state of `checkpointed`.
-Shadows.push_children!(::Vector{Any}, ::AbstractGPUArray) = nothing
 Checkpoints.has_links(::AbstractGPUArray) = false
 Shadows.copy_contents!(x::AbstractGPUArray, saved::AbstractGPUArray) = copyto!(x, saved)
-Checkpoints.hash_contents!(pending::Vector{Any}, x::AbstractGPUArray) = Checkpoints.hash_contents!(pending, Array(x))
+Checkpoints.add_contents!(result::Checkpoints.Fingerprint, x::AbstractGPUArray) = Checkpoints.add_contents!(
+    result,
+    Array(x),
+)
 
 function Shadows.move_floats!(target::AbstractGPUArray, source::AbstractGPUArray)
     target .= Engine.add_inline.(target, source)

@@ -9,7 +9,7 @@ using Random: Random
 using ..Errors, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine, ..Device
 using ..EnzymeRules: EnzymeRules
 import ..Annotations: tape_type
-import ..Shadows: visit, visit_box
+import ..Shadows: reach, scope, visit, visit_box
 import ..Overlays: overlay
 import ..Engine: record_primitive
 

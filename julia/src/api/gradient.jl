@@ -80,6 +80,6 @@ fresh_shadow(x) = is_differentiated(x) ? (checked_zero(x),) : nothing
 # The check finds pointers to floats, for which `make_zero` has no memory to offer.
 function checked_zero(x)
     dx = make_zero(x)
-    check_shadow(x, dx)
+    may_reach_pointers(typeof(x)) && check_shadow(x, dx)
     return dx
 end

@@ -4,11 +4,11 @@ Loops that reverse mode runs again in pieces, in place of taping them.
 module Checkpoints
 
 using ..Errors, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
-import ..Shadows: visit, visit_box
+import ..Shadows: scope, visit
 import ..Overlays: overlay
 import ..Engine: primitive_call, record_primitive
 
-export checkpointed, has_links, hash_contents!
+export Fingerprint, add_contents!, checkpointed, has_links
 
 include("checkpointed.jl")
 include("schedule.jl")

@@ -1,42 +1,47 @@
-"""
-A hash of what `root` holds, through parts whose type is `wanted`. Addresses, padding and spare
-capacity do not count, so it is the same after a replay that allocated its objects anew.
-"""
-function fingerprint(wanted::F, @nospecialize(root), seen::IdSet{Any})::UInt where {F}
-    h, pending = zero(UInt), Any[root]
-    while !isempty(pending)
-        x = pop!(pending)
-        (x isa Union{Unowned, Ptr} || !wanted(typeof(x))) && continue
-        if ismutable(x)
-            x in seen && continue
-            push!(seen, x)
-        end
-        h = hash(isbits(x) ? objectid(x) : hash_contents!(pending, x)::UInt, h)
-    end
-    return h
+# A hash of the state of a checkpointed loop, which shows whether a replay has reproduced it.
+
+mutable struct Fingerprint <: Visitor
+    # A predicate on types.
+    const wanted::Any
+    const seen::IdSet{Any}
+    hash::UInt
 end
 
-"The hash of the plain bytes in `x`. Its other parts go to `pending`."
-function hash_contents!(pending::Vector{Any}, @nospecialize(x))
-    push_children!(pending, x)
-    return zero(UInt)
+scope(::Fingerprint) = Scope(; everything = true)
+
+"""
+A hash of what `root` holds, through parts whose type is `wanted` and objects that are not in `seen`. Addresses,
+padding and spare capacity do not count, so it is the same after a replay that allocated its objects anew.
+"""
+function fingerprint(@nospecialize(wanted), @nospecialize(root), seen::IdSet{Any})::UInt
+    result = Fingerprint(wanted, seen, zero(UInt))
+    walk_object(result, root; seen)
+    return result.hash
 end
 
-function hash_contents!(pending::Vector{Any}, x::Storage)
-    E, h = eltype(x), hash(size(x))
+Base.@nospecializeinfer function visit(result::Fingerprint, @nospecialize(x), @nospecialize(dx))
+    (x isa Ptr || !result.wanted(typeof(x))::Bool) && return false
+    isbits(x) || return add_contents!(result, x)::Bool
+    result.hash = hash(objectid(x), result.hash)
+    return false
+end
+
+"Adds to the hash what the parts of `x` do not show. Says whether those must still be visited."
+add_contents!(::Fingerprint, @nospecialize(x)) = true
+
+function add_contents!(result::Fingerprint, x::Storage)
+    E, h = eltype(x), hash(size(x), result.hash)
     if isbitstype(E) && !Base.datatype_haspadding(E)
         bytes = Csize_t(length(x) * Base.elsize(x))
-        return GC.@preserve x hash(Base.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000), h)
+        h = GC.@preserve x hash(Base.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000), h)
+    elseif isbitstype(E) || Base.isbitsunion(E)
+        h = foldl((h, element) -> hash(objectid(element), h), x; init = h)
     end
-    for i in eachindex(x)
-        isassigned(x, i) || continue
-        isbits(x[i]) ? (h = hash(objectid(x[i]), h)) : push!(pending, x[i])
-    end
-    return h
+    result.hash = h
+    return !(isbitstype(E) || Base.isbitsunion(E))
 end
 
-# The slots that hold no entry may hold anything.
-function hash_contents!(pending::Vector{Any}, x::Dict)
-    foreach(entry -> push!(pending, entry), x)
-    return hash(length(x))
+function add_contents!(result::Fingerprint, dict::Dict)
+    result.hash = hash(fingerprint(result.wanted, collect(keys(dict)), result.seen), result.hash)
+    return true
 end

@@ -53,8 +53,7 @@ function restore!(snapshot::Snapshot)
         copy_contents!(object, saved)
     end
     for (shadow, saved) in snapshot.shadows
-        transfer_floats!(saved, shadow)
-        copy_contents!(shadow, saved)
+        restore_links!(shadow, saved)
     end
     return nothing
 end
@@ -70,23 +69,8 @@ end
 # Generated, so that dispatch serves as the cache.
 @generated keeps_adjoints_in_place(::T) where {T} = T <: Array || !has_inline_union(T)
 
-"Collects the objects and boxes of a shadow that hold adjoints, in an order that its structure fixes."
-struct AdjointHolders <: Visitor
-    found::Vector{Any}
-end
-
-visit_box(holders::AdjointHolders, @nospecialize(box)) = push!(holders.found, box)
-
-function visit(holders::AdjointHolders, _, dx)
-    ismutable(dx) && push!(holders.found, dx isa Array ? dx.ref.mem : dx)
-    return true
-end
-
-function adjoint_holders(adjoints::Vector{Any})::Vector{Any}
-    holders = AdjointHolders(Any[])
-    walk(holders, adjoints)
-    return holders.found
-end
+"The objects and boxes that hold the adjoints of a state."
+adjoint_holders(adjoints::Vector{Any}) = float_parts(nothing, adjoints; keeps_views = false).found
 
 """
 A replay allocates its objects anew, so the adjoints of the objects that they stand for move to them.

@@ -9,6 +9,7 @@ using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Native, ..Overl
 using ..EnzymeRules: EnzymeRules, AugmentedReturn, FwdConfig, RevConfig, by_lane, needs_shadow
 import ..Errors: refuse
 import ..Annotations: batch_size, levels_of
+import ..Shadows: scope, visit
 import ..Overlays: require_constant
 
 export Box, BoxedSite, BoxList, Job, Nesting, Operands, RecordedSite, Recording, ROUNDING_ERRORS, Suspended, TALLY

@@ -58,35 +58,6 @@ function grows_without_end(graph::CallGraph, instance::MethodInstance, caller::C
     return count >= MAX_SPECIALISATIONS || length(graph.callees) >= MAX_FUNCTIONS
 end
 
-function is_library(scope::Module)
-    root = Base.moduleroot(scope)
-    root === Base && return true
-    root === Core && return true
-    return Base.is_root_module(root) && nameof(root) in (:Random, :Printf, :Logging)
-end
-
-"Whether only Julia's library defines what `T` is made of, and no part can lead to a float."
-function is_sealed(@nospecialize(T), depth::Int = 0)::Bool
-    (T === Union{} || T === Symbol || T === String) && return true
-    T isa Union && return is_sealed(T.a, depth) && is_sealed(T.b, depth)
-    (T isa DataType && depth < 8) || return false
-    if Base.isType(T)
-        named = T.parameters[1]
-        return named isa DataType && (named <: Float || is_sealed(named, depth + 1))
-    end
-    (isconcretetype(T) && is_library(T.name.module)) || return false
-    T <: Union{Float, Ptr, Core.LLVMPtr, Module, Task, Type, Core.SimpleVector} && return false
-    T <: GenericMemory && return is_sealed(T.parameters[2], depth + 1)
-    T <: GenericMemoryRef && return is_sealed(T.parameters[2], depth + 1)
-    for part in T.parameters
-        part isa Type && !is_sealed(part, depth + 1) && return false
-    end
-    for field in Base.datatype_fieldtypes(T)
-        is_sealed(field, depth + 1) || return false
-    end
-    return true
-end
-
 """
 Whether a call that never returns is library code that was given no user's function to run, and no
 float to put in the exception.
@@ -94,7 +65,7 @@ float to put in the exception.
 function only_throws(scope::Module, signature::DataType)
     for T in signature.parameters
         T isa DataType && T <: Float && return false
-        T isa DataType && T <: Function && !is_library(T.name.module) && return false
+        T isa DataType && T <: Function && !is_library(T) && return false
     end
     return is_library(scope)
 end
@@ -119,12 +90,12 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     is_cold && !holds_floats(result) && Compiler.is_effect_free(effects) && return true
     has_mutable_floats(result) && return false
     # Library code on library types calls no other code, and reads no user's globals.
-    sealed = is_library(scope)
+    is_closed = is_library(scope)
     for T in signature.parameters
         may_reach_floats(T) && return false
-        sealed = sealed && is_sealed(T)
+        is_closed = is_closed && is_library_data(T, true)
     end
-    return sealed || Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
+    return is_closed || Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
 end
 
 "The blocks from which no return can be reached. With a handler, any block may reach one."

@@ -21,7 +21,7 @@ end
 
 "Julia's own opaque types keep only floats that become text, or have primitives."
 function check_opaque_fields!(site::Site, @nospecialize(T), values::Vector{Any})
-    T isa DataType && T <: Opaque && is_foreign(T) || return nothing
+    T isa DataType && T <: Opaque && !is_library(T) || return nothing
     return check_constants!(site, OPAQUE_FIELD, values)
 end
 
@@ -53,7 +53,7 @@ function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
     any(is_ordering, arguments[3:end]) || return nothing
     T = type_of(site.ir, arguments[2])
     # Julia's own atomics belong to locks, channels and tasks, which the run time sees anyway.
-    T isa DataType && (is_foreign(T) || T <: AtomicMemoryRef) || return nothing
+    T isa DataType && (!is_library(T) || T <: AtomicMemoryRef) || return nothing
     announce(call...) = insert_before!(site.ir, site.index, Expr(:call, call_observed, call...), Nothing)
     is_store = is_among(f, ATOMIC_STORES)
     if is_store || f === modifyfield! || f === Core.memoryrefmodify!

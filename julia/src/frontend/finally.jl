@@ -12,7 +12,7 @@ end
 
 "Julia's own library needs none of this: its `finally` blocks surround calls that may throw, or release locks."
 function has_finally(method::Method)::Bool
-    is_foreign(method.module) && isdefined(method, :source) || return false
+    !is_library(method.module) && isdefined(method, :source) || return false
     return method.source !== nothing && !isempty(finally_starts(Base.uncompressed_ir(method)))
 end
 

@@ -114,6 +114,6 @@ function is_harmless_call(inference::Inference, ir::IRCode, arguments::Vector{An
     signature === nothing && return true
     signature = with_known_streams(ir, signature, arguments)
     is_listed_call = without_keywords(signature).parameters[1] <: LibraryFunction
-    all(is_listed_call ? is_plain : is_sealed, signature.parameters) || return false
+    all(T -> is_library_data(T, !is_listed_call), signature.parameters) || return false
     return !has_foreign_method(signature, inference.world)
 end

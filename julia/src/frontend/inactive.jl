@@ -3,15 +3,6 @@
 # An entry for a function of Julia's library is trusted only where that library alone runs. A user's
 # entry is trusted to have no derivative, but the call may still change objects that have shadows.
 
-const LIBRARY_MODULES = Set{Symbol}([:Core; :Base; Symbol.(readdir(Sys.STDLIB))])
-
-function is_foreign(scope::Module)
-    root = Base.moduleroot(scope)
-    return !(nameof(root) in LIBRARY_MODULES && Base.is_root_module(root))
-end
-
-is_foreign(T::DataType) = is_foreign(T.name.module)
-
 "Whether this package or one of its extensions defines `method`."
 function is_own(method::Method)
     root, own = Base.moduleroot(method.module), Base.moduleroot(@__MODULE__)
@@ -19,20 +10,7 @@ function is_own(method::Method)
 end
 
 function has_foreign_method(@nospecialize(signature), world::UInt)
-    return any(match -> is_foreign((match::MethodMatch).method.module), matches(signature, world))
-end
-
-"Whether Julia's library defines all that a `T` is made of, so that no other method can apply to a part."
-function is_plain(@nospecialize(T), depth::Int = 0)::Bool
-    T isa Type || return false
-    T <: Union{Opaque, Symbol} && return true
-    T isa Union && return is_plain(T.a, depth) && is_plain(T.b, depth)
-    (isconcretetype(T) && depth < 8 && !is_foreign(T) && T !== Core.SimpleVector) || return false
-    T <: Union{GenericMemory, GenericMemoryRef} && return is_plain(T.parameters[2], depth + 1)
-    for field in Base.datatype_fieldtypes(T)
-        is_plain(field, depth + 1) || return false
-    end
-    return true
+    return any(match -> !is_library((match::MethodMatch).method.module), matches(signature, world))
 end
 
 is_standard_stream(variable::GlobalRef) = variable.mod === Base && variable.name in (:stdout, :stderr)
@@ -61,8 +39,8 @@ end
 "Whether printing or logging hands a `T` to a method from outside Julia's library, which may move its floats."
 function has_own_formatting(@nospecialize(T), world::UInt)
     T isa DataType && isconcretetype(T) && !(T <: Opaque) || return false
-    T <: Base.CoreLogging.AbstractLogger && return !is_plain(T)
-    (is_foreign(T) && holds_floats(T)) || return false
+    T <: Base.CoreLogging.AbstractLogger && return !is_library_data(T)
+    (!is_library(T) && holds_floats(T)) || return false
     return any(f -> has_foreign_method(Tuple{typeof(f), Base.TTY, T}, world), (print, show))
 end
 
@@ -108,9 +86,10 @@ function call_formatting!(
 )
     site.is_cold && return call_natively!(site, target, signature, arguments)
     world, types = site.graph.inference.world, with_known_streams(site.ir, signature, arguments).parameters
-    if !all(is_plain, types)
+    if !all(is_library_data, types)
         # Run-time dispatch asks again, with the types of the values.
-        all(T -> is_exact(T) || is_plain(T), types) || return (call_dynamically!(site, target, arguments, false); true)
+        all(T -> is_exact(T) || is_library_data(T), types) ||
+            return (call_dynamically!(site, target, arguments, false); true)
         any(T -> has_own_formatting(T, world), types) && return false
         any(has_mutable_floats, types) && return call_watched!(site, add_unknown!(Footprint()), false, arguments)
     end
@@ -133,11 +112,11 @@ function call_inactive!(
     known = with_known_streams(site.ir, signature, arguments)
     is_foreign_call = target === nothing ?
         has_foreign_method(known, inference.world) :
-        is_foreign((target.def::Method).module)
+        !is_library((target.def::Method).module)
     # Such a method may do anything, but only a float in its result could outlive a throw.
     is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(statement_type(site))) && return false
     F <: Union{Output, Formatting} && return call_formatting!(site, target, signature, arguments)
-    if F <: Query && !site.is_cold && !all(is_plain, known.parameters)
+    if F <: Query && !site.is_cold && !all(is_library_data, known.parameters)
         instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target
         footprint(inference, instance).writes && return false
     end

@@ -5,6 +5,13 @@ struct CheckShadow <: Visitor end
 "Throws unless `dx` has the structure of `x` throughout, and keeps its floats elsewhere."
 @inline check_shadow(x::T, dx::T) where {T} = walk(CheckShadow(), x, dx)
 
+is_raw_pointer(@nospecialize(T::DataType)) = T <: Union{Ptr, Core.LLVMPtr}
+
+"Whether a `T` may reach floats through a raw pointer."
+Base.@assume_effects :foldable :nothrow function may_reach_pointers(@nospecialize(T))::Bool
+    return may_reach(is_raw_pointer, T)
+end
+
 function visit(::CheckShadow, x::T, dx::T) where {T}
     check_part(x, dx)
     return true

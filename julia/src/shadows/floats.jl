@@ -4,9 +4,9 @@ const StridedView = SubArray{<:FloatNumber, <:Any, <:Array, <:Tuple{Vararg{Base.
 
 "Calls `f(pointer)` on each float that lies within an object or a box."
 Base.@nospecializeinfer function each_float_address(f::F, @nospecialize(holder)) where {F}
-    if outline(typeof(holder)) === FOREIGN
+    if (outline(holder)::Outline).kind === FOREIGN
         elements = Array(holder)
-        each_float_address(f, elements.ref.mem)
+        each_float_address(f, memory_of(elements))
         copyto!(holder, elements)
         return nothing
     end
@@ -32,32 +32,55 @@ function each_float_address(f::F, holder::Union{GenericMemory, StridedView}) whe
     return nothing
 end
 
-"Collects the objects, boxes and views of a shadow that hold floats."
+"Collects the objects and boxes of a shadow that hold floats, in an order that its structure fixes."
 mutable struct FloatParts <: Visitor
     const found::Vector{Any}
     # Whether there are more behind a pointer, which does not say how many.
     has_pointer::Bool
+    # Whether a strided view stands for itself, and not for all the memory of its parent.
+    const keeps_views::Bool
 end
+
+FloatParts(found::Vector{Any}, has_pointer::Bool) = FloatParts(found, has_pointer, true)
 
 visit_box(parts::FloatParts, @nospecialize(box)) = push!(parts.found, box)
 
 function visit(parts::FloatParts, x, dx)
-    if dx isa StridedView
+    if dx isa StridedView && parts.keeps_views
         push!(parts.found, pinned(dx))
         return false
     end
     # A constant pointer is its own shadow.
     dx isa Union{Ptr, Core.LLVMPtr} && (parts.has_pointer |= dx !== x && UInt(dx) != 0)
-    ismutable(dx) && push!(parts.found, dx isa Array ? dx.ref.mem : dx)
+    ismutable(dx) && push!(parts.found, dx isa Array ? memory_of(dx) : dx)
     return true
 end
 
 "The parts that the shadows of `x` have now. Without an `x`, no pointer is noticed."
-Base.@nospecializeinfer function float_parts(@nospecialize(x), shadows::Vector{Any})::FloatParts
-    parts = FloatParts(Any[], false)
+Base.@nospecializeinfer function float_parts(@nospecialize(x), shadows::Vector{Any}; keeps_views::Bool = true)
+    parts = FloatParts(Any[], false, keeps_views)
     for shadow in shadows
-        # A literal vector would take the values out of their boxes.
-        walk_pending(parts, defer!(Any[], x === nothing ? shadow : x, shadow))
+        walk_object(parts, x === nothing ? shadow : x, shadow)
     end
     return parts
+end
+
+mutable struct FindImmutableFloats <: Visitor
+    found::Bool
+end
+
+scope(::FindImmutableFloats) = Scope(; storage = true)
+
+Base.@nospecializeinfer function visit(search::FindImmutableFloats, @nospecialize(x), @nospecialize(dx))
+    ismutable(x) && return false
+    search.found |= (outline(x)::Outline).has_inline_floats
+    return true
+end
+
+"Whether `x` holds floats that no mutable object encloses, and that so cannot be updated in place."
+function has_immutable_floats(x::T) where {T}
+    (is_tree(T) || ismutabletype(T)) && return has_inline_floats(T)
+    search = FindImmutableFloats(false)
+    walk(search, x)
+    return search.found
 end

@@ -1,7 +1,12 @@
-# What an extension implements for arrays whose elements Julia's own types do not describe, such as
-# those on a GPU. It gives their `outline` as `FOREIGN`, and adds methods to the visitors.
+# What an extension implements for *foreign* arrays, whose elements Julia's own types do not describe, such as
+# those on a GPU. It gives them a `foreign_outline`, so that a walk visits them but not their fields, and adds
+# methods to the visitors.
 
-const FOREIGN = Outline(true, false, Tuple{Int, Bool}[])
+const FOREIGN_FLOATS = Outline(FOREIGN, true, false, false, true, Slot[], Int[])
+const FOREIGN_OTHERS = Outline(FOREIGN, false, false, false, true, Slot[], Int[])
+
+"What `outline` gives for a foreign array with this type of elements."
+foreign_outline(::Type{E}) where {E} = holds_floats(E) ? FOREIGN_FLOATS : FOREIGN_OTHERS
 
 """
     foreign_copy(x, seen::IdDict{Any, Any}, zeroes::Bool)

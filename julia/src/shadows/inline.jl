@@ -24,14 +24,6 @@ end
     return box
 end
 
-address(@nospecialize(x)) = ccall(:jl_value_ptr, Ptr{UInt8}, (Any,), x)
-
-"A new object with the bytes of `x`. For an immutable, that is a box which nothing else refers to."
-Base.@nospecializeinfer @noinline function shallow_copy(@nospecialize(x))
-    x isa GenericMemory && return ccall(:jl_genericmemory_copy, Any, (Any,), x)
-    return GC.@preserve x ccall(:jl_new_bits, Any, (Any, Ptr{UInt8}), typeof(x), address(x))
-end
-
 """
 Overwrites the floats inside the object or box `target` with those at the same places in
 `source`, or with zeros when `source` is `nothing`.
@@ -41,7 +33,7 @@ Base.@nospecializeinfer @noinline function transfer_floats!(@nospecialize(target
         transfer_elements!(target, source, 1:length(target))
     else
         from = source === nothing ? nothing : address(source)
-        GC.@preserve target source transfer_fields!(address(target), from, typeof(target))
+        GC.@preserve target source transfer_fields!(address(target), from, target)
     end
     return nothing
 end
@@ -84,7 +76,8 @@ function transfer_union_code(@nospecialize(U::Union), offset::Int, payload::Int,
     return code
 end
 
-@generated function transfer_fields!(to::Ptr{UInt8}, from, ::Type{T}) where {T}
+# The last argument gives the type. Dispatch on a value is faster than on a `Type`.
+@generated function transfer_fields!(to::Ptr{UInt8}, from, ::T) where {T}
     return Expr(:block, transfer_code(T, 0), :(return nothing))
 end
 
@@ -118,19 +111,4 @@ Base.@nospecializeinfer function each_float(@nospecialize(f), @nospecialize(x), 
         each_float(f, raw_getfield(x, i), start + Int(fieldoffset(T, i)))
     end
     return nothing
-end
-
-"Whether `x` holds floats that no mutable object encloses, and that so cannot be updated in place."
-function has_immutable_floats(x::T) where {T}
-    is_tree(T) && return has_inline_floats(T)
-    pending = Any[x]
-    while !isempty(pending)
-        value = pop!(pending)
-        value isa Float && return true
-        (ismutable(value) || !holds_floats(typeof(value))) && continue
-        for i in 1:nfields(value)
-            isdefined(value, i) && push!(pending, getfield(value, i))
-        end
-    end
-    return false
 end

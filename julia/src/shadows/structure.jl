@@ -33,7 +33,7 @@ end
 
 function visit(saved::SavedObjects, _, dx)
     ismutable(dx) && !(dx isa Core.SimpleVector) && save_object!(saved, dx)
-    dx isa Array && save_object!(saved, dx.ref.mem)
+    dx isa Array && save_object!(saved, memory_of(dx))
     return true
 end
 
@@ -62,19 +62,16 @@ end
 
 function restore_structure!(saved::SavedObjects)
     for (object, original) in saved.copies
-        transfer_floats!(original, object)
-        copy_contents!(object, original)
+        restore_links!(object, original)
     end
     return nothing
 end
 
-copy_contents!(object::GenericMemory, saved::GenericMemory) = copyto!(object, saved)
-
-function copy_contents!(@nospecialize(object), @nospecialize(saved))
-    for i in 1:nfields(saved)
-        isdefined(saved, i) && raw_setfield!(object, i, raw_getfield(saved, i))
-    end
-    return object
+"Gives a shadow the parts of its copy `saved`, but keeps the floats that it has now."
+function restore_links!(@nospecialize(shadow), @nospecialize(saved))
+    transfer_floats!(saved, shadow)
+    copy_contents!(shadow, saved)
+    return nothing
 end
 
 struct Boxes <: Visitor

@@ -1,45 +1,21 @@
-# The *tables* of a collection with floats are the arrays that only say where its entries are: the slots
-# and keys of a `Dict`, or the pattern of a sparse matrix.
+# Gives shadows the tables of their collections, which `parts.jl` defines.
 #
 # Derivative code does not repeat writes to a table, and takes the floats in a shadow's keys for their
 # derivatives. A user needs the opposite: a shadow with tables of its own, under the same keys. So a
 # shadow borrows the tables of its value for the length of a sweep.
 
-const NO_TABLES = Int[]
-
-"Whether a `T` maps keys that may hold floats to values that may. The keys of a `Set` are its data."
-has_float_keys(@nospecialize(T::DataType)) = T <: Dict && holds_floats(T.parameters[1]) && holds_floats(T.parameters[2])
-
-function find_tables(@nospecialize(T::DataType))::Vector{Int}
-    T <: Union{AbstractDict, AbstractSet, AbstractArray} && holds_floats(T) || return NO_TABLES
-    T <: Union{Storage, SubArray} && return NO_TABLES
-    tables = Int[]
-    for (i, F) in enumerate(fieldtypes(T))
-        is_keys = has_float_keys(T) && fieldname(T, i) === :keys
-        (is_keys || F <: Storage && !holds_floats(F)) && push!(tables, i)
-    end
-    return tables
-end
-
-# Generated, so that dispatch serves as the cache.
-"The positions of the fields of a `T` that are tables."
-@generated table_fields(::Type{T}) where {T} = find_tables(T)
+has_tables(@nospecialize(T::DataType)) = !isempty(find_tables(T))
 
 "Whether a value of type `T` may reach a collection with tables."
 Base.@assume_effects :foldable :nothrow function may_have_tables(@nospecialize(T))::Bool
-    holds_floats(T) || return false
-    is_tree(T) || return true
-    T isa Union && return may_have_tables(T.a) || may_have_tables(T.b)
-    isempty(find_tables(T)) || return true
-    for (F, _) in slots(T)
-        may_have_tables(F) && return true
-    end
-    return false
+    return may_reach(has_tables, T)
 end
+
+table_fields(@nospecialize(x)) = (outline(x)::Outline).tables
 
 "Gives `target` copies of the tables of `source`, and returns their positions."
 Base.@nospecializeinfer function copy_tables!(@nospecialize(target), @nospecialize(source))
-    tables = table_fields(typeof(source))::Vector{Int}
+    tables = table_fields(source)
     for i in tables
         isdefined(source, i) && raw_setfield!(target, i, copy(getfield(source, i)))
     end
@@ -68,9 +44,9 @@ end
 
 function visit(borrowed::BorrowTables, x::T, dx::T) where {T}
     ismutabletype(T) && (borrowed.may_change || has_float_keys(T)) || return true
-    isempty(table_fields(T)) && return true
+    isempty(table_fields(dx)) && return true
     push!(borrowed.before, dx => shallow_copy(dx))
-    for i in table_fields(T)
+    for i in table_fields(dx)
         table = getfield(borrowed.may_change ? x : dx, i)
         raw_setfield!(dx, i, zero_shadow(table, IdDict{Any, Any}()))
     end
@@ -85,7 +61,7 @@ end
 
 "Puts back the tables that the shadows had."
 function return_tables!(borrowed::BorrowTables)
-    for (dx, before) in Iterators.reverse(borrowed.before), i in table_fields(typeof(dx))
+    for (dx, before) in Iterators.reverse(borrowed.before), i in table_fields(dx)
         raw_setfield!(dx, i, getfield(before, i))
     end
     return nothing
@@ -99,7 +75,7 @@ function visit(::CopyTables, x::T, dx::T) where {T}
         copy_tables!(dx, x)
         return true
     end
-    for i in table_fields(T)
+    for i in table_fields(dx)
         table, own = getfield(x, i), getfield(dx, i)
         own isa Vector && own !== table && copy!(own, table)
     end

@@ -77,7 +77,7 @@ visit_box(::Clear, @nospecialize(box)) = transfer_floats!(box, nothing)
 visit(::Clear, _, dx) = clear_part!(dx)
 
 function clear_part!(dx::T) where {T}
-    ismutabletype(T) && GC.@preserve dx transfer_fields!(address(dx), nothing, T)
+    ismutabletype(T) && GC.@preserve dx transfer_fields!(address(dx), nothing, dx)
     return true
 end
 

@@ -7,43 +7,59 @@ stored_half(x::LinearAlgebra.UpperOrLowerTriangular) = (x.data, LinearAlgebra.up
 stored_half(x::Union{Symmetric, Hermitian}) = (x.data, x.uplo)
 stored_half(x::LinearAlgebra.Cholesky) = (x.factors, x.uplo)
 
-"Replaces each float by `new(float)`, in place in what is mutable. Each object is visited once."
-Base.@nospecializeinfer function replace_floats!(@nospecialize(new), @nospecialize(x), seen::IdSet{Any} = IdSet{Any}())
-    x isa Float && return oftype(x, new(x))
-    holds_floats(typeof(x)) && !is_inactive(typeof(x)) || return x
-    ismutable(x) && (x in seen ? (return x) : push!(seen, x))
-    if x isa HalfStored && stored_half(x)[1] isa Matrix
+"Calls `new` on each float, and if `Writes` puts the result in its place."
+struct EachFloat{Writes} <: Visitor
+    new::Any
+    seen::IdSet{Any}
+end
+
+scope(::EachFloat{Writes}) where {Writes} = Scope(; everything = true, rewrites = Writes)
+
+# A box may be shared, so it is copied before it is written.
+Base.@nospecializeinfer function reach(
+    each::EachFloat{true},
+    state::Walk,
+    @nospecialize(x),
+    @nospecialize(dx),
+    shape::Outline,
+)
+    shape.holds_floats && !(ismutable(x) && in!(x, each.seen)) || return x
+    object = ismutable(x) ? x : shallow_copy(x)
+    schedule_visit!(state, object, object, shape)
+    return object
+end
+
+Base.@nospecializeinfer function visit(each::EachFloat{Writes}, @nospecialize(x), @nospecialize(dx)) where {Writes}
+    (outline(x)::Outline).holds_floats && !is_inactive(typeof(x)) || return false
+    # Inference must not learn the type, or the box could be replaced by a copy.
+    if Base.inferencebarrier(x) isa Float
+        replaced = oftype(x, each.new(x))
+        Writes && transfer_floats!(x, replaced)
+    elseif x isa HalfStored && stored_half(x)[1] isa Matrix
         A, uplo = stored_half(x)
-        A in seen && return x
-        push!(seen, A)
+        in!(A, each.seen) && return false
         for j in axes(A, 2), i in (uplo == 'U' ? (1:j) : (j:size(A, 1)))
-            A[i, j] = replace_floats!(new, A[i, j], seen)
+            A[i, j] = walk_object(each, A[i, j]; each.seen)
         end
-        return x
-    elseif x isa Union{Storage, Dict}
-        for i in (x isa Dict ? collect(keys(x)) : eachindex(x))
-            x isa Dict || isassigned(x, i) || continue
-            replaced = replace_floats!(new, x[i], seen)
-            replaced === x[i] || (x[i] = replaced)
-        end
-        return x
+        return false
     end
-    result = ismutable(x) ? x : shallow_copy(x)
-    for i in 1:nfields(x)
-        isdefined(x, i) || continue
-        replaced = replace_floats!(new, getfield(x, i), seen)
-        replaced === getfield(x, i) || raw_setfield!(result, i, replaced)
-    end
-    return result
+    return true
+end
+
+"Replaces each float by `new(float)`, in place in what is mutable. Each object is visited once."
+function replace_floats!(@nospecialize(new), @nospecialize(x), seen::IdSet{Any} = IdSet{Any}())
+    return walk_object(EachFloat{true}(new, seen), x; seen)
 end
 
 function floats_of(@nospecialize(x), seen::IdSet{Any} = IdSet{Any}())
     floats = Float64[]
-    replace_floats!(float -> (push!(floats, float); float), x, seen)
+    walk_object(EachFloat{false}(float -> (push!(floats, float); float), seen), x; seen)
     return floats
 end
 
 function add_floats!(@nospecialize(x), floats::Vector{Float64}, seen::IdSet{Any} = IdSet{Any}())
+    # Boxes then stay the same objects, as they must between two sweeps.
+    all(iszero, floats) && return (floats_of(x, seen); x)
     remaining = reverse(floats)
     return replace_floats!(float -> float + pop!(remaining), x, seen)
 end

@@ -10,19 +10,30 @@ end
 
 const TrackedObjects = IdDict{Any, Tracked}
 
-"The part of `x` at the position `i` of its links, or `nothing`."
-Base.@nospecializeinfer function linked_part(@nospecialize(x), i::Int)
-    x isa Core.SimpleVector && return x[i]
-    x isa GenericMemoryRef && return x.mem
-    is_there = x isa GenericMemory ? i <= length(x)::Int && isassigned(x, i)::Bool : isdefined(x, i)
-    return is_there ? (x isa GenericMemory ? raw_slot(x, i) : raw_getfield(x, i)) : nothing
+"Adds objects to `tracked`, with their shadows of one lane. Lane 0 stands for a sweep that has no shadows."
+struct Track <: Visitor
+    tracked::TrackedObjects
+    lane::Int
+    copies_floats::Bool
 end
 
-Base.@nospecializeinfer function link_positions(@nospecialize(x))
-    links = (outline(typeof(x))::Outline).links
-    x isa GenericMemoryRef && return [1]
-    x isa Core.SimpleVector || x isa GenericMemory && !isempty(links) || return first.(links)
-    return collect(1:length(x)::Int)
+scope(::Track) = Scope(; storage = true, lenient = true)
+
+Base.@nospecializeinfer function visit(track::Track, @nospecialize(x), @nospecialize(dx))
+    (; tracked, lane) = track
+    # A channel's shadow is brought up to date under its lock.
+    x isa Channel && return false
+    (ismutable(x) && !(x isa Core.SimpleVector)) || return true
+    lane > 0 && x === dx && return false
+    if lane > 1
+        haskey(tracked, x) && length(tracked[x].shadows) == lane - 1 || return false
+    else
+        haskey(tracked, x) && return false
+        is_copied = track.copies_floats || !(x isa GenericMemory && isbitstype(eltype(x)))
+        tracked[x] = Tracked(x, is_copied ? shallow_copy(x) : nothing, Any[])
+    end
+    lane > 0 && push!(tracked[x].shadows, dx)
+    return true
 end
 
 """
@@ -30,21 +41,8 @@ Adds the mutable objects that `boxes[1]` reaches, whose shadows are the other bo
 pointers are copied only if `copies_floats`.
 """
 function track!(tracked::TrackedObjects, boxes::Vector{Any}, copies_floats::Bool)
-    pending = Vector{Any}[boxes]
-    while !isempty(pending)
-        x, shadows... = parts = pop!(pending)
-        # A channel's shadow is brought up to date under its lock.
-        (outline(typeof(x))::Outline).holds_floats && !(x isa Channel) || continue
-        all(dx -> typeof(dx) === typeof(x), shadows) || continue
-        if ismutable(x) && !(x isa Core.SimpleVector)
-            (haskey(tracked, x) || any(dx -> dx === x, shadows)) && continue
-            is_plain = x isa GenericMemory && isbitstype(eltype(x))
-            before = is_plain && !copies_floats ? nothing : shallow_copy(x)
-            tracked[x] = Tracked(x, before, shadows)
-        end
-        for i in link_positions(x)
-            push!(pending, Any[linked_part(part, i) for part in parts])
-        end
+    for lane in min(1, length(boxes) - 1):(length(boxes) - 1)
+        walk_object(Track(tracked, lane, copies_floats), boxes[1], boxes[1 + lane])
     end
     return tracked
 end
@@ -108,11 +106,7 @@ end
 
 function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Dict, now)
     before.vals === now.vals && return nothing
-    slots = [
-        i => Base.ht_keyindex(now, before.keys[i])
-        for i in eachindex(before.slots)
-        if Base.isslotfilled(before, i)
-    ]
+    slots = [i => Base.ht_keyindex(now, before.keys[i]) for i in filled_slots(before)]
     for (old, new) in ((before.keys, now.keys), (before.vals, now.vals))
         contents = old_contents(tracked, old)
         contents === nothing && continue
