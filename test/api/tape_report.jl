@@ -7,7 +7,7 @@ using EnzymeRS, Test, Main.Support
 function by_line(mode, f, args...)
     text = sprint(EnzymeRS.tape_report, mode, f, args...)
     rows = eachmatch(r"^ *(\d+) +\d+%.*tape_report\.jl:(\d+)$"m, text)
-    found = Dict(parse(Int, row[2]) => parse(Int, row[1]) for row in rows)
+    found = mergewith(+, Dict{Int, Int}(), (Dict(parse(Int, row[2]) => parse(Int, row[1])) for row in rows)...)
     @test startswith(text, "The tape holds $(sum(values(found); init = 0)) bytes")
     return found
 end
