@@ -26,7 +26,7 @@ end
 
 function Engine.primitive_call(allocate::Primitive{:allocate}, site, tape, operands)
     y = allocate(operands[2], operands[3])
-    return Core.svec(y, Any[make_zero(y) for _ in operands.lanes]...)
+    return Engine.lanewise(_ -> make_zero(y), tape, operands, y)
 end
 
 function Overlays.overlay(
@@ -62,7 +62,7 @@ function Engine.primitive_call(derive::Primitive{:derive}, site, tape, operands)
             T,
             ".",
         )
-    return Engine.each_operand(boxes -> derive(T, boxes[3], operands[4], operands[5]), operands)
+    return Engine.selected(boxes -> derive(T, boxes[3], operands[4], operands[5]), tape, operands)
 end
 
 const Dense{T} = Union{AbstractGPUArray{T}, Array{T}}
@@ -86,14 +86,17 @@ end
 function Engine.primitive_call(copy_range::Primitive{:copy_range}, site, tape, operands)
     to, from, count = operands[3], operands[5], operands[6]
     copy_range(operands[2], to, operands[4], from, count)
-    for (number, lane) in enumerate(operands.lanes)
-        holds_floats(eltype(operands[2])) && count > 0 || break
-        if Annotations.holds_adjoints(Annotations.levels_of(site), number)
-            push!(tape.pullbacks, CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)))
-        else
-            copy_range(lane[2], to, lane[4], from, count)
+    holds_floats(eltype(operands[2])) &&
+        count > 0 &&
+        Engine.update_shadows(tape, operands) do tape, (; lanes)
+            for (number, lane) in enumerate(lanes)
+                if Annotations.holds_adjoints(Annotations.levels_of(site), number)
+                    push!(tape.pullbacks, CopyPullback(elements(lane[2], to, count), elements(lane[4], from, count)))
+                else
+                    copy_range(lane[2], to, lane[4], from, count)
+                end
+            end
         end
-    end
     return Engine.constant_result(site, tape, nothing)
 end
 
@@ -110,7 +113,7 @@ end
 function ((; target, source)::CopyPullback)(::Tape)
     adjoints = copyto!(similar(source), target)
     Shadows.clear_part!(target)
-    source .= Engine.add_inline.(source, adjoints)
+    source .= Shadows.add_inline.(source, adjoints)
     return nothing
 end
 

@@ -58,7 +58,7 @@ Checkpoints.add_contents!(result::Checkpoints.Fingerprint, x::AbstractGPUArray) 
 )
 
 function Shadows.move_floats!(target::AbstractGPUArray, source::AbstractGPUArray)
-    target .= Engine.add_inline.(target, source)
+    target .= Shadows.add_inline.(target, source)
     return Shadows.clear_part!(source)
 end
 

@@ -23,11 +23,11 @@ processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ? OnDevice{
 
 function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape::Tape, operands::Operands)
     kernel, options, call = operands[2], operands[3], operands[4]
-    (site.mode === :error || Annotations.is_nested(site.config)) &&
+    (site.mode === :error || Engine.is_recording(tape) || Annotations.is_nested(site.config)) &&
         refuse(
             site,
             "Run the kernel on the `CPU` back end.",
-            "Neither `ForwardError` nor a nested derivative can follow the launch of a GPU kernel.",
+            "Neither `ForwardError`, `ForwardSplit` nor a nested derivative can follow the launch of a GPU kernel.",
         )
     if site.mode === :forward
         shadows = Tuple(Any[lane[4] for lane in operands.lanes])

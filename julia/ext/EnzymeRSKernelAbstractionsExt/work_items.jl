@@ -58,7 +58,7 @@ function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table) wh
     values, lanes = Shadows.in_host_memory(call), map(Shadows.in_host_memory, shadows)
     # Work groups run side by side, as tasks do.
     _, updated = Engine.run_sweeps(
-        Job{:reverse, C, Nothing, false, :task}(),
+        Job{:reverse, C, Nothing, false, :task, false}(),
         nothing,
         (run_call, context, values),
         (nothing, nothing, map(Shadows.zero_inline, lanes)),

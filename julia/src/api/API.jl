@@ -11,7 +11,6 @@ using ..EnzymeRules: EnzymeRules
 import ..Annotations: tape_type
 import ..Shadows: reach, scope, visit, visit_box
 import ..Overlays: overlay
-import ..Engine: record_primitive
 
 export AutoEnzymeRS, DEFAULT_WIDTH, @import_frule, @import_rrule, autodiff, autodiff_deferred, autodiff_deferred_thunk
 export autodiff_thunk, backend_for, checked_zero, chunkedonehot, code_derivative, default_chunk, gather, gradient

@@ -123,7 +123,7 @@ end
     elseif !needs_no_seed(RA, typeof(y))
         refuse_result(typeof(y))
     end
-    updated = reverse_sweep(config, want, tape, boxes, primals, shadows)::typeof(shadows)
+    updated = reverse_sweep(tape, boxes, primals, shadows)::typeof(shadows)
     restore_structure!(structure)
     return y, updated
 end

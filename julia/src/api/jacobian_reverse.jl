@@ -47,7 +47,7 @@ function reverse_rows(mode::ReverseMode, f::F, args::Tuple, done::Int, batch::Ba
             done + lane <= length(y) && (dy[done + lane] = converted(eltype(dy), 1))
         end
     end
-    accumulated = reverse_sweep(config, want, tape, results, primals, shadows)
+    accumulated = reverse_sweep(tape, results, primals, shadows)
     restore_structure!(structure)
     return y, Base.tail(accumulated)
 end

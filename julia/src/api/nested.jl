@@ -1,5 +1,5 @@
 # What the API becomes inside differentiated code. Most of it is differentiated like any other code.
-# The sweeps are handed to `runtime/nested.jl`.
+# The sweeps are handed to `engine/nested/calls.jl`.
 
 "The `W` boxes after position `before`, as values of type `T`."
 @inline function unboxed_lanes(::Type{T}, boxes::BoxList, before::Int, ::Val{W}) where {T, W}
@@ -32,8 +32,6 @@ end
 
 @inline function overlay(
     ::typeof(reverse_sweep),
-    ::Config,
-    ::Val,
     suspended::Suspended,
     results::Union{Nothing, Tuple},
     primals::Tuple,
@@ -53,7 +51,7 @@ end
 )
     structure = save_structure(shadows)
     suspended, y, _ = overlay(augmented_sweep, config, Val(false), primals, shadows)
-    updated = overlay(reverse_sweep, config, Val(false), suspended, seeds, primals, shadows)
+    updated = overlay(reverse_sweep, suspended, seeds, primals, shadows)
     restore_structure!(structure)
     return y, updated
 end
@@ -89,14 +87,5 @@ for f in (
     @eval EnzymeRules.inactive(::typeof($f), args...) = nothing
 end
 
-const SPLIT_FORWARD = Refusal(
-    "`ForwardSplit` is nested with another derivative.",
-    "Use `Forward`, with `BatchDuplicated` for several tangents.",
-)
-
 overlay(::Union{RecordThunk, PushThunk}, _...) = Base.inferencebarrier(SPLIT_FORWARD)()
 overlay(::typeof(error_sweep), _...) = Base.inferencebarrier(ROUNDING_ERRORS)()
-
-function record_primitive(::Union{Primitive{:forward_sweep}, Primitive{:augmented_sweep}}, site, _, _)
-    return refuse(site, SPLIT_FORWARD.hint, SPLIT_FORWARD.message)
-end

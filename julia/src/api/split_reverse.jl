@@ -62,7 +62,7 @@ function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
     state === nothing && refuse_used_tape()
     seed = RA <: Active ? args[end - 1] : nothing
     # The result type is that of the function as it was, even if it has been redefined.
-    shadows = Base.invoke_in_world(state.tape.world, finish_sweeps, tape, state, call, seed)
+    shadows = Base.invoke_in_world(state.tape.sweep.world, finish_sweeps, tape, state, call, seed)
     return (deliver_all(call, shadows::typeof(map(a -> lanes(a, batch), call)), batch),)
 end
 
@@ -84,8 +84,7 @@ function finish_sweeps(tape::ReverseTape{S}, state::BetweenSweeps, call::Tuple, 
     if seeds !== nothing
         isconcretetype(R) ? (results = seeds) : foreach(seed!, results, seeds)
     end
-    want = Val(wants_result_shadow(RA, R))
-    return reverse_sweep(Config(mode_of(S()), batch), want, state.tape, results, primals, shadows)
+    return reverse_sweep(state.tape, results, primals, shadows)
 end
 
 function take_state!(tape::ReverseTape)

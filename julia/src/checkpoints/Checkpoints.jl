@@ -6,7 +6,7 @@ module Checkpoints
 using ..Errors, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
 import ..Shadows: scope, visit
 import ..Overlays: overlay
-import ..Engine: primitive_call, record_primitive
+import ..Engine: primitive_call
 
 export Fingerprint, add_contents!, checkpointed, has_links
 

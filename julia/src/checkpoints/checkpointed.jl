@@ -43,7 +43,3 @@ function primitive_call(::Primitive{:checkpointed}, site, tape, operands)
     end
     return constant_result(site, tape, nothing)
 end
-
-function record_primitive(::Primitive{:checkpointed}, site, tape, operands)
-    return rearranged(generic_call, without_checkpoints, RecordedSite(site), tape, operands)
-end

@@ -20,7 +20,7 @@ struct CheckpointedLoop
 end
 
 function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
-    inner = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
+    inner = unguarded_site(site)
     call = pick(operands, Any[2, 3])
     return CheckpointedLoop(
         inner,

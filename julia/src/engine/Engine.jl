@@ -10,30 +10,41 @@ using ..EnzymeRules: EnzymeRules, AugmentedReturn, FwdConfig, RevConfig, by_lane
 import ..Errors: refuse
 import ..Annotations: batch_size, levels_of
 import ..Shadows: scope, visit
-import ..Overlays: require_constant
 
-export Box, BoxedSite, BoxList, Job, Nesting, Operands, RecordedSite, Recording, ROUNDING_ERRORS, Suspended, TALLY
-export Tally, Tape, acquire_tape, add_inline, adjoint_lanes, applies, augmented_sweep, call_first, constant_result
-export derivative_ir, derived, drop_idle_tapes, each_operand, empty_in_place!, error_sweep, forward_sweep
-export generic_call, grow_bytes!, grow_objects!, inside, is_inactive, other_rule, pick, primitive_call
-export propagates_nans, push_sweep, rearranged, record_primitive, record_sweep, release_tape, reset!, result_type
-export reverse_of, reverse_sweep, reverse_sweeps, rule_signature, run_sweeps, seed!, set_tape_limit!, shadow_table
-export unmeasured
+export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, TALLY
+export Tally, Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
+export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, generic_call, grow_bytes!, grow_objects!
+export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_call, propagates_nans, push_sweep
+export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_sweep, reverse_sweeps, rule_signature
+export run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured, update_shadows
 
 include("sweeps/root.jl")
+include("rules/callee.jl")
+include("calls/operands.jl")
 
 include("tape/shared.jl")
+include("tape/recorded_call.jl")
 include("tape/tape.jl")
 include("tape/size.jl")
 include("tape/temporary.jl")
 
+include("sweeps/compile.jl")
+include("sweeps/shared_memory.jl")
+include("sweeps/call.jl")
+include("sweeps/launch.jl")
+include("sweeps/sweeps.jl")
+include("sweeps/split_forward.jl")
+
 include("calls/seen_calls.jl")
-include("calls/dynamic.jl")
+include("calls/sites.jl")
+include("calls/propagation.jl")
+include("calls/places.jl")
+include("calls/apply.jl")
 include("calls/exceptions.jl")
 include("calls/dispatch.jl")
 include("calls/builtins.jl")
 include("calls/primitives.jl")
-include("calls/recorded.jl")
+include("calls/identity_tables.jl")
 include("tape/tally.jl")
 
 include("inactive/unknown_derivatives.jl")
@@ -42,24 +53,23 @@ include("inactive/changes.jl")
 include("inactive/watched.jl")
 include("inactive/caches.jl")
 
-include("rules/rules.jl")
+include("rules/arguments.jl")
+include("rules/run.jl")
+include("rules/reverse.jl")
 include("rules/results.jl")
 include("rules/adapted.jl")
 include("rules/choice.jl")
 
 include("tasks/tasks.jl")
 include("tasks/turns.jl")
+include("tasks/synchronisation.jl")
 include("tasks/foreign.jl")
-
-include("sweeps/compile.jl")
-include("sweeps/shared_memory.jl")
-include("sweeps/call.jl")
-include("sweeps/generate.jl")
-include("sweeps/sweeps.jl")
-include("sweeps/split_forward.jl")
 
 include("nested/sweeps.jl")
 include("nested/calls.jl")
 include("nested/rules.jl")
+
+# A generator sees only what was defined before it.
+include("sweeps/generate.jl")
 
 end

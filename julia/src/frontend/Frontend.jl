@@ -11,7 +11,7 @@ using .Compiler: IRCode, InferenceResult, NewInstruction
 using ..Errors, ..Layouts, ..Annotations, ..Native, ..Overlays
 using ..EnzymeRules: EnzymeRules
 
-export resolve_native, Program, lacks_code, matches, only_match, rule_methods, with_program, written_operands
+export Program, lacks_code, matches, only_match, resolve_native, rule_methods, with_program, written_operands
 
 """
 Calls a function of Julia's compiler as Julia does, in the world that it was compiled for. In a

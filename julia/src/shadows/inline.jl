@@ -112,3 +112,18 @@ Base.@nospecializeinfer function each_float(@nospecialize(f), @nospecialize(x), 
     end
     return nothing
 end
+
+function add_inline_code(@nospecialize(T), x, y)
+    has_inline_floats(T) || return x
+    T <: Float && return :(float_sum($x, $y))
+    T isa Union && return :(add_inline($x, $y))
+    fields = Any[]
+    for (i, (F, is_pointer)) in enumerate(slots(T))
+        left, right = :(getfield($x, $i)), :(getfield($y, $i))
+        push!(fields, is_pointer ? left : add_inline_code(F, left, right))
+    end
+    return Expr(:new, T, fields...)
+end
+
+"A copy of the immutable `x` with the inline floats of `y` added."
+@generated add_inline(x::T, y::T) where {T} = add_inline_code(T, :x, :y)

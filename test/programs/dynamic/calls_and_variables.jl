@@ -13,7 +13,7 @@ function keyword_calls(x)
     a = invoke(scaled, Tuple{Real}, x[1]; by = x[2])
     return a * invokelatest(scaled, x[2]; shift = x[1]) + hide(scaled)(x[3]; options...)
 end
-@testset "keyword calls" check_gradient(keyword_calls, X; split_forward = false)
+@testset "keyword calls" check_gradient(keyword_calls, X)
 
 splats(x) = +((v^2 for v in x)...) * max(x...) + sum(tuple(repeat(x, 12)...))
 @testset "splats" check_gradient(splats, X)
@@ -140,18 +140,18 @@ function task_storage(x)
         return sum(task_local_storage(:weights)) * task_local_storage(:scale)
     end
 end
-@testset "task-local storage" check_gradient(task_storage, X; split_forward = false)
+@testset "task-local storage" check_gradient(task_storage, X)
 
 const RATE = Base.ScopedValues.ScopedValue(1.5)
 @noinline rated(v) = RATE[] * v
 scoped(x) = Base.ScopedValues.with(() -> rated(x[2]), RATE => x[1]^2) * rated(x[3])
-@testset "scoped values" check_gradient(scoped, X; split_forward = false)
+@testset "scoped values" check_gradient(scoped, X)
 
 function weakly_held(x)
     y = x.^2
     return GC.@preserve y sum(WeakRef(y).value::Vector{Float64}) * x[1]
 end
-@testset "weak references" check_gradient(weakly_held, X; split_forward = false)
+@testset "weak references" check_gradient(weakly_held, X)
 
 function through_bytes(x)
     io = IOBuffer()

@@ -23,7 +23,7 @@ function offending_values(x)
     end
     return s
 end
-@testset "DomainError from Base" check_gradient(offending_values, X; split_forward = false)
+@testset "DomainError from Base" check_gradient(offending_values, X)
 
 @noinline checked(v) = v < 0 ? throw(DomainError(2v, "negative")) : v
 
@@ -34,7 +34,7 @@ function own_domain_error(x)
         return e.val * x[1]
     end
 end
-@testset "DomainError from the program" check_gradient(own_domain_error, X; split_forward = false)
+@testset "DomainError from the program" check_gradient(own_domain_error, X)
 
 function inexact_value(x)
     try
@@ -44,7 +44,7 @@ function inexact_value(x)
     end
 end
 
-@testset "InexactError" check_gradient(inexact_value, X; split_forward = false)
+@testset "InexactError" check_gradient(inexact_value, X)
 
 function indexed_array(x)
     try
@@ -52,12 +52,6 @@ function indexed_array(x)
     catch e
         return sum(e.a)
     end
-end
-
-@testset "split forward mode refuses the fields of Base's errors" begin
-    f, x = Const(own_domain_error), Duplicated(copy(X), ones(3))
-    record, _ = autodiff_thunk(ForwardSplit, typeof(f), Duplicated, typeof(x))
-    @test occursin("Split forward", refusal(() -> record(f, x)))
 end
 
 @testset "floats in other errors of Base are refused" begin
@@ -80,7 +74,7 @@ function descend(x, depth)
         isodd(depth) ? rethrow(Partial(e.value * x[2], e.rest)) : rethrow(e)
     end
 end
-@testset "rethrow in a recursion" check_gradient(x -> descend(x / 2, 3), X; split_forward = false)
+@testset "rethrow in a recursion" check_gradient(x -> descend(x / 2, 3), X)
 
 function leave_early(x, log)
     for v in x

@@ -17,7 +17,7 @@ function identity_table(x)
     empty!(table)[x] = s
     return sum(key[1] * value for (key, value) in table)
 end
-@testset "IdDict" check_gradient(identity_table, X; split_forward = false)
+@testset "IdDict" check_gradient(identity_table, X)
 
 function identity_set(x)
     members = [x .* i for i in 1:12]
@@ -28,7 +28,7 @@ function identity_set(x)
     end
     return sum(member -> member[1] * member[2], set) * (members[2] in set ? 1.0 : x[3])
 end
-@testset "IdSet" check_gradient(identity_set, X; split_forward = false)
+@testset "IdSet" check_gradient(identity_set, X)
 
 function float_keys(x)
     set = Set(x[mod1(i, 3)] * i for i in 1:20)
@@ -62,7 +62,7 @@ function copied_cycle(x)
     b.layer.weights[1] *= x[3]
     return b.next.layer.weights[1] * b.next.next.weight * b.layer.bias + b.layer.extra * b.either * shared[1]
 end
-@testset "deepcopy of a cycle" check_gradient(copied_cycle, X; split_forward = false)
+@testset "deepcopy of a cycle" check_gradient(copied_cycle, X)
 
 function copied_collections(x)
     original = Dict("a" => [x, 2x], "b" => [x.^2])
@@ -70,7 +70,7 @@ function copied_collections(x)
     table["a"][1][1] *= list[1]
     return list[2][2][1] * list[2][1] + table["b"][1][3] * deepcopy(x)[2]
 end
-@testset "deepcopy of collections" check_gradient(copied_collections, X; split_forward = false)
+@testset "deepcopy of collections" check_gradient(copied_collections, X)
 
 @testset "a value that is a float or an array" begin
     function from_pairs(x)

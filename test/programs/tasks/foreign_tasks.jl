@@ -4,6 +4,8 @@
 using EnzymeRS, Test
 using Main.Support
 
+check_waiting(f, x) = check_unbatched(f, x; split_forward = true)
+
 function yielding(pause, x)
     r = Ref(1.0)
     @sync for i in 1:3
@@ -49,14 +51,14 @@ function eagerly_synchronised(x)
 end
 
 @testset "the call's own tasks" begin
-    check_unbatched(x -> yielding(yield, x), [0.3, 1.7, -0.8])
-    check_unbatched(x -> yielding(Returns(nothing), x), [0.3, 1.7, -0.8])
-    check_unbatched(x -> (r = Ref(1.0); t = @async r[]^2; r[] = x[1]; fetch(t)::Float64), [3.0])
-    check_unbatched(x -> polling(Threads.Atomic{Int}(0), x), [2.0, 3.0])
-    check_unbatched(x -> polling(Flag(false), x), [2.0, 3.0])
-    check_unbatched(x -> queued(8, x) + queued(Inf, x), [2.0])
-    check_unbatched(eagerly_synchronised, wave(3))
-    check_unbatched(x -> (wait(Timer(0.001)); sleep(0.001); Any[x[1]][1]^2), [1.5])
+    check_waiting(x -> yielding(yield, x), [0.3, 1.7, -0.8])
+    check_waiting(x -> yielding(Returns(nothing), x), [0.3, 1.7, -0.8])
+    check_waiting(x -> (r = Ref(1.0); t = @async r[]^2; r[] = x[1]; fetch(t)::Float64), [3.0])
+    check_waiting(x -> polling(Threads.Atomic{Int}(0), x), [2.0, 3.0])
+    check_waiting(x -> polling(Flag(false), x), [2.0, 3.0])
+    check_waiting(x -> queued(8, x) + queued(Inf, x), [2.0])
+    check_waiting(eagerly_synchronised, wave(3))
+    check_waiting(x -> (wait(Timer(0.001)); sleep(0.001); Any[x[1]][1]^2), [1.5])
 end
 
 const JOBS, ANSWERS = Channel{Vector{Float64}}(1), Channel{Float64}(1)
@@ -75,9 +77,9 @@ post(v) = (BOARD[1] = v; put!(WAKE, nothing); wait(DONE); BOARD[2])
     for mode in (Forward, Reverse), f in (ask, x -> post(x[1]))
         @test occursin("started before the call", refusal(() -> gradient(mode, f, [1.0, 2.0])))
     end
-    check_unbatched(x -> (Any[x[1]][1] * ask([1.0, 2.0]))::Float64, [2.0])
-    check_unbatched(x -> sum(_ -> (Any[x][1]' * take!(BATCHES))::Float64^2, 1:20), wave(2))
-    check_unbatched(x -> sum(i -> put!(PROGRESS, i * x[1])^2, 1:20), [2.0])
+    check_waiting(x -> (Any[x[1]][1] * ask([1.0, 2.0]))::Float64, [2.0])
+    check_waiting(x -> sum(_ -> (Any[x][1]' * take!(BATCHES))::Float64^2, 1:20), wave(2))
+    check_waiting(x -> sum(i -> put!(PROGRESS, i * x[1])^2, 1:20), [2.0])
 end
 
 @testset "a worker that has not yet been given a job" begin

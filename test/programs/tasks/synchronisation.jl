@@ -4,7 +4,7 @@ using EnzymeRS, Test, Main.Support
 
 const X = wave(4; shift = 1.5)
 
-check_turns(f; repeats = 10) = check_gradient(f, X; widths = (), split = false, repeats)
+check_turns(f; repeats = 10) = check_gradient(f, X; widths = (), split = false, split_forward = true, repeats)
 
 # The product is the same in any order, and its adjoints are right only in the reverse of that order.
 function locked_product(x)
@@ -77,9 +77,6 @@ end
 @testset "a task that starts after its data is written" check_gradient(started_late, X; widths = (), split = true)
 
 @testset "what cannot be followed is refused" begin
-    f, x = Const(locked_product), Duplicated(copy(X), ones(4))
-    record, _ = autodiff_thunk(ForwardSplit, typeof(f), Duplicated, typeof(x))
-    @test occursin("a lock", refusal(() -> record(f, x)))
     function failed(x)
         task = Threads.@spawn throw(DomainError(x[1]))
         Base._wait(task)

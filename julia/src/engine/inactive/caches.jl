@@ -6,7 +6,7 @@ struct CacheEntry
     part::UInt
 end
 
-function observe(::typeof(is_first_use), site::CallSite, tape::Tape, operands::Operands)
+function observe(::typeof(is_first_use), site::BoxedSite, tape::Tape, operands::Operands)
     (; shared), entry = tape, CacheEntry(operands[3], operands[4]::UInt)
     is_first = @lock shared.lock begin
         is_constant = entry.holder isa Module || haskey(shadow_table(shared, 1), entry.holder)

@@ -107,7 +107,7 @@ struct UnwantedAdjoints
     parts::FloatParts
 end
 
-((; site, refusal, parts)::UnwantedAdjoints)(::Tape) = are_zero(parts) || refuse(site, refusal.hint, refusal.message)
+((; site, refusal, parts)::UnwantedAdjoints)(::Tape) = are_zero(parts) || refuse(site, refusal)
 
 """
 Comes before a call that takes `operand` as a constant, or with `is_inline` only the floats within its box. If
@@ -115,7 +115,7 @@ they are not constant, `refusal` is thrown now or later.
 """
 function assume_constant!(site::BoxedSite, tape::Tape, refusal::Refusal, operand::Shadowed; is_inline::Bool = false)
     (; value, tangents, adjoints) = operand
-    are_zero(value, tangents) || refuse(site, refusal.hint, refusal.message)
+    are_zero(value, tangents) || refuse(site, refusal)
     isempty(adjoints) && return nothing
     parts = is_inline ? FloatParts(adjoints, false) : float_parts(value, adjoints)
     push!(tape.pullbacks, UnknownAdjoints(site, refusal, parts))
@@ -177,6 +177,6 @@ Base.@nospecializeinfer @noinline function check_known(
         updated = mode === :reverse ? result[2] : result.shadows
         return check_unmarked(tape, Any[updated[i] for i in wanted])
     end
-    tangents = mode === :split_forward ? result : result[2]
+    tangents = mode === :split_forward ? result.shadows : result[2]
     return check_unmarked(tape, push!(Any[shadows[i] for i in wanted], tangents))
 end

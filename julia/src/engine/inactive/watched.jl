@@ -64,6 +64,15 @@ function follow_changes(
     @nospecialize(y),
 )::Core.SimpleVector
     isempty(fields) && isempty(elements) && return constant_result(site, tape, y)
+    if is_recording(tape)
+        changes_floats((fields, elements)) &&
+            refuse(
+                site,
+                "Use `Forward`, with `BatchDuplicated` for several tangents.",
+                "Split forward mode cannot follow an inactive function that changes an object with floats.",
+            )
+        return constant_result(site, tape, y)
+    end
     values = Any[y]
     foreach(change -> push!(values, raw_getfield(change.object, change.field)), fields)
     for (; target, overwritten, source) in elements
@@ -96,11 +105,6 @@ function follow_changes(
     return result
 end
 
-function follow_changes(site::RecordedSite, tape::Tape, ::TrackedObjects, changes::Tuple, @nospecialize(y))
-    changes_floats(changes) && refuse_recording(boxed(site), "an inactive function that changes an object with floats")
-    return constant_result(site, tape, y)
-end
-
 "Drops the temporary shadows of an array, so that it gets new ones if it needs any."
 function forget_shadows!(shared::Shared, array::Array)
     @lock shared.lock for table in shared.shadows
@@ -115,8 +119,8 @@ function changes_floats((fields, elements)::Tuple{Vector{FieldChange}, Vector{El
 end
 
 "Adds every constant that has a shadow, except for the queues of channels."
-function track_constants!(tracked::TrackedObjects, site::CallSite, tape::Tape, copies_floats::Bool)
-    width = site isa BoxedSite ? site.width : 0
+function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, copies_floats::Bool)
+    width = is_recording(tape) ? 0 : site.width
     constants = @lock tape.shared.lock collect(Any, keys(shadow_table(tape.shared, 1)))
     queues = IdSet{Any}()
     for channel in constants
@@ -134,7 +138,7 @@ end
 Runs `body()`, and then has the shadows follow what it has changed, even if it throws. `on_change()`
 comes first if floats have changed.
 """
-function run_tracked(body::B, on_change::C, site::CallSite, tape::Tape, tracked::TrackedObjects) where {B, C}
+function run_tracked(body::B, on_change::C, site::BoxedSite, tape::Tape, tracked::TrackedObjects) where {B, C}
     function follow(@nospecialize(y))
         changes = find_changes(tracked)
         changes_floats(changes) && on_change()
@@ -152,24 +156,24 @@ end
 # The operands are `call_watched, watch, globals..., f, args...`.
 function watched_call(
     ::Watch{Globals, IsComplete, IsDeclared},
-    site::CallSite,
+    site::BoxedSite,
     tape::Tape,
     operands::Operands,
 ) where {Globals, IsComplete, IsDeclared}
     tracked = TrackedObjects()
     for i in 3:length(operands)
-        track!(tracked, Any[each_operand(boxes -> boxes[i], operands)...], true)
+        track!(tracked, Any[operand_at(operands, i)[1:(is_recording(tape) ? 1 : end)]...], true)
     end
     function check_declared()
         return IsDeclared ||
             refuse(
-                boxed(site),
+                site,
                 "Compute those floats before they are shown, or declare the method with `EnzymeRules.inactive` if they need no derivative.",
                 "A method that printing or logging calls has changed floats that may have a derivative.",
             )
     end
     IsComplete || track_constants!(tracked, site, tape, false)
-    current_task().sticky && !IsComplete && end_turn!(boxed(site), tape, true)
+    current_task().sticky && !IsComplete && end_turn!(site, tape, true)
     return run_tracked(() -> run_marked(operands), check_declared, site, tape, tracked)
 end
 
@@ -178,8 +182,8 @@ const EVALUATION = Refusal(
     "Define a function from that code before the call, and pass it the floats.",
 )
 
-function observe(::typeof(evaluate), site::CallSite, tape::Tape, operands::Operands)
-    foreach(i -> require_constant(site, tape, EVALUATION, shadows_at(operands, i)), 4:length(operands))
+function observe(::typeof(evaluate), site::BoxedSite, tape::Tape, operands::Operands)
+    foreach(i -> require_constant_operand(site, tape, EVALUATION, operands, i), 4:length(operands))
     require_constants(site, tape, EVALUATION)
     tracked = track_constants!(TrackedObjects(), site, tape, true)
     return run_tracked(() -> run_marked(operands), Returns(nothing), site, tape, tracked)

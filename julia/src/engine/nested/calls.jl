@@ -12,6 +12,11 @@ const ROUNDING_ERRORS = Refusal(
     "Use `Forward`, or bound the errors of a derivative that is written out.",
 )
 
+const SPLIT_FORWARD = Refusal(
+    "`ForwardSplit` is nested with another derivative.",
+    "Use `Forward`, with `BatchDuplicated` for several tangents.",
+)
+
 const REVERSE_IN_REVERSE = Refusal(
     "A derivative in reverse mode is nested in another in reverse mode.",
     "Use `Forward` for the inner or the outer derivative. For a Hessian, call `hvp` or `hessian`.",
@@ -66,7 +71,7 @@ function start_nested(
         end::Primals
     end
     is_constant = map(isnothing, operands[4]::Shadows)
-    return first_sweep(inner, tape, components, Val(map(Returns(true), primals)), Val(is_constant))
+    return start_components(inner, tape, components, Val(map(Returns(true), primals)), Val(is_constant))
 end
 
 "The adjoints of the inner level's `shadows` in one outer lane. Each is `step` lanes from the last."
@@ -104,6 +109,7 @@ const NestedCall = Union{Primitive{:forward_sweep}, Primitive{:augmented_sweep},
 
 # After this dispatch, all is compiled for the call's types.
 function primitive_call(primitive::NestedCall, site, tape, operands)
+    is_recording(tape) && refuse(site, SPLIT_FORWARD)
     return nested_call(primitive, Nesting(site), site, tape, operands, operands[2], operands[3], operands[4])
 end
 
@@ -118,24 +124,23 @@ function nested_call(
     shadows::Tuple,
 )
     inner = inside(outer, config, false)
-    inner isa Refusal && refuse(site, inner.hint, inner.message)
+    inner isa Refusal && refuse(site, inner)
     function deliver(adjoints::Tuple, lane::Int)
         boxes = Core.svec(component(operands, 3, lane), component(operands, 4, lane))
         add_adjoint!(boxes, 1, adjoints[lane])
         return add_adjoint!(boxes, 2, inner_adjoints(shadows, adjoints, lane, 1 + site.width))
     end
     result = with_shared(tape, inner_shared(site, tape, batch_size(inner), tape.shared.order), is_reversed(outer)) do
-        sweep = start_nested(inside(outer, config, false), tape, operands, primals, shadows)
-        is_reversed(outer) && push!(tape.pullbacks, SweepPullback(outer, deliver, sweep))
-        return sweep.result
+        started = start_nested(inside(outer, config, false), tape, operands, primals, shadows)
+        is_reversed(outer) && push!(tape.pullbacks, SweepPullback(outer, deliver, started))
+        return started.result
     end
-    throw_if_thrown(site, tape, result)
-    return outer_lists(site, result, nothing)
+    return outer_lists(site, throw_if_thrown(site, tape, result), nothing)
 end
 
 "What a `Suspended` holds if its first sweep ran inside another derivative."
-struct NestedSweep{S <: Sweep}
-    sweep::S
+struct NestedSweep{S <: StartedComponents}
+    started::S
     # Of the outer derivative, which must run the second sweep too.
     tasks::IdDict{Task, Any}
     width::Int
@@ -152,20 +157,16 @@ function nested_call(
     shadows::Tuple,
 )
     inner = inside(outer, config, true)
-    inner isa Refusal && refuse(site, inner.hint, inner.message)
+    inner isa Refusal && refuse(site, inner)
     own = acquire_tape()
     own.shared = inner_shared(site, tape, batch_size(inner), own.own_shared.order)
-    sweep = try
+    started = try
         start_nested(inner, own, operands, primals, shadows)
     finally
         tape.is_broken |= own.is_broken
     end
-    throw_if_thrown(site, tape, sweep.result)
-    return outer_lists(
-        site,
-        sweep.result,
-        Suspended(own, sweep.world, NestedSweep(sweep, tape.shared.tasks, site.width)),
-    )
+    suspended = Suspended(own, started.sweep, NestedSweep(started, tape.shared.tasks, site.width))
+    return outer_lists(site, throw_if_thrown(site, tape, started.result), suspended)
 end
 
 # The result is `shadows`, with the adjoints of their inline floats added.
@@ -181,21 +182,21 @@ function nested_call(
 )
     nested = suspended.nested
     (nested isa NestedSweep && nested.width == site.width && nested.tasks === tape.shared.tasks) ||
-        refuse(site, OTHER_LEVEL.hint, OTHER_LEVEL.message)
+        refuse(site, OTHER_LEVEL)
     return finish_nested(nested, suspended.tape, operands, seeds, shadows)::Core.SimpleVector
 end
 
 function finish_nested(
-    (; sweep, width)::NestedSweep,
+    (; started, width)::NestedSweep,
     tape::Tape,
     operands::Operands,
     ::Seeds,
     shadows::Shadows,
 ) where {Seeds, Shadows}
     for lane in 0:width, (j, seed) in enumerate(component(operands, 3, lane)::Seeds)
-        add_adjoint!(sweep.result, 1 + lane + (1 + width) * j, seed)
+        add_adjoint!(started.result, 1 + lane + (1 + width) * j, seed)
     end
-    adjoints = second_sweep(tape, sweep)
+    adjoints = finish_components(tape, started)
     release_tape(tape)
     updated(lane::Int) = add_inline(
         component(operands, 4, lane)::Shadows,
@@ -205,7 +206,7 @@ function finish_nested(
 end
 
 # The operands are `primitive, f, args...`, where `f` is linear and only moves or clears floats.
-function primitive_call(::Primitive{:each_lane}, site, _, operands)
+function primitive_call(::Primitive{:each_lane}, site, tape, operands)
     f = operands[2]
     site.mode === :forward ||
         refuse(
@@ -213,7 +214,7 @@ function primitive_call(::Primitive{:each_lane}, site, _, operands)
             "Make a new shadow with `make_zero`, or give its fields and elements concrete types.",
             "Only forward mode can follow the clearing of a shadow that holds floats in boxes.",
         )
-    return each_operand(boxes -> f(boxes[3:end]...), operands)
+    return selected(boxes -> f(boxes[3:end]...), tape, operands)
 end
 
 (::Primitive{:each_lane})(f, args...) = f(args...)

@@ -207,7 +207,7 @@ Base.@nospecializeinfer function run_adapted(
         walk(EachPart((part, _) -> watched(part)), value)
     end
     result = run(best.rule)::Core.SimpleVector
-    Base.all(splat(is_unchanged), watched.parts) || refuse(site, best.refusal.hint, best.refusal.message)
+    Base.all(splat(is_unchanged), watched.parts) || refuse(site, best.refusal)
     return best.drops_result ? without_derivative(site, tape, all, result, best.refusal) : result
 end
 
@@ -223,7 +223,7 @@ function without_derivative(
     for i in findall(active_operands(site.callee))
         has_mutable_floats(typeof(y)) || break
         y === all[i] && !has_inline_floats(typeof(y)) && return all[i:count:end]
-        overlaps(y, all[i]) && refuse(site, refusal.hint, refusal.message)
+        overlaps(y, all[i]) && refuse(site, refusal)
     end
     return assume_unused!(site, tape, refusal, result)
 end

@@ -27,31 +27,31 @@ EnzymeRules.inactive(::Union{typeof(refuse_returned), typeof(refuse_missing_reve
 end
 
 "The value and a shadow of zeros for each lane, in a box that nothing else refers to."
-@inline function zeroed_result(site::BoxedSite, tape::Tape, call::RuleCall, y::Y) where {Y}
+@inline function zeroed_result(tape::Tape, call::RuleCall, y::Y) where {Y}
     W = batch_size(call)
     holds_floats(Y) || return Core.svec(y, ntuple(Returns(y), Val(W))...)
-    is_flat(Y) && W == 1 || return constant_result(site, tape, y)
+    is_flat(Y) && W == 1 || return constant_boxes(tape, y, W)
     return Core.svec(y, ccall(:jl_new_bits, Any, (Any, Ref{Y}), Y, zero_inline(y)))
 end
 
-@inline function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
+function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned, boxes::Tuple)
     kind, f = result_kind(call), call.annotated[1].val
     if kind === Const
         check_rule_value(site, call, returned)
-        return zeroed_result(site, tape, call, returned)
+        return zeroed_result(tape, call, returned)
     end
     returned isa kind || refuse_returned(f, "a `$(nameof(kind))`", returned)
-    shadows = rule_shadows(site, call, returned.val, returned.dval)
+    rule_shadows(site, call, returned.val, returned.dval)
     check_rule_value(site, call, returned.val)
-    return Core.svec(returned.val, shadows...)
+    return contents_of(boxes)
 end
 
-@inline function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
+function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
     kind, f = result_kind(call), call.annotated[1].val
     returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
     y = returned.primal
     check_rule_value(site, call, y)
-    (kind === Const || kind === Active) && return zeroed_result(site, tape, call, y)
+    (kind === Const || kind === Active) && return zeroed_result(tape, call, y)
     !(kind <: Mixed) &&
         has_inline_floats(typeof(y)) &&
         refuse(

@@ -2,8 +2,8 @@
 
 const ENTRY = "enzymers_entry"
 
-"The shadows of the arguments after a reverse sweep."
-struct Reversed{T <: Tuple}
+"What a second sweep returns: the arguments' shadows after a reverse sweep, and the result's after a push sweep."
+struct Finished{T}
     shadows::T
 end
 
@@ -56,12 +56,12 @@ function result_code(order::Order)
     y = next()
     dys = order.want && order.mode !== :reverse ? Expr(:tuple, Any[next() for _ in 1:(order.width)]...) : nothing
     order.mode in (:forward, :error) && return :($y, $dys)
-    order.mode === :split_forward && return :(in_reverse ? $dys : $y)
+    order.mode === :split_forward && return :(in_reverse ? Finished($dys) : ($y, nothing))
     is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
     updated = Expr(:tuple, Any[is_returned(i) ? lanes() : :(getfield(shadows, $i)) for i in eachindex(order.cells)]...)
     order.mode === :reverse && return :($y, $updated)
     # One method serves both sweeps, and each leaves the other's results undefined.
-    return :(in_reverse ? Reversed($updated) : ($y, $dys))
+    return :(in_reverse ? Finished($updated) : ($y, $dys))
 end
 
 function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)

@@ -8,22 +8,23 @@ struct Order
     outcome::DataType
     want::Bool
     caller::Union{Symbol, Tuple}
+    is_guarded::Bool
     cells::Vector{DataType}
     active::Vector{Bool}
 end
 
 function Order(job::DataType, primals::DataType, shadows::DataType)
-    mode, C, R, want, caller = job.parameters
+    mode, C, R, want, caller, is_guarded = job.parameters
     cells = DataType[Cell{T} for T in primals.parameters]
     active = Bool[T !== Nothing for T in shadows.parameters]
-    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, caller, cells, active)
+    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, caller, is_guarded, cells, active)
 end
 
 "The positions of the arguments that take any space."
 passed(order::Order) = Int[i for i in eachindex(order.cells) if sizeof(order.cells[i]) > 0]
 
 function root_signature(order::Order)
-    return Core.apply_type(Tuple, Root{order.outcome.parameters[1]}, order.cells...)
+    return Core.apply_type(Tuple, Root{order.outcome.parameters[1], order.is_guarded}, order.cells...)
 end
 
 "A derivative. The flags are for the arguments that are `passed`, and the last two go on for the program's constants."
@@ -60,12 +61,6 @@ function user_frames(frames::Vector{String})::Vector{String}
     return filter(frame -> !occursin(" at " * OWN_SOURCES, frame) && !occursin(" at none:", frame), frames)
 end
 
-function rule_shape(order::Order, operands::Native.RuleOperands)
-    mode = order.mode in (:reverse, :split) ? :split : order.mode === :error ? :error : :forward
-    later = mode === :split ? Tuple(operands.overwritten) : ()
-    return (RuleShape{mode, typeof(order.config), Tuple(operands.active), later}::DataType).instance
-end
-
 "The entry of the object table that a derivative needs."
 function needed_object(order::Order, @nospecialize(need))
     need isa Native.NeededFunction && return getglobal(@__MODULE__, Symbol(need.name))
@@ -76,14 +71,13 @@ function needed_object(order::Order, @nospecialize(need))
 end
 
 function call_site(order::Order, need::Native.NeededCall)
-    (; callee, is_guarded), frames = need, user_frames(need.frames)
-    mode = order.mode === :reverse ? :split : order.mode
-    site(mode::Symbol, @nospecialize(callee)) = BoxedSite(order.config, order.width, mode, callee, is_guarded, frames)
+    (; callee, is_guarded) = need
+    mode = order.mode === :reverse ? :split : order.mode === :split_forward ? :forward : order.mode
     if callee isa Native.RuleOperands
-        is_nested(order.config) && return site(mode, NestedRule(site(mode, nothing), callee.active, callee.overwritten))
-        callee = rule_shape(order, callee)
+        callee = RuleCallee(order.config, mode, is_guarded, callee.active, callee.overwritten)
     end
-    return mode === :split_forward ? RecordedSite(site(:forward, callee)) : site(mode, callee)
+    site = BoxedSite(order.config, order.width, mode, callee, is_guarded, user_frames(need.frames))
+    return order.mode === :split_forward ? RecordedSite(site) : site
 end
 
 function core_options(order::Order)::Native.Options

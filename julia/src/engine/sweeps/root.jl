@@ -19,12 +19,26 @@ struct Outcome{R}
     Outcome(box::Box) = new{Any}(box.value, (0, 0))
 end
 
-struct Root{R} end
+"What a guarded derivative returns if its function has thrown, so that the part which ran can be reversed."
+struct Thrown
+    exception::Any
+end
 
-@generated function (::Root{R})(cells::Vararg{Cell, N}) where {R, N}
-    values = Any[argument_code(cells[i].parameters[1], :(getfield(getfield(cells, $i), 1))) for i in 1:N]
+function call_catching(call::Vararg{Any, N}) where {N}
+    try
+        return call_first(call)
+    catch exception
+        return Thrown(exception)
+    end
+end
+
+struct Root{R, IsGuarded} end
+
+@generated function (::Root{R, IsGuarded})(cells::Vararg{Cell, N}) where {R, IsGuarded, N}
+    values = Any[:(getfield(getfield(cells, $i), 1)) for i in 1:N]
+    call = IsGuarded ? Any[call_catching; values] : Any[argument_code(cells[i].parameters[1], values[i]) for i in 1:N]
     # The core inlines the call itself, once it has given the arguments' memory its types.
-    return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, values...)))::R), (0, 0))
+    return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, call...)))::R), (0, 0))
 end
 
 "The inferred type of `primals[1](primals[2:end]...)`."
@@ -40,5 +54,6 @@ What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:spli
 `C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Caller` is `:user`,
 `:derivative`, `:task` for a derivative that may be reversed beside others, or `:rule` for that of a
 rule. Where a derivative starts inside another, it is a tuple that flags the inner one's constants.
+If `IsGuarded`, the derivative returns what the function throws as a `Thrown`.
 """
-struct Job{Mode, C <: Config, R, Want, Caller} end
+struct Job{Mode, C <: Config, R, Want, Caller, IsGuarded} end

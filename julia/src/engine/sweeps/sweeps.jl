@@ -6,7 +6,7 @@
 stored_type(::Type{R}) where {R} = isconcretetype(R) ? R : Any
 
 @inline function job(::Val{Mode}, ::C, ::Val{Want}, ::Type{R}) where {Mode, C <: Config, Want, R}
-    return Job{Mode, C, stored_type(R), Want, :user}()
+    return Job{Mode, C, stored_type(R), Want, :user, false}()
 end
 
 "Gives the result, and a tuple of its tangents if they are wanted."
@@ -41,79 +41,35 @@ function seed!(box::Box, @nospecialize(seed))
     return nothing
 end
 
-"What is kept between the sweeps of split mode."
+"What is kept between the sweeps of split reverse mode."
 struct Suspended
     tape::Tape
-    # The tape fits only the code that wrote it, whatever is redefined afterwards.
-    world::UInt
-    # A `NestedSweep`, or `nothing`.
+    sweep::Sweep
+    # A `NestedSweep` if the first sweep ran inside another derivative, or else `nothing`.
     nested::Any
 end
 
-"Gives the tape, the result, and its shadows if they are wanted."
+"Gives a `Suspended`, the result, and its shadows if they are wanted."
 function augmented_sweep(config::Config, want::Val, primals::Tuple, shadows::Tuple)
     R, tape = result_type(primals), acquire_tape()
-    y, dys = run_sweeps(job(Val(:split), config, want, R), tape, primals, shadows, Box(nothing), false)::Tuple
+    sweep, y, dys = first_sweep(job(Val(:split), config, want, R), tape, primals, shadows)
     results = dys === nothing ? nothing : map(dy -> isconcretetype(R) ? dy.value : Box(dy.value), dys)
-    return Suspended(tape, Base.tls_world_age(), nothing), y.value::R, results
+    return Suspended(tape, sweep, nothing), y.value::R, results
 end
 
-function reverse_sweep(
-    config::Config,
-    want::Val,
-    suspended::Suspended,
-    results::Union{Nothing, Tuple},
-    primals::Tuple,
-    shadows::Tuple,
-)
+"`results` are the seeded shadows that `augmented_sweep` gave. Gives the arguments' shadows."
+function reverse_sweep(suspended::Suspended, results::Union{Nothing, Tuple}, primals::Tuple, shadows::Tuple)
     suspended.nested === nothing || refuse(OTHER_LEVEL.hint, OTHER_LEVEL.message)
     R = result_type(primals)
     outcome(result) = isconcretetype(R) ? Outcome{R}(result) : Outcome(result)
-    seeds = Box(results === nothing ? nothing : map(outcome, results))
-    reversed = Base.invoke_in_world(
-        suspended.world,
-        run_sweeps,
-        job(Val(:split), config, want, R),
+    updated = second_sweep(
+        suspended.sweep,
         suspended.tape,
-        primals,
         shadows,
-        seeds,
-        true,
+        Box(results === nothing ? nothing : map(outcome, results)),
     )
     release_tape(suspended.tape)
-    return (reversed::Reversed).shadows::typeof(shadows)
-end
-
-"Runs the derivative of a call that was dispatched at run time. Gives its result and the shadows."
-function run_nested(
-    job::Job{Mode, <:Config{W}},
-    tape::Tape,
-    apply::Union{Apply, Catching},
-    values::BoxList,
-    lanes::Vector{BoxList},
-) where {Mode, W}
-    primals, shadows = (apply, values), (nothing, ntuple(lane -> lanes[lane], Val(W)))
-    y, dys = run_sweeps(job, tape, primals, shadows, Box(nothing), false)::Tuple
-    Mode === :split && push!(tape.pullbacks, NestedPullback(job, primals, shadows, dys, Base.tls_world_age()))
-    results = Any[y.value]
-    for dy in dys
-        push!(results, dy.value)
-    end
-    return Core.svec(results...)
-end
-
-struct NestedPullback
-    job::Job
-    primals::Tuple
-    shadows::Tuple
-    seeds::Tuple
-    world::UInt
-end
-
-function (pullback::NestedPullback)(tape::Tape)
-    (; job, primals, shadows) = pullback
-    Base.invoke_in_world(pullback.world, run_sweeps, job, tape, primals, shadows, Box(pullback.seeds), true)
-    return nothing
+    return updated::typeof(shadows)
 end
 
 "The text of the module that `run_sweeps` would hand to Julia."

@@ -1,19 +1,22 @@
 # What a call has in common with the tasks that it creates.
 
-"The tasks of one call in reverse mode, and the order of their turns. See `turns.jl`."
+"The tasks of a call that has a second sweep, and the order of their turns. See `tasks/turns.jl`."
 mutable struct TaskOrder
     # `TaskRecord`s.
     const records::Vector{Any}
+    # The turns that the second sweep has yet to take, with the next at the end.
     const turns::Vector{Any}
+    # For each of those that is ready: the `Event` that its task waits for, or the function that starts a task.
+    const waiting::IdDict{Any, Any}
     unfinished::Int
     # Whether a lock or the like was used beside a task, and whether the reverse sweep has seen them all finish.
     is_serial::Bool
     is_settled::Bool
-    # What the reversal of a task has thrown.
+    # What a task's second sweep has thrown.
     failure::Any
 end
 
-TaskOrder() = TaskOrder(Any[], Any[], 0, false, false, nothing)
+TaskOrder() = TaskOrder(Any[], Any[], IdDict{Any, Any}(), 0, false, false, nothing)
 
 "What a call knows of the tasks that it did not create, and of what earlier calls have left."
 mutable struct Outside

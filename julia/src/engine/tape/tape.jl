@@ -16,7 +16,7 @@ mutable struct Tape
     # The last exception that differentiated code threw, and its shadows.
     exception::Core.SimpleVector
     bytes::Memory{UInt8}
-    # What reverses each boxed call.
+    # What reverses each boxed call, or in split forward mode the `RecordedCall`s.
     const pullbacks::Vector{Any}
     # It is that of the creator in a task, and that of the inner level in a nested derivative.
     shared::Shared
@@ -33,6 +33,9 @@ mutable struct Tape
     next_check::Int
     # The parts of the arguments that are `Watched`.
     const shared_parts::Vector{Pair{Any, Any}}
+    # In a record sweep: the boxed call that is running, and the turn of `tasks/turns.jl` that it is in.
+    recorded_call::Union{Nothing, RecordedCall}
+    turn::Any
 end
 
 const FIRST_BYTES = 4096
@@ -64,6 +67,8 @@ function Tape()
         0,
         0,
         Pair{Any, Any}[],
+        nothing,
+        nothing,
     )
 end
 
@@ -105,15 +110,15 @@ end
 function release_tape(tape::Tape)
     tape.shared, tape.in_task = reset!(tape.own_shared), false
     resize!(tape.spare_shadows, tape.spares_used)
-    tape.exception = Core.svec()
+    tape.exception, tape.turn = Core.svec(), nothing
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
     return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape)
 end
 
-"A tape for a task that the owner of `parent` creates."
-function task_tape(parent::Tape)::Tape
+"A tape for a task of the call that has this state."
+function task_tape(shared::Shared)::Tape
     tape = acquire_tape()
-    tape.shared = parent.shared
+    tape.shared = shared
     tape.in_task = Threads.nthreads() > 1
     return tape
 end

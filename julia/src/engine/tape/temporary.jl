@@ -5,8 +5,8 @@ Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), 
     holds_floats(typeof(x)) || return x
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     @lock tape.shared.lock begin
-        thrown = isempty(tape.exception) ? nothing : recall(tape.shared, address(x))
-        return thrown === nothing ? zero_shadow(x, shadow_table(tape.shared, lane)) : thrown[1 + lane]
+        thrown = isempty(tape.exception) ? nothing : thrown_shadow(tape, x, lane)
+        return thrown === nothing ? zero_shadow(x, shadow_table(tape.shared, lane)) : thrown
     end
 end
 

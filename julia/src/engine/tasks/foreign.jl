@@ -9,7 +9,7 @@ const FOREIGN_TASK = Refusal(
     "Start the task inside the function, or give the function that calls it a rule.",
 )
 
-function receive_answer(site::CallSite, tape::Tape)
+function receive_answer(site::BoxedSite, tape::Tape)
     return tape.shared.outside.has_signalled && require_constants(site, tape, FOREIGN_TASK)
 end
 
@@ -18,7 +18,7 @@ function is_foreign_task(shared::Shared, task::Task)
 end
 
 "Runs `body()`, during which other tasks may change constants. Its own tasks' changes would hide theirs."
-function run_paused(body::B, site::CallSite, tape::Tape, copies_floats::Bool) where {B}
+function run_paused(body::B, site::BoxedSite, tape::Tape, copies_floats::Bool) where {B}
     tracked = TrackedObjects()
     isempty(tape.shared.tasks) && track_constants!(tracked, site, tape, copies_floats)
     # Once the shadows have followed, they no longer hold what another task has taken.
@@ -26,12 +26,12 @@ function run_paused(body::B, site::CallSite, tape::Tape, copies_floats::Bool) wh
     return run_tracked(body, on_change, site, tape, tracked)
 end
 
-function observe(::typeof(pause), site::CallSite, tape::Tape, operands::Operands)
+function observe(::typeof(pause), site::BoxedSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
     return run_paused(() -> run_marked(operands), site, tape, true)
 end
 
-function observe(::typeof(has_waited), site::CallSite, tape::Tape, ::Operands)
+function observe(::typeof(has_waited), site::BoxedSite, tape::Tape, ::Operands)
     isempty(tape.shared.tasks) && receive_answer(site, tape)
     return constant_result(site, tape, nothing)
 end
@@ -53,35 +53,23 @@ end
 
 Queue(items::Vector) = Queue(items.ref, length(items), isempty(items) ? nothing : items[end])
 
-"What the queue of one of a channel's conditions stands for in `Outside.seen`."
-struct Guarded
-    channel::Channel
-    shadows::Vector{Any}
-end
-
-function has_same_layout(a::Vector, b::Vector)
-    return positions(a) == positions(b) && length(a.ref.mem) == length(b.ref.mem)
-end
-
-"Comes after the call takes a channel's lock, since other tasks may have taken or put items."
-function follow_channel(site::CallSite, tape::Tape, channel::Channel, shadows::Vector{Any})
-    (; shared), items = tape, channel.data
+"""
+Comes after the call takes the lock of a channel, since other tasks may have taken or put items. `boxes` are the channel
+and its shadows.
+"""
+function follow_channel(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector)
+    (; shared), channel = tape, boxes[1]::Channel
+    items = channel.data
+    # A wait on one of the channel's conditions gives up the lock and takes it again.
+    store_place!(tape, channel, boxes)
     before = @lock shared.lock begin
         for condition in (channel.cond_take, channel.cond_put, channel.cond_wait)
-            shared.outside.seen[condition.waitq] = Guarded(channel, shadows)
+            shared.outside.seen[condition.waitq] = channel
         end
         get(shared.outside.seen, channel, nothing)
     end
     before === Queue(items) && return nothing
-    is_stale = before !== nothing || any(shadow -> !has_same_layout(shadow.data, items), shadows)
-    if is_stale && holds_floats(typeof(items))
-        forget_shadows!(shared, items)
-        for (lane, shadow) in enumerate(shadows)
-            @lock shared.lock push!(shared.outside.sent, shallow_copy(shadow.data))
-            copy_contents!(shadow.data, temporary_shadow(tape, items, lane))
-            @lock shared.lock shadow_table(shared, lane)[items] = shadow.data
-        end
-    end
+    holds_floats(typeof(items)) && renew_queues!(site, tape, boxes, before !== nothing)
     only_lost_items = before !== nothing &&
         before.ref.mem === items.ref.mem &&
         Core.memoryrefoffset(before.ref) + before.length - 1 == last(positions(items)) &&
@@ -91,6 +79,27 @@ function follow_channel(site::CallSite, tape::Tape, channel::Channel, shadows::V
     return nothing
 end
 
+queue_layout(items::Vector) = (positions(items), length(items.ref.mem))
+
+"Makes the items in a channel's shadows those of constants, if the channel `has_changed` or they do not match its own."
+function renew_queues!(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector, has_changed::Bool)
+    items = (boxes[1]::Channel).data
+    layout, key = queue_layout(items), constant_key(tape, items)
+    copied = Base.wrap(Array, same_offset(items.ref, copy(items.ref.mem)), size(items))
+    zeroed = constant_result(site, tape, copied)
+    forget_shadows!(tape.shared, copied)
+    return update_shadows(tape, Core.svec(boxes[2:end]..., zeroed[2:end]...)) do (; shared), shadows
+        channels = shadows[1:(site.width)]
+        # A channel that is its own shadow has nothing to renew.
+        channels[1] === boxes[1] && return nothing
+        has_changed || any(shadow -> queue_layout(shadow.data) != layout, channels) || return nothing
+        @lock shared.lock for (lane, shadow) in enumerate(channels)
+            push!(shared.outside.sent, shallow_copy(shadow.data))
+            shadow_table(shared, lane)[key] = copy_contents!(shadow.data, shadows[site.width + lane])
+        end
+    end
+end
+
 "Comes before the call gives up a channel's lock."
 function leave_channel(tape::Tape, channel::Channel)
     (; outside), now = tape.shared, Queue(channel.data)
@@ -98,14 +107,14 @@ function leave_channel(tape::Tape, channel::Channel)
     return nothing
 end
 
-function observe(::typeof(take_lock), site::CallSite, tape::Tape, operands::Operands)
+function observe(::typeof(take_lock), site::BoxedSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
     run_marked(operands)
-    length(operands) == 4 && follow_channel(site, tape, operands[4], shadows_at(operands, 4))
+    length(operands) == 4 && follow_channel(site, tape, operand_at(operands, 4))
     return constant_result(site, tape, nothing)
 end
 
-function observe(::typeof(give_up_lock), site::CallSite, tape::Tape, operands::Operands)
+function observe(::typeof(give_up_lock), site::BoxedSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
     if length(operands) == 4
         (; shared), channel = tape, operands[4]::Channel
@@ -118,41 +127,41 @@ function observe(::typeof(give_up_lock), site::CallSite, tape::Tape, operands::O
 end
 
 "The channel that a condition belongs to, or `nothing`."
-function guarded_by(tape::Tape, @nospecialize(condition))::Union{Nothing, Guarded}
+function guarded_by(tape::Tape, @nospecialize(condition))::Union{Nothing, Channel}
     condition isa Base.GenericCondition || return nothing
     return @lock tape.shared.lock get(tape.shared.outside.seen, condition.waitq, nothing)
 end
 
 "Whether this condition only says that its channel has room, which passes no data."
 function offers_room(tape::Tape, @nospecialize(condition))
-    guarded = guarded_by(tape, condition)
-    return guarded !== nothing && guarded.channel.cond_put.waitq === condition.waitq
+    channel = guarded_by(tape, condition)
+    return channel !== nothing && channel.cond_put.waitq === condition.waitq
 end
 
-"Comes before the call wakes `task`, through `receiver`, with a value that has these shadows."
-function note_waking(tape::Tape, task::Task, @nospecialize(receiver), shadows::Vector{Any})
-    (; shared) = tape
-    (!is_foreign_task(shared, task) || offers_room(tape, receiver)) && return nothing
-    shared.outside.has_signalled = true
-    @lock shared.lock append!(shared.outside.sent, shadows)
-    return nothing
+"Comes before the call wakes `task`. The operands are as for the primitive `:wake`."
+function note_waking(tape::Tape, task::Task, operands::Operands)
+    (!is_foreign_task(tape.shared, task) || offers_room(tape, operands[3])) && return nothing
+    tape.shared.outside.has_signalled = true
+    return update_shadows(tape, operands) do (; shared), operands
+        @lock shared.lock append!(shared.outside.sent, shadows_at(operands, 4))
+    end
 end
 
 "Runs `wait()` or `wait(condition)`, and gives the value that the task is woken with."
 function wait_and_follow(site::BoxedSite, tape::Tape, operands::Operands)
     condition = length(operands) > 1 ? operands[2] : nothing
-    guarded = guarded_by(tape, condition)
-    guarded === nothing || leave_channel(tape, guarded.channel)
+    channel = guarded_by(tape, condition)
+    channel === nothing || leave_channel(tape, channel)
     value = Ref{Any}()
     run_paused(() -> (value[] = run_primal(operands); nothing), site, tape, false)
-    guarded === nothing || follow_channel(site, tape, guarded.channel, guarded.shadows)
+    channel === nothing || follow_channel(site, tape, load_place(site, tape, channel, channel))
     is_answer = recall(tape.shared, Message(current_task())) === nothing
     is_answer && !offers_room(tape, condition) && receive_answer(site, tape)
     return value[]
 end
 
-function observe(::typeof(will_release), site::CallSite, tape::Tape, operands::Operands)
-    end_turn!(boxed(site), tape, true)
+function observe(::typeof(will_release), site::BoxedSite, tape::Tape, operands::Operands)
+    end_turn!(site, tape, true)
     (; shared), holder, is_store = tape, operands[3], operands[4]::Bool
     @lock shared.lock begin
         shared.outside.has_signalled |= is_store
@@ -167,8 +176,7 @@ struct Released
 end
 
 # A flag that is set, and not by the call, is an answer.
-function observe(::typeof(has_acquired), site::CallSite, tape::Tape, operands::Operands)
-    site isa RecordedSite && refuse_in_task(boxed(site))
+function observe(::typeof(has_acquired), site::BoxedSite, tape::Tape, operands::Operands)
     (; shared), holder, value = tape, operands[3], operands[4]
     is_answer = value isa Integer &&
         @lock shared.lock begin

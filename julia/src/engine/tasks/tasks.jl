@@ -1,14 +1,16 @@
 # Tasks. Each runs the derivative of its function with a tape of its own.
 #
-# A task's reverse sweep may run at any time between the reversal of the first wait for it and the
-# reversal of its creation. It runs at the end of that span, together with all other tasks that are
-# inside theirs, while their creator waits. Only the tasks then need atomic additions. Tasks that exchange
-# data in other ways are reversed as `turns.jl` describes.
+# A task's reverse sweep may run at any time between the reversal of the first wait for it and the reversal of its
+# creation. It runs at the end of that span, together with all other tasks that are inside theirs, while their creator
+# waits. Only the tasks then need atomic additions. Tasks that exchange data in other ways, and all those of a push
+# sweep, take turns as `turns.jl` describes.
 
 mutable struct TaskRecord
     const creator::Tape
     const tape::Tape
     const site::BoxedSite
+    # Whether it belongs to a record sweep, so that its result has no shadows yet.
+    const is_recorded::Bool
     # The result and its shadows, once the task has returned.
     result::Union{Nothing, Core.SimpleVector}
     is_joined::Bool
@@ -17,35 +19,44 @@ mutable struct TaskRecord
     is_reversed::Bool
 end
 
-function new_record(site::BoxedSite, tape::Tape)
-    inner = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
-    return TaskRecord(tape, task_tape(tape), inner, nothing, false, false, false)
+has_second_sweep(record::TaskRecord) = record.is_recorded || record.site.mode === :split
+
+"What the task of `record` runs. `call` is its function with the shadows of that."
+function run_task(record::TaskRecord, call::Operands)
+    (; site, tape), shared = record, record.tape.shared
+    tape.turn = record
+    result = record.is_recorded ? RecordedSite(site)(tape, Core.svec(call[1])) : generic_call(site, tape, call)
+    @lock shared.lock begin
+        if has_second_sweep(record)
+            push!(shared.order.turns, record.is_recorded ? tape.turn : record)
+            shared.order.unfinished -= 1
+        end
+        record.result = result
+    end
+    return result[1]
 end
 
-"A task that runs `body`, which gives the result and its shadows."
-function start_record(body::F, record::TaskRecord, stack::Int, is_run_again::Bool) where {F}
-    shared, is_reversed = record.tape.shared, record.site.mode === :split
-    task = Task(stack) do
-        is_run_again && task_local_storage(RunsAgain(), true)
-        result = body()::Core.SimpleVector
-        @lock shared.lock begin
-            is_reversed && (push!(shared.order.turns, record); shared.order.unfinished -= 1)
-            record.result = result
-        end
-        return result[1]
-    end
-    @lock shared.lock begin
-        shared.tasks[task] = record
-        shared.outside.caller = something(shared.outside.caller, current_task())
-        is_reversed && (push!(shared.order.records, record); shared.order.unfinished += 1)
-    end
-    return task
+"Runs the push sweep of a recorded task, and keeps the shadows of its result. `shadows` are those of its function."
+function push_task(record::TaskRecord, shared::Shared, shadows::Core.SimpleVector)
+    reader, (; bytes, objects, pullbacks) = task_tape(shared), record.tape
+    result = read_records(() -> push_boxed_call(reader, shadows), reader, Records(bytes, objects, reverse(pullbacks)))
+    return remember!(shared, record, Core.svec(record.result[1], result...))
 end
 
 function primitive_call(::Primitive{:new_task}, site, tape, operands)
-    record, call = new_record(site, tape), pick(operands, Any[2])
-    task = start_record(() -> generic_call(record.site, record.tape, call), record, operands[3]::Int, false)
+    (; shared), call = tape, pick(operands, Any[2])
+    record = TaskRecord(tape, task_tape(shared), unguarded_site(site), is_recording(tape), nothing, false, false, false)
+    task = Task(() -> run_task(record, call), operands[3]::Int)
+    @lock shared.lock begin
+        shared.tasks[task] = record
+        shared.outside.caller = something(shared.outside.caller, current_task())
+        has_second_sweep(record) && (push!(shared.order.records, record); shared.order.unfinished += 1)
+    end
     site.mode === :split && push!(tape.pullbacks, TaskCreation(record))
+    record.is_recorded &&
+        update_shadows(tape, operand_at(operands, 2)) do (; shared), boxes
+            return shared.order.waiting[record] = () -> push_task(record, shared, boxes[2:end])
+        end
     end_turn!(site, tape, false)
     return constant_result(site, tape, task)
 end
@@ -54,9 +65,10 @@ end
 function primitive_call(::Primitive{:start_task}, site, tape, operands)
     task = operands[3]::Task
     record = record_of(site, tape, task)
-    record === nothing && (tape.shared.outside.has_signalled = true)
-    if record !== nothing && site.mode === :split
-        record.creator === tape && push!(tape.pullbacks, TaskCreation(record))
+    if record === nothing
+        tape.shared.outside.has_signalled = true
+    else
+        site.mode === :split && record.creator === tape && push!(tape.pullbacks, TaskCreation(record))
         # The tasks of `@async` stay on their creator's thread, so they may share memory without a lock.
         is_cooperative = task.sticky && Threads.threadid(task) == 0
         end_turn!(site, tape, record.creator !== tape || is_cooperative)
@@ -98,9 +110,13 @@ end
 function primitive_call(::Primitive{:task_result}, site, tape, operands)
     task = operands[2]::Task
     record = record_of(site, tape, task)
-    record !== nothing && record.result !== nothing && return record.result
-    record !== nothing && refuse_failed_result(site, task)
-    return constant_result(site, tape, task.result)
+    if record === nothing || record.result === nothing
+        record === nothing || refuse_failed_result(site, task)
+        return constant_result(site, tape, task.result)
+    end
+    return propagate(tape, nothing, record.result[1]) do tape, _
+        return record.is_recorded ? recall(tape.shared, record) : record.result
+    end
 end
 
 function refuse_failed_result(site::BoxedSite, task::Task)
@@ -127,9 +143,13 @@ function primitive_call(::Primitive{:put_task}, site, tape, operands)
     channel, task = operands[2]::Channel{Any}, operands[3]::Task
     end_turn!(site, tape, false)
     @lock channel begin
-        follow_channel(site, tape, channel, shadows_at(operands, 2))
+        follow_channel(site, tape, operand_at(operands, 2))
         put!(channel, task)
-        foreach(lane -> push!((lane[2]::Channel{Any}).data, task), operands.lanes)
+        update_shadows(
+            (_, (; lanes)) -> foreach(lane -> push!((lane[2]::Channel{Any}).data, task), lanes),
+            tape,
+            operands,
+        )
         leave_channel(tape, channel)
     end
     return constant_result(site, tape, task)
@@ -180,59 +200,4 @@ function reverse_task(record::TaskRecord)
         pop!(record.tape.pullbacks)(record.tape)
     end
     return release_tape(record.tape)
-end
-
-# In split forward mode a task is replayed where it was started. All that it depends on comes before that.
-
-function record_primitive(::Primitive{:new_task}, site, tape, operands)
-    record, replay_task = new_record(site, tape), Ref{Any}()
-    task = start_record(record, operands[3]::Int, true) do
-        y, replay_task[] = record_generic(record.site, record.tape, pick(operands, Any[2]))
-        return Core.svec(y)
-    end
-    function replay(reader::Tape, pushed::Operands)
-        inner = task_tape(reader)
-        result = read_recording(inner, record.tape.bytes, record.tape.objects, reverse(record.tape.pullbacks)) do
-            return replay_task[](inner, pick(pushed, Any[2]))
-        end
-        release_tape(inner)
-        return remember!(reader.shared, task, result)
-    end
-    function keep_function(reader::Tape, pushed::Operands)
-        require_result(record)
-        remember!(reader.shared, record, Core.svec(() -> replay(reader, pushed)))
-        return constant_result(site, reader, task)
-    end
-    return Recorded(task, keep_function)
-end
-
-function record_primitive(::Primitive{:start_task}, site, tape, operands)
-    record, y = record_of(site, tape, operands[3]::Task), run_primal(operands)
-    function replay(reader::Tape, _)
-        record === nothing || recall(reader.shared, record)[1]()
-        return constant_result(site, reader, y)
-    end
-    return Recorded(y, replay)
-end
-
-function record_primitive(::Primitive{:put_task}, _, _, operands)
-    task = run_primal(operands)
-    function replay(::Tape, pushed::Operands)
-        foreach(lane -> push!((lane[2]::Channel{Any}).data, task), pushed.lanes)
-        return each_operand(Returns(task), pushed)
-    end
-    return Recorded(task, replay)
-end
-
-function record_primitive(::Primitive{:task_result}, site, tape, operands)
-    task = operands[2]::Task
-    (record_of(site, tape, task) === nothing || !istaskdone(task)) && return record_constant(site, tape, task.result)
-    function replay(reader::Tape, _)
-        return @something recall(reader.shared, task) refuse_recording(site, "a task that `schedule` has not started")
-    end
-    return Recorded(task.result, replay)
-end
-
-function record_primitive(f::Union{Primitive{:join_task}, Primitive{:sync_tasks}}, site, tape, operands)
-    return record_constant(site, tape, primitive_call(f, site, tape, operands)[1])
 end

@@ -1,0 +1,102 @@
+# How a boxed call works on shadows, written once for all modes.
+#
+# A call does its work on the values, and hands all that reads or writes a shadow to `propagate` or `update_shadows`,
+# as a *step*. In most modes a step runs at once. The record sweep of split forward mode has no shadows: its lanes hold
+# `Placeholder`s, which a call may pass around but not look into, and its steps are kept for each push sweep to run.
+#
+#     slot = key_slot(table, key)                                 # on the values, now
+#     return lanewise(tape, operands, table[slot + 1]) do lane    # on the shadows, now or in each push sweep
+#         return lane[2][slot + 1]
+#     end
+#
+# The values may have changed by the time of a push. So a step captures what it needs to know of them, and uses the
+# tape and the boxes that it is given, not those outside it.
+
+is_recording(tape::Tape) = tape.recorded_call !== nothing
+
+"""
+    propagate(step, tape, boxes, y)
+
+The result `y` of a boxed call and its shadows, which `step(tape, boxes)` gives as a `SimpleVector`. `boxes` are
+`Operands`, a value with its shadows, or `nothing`.
+"""
+@inline function propagate(step::F, tape::Tape, boxes, @nospecialize(y))::Core.SimpleVector where {F}
+    return is_recording(tape) ? record_step!(step, tape, boxes, y) : step(tape, boxes)
+end
+
+"The same for a step that only changes shadows."
+@inline function update_shadows(step::F, tape::Tape, boxes) where {F}
+    is_recording(tape) ? push!((tape.recorded_call::RecordedCall).steps, Step(step, boxes, false)) : step(tape, boxes)
+    return nothing
+end
+
+Base.@nospecializeinfer function record_step!(@nospecialize(step), tape::Tape, @nospecialize(boxes), @nospecialize(y))
+    call = tape.recorded_call::RecordedCall
+    push!(call.steps, Step(step, boxes, true))
+    return Core.svec(y, placeholders!(call, call.width)...)
+end
+
+"The result `y`, whose shadow in each lane is `shadow(lane)`."
+@inline function lanewise(shadow::F, tape::Tape, operands::Operands, @nospecialize(y)) where {F}
+    result = Box(y)
+    return propagate(tape, operands, y) do _, (; lanes)
+        return Core.svec(result.value, Any[shadow(lane) for lane in lanes]...)
+    end
+end
+
+"A result that is the same selection from the values and from each lane."
+selected(select::F, tape::Tape, operands::Operands) where {F} = lanewise(
+    select,
+    tape,
+    operands,
+    select(operands.values),
+)
+
+"""
+The object under which a step finds the temporary shadows of the constant `x`. When recording, that is a zeroed copy,
+which keeps the structure that `x` has now.
+"""
+constant_key(tape::Tape, @nospecialize(x)) = is_recording(tape) ? temporary_shadow(tape, x, 1) : x
+
+"A result that is a constant."
+Base.@nospecializeinfer function constant_result(site::BoxedSite, tape::Tape, @nospecialize(y))
+    is_recording(tape) && holds_floats(typeof(y)) || return constant_boxes(tape, y, site.width)
+    key = Box(constant_key(tape, y))
+    return record_step!((reader, _) -> constant_boxes(reader, key.value, site.width), tape, nothing, y)
+end
+
+Base.@nospecializeinfer function constant_boxes(tape::Tape, @nospecialize(x), width::Int)
+    return Core.svec(x, Any[temporary_shadow(tape, x, lane) for lane in 1:width]...)
+end
+
+"The shadows of a constant argument. In split forward mode they have the structure that it had in the record sweep."
+function recorded_shadow(tape::Tape, x, lane::Int, in_push::Bool)
+    has_mutable_floats(typeof(x)) || return zero_inline(x)
+    in_push && return temporary_shadow(tape, pop!(tape.pullbacks), lane)
+    return last(push!(tape.pullbacks, temporary_shadow(tape, x, 1)))
+end
+
+"Each of `values` as its own shadow, for code of a record sweep that needs some shadow of the right type."
+own_shadows(values::Core.SimpleVector, width::Int) = Core.svec(repeat(collect(Any, values), 1 + width)...)
+
+"""
+Records a call whose forward derivative, `call(site, tape, operands)`, computes the values along with their tangents.
+Each push sweep runs that on copies of the operands, and draws the same random numbers.
+"""
+function record_on_copies(call::F, site::BoxedSite, tape::Tape, operands::Operands) where {F}
+    saved, generator, world = copy_values(operands.values), copy(default_rng()), Base.tls_world_age()
+    return record_step!(tape, operands, run_primal(operands)) do reader, (; lanes)
+        current = copy(default_rng())
+        copy!(default_rng(), generator)
+        try
+            return Base.invoke_in_world(world, call, site, reader, Operands(copy_values(saved), lanes))
+        finally
+            copy!(default_rng(), current)
+        end
+    end
+end
+
+function copy_values(values::BoxList)
+    seen = IdDict{Any, Any}()
+    return box_list(Any[x isa Module ? x : Base.deepcopy_internal(x, seen) for x in values])
+end

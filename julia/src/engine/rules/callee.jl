@@ -1,0 +1,46 @@
+# What is known of a call with a rule when its caller is compiled. It is all in types, so that after one dispatch on
+# the operands the rest is compiled for that rule.
+
+"The levels of derivative around a call, and whether the program catches what the call throws."
+struct Nesting{Mode, C <: Config, IsGuarded} end
+
+const NoLevels = Nesting{:forward, Config{0, false, false, (), false}, false}
+
+"""
+A call as its rule sees it. `C` is a `Config`. `IsActive` has a flag for each operand, and in reverse mode so has
+`Overwritten`.
+"""
+struct RuleShape{Mode, C <: Config, IsActive, Overwritten} end
+
+"""
+The callee of a `BoxedSite` that has a rule. In a nested derivative the call gets the rule of the innermost level, which
+`Shape` describes, and the `Outer` levels differentiate that rule's body. `IsActive` flags the operands that have
+shadows at any level.
+"""
+struct RuleCallee{Shape <: RuleShape, Outer <: Nesting, IsActive} end
+
+"`active` has a flag for each operand. In a nested derivative those for the innermost level follow."
+function RuleCallee(
+    @nospecialize(config::Config),
+    mode::Symbol,
+    is_guarded::Bool,
+    active::Vector{Bool},
+    overwritten::Vector{Bool},
+)
+    count, Outer = length(overwritten), NoLevels
+    if is_nested(config)
+        levels, strong = levels_of(config, mode === :split), strong_zero(config)
+        innermost = pop!(levels)
+        Outer = typeof(Nesting(levels, strong, check_nan(config), is_guarded))
+        config, mode = Config(Level[innermost], strong, false), innermost.is_reverse ? :split : :forward
+    end
+    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), mode === :split ? Tuple(overwritten) : ()}
+    return (RuleCallee{Shape, Outer, Tuple(first(active, count))}::DataType).instance
+end
+
+active_operands(::RuleCallee{Shape, Outer, IsActive}) where {Shape, Outer, IsActive} = Bool[IsActive...]
+
+"The callee for a reverse sweep, where the program catches nothing."
+unguarded(
+    ::RuleCallee{Shape, Nesting{Mode, C, IsGuarded}, IsActive},
+) where {Shape, Mode, C, IsGuarded, IsActive} = RuleCallee{Shape, Nesting{Mode, C, false}, IsActive}()

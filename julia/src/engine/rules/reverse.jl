@@ -1,0 +1,112 @@
+# The second sweep of a call with a rule: from the adjoint of its result to the boxes of its operands.
+
+"One component of a call whose `augmented_primal` has run."
+struct AugmentedCall{Call <: RuleCall, Returned <: AugmentedReturn}
+    call::Call
+    returned::Returned
+    # The boxes of the operands and of the result, each followed by those of their shadows.
+    operands::Core.SimpleVector
+    result::Core.SimpleVector
+end
+
+mutable struct RulePullback{Callee <: RuleCallee, Rule, Components <: Tuple}
+    const callee::Callee
+    const site::BoxedSite
+    const rule::Rule
+    const components::Components
+    # The boxes for the lanes of all levels.
+    const operands::Core.SimpleVector
+    const result::Core.SimpleVector
+end
+
+function (pullback::RulePullback)(tape::Tape)
+    (; site, operands, result), call = pullback, pullback.components[1].call
+    try
+        may_lose_marks(tape, call) || return run_reverse_rule(pullback, tape)
+        shadowed = shadowed_operands(site, operands, call)
+        return keeping_marks(() -> run_reverse_rule(pullback, tape), tape, Shadowed(site, result, 1), shadowed)
+    catch failure
+        rethrow(with_caller(site, failure))
+    end
+end
+
+function run_reverse_rule((; callee, site, rule, components, operands)::RulePullback, tape::Tape)
+    calls = map(component -> component.call, components)
+    middles = map(component -> (wrap_type(checked_seed(rule, component)), component.returned.tape), components)
+    derivatives = call_rule(unguarded(callee), site, tape, operands, apply_rule, rule, calls, middles)
+    return foreach((component, each) -> deliver_derivatives!(site, rule, component, each), components, derivatives)
+end
+
+"What a reverse rule gets in place of the return activity."
+@inline function rule_seed((; call, returned, result)::AugmentedCall)
+    kind, Y, W = result_kind(call), typeof(returned.primal), batch_size(call)
+    kind <: Union{Active, Mixed} || return rule_return_activity(call)
+    # The result's type is a union, and this member has no derivative.
+    kind === Active && !holds_floats(Y) && return Const{inferred_result(call)}
+    adjoints = ntuple(lane -> box_contents(typeof(returned.primal), result, 1 + lane), Val(W))
+    kind === Active && return W == 1 ? Active(adjoints[1]) : map(Active, adjoints)
+    foreach(setindex!, W == 1 ? (returned.shadow,) : returned.shadow, adjoints)
+    return rule_return_activity(call)
+end
+
+"The seed, if a reverse rule applies to it."
+@inline function checked_seed(rule::R, component::AugmentedCall) where {R}
+    config, seed, saved = rule_config(component.call), rule_seed(component), component.returned.tape
+    f, args... = component.call.annotated
+    applies(rule, config, f, seed, saved, args...) || refuse_missing_reverse(config, f, seed, saved, args...)
+    return seed
+end
+
+@noinline function refuse_missing_reverse(@nospecialize(arguments...))
+    return refuse(
+        "Define a method for $(Tuple(map(Core.Typeof, Any[arguments...]))).",
+        "`",
+        arguments[2].val,
+        "` has an `augmented_primal` rule, but no `reverse` rule that applies.",
+    )
+end
+
+"Whether a reverse rule gets its function as `Const`, whatever the call's annotation is."
+takes_constant_function(_) = false
+
+@inline function deliver_derivatives!(site::BoxedSite, rule::R, component::AugmentedCall, derivatives) where {R}
+    call = component.call
+    own, args... = call.annotated
+    f = takes_constant_function(rule) ? Const(own.val) : own
+    derivatives isa NTuple{length(args), Any} ||
+        refuse_returned(f.val, "a tuple with one entry for each argument", derivatives)
+    f isa Active &&
+        refuse(
+            site,
+            "Pass what it holds as arguments.",
+            "The function `",
+            f.val,
+            "` has a rule, and holds active floats itself.",
+        )
+    positions = ntuple(i -> i - 1, Val(length(call.annotated)))
+    map((f, args...), (nothing, derivatives...), positions) do annotated, derivative, position
+        return deliver_derivative!(component, annotated, derivative, position)
+    end
+    return nothing
+end
+
+deliver_derivative!(::AugmentedCall, ::Annotation, _, ::Int) = nothing
+
+@inline function deliver_derivative!(
+    (; call, operands)::AugmentedCall,
+    annotated::Union{Active, Mixed},
+    returned,
+    position::Int,
+)
+    W, f, T = batch_size(call), call.annotated[1].val, typeof(annotated.val)
+    given = annotated isa Active ? returned : annotated.dval
+    lanes = W == 1 ? (given,) : given
+    lanes isa NTuple{W, Any} || refuse_returned(f, "one derivative for each lane", lanes)
+    count = length(operands) ÷ (1 + W)
+    for lane in 1:W
+        derivative = annotated isa Active ? lanes[lane] : lanes[lane][]
+        typeof(derivative) === T || refuse_returned(f, "a $T for argument $position", derivative)
+        add_to_box!(operands, (lane + 1) * count - length(call.annotated) + 1 + position, derivative)
+    end
+    return nothing
+end

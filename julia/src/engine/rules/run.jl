@@ -1,0 +1,195 @@
+# The one path by which a rule of `EnzymeRules` takes effect. The front end keeps the call, and the core hands it over
+# with boxed operands:
+#
+#     rule_call           dispatches on the operands' types, and annotates them
+#     run_rule            chooses a method, or a way to adapt one (`choice.jl`)
+#     first_rule_sweep    runs it, checks and boxes what it returns (`results.jl`), and pushes a `RulePullback`
+#
+# A call has one *component* for its values, and in a nested derivative one more for each lane of the outer levels.
+# Each component is a whole set of annotated arguments. Only `call_rule` treats those levels differently, by running the
+# derivative of the rule (`nested/rules.jl`).
+
+function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
+    typed = is_recording(tape) ? own_shadows(all[1:(length(all) ÷ (1 + site.width))], site.width) : all
+    # Splatting boxes passes them on as they are.
+    return Core._apply_iterate(iterate, site.callee, Core.svec(site, tape, all), typed)::Core.SimpleVector
+end
+
+rule_call(site::BoxedSite, tape::Tape, operands::Operands) = rule_call(site, tape, flattened(operands))
+
+# Julia compiles a generated function for exactly the types that it is given, even of types.
+@generated function (callee::RuleCallee{Shape, Outer, IsActive})(
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    unboxed::Vararg{Any, N},
+) where {Shape, Outer, IsActive, N}
+    count, (_, C, inner_flags) = length(IsActive), Shape.parameters
+    width, components = C.parameters[1], 1 + Outer.parameters[2].parameters[1]
+    function value(component::Int, position::Int)
+        lane, i = divrem(position - 1, count)
+        k = (component - 1 + components * lane) * count + i + 1
+        return Base.isType(unboxed[k]) ? QuoteNode(unboxed[k].parameters[1]) : :(unboxed[$k])
+    end
+    if components > 1 && !any(inner_flags)
+        plain(component::Int) = Expr(:tuple, Any[:(wrap_type($(value(component, i)))) for i in 1:count]...)
+        return :(call_at_outer_levels(callee, site, tape, all, $(Expr(:tuple, Any[plain(c) for c in 1:components]...))))
+    end
+    call(component::Int) = Expr(
+        :call,
+        RuleCall,
+        Shape.instance,
+        Any[value(component, i) for i in 1:(count * (1 + width))]...
+    )
+    return :(run_rule(callee, site, tape, all, $(Expr(:tuple, Any[call(c) for c in 1:components]...))))
+end
+
+"`calls` has a `RuleCall` for each component. Gives the boxes of the result."
+@inline function run_rule(callee::RuleCallee, site::BoxedSite, tape::Tape, all::Core.SimpleVector, calls::Tuple)
+    call = calls[1]
+    rule = rule_for(call)
+    rule === nothing && return body_call(site, tape, Operands(site, all))
+    # A forward rule computes the value along with its tangents.
+    !is_reversed(call) && is_recording(tape) && return record_on_copies(rule_call, site, tape, Operands(site, all))
+    isempty(call.keywords) || check_keywords(site, tape, all, call)
+    if !is_reversed(call) && may_lose_marks(tape, call)
+        check_unmarked(tape, Any[box for operand in shadowed_operands(site, all, call) for box in operand.tangents])
+    end
+    run(chosen) = first_rule_sweep(callee, site, tape, all, chosen, calls)
+    return rule isa Vector{Adaptation} ? run_adapted(run, site, tape, all, length(call.annotated), rule) : run(rule)
+end
+
+@inline function first_rule_sweep(
+    callee::RuleCallee,
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    rule::R,
+    calls::Tuple,
+) where {R}
+    apply = is_reversed(calls[1]) ? apply_rule : apply_forward_rule
+    middles = map(call -> (wrap_type(rule_return_activity(call)),), calls)
+    returned = call_rule(callee, site, tape, all, apply, rule, calls, middles)
+    return rule_result(callee, site, tape, all, rule, calls, returned)
+end
+
+"`middle` is the return activity, or the seed and the tape. A type in it is wrapped."
+@inline function apply_rule(rule::R, config, middle::Tuple, keywords, f, args::Vararg{Any, N}) where {R, N}
+    return rule(config, f, unwrap_type(middle[1]), Base.tail(middle)..., args...; keywords...)
+end
+
+"Gives what a forward rule returns, and its value and shadows in boxes, where an outer level may add their adjoints."
+@inline function apply_forward_rule(args::Vararg{Any, N}) where {N}
+    returned = apply_rule(args...)
+    return returned, boxed_parts(returned)
+end
+
+boxed_parts(_) = ()
+boxed_parts(y::Duplicated) = (Box(y.val), Box(y.dval))
+boxed_parts(y::BatchDuplicated) = (Box(y.val), map(Box, y.dval)...)
+
+"""
+    call_rule(callee, site, tape, all, apply, rule, calls, middles)
+
+Calls `apply(rule, ...)` on the annotated arguments. Gives a tuple of what it returns, for each component.
+"""
+function call_rule end
+
+@inline function call_rule(
+    ::RuleCallee{<:RuleShape, NoLevels},
+    ::BoxedSite,
+    ::Tape,
+    ::Core.SimpleVector,
+    apply::A,
+    rule::R,
+    (call,)::Tuple,
+    (middle,)::Tuple,
+) where {A, R}
+    return (apply(rule, rule_config(call), middle, call.keywords, call.annotated...),)
+end
+
+"The boxes of the result for all lanes, from what the rule's first sweep returned for each component."
+function rule_result(
+    callee::RuleCallee,
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    rule::R,
+    calls::Tuple,
+    returned::Tuple,
+) where {R}
+    is_reversed(calls[1]) ||
+        return joined_results(
+            site,
+            tape,
+            calls,
+            map((call, each) -> forward_rule_result(site, tape, call, each...), calls, returned),
+        )
+    results = map((call, each) -> augmented_rule_result(site, tape, call, each), calls, returned)
+    result = joined_results(site, tape, calls, results)
+    components = map(AugmentedCall, calls, returned, component_operands(callee, all), results)
+    push!(tape.pullbacks, RulePullback(callee, site, reverse_of(rule), components, all, result))
+    return result
+end
+
+"For each component, the boxes of the operands and of their shadows at the innermost level."
+@inline function component_operands(
+    ::RuleCallee{Shape, Outer, IsActive},
+    all::Core.SimpleVector,
+) where {Shape, Outer, IsActive}
+    Outer === NoLevels && return (all,)
+    count, step = length(IsActive), 1 + batch_size(Outer())
+    return ntuple(Val(step)) do component
+        starts = ((component - 1) * count):(step * count):(length(all) - 1)
+        return Core.svec(Any[all[start + i] for start in starts for i in 1:count]...)
+    end
+end
+
+"The inverse, for results."
+@inline function joined_results(
+    site::BoxedSite,
+    tape::Tape,
+    calls::Tuple,
+    results::NTuple{N, Core.SimpleVector},
+) where {N}
+    N == 1 && return results[1]
+    result_kind(calls[1]) === Const &&
+        return widened(tape.shared, Core.svec(Any[result[1] for result in results]...), site.width)
+    return Core.svec(Any[result[lane] for lane in 1:length(results[1]) for result in results]...)
+end
+
+"Whether the rules of this function are known to pass a NaN in a derivative on, with its payload."
+propagates_nans(_) = false
+
+may_lose_marks(tape::Tape, call::RuleCall) = !propagates_nans(call.annotated[1].val) && !isempty(tape.shared.unknown)
+
+function shadowed_operands(site::BoxedSite, all::Core.SimpleVector, @nospecialize(call::RuleCall))
+    skipped = length(all) ÷ (1 + site.width) - length(call.annotated)
+    return Shadowed[Shadowed(site, all, skipped + i) for (i, x) in enumerate(call.annotated) if !(x isa Const)]
+end
+
+function check_keywords(
+    site::BoxedSite,
+    tape::Tape,
+    all::Core.SimpleVector,
+    call::RuleCall{<:RuleShape{Mode, C, IsActive}},
+) where {Mode, C, IsActive}
+    IsActive[2] && holds_floats(typeof(call.keywords)) || return nothing
+    values = map(annotated -> annotated.val, call.annotated)
+    applies(EnzymeRules.inactive_kwarg, values...) && return nothing
+    applies(other_rule(EnzymeRules.inactive_kwarg), values...) && return nothing
+    refusal = Refusal(
+        "A keyword argument of `$(values[1])`, which has a rule, is active.",
+        "Pass it as a positional argument, or add a method of `EnzymeRules.inactive_kwarg`.",
+    )
+    return assume_constant!(site, tape, refusal, Shadowed(site, all, 2))
+end
+
+"Differentiates the function itself, whose rules are for another mode."
+function body_call(site::BoxedSite, tape::Tape, operands::Operands)
+    for i in findall(!, active_operands(site.callee))
+        boxes = constant_result(site, tape, operands[i])
+        foreach(lane -> operands.lanes[lane][i] = boxes[1 + lane], 1:(site.width))
+    end
+    return generic_call(site, tape, tail_call(operands, 1, original))
+end
