@@ -96,7 +96,7 @@ end
 
 "Asks for a method that takes the call as it is, but for its width."
 function missing_rule(@nospecialize(call::RuleCall), reason::String)
-    types = String[string("::", single_kind(typeof(x)){eltype(typeof(x))}) for x in call.annotated]
+    types = String[string("::", nameof(single_kind(typeof(x))), "{", eltype(typeof(x)), "}") for x in call.annotated]
     insert!(types, 2, string("::Type{<:", nameof(single_kind(result_kind(call))), "}"))
     name, config = is_reversed(call) ? ("augmented_primal", "RevConfig") : ("forward", "FwdConfig")
     method = "`EnzymeRules.$name(::EnzymeRules.$(config)Width{1}, $(join(types, ", ")))`"
