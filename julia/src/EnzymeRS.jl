@@ -6,12 +6,7 @@ Automatic differentiation of the LLVM IR that Julia emits. Start with [`gradient
 """
 module EnzymeRS
 
-if (VERSION.major, VERSION.minor) != (1, 12)
-    error(
-        "EnzymeRS works with Julia 1.12 only, because it depends on the IR and the LLVM of " *
-            "that release, and this is Julia $VERSION. `juliaup add 1.12` installs it.",
-    )
-end
+include("compat/version.jl")
 
 export EnzymeRSError
 export Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated
@@ -31,7 +26,7 @@ export EnzymeRules, ignore_derivatives, within_autodiff, AutoEnzymeRS
 export hvp, hvp!, hvp_and_gradient!, hessian
 export set_elementwise, set_overlapping, set_tape_bytes
 export make_zero, make_zero!, remake_zero!
-# Written as an expression so that older Julias can parse this file and reach the message above.
+# Written as an expression so that older Julias can parse this file and reach the test of the version.
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
 eval(Expr(:public, :test_derivative, Symbol("@import_frule"), Symbol("@import_rrule")))
 eval(Expr(:public, :checkpointed, :set_tape_limit!, :tape_report, :set_launch_tape_bytes!))

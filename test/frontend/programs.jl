@@ -7,7 +7,7 @@ using Test
 using EnzymeRS
 using EnzymeRS: EnzymeRules
 using EnzymeRS.Overlays: overlay, original
-using EnzymeRS.Frontend: NativeCallee, protection, resolve_native, with_program, verified_text
+using EnzymeRS.Frontend: NativeCallee, call_kind, resolve_native, with_program, verified_text
 
 root(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
@@ -113,12 +113,12 @@ EnzymeRS.Overlays.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) 
 
 @testset "rules, inactive functions and overlays" begin
     world = Base.get_world_counter()
-    @test protection(Tuple{typeof(ruled), Float64}, world) === :rule
-    @test protection(Tuple{typeof(ruled), Float32}, world) === :none
-    @test protection(Tuple{typeof(ruled), Real}, world) === :undecided
-    @test protection(Tuple{typeof(silent), Any}, world) === :inactive
-    @test protection(Tuple{typeof(wrapped), Float64}, world) === :overlay
-    @test protection(Tuple{typeof(exp), Float32}, world) === :math
+    @test call_kind(Tuple{typeof(ruled), Float64}, world) === :rule
+    @test call_kind(Tuple{typeof(ruled), Float32}, world) === :none
+    @test call_kind(Tuple{typeof(ruled), Real}, world) === :undecided
+    @test call_kind(Tuple{typeof(silent), Any}, world) === :inactive
+    @test call_kind(Tuple{typeof(wrapped), Float64}, world) === :overlay
+    @test call_kind(Tuple{typeof(exp), Float32}, world) === :math
     @test occursin("\"enzymers_kind\"=\"rule ", emit(x -> map(ruled, (x, x)), Float64).text)
     calls_rule(f, T) = any(object -> object isa EnzymeRS.Overlays.RuleMarker, emit(f, T).objects)
     @test calls_rule(x -> ruled(x; scale = 3), Float64)
@@ -158,8 +158,8 @@ end
         @test callee.address != C_NULL
     end
     interpreter = Base.Compiler.NativeInterpreter()
-    private = EnzymeRS.Frontend.private_code(natives[end], interpreter)
-    @test EnzymeRS.Frontend.specialised_address(natives[end], private) != C_NULL
+    private = EnzymeRS.Compat.private_code(natives[end], interpreter)
+    @test EnzymeRS.Compat.specialised_address(natives[end], private) != C_NULL
 end
 
 @testset "a call without a method is refused" begin

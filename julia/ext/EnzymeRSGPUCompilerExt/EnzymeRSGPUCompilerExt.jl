@@ -3,7 +3,7 @@ module EnzymeRSGPUCompilerExt
 
 using Core: CodeInstance, MethodInstance
 using EnzymeRS
-using EnzymeRS: Layouts, Annotations, Native, Overlays, Engine, Device, Frontend
+using EnzymeRS: Compat, Layouts, Annotations, Native, Overlays, Engine, Device, Frontend
 using EnzymeRS.Errors: refuse
 using EnzymeRS.Device: DeviceCall, DevicePlan, KernelMode
 using GPUCompiler: GPUCompiler, CompilerConfig, CompilerJob, LLVM

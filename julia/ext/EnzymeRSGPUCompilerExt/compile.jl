@@ -39,13 +39,13 @@ end
 "Where the differentiated function is defined."
 function definition_frames(call::DataType, world::UInt)::Vector{String}
     signature = Tuple{(A.parameters[1] for A in call.parameters[4].parameters)...}
-    match = Frontend.only_match(signature, world)
-    return match === nothing ? String[] : [frame(Core.Compiler.specialize_method(match))]
+    match = Compat.only_match(signature, world)
+    return match === nothing ? String[] : [frame(Compat.method_instance(match))]
 end
 
 function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
     plan = DevicePlan(call)
-    inference = Frontend.Inference(world)
+    inference = Frontend.new_inference(world)
     for operand in plan.operands
         any(operand.active) && check_inactive_types(inference, operand.type, String[])
     end

@@ -5,17 +5,9 @@
 
 "The methods whose code was inlined into the functions of a module."
 function inlined_methods(compiled::AbstractDict)::Set{Method}
-    methods, seen = Set{Method}(), IdSet{Any}()
-    pending = Any[entry.ci.debuginfo for entry in values(compiled) if isdefined(entry.ci, :debuginfo)]
-    while !isempty(pending)
-        lines = pop!(pending)
-        (lines isa Core.DebugInfo && !(lines in seen)) || continue
-        push!(seen, lines)
-        push!(pending, lines.linetable)
-        for inlined in lines.edges
-            inlined.def isa MethodInstance && push!(methods, inlined.def.def)
-            push!(pending, inlined)
-        end
+    methods = Set{Method}()
+    for entry in values(compiled)
+        Compat.add_inlined_methods!(methods, entry.ci)
     end
     return methods
 end
@@ -44,7 +36,7 @@ function emit_with_rules(job::CompilerJob, gv_to_value::Dict{String, Ptr{Cvoid}}
         mod,
         meta.compiled,
         inlined_methods(meta.compiled),
-        Frontend.Inference(job.world),
+        Frontend.new_inference(job.world),
         Pair{String, DataType}[],
     )
     name = LLVM.name(meta.entry)
@@ -69,13 +61,13 @@ function replace_function!(old::LLVM.Function, new::LLVM.Function)
 end
 
 function visit_callees!(emitted::Emitted, code::CodeInstance, callers::Vector{MethodInstance}, seen::IdSet{Any})
-    own = Core.Compiler.get_ci_mi(code)
+    own = Compat.method_instance(code)
     is_original = own.specTypes <: Tuple{typeof(Overlays.original), Vararg}
     push!(callers, own)
     for edge in code.edges
         (edge isa Union{CodeInstance, MethodInstance} && !(edge in seen)) || continue
         push!(seen, edge)
-        instance = edge isa CodeInstance ? Core.Compiler.get_ci_mi(edge) : edge
+        instance = Compat.method_instance(edge)
         if edge isa CodeInstance &&
                 instance.specTypes <: Tuple{Type, Vararg} &&
                 Frontend.is_inactive_type(emitted.inference, edge.rettype)
@@ -123,7 +115,7 @@ mark!(f::LLVM.Function, key::String, value::String = "") = push!(
 
 "The method of a table that applies to a call."
 function table_method(table::Function, signature::DataType, world::UInt)::Union{Nothing, Method}
-    found = Frontend.matches(Frontend.prepend(table, signature), world)
+    found = Compat.matches(Frontend.prepend(table, signature), world)
     return isempty(found) ? nothing : found[1].method
 end
 
@@ -131,10 +123,10 @@ end
 function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vector{MethodInstance})::Bool
     signature, method, world = instance.specTypes, instance.def, emitted.job.world
     (signature isa DataType && method isa Method) || return false
-    kind = Frontend.protection(signature, world)
+    kind = Frontend.call_kind(signature, world)
     kind in (:none, :undecided) && return false
     functions = functions_of(emitted, instance)
-    is_inlined = method in emitted.inlined || isempty(functions) && !Core.Compiler.is_declared_noinline(method)
+    is_inlined = method in emitted.inlined || isempty(functions) && !Compat.is_declared_noinline(method)
     has_floats = any(Layouts.holds_floats, signature.parameters)
     function fail(what::String, hint::String)
         frames = [frame(instance); map(frame, reverse(callers[2:end]))]

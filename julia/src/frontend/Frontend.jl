@@ -1,29 +1,25 @@
 """
-Turns a call signature into one unoptimised LLVM module of all that may need a derivative, with
-the facts that the core reads. Only this module knows the internals of Julia's compiler.
+Turns a call signature into one unoptimised LLVM module of all that may need a derivative, with the facts that the
+core reads.
+
+Starting from the entry, each function's optimised Julia IR is taken with the calls of the rule tables still in it.
+`rewrite.jl` replaces those calls, and decides for each other callee whether it needs a body. Julia's code generator
+then emits all bodies into one module. It knows nothing of modes.
 """
 module Frontend
 
-using Base: Compiler, IdSet
-using Core: Argument, CodeInfo, CodeInstance, DebugInfo, MethodInstance, MethodMatch
-using Core: PhiNode, PiNode, ReturnNode, SSAValue
-using .Compiler: IRCode, InferenceResult, NewInstruction
-using ..Errors, ..Layouts, ..Annotations, ..Native, ..Overlays
+using Core: Argument, CodeInfo, CodeInstance, MethodInstance, MethodMatch, PhiNode, PiNode, ReturnNode, SSAValue
+using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Native, ..Overlays
+using ..Compat: ForeignCall, IRCode, NativeCallee, SelectiveInference, allows_specsig, constant, dispatch
+using ..Compat: has_constant_result, has_native_specsig, infer, inferred_value, insert_before!, is_effect_free
+using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
-export Program, lacks_code, matches, only_match, resolve_native, rule_methods, with_program, written_operands
+export Program, rule_methods, with_program, written_operands
 
-"""
-Calls a function of Julia's compiler as Julia does, in the world that it was compiled for. In a
-later one, packages may have invalidated it, and compiling it again takes many seconds.
-"""
-in_compiler(@nospecialize(call...)) = Base.invoke_in_typeinf_world(call...)
-
-include("protection.jl")
-include("finally.jl")
-include("inference.jl")
-include("native.jl")
+include("tables.jl")
 include("library_code.jl")
+include("inlining.jl")
 include("callees.jl")
 include("rewrite.jl")
 include("equalities.jl")
@@ -34,7 +30,7 @@ include("inactive.jl")
 include("checks.jl")
 include("caches.jl")
 include("primitives.jl")
-include("overlaid.jl")
+include("unions.jl")
 include("typed.jl")
 include("objects.jl")
 include("emit.jl")

@@ -1,4 +1,4 @@
-# Finds the code of caches, for the checks in `rules/caches.jl`.
+# Finds the code of caches, for the checks in `overlays/caches.jl`.
 
 const LookupOverlay = Union{
     Tuple{Any, Lookup, AbstractDict, Vararg},

@@ -28,13 +28,13 @@ struct CallGraph
 end
 
 function CallGraph(world::UInt)
-    return CallGraph(Inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[], PatternFlag(false))
+    return CallGraph(new_inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[], PatternFlag(false))
 end
 
 function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
     instance = code.def::MethodInstance
     haskey(graph.by_instance, instance) && return graph.by_instance[instance]
-    emitted = new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
+    emitted = Compat.new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
     callee = Callee(code, emitted, caller, false, nothing, nothing)
     push!(graph.callees, callee)
     return graph.by_instance[instance] = callee
@@ -81,13 +81,13 @@ A caller further up may catch that, so such a call must still not change floats.
 """
 function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     scope = ((code.def::MethodInstance).def::Method).module
-    result, effects = code.rettype, Compiler.decode_effects(code.ipo_purity_bits)
-    Compiler.use_const_api(code) && return true
+    result = code.rettype
+    has_constant_result(code) && return true
     if is_library(scope)
         result === Union{} && only_throws(scope, signature) && return true
         is_cold && result <: Union{Exception, AbstractString} && return true
     end
-    is_cold && !holds_floats(result) && Compiler.is_effect_free(effects) && return true
+    is_cold && !holds_floats(result) && is_effect_free(code) && return true
     has_mutable_floats(result) && return false
     # Library code on library types calls no other code, and reads no user's globals.
     is_closed = is_library(scope)
@@ -95,7 +95,7 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
         may_reach_floats(T) && return false
         is_closed = is_closed && is_library_data(T, true)
     end
-    return is_closed || Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
+    return is_closed || touches_only_arguments(code)
 end
 
 "The blocks from which no return can be reached. With a handler, any block may reach one."

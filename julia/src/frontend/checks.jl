@@ -19,17 +19,19 @@ function check_constants!(site::Site, refusal::Refusal, values::Vector{Any})
     return nothing
 end
 
-"Julia's own opaque types keep only floats that become text, or have primitives."
+"""
+Refuses to put active floats into a user's opaque type. Julia's own need no check: their floats only become text, or
+are moved by primitives.
+"""
 function check_opaque_fields!(site::Site, @nospecialize(T), values::Vector{Any})
     T isa DataType && T <: Opaque && !is_library(T) || return nothing
     return check_constants!(site, OPAQUE_FIELD, values)
 end
 
 "`unsafe_pointer_to_objref` makes an object that the collector does not know of, so none may be a shadow."
-function check_object_address!(site::Site, call::Expr)
-    types = call.args[3]::Core.SimpleVector
-    types[1] <: Ptr || return nothing
-    check = marker("address_of_object", Nothing, types, Any[call.args[6]])
+function check_object_address!(site::Site, call::ForeignCall)
+    call.types[1] <: Ptr || return nothing
+    check = marker("address_of_object", Nothing, call.types, call.arguments)
     insert_before!(site.ir, site.index, check, Nothing)
     return nothing
 end

@@ -1,4 +1,7 @@
-# Makes an equality test on an active float fail, in the methods that `skips_by_value` names.
+# Makes an equality test on an active float fail, in the methods that `skips_by_value` names. Those skip work where an
+# entry is zero or one, which would also skip that entry's derivative.
+#
+#     eq_float(a, b)   =>   eq_float(a, b) & !(has_derivative(a) | has_derivative(b))
 #
 # By now Julia has inlined `==`, `iszero` and the like down to one intrinsic. The line table says which
 # method the test was written in, so no other code has to be inferred again.
@@ -15,14 +18,13 @@ function was_given(instance::MethodInstance, method::Method)
     return any(T -> T === F, parameters) || any(T -> T === F, captured)
 end
 
-"The method that made the test, and the module whose test it is. That is `nothing` for a caller's predicate."
+"""
+The method that the test was written in, and the module that chose to test for equality. That module is `nothing` if the
+method only applies a predicate that its caller passed.
+"""
 function tester(site::Site)
-    lines, predicate, owner = site.ir.debuginfo, nothing, nothing
-    frames = Base.IRShow.buildLineInfoNode(lines, lines.def, site.index)
-    method = instance_of(site.caller).def::Method
-    for frame in Iterators.reverse(frames)
-        place = frame.method
-        place isa Union{Method, MethodInstance} || continue
+    method, predicate, owner = instance_of(site.caller).def::Method, nothing, nothing
+    for place in Compat.inlined_frames(site.ir, site.index)
         method = (place isa Method ? place : place.def)::Method
         if method.module === Base && method.name in PREDICATES
             predicate = method
@@ -61,7 +63,7 @@ function guards_a_throw(site::Site)
         index += 1
         current = ir.stmts.stmt[index]
         if current isa Core.GotoIfNot
-            sides = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)].succs
+            sides = Compat.block_at(ir, index).succs
             return is_derived(current.cond) && can_return(ir, sides[1]) != can_return(ir, sides[end])
         elseif current isa Core.GotoNode
             next = first(ir.cfg.blocks[current.label].stmts)
@@ -84,7 +86,7 @@ function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})
     T = type_of(ir, operands[1])
     T === Float64 || T === Float32 || T === Float16 || return false
     for operand in operands
-        known = Compiler.argextype(operand, ir)
+        known = inferred_value(ir, operand)
         # A float that is infinite stays so.
         known isa Core.Const && !isfinite(known.val) && return false
     end

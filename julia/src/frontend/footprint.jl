@@ -22,8 +22,8 @@ function footprint(inference::Inference, target::Union{Nothing, MethodInstance})
     add_callee!(found, inference, target)
     while !isempty(found.pending)
         code = pop!(found.pending)
-        source = protected_source(inference, code)
-        ir = in_compiler(Compiler.inflate_ir!, source, code.def::MethodInstance)::IRCode
+        source = Compat.selective_source(inference, code)
+        ir = Compat.editable_ir(source, code.def::MethodInstance)
         cold = cold_blocks(ir)
         for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
             add_statement!(found, inference, ir, ir.stmts.stmt[index], cold[number])
@@ -40,11 +40,8 @@ end
 function add_callee!(found::Footprint, inference::Inference, target::Union{Nothing, MethodInstance})
     code = target === nothing ? nothing : infer(inference, target)
     (code === nothing || length(found.seen) > MAX_FOOTPRINT_FUNCTIONS) && return add_unknown!(found)
-    effects = Compiler.decode_effects(code.ipo_purity_bits)
-    may_return_global = has_mutable_floats(code.rettype) &&
-        !Compiler.is_inaccessiblemem_or_argmemonly(effects) &&
-        !Compiler.is_inaccessiblememonly(effects)
-    (Compiler.is_effect_free(effects) && !may_return_global || code in found.seen) && return nothing
+    may_return_global = has_mutable_floats(code.rettype) && !touches_only_arguments(code)
+    (is_effect_free(code) && !may_return_global || code in found.seen) && return nothing
     push!(found.seen, code)
     push!(found.pending, code)
     return nothing
@@ -52,8 +49,8 @@ end
 
 function add_global!(found::Footprint, ir::IRCode, @nospecialize(value))
     value isa Union{SSAValue, Argument, Expr} && return nothing
-    T = Compiler.argextype(value, ir)
-    has_mutable_floats(Compiler.widenconst(T)) || return nothing
+    T = inferred_value(ir, value)
+    has_mutable_floats(type_of(ir, value)) || return nothing
     if T isa Core.Const
         push!(found.globals, T.val)
     elseif value isa GlobalRef && !is_standard_stream(value)
@@ -72,14 +69,15 @@ is_flat_struct(@nospecialize(T)) = isconcretetype(T) && all(isbitstype, fieldtyp
 
 function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nospecialize(current), is_cold::Bool)
     current isa GlobalRef && return add_global!(found, ir, current)
-    for use in Compiler.userefs(current)
-        Meta.isexpr(current, (:invoke, :foreigncall)) && use[] === current.args[1] && continue
-        add_global!(found, ir, use[])
+    for value in Compat.used_values(current)
+        Meta.isexpr(current, (:invoke, :foreigncall)) && value === current.args[1] && continue
+        add_global!(found, ir, value)
     end
     current isa Expr || return nothing
     is_old(@nospecialize(value)) = is_old_with_floats(ir, value)
     if current.head === :foreigncall
-        found.writes |= any(is_old, current.args[6:end])
+        call = ForeignCall(current)
+        found.writes |= any(is_old, call.arguments) || any(is_old, call.roots)
     elseif current.head === :gc_preserve_begin
         # Its pointer is about to be used.
         found.writes |= any(is_old, current.args)
@@ -90,7 +88,7 @@ function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nos
             found.writes |= is_writing_builtin(f) && is_old(arguments[2])
         elseif !is_cold && !is_harmless_call(inference, ir, arguments)
             target = current.head === :invoke ? current.args[1] : nothing
-            add_callee!(found, inference, target isa CodeInstance ? Compiler.get_ci_mi(target) : target)
+            add_callee!(found, inference, target === nothing ? nothing : method_instance(target))
         end
     end
     return nothing

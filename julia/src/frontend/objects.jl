@@ -1,5 +1,6 @@
 # The constant objects that a module refers to.
 
+"Objects that describe the program, and never hold its floats."
 const Descriptive = Union{
     Type,
     TypeVar,
@@ -16,6 +17,7 @@ const Descriptive = Union{
 
 const INERT, FROZEN, MUTABLE = 1, 2, 3
 
+"`INERT` if the object has no floats and never changes, `FROZEN` if it has floats that never change, or else `MUTABLE`."
 function changeability(@nospecialize(object))::Int
     object isa Descriptive && return INERT
     object isa Float && return FROZEN

@@ -13,7 +13,7 @@ const PATTERN_ACCESSORS = (
     :findnz,
 )
 
-"Whether the statement is part of a call of an accessor that no library has made."
+"Whether the statement was reached from the user's own code through accessors alone, and not from a library."
 function is_programs_own_access(site::Site)
     for method in inlined_methods(site)
         method.name in PATTERN_ACCESSORS && continue

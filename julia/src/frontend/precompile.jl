@@ -13,7 +13,7 @@ end
 
 if Base.generating_output()
     let signature = Tuple{typeof(sample_program), Vector{Float64}, Vector{Any}}
-        free_native(emit_native(call_graph(signature, Base.get_world_counter())))
+        Compat.free_native(emit_graph(call_graph(signature, Base.get_world_counter())))
     end
     precompile(with_program, (Any, Type{<:Tuple}, UInt))
     precompile(annotate_module, (CallGraph, Ptr{Cvoid}))

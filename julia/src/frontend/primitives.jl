@@ -1,13 +1,12 @@
-# Replaces the statements that the core cannot follow by those of `rules/primitives.jl`.
+# Replaces the statements that the core cannot follow by those of `overlays/primitives.jl`.
 
-function call_primitive!(site::Site, name::Symbol, call::Expr)
-    types = call.args[3]::Core.SimpleVector
-    arguments = call.args[6:(5 + length(types))]
+function call_primitive!(site::Site, call::ForeignCall)
+    (; name, types, arguments, roots) = call
     # An address is replaced by the object that the call keeps alive for it.
     position = findfirst(T -> T <: Ptr && T !== Ptr{Cvoid}, collect(Any, types))
     if position !== nothing
         is_owner(root) = type_of(site.ir, root) <: Union{Base.RefValue{eltype(types[position])}, MemoryRef{Any}}
-        owners = filter(is_owner, call.args[(6 + length(types)):end])
+        owners = filter(is_owner, roots)
         length(owners) == 1 || return nothing
         arguments[position] = owners[1]
     end
@@ -28,7 +27,7 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
         constant(site.ir, arguments[3]) === :result &&
         return call!(site, Primitive{:task_result}(), arguments[2:2])
     T <: Union{WeakRef, ValueError} && return call!(site, Primitive{:read_field}(), arguments[2:3])
-    # Such an object is its own shadow, but what it points to must not be.
+    # An opaque object is its own shadow. Reading its field in the shadow too would make that value its own shadow.
     T <: Opaque && return call!(site, call_inactive, arguments)
     is_varying = type_of(site.ir, arguments[3]) === Int && constant(site.ir, arguments[3]) === nothing
     (is_varying && isconcretetype(T) && !allequal(fieldtypes(T))) || return nothing

@@ -1,6 +1,15 @@
-# Rewrites the calls and the global variables in the optimised IR of one function.
+# Rewrites the optimised Julia IR of one function, a statement at a time, into IR whose LLVM the core can differentiate.
+#
+#     invoke exp(x)            =>   invoke exp(x)                  a declaration that is marked as mathematics
+#     invoke sincos(x)         =>   invoke overlay(sincos, x)      the overlay's body is differentiated
+#     invoke g(x), with a rule =>   RuleMarker{effects}()(g, x)    a boxed call, which the engine hands to the rule
+#     invoke println(n)        =>   invoke println(n)              a declaration; Julia's own code runs
+#     invoke h(x)              =>   invoke h(x)                    `h` joins the call graph, and is rewritten in turn
+#     Main.scale               =>   read_global(Main, :scale)      the engine keeps the variable's shadow
+#
+# Each statement keeps its value and its inferred type, so the statements around it stay valid.
 
-"A statement of a function that is being rewritten."
+"A statement of a function that is being rewritten. It `is_cold` if every path from it ends in a throw."
 struct Site
     graph::CallGraph
     caller::Callee
@@ -9,10 +18,8 @@ struct Site
     is_cold::Bool
 end
 
-type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(Compiler.argextype(value, ir))
-constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(Compiler.argextype(value, ir))
 statement(site::Site) = site.ir.stmts.stmt[site.index]
-statement_type(site::Site) = Compiler.widenconst(site.ir.stmts.type[site.index])
+statement_type(site::Site) = type_at(site.ir, site.index)
 
 is_among(@nospecialize(x), list::Vector{Any}) = any(other -> other === x, list)
 
@@ -32,11 +39,6 @@ function set_statement!(site::Site, @nospecialize(replacement))
     return nothing
 end
 
-function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
-    instruction = NewInstruction(new, T, Compiler.NoCallInfo(), nothing, Compiler.IR_FLAG_NULL)
-    return Compiler.insert_node!(ir, SSAValue(index), instruction)
-end
-
 call!(site::Site, arguments::Vector{Any}) = set_statement!(site, expression(:call, arguments[1], arguments[2:end]))
 call!(site::Site, @nospecialize(f), arguments::Vector{Any}) = set_statement!(site, expression(:call, f, arguments))
 
@@ -44,16 +46,9 @@ function invoke!(site::Site, callee::Callee, arguments::Vector{Any})
     return set_statement!(site, expression(:invoke, callee.emitted, arguments))
 end
 
-"A call that the code generator emits as a call of the declaration `name`."
+"A call of the core's marker function `name`."
 function marker(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
-    call = Expr(:foreigncall, "extern enzymers." * name, result, types, 0, QuoteNode(:llvmcall))
-    append!(call.args, arguments)
-    return call
-end
-
-function specialise(method::Method, signature::DataType)::MethodInstance
-    found = ccall(:jl_type_intersection_with_env, Any, (Any, Any), signature, method.sig)::Core.SimpleVector
-    return Compiler.specialize_method(method, found[1], found[2]::Core.SimpleVector)
+    return Compat.declared_call("enzymers." * name, result, types, arguments)
 end
 
 "Whether `method` is called through `invoke`, where dispatch would pick another."
@@ -82,9 +77,9 @@ end
 
 function call_without_body!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
     code = target !== nothing && allows_specsig(target) ? infer(site.graph.inference, target) : nothing
-    if code !== nothing && Compiler.use_const_api(code)
+    if code !== nothing && has_constant_result(code)
         return set_statement!(site, QuoteNode(code.rettype_const))
-    elseif code !== nothing && has_native_specsig(code) && !is_overlaid(code.rettype)
+    elseif code !== nothing && has_native_specsig(code) && !is_ambiguous_union(code.rettype)
         return invoke!(site, declare!(site.graph, code, site.caller), arguments)
     end
     return call_dynamically!(site, target, arguments, true)
@@ -100,7 +95,9 @@ function call_method!(site::Site, target::MethodInstance, signature::DataType, a
     if statement_type(site) === Union{} && only_throws(method.module, signature)
         return call_without_body!(site, target, arguments)
     end
-    instance = signature === target.specTypes || method.is_for_opaque_closure ? target : specialise(method, signature)
+    instance = signature === target.specTypes || method.is_for_opaque_closure ?
+        target :
+        method_instance(method, signature)
     is_usable = allows_specsig(instance) && !grows_without_end(site.graph, instance, site.caller)
     code = is_usable ? infer(inference, instance) : nothing
     code === nothing && return call_dynamically!(site, target, arguments, false)
@@ -129,7 +126,7 @@ function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
             signature,
             " cannot be used",
         )
-    Compiler.use_const_api(code) && return set_statement!(site, QuoteNode(code.rettype_const))
+    has_constant_result(code) && return set_statement!(site, QuoteNode(code.rettype_const))
     callee = declare!(site.graph, code, site.caller)
     callee.math = String(name.parameters[1]::Symbol)
     return invoke!(site, callee, arguments)
@@ -137,12 +134,7 @@ end
 
 "The methods that Julia has inlined at the statement, innermost first."
 function inlined_methods(site::Site)::Vector{Method}
-    lines, methods = site.ir.debuginfo, Method[]
-    for frame in Base.IRShow.buildLineInfoNode(lines, lines.def, site.index)
-        method = frame.method isa MethodInstance ? frame.method.def : frame.method
-        method isa Method && pushfirst!(methods, method)
-    end
-    return methods
+    return Method[frame isa Method ? frame : frame.def for frame in Compat.inlined_frames(site.ir, site.index)]
 end
 
 "The method that the statement was written in."
@@ -154,7 +146,7 @@ function call_overlay!(site::Site, arguments::Vector{Any})
     return call_in_place!(site, Any[replacement, arguments...])
 end
 
-"The code around the call relies on the type of the statement that it replaces."
+"Replaces the statement by a call, and asserts the old statement's type, on which the code around it relies."
 function call_in_place!(site::Site, arguments::Vector{Any})
     expected = statement_type(site)
     call_function!(site, arguments)
@@ -179,7 +171,7 @@ end
 
 function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
     inference = site.graph.inference
-    constant(site.ir, arguments[1]) === may_be_refused && return set_statement!(site, -1)
+    constant(site.ir, arguments[1]) === Compat.may_be_refused && return set_statement!(site, -1)
     signature = signature_of(site.ir, arguments)
     signature === nothing && return call!(site, arguments)
     if target !== nothing && !(signature <: target.specTypes)
@@ -188,7 +180,7 @@ function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, argum
         signature = narrowed
     end
     is_known = target !== nothing || is_exact(signature.parameters[1])
-    answer = is_known ? protection(inference, signature) : :none
+    answer = is_known ? cached_call_kind(inference, signature) : :none
     if answer !== :none && target !== nothing && bypasses_dispatch(target.def::Method, signature, inference.world)
         answer = :none
     end
@@ -206,13 +198,13 @@ end
 function is_float_variable(site::Site, @nospecialize(scope), @nospecialize(name))
     (scope isa Module && name isa Symbol) || return true
     scope === Base && name in (:stdout, :stderr, :stdin) && return false
-    T = Compiler.argextype(GlobalRef(scope, name), site.ir)
-    return !(T isa Core.Const) && holds_floats(Compiler.widenconst(T))
+    variable = GlobalRef(scope, name)
+    return !(inferred_value(site.ir, variable) isa Core.Const) && holds_floats(type_of(site.ir, variable))
 end
 
-"Whether this is a constant that may take the place of a float with a derivative."
+"Whether this is a constant with floats. Where `x === constant` holds, Julia puts it in the place of `x`."
 function is_float_constant(ir::IRCode, @nospecialize(value))
-    T = Compiler.argextype(value, ir)
+    T = inferred_value(ir, value)
     T isa Core.Const && isbits(T.val) || return false
     return T.val isa Float ? isfinite(T.val) : holds_floats(typeof(T.val))
 end
@@ -229,7 +221,7 @@ function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     track_patterns!(site, f, arguments)
     f === (===) && return rewrite_identity_test!(site, arguments[2], arguments[3])
     rewrite_equality!(site, f, arguments) && return nothing
-    rewrite_overlaid_access!(site, f, arguments) && return nothing
+    rewrite_union_access!(site, f, arguments) && return nothing
     # The code generator would pass the elements of a single collection as raw memory.
     f === Core._apply_iterate && return call!(site, Any[arguments..., ()])
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)
@@ -244,14 +236,11 @@ function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     return length(arguments) >= 4 ? call!(site, write_global!, arguments[2:4]) : nothing
 end
 
-function rewrite_foreign_call!(site::Site, call::Expr)
-    name = call.args[1]
-    name isa QuoteNode || return nothing
-    name.value === :jl_value_ptr && return check_object_address!(site, call)
-    name.value in C_PRIMITIVES && return call_primitive!(site, name.value, call)
-    name.value === :jl_genericmemory_copyto || return nothing
-    holds_floats(type_of(site.ir, call.args[6])) || return nothing
-    return call_function!(site, Any[copy_elements!, call.args[6:10]...])
+function rewrite_foreign_call!(site::Site, call::ForeignCall)
+    call.name === :jl_value_ptr && return check_object_address!(site, call)
+    call.name in C_PRIMITIVES && return call_primitive!(site, call)
+    call.name === :jl_genericmemory_copyto && holds_floats(type_of(site.ir, call.arguments[1])) || return nothing
+    return call_function!(site, Any[copy_elements!, call.arguments...])
 end
 
 copy_syntax(@nospecialize(code)) = code isa Expr ? copy(code) : code
@@ -278,9 +267,7 @@ function rewrite_statement!(site::Site)
         caller = instance_of(site.caller).def::Method
         return caller.name === :splat_new ? nothing : call!(site, splat_new, current.args)
     elseif current.head === :invoke
-        target = current.args[1]
-        instance = target isa CodeInstance ? Compiler.get_ci_mi(target) : target::MethodInstance
-        return rewrite_call!(site, instance, current.args[2:end])
+        return rewrite_call!(site, method_instance(current.args[1])::MethodInstance, current.args[2:end])
     elseif current.head === :invoke_modify
         call!(site, current.args[2:end])
         return rewrite_statement!(site)
@@ -288,25 +275,21 @@ function rewrite_statement!(site::Site)
         f = constant(site.ir, current.args[1])
         return f isa Core.Builtin ? rewrite_builtin!(site, f, current.args) : rewrite_call!(site, nothing, current.args)
     elseif current.head === :foreigncall
-        return rewrite_foreign_call!(site, current)
+        return rewrite_foreign_call!(site, ForeignCall(current))
     end
     return nothing
 end
 
 "The final code of a function. The functions that it calls join the graph."
 function rewritten_source(graph::CallGraph, callee::Callee)::CodeInfo
-    instance = instance_of(callee)
-    source = protected_source(graph.inference, callee.inferred)
-    ir = in_compiler(Compiler.inflate_ir!, source, instance)::IRCode
-    ir.debuginfo.def = instance
+    source = Compat.selective_source(graph.inference, callee.inferred)
+    ir = Compat.editable_ir(source, instance_of(callee))
     cold = cold_blocks(ir)
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
         rewrite_statement!(Site(graph, callee, ir, index, cold[number]))
     end
-    ir = in_compiler(Compiler.compact!, ir)::IRCode
-    box_overlaid_unions!(ir)
+    ir = Compat.compacted(ir)
+    box_ambiguous_unions!(ir)
     mark_types!(ir, callee.emitted.rettype)
-    source.rettype = callee.emitted.rettype
-    source.slottypes = copy(ir.argtypes)
-    return in_compiler(Compiler.ir_to_codeinf!, source, in_compiler(Compiler.compact!, ir))
+    return Compat.finished_source(source, ir, callee.emitted.rettype)
 end

@@ -4,7 +4,7 @@
 function table_entry(inference::Inference, signature::DataType)
     match = only_match(signature, inference.world)
     match === nothing && return nothing
-    code = infer(inference, Compiler.specialize_method(match)::MethodInstance)
+    code = infer(inference, method_instance(match))
     code === nothing && return nothing
     isdefined(code, :rettype_const) && code.rettype_const isa code.rettype && return code.rettype_const
     return Base.issingletontype(code.rettype) ? code.rettype.instance : nothing
@@ -12,17 +12,17 @@ end
 
 function is_inactive_type(inference::Inference, @nospecialize(T))::Bool
     (T isa DataType && isconcretetype(T)) || return false
-    # A closure over `T` would be compiled again for each type.
-    haskey(inference.inactive_types, T) && return inference.inactive_types[T]
+    # No `get!`: its closure over `T` would be compiled again for each type.
+    haskey(inference.policy.inactive_types, T) && return inference.policy.inactive_types[T]
     for family in pushfirst!(other_families(inference.world), OWN_FAMILY)
         signature = tuple_type(Any[family.inactive_type, Type{T}])
         match = only_match(signature, inference.world)
         # Most types reach the fallback, which is not worth inferring for each.
         (match === nothing || Tuple{family.inactive_type, Type} <: match.method.sig) && continue
         calls_enzyme(match) && continue
-        table_entry(inference, signature) === true && return inference.inactive_types[T] = true
+        table_entry(inference, signature) === true && return inference.policy.inactive_types[T] = true
     end
-    return inference.inactive_types[T] = false
+    return inference.policy.inactive_types[T] = false
 end
 
 "The bit of the operand at `position`. The last bit stands for all further ones."
@@ -67,9 +67,7 @@ function inferred_call(inference::Inference, signature::DataType)
     return target === nothing ? nothing : infer(inference, target)
 end
 
-function is_effect_free(code::Union{Nothing, CodeInstance})
-    return code !== nothing && Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
-end
+has_no_effects(code::Union{Nothing, CodeInstance}) = code !== nothing && is_effect_free(code)
 
 "The methods of a mode's first sweep for a call, and for each operand whether all take it as `Const`."
 function rule_methods(call::DataType, reverse::Bool, world::UInt)
@@ -85,21 +83,24 @@ end
 
 "For the keywords, the function and each argument of a call with a rule: whether the call may change it."
 function written_operands(call::DataType, keywords::Union{Nothing, DataType}, world::UInt)
-    inference = Inference(world)
+    inference = new_inference(world)
     declared = declared_writes(inference, call)
     declared === nothing || return Bool[position in declared for position in -1:(length(call.parameters) - 1)]
     signature = keywords === nothing ? call : tuple_type(Any[typeof(Core.kwcall), keywords, call.parameters...])
-    return fill(!is_effect_free(inferred_call(inference, signature)), 1 + length(call.parameters))
+    return fill(!has_no_effects(inferred_call(inference, signature)), 1 + length(call.parameters))
 end
 
-"Constants that a callee cannot write to need no shadows, and its rule sees them as `Const`."
+"""
+The marker for a call with a rule, which carries the fields of `Native.RuleEffects`. With them the core gives no shadow
+to a constant that the call cannot write to, so that the rule sees it as `Const`.
+"""
 function rule_marker(inference::Inference, signature::DataType)
     code = inferred_call(inference, signature)
     result = code === nothing ? Any : code.rettype
     call = without_keywords(signature)
     skipped = length(signature.parameters) - length(call.parameters)
     declared = declared_writes(inference, call)
-    written = is_effect_free(code) && declared === nothing ? Int[] : declared
+    written = has_no_effects(code) && declared === nothing ? Int[] : declared
     read_only = written === nothing ? UInt64(0) : typemax(UInt64)
     for position in something(written, Int[])
         read_only &= ~operand_bit(skipped + 1 + position)

@@ -1,4 +1,11 @@
-# Marks each place where a boxed value gets a concrete type that no layout gives.
+# Tells the core the types of boxed values, where only inference knows them.
+#
+# The core learns the type of a loaded pointer from the layout of the object that it was loaded from. That fails where
+# the declared type is abstract and inference has narrowed it, so each such value passes through a marker:
+#
+#     %1 = memoryrefget(...)::Any            %1 = memoryrefget(...)::Any
+#     %2 = typeassert(%1, Vector{Float64})   %2 = typeassert(%1, Vector{Float64})
+#                                            %3 = enzymers.typed(%2, Vector{Float64})
 
 "Builtins that return a box from Julia's runtime, or one whose type they have only checked."
 const UNTYPED_BUILTINS = Any[
@@ -31,14 +38,15 @@ end
 
 "What the layouts of its operands say about the value of statement `index`."
 function declared_type(ir::IRCode, index::Int)
-    current, inferred = ir.stmts.stmt[index], Compiler.widenconst(ir.stmts.type[index])
+    current, inferred = ir.stmts.stmt[index], type_at(ir, index)
     current isa PiNode && return operand_type(ir, current.val)
-    current isa GlobalRef && return Compiler.argextype(current, ir) isa Core.Const ? inferred : Any
+    current isa GlobalRef && return inferred_value(ir, current) isa Core.Const ? inferred : Any
     current isa Expr || return inferred
     arguments = current.args
     current.head === :the_exception && return Any
     current.head === :invoke && return (arguments[1]::CodeInstance).rettype
-    current.head === :foreigncall && return isbitstype(inferred) && arguments[2] === inferred ? inferred : Any
+    current.head === :foreigncall &&
+        return isbitstype(inferred) && ForeignCall(current).result === inferred ? inferred : Any
     (current.head === :new || current.head === :splatnew) &&
         return constant(ir, arguments[1]) === nothing ? Any : inferred
     current.head === :call || return inferred
@@ -100,7 +108,7 @@ end
 function mark_operands!(ir::IRCode, index::Int, @nospecialize(return_type))
     current = ir.stmts.stmt[index]
     if current isa PhiNode
-        mark_phi!(ir, current, Compiler.widenconst(ir.stmts.type[index]))
+        mark_phi!(ir, current, type_at(ir, index))
     elseif current isa ReturnNode && isdefined(current, :val)
         ir.stmts.stmt[index] = ReturnNode(narrowed!(ir, index, current.val, return_type))
     elseif current isa Expr && current.head === :invoke
@@ -116,13 +124,13 @@ function mark_types!(ir::IRCode, @nospecialize(return_type))
     cold, results = cold_blocks(ir), Int[]
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
         cold[number] && continue
-        T = Compiler.widenconst(ir.stmts.type[index])
+        T = type_at(ir, index)
         isconcretetype(T) && needs_marker(declared_type(ir, index), T) && push!(results, index)
         mark_operands!(ir, index, return_type)
     end
     # The statement moves up and the marker takes its place, so that no use needs to change.
     for index in results
-        T = Compiler.widenconst(ir.stmts.type[index])::DataType
+        T = type_at(ir, index)::DataType
         moved = insert_before!(ir, index, ir.stmts.stmt[index], T)
         ir.stmts.stmt[index] = typed_marker(moved, T)
     end

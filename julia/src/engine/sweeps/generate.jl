@@ -52,14 +52,8 @@ function generated_code(world::UInt, @nospecialize(types::Tuple))
             return :(throw($failure))
         end
     end
-    names = Core.svec(:run_sweeps, :job, :tape, :primals, :shadows, :seeds, :in_reverse)
-    code = Base.generated_body_to_codeinfo(
-        Expr(:lambda, Any[names...], Expr(Symbol("scope-block"), body)),
-        @__MODULE__,
-        false,
-    )
-    code.edges, code.min_world = edges, world
-    return code
+    parameters = Any[:run_sweeps, :job, :tape, :primals, :shadows, :seeds, :in_reverse]
+    return Compat.generated_source(@__MODULE__, parameters, body, edges, world)
 end
 
 """

@@ -1,23 +1,11 @@
-# Looks calls up in the rule tables.
+# Looks calls up in the rule tables. A table is a generic function, and has an entry for a call if one of its methods
+# matches the call's types. No method of a table is ever run, so a generator may ask.
 
 tuple_type(parameters::Vector{Any}) = Core.apply_type(Tuple, parameters...)
 
 "The signature of `f(args...)`, where `signature` holds the types of `args`."
 function prepend(@nospecialize(f), signature::DataType)
     return tuple_type(Any[typeof(f), signature.parameters...])
-end
-
-function matches(@nospecialize(signature), world::UInt)::Vector{Any}
-    found = Base._methods_by_ftype(signature, -1, world)
-    return found isa Vector{Any} ? found : Any[]
-end
-
-"The method that every call with this signature reaches, or `nothing`."
-function only_match(@nospecialize(signature), world::UInt)::Union{Nothing, MethodMatch}
-    found = matches(signature, world)
-    length(found) == 1 || return nothing
-    match = found[1]::MethodMatch
-    return match.fully_covers ? match : nothing
 end
 
 "Whether every value of type `T` dispatches in the same way."
@@ -61,13 +49,7 @@ end
 "Packages whose rules for EnzymeCore call Enzyme.jl's own compiler."
 const CALLERS_OF_ENZYME = (:Enzyme, :KernelAbstractions, :CUDA, :CUDACore)
 
-function calls_enzyme(match::MethodMatch)
-    scope = Base.moduleroot(match.method.module)
-    nameof(scope) in CALLERS_OF_ENZYME && return true
-    # An extension is a module of its own, in the folder of its package.
-    owner = get(Base.EXT_PRIMED, Base.PkgId(scope), nothing)
-    return owner !== nothing && Symbol(owner[1].name) in CALLERS_OF_ENZYME
-end
+calls_enzyme(match::MethodMatch) = Compat.package_name(Base.moduleroot(match.method.module)) in CALLERS_OF_ENZYME
 
 "The methods of `table`, which is the type of a rule function, that could apply to a call."
 function rule_matches(family::Family, @nospecialize(table), signature::DataType, world::UInt)
@@ -87,7 +69,7 @@ function without_keywords(signature::DataType)::DataType
 end
 
 """
-    protection(signature, world, [used]) -> Symbol
+    call_kind(signature, world, [used]) -> Symbol
 
 How a call is treated. The first of these that holds is the answer:
 
@@ -99,7 +81,7 @@ How a call is treated. The first of these that holds is the answer:
 
 The `MethodMatch`es that the answer rests on are added to `used`.
 """
-function protection(@nospecialize(signature::Type), world::UInt, used::Vector{Any} = Any[])::Symbol
+function call_kind(@nospecialize(signature::Type), world::UInt, used::Vector{Any} = Any[])::Symbol
     call = Base.unwrap_unionall(signature)::DataType
     if call !== signature
         widen(@nospecialize(T)) = Base.rewrap_unionall(T, signature)
@@ -107,14 +89,14 @@ function protection(@nospecialize(signature::Type), world::UInt, used::Vector{An
     end
     F = call.parameters[1]
     any(marker -> F === typeof(marker), (cut, graft, has_derivative, original)) && return :marker
-    answer = protection(OWN_FAMILY, call, world, used)
+    answer = call_kind(OWN_FAMILY, call, world, used)
     for family in (answer === :none ? other_families(world) : Family[])
-        answer === :none && (answer = protection(family, call, world, used))
+        answer === :none && (answer = call_kind(family, call, world, used))
     end
     return answer
 end
 
-function protection(family::Family, call::DataType, world::UInt, used::Vector{Any})::Symbol
+function call_kind(family::Family, call::DataType, world::UInt, used::Vector{Any})::Symbol
     positional = without_keywords(call)
     for table in Any[family.forward, family.augmented_primal]
         append!(used, rule_matches(family, table, positional, world))
@@ -138,7 +120,7 @@ end
 "Whether any table has a method for functions of type `F`. Most have none."
 function is_listed(@nospecialize(F), world::UInt)
     F === typeof(Core.kwcall) && return true
-    return protection(Tuple{F, Vararg{Any}}, world) !== :none
+    return call_kind(Tuple{F, Vararg{Any}}, world) !== :none
 end
 
 "Edges that break when a method is added to any table."
@@ -156,9 +138,7 @@ function table_edges(world::UInt)
         )
     end
     for table in tables
-        signature = Tuple{table, Vararg{Any}}
-        found = Compiler.findall(signature, Compiler.InternalMethodTable(world))
-        Compiler.add_edges!(edges, Compiler.MethodMatchInfo(found, Core.methodtable, signature, false))
+        Compat.add_method_edges!(edges, table, world)
     end
     return edges
 end

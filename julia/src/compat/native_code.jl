@@ -1,34 +1,13 @@
 # Julia's own machine code for a callee, which runs when no derivative is needed.
 
-"Its first word is the address of the code for `instance`, or null. Package images store null."
+"""
+A derivative calls `instance` through the address in the first field, after calling `resolve_native` if that is null.
+A package image stores null.
+"""
 mutable struct NativeCallee
     @atomic address::Ptr{Cvoid}
     const instance::MethodInstance
     const return_type::Any
-end
-
-is_unboxed(@nospecialize(T)) = isconcretetype(T) && !ismutabletype(T) && Base.allocatedinline(T)
-
-"Whether the code generator can pass the arguments of `instance` without boxing them."
-function allows_specsig(instance::MethodInstance)
-    signature, method = instance.specTypes, instance.def::Method
-    (signature isa DataType && !Base.isvatuple(signature)) || return false
-    method.is_for_opaque_closure && return false
-    Compiler.unionall_depth(method.sig) == length(instance.sparam_vals) || return false
-    return Compiler.validate_sparams(instance.sparam_vals)
-end
-
-"Whether Julia, left to itself, does so. Where its rule is more generous, this says no."
-function has_native_specsig(code::CodeInstance)
-    instance, result = code.def::MethodInstance, code.rettype
-    (allows_specsig(instance) && !Compiler.use_const_api(code)) || return false
-    parameters = (instance.specTypes::DataType).parameters
-    length(parameters) <= 3 && return true
-    is_unboxed(result) && result !== Bool && !Base.issingletontype(result) && return true
-    for T in parameters
-        is_unboxed(T) && !Base.issingletontype(T) && return true
-    end
-    return false
 end
 
 "Compiles `code`, and returns its address if it has the signature that `callee` promises."
@@ -51,7 +30,7 @@ function specialised_address(callee::NativeCallee, @nospecialize(code))::Ptr{Cvo
 end
 
 """
-Compiles a copy of the code under a cache owner of our own. Julia's entry may forward to a less
+Compiles a copy of the code under a `CodeOwner`. Julia's entry may forward to a less
 specialised one, or have been inferred again with another return type.
 """
 function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpreter)
@@ -63,25 +42,6 @@ function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpre
     interpreter.codegen[code] = source
     ccall(:jl_mi_cache_insert, Cvoid, (Any, Any), callee.instance, code)
     return in_compiler(Compiler.add_codeinsts_to_jit!, interpreter, code, Compiler.SOURCE_MODE_ABI)
-end
-
-function new_code(instance::MethodInstance, @nospecialize(result), world::UInt, source)
-    lines = source isa CodeInfo ? source.debuginfo : nothing
-    return CodeInstance(
-        instance,
-        NativeCallee,
-        result,
-        Any,
-        nothing,
-        source,
-        Int32(0),
-        world,
-        world,
-        UInt32(0),
-        nothing,
-        lines,
-        Core.svec(),
-    )
 end
 
 "Fills in the address of `callee`, compiling it if need be."

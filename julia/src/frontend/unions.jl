@@ -1,5 +1,9 @@
-# Julia keeps a small union in untyped bytes. If its members have different floats in the same
-# bytes, a copy of those has no transpose, so such values are boxed instead.
+# Boxes the unions whose bytes have no one type.
+#
+# Julia keeps a small union in untyped bytes, and copies those as they are. The reverse of a copy is an addition, which
+# needs to know the floats in the bytes. In a union such as `Union{Float32, Float64}` that depends on the member, so it
+# is called *ambiguous* here. Phis, results and arguments of such a type are widened to `Any`, which boxes them, and
+# accesses to fields and elements become calls that find the member first.
 
 "Adds the offset and the type of each float in a `T` that is stored at `offset`."
 function float_places!(places::Vector{Tuple{Int, DataType}}, @nospecialize(T), offset::Int)
@@ -22,10 +26,10 @@ function has_object_member(@nospecialize(T))::Bool
     return !(isbitstype(T) || T === String || T === Symbol)
 end
 
-function is_overlaid(@nospecialize(T))::Bool
+function is_ambiguous_union(@nospecialize(T))::Bool
     T isa Union || return false
     places = float_places!(Tuple{Int, DataType}[], T, 0)
-    # One pointer then leads either to those bytes or to an object with a layout of its own.
+    # Julia passes such a union as one pointer, either to the unboxed bytes or to the object, and their layouts differ.
     !isempty(places) && has_object_member(T) && return true
     for (start, F) in places, (other_start, Other) in places
         F !== Other && other_start <= start < other_start + sizeof(Other) && return true
@@ -34,13 +38,13 @@ function is_overlaid(@nospecialize(T))::Bool
 end
 
 "The type by which a value of type `T` is passed."
-passed_type(@nospecialize(T)) = is_overlaid(T) ? Any : T
+passed_type(@nospecialize(T)) = is_ambiguous_union(T) ? Any : T
 
-function box_overlaid_unions!(ir::IRCode)
+function box_ambiguous_unions!(ir::IRCode)
     for index in 1:length(ir.stmts)
         current = ir.stmts.stmt[index]
         is_copied = current isa Union{PhiNode, PiNode} || Meta.isexpr(current, :invoke)
-        is_copied && is_overlaid(Compiler.widenconst(ir.stmts.type[index])) || continue
+        is_copied && is_ambiguous_union(type_at(ir, index)) || continue
         ir.stmts.type[index] = Any
         current isa PiNode && (ir.stmts.stmt[index] = PiNode(current.val, Any))
     end
@@ -48,26 +52,26 @@ function box_overlaid_unions!(ir::IRCode)
 end
 
 "Whether a field or an element of this type holds such a union in place."
-is_overlaid_slot(@nospecialize(T)) = is_overlaid(T) && Base.isbitsunion(T)
+is_ambiguous_slot(@nospecialize(T)) = is_ambiguous_union(T) && Base.isbitsunion(T)
 
-"Replaces an access to such a field or element by one of `rules/unions.jl`. Returns whether it was one."
-function rewrite_overlaid_access!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
+"Replaces an access to such a field or element by one of `overlays/unions.jl`. Returns whether it was one."
+function rewrite_union_access!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
     T = type_of(site.ir, arguments[2])
     (T isa DataType && isconcretetype(T)) || return false
     if (f === Core.memoryrefget || f === Core.memoryrefset!) && T <: MemoryRef
-        is_overlaid_slot(T.parameters[2]) || return false
+        is_ambiguous_slot(T.parameters[2]) || return false
         read, write, place, position = read_element, write_element!, Any[arguments[2]], 3
     elseif (f === getfield || f === setfield!) && ismutabletype(T) && T !== Module
         name = constant(site.ir, arguments[3])
         i = name isa Symbol ? Base.fieldindex(T, name, false) : name isa Int ? name : 0
-        (1 <= i <= fieldcount(T) && is_overlaid_slot(fieldtype(T, i))) || return false
+        (1 <= i <= fieldcount(T) && is_ambiguous_slot(fieldtype(T, i))) || return false
         Base.isfieldatomic(T, i) && return false
         read, write, place, position = read_member, write_member!, Any[arguments[2], Val(i)], 4
     else
         return false
     end
     if f === Core.memoryrefget || f === getfield
-        is_overlaid(statement_type(site)) || return false
+        is_ambiguous_union(statement_type(site)) || return false
         call_function!(site, Any[read, place...])
         return true
     end

@@ -1,92 +1,81 @@
-# Optimised Julia IR in which no protected call has been inlined.
+# Selective inlining: Julia's optimised IR for a method, in which certain calls have not been inlined, at any depth.
 #
-# Julia's own cached code is used where it has inlined nothing protected, which its line tables
-# show unless they were stripped. Other code is inferred again, and each callee that it would inline is replaced by a
-# version of that callee which was treated in the same way.
+# A new `AbstractInterpreter` could forbid inlining, but it would infer all of Base afresh. So this uses Julia's own
+# interpreter and its cache. Cached code is taken as it is unless its line table shows that it has inlined such a call.
+# Then the method is inferred again, and between inference and optimisation each call's `CallInfo` is edited: a call that
+# must stay is flagged `noinline`, and a callee that has inlined one is replaced by a version of itself that was treated
+# in the same way. If `exp` must stay, and `g(x) = exp(x) + 1`, the IR of `f(x) = 2 * g(x)` is:
+#
+#     Julia's own                               Here
+#     %1 = mul_float(x, 369.33)                 %1 = invoke exp(x)
+#     ... the rest of exp's body ...            %2 = add_float(%1, 1.0)
+#     %60 = mul_float(2.0, %59)                 %3 = mul_float(2.0, %2)
+#
+# Nothing that is inferred again enters Julia's cache, and constant propagation works as it does in Julia.
 
 const MAX_INLINING_DEPTH = 100
 
-mutable struct Inference
+"The state of selective inlining in one world. The three functions below take their answers from the `policy`."
+mutable struct SelectiveInference{Policy}
     const world::UInt
+    const policy::Policy
     const interpreter::Compiler.NativeInterpreter
+    # What the results depend on, in the form of the edges of a `CodeInfo`.
     const edges::Vector{Any}
     const known_edges::IdSet{Any}
-    const listed::IdDict{Any, Bool}
-    const protections::IdDict{Any, Symbol}
-    # By the address of a `DebugInfo`, because hashing its contents walks the whole tree.
-    const tainted::Dict{Ptr{Cvoid}, Bool}
+    # The answers of `has_inlined_too_much`, by address, because hashing a `DebugInfo` walks its whole tree.
+    const checked_lines::Dict{Ptr{Cvoid}, Bool}
+    # Keeps those addresses from being used again.
     const roots::Vector{Any}
     # By `MethodInstance` or `InferenceResult`. `nothing` marks a failure or work in progress.
     const replacements::IdDict{Any, Union{Nothing, InferenceResult}}
     depth::Int
-    const inactive_types::IdDict{Any, Bool}
 end
 
-function Inference(world::UInt)
-    return Inference(
-        world,
-        Compiler.NativeInterpreter(world),
-        table_edges(world),
-        IdSet{Any}(),
-        IdDict{Any, Bool}(),
-        IdDict{Any, Symbol}(),
-        Dict{Ptr{Cvoid}, Bool}(),
-        Any[],
-        IdDict{Any, Union{Nothing, InferenceResult}}(),
-        0,
-        IdDict{Any, Bool}(),
-    )
+function SelectiveInference(world::UInt, policy, edges::Vector{Any})
+    interpreter, replacements = Compiler.NativeInterpreter(world), IdDict{Any, Union{Nothing, InferenceResult}}()
+    checked_lines = Dict{Ptr{Cvoid}, Bool}()
+    return SelectiveInference(world, policy, interpreter, edges, IdSet{Any}(), checked_lines, Any[], replacements, 0)
 end
 
-function protection(inference::Inference, @nospecialize(signature))::Symbol
-    call = Base.unwrap_unionall(signature)
-    (call isa DataType && !isempty(call.parameters)) || return :none
-    F = Base.rewrap_unionall(call.parameters[1], signature)
-    F isa Type || return :none
-    haskey(inference.listed, F) || (inference.listed[F] = is_listed(F, inference.world))
-    inference.listed[F] || return :none
-    if !haskey(inference.protections, signature)
-        used = Any[]
-        inference.protections[signature] = protection(signature, inference.world, used)
-        # The edges of the tables see new methods. Only an edge to an instance sees its method deleted.
-        for match in used
-            depend_on!(inference, Compiler.specialize_method(match::MethodMatch)::MethodInstance)
-        end
-    end
-    return inference.protections[signature]
-end
+"`must_stay_a_call(inference, signature)`: whether such a call must not be inlined."
+function must_stay_a_call end
 
-function must_stay_a_call(inference::Inference, @nospecialize(signature))
-    answer = protection(inference, signature)
-    return answer !== :none && answer !== :inactive_noinl
-end
+"`must_stay_dynamic(inference, signature)`: whether it must not be resolved, folded or removed either."
+function must_stay_dynamic end
+
+"`must_keep_finally(inference, method)`: whether the method has a `finally` block whose handler must stay."
+function must_keep_finally end
 
 "`--strip-metadata` leaves one table for all code, which names neither a method nor a line."
 is_stripped(lines::DebugInfo) = !(lines.def isa MethodInstance) && isempty(lines.codelocs)
 
-"Whether the code that this `DebugInfo` describes may have a protected call inlined into it."
-function is_tainted(inference::Inference, @nospecialize(lines))::Bool
+"Whether the code that this `DebugInfo` describes may have inlined a call that must stay."
+function has_inlined_too_much(inference::SelectiveInference, @nospecialize(lines))::Bool
     lines isa DebugInfo || return false
     address = ccall(:jl_value_ptr, Ptr{Cvoid}, (Any,), lines)
-    haskey(inference.tainted, address) && return inference.tainted[address]
-    tainted = is_stripped(lines) || is_tainted(inference, lines.linetable)
+    haskey(inference.checked_lines, address) && return inference.checked_lines[address]
+    answer = is_stripped(lines) || has_inlined_too_much(inference, lines.linetable)
     for inlined in lines.edges
-        tainted && break
+        answer && break
         callee = (inlined::DebugInfo).def
-        tainted = callee isa MethodInstance &&
-            (must_stay_a_call(inference, callee.specTypes) || has_finally(callee.def))
-        tainted = tainted || is_tainted(inference, inlined)
+        answer = callee isa MethodInstance &&
+            (must_stay_a_call(inference, callee.specTypes) || must_keep_finally(inference, callee.def))
+        answer = answer || has_inlined_too_much(inference, inlined)
     end
     push!(inference.roots, lines)
-    return inference.tainted[address] = tainted
+    return inference.checked_lines[address] = answer
 end
 
-function is_tainted(inference::Inference, lines::Compiler.DebugInfoStream)::Bool
-    return is_tainted(inference, lines.linetable)
+function has_inlined_too_much(inference::SelectiveInference, lines::Compiler.DebugInfoStream)::Bool
+    return has_inlined_too_much(inference, lines.linetable)
 end
 
-"Copies edges, leaving out repeats of the common kind. A number starts a group, and a type a pair."
-function add_edges!(inference::Inference, edges::Vector{Any})
+"""
+Appends a list of edges, leaving out single edges that are there already. In such a list a number `n` starts a group of
+`2 + abs(n)` entries, and a type starts a pair.
+"""
+function add_edges!(inference::SelectiveInference, edges::Vector{Any})
     i = 1
     while i <= length(edges)
         edge = edges[i]
@@ -100,8 +89,8 @@ function add_edges!(inference::Inference, edges::Vector{Any})
     return nothing
 end
 
-"Julia's own result for `instance`, which becomes an edge."
-function infer(inference::Inference, instance::MethodInstance)::Union{Nothing, CodeInstance}
+"Julia's own result for `instance`. The inference then depends on it."
+function infer(inference::SelectiveInference, instance::MethodInstance)::Union{Nothing, CodeInstance}
     code = in_compiler(Compiler.typeinf_ext, inference.interpreter, instance, Compiler.SOURCE_MODE_NOT_REQUIRED)
     code isa CodeInstance || return nothing
     depend_on!(inference, instance, code)
@@ -110,7 +99,7 @@ end
 
 "Adds an edge that does not claim that dispatch picks the method of `instance`."
 function depend_on!(
-    inference::Inference,
+    inference::SelectiveInference,
     instance::MethodInstance,
     edge::Union{MethodInstance, CodeInstance} = instance,
 )
@@ -120,31 +109,22 @@ function depend_on!(
     return nothing
 end
 
-"The method instance that dispatch picks for a signature, which becomes an edge."
-function dispatch(inference::Inference, signature::DataType)::Union{Nothing, MethodInstance}
+"The method instance that dispatch picks for a signature. The inference then depends on that choice."
+function dispatch(inference::SelectiveInference, signature::DataType)::Union{Nothing, MethodInstance}
     match = only_match(signature, inference.world)
     match === nothing && return nothing
-    instance = Compiler.specialize_method(match)::MethodInstance
+    instance = method_instance(match)
     add_edges!(inference, Any[instance])
     return instance
 end
 
-"Whether a call of these values has no method, or one whose generator throws."
-function lacks_code(values::Memory{Any})::Bool
-    applicable(values...) || return true
-    world = Base.tls_world_age()
-    match = only_match(Base.typesof(values...), world)
-    (match === nothing || isdefined(match.method, :source)) && return false
-    instance = Compiler.specialize_method(match)::MethodInstance
-    return in_compiler(Compiler.get_staged, instance, world) === nothing
-end
-
 "Infers and optimises `result` without touching Julia's cache. Returns whether that worked."
-function infer_protected!(inference::Inference, result::InferenceResult)::Bool
+function infer_selectively!(inference::SelectiveInference, result::InferenceResult)::Bool
     interpreter = inference.interpreter
     inference.depth < MAX_INLINING_DEPTH || return false
-    source = lowered_code(result.linfo, inference.world)
-    source === nothing && return false
+    source = in_compiler(Compiler.retrieve_code_info, result.linfo, inference.world)
+    source isa CodeInfo || return false
+    must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source)
     frame = in_compiler(Compiler.InferenceState, result, source, :no, interpreter)
     frame isa Compiler.InferenceState || return false
     in_compiler(Compiler.typeinf, interpreter, frame)
@@ -153,17 +133,17 @@ function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     inference.depth += 1
     for i in eachindex(frame.stmt_info)
         info = frame.stmt_info[i]
-        if is_call_with_rule(inference, info)
+        if is_dynamic_call(inference, info)
             # As a dynamic call with unknown effects, it survives even if its result is constant.
             frame.stmt_info[i] = Compiler.NoCallInfo()
             flags[i] &= ~Compiler.IR_FLAGS_REMOVABLE
             continue
         end
-        guarded = protect(inference, info, flags[i])
-        if guarded === nothing
+        restricted = restricted_info(inference, info, flags[i])
+        if restricted === nothing
             flags[i] = flags[i] & ~Compiler.IR_FLAG_INLINE | Compiler.IR_FLAG_NOINLINE
         else
-            frame.stmt_info[i] = guarded
+            frame.stmt_info[i] = restricted
         end
     end
     inference.depth -= 1
@@ -174,20 +154,20 @@ function infer_protected!(inference::Inference, result::InferenceResult)::Bool
     return true
 end
 
-function is_call_with_rule(inference::Inference, @nospecialize(info))
+function is_dynamic_call(inference::SelectiveInference, @nospecialize(info))
     info isa Compiler.ConstCallInfo && (info = info.call)
-    return info isa Compiler.MethodMatchInfo && protection(inference, info.atype) === :rule
+    return info isa Compiler.MethodMatchInfo && must_stay_dynamic(inference, info.atype)
 end
 
 "The information with which a call may be inlined safely, or `nothing` if it must not be."
-function protect(inference::Inference, @nospecialize(info), flag::UInt32)
+function restricted_info(inference::SelectiveInference, @nospecialize(info), flag::UInt32)
     if info isa Compiler.MethodResultPure
-        inner = protect(inference, info.info, flag)
+        inner = restricted_info(inference, info.info, flag)
         return inner === nothing ? nothing : Compiler.MethodResultPure(inner)
     elseif info isa Compiler.UnionSplitApplyCallInfo && length(info.infos) == 1
-        return protect_splat(inference, info.infos[1], flag)
+        return restricted_splat(inference, info.infos[1], flag)
     elseif info isa Compiler.InvokeCallInfo
-        result = protect_result(inference, info.match, info.result, flag)
+        result = code_to_inline(inference, info.match, info.result, flag)
         result === false && return nothing
         return Compiler.InvokeCallInfo(info.edge, info.match, result, info.atype)
     elseif info isa Compiler.OpaqueClosureCallInfo
@@ -199,7 +179,7 @@ function protect(inference::Inference, @nospecialize(info), flag::UInt32)
     for split in (call isa Compiler.UnionSplitInfo ? call.split : [call])
         for match in split.results.matches
             known = info isa Compiler.ConstCallInfo ? info.results[length(results) + 1] : nothing
-            result = protect_result(inference, match::MethodMatch, known, flag)
+            result = code_to_inline(inference, match::MethodMatch, known, flag)
             result === false && return nothing
             push!(results, result)
         end
@@ -207,46 +187,49 @@ function protect(inference::Inference, @nospecialize(info), flag::UInt32)
     return Compiler.ConstCallInfo(call, results)
 end
 
-function protect_splat(inference::Inference, info::Compiler.ApplyCallInfo, flag::UInt32)
-    call = protect(inference, info.call, flag)
+function restricted_splat(inference::SelectiveInference, info::Compiler.ApplyCallInfo, flag::UInt32)
+    call = restricted_info(inference, info.call, flag)
     call === nothing && return nothing
     for iteration in info.arginfo
         iteration === nothing && continue
         for (i, step) in enumerate(iteration.each)
-            guarded = protect(inference, step.info, flag)
-            guarded === nothing && return nothing
-            iteration.each[i] = Compiler.CallMeta(step.rt, step.exct, step.effects, guarded)
+            restricted = restricted_info(inference, step.info, flag)
+            restricted === nothing && return nothing
+            iteration.each[i] = Compiler.CallMeta(step.rt, step.exct, step.effects, restricted)
         end
     end
     return Compiler.UnionSplitApplyCallInfo([Compiler.ApplyCallInfo(call, info.arginfo)])
 end
 
-"What to inline for one matching method: `known`, a replacement, or `false` for nothing at all."
-function protect_result(inference::Inference, match::MethodMatch, @nospecialize(known), flag::UInt32)
-    (must_stay_a_call(inference, match.spec_types) || has_finally(match.method)) && return false
+"""
+What to inline for one matching method, where `known` is the result of constant propagation or `nothing`. The answer is
+`known` if that is safe, or else a replacement, or `false` if the call must not be inlined.
+"""
+function code_to_inline(inference::SelectiveInference, match::MethodMatch, @nospecialize(known), flag::UInt32)
+    (must_stay_a_call(inference, match.spec_types) || must_keep_finally(inference, match.method)) && return false
     (known isa Compiler.ConcreteResult || Compiler.is_stmt_noinline(flag)) && return known
     if known isa Compiler.SemiConcreteResult
         Compiler.is_declared_noinline(match.method) && !Compiler.is_stmt_inline(flag) && return known
-        is_tainted(inference, known.ir.debuginfo) || return known
+        has_inlined_too_much(inference, known.ir.debuginfo) || return known
         types = spread_varargs(known.ir.argtypes, match.method)
         types === nothing && return false
-        return protected_result(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
+        return replacement_result(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
     elseif known === nothing
-        instance = Compiler.specialize_method(match)::MethodInstance
+        instance = method_instance(match)
         code = get(Compiler.code_cache(inference.interpreter), instance, nothing)
         code isa CodeInstance || return known
         would_inline(@atomic(:monotonic, code.inferred), flag) || return known
-        is_tainted(inference, code.debuginfo) || return known
+        has_inlined_too_much(inference, code.debuginfo) || return known
         lattice = Compiler.typeinf_lattice(inference.interpreter)
-        return protected_result(inference, instance, InferenceResult(instance, lattice), code)
+        return replacement_result(inference, instance, InferenceResult(instance, lattice), code)
     end
     old = known isa Compiler.ConstPropResult ? known.result : (known::Compiler.VolatileInferenceResult).inf_result
     source = old.src
     would_inline(source, flag) || return known
     source isa CodeInfo || return false
-    is_tainted(inference, source.debuginfo) || return known
+    has_inlined_too_much(inference, source.debuginfo) || return known
     fresh = InferenceResult(old.linfo, copy(old.argtypes), old.overridden_by_const)
-    return protected_result(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
+    return replacement_result(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
 end
 
 function would_inline(@nospecialize(source), flag::UInt32)
@@ -267,10 +250,16 @@ function spread_varargs(types::Vector{Any}, method::Method)::Union{Nothing, Vect
     return spread
 end
 
-function protected_result(inference::Inference, @nospecialize(key), fresh::InferenceResult, edge::CodeInstance)
+"Infers `fresh` selectively, once for each `key`, and returns it as code to inline, or `false`."
+function replacement_result(
+    inference::SelectiveInference,
+    @nospecialize(key),
+    fresh::InferenceResult,
+    edge::CodeInstance,
+)
     if !haskey(inference.replacements, key)
         inference.replacements[key] = nothing
-        if infer_protected!(inference, fresh)
+        if infer_selectively!(inference, fresh)
             Compiler.set_inlineable!(fresh.src::CodeInfo, true)
             fresh.ci_as_edge = edge
             inference.replacements[key] = fresh
@@ -280,21 +269,21 @@ function protected_result(inference::Inference, @nospecialize(key), fresh::Infer
     return result === nothing ? false : Compiler.ConstPropResult(result)
 end
 
-function cached_source(inference::Inference, code::CodeInstance)::Union{Nothing, CodeInfo}
+function cached_source(inference::SelectiveInference, code::CodeInstance)::Union{Nothing, CodeInfo}
     source = get(inference.interpreter.codegen, code, @atomic(:monotonic, code.inferred))
     source isa String && return Base._uncompressed_ir(code, source)
     return source isa CodeInfo ? copy(source) : nothing
 end
 
-"A copy of the optimised code of `code` that the caller may change."
-function protected_source(inference::Inference, code::CodeInstance)::CodeInfo
+"The selectively inlined code of `code`, as a copy that the caller may change."
+function selective_source(inference::SelectiveInference, code::CodeInstance)::CodeInfo
     instance = code.def::MethodInstance
-    source = is_tainted(inference, code.debuginfo) || has_finally(instance.def) ?
+    source = has_inlined_too_much(inference, code.debuginfo) || must_keep_finally(inference, instance.def) ?
         nothing :
         cached_source(inference, code)
     if source === nothing
         result = InferenceResult(instance, Compiler.typeinf_lattice(inference.interpreter))
-        infer_protected!(inference, result) ||
+        infer_selectively!(inference, result) ||
             refuse(
                 "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
                 "Julia cannot infer the code of ",

@@ -1,0 +1,73 @@
+# Reads and edits Julia's optimised IR.
+
+"`source` in the form that can be edited. It is used up."
+function editable_ir(source::CodeInfo, instance::MethodInstance)::IRCode
+    ir = in_compiler(Compiler.inflate_ir!, source, instance)::IRCode
+    ir.debuginfo.def = instance
+    return ir
+end
+
+"`ir` with the inserted statements in their places, and so with new numbers."
+compacted(ir::IRCode)::IRCode = in_compiler(Compiler.compact!, ir)
+
+"Puts `ir` back into the `source` that it came from."
+function finished_source(source::CodeInfo, ir::IRCode, @nospecialize(return_type))::CodeInfo
+    source.rettype, source.slottypes = return_type, copy(ir.argtypes)
+    return in_compiler(Compiler.ir_to_codeinf!, source, compacted(ir))
+end
+
+"What inference knows of an operand: a type, or more, such as a `Core.Const`."
+inferred_value(ir::IRCode, @nospecialize(value)) = Compiler.argextype(value, ir)
+
+type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(inferred_value(ir, value))
+
+"The value of an operand if inference knows it, and otherwise `nothing`."
+constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(inferred_value(ir, value))
+
+"The type of the statement at `index`."
+type_at(ir::IRCode, index::Int) = Compiler.widenconst(ir.stmts.type[index])
+
+"The basic block of the statement at `index`."
+block_at(ir::IRCode, index::Int) = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)]
+
+"The operands of a statement."
+used_values(@nospecialize(statement))::Vector{Any} = Any[use[] for use in Compiler.userefs(statement)]
+
+"Inserts a statement of type `T`, which is assumed to have any effect, and returns its `SSAValue`."
+function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
+    instruction = Compiler.NewInstruction(new, T, Compiler.NoCallInfo(), nothing, Compiler.IR_FLAG_NULL)
+    return Compiler.insert_node!(ir, SSAValue(index), instruction)
+end
+
+"The `Method`s and `MethodInstance`s that the statement at `index` was inlined from, innermost first."
+function inlined_frames(ir::IRCode, index::Int)::Vector{Union{Method, MethodInstance}}
+    frames = Union{Method, MethodInstance}[]
+    for frame in Base.IRShow.buildLineInfoNode(ir.debuginfo, ir.debuginfo.def, index)
+        frame.method isa Union{Method, MethodInstance} && pushfirst!(frames, frame.method)
+    end
+    return frames
+end
+
+"The parts of a `:foreigncall` statement."
+struct ForeignCall
+    # The C function, or `nothing` if the statement has a library or a pointer too.
+    name::Union{Nothing, Symbol}
+    result::Any
+    types::Core.SimpleVector
+    arguments::Vector{Any}
+    # The objects that are kept alive during the call.
+    roots::Vector{Any}
+end
+
+function ForeignCall(call::Expr)
+    callee, types = call.args[1], call.args[3]::Core.SimpleVector
+    name, last = callee isa QuoteNode && callee.value isa Symbol ? callee.value : nothing, 5 + length(types)
+    return ForeignCall(name, call.args[2], types, call.args[6:last], call.args[(last + 1):end])
+end
+
+"A statement that the code generator emits as a call of the LLVM declaration `name`."
+function declared_call(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
+    call = Expr(:foreigncall, "extern " * name, result, types, 0, QuoteNode(:llvmcall))
+    append!(call.args, arguments)
+    return call
+end

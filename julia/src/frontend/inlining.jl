@@ -1,0 +1,48 @@
+# Tells selective inlining, in `compat/inference.jl`, which calls the rule tables need to see.
+
+"What the tables have answered so far, in one world."
+struct TableCache
+    # By the type of a function: whether any table has a method for it.
+    listed::IdDict{Any, Bool}
+    # By signature.
+    call_kinds::IdDict{Any, Symbol}
+    inactive_types::IdDict{Any, Bool}
+end
+
+const Inference = SelectiveInference{TableCache}
+
+function new_inference(world::UInt)::Inference
+    cache = TableCache(IdDict{Any, Bool}(), IdDict{Any, Symbol}(), IdDict{Any, Bool}())
+    return SelectiveInference(world, cache, table_edges(world))
+end
+
+"[`call_kind`](@ref), cached. The inference then depends on the methods that gave the answer."
+function cached_call_kind(inference::Inference, @nospecialize(signature))::Symbol
+    (; listed, call_kinds), call = inference.policy, Base.unwrap_unionall(signature)
+    (call isa DataType && !isempty(call.parameters)) || return :none
+    F = Base.rewrap_unionall(call.parameters[1], signature)
+    F isa Type || return :none
+    haskey(listed, F) || (listed[F] = is_listed(F, inference.world))
+    listed[F] || return :none
+    if !haskey(call_kinds, signature)
+        used = Any[]
+        call_kinds[signature] = call_kind(signature, inference.world, used)
+        # The edges of the tables break when a method is added. Only an edge to an instance breaks when one is deleted.
+        for match in used
+            Compat.depend_on!(inference, method_instance(match::MethodMatch))
+        end
+    end
+    return call_kinds[signature]
+end
+
+function Compat.must_stay_a_call(inference::Inference, @nospecialize(signature))
+    kind = cached_call_kind(inference, signature)
+    return kind !== :none && kind !== :inactive_noinl
+end
+
+# A rule must run even where the function's result is a constant.
+Compat.must_stay_dynamic(inference::Inference, @nospecialize(signature)) = cached_call_kind(inference, signature) ===
+    :rule
+
+# The `finally` blocks of Julia's own library surround calls that may throw, or release locks, which the engine does.
+Compat.must_keep_finally(::Inference, method::Method) = !is_library(method.module) && Compat.has_finally(method)
