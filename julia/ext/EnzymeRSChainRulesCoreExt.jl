@@ -4,7 +4,7 @@ module EnzymeRSChainRulesCoreExt
 using ChainRulesCore: AbstractThunk, AbstractZero, NoTangent, Tangent, ZeroTangent
 using ChainRulesCore: backing, frule, rrule, unthunk
 using EnzymeRS
-using EnzymeRS: Shadows, API
+using EnzymeRS: Compat, Shadows, API
 using EnzymeRS.Errors: refuse
 using EnzymeRS.Layouts: holds_floats
 using EnzymeRS.Annotations: Mixed
@@ -57,9 +57,9 @@ function add_tangent!(dx::T, t) where {T}
             summary(dx),
             ".",
         )
-    result = ismutable(dx) ? dx : Shadows.shallow_copy(dx)
+    result = ismutable(dx) ? dx : Compat.shallow_copy(dx)
     for name in keys(parts)
-        Shadows.raw_setfield!(result, Base.fieldindex(T, name), add_tangent!(getfield(dx, name), parts[name]))
+        Compat.raw_setfield!(result, Base.fieldindex(T, name), add_tangent!(getfield(dx, name), parts[name]))
     end
     return result::T
 end

@@ -2,7 +2,7 @@
 module Precompilation
 
 using LinearAlgebra: LinearAlgebra
-using ..Annotations, ..Shadows, ..Native, ..Engine, ..API
+using ..Compat, ..Annotations, ..Shadows, ..Native, ..Engine, ..API
 
 # Inference evaluates these while it compiles a first call, and shadows of any type use the
 # rest, so they go into the package image.
@@ -34,7 +34,7 @@ function sample_matrices(x::Vector{Float64})
     return LinearAlgebra.dot(factor \ (a * x), a \ x) + LinearAlgebra.logabsdet(a)[1]
 end
 
-if Base.generating_output() && load_library_for_image()
+if Compat.generating_output() && load_library_for_image()
     let x = [1.0, 2.0]
         gradient(Reverse, sample_static, x, Const(copy(x)))
         gradient(Reverse, sample_dynamic, x, Const(Any[sample_step]))

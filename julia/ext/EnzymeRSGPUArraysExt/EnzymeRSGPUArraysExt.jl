@@ -5,10 +5,11 @@ rule. This adds shadows, and the operations that each back end implements in its
 module EnzymeRSGPUArraysExt
 
 using EnzymeRS
-using EnzymeRS: Layouts, Annotations, Shadows, Overlays, Engine, Checkpoints
+using EnzymeRS: Compat, Layouts, Annotations, Shadows, Overlays, Engine, Checkpoints
 using EnzymeRS.Errors: refuse
 using EnzymeRS.Layouts: holds_floats
-using EnzymeRS.Overlays: Primitive, Refusal, call_inactive, call_primitive
+using EnzymeRS.Compat: Primitive
+using EnzymeRS.Overlays: Refusal, call_inactive, call_primitive
 using EnzymeRS.Engine: BoxedSite, Operands, Tape
 using GPUArrays: GPUArrays, AbstractDeviceArray, AbstractGPUArray, AnyGPUArray, DataRef
 using GPUArrays.Adapt: Adapt

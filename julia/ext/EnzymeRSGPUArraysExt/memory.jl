@@ -101,7 +101,7 @@ function Engine.primitive_call(copy_range::Primitive{:copy_range}, site, tape, o
 end
 
 "A range of elements that stays the same if the array is resized."
-elements(x::Array, start::Int, count::Int) = Base.wrap(Array, memoryref(x.ref, start), count)
+elements(x::Array, start::Int, count::Int) = Compat.wrap(Array, memoryref(x.ref, start), count)
 elements(x::AbstractGPUArray{T}, start::Int, count::Int) where {T} = GPUArrays.derive(T, x, (count,), start - 1)
 
 struct CopyPullback

@@ -5,7 +5,7 @@ buffer_of(x::AbstractGPUArray) = GPUArrays.storage(x).rc
 
 "An array with the size and the offset of `x`, in the buffer of `owner`."
 function in_buffer(x::T, owner::AbstractGPUArray)::T where {T <: AbstractGPUArray}
-    y = Shadows.shallow_copy(x)::T
+    y = Compat.shallow_copy(x)::T
     setfield!(y, findfirst(F -> F <: DataRef, fieldtypes(T)), copy(GPUArrays.storage(owner)))
     return finalizer(GPUArrays.unsafe_free!, y)
 end

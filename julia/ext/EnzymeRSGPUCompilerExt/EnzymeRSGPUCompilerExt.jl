@@ -8,6 +8,7 @@ using EnzymeRS.Errors: refuse
 using EnzymeRS.Device: DeviceCall, DevicePlan, KernelMode
 using GPUCompiler: GPUCompiler, CompilerConfig, CompilerJob, LLVM
 
+include("objects.jl")
 include("deferral.jl")
 include("rules.jl")
 include("compile.jl")

@@ -1,6 +1,6 @@
 # From a request to the module of its derivative.
 
-"Functions of several derivatives meet in one kernel."
+"Numbers the derivatives, whose names must differ because one kernel may call several."
 const DERIVATIVES = Threads.Atomic{Int}(0)
 
 function frame(instance::MethodInstance)::String
@@ -21,7 +21,10 @@ function with_positions(config::CompilerConfig)::CompilerConfig
     return CompilerConfig(config; target, debug_level = max(config.debug_level, 1))
 end
 
-"`bound` is the size of the tape, or `nothing`."
+"""
+The derivative's `mod`, `entry` and `objects`, and the `bound` on its tape or `nothing`. If it is refused without a source
+position, it is compiled once more with debug information to find one.
+"""
 function compile_derivative(call::DataType, kernel::CompilerConfig, world::UInt)
     try
         return differentiate(call, kernel, world)
@@ -60,12 +63,13 @@ function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
         only_entry = false,
     )
     root = GPUCompiler.methodinstance(Device.root_type(plan), Tuple{Device.parameter_types(plan)...}, world)
-    job, gv_to_value = CompilerJob(root, config, world), Dict{String, Ptr{Cvoid}}()
-    mod, root_name = emit_with_rules(job, gv_to_value)
+    job = CompilerJob(root, config, world)
+    mod, root_name, objects = emit_with_rules(job)
     name = "enzymers_derivative_$(Threads.atomic_add!(DERIVATIVES, 1))"
     bound, _ = Device.differentiate_for_device(call, Native.module_handle(mod), root_name, name)
     report_traps!(job, mod)
-    return (; mod, entry = LLVM.functions(mod)[name], gv_to_value, bound)
+    drop_unused_objects!(mod, objects)
+    return (; mod, entry = LLVM.functions(mod)[name], objects, bound)
 end
 
 "Has the derivative's traps tell the host why, as the kernel's own exceptions do."

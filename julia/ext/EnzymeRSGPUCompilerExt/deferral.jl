@@ -2,8 +2,8 @@
 #
 # GPUCompiler replaces each call `deferred_codegen(id)` by the address of what it compiles for the
 # entry `id` of `deferred_codegen_jobs`. An entry that is no job is taken for a function and
-# argument types, from which it makes a job with the kernel's configuration and world. A `Request`
-# takes that way too, since only there both are handed over.
+# argument types, from which it makes a job with the kernel's configuration and world. The derivative
+# needs both, so its entry is of that second kind, with a `Request` in place of the function.
 
 "The function in an entry of `deferred_codegen_jobs`. `call` is a `DeviceCall` type."
 struct Request
@@ -29,10 +29,13 @@ define weak ptr @deferred_codegen(i64 %id) noinline {
     ret ptr %address
 }"""
 
-"Two entries for one job become the same address, and on the host stay two numbers."
+"""
+LLVM IR that gives the derivative's address in a kernel, and null on the host. It calls the marker for two entries of
+one job. GPUCompiler replaces both calls by the same address, while on the host they return their different numbers.
+"""
 function address_code(id::Int)::String
     return """
-    $(Base.generating_output() ? OWN_MARKER : "declare ptr @deferred_codegen(i64)")
+    $(Compat.generating_output() ? OWN_MARKER : "declare ptr @deferred_codegen(i64)")
     define ptr @address() alwaysinline {
         %first = call ptr @deferred_codegen(i64 $id)
         %second = call ptr @deferred_codegen(i64 $(id + 1))
@@ -71,10 +74,10 @@ end
 function GPUCompiler.compile_unhooked(::Symbol, job::DerivativeJob)
     (; call, kernel) = job.config.params
     derivative = compile_derivative(call, kernel, job.world)
-    return derivative.mod, (; derivative.entry, compiled = Dict(), derivative.gv_to_value)
+    return derivative.mod, (; derivative.entry, compiled = Dict(), OBJECT_TABLE => derivative.objects)
 end
 
-# The kernel has inlined the derivative, but GPUCompiler keeps the entries of all jobs.
+# GPUCompiler keeps the entry function of every job, even after the kernel has inlined it.
 function GPUCompiler.finish_ir!(::DerivativeJob, mod::LLVM.Module, entry::LLVM.Function)
     if isempty(LLVM.uses(entry))
         LLVM.erase!(entry)

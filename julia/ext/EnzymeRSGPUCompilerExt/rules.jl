@@ -1,7 +1,9 @@
 # Applies the rule tables to what GPUCompiler has emitted.
 #
-# The kernel's own interpreter infers the code, and inlines what it likes. A table can be applied
-# only to a function that stays a call. If ignoring it would change the derivative, that is an error.
+# The kernel's own interpreter infers the code, and unlike the host's front end it inlines what it likes. So the tables
+# are applied afterwards, to the LLVM functions that stayed calls: mathematics and inactive functions get an attribute,
+# and an overlay is compiled and takes the function's place. Where a function with an entry has been inlined, and
+# ignoring the entry would change the derivative, the derivative is refused.
 
 "The methods whose code was inlined into the functions of a module."
 function inlined_methods(compiled::AbstractDict)::Set{Method}
@@ -22,15 +24,15 @@ struct Emitted
     overlays::Vector{Pair{String, DataType}}
 end
 
-"The module of a job with the tables applied, and the name of its entry."
-function emit_with_rules(job::CompilerJob, gv_to_value::Dict{String, Ptr{Cvoid}})
+"The module of a job with the tables applied, the name of its entry, and its table of objects."
+function emit_with_rules(job::CompilerJob)
     GPUCompiler.can_throw(job) &&
         refuse(
             "Use `autodiff` in code that has Julia's runtime.",
             "`autodiff_deferred` cannot be compiled for a target that throws Julia's exceptions.",
         )
     mod, meta = GPUCompiler.compile_unhooked(:llvm, job)
-    merge!(gv_to_value, meta.gv_to_value)
+    objects = meta[OBJECT_TABLE]
     emitted = Emitted(
         job,
         mod,
@@ -43,11 +45,11 @@ function emit_with_rules(job::CompilerJob, gv_to_value::Dict{String, Ptr{Cvoid}}
     visit_callees!(emitted, meta.compiled[job.source].ci, MethodInstance[], IdSet{Any}())
     for (replaced, signature) in unique(emitted.overlays)
         source = GPUCompiler.methodinstance(typeof(Overlays.overlay), signature, job.world)
-        other, replacement = emit_with_rules(CompilerJob(job; source), gv_to_value)
-        LLVM.link!(mod, other)
+        other, replacement, others = emit_with_rules(CompilerJob(job; source))
+        link_with_objects!(mod, objects, other, others)
         replace_function!(LLVM.functions(mod)[replaced], LLVM.functions(mod)[replacement])
     end
-    return mod, name
+    return mod, name, objects
 end
 
 function replace_function!(old::LLVM.Function, new::LLVM.Function)
@@ -113,13 +115,13 @@ mark!(f::LLVM.Function, key::String, value::String = "") = push!(
     LLVM.StringAttribute(key, value),
 )
 
-"The method of a table that applies to a call."
+"The method of a table that applies to a call, or `nothing`."
 function table_method(table::Function, signature::DataType, world::UInt)::Union{Nothing, Method}
     found = Compat.matches(Frontend.prepend(table, signature), world)
     return isempty(found) ? nothing : found[1].method
 end
 
-"Returns whether the function's own code is of no further concern."
+"Applies the entry for `instance`, if any. Returns true if its body will not be differentiated, so that its callees need no visit."
 function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vector{MethodInstance})::Bool
     signature, method, world = instance.specTypes, instance.def, emitted.job.world
     (signature isa DataType && method isa Method) || return false

@@ -5,12 +5,13 @@ back end is plain Julia with tasks, and needs no rule.
 module EnzymeRSKernelAbstractionsExt
 
 using EnzymeRS
-using EnzymeRS: Annotations, Shadows, Overlays, Engine, Device, API
+using EnzymeRS: Compat, Annotations, Shadows, Overlays, Engine, Device, API
 using EnzymeRS.Errors: refuse
 using EnzymeRS.Layouts: Float, has_inline_floats, holds_floats
 using EnzymeRS.Annotations: Config, wrap_type, unwrap_type
 using EnzymeRS.Shadows: Visitor
-using EnzymeRS.Overlays: Primitive, call_primitive
+using EnzymeRS.Compat: Primitive
+using EnzymeRS.Overlays: call_primitive
 using EnzymeRS.Engine: BoxedSite, Job, Operands, Tape
 using KernelAbstractions: KernelAbstractions, Backend, GPU, Kernel, @atomic
 

@@ -1,8 +1,9 @@
 # Floats that a kernel takes by value. Each work item has its own adjoints of them, which it adds to
 # a table on the device.
 #
-# A back end may rearrange the arguments as it adapts them. So for the length of the launch each such
-# float of the shadow holds its column in the table, and takes that along wherever it is moved.
+# A back end may rearrange the arguments as it adapts them, so a float's position does not identify it. During the
+# launch each such float of the shadow is therefore overwritten with the number of its column in the table, and the
+# kernel reads that number from the adapted shadow.
 
 "Work groups add to different rows, so that fewer wait for each other and the sums lose fewer digits."
 const ROWS = 64
@@ -13,8 +14,8 @@ struct Scalars <: Visitor
 end
 
 Base.@nospecializeinfer function add_places!(scalars::Scalars, @nospecialize(x))
-    # A closure would capture a copy of a box.
-    start = Shadows.address(x)
+    # The address is taken out here, because the closure would capture a copy of the box.
+    start = Compat.address(x)
     return Shadows.each_float((offset, T) -> push!(scalars.places, Ptr{T}(start + offset)), x)
 end
 

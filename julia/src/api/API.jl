@@ -6,7 +6,7 @@ module API
 
 using LinearAlgebra: LinearAlgebra, Hermitian, Symmetric
 using Random: Random
-using ..Errors, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine, ..Device
+using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine, ..Device
 using ..EnzymeRules: EnzymeRules
 import ..Annotations: tape_type
 import ..Shadows: reach, scope, visit, visit_box

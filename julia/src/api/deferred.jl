@@ -29,7 +29,7 @@ end
     signature = Tuple{Ptr{Cvoid}, typeof(request), typeof(call), Nothing, Nothing}
     # The barrier keeps a GPU's compiler from making the host's derivative too.
     returned = Base.inferencebarrier(autodiff)(host_mode(mode), f, RA, args...)
-    return returned::Core.Compiler.return_type(call_on_device, signature)
+    return returned::inferred_return_type(call_on_device, signature)
 end
 
 """

@@ -3,7 +3,7 @@ Loops that reverse mode runs again in pieces, in place of taping them.
 """
 module Checkpoints
 
-using ..Errors, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
+using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
 import ..Shadows: scope, visit
 import ..Overlays: overlay
 import ..Engine: primitive_call

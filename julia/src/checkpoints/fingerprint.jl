@@ -31,9 +31,9 @@ add_contents!(::Fingerprint, @nospecialize(x)) = true
 
 function add_contents!(result::Fingerprint, x::Storage)
     E, h = eltype(x), hash(size(x), result.hash)
-    if isbitstype(E) && !Base.datatype_haspadding(E)
+    if isbitstype(E) && !Compat.datatype_haspadding(E)
         bytes = Csize_t(length(x) * Base.elsize(x))
-        h = GC.@preserve x hash(Base.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000), h)
+        h = GC.@preserve x hash(Compat.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000), h)
     elseif isbitstype(E) || Base.isbitsunion(E)
         h = foldl((h, element) -> hash(objectid(element), h), x; init = h)
     end

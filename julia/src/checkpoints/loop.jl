@@ -107,7 +107,7 @@ function run_forward(loop::CheckpointedLoop)::LoopPullback
         state_fingerprint(loop),
         Snapshot(Objects(holds_floats, values_and_adjoints(loop.site, loop.operands, STEP), seen)),
         captured_fingerprint(loop),
-        Base.tls_world_age(),
+        Compat.tls_world_age(),
     )
 end
 

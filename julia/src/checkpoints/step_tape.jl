@@ -10,7 +10,7 @@ end
 "Drops all that a step has recorded, and the temporary shadows that it has added to the parent's."
 function rewind!(tape::Tape, parent::Tape)
     tape.cursor = pointer(tape.bytes)
-    foreach(i -> Base._unsetindex!(tape.objects, i), 1:(tape.object_count))
+    foreach(i -> Compat._unsetindex!(tape.objects, i), 1:(tape.object_count))
     tape.object_count = 0
     empty!(tape.pullbacks)
     reset!(tape.own_shared)

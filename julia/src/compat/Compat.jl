@@ -8,10 +8,27 @@ module Compat
 using Base: Compiler
 using Core: CodeInfo, CodeInstance, DebugInfo, MethodInstance, MethodMatch, SSAValue
 using .Compiler: IRCode, InferenceResult
+using Libdl: Libdl
+using Random: Random
 using ..Errors
 
-export Compat, check_stack, inferred_return_type, lacks_code, matches, method_instance, only_match, resolve_native
+export Compat, C_PRIMITIVES, Primitive, Table, address, check_stack, inferred_return_type, lacks_code, matches
+export method_instance, only_match, raw_getfield, raw_setfield!, resolve_native, shallow_copy, store_pointer!
+export thrown_exception
 
+const JULIA_RELEASE = string(VERSION)
+const JULIA_SERIES = string(VERSION.major, '.', VERSION.minor)
+
+function refuse_julia(missing_part::String)
+    return refuse(
+        "Use another release of Julia $JULIA_SERIES, and please report this.",
+        "EnzymeRS needs $missing_part, which this Julia $VERSION does not have.",
+    )
+end
+
+include("names.jl")
+include("runtime.jl")
+include("primitives.jl")
 include("methods.jl")
 include("ir.jl")
 include("finally.jl")

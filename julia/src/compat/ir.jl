@@ -31,7 +31,13 @@ type_at(ir::IRCode, index::Int) = Compiler.widenconst(ir.stmts.type[index])
 block_at(ir::IRCode, index::Int) = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)]
 
 "The operands of a statement."
-used_values(@nospecialize(statement))::Vector{Any} = Any[use[] for use in Compiler.userefs(statement)]
+function used_values(@nospecialize(statement))::Vector{Any}
+    values = Any[]
+    for use in Compiler.userefs(statement)
+        push!(values, use[])
+    end
+    return values
+end
 
 "Inserts a statement of type `T`, which is assumed to have any effect, and returns its `SSAValue`."
 function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))

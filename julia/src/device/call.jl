@@ -1,8 +1,15 @@
-# The code in a kernel that calls a derivative: from annotations to scalars, and back.
+# Generates the code in a kernel that calls a derivative. It takes the annotated arguments apart into scalars, calls the
+# derivative's address, and builds the results from the scalars that come back. For `Reverse` on `f(x::Active{Float32},
+# a::Duplicated{V})`, where a `V` is a pointer and a length, that is:
+#
+#     size(a.val) == size(a.dval) || throw(SHADOW_SIZE)
+#     results = address(x.val, a.val.pointer, a.dval.pointer, a.val.length, 1f0)
+#     return ((results[2], nothing),)
 
 const SHADOW_SIZE = EnzymeRSError("A shadow does not have the size of its array.")
 const SAME_OBJECT = EnzymeRSError("On a device two arguments cannot be the same mutable object.")
 
+"The code so far: statements `before` and `after` the call, and the call's `arguments` with their types."
 struct KernelCall
     plan::DevicePlan
     before::Vector{Any}
@@ -38,7 +45,7 @@ function shadow_code(plan::DevicePlan, i::Int, lane::Int)::Expr
     return plan.operands[i].annotation <: Mixed ? :($given[]) : given
 end
 
-"Has the kernel check what the types do not show."
+"Adds the checks of sizes and of aliasing, which cannot be made from the types."
 function check_operands!(site::KernelCall)
     (; plan, before) = site
     for (i, operand) in enumerate(plan.operands)
@@ -119,7 +126,7 @@ function receive_lanes!(site::KernelCall, leaves::Vector{Leaf}, active::Vector{B
     return lanes
 end
 
-"The derivatives of an immutable `value`, which also gives them its integers."
+"The expression for the derivatives of an immutable `value`. Their fields that are not floats are copied from it."
 function receive_values!(site::KernelCall, @nospecialize(T::DataType), @nospecialize(value))
     all = leaves(T)
     lanes = receive_lanes!(site, all, Bool[true for _ in all], Any[value for _ in 1:(site.plan.width)])
@@ -144,7 +151,7 @@ function receive_shadows!(site::KernelCall, i::Int)
     return nothing
 end
 
-"The expression for what forward mode returns before the value."
+"Updates the shadows of mutable arguments, and returns the expression for the result's tangents if those are wanted."
 function receive_tangents!(site::KernelCall)::Vector{Any}
     (; plan), R = site, site.plan.result
     model = R <: Number && !holds_floats(R) ? :(zero(y)) : :y
@@ -194,7 +201,7 @@ Calls the derivative at `address`. `seeds` has the adjoints of the result for a 
         return call_code(DevicePlan(request))
     catch error
         error isa EnzymeRSError || rethrow()
-        # The kernel's compiler throws this error when it asks for the derivative.
+        # GPUCompiler reports this error later, when it asks for the derivative and the same plan is made again.
         return :(Base.inferencebarrier(nothing))
     end
 end

@@ -30,10 +30,10 @@ function fits_device(@nospecialize(Call::DataType))::Bool
     return true
 end
 
-# Julia does not fold a call that may reach a method which a GPU's compiler overrides.
+# Generated, because Julia does not constant-fold a call that may reach a method which a GPU's compiler overrides.
 @generated is_for_device(call::Tuple) = fits_device(call)
 
-"The function or one of its arguments."
+"The function or one of its arguments, with a flag for each of its leaves."
 struct KernelOperand
     annotation::DataType
     type::DataType
@@ -46,7 +46,7 @@ function KernelOperand(@nospecialize(A::DataType), is_forward::Bool)
     floats_are_active = is_forward || A <: Union{Active, Mixed} || ismutabletype(T)
     active = Bool[]
     for leaf in leaves(T)
-        # Bytes may be floats in disguise, which the core refuses if they are active.
+        # An untyped pointer may point to floats. It counts as active, so that the core refuses to read them through it.
         has_floats = holds_floats(leaf.type) || is_pointer(leaf) && leaf.type.parameters[1] in (Nothing, UInt8)
         push!(
             active,
@@ -56,6 +56,7 @@ function KernelOperand(@nospecialize(A::DataType), is_forward::Bool)
     return KernelOperand(A, T, leaves(T), active)
 end
 
+"What a `DeviceCall` asks for. `sweep` is `:forward`, `:reverse`, `:augmented` or `:pullback`."
 struct DevicePlan
     sweep::Symbol
     mode::Mode

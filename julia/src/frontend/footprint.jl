@@ -95,11 +95,11 @@ function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nos
 end
 
 const CALLING_BUILTINS = Any[
-    Core._apply_iterate,
+    Compat._apply_iterate,
     Core.invoke,
     Core.invokelatest,
     Core.invoke_in_world,
-    Core._call_in_world_total,
+    Compat._call_in_world_total,
 ]
 
 is_writing_builtin(f::Core.Builtin) = f isa Core.IntrinsicFunction ?

@@ -11,7 +11,7 @@ function sample_program(x::Vector{Float64}, others::Vector{Any})
     return total + (copy(others)[1]::Float64) + length(string(others[2]))
 end
 
-if Base.generating_output()
+if Compat.generating_output()
     let signature = Tuple{typeof(sample_program), Vector{Float64}, Vector{Any}}
         Compat.free_native(emit_graph(call_graph(signature, Base.get_world_counter())))
     end

@@ -223,7 +223,7 @@ function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     rewrite_equality!(site, f, arguments) && return nothing
     rewrite_union_access!(site, f, arguments) && return nothing
     # The code generator would pass the elements of a single collection as raw memory.
-    f === Core._apply_iterate && return call!(site, Any[arguments..., ()])
+    f === Compat._apply_iterate && return call!(site, Any[arguments..., ()])
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)
     updates = f === swapglobal! || f === modifyglobal! || f === replaceglobal! || f === setglobalonce!
     !reads && (f === getfield || f === setfield!) && return rewrite_field_access!(site, f, arguments)

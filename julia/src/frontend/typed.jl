@@ -9,12 +9,12 @@
 
 "Builtins that return a box from Julia's runtime, or one whose type they have only checked."
 const UNTYPED_BUILTINS = Any[
-    Core._apply_iterate,
+    Compat._apply_iterate,
     Core.invoke,
     Core.invokelatest,
     Core.invoke_in_world,
-    Core._call_in_world_total,
-    Core._svec_ref,
+    Compat._call_in_world_total,
+    Compat._svec_ref,
     getglobal,
     swapglobal!,
     modifyglobal!,

@@ -4,6 +4,7 @@ Where the values of a type keep their floats. It knows types, and nothing of val
 module Layouts
 
 using Random: MersenneTwister
+using ..Compat
 
 export ComplexFloat, Float, FloatNumber, Leaf, MAX_TYPE_DEPTH, Opaque, Sealed, Storage, build!, converted, float_sum
 export has_inline_floats, has_mutable_floats, holds_floats, is_flat, is_float, is_pointer, is_pointer_field, is_tree

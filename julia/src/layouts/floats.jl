@@ -35,7 +35,7 @@ const Opaque = Union{
     WeakRef,
     Timer,
     Base.AsyncCondition,
-    Base.LibuvStream,
+    Compat.LibuvStream,
     Base.Process,
     Base.ProcessChain,
     Base.AbstractLock,
@@ -127,7 +127,7 @@ end
 
 "Whether field `i` of the concrete type `T` is stored as a pointer to an object."
 Base.@assume_effects :foldable function is_pointer_field(@nospecialize(T::DataType), i::Int)::Bool
-    return Base.DataTypeFieldDesc(T)[i].isptr
+    return Compat.DataTypeFieldDesc(T)[i].isptr
 end
 
 const Storage = Union{Array, GenericMemory}

@@ -16,7 +16,7 @@ module Libraries
 
 using LinearAlgebra: LinearAlgebra, BLAS, LAPACK, I, Adjoint, Hermitian, Symmetric, Transpose
 using LinearAlgebra: BlasComplex, BlasFloat, BlasInt, BlasReal
-using ..Errors, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
+using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
 using ..EnzymeRules: EnzymeRules
 import ..Errors: refuse
 import ..Overlays: overlay, overlay_within

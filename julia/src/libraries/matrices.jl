@@ -1,7 +1,7 @@
 # Loops over matrices, which are quick to compile and to differentiate. A vector counts as a column.
 
-const Ranges = Tuple{Vararg{Union{Base.RangeIndex, Base.ReshapedUnitRange}}}
-const ReshapedView{T, N} = Base.ReshapedArray{T, N, <:Base.FastContiguousSubArray{T, <:Any, <:Array}}
+const Ranges = Tuple{Vararg{Union{Base.RangeIndex, Compat.ReshapedUnitRange}}}
+const ReshapedView{T, N} = Base.ReshapedArray{T, N, <:Compat.FastContiguousSubArray{T, <:Any, <:Array}}
 
 "Base's strided arrays. `StridedArray` also has those of other packages, such as arrays on devices."
 const Dense{T, N} = Union{Array{T, N}, ReshapedView{T, N}, SubArray{T, N, <:Union{Array{T}, ReshapedView{T}}, <:Ranges}}

@@ -6,7 +6,7 @@ module Native
 using Artifacts: artifact_hash, artifact_path
 using FileWatching: mkpidlock, trymkpidlock
 using Libdl: Libdl
-using ..Errors
+using ..Errors, ..Compat
 
 export Native, ask, load_library_for_image, log_stage, module_handle, package_root, run_passes, run_passes!
 

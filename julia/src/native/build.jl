@@ -13,7 +13,7 @@ function build_key(root::String = package_root())::String
             any(suffix -> endswith(name, suffix), (".rs", ".toml")) && push!(files, joinpath(folder, name))
         end
     end
-    key = hash(Sys.MACHINE, hash(string(VERSION)))
+    key = hash(Sys.MACHINE, hash(Compat.JULIA_RELEASE))
     for file in filter(isfile, files)
         key = hash(read(file, String), hash(chopprefix(file, root), key))
     end
@@ -77,7 +77,7 @@ function with_progress(body::Function)
     # Pkg holds back what a package prints as it precompiles, so that goes straight to the terminal, where
     # it replaces Pkg's spinner. A parent that has a terminal asks for colour.
     terminal = nothing
-    if Base.generating_output() && Base.JLOptions().color == 1
+    if Compat.generating_output() && Compat.JLOptions().color == 1
         try
             terminal = open("/dev/tty"; write = true, create = false, truncate = false)
         catch failure

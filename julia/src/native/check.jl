@@ -8,15 +8,15 @@ const STAMP_START = "EnzymeRS library stamp: "
 function package_version()::String
     project = joinpath(package_root(), "Project.toml")
     include_dependency(project)
-    return Base.parsed_toml(project)["version"]
+    return Compat.parsed_toml(project)["version"]
 end
 
 "The fields that a library's stamp must have: the name, what a message calls it, and the value."
 const REQUIRED_STAMP = (
     ("version", "EnzymeRS", package_version()),
     ("interface", "interface", string(INTERFACE)),
-    ("julia", "Julia", string(VERSION.major, '.', VERSION.minor)),
-    ("llvm", "LLVM", string(Base.libllvm_version.major)),
+    ("julia", "Julia", Compat.JULIA_SERIES),
+    ("llvm", "LLVM", string(Compat.libllvm_version.major)),
 )
 
 function refuse_library(path::String, problem::String)
@@ -65,7 +65,7 @@ end
 "The modules that Julia emits mean nothing to a second copy of LLVM."
 function shares_julias_llvm(handle::Ptr{Cvoid})
     probe(library) = Libdl.dlsym(library, :LLVMContextCreate; throw_error = false)
-    return probe(handle) === Libdl.dlopen(probe, String(Base.libllvm_path()::Symbol))
+    return probe(handle) === Libdl.dlopen(probe, String(Compat.libllvm_path()::Symbol))
 end
 
 function checked_dlopen(path::String)::Ptr{Cvoid}

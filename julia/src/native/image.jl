@@ -31,7 +31,7 @@ end
 "Has the next session precompile the package again, if there is a library now."
 function retire_image()
     # Other packages may be precompiling against this image.
-    Base.generating_output() && return
+    Compat.generating_output() && return
     try
         check_library_file(library_path())
         rm(awaiting_marker(); force = true)

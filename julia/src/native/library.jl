@@ -24,7 +24,7 @@ function library_handle()::Ptr{Cvoid}
     path = library_path()
     handle = load_library(path)
     # A package that is precompiling stores this library's derivatives, which go stale with it.
-    Base.generating_output() && include_dependency(path)
+    Compat.generating_output() && include_dependency(path)
     return handle
 end
 

@@ -20,7 +20,7 @@ end
 
 # At their jumps, Base's code has a slope that these functions have on neither side.
 overlay(::typeof(sign), x::Float) = cut(ifelse(iszero(x) | isnan(x), x, copysign(one(x), x)))
-overlay(::typeof(Base.FastMath.sign_fast), x::Float) = cut(original(Base.FastMath.sign_fast, x))
+overlay(::typeof(Compat.sign_fast), x::Float) = cut(original(Compat.sign_fast, x))
 
 function overlay(::typeof(modf), x::Float)
     fraction, whole = call_inactive(modf, x)
@@ -42,24 +42,24 @@ function overlay(::typeof(isless), a::T, b::T) where {T <: Float}
     return (a < b) | (isnan(b) & !isnan(a)) | ((a == b) & signbit(a) & !signbit(b))
 end
 
-function overlay(::typeof(Base.Math._hypot), x::Tuple{T, Vararg{T}}) where {T <: Float}
-    return graft(call_inactive(Base.Math._hypot, x), foldl(hypot, x))
+function overlay(::typeof(Compat._hypot), x::Tuple{T, Vararg{T}}) where {T <: Float}
+    return graft(call_inactive(Compat._hypot, x), foldl(hypot, x))
 end
 
 "A value that `_sort!` could return. Its callers may pass it on as working space."
 function unused_scratch(v::AbstractVector{T}, algorithm, ordering, options) where {T}
-    R = Base.promote_op(Base.Sort._sort!, map(typeof, (v, algorithm, ordering, options))...)
+    R = Base.promote_op(Compat._sort!, map(typeof, (v, algorithm, ordering, options))...)
     scratch = get(options, :scratch, nothing)
     scratch isa R && return scratch
-    return Vector{T} <: R ? T[] : Base.uinttype(T)[]
+    return Vector{T} <: R ? T[] : Compat.uinttype(T)[]
 end
 
 # Base sorts floats as integers. Here its own code finds the order, and only the moves are
 # differentiated. Both default algorithms are stable, so the result is the same.
 function overlay(
-    ::typeof(Base.Sort._sort!),
+    ::typeof(Compat._sort!),
     v::AbstractVector{<:Float},
-    algorithm::Union{Base.Sort.DefaultStable, Base.Sort.DefaultUnstable},
+    algorithm::Union{Compat.DefaultStable, Compat.DefaultUnstable},
     ordering::Base.Ordering,
     options,
 )
@@ -73,13 +73,13 @@ function overlay(
 end
 
 function overlay(
-    ::typeof(Base.Sort._sort!),
+    ::typeof(Compat._sort!),
     v::AbstractVector{<:Float},
-    algorithm::Base.Sort.IEEEFloatOptimization,
+    algorithm::Compat.IEEEFloatOptimization,
     ordering::Base.Ordering,
     options,
 )
-    Base.Sort._sort!(v, algorithm.next, ordering, options)
+    Compat._sort!(v, algorithm.next, ordering, options)
     return unused_scratch(v, algorithm, ordering, options)
 end
 
@@ -126,7 +126,7 @@ function copy_elements!(
         if isassigned(source, from + i)
             target[to + i] = source[from + i]
         else
-            Base._unsetindex!(target, to + i)
+            Compat._unsetindex!(target, to + i)
         end
     end
     return nothing

@@ -23,7 +23,8 @@ end
 
 @essential overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
 
-@essential function overlay(f::typeof(Base._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <: Float}
+@essential function overlay(f::typeof(Compat._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <:
+    Float}
     value = call_inactive(f, z, p)
     if !iszero(z)
         exponent = p * log(complex(z))

@@ -7,7 +7,7 @@ EnzymeRules.inactive(::typeof(call_inactive), args...) = nothing
 EnzymeRules.inactive(::typeof(hash), ::Float, ::UInt) = nothing
 EnzymeRules.inactive(::typeof(isequal), ::T, ::T) where {T <: Float} = nothing
 EnzymeRules.inactive(::typeof(write), ::IO, ::Union{Float, Array{<:Float}}) = nothing
-for f in (exponent, bitstring, Base.decompose, Base.Math._exponent_finite_nonzero)
+for f in (exponent, bitstring, Compat.decompose, Compat._exponent_finite_nonzero)
     @eval EnzymeRules.inactive(::typeof($f), ::Float) = nothing
 end
 
@@ -15,7 +15,7 @@ end
 EnzymeRules.inactive(::Type{Timer}, ::Real) = nothing
 EnzymeRules.inactive(::Type{String}, ::LazyString) = nothing
 EnzymeRules.inactive(::typeof(close), ::Timer) = nothing
-for f in (Random.mt_pop!, Random.gen_rand, Base.get_task_tls)
+for f in (Compat.mt_pop!, Compat.gen_rand, Compat.get_task_tls)
     @eval EnzymeRules.inactive(::typeof($f), _) = nothing
 end
 
@@ -34,8 +34,8 @@ const Output = function_types(
     unsafe_write,
     Base.depwarn,
     Base.CoreLogging.handle_message,
-    Base.CoreLogging.handle_message_nothrow,
-    Base.CoreLogging.logging_error,
+    Compat.handle_message_nothrow,
+    Compat.logging_error,
 )
 
 "These call `show` or a logger's methods, and give text or a flag."
@@ -43,10 +43,10 @@ const Formatting = function_types(
     string,
     repr,
     summary,
-    Base.print_to_string,
-    Base._assert_tostring,
+    Compat.print_to_string,
+    Compat._assert_tostring,
     Base.CoreLogging.shouldlog,
-    Base.CoreLogging._invoked_shouldlog,
+    Compat._invoked_shouldlog,
     Base.CoreLogging.min_enabled_level,
 )
 
@@ -57,9 +57,9 @@ const Query = Union{Ranking, typeof(hash)}
 
 "These call no method that depends on their arguments' types."
 const SelfContained = function_types(
-    Base.Ryu.writeshortest,
-    Base.Ryu.writefixed,
-    Base.Ryu.writeexp,
+    Compat.writeshortest,
+    Compat.writefixed,
+    Compat.writeexp,
     objectid,
     time,
     time_ns,
@@ -68,7 +68,7 @@ const SelfContained = function_types(
     catch_backtrace,
     typejoin,
     Base.promote_typejoin,
-    Base.fixup_stdlib_path,
+    Compat.fixup_stdlib_path,
 )
 
 "The same, for the parser and for reflection, which are too large to differentiate."
@@ -98,7 +98,7 @@ function EnzymeRules.inactive_noinl(::Union{Output, Formatting, SelfContained, t
 end
 
 # The logger may hold active floats. Run-time dispatch spares code that only might log from compiling this.
-function overlay(f::typeof(Base.CoreLogging.current_logger_for_env), level, group, scope)
+function overlay(f::typeof(Compat.current_logger_for_env), level, group, scope)
     return Base.inferencebarrier(original)(f, level, group, scope)
 end
 
@@ -111,7 +111,7 @@ function overlay(f::typeof(include_string), change, scope::Module, code, name)
     return observed(evaluate, f, change, scope, code, name)
 end
 
-function overlay(f::typeof(Base._include), change, scope::Module, path)
+function overlay(f::typeof(Compat._include), change, scope::Module, path)
     return observed(evaluate, f, change, scope, path)
 end
 
@@ -126,13 +126,13 @@ const INSPECTING_BUILTINS = Any[
     isdefined,
     applicable,
     throw,
-    Core.throw_methoderror,
+    Compat.throw_methoderror,
     Core.sizeof,
     Core.apply_type,
     Core.get_binding_type,
     Core.memoryref_isassigned,
     Core.memoryrefoffset,
     Core.isdefinedglobal,
-    Core._typevar,
+    Compat._typevar,
     Core.donotdelete,
 ]

@@ -44,10 +44,10 @@ for name in (
 end
 
 # The other `@fastmath` forms call the plain function or an intrinsic.
-math_name(::typeof(Base.Math.exp_fast), ::Float) = Val(:exp)
-math_name(::typeof(Base.Math.exp2_fast), ::Float) = Val(:exp2)
-math_name(::typeof(Base.Math.exp10_fast), ::Float) = Val(:exp10)
-math_name(::typeof(Base.FastMath.rem_fast), ::T, ::T) where {T <: Float} = Val(:fmod)
+math_name(::typeof(Compat.exp_fast), ::Float) = Val(:exp)
+math_name(::typeof(Compat.exp2_fast), ::Float) = Val(:exp2)
+math_name(::typeof(Compat.exp10_fast), ::Float) = Val(:exp10)
+math_name(::typeof(Compat.rem_fast), ::T, ::T) where {T <: Float} = Val(:fmod)
 
 math_name(::typeof(atan), ::T, ::T) where {T <: Float} = Val(:atan2)
 math_name(::typeof(hypot), ::T, ::T) where {T <: Float} = Val(:hypot)
@@ -57,7 +57,7 @@ math_name(::typeof(ldexp), ::Float, ::Int) = Val(:ldexp)
 math_name(::typeof(rem), ::T, ::T) where {T <: Float} = Val(:fmod)
 math_name(::typeof(rem), ::T, ::T, ::RoundingMode{:Nearest}) where {T <: Float} = Val(:remainder)
 math_name(::typeof(fma), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
-math_name(::typeof(Base.fma_emulated), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
+math_name(::typeof(Compat.fma_emulated), ::T, ::T, ::T) where {T <: Float} = Val(:fma)
 
 math_name(::typeof(mod2pi), ::Float) = Val(:shift)
 math_name(::typeof(rem2pi), ::Float, ::RoundingMode) = Val(:shift)
@@ -65,12 +65,12 @@ math_name(::typeof(nextfloat), ::Float) = Val(:shift)
 math_name(::typeof(prevfloat), ::Float) = Val(:shift)
 math_name(::typeof(nextfloat), ::Float, ::Base.BitInteger) = Val(:shift)
 math_name(::typeof(prevfloat), ::Float, ::Base.BitInteger) = Val(:shift)
-math_name(::typeof(Base.truncbits), ::Float, ::Base.BitInteger) = Val(:shift)
-math_name(::typeof(Base.truncmask), ::Float, ::Base.BitInteger) = Val(:shift)
+math_name(::typeof(Compat.truncbits), ::Float, ::Base.BitInteger) = Val(:shift)
+math_name(::typeof(Compat.truncmask), ::Float, ::Base.BitInteger) = Val(:shift)
 
 math_name(::typeof(eps), ::Float) = Val(:flat)
 
 # Base's version for floats compares by sign bits, and so would break a tie unlike `min` and `max`.
-function overlay(::typeof(Base._extrema_rf), x::NTuple{2, T}, y::NTuple{2, T}) where {T <: Float}
+function overlay(::typeof(Compat._extrema_rf), x::NTuple{2, T}, y::NTuple{2, T}) where {T <: Float}
     return (min(x[1], y[1]), max(x[2], y[2]))
 end

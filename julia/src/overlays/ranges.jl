@@ -4,7 +4,7 @@
 
 graft_extended(value::Float, surrogate::Float) = graft(value, oftype(value, surrogate))
 
-function graft_extended(value::Base.TwicePrecision, surrogate::Float)
+function graft_extended(value::Compat.TwicePrecision, surrogate::Float)
     return typeof(value)(graft_extended(value.hi, surrogate), value.lo)
 end
 
@@ -17,41 +17,40 @@ end
     return graft_range(call_inactive(:, start, step, stop), start, step)
 end
 
-@essential function overlay(f::typeof(Base.range_start_stop_length), start::T, stop::T, count::Integer) where {T <:
-    Float}
-    step = (stop - start) / T(max(count - 1, 1))
-    return graft_range(call_inactive(f, start, stop, count), start, step)
+@essential function overlay(f::typeof(Compat.range_start_stop_length), start::T, stop::T, n::Integer) where {T <: Float}
+    step = (stop - start) / T(max(n - 1, 1))
+    return graft_range(call_inactive(f, start, stop, n), start, step)
 end
 
-@essential function overlay(f::typeof(Base.range_start_step_length), start::T, step::T, count::Integer) where {T <:
-    Float}
-    return graft_range(call_inactive(f, start, step, count), start, step)
+@essential function overlay(f::typeof(Compat.range_start_step_length), start::T, step::T, n::Integer) where {T <: Float}
+    return graft_range(call_inactive(f, start, step, n), start, step)
 end
 
-@essential function overlay(f::typeof(Base.range_step_stop_length), step::T, stop::T, count::Integer) where {T <: Float}
-    return graft_range(call_inactive(f, step, stop, count), stop - T(count - 1) * step, step)
+@essential function overlay(f::typeof(Compat.range_step_stop_length), step::T, stop::T, n::Integer) where {T <: Float}
+    return graft_range(call_inactive(f, step, stop, n), stop - T(n - 1) * step, step)
 end
 
-@essential function overlay(f::typeof(Base._convertSRL), ::Type{R}, r::AbstractRange{<:Float}) where {R <:
-    StepRangeLen{<:Float}}
+const FloatRange = AbstractRange{<:Float}
+
+@essential function overlay(f::typeof(Compat._convertSRL), ::Type{R}, r::FloatRange) where {R <: StepRangeLen{<:Float}}
     return graft_range(call_inactive(f, R, r), promote(first(r), step(r))...)
 end
 
-rounded(x::Base.TwicePrecision) = x.hi + x.lo
+rounded(x::Compat.TwicePrecision) = x.hi + x.lo
 
 # Where the result is zero, Base returns it as both parts, which would double its derivative.
-@essential function overlay(f::Union{typeof(*), typeof(/)}, x::P, y::P) where {P <: Base.TwicePrecision{<:Float}}
+@essential function overlay(f::Union{typeof(*), typeof(/)}, x::P, y::P) where {P <: Compat.TwicePrecision{<:Float}}
     return graft_extended(call_inactive(f, x, y), f(rounded(x), rounded(y)))
 end
 
-@essential function overlay(f::typeof(Base.div12), x::T, y::T) where {T <: Float}
+@essential function overlay(f::typeof(Compat.div12), x::T, y::T) where {T <: Float}
     high, low = call_inactive(f, x, y)
     return (graft(high, x / y), low)
 end
 
 # `logrange` uses these two, which work on bits.
-@essential overlay(f::typeof(Base._log_twice64_unchecked), x::Float64) = graft_extended(call_inactive(f, x), log(x))
+@essential overlay(f::typeof(Compat._log_twice64_unchecked), x::Float64) = graft_extended(call_inactive(f, x), log(x))
 
-@essential function overlay(f::typeof(Base._exp_allowing_twice64), x::Base.TwicePrecision{Float64})
+@essential function overlay(f::typeof(Compat._exp_allowing_twice64), x::Compat.TwicePrecision{Float64})
     return graft(call_inactive(f, x), exp(rounded(x)))
 end

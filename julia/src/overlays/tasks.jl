@@ -1,17 +1,17 @@
 # Stand-ins for what creates, awaits and locks tasks. `runtime/tasks.jl` and `turns.jl` handle them.
 
 (::Primitive{:new_task})(@nospecialize(f), stack::Int) = Task(f, stack)
-(::Primitive{:join_task})(task::Task) = Base._wait(task)
-(::Primitive{:task_result})(task::Task) = Base.task_result(task)
-(::Primitive{:sync_tasks})(tasks::Channel{Any}) = Base.sync_end(tasks)
+(::Primitive{:join_task})(task::Task) = Compat._wait(task)
+(::Primitive{:task_result})(task::Task) = Compat.task_result(task)
+(::Primitive{:sync_tasks})(tasks::Channel{Any}) = Compat.sync_end(tasks)
 
 call_primitive(::Val{name}, args...) where {name} = Base.inferencebarrier(Primitive{name}())(args...)
 
 overlay(::Type{Task}, f) = call_primitive(Val(:new_task), f, 0)::Task
 overlay(::Type{Task}, f, stack::Int) = call_primitive(Val(:new_task), f, stack)::Task
-overlay(::typeof(Base._wait), task::Task) = call_primitive(Val(:join_task), task)::Nothing
-overlay(::typeof(Base.task_result), task::Task) = call_primitive(Val(:task_result), task)
-overlay(::typeof(Base.sync_end), tasks::Channel{Any}) = call_primitive(Val(:sync_tasks), tasks)::Nothing
+overlay(::typeof(Compat._wait), task::Task) = call_primitive(Val(:join_task), task)::Nothing
+overlay(::typeof(Compat.task_result), task::Task) = call_primitive(Val(:task_result), task)
+overlay(::typeof(Compat.sync_end), tasks::Channel{Any}) = call_primitive(Val(:sync_tasks), tasks)::Nothing
 
 "Hides the type of a function, so that the code around its calls is differentiated only once."
 struct Unspecialised
@@ -20,7 +20,7 @@ end
 
 (wrapper::Unspecialised)(i::Int) = wrapper.f(i)
 
-function overlay(run::typeof(Threads.threading_run), f, is_static::Bool)
+function overlay(run::typeof(Compat.threading_run), f, is_static::Bool)
     return Base.inferencebarrier(original)(run, Unspecialised(f), is_static)::Nothing
 end
 
@@ -77,12 +77,12 @@ function overlay(::typeof(Core.kwcall), options::NamedTuple{(:error,)}, ::typeof
     return call_primitive(Val(:wake), wake_task, task, value, options.error)::Task
 end
 
-function overlay(::typeof(notify), condition::Base.GenericCondition, value, all::Bool, error::Bool)
+function overlay(::typeof(notify), condition::Compat.GenericCondition, value, all::Bool, error::Bool)
     return call_primitive(Val(:wake), notify, condition, value, all, error)::Int
 end
 
 overlay(::typeof(wait)) = call_primitive(Val(:wait))
-overlay(::typeof(wait), condition::Base.GenericCondition) = call_primitive(Val(:wait), condition)
+overlay(::typeof(wait), condition::Compat.GenericCondition) = call_primitive(Val(:wait), condition)
 
 const AtomicUpdate = Union{map(
     typeof,
@@ -159,5 +159,5 @@ function overlay(f::typeof(put!), channel::Channel{Any}, task::Task)
 end
 
 # Tasks join these lists in code without a derivative, so their shadows stay empty.
-EnzymeRules.inactive(::typeof(popfirst!), ::Base.IntrusiveLinkedList{Task}) = nothing
-EnzymeRules.inactive(::typeof(Threads._spawn_set_thrpool), ::Task, ::Symbol) = nothing
+EnzymeRules.inactive(::typeof(popfirst!), ::Compat.IntrusiveLinkedList{Task}) = nothing
+EnzymeRules.inactive(::typeof(Compat._spawn_set_thrpool), ::Task, ::Symbol) = nothing

@@ -42,7 +42,7 @@ end
 # Entries are matched by their place in the table, not by their key.
 function check_part(x::Dict, dx)
     x === dx && refuse_shared(typeof(x))
-    same_entry(i) = !Base.isslotfilled(x, i) || isequal(x.keys[i], dx.keys[i])
+    same_entry(i) = !Compat.isslotfilled(x, i) || isequal(x.keys[i], dx.keys[i])
     x.slots == dx.slots && (holds_floats(keytype(x)) || all(same_entry, eachindex(x.slots))) && return true
     return refuse(SHADOW_HINT, "The shadow of a ", typeof(x), " has other keys, or stores them in another order.")
 end

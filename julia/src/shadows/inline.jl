@@ -42,7 +42,7 @@ function transfer_code(@nospecialize(T::DataType), offset::Int)
     T <: Float && return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
     code = Expr(:block)
     for i in 1:fieldcount(T)
-        F, field = fieldtype(T, i), Base.DataTypeFieldDesc(T)[i]
+        F, field = fieldtype(T, i), Compat.DataTypeFieldDesc(T)[i]
         (!field.isptr && has_inline_floats(F)) || continue
         start = offset + Int(field.offset)
         if F isa Union
@@ -83,7 +83,7 @@ end
 
 @generated function transfer_elements!(target::GenericMemory{K, E}, source, range) where {K, E}
     (Base.allocatedinline(E) && has_inline_floats(E)) || return :(return nothing)
-    stride = Base.aligned_sizeof(E)
+    stride = Compat.aligned_sizeof(E)
     # The selectors of a union follow the last element.
     selector = :(unsafe_load(Ptr{UInt8}(target.ptr) + length(target) * $stride, i))
     element = E isa Union ? transfer_union_code(E, 0, stride, selector) : transfer_code(E, 0)

@@ -104,7 +104,7 @@ shadow of the other out of step before the change is found.
 """
 function own_header(watched::Watched, x::A)::A where {A <: Array}
     any(i -> first(watched.parts[i]) === x, (watched.outer + 1):length(watched.parts)) || return x
-    twin = Base.wrap(Array, x.ref, size(x))
+    twin = Compat.wrap(Array, x.ref, size(x))
     watched(twin)
     return twin
 end

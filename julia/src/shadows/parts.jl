@@ -156,40 +156,7 @@ Base.@nospecializeinfer function set_memory!(@nospecialize(box::GenericMemoryRef
 end
 
 "The positions of the entries in the `keys` and `vals` of a `Dict`. The others may hold anything."
-filled_slots(dict::Dict) = Int[i for i in eachindex(dict.slots) if Base.isslotfilled(dict, i)]
-
-address(@nospecialize(x)) = ccall(:jl_value_ptr, Ptr{UInt8}, (Any,), x)
-
-raw_getfield(@nospecialize(x), i::Int) = ccall(:jl_get_nth_field_checked, Any, (Any, Csize_t), x, i - 1)
-
-"Writes any field of a mutable object, const ones too, or of a box that nothing else has seen yet."
-Base.@nospecializeinfer @noinline function raw_setfield!(@nospecialize(x), i::Int, @nospecialize(value))
-    ismutable(x) && return ccall(:jl_set_nth_field, Cvoid, (Any, Csize_t, Any), x, i - 1, value)
-    # The runtime has no call for a box. An inline value has the type of the one it replaces.
-    field = Base.DataTypeFieldDesc(typeof(x))[i]
-    field.isptr && return store_pointer!(x, Int(field.offset), value)
-    GC.@preserve x value unsafe_copyto!(address(x) + field.offset, address(value), Core.sizeof(value))
-    return write_barrier(x)
-end
-
-function store_pointer!(@nospecialize(x), offset::Int, @nospecialize(value))
-    GC.@preserve x value unsafe_store!(Ptr{Ptr{UInt8}}(address(x) + offset), address(value))
-    return write_barrier(x)
-end
-
-"Has the collector scan `x` again if it is old and marked, which the low bits of its header say."
-function write_barrier(@nospecialize(x))
-    header = unsafe_load(Ptr{UInt}(address(x)), 0)
-    header & 0b11 == 0b11 && ccall(:jl_gc_queue_root, Cvoid, (Any,), x)
-    return nothing
-end
-
-"A new object with the parts of `x`. For an immutable, that is a box which nothing else refers to."
-Base.@nospecializeinfer @noinline function shallow_copy(@nospecialize(x))
-    x isa GenericMemory && return ccall(:jl_genericmemory_copy, Any, (Any,), x)
-    x isa Core.SimpleVector && return Core.svec(x...)
-    return GC.@preserve x ccall(:jl_new_bits, Any, (Any, Ptr{UInt8}), typeof(x), address(x))
-end
+filled_slots(dict::Dict) = Int[i for i in eachindex(dict.slots) if Compat.isslotfilled(dict, i)]
 
 "Gives `object` the parts of `saved`, which has its type and size."
 copy_contents!(object::GenericMemory, saved::GenericMemory) = copyto!(object, saved)

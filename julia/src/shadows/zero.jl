@@ -31,7 +31,7 @@ function zero_array(x::Array{E}) where {E}
     memory = x.ref.mem
     zeros = E <: FloatNumber ? similar(memory) : copy(memory)
     transfer_elements!(zeros, nothing, 1:length(zeros))
-    return Base.wrap(Array, same_offset(x.ref, zeros), size(x))
+    return Compat.wrap(Array, same_offset(x.ref, zeros), size(x))
 end
 
 "Sets the entries of the shadow `dx` to those of an array of any type, and leaves its structure."

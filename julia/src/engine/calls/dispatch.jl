@@ -65,7 +65,7 @@ end
 
 function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)
     f = operands[1]
-    f === Core._apply_iterate && return splat_call(site, tape, operands)
+    f === Compat._apply_iterate && return splat_call(site, tape, operands)
     (f === getglobal || f === getfield && operands[2] isa Module) && return read_global_call(site, tape, operands)
     f === setglobal! && return write_global_call(tape, operands)
     if f === Core.invokelatest || f === Core.invoke_in_world
@@ -73,9 +73,9 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)
         return Core.invoke_in_world(world, generic_call, site, tape, tail_call(operands, start))
     end
     f === Core.compilerbarrier && return operand_at(operands, 3)
-    f === Core._svec_ref && return selected(boxes -> boxes[2][operands[3]], tape, operands)
+    f === Compat._svec_ref && return selected(boxes -> boxes[2][operands[3]], tape, operands)
     f === Core.svec && return selected(boxes -> Core.svec(boxes[2:end]...), tape, operands)
-    f === Core._expr && return selected(boxes -> Core._expr(boxes[2:end]...), tape, operands)
+    f === Compat._expr && return selected(boxes -> Compat._expr(boxes[2:end]...), tape, operands)
     f === Core.apply_type && check_type_parameters(site, tape, operands)
     f === throw && primitive_call(Primitive{:will_throw}(), site, tape, operands)
     if f === getfield && operands[2] isa Task && operands[3] === :result
@@ -102,7 +102,7 @@ end
 function is_inactive_builtin(operands::Operands)
     f = operands[1]
     any(other -> other === f, INSPECTING_BUILTINS) && return true
-    (f === Core.finalizer || f === Core._compute_sparams) && return true
+    (f === Core.finalizer || f === Compat._compute_sparams) && return true
     # These run other code, which may read active globals.
     (f === invoke || f === Core.invoke_in_world) && return false
     return !any(value -> holds_floats(typeof(value)), operands.values)

@@ -7,8 +7,6 @@ struct Untracked
     Untracked(@nospecialize(exception)) = new(exception)
 end
 
-thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
-
 # Out of line, so that the caller does not learn the type and unbox the exception.
 @noinline function is_domain_error(@nospecialize(exception), @nospecialize(value))
     return exception isa DomainError && exception.val === value

@@ -60,7 +60,7 @@ end
 
 function remove_entry!(tape::Tape, operands::Operands, slot::Int)
     return update_shadows(tape, operands) do _, (; lanes)
-        foreach(lane -> Base._unsetindex!(lane[2]::Table, slot), lanes)
+        foreach(lane -> Compat._unsetindex!(lane[2]::Table, slot), lanes)
     end
 end
 

@@ -99,7 +99,7 @@ end
 
 # The task holds only the primal scope. Whoever reads it finds the shadow as that of a constant.
 function primitive_call(::Primitive{:enter_scope}, site, tape, operands)
-    if operands[2] isa Base.ScopedValues.Scope
+    if operands[2] isa Compat.Scope
         key = constant_key(tape, operands[2].values.trie)
         update_shadows(tape, operands) do tape, (; lanes)
             @lock tape.shared.lock for (i, lane) in enumerate(lanes)

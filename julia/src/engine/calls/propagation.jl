@@ -84,7 +84,7 @@ Records a call whose forward derivative, `call(site, tape, operands)`, computes 
 Each push sweep runs that on copies of the operands, and draws the same random numbers.
 """
 function record_on_copies(call::F, site::BoxedSite, tape::Tape, operands::Operands) where {F}
-    saved, generator, world = copy_values(operands.values), copy(default_rng()), Base.tls_world_age()
+    saved, generator, world = copy_values(operands.values), copy(default_rng()), Compat.tls_world_age()
     return record_step!(tape, operands, run_primal(operands)) do reader, (; lanes)
         current = copy(default_rng())
         copy!(default_rng(), generator)

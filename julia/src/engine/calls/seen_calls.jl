@@ -20,7 +20,7 @@ end
 
 "The `Apply` for a call of these values, or `nothing` if it has not been seen."
 function seen_apply(seen::Union{Nothing, SeenCall}, values::Memory{Any})
-    while seen !== nothing && seen.world == Base.tls_world_age()
+    while seen !== nothing && seen.world == Compat.tls_world_age()
         has_types(values, seen.types) && return seen.apply
         seen = seen.earlier
     end
@@ -31,11 +31,11 @@ function with_seen_call(seen::Union{Nothing, SeenCall}, values::Memory{Any}, @no
     Nothing,
     SeenCall,
 }
-    world = Base.tls_world_age()
+    world = Compat.tls_world_age()
     earlier = seen !== nothing && seen.world == world ? seen : nothing
     count = earlier === nothing ? 1 : earlier.count + 1
     # A world means nothing to the process that loads a package image.
-    (count > MOST_SEEN_CALLS || Base.generating_output()) && return seen
+    (count > MOST_SEEN_CALLS || Compat.generating_output()) && return seen
     types = Memory{Any}(undef, length(values))
     for i in eachindex(values)
         types[i] = Core.Typeof(values[i])

@@ -47,8 +47,8 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     before, callee = length(tape.pullbacks), site.callee
     site.mode === :split && check_kept_objects(tape)
     # Julia stores what run-time dispatch compiles in a package image only if it is asked to.
-    is_precompiling = Base.generating_output()
-    is_precompiling && ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
+    is_precompiling = Compat.generating_output()
+    is_precompiling && Compat.start_saving_code()
     try
         callee === nothing && return generic_call(site, tape, Operands(site, all))
         callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
@@ -57,7 +57,7 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     catch failure
         rethrow(with_caller(site, failure))
     finally
-        is_precompiling && ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
+        is_precompiling && Compat.stop_saving_code()
         site.mode === :split && push!(tape.pullbacks, before)
         is_measured(site.config) && count_pullbacks!(site, tape, before)
     end

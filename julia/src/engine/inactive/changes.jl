@@ -106,7 +106,7 @@ end
 
 function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Dict, now)
     before.vals === now.vals && return nothing
-    slots = [i => Base.ht_keyindex(now, before.keys[i]) for i in filled_slots(before)]
+    slots = [i => Compat.ht_keyindex(now, before.keys[i]) for i in filled_slots(before)]
     for (old, new) in ((before.keys, now.keys), (before.vals, now.vals))
         contents = old_contents(tracked, old)
         contents === nothing && continue

@@ -108,7 +108,7 @@ reverse takes only a single seed. Inference answers, since neither the seed nor 
 """
 @inline function may_reverse(rule::R, call::RuleCall) where {R}
     is_reversed(call) || return true
-    return Core.Compiler.return_type(reverse_applies, Tuple{R, typeof(call), Any, Any}) !== Val{false}
+    return inferred_return_type(reverse_applies, Tuple{R, typeof(call), Any, Any}) !== Val{false}
 end
 
 function reverse_applies(rule, call::RuleCall, y, saved)

@@ -169,7 +169,7 @@ Base.@nospecializeinfer @noinline function adaptations(@nospecialize(call::RuleC
     Vector{Adaptation},
 }
     known = get!(IdDict{DataType, Pair{UInt, Any}}, task_local_storage(), Adaptation)::IdDict{DataType, Pair{UInt, Any}}
-    world, entry = Base.tls_world_age(), get(known, typeof(call), nothing)
+    world, entry = Compat.tls_world_age(), get(known, typeof(call), nothing)
     entry !== nothing && entry.first == world && return entry.second
     found = find_adaptations(call, world)
     known[typeof(call)] = Pair{UInt, Any}(world, found)

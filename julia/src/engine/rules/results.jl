@@ -31,7 +31,7 @@ end
     W = batch_size(call)
     holds_floats(Y) || return Core.svec(y, ntuple(Returns(y), Val(W))...)
     is_flat(Y) && W == 1 || return constant_boxes(tape, y, W)
-    return Core.svec(y, ccall(:jl_new_bits, Any, (Any, Ref{Y}), Y, zero_inline(y)))
+    return Core.svec(y, Compat.new_box(zero_inline(y)::Y))
 end
 
 function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned, boxes::Tuple)

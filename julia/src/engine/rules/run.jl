@@ -12,7 +12,7 @@
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
     typed = is_recording(tape) ? own_shadows(all[1:(length(all) ÷ (1 + site.width))], site.width) : all
     # Splatting boxes passes them on as they are.
-    return Core._apply_iterate(iterate, site.callee, Core.svec(site, tape, all), typed)::Core.SimpleVector
+    return Compat._apply_iterate(iterate, site.callee, Core.svec(site, tape, all), typed)::Core.SimpleVector
 end
 
 rule_call(site::BoxedSite, tape::Tape, operands::Operands) = rule_call(site, tape, flattened(operands))

@@ -1,18 +1,23 @@
-# The generated function that holds a derivative. Julia caches it, stores it in package images,
-# and generates it again when a method that it depends on changes.
+# The generated function that holds a derivative. Its generator runs the front end and the core, and returns Julia code
+# around an `llvmcall` of the result. Julia caches that code, stores it in package images, and generates it again when a
+# method that it depends on changes.
+#
+# A generator may fail for a passing reason, such as an interrupt. Julia then discards the exception, runs the function's
+# ordinary body, and never calls the generator again for those argument types. So the generator saves its exception, and
+# the ordinary body throws it once. On later calls the body wraps the job in an `Attempt`, which is a new type and so
+# gets a new call of the generator.
 
 const MAX_ATTEMPTS = 1000
 
-"What a task knows of the derivatives that it generates, by the types of their arguments."
+"The derivatives that a task is generating, and those that it has failed to, by the types of their arguments."
 struct Generation
     in_progress::Vector{Any}
-    # Julia drops what a generator throws, so the call that follows throws it.
     failures::IdDict{Any, Any}
 end
 
 generation() = get!(() -> Generation(Any[], IdDict{Any, Any}()), task_local_storage(), Generation)::Generation
 
-"The job `J` under a new type, for which Julia calls the generator again."
+"Stands for the job `J` in the `N`th attempt to generate its derivative."
 struct Attempt{J <: Job, N} end
 
 next_attempt(::J) where {J <: Job} = Attempt{J, 2}()
@@ -25,7 +30,8 @@ end
 
 function generate(world::UInt, source, @nospecialize(types...))
     (; in_progress, failures), key = generation(), Core.svec(types[2:end]...)
-    # A function may take its own derivative. Inference then meets this generator again, and must do without.
+    # If a function takes its own derivative, inferring it calls this generator again. The error makes inference
+    # leave that call to run time.
     any(other -> other === key, in_progress) && error("this derivative is being generated")
     depth = length(in_progress)
     try
@@ -66,8 +72,8 @@ either split mode.
 """
 function run_sweeps end
 
-# Julia runs the body when the generator or inference has failed, as after an interrupt, and then for good.
-# Without a body it would interpret the generated code, and crash.
+# The ordinary body also runs if inference of the generated code has failed. Without one, Julia would interpret that
+# code, and crash at the `llvmcall`.
 @eval @noinline function run_sweeps(
     job::Union{Job, Attempt},
     tape,

@@ -21,7 +21,7 @@ end
 ) where {Mode, C, R, Want, Caller, IsGuarded}
     run() = run_sweeps(job, tape, primals, shadows, Box(nothing), false)::Tuple
     y, dys = IsGuarded ? breaking_on_failure(run, tape) : run()
-    return Sweep(job, primals, shadows, dys, Base.tls_world_age()), y, dys
+    return Sweep(job, primals, shadows, dys, Compat.tls_world_age()), y, dys
 end
 
 "Runs `body`. If that throws, it leaves records that cannot be read, so the program may not catch the exception."

@@ -42,7 +42,7 @@ struct Root{R, IsGuarded} end
 end
 
 "The inferred type of `primals[1](primals[2:end]...)`."
-result_type(primals::Tuple) = Core.Compiler.return_type(call_first, Tuple{typeof(primals)})
+result_type(primals::Tuple) = inferred_return_type(call_first, Tuple{typeof(primals)})
 
 @generated function call_first(primals::Tuple)
     values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]

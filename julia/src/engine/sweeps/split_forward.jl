@@ -14,7 +14,7 @@ function take_records!(tape::Tape)
     used, count = used_bytes(tape), tape.object_count
     bytes = copyto!(Memory{UInt8}(undef, used), 1, tape.bytes, 1, used)
     objects = unsafe_copyto!(Memory{Any}(undef, count), 1, tape.objects, 1, count)
-    foreach(i -> Base._unsetindex!(tape.objects, i), 1:count)
+    foreach(i -> Compat._unsetindex!(tape.objects, i), 1:count)
     tape.object_count = 0
     calls = reverse(tape.pullbacks)
     empty!(tape.pullbacks)

@@ -143,7 +143,7 @@ const LARGEST_KEPT_TABLE = 4096
 function empty_in_place!(table::IdDict)
     isempty(table) && return table
     length(table.ht) > LARGEST_KEPT_TABLE && return empty!(table)
-    foreach(i -> Base._unsetindex!(table.ht, i), eachindex(table.ht))
+    foreach(i -> Compat._unsetindex!(table.ht, i), eachindex(table.ht))
     table.count = table.ndel = 0
     return table
 end

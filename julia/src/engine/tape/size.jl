@@ -66,7 +66,7 @@ end
 
 "Adding up the objects that a tape keeps alive is slow, so it waits until the heap has grown."
 function check_kept_objects(tape::Tape)
-    heap, limit = Int(Base.gc_live_bytes()), TAPE_LIMIT[]
+    heap, limit = Int(Compat.gc_live_bytes()), TAPE_LIMIT[]
     tape.next_check == 0 && (tape.next_check = heap + min(limit, BYTES_PER_CHECK))
     heap < tape.next_check && return nothing
     is_short = spare_memory() < 0 && (GC.gc(); spare_memory() < 0)

@@ -58,7 +58,7 @@ end
 
 function refilled_shadow(tape::Tape, x::Array, lane::Int)
     ref = same_offset(x.ref, reused_shadow(tape, x.ref.mem, lane))
-    shadow = spare(() -> Base.wrap(Array, ref, size(x)), Returns(true), tape, typeof(x))
+    shadow = spare(() -> Compat.wrap(Array, ref, size(x)), Returns(true), tape, typeof(x))
     setfield!(shadow, :ref, ref)
     setfield!(shadow, :size, size(x))
     return shadow
@@ -77,7 +77,7 @@ end
 
 "The addresses of the elements of a `Memory`, read without dispatch."
 function element_bytes(@nospecialize(memory::GenericMemory))::UnitRange{UInt}
-    header, size = Ptr{UInt}(address(memory)), Base.datatype_layoutsize(typeof(memory))
+    header, size = Ptr{UInt}(address(memory)), Compat.datatype_layoutsize(typeof(memory))
     length, start = GC.@preserve memory (unsafe_load(header, 1), unsafe_load(header, 2))
     return start:(start + length * size - 1)
 end

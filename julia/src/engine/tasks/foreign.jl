@@ -39,7 +39,7 @@ end
 function join_foreign_task(site::BoxedSite, tape::Tape, task::Task)
     # A task on this thread can count on running only once the call waits.
     task.sticky && !istaskdone(task) && (tape.shared.outside.has_signalled = true)
-    run_paused(() -> Base._wait(task), site, tape, false)
+    run_paused(() -> Compat._wait(task), site, tape, false)
     receive_answer(site, tape)
     return nothing
 end
@@ -85,7 +85,7 @@ queue_layout(items::Vector) = (positions(items), length(items.ref.mem))
 function renew_queues!(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector, has_changed::Bool)
     items = (boxes[1]::Channel).data
     layout, key = queue_layout(items), constant_key(tape, items)
-    copied = Base.wrap(Array, same_offset(items.ref, copy(items.ref.mem)), size(items))
+    copied = Compat.wrap(Array, same_offset(items.ref, copy(items.ref.mem)), size(items))
     zeroed = constant_result(site, tape, copied)
     forget_shadows!(tape.shared, copied)
     return update_shadows(tape, Core.svec(boxes[2:end]..., zeroed[2:end]...)) do (; shared), shadows
@@ -128,7 +128,7 @@ end
 
 "The channel that a condition belongs to, or `nothing`."
 function guarded_by(tape::Tape, @nospecialize(condition))::Union{Nothing, Channel}
-    condition isa Base.GenericCondition || return nothing
+    condition isa Compat.GenericCondition || return nothing
     return @lock tape.shared.lock get(tape.shared.outside.seen, condition.waitq, nothing)
 end
 

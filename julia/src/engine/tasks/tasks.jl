@@ -92,7 +92,7 @@ function join_task(site::BoxedSite, tape::Tape, task::Task)
     record = record_of(site, tape, task)
     record === nothing && return join_foreign_task(site, tape, task)
     end_turn!(site, tape, false)
-    Base._wait(task)
+    Compat._wait(task)
     istaskfailed(task) && task.result isa EnzymeRSError && throw(task.result)
     if record.creator !== tape
         record.is_awaited_elsewhere = true
@@ -135,7 +135,7 @@ function primitive_call(::Primitive{:sync_tasks}, site, tape, operands)
     while (next = @lock channel get(channel.data, joined += 1, nothing)) !== nothing
         next isa Task && join_task(site, tape, next)
     end
-    return constant_result(site, tape, Base.sync_end(channel))
+    return constant_result(site, tape, Compat.sync_end(channel))
 end
 
 # The shadow's queue takes the same steps as the channel's, so it keeps the same layout.
@@ -178,7 +178,7 @@ function ((; record)::TaskCreation)(tape::Tape)
         foreach(reverse_task, batch)
     else
         tasks = Task[Threads.@spawn(reverse_task(other)) for other in batch]
-        foreach(Base._wait, tasks)
+        foreach(Compat._wait, tasks)
         foreach(task -> istaskfailed(task) && throw(task.result), tasks)
     end
     return nothing

@@ -1,0 +1,55 @@
+# The C functions of Julia's runtime, and what it keeps in an object's header.
+
+"Where the object or the box `x` is."
+address(@nospecialize(x)) = ccall(:jl_value_ptr, Ptr{UInt8}, (Any,), x)
+
+"Like `getfield`, but a field that is a pointer gives that very box, and any other a new one."
+raw_getfield(@nospecialize(x), i::Int) = ccall(:jl_get_nth_field_checked, Any, (Any, Csize_t), x, i - 1)
+
+"Writes any field of a mutable object, const ones too, or of a box that nothing else has seen yet."
+Base.@nospecializeinfer @noinline function raw_setfield!(@nospecialize(x), i::Int, @nospecialize(value))
+    ismutable(x) && return ccall(:jl_set_nth_field, Cvoid, (Any, Csize_t, Any), x, i - 1, value)
+    # The runtime has no call for a box. An inline value has the type of the one it replaces.
+    field = Base.DataTypeFieldDesc(typeof(x))[i]
+    field.isptr && return store_pointer!(x, Int(field.offset), value)
+    GC.@preserve x value unsafe_copyto!(address(x) + field.offset, address(value), Core.sizeof(value))
+    return write_barrier(x)
+end
+
+function store_pointer!(@nospecialize(x), offset::Int, @nospecialize(value))
+    GC.@preserve x value unsafe_store!(Ptr{Ptr{UInt8}}(address(x) + offset), address(value))
+    return write_barrier(x)
+end
+
+"Has the collector scan `x` again if it is old and marked, which the low bits of its header say."
+function write_barrier(@nospecialize(x))
+    header = unsafe_load(Ptr{UInt}(address(x)), 0)
+    header & 0b11 == 0b11 && ccall(:jl_gc_queue_root, Cvoid, (Any,), x)
+    return nothing
+end
+
+"A new object with the parts of `x`. For an immutable, that is a box which nothing else refers to."
+Base.@nospecializeinfer @noinline function shallow_copy(@nospecialize(x))
+    x isa GenericMemory && return ccall(:jl_genericmemory_copy, Any, (Any,), x)
+    x isa Core.SimpleVector && return Core.svec(x...)
+    return GC.@preserve x ccall(:jl_new_bits, Any, (Any, Ptr{UInt8}), typeof(x), address(x))
+end
+
+"A box of `value` that nothing else refers to."
+new_box(value::T) where {T} = ccall(:jl_new_bits, Any, (Any, Ref{T}), T, value)
+
+"The exception that the running task is handling."
+thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
+
+"Between these two calls, what run-time dispatch compiles is stored in the package image that is being made."
+start_saving_code() = ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
+stop_saving_code() = ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
+
+"Throws unless Julia's runtime has C functions of all these names."
+function check_runtime_symbols(names::Vector{String})
+    runtime = unsafe_load(cglobal(:jl_libjulia_internal_handle, Ptr{Cvoid}))
+    for name in names
+        Libdl.dlsym(runtime, name; throw_error = false) === nothing && refuse_julia("the C function `$name`")
+    end
+    return nothing
+end
