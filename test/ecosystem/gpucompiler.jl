@@ -109,6 +109,8 @@ end
         ),
         ("inactive functions", x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x, 0.7),
         ("complex functions on an axis", x -> imag(@noinline exp(Complex(1.0, x))), 0.0),
+        ("the same, inlined", x -> imag(@inline exp(Complex(1.0, x))), 0.0),
+        ("an overlay that stays a call", x -> imag(@noinline sinpi(Complex(1.0, x))), 0.0),
     )
     @test slope(f, x) ≈ only(gradient(Reverse, f, x))
 end
@@ -180,7 +182,7 @@ ruled(x::Float64) = 2x
 @noinline recursive(x::Float64) = x > 1 ? x * recursive(x / 2) + recursive(x / 3) : x
 nested(x::Float64) = autodiff_deferred(Reverse, Const(abs2), Active, Active(x))[1][1]
 copy_first!(y, x) = (y[1] = x[1]; nothing)
-on_axis(x::Float64) = imag(@inline exp(Complex(1.0, x)))
+on_axis(x::Float64) = imag(@inline sinpi(Complex(1.0, x)))
 configured(x::Float64) = x * Setting(x).value
 
 struct Setting

@@ -22,7 +22,7 @@ function EnzymeRS.tape_type(
 ) where {FA, RA <: Annotation}
     Call, full_mode = Tuple{FA, args...}, Device.kernel_mode(mode)
     Annotations.check_annotations(Device.host_mode(mode), RA, Call)
-    primals = Tuple{map(Frontend.operand_type, fieldtypes(Call))...}
+    primals = Tuple{map(Device.kernel_operand_type, fieldtypes(Call))...}
     interp = GPUCompiler.get_interpreter(job)
     R = Base.infer_return_type(Engine.call_first, Tuple{primals}; job.world, interp)
     request = DeviceCall{:augmented, typeof(full_mode), RA, Call, R}
