@@ -1,7 +1,11 @@
 # The two sweeps of `checkpointed`.
 #
-# Every step runs as the first sweep of its derivative, also when its tape is then dropped. That
-# keeps the shadow's structure in step, and makes a replay round exactly as the first run did.
+# This is binomial checkpointing (Griewank and Walther's Revolve). The forward sweep keeps a few snapshots of the state.
+# To reverse step `i`, the reverse sweep restores the latest snapshot, replays the steps up to `i`, and reverses the
+# tape of that one step.
+#
+# Every step runs as the forward sweep of its derivative, even when its tape is then dropped. That keeps the structure
+# of the shadows equal to that of the state, and makes a replay round exactly as the first run did.
 
 const STEP, STATE = 1, 2
 
@@ -13,9 +17,10 @@ struct CheckpointedLoop
     state::NTuple{2, Vector{Any}}
     steps::Int
     capacity::Int
-    # Each with the number of steps before it.
+    # Each snapshot comes with the number of steps that ran before it.
     snapshots::Vector{Pair{Int, Snapshot}}
-    # Those that have served, for their memory. The two lists together keep to the capacity.
+    # Snapshots that are no longer needed, whose memory new ones use again. The two lists together hold at most
+    # `capacity`.
     spares::Vector{Snapshot}
 end
 
@@ -68,7 +73,10 @@ function run_step(loop::CheckpointedLoop, tape::Tape, i::Int)
     return nothing
 end
 
-"Runs from the latest snapshot, which is the present state, to the state before step `target`."
+"""
+Runs the steps from the latest snapshot, which must be the present state, up to but not including `target`. It takes
+snapshots on the way.
+"""
 function advance!(loop::CheckpointedLoop, tape::Tape, target::Int)
     position = first(last(loop.snapshots))
     while position < target - 1
@@ -81,7 +89,7 @@ function advance!(loop::CheckpointedLoop, tape::Tape, target::Int)
     return nothing
 end
 
-"What the first sweep leaves, as it was after the last step."
+"Reverses the loop. `state`, `holders` and `fingerprint` describe the state after the last step."
 struct LoopPullback
     loop::CheckpointedLoop
     state::Objects

@@ -1,6 +1,6 @@
 """
-Copies of objects, which go back into the same objects, so that whatever else refers to those stays
-right. Of shadows only the structure goes back: their floats are adjoints that are still needed.
+Objects, each with a copy of its contents. They are restored in place, so that other references to them stay valid. Of a
+shadow only the structure is restored, since its floats are adjoints that are still needed.
 """
 struct Snapshot
     values::Vector{Pair{Any, Any}}
@@ -13,7 +13,10 @@ struct Objects
     shadows::Vector{Any}
 end
 
-"The operand at `position` with its tangents, which a nested derivative has, and its adjoints."
+"""
+Two lists for the operand at `position`: the operand with the tangents that it has in a nested derivative, and its
+adjoints.
+"""
 function values_and_adjoints(site::BoxedSite, operands::Operands, position::Int)
     levels, values, adjoints = levels_of(site), Any[operands[position]], Any[]
     for (lane, boxes) in enumerate(operands.lanes)
@@ -73,8 +76,8 @@ end
 adjoint_holders(adjoints::Vector{Any}) = float_parts(nothing, adjoints; keeps_views = false).found
 
 """
-A replay allocates its objects anew, so the adjoints of the objects that they stand for move to them.
-Returns false if the two lists do not match.
+A replay allocates new objects in place of those of the first run. This moves the adjoints from the `old` shadows to the
+`new` ones, which are matched by position. Returns false if the two lists do not match.
 """
 function hand_over_adjoints!(new::Vector{Any}, old::Vector{Any})::Bool
     length(new) == length(old) || return false

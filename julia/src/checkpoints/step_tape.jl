@@ -1,4 +1,4 @@
-"A tape for one step after another, with tasks and temporary shadows of its own."
+"A tape that is used for each step in turn. It has its own tasks and temporary shadows."
 function step_tape(parent::Tape)::Tape
     tape = acquire_tape()
     (; tasks, order) = tape.own_shared
@@ -7,7 +7,7 @@ function step_tape(parent::Tape)::Tape
     return tape
 end
 
-"Drops all that a step has recorded, and the temporary shadows that it has added to the parent's."
+"Empties the tape for the next step, and resets its temporary shadows to those of `parent`."
 function rewind!(tape::Tape, parent::Tape)
     tape.cursor = pointer(tape.bytes)
     foreach(i -> Compat._unsetindex!(tape.objects, i), 1:(tape.object_count))
@@ -22,7 +22,7 @@ function rewind!(tape::Tape, parent::Tape)
     return nothing
 end
 
-"The parent keeps the temporary shadows of the last step, since it may read that step's scratch."
+"Releases the tape. The parent takes over the last step's temporary shadows, since it may read that step's scratch."
 function release_step_tape(tape::Tape, parent::Tape)
     @lock parent.shared.lock for (lane, table) in enumerate(tape.shared.shadows)
         merge!(shadow_table(parent.shared, lane), table)

@@ -1,13 +1,13 @@
 # The functions of a program, and which of them need a body.
 
-"How often a method may appear in one chain of calls. Its argument types may grow without end."
+"How often a method may appear in one chain of calls. Recursion may call it with ever larger argument types."
 const MAX_SPECIALISATIONS = 16
 const MAX_FUNCTIONS = 10_000
 
 mutable struct Callee
     # Julia's own result, which fixes the return type.
     const inferred::CodeInstance
-    # What calls in the emitted code refer to. It is in no cache.
+    # The `CodeInstance` that calls in the emitted code refer to. It is in none of Julia's caches.
     const emitted::CodeInstance
     const caller::Union{Nothing, Callee}
     has_body::Bool
@@ -59,8 +59,8 @@ function grows_without_end(graph::CallGraph, instance::MethodInstance, caller::C
 end
 
 """
-Whether a call that never returns is library code that was given no user's function to run, and no
-float to put in the exception.
+Whether a call that never returns needs no derivative: it is library code, and gets neither a user's function to run nor
+a float to put in the exception.
 """
 function only_throws(scope::Module, signature::DataType)
     for T in signature.parameters
@@ -70,7 +70,7 @@ function only_throws(scope::Module, signature::DataType)
     return is_library(scope)
 end
 
-"An address without a type may still lead to floats."
+"Like `holds_floats`, but a pointer counts whatever its element type is, since it may be cast."
 function may_reach_floats(@nospecialize(T))
     return holds_floats(T) || (T isa Type && typeintersect(T, Union{Ptr, Core.LLVMPtr}) !== Union{})
 end
@@ -98,7 +98,7 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     return is_closed || touches_only_arguments(code)
 end
 
-"The blocks from which no return can be reached. With a handler, any block may reach one."
+"The *cold* blocks, from which every path ends in a throw. A function with an exception handler has none."
 function cold_blocks(ir::IRCode)::BitVector
     blocks = ir.cfg.blocks
     any(statement -> statement isa Core.EnterNode, ir.stmts.stmt) && return falses(length(blocks))

@@ -1,7 +1,8 @@
 # Calls that a table says are inactive.
 #
-# An entry for a function of Julia's library is trusted only where that library alone runs. A user's
-# entry is trusted to have no derivative, but the call may still change objects that have shadows.
+# An entry for a function of Julia's library is trusted only if no method from outside that library can run in the call.
+# A user's entry is always trusted to mean that the call has no derivative. But the call may still change objects that
+# have shadows, and is then made a watched call.
 
 "Whether this package or one of its extensions defines `method`."
 function is_own(method::Method)
@@ -15,7 +16,7 @@ end
 
 is_standard_stream(variable::GlobalRef) = variable.mod === Base && variable.name in (:stdout, :stderr)
 
-"`signature` with a terminal for `stdout` and `stderr`, whose declared type is only `IO`."
+"`signature` with `Base.TTY` as the type of `stdout` and `stderr`, which are declared only as `IO`."
 function with_known_streams(ir::IRCode, signature::DataType, arguments::Vector{Any})::DataType
     types = collect(Any, signature.parameters)
     for (i, value) in enumerate(arguments)
@@ -44,7 +45,7 @@ function has_own_formatting(@nospecialize(T), world::UInt)
     return any(f -> has_foreign_method(Tuple{typeof(f), Base.TTY, T}, world), (print, show))
 end
 
-"Leaves the call to Julia's own code. Off the way to a throw, code for the exact types is worth compiling."
+"Makes the call run Julia's own code. Unless it leads to a throw, that code is specialised for the exact types."
 function call_natively!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
     is_hot = !site.is_cold && Base.isdispatchtuple(signature)
     call_without_body!(site, is_hot ? dispatch(site.graph.inference, signature) : target, arguments)
@@ -87,7 +88,7 @@ function call_formatting!(
     site.is_cold && return call_natively!(site, target, signature, arguments)
     world, types = site.graph.inference.world, with_known_streams(site.ir, signature, arguments).parameters
     if !all(is_library_data, types)
-        # Run-time dispatch asks again, with the types of the values.
+        # With abstract types, run-time dispatch comes back here with the types of the values.
         all(T -> is_exact(T) || is_library_data(T), types) ||
             return (call_dynamically!(site, target, arguments, false); true)
         any(T -> has_own_formatting(T, world), types) && return false
@@ -113,7 +114,7 @@ function call_inactive!(
     is_foreign_call = target === nothing ?
         has_foreign_method(known, inference.world) :
         !is_library((target.def::Method).module)
-    # Such a method may do anything, but only a float in its result could outlive a throw.
+    # A user's method may move floats, so it is differentiated. Before a throw, that matters only if it returns floats.
     is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(statement_type(site))) && return false
     F <: Union{Output, Formatting} && return call_formatting!(site, target, signature, arguments)
     if F <: Query && !site.is_cold && !all(is_library_data, known.parameters)

@@ -1,5 +1,5 @@
-# Functions of Julia's own library that have no derivative. An entry speaks only for that library's
-# methods, on arguments through which they reach no other code: `frontend/inactive.jl` checks each call.
+# Functions of Julia's own library that have no derivative. An entry holds only for that library's methods, and only for
+# arguments that cannot make them call other code. `frontend/inactive.jl` checks this at each call.
 
 EnzymeRules.inactive(::typeof(call_inactive), args...) = nothing
 
@@ -71,7 +71,7 @@ const SelfContained = function_types(
     Compat.fixup_stdlib_path,
 )
 
-"The same, for the parser and for reflection, which are too large to differentiate."
+"The parser and reflection, which call no such method either, and are too large to differentiate."
 const Reflection = function_types(
     Meta.parse,
     Meta.parseall,
@@ -97,7 +97,8 @@ function EnzymeRules.inactive_noinl(::Union{Output, Formatting, SelfContained, t
     return nothing
 end
 
-# The logger may hold active floats. Run-time dispatch spares code that only might log from compiling this.
+# The logger may hold active floats, so the look-up is differentiated. Behind run-time dispatch, that is compiled only
+# if the program really logs.
 function overlay(f::typeof(Compat.current_logger_for_env), level, group, scope)
     return Base.inferencebarrier(original)(f, level, group, scope)
 end

@@ -1,8 +1,9 @@
-# Derivative code addresses a shadow with the sizes and indices of its primal, unchecked.
+# Checks a shadow that a user or a rule supplies. Derivative code addresses a shadow with the sizes and indices of its
+# primal, so one of another structure would corrupt memory.
 
 struct CheckShadow <: Visitor end
 
-"Throws unless `dx` has the structure of `x` throughout, and keeps its floats elsewhere."
+"Throws unless `dx` has the structure of `x` throughout, and shares no memory for floats with it."
 @inline check_shadow(x::T, dx::T) where {T} = walk(CheckShadow(), x, dx)
 
 is_raw_pointer(@nospecialize(T::DataType)) = T <: Union{Ptr, Core.LLVMPtr}
@@ -39,7 +40,7 @@ function share_bytes(x::Storage, dx::Storage)
     return a < b + bytes && b < a + bytes
 end
 
-# Entries are matched by their place in the table, not by their key.
+# Derivative code finds the shadow of an entry by its position in the hash table, and not by its key.
 function check_part(x::Dict, dx)
     x === dx && refuse_shared(typeof(x))
     same_entry(i) = !Compat.isslotfilled(x, i) || isequal(x.keys[i], dx.keys[i])

@@ -21,7 +21,7 @@ in_host_memory(call) = call
 "What `copy_contents!` needs to put an object back as it is now."
 saved_contents(@nospecialize(x)) = shallow_copy(x)
 
-"Moves the floats of the object or box `source` to `target`, where all are zero."
+"Moves the floats of the object or box `source` to `target`, whose floats must be zero, and clears `source`."
 function move_floats!(@nospecialize(target), @nospecialize(source))
     transfer_floats!(target, source)
     return transfer_floats!(source, nothing)

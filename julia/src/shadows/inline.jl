@@ -1,5 +1,5 @@
-# The floats that lie within one object or value, leaving alone whatever it points to.
-# Objects are handled as bytes, which reaches const fields, boxes and union payloads alike.
+# Operations on *inline* floats, which are stored in an object or a value itself and not behind its pointers. Objects
+# are handled as bytes, so that const fields, boxes and the payloads of unions need no cases of their own.
 
 function zero_inline_code(@nospecialize(T), x)
     has_inline_floats(T) || return x
@@ -56,8 +56,8 @@ function transfer_code(@nospecialize(T::DataType), offset::Int)
     return code
 end
 
-# The bytes that the current member leaves unused, and all those of a member without floats,
-# are cleared too: a float may be stored there later.
+# A float may later be stored in any byte of the payload. So the bytes that the current member leaves unused are cleared
+# too, and all those of a member without floats.
 function transfer_union_code(@nospecialize(U::Union), offset::Int, payload::Int, selector)
     code = Expr(:block)
     for (k, M) in enumerate(Base.uniontypes(U))

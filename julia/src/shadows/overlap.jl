@@ -1,5 +1,5 @@
-# Finds float memory that two values share. A derivative follows a write from one to the other
-# only if their shadows share memory in the same places.
+# Finds memory with floats that two values share. A write through one value is then seen through the other, and its
+# derivative is right only if their shadows share memory in the same places.
 
 "Calls `f(part, shadow)` on each mutable object with floats, and on each view of plain floats."
 struct EachPart{F} <: Visitor
@@ -17,11 +17,11 @@ const Elements = Union{Storage, SubArray}
 shares_memory(a, b) = a === b
 shares_memory(a::Elements, b::Elements) = a === b || Base.mightalias(a, b)
 
-"Parts that share memory have a key in common."
+"Hash keys for a part. Two parts that share memory have at least one key in common."
 memory_keys(part::Elements) = isempty(part) ? (objectid(part),) : Base.dataids(part)
 memory_keys(part) = (objectid(part),)
 
-"Whether the type alone bounds the number of parts."
+"Whether the type bounds the number of parts, so that comparing all pairs is cheap."
 @generated has_few_parts(::T) where {T} = find_flat_arrays!(Any[], T, :x)
 
 "Calls `f(a, da, db)` for each part `a` of `x` and `b` of `y` that share memory, with their shadows."
@@ -62,7 +62,7 @@ function overlaps(x, y)
     return found[]
 end
 
-"Calls `f(part)` on what two active arguments share and their shadows do not."
+"Calls `f(part)` on each part that two active arguments share although their shadows do not."
 @inline function each_hidden_alias(f::F, x, dxs::Tuple, y, dys::Tuple) where {F}
     foreach(dxs, dys) do dx, dy
         each_overlap((a, da, db) -> shares_memory(da, db) || f(a), x, dx, y, dy)
@@ -70,15 +70,15 @@ end
     return nothing
 end
 
-"The same where one of them has no shadow."
+"Calls `f(part)` on each part that two values share, where one of them has no shadow."
 @inline function each_hidden_alias(f::F, x, y) where {F}
     return each_overlap((a, _, _) -> f(a), x, x, y, y)
 end
 
-"Shared parts, each with a copy, where it is not known beforehand whether they will be written."
+"Parts that two values share, each with a copy. After the call, the copies show whether it has written to them."
 struct Watched
     parts::Vector{Pair{Any, Any}}
-    # How many of them belong to the calls around this one.
+    # How many of the parts were added by enclosing calls, which check those themselves.
     outer::Int
 end
 
@@ -99,8 +99,9 @@ function is_unchanged(part, before)
 end
 
 """
-`x`, or another array of its elements if it is watched. Resizing it under one name then cannot put the
-shadow of the other out of step before the change is found.
+If `x` is watched, a new `Array` over the same elements, and otherwise `x` itself. The function may resize `x` through
+its other name, which has no shadow. With a header of its own, the argument keeps the size of its shadow until
+`check_unchanged` reports the change.
 """
 function own_header(watched::Watched, x::A)::A where {A <: Array}
     any(i -> first(watched.parts[i]) === x, (watched.outer + 1):length(watched.parts)) || return x
@@ -109,7 +110,7 @@ function own_header(watched::Watched, x::A)::A where {A <: Array}
     return twin
 end
 
-"Refuses a part that has changed, after putting back what it held."
+"Throws if a watched part has changed, after restoring its contents."
 function check_unchanged(watched::Watched)
     changed = nothing
     while length(watched.parts) > watched.outer

@@ -1,8 +1,13 @@
-# A derivative repeats on the shadow what the function does to the structure of its argument,
-# such as `push!` or swapping fields. The derivative with respect to the argument as it was
-# passed ends up in the objects that the shadow had at first, so their links are put back.
+# Saves and restores the structure of an argument's shadow around reverse mode.
+#
+# When the function changes the structure of its argument, as with `push!` or by swapping fields, the forward sweep does
+# the same to the shadow. The reverse sweep leaves the gradient in the objects that the shadow consisted of at the
+# start. So the shadow's original pointers and sizes are restored afterwards, and its floats are kept.
 
-"Collects expressions for the arrays in a `T`. False when its structure can change in other ways."
+"""
+Adds an expression for each array in the value `x` of type `T`. Returns false unless resizing those arrays is the only
+way in which its structure can change.
+"""
 function find_flat_arrays!(arrays::Vector{Any}, @nospecialize(T), x)::Bool
     has_mutable_floats(T) || return true
     is_tree(T) && T isa DataType || return false
@@ -37,7 +42,7 @@ function visit(saved::SavedObjects, _, dx)
     return true
 end
 
-# A `Dict` shares its table of keys with the primal, where the function may change it.
+# The shadow of a `Dict` shares its hash table with the primal, and the function may change that in place.
 function save_object!(saved::SavedObjects, dict::Dict)
     original = get!(() -> shallow_copy(dict), saved.copies, dict)::typeof(dict)
     original.slots = copy(dict.slots)
@@ -88,7 +93,7 @@ function find_boxes(dx::T) where {T}
     return boxes.found
 end
 
-"Whether `dx` holds no box but those `known`."
+"Whether every box in `dx` is one of `known`, which `find_boxes` gave earlier."
 function has_only_boxes(dx, known::Union{Nothing, Vector{Any}})
     known === nothing && return true
     addresses(boxes) = Ptr{UInt8}[address(boxes[i]) for i in eachindex(boxes)]

@@ -1,8 +1,8 @@
 # Gives shadows the tables of their collections, which `parts.jl` defines.
 #
-# Derivative code does not repeat writes to a table, and takes the floats in a shadow's keys for their
-# derivatives. A user needs the opposite: a shadow with tables of its own, under the same keys. So a
-# shadow borrows the tables of its value for the length of a sweep.
+# Derivative code does not mirror writes to a table, so it needs the shadow to share the primal's. It also takes the
+# floats in a shadow's keys to be derivatives. A user needs the opposite: a gradient with tables of its own, under the
+# same keys as the argument. So a shadow borrows the primal's tables for the length of a sweep.
 
 has_tables(@nospecialize(T::DataType)) = !isempty(find_tables(T))
 
@@ -22,7 +22,7 @@ Base.@nospecializeinfer function copy_tables!(@nospecialize(target), @nospeciali
     return tables
 end
 
-"The shadow `dx` with the tables of `x`, as far as no mutable object encloses them."
+"The shadow `dx` with the tables of `x` in its immutable collections. Mutable objects are left as they are."
 @generated function with_tables_of(x::T, dx::T) where {T}
     (may_have_tables(T) && !ismutabletype(T) && !may_be_partial(T)) || return :dx
     fields = Any[]

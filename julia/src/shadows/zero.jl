@@ -34,7 +34,7 @@ function zero_array(x::Array{E}) where {E}
     return Compat.wrap(Array, same_offset(x.ref, zeros), size(x))
 end
 
-"Sets the entries of the shadow `dx` to those of an array of any type, and leaves its structure."
+"Copies the entries of an array of any type into the shadow `dx`, without changing which entries `dx` stores."
 copy_entries!(dx::AbstractArray, entries) = copyto!(dx, entries)
 
 """

@@ -1,4 +1,5 @@
-# Reverse mode, whose weighted sums of derivatives must be those of the finite differences.
+# Checks reverse mode. With a random seed `w` and a random direction `v`, the adjoints dotted with `v` must equal `w`
+# dotted with the finite differences along `v`.
 
 "Calls `f` and gives a weighted sum of its result, if that is a number or an array of them."
 struct Weighted{F}
@@ -25,12 +26,15 @@ function with_scalar_result(trial::Trial, @nospecialize(y))
     return Trial(Weighted(trial.f), trial.values, trial.varied, trial.rtol, trial.step, trial.rng)
 end
 
-"Adds random seeds to shadows, and gives them. A float in a box cannot be replaced between sweeps."
+"""
+Adds random seeds to the shadows in `parts`, and returns the seeds. A part with boxes gets zeros, since a box cannot be
+replaced between sweeps.
+"""
 function seed_parts!(trial::Trial, parts::Vector{Any})
     counted, seeded, seeds = IdSet{Any}(), IdSet{Any}(), Vector{Float64}[]
     for (i, part) in enumerate(parts)
         push!(seeds, rand(trial.rng, length(floats_of(part, counted))) .- 0.5)
-        # An immutable argument is no output.
+        # The function cannot write to an immutable argument, so that gets zeros too.
         (is_tree(typeof(part)) && (i == 1 || !has_inline_floats(typeof(part)))) ||
             i == 1 && part isa Float ||
             fill!(seeds[i], 0)
@@ -54,7 +58,7 @@ function split_sweeps(trial::Trial, args::Vector, values::Vector{Any}, lanes::Ve
         push!(seeds, seed_parts!(trial, parts))
         push!(results, RA <: Mixed ? (given[] = parts[1]) : parts[1])
     end
-    # A rule that keeps what it should have copied reads this.
+    # Overwriting the values with NaN exposes a rule that has kept a reference where it needed a copy.
     replace_floats!(Returns(NaN), Any[x for x in Any[y, values[trial.varied]...] if is_tree(typeof(x))])
     seed = RA <: Active ? (width == 1 ? results[1] : Tuple(results),) : ()
     return found, seeds, backward(f, args..., seed..., tape)[1]

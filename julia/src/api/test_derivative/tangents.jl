@@ -1,4 +1,4 @@
-# Forward mode, whose tangents must be the finite differences.
+# Checks forward mode. The tangents along a random direction must equal the finite differences.
 
 function check_tangents(trial::Trial, mode::Symbol)
     f, width = annotate(trial.f), mode === :batched_forward ? 2 : 1

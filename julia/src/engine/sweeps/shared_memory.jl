@@ -1,7 +1,9 @@
-# Memory that an active argument shares with another, with the function or with a global. A derivative
-# takes them to be distinct unless their shadows share it too, which is right only if nothing writes there.
+# Checks for memory that an active argument shares with another argument, with the function or with a global. A
+# derivative treats the two as distinct, unless their shadows share the memory too. That is right only if nothing writes
+# to it. Where the core knows of a write, sharing is refused before the call. Otherwise the memory is compared with a
+# copy afterwards.
 
-"An argument or a constant object, as generated code refers to it."
+"An argument or a constant object that may share memory. `value` and `shadows` are expressions for generated code."
 struct Party
     value::Any
     # `nothing` for a constant.
@@ -19,11 +21,12 @@ function parties(order::Order, compiled::Compiled)::Vector{Party}
     for (k, i) in enumerate(positions)
         has_mutable_floats(order.cells[i]) || continue
         shadows = order.active[i] ? :(getfield(shadows, $i)) : nothing
-        # Beside a boxed call, any argument counts as restructured.
+        # With a boxed call, the core reports every argument as restructured, which says nothing.
         is_resized = restructured[k] && !has_boxed_calls(compiled)
         push!(found, Party(:(getfield(primals, $i)), shadows, written[k], is_resized, is_active_array(order, i)))
     end
-    # An inner derivative's arguments may be globals together with their temporary shadows.
+    # Globals are checked only for a user's call. A callee's arguments may be globals, along with their temporary
+    # shadows.
     for k in (length(positions) + 1):(order.caller === :user ? length(written) : 0)
         object = objects[k - length(positions)]
         (written[k] || restructured[k]) && has_mutable_floats(typeof(object)) || continue
@@ -40,8 +43,8 @@ function overlap_checks(order::Order, compiled::Compiled)
         active = count(party -> party.shadows !== nothing, (a, b))
         is_written = a.is_written || b.is_written
         active > 0 && (is_written || has_boxed_calls(compiled)) || continue
-        # Whether a boxed call writes there shows only afterwards. So it does for a constant, which
-        # often only holds the argument, as a closure over a problem holds its parameters.
+        # Sharing with a constant is only watched, even if that is written. A constant often just holds the argument, as
+        # a closure over a problem holds its parameters, and the writes go to other parts of it.
         is_unsafe = (a.is_resized || b.is_resized) && !(a.is_active_array || b.is_active_array)
         is_refused = is_written && (active == 2 || is_unsafe)
         # A record sweep does not know the shadows that will be pushed.

@@ -15,14 +15,14 @@ function set_tape_limit!(bytes::Union{Nothing, Real})::Union{Nothing, Int}
     return earlier == typemax(Int) ? nothing : earlier
 end
 
-"How many objects are pushed between two looks at the size of the heap."
+"How many objects are pushed between two checks of the heap's size."
 const OBJECTS_PER_CHECK = 64
-"How much the heap may grow between two looks at the free memory."
+"How much the heap may grow between two checks of the free memory."
 const BYTES_PER_CHECK = 1 << 26
 
 used_bytes(tape::Tape) = Int(tape.cursor - pointer(tape.bytes))
 
-"What a tape may still take. The rest is for the collector and for other programs."
+"How many more bytes a tape may take. A sixteenth of the memory is left to the collector and to other programs."
 spare_memory() = Int(Sys.free_memory()) - Int(Sys.total_memory() ÷ 16)
 
 @noinline function refuse_tape_size(bytes::Int)
@@ -64,7 +64,10 @@ function grow_objects!(tape::Tape)
     return nothing
 end
 
-"Adding up the objects that a tape keeps alive is slow, so it waits until the heap has grown."
+"""
+Throws if the objects that the tape keeps alive are too large. Measuring them is slow, so this does it only when the
+heap has grown by a good part of what is left.
+"""
 function check_kept_objects(tape::Tape)
     heap, limit = Int(Compat.gc_live_bytes()), TAPE_LIMIT[]
     tape.next_check == 0 && (tape.next_check = heap + min(limit, BYTES_PER_CHECK))
