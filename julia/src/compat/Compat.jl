@@ -12,7 +12,7 @@ using Libdl: Libdl
 using Random: Random
 using ..Errors
 
-export Compat, C_PRIMITIVES, Primitive, Table, address, check_stack, inferred_return_type, lacks_code, matches
+export C_PRIMITIVES, Compat, Primitive, Table, address, check_stack, inferred_return_type, lacks_code, matches
 export method_instance, only_match, raw_getfield, raw_setfield!, resolve_native, shallow_copy, store_pointer!
 export thrown_exception
 
@@ -33,6 +33,7 @@ include("methods.jl")
 include("ir.jl")
 include("finally.jl")
 include("inference.jl")
+include("closures.jl")
 include("codegen.jl")
 include("native_code.jl")
 include("stack.jl")

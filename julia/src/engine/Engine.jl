@@ -9,10 +9,11 @@ using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Native, ..Overl
 using ..EnzymeRules: EnzymeRules, AugmentedReturn, FwdConfig, RevConfig, by_lane, needs_shadow
 import ..Errors: refuse
 import ..Annotations: batch_size, levels_of
-import ..Shadows: scope, visit
+import ..Shadows: reach, scope, substitute, visit
+import ..Frontend: note_bytes!, note_store!
 
-export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, TALLY
-export Tally, Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
+export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
+export TALLY, Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
 export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, generic_call, grow_bytes!, grow_objects!
 export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_call, propagates_nans, push_sweep
 export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_sweep, reverse_sweeps, rule_signature
@@ -26,6 +27,7 @@ include("tape/shared.jl")
 include("tape/recorded_call.jl")
 include("tape/tape.jl")
 include("tape/size.jl")
+include("tape/pages.jl")
 include("tape/temporary.jl")
 
 include("sweeps/compile.jl")
@@ -49,8 +51,10 @@ include("tape/tally.jl")
 
 include("inactive/unknown_derivatives.jl")
 include("inactive/constancy.jl")
+include("inactive/stores.jl")
 include("inactive/changes.jl")
 include("inactive/watched.jl")
+include("inactive/recorded_changes.jl")
 include("inactive/caches.jl")
 
 include("rules/arguments.jl")
@@ -64,6 +68,7 @@ include("tasks/tasks.jl")
 include("tasks/turns.jl")
 include("tasks/synchronisation.jl")
 include("tasks/foreign.jl")
+include("tasks/shared_constants.jl")
 
 include("nested/sweeps.jl")
 include("nested/calls.jl")

@@ -15,7 +15,8 @@ using ..Compat: has_constant_result, has_native_specsig, infer, inferred_value, 
 using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
-export Program, rule_methods, with_program, written_operands
+export Program, StoreObserver, note_bytes!, note_store!, reporting_closure, rule_methods, with_program
+export written_operands
 
 include("tables.jl")
 include("library_code.jl")
@@ -29,6 +30,7 @@ include("footprint.jl")
 include("inactive.jl")
 include("checks.jl")
 include("caches.jl")
+include("stores.jl")
 include("primitives.jl")
 include("unions.jl")
 include("typed.jl")

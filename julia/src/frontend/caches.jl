@@ -1,4 +1,7 @@
-# Finds the code of caches, for the checks in `overlays/caches.jl`.
+# Finds the tests of a cache's key that are not calls, and inserts the checks of `overlays/caches.jl`.
+#
+# A key is a value with floats, or a hash of one. It is taken to be tested against a cache where it is compared with a
+# field, a global or an array's element that the same function writes, and where a hash is looked up in a dictionary.
 
 const LookupOverlay = Union{
     Tuple{Any, Lookup, AbstractDict, Vararg},
@@ -47,22 +50,119 @@ function whole_value(ir::IRCode, @nospecialize(value))
     return is_part ? whole_value(ir, defined.args[2]) : value
 end
 
-"Finds a cache of the last point: a key is compared with a field or a global, and the same function stores it there."
-function check_cache_test!(site::Site, @nospecialize(f), arguments::Vector{Any})
-    length(arguments) == 3 && is_among(f, KEY_TESTS) || return nothing
+"The function and the arguments of a call, or no values for any other statement."
+function call_arguments(@nospecialize(current))::Vector{Any}
+    return Meta.isexpr(current, :call) ? current.args : Meta.isexpr(current, :invoke) ? current.args[2:end] : Any[]
+end
+
+"Adds the values with floats that the integer `value` is a hash of."
+function hashed_values!(found::Vector{Any}, ir::IRCode, @nospecialize(value), seen::BitSet = BitSet())
+    value isa SSAValue && type_of(ir, value) === UInt && !in!(value.id, seen) || return found
+    arguments = call_arguments(definition(ir, value))
+    is_hash = any(argument -> is_among(constant(ir, argument), Any[hash, objectid]), arguments)
+    is_hash || !isempty(arguments) && constant(ir, arguments[1]) isa Core.Builtin || return found
+    for argument in arguments
+        is_hash && holds_floats(type_of(ir, argument)) ?
+            push!(found, argument) :
+            hashed_values!(found, ir, argument, seen)
+    end
+    return found
+end
+
+"The values with floats that `key` stands for."
+function key_floats(ir::IRCode, @nospecialize(key))::Vector{Any}
+    key isa Union{SSAValue, Argument} || return Any[]
+    return holds_floats(type_of(ir, key)) ? Any[key] : hashed_values!(Any[], ir, key)
+end
+
+"The `Array` that a reference, a pointer or a loaded element comes from, or `nothing`."
+function source_array(ir::IRCode, @nospecialize(value))
+    while !(type_of(ir, value) <: Array)
+        arguments = call_arguments(definition(ir, value))
+        f = isempty(arguments) ? nothing : constant(ir, arguments[1])
+        is_among(f, Any[Core.memoryrefget, Core.memoryrefnew, getfield, Core.Intrinsics.bitcast]) || return nothing
+        value = arguments[f === Core.Intrinsics.bitcast ? 3 : 2]
+    end
+    return value
+end
+
+"Whether two values are the same constant, or are read from the same chain of fields."
+function is_same_place(ir::IRCode, @nospecialize(a), @nospecialize(b))::Bool
+    (a === nothing || b === nothing) && return false
+    (a === b || constant_value(ir, a) !== nothing && constant_value(ir, a) === constant_value(ir, b)) && return true
+    first, second = definition(ir, a), definition(ir, b)
+    return is_call_of(ir, first, Any[getfield]) &&
+        is_call_of(ir, second, Any[getfield]) &&
+        is_same_field(ir, first, second)
+end
+
+function is_same_field(ir::IRCode, first::Expr, second::Expr)
+    return constant(ir, first.args[3]) === constant(ir, second.args[3]) &&
+        is_same_place(ir, first.args[2], second.args[2])
+end
+
+"Whether a statement may overwrite `array`, or the field that holds it."
+function writes_array(ir::IRCode, @nospecialize(current), @nospecialize(array))::Bool
+    if Meta.isexpr(current, :foreigncall)
+        call = ForeignCall(current)
+        return call.name === :memmove && is_same_place(ir, source_array(ir, call.arguments[1]), array)
+    end
+    arguments, read = call_arguments(current), definition(ir, array)
+    f = length(arguments) >= 3 ? constant(ir, arguments[1]) : nothing
+    f === setfield! && return is_call_of(ir, read, Any[getfield]) && is_same_field(ir, current, read)
+    return f isa Function &&
+        endswith(String(nameof(f)), '!') &&
+        is_same_place(ir, source_array(ir, arguments[2]), array)
+end
+
+function check_element_test!(site::Site, @nospecialize(left), @nospecialize(right))
     ir = site.ir
-    left, right = whole_value(ir, arguments[2]), whole_value(ir, arguments[3])
-    for (stored, key) in (Any[left, right], Any[right, left])
-        read = definition(ir, stored)
-        is_call_of(ir, read, Any[getfield, read_global]) || continue
-        key isa Union{SSAValue, Argument} && holds_floats(type_of(ir, key)) || continue
-        name = constant(ir, read.args[3])
-        stores_key(@nospecialize(call)) = is_call_of(ir, call, Any[setfield!, setglobal!, write_global!]) &&
-            constant(ir, call.args[3]) === name &&
-            whole_value(ir, call.args[4]) === key
-        name isa Symbol &&
-            any(stores_key, ir.stmts.stmt) &&
-            insert_call!(site, Any[check_last_field, read.args[2], Val(name), key])
+    all(value -> is_call_of(ir, definition(ir, value), Any[Core.memoryrefget]), Any[left, right]) || return nothing
+    a, b = source_array(ir, left), source_array(ir, right)
+    all(array -> array !== nothing && type_of(ir, array) <: Array{<:Float}, Any[a, b]) || return nothing
+    (is_same_place(ir, a, b) || all(method -> is_library(method.module), callers_at(site))) && return nothing
+    is_written = any(current -> writes_array(ir, current, a) || writes_array(ir, current, b), ir.stmts.stmt)
+    return is_written ? insert_call!(site, Any[check_elements, ==, a, b]) : nothing
+end
+
+"The methods that the statement stands in, from the innermost one that was inlined to the function itself."
+callers_at(site::Site) = push!(inlined_methods(site), instance_of(site.caller).def::Method)
+
+function check_field_test!(site::Site, @nospecialize(stored), @nospecialize(key))
+    ir, read = site.ir, definition(site.ir, stored)
+    is_call_of(ir, read, Any[getfield, getglobal, read_global]) || read isa GlobalRef || return nothing
+    holder, name = read isa GlobalRef ? (read.mod, read.name) : (read.args[2], constant(ir, read.args[3]))
+    stores_key(@nospecialize(call)) = is_call_of(ir, call, Any[setfield!, setglobal!, write_global!]) &&
+        constant(ir, call.args[3]) === name &&
+        (whole_value(ir, call.args[4]) === key || type_of(ir, key) === UInt)
+    floats = key_floats(ir, key)
+    name isa Symbol && !isempty(floats) && any(stores_key, ir.stmts.stmt) || return nothing
+    return foreach(value -> insert_call!(site, Any[check_field_test, holder, Val(name), key, value]), floats)
+end
+
+function check_hashed_lookup!(site::Site, arguments::Vector{Any})
+    ir = site.ir
+    is_table(@nospecialize(value)) = (T = type_of(ir, value); T <: AbstractDict && holds_floats(T))
+    position = findfirst(is_table, arguments)
+    position === nothing && return nothing
+    for key in arguments[(position + 1):end], value in hashed_values!(Any[], ir, key)
+        is_store = constant(ir, arguments[1]) === setindex! || any(m -> m.name === :setindex!, inlined_methods(site))
+        table = arguments[position]
+        insert_call!(site, is_store ? Any[note_new_entry, table, key] : Any[check_lookup, table, key, value])
+    end
+    return nothing
+end
+
+"Inserts a check before a call if that tests the key of a cache."
+function check_cache_test!(site::Site, @nospecialize(f), arguments::Vector{Any})
+    parentmodule(instance_of(site.caller).def::Method) === Overlays && return nothing
+    if length(arguments) == 3 && is_among(f, KEY_TESTS)
+        left, right = whole_value(site.ir, arguments[2]), whole_value(site.ir, arguments[3])
+        check_field_test!(site, left, right)
+        check_field_test!(site, right, left)
+        check_element_test!(site, left, right)
+    elseif !(f isa Core.Builtin) && any(value -> type_of(site.ir, value) === UInt, arguments)
+        check_hashed_lookup!(site, arguments)
     end
     return nothing
 end

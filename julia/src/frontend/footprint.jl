@@ -1,7 +1,7 @@
 # What a call without a derivative may do to objects with floats: a mod/ref analysis by types, on Julia's
 # optimised IR of the callee and of all that it calls.
 
-"How many functions are read before the answer is that anything may happen."
+"The analysis gives up after this many functions, and assumes that the call may write anything."
 const MAX_FOOTPRINT_FUNCTIONS = 300
 
 mutable struct Footprint
@@ -60,12 +60,37 @@ function add_global!(found::Footprint, ir::IRCode, @nospecialize(value))
 end
 
 "Whether `value` may be an object with floats that is older than the function."
-function is_old_with_floats(ir::IRCode, @nospecialize(value))
-    is_new = value isa SSAValue && Meta.isexpr(ir.stmts.stmt[value.id], :new) && is_flat_struct(type_of(ir, value))
-    return !is_new && has_mutable_floats(type_of(ir, value))
+is_old_with_floats(ir::IRCode, @nospecialize(value)) = !is_new(ir, value, BitSet())
+
+"Whether all the floats that `value` reaches are in objects that the function has allocated, or are immutable."
+function is_new(ir::IRCode, @nospecialize(value), seen::BitSet)::Bool
+    T = type_of(ir, value)
+    has_mutable_floats(T) || return true
+    defined = definition(ir, value)
+    # An empty `Memory` is a constant.
+    defined === nothing && return (object = constant_value(ir, value); object isa Memory && isempty(object))
+    in!(value.id, seen) && return true
+    defined isa PiNode && return is_new(ir, defined.val, seen)
+    defined isa PhiNode &&
+        return all(
+            i -> !isassigned(defined.values, i) || is_new(ir, defined.values[i], seen),
+            eachindex(defined.values),
+        )
+    if Meta.isexpr(defined, :new)
+        # The fields of other mutable objects may later point to old ones.
+        ismutabletype(T) && !(T <: Array) && return is_flat_struct(T)
+        return all(field -> is_new(ir, field, seen), defined.args[2:end])
+    end
+    is_call_of(ir, defined, Any[Core.memorynew]) && return isconcretetype(T) && is_flat(eltype(T))
+    return is_call_of(ir, defined, Any[Core.memoryrefnew, getfield]) && is_new(ir, defined.args[2], seen)
 end
 
-is_flat_struct(@nospecialize(T)) = isconcretetype(T) && all(isbitstype, fieldtypes(T))
+function constant_value(ir::IRCode, @nospecialize(value))
+    T = inferred_value(ir, value)
+    return T isa Core.Const ? T.val : nothing
+end
+
+is_flat_struct(@nospecialize(T)) = isconcretetype(T) && all(is_flat, fieldtypes(T))
 
 function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nospecialize(current), is_cold::Bool)
     current isa GlobalRef && return add_global!(found, ir, current)
@@ -79,7 +104,7 @@ function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nos
         call = ForeignCall(current)
         found.writes |= any(is_old, call.arguments) || any(is_old, call.roots)
     elseif current.head === :gc_preserve_begin
-        # Its pointer is about to be used.
+        # An object is preserved because a raw pointer to it is used, which may write to it.
         found.writes |= any(is_old, current.args)
     elseif current.head in (:call, :invoke, :invoke_modify)
         arguments = current.head === :call ? current.args : current.args[2:end]

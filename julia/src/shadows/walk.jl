@@ -5,7 +5,7 @@
 # once. Where the type alone says where the floats are, it is unrolled into code that allocates nothing and
 # keeps no list. An object with two names is then visited twice.
 
-"What a walk does. It may have methods of `visit`, `visit_box`, `scope` and `reach`."
+"What a walk does. It may have methods of `visit`, `visit_box`, `substitute`, `scope` and `reach`."
 abstract type Visitor end
 
 "Called on each part and its shadow. Says whether to go on into their parts."
@@ -13,6 +13,9 @@ visit(::Visitor, @nospecialize(x), @nospecialize(dx)) = true
 
 "Called on each boxed immutable of the shadow, with the box itself."
 visit_box(::Visitor, @nospecialize(box)) = nothing
+
+"In a lenient walk: what takes the place of `dx`, which is `Unassigned` or has another type than `x`."
+substitute(::Visitor, @nospecialize(x), @nospecialize(dx)) = dx
 
 "Which parts a visitor sees. By default those are the ones that hold floats, except for plain bytes."
 Base.@kwdef struct Scope
@@ -86,8 +89,8 @@ Base.@nospecializeinfer @noinline function enter(state::Walk, @nospecialize(x), 
     x isa Type && dx isa Type && return dx
     shape = outline(x)::Outline
     if typeof(x) !== typeof(dx)
-        matters = shape.holds_floats || (outline(dx)::Outline).holds_floats
-        matters && !state.scope.lenient && refuse_part_type(x, dx)
+        state.scope.lenient && return substitute(state.visitor, x, dx)
+        (shape.holds_floats || (outline(dx)::Outline).holds_floats) && refuse_part_type(x, dx)
     elseif includes(state.scope, shape)
         is_pointer && return reach(state.visitor, state, x, dx, shape)
         walk_value(state, x, dx, shape)
@@ -161,7 +164,7 @@ Base.@nospecializeinfer function walk_part(
     value = part(x, kind, i)
     value isa Unassigned && return nothing
     shadow = address(x) == address(dx) ? value : part(dx, kind, i)
-    shadow isa Unassigned && return state.scope.lenient ? nothing : refuse_undefined(typeof(x), i)
+    shadow isa Unassigned && !state.scope.lenient && refuse_undefined(typeof(x), i)
     replaced = enter(state, value, shadow, slot.is_pointer)
     state.scope.rewrites &&
         !(slot.is_pointer && address(replaced) == address(shadow)) &&

@@ -31,13 +31,30 @@ const by_closure = let point = nothing, value = 0.0
     (x...) -> (x != point && (point = x; value = prod(x)); value)
 end
 
+const HASHED, BY_HASH = Ref(UInt(0)), Dict{UInt, Float64}()
+
+store_last!(x) = (LAST.x .= x; LAST.value = sum(sin, x))
+by_test(is_hit, x) = (is_hit(LAST.x, x) || store_last!(x); LAST.value)
+by_hash(x) = (h = hash(x); h == HASHED[] || (HASHED[] = h; LAST.value = sum(sin, x)); LAST.value)
+by_hashed_key(x) = get!(() -> sum(sin, x), BY_HASH, hash((x[1], 2)))
+
+function by_loop(x)
+    is_hit = true
+    for i in eachindex(x)
+        is_hit &= LAST.x[i] == x[i]
+    end
+    is_hit || (copyto!(LAST.x, x); LAST.value = sum(sin, x))
+    return LAST.value
+end
+
 last_point, last_value = NaN, 0.0
 by_global(t) = (t == last_point || (global last_point = t; global last_value = t^3); last_value)
 
 function forget!()
     by_closure(0.0, 0.0)
     by_global(0.0)
-    foreach(empty!, (MEMO, BY_IDENTITY, BY_STRUCT, untyped_memo))
+    foreach(empty!, (MEMO, BY_IDENTITY, BY_STRUCT, BY_HASH, untyped_memo))
+    HASHED[] = 0
     return LAST.x[1] = LAST.t = NaN
 end
 
@@ -51,6 +68,12 @@ end
         x -> by_closure(x[1], 2x[1])::Float64,
         x -> by_global(x[1])::Float64,
         x -> by_scalar(x[1]),
+        x -> by_test((a, b) -> all(a .== b), view(x, :)),
+        x -> by_test(≈, x),
+        x -> by_test((a, b) -> isapprox(a, b; atol = 1.0e-14), x),
+        by_hash,
+        by_hashed_key,
+        by_loop,
     )
     for f in cached, mode in (Forward, Reverse)
         twice = x -> f(x) * f(x)

@@ -1,7 +1,7 @@
 # Constant arrays mixed with active ones.
 # Bounds checks: forced, default
 
-using Test, Main.Support
+using EnzymeRS, Test, Main.Support
 
 # Data held in constant global arrays.
 const TIMES = [0.0, 0.5, 1.0, 2.0, 4.0]
@@ -12,3 +12,16 @@ decay_misfit(x) = sum(abs2, x[1] .* exp.(-x[2] .* TIMES) .+ x[3] .- COUNTS)
 # A comprehension over constant data captures a variable scalar.
 spread(μ, data) = sum([(d - μ)^2 for d in data])
 @testset "comprehension_over_data" check_gradient(x -> spread(x[1], COUNTS) / x[2] + spread(x[2], x), [1.1, 0.6])
+
+@testset "a large constant costs no memory, however much of it is read" begin
+    table = wave(300_001)
+    holder = Ref{Any}(table)
+    sparse_read = x -> (holder[][1] * x[1]^2 + holder[][end] * x[2])::Float64
+    # A shadow that was not cleared would show in the next call.
+    through_scratch = x -> (before = sum(holder[]); holder[] .+= x[1] - ignore_derivatives(x[1]); before * x[2])
+    for _ in 1:2
+        @test gradient(Reverse, sparse_read, [1.0, 2.0]) == ([2table[1], table[end]],)
+        @test gradient(Forward, x -> through_scratch(x)::Float64, [1.0, 2.0])[1] ≈ [0, sum(table)]
+    end
+    @test allocations(gradient, Reverse, sparse_read, [1.0, 2.0]) < sizeof(table) ÷ 20
+end

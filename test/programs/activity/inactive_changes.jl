@@ -24,7 +24,7 @@ function grown(x)
 end
 
 @testset "resized arrays keep the derivatives of the elements that stay" begin
-    check_gradient(grown, [2.0]; split_forward = false)
+    check_gradient(grown, [2.0])
     for x in (wave(5), ones(5))
         check_unbatched(x) do x
             list = 2x
@@ -54,7 +54,7 @@ end
 @inactive fail_after!(list) = (append!(list, 1.0:50.0); error("stopped"))
 
 @testset "what is written is a constant" begin
-    check_unbatched(wave(3)) do x
+    check_unbatched(wave(3); split_forward = true) do x
         s = State(2x, 3x, x[1], 0)
         before = s.time * s.u[1]
         same = reset!(s)
@@ -77,7 +77,8 @@ end
             end;
             weighted(list)
         ),
-        wave(2),
+        wave(2);
+        split_forward = true,
     )
 end
 
@@ -91,7 +92,7 @@ untyped_log = Float64[]
 
 @testset "objects that are reached through globals" begin
     check_unbatched(x -> (push!(empty!(LOG), x[1]); foreach(log_value!, (1:200) / 1000); weighted(LOG)), [2.0])
-    check_unbatched([2.0]) do x
+    check_unbatched([2.0]; split_forward = true) do x
         push!(empty!(untyped_log), x[1])
         foreach(log_untyped!, (1:200) / 1000)
         return weighted(untyped_log)::Float64
@@ -109,4 +110,22 @@ const CALLS = [0]
     x, dx = [1.0, 3.0], zeros(2)
     @test gradient(Reverse, f, x) == ([0.0, 12.0],)
     @test allocations(gradient!, Reverse, dx, x -> x[largest(x)]^2 * counted(x, CALLS), x) == 0
+end
+
+@inactive set_first!(list, v) = (list[1] = v; nothing)
+@inactive set_time!(s, v) = (s.time = v; nothing)
+@noinline blank!(list) = fill!(list, 0)
+@inactive blank_any!(holder) = (println(devnull, "blank"); blank!(holder[]); nothing)
+@inactive copy_over!(list, other) = (copyto!(list, 2, other, 1, 1); nothing)
+@inactive keep_positive!(list) = (filter!(>(0), list); nothing)
+
+@testset "a float that is overwritten with its own value is a constant too" begin
+    check_unbatched(x -> (list = 2x; set_first!(list, 2.0); weighted(list)), ones(2))
+    check_unbatched(x -> (list = Any[x[1], x[2]]; set_first!(list, 1.0); weighted(list)::Float64), ones(2))
+    check_unbatched(x -> (s = State(x, x, x[1], 0); set_time!(s, 1.0); s.time * x[2]), ones(2))
+    check_unbatched(x -> (list = x .- 1; blank_any!(Ref{Any}(list)); sum(list) + x[1]), ones(2))
+    check_unbatched(x -> (list = copy(x); copy_over!(list, [1.0]); weighted(list)), ones(3))
+    # Equal elements move, or are stored where they were.
+    check_unbatched(x -> (list = 2x; drop!(list, 2); drop!(list, 5); weighted(list)), ones(7))
+    check_unbatched(x -> (list = 2x; keep_positive!(list); weighted(list)), [1.0, 1.0, -1.0, 1.0])
 end

@@ -91,3 +91,41 @@ end
 end
 
 foreach(close, (JOBS, WAKE, BATCHES, PROGRESS))
+
+const GUARD, POWERS, TABLES = ReentrantLock(), [1.0], Dict{Int, Vector{Float64}}()
+
+function extend_caches(n)
+    @lock GUARD for i in (length(POWERS) + 1):n
+        push!(POWERS, 1 / i)
+        TABLES[i] = fill(1 / i, i)
+    end
+    return nothing
+end
+
+"Has another thread extend the caches, and waits for that in a way that the derivative does not see."
+function extend_elsewhere(n)
+    wait(Threads.@spawn extend_caches(n))
+    return nothing
+end
+
+EnzymeRules.inactive(::typeof(extend_elsewhere), _) = nothing
+EnzymeRules.mutates(::typeof(extend_elsewhere), _) = Val(())
+
+function through_caches(x)
+    total = (Any[x][1][1] * (@lock GUARD POWERS[1] + length(TABLES)))::Float64
+    extend_elsewhere(300)
+    return @lock GUARD total + sum(i -> x[1] * POWERS[i] + x[2] * sum(TABLES[i]), 2:300)
+end
+
+@testset "constants that another thread extends under a lock" begin
+    for mode in (Forward, Reverse)
+        resize!(POWERS, 1)
+        empty!(TABLES)
+        @test gradient(mode, through_caches, [1.0, 2.0])[1] ≈ [sum(inv, 1:300), 299]
+    end
+    kept = Vector{Float64}[]
+    check_unbatched(wave(2)) do x
+        foreach(i -> (@lock GUARD push!(i == 1 ? empty!(kept) : kept, i * x)), 1:12)
+        return @lock GUARD sum(sum, kept)^2
+    end
+end

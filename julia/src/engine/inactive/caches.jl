@@ -1,4 +1,4 @@
-# Which entries of a cache are older than the call. `rules/caches.jl` says why that matters.
+# Which entries of a cache are older than the call. `overlays/caches.jl` says why that matters.
 
 "In `Outside.seen`: a part of a constant that the call has looked up or stored."
 struct CacheEntry
@@ -9,7 +9,8 @@ end
 function observe(::typeof(is_first_use), site::BoxedSite, tape::Tape, operands::Operands)
     (; shared), entry = tape, CacheEntry(operands[3], operands[4]::UInt)
     is_first = @lock shared.lock begin
-        is_constant = entry.holder isa Module || haskey(shadow_table(shared, 1), entry.holder)
+        # An object without floats, such as a module or a `Ref` of a hash, gets no shadow that would show its age.
+        is_constant = !(outline(entry.holder)::Outline).holds_floats || haskey(shadow_table(shared, 1), entry.holder)
         is_constant && !haskey(shared.outside.seen, entry) && (shared.outside.seen[entry] = true)
     end
     return constant_result(site, tape, is_first)

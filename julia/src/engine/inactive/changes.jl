@@ -1,9 +1,10 @@
-# Finds what code without a derivative has changed, by comparing objects with copies from before.
+# Finds what code without a derivative has changed. The objects that it can reach are *tracked*: they are copied before
+# it runs and compared afterwards. A `StoreLog` adds the stores that left a value as it was.
 
 "A mutable object with floats, a copy of it, and its shadows."
 struct Tracked
     object::Any
-    # `nothing` for plain elements of which no copy was taken.
+    # `nothing` for a `Memory` without pointers that was not copied.
     before::Any
     shadows::Vector{Any}
 end
@@ -47,7 +48,7 @@ function track!(tracked::TrackedObjects, boxes::Vector{Any}, copies_floats::Bool
     return tracked
 end
 
-"Elements of the `Memory` `target` that were overwritten, and others that came from `source`."
+"The elements of the `Memory` `target` that were overwritten, and those that were moved there from `source`."
 struct ElementChange
     target::Any
     overwritten::Vector{Int}
@@ -61,50 +62,59 @@ struct FieldChange
     field::Int
 end
 
+const Changes = Tuple{Vector{FieldChange}, Vector{ElementChange}}
+
 function is_same(before::GenericMemory, i::Int, now::GenericMemory, j::Int)
     isassigned(before, i) && isassigned(now, j) || return false
     return before isa AtomicMemory ? (@atomic before[i]) === (@atomic now[j]) : before[i] === now[j]
 end
 
-function changed_positions(before::GenericMemory, now::GenericMemory)
-    return Int[i for i in eachindex(now) if isassigned(now, i) && !is_same(before, i, now, i)]
+"The positions in `now` that differ from `before`, which is `nothing` if no copy was taken, or that were stored to."
+function changed_positions(before::Union{Nothing, GenericMemory}, now::GenericMemory, log::Union{Nothing, StoreLog})
+    has_stores = was_stored(log, now)
+    before === nothing && !has_stores && return Int[]
+    is_changed(i::Int) = before !== nothing && !is_same(before, i, now, i) || has_stores && was_stored(log, now, i)
+    return Int[i for i in eachindex(now) if isassigned(now, i) && is_changed(i)]
 end
 
 positions(array::Array) = range(Core.memoryrefoffset(array.ref); length = length(array))
 
 """
-Where the elements of a resized array went. `contents` are those of its old `Memory`. Elements are
-followed if they stayed in place, or if they are at the start or at the end of both arrays.
+Where the elements of a resized array went. `contents` are those of its old `Memory`. Elements are followed if they
+stayed in place, if they are at the start or at the end of both arrays, or if they have the same index in both.
 """
-function array_moves(before::Array, now::Array, contents::Memory)
+function array_moves(before::Array, now::Array, contents::Memory, log::Union{Nothing, StoreLog})
     from, to, memory = positions(before), positions(now), now.ref.mem
-    stayed = memory === before.ref.mem ? intersect(from, to) : 1:0
-    if !isempty(stayed) && all(i -> is_same(contents, i, memory, i), stayed)
-        return Pair{Int, Int}[i => i for i in stayed]
-    end
-    is_kept((i, j)::Pair) = is_same(contents, i, memory, j)
-    moves = collect(Iterators.takewhile(is_kept, Iterators.map(Pair, from, to)))
-    rest = Iterators.map(Pair, reverse(from), reverse(to))
-    left = min(length(from), length(to)) - length(moves)
-    return append!(moves, Iterators.takewhile(is_kept, Iterators.take(rest, left)))
+    is_in_place = memory === before.ref.mem
+    has_stores = is_in_place && was_stored(log, memory)
+    # Equal elements cannot show whether they have moved, but the stores can.
+    is_kept((i, j)::Pair) = is_same(contents, i, memory, j) && (!has_stores || was_stored(log, memory, j) == (i != j))
+    stayed = Pair{Int, Int}[i => i for i in (is_in_place ? intersect(from, to) : 1:0)]
+    !isempty(stayed) && all(is_kept, stayed) && return stayed
+    count = min(length(from), length(to))
+    forwards, backwards = Iterators.map(Pair, from, to), Iterators.map(Pair, reverse(from), reverse(to))
+    front = collect(Pair{Int, Int}, Iterators.takewhile(is_kept, forwards))
+    back = collect(Pair{Int, Int}, Iterators.takewhile(is_kept, Iterators.take(backwards, count - length(front))))
+    between = Iterators.drop(Iterators.take(forwards, count - length(back)), length(front))
+    return append!(front, back, Iterators.filter(is_kept, between))
 end
 
-"Adds the change to the elements of a container whose entries have moved."
-moved_entries!(::Vector{ElementChange}, ::TrackedObjects, @nospecialize(before), _) = nothing
+"If a container has moved its entries, as a vector or a `Dict` does when it grows, adds where they went."
+moved_entries!(::Vector{ElementChange}, ::TrackedObjects, @nospecialize(before), @nospecialize(now), _) = nothing
 
 function old_contents(tracked::TrackedObjects, memory::GenericMemory)
     return haskey(tracked, memory) ? something(tracked[memory].before, memory) : nothing
 end
 
-function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Array, now)
+function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Array, now, log)
     contents = old_contents(tracked, before.ref.mem)
     (contents === nothing || before.ref === now.ref && length(before) == length(now)) && return nothing
-    moves = array_moves(before, now, contents)
+    moves = array_moves(before, now, contents, log)
     added = filter!(i -> isassigned(now.ref.mem, i), setdiff(positions(now), last.(moves)))
     return push!(changes, ElementChange(now.ref.mem, added, before.ref.mem, moves))
 end
 
-function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Dict, now)
+function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects, before::Dict, now, _)
     before.vals === now.vals && return nothing
     slots = [i => Compat.ht_keyindex(now, before.keys[i]) for i in filled_slots(before)]
     for (old, new) in ((before.keys, now.keys), (before.vals, now.vals))
@@ -116,8 +126,11 @@ function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects,
     return nothing
 end
 
-"What has happened to the tracked objects. Moves between two `Memory`s come before changes in place."
-function find_changes(tracked::TrackedObjects)
+"""
+The changed fields and elements of the tracked objects. Moves between two `Memory`s are listed first, so that they are
+repeated before their source is overwritten.
+"""
+function find_changes(tracked::TrackedObjects, log::Union{Nothing, StoreLog})
     fields, moved = FieldChange[], ElementChange[]
     for (; object, before) in values(tracked)
         object isa GenericMemory && continue
@@ -125,9 +138,9 @@ function find_changes(tracked::TrackedObjects)
         for i in 1:nfields(object)
             isdefined(object, i) || continue
             is_kept = isdefined(before, i) && raw_getfield(before, i) === raw_getfield(object, i)
-            is_kept || push!(fields, FieldChange(object, i))
+            is_kept && (object isa Array || !was_stored(log, object, i)) || push!(fields, FieldChange(object, i))
         end
-        length(fields) > count && moved_entries!(moved, tracked, before, object)
+        length(fields) > count && moved_entries!(moved, tracked, before, object, log)
     end
     elements = filter(change -> change.source !== change.target, moved)
     in_place = IdDict{Any, ElementChange}(c.target => c for c in moved if c.source === c.target)
@@ -135,7 +148,7 @@ function find_changes(tracked::TrackedObjects)
         object isa GenericMemory || continue
         change = get(in_place, object, ElementChange(object, Int[], object, Pair{Int, Int}[]))
         filter!(((i, j),) -> i != j, change.moves)
-        before === nothing || union!(change.overwritten, changed_positions(before, object))
+        union!(change.overwritten, changed_positions(before, object, log))
         isempty(change.overwritten) && isempty(change.moves) || push!(elements, change)
     end
     return fields, elements

@@ -1,8 +1,9 @@
 # Calls without a derivative that may change objects with shadows.
 #
-# Derivative code addresses a shadow with the sizes of its value, unchecked, so a shadow must never fall
-# behind. After such a call, each change that `changes.jl` finds is made again by a small function that is
-# differentiated like any other. That runs on a copy of the object, with the real shadows.
+# A shadow must keep the structure of its object, and a float that was overwritten must lose its derivative. So after
+# such a call, each change that `changes.jl` finds is repeated by `store_field!` or `store_elements!`, which are
+# differentiated like any other function. They run on a copy of the object, which has already changed, and on its real
+# shadows.
 
 function store_field!(object, ::Val{i}, value) where {i}
     setfield!(object, i, value)
@@ -26,15 +27,15 @@ function store_elements!(
     return nothing
 end
 
-"Differentiates the call of these items, each of which is followed by its shadows unless it has none."
+"Differentiates a call. Each item is an operand followed by its shadows, or an operand alone that is its own shadow."
 function call_with_shadows(site::BoxedSite, tape::Tape, items::Vector{Any}...)
     lane(k::Int) = box_list(Any[item[min(k, end)] for item in items])
     return generic_call(site, tape, Operands(lane(1), BoxList[lane(1 + k) for k in 1:(site.width)]))
 end
 
 """
-Each of `values`, followed by its shadows. Those are the shadows of constants, except that the tracked
-objects have their own.
+A list for each of `values`, with the value and then its shadows. Tracked objects keep the shadows that they have, and
+all others get temporary ones.
 """
 function with_shadows(site::BoxedSite, tape::Tape, tracked::TrackedObjects, values::Vector{Any})
     items = Vector{Any}[Any[value] for value in values]
@@ -48,40 +49,37 @@ function with_shadows(site::BoxedSite, tape::Tape, tracked::TrackedObjects, valu
     return items
 end
 
-"A copy of a `Memory` as it was, or as it is if it is new, followed by its shadows."
+"`item` with its `Memory` replaced by a copy that a store may change: the earlier contents, if it is tracked."
 function stand_in(tracked::TrackedObjects, item::Vector{Any})
     memory = item[1]
     before = haskey(tracked, memory) ? tracked[memory].before : nothing
     return pushfirst!(item[2:end], before === nothing ? copy(memory) : before)
 end
 
-"Repeats the changes on the shadows, and gives the result `y` of the call that made them with its shadows."
-function follow_changes(
-    site::BoxedSite,
-    tape::Tape,
-    tracked::TrackedObjects,
-    (fields, elements)::Tuple{Vector{FieldChange}, Vector{ElementChange}},
-    @nospecialize(y),
-)::Core.SimpleVector
-    isempty(fields) && isempty(elements) && return constant_result(site, tape, y)
-    if is_recording(tape)
-        changes_floats((fields, elements)) &&
-            refuse(
-                site,
-                "Use `Forward`, with `BatchDuplicated` for several tangents.",
-                "Split forward mode cannot follow an inactive function that changes an object with floats.",
-            )
-        return constant_result(site, tape, y)
-    end
+"The result `y` of the call, and then the new value of each field and three arrays for each change of elements."
+function changed_values((fields, elements)::Changes, @nospecialize(y))::Vector{Any}
     values = Any[y]
     foreach(change -> push!(values, raw_getfield(change.object, change.field)), fields)
     for (; target, overwritten, source) in elements
         push!(values, target, collect(view(target, overwritten)), source)
     end
+    return values
+end
+
+"Repeats the changes on the shadows, and gives the call's result with its shadows. `values` are the `changed_values`."
+function repeat_changes(
+    site::BoxedSite,
+    tape::Tape,
+    tracked::TrackedObjects,
+    (fields, elements)::Changes,
+    values::Vector{Any},
+)::Core.SimpleVector
     items = with_shadows(site, tape, tracked, values)
     result = Core.svec(popfirst!(items)...)
     for (; object, field) in fields
-        (; before, shadows), value, T = tracked[object], popfirst!(items), typeof(object)
+        value, T = popfirst!(items), typeof(object)
+        # A push sweep may find that the object has no shadow.
+        (; before, shadows) = @something get(tracked, object, nothing) continue
         if is_pointer_field(T, field) || !has_inline_floats(fieldtype(T, field)) || Base.isfieldatomic(T, field)
             foreach(lane -> raw_setfield!(shadows[lane], field, value[1 + lane]), eachindex(shadows))
         else
@@ -113,21 +111,24 @@ function forget_shadows!(shared::Shared, array::Array)
     return nothing
 end
 
-function changes_floats((fields, elements)::Tuple{Vector{FieldChange}, Vector{ElementChange}})
+function changes_floats((fields, elements)::Changes)
     has_floats((; object, field)::FieldChange) = object isa Array || holds_floats(fieldtype(typeof(object), field))
     return !isempty(elements) || any(has_floats, fields)
 end
 
-"Adds every constant that has a shadow, except for the queues of channels."
-function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, copies_floats::Bool)
-    width = is_recording(tape) ? 0 : site.width
-    constants = @lock tape.shared.lock collect(Any, keys(shadow_table(tape.shared, 1)))
-    queues = IdSet{Any}()
+"The constants that have shadows, except for the queues of channels, which `follow_channel` keeps up to date."
+function shadowed_constants(shared::Shared)::Vector{Any}
+    constants, queues = (@lock shared.lock collect(Any, keys(shadow_table(shared, 1)))), IdSet{Any}()
     for channel in constants
         channel isa Channel && push!(queues, channel.data, channel.data.ref.mem)
     end
-    for object in constants
-        (haskey(tracked, object) || object in queues) && continue
+    return filter!(!in(queues), constants)
+end
+
+function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, copies_floats::Bool)
+    width = is_recording(tape) ? 0 : site.width
+    for object in shadowed_constants(tape.shared)
+        haskey(tracked, object) && continue
         shadows = Any[temporary_shadow(tape, object, lane) for lane in 1:width]
         track!(tracked, pushfirst!(shadows, object), copies_floats)
     end
@@ -135,14 +136,25 @@ function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, 
 end
 
 """
-Runs `body()`, and then has the shadows follow what it has changed, even if it throws. `on_change()`
-comes first if floats have changed.
+Runs `body()` and then repeats its changes on the shadows, even if it throws. If it has changed floats, `on_change()` is
+called first. `operands` are given if the tracked objects come from them.
 """
-function run_tracked(body::B, on_change::C, site::BoxedSite, tape::Tape, tracked::TrackedObjects) where {B, C}
+function run_tracked(
+    body::B,
+    on_change::C,
+    site::BoxedSite,
+    tape::Tape,
+    tracked::TrackedObjects;
+    operands::Union{Nothing, Operands} = nothing,
+    log::Union{Nothing, StoreLog} = nothing,
+) where {B, C}
     function follow(@nospecialize(y))
-        changes = find_changes(tracked)
+        changes = find_changes(tracked, log)
+        all(isempty, changes) && return constant_result(site, tape, y)
         changes_floats(changes) && on_change()
-        return follow_changes(site, tape, tracked, changes, y)
+        values = changed_values(changes, y)
+        is_recording(tape) && return record_changes(site, tape, tracked, changes, values, operands)
+        return repeat_changes(site, tape, tracked, changes, values)
     end
     y = try
         Box(body())
@@ -164,17 +176,19 @@ function watched_call(
     for i in 3:length(operands)
         track!(tracked, Any[operand_at(operands, i)[1:(is_recording(tape) ? 1 : end)]...], true)
     end
-    function check_declared()
-        return IsDeclared ||
-            refuse(
-                site,
-                "Compute those floats before they are shown, or declare the method with `EnzymeRules.inactive` if they need no derivative.",
-                "A method that printing or logging calls has changed floats that may have a derivative.",
-            )
-    end
     IsComplete || track_constants!(tracked, site, tape, false)
     current_task().sticky && !IsComplete && end_turn!(site, tape, true)
-    return run_tracked(() -> run_marked(operands), check_declared, site, tape, tracked)
+    log = IsDeclared ? StoreLog(keys(tracked)) : nothing
+    body() = IsDeclared ? log(operands.values[(3 + Globals):end]...) : run_marked(operands)
+    return run_tracked(body, () -> IsDeclared || refuse_printing(site), site, tape, tracked; operands, log)
+end
+
+function refuse_printing(site::BoxedSite)
+    return refuse(
+        site,
+        "Compute those floats before they are shown, or declare the method with `EnzymeRules.inactive` if they need no derivative.",
+        "A method that printing or logging calls has changed floats that may have a derivative.",
+    )
 end
 
 const EVALUATION = Refusal(

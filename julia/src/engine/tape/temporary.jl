@@ -1,16 +1,21 @@
 # Shadows that constants have for the length of one call.
+#
+# A constant needs one if active data may be stored in it, or if the code that reads it also reads active data. Unless
+# the caller could see them, a tape keeps these objects as *spares*, and its next call clears them and uses them again.
 
-"The shadow of a constant. Its aliases get the same one."
+"The temporary shadow of a constant. An object has the same one throughout the call, however it is reached."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
-    holds_floats(typeof(x)) || return x
+    (outline(x)::Outline).holds_floats || return x
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     @lock tape.shared.lock begin
         thrown = isempty(tape.exception) ? nothing : thrown_shadow(tape, x, lane)
-        return thrown === nothing ? zero_shadow(x, shadow_table(tape.shared, lane)) : thrown
+        thrown === nothing || return thrown
+        large_zeros = tape.reuses_shadows ? SpareZeros(tape) : nothing
+        return rewrite(x, shadow_table(tape.shared, lane); copies = true, zeroes = true, large_zeros)
     end
 end
 
-"The same for a value of a known type, which can use the objects of an earlier call again."
+"`temporary_shadow` for a value of a known type. Where it can, it fills in spares and allocates nothing."
 function constant_shadow(tape::Union{Nothing, Tape}, x::T, lane::Int)::T where {T}
     has_mutable_floats(T) || return zero_inline(x)
     tape.reuses_shadows && is_reusable(T) && return reused_shadow(tape, x, lane)
@@ -35,7 +40,7 @@ Base.@assume_effects :foldable function is_reusable(@nospecialize(T))::Bool
     return all(i -> is_settable(i) && is_reusable(fieldtype(T, i)), 1:fieldcount(T))
 end
 
-"The next object that the last call used, if it `fits`, or else the one from `create()`."
+"The tape's next spare, if that is a `T` that `fits`. Otherwise `create()` makes one to take its place."
 function spare(create::C, fits::F, tape::Tape, ::Type{T})::T where {C, F, T}
     spares, position = tape.spare_shadows, (tape.spares_used += 1)
     position > length(spares) && return last(push!(spares, create()))
@@ -51,7 +56,23 @@ function reused_shadow(tape::Tape, x::T, lane::Int)::T where {T}
     return known === nothing ? (table[x] = refilled_shadow(tape, x, lane)) : known
 end
 
+"Gives a spare `Memory` of zeros with the type and the length of a large one."
+struct SpareZeros
+    tape::Tape
+end
+
+function ((; tape)::SpareZeros)(x::Memory)
+    # The allocator may return pages that are resident, which would look as if the last call had touched them.
+    create() = (memory = similar(x); release_pages!(memory); memory)
+    shadow = spare(create, earlier -> length(earlier) == length(x), tape, typeof(x))
+    # A page fault costs about four times as much as clearing the page, so a shadow that is used densely keeps its
+    # pages.
+    resident_share(shadow) < 1 / 4 && release_pages!(shadow) || clear_bytes!(shadow, element_bytes(shadow))
+    return shadow
+end
+
 function refilled_shadow(tape::Tape, x::Memory, ::Int)
+    is_large_buffer(x) && return SpareZeros(tape)(x)
     shadow = spare(() -> similar(x), earlier -> length(earlier) == length(x), tape, typeof(x))
     return map!(zero_inline, shadow, x)
 end
@@ -75,14 +96,7 @@ end
     return Expr(:block, (:(setfield!(target, $i, $(fields[i]))) for i in eachindex(fields))..., :target)
 end
 
-"The addresses of the elements of a `Memory`, read without dispatch."
-function element_bytes(@nospecialize(memory::GenericMemory))::UnitRange{UInt}
-    header, size = Ptr{UInt}(address(memory)), Compat.datatype_layoutsize(typeof(memory))
-    length, start = GC.@preserve memory (unsafe_load(header, 1), unsafe_load(header, 2))
-    return start:(start + length * size - 1)
-end
-
-"Whether `unsafe_wrap` has made this `Memory`. Its header then ends in a null owner, and not in its elements."
+"Whether `unsafe_wrap` has made this `Memory`. Its elements then do not follow its header, and its owner is null."
 function is_wrapped(@nospecialize(memory::GenericMemory))::Bool
     header = Ptr{UInt}(address(memory))
     GC.@preserve memory begin

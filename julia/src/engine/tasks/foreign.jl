@@ -1,8 +1,11 @@
 # Tasks that the call did not create, such as a standing worker or a loader of data.
 #
-# They run without a derivative, so what they hand back is a constant. That is right unless they could
-# read active data, which they can find only in constants and in what they were sent. So once the call has
-# signalled to such a task, each answer requires all of that to be constant.
+# These *foreign* tasks run without a derivative, so what they return is taken to be constant. That is right unless they
+# could read active data, which they can find only in constants and in what they were sent.
+#
+# The call *signals* when it does anything that may start such a task's work: it puts to a channel, wakes the task or
+# sets an atomic. It receives an *answer* when it takes from a channel, is woken or sees an atomic change. At each
+# answer after a signal, all constants and everything that was sent must have no derivative, or the call is refused.
 
 const FOREIGN_TASK = Refusal(
     "A task that was started before the call answers, after active data has come within its reach.",
@@ -17,11 +20,14 @@ function is_foreign_task(shared::Shared, task::Task)
     return task !== shared.outside.caller && !@lock shared.lock haskey(shared.tasks, task)
 end
 
-"Runs `body()`, during which other tasks may change constants. Its own tasks' changes would hide theirs."
+"""
+Runs `body()`, during which other tasks may change constants, and repeats their changes on the shadows. That is skipped
+if the call has tasks of its own, whose changes could not be told apart.
+"""
 function run_paused(body::B, site::BoxedSite, tape::Tape, copies_floats::Bool) where {B}
     tracked = TrackedObjects()
     isempty(tape.shared.tasks) && track_constants!(tracked, site, tape, copies_floats)
-    # Once the shadows have followed, they no longer hold what another task has taken.
+    # This must come before the shadows are updated, which removes the items that another task has taken.
     on_change() = copies_floats ? require_constants(site, tape, FOREIGN_TASK) : receive_answer(site, tape)
     return run_tracked(body, on_change, site, tape, tracked)
 end
@@ -37,14 +43,14 @@ function observe(::typeof(has_waited), site::BoxedSite, tape::Tape, ::Operands)
 end
 
 function join_foreign_task(site::BoxedSite, tape::Tape, task::Task)
-    # A task on this thread can count on running only once the call waits.
+    # A sticky task runs only once the call waits, so waiting for it is a signal.
     task.sticky && !istaskdone(task) && (tape.shared.outside.has_signalled = true)
     run_paused(() -> Compat._wait(task), site, tape, false)
     receive_answer(site, tape)
     return nothing
 end
 
-"Which items a channel holds, as far as taking or putting one shows."
+"A summary of a channel's queue, which changes whenever an item is put or taken."
 struct Queue
     ref::MemoryRef
     length::Int
@@ -81,7 +87,7 @@ end
 
 queue_layout(items::Vector) = (positions(items), length(items.ref.mem))
 
-"Makes the items in a channel's shadows those of constants, if the channel `has_changed` or they do not match its own."
+"Replaces the queues of a channel's shadows by zeros, if the channel `has_changed` or their layout is not its own."
 function renew_queues!(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector, has_changed::Bool)
     items = (boxes[1]::Channel).data
     layout, key = queue_layout(items), constant_key(tape, items)
@@ -110,8 +116,15 @@ end
 function observe(::typeof(take_lock), site::BoxedSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
     run_marked(operands)
-    length(operands) == 4 && follow_channel(site, tape, operand_at(operands, 4))
+    length(operands) == 4 ? follow_channel(site, tape, operand_at(operands, 4)) : refresh_constants!(site, tape)
     return constant_result(site, tape, nothing)
+end
+
+function observe(::typeof(try_lock), site::BoxedSite, tape::Tape, operands::Operands)
+    end_turn!(site, tape, true)
+    is_taken = run_marked(operands)::Bool
+    is_taken && refresh_constants!(site, tape)
+    return constant_result(site, tape, is_taken)
 end
 
 function observe(::typeof(give_up_lock), site::BoxedSite, tape::Tape, operands::Operands)
@@ -132,7 +145,7 @@ function guarded_by(tape::Tape, @nospecialize(condition))::Union{Nothing, Channe
     return @lock tape.shared.lock get(tape.shared.outside.seen, condition.waitq, nothing)
 end
 
-"Whether this condition only says that its channel has room, which passes no data."
+"Whether this is the condition on which writers wait for room in a channel. It passes no data."
 function offers_room(tape::Tape, @nospecialize(condition))
     channel = guarded_by(tape, condition)
     return channel !== nothing && channel.cond_put.waitq === condition.waitq
@@ -175,7 +188,7 @@ struct Released
     holder::Any
 end
 
-# A flag that is set, and not by the call, is an answer.
+# An atomic integer that has changed since the call last read it is an answer, unless the call wrote it.
 function observe(::typeof(has_acquired), site::BoxedSite, tape::Tape, operands::Operands)
     (; shared), holder, value = tape, operands[3], operands[4]
     is_answer = value isa Integer &&

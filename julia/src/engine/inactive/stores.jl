@@ -1,0 +1,104 @@
+# Records which floats of the tracked objects an inactive function stores to. `frontend/stores.jl` says why.
+
+"The memory of a tracked object, with a flag for each granule of it that was stored to."
+struct Extent
+    start::UInt
+    stop::UInt
+    # Empty until the first store.
+    stored::BitVector
+end
+
+"The size of the smallest float."
+const GRANULE = 2
+
+"How deep the calls are followed that Julia does not inline. Each one is compiled again, and dispatched at run time."
+const MAX_REPORTING_DEPTH = 8
+
+mutable struct StoreLog <: StoreObserver
+    # In the order of their addresses.
+    const extents::Vector{Extent}
+    depth::Int
+end
+
+function StoreLog(objects)
+    extents = Extent[]
+    for object in objects
+        object isa Array && continue
+        start = UInt(address(object))
+        bytes = object isa GenericMemory ? element_bytes(object) : (start:(start + Core.sizeof(object) - 1))
+        isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), BitVector()))
+    end
+    return StoreLog(sort!(extents; by = extent -> extent.start), 0)
+end
+
+"The extent that holds the byte at `start`, or `nothing`."
+@inline function extent_at(log::StoreLog, start::UInt)::Union{Nothing, Extent}
+    (; extents) = log
+    i = searchsortedlast(extents, start; by = item -> item isa Extent ? item.start : item)
+    return i > 0 && start <= extents[i].stop ? extents[i] : nothing
+end
+
+function granules(extent::Extent, start::UInt, count::UInt)
+    stop = min(start + count - 1, extent.stop)
+    return Int((start - extent.start) ÷ GRANULE + 1):Int((stop - extent.start) ÷ GRANULE + 1)
+end
+
+@noinline function note_bytes!(log::StoreLog, start::UInt, count::UInt)
+    extent = count == 0 ? nothing : extent_at(log, start)
+    extent === nothing && return nothing
+    (; stored) = extent
+    isempty(stored) && fill!(resize!(stored, Int((extent.stop - extent.start) ÷ GRANULE + 1)), false)
+    fill!(view(stored, granules(extent, start, count)), true)
+    return nothing
+end
+
+"The address and the size of a field, or of an element of a `Memory`."
+function slot_bytes(@nospecialize(object), i::Int)::Tuple{UInt, UInt}
+    field = Compat.DataTypeFieldDesc(typeof(object))[i]
+    return UInt(address(object)) + field.offset, field.size
+end
+
+function slot_bytes(memory::GenericMemory, i::Int)::Tuple{UInt, UInt}
+    return UInt(memory.ptr) + (i - 1) * Base.elsize(memory), Base.elsize(memory)
+end
+
+function note_store!(log::StoreLog, @nospecialize(holder), @nospecialize(field))
+    holder isa GenericMemoryRef && return note_bytes!(log, slot_bytes(holder.mem, Core.memoryrefoffset(holder))...)
+    (ismutable(holder) && !(holder isa Module)) || return nothing
+    i = field isa Symbol ? Base.fieldindex(typeof(holder), field, false) : field
+    return i isa Int && i in 1:nfields(holder) ? note_bytes!(log, slot_bytes(holder, i)...) : nothing
+end
+
+"Whether the log has seen a store to field or element `i` of `object`."
+was_stored(::Nothing, @nospecialize(object), ::Int) = false
+
+function was_stored(log::StoreLog, object, i::Int)
+    start, count = slot_bytes(object, i)
+    extent = extent_at(log, start)
+    (extent === nothing || isempty(extent.stored) || count == 0) && return false
+    return any(k -> extent.stored[k], granules(extent, start, count))
+end
+
+"Whether the log has seen a store to any element."
+function was_stored(log::Union{Nothing, StoreLog}, memory::GenericMemory)
+    extent = log === nothing || isempty(memory) ? nothing : extent_at(log, UInt(memory.ptr))
+    return extent !== nothing && !isempty(extent.stored)
+end
+
+"Calls `f(args...)`, and logs its stores. Each task remembers the closures for as long as no method changes."
+Base.@nospecializeinfer function (log::StoreLog)(@nospecialize(f), @nospecialize(args...))
+    log.depth < MAX_REPORTING_DEPTH || return f(args...)
+    known = get!(IdDict{DataType, Pair{UInt, Any}}, task_local_storage(), StoreLog)::IdDict{DataType, Pair{UInt, Any}}
+    signature, world = Compat.typesof(f, args...), Compat.tls_world_age()
+    entry = get(known, signature, nothing)
+    if entry === nothing || entry.first != world
+        entry = known[signature] = Pair{UInt, Any}(world, reporting_closure(StoreLog, signature))
+    end
+    entry.second === nothing && return f(args...)
+    log.depth += 1
+    try
+        return entry.second(log, f, args)
+    finally
+        log.depth -= 1
+    end
+end

@@ -1,0 +1,106 @@
+# A version of a function that reports its stores of floats.
+#
+# What an inactive function writes is a constant. Comparing an object with an earlier copy misses a float that was
+# overwritten with the same value, so the function runs as an opaque closure of its optimised IR, with these additions:
+#
+#     memoryrefset!(ref, value)                    note_bytes!(log, ref.ptr_or_offset, 8)
+#     invoke helper!(state)                  =>    memoryrefset!(ref, value)
+#                                                  log(helper!, state)
+#
+# The log runs such a callee in the same way. Stores by C functions other than `COPYING_FUNCTIONS` are not seen.
+
+"Has the methods of `note_bytes!` and `note_store!`. Calling it makes a call whose stores are reported too."
+abstract type StoreObserver end
+
+"`note_bytes!(log, address, count)` comes before a store to that memory."
+function note_bytes! end
+
+"`note_store!(log, holder, field)` comes before a store to a field, or with `nothing` to a `MemoryRef`'s element."
+function note_store! end
+
+const COPYING_FUNCTIONS = (:memmove, :memcpy, :memset)
+
+# Inlining resolves the callee's static parameters and its varargs, which an opaque closure cannot have.
+inlined_call(log::StoreObserver, f::F, args::Vararg{Any, N}) where {F, N} = @inline f(args...)
+
+"""
+An opaque closure of the log, the function and a tuple of its arguments, for a call with this signature. `nothing` if
+it has no stores to report or cannot be instrumented.
+"""
+function reporting_closure(Log::DataType, signature::DataType)
+    is_library_function(signature) && return nothing
+    inference = new_inference(Compat.tls_world_age())
+    entry = dispatch(inference, tuple_type(Any[typeof(inlined_call), Log, signature.parameters...]))
+    # If Julia does not inline the callee, the only call to instrument would be this same one.
+    ir = entry === nothing ? nothing : Compat.inlined_ir(inference, entry)
+    ir === nothing && return nothing
+    any(current -> Meta.isexpr(current, (:cfunction, :new_opaque_closure)), ir.stmts.stmt) && return nothing
+    cold, is_changed = cold_blocks(ir), false
+    for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
+        is_changed |= report_store!(inference, ir, index, Log) || !cold[number] && report_call!(inference, ir, index)
+    end
+    return is_changed ? Compat.closure_from(ir) : nothing
+end
+
+is_library_function(signature::DataType) = without_keywords(signature).parameters[1] <: LibraryFunction
+
+const LOG_ARGUMENT = Argument(2)
+
+"Inserts a report before the statement if it stores floats in an object that may be older than the function."
+function report_store!(inference::Inference, ir::IRCode, index::Int, Log::DataType)::Bool
+    current = ir.stmts.stmt[index]
+    emit(@nospecialize(T), call...) = insert_before!(ir, index, Expr(:call, call...), T)
+    function report_bytes(@nospecialize(pointer), @nospecialize(count))
+        # This is the common case, so it avoids run-time dispatch and boxes.
+        signature = Tuple{typeof(note_bytes!), Log, UInt, UInt}
+        code = infer(inference, dispatch(inference, signature)::MethodInstance)
+        words = Any[emit(UInt, Core.Intrinsics.bitcast, UInt, value) for value in (pointer, count)]
+        insert_before!(ir, index, Expr(:invoke, code, note_bytes!, LOG_ARGUMENT, words...), Nothing)
+        return true
+    end
+    # Code such as `filter!` stores an element where it was read from, which leaves it its derivative.
+    function unless_in_place(@nospecialize(target), @nospecialize(source), @nospecialize(count))
+        T = type_of(ir, count)
+        return emit(T, Core.ifelse, emit(Bool, ===, target, source), zero(T), count)
+    end
+    if Meta.isexpr(current, :foreigncall)
+        (; name, arguments) = ForeignCall(current)
+        return name in COPYING_FUNCTIONS && report_bytes(arguments[1], unless_in_place(arguments[1:3]...))
+    end
+    f = Meta.isexpr(current, :call) ? constant(ir, current.args[1]) : nothing
+    (f isa Core.Builtin && is_writing_builtin(f) && is_old_with_floats(ir, current.args[2])) || return false
+    holder, T = current.args[2], type_of(ir, current.args[2])
+    if T <: GenericMemoryRef && isconcretetype(T) && !Base.isbitsunion(eltype(T))
+        pointer, size = emit(Ptr{Cvoid}, getfield, holder, 1), Base.elsize(fieldtype(T, :mem))
+        read = f === Core.memoryrefset! ? definition(ir, current.args[3]) : nothing
+        is_call_of(ir, read, Any[Core.memoryrefget]) || return report_bytes(pointer, size)
+        return report_bytes(pointer, unless_in_place(pointer, emit(Ptr{Cvoid}, getfield, read.args[2], 1), size))
+    elseif T <: Ptr
+        f === Core.Intrinsics.pointerset && isconcretetype(T) && isbitstype(eltype(T)) || return false
+        size = Compat.aligned_sizeof(eltype(T))
+        skipped = emit(Int, Core.Intrinsics.mul_int, emit(Int, Core.Intrinsics.sub_int, current.args[4], 1), size)
+        start = emit(Int, Core.Intrinsics.add_int, emit(Int, Core.Intrinsics.bitcast, Int, holder), skipped)
+        return report_bytes(start, size)
+    end
+    (T <: Array || f === setfield! && !holds_floats(type_of(ir, current.args[4]))) && return false
+    emit(Nothing, note_store!, LOG_ARGUMENT, holder, T <: GenericMemoryRef ? nothing : current.args[3])
+    return true
+end
+
+"Has the log make the call at the statement, if that may store floats in an object that is older than the function."
+function report_call!(inference::Inference, ir::IRCode, index::Int)::Bool
+    current = ir.stmts.stmt[index]
+    arguments = call_arguments(current)
+    isempty(arguments) && return false
+    signature = signature_of(ir, arguments)
+    (signature === nothing || signature.parameters[1] <: Core.Builtin || is_library_function(signature)) && return false
+    Compat.is_effect_free_at(ir, index) && return false
+    if current.head === :invoke
+        method = method_instance(current.args[1]).def::Method
+        bypasses_dispatch(method, signature, inference.world) && return false
+        is_library(method.module) && !any(value -> is_old_with_floats(ir, value), arguments) && return false
+    end
+    result = insert_before!(ir, index, expression(:call, LOG_ARGUMENT, arguments), Any)
+    ir.stmts.stmt[index] = PiNode(result, type_at(ir, index))
+    return true
+end
