@@ -4,7 +4,7 @@
 include("../support/manual.jl")
 
 # The errors of devices, of the passes and of loading the library are on their own pages.
-const FOLDERS = ("annotations", "api", "checkpoints", "engine", "frontend", "libraries", "overlays", "rules", "shadows")
+const OWN_PAGES = ("device", "native")
 const DEVICE_EXTENSIONS = r"GPU|KernelAbstractions"
 
 files_in(folder::String) = [joinpath(directory, name) for (directory, _, names) in walkdir(folder) for name in names]
@@ -14,7 +14,11 @@ function julia_sources()
         path -> !occursin(DEVICE_EXTENSIONS, relpath(path, ROOT)),
         files_in(joinpath(ROOT, "julia", "ext")),
     )
-    return [mapreduce(folder -> files_in(joinpath(ROOT, "julia", "src", folder)), vcat, FOLDERS); extensions]
+    folders = filter(
+        path -> isdir(path) && basename(path) ∉ OWN_PAGES,
+        readdir(joinpath(ROOT, "julia", "src"); join = true),
+    )
+    return [mapreduce(files_in, vcat, folders); extensions]
 end
 
 "The literal text of an expression, with an ellipsis for what is known only at run time."
