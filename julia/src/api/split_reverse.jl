@@ -62,7 +62,7 @@ function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
     state === nothing && refuse_used_tape()
     seed = RA <: Active ? args[end - 1] : nothing
     # The result type is that of the function as it was, even if it has been redefined.
-    shadows = Base.invoke_in_world(state.tape.sweep.world, finish_sweeps, tape, state, call, seed)
+    shadows = Base.invoke_in_world(state.tape.sweep.world::UInt, finish_sweeps, tape, state, call, seed)
     return (deliver_all(call, shadows::typeof(map(a -> lanes(a, batch), call)), batch),)
 end
 

@@ -147,7 +147,7 @@ function run_backward(pullback::LoopPullback)
             captured_fingerprint(loop) != pullback.captured_fingerprint &&
             refuse_replay(loop, "changed floats that `step!` captures")
         while !isempty(tape.pullbacks)
-            pop!(tape.pullbacks)(tape)
+            run_pullback(pop!(tape.pullbacks), tape)
         end
         expected, holders = before
     end

@@ -12,9 +12,9 @@ using Libdl: Libdl
 using Random: Random
 using ..Errors
 
-export C_PRIMITIVES, Compat, Primitive, Table, address, check_stack, inferred_return_type, lacks_code, matches
-export method_instance, only_match, raw_getfield, raw_setfield!, resolve_native, shallow_copy, store_pointer!
-export thrown_exception
+export C_PRIMITIVES, Compat, Primitive, Table, address, box_at, box_vector, call_boxes, check_stack
+export inferred_return_type, is_among, lacks_code, matches, method_instance, only_match, raw_getfield, raw_setfield!
+export resolve_native, shallow_copy, store_pointer!, thrown_exception
 
 const JULIA_RELEASE = string(VERSION)
 const JULIA_SERIES = string(VERSION.major, '.', VERSION.minor)
@@ -30,6 +30,7 @@ include("names.jl")
 include("runtime.jl")
 include("primitives.jl")
 include("methods.jl")
+include("boxed_calls.jl")
 include("ir.jl")
 include("finally.jl")
 include("inference.jl")

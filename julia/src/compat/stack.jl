@@ -3,7 +3,8 @@
 
 const RESERVED_STACK_BYTES = 1 << 20
 
-@noinline function is_stack_low()::Bool
+"The addresses of the running task's stack, without the part that is kept free."
+@noinline function usable_stack()::UnitRange{UInt}
     unused, low, high = Ref{UInt}(), Ref{UInt}(), Ref{UInt}()
     @ccall jl_active_task_stack(
         current_task()::Any,
@@ -12,8 +13,11 @@ const RESERVED_STACK_BYTES = 1 << 20
         low::Ref{UInt},
         high::Ref{UInt},
     )::Cvoid
-    here = UInt(ccall("llvm.frameaddress.p0", llvmcall, Ptr{Cvoid}, (Int32,), 0))
-    return here - low[] < min(RESERVED_STACK_BYTES, (high[] - low[]) ÷ 4)
+    return (low[] + min(RESERVED_STACK_BYTES, (high[] - low[]) ÷ 4)):high[]
 end
+
+@inline stack_pointer() = UInt(ccall("llvm.frameaddress.p0", llvmcall, Ptr{Cvoid}, (Int32,), 0))
+
+is_stack_low() = stack_pointer() < first(usable_stack())
 
 check_stack() = is_stack_low() ? throw(StackOverflowError()) : nothing

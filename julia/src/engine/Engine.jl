@@ -17,7 +17,8 @@ export TALLY, Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_
 export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, generic_call, grow_bytes!, grow_objects!
 export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_call, propagates_nans, push_sweep
 export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_sweep, reverse_sweeps, rule_signature
-export run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured, update_shadows
+export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured
+export update_shadows
 
 include("sweeps/root.jl")
 include("rules/callee.jl")
@@ -37,8 +38,8 @@ include("sweeps/launch.jl")
 include("sweeps/sweeps.jl")
 include("sweeps/split_forward.jl")
 
-include("calls/seen_calls.jl")
 include("calls/sites.jl")
+include("calls/inline_cache.jl")
 include("calls/propagation.jl")
 include("calls/places.jl")
 include("calls/apply.jl")

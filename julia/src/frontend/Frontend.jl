@@ -15,14 +15,15 @@ using ..Compat: has_constant_result, has_native_specsig, infer, inferred_value, 
 using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
-export Program, StoreObserver, note_bytes!, note_store!, reporting_closure, rule_methods, with_program
-export written_operands
+export Program, StoreObserver, native_instance, note_bytes!, note_store!, reporting_closure, rule_methods
+export with_program, written_operands
 
 include("tables.jl")
 include("library_code.jl")
 include("inlining.jl")
 include("callees.jl")
 include("rewrite.jl")
+include("guesses.jl")
 include("equalities.jl")
 include("patterns.jl")
 include("rules.jl")

@@ -25,10 +25,19 @@ struct CallGraph
     by_instance::IdDict{MethodInstance, Callee}
     pending::Vector{Callee}
     pattern_flag::PatternFlag
+    # Whether only first derivatives are taken, so that the partial derivatives of a rule need none of their own.
+    is_first_order::Bool
 end
 
-function CallGraph(world::UInt)
-    return CallGraph(new_inference(world), Callee[], IdDict{MethodInstance, Callee}(), Callee[], PatternFlag(false))
+function CallGraph(world::UInt, is_first_order::Bool)
+    return CallGraph(
+        new_inference(world),
+        Callee[],
+        IdDict{MethodInstance, Callee}(),
+        Callee[],
+        PatternFlag(false),
+        is_first_order,
+    )
 end
 
 function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
@@ -114,4 +123,13 @@ function cold_blocks(ir::IRCode)::BitVector
         append!(pending, blocks[index].preds)
     end
     return cold
+end
+
+"The method instance of a call by run-time dispatch that can be left to Julia's own code, or else `nothing`."
+function native_instance(signature::DataType, world::UInt)::Union{Nothing, MethodInstance}
+    Base.isdispatchtuple(signature) && call_kind(signature, world) === :none || return nothing
+    inference = new_inference(world)
+    instance = dispatch(inference, signature)
+    code = instance === nothing ? nothing : infer(inference, instance)
+    return code !== nothing && needs_no_body(code, signature, false) ? instance : nothing
 end

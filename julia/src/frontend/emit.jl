@@ -12,8 +12,8 @@ struct Program
     return_type::Any
 end
 
-function call_graph(@nospecialize(signature::Type), world::UInt)::CallGraph
-    graph = CallGraph(world)
+function call_graph(@nospecialize(signature::Type), world::UInt, is_first_order::Bool = true)::CallGraph
+    graph = CallGraph(world, is_first_order)
     root = signature isa DataType ? dispatch(graph.inference, signature) : nothing
     code = root !== nothing && allows_specsig(root) ? infer(graph.inference, root) : nothing
     code === nothing &&
@@ -82,15 +82,20 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
 end
 
 """
-    with_program(body, signature, world)
+    with_program(body, signature, world, is_first_order = true)
 
 Calls `body(program::Program)` with the code that a call of `signature` may run in `world`, and
 returns its result. The module is freed afterwards. No method of a rule table is called, so a
 generator may call this.
 """
-function with_program(@nospecialize(body), @nospecialize(signature::Type{<:Tuple}), world::UInt)
+function with_program(
+    @nospecialize(body),
+    @nospecialize(signature::Type{<:Tuple}),
+    world::UInt,
+    is_first_order::Bool = true,
+)
     start = time_ns()
-    graph = call_graph(signature, world)
+    graph = call_graph(signature, world, is_first_order)
     start = log_stage("infer", start)
     # An interrupt must not unwind through the code generator or the library.
     return disable_sigint(() -> with_module(body, graph, start))

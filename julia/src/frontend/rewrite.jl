@@ -21,8 +21,6 @@ end
 statement(site::Site) = site.ir.stmts.stmt[site.index]
 statement_type(site::Site) = type_at(site.ir, site.index)
 
-is_among(@nospecialize(x), list::Vector{Any}) = any(other -> other === x, list)
-
 function signature_of(ir::IRCode, arguments::Vector{Any})
     types = Any[type_of(ir, argument) for argument in arguments]
     return any(T -> T === Union{}, types) ? nothing : tuple_type(types)::DataType
@@ -185,13 +183,17 @@ function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, argum
         answer = :none
     end
     check_cache_test!(site, constant(site.ir, arguments[1]), arguments)
-    answer === :rule && return call!(site, rule_marker(inference, signature), arguments)
-    answer === :undecided && return call!(site, arguments)
+    answer === :rule && return call_with_rule!(site, signature, arguments)
+    answer === :undecided &&
+        return target === nothing ? call_with_guess!(site, signature, arguments) : call!(site, arguments)
     answer === :marker && return call_marker!(site, signature, arguments)
     answer === :math && return call_math!(site, signature, arguments)
     answer === :overlay && return call_overlay!(site, arguments)
     answer !== :none && call_inactive!(site, target, signature, arguments) && return nothing
-    return target === nothing ? call_function!(site, arguments) : call_method!(site, target, signature, arguments)
+    target === nothing || return call_method!(site, target, signature, arguments)
+    return Base.isdispatchtuple(signature) ?
+        call_function!(site, arguments) :
+        call_with_guess!(site, signature, arguments)
 end
 
 "Whether an access to this global must be a call. Names not known until run time count."

@@ -115,3 +115,32 @@ function rule_marker(inference::Inference, signature::DataType)
     effects = (read_only, forward, reverse, written === nothing, keeps)
     return (RuleMarker{effects}::DataType).instance
 end
+
+is_plain_float(@nospecialize(T)) = T === Float64 || T === Float32 || T === Float16
+is_scalar_operand(@nospecialize(T)) = is_plain_float(T) || isbitstype(T) && !holds_floats(T)
+
+"Whether the only rule for a call is an `@easy_rule`, whose arguments and results are floats or hold none."
+function has_scalar_rule(inference::Inference, call::DataType, @nospecialize(result))::Bool
+    outputs = result isa DataType && result <: Tuple ? result.parameters : Core.svec(result)
+    all(is_scalar_operand, call.parameters) && all(is_scalar_operand, outputs) || return false
+    F, arguments... = call.parameters
+    wanted = NTuple{length(arguments), Bool}
+    slopes = tuple_type(Any[typeof(EnzymeRules.scalar_slopes), Const{F}, wanted, (Const{T} for T in arguments)...])
+    code = inferred_call(inference, slopes)
+    code !== nothing && isbitstype(code.rettype) && code.rettype.parameters[1] === result || return false
+    fieldcount(code.rettype.parameters[2]) == length(outputs) || return false
+    # The macro gives all its methods one line. Another line means that some other rule may apply.
+    own = method_instance(code).def::Method
+    return all((false, true)) do is_reverse
+        methods, _ = rule_methods(call, is_reverse, inference.world)
+        return length(methods) == 1 && (methods[1].file, methods[1].line) == (own.file, own.line)
+    end
+end
+
+function call_with_rule!(site::Site, signature::DataType, arguments::Vector{Any})
+    (; inference, is_first_order) = site.graph
+    is_first_order &&
+        has_scalar_rule(inference, signature, statement_type(site)) &&
+        return call_in_place!(site, Any[call_with_slopes, arguments...])
+    return call!(site, rule_marker(inference, signature), arguments)
+end

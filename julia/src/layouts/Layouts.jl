@@ -6,11 +6,12 @@ module Layouts
 using Random: MersenneTwister
 using ..Compat
 
-export ComplexFloat, Float, FloatNumber, Leaf, MAX_TYPE_DEPTH, Opaque, Sealed, Storage, build!, converted, float_sum
-export has_inline_floats, has_mutable_floats, holds_floats, is_flat, is_float, is_pointer, is_pointer_field, is_tree
-export leaves, llvm_type, may_be_partial, read_leaf, slots
+export ComplexFloat, Float, FloatNumber, Leaf, MAX_TYPE_DEPTH, Opaque, Sealed, Storage, TypeCache, build!
+export cached_answer, converted, float_sum, has_inline_floats, has_mutable_floats, holds_floats, is_flat, is_float
+export is_pointer, is_pointer_field, is_tree, leaves, llvm_type, may_be_partial, read_leaf, slots, value_holds_floats
 
 include("floats.jl")
 include("leaves.jl")
+include("type_cache.jl")
 
 end

@@ -47,16 +47,52 @@ macro easy_rule(call, rest...)
         head = Expr(:call, :($EnzymeRules.$name), config, callee, middle..., formals...)
         return Expr(:function, Expr(:where, head, parameters...), Expr(:block, __source__, body))
     end
-    all_annotated = Expr(:tuple, annotated...)
+    all_annotated, wanted = Expr(:tuple, annotated...), gensym(:wanted)
+    function slope(output::Int, i::Int, partial)
+        given = is_macro_call(partial, "@Constant") ? false : :($wanted[$i] ? $partial : false)
+        return :($as_slope($outputs(Ω)[$output], $(annotated[i]), $given))
+    end
+    slopes = Expr(
+        :tuple,
+        (Expr(:tuple, (slope(k, i, p) for (i, p) in enumerate(row.args))...) for (k, row) in enumerate(rows))...
+    )
+    scalar_head = Expr(
+        :call,
+        :($EnzymeRules.scalar_slopes),
+        :($f::$Const{<:$(Core.Typeof)($(call.args[1]))}),
+        wanted,
+        formals...,
+    )
     return esc(
         quote
             $(method(:forward, (:($RT::$Type),), :($values; $easy_forward($config, $f, Ω, $partials, $all_annotated))))
             $(method(:augmented_primal, (:($RT::$Type),), :($values; $easy_augmented($config, $f, $RT, Ω, $partials))))
             $(method(:reverse, (seed, tape), :($easy_reverse($config, $seed, $tape, $all_annotated))))
+            $(
+                Expr(
+                    :function,
+                    Expr(:where, scalar_head, parameters...),
+                    Expr(:block, __source__, values, :((Ω, $slopes))),
+                )
+            )
             nothing
         end,
     )
 end
+
+"""
+    scalar_slopes(f::Const, wanted::Tuple, args::Const...)
+
+The value of a function with an `@easy_rule`, and for each result a tuple of its partial derivatives as floats. One that
+is not `wanted` is zero. With these, a call on real numbers is differentiated in line, without boxes.
+"""
+function scalar_slopes end
+
+as_slope(y::Union{Float16, Float32, Float64}, x::Const{<:Union{Float16, Float32, Float64}}, partial) = convert(
+    promote_type(typeof(y), typeof(x.val)),
+    real(sum(partial)),
+)
+as_slope(_, _, _) = nothing
 
 is_macro_call(code, name::String) = Meta.isexpr(code, :macrocall) && code.args[1] === Symbol(name)
 

@@ -31,38 +31,52 @@ function specialised(is_known::F, operands::Operands) where {F}
     return (Apply{Core.apply_type(Tuple, types...)}::DataType).instance
 end
 
-function callee_job(site::BoxedSite, mode::Symbol, caller::Symbol)
-    return (Job{mode, typeof(site.config), Any, true, caller, site.is_guarded}::DataType).instance
+"Runs the derivative `J` of the `Apply` `A` on a site's operands."
+struct ApplyEntry{J <: Job, A <: Apply} end
+
+function ApplyEntry(site::BoxedSite, tape::Tape, @nospecialize(A::DataType))
+    kind = caller_kind(site, tape)
+    mode, caller = kind === :record ? (:split_forward, :derivative) : (site.mode, kind)
+    return (ApplyEntry{Job{mode, typeof(site.config), Any, true, caller, site.is_guarded}, A}::DataType).instance
+end
+
+function (::ApplyEntry{J, Apply{Signature}})(site::BoxedSite, tape::Tape, all::Core.SimpleVector) where {Mode, W, J <:
+    Job{Mode, <:Config{W}}, Signature}
+    values, lanes = split_lanes(all, Val(fieldcount(Signature)), Val(W))
+    sweep, y, dys = first_sweep(J(), tape, (Apply{Signature}(), values), (nothing, lanes))
+    Mode === :split && push!(tape.pullbacks, sweep)
+    result = Mode === :split_forward ?
+        record_push!(tape, sweep, Operands(values, BoxList[lanes...]), y.value) :
+        contents_of((y, dys...))
+    return site.is_guarded ? throw_if_thrown(site, tape, result) : result
+end
+
+@noinline function split_lanes(all::Core.SimpleVector, ::Val{N}, ::Val{W}) where {N, W}
+    return box_slice(all, 0, N), ntuple(lane -> box_slice(all, lane * N, N), Val(W))
 end
 
 "Compiles the derivative of `apply`, or finds it in Julia's cache, and runs it."
 function compiled_call(site::BoxedSite, tape::Tape, @nospecialize(apply), operands::Operands)::Core.SimpleVector
-    job = if is_recording(tape)
-        callee_job(site, :split_forward, :derivative)
-    elseif tape.in_task && site.mode === :split
-        callee_job(site, :split, :task)
-    else
-        @something (@atomic site.job) (@atomic site.job = callee_job(site, site.mode, :derivative))
-    end
-    result = apply_derivative(job, tape, apply, operands.values, operands.lanes)::Core.SimpleVector
-    return site.is_guarded ? throw_if_thrown(site, tape, result) : result
+    return ApplyEntry(site, tape, typeof(apply))(site, tape, flattened(operands))
 end
 
-function apply_derivative(
-    job::Job{Mode, <:Config{W}},
-    tape::Tape,
-    apply::Apply,
-    values::BoxList,
-    lanes::Vector{BoxList},
-) where {Mode, W}
-    sweep, y, dys = first_sweep(job, tape, (apply, values), (nothing, ntuple(lane -> lanes[lane], Val(W))))
-    Mode === :split_forward && return record_push!(tape, sweep, Operands(values, lanes), y.value)
-    Mode === :split && push!(tape.pullbacks, sweep)
-    return contents_of((y, dys...))
+"The same for the method that dispatch chooses."
+function method_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
+    return call_through_cache(site, tape, flattened(operands)) do signature
+        # Such a call throws, and compiling it would only come back here.
+        lacks_code(operands.values) && run_primal(operands)
+        native = any(value_holds_floats, operands.values) ? nothing : native_instance(signature, Compat.tls_world_age())
+        return @something native ApplyEntry(site, tape, Apply{signature})
+    end
 end
 
 "Has each push sweep run the second sweep of an `Apply`, whose result was `y`."
-function record_push!(tape::Tape, sweep::Sweep, operands::Operands, @nospecialize(y))
+Base.@nospecializeinfer function record_push!(
+    tape::Tape,
+    @nospecialize(sweep::Sweep),
+    operands::Operands,
+    @nospecialize(y),
+)
     return record_step!(tape, operands, y) do reader, pushed
         dys = second_sweep(sweep, reader, (nothing, Tuple(pushed.lanes)), Box(nothing))
         return contents_of((Box(nothing), dys...))

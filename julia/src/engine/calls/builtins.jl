@@ -2,8 +2,11 @@
 
 function getfield_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     object, name = operands[2], operands[3]
-    y = getfield(object, operands.values[3:end]...)
-    holds_floats(typeof(y)) || return constant_result(site, tape, y)
+    object isa Module && return read_global_call(site, tape, operands)
+    object isa Task && name === :result && return primitive_call(Primitive{:task_result}(), site, tape, operands)
+    object isa Union{WeakRef, ValueError} && return primitive_call(Primitive{:read_field}(), site, tape, operands)
+    y = length(operands) == 3 ? getfield(object, name) : run_primal(operands)
+    value_holds_floats(y) && value_holds_floats(object) || return constant_result(site, tape, y)
     index = name isa Symbol ? Base.fieldindex(typeof(object), name) : name::Int
     # Only floats that are copied out of the object need their adjoints added back.
     if is_pointer_field(typeof(object), index) || !has_inline_floats(typeof(y)) || site.mode !== :split
@@ -45,7 +48,7 @@ function splat_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Simpl
     for i in 4:length(operands)
         collections = if operands[i] isa Union{Vector{Any}, Core.SimpleVector}
             operand_at(operands, i)
-        elseif holds_floats(typeof(operands[i]))
+        elseif value_holds_floats(operands[i])
             generic_call(site, tape, pick(operands, Any[boxed_elements, i]))
         else
             constant_result(site, tape, Any[operands[i]...])

@@ -25,7 +25,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === call_watched && return watched_call(operands[2], site, tape, operands)
     f === call_inactive && return constant_result(site, tape, run_marked(operands))
     (f === update_global! || f isa RuleMarker) && return generic_call(site, tape, tail_call(operands, 2))
-    return compiled_call(site, tape, method_apply(site, operands), operands)
+    return method_call(site, tape, operands)
 end
 
 """
@@ -36,37 +36,30 @@ primitive. One method serves every mode, if it works on shadows only as `propaga
 """
 function primitive_call end
 
-function method_apply(site::BoxedSite, operands::Operands)
-    seen = @atomic site.seen
-    apply = seen_apply(seen, operands.values)
-    apply === nothing || return apply
-    # Such a call throws, and compiling it would only come back here.
-    lacks_code(operands.values) && run_primal(operands)
-    apply = specialised((_, _) -> false, operands)
-    @atomic site.seen = with_seen_call(seen, operands.values, apply)
-    return apply
-end
-
 "Makes a `T` from the operands after the first."
 function construct_call(site::BoxedSite, tape::Tape, T::DataType, operands::Operands)
     call = tail_call(operands, 2, (Construct{T}::DataType).instance)
     return compiled_call(site, tape, specialised((_, _) -> false, call), call)
 end
 
-"A call of the function `name` of Julia's runtime."
-function runtime_call(site::BoxedSite, tape::Tape, name::String, operands::Operands)
-    name == "jl_new_structv" && return construct_call(site, tape, operands[1], operands)
-    name == "jl_f_intrinsic_call" && refuse_builtin(site, "an intrinsic")
+"The builtin function that the C function `name` of Julia's runtime implements, or `nothing`."
+function builtin_named(name::String)::Union{Nothing, Core.Builtin}
     stem = Symbol(chopprefix(name, "jl_f_"))
     symbol = isdefined(Core, stem) ? stem : Symbol(stem, "!")
-    isdefined(Core, symbol) || refuse_builtin(site, name)
-    return builtin_call(site, tape, tail_call(operands, 1, getglobal(Core, symbol)))
+    return isdefined(Core, symbol) && getglobal(Core, symbol) isa Core.Builtin ? getglobal(Core, symbol) : nothing
 end
 
-function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)
+"A call of any other function of Julia's runtime."
+function runtime_call(site::BoxedSite, tape::Tape, name::String, operands::Operands)
+    name == "jl_new_structv" && return construct_call(site, tape, operands[1], operands)
+    return refuse_builtin(site, name == "jl_f_intrinsic_call" ? "an intrinsic" : name)
+end
+
+function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
+    f === getfield && return getfield_call(site, tape, operands)
     f === Compat._apply_iterate && return splat_call(site, tape, operands)
-    (f === getglobal || f === getfield && operands[2] isa Module) && return read_global_call(site, tape, operands)
+    f === getglobal && return read_global_call(site, tape, operands)
     f === setglobal! && return write_global_call(tape, operands)
     if f === Core.invokelatest || f === Core.invoke_in_world
         world, start = f === Core.invokelatest ? (Base.get_world_counter(), 2) : (operands[2]::UInt, 3)
@@ -78,15 +71,8 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)
     f === Compat._expr && return selected(boxes -> Compat._expr(boxes[2:end]...), tape, operands)
     f === Core.apply_type && check_type_parameters(site, tape, operands)
     f === throw && primitive_call(Primitive{:will_throw}(), site, tape, operands)
-    if f === getfield && operands[2] isa Task && operands[3] === :result
-        return primitive_call(Primitive{:task_result}(), site, tape, operands)
-    elseif f === getfield && operands[2] isa Union{WeakRef, ValueError}
-        return primitive_call(Primitive{:read_field}(), site, tape, operands)
-    elseif f === setfield! && operands[2] isa WeakRef
-        return primitive_call(Primitive{:write_field}(), site, tape, operands)
-    end
+    f === setfield! && operands[2] isa WeakRef && return primitive_call(Primitive{:write_field}(), site, tape, operands)
     is_inactive_builtin(operands) && return constant_result(site, tape, run_primal(operands))
-    f === getfield && return getfield_call(site, tape, operands)
     # A tuple that holds a type has no concrete type that inference could find.
     f === tuple && return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
     return compiled_call(site, tape, specialised_builtin(site, operands), operands)
@@ -101,16 +87,16 @@ end
 
 function is_inactive_builtin(operands::Operands)
     f = operands[1]
-    any(other -> other === f, INSPECTING_BUILTINS) && return true
+    is_among(f, INSPECTING_BUILTINS) && return true
     (f === Core.finalizer || f === Compat._compute_sparams) && return true
     # These run other code, which may read active globals.
     (f === invoke || f === Core.invoke_in_world) && return false
-    return !any(value -> holds_floats(typeof(value)), operands.values)
+    return !any(value_holds_floats, operands.values)
 end
 
 function specialised_builtin(site::BoxedSite, operands::Operands)
     f = operands[1]
-    f isa Core.IntrinsicFunction || any(other -> other === f, SPECIALISED_BUILTINS) || refuse_builtin(site, f)
+    f isa Core.IntrinsicFunction || is_among(f, SPECIALISED_BUILTINS) || refuse_builtin(site, f)
     # The code generator needs field names, orderings and bounds flags as constants.
     is_data = f === invoke || f === Core.ifelse || f === typeassert
     is_field = f === setfield! || f === swapfield!

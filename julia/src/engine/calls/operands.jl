@@ -17,19 +17,37 @@ end
 Base.length(operands::Operands) = length(operands.values)
 Base.getindex(operands::Operands, i::Int) = operands.values[i]
 
-"`all` has `count` values, and then their shadows for each lane. That is how generated code passes them."
-function Operands(all::Core.SimpleVector, count::Int)
-    function slice(start::Int)
-        boxes = BoxList(undef, count)
-        for i in 1:count
-            boxes[i] = all[start + i]
-        end
-        return boxes
+"The `count` boxes of `all` after position `start`, with room for `spare` more before them."
+@inline function box_slice(all::Core.SimpleVector, start::Int, count::Int, spare::Int = 0)
+    boxes = BoxList(undef, spare + count)
+    for i in 1:count
+        @inbounds boxes[spare + i] = box_at(all, start + i)
     end
-    return Operands(slice(0), BoxList[slice(start) for start in count:count:(length(all) - 1)])
+    return boxes
 end
 
-flattened(operands::Operands) = Core.svec(reduce(vcat, operands.lanes; init = operands.values)...)
+@inline function call_slice(all::Core.SimpleVector, start::Int, count::Int, @nospecialize(callee))
+    return callee === nothing ? box_slice(all, start, count) : setindex!(box_slice(all, start, count, 1), callee, 1)
+end
+
+"""
+`all` has `count` values, and then their shadows for each lane. That is how generated code passes them,
+without the `callee` if that is a builtin.
+"""
+Base.@nospecializeinfer function Operands(all::Core.SimpleVector, count::Int, @nospecialize(callee = nothing))
+    lanes = Vector{BoxList}(undef, length(all) ÷ count - 1)
+    for lane in eachindex(lanes)
+        lanes[lane] = call_slice(all, lane * count, count, callee)
+    end
+    return Operands(call_slice(all, 0, count, callee), lanes)
+end
+
+function flattened((; values, lanes)::Operands)
+    return box_vector(values[1], length(values) * (1 + length(lanes)) - 1) do position
+        lane, i = divrem(position, length(values))
+        return lane == 0 ? values[1 + i] : lanes[lane][1 + i]
+    end
+end
 
 "The operands at these positions. Any other item is inserted, as its own shadow."
 function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
@@ -49,30 +67,34 @@ function tail_call(operands::Operands, first::Int, @nospecialize(functions...))
 end
 
 "The operand at position `i`, followed by its shadows. A boxed call gives its result in this form."
-operand_at(operands::Operands, i::Int) = Core.svec(operands[i], Any[lane[i] for lane in operands.lanes]...)
+operand_at(operands::Operands, i::Int) = box_vector(
+    lane -> operands.lanes[lane][i],
+    operands[i],
+    length(operands.lanes),
+)
 
 "The shadows of the operand at position `i`, for each lane. Empty if it is its own shadow."
 function shadows_at(operands::Operands, i::Int)::Vector{Any}
     is_own(lane::BoxList) = address(lane[i]) == address(operands[i])
-    (!holds_floats(typeof(operands[i])) || any(is_own, operands.lanes)) && return Any[]
+    (!value_holds_floats(operands[i]) || any(is_own, operands.lanes)) && return Any[]
     return Any[lane[i] for lane in operands.lanes]
 end
 
 "Makes the call without a derivative."
-run_primal(operands::Operands) = operands[1](operands.values[2:end]...)
+run_primal(operands::Operands) = call_boxes(operands.values, 1)
 
 "The same for the operands after the first, which is a marker."
-run_marked(operands::Operands) = operands[2](operands.values[3:end]...)
+run_marked(operands::Operands) = call_boxes(operands.values, 2)
 
 "What a box of a `T` holds now, although it may be immutable."
 @inline function box_contents(::Type{T}, boxes::Core.SimpleVector, i::Int) where {T}
-    box = boxes[i]
+    box = box_at(boxes, i)
     isbitstype(T) && return GC.@preserve box unsafe_load(Ptr{T}(address(box)))
     return ismutable(box) ? box : shallow_copy(box)
 end
 
 @inline function add_to_box!(boxes::Core.SimpleVector, i::Int, derivative::T) where {T}
-    box, total = boxes[i], add_inline(box_contents(T, boxes, i)::T, derivative)
+    box, total = box_at(boxes, i), add_inline(box_contents(T, boxes, i)::T, derivative)
     isbitstype(T) || return transfer_floats!(box, total)
     GC.@preserve box unsafe_store!(Ptr{T}(address(box)), total)
     return nothing

@@ -77,7 +77,7 @@ end
 
 function primitive_call(::Primitive{:read_field}, site, tape, operands)
     owner, y = operands[2], getfield(operands[2], operands[3])
-    holds_floats(typeof(y)) || return constant_result(site, tape, y)
+    value_holds_floats(y) || return constant_result(site, tape, y)
     owner isa WeakRef && return load_place(site, tape, Referent(owner), y)
     recall(tape.shared, Untracked(owner)) !== nothing &&
         refuse(

@@ -40,7 +40,7 @@ end
 @inline function lanewise(shadow::F, tape::Tape, operands::Operands, @nospecialize(y)) where {F}
     result = Box(y)
     return propagate(tape, operands, y) do _, (; lanes)
-        return Core.svec(result.value, Any[shadow(lane) for lane in lanes]...)
+        return box_vector(lane -> shadow(lanes[lane]), result.value, length(lanes))
     end
 end
 
@@ -60,13 +60,14 @@ constant_key(tape::Tape, @nospecialize(x)) = is_recording(tape) ? temporary_shad
 
 "A result that is a constant."
 Base.@nospecializeinfer function constant_result(site::BoxedSite, tape::Tape, @nospecialize(y))
-    is_recording(tape) && holds_floats(typeof(y)) || return constant_boxes(tape, y, site.width)
+    is_recording(tape) && value_holds_floats(y) || return constant_boxes(tape, y, site.width)
     key = Box(constant_key(tape, y))
     return record_step!((reader, _) -> constant_boxes(reader, key.value, site.width), tape, nothing, y)
 end
 
 Base.@nospecializeinfer function constant_boxes(tape::Tape, @nospecialize(x), width::Int)
-    return Core.svec(x, Any[temporary_shadow(tape, x, lane) for lane in 1:width]...)
+    constant = Box(x)
+    return box_vector(lane -> temporary_shadow(tape, constant.value, lane), x, width)
 end
 
 "The shadows of a constant argument. In split forward mode they have the structure that it had in the record sweep."

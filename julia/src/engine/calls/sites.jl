@@ -4,23 +4,35 @@
 # each lane. It gets back a `SimpleVector` of the result and its shadows.
 
 """
-A boxed call in generated code. In reverse mode it also pushes what reverses the call on `tape.pullbacks`, and then
-the earlier length of that list.
+What a site does for operands of these `types`: an entry of a list that tasks share, and so never change. It runs
+`instance` as `entry(site, tape, all)`, or without an `entry` as the call itself, which needs no derivative.
 """
+mutable struct CachedCall
+    const types::Memory{Any}
+    const entry::Any
+    const instance::Core.MethodInstance
+    const caller::Symbol
+    # The methods of a world are fixed.
+    const world::UInt
+    const earlier::Union{Nothing, CachedCall}
+    const count::Int
+end
+
+"A boxed call in generated code."
 mutable struct BoxedSite
     # A `Config`.
     const config::Any
     const width::Int
     # `:forward`, `:error` or `:split`.
     const mode::Symbol
-    # `nothing` for run-time dispatch, the name of a function of Julia's runtime, or what is known of a call with a rule.
-    const callee::Union{Nothing, String, RuleCallee}
+    # `nothing` for run-time dispatch, a builtin, the name of another function of Julia's runtime, or a `RuleCallee`.
+    const callee::Any
+    const has_rule::Bool
     # Whether the program catches what the call throws.
     const is_guarded::Bool
+    const is_measured::Bool
     const frames::Vector{String}
-    @atomic seen::Union{Nothing, SeenCall}
-    # The `Job` of its callees outside tasks, once it is needed.
-    @atomic job::Any
+    @atomic cache::Union{Nothing, CachedCall}
 end
 
 function BoxedSite(
@@ -31,7 +43,18 @@ function BoxedSite(
     is_guarded::Bool,
     frames::Vector{String},
 )
-    return BoxedSite(config, width, mode, callee, is_guarded, frames, nothing, nothing)
+    callee isa String && (callee = something(builtin_named(callee), callee))
+    return BoxedSite(
+        config,
+        width,
+        mode,
+        callee,
+        callee isa RuleCallee,
+        is_guarded,
+        is_measured(config),
+        frames,
+        nothing,
+    )
 end
 
 "A site for calls that are made on behalf of `site`, and whose exceptions the program does not catch there."
@@ -39,35 +62,68 @@ unguarded_site(site::BoxedSite) = BoxedSite(site.config, site.width, site.mode, 
 
 levels_of(site::BoxedSite) = levels_of(site.config, site.mode === :split)
 
-Operands(site::BoxedSite, all::Core.SimpleVector) = Operands(all, length(all) ÷ (1 + site.width))
+operand_count(site::BoxedSite, all::Core.SimpleVector) = site.width == 1 ?
+    length(all) >> 1 :
+    length(all) ÷ (1 + site.width)
+
+Operands(site::BoxedSite, all::Core.SimpleVector) = Operands(all, operand_count(site, all))
+
+"In `Tape.pullbacks`: what follows reverses one boxed call."
+struct CallStart end
 
 # The arguments would be unboxed into a tuple if they came one by one.
 function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
-    check_stack()
-    before, callee = length(tape.pullbacks), site.callee
-    site.mode === :split && check_kept_objects(tape)
+    check_room(tape)
+    before = length(tape.pullbacks)
+    site.mode === :split && push!(tape.pullbacks, CallStart())
     # Julia stores what run-time dispatch compiles in a package image only if it is asked to.
     is_precompiling = Compat.generating_output()
     is_precompiling && Compat.start_saving_code()
     try
-        callee === nothing && return generic_call(site, tape, Operands(site, all))
-        callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
-        tape.in_task && (tape.shared.has_rules_in_tasks = true)
-        return rule_call(site, tape, all)
+        return boxed_call(site, tape, all)
     catch failure
         rethrow(with_caller(site, failure))
     finally
         is_precompiling && Compat.stop_saving_code()
-        site.mode === :split && push!(tape.pullbacks, before)
-        is_measured(site.config) && count_pullbacks!(site, tape, before)
+        site.is_measured && count_pullbacks!(site, tape, before)
     end
+end
+
+@inline function boxed_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
+    callee = site.callee
+    site.has_rule && return rule_call(site, tape, all)
+    callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
+    callee === nothing || return builtin_call(site, tape, Operands(all, operand_count(site, all), callee))
+    cached = find_cached_call(site, tape, all)
+    return cached === nothing ? generic_call(site, tape, Operands(site, all)) : run_cached_call(cached, site, tape, all)
+end
+
+const CALLS_PER_CHECK = 16
+
+"Throws if the stack or the memory is nearly used up."
+@inline function check_room(tape::Tape)
+    if Compat.stack_pointer() ∉ tape.stack
+        check_stack()
+        tape.stack = Compat.usable_stack()
+    end
+    isempty(tape.pullbacks) || (tape.call_count += 1) % CALLS_PER_CHECK == 0 && check_kept_objects(tape)
+    return nothing
+end
+
+const PULLBACK_INSTANCES = TypeCache{Core.MethodInstance}()
+
+pullback_instance(@nospecialize(pullback)) = Compat.instance_for(Tuple{typeof(pullback), Tape})
+
+Base.@nospecializeinfer function run_pullback(@nospecialize(pullback), tape::Tape)
+    instance = cached_answer(pullback_instance, PULLBACK_INSTANCES, pullback)
+    Compat.invoke_instance(instance, pullback, tape)
+    return nothing
 end
 
 "What the reverse sweep calls in place of a site."
 function reverse_boxed_call(tape::Tape)
-    before = pop!(tape.pullbacks)::Int
-    while length(tape.pullbacks) > before
-        pop!(tape.pullbacks)(tape)
+    while (pullback = pop!(tape.pullbacks)) !== CallStart()
+        run_pullback(pullback, tape)
     end
     return nothing
 end

@@ -14,7 +14,7 @@ end
 
 "The same for the operand at position `i`."
 function require_constant_operand(site::BoxedSite, tape::Tape, refusal::Refusal, operands::Operands, i::Int)
-    holds_floats(typeof(operands[i])) || return nothing
+    value_holds_floats(operands[i]) || return nothing
     return update_shadows(tape, operands) do tape, operands
         return require_constant_shadows(site, tape, refusal, shadows_at(operands, i))
     end

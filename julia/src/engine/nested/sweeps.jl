@@ -39,10 +39,9 @@ function with_shared(body::F, tape::Tape, shared::Shared, is_reversed::Bool) whe
     end
 end
 
-"Components whose first sweep has run. `Shadows` is the type of the shadows that the sweep was given."
-struct StartedComponents{N <: Nesting, Call, Shadows}
-    sweep::Sweep
-    call::Call
+"Components whose first sweep has run."
+struct StartedComponents{N <: Nesting, S <: Sweep}
+    sweep::S
     # The boxes of the result and of its shadows.
     result::Core.SimpleVector
 end
@@ -74,12 +73,15 @@ function start_components(
     shadows = by_argument(lanes, call, is_active)
     sweep, y, dys = first_sweep(Job{Mode, C, Any, true, Caller, IsGuarded}(), tape, call, shadows)
     result = contents_of((y::Outcome{Any}, (dys::NTuple{batch_size(nesting), Outcome{Any}})...))
-    return StartedComponents{typeof(nesting), typeof(call), typeof(shadows)}(sweep, call, result)
+    return StartedComponents{typeof(nesting), typeof(sweep)}(sweep, result)
 end
 
 "Runs the reverse sweep. Gives for each lane a call whose inline floats are the adjoints of the arguments' own."
-function finish_components(tape::Tape, (; sweep, call)::StartedComponents{N, Call, Shadows}) where {N, Call, Shadows}
-    updated, zeros = second_sweep(sweep, tape)::Shadows, zero_inline(call)
+function finish_components(
+    tape::Tape,
+    (; sweep)::StartedComponents{N, <:Sweep{<:Job, Call, Shadows}},
+) where {N, Call, Shadows}
+    updated, zeros = second_sweep(sweep, tape)::Shadows, zero_inline(sweep.primals)
     return ntuple(Val(batch_size(N()))) do lane
         adjoint_lanes(N())[lane] || return zeros
         return map((adjoints, zero) -> adjoints === nothing ? zero : adjoints[lane], updated, zeros)::Call

@@ -1,7 +1,7 @@
 # The one path by which a rule of `EnzymeRules` takes effect. The front end keeps the call, and the core hands it over
 # with boxed operands:
 #
-#     rule_call           dispatches on the operands' types, and annotates them
+#     rule_call           finds the `RuleEntry` for the operands' types, which annotates them
 #     run_rule            chooses a method, or a way to adapt one (`choice.jl`)
 #     first_rule_sweep    runs it, checks and boxes what it returns (`results.jl`), and pushes a `RulePullback`
 #
@@ -9,31 +9,44 @@
 # Each component is a whole set of annotated arguments. Only `call_rule` treats those levels differently, by running the
 # derivative of the rule (`nested/rules.jl`).
 
-function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
-    typed = is_recording(tape) ? own_shadows(all[1:(length(all) ÷ (1 + site.width))], site.width) : all
-    # Splatting boxes passes them on as they are.
-    return Compat._apply_iterate(iterate, site.callee, Core.svec(site, tape, all), typed)::Core.SimpleVector
+function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
+    tape.in_task && (tape.shared.has_rules_in_tasks = true)
+    return call_through_cache(
+        signature -> (RuleEntry{typeof(site.callee), signature}::DataType).instance,
+        site,
+        tape,
+        all,
+    )
 end
 
 rule_call(site::BoxedSite, tape::Tape, operands::Operands) = rule_call(site, tape, flattened(operands))
 
-# Julia compiles a generated function for exactly the types that it is given, even of types.
-@generated function (callee::RuleCallee{Shape, Outer, IsActive})(
+"Runs the rule of a `RuleCallee` on a site's operands, which have the types in `Signature`."
+struct RuleEntry{Callee <: RuleCallee, Signature <: Tuple} end
+
+@generated function (::RuleEntry{RuleCallee{Shape, Outer, IsActive}, Signature})(
     site::BoxedSite,
     tape::Tape,
     all::Core.SimpleVector,
-    unboxed::Vararg{Any, N},
-) where {Shape, Outer, IsActive, N}
+) where {Shape, Outer, IsActive, Signature}
+    callee = RuleCallee{Shape, Outer, IsActive}.instance
     count, (_, C, inner_flags) = length(IsActive), Shape.parameters
     width, components = C.parameters[1], 1 + Outer.parameters[2].parameters[1]
     function value(component::Int, position::Int)
         lane, i = divrem(position - 1, count)
-        k = (component - 1 + components * lane) * count + i + 1
-        return Base.isType(unboxed[k]) ? QuoteNode(unboxed[k].parameters[1]) : :(unboxed[$k])
+        T, k = Signature.parameters[1 + i], (component - 1 + components * lane) * count + i + 1
+        Base.isType(T) && return QuoteNode(T.parameters[1])
+        holds_floats(T) || (k = 1 + i)
+        # A record sweep has no shadows. There the values stand in for them, to find the rule.
+        return k > count && Shape.parameters[1] === :forward ?
+            :(box_at(all, is_recording(tape) ? $(1 + i) : $k)::$T) :
+            :(box_at(all, $k)::$T)
     end
     if components > 1 && !any(inner_flags)
         plain(component::Int) = Expr(:tuple, Any[:(wrap_type($(value(component, i)))) for i in 1:count]...)
-        return :(call_at_outer_levels(callee, site, tape, all, $(Expr(:tuple, Any[plain(c) for c in 1:components]...))))
+        return :(
+            call_at_outer_levels($callee, site, tape, all, $(Expr(:tuple, Any[plain(c) for c in 1:components]...)))
+        )
     end
     call(component::Int) = Expr(
         :call,
@@ -41,7 +54,7 @@ rule_call(site::BoxedSite, tape::Tape, operands::Operands) = rule_call(site, tap
         Shape.instance,
         Any[value(component, i) for i in 1:(count * (1 + width))]...
     )
-    return :(run_rule(callee, site, tape, all, $(Expr(:tuple, Any[call(c) for c in 1:components]...))))
+    return :(run_rule($callee, site, tape, all, $(Expr(:tuple, Any[call(c) for c in 1:components]...))))
 end
 
 "`calls` has a `RuleCall` for each component. Gives the boxes of the result."
@@ -55,8 +68,9 @@ end
     if !is_reversed(call) && may_lose_marks(tape, call)
         check_unmarked(tape, Any[box for operand in shadowed_operands(site, all, call) for box in operand.tangents])
     end
-    run(chosen) = first_rule_sweep(callee, site, tape, all, chosen, calls)
-    return rule isa Vector{Adaptation} ? run_adapted(run, site, tape, all, length(call.annotated), rule) : run(rule)
+    rule isa Vector{Adaptation} || return first_rule_sweep(callee, site, tape, all, rule, calls)
+    run(adapted) = first_rule_sweep(callee, site, tape, all, adapted, calls)
+    return run_adapted(run, site, tape, all, length(call.annotated), rule)
 end
 
 @inline function first_rule_sweep(

@@ -23,6 +23,9 @@ end
 "The positions of the arguments that take any space."
 passed(order::Order) = Int[i for i in eachindex(order.cells) if sizeof(order.cells[i]) > 0]
 
+"Rounding errors are not derivatives, and take no rules."
+is_first_order(order::Order) = !is_nested(order.config) && order.mode !== :error
+
 function root_signature(order::Order)
     return Core.apply_type(Tuple, Root{order.outcome.parameters[1], order.is_guarded}, order.cells...)
 end

@@ -1,15 +1,15 @@
 # The one way to run a derivative whose two sweeps are separate calls: split reverse mode and split forward mode, for
 # the user and for each call that a derivative makes through Julia. A forward derivative has only the first.
 
-"A derivative whose first sweep has run. Its fields are untyped, so that the second needs no code of its own."
-struct Sweep
-    job::Job
-    primals::Tuple
-    shadows::Tuple
+"A derivative whose first sweep has run."
+mutable struct Sweep{J <: Job, Primals <: Tuple, Shadows <: Tuple, Seeds}
+    const job::J
+    const primals::Primals
+    const shadows::Shadows
     # The `Outcome`s of the result's shadows, or `nothing`.
-    seeds::Union{Nothing, Tuple}
+    const seeds::Seeds
     # The tape fits only the code that wrote it, whatever is redefined afterwards.
-    world::UInt
+    const world::UInt
 end
 
 "Runs the function. Gives a `Sweep`, the `Outcome` of the result, and those of its shadows or `nothing`."
@@ -38,9 +38,9 @@ end
 Runs the reverse sweep, and gives the arguments' shadows with the adjoints of their inline floats added. Or runs a push
 sweep on these `shadows`, and gives the `Outcome`s of the result's tangents.
 """
-function second_sweep(sweep::Sweep, tape::Tape, @nospecialize(shadows::Tuple), seeds::Box)
-    finished = Base.invoke_in_world(sweep.world, run_sweeps, sweep.job, tape, sweep.primals, shadows, seeds, true)
-    return getfield(finished::Finished, :shadows)
+@inline function second_sweep((; job, primals, world)::Sweep, tape::Tape, shadows::Tuple, seeds::Box)
+    world == Compat.tls_world_age() && return (run_sweeps(job, tape, primals, shadows, seeds, true)::Finished).shadows
+    return (Base.invoke_in_world(world, run_sweeps, job, tape, primals, shadows, seeds, true)::Finished).shadows
 end
 
 second_sweep(sweep::Sweep, tape::Tape) = second_sweep(sweep, tape, sweep.shadows, Box(sweep.seeds))

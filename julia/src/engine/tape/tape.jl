@@ -36,6 +36,9 @@ mutable struct Tape
     # In a record sweep: the boxed call that is running, and the turn of `tasks/turns.jl` that it is in.
     recorded_call::Union{Nothing, RecordedCall}
     turn::Any
+    # The usable stack of the task that last made a boxed call, and how many such calls there have been.
+    stack::UnitRange{UInt}
+    call_count::Int
 end
 
 const FIRST_BYTES = 4096
@@ -69,6 +72,8 @@ function Tape()
         Pair{Any, Any}[],
         nothing,
         nothing,
+        UInt(1):UInt(0),
+        0,
     )
 end
 

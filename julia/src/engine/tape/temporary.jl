@@ -5,7 +5,7 @@
 
 "The temporary shadow of a constant. An object has the same one throughout the call, however it is reached."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
-    (outline(x)::Outline).holds_floats || return x
+    value_holds_floats(x) || return x
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
     @lock tape.shared.lock begin
         thrown = isempty(tape.exception) ? nothing : thrown_shadow(tape, x, lane)

@@ -197,7 +197,7 @@ function reverse_task(record::TaskRecord)
     require_result(record)
     record.is_reversed = true
     while !isempty(record.tape.pullbacks)
-        pop!(record.tape.pullbacks)(record.tape)
+        run_pullback(pop!(record.tape.pullbacks), record.tape)
     end
     return release_tape(record.tape)
 end

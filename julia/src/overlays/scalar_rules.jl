@@ -1,0 +1,16 @@
+# An `@easy_rule` for real numbers only says what a function's partial derivatives are. So a first derivative can use
+# them as it does those of `sin`, with no boxes and no call back into Julia. `frontend/rules.jl` chooses the calls.
+
+"`f(args...)`, with the derivative that `EnzymeRules.scalar_slopes` gives."
+@inline function call_with_slopes(f::F, args::Vararg{Any, N}) where {F, N}
+    wanted = map(x -> x isa Float && has_derivative(x), args)
+    any(wanted) || return call_inactive(f, args...)
+    y, rows = call_inactive(EnzymeRules.scalar_slopes, Const(f), wanted, map(Const, args)...)
+    return y isa Tuple ? map((value, row) -> graft_slopes(value, row, args), y, rows) : graft_slopes(y, rows[1], args)
+end
+
+@inline function graft_slopes(y, slopes::Tuple, args::Tuple)
+    y isa Float || return y
+    terms = map((slope, x) -> slope === nothing ? -zero(y) : oftype(y, slope * x), slopes, args)
+    return graft(y, +(terms...))
+end

@@ -1,0 +1,44 @@
+# An `@easy_rule` on real numbers, which a first derivative uses in line. Each says that `round` has slope one.
+
+using EnzymeRS, EnzymeRS.EnzymeRules, Test, Main.Support
+using EnzymeRS.EnzymeRules: @easy_rule
+
+const PARTIALS_BY_B = Ref(0)
+
+snap(a, b, n) = (round(a) * b * n, round(Int, a), Float32(b))
+@easy_rule(snap(a, b, n), (b * n, (PARTIALS_BY_B[] += 1; a * n), @Constant), (1, 0, 0), (@Constant, 1, @Constant))
+
+total(a, b) = sum(snap(a, b, 3))
+
+@testset "several results and arguments in $mode" for mode in (Forward, Reverse)
+    @test gradient(mode, total, 1.25, 2.0) == (6.0, 4.75)
+    @test gradient(mode, total, 1.25f0, 2.0) == (6.0f0, 4.75)
+    before = PARTIALS_BY_B[]
+    @test gradient(mode, total, 1.25, Const(2.0)) == (6.0, nothing)
+    @test PARTIALS_BY_B[] == before
+end
+
+squared(v) = round(v)^2
+@easy_rule(squared(v::Real), (2v,))
+
+@testset "no allocation in a loop" begin
+    x, dx = wave(1000), zeros(1000)
+    f(x) = sum(squared, x)
+    allocated(dx, f, x) = @allocated gradient!(Reverse, dx, f, x)
+    allocated(dx, f, x)
+    @test allocated(dx, f, x) == 0
+    @test dx == 2x
+end
+
+@testset "a second derivative differentiates the partial derivative" begin
+    @test hvp(x -> squared(x[1]), [1.25], [1.0]) == [2.0]
+end
+
+function EnzymeRules.forward(config, f::Const{typeof(squared)}, ::Type, v::Duplicated{Float32})
+    return Duplicated(squared(v.val), 7v.dval)
+end
+
+@testset "a more specific rule wins" begin
+    @test autodiff(Forward, squared, Duplicated(1.25f0, 1.0f0)) == (7.0f0,)
+    @test autodiff(Forward, squared, Duplicated(1.25, 1.0)) == (2.5,)
+end
