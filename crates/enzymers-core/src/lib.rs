@@ -19,4 +19,6 @@ mod simplify;
 
 pub use error::{Code, Diagnostic, Error, Frame, Refusal};
 pub use options::{Levels, Mode, Options};
-pub use pipeline::{Callable, ENTRY, describe, differentiate, differentiate_for_julia};
+pub use pipeline::{
+    Callable, ENTRY, Stage, describe, differentiate, differentiate_for_device, differentiate_for_julia, run_stage,
+};

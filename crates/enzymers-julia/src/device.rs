@@ -2,7 +2,8 @@
 
 use enzymers_core::{
     Error,
-    device::{Kernel, differentiate_for_device},
+    device::Kernel,
+    differentiate_for_device,
     facts::{Slot, TYPE},
     llvm::{Context, Module, Position},
 };

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use enzymers_core::{
-    Frame, Mode, Options,
+    Frame, Levels, Mode, Options,
     julia::{Argument, BoxedCallee, Request, Signature},
     llvm::{self, ContextRef, Type},
 };
@@ -35,14 +35,14 @@ pub fn options(request: Record) -> Result<Options, Failure> {
         "split_forward" => Mode::SplitForward,
         other => return Err(Failure::internal(format!("there is no mode {other}"))),
     };
-    let mut levels = String::new();
+    let mut levels = Vec::new();
     for level in request.get::<Vec<Record>>("levels")? {
-        levels += &format!("{}{},", if level.get("is_reverse")? { 'r' } else { 'f' }, level.get::<usize>("width")?);
+        levels.push((level.get("is_reverse")?, level.get("width")?));
     }
     Ok(Options {
         mode,
         width: request.get("width")?,
-        levels: levels.parse().map_err(Failure::internal)?,
+        levels: Levels::new(levels).ok_or_else(|| Failure::internal("the levels cannot be nested"))?,
         strong_zero: request.get("strong_zero")?,
         check_nan: request.get("check_nan")?,
         nested: request.get("called_by_derivative")?,

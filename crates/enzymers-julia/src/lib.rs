@@ -22,6 +22,7 @@ mod stamp;
 mod wire;
 mod worker;
 
+use enzymers_core::facts::abi;
 use jlrs::{data::managed::value::ValueRet, prelude::*, weak_handle_unchecked};
 
 use crate::{
@@ -35,6 +36,7 @@ fn answer(request: Record) -> Result<Data, Failure> {
     match request.name() {
         "StartLogging" => logging::start(request),
         "LogStage" => logging::log_stage(request),
+        "RuntimeSymbols" => Ok(abi::runtime_symbols().map(str::to_owned).collect::<Vec<_>>().into()),
         "OpenModule" => annotate::open_module(request),
         "Annotate" => annotate::annotate(request),
         "VerifiedText" => annotate::verified_text(request),

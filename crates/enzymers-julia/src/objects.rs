@@ -1,7 +1,7 @@
 //! Replaces the addresses of Julia objects in a module by indices into the object table.
 
 use enzymers_core::{
-    facts::{INSTANCES, KIND, OBJECT, Slot, TYPE},
+    facts::{INSTANCES, KIND, OBJECT, ObjectKind, RuleEffects, Slot, TYPE, abi},
     llvm::{Builder, Function, Instruction, Module, Opcode, Position, Type, Value},
 };
 use jlrs::prelude::Value as JuliaValue;
@@ -22,12 +22,12 @@ unsafe extern "C" {
 pub fn object_slots(module: &Module) -> Result<Vec<(Value, usize)>, Failure> {
     let mut slots = Vec::new();
     for global in module.globals() {
-        if module.global_has_metadata(global, "julia.constgv") {
+        if module.global_has_metadata(global, abi::CONSTANT_GLOBAL) {
             let cast = global.initializer().filter(|value| value.expression_opcode() == Some(Opcode::LLVMIntToPtr));
             let address = cast.and_then(|cast| cast.operand(0).as_int());
             slots
                 .push((global, address.ok_or_else(|| Failure::internal(format!("{global} has no address")))? as usize));
-        } else if global.name().ends_with("jl_small_typeof") {
+        } else if global.name().ends_with(abi::SMALL_TYPE_TABLE) {
             slots.extend(global.users().into_iter().filter_map(|entry| Some((entry, small_type(module, entry)?))));
         }
     }
@@ -49,8 +49,10 @@ fn kind(constant: Record) -> Result<String, Failure> {
     let Some(rule) = constant.get::<Option<Record>>("rule")? else { return constant.get("kind") };
     let [read_only, forward, reverse] =
         ["read_only", "constant_in_forward", "constant_in_reverse"].map(|field| rule.get::<u64>(field));
-    let (writes, keeps): (bool, bool) = (rule.get("writes_elsewhere")?, rule.get("keeps_operands")?);
-    Ok(format!("rule {} {} {} {writes} {keeps}", read_only?, forward?, reverse?))
+    let (writes_elsewhere, keeps_operands) = (rule.get("writes_elsewhere")?, rule.get("keeps_operands")?);
+    let effects =
+        RuleEffects { read_only: read_only?, constant: [forward?, reverse?], writes_elsewhere, keeps_operands };
+    Ok(ObjectKind::Rule(effects).to_string())
 }
 
 /// Declares the function that stands for the object at `index` of the table.

@@ -5,15 +5,12 @@
 //! If it mixes pointers with other data, a second parameter holds a copy of the pointers.
 
 use enzymers_core::{
-    facts::{Layout, Slot, TYPE},
+    facts::{Layout, Slot, TYPE, abi::space},
     llvm::{Function, Position},
 };
 use jlrs::data::managed::union::Union;
 
 use crate::layouts::{JuliaType, LayoutReader, concrete, packed};
-
-const TRACKED: u32 = 10;
-const DERIVED: u32 = 11;
 
 /// The array that holds the pointers of a struct, if the struct has pointers and other data.
 fn roots(layout: &Layout) -> Option<Layout> {
@@ -47,7 +44,7 @@ pub fn describe(
     let mut result_layout = None;
     if !types.is_empty() && function.has_attribute(Position::Parameter(0), "sret") {
         parameters = by_reference(result, reader)?;
-    } else if returned.address_space() == Some(TRACKED) {
+    } else if returned.address_space() == Some(space::OBJECT) {
         result_layout = Some(packed([reader.reference(result)]));
     } else if returned.is_aggregate() && result.is::<Union>() {
         let payload = reader.union_payload(result);
@@ -61,12 +58,12 @@ pub fn describe(
     parameters.push(packed([Slot::Data(None)]));
     for &argument in arguments {
         match types.get(parameters.len())?.address_space() {
-            Some(TRACKED) => parameters.push(packed([reader.reference(argument)])),
-            Some(DERIVED) => parameters.extend(by_reference(argument, reader)?),
+            Some(space::OBJECT) => parameters.push(packed([reader.reference(argument)])),
+            Some(space::INTERIOR) => parameters.extend(by_reference(argument, reader)?),
             _ => parameters.push(reader.inline(concrete(argument)?)),
         }
     }
-    if parameters.len() != types.len() || types[collector_stack].address_space() != Some(0) {
+    if parameters.len() != types.len() || types[collector_stack].address_space() != Some(space::RAW) {
         return None;
     }
 

@@ -87,7 +87,12 @@ fn run(options: &Options) -> Result<(), Failure> {
     let pipeline = Pipeline::parse(&options.passes)?;
     let source = streams::read(&options.file).map_err(Failure::io("read", &options.file))?;
     let context = Context::default();
-    let module = context.parse_verified(&source, &streams::input_name(&options.file)).map_err(Failure::Input)?;
+    let name = streams::input_name(&options.file);
+    let write = |bytes: &[u8]| streams::write(&options.output, bytes).map_err(Failure::io("write", &options.output));
+    if let Some(text) = options.derivative.run_stage(*context, &source, &name) {
+        return write(text?.as_bytes());
+    }
+    let module = context.parse_verified(&source, &name).map_err(Failure::Input)?;
     let outcome = pipeline.run(&module)?;
     outcome.warnings.iter().for_each(|warning| say("warning", warning));
     if options.report_change {
@@ -100,5 +105,5 @@ fn run(options: &Options) -> Result<(), Failure> {
         None if options.emit_bitcode => module.to_bitcode(),
         None => module.to_string().into_bytes(),
     };
-    streams::write(&options.output, &bytes).map_err(Failure::io("write", &options.output))
+    write(&bytes)
 }

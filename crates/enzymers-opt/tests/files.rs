@@ -1,4 +1,5 @@
-//! Runs each `tests/files/<topic>/*.ll` through `enzymers-opt`.
+//! Runs each file in `tests/files/<topic>` through `enzymers-opt`. An `.ll` file has LLVM's IR, and an `.eir` file the
+//! core's own.
 //!
 //! | Line | Meaning |
 //! |---|---|

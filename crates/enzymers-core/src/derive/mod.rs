@@ -1,17 +1,26 @@
 //! Differentiation. A function is first [linearised](linearize), which is all of forward mode.
 //! [Reverse mode](reverse) then transposes the linear part and plans a tape for what that needs.
 //! [Split forward mode](unzip) moves the linear part to a second sweep in the same direction.
+//!
+//! All that depends on where the derivative runs is behind the [`Host`] trait.
 
 mod dependence;
+mod host;
 mod linearize;
+mod link;
 mod math;
 mod reverse;
 mod shortcuts;
+pub mod tape;
 mod unzip;
+mod workspace;
 
 pub use dependence::{mark_queried_calls, trace_dependence};
+pub use host::{BoxedCallee, Hook, Host, TapeProperties, ThreadAccess};
 pub use linearize::Role;
+pub use link::link;
 pub use shortcuts::correct_shortcuts;
+pub use workspace::{Workspace, call_helper, write_barrier};
 
 use cranelift_entity::{EntitySet, PrimaryMap};
 use rustc_hash::FxHashMap;
@@ -20,7 +29,6 @@ use crate::{
     Error, Frame, Mode, Options,
     analysis::{Activity, InstanceId, TieBreak, TypeTable, find_tie_breaks, find_unbounded_products},
     ir::{Builder, Function, FunctionId, Value},
-    julia::Runtime,
 };
 use linearize::Linearized;
 
@@ -34,6 +42,12 @@ pub struct Derivative {
     pub reverse: Option<FunctionId>,
     /// For each parameter of the linearised function: that of the root which it belongs to, and its role.
     pub params: Vec<(usize, Role)>,
+}
+
+impl Derivative {
+    pub fn sweeps(&self) -> Vec<FunctionId> {
+        [self.forward].into_iter().chain(self.reverse).collect()
+    }
 }
 
 /// The activity of one derivative of a function.
@@ -50,7 +64,7 @@ struct Engine<'a, 'b> {
     inner: &'a Activity<'a>,
     table: &'a TypeTable,
     options: &'a Options,
-    runtime: &'a mut Runtime<'b>,
+    host: &'a mut dyn Host<'b>,
     tie_breaks: FxHashMap<(FunctionId, Value), TieBreak>,
     unbounded_products: PrimaryMap<FunctionId, EntitySet<Value>>,
     ids: FxHashMap<(Instances, FunctionId), FunctionId>,
@@ -62,53 +76,61 @@ impl Engine<'_, '_> {
     /// Where the linearised function will be.
     fn derivative_of(&mut self, instance: Instances, function: FunctionId, call: Option<&Builder>) -> FunctionId {
         *self.ids.entry((instance, function)).or_insert_with(|| {
-            self.pending.push((instance, function, call.map(|call| self.runtime.frames(call)).unwrap_or_default()));
-            self.runtime.program.push(Function::default())
+            self.pending.push((instance, function, call.map(|call| self.host.frames(call)).unwrap_or_default()));
+            self.host.program.push(Function::default())
         })
     }
 }
 
-/// Adds the derivatives of `root` and of its callees to the runtime's program.
-pub fn derive(
-    activity: &Activity,
-    root: FunctionId,
-    table: &TypeTable,
-    options: &Options,
-    runtime: &mut Runtime,
-) -> Result<Derivative, Error> {
-    derive_nested(activity, activity, root, table, options, runtime)
-}
+/// The linearised functions, each with its place in the workspace. The first is the root.
+pub struct Linearization(Vec<(FunctionId, Linearized)>);
 
-/// The same, where the innermost of several levels finds only what is active in `inner` active.
-pub fn derive_nested<'a>(
+/// Linearises `root` and its callees. The innermost of several levels takes only what is active in `inner` as active.
+pub fn linearize_all<'a>(
     activity: &'a Activity<'a>,
     inner: &'a Activity<'a>,
     root: FunctionId,
     table: &TypeTable,
     options: &Options,
-    runtime: &mut Runtime,
-) -> Result<Derivative, Error> {
+    host: &mut dyn Host,
+) -> Linearization {
     let memory = activity.memory;
     let tie_breaks = find_tie_breaks(memory);
     let unbounded_products = find_unbounded_products(memory);
     let (ids, pending) = Default::default();
-    let mut engine = Engine { activity, inner, table, options, runtime, tie_breaks, unbounded_products, ids, pending };
-    let forward = engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
+    let mut engine = Engine { activity, inner, table, options, host, tie_breaks, unbounded_products, ids, pending };
+    engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
     while let Some((instance, function, callers)) = engine.pending.pop() {
-        engine.runtime.callers = callers;
+        engine.host.callers = callers;
         linearized.push((engine.ids[&(instance, function)], linearize::linearize(&mut engine, instance, function)));
     }
-    let params = linearized[0].1.params.clone();
-    let mut reverse = None;
-    if options.mode.is_reverse() {
-        let is_recursive = linearized[0].1.marks.recursive;
-        let in_registers = (options.mode == Mode::Reverse && !is_recursive).then_some(forward);
-        reverse = Some(reverse::reverse_all(linearized, in_registers, options, runtime)?[&forward]);
-    } else if options.mode == Mode::SplitForward {
-        reverse = Some(unzip::unzip_all(linearized, runtime)?[&forward]);
-    } else {
-        linearized.into_iter().for_each(|(id, linearized)| runtime.program[id] = linearized.function);
+    Linearization(linearized)
+}
+
+impl Linearization {
+    /// Each function with its place and its tangents.
+    pub fn functions(&self) -> impl Iterator<Item = (FunctionId, &Function, &EntitySet<Value>)> {
+        self.0.iter().map(|(id, linearized)| (*id, &linearized.function, &linearized.tangents))
     }
-    Ok(Derivative { forward, reverse, params })
+
+    /// Divides each function into the sweeps of the mode, and adds those to the workspace.
+    pub fn into_sweeps(self, options: &Options, host: &mut dyn Host) -> Result<Derivative, Error> {
+        let (forward, root) = (self.0[0].0, &self.0[0].1);
+        let params = root.params.clone();
+        let reverse = match options.mode {
+            Mode::Reverse | Mode::Split => {
+                let in_registers = (options.mode == Mode::Reverse && !root.marks.recursive).then_some(forward);
+                Some(reverse::reverse_all(self.0, in_registers, options, host)?[&forward])
+            }
+            Mode::SplitForward => Some(unzip::unzip_all(self.0, host)?[&forward]),
+            Mode::Forward | Mode::RoundingError => {
+                for (id, linearized) in self.0 {
+                    host.program[id] = linearized.function;
+                }
+                None
+            }
+        };
+        Ok(Derivative { forward, reverse, params })
+    }
 }

@@ -1,9 +1,8 @@
 //! The atomic operations on shadows, in each device's own form.
 
-use super::Target;
 use crate::{
     Error,
-    facts::SHARED,
+    facts::{SHARED, Target},
     ir::{self, Value},
     llvm::{
         self, Builder, FloatPredicate, Function, Instruction, Linkage, Module, Opcode::*, Ordering, Position, Type,

@@ -10,7 +10,6 @@ use crate::{
     analysis::{Activity, Instance, Memory, is_bit_cast},
     facts::{SHARED, abi::Symbol},
     ir::{Function, Inst, Meaning, Op, Value},
-    julia::Request,
     llvm::{self, Module},
 };
 
@@ -196,29 +195,31 @@ impl Checker<'_> {
     }
 }
 
-/// What the host's derivative would throw when it is reached, or ask Julia for.
-pub fn check_requests(requests: &[(Request, Vec<Frame>)]) -> Result<(), Error> {
-    let mut others = requests.iter().filter(|request| request.0 != Request::Error(Refusal::NotANumber));
-    let Some((request, frames)) = others.next() else { return Ok(()) };
-    let (message, hint) = match request {
-        Request::Error(Refusal::NoRule(name)) => (
+/// The error for what Julia's host would throw when it is reached.
+pub fn refused(refusal: &Refusal, frames: Vec<Frame>) -> Error {
+    let (message, hint) = match refusal {
+        Refusal::NoRule(name) => (
             format!("`{name}` receives active data, and no derivative of it is known on a device"),
             "Write the computation in Julia, or pass it `ignore_derivatives(x)` if it needs no derivative.",
         ),
-        Request::Error(Refusal::ForeignMemory) => (
+        Refusal::ForeignMemory => (
             "active floats are behind a pointer that has no shadow".into(),
             "Keep them in a `Duplicated` argument or in static shared memory, and do not make pointers from integers.",
         ),
-        Request::Error(Refusal::Atomic | Refusal::UntypedMemory) => (
+        Refusal::Atomic | Refusal::UntypedMemory => (
             "active memory is updated atomically or moved as bytes, in a way that has no derivative".into(),
             "Load and store floats as floats. The only atomic operation is an addition whose result is unused.",
         ),
-        Request::Error(refusal @ Refusal::FloatBits) => (
+        Refusal::FloatBits => (
             refusal.to_string(),
             "If that happens inside one of Base's mathematical functions, write `@noinline` before its call.",
         ),
-        Request::Error(refusal) => (refusal.to_string(), refusal.hint()),
-        _ => ("the derivative needs Julia's objects, which a device does not have".into(), DYNAMIC.1),
+        _ => (refusal.to_string(), refusal.hint()),
     };
-    Err(Error::Device { message, hint, frames: frames.clone() })
+    Error::Device { message, hint, frames }
+}
+
+pub fn needs_objects(frames: Vec<Frame>) -> Error {
+    let message = "the derivative needs Julia's objects, which a device does not have".into();
+    Error::Device { message, hint: DYNAMIC.1, frames }
 }

@@ -17,15 +17,14 @@ use super::{
     intrinsics::{is_block_barrier, repeat_barrier},
     shared::SharedArray,
     tape::State,
-    trap,
+    trap::trap,
 };
 use crate::{
     Error, Mode, Options,
     analysis::{Activity, Instance},
-    derive::{Derivative, Role},
+    derive::{Derivative, Role, Workspace},
     facts::abi::space,
     ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, Values},
-    julia::Runtime,
     llvm::{IntPredicate::*, Opcode::*, Type},
 };
 
@@ -49,11 +48,11 @@ struct Entry<'a> {
     arguments: Vec<Values>,
 }
 
-pub fn add(runtime: &mut Runtime, parts: &Parts) -> Result<FunctionId, Error> {
+pub fn add(workspace: &mut Workspace, parts: &Parts) -> Result<FunctionId, Error> {
     let mut function = Function::inlined("entry");
     let (root, instance) = (&parts.activity.memory.program[ROOT], parts.activity.instance(Activity::ROOT, ROOT));
-    let builder = Builder::new(&mut function, runtime.module);
-    let mut entry = Entry { parts, root, instance, program: &mut runtime.program, builder, arguments: Vec::new() };
+    let builder = Builder::new(&mut function, workspace.module);
+    let mut entry = Entry { parts, root, instance, program: &mut workspace.program, builder, arguments: Vec::new() };
     entry.take_arguments();
     let results = match parts.options.mode {
         Mode::Reverse => entry.both_sweeps(),
@@ -61,7 +60,7 @@ pub fn add(runtime: &mut Runtime, parts: &Parts) -> Result<FunctionId, Error> {
         _ => entry.forward_mode(),
     };
     entry.builder.ret(&results);
-    Ok(runtime.program.push(function))
+    Ok(workspace.program.push(function))
 }
 
 impl Entry<'_> {

@@ -8,6 +8,7 @@ mod checks;
 mod entry;
 mod flatten;
 mod hoist;
+mod host;
 mod intrinsics;
 mod library;
 mod merge;
@@ -16,32 +17,23 @@ mod restore;
 mod shared;
 mod shuffle;
 mod tape;
-mod target;
 mod trap;
 mod warp;
 
-pub(crate) use atomics::take;
-pub(crate) use intrinsics::repeat_barrier;
-pub(crate) use library::call_library;
-pub(crate) use restore::differs;
-pub(crate) use shuffle::reverse_shuffle;
-pub(crate) use target::Target;
+pub(crate) use flatten::before_simplification;
+pub(crate) use host::DeviceHost;
 pub use trap::TRAP;
-pub(crate) use trap::trap;
 
 use crate::{
-    Error, Mode, Options,
-    analysis::{Activity, Memory},
-    derive, facts,
+    Error, Mode,
+    facts::{self, Target},
     ir::FunctionId,
-    julia::Runtime,
-    llvm::{Module, Position},
-    pipeline,
+    llvm::{Function, Module, Position},
 };
 
 const ROOT: FunctionId = FunctionId::FIRST;
 
-/// What is asked of a derivative for a device, besides its [`Options`].
+/// What is asked of a derivative for a device, besides its [`Options`](crate::Options).
 #[derive(Clone, Debug, Default)]
 pub struct Kernel {
     /// The name of the derivative.
@@ -60,70 +52,22 @@ pub struct Kernel {
     pub tape_bytes: u64,
 }
 
-/// What the engine must know while it differentiates for a device.
-#[derive(Default)]
-pub(crate) struct Device {
-    /// The nodes of shared memory whose shadows the forward sweep clears, as it writes them.
-    pub cleared_nodes: Vec<usize>,
-    pub restored: restore::Restored,
-}
-
-/// Replaces the module's contents by the derivative of `root`, with the signature that `entry.rs`
-/// describes. Returns the size of its tape, if that has a bound.
-pub fn differentiate_for_device(
-    module: &Module,
-    root: &str,
-    kernel: &Kernel,
-    options: &Options,
-) -> Result<Option<u64>, Error> {
-    if !matches!(options.mode, Mode::Forward | Mode::Reverse | Mode::Split) {
-        return Err(Error::Input("a device has only forward, reverse and split reverse mode".into()));
-    }
-    let target =
-        Target::of(module).ok_or_else(|| Error::Input(format!("`{}` is not NVPTX, AMDGCN or AIR", module.triple())))?;
+/// Turns the root into one function of scalars, before the usual stages. Returns that function.
+pub(crate) fn prepare(module: &Module, root: Function, kernel: &Kernel, mode: Mode) -> Result<Function, Error> {
     library::mark(module);
-    let function = flatten::flatten(module, pipeline::find(module, root)?, &kernel.params, options.mode)?;
+    let function = flatten::flatten(module, root, &kernel.params, mode)?;
     if kernel.elementwise {
         function.set_attribute_text(Position::Function, facts::ELEMENTWISE, "");
     }
     intrinsics::simplify(module, function);
-    let table = pipeline::make_typed(module, root, options.mode)?;
-    flatten::before_simplification(module, function);
-    let seeds = |_: &_| Ok(pipeline::seeds(kernel.params.clone(), false, options));
-    let mut program = pipeline::simplify_and_lift(module, function, options.mode, &seeds)?;
-    intrinsics::recognise(&mut program[ROOT], module);
-    let shared = shared::make_parameters(&mut program[ROOT], module);
+    Ok(function)
+}
 
-    let memory = Memory::analyse(&program, kernel.overlapping.then_some(ROOT));
-    let active = kernel.params.iter().copied().chain(shared.iter().map(|_| false)).collect();
-    let activity = Activity::analyse(&memory, ROOT, &pipeline::seeds(active, false, options));
-    checks::check(module, &activity, kernel, &shared, options.mode)?;
-    // Shared memory does not outlast a kernel, and split sweeps may be in two.
-    let lasting = if options.mode == Mode::Reverse { &shared[..] } else { &[] };
-    let cleared_nodes = lasting.iter().filter_map(|array| memory.node(ROOT, array.param)).collect();
-    let mut runtime = Runtime::new(module, program.clone(), 0);
-    runtime.device = Some(Device { cleared_nodes, restored: restore::plan(&activity, lasting) });
-    let derivative = derive::derive(&activity, ROOT, &table, options, &mut runtime)?;
-    checks::check_requests(&runtime.requests)?;
-
-    if let Some(reverse) = derivative.reverse {
-        hoist::hoist_additions(&mut runtime.program[reverse], module, &hoist::loads_of_inputs(&memory));
-    }
-    let bound = tape::bound(&runtime.program, derivative.forward);
-    let parts = entry::Parts { kernel, options, activity: &activity, derivative: &derivative, shared: &shared, bound };
-    let entry = entry::add(&mut runtime, &parts)?;
-    for sweep in [derivative.forward].into_iter().chain(derivative.reverse) {
-        let mut function = std::mem::take(&mut runtime.program[sweep]);
-        shuffle::expand(&mut function, module);
-        trap::expand_nan_checks(&mut function, &mut runtime);
-        function.always_inline = true;
-        runtime.program[sweep] = function;
-    }
-    pipeline::finish(&mut runtime, &[(entry, &kernel.name)], false)?;
+/// Fits the lowered derivative to its target, after the usual stages.
+pub(crate) fn finish(module: &Module, target: Target, kernel: &Kernel, mode: Mode) -> Result<(), Error> {
     atomics::lower(module, target)?;
-    if target == Target::Nvptx && options.mode.is_reverse() {
+    if target == Target::Nvptx && mode.is_reverse() {
         merge::merge_additions(module, &kernel.name)?;
     }
-    flatten::finish(module)?;
-    Ok(bound)
+    flatten::finish(module)
 }

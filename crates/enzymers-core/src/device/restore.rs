@@ -9,8 +9,8 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use super::{ROOT, intrinsics::is_block_barrier, shared::SharedArray};
 use crate::{
     analysis::{Activity, Loop, Loops, Memory},
-    ir::{Access, Block, Builder, Function, Inst, Meaning, Op, Value},
-    llvm::{IntPredicate::LLVMIntNE, Opcode::*},
+    ir::{Access, Block, Function, Inst, Meaning, Op, Value},
+    llvm::Opcode::*,
 };
 
 #[derive(Default)]
@@ -130,13 +130,4 @@ impl Planner<'_> {
         }
         is_needed
     }
-}
-
-/// Whether a store changes any bit. Of several threads that store one value, those that come late
-/// see no change, and must not put that value back.
-pub fn differs(builder: &mut Builder, old: Value, new: Value) -> Value {
-    let ty = builder.ty(old);
-    let int = builder.context().int(ty.int_width().unwrap_or(8 * builder.size_of(ty) as u32));
-    let [old, new] = [old, new].map(|value| builder.cast(LLVMBitCast, value, int));
-    builder.compare_ints(LLVMIntNE, old, new)
 }

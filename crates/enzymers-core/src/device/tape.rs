@@ -5,10 +5,14 @@ use rustc_hash::FxHashMap;
 use super::intrinsics::external_callee;
 use crate::{
     analysis::{Loop, Loops},
+    derive::tape::{LIMIT, PUSH_BYTES},
     facts::abi::space,
     ir::{Access, AliasClass, Builder, Cfg, Function, FunctionId, Op, Program, Value},
     llvm::{IntPredicate::*, Opcode::*},
 };
+
+/// A thread's tape is in slow memory, so recomputing a value is nearly always better.
+pub const COST_FACTOR: u64 = 16;
 
 /// A loop that runs longer than this counts as unbounded.
 const MOST_TRIPS: u64 = 1 << 12;
@@ -91,7 +95,7 @@ pub fn bound(program: &Program, forward: FunctionId) -> Option<u64> {
     let (loops, evaluator) = (Loops::find(&cfg)?, Evaluator { function, known: FxHashMap::default() });
     let insts = cfg.returning_insts(function).map(|inst| &function[inst]);
     let mut pushes =
-        insts.filter(|data| data.op.defined_callee().is_some_and(|callee| program[callee].name == "push_bytes"));
+        insts.filter(|data| data.op.defined_callee().is_some_and(|callee| program[callee].name == PUSH_BYTES));
     pushes.try_fold(0u64, |total, push| {
         let bytes = evaluator.value(push.args[0], 0)? as u64;
         total.checked_add(
@@ -100,7 +104,7 @@ pub fn bound(program: &Program, forward: FunctionId) -> Option<u64> {
     })
 }
 
-/// The first fields of the host's tape, on the stack, where LLVM turns them into registers.
+/// The two addresses of the tape's stack of bytes, on the stack, where LLVM turns them into registers.
 pub struct State(Value);
 
 impl State {
@@ -113,7 +117,7 @@ impl State {
         let raw = builder.context().pointer(space::RAW);
         let (fields, last) = (builder.alloca(raw.array(2), false), builder.word(-1));
         let (limit, second) =
-            (limit.unwrap_or_else(|| builder.cast(LLVMIntToPtr, last, raw)), builder.field(fields, 8));
+            (limit.unwrap_or_else(|| builder.cast(LLVMIntToPtr, last, raw)), builder.field(fields, LIMIT));
         builder.store(cursor, fields, Self::access());
         builder.store(limit, second, Self::access());
         Self(fields)

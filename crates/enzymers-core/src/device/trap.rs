@@ -1,8 +1,8 @@
 //! Errors at run time, which on a device end the kernel.
 
 use crate::{
+    derive::Workspace,
     ir::{Builder, Function, Op, Value},
-    julia::Runtime,
     llvm::{self, FloatPredicate, Linkage, Module, Position, Type},
 };
 
@@ -31,18 +31,18 @@ pub fn trap(builder: &mut Builder, reason: &str) {
 }
 
 /// A tangent or an adjoint that is NaN traps, with the source position in the reason.
-pub fn expand_nan_checks(function: &mut Function, runtime: &mut Runtime) {
-    function.rewrite(runtime.module, function.blocks.keys(), |builder, inst| {
+pub fn expand_nan_checks(function: &mut Function, workspace: &mut Workspace) {
+    function.rewrite(workspace.module, function.blocks.keys(), |builder, inst| {
         let (Op::CheckNan, &[tangent, _]) = (&builder[inst].op, &builder[inst].args[..]) else { return None };
-        let frames = runtime.frames(builder);
+        let frames = workspace.frames(builder);
         // Base's files have no directory, and only say which operation it was.
         let frame = frames.iter().find(|frame| frame.file.contains(['/', '\\'])).or(frames.first());
         let reason =
             format!("a derivative became NaN{}", frame.map(|frame| format!(" in {frame}")).unwrap_or_default());
         let mut check = Function::inlined("check_nan");
         let param = check.add_param(builder.ty(tangent));
-        build_nan_check(&mut Builder::new(&mut check, runtime.module), param, &reason);
-        builder.call(runtime.program.push(check), &[tangent], &[]);
+        build_nan_check(&mut Builder::new(&mut check, workspace.module), param, &reason);
+        builder.call(workspace.program.push(check), &[tangent], &[]);
         Some([tangent].into_iter().collect())
     });
 }

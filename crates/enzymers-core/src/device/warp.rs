@@ -1,7 +1,7 @@
 //! How the lanes of a warp vote and read each other's values, on each device.
 
-use super::Target;
 use crate::{
+    facts::Target,
     ir::{Builder, Value},
     llvm::{self, Linkage, Module, Opcode::*, Position, Type},
 };

@@ -4,14 +4,15 @@
 //! printed module is a complete input for `enzymers-opt`.
 
 pub mod abi;
+mod gpu;
 mod layout;
 mod marks;
 
+use std::fmt;
+
+pub use gpu::{SHARED, Target};
 pub use layout::{Field, FloatKind, Layout, LayoutId, Layouts, Slot};
 pub use marks::*;
-
-/// The address space of the memory that the threads of a block share, on every kind of GPU.
-pub const SHARED: u32 = 3;
 
 /// On a parameter or a result: the [`Layout`] of that value itself, in its text form. A pointer
 /// to one value of layout 3, on the heap or on the stack, is `8 0:obj#3`.
@@ -87,9 +88,9 @@ pub enum ObjectKind {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct RuleEffects {
     /// One bit for each operand that the call does not write to.
-    read_only: u64,
+    pub read_only: u64,
     /// The same for those that every forward rule, and every reverse rule, takes as a constant.
-    constant: [u64; 2],
+    pub constant: [u64; 2],
     /// It may write to anything that unseen code can reach, and not just to the other operands.
     pub writes_elsewhere: bool,
     /// It may return or store references to its operands.
@@ -125,5 +126,17 @@ impl ObjectKind {
             }),
             _ => return None,
         })
+    }
+}
+
+/// The text that [`ObjectKind::from_name`] reads.
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rule(RuleEffects { read_only, constant: [forward, reverse], writes_elsewhere, keeps_operands }) => {
+                write!(f, "rule {read_only} {forward} {reverse} {writes_elsewhere} {keeps_operands}")
+            }
+            other => f.write_str(&format!("{other:?}").to_lowercase()),
+        }
     }
 }

@@ -55,6 +55,10 @@ const TAGS: &[(AliasClass, &[&str])] = &[
 ];
 
 impl AliasClass {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        TAGS.iter().map(|entry| entry.0).chain([Self::Unknown])
+    }
+
     pub fn of(instruction: llvm::Instruction) -> Self {
         let name = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
         let class = name().and_then(|name| TAGS.iter().find(|entry| entry.1.contains(&name.as_str())));

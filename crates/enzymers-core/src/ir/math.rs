@@ -79,6 +79,11 @@ fn stems(name: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Math {
+    /// Those that have a name in the tables.
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        UNARY.iter().map(|entry| entry.1).chain(OTHERS.iter().map(|entry| entry.2))
+    }
+
     /// Checks the signature too, since a user's C function may have any name. Pointers, such as the
     /// task's state, do not count.
     pub fn from_name(name: &str, signature: Type) -> Option<Self> {

@@ -10,12 +10,13 @@ mod admit;
 mod builder;
 mod cfg;
 mod edit;
+pub mod gpu_math;
 mod lift;
 mod lower;
 mod math;
 mod meaning;
 mod op;
-mod print;
+mod text;
 mod verify;
 
 pub use access::{Access, AliasClass, Side};
@@ -28,6 +29,7 @@ pub use lower::{lower_in_place, lower_program};
 pub use math::{Angle, Math};
 pub use meaning::{Marker, Meaning, Object};
 pub use op::{Call, Callee, Flags, Op};
+pub use text::{Listing, Place, parse};
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -14,10 +14,9 @@
 //! | split | the result's adjoints in a box, and whether to run in reverse | the result's shadows, then as for reverse |
 //! | split forward | whether to push | the result's tangents |
 
-use super::Runtime;
 use crate::{
     Error, Mode, Options,
-    derive::{Derivative, Role},
+    derive::{Derivative, Role, Workspace},
     facts::abi::{self, space},
     ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Value, Values},
     llvm::{Module, Position, Type},
@@ -155,13 +154,13 @@ struct Entry<'a> {
 
 /// Adds the entry. Returns it, and for each argument whether it takes shadows.
 pub fn add_entry(
-    runtime: &mut Runtime,
+    workspace: &mut Workspace,
     derivative: &Derivative,
     parts: &[Part],
     signature: &Signature,
     options: &Options,
 ) -> (FunctionId, Vec<bool>) {
-    let module = runtime.module;
+    let module = workspace.module;
     let has_shadow =
         |owner| derivative.params.iter().any(|&(index, role)| role != Role::Primal && parts[index].argument() == owner);
     let shadowed: Vec<bool> = (0..signature.arguments.len())
@@ -191,34 +190,34 @@ pub fn add_entry(
     let mut returned: Vec<Spilled> = entry.result.first().copied().into_iter().collect();
     match options.mode {
         Mode::Forward | Mode::RoundingError => {
-            entry.forward(runtime);
+            entry.forward(workspace);
             returned.extend(result_shadows);
         }
         Mode::SplitForward => {
-            entry.split_forward(runtime);
+            entry.split_forward(workspace);
             returned.extend(result_shadows);
         }
         Mode::Reverse => {
             let seeds: Vec<Values> = result_shadows.iter().map(|shadow| entry.parameter(shadow.ty)).collect();
-            let record = entry.forward(runtime);
+            let record = entry.forward(workspace);
             result_shadows.iter().zip(seeds).for_each(|(shadow, seed)| shadow.store(&mut entry.builder, &seed));
-            entry.reverse(runtime, &record);
+            entry.reverse(workspace, &record);
             returned.extend(given_shadows);
         }
         Mode::Split => {
-            entry.split(runtime, &result_shadows);
+            entry.split(workspace, &result_shadows);
             returned.extend(result_shadows.into_iter().chain(given_shadows));
         }
     }
     let results: Vec<Value> = returned.into_iter().flat_map(|spilled| spilled.load(&mut entry.builder)).collect();
     entry.builder.ret(&results);
     function.origin = Some(module.add_function("", Type::function(signature.returned, &entry.parameter_types, false)));
-    for sweep in [Some(derivative.forward), derivative.reverse].into_iter().flatten() {
+    for sweep in derivative.sweeps() {
         // Inlined, the root returns nothing through memory, so it needs no fix-up.
-        runtime.program[sweep].always_inline = true;
-        runtime.program[sweep].param_attributes.clear();
+        workspace.program[sweep].always_inline = true;
+        workspace.program[sweep].param_attributes.clear();
     }
-    (runtime.program.push(function), shadowed)
+    (workspace.program.push(function), shadowed)
 }
 
 impl Entry<'_> {
@@ -240,8 +239,8 @@ impl Entry<'_> {
     }
 
     /// Calls a sweep with the root's parameters whose role is `wanted`, and then `record`.
-    fn call(&mut self, runtime: &Runtime, sweep: FunctionId, wanted: fn(Role) -> bool, record: &[Value]) -> Values {
-        let callee = &runtime.program[sweep];
+    fn call(&mut self, workspace: &Workspace, sweep: FunctionId, wanted: fn(Role) -> bool, record: &[Value]) -> Values {
+        let callee = &workspace.program[sweep];
         let roles = self.derivative.params.iter().filter(|param| wanted(param.1));
         let argument = |(&(index, role), &param): (&(usize, Role), &Value)| {
             let copy = if let Role::Shadow { lane, .. } = role { lane + 1 } else { 0 };
@@ -257,37 +256,37 @@ impl Entry<'_> {
         self.builder.call(sweep, &args, &callee.result_types)
     }
 
-    fn forward(&mut self, runtime: &Runtime) -> Values {
-        self.call(runtime, self.derivative.forward, |_| true, &[])
+    fn forward(&mut self, workspace: &Workspace) -> Values {
+        self.call(workspace, self.derivative.forward, |_| true, &[])
     }
 
-    fn reverse(&mut self, runtime: &Runtime, record: &[Value]) {
-        self.call(runtime, self.derivative.reverse.expect("a reverse sweep"), Role::is_replayed, record);
+    fn reverse(&mut self, workspace: &Workspace, record: &[Value]) {
+        self.call(workspace, self.derivative.reverse.expect("a reverse sweep"), Role::is_replayed, record);
     }
 
-    fn split_forward(&mut self, runtime: &Runtime) {
+    fn split_forward(&mut self, workspace: &Workspace) {
         let in_push = self.parameter(self.builder.context().int(8))[0];
         let [record, push, done] = [(); 3].map(|()| self.builder.function.add_block());
         let in_record = self.builder.is_zero(in_push);
         self.builder.branch(in_record, record, push);
         self.builder.block = record;
-        self.call(runtime, self.derivative.forward, |role| role == Role::Primal, &[]);
+        self.call(workspace, self.derivative.forward, |role| role == Role::Primal, &[]);
         self.builder.jump(done);
         self.builder.block = push;
-        self.call(runtime, self.derivative.reverse.expect("a push sweep"), |role| role != Role::Primal, &[]);
+        self.call(workspace, self.derivative.reverse.expect("a push sweep"), |role| role != Role::Primal, &[]);
         self.builder.jump(done);
         self.builder.block = done;
     }
 
     /// One function serves both sweeps, so that they always come from the same plan.
-    fn split(&mut self, runtime: &Runtime, result_shadows: &[Spilled]) {
+    fn split(&mut self, workspace: &Workspace, result_shadows: &[Spilled]) {
         let (object, byte) = (self.builder.object_type(), self.builder.context().int(8));
         let (seeds, in_reverse) = (self.parameter(object)[0], self.parameter(byte)[0]);
         let [forward, reverse, done] = [(); 3].map(|()| self.builder.function.add_block());
         let in_forward = self.builder.is_zero(in_reverse);
         self.builder.branch(in_forward, forward, reverse);
         self.builder.block = forward;
-        self.forward(runtime);
+        self.forward(workspace);
         self.builder.jump(done);
         self.builder.block = reverse;
         let layout = self.builder.module.data_layout();
@@ -299,7 +298,7 @@ impl Entry<'_> {
             let seed: Values = layout.leaves(shadow.ty).into_iter().map(read).collect();
             shadow.store(&mut self.builder, &seed);
         }
-        self.reverse(runtime, &[]);
+        self.reverse(workspace, &[]);
         self.builder.jump(done);
         self.builder.block = done;
     }

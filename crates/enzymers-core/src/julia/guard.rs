@@ -2,39 +2,89 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Runtime, runtime};
+use super::JuliaHost;
 use crate::{
+    Error,
+    derive::tape::tape,
     facts::abi::{Symbol, space},
-    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, Value},
+    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Meaning, Op, Program, Value},
     llvm::{Position, Type},
 };
 
-/// Where a task's state and its innermost handler are, in Julia 1.12.
-const TASK_FROM_STATE: i64 = -152;
-const HANDLER_IN_STATE: u64 = 32;
+/// Two offsets in Julia's task, in bytes from the task's state.
+///
+/// They change between versions of Julia, and its runtime does not export the second. So they are read from the
+/// code that the running Julia has emitted for a `try` block, without which no call is guarded.
+#[derive(Clone, Copy)]
+pub struct TaskLayout {
+    /// The start of the task.
+    task: i64,
+    /// The field that points to the innermost handler.
+    handler: i64,
+}
 
-pub fn add_handlers(runtime: &mut Runtime, function: &mut Function) {
+impl TaskLayout {
+    /// Julia enters a handler with the task as the argument, and then stores the new handler in the task.
+    pub fn observe(program: &Program) -> Option<Self> {
+        program.values().find_map(|function| {
+            function.all_insts().map(|inst| &function[inst]).find_map(|store| {
+                let (Op::Store(_), &[handler, field]) = (&store.op, &store.args[..]) else { return None };
+                let enter =
+                    function.definition(handler).filter(|data| data.op.meaning() == Some(&Meaning::EnterHandler))?;
+                Some(Self { task: from_state(function, enter.args[0])?, handler: from_state(function, field)? })
+            })
+        })
+    }
+}
+
+/// The constant distance of an address from the task's state.
+fn from_state(function: &Function, mut address: Value) -> Option<i64> {
+    let mut distance = 0_i64;
+    loop {
+        let data = function.definition(address)?;
+        match data.op {
+            Op::TaskState => return Some(distance),
+            Op::Offset { .. } => distance = distance.checked_add(function.as_int(data.args[1])?)?,
+            _ => return None,
+        }
+        address = data.args[0];
+    }
+}
+
+pub fn add_handlers(host: &mut JuliaHost, function: &mut Function) -> Result<(), Error> {
     let needs_handler = |function: &Function, inst: Inst| {
         function[inst].op.as_call().is_some_and(|call| call.guarded && !matches!(call.callee, Callee::Defined(_)))
     };
-    let (builder, mut replacements) = (&mut Builder::new(function, runtime.module), FxHashMap::default());
+    if !function.all_insts().any(|inst| needs_handler(function, inst)) {
+        return Ok(());
+    }
+    let unknown = || Error::Input("a `try` block does not enter its handler as Julia's code does".into());
+    let layout = host.task.ok_or_else(unknown)?;
+    let (builder, mut replacements) = (&mut Builder::new(function, host.module), FxHashMap::default());
     for block in builder.blocks.keys() {
         builder.refill(block, |builder, inst| {
             if needs_handler(builder, inst) {
-                handle(runtime, builder, inst, &mut replacements)
+                handle(host, layout, builder, inst, &mut replacements)
             } else {
                 builder.place(inst)
             }
         });
     }
     builder.function.replace_values(&replacements);
+    Ok(())
 }
 
-fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst, replacements: &mut FxHashMap<Value, Value>) {
+fn handle(
+    host: &mut JuliaHost,
+    layout: TaskLayout,
+    builder: &mut Builder,
+    call: Inst,
+    replacements: &mut FxHashMap<Value, Value>,
+) {
     let context = builder.context();
     let (raw, void, int) = (context.pointer(space::RAW), context.void(), context.int(32));
     let (state, distance, levels) =
-        (builder.value(Op::TaskState, &[], raw), builder.word(TASK_FROM_STATE), builder.int(int, 1));
+        (builder.value(Op::TaskState, &[], raw), builder.word(layout.task), builder.int(int, 1));
     let task = builder.offset(state, distance);
     let enter = builder
         .module
@@ -46,7 +96,7 @@ fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst, replacements
     builder.branch(is_first_return, attempt, caught);
 
     builder.block = attempt;
-    let innermost = builder.field(state, HANDLER_IN_STATE);
+    let innermost = builder.field(state, layout.handler as u64);
     builder.store(entered[1], innermost, Access::new(AliasClass::Unknown, 8));
     let data = builder[call].clone();
     let types: Vec<Type> = data.results.iter().map(|&result| builder.ty(result)).collect();
@@ -56,8 +106,8 @@ fn handle(runtime: &mut Runtime, builder: &mut Builder, call: Inst, replacements
 
     builder.block = caught;
     builder.call_runtime(Symbol::PopHandler, void, &[task, levels]);
-    let tape = runtime::tape(builder);
-    runtime.call(builder, "start_unwinding!", &[tape]);
+    let tape = tape(builder);
+    host.call(builder, "start_unwinding!", &[tape]);
     builder.jump(done);
 
     builder.block = done;

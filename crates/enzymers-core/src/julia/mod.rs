@@ -5,12 +5,15 @@
 
 mod entry;
 mod guard;
+mod host;
 mod link;
-mod runtime;
 mod tape;
 
 pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
-pub(crate) use link::link;
-pub use runtime::{BoxedCallee, Request};
-pub(crate) use runtime::{PUSH_BOXED_CALL, Runtime};
+pub(crate) use guard::TaskLayout;
+pub(crate) use host::JuliaHost;
+pub use host::Request;
+pub(crate) use link::pass_context;
+
+pub use crate::derive::BoxedCallee;

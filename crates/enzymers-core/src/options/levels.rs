@@ -4,8 +4,6 @@
 //! *components* are the value itself and then its lanes. A component's number has a digit for each
 //! level, the outermost being the least significant: zero, or the lane of that level's batch.
 
-use std::str::FromStr;
-
 const MOST_LEVELS: usize = 8;
 
 /// The widths of nested derivatives, outermost first. A derivative that is not nested has none.
@@ -26,28 +24,21 @@ pub struct Term {
     pub output: usize,
 }
 
-/// Reads a list such as `f8,r1`, which is a batch of eight in forward mode over reverse mode.
-impl FromStr for Levels {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+impl Levels {
+    /// Takes for each level whether it is in reverse mode, and its width. Gives `None` for too many levels, or
+    /// for several in reverse mode.
+    pub fn new(list: impl IntoIterator<Item = (bool, usize)>) -> Option<Self> {
         let mut levels = Self::default();
-        for level in text.split_terminator(',') {
-            let invalid = || format!("`{text}` is not a list of levels");
-            let (mode, width) = level.split_at_checked(1).ok_or_else(invalid)?;
-            match mode {
-                "f" => {}
-                "r" if levels.reversed.is_none() => levels.reversed = Some(levels.count),
-                _ => return Err(invalid()),
+        for (is_reverse, width) in list {
+            if is_reverse && levels.reversed.replace(levels.count).is_some() {
+                return None;
             }
-            *levels.widths.get_mut(levels.count).ok_or_else(invalid)? = width.parse().map_err(|_| invalid())?;
+            *levels.widths.get_mut(levels.count)? = width;
             levels.count += 1;
         }
-        Ok(levels)
+        Some(levels)
     }
-}
 
-impl Levels {
     pub fn is_nested(&self) -> bool {
         self.count > 1
     }

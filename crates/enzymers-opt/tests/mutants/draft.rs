@@ -15,7 +15,12 @@ const LONGEST_CASE: usize = 8000;
 /// The modules of the file tests, without their comments.
 pub fn corpus() -> Vec<String> {
     let code = |text: &str| text.lines().filter(|line| !line.starts_with(';')).collect::<Vec<_>>().join("\n");
-    common::file_cases().iter().map(|(_, text)| code(text)).filter(|text| text.len() < LONGEST_CASE).collect()
+    let is_llvm = |text: &String| !text.contains(" = function ");
+    common::file_cases()
+        .iter()
+        .map(|(_, text)| code(text))
+        .filter(|text| is_llvm(text) && text.len() < LONGEST_CASE)
+        .collect()
 }
 
 /// Each case draws a lot of its own, so that a new file test leaves most seeds with the mutant that they had.

@@ -48,7 +48,7 @@ impl Linearizer<'_, '_, '_> {
         let Some(&shadow) = self.lanes[pointer].first() else { return };
         let primal = self.primal(pointer);
         let is_own_shadow = self.builder.compare_ints(LLVMIntEQ, primal, shadow);
-        self.engine.runtime.refuse_if(&mut self.builder, is_own_shadow, Refusal::ForeignMemory);
+        self.engine.host.refuse_if(&mut self.builder, is_own_shadow, Refusal::ForeignMemory);
     }
 
     /// Refuses a pointer to active memory, unless it goes to a `holder` whose shadow takes the pointer's shadow.
@@ -61,6 +61,6 @@ impl Linearizer<'_, '_, '_> {
             let is_own_shadow = self.builder.compare_ints(LLVMIntEQ, primal, shadow);
             is_lost = self.builder.binary(LLVMAnd, is_lost, is_own_shadow);
         }
-        self.engine.runtime.refuse_if(&mut self.builder, is_lost, Refusal::PublishedAddress);
+        self.engine.host.refuse_if(&mut self.builder, is_lost, Refusal::PublishedAddress);
     }
 }

@@ -133,7 +133,7 @@ impl Linearizer<'_, '_, '_> {
         if !self.engine.options.check_nan {
             return tangent;
         }
-        let error = self.engine.runtime.error(&mut self.builder, Refusal::NotANumber);
+        let error = self.engine.host.error(&mut self.builder, Refusal::NotANumber);
         self.builder.value(Op::CheckNan, &[tangent, error], self.builder.ty(tangent))
     }
 

@@ -4,9 +4,9 @@ use super::{Instances, Linearizer, param_roles, result_roles};
 use crate::{
     Mode, Refusal,
     analysis::BoxedCall,
+    derive::BoxedCallee,
     facts::{self, abi},
     ir::{Inst, InstData, Marker, Meaning, Op, Value, Values},
-    julia::{BoxedCallee, PUSH_BOXED_CALL, Request},
     llvm::{Position, Type},
 };
 
@@ -75,9 +75,9 @@ impl Linearizer<'_, '_, '_> {
                     let boxes = [&[self.primal(data.args[0])], &self.lanes[data.args[0]][..]].concat();
                     if self.engine.options.mode == Mode::SplitForward {
                         // The record sweep then tapes the exception itself, by which a push finds its shadows.
-                        self.engine.runtime.remember_exception(&mut self.builder, &vec![boxes[0]; boxes.len()]);
+                        self.engine.host.remember_exception(&mut self.builder, &vec![boxes[0]; boxes.len()]);
                     }
-                    self.engine.runtime.remember_exception(&mut self.builder, &boxes);
+                    self.engine.host.remember_exception(&mut self.builder, &boxes);
                 }
             }
             Meaning::Unknown(name) => {
@@ -143,7 +143,7 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// Hands a call to Julia, which dispatches it and finds or compiles its derivative.
+    /// Hands a call to the host, which dispatches it and finds or compiles its derivative.
     fn boxed_call(&mut self, inst: Inst) {
         let data = &self.source[inst];
         let call = BoxedCall::of(self.source, data);
@@ -171,15 +171,15 @@ impl Linearizer<'_, '_, '_> {
             all.extend(args.iter().map(|&arg| self.lane(arg, lane)));
         }
         let guarded = data.op.as_call().is_some_and(|call| call.guarded);
-        let request = Request::Call { callee, guarded };
         if self.engine.options.mode == Mode::SplitForward {
             let ((primals, lanes), width) = (all.split_at(args.len()), self.width());
-            let (runtime, builder) = (&mut *self.engine.runtime, &mut self.builder);
-            self.lanes[data.result()] = runtime.boxed_call(builder, Request::Function(PUSH_BOXED_CALL), lanes, width);
-            self.primals[data.result()] = Some(runtime.boxed_call(builder, request, primals, 1)[0]);
+            let (host, builder) = (&mut *self.engine.host, &mut self.builder);
+            self.lanes[data.result()] = host.push_boxed_call(builder, lanes, width);
+            self.primals[data.result()] = Some(host.boxed_call(builder, callee, guarded, primals, 1)[0]);
             return;
         }
-        let results = self.engine.runtime.boxed_call(&mut self.builder, request, &all, 1 + self.engine.options.width);
+        let results =
+            self.engine.host.boxed_call(&mut self.builder, callee, guarded, &all, 1 + self.engine.options.width);
         self.builder.inst(Op::ReverseBoxed, &[], &[]);
         self.primals[data.result()] = Some(results[0]);
         self.lanes[data.result()] = results[1..].into();

@@ -4,7 +4,9 @@ use cranelift_entity::EntitySet;
 
 use super::{Linearizer, Role};
 use crate::{
-    Frame, Refusal, facts,
+    Frame, Refusal,
+    derive::Host,
+    facts,
     ir::{Builder, Callee, Function, FunctionId, Inst, Meaning, Op, Value, Values},
     llvm::{Position, Type},
 };
@@ -38,7 +40,7 @@ pub struct Marks {
 impl Linearizer<'_, '_, '_> {
     /// Runs once the parameters are defined.
     pub(super) fn mark_signature(&mut self) {
-        self.out.marks.callers = self.engine.runtime.callers.clone();
+        self.out.marks.callers = self.engine.host.callers.clone();
         let Some(origin) = self.source.origin else { return };
         self.out.marks.elementwise = origin.has_attribute(Position::Function, facts::ELEMENTWISE);
         let mut params = self.source.params.iter();
@@ -62,7 +64,7 @@ impl Linearizer<'_, '_, '_> {
         for &param in source.params.iter().filter(|&&param| source.ty(param).is_float()) {
             let tangents = self.lanes[param].clone();
             if !tangents.is_empty() {
-                let error = self.engine.runtime.error(&mut self.builder, Refusal::NotANumber);
+                let error = self.engine.host.error(&mut self.builder, Refusal::NotANumber);
                 self.for_lanes(param, |this, lane| {
                     this.builder.value(Op::CheckNan, &[tangents[lane], error], source.ty(param))
                 });
@@ -107,7 +109,7 @@ impl Linearizer<'_, '_, '_> {
         kept: &[Value],
         tangents: &[Value],
         result: Option<Type>,
-        build: impl FnOnce(&mut Builder, &[Value], Option<Value>) -> Values,
+        build: impl FnOnce(&dyn Host, &mut Builder, &[Value], Option<Value>) -> Values,
     ) -> Option<Value> {
         let (mut forward, mut reverse) = (Function::inlined("placeholder"), Function::inlined("in_reverse"));
         kept.iter().for_each(|&value| _ = forward.add_param(self.builder.ty(value)));
@@ -115,10 +117,10 @@ impl Linearizer<'_, '_, '_> {
         let copies: Values = kept.iter().map(|&value| reverse.add_param(self.builder.ty(value))).collect();
         let seed = result.map(|ty| reverse.add_param(ty));
         let builder = &mut Builder::new(&mut reverse, self.builder.module);
-        let adjoints = build(builder, &copies, seed);
+        let adjoints = build(self.engine.host, builder, &copies, seed);
         builder.ret(&adjoints);
 
-        let program = &mut self.engine.runtime.program;
+        let program = &mut self.engine.host.program;
         let (forward, reverse) = (program.push(forward), program.push(reverse));
         let (replayed, tangent) = (Role::Shadow { lane: 0, replayed: true }, Role::Tangent { lane: 0 });
         let params = [vec![replayed; kept.len()], vec![tangent; tangents.len()]].concat();

@@ -7,6 +7,7 @@ use super::Linearizer;
 use crate::{
     Refusal,
     analysis::constant_table,
+    derive::write_barrier,
     facts::{
         self,
         abi::{Symbol, offset::MEMORY_DATA, space},
@@ -78,7 +79,7 @@ impl Linearizer<'_, '_, '_> {
             let raw = self.builder.copy(self.source, inst, &[])[0];
             let primal = self.builder.in_space(raw, space::OBJECT);
             let shadows = (0..self.width())
-                .map(|lane| self.engine.runtime.temporary_shadow(&mut self.builder, primal, lane))
+                .map(|lane| self.engine.host.temporary_shadow(&mut self.builder, primal, lane))
                 .collect();
             self.constant_shadows.insert(object.index, shadows);
             self.builder.function.blocks[Function::ENTRY].extend(rest);
@@ -117,7 +118,7 @@ impl Linearizer<'_, '_, '_> {
         }
         if self.source.is_object(pointer) {
             let object = self.primal(pointer);
-            self.for_lanes(pointer, |this, lane| this.engine.runtime.temporary_shadow(&mut this.builder, object, lane));
+            self.for_lanes(pointer, |this, lane| this.engine.host.temporary_shadow(&mut this.builder, object, lane));
         } else if self.activity.accesses_active_floats(pointer) {
             self.refuse(Refusal::ForeignMemory);
         }
@@ -193,7 +194,7 @@ impl Linearizer<'_, '_, '_> {
         };
         let is_known = self.builder.is_object(parent);
         if is_known {
-            self.engine.runtime.write_barrier(&mut self.builder, parent, child);
+            write_barrier(self.engine.host, &mut self.builder, parent, child);
         }
         is_known
     }

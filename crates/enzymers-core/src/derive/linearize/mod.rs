@@ -7,12 +7,12 @@
 mod addresses;
 mod arithmetic;
 mod calls;
-mod device;
 mod heap;
 mod marks;
 mod memory;
 mod nested;
 mod registered;
+mod threads;
 mod ties;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
@@ -94,7 +94,7 @@ struct Linearizer<'a, 'e, 'r> {
 }
 
 pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionId) -> Linearized {
-    let (memory, module) = (engine.activity.memory, engine.runtime.module);
+    let (memory, module) = (engine.activity.memory, engine.host.module);
     let (source, activity) = (&memory.program[id], engine.activity.instance(instances.all, id));
     let inner = instances.inner.map(|instance| engine.inner.instance(instance, id));
     let mut function = Function::new(format!("d_{}", source.name));
@@ -231,7 +231,7 @@ impl Linearizer<'_, '_, '_> {
             }
             _ => self.pure(inst),
         }
-        self.mark_device_access(inst);
+        self.mark_thread_access(inst);
     }
 
     fn pure(&mut self, inst: Inst) {
@@ -312,7 +312,7 @@ impl Linearizer<'_, '_, '_> {
 
     /// Throws an error here, if this point is reached.
     fn refuse(&mut self, refusal: Refusal) {
-        let error = self.engine.runtime.error(&mut self.builder, refusal);
-        self.engine.runtime.throw(&mut self.builder, error);
+        let error = self.engine.host.error(&mut self.builder, refusal);
+        self.engine.host.throw(&mut self.builder, error);
     }
 }

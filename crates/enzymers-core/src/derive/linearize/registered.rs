@@ -212,7 +212,7 @@ impl Linearizer<'_, '_, '_> {
                 args.into_iter().zip(&plans).flat_map(|(arg, how)| self.keep(arg, how)).collect();
             kept.extend(&values[..taped]);
             let tangents: Values = floats.iter().map(|&arg| self.lane(arg, lane)).collect();
-            let tangent = self.in_reverse(&kept, &tangents, seed, |builder, copies, seed| {
+            let tangent = self.in_reverse(&kept, &tangents, seed, |_, builder, copies, seed| {
                 let mut copies = copies.iter().copied();
                 let mut args: Vec<Value> = plans.iter().map(|how| how.restore(builder, &mut copies)).collect();
                 args.extend(seed.into_iter().chain(copies));

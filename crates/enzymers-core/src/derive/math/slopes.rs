@@ -9,9 +9,8 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
 use crate::{
-    device::{Target, call_library},
-    facts::FloatKind,
-    ir::{Angle, Builder, Math, Op, Value},
+    facts::{FloatKind, Target},
+    ir::{Angle, Builder, Math, Op, Value, gpu_math::call_library},
     llvm::{
         FloatPredicate,
         Opcode::{self, *},

@@ -3,9 +3,9 @@
 use super::{Subject, adjoints::sum};
 use crate::{
     Options, Refusal,
-    device::{self, Target},
+    derive::Host,
+    facts::Target,
     ir::{Access, Builder, Op, Value},
-    julia::Runtime,
     llvm::{Ordering, Type},
 };
 
@@ -18,15 +18,13 @@ pub struct Accumulator {
     parallel: bool,
     is_amd: bool,
     check_nan: bool,
-    /// The derivative is for a kernel, and has no Julia runtime.
-    pub on_device: bool,
 }
 
 impl Accumulator {
-    pub fn new(options: &Options, runtime: &Runtime) -> Self {
-        let target = Target::of(runtime.module);
+    pub fn new(options: &Options, host: &dyn Host) -> Self {
+        let target = Target::of(host.module);
         let (parallel, is_amd) = (options.parallel || target.is_some(), target == Some(Target::Amdgcn));
-        Self { parallel, is_amd, check_nan: options.check_nan, on_device: runtime.device.is_some() }
+        Self { parallel, is_amd, check_nan: options.check_nan }
     }
 
     /// Whether every addition is a load, a sum and a store, so that others may merge them.
@@ -44,29 +42,28 @@ impl Accumulator {
         self.parallel && !is_private && !marks.elementwise && !marks.elementwise_shadows.contains(base)
     }
 
-    fn sanitise(self, builder: &mut Builder, runtime: &mut Runtime, value: Value) -> Value {
+    fn sanitise(self, builder: &mut Builder, host: &mut dyn Host, value: Value) -> Value {
         if !self.check_nan {
             return value;
         }
-        let error = runtime.error(builder, Refusal::NotANumber);
+        let error = host.error(builder, Refusal::NotANumber);
         builder.value(Op::CheckNan, &[value, error], builder.ty(value))
     }
 }
 
-/// The reverse of a store: gives the adjoint in shadow memory, and leaves zero. The threads of a GPU
-/// often all store one value to one element, and only one of them must get its adjoint.
+/// The reverse of a store: gives the adjoint in shadow memory, and leaves zero.
 pub fn take(
     subject: &Subject,
     builder: &mut Builder,
+    host: &mut dyn Host,
     (shadow, address): (Value, Value),
     access: Access,
     ty: Type,
 ) -> Value {
-    if subject.accumulator.on_device
-        && subject.accumulator.is_contended(subject, shadow)
-        && ty.vector_length().is_none()
+    if subject.accumulator.is_contended(subject, shadow)
+        && let Some(adjoint) = host.take_adjoint(builder, ty, address)
     {
-        return device::take(builder, ty, address);
+        return adjoint;
     }
     let (adjoint, zero) = (builder.load(ty, address, access), builder.zero(ty));
     builder.store(zero, address, access);
@@ -77,7 +74,7 @@ pub fn take(
 pub fn accumulate(
     subject: &Subject,
     builder: &mut Builder,
-    runtime: &mut Runtime,
+    host: &mut dyn Host,
     (shadow, mut address): (Value, Value),
     access: Access,
     adjoint: Value,
@@ -89,10 +86,10 @@ pub fn accumulate(
     if !how.is_contended(subject, shadow) {
         let earlier = builder.load(ty, address, access);
         let total = sum(builder, earlier, adjoint);
-        let total = how.sanitise(builder, runtime, total);
+        let total = how.sanitise(builder, host, total);
         return builder.store(total, address, access);
     }
-    let adjoint = how.sanitise(builder, runtime, adjoint);
+    let adjoint = how.sanitise(builder, host, adjoint);
     for lane in 0..ty.vector_length().unwrap_or(1) {
         let element = if ty.vector_length().is_some() { builder.extract_lane(adjoint, lane) } else { adjoint };
         let offset = u64::from(lane) * builder.size_of(ty.scalar());

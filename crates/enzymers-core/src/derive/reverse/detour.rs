@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     analysis::Loop,
+    derive::{Host, call_helper},
     ir::{Access, AliasClass, Builder, Function, Inst, LoopHint, Op, Value},
-    julia::Runtime,
     llvm::{IntPredicate::*, Opcode::*, Type},
 };
 
@@ -140,7 +140,7 @@ impl Detours {
     }
 
     /// Adds the buffer to the shadows.
-    pub fn end_chunk(&self, builder: &mut Builder, runtime: &mut Runtime, first: Value, last: Value) {
+    pub fn end_chunk(&self, builder: &mut Builder, host: &mut dyn Host, first: Value, last: Value) {
         let count = iterations(builder, first, last);
         for (detour, route) in self.all.iter().zip(&self.routes) {
             let (ty, stride) = (detour.ty, detour.cell.start.stride.abs());
@@ -148,7 +148,7 @@ impl Detours {
             builder.when(route.is_taken, |builder| {
                 for &field in &detour.fields {
                     let [to, from] = [route.shadow, route.buffer].map(|cell| builder.field(cell, field as u64));
-                    runtime.call_helper(builder, Function::new(&name), &[to, from, count], |_, builder, params| {
+                    call_helper(host, builder, Function::new(&name), &[to, from, count], |_, builder, params| {
                         add_floats(builder, ty, stride, params);
                     });
                 }

@@ -32,8 +32,8 @@ use super::{Role, linearize::Linearized};
 use crate::{
     Diagnostic, Error, Options,
     analysis::{Loop, Loops},
+    derive::{Host, TapeProperties},
     ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, Op, Value, Values},
-    julia::Runtime,
 };
 
 /// A linearised function on its way to becoming the forward sweep.
@@ -45,6 +45,7 @@ struct Subject<'a> {
     /// The function's own record is returned and passed on, not written to the tape.
     in_registers: bool,
     accumulator: accumulate::Accumulator,
+    tape: TapeProperties,
     /// The first addition to an adjoint that made no sense.
     fault: OnceCell<Diagnostic>,
     leaving: OnceCell<FxHashMap<Loop, Vec<Value>>>,
@@ -56,25 +57,25 @@ pub(super) fn reverse_all(
     mut functions: Vec<(FunctionId, Linearized)>,
     in_registers: Option<FunctionId>,
     options: &Options,
-    runtime: &mut Runtime,
+    host: &mut dyn Host,
 ) -> Result<FxHashMap<FunctionId, FunctionId>, Error> {
     let roles = |roles: &[(usize, Role)]| roles.iter().map(|role| role.1).collect();
     let describe = |(id, linearized): &(FunctionId, Linearized)| {
-        let reverse = runtime.program.push(Function::default());
+        let reverse = host.program.push(Function::default());
         (*id, Sweeps::new(reverse, roles(&linearized.params), roles(&linearized.results)))
     };
     let mut sweeps: FxHashMap<FunctionId, Sweeps> = functions.iter().map(describe).collect();
     for call in functions.iter().flat_map(|function| &function.1.marks.placeholders) {
         sweeps.insert(call.forward, Sweeps::new(call.reverse, call.params.clone(), call.results.clone()));
     }
-    let accumulator = accumulate::Accumulator::new(options, runtime);
+    let accumulator = accumulate::Accumulator::new(options, host);
     sweeps[&functions[0].0].asked_for.get_or_init(Vec::new);
     sweeps::callees_first(&mut functions);
     for (id, mut linearized) in functions {
         for callee in callees(&linearized.function).filter(|&callee| callee != id).filter_map(|id| sweeps.get(&id)) {
             callee.asked_for.get_or_init(Vec::new);
         }
-        runtime.callers = std::mem::take(&mut linearized.marks.callers);
+        host.callers = std::mem::take(&mut linearized.marks.callers);
         linearized.function.remove_dead_code(is_removable);
         let cfg = Cfg::new(&linearized.function);
         let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal("a loop is not in normal form".into()))?;
@@ -85,20 +86,21 @@ pub(super) fn reverse_all(
             sweeps: &sweeps,
             in_registers: in_registers == Some(id),
             accumulator,
+            tape: host.tape_properties(),
             fault: OnceCell::new(),
             leaving: OnceCell::new(),
         };
         if accumulator.is_plain() {
-            updates::recognise(&mut subject, runtime.module.data_layout());
+            updates::recognise(&mut subject, host.module.data_layout());
         }
-        let control = control::Control::prepare(&mut subject, runtime.module);
-        let plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], runtime.module.data_layout())?;
-        let records = record::Records::lay_out(&subject, &control, &plan, runtime.module);
-        runtime.program[sweeps[&id].reverse] =
-            transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], runtime);
+        let control = control::Control::prepare(&mut subject, host.module);
+        let plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], host.module.data_layout())?;
+        let records = record::Records::lay_out(&subject, &control, &plan, host.module);
+        host.program[sweeps[&id].reverse] =
+            transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], host);
         subject.fault.take().map_or(Ok(()), Err)?;
-        records.write(&mut subject, &control, runtime, options.measured);
-        runtime.program[id] = subject.into_forward_sweep(&sweeps[&id]);
+        records.write(&mut subject, &control, host, options.measured);
+        host.program[id] = subject.into_forward_sweep(&sweeps[&id]);
     }
     Ok(sweeps.iter().map(|(&id, sweeps)| (id, sweeps.reverse)).collect())
 }

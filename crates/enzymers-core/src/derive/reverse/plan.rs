@@ -30,8 +30,6 @@ const TAPE_COST_PER_BYTE: u64 = 4;
 /// For a column that is written each time but kept once, and for a parameter that the caller may have to tape.
 const DISCOUNT: u64 = 3;
 const OBJECT_TAPE_COST: u64 = 200;
-/// A GPU computes much faster than it moves memory, and a thread has little room.
-const DEVICE_TAPE_FACTOR: u64 = 16;
 /// The assumed trip count of a loop, and the depth beyond which loops count no further.
 const TRIPS: u64 = 16;
 const DEEPEST: u32 = 6;
@@ -177,7 +175,7 @@ impl<'a> Costs<'a> {
     fn of_taping(&self, value: Value) -> Option<u64> {
         let function = self.subject.function();
         let cost = match function.address_space(value) {
-            Some(_) if self.subject.accumulator.on_device => {
+            Some(_) if self.subject.tape.holds_addresses => {
                 // Shared memory is at other addresses in the kernel of a split reverse sweep.
                 let moves =
                     !self.subject.in_registers && function.address_space(function.base_pointer(value)) == Some(SHARED);
@@ -187,7 +185,7 @@ impl<'a> Costs<'a> {
             Some(address_space) if address_space > space::OBJECT || self.may_be_stack(value) => return None,
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
         };
-        let cost = if self.subject.accumulator.on_device { DEVICE_TAPE_FACTOR * cost } else { cost };
+        let cost = self.subject.tape.cost_factor * cost;
         let cost = if self.repeats.contains(value) || self.askable.contains(&value) { cost / DISCOUNT } else { cost };
         Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
     }
@@ -198,7 +196,7 @@ impl<'a> Costs<'a> {
         match function.definition(base) {
             Some(data) if matches!(data.op, Op::Select(_)) => data.args[1..].iter().any(|&arg| self.may_be_stack(arg)),
             Some(data) => matches!(data.op, Op::Alloca { .. }),
-            None if self.subject.accumulator.on_device => false,
+            None if self.subject.tape.holds_addresses => false,
             None => function.as_constant(base).is_none() && !function.is_object(base),
         }
     }

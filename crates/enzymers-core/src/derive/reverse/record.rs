@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     analysis::{Loop, Loops},
+    derive::Host,
     ir::{Access, AliasClass, Block, Builder, Function, Inst, Value},
-    julia::Runtime,
     llvm::{Instruction, IntPredicate::LLVMIntEQ, Module, Opcode::*, Type},
 };
 
@@ -48,8 +48,8 @@ pub struct Columns {
 
 impl Columns {
     /// For a loop that reads its columns upwards, which hides that the tape as a whole is read downwards.
-    pub fn prefetch_earlier(self, builder: &mut Builder, runtime: &mut Runtime) {
-        runtime.prefetch_below(builder, self.start, self.bytes);
+    pub fn prefetch_earlier(self, builder: &mut Builder, host: &mut dyn Host) {
+        host.prefetch_below(builder, self.start, self.bytes);
     }
 }
 
@@ -99,13 +99,13 @@ impl Records {
     }
 
     /// Adds the writing of the tape to the forward sweep.
-    pub fn write(&self, subject: &mut Subject, control: &Control, runtime: &mut Runtime, measured: bool) {
+    pub fn write(&self, subject: &mut Subject, control: &Control, host: &mut dyn Host, measured: bool) {
         if measured {
-            count_calls(subject, runtime);
+            count_calls(subject, host);
         }
         let Some(&ret) = subject.cfg.returns(subject.function()).first() else { return };
         let (cfg, loops) = (&subject.cfg, &subject.loops);
-        let builder = &mut Builder::new(&mut subject.linearized.function, runtime.module);
+        let builder = &mut Builder::new(&mut subject.linearized.function, host.module);
         let exit = builder[ret].block;
         // A value from a path that was not taken is never read, so it may be anything.
         let at_end = |builder: &mut Builder, value: Value, start: Block, end: Block| {
@@ -126,18 +126,18 @@ impl Records {
                 builder.block = loops.all[id].preheader;
                 let outer = record.repeating_loop(loops, id).map(|outer| control.iterations[&outer]);
                 let is_kept = outer.map(|outer| builder.compare_ints(LLVMIntEQ, outer.counter, outer.last));
-                let columns = record.push_columns(builder, runtime, control.iterations[&id].last, is_kept);
+                let columns = record.push_columns(builder, host, control.iterations[&id].last, is_kept);
                 if measured {
-                    record.count_columns(builder, runtime, columns.rows, is_kept);
+                    record.count_columns(builder, host, columns.rows, is_kept);
                 }
                 (columns, control.iterations[&id].counter)
             });
             builder.block = end;
             if measured && row.is_none() {
                 let rows = builder.word(1);
-                record.count_columns(builder, runtime, rows, None);
+                record.count_columns(builder, host, rows, None);
             }
-            let addresses = record.addresses(builder, row, |builder, bytes| runtime.push_bytes(builder, bytes));
+            let addresses = record.addresses(builder, row, |builder, bytes| host.push_bytes(builder, bytes));
             for (value, (address, access)) in record.values().zip(addresses) {
                 let value = at_end(builder, value, start, end);
                 builder.store(value, address, access);
@@ -146,9 +146,9 @@ impl Records {
                 builder.origin = source_of(builder, object);
                 let object = at_end(builder, object, start, end);
                 if measured {
-                    runtime.count_object(builder, object);
+                    host.measure_object(builder, object);
                 }
-                runtime.push_object(builder, object);
+                host.push_object(builder, object);
             }
         }
         for &value in &self.returned {
@@ -176,14 +176,14 @@ fn source_of(function: &Function, value: Value) -> Option<Instruction> {
 }
 
 /// Has each call claim for its line what the callee has taped in Julia's library.
-fn count_calls(subject: &mut Subject, runtime: &mut Runtime) {
+fn count_calls(subject: &mut Subject, host: &mut dyn Host) {
     let calls: FxHashSet<Inst> =
         subject.function().all_insts().filter(|&inst| subject.callee(inst).is_some()).collect();
-    subject.linearized.function.rewrite(runtime.module, subject.cfg.returning_blocks(), |builder, inst| {
+    subject.linearized.function.rewrite(host.module, subject.cfg.returning_blocks(), |builder, inst| {
         calls.contains(&inst).then(|| {
             builder.place(inst);
             let nothing = builder.word(0);
-            runtime.count_bytes(builder, nothing);
+            host.measure_bytes(builder, nothing);
             builder[inst].results.clone()
         })
     });
@@ -195,14 +195,14 @@ impl Record {
         self.own.values().chain(self.repeated.values())
     }
 
-    fn count_columns(&self, builder: &mut Builder, runtime: &mut Runtime, rows: Value, is_kept: Option<Value>) {
+    fn count_columns(&self, builder: &mut Builder, host: &mut dyn Host, rows: Value, is_kept: Option<Value>) {
         let none = builder.word(0);
         let kept_rows = is_kept.map_or(none, |is_kept| builder.select(is_kept, rows, none));
         for (fields, rows) in [(&self.own, rows), (&self.repeated, kept_rows)] {
             for value in fields.values() {
                 builder.origin = source_of(builder, value);
                 let bytes = builder.with_constant(LLVMMul, rows, builder.size_of(builder.ty(value)) as i64);
-                runtime.count_bytes(builder, bytes);
+                host.measure_bytes(builder, bytes);
             }
         }
     }
@@ -219,23 +219,17 @@ impl Record {
 
     /// Claims the memory of a loop's records, given the index of its last iteration. Unless they are
     /// kept, the repeated columns lie beyond the end of the tape.
-    fn push_columns(
-        &self,
-        builder: &mut Builder,
-        runtime: &mut Runtime,
-        last: Value,
-        is_kept: Option<Value>,
-    ) -> Columns {
+    fn push_columns(&self, builder: &mut Builder, host: &mut dyn Host, last: Value, is_kept: Option<Value>) -> Columns {
         let rows = rows(builder, last);
         let bytes = self.own.bytes(builder, rows);
         let Some(is_kept) = is_kept else {
-            let start = runtime.push_bytes(builder, bytes);
+            let start = host.push_bytes(builder, bytes);
             return Columns { start, repeated: start, rows, bytes };
         };
         let (more, none) = (self.repeated.bytes(builder, rows), builder.word(0));
         let (all, surplus) = (builder.binary(LLVMAdd, bytes, more), builder.select(is_kept, none, more));
-        let start = runtime.push_bytes(builder, all);
-        runtime.pop_bytes(builder, surplus);
+        let start = host.push_bytes(builder, all);
+        host.pop_bytes(builder, surplus);
         Columns { start, repeated: builder.offset(start, bytes), rows, bytes }
     }
 
@@ -243,20 +237,20 @@ impl Record {
     pub fn pop_columns(
         &self,
         builder: &mut Builder,
-        runtime: &mut Runtime,
+        host: &mut dyn Host,
         last: Value,
         is_kept: Option<Value>,
     ) -> Columns {
         let rows = rows(builder, last);
         let bytes = self.own.bytes(builder, rows);
         let Some(is_kept) = is_kept else {
-            let start = runtime.pop_bytes(builder, bytes);
+            let start = host.pop_bytes(builder, bytes);
             return Columns { start, repeated: start, rows, bytes };
         };
         let (more, none) = (self.repeated.bytes(builder, rows), builder.word(0));
         let more = builder.select(is_kept, more, none);
         let all = builder.binary(LLVMAdd, bytes, more);
-        let start = runtime.pop_bytes(builder, all);
+        let start = host.pop_bytes(builder, all);
         let (slot, access) = (builder.alloca(builder.ty(start), true), Access::new(AliasClass::Stack, 8));
         let (here, earlier) = (builder.offset(start, bytes), builder.load(builder.ty(start), slot, access));
         let repeated = builder.select(is_kept, here, earlier);
@@ -287,12 +281,12 @@ impl Record {
         builder: &mut Builder,
         ty: impl Fn(Value) -> Type,
         row: Option<(Columns, Value)>,
-        runtime: &mut Runtime,
+        host: &mut dyn Host,
     ) -> Vec<(Value, Value)> {
-        let addresses = self.addresses(builder, row, |builder, bytes| runtime.pop_bytes(builder, bytes));
+        let addresses = self.addresses(builder, row, |builder, bytes| host.pop_bytes(builder, bytes));
         let load = |(value, (address, access))| (value, builder.load(ty(value), address, access));
         let mut copies: Vec<_> = self.values().zip(addresses).map(load).collect();
-        copies.extend(self.objects.iter().rev().map(|&object| (object, runtime.pop_object(builder))));
+        copies.extend(self.objects.iter().rev().map(|&object| (object, host.pop_object(builder))));
         copies
     }
 }

@@ -13,8 +13,7 @@ pub fn find(subject: &Subject, control: &Control) -> EntitySet<Value> {
     let (function, loops, mut found) = (subject.function(), &subject.loops, EntitySet::new());
     let is_counted = |id: Loop| control.iterations.get(&id).is_some_and(|iterations| iterations.counted);
     // A call might push while it is reversed, and overwrite the column. A device has a tape of fixed size.
-    let is_eligible =
-        |id: Loop| is_counted(id) && !subject.accumulator.on_device && !subject.has_calls(&loops.all[id].blocks);
+    let is_eligible = |id: Loop| is_counted(id) && subject.tape.can_grow && !subject.has_calls(&loops.all[id].blocks);
     for outer in loops.all.keys().filter(|&id| is_eligible(id)) {
         let children = loops.all.iter().filter(|&(id, data)| data.parent == Some(outer) && is_counted(id));
         let children: Vec<Loop> = children.map(|child| child.0).collect();

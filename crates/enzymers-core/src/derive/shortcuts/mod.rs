@@ -88,7 +88,6 @@ pub fn correct_shortcuts(
             let known = Known { tests: &tests[id], repeatable: &repeatable, is_active: &is_active, first_new };
             selects::correct_selects(builder, &known);
             branches::correct_branches(builder, program, &known);
-            tracing::trace!("with corrected shortcuts:\n{function}");
         }
         if pins::is_repeatable(&function, &repeatable) {
             repeatable.insert(id);

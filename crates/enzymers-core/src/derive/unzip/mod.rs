@@ -16,8 +16,8 @@ use rustc_hash::FxHashMap;
 use super::{Role, linearize::Linearized};
 use crate::{
     Error,
+    derive::Host,
     ir::{Function, FunctionId, Value, Values},
-    julia::Runtime,
 };
 use plan::RecordPlan;
 use sides::Sides;
@@ -34,11 +34,11 @@ type Callees = FxHashMap<FunctionId, Halves>;
 /// Returns the push sweep of each function. Its record sweep takes the function's place.
 pub(super) fn unzip_all(
     functions: Vec<(FunctionId, Linearized)>,
-    runtime: &mut Runtime,
+    host: &mut dyn Host,
 ) -> Result<FxHashMap<FunctionId, FunctionId>, Error> {
     let roles = |roles: &[(usize, Role)]| roles.iter().map(|role| role.1).collect();
     let describe = |(id, linearized): &(FunctionId, Linearized)| {
-        let push = runtime.program.push(Function::default());
+        let push = host.program.push(Function::default());
         (*id, Halves { push, params: roles(&linearized.params), results: roles(&linearized.results) })
     };
     let callees: Callees = functions.iter().map(describe).collect();
@@ -47,11 +47,10 @@ pub(super) fn unzip_all(
         function.remove_dead_code(|function, inst| {
             function[inst].op.is_removable() && function[inst].op.as_call().is_none()
         });
-        let sides = Sides::assign(&linearized, &callees, runtime)?;
-        let plan =
-            RecordPlan::choose(&linearized.function, &sides, &callees[&id].results, runtime.module.data_layout())?;
-        runtime.program[callees[&id].push] = push::push_sweep(&linearized, &callees[&id], &sides, &plan, runtime);
-        runtime.program[id] = record::record_sweep(&linearized.function, &callees[&id], &sides, &plan, runtime);
+        let sides = Sides::assign(&linearized, &callees, host)?;
+        let plan = RecordPlan::choose(&linearized.function, &sides, &callees[&id].results, host.module.data_layout())?;
+        host.program[callees[&id].push] = push::push_sweep(&linearized, &callees[&id], &sides, &plan, host);
+        host.program[id] = record::record_sweep(&linearized.function, &callees[&id], &sides, &plan, host);
     }
     Ok(callees.iter().map(|(&id, halves)| (id, halves.push)).collect())
 }

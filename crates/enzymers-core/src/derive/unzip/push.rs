@@ -12,9 +12,8 @@ use super::{
     with_signature,
 };
 use crate::{
-    derive::{Role, linearize::Linearized},
+    derive::{Host, Role, linearize::Linearized},
     ir::{Builder, Callee, Function, Inst, Op, Value},
-    julia::Runtime,
 };
 
 struct Pusher<'a, 'r> {
@@ -22,7 +21,7 @@ struct Pusher<'a, 'r> {
     own: &'a Halves,
     sides: &'a Sides<'a>,
     plan: &'a RecordPlan,
-    runtime: &'a mut Runtime<'r>,
+    host: &'a mut dyn Host<'r>,
     /// What was read from the tape for each value of the record sweep.
     copies: FxHashMap<Value, Value>,
 }
@@ -32,15 +31,15 @@ pub(super) fn push_sweep(
     own: &Halves,
     sides: &Sides,
     plan: &RecordPlan,
-    runtime: &mut Runtime,
+    host: &mut dyn Host,
 ) -> Function {
     let mut function = with_signature(&linearized.function, own, false);
     function.name.push_str("_push");
     if returns_no_shadow_objects(linearized) {
         function.param_attributes.clear();
     }
-    let builder = Builder::new(&mut function, runtime.module);
-    let mut pusher = Pusher { builder, own, sides, plan, runtime, copies: FxHashMap::default() };
+    let builder = Builder::new(&mut function, host.module);
+    let mut pusher = Pusher { builder, own, sides, plan, host, copies: FxHashMap::default() };
     for block in linearized.function.blocks.keys() {
         pusher.builder.block = block;
         pusher.builder.function.blocks[block].clear();
@@ -73,14 +72,14 @@ impl Pusher<'_, '_> {
         let builder = &mut self.builder;
         if segment.size > 0 {
             let bytes = builder.word(segment.size as i64);
-            let start = self.runtime.next_bytes(builder, bytes);
+            let start = self.host.next_bytes(builder, bytes);
             for &(value, offset) in &segment.fields {
                 let address = builder.field(start, offset);
                 self.copies.insert(value, builder.load(builder.ty(value), address, tape_access()));
             }
         }
         for &object in &segment.objects {
-            self.copies.insert(object, self.runtime.next_object(builder));
+            self.copies.insert(object, self.host.next_object(builder));
         }
     }
 
@@ -102,7 +101,7 @@ impl Pusher<'_, '_> {
             Placement::Lookup => data.args[LOOKED_UP] = self.copies.remove(&data.result()).expect("a taped shadow"),
             Placement::Bytes => {
                 let room = padded(&mut self.builder, data.args[2]);
-                let start = self.runtime.next_bytes(&mut self.builder, room);
+                let start = self.host.next_bytes(&mut self.builder, room);
                 return self.builder.move_bytes(data.args[0], start, data.args[2]);
             }
             Placement::Preserve if sides.preserves_shadows(&data) => {

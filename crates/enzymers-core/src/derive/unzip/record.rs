@@ -11,8 +11,8 @@ use super::{
     with_signature,
 };
 use crate::{
+    derive::Host,
     ir::{Builder, Function, Inst, Meaning, Op, Value},
-    julia::Runtime,
 };
 
 pub(super) fn record_sweep(
@@ -20,11 +20,11 @@ pub(super) fn record_sweep(
     own: &Halves,
     sides: &Sides,
     plan: &RecordPlan,
-    runtime: &mut Runtime,
+    host: &mut dyn Host,
 ) -> Function {
     let mut function = with_signature(source, own, true);
     let unfinished = unfinished_objects(source, sides, plan);
-    let builder = &mut Builder::new(&mut function, runtime.module);
+    let builder = &mut Builder::new(&mut function, host.module);
     for block in sides.cfg.returning_blocks() {
         builder.block = block;
         builder.function.blocks[block].clear();
@@ -32,9 +32,9 @@ pub(super) fn record_sweep(
             for &inst in &segment.insts {
                 builder.origin = source[inst].origin;
                 if sides.of[inst].ends_segment() {
-                    write(builder, segment, runtime);
+                    write(builder, segment, host);
                 }
-                keep(builder, inst, own, sides, runtime);
+                keep(builder, inst, own, sides, host);
                 if let Some(&object) = source[inst].results.first().filter(|&&object| unfinished.contains(object)) {
                     let start = builder.field(object, 0);
                     builder.clear(start, source[inst].args[1], true);
@@ -72,27 +72,27 @@ fn unfinished_objects(source: &Function, sides: &Sides, plan: &RecordPlan) -> En
     unfinished
 }
 
-fn write(builder: &mut Builder, segment: &Segment, runtime: &mut Runtime) {
+fn write(builder: &mut Builder, segment: &Segment, host: &mut dyn Host) {
     if segment.size > 0 {
         let bytes = builder.word(segment.size as i64);
-        let start = runtime.push_bytes(builder, bytes);
+        let start = host.push_bytes(builder, bytes);
         for &(value, offset) in &segment.fields {
             let address = builder.field(start, offset);
             builder.store(value, address, tape_access());
         }
     }
-    segment.objects.iter().for_each(|&object| runtime.push_object(builder, object));
+    segment.objects.iter().for_each(|&object| host.push_object(builder, object));
 }
 
 /// Adds the record sweep's part of an instruction.
-fn keep(builder: &mut Builder, inst: Inst, own: &Halves, sides: &Sides, runtime: &mut Runtime) {
+fn keep(builder: &mut Builder, inst: Inst, own: &Halves, sides: &Sides, host: &mut dyn Host) {
     let data = &mut builder.function[inst];
     match sides.of[inst] {
         Placement::Push | Placement::Neither | Placement::Boxed => return,
         Placement::Bytes => {
             let (source, bytes) = (data.args[1], data.args[2]);
             let room = padded(builder, bytes);
-            let start = runtime.push_bytes(builder, room);
+            let start = host.push_bytes(builder, room);
             return builder.move_bytes(start, source, bytes);
         }
         Placement::Call(callee) => {

@@ -6,10 +6,9 @@ use super::{Callees, Halves, select};
 use crate::{
     Error,
     analysis::BoxedCall,
-    derive::linearize::Linearized,
+    derive::{Hook, Host, host::THROW_IF, linearize::Linearized, workspace::WRITE_BARRIER},
     facts::abi::Symbol,
     ir::{Block, Cfg, Function, Inst, InstData, Meaning, Op, Value, Values},
-    julia::{PUSH_BOXED_CALL, Request, Runtime},
 };
 
 /// The position of the constant among the arguments of a [`Placement::Lookup`].
@@ -55,7 +54,7 @@ pub fn unsupported(what: &str, data: Option<&InstData>) -> Error {
 }
 
 impl<'a> Sides<'a> {
-    pub fn assign(linearized: &Linearized, callees: &'a Callees, runtime: &Runtime) -> Result<Self, Error> {
+    pub fn assign(linearized: &Linearized, callees: &'a Callees, host: &dyn Host) -> Result<Self, Error> {
         let function = &linearized.function;
         let roles: Vec<_> = linearized.params.iter().map(|role| role.1).collect();
         let mut sides = Self { cfg: Cfg::new(function), of: SecondaryMap::new(), pushed: EntitySet::new() };
@@ -64,7 +63,7 @@ impl<'a> Sides<'a> {
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for &inst in &insts {
-                let (data, side) = (&function[inst], sides.side(linearized, inst, callees, runtime));
+                let (data, side) = (&function[inst], sides.side(linearized, inst, callees, host));
                 sides.of[inst] = side;
                 changed |= match side {
                     Placement::Push | Placement::Boxed | Placement::Lookup => sides.mark(&data.results),
@@ -74,7 +73,7 @@ impl<'a> Sides<'a> {
             }
         }
         let mut checked = insts.iter().filter(|&&inst| !linearized.marks.split_rules.contains(inst));
-        checked.try_for_each(|&inst| sides.check(function, inst, runtime))?;
+        checked.try_for_each(|&inst| sides.check(function, inst, host))?;
         Ok(sides)
     }
 
@@ -85,15 +84,15 @@ impl<'a> Sides<'a> {
         is_new
     }
 
-    fn side(&self, linearized: &Linearized, inst: Inst, callees: &'a Callees, runtime: &Runtime) -> Placement<'a> {
+    fn side(&self, linearized: &Linearized, inst: Inst, callees: &'a Callees, host: &dyn Host) -> Placement<'a> {
         let data = &linearized.function[inst];
         let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
         if let Some(callee) = data.op.defined_callee().and_then(|callee| callees.get(&callee)) {
             return Placement::Call(callee);
         }
-        match runtime.called_request(&linearized.function, data) {
-            Some(Request::TemporaryShadow(_)) => return Placement::Lookup,
-            Some(&Request::Function(PUSH_BOXED_CALL)) => return Placement::Boxed,
+        match host.hook_of(&linearized.function, data) {
+            Some(Hook::TemporaryShadow) => return Placement::Lookup,
+            Some(Hook::PushBoxedCall) => return Placement::Boxed,
             _ => {}
         }
         match (&data.op, data.op.meaning()) {
@@ -119,7 +118,7 @@ impl<'a> Sides<'a> {
     }
 
     /// The push sweep must do nothing that the original function could notice.
-    fn check(&self, function: &Function, inst: Inst, runtime: &Runtime) -> Result<(), Error> {
+    fn check(&self, function: &Function, inst: Inst, host: &dyn Host) -> Result<(), Error> {
         let data = &function[inst];
         let is_pushed = |position: usize| self.pushed.contains(data.args[position]);
         let is_allowed = match (self.of[inst], &data.op, data.op.meaning()) {
@@ -133,12 +132,12 @@ impl<'a> Sides<'a> {
                 is_pushed(0)
             }
             (Placement::Push, _, Some(Meaning::Defined)) => {
-                let name = data.op.defined_callee().map(|callee| runtime.program[callee].name.as_str());
-                matches!(name, Some("write_barrier" | "throw_if"))
+                let name = data.op.defined_callee().map(|callee| host.program[callee].name.as_str());
+                matches!(name, Some(WRITE_BARRIER | THROW_IF))
             }
             (Placement::Push, _, Some(Meaning::Boxed)) => {
                 matches!(BoxedCall::of(function, data), BoxedCall::Builtin(name) if Symbol::SimpleVectorBuiltin.is(&name))
-                    || runtime.called_request(function, data) == Some(&Request::Function("remember_exception!"))
+                    || host.hook_of(function, data) == Some(Hook::RememberException)
             }
             (Placement::Push, _, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat)) => true,
             (Placement::Push, _, Some(Meaning::WriteBarrier | Meaning::Acquire(_) | Meaning::Wrap { .. })) => true,

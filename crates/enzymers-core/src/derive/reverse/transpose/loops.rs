@@ -46,14 +46,14 @@ impl Transposer<'_, '_> {
                 let (counter, last) = (self.get(outer.counter), self.get(outer.last));
                 self.builder.compare_ints(LLVMIntEQ, counter, last)
             });
-            record.pop_columns(&mut self.builder, self.runtime, last, is_kept)
+            record.pop_columns(&mut self.builder, self.host, last, is_kept)
         });
         let addresses = Addresses { subject: self.subject, control: self.control, id, ascending: false };
         let Some(shortcut) = Shortcut::plan(addresses, &self.lookup, &mut self.builder, record) else {
             return self.start_iterations(id, last, columns, None);
         };
         if let Some(columns) = columns.filter(|_| shortcut.ascending) {
-            columns.prefetch_earlier(&mut self.builder, self.runtime);
+            columns.prefetch_earlier(&mut self.builder, self.host);
         }
         if shortcut.apart.is_empty() {
             return self.start_shortcut(id, last, columns, shortcut);
@@ -136,7 +136,7 @@ impl Transposer<'_, '_> {
             phis,
         );
         if let Some(chunk) = head.chunk {
-            self.shortcuts[&id].detours.end_chunk(&mut self.builder, self.runtime, chunk.first, chunk.last);
+            self.shortcuts[&id].detours.end_chunk(&mut self.builder, self.host, chunk.first, chunk.last);
             self.go_on_until(zero, chunk.last, (chunk.block, chunk.first), id, phis);
         }
         if let Some(shortcut) = self.shortcuts.get(&id) {

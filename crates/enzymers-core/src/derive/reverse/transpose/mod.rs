@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     analysis::Loop,
+    derive::Host,
     ir::{Access, Block, Builder, Function, Inst, Op, Value, Values},
-    julia::Runtime,
     llvm::{Opcode::*, Ordering, Type},
 };
 
@@ -26,7 +26,7 @@ struct Transposer<'a, 'r> {
     subject: &'a Subject<'a>,
     control: &'a Control,
     records: &'a Records,
-    runtime: &'a mut Runtime<'r>,
+    host: &'a mut dyn Host<'r>,
     builder: Builder<'a>,
     lookup: Lookup<'a>,
     adjoints: Adjoints<'a>,
@@ -47,7 +47,7 @@ pub(super) fn reverse_sweep(
     plan: &TapePlan,
     records: &Records,
     own: &Sweeps,
-    runtime: &mut Runtime,
+    host: &mut dyn Host,
 ) -> Function {
     let source = subject.function();
     let mut function = Function::new(format!("{}_reverse", source.name));
@@ -63,13 +63,13 @@ pub(super) fn reverse_sweep(
         lookup.available.insert(value, function.add_param(source.ty(value)));
     }
     let blocks = control.steps.iter().map(|step| (step.0, function.add_block())).collect();
-    let builder = Builder::new(&mut function, runtime.module);
+    let builder = Builder::new(&mut function, host.module);
     let adjoints = Adjoints::new(subject);
     let mut this = Transposer {
         subject,
         control,
         records,
-        runtime,
+        host,
         builder,
         lookup,
         adjoints,
@@ -106,7 +106,7 @@ impl Transposer<'_, '_> {
     fn read_record(&mut self, scope: Scope, row: Option<(Columns, Value)>) {
         let source = self.subject.function();
         if let Some(record) = self.records.of(scope) {
-            self.lookup.available.extend(record.read(&mut self.builder, |value| source.ty(value), row, self.runtime));
+            self.lookup.available.extend(record.read(&mut self.builder, |value| source.ty(value), row, self.host));
         }
     }
 
@@ -175,7 +175,7 @@ impl Transposer<'_, '_> {
         let data = &source[inst];
         match data.op {
             Op::Call(_) => self.call(inst),
-            Op::ReverseBoxed => self.runtime.reverse_boxed_call(&mut self.builder),
+            Op::ReverseBoxed => self.host.reverse_boxed_call(&mut self.builder),
             Op::KeepAlive => {
                 let objects: Values = data.args.iter().map(|&object| self.get(object)).collect();
                 let token = self.builder.preserve(&objects);
@@ -191,7 +191,7 @@ impl Transposer<'_, '_> {
             }
             Op::Store(access) => {
                 let (ty, address) = (source.ty(data.args[0]), self.get(data.args[1]));
-                let adjoint = take(self.subject, &mut self.builder, (data.args[1], address), access, ty);
+                let adjoint = take(self.subject, &mut self.builder, self.host, (data.args[1], address), access, ty);
                 self.add(data.args[0], adjoint);
             }
             _ => {
@@ -255,7 +255,7 @@ impl Transposer<'_, '_> {
             detour = shortcut.detours.address_for_load(&mut self.builder, load, self.heads[id].remaining);
         }
         let address = detour.unwrap_or_else(|| self.get(shadow));
-        accumulate(self.subject, &mut self.builder, self.runtime, (shadow, address), access, adjoint);
+        accumulate(self.subject, &mut self.builder, self.host, (shadow, address), access, adjoint);
     }
 
     fn propagate_through_vector(&mut self, inst: Inst, adjoint: Value) {

@@ -2,8 +2,8 @@
 
 use super::Linearizer;
 use crate::{
-    device::{differs, repeat_barrier, reverse_shuffle},
-    ir::{Access, AliasClass, Inst, Op, Values},
+    ir::{Access, AliasClass, Builder, Inst, Op, Value, Values},
+    llvm::{IntPredicate::LLVMIntNE, Opcode::LLVMBitCast},
 };
 
 impl Linearizer<'_, '_, '_> {
@@ -12,8 +12,8 @@ impl Linearizer<'_, '_, '_> {
         self.copy_primal(inst);
         if self.engine.options.mode.is_reverse() {
             let (source, args) = (self.source, self.primals(&self.source[inst].args));
-            self.in_reverse(&args, &[], None, |builder, args, _| {
-                repeat_barrier(builder, source, inst, args);
+            self.in_reverse(&args, &[], None, |host, builder, args, _| {
+                host.repeat_barrier(builder, source, inst, args);
                 Values::new()
             });
         }
@@ -33,8 +33,8 @@ impl Linearizer<'_, '_, '_> {
                 return this.copy_lane(inst, lane)[0];
             }
             let tangent = this.lane(data.args[position], lane);
-            let moved = this.in_reverse(&others, &[tangent], Some(ty), |builder, others, adjoint| {
-                [reverse_shuffle(builder, data, others, adjoint.expect("a result"))].into_iter().collect()
+            let moved = this.in_reverse(&others, &[tangent], Some(ty), |host, builder, others, adjoint| {
+                [host.reverse_shuffle(builder, data, others, adjoint.expect("a result"))].into_iter().collect()
             });
             moved.expect("a result")
         });
@@ -52,25 +52,21 @@ impl Linearizer<'_, '_, '_> {
         let old = builder.load(builder.ty(new), address, Access { inherits_facts: false, ..access });
         builder.function.blocks[block].extend(rest);
         let is_changed = differs(builder, old, new);
-        self.in_reverse(&[is_changed, old, address], &[], None, |builder, kept, _| {
+        self.in_reverse(&[is_changed, old, address], &[], None, |_, builder, kept, _| {
             builder.when(kept[0], |builder| builder.store(kept[1], kept[2], access));
             Values::new()
         });
     }
 
     /// Runs after an instruction is linearised.
-    pub(super) fn mark_device_access(&mut self, inst: Inst) {
+    pub(super) fn mark_thread_access(&mut self, inst: Inst) {
         let (data, memory) = (&self.source[inst], self.engine.activity.memory);
-        let (Some(device), Op::Load(access) | Op::Store(access)) = (&self.engine.runtime.device, &data.op) else {
-            return;
-        };
+        let (Op::Load(access) | Op::Store(access)) = &data.op else { return };
+        let Some(needs) = self.engine.host.thread_access(memory, inst) else { return };
         let address = data.args[data.args.len() - 1];
-        let is_cleared =
-            memory.node(self.activity.function, address).is_some_and(|node| device.cleared_nodes.contains(&node));
-        let (is_undone, is_repeated) = (device.restored.stores.contains(inst), device.restored.loads.contains(inst));
-        if is_undone {
+        if needs.is_undone {
             self.undo_in_reverse(inst, *access);
-        } else if is_repeated {
+        } else if needs.is_repeatable {
             let loaded = self.primal(data.result());
             self.out.repeatable.insert(loaded);
         }
@@ -84,7 +80,7 @@ impl Linearizer<'_, '_, '_> {
                 .into_iter()
                 .chain([self.primal(result)])
                 .for_each(|loaded| _ = self.out.marks.lasting.insert(loaded));
-        } else if is_cleared && self.source.ty(data.args[0]).is_float() {
+        } else if needs.clears_shadow && self.source.ty(data.args[0]).is_float() {
             // Whatever orders this store before a load also orders the zero before that load's reverse.
             let zero = self.builder.zero(self.source.ty(data.args[0]));
             for shadow in self.lanes[address].clone() {
@@ -92,4 +88,13 @@ impl Linearizer<'_, '_, '_> {
             }
         }
     }
+}
+
+/// Whether a store changes any bit. Of several threads that store one value, those that come late
+/// see no change, and must not put that value back.
+fn differs(builder: &mut Builder, old: Value, new: Value) -> Value {
+    let ty = builder.ty(old);
+    let int = builder.context().int(ty.int_width().unwrap_or(8 * builder.size_of(ty) as u32));
+    let [old, new] = [old, new].map(|value| builder.cast(LLVMBitCast, value, int));
+    builder.compare_ints(LLVMIntNE, old, new)
 }

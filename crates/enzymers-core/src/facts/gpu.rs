@@ -2,6 +2,9 @@
 
 use crate::llvm::Module;
 
+/// The address space of the memory that the threads of a block share, on every kind of GPU.
+pub const SHARED: u32 = 3;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Target {
     Nvptx,

@@ -1,0 +1,186 @@
+//! What a derivative needs from the system that runs it.
+//!
+//! Differentiation itself is the same everywhere. What differs is how a derivative reports an error, where its
+//! tape lives, whom it asks about a call that it cannot see into, and how its threads share memory. Those are the
+//! hooks of [`Host`]. There are two hosts: Julia's runtime, and a GPU kernel.
+//!
+//! A hook that takes a builder emits code at the builder's position. A host that cannot do what a hook asks
+//! for notes that, returns placeholders, and fails once differentiation is over.
+
+use std::ops::DerefMut;
+
+use super::{Workspace, call_helper};
+use crate::{
+    Error, Refusal,
+    analysis::{Activity, Memory},
+    ir::{Builder, Function, Inst, InstData, Value, Values},
+    llvm::Type,
+};
+
+/// A system that runs derivatives. It owns the [`Workspace`] that they are added to.
+pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
+    /// Sees the analysed program before it is differentiated, and may reject it.
+    fn accept(&mut self, _activity: &Activity) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Replaces the instructions that only the host understands, in a finished function that is about to be lowered.
+    /// Every host must replace `Op::CheckNan`.
+    fn link(&mut self, function: &mut Function) -> Result<(), Error>;
+
+    // Refusing.
+
+    /// A value that stands for a refusal at the builder's source position. It is only passed to [`Self::throw`]
+    /// or to an `Op::CheckNan`.
+    fn error(&mut self, builder: &mut Builder, refusal: Refusal) -> Value;
+
+    /// Ends the derivative with an error. The caller goes on with the block, although that code never runs.
+    fn throw(&mut self, builder: &mut Builder, error: Value);
+
+    // The tape. Every host has the same [stack of bytes](super::tape).
+
+    /// What the plan of the tape must take into account.
+    fn tape_properties(&self) -> TapeProperties;
+
+    /// Runs when `bytes` more do not fit. It makes room, which may move the stack, or ends the derivative.
+    fn grow_tape(&mut self, builder: &mut Builder, bytes: Value);
+
+    /// Pushes an object, which may be null, on a second stack, which keeps it alive.
+    fn push_object(&mut self, builder: &mut Builder, object: Value);
+
+    /// Takes the last object off that stack.
+    fn pop_object(&mut self, builder: &mut Builder) -> Value;
+
+    /// In split forward mode, reads the next object from the start of that stack, and leaves it there.
+    fn next_object(&mut self, builder: &mut Builder) -> Value;
+
+    /// With [`Options::measured`](crate::Options::measured), charges bytes of the tape to the builder's source line.
+    fn measure_bytes(&mut self, _builder: &mut Builder, _bytes: Value) {}
+
+    /// The same for an object on the tape, which may be null.
+    fn measure_object(&mut self, _builder: &mut Builder, _object: Value) {}
+
+    // Calling out.
+
+    /// The shadow in one lane of a constant object. It is the same one throughout the outermost call.
+    fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value;
+
+    /// Has the host differentiate a call as the program runs. `args` are the operands and then the shadows of
+    /// each lane, all boxed. Returns `results` boxes: the result, and then its shadow in each lane.
+    ///
+    /// If the call is `guarded`, an exception sets the flag that `Marker::Threw` reads. In split forward mode
+    /// the host only records the call, and there are no shadows among the arguments or the results.
+    fn boxed_call(
+        &mut self,
+        builder: &mut Builder,
+        callee: BoxedCallee,
+        guarded: bool,
+        args: &[Value],
+        results: usize,
+    ) -> Values;
+
+    /// In the reverse sweep, reverses the last boxed call that is not reversed yet.
+    fn reverse_boxed_call(&mut self, builder: &mut Builder);
+
+    /// In split forward mode, takes the shadows of the next recorded call's operands, and returns those of its result.
+    fn push_boxed_call(&mut self, builder: &mut Builder, shadows: &[Value], width: usize) -> Values;
+
+    /// `boxes` are an exception that is about to be thrown and its shadows, which a handler will ask for.
+    fn remember_exception(&mut self, builder: &mut Builder, boxes: &[Value]);
+
+    /// The hook that emitted an instruction, for those that split forward mode must place in one of its sweeps.
+    fn hook_of(&self, _function: &Function, _call: &InstData) -> Option<Hook> {
+        None
+    }
+
+    // Accumulating, and threads that work together.
+
+    /// Reads an adjoint and leaves zero, as one step, where other threads may do the same. The threads of a GPU often
+    /// all store one value to one element, and only one of them must get its adjoint. `None` asks for a load and
+    /// a store.
+    fn take_adjoint(&mut self, _builder: &mut Builder, _ty: Type, _address: Value) -> Option<Value> {
+        None
+    }
+
+    /// What a load or a store of the root needs, if the derivative is one thread of a kernel.
+    fn thread_access(&self, _memory: &Memory, _access: Inst) -> Option<ThreadAccess> {
+        None
+    }
+
+    /// Emits a barrier of `source` again, with these arguments. Only a host that gives calls
+    /// `Meaning::Barrier` is asked.
+    fn repeat_barrier(&self, _builder: &mut Builder, _source: &Function, _barrier: Inst, _args: &[Value]) {
+        unreachable!("this host has no barriers")
+    }
+
+    /// The transpose of a shuffle: sums the adjoints of the threads that read this thread's float. `others` are the
+    /// shuffle's other arguments. Only a host that gives calls `Meaning::Shuffle` is asked.
+    fn reverse_shuffle(
+        &self,
+        _builder: &mut Builder,
+        _shuffle: &InstData,
+        _others: &[Value],
+        _adjoint: Value,
+    ) -> Value {
+        unreachable!("this host has no shuffles")
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct TapeProperties {
+    /// The cost of taping a value, relative to that on a CPU.
+    pub cost_factor: u64,
+    /// Without this the tape is full sooner or later, and how much is pushed should follow from the trip counts.
+    pub can_grow: bool,
+    /// There is no collector, and no parameter points to a stack frame. So the tape may hold any address but that of
+    /// the function's own stack slots.
+    pub holds_addresses: bool,
+}
+
+/// What a boxed call calls.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum BoxedCallee {
+    /// A method that is chosen at run time.
+    Generic,
+    /// The function of this name in Julia's runtime.
+    Builtin(String),
+    /// A function with a rule. There is a flag for the function and for each argument.
+    Rule { active: Vec<bool>, overwritten: Vec<bool> },
+}
+
+/// The answers of [`Host::hook_of`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    TemporaryShadow,
+    PushBoxedCall,
+    RememberException,
+}
+
+/// How the derivative treats an access to the memory that the threads of a block share.
+#[derive(Clone, Copy)]
+pub struct ThreadAccess {
+    /// The memory starts undefined, so a store also sets the shadow of its element to zero.
+    pub clears_shadow: bool,
+    /// The reverse sweep puts back what this store overwrites.
+    pub is_undone: bool,
+    /// The reverse sweep can therefore repeat this load.
+    pub is_repeatable: bool,
+}
+
+/// The name of the helper behind `throw_if`.
+pub(super) const THROW_IF: &str = "throw_if";
+
+impl dyn Host<'_> + '_ {
+    /// Throws if the condition holds, without adding a block to the builder's function.
+    pub fn throw_if(&mut self, builder: &mut Builder, condition: Value, error: Value) {
+        call_helper(self, builder, Function::inlined(THROW_IF), &[condition, error], |host, builder, params| {
+            builder.when(params[0], |builder| host.throw(builder, params[1]));
+            builder.ret(&[]);
+        });
+    }
+
+    pub fn refuse_if(&mut self, builder: &mut Builder, condition: Value, refusal: Refusal) {
+        let error = self.error(builder, refusal);
+        self.throw_if(builder, condition, error);
+    }
+}

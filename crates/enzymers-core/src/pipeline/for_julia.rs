@@ -1,0 +1,70 @@
+//! The derivative of a Julia function, for `Base.llvmcall`.
+
+use super::{Compilation, Goal, ROOT, find};
+use crate::{
+    Error, Frame, Options, derive, ir,
+    julia::{self, JuliaHost, Request, Signature},
+    llvm::Module,
+    simplify,
+};
+
+/// What the package needs, besides the module, to call a derivative.
+pub struct Callable {
+    /// To append to the object table, each with the source position that it is for.
+    pub requests: Vec<(Request, Vec<Frame>)>,
+    /// For each argument, whether it takes shadows. A constant one may need temporary shadows.
+    pub shadowed: Vec<bool>,
+    /// For each argument and then for each constant object, whether floats that it points to may be written.
+    pub written: Vec<bool>,
+    /// For each of the same, whether its sizes or links may change, and with them those of its shadows.
+    pub restructured: Vec<bool>,
+    pub uses_tape: bool,
+}
+
+/// The name of the function that [`differentiate_for_julia`] adds.
+pub const ENTRY: &str = "enzymers_entry";
+
+/// Replaces the module's contents by the derivative of a Julia function, as [`ENTRY`]. The object
+/// table has `objects` entries so far.
+pub fn differentiate_for_julia(
+    module: &Module,
+    root: &str,
+    signature: &Signature,
+    objects: usize,
+    options: &Options,
+) -> Result<Callable, Error> {
+    let compilation = Compilation::new(module, options);
+    let typed = compilation.make_typed(root)?;
+    let root = find(module, root)?;
+    simplify::inline_callees(root);
+    simplify::inline_formulas(module);
+    let seeds_of = |root: &ir::Function| {
+        let params = signature.parts(module, root)?.iter().map(|&part| signature.is_active(part)).collect();
+        Ok(compilation.seeds(params, false))
+    };
+    let program = compilation.simplify_and_lift(root, &seeds_of)?;
+
+    let (parts, seeds) = (signature.parts(module, &program[ROOT])?, seeds_of(&program[ROOT])?);
+    let inner_params =
+        signature.starts_level.then(|| parts.iter().map(|&part| signature.is_active_inside(part)).collect());
+    let goal = Goal { table: &typed.table, seeds, inner_params, may_alias: true };
+    compilation.derive(&mut JuliaHost::new(module, program, objects, typed.task), goal, |host, activity, derivative| {
+        let (entry, shadowed) = julia::add_entry(host, &derivative, &parts, signature, options);
+        let writes = |argument| {
+            let params = parts
+                .iter()
+                .zip(&activity.memory.program[ROOT].params)
+                .filter(|(part, _)| part.argument() == Some(argument));
+            params
+                .map(|(_, &param)| activity.writes_behind(ROOT, param))
+                .fold((false, false), |any, one| (any.0 | one.0, any.1 | one.1))
+        };
+        let constants = (0..objects).map(|index| activity.writes_in_constant(ROOT, index));
+        let (written, restructured) = (0..signature.arguments.len()).map(writes).chain(constants).unzip();
+
+        let functions = derive::link(host, &[entry])?;
+        let uses_tape = julia::pass_context(host, &functions, true);
+        compilation.lower(host, &functions, &[ENTRY])?;
+        Ok(Callable { requests: std::mem::take(&mut host.requests), shadowed, written, restructured, uses_tape })
+    })
+}
