@@ -100,6 +100,9 @@ pub fn differentiate(request: Record) -> Result<Data, Failure> {
         (request.get("root")?, request.get("object_count")?, request.get("as_text")?);
     llvm::on_large_stack(|| {
         let callable = enzymers_core::differentiate_for_julia(&module, &root, &signature, objects, &options)?;
+        if as_text {
+            module.strip_debug_info();
+        }
         Ok(record!(Derivative {
             code: Data::String(if as_text { module.to_string().into_bytes() } else { module.to_bitcode() }),
             needs: Data::Vector(callable.requests.into_iter().map(needed_object).collect()),

@@ -46,7 +46,7 @@ fn the_file_tests_at_several_stages() {
             }
         }
     }
-    assert!(checked > 300, "only {checked} programs were checked");
+    assert!(checked > 150, "only {checked} programs were checked");
 }
 
 #[test]

@@ -81,6 +81,7 @@ fn handle(
     call: Inst,
     replacements: &mut FxHashMap<Value, Value>,
 ) {
+    builder.origin = builder[call].origin;
     let context = builder.context();
     let (raw, void, int) = (context.pointer(space::RAW), context.void(), context.int(32));
     let (state, distance, levels) =

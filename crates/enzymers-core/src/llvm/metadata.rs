@@ -31,7 +31,7 @@ pub(super) fn attachments(copy: impl FnOnce(&mut usize) -> *mut LLVMValueMetadat
 }
 
 impl ContextRef {
-    fn wrap(self, raw: LLVMMetadataRef) -> Metadata {
+    pub(super) fn wrap(self, raw: LLVMMetadataRef) -> Metadata {
         Metadata(Value(ffi!(LLVMMetadataAsValue(self.0, raw))))
     }
 
@@ -70,6 +70,10 @@ impl Metadata {
         ffi!(LLVMValueAsMetadata(self.0.0))
     }
 
+    pub(super) fn context(self) -> ContextRef {
+        self.0.ty().context()
+    }
+
     pub fn text(self) -> Option<String> {
         let mut length = 0;
         let start = ffi!(LLVMGetMDString(self.0.0, &mut length));
@@ -89,7 +93,7 @@ impl Metadata {
 
     /// The call stack of a debug location, innermost first.
     pub fn frames(self) -> Vec<Frame> {
-        let context = self.0.ty().context();
+        let context = self.context();
         let mut frames = Vec::new();
         let mut location = self.raw();
         while !location.is_null() {

@@ -20,6 +20,7 @@ mod attribute;
 mod builder;
 mod constant;
 mod crashes;
+mod debug_info;
 mod device;
 mod function;
 mod global;
@@ -37,6 +38,7 @@ mod value;
 pub use attribute::{Attribute, Position};
 pub use builder::{Builder, Bundle};
 pub use crashes::{CRASH_PREFIX, report_crashes};
+pub use debug_info::CompileUnit;
 pub use function::{Block, Function, is_intrinsic_name};
 pub use instruction::Instruction;
 pub use llvm_sys::{

@@ -33,7 +33,7 @@ pub fn differentiate_for_device(
     let (entry, bound) =
         compilation.derive(&mut host, goal, |host, activity, derivative| host.add_entry(activity, &derivative))?;
     let functions = derive::link(&mut host, &[entry])?;
-    compilation.lower(&host, &functions, &[&kernel.name])?;
+    compilation.lower(&host, &functions, &[&kernel.name], None)?;
     device::finish(module, target, kernel, options.mode)?;
     Ok(bound)
 }

@@ -2,7 +2,7 @@
 
 use super::{Compilation, Goal, ROOT, find};
 use crate::{
-    Error, Frame, Options, derive, ir,
+    Error, Frame, Mode, Options, derive, ir,
     julia::{self, JuliaHost, Request, Signature},
     llvm::Module,
     simplify,
@@ -23,6 +23,11 @@ pub struct Callable {
 
 /// The name of the function that [`differentiate_for_julia`] adds.
 pub const ENTRY: &str = "enzymers_entry";
+
+/// What backtraces and profiles call the first sweep and the second.
+fn sweep_names(mode: Mode) -> [&'static str; 2] {
+    if mode == Mode::SplitForward { ["record sweep", "push sweep"] } else { ["forward sweep", "reverse sweep"] }
+}
 
 /// Replaces the module's contents by the derivative of a Julia function, as [`ENTRY`]. The object
 /// table has `objects` entries so far.
@@ -64,7 +69,9 @@ pub fn differentiate_for_julia(
 
         let functions = derive::link(host, &[entry])?;
         let uses_tape = julia::pass_context(host, &functions, true);
-        compilation.lower(host, &functions, &[ENTRY])?;
+        let frames: Vec<_> =
+            derivative.sweeps().into_iter().zip(sweep_names(options.mode)).chain([(entry, "")]).collect();
+        compilation.lower(host, &functions, &[ENTRY], Some(&frames))?;
         Ok(Callable { requests: std::mem::take(&mut host.requests), shadowed, written, restructured, uses_tape })
     })
 }

@@ -235,14 +235,21 @@ impl<'a> Compilation<'a> {
     }
 
     /// Lowers the linked `functions`, gives the first of them these names, and removes all else from the module.
-    fn lower(&self, workspace: &Workspace, functions: &[FunctionId], names: &[&str]) -> Result<(), Error> {
+    /// With `frames`, which name functions for backtraces, the result has debug information.
+    fn lower(
+        &self,
+        workspace: &Workspace,
+        functions: &[FunctionId],
+        names: &[&str],
+        frames: Option<&[(FunctionId, &str)]>,
+    ) -> Result<(), Error> {
         let _span = info_span!("lower").entered();
         let (module, program) = (self.module, &workspace.program);
         for &id in functions {
             program[id].verify(program)?;
         }
         self.after(Stage::Link, || stage::show(module, program, &functions[..names.len()]));
-        let lowered = ir::lower_program(module, program, functions);
+        let lowered = ir::lower_program(module, program, functions, frames);
         passes::preserve(module, Phase::End)?;
         for function in module.functions().into_iter().filter(|function| !function.is_declaration()) {
             function.set_linkage(Linkage::LLVMInternalLinkage);
@@ -261,7 +268,9 @@ impl<'a> Compilation<'a> {
         };
         let rebuilt: Vec<Function> = functions.iter().map(|id| &lowered[id]).filter(returns_objects).copied().collect();
         module.run_passes("globaldce").map_err(Error::Internal)?;
-        module.strip_debug_info();
+        if frames.is_none() {
+            module.strip_debug_info();
+        }
         passes::fixup_julia(module, &rebuilt, Convention::TrustedRoots)?;
         module.verify().map_err(|report| Error::Internal(report.lines().take(3).collect::<Vec<_>>().join("; ")))?;
         simplify::after_differentiation(module)

@@ -65,7 +65,7 @@ impl Compilation<'_> {
         let program = self.simplify_and_lift(find(module, root)?, &|_| Ok(self.seeds(active.to_vec(), true)))?;
         let (host, functions, sweeps) = self.derive_and_link(program, &typed, active)?;
         let second = if self.options.mode.is_reverse() { "reverse" } else { "push" };
-        self.lower(&host, &functions, &[&*format!("d_{root}"), &format!("d_{root}_{second}")][..sweeps])?;
+        self.lower(&host, &functions, &[&*format!("d_{root}"), &format!("d_{root}_{second}")][..sweeps], None)?;
         Ok(host.requests)
     }
 

@@ -137,7 +137,7 @@ fn replace(module: &Module, mut group: Group, helpers: &mut FxHashMap<sums::Shap
         Entry::Vacant(place) => {
             let mut program = Program::new();
             let id = program.push(sums::adding_function(module, place.key()));
-            *place.insert(ir::lower_program(module, &program, &[id])[&id])
+            *place.insert(ir::lower_program(module, &program, &[id], None)[&id])
         }
     };
     let values = group.additions.iter().map(|addition| addition.0.operand(1));

@@ -1,9 +1,11 @@
 //! From the core's IR to LLVM's.
 
 mod calls;
+mod locations;
 
 use calls::declare;
 use cranelift_entity::SecondaryMap;
+use locations::Locations;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -27,16 +29,36 @@ pub fn lower_in_place(module: &Module, program: &Program) {
     // New code copies from the old, also across functions, so nothing is erased until the end.
     let old: Vec<_> = program.keys().map(|id| declarations[&id].blocks()).collect();
     for (id, function) in program {
-        Lowerer::run(module, function, declarations[&id], &declarations, true);
+        Lowerer::run(module, function, declarations[&id], &declarations, Locations::Original);
     }
     old.iter().for_each(|blocks| llvm::Block::erase_all(blocks));
 }
 
-/// Adds the given functions to the module as new, internal ones without source locations.
-pub fn lower_program(module: &Module, program: &Program, functions: &[FunctionId]) -> Declarations {
+/// Adds the given functions to the module as new, internal ones. With `frames` they get [source positions](locations),
+/// and those that are listed there appear in backtraces under these names. The module's other functions lose theirs.
+pub fn lower_program(
+    module: &Module,
+    program: &Program,
+    functions: &[FunctionId],
+    frames: Option<&[(FunctionId, &str)]>,
+) -> Declarations {
+    let originals = module.functions();
     let declarations: Declarations = functions.iter().map(|&id| (id, declare(module, &program[id]))).collect();
+    let unit = frames.map(|frames| (llvm::CompileUnit::new(module, "EnzymeRS"), frames));
     for &id in functions {
-        Lowerer::run(module, &program[id], declarations[&id], &declarations, false);
+        let (function, target) = (&program[id], declarations[&id]);
+        let start = unit.as_ref().and_then(|(unit, frames)| {
+            let name = frames.iter().find(|frame| frame.0 == id).map(|frame| frame.1);
+            // LLVM gives the code of a helper without a subprogram the position of the call that it is inlined at.
+            let is_helper = function.always_inline && name.is_none();
+            (!is_helper).then(|| unit.describe(target, name.unwrap_or_default()))
+        });
+        Lowerer::run(module, function, target, &declarations, start.map_or(Locations::None, Locations::inlined_at));
+    }
+    if unit.is_some() {
+        for original in originals.into_iter().filter(|function| !function.is_declaration()) {
+            original.strip_locations();
+        }
     }
     declarations
 }
@@ -79,7 +101,7 @@ impl<'a> Lowerer<'a> {
         function: &'a Function,
         target: llvm::Function,
         declarations: &'a Declarations,
-        locations: bool,
+        mut locations: Locations,
     ) {
         let order = Cfg::reverse_postorder(function);
         let blocks = order.iter().map(|&block| (block, target.append_block())).collect();
@@ -95,12 +117,17 @@ impl<'a> Lowerer<'a> {
             tags,
             scopes,
             region_domain: has_regions(function).then(|| target.name()),
-            latches: if locations { FxHashSet::default() } else { latches(function, &order) },
+            latches: if matches!(locations, Locations::Original) {
+                FxHashSet::default()
+            } else {
+                latches(function, &order)
+            },
             task_state: None,
             result_type,
         };
 
         this.builder.move_to_end(this.blocks[&Function::ENTRY]);
+        this.builder.set_location(locations.of(None));
         // Julia's GC lowering needs this call in the entry block, whether or not its result is used.
         if let Some(getter) = module.function(Symbol::TaskState.name()) {
             this.task_state = Some(*this.builder.call(getter.signature(), *getter, &[], &[]));
@@ -110,9 +137,7 @@ impl<'a> Lowerer<'a> {
         for &block in &order {
             this.builder.move_to_end(this.blocks[&block]);
             for &inst in &function.blocks[block] {
-                if locations {
-                    this.builder.set_location(function[inst].origin.and_then(llvm::Instruction::location));
-                }
+                this.builder.set_location(locations.of(function[inst].origin));
                 let results = this.instruction(inst).map(|result| this.flatten(result)).unwrap_or_default();
                 this.define(&function[inst].results, results);
             }
