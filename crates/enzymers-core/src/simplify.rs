@@ -40,7 +40,9 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
             _ => continue,
         };
         function.add_attribute(Position::Function, module.context().enum_attribute("memory", memory));
-        flags.iter().for_each(|flag| function.add_flag(Position::Function, flag));
+        for flag in flags {
+            function.add_flag(Position::Function, flag);
+        }
     }
     // Each inlined callee asks for the task's state, which must not keep two loads of one float apart.
     let getter =

@@ -45,7 +45,7 @@ pub fn options(request: Record) -> Result<Options, Failure> {
         levels: Levels::new(levels).ok_or_else(|| Failure::internal("the levels cannot be nested"))?,
         strong_zero: request.get("strong_zero")?,
         check_nan: request.get("check_nan")?,
-        nested: request.get("called_by_derivative")?,
+        called_by_derivative: request.get("called_by_derivative")?,
         parallel: request.get("parallel")?,
         measured: request.get("measured")?,
     })

@@ -89,7 +89,7 @@ impl Request {
             measured: false,
             strong_zero: self.strong_zero,
             check_nan: self.check_nan,
-            nested: false,
+            called_by_derivative: false,
             parallel: self.parallel,
         }
     }

@@ -14,7 +14,7 @@ fn options() -> Options {
         levels,
         strong_zero: false,
         check_nan: true,
-        nested: false,
+        called_by_derivative: false,
         parallel: false,
         measured: false,
     }

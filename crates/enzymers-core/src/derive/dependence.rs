@@ -22,7 +22,7 @@ use crate::{
     normalize::must_stay_a_call,
 };
 
-/// A longer function is not inlined for a query's sake.
+/// The most instructions in a callee that is inlined so that a query can be traced through it.
 const LONGEST_SOURCE: usize = 600;
 
 /// Marks for inlining the calls that compute what a query asks about, such as the function of a sparse
@@ -108,7 +108,8 @@ fn is_query(data: &InstData) -> bool {
     data.op.meaning() == Some(&Meaning::Marker(Marker::HasDerivative))
 }
 
-/// The floats whose flags decide that of the instruction's result. With none, the analysis decides.
+/// The operands from whose flags the flag of the instruction's result is computed. If there are none, activity analysis
+/// decides.
 fn traced_operands(function: &Function, data: &InstData) -> Vec<Value> {
     let is_traced = match Math::of_op(&data.op) {
         Some(math) => !math.is_flat() && math != Math::Sum,

@@ -1,8 +1,21 @@
-//! Differentiation. A function is first [linearised](linearize), which is all of forward mode.
-//! [Reverse mode](reverse) then transposes the linear part and plans a tape for what that needs.
-//! [Split forward mode](unzip) moves the linear part to a second sweep in the same direction.
+//! Differentiation, as three transformations: linearise, unzip and transpose.
 //!
-//! All that depends on where the derivative runs is behind the [`Host`] trait.
+//! This is the decomposition of Radul, Paszke, Frostig, Johnson and Maclaurin, "You Only Linearize Once" (POPL 2023).
+//! [Linearisation](linearize) adds tangents to a function, and is all of forward mode. It is the only step that knows
+//! partial derivatives. [Reverse mode](reverse) then separates the linear instructions from the others, plans a tape
+//! for the values that pass between the two, and transposes the linear part. [Split forward mode](unzip) separates them
+//! too, but does not transpose.
+//!
+//! ```text
+//! function         linearised               forward sweep         reverse sweep
+//! y = sin x        y  = sin x               y = sin x             x = pop
+//!                  c  = cos x               push x                c = cos x
+//!                  dy = scale dx, c                               adjoint(x) += scale adjoint(y), c
+//! ```
+//!
+//! A function is linearised once for each [instance](crate::analysis::Activity) of its activity, starting from the
+//! root. Two rewrites of the program itself live here too, because they exist only for the derivative's sake:
+//! [`shortcuts`] and [`dependence`].
 
 mod dependence;
 mod host;

@@ -1,4 +1,8 @@
-//! The atomic operations on shadows, in each device's own form.
+//! Lowers the atomic operations on shadows to the form that each device has.
+//!
+//! The transpose of a load is an atomic addition. That of a store is an atomic exchange with zero, so that if several
+//! threads have stored to one element, only one of them takes its adjoint. NVPTX and AMDGCN use LLVM's `atomicrmw`, and
+//! Metal's AIR has functions of its own.
 
 use crate::{
     Error,
@@ -86,8 +90,9 @@ fn air_exchange(module: &Module, builder: &Builder, address: llvm::Value, value:
     builder.cast(LLVMBitCast, air_atomic(module, builder, "xchg.i32", address, bits), value.ty())
 }
 
-/// Before Metal 4.1 shared floats can only be exchanged. A thread takes the sum out and puts it
-/// back with its own part, and goes on with whatever another has put there meanwhile.
+/// An atomic addition to shared memory made of exchanges, which is all that Metal has for it before version 4.1. A
+/// thread exchanges the sum for zero, adds its own part, and exchanges the total back in. If that displaces another
+/// thread's value, it repeats with that value as its part.
 fn air_shared_addition(module: &Module) -> Function {
     let (context, float) = (module.context(), module.context().float());
     let add =

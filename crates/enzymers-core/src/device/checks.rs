@@ -1,4 +1,7 @@
-//! What a device cannot do. Each is an error when the kernel is compiled.
+//! Checks a kernel for what a derivative on a device cannot do.
+//!
+//! On the host such a construct would throw when it is reached. A device cannot throw an `EnzymeRSError`, so each is an
+//! error when the kernel is compiled, whether or not it would run.
 
 use super::{
     Kernel, ROOT,
@@ -93,7 +96,7 @@ pub fn check(
     let (instance, given) = (activity.instance(Activity::ROOT, ROOT), nodes(|_| true).collect());
     let checker = Checker { root, memory, instance, mode, constant, given, shared };
     let insts: Vec<Inst> = memory.cfgs[ROOT].returning_insts(root).collect();
-    // The first of these make everything active, and so cause the others.
+    // The order matters: a failure of an early test makes everything active, and so causes failures of the later ones.
     let tests =
         [Checker::nesting, Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
     for test in tests {

@@ -260,7 +260,9 @@ impl Entry<'_> {
         })?;
         let args: Vec<Value> = constants.into_iter().map(|constant| self.builder.function.constant(constant)).collect();
         repeat_barrier(&mut self.builder, root, barrier, &args);
-        shadows.into_iter().for_each(|(array, shadow)| array.clear(&mut self.builder, shadow));
+        for (array, shadow) in shadows {
+            array.clear(&mut self.builder, shadow);
+        }
         repeat_barrier(&mut self.builder, root, barrier, &args);
         Ok(())
     }

@@ -1,4 +1,7 @@
-//! Makes the root one function that returns its result by value and keeps its objects on the stack.
+//! Flattens a kernel's root into one function, which returns its result by value and keeps its objects on the stack.
+//!
+//! All callees are inlined, except those that are inactive or have a known meaning. Barriers and shared memory can then
+//! be analysed within one function, and the size of the tape can often be computed.
 
 use super::objects;
 use crate::{
@@ -25,7 +28,9 @@ pub fn flatten(module: &Module, root: Function, active: &[bool], mode: Mode) -> 
         } else {
             Linkage::LLVMInternalLinkage
         });
-        function.instructions().for_each(forget_constness);
+        for instruction in function.instructions() {
+            forget_constness(instruction);
+        }
     }
     passes::preserve(module, Phase::Begin { pin_rules: true })?;
     normalize::prepare_marks(module, mode);
@@ -33,7 +38,9 @@ pub fn flatten(module: &Module, root: Function, active: &[bool], mode: Mode) -> 
     inline_all(module, root);
     module.run_passes("always-inline,globaldce,function(dce)").map_err(Error::Internal)?;
     objects::move_to_stack(module, root);
-    root.instructions().for_each(|instruction| apply_mark(module, instruction));
+    for instruction in root.instructions() {
+        apply_mark(module, instruction);
+    }
     Ok(root)
 }
 
@@ -46,7 +53,9 @@ fn return_by_value(module: &Module, root: Function) -> Function {
     let wrapper = module.add_function(&name, Type::function(result, &types[1..], false));
     for index in 1..types.len() {
         let attributes = root.attributes(Position::Parameter(index));
-        attributes.into_iter().for_each(|attribute| wrapper.add_attribute(Position::Parameter(index - 1), attribute));
+        for attribute in attributes {
+            wrapper.add_attribute(Position::Parameter(index - 1), attribute);
+        }
     }
     let builder = Builder::new(module.context());
     builder.move_to_end(wrapper.append_block());
@@ -59,14 +68,18 @@ fn return_by_value(module: &Module, root: Function) -> Function {
     wrapper
 }
 
-/// Julia calls the memory behind a by-reference argument constant, which inlining makes false.
+/// Removes Julia's claim that the memory behind a by-reference argument is constant, which is false after inlining.
 fn forget_constness(instruction: Instruction) {
     let is_borrowed =
         instruction.opcode() == LLVMLoad && instruction.operand(0).ty().address_space() == Some(space::INTERIOR);
     if is_borrowed || AliasClass::of(instruction) == AliasClass::Constant {
-        ["tbaa", "invariant.load"].into_iter().for_each(|name| instruction.remove_metadata(name));
+        for name in ["tbaa", "invariant.load"] {
+            instruction.remove_metadata(name);
+        }
     }
-    ["alias.scope", "noalias"].into_iter().for_each(|name| instruction.remove_metadata(name));
+    for name in ["alias.scope", "noalias"] {
+        instruction.remove_metadata(name);
+    }
 }
 
 fn inline_all(module: &Module, root: Function) {
@@ -108,8 +121,8 @@ fn apply_mark(module: &Module, instruction: Instruction) {
     instruction.replace_uses_with(*builder.call(detach.signature(), *detach, &[instruction.operand(1)], &[]));
 }
 
-/// LLVM would turn a choice between two loads into a load from a choice of addresses, which mixes
-/// constant arrays with active ones. It leaves atomic loads alone.
+/// Makes the loads of floats unordered atomics while LLVM simplifies. It would turn a select of two plain loads into a
+/// load from a select of addresses, which mixes constant arrays with active ones. It leaves atomic loads alone.
 pub fn before_simplification(module: &Module, root: Function) {
     inline_all(module, root);
     for load in root.instructions().filter(|load| load.opcode() == LLVMLoad) {
@@ -129,9 +142,9 @@ pub fn before_simplification(module: &Module, root: Function) {
 /// Removes what suits only the host from a finished derivative.
 pub fn finish(module: &Module) -> Result<(), Error> {
     for function in module.functions() {
-        ["probe-stack", "frame-pointer"]
-            .into_iter()
-            .for_each(|name| function.remove_attribute(Position::Function, name));
+        for name in ["probe-stack", "frame-pointer"] {
+            function.remove_attribute(Position::Function, name);
+        }
         if function.name().starts_with(DETACH) {
             function.add_flag(Position::Function, "alwaysinline");
         }

@@ -1,7 +1,16 @@
-//! Moves atomic additions out of the loops in which their address stays the same.
+//! Scalar promotion of atomic additions whose address is loop-invariant.
 //!
-//! LLVM leaves the load of a parameter in a loop that stores to another array, since it cannot tell
-//! the two apart. The adjoints are summed in a register, and added once.
+//! LLVM leaves the load of a parameter inside a loop that stores to another array, since it cannot tell the two apart.
+//! Its transpose would be one atomic addition for each iteration. Instead the adjoints are summed in a register:
+//!
+//! ```text
+//! loop:                               sum = 0
+//!   atomic_add t, dw          =>      loop:
+//!                                       sum = fadd sum, t
+//!                                     if sum != 0 { atomic_add sum, dw }
+//! ```
+//!
+//! This is done only for arrays that the kernel never writes, since nothing in the reverse sweep reads their shadows.
 
 use rustc_hash::FxHashSet;
 

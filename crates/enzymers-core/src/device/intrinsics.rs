@@ -19,7 +19,7 @@ const BLOCK_BARRIERS: &[&str] = &[
     "air.wg.barrier",
 ];
 
-/// The same for the threads of a warp.
+/// The prefixes of the functions at which all threads of a warp meet.
 const WARP_BARRIERS: &[&str] = &["llvm.nvvm.bar.warp.sync", "llvm.amdgcn.wave.barrier", "air.simdgroup.barrier"];
 
 /// The prefixes of other means by which threads wait for each other's writes.
@@ -56,7 +56,7 @@ pub fn is_fence(data: &InstData) -> bool {
         && !data.origin.is_some_and(|fence| fence.to_string().contains("singlethread"))
 }
 
-/// Whether a call orders the accesses of threads in a way that has no mirror image.
+/// Whether a call synchronises threads in a way that the reverse sweep cannot simply repeat, as it does a barrier.
 pub fn is_unmirrored(function: &Function, data: &InstData) -> bool {
     let Some(call) = data.op.as_call() else { return false };
     match call.callee {
@@ -69,7 +69,7 @@ pub fn is_unmirrored(function: &Function, data: &InstData) -> bool {
     }
 }
 
-/// A barrier in order with the fences next to it, which AMDGCN needs.
+/// A barrier and the fences next to it, in program order. On AMDGCN those belong together.
 pub fn barrier_with_fences(function: &Function, barrier: Inst) -> Vec<Inst> {
     let block = &function.blocks[function[barrier].block];
     let effects: Vec<Inst> = block.iter().copied().filter(|&inst| !function[inst].op.is_pure()).collect();
@@ -123,7 +123,8 @@ pub fn recognise(function: &mut Function, module: &Module) {
     shuffle::recognise(function, module);
     for inst in function.all_insts().collect::<Vec<_>>() {
         let (callee, args) = (external_callee(&function[inst]), function[inst].args.clone());
-        // An integer in the shadow of shared memory would spoil a float that takes its place later.
+        // Stores of integers to shared memory are not mirrored. If the same bytes later hold a float, its adjoint must
+        // start at zero.
         let stores_shared_integer = matches!(args[..], [value, address]
             if function.ty(value).scalar().int_width().is_some() && function.address_space(address) == Some(SHARED));
         match (&mut function[inst].op, callee) {

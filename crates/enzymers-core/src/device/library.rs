@@ -25,7 +25,9 @@ fn split_sincos(module: &Module, function: Function) {
         builder.set_location(call.location());
         let args = call.arguments();
         let results = halves.map(|half| *builder.call(half.signature(), *half, &args[..1], &[]));
-        results.iter().rev().zip(args[1..].iter().rev()).for_each(|(&result, &to)| _ = builder.store(result, to));
+        for (&result, &to) in results.iter().rev().zip(args[1..].iter().rev()) {
+            builder.store(result, to);
+        }
         if outputs == 1 {
             call.replace_uses_with(results[0]);
         }
@@ -36,9 +38,13 @@ fn split_sincos(module: &Module, function: Function) {
 /// Tells the engine what the library functions of a module are.
 pub fn mark(module: &Module) {
     let is_sincos = |function: &Function| stem(&function.name()).is_some_and(|stem| stem.starts_with("sincos"));
-    module.functions().into_iter().filter(is_sincos).for_each(|function| split_sincos(module, function));
+    for function in module.functions().into_iter().filter(is_sincos) {
+        split_sincos(module, function);
+    }
     // GPUCompiler's marker must stay a call, for the error that names it.
-    module.function("deferred_codegen").into_iter().for_each(|marker| _ = module.drop_body(marker));
+    if let Some(marker) = module.function("deferred_codegen") {
+        module.drop_body(marker);
+    }
     for function in module.functions() {
         mark_math(function);
         if REPORTS.iter().any(|prefix| function.name().starts_with(prefix)) {

@@ -1,5 +1,8 @@
-//! Moves mutable objects, such as a `Ref`, to the stack. A device has no collector, so its compiler
-//! does the same, but only later.
+//! Heap-to-stack conversion of mutable objects, such as a `Ref`.
+//!
+//! A device has no collector, so its compiler does the same, but only after the derivative has been made. An allocation
+//! of constant size becomes a stack slot, unless an escape analysis finds that the object may still be in use when a
+//! loop allocates the next one. Any allocation that is left is an error.
 
 use rustc_hash::FxHashSet;
 
@@ -69,6 +72,8 @@ pub fn move_to_stack(module: &Module, root: Function) {
         call.erase();
     }
     for hint in [Meaning::WriteBarrier, Meaning::EndPreserve, Meaning::Preserve] {
-        calls(hint).into_iter().filter(|call| call.users().is_empty()).for_each(Instruction::erase);
+        for call in calls(hint).into_iter().filter(|call| call.users().is_empty()) {
+            call.erase();
+        }
     }
 }

@@ -1,8 +1,18 @@
-//! Shared arrays that the reverse sweep restores, so that it can read them again.
+//! Finds the shared arrays whose old values the reverse sweep restores, so that it can repeat their loads.
 //!
-//! A tile is written once and then read many times. So the tape takes what each store overwrites,
-//! in place of what each load reads, and the reverse of the store puts that back. The mirrored
-//! barriers order this as they did the stores.
+//! A tile is written once and then read many times. So it is cheaper to tape what each store overwrites, as an undo
+//! log, than what each load reads:
+//!
+//! ```text
+//! forward sweep                         reverse sweep
+//! push (load tile[t])                   for k: ... load tile[k] ...
+//! store x, tile[t]                      barrier
+//! barrier                               store pop, tile[t]
+//! for k: ... load tile[k] ...
+//! ```
+//!
+//! The repeated barriers order the restoring stores as they did the original ones. The array must have a static size,
+//! and be accessed only by plain loads and stores of scalars. Both sweeps must run in one kernel.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 
@@ -35,7 +45,9 @@ pub fn plan(activity: &Activity, shared: &[SharedArray]) -> Restored {
     let Some(loops) = Loops::find(cfg) else { return restored };
     let mut planner = Planner { root, memory, loops, users: SecondaryMap::new() };
     for inst in cfg.returning_insts(root) {
-        root[inst].args.iter().for_each(|&arg| planner.users[arg].push(inst));
+        for &arg in &root[inst].args {
+            planner.users[arg].push(inst);
+        }
     }
     // Other pointers may lead into an argument, or into an array that the launch sizes.
     let is_own = |&param: &Value| shared.iter().any(|array| array.param == param && array.bytes > 0);
@@ -44,19 +56,23 @@ pub fn plan(activity: &Activity, shared: &[SharedArray]) -> Restored {
         let accesses = node.and_then(|node| planner.accesses(node));
         let Some((loads, stores)) = accesses.filter(|(_, stores)| !planner.may_leave_early(stores)) else { continue };
         let unordered = planner.before_barrier(&stores);
-        // Several threads may have stored the value that a load reads, and any of them may undo that.
+        // A load must be separated from the stores by a barrier. Otherwise another thread that stored the same value
+        // could undo it before the load is repeated.
         let gains =
             |&load: &Inst| !instance.is_repeatable(load) && !unordered.contains(load) && planner.gains(load, &stores);
         for load in loads.into_iter().filter(gains) {
             restored.loads.insert(load);
-            stores.iter().for_each(|&store| _ = restored.stores.insert(store));
+            for &store in &stores {
+                restored.stores.insert(store);
+            }
         }
     }
     restored
 }
 
 impl Planner<'_> {
-    /// The loads and the stores of a node, if they are plain, of single numbers, and all that uses it.
+    /// The loads and the stores of a node. `None` unless all its uses are plain accesses to scalars, or compute
+    /// addresses.
     fn accesses(&self, node: usize) -> Option<(Vec<Inst>, Vec<Inst>)> {
         let (root, mut loads, mut stores) = (self.root, Vec::new(), Vec::new());
         let is_plain = |access: Access, value: Value| {
@@ -76,7 +92,7 @@ impl Planner<'_> {
         Some((loads, stores))
     }
 
-    /// The instructions that a thread may run from one of `starts` on, until it meets the whole block.
+    /// The instructions that a thread may run from one of `starts` up to the next barrier of the whole block.
     fn before_barrier(&self, starts: &[Inst]) -> EntitySet<Inst> {
         let (root, mut reached, mut pending) = (self.root, EntitySet::new(), starts.to_vec());
         while let Some(start) = pending.pop() {
@@ -100,15 +116,16 @@ impl Planner<'_> {
         self.memory.cfgs[ROOT].returns(self.root).into_iter().any(|ret| reached.contains(ret))
     }
 
-    /// Whether a load would be taped, and all that needs it lies in a loop in which the array stays
-    /// the same. The reverse sweep repeats a load where it needs it, and never repeats a phi.
+    /// Whether restoring would save this load from the tape: the reverse sweep needs its value, and only inside a loop
+    /// in which the array does not change. That matters because a load is repeated where it is needed, not where it
+    /// was. Uses by phis are ignored, since a phi is never recomputed.
     fn gains(&self, load: Inst, stores: &[Inst]) -> bool {
         let root = self.root;
         let disturbs = |inst: &Inst| stores.contains(inst) || root[*inst].op.meaning() == Some(&Meaning::Barrier);
-        let is_quiet =
+        let is_unchanged =
             |&id: &Loop| !self.loops.all[id].blocks.iter().any(|&block| root.blocks[block].iter().any(disturbs));
-        let Some(quiet) = self.loops.around(root[load].block).take_while(is_quiet).last() else { return false };
-        let is_inside = |block: Block| self.loops.contains(quiet, block);
+        let Some(outermost) = self.loops.around(root[load].block).take_while(is_unchanged).last() else { return false };
+        let is_inside = |block: Block| self.loops.contains(outermost, block);
 
         let (mut pending, mut seen, mut is_needed) = (vec![root[load].result()], EntitySet::new(), false);
         while let Some(value) = pending.pop() {

@@ -1,8 +1,18 @@
 //! Warp shuffles of floats, and their transposes.
 //!
-//! The hardware moves 32 bits at a time, so libraries take a float apart, shuffle integers and put
-//! it together again. That becomes one call of the integer intrinsic with a float in the integer's
-//! place, which is linear. It is taken apart again once it is differentiated.
+//! The hardware moves 32 bits at a time, so libraries take a float apart, shuffle the integers and put it together
+//! again. [`recognise`] traces the bytes and replaces all that by one shuffle of the float, which is linear. [`expand`]
+//! takes it apart again after differentiation.
+//!
+//! ```text
+//! i  = bitcast x
+//! lo = shuffle trunc(i), lane
+//! hi = shuffle trunc(i >> 32), lane        =>        y = shuffle x, lane
+//! y  = bitcast (lo | hi << 32)
+//! ```
+//!
+//! A shuffle is a gather across lanes, so its transpose is a scatter with addition: each lane sums the adjoints of all
+//! lanes that have read it.
 
 use std::rc::Rc;
 

@@ -71,7 +71,7 @@ impl Evaluator<'_> {
     }
 }
 
-/// How often a loop runs, found by running its integers.
+/// A loop's trip count, found by interpreting its integer instructions. `None` unless constants decide it.
 fn trips(function: &Function, loops: &Loops, id: Loop) -> Option<u64> {
     let data = &loops.all[id];
     let branch = &function[function.terminator(data.latch)?];

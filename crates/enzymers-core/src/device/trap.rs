@@ -17,7 +17,9 @@ fn trapping_function(module: &Module, reason: &str) -> llvm::Function {
         let function = module.add_function(&name, Type::function(module.context().void(), &[], false));
         function.set_linkage(Linkage::LLVMInternalLinkage);
         function.set_attribute_text(Position::Function, TRAP, reason);
-        ["noinline", "noreturn", "cold"].into_iter().for_each(|flag| function.add_flag(Position::Function, flag));
+        for flag in ["noinline", "noreturn", "cold"] {
+            function.add_flag(Position::Function, flag);
+        }
         let (builder, trap) = (llvm::Builder::new(module.context()), module.intrinsic("llvm.trap", &[]).expect("trap"));
         builder.move_to_end(function.append_block());
         builder.call(trap.signature(), *trap, &[], &[]);

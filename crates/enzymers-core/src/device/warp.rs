@@ -87,7 +87,9 @@ impl Warp {
 /// Calls a function that the threads of a warp call together.
 fn call_together(builder: &mut Builder, name: &str, result: Type, args: &[Value]) -> Value {
     let value = builder.call_symbol(name, result, args)[0];
-    builder.module.function(name).into_iter().for_each(|callee| callee.add_flag(Position::Function, "convergent"));
+    if let Some(callee) = builder.module.function(name) {
+        callee.add_flag(Position::Function, "convergent");
+    }
     value
 }
 
@@ -97,11 +99,15 @@ fn active_mask(module: &Module) -> llvm::Function {
     let function = module.declare("enzymers_active_mask", signature);
     if function.is_declaration() {
         function.set_linkage(Linkage::LLVMInternalLinkage);
-        ["alwaysinline", "convergent"].into_iter().for_each(|flag| function.add_flag(Position::Function, flag));
+        for flag in ["alwaysinline", "convergent"] {
+            function.add_flag(Position::Function, flag);
+        }
         let builder = llvm::Builder::new(module.context());
         builder.move_to_end(function.append_block());
         let mask = builder.call(signature, signature.assembly("activemask.b32 $0;", "=r"), &[], &[]);
-        ["convergent", "nounwind"].into_iter().for_each(|flag| mask.add_flag(Position::Function, flag));
+        for flag in ["convergent", "nounwind"] {
+            mask.add_flag(Position::Function, flag);
+        }
         builder.ret(Some(*mask));
     }
     function

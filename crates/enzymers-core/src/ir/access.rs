@@ -29,8 +29,8 @@ pub enum AliasClass {
     Runtime,
     /// The floats of shadows.
     Shadow,
-    /// Those that the forward sweep of a nested derivative computes.
-    Carried,
+    /// The floats of shadows in a [forward lane](crate::Levels::is_forward_lane) of a nested derivative.
+    ForwardLane,
     Tape,
     TapeState,
 }
@@ -49,7 +49,7 @@ const TAGS: &[(AliasClass, &[&str])] = &[
     (AliasClass::Constant, tbaa::CONSTANT),
     (AliasClass::Runtime, tbaa::RUNTIME),
     (AliasClass::Shadow, &["enzymers_shadow"]),
-    (AliasClass::Carried, &["enzymers_carried"]),
+    (AliasClass::ForwardLane, &["enzymers_forward_lane"]),
     (AliasClass::Tape, &["enzymers_tape"]),
     (AliasClass::TapeState, &["enzymers_tape_state"]),
 ];
@@ -120,8 +120,8 @@ pub struct Access {
     pub side: Option<Side>,
     /// Within one function, accesses in different regions never overlap.
     pub region: Option<u8>,
-    /// How many of the loops around a load, from the innermost, do not write what it reads.
-    pub quiet_loops: u8,
+    /// For a load: the number of enclosing loops, from the innermost, that do not write what it reads.
+    pub invariant_loops: u8,
     pub alignment: u32,
     pub ordering: Ordering,
     pub volatile: bool,
@@ -139,7 +139,7 @@ impl Access {
             class,
             side: None,
             region: None,
-            quiet_loops: 0,
+            invariant_loops: 0,
             alignment,
             ordering,
             volatile: false,
@@ -154,7 +154,7 @@ impl Access {
             class: AliasClass::of(instruction),
             side: None,
             region: None,
-            quiet_loops: 0,
+            invariant_loops: 0,
             alignment: instruction.alignment(),
             ordering: instruction.ordering(),
             volatile: instruction.is_volatile(),

@@ -48,7 +48,9 @@ impl Cfg {
             Self { order: Self::reverse_postorder(function), predecessors, position, dominator, subtree, returning };
         for (position, &block) in cfg.order.iter().enumerate() {
             cfg.position[block] = position;
-            function.successors(block).into_iter().for_each(|successor| cfg.predecessors[successor].push(block));
+            for successor in function.successors(block) {
+                cfg.predecessors[successor].push(block);
+            }
         }
         cfg.find_dominators();
         cfg.number_dominator_tree();

@@ -11,9 +11,13 @@ impl Builder<'_> {
     pub fn refill(&mut self, block: Block, mut place: impl FnMut(&mut Self, Inst)) {
         let successors = self.successors(block);
         self.block = block;
-        std::mem::take(&mut self.function.blocks[block]).into_iter().for_each(|inst| place(self, inst));
+        for inst in std::mem::take(&mut self.function.blocks[block]) {
+            place(self, inst);
+        }
         if self.block != block {
-            successors.into_iter().for_each(|successor| self.function.rename_predecessor(successor, block, self.block));
+            for successor in successors {
+                self.function.rename_predecessor(successor, block, self.block);
+            }
         }
     }
 
@@ -25,7 +29,9 @@ impl Builder<'_> {
             for inst in self.blocks[block].clone() {
                 let data = self[inst].clone();
                 let (mut op, mut args) = (data.op.clone(), data.args.clone());
-                op.targets_mut().iter_mut().for_each(|target| *target = *renamed.get(target).unwrap_or(target));
+                for target in op.targets_mut().iter_mut() {
+                    *target = *renamed.get(target).unwrap_or(target);
+                }
                 if let Op::Phi(from) = &mut op {
                     let edges = data.incoming().filter_map(|(block, value)| Some((*renamed.get(&block)?, value)));
                     (*from, args) = edges.unzip::<_, _, Vec<Block>, Values>();
@@ -38,7 +44,9 @@ impl Builder<'_> {
             }
         }
         for copy in copies {
-            self.function[copy].args.iter_mut().for_each(|arg| *arg = *values.get(arg).unwrap_or(arg));
+            for arg in &mut self.function[copy].args {
+                *arg = *values.get(arg).unwrap_or(arg);
+            }
         }
         (renamed, values)
     }
@@ -82,7 +90,9 @@ impl Function {
     pub fn rename_predecessor(&mut self, block: Block, old: Block, new: Block) {
         for phi in self.phis(block) {
             if let Op::Phi(blocks) = &mut self[phi].op {
-                blocks.iter_mut().filter(|from| **from == old).for_each(|from| *from = new);
+                for from in blocks.iter_mut().filter(|from| **from == old) {
+                    *from = new;
+                }
             }
         }
     }
@@ -98,7 +108,9 @@ impl Function {
                 chain.push(*arg);
                 *arg = ends[*arg].unwrap_or(replacement);
             }
-            chain.drain(..).for_each(|link| ends[link] = Some(*arg));
+            for link in chain.drain(..) {
+                ends[link] = Some(*arg);
+            }
         }
     }
 

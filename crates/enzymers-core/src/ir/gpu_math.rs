@@ -48,7 +48,9 @@ pub fn mark_math(function: Function) {
         function.set_attribute_text(Position::Function, facts::MATH, stem);
     }
     function.add_attribute(Position::Function, function.ty().context().enum_attribute("memory", 0));
-    ["nounwind", "willreturn"].into_iter().for_each(|flag| function.add_flag(Position::Function, flag));
+    for flag in ["nounwind", "willreturn"] {
+        function.add_flag(Position::Function, flag);
+    }
 }
 
 /// Calls the function of this name in the device's library. Gives `None` for a CPU, and for what
@@ -70,7 +72,7 @@ pub fn call_library(builder: &mut Builder, name: &str, args: &[Value]) -> Option
     Some(builder.call_external(callee, args)[0])
 }
 
-/// AIR has none. The sum of the magnitudes keeps the squares in range.
+/// `hypot` for AIR, which has none. Dividing by the sum of the magnitudes keeps the squares from overflowing.
 fn hypot(builder: &mut Builder, x: Value, y: Value) -> Value {
     let ty = builder.ty(x);
     let [left, right] = [x, y].map(|side| builder.intrinsic("llvm.fabs", &[ty], &[side])[0]);

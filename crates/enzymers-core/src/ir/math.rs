@@ -198,7 +198,7 @@ impl Math {
             || matches!(self, Exp | Exp2 | Exp10 | Expm1 | Tanh | Atan | Atan2 | Erf | Erfc | Erfcx | NormalCdf)
     }
 
-    /// Whether [`Site::divisor`] may be zero.
+    /// Whether the common divisor of the partial derivatives may be zero.
     pub fn has_singular_divisor(self) -> bool {
         use Math::*;
         matches!(self, Divide | Ldexp | Log | Log2 | Log10 | Log1p | Atanh)

@@ -281,7 +281,9 @@ impl InstData {
     /// [`Self::incoming_from`] for every predecessor at once.
     pub fn incoming_by_block(&self) -> FxHashMap<Block, Value> {
         let mut edges = FxHashMap::default();
-        self.incoming().for_each(|(block, value)| _ = edges.entry(block).or_insert(value));
+        for (block, value) in self.incoming() {
+            edges.entry(block).or_insert(value);
+        }
         edges
     }
 }

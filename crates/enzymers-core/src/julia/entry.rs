@@ -172,7 +172,9 @@ pub fn add_entry(
     let mut entry =
         Entry { builder, parts, derivative, parameter_types: Vec::new(), arguments: Vec::new(), result: Vec::new() };
     let object = entry.builder.object_type();
-    (0..2).for_each(|_| _ = entry.parameter(object));
+    for _ in 0..2 {
+        entry.parameter(object);
+    }
     for (argument, &shadowed) in signature.arguments.iter().zip(&shadowed) {
         let copies =
             (0..=options.width * usize::from(shadowed)).map(|_| entry.spilled_parameter(argument.ty)).collect();
@@ -200,7 +202,9 @@ pub fn add_entry(
         Mode::Reverse => {
             let seeds: Vec<Values> = result_shadows.iter().map(|shadow| entry.parameter(shadow.ty)).collect();
             let record = entry.forward(workspace);
-            result_shadows.iter().zip(seeds).for_each(|(shadow, seed)| shadow.store(&mut entry.builder, &seed));
+            for (shadow, seed) in result_shadows.iter().zip(seeds) {
+                shadow.store(&mut entry.builder, &seed);
+            }
             entry.reverse(workspace, &record);
             returned.extend(given_shadows);
         }

@@ -86,7 +86,9 @@ fn native_call(
             let scratch = builder.function.add_block();
             let address = builder.within(scratch, |builder| native_address(host, builder, index));
             let insts = std::mem::take(&mut builder.function.blocks[scratch]);
-            insts.iter().for_each(|&inst| builder.function[inst].block = Function::ENTRY);
+            for &inst in &insts {
+                builder.function[inst].block = Function::ENTRY;
+            }
             early.push(EarlyAddress { index, address, insts });
         }
         args.extend(early.iter().find(|known| known.index == index).map(|known| known.address));

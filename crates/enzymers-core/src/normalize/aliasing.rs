@@ -73,7 +73,7 @@ fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec
         access.region = memory.node(id, address).filter(|_| function.ty(value).is_float()).map(&mut region_of);
         let is_invariant =
             |around: &crate::analysis::Loop| effects.survives(id, inst, &writes[around.as_u32() as usize]);
-        access.quiet_loops = loops.around(data.block).take_while(is_invariant).count() as u8;
+        access.invariant_loops = loops.around(data.block).take_while(is_invariant).count() as u8;
         annotated.push((inst, access));
     }
     annotated

@@ -1,8 +1,20 @@
-//! The lanes of a derivative of a derivative.
+//! The numbering of the lanes of a nested derivative, which is a derivative of a derivative.
 //!
-//! Nested derivatives are taken in one pass, with a lane for each mixed derivative. A value's
-//! *components* are the value itself and then its lanes. A component's number has a digit for each
-//! level, the outermost being the least significant: zero, or the lane of that level's batch.
+//! A derivative is never differentiated again. Instead the original function is differentiated once for all *levels*,
+//! with a lane for each mixed derivative, as with hyper-dual numbers. A value's *components* are the value itself and
+//! then its lanes, so lane `k` is component `k + 1`.
+//!
+//! A component's number has one digit for each level, and the outermost level is the least significant. A digit is zero
+//! if the component is not a derivative by that level, and otherwise counts the directions of that level's batch from
+//! one. For an outer batch of two directions `a` and `b`, over one inner direction `c`:
+//!
+//! ```text
+//! component      0     1      2      3      4         5
+//! holds          x     dx/da  dx/db  dx/dc  d²x/dadc  d²x/dbdc
+//! ```
+//!
+//! At most one level is in reverse mode. The lanes that are derivatives by that level are linear, and are transposed.
+//! The others are *forward lanes*: the forward sweep computes them like the value itself.
 
 const MOST_LEVELS: usize = 8;
 
@@ -52,12 +64,12 @@ impl Levels {
         !((lane + 1) / self.stride(level)).is_multiple_of(self.widths[level] + 1)
     }
 
-    /// Whether a lane is computed in the forward sweep of reverse mode, like the value itself.
-    pub fn is_carried(&self, lane: usize) -> bool {
+    /// Whether a lane is a forward lane: one level is in reverse mode, and the lane is not a derivative by that level.
+    pub fn is_forward_lane(&self, lane: usize) -> bool {
         self.reversed.is_some_and(|level| !self.has_digit(lane, level))
     }
 
-    /// Whether a lane is a derivative by the innermost level, among others.
+    /// Whether a lane of a nested derivative is a derivative by the innermost level, and perhaps by others too.
     pub fn is_inner(&self, lane: usize) -> bool {
         self.is_nested() && self.has_digit(lane, self.count - 1)
     }
@@ -76,16 +88,18 @@ impl Levels {
         (0..self.count).filter(|&level| Some(level) != self.reversed).chain(self.reversed).collect()
     }
 
-    /// The components that have no digit but this level's.
+    /// The components that are first derivatives by this level: one for each direction of its batch.
     pub fn units(&self, level: usize) -> impl Iterator<Item = usize> + use<> {
         let stride = self.stride(level);
         (1..=self.widths[level]).map(move |digit| digit * stride)
     }
 
-    /// The product rule of the levels `earlier`, for tangents of `level`.
+    /// The terms of the Leibniz rule for the product of a partial derivative and a tangent of `level`, where both
+    /// factors have components by the levels `earlier`.
     ///
-    /// Forward mode over reverse mode differentiates the transpose. So a level outside the reversed
-    /// one has its terms transposed here, and transposing the whole puts them right.
+    /// Forward mode over reverse mode must differentiate the transposed product, but transposition comes last. So for a
+    /// level outside the reversed one, the terms are emitted with input and output swapped, and transposing swaps them
+    /// back.
     pub fn product_rule(&self, earlier: &[usize], level: usize) -> Vec<Term> {
         let mut terms = vec![Term { factor: 0, input: 0, output: 0 }];
         for &other in earlier {

@@ -35,7 +35,7 @@ pub struct Options {
     /// Throw where a derivative first becomes NaN.
     pub check_nan: bool,
     /// The derivative is called by another, which gives mutable constants shadows.
-    pub nested: bool,
+    pub called_by_derivative: bool,
     /// Several threads run the derivative on the same shadows. The triple of a GPU implies this.
     pub parallel: bool,
     /// Tell the package what each source line puts on the tape.

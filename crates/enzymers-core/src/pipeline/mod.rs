@@ -85,7 +85,7 @@ impl<'a> Compilation<'a> {
         let options = self.options;
         let (interrupted, rounding) = (options.mode == Mode::Split, options.mode == Mode::RoundingError);
         let reverse = options.mode.is_reverse() && !options.levels.has_forward_inside_reverse();
-        Seeds { params, results, interrupted, open: options.nested, rounding, reverse }
+        Seeds { params, results, interrupted, open: options.called_by_derivative, rounding, reverse }
     }
 
     fn read_types(&self) -> Result<TypeTable, Error> {

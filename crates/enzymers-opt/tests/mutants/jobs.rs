@@ -94,7 +94,16 @@ fn differentiate(seed: u64, rng: &mut Rng, module: &Module) {
         let active: Vec<_> = leaves.iter().map(is_active).collect();
         let [strong_zero, check_nan, parallel, is_batch] = [(); 4].map(|()| rng.u8(..5) == 0);
         let (width, levels) = (if is_batch { 3 } else { 1 }, Default::default());
-        let options = Options { mode, width, levels, strong_zero, check_nan, parallel, nested: false, measured: false };
+        let options = Options {
+            mode,
+            width,
+            levels,
+            strong_zero,
+            check_nan,
+            parallel,
+            called_by_derivative: false,
+            measured: false,
+        };
         let activities: Vec<_> =
             active.iter().take(12).map(|&active| if active { "active" } else { "const" }).collect();
         let flags = [(strong_zero, " --strong-zero"), (check_nan, " --check-nan"), (parallel, " --parallel")];

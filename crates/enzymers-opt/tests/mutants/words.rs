@@ -70,7 +70,7 @@ pub const METADATA: &str = "!enzyme_inactive !{}|!invariant.load !{}|!enzymers.f
     !tbaa !{!{!\"$A\", !{!\"root\"}}, !{!\"$A\", !{!\"root\"}}, i64 0}|!prof !{!\"branch_weights\", i32 1, i32 2}|\
     !callees !{ptr @f}|!enzyme_inactive !{ptr @f}|!dbg !DILocation(line: 1, scope: !DISubprogram(spFlags: 0))";
 pub const ALIAS_CLASSES: &str = "jtbaa_const|jtbaa_immut|jtbaa_arraybuf|jtbaa_arrayselbyte|jtbaa_stack|jtbaa_tag|\
-    jtbaa_memoryptr|enzymers_shadow|enzymers_tape|enzymers_carried";
+    jtbaa_memoryptr|enzymers_shadow|enzymers_tape|enzymers_forward_lane";
 
 pub const LAYOUTS: &str = "8 0:f64|8 0:ptr#0|8 0:obj#0|8 0:ptr#1|8 0:obj#99|8 0:ptr|0|8|8 0:either64|8 0:mixed8|8 0:int8|\
     8 0:f32 4:f32|16 0:f64 8:obj#0|24 0:ptr#1 8:obj#0 16:int8|4294967295 0:f64|4294967295 0:int4294967294|3 1:f16|\

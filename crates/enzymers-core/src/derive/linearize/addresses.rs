@@ -1,9 +1,13 @@
-//! Run-time checks on raw pointers.
+//! Run-time checks that catch raw pointers by which a derivative would be lost.
 //!
-//! Memory that cannot hold a derivative is its own shadow, and so is the target of a constant's raw
-//! pointer, whose extent is not known. Comparing a pointer with its shadow therefore finds two faults:
-//! active floats in such memory, and the address of active memory being left there, from where
-//! another task or C could use it unseen.
+//! Memory that cannot hold a derivative is its own shadow. So is the target of a constant's raw pointer, because its
+//! extent is not known and no shadow can be allocated for it. Comparing a pointer with its shadow therefore finds two
+//! faults:
+//!
+//! ```text
+//! store x, p        with x active          refuse if p == shadow(p): the tangent has nowhere to go
+//! store p, q        with p to active data  refuse if q == shadow(q): C or another task could use p unseen
+//! ```
 
 use super::Linearizer;
 use crate::{
@@ -14,12 +18,13 @@ use crate::{
 };
 
 impl Linearizer<'_, '_, '_> {
-    /// Other front ends give every pointer to active memory a shadow of its own.
+    /// Whether the function comes from Julia. Only such functions are checked, since other front ends give every
+    /// pointer to active memory a shadow of its own.
     pub(super) fn is_from_julia(&self) -> bool {
         self.source.origin.is_some_and(|origin| origin.has_attribute(Position::Function, facts::NAME))
     }
 
-    /// Comes before a load, a store or a call without a derivative.
+    /// Emits the checks that must come before a load, a store, or a call without a derivative.
     pub(super) fn check_addresses(&mut self, inst: Inst) {
         let (source, data) = (self.source, &self.source[inst]);
         if !self.is_from_julia() {
@@ -51,7 +56,8 @@ impl Linearizer<'_, '_, '_> {
         self.engine.host.refuse_if(&mut self.builder, is_own_shadow, Refusal::ForeignMemory);
     }
 
-    /// Refuses a pointer to active memory, unless it goes to a `holder` whose shadow takes the pointer's shadow.
+    /// Refuses to hand out a pointer to active memory. Storing it in `holder` is allowed if that has a shadow of its
+    /// own, in which the pointer's shadow is stored.
     pub(super) fn check_published(&mut self, pointer: Value, holder: Option<Value>) {
         let Some(&shadow) = self.lanes[pointer].first() else { return };
         let primal = self.primal(pointer);

@@ -1,4 +1,17 @@
-//! Tangents of instructions that compute floats.
+//! The chain rule: tangents of the instructions that compute floats.
+//!
+//! The [table of slopes](crate::derive::math) gives a slope for each active operand, and perhaps a common divisor.
+//! Those are computed once and shared by all lanes. Each lane's tangent is the sum of the slopes times the operands'
+//! tangents, over the divisor:
+//!
+//! ```text
+//! y = fdiv a, b       =>       t  = scale db, -y
+//!                              u  = fadd da, t
+//!                              dy = scale u, 1 / b
+//! ```
+//!
+//! In [`Mode::RoundingError`] the tangents are bounds on errors, so slopes are taken by magnitude and each operation
+//! adds its own rounding error.
 
 use super::Linearizer;
 use crate::{
@@ -81,12 +94,14 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn partials<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.builder.values.len() as u32;
         let result = build(self);
-        (first..self.builder.values.len() as u32)
-            .for_each(|value| _ = self.out.partials.insert(Value::from_u32(value)));
+        for value in first..self.builder.values.len() as u32 {
+            self.out.partials.insert(Value::from_u32(value));
+        }
         result
     }
 
-    /// A NaN among tangents goes no further than what absorbs the infinity, so only adjoints need guards at products.
+    /// Whether this product needs a guard against zero times infinity. Only reverse mode does: in forward mode the
+    /// function that absorbs the infinity also discards a NaN tangent.
     pub(super) fn is_unbounded(&self, data: &InstData) -> bool {
         self.engine.options.mode.is_reverse()
             && self.engine.unbounded_products[self.activity.function].contains(data.result())
@@ -141,7 +156,8 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn sum_of_terms(&mut self, slopes: &[(Value, Slope)], ty: Type, flags: Flags) -> Option<Value> {
         let mut terms: Vec<(Value, bool)> = Vec::new();
         for &(mut tangent, slope) in slopes {
-            // An adjoint comes the other way, so it has met the slope only here.
+            // In reverse mode this check is transposed too, so it sees the adjoint after the multiplication by the
+            // slope.
             if self.engine.options.check_nan && self.engine.options.mode.is_reverse() {
                 tangent = self.checked_for_nan(tangent);
                 self.out.tangents.insert(tangent);
@@ -151,7 +167,8 @@ impl Linearizer<'_, '_, '_> {
                 Slope::One | Slope::MinusOne => tangent,
                 Slope::Times(factor) | Slope::MinusTimes(factor) => self.scale(tangent, factor, false, false),
                 Slope::StrongTimes(factor) => {
-                    // An adjoint is infinite only if the result is, so plain reverse mode needs no test of the factor.
+                    // A zero slope must also win over an infinite tangent. A first derivative in reverse mode needs no
+                    // such test, since an adjoint is infinite only if the result is.
                     if !self.engine.options.mode.is_reverse() || self.levels().is_nested() {
                         let is_flat = self.partials(|this| this.builder.is_zero(factor));
                         tangent = self.masked(tangent, is_flat, false);

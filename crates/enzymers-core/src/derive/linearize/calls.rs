@@ -1,4 +1,12 @@
-//! Calls.
+//! Linearisation of calls, by what each call [means](Meaning).
+//!
+//! | The callee | The linearised function |
+//! |---|---|
+//! | has a body | calls its derivative, with tangents and shadows after each active argument, or the original if it needs none |
+//! | allocates, copies or fills | does the same to the shadow |
+//! | is boxed: dispatched at run time, a builtin, or a function with a Julia rule | hands the operands and their shadows to the Julia runtime |
+//! | has no derivative | calls it as it is, and gives the objects that it returns temporary shadows |
+//! | is unknown | does the same, but throws a refusal first if an argument is active |
 
 use super::{Instances, Linearizer, param_roles, result_roles};
 use crate::{
@@ -43,7 +51,9 @@ impl Linearizer<'_, '_, '_> {
             Meaning::WriteBarrier => {
                 self.copy_primal(inst);
                 if std::mem::take(&mut self.needs_barrier) && self.activity.is_shadowed(data.args[0]) {
-                    (0..self.width()).for_each(|lane| _ = self.copy_lane(inst, lane));
+                    for lane in 0..self.width() {
+                        self.copy_lane(inst, lane);
+                    }
                 }
             }
             Meaning::Preserve => {
@@ -97,7 +107,8 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// The shadows among these objects, which raw pointers on the tape may point into.
+    /// Keeps the shadows of these objects alive in the reverse sweep too, since raw pointers on the tape may point into
+    /// them. Gives those shadows.
     fn keep_shadows_alive(&mut self, objects: &[Value]) -> Values {
         let shadows: Values = objects
             .iter()
@@ -110,7 +121,8 @@ impl Linearizer<'_, '_, '_> {
         shadows
     }
 
-    /// Counters and locks need no shadow; anything else cannot be updated atomically in two places.
+    /// An atomic update of integers, as in a counter or a lock, needs no shadow. Any other on active data is refused,
+    /// since memory and its shadow cannot be updated in one atomic step.
     fn atomic(&mut self, inst: Inst) {
         let args = &self.source[inst].args;
         let moves_integers = args.iter().skip(1).all(|&arg| self.source.ty(arg).int_width().is_some());
@@ -124,7 +136,9 @@ impl Linearizer<'_, '_, '_> {
             None => self.check_addresses(inst),
         }
         self.copy_primal(inst);
-        self.source[inst].results.iter().for_each(|&result| self.foreign_pointer(result));
+        for &result in &self.source[inst].results {
+            self.foreign_pointer(result);
+        }
     }
 
     fn derivative_call(&mut self, data: &InstData, instances: Instances) {
@@ -151,7 +165,8 @@ impl Linearizer<'_, '_, '_> {
         let args = &data.args[if is_builtin_function || matches!(call, BoxedCall::Rule(_)) { 2 } else { 1 }..];
         let mut active: Vec<bool> = args.iter().map(|&arg| self.activity.is_shadowed(arg)).collect();
         if self.levels().is_nested() {
-            // The flags come again, for the innermost level, whose rule it is.
+            // A nested derivative calls the rule of its innermost level, so a second set of flags gives the activities
+            // for that level.
             active.extend(args.iter().map(|&arg| self.inner.is_some_and(|inner| inner.is_shadowed(arg))));
         }
         let is_open = self.engine.activity.open;

@@ -1,7 +1,15 @@
-//! Memory from `malloc`, `calloc` and registered allocators.
+//! Shadows of memory from `malloc`, `calloc` and registered allocators.
 //!
-//! The program frees its own memory where it always did. In reverse mode a shadow is needed until
-//! the reverse sweep is back at its allocation, so that is where it is freed.
+//! A shadow comes from the same allocator, and is cleared. The program frees its own memory where it always did, and in
+//! forward mode the shadow is freed with it. In reverse mode the shadow holds adjoints until the reverse sweep is back
+//! at the allocation, so it is freed there:
+//!
+//! ```text
+//! forward sweep:   p = malloc n; dp = malloc n; clear dp; ...; free p
+//! reverse sweep:   ...; free dp
+//! ```
+//!
+//! The shadow of memory that the root's caller can reach is left for that caller to free.
 
 use super::Linearizer;
 use crate::{
@@ -50,7 +58,8 @@ impl Linearizer<'_, '_, '_> {
             return;
         };
         let levels = self.levels();
-        for (_, shadow) in self.lanes[result].clone().into_iter().enumerate().filter(|lane| !levels.is_carried(lane.0))
+        for (_, shadow) in
+            self.lanes[result].clone().into_iter().enumerate().filter(|lane| !levels.is_forward_lane(lane.0))
         {
             let argument = |index: &Option<usize>| index.map_or(Some(shadow), |index| args.get(index).copied());
             let Some(kept) = deallocator.arguments.iter().map(argument).collect::<Option<Values>>() else { return };
@@ -78,7 +87,7 @@ impl Linearizer<'_, '_, '_> {
         let mut args = self.primals(&self.source[inst].args);
         let (primal, null) = (args[position], self.builder.zero(self.builder.ty(args[position])));
         let shadows = self.lanes[self.source[inst].args[position]].clone().into_iter().enumerate();
-        for (_, shadow) in shadows.filter(|lane| !is_reverse || levels.is_carried(lane.0)) {
+        for (_, shadow) in shadows.filter(|lane| !is_reverse || levels.is_forward_lane(lane.0)) {
             // The pointer of a constant is its own shadow.
             let is_own_shadow = self.builder.compare_ints(IntPredicate::LLVMIntEQ, primal, shadow);
             args[position] =

@@ -1,4 +1,9 @@
-//! What the reverse sweep must know of a function beyond its linear instructions.
+//! What linearisation tells reverse mode about a function, beyond which of its instructions are linear.
+//!
+//! Some work in the reverse sweep is not the transpose of any linear instruction: freeing a shadow, repeating a GPU
+//! barrier, or calling a reverse rule. For those, linearisation emits a [`Placeholder`], a call of an empty function
+//! whose reverse sweep is written by hand. Reverse mode treats it as any other call, and tapes or recomputes its
+//! arguments.
 
 use cranelift_entity::EntitySet;
 
@@ -29,7 +34,7 @@ pub struct Marks {
     /// No two threads read the same element: anywhere in the function, or through these parameters.
     pub elementwise: bool,
     pub elementwise_shadows: EntitySet<Value>,
-    /// On a device: the results of loads from memory that outlives the forward sweep.
+    /// On a device, the results of loads from memory that is still allocated after the forward sweep.
     pub lasting: EntitySet<Value>,
     /// The function may call itself, so its frames should be small.
     pub recursive: bool,
@@ -48,7 +53,9 @@ impl Linearizer<'_, '_, '_> {
             let is_marked = origin.has_attribute(Position::Parameter(index), facts::ELEMENTWISE);
             for &param in params.by_ref().take(self.builder.module.data_layout().leaves(ty).len()).filter(|_| is_marked)
             {
-                self.lanes[param].iter().for_each(|&shadow| _ = self.out.marks.elementwise_shadows.insert(shadow));
+                for &shadow in &self.lanes[param] {
+                    self.out.marks.elementwise_shadows.insert(shadow);
+                }
             }
         }
         if self.engine.options.check_nan && self.engine.options.mode.is_reverse() {
@@ -56,7 +63,8 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// Every other sum of adjoints is checked where its tangent is computed.
+    /// Checks the adjoints of the parameters for NaN. Every other adjoint is checked at the instruction that defines
+    /// its tangent, and a parameter has no such instruction.
     fn check_parameter_adjoints(&mut self) {
         let source = self.source;
         let mut origins = source.all_insts().filter_map(|inst| source[inst].origin);
@@ -91,7 +99,8 @@ impl Linearizer<'_, '_, '_> {
         if !is_marked || is_pointer(result) {
             return;
         }
-        // A forward sweep cannot be repeated, so the result comes from the function itself, if that writes nothing.
+        // A forward sweep writes the tape, so it cannot be repeated. The result is taken from a call of the original
+        // function instead, which is safe if no pointer is passed to it.
         if self.activity.callee(inst).is_some() || call.meaning == Meaning::Ruled {
             if data.args.iter().any(|&arg| is_pointer(arg)) {
                 return;
@@ -102,8 +111,11 @@ impl Linearizer<'_, '_, '_> {
         self.out.marks.recomputed.insert(result);
     }
 
-    /// Has the reverse sweep run what `build` makes of the copies of `kept` and of the adjoint of a
-    /// result of type `result`. It returns the adjoints of `tangents`. Gives the result's tangent.
+    /// Emits a [`Placeholder`], so that the reverse sweep runs the code that `build` makes when it gets back to this
+    /// point.
+    ///
+    /// `build` is given the values of `kept` and, if there is a `result` type, the result's adjoint. It returns the
+    /// adjoints of `tangents`. This function returns the result's tangent.
     pub(super) fn in_reverse(
         &mut self,
         kept: &[Value],
@@ -112,7 +124,9 @@ impl Linearizer<'_, '_, '_> {
         build: impl FnOnce(&dyn Host, &mut Builder, &[Value], Option<Value>) -> Values,
     ) -> Option<Value> {
         let (mut forward, mut reverse) = (Function::inlined("placeholder"), Function::inlined("in_reverse"));
-        kept.iter().for_each(|&value| _ = forward.add_param(self.builder.ty(value)));
+        for &value in kept {
+            forward.add_param(self.builder.ty(value));
+        }
         Builder::new(&mut forward, self.builder.module).ret(&[]);
         let copies: Values = kept.iter().map(|&value| reverse.add_param(self.builder.ty(value))).collect();
         let seed = result.map(|ty| reverse.add_param(ty));

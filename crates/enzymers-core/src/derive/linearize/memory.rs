@@ -1,7 +1,20 @@
-//! Shadow memory.
+//! Shadow memory: linearisation of allocations, loads and stores.
 //!
-//! A shadow has the structure of its object: allocations and stores of integers and pointers are
-//! mirrored. Its floats are the tangents.
+//! A shadow has the layout of its object. Where the object has a float, the shadow has its tangent. Where it has a
+//! pointer, the shadow points to the target's shadow. Integers are the same in both, so that a shadow array has the
+//! right length. Each allocation and store is *mirrored* to keep this true:
+//!
+//! ```text
+//! a = allocate                   da = allocate; clear da; a = allocate
+//! store x, a          =>         store x, a;        store dx, da           a float
+//! store p, a + 8                 store p, a + 8;    store dp, da + 8       a pointer
+//! store n, a + 16                store n, a + 16;   store n, da + 16       an integer
+//! ```
+//!
+//! In reverse mode only the accesses to a shadow's floats are linear. The rest stays in the forward sweep, so the
+//! reverse sweep finds each shadow built, with zeros for its floats.
+//!
+//! An object that cannot reach a float is its own shadow, and stores to it are not mirrored.
 
 use super::Linearizer;
 use crate::{
@@ -18,11 +31,12 @@ use crate::{
 
 impl Linearizer<'_, '_, '_> {
     fn lane_class(&self, lane: usize) -> AliasClass {
-        if self.levels().is_carried(lane) { AliasClass::Carried } else { AliasClass::Shadow }
+        if self.levels().is_forward_lane(lane) { AliasClass::ForwardLane } else { AliasClass::Shadow }
     }
 
     fn shadow_access(&self, primal: Access, lane: usize) -> Access {
-        // An inner tangent may also be an argument, and then two lanes add to the same adjoint.
+        // Lanes are disjoint, except with forward mode inside reverse mode. There an inner tangent may also be an
+        // argument, and two lanes then add to the same adjoint.
         let side = (!self.levels().has_forward_inside_reverse())
             .then_some(Side::Shadow { lane: lane as u32, width: self.width() as u32 });
         Access { side, region: primal.region, ..Access::new(self.lane_class(lane), primal.alignment) }
@@ -47,7 +61,8 @@ impl Linearizer<'_, '_, '_> {
                 let op = Op::Alloca { ty, count, alignment, zeroed: true };
                 self.for_lanes(result, |this, _| this.builder.value(op.clone(), &[], this.source.ty(result)));
             }
-            // Julia takes an object that is made from a raw pointer to need neither roots nor barriers.
+            // Use the shadow object itself, not a cast of its raw address. Julia's GC lowering would give such a cast
+            // neither a root nor write barriers.
             (.., Some(object)) => {
                 let (shadows, address_space) =
                     (self.constant_shadows[&object.index].clone(), self.source.address_space(result));
@@ -67,8 +82,8 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// Looks the shadow up on entry: the look-up may collect, which must not happen while an object
-    /// is being initialised.
+    /// The temporary shadows of a constant object. They are looked up in the entry block, because the look-up may
+    /// collect, which must not happen while an object is being initialised.
     fn shadow_constant_object(&mut self, inst: Inst, object: Object) -> Values {
         if !self.constant_shadows.contains_key(&object.index) {
             let block = std::mem::replace(&mut self.builder.block, Function::ENTRY);
@@ -88,7 +103,8 @@ impl Linearizer<'_, '_, '_> {
         self.constant_shadows[&object.index].clone()
     }
 
-    /// Gives a table of constants a shadow of zeros, into which adjoints may be added unseen.
+    /// Gives a global table of constants a shadow of zeros on the stack. The adjoints that are added to it are
+    /// discarded.
     pub(super) fn shadow_constant_table(&mut self, pointer: Value) {
         let Some(table) = self.source.as_constant(pointer).and_then(constant_table) else { return };
         // Other functions would not see what is stored in the shadow of a variable.
@@ -144,10 +160,12 @@ impl Linearizer<'_, '_, '_> {
             self.for_lanes(result, |this, lane| this.copy_lane(inst, lane)[0]);
         }
         if self.activity.is_repeatable(inst) {
-            let is_ordinary = |lane: usize| ty.is_pointer() || self.levels().is_carried(lane);
+            let is_ordinary = |lane: usize| ty.is_pointer() || self.levels().is_forward_lane(lane);
             let lanes = self.lanes[result].iter().enumerate();
             let shadows: Values = lanes.filter(|&(lane, _)| is_ordinary(lane)).map(|(_, &loaded)| loaded).collect();
-            shadows.into_iter().chain([self.primal(result)]).for_each(|loaded| _ = self.out.repeatable.insert(loaded));
+            for loaded in shadows.into_iter().chain([self.primal(result)]) {
+                self.out.repeatable.insert(loaded);
+            }
         }
     }
 
@@ -185,7 +203,9 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// Julia leaves out the barrier for a new parent or a constant child, which their shadows are not.
+    /// Emits a write barrier for a store to a shadow, if the parent object is known, and gives whether it is. The
+    /// original store may have none, because its parent is new or its child is a constant, but neither need hold for
+    /// the shadows.
     fn barrier_for_store(&mut self, address: Value, child: Value) -> bool {
         let base = self.builder.base_pointer(address);
         let parent = match self.builder.definition(base) {
@@ -199,7 +219,8 @@ impl Linearizer<'_, '_, '_> {
         is_known
     }
 
-    /// The shadow comes first and is cleared at once, because the second allocation may collect.
+    /// Mirrors an allocation. The shadow is allocated first and cleared at once, because the next allocation may
+    /// collect and must find it valid.
     pub(super) fn allocate(&mut self, inst: Inst, is_memory: bool) {
         let data = &self.source[inst];
         let instances = self.source.as_object(data.args[2]).and_then(|object| object.instances);
@@ -225,7 +246,7 @@ impl Linearizer<'_, '_, '_> {
         self.copy_primal(inst);
     }
 
-    /// The shadow wraps the shadow's elements, and never frees them.
+    /// Mirrors `unsafe_wrap`. The new shadow wraps the shadow of the elements, and never owns them.
     pub(super) fn wrap(&mut self, inst: Inst) {
         let data = &self.source[inst];
         self.copy_primal(inst);
@@ -255,13 +276,15 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// Mirrors a copy or a fill of bytes that are not floats. The shadow takes them from the result,
-    /// which is right even if the two are the same memory.
+    /// Mirrors a copy or a fill of bytes that are not floats. The shadow is copied from the destination after the
+    /// original copy, which is right even if the destination is its own shadow.
     pub(super) fn mirror_bytes(&mut self, inst: Inst) {
         let data = &self.source[inst];
         let [destination, source, bytes] = [data.args[0], data.args[1], data.args[2]];
         self.copy_primal(inst);
-        data.results.iter().for_each(|&result| self.lanes[result] = self.lanes[destination].clone());
+        for &result in &data.results {
+            self.lanes[result] = self.lanes[destination].clone();
+        }
         let is_fill = !self.source.ty(source).is_pointer();
         for lane in (0..self.width())
             .filter(|_| self.activity.is_shadowed(destination) && !super::calls::is_float_free(data))

@@ -1,8 +1,32 @@
-//! Linearisation: the function, with a tangent for each active float and a shadow for each pointer
-//! to active memory, once for each lane of the batch.
+//! Linearisation: forward-mode differentiation by source transformation.
 //!
-//! Tangents pass only through linear instructions, whose other operands are ordinary values.
-//! Shadows are ordinary values too: the program builds them alongside its own objects.
+//! The function is copied block by block. Each active float gets a *tangent*, and each pointer to active memory gets a
+//! *shadow*, which points to memory of the same layout that holds the tangents. A batch has one of each for every
+//! *lane*.
+//!
+//! ```text
+//! function f(p, c)             function d_f(p, dp, c)
+//!   x = load p                   x  = load p
+//!                                dx = load dp
+//!   y = fmul x, c                y  = fmul x, c
+//!                                dy = scale dx, c
+//!   store y, p                   store y, p
+//!                                store dy, dp
+//! ```
+//!
+//! # Invariants
+//!
+//! Reverse mode relies on these.
+//!
+//! - Tangents pass only through linear instructions: sums, negation, [`Op::Scale`], selects, phis, conversions, moves
+//!   between vector lanes, loads and stores of shadow memory, and calls of other linearised functions. The other
+//!   operands of those instructions are ordinary values.
+//! - No ordinary value depends on a tangent. [`Linearized::tangents`] says which values are tangents.
+//! - Shadow pointers are ordinary values. The linearised function allocates shadows and links them together wherever
+//!   the original does so for its own objects.
+//! - The control flow is the original's. Blocks that end in a throw are copied without derivatives.
+//!
+//! A construct without a derivative is not an error here. It becomes code that throws a refusal if it is reached.
 
 mod addresses;
 mod arithmetic;
@@ -34,8 +58,8 @@ pub enum Role {
     Tangent {
         lane: usize,
     },
-    /// If `replayed`, it may point to the stack, so the reverse sweep is passed it again. A float in a
-    /// [carried](Levels::is_carried) lane has this role too.
+    /// A shadow pointer, or a float in a [forward lane](Levels::is_forward_lane). If `replayed`, the pointer may be to
+    /// the stack, so it cannot be taped and the caller passes it to the reverse sweep again.
     Shadow {
         lane: usize,
         replayed: bool,
@@ -44,7 +68,7 @@ pub enum Role {
 
 impl Role {
     fn of_lane(lane: usize, levels: Levels, is_pointer: bool, replayed: bool) -> Self {
-        match levels.is_carried(lane) {
+        match levels.is_forward_lane(lane) {
             true => Self::Shadow { lane, replayed: false },
             false if is_pointer => Self::Shadow { lane, replayed },
             false => Self::Tangent { lane },
@@ -67,9 +91,9 @@ pub struct Linearized {
     pub params: Vec<(usize, Role)>,
     pub results: Vec<(usize, Role)>,
     pub tangents: EntitySet<Value>,
-    /// Shadows that are made for a pointer within the function.
+    /// The shadows of the pointers that the function's instructions define.
     pub shadows: EntitySet<Value>,
-    /// Values that only the derivative needs.
+    /// The values that compute partial derivatives, which the original function does not need.
     pub partials: EntitySet<Value>,
     /// Results of loads from memory that is not overwritten before the reverse sweep.
     pub repeatable: EntitySet<Value>,
@@ -80,7 +104,7 @@ struct Linearizer<'a, 'e, 'r> {
     engine: &'a mut Engine<'e, 'r>,
     source: &'e Function,
     activity: Instance<'e>,
-    /// What the innermost level finds active, if anything.
+    /// In a nested derivative, the activity for the innermost level alone. `None` if nothing is active for it.
     inner: Option<Instance<'e>>,
     builder: Builder<'a>,
     out: Linearized,
@@ -98,7 +122,9 @@ pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionI
     let (source, activity) = (&memory.program[id], engine.activity.instance(instances.all, id));
     let inner = instances.inner.map(|instance| engine.inner.instance(instance, id));
     let mut function = Function::new(format!("d_{}", source.name));
-    (1..source.blocks.len()).for_each(|_| _ = function.add_block());
+    for _ in 1..source.blocks.len() {
+        function.add_block();
+    }
     let (out, primals, lanes, constant_shadows) = Default::default();
     let builder = Builder::new(&mut function, module);
     let mut linearizer = Linearizer {
@@ -294,11 +320,13 @@ impl Linearizer<'_, '_, '_> {
         let is_float = self.source.ty(original).is_float();
         let lanes: Values = (0..self.width()).map(|lane| self.in_lane(lane, |this| build(this, lane))).collect();
         for (lane, &tangent) in lanes.iter().enumerate() {
-            if is_float && self.builder.as_constant(tangent).is_none() && !self.levels().is_carried(lane) {
+            if is_float && self.builder.as_constant(tangent).is_none() && !self.levels().is_forward_lane(lane) {
                 self.out.tangents.insert(tangent);
             }
         }
-        lanes.iter().filter(|_| !is_float).for_each(|&lane| _ = self.out.shadows.insert(lane));
+        for &lane in lanes.iter().filter(|_| !is_float) {
+            self.out.shadows.insert(lane);
+        }
         self.lanes[original] = lanes;
     }
 

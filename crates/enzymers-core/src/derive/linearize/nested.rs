@@ -1,8 +1,34 @@
-//! Mixed derivatives of mathematics, for [nested derivatives](crate::derive::levels).
+//! Higher-order forward propagation through mathematical functions, for [nested derivatives](crate::Levels).
 //!
-//! Second derivatives need no table: the instructions that compute a slope are mathematics
-//! themselves, and get the lanes of the earlier levels in the same way. All else treats the lanes
-//! as it does those of a batch.
+//! # Method
+//!
+//! Each float is a truncated Taylor polynomial in one variable for each level, like a hyper-dual number, and its
+//! coefficients are its *components*. Loads, stores, calls and selects act on each component separately, so they treat
+//! the lanes as those of a batch. Only a mathematical function couples the components.
+//!
+//! There is no table of higher derivatives. The levels are taken in turn, and each applies the first-order rule,
+//! `dy = slope * dx`. The instructions that compute the slope are mathematics themselves, so they are expanded in the
+//! same way for the levels before this one, and the product is multiplied out by the Leibniz rule. For `y = sin x`,
+//! with an outer level `a` and an inner level `b`:
+//!
+//! ```text
+//! y    = sin x
+//! s    = cos x                       the slope
+//! y_a  = s * x_a                     level a
+//! s_a  = -sin(x) * x_a               the slope, expanded for level a
+//! y_b  = s * x_b                     level b
+//! y_ab = s * x_ab + s_a * x_b
+//! ```
+//!
+//! # Invariants
+//!
+//! The level in reverse mode, if there is one, is taken last. So no slope depends on its lanes, the result is linear in
+//! those lanes, and ordinary transposition applies. If `b` is reversed, the last two lines are emitted as
+//! `y_b = s * x_b + s_a * x_ab` and `y_ab = s * x_ab`, whose transpose is the derivative by `a` of the reverse sweep.
+//!
+//! # What it does not do
+//!
+//! Two levels in reverse mode cannot be expressed, since the outer one would have to reverse the inner one's tape.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +41,8 @@ use crate::{
     llvm::Opcode::*,
 };
 
-/// The components of values of the new function, other than the first. One that is missing is zero.
+/// The components of values of the linearised function, except for component zero, which is the value itself. A missing
+/// component is zero.
 #[derive(Default)]
 struct Components(FxHashMap<(Value, usize), Value>);
 
@@ -38,15 +65,16 @@ impl Components {
 /// The partial derivatives of one evaluation.
 struct Partials {
     slopes: Vec<(Value, Slope)>,
-    /// The same, as a derivative that is not nested has them. They differ only at a tie.
+    /// The slopes that a first derivative would use. They differ from `slopes` only at a tie.
     first_order: Vec<(Value, Slope)>,
-    /// Of the divisor.
+    /// One over the [divisor](Site::divisor), if there is one.
     reciprocal: Option<Slope>,
-    /// What computes them.
+    /// The instructions that compute all of these.
     insts: Vec<Inst>,
 }
 
-/// What is known of an instruction of the program, as in a [`Site`].
+/// What the analyses of ties and infinities say about an instruction of the original program, as in a [`Site`]. The
+/// instructions that compute slopes have the default.
 #[derive(Clone, Copy, Default)]
 struct Context {
     side: Option<Value>,
@@ -59,9 +87,10 @@ impl Linearizer<'_, '_, '_> {
         self.engine.options.levels.is_inner(lane) && !self.inner.is_some_and(|inner| inner.is_active(value))
     }
 
-    /// Runs `build`, which makes the instructions of one lane. Those of a carried lane are not tangents.
+    /// Runs `build`, which makes the instructions of one lane. In a forward lane their results are ordinary values, so
+    /// they are not recorded as tangents.
     pub(super) fn in_lane<T>(&mut self, lane: usize, build: impl FnOnce(&mut Self) -> T) -> T {
-        if !self.engine.options.levels.is_carried(lane) {
+        if !self.engine.options.levels.is_forward_lane(lane) {
             return build(self);
         }
         let tangents = std::mem::take(&mut self.out.tangents);
@@ -70,6 +99,7 @@ impl Linearizer<'_, '_, '_> {
         built
     }
 
+    /// Defines all lanes of the result of a mathematical instruction, which has been copied already.
     pub(super) fn nested_math(&mut self, data: &InstData, math: Math) {
         let result = self.primal(data.result());
         let copy = self.builder.defining_inst(result).expect("the copy of the instruction");
@@ -95,7 +125,7 @@ impl Linearizer<'_, '_, '_> {
         (1..=self.width()).any(|component| components.get(value, component).is_some())
     }
 
-    /// Finds the components of an instruction of the new function that belong to these levels.
+    /// Emits the components by `levels` of the result of `inst`, which is one of the instructions that compute a slope.
     fn expand(&mut self, inst: Inst, levels: &[usize], components: &mut Components) {
         let data = self.builder[inst].clone();
         let is_float = self.builder.ty(data.result()).is_float();
@@ -122,7 +152,7 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    /// At a tie, the side that the directions of these levels lead to.
+    /// The side of a tie that the first nonzero tangent of these levels points to.
     fn side_of_levels(&mut self, data: &InstData, levels: &[usize], components: &Components) -> Value {
         let (nesting, ty) = (self.levels(), self.builder.ty(data.result()));
         let (operands, zero) = (Math::operands(&self.builder, data), self.builder.zero(ty));
@@ -172,6 +202,7 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
+    /// Emits the components by `levels` of the result of a mathematical instruction, one level after the other.
     fn expand_math(&mut self, inst: Inst, math: Math, context: Context, levels: &[usize], components: &mut Components) {
         let (data, nesting) = (self.builder[inst].clone(), self.engine.options.levels);
         let (ty, flags) = (self.builder.ty(data.result()), super::arithmetic::tangent_flags(&data.op));
@@ -179,10 +210,15 @@ impl Linearizer<'_, '_, '_> {
         for (position, &level) in levels.iter().enumerate() {
             let earlier = &levels[..position];
             if position > 0 {
-                self.partials(|this| partials.insts.iter().for_each(|&inst| this.expand(inst, earlier, components)));
+                self.partials(|this| {
+                    for &inst in &partials.insts {
+                        this.expand(inst, earlier, components);
+                    }
+                });
             }
             let rule = nesting.product_rule(earlier, level);
-            // The sum of slopes times tangents, which are given by component.
+            // Multiplies out the sum of slopes times tangents. The tangents and the result are maps from components to
+            // values.
             let product = |this: &mut Self, factors: &[(Slope, BTreeMap<usize, Value>)]| {
                 let mut terms: BTreeMap<usize, Vec<(Value, Slope)>> = BTreeMap::new();
                 for unit in nesting.units(level) {
@@ -204,7 +240,8 @@ impl Linearizer<'_, '_, '_> {
             };
             let factors: Vec<_> = partials.slopes.iter().map(|&(arg, slope)| (slope, all(arg))).collect();
             let mut tangents = product(self, &factors);
-            // The gradient that forward over reverse mode also returns is that of plain reverse mode.
+            // Forward over reverse mode returns the gradient too. At a tie that must be the gradient of plain reverse
+            // mode, whatever the outer direction is.
             if math.has_tie() && nesting.is_reversed_innermost(level) {
                 for unit in nesting.units(level) {
                     let tangent_of = |&(arg, slope): &(Value, Slope)| Some((components.get(arg, unit)?, slope));

@@ -1,7 +1,14 @@
-//! Calls of functions with rules that are LLVM functions, in Enzyme's conventions.
+//! Calls of functions with registered rules, which are LLVM functions in Enzyme's conventions. Rules that are written
+//! in Julia are boxed calls, and do not come here.
 //!
-//! A rule is for one lane and takes every argument as active. A pointer is followed by its shadow,
-//! and in forward mode a float by its tangent. An integer may be repeated or not.
+//! A rule handles one lane, and takes every argument as active. A pointer is followed by its shadow, and in forward
+//! mode a float by its tangent. An integer may be repeated or not, and the rule's signature shows which.
+//!
+//! ```text
+//! y = f(x, p)     forward mode:     y, dy = derivative(x, dx, p, dp)
+//!                 forward sweep:    tape, y = augment(x, p, dp)
+//!                 reverse sweep:    adjoint(x) += gradient(x, p, dp, adjoint(y), tape)
+//! ```
 
 use super::{Linearizer, Role};
 use crate::{
@@ -86,8 +93,8 @@ impl Linearizer<'_, '_, '_> {
         types.into_iter().flat_map(|ty| self.builder.module.data_layout().leaves(ty)).map(|leaf| leaf.1).collect()
     }
 
-    /// Which of the call's arguments a rule takes, if its parameters are those and then `rest`. A
-    /// repeated one has `true` the second time.
+    /// Matches a rule's parameters, except for the last ones, `rest`, with the call's arguments. Each entry is an
+    /// argument, and whether the parameter takes its tangent or shadow.
     fn rule_parameters(
         &self,
         data: &InstData,
@@ -228,7 +235,8 @@ impl Linearizer<'_, '_, '_> {
         Ok(())
     }
 
-    /// A reverse rule may read what its arguments point to, although the forward sweep has returned.
+    /// Decides how an argument gets to a reverse rule. The rule may read what the argument points to, although the
+    /// forward sweep has returned by then.
     fn how_to_keep(&self, arg: Value) -> Result<Kept, &'static str> {
         let (source, memory) = (self.source, self.engine.activity.memory);
         let (ty, base) = (source.ty(arg), source.base_pointer(arg));

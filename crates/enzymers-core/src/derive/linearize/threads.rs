@@ -76,10 +76,9 @@ impl Linearizer<'_, '_, '_> {
             }
         } else if let Some(&result) = data.results.first() {
             let shadows = if self.source.ty(result).is_pointer() { self.lanes[result].clone() } else { Values::new() };
-            shadows
-                .into_iter()
-                .chain([self.primal(result)])
-                .for_each(|loaded| _ = self.out.marks.lasting.insert(loaded));
+            for loaded in shadows.into_iter().chain([self.primal(result)]) {
+                self.out.marks.lasting.insert(loaded);
+            }
         } else if needs.clears_shadow && self.source.ty(data.args[0]).is_float() {
             // Whatever orders this store before a load also orders the zero before that load's reverse.
             let zero = self.builder.zero(self.source.ty(data.args[0]));

@@ -1,4 +1,7 @@
-//! The side that `abs`, `min` or `max` takes at a tie, as a float that is 1, -1, or 0 for the mean of both.
+//! Emits the code that chooses a side for `abs`, `min` or `max` at a tie.
+//!
+//! [Tie analysis](crate::analysis::find_tie_breaks) decides what the side depends on. Here it becomes a float at run
+//! time: 1 for the positive side, -1 for the negative one, and 0 for the mean of both.
 
 use super::Linearizer;
 use crate::{
@@ -27,7 +30,7 @@ impl Linearizer<'_, '_, '_> {
             }
             TieBreak::SignBit => {
                 let operands = self.primals(Math::operands(self.source, data));
-                // Subtracting from a zero would lose the sign of the other zero.
+                // `0.0 - x` is `+0.0` for both zeros, so the constant is subtracted and the result negated.
                 let signed = match operands[..] {
                     [left, right] if self.builder.as_constant(left).is_some() => {
                         let difference = self.builder.binary(LLVMFSub, right, left);

@@ -101,7 +101,8 @@ impl Site<'_, '_> {
         self.apply("copysign", &[one, x])
     }
 
-    /// Calls the function of this name of a device's library, of LLVM or of the C library. None throws.
+    /// Calls the function of this name: from the device's library, or else LLVM's intrinsic, or else the C library's.
+    /// Unlike Julia's functions, none of these throws.
     fn apply(&mut self, name: &str, args: &[Value]) -> Value {
         let builder = &mut *self.builder;
         let ty = builder.ty(args[0]);
@@ -120,7 +121,9 @@ impl Site<'_, '_> {
                 .module
                 .declare(&format!("{name}{suffix}"), Type::function(wide, &vec![wide; args.len()], false));
             callee.add_attribute(Position::Function, builder.context().enum_attribute("memory", 0));
-            ["nounwind", "willreturn"].into_iter().for_each(|flag| callee.add_flag(Position::Function, flag));
+            for flag in ["nounwind", "willreturn"] {
+                callee.add_flag(Position::Function, flag);
+            }
             callee
         });
         let result = builder.call_external(callee, &args)[0];
@@ -192,7 +195,8 @@ impl Site<'_, '_> {
                 let lower = self.with(-1.0, LLVMFAdd, other);
                 let power = self.apply("pow", &[x, lower]);
                 let slope = self.times(other, power);
-                // A finite power without a finite slope is a root of zero, or constant like `0^0` and `0.5^Inf`.
+                // Where the formula gives no finite slope but the power is finite, the power is a root of zero, or is
+                // constant like `0^0` and `0.5^Inf`. The slope is then zero.
                 let is_undefined = self.builder.compare_floats(FloatPredicate::LLVMRealUNO, slope, slope);
                 let at_root = self.zero_where(y, slope);
                 let (is_vertical, constant) = (self.is_infinite(slope), self.zero_where(other, at_root));
@@ -205,7 +209,9 @@ impl Site<'_, '_> {
                 Times(self.zero_where(y, slope))
             }
             (PowInt, _) => {
-                // Below zero lies a pole, and below the least integer the greatest.
+                // The slope is `n * x^(n - 1)`, with two exceptions. For `n = 0` that would be zero times infinity at
+                // `x = 0`, so the exponent stays 0. For the least integer `n - 1` would wrap around, so `n + 1` is
+                // used, which has the same parity.
                 let doubled = self.builder.with_constant(LLVMShl, other, 1);
                 let (is_end, lower) = (self.builder.is_zero(doubled), self.builder.with_constant(LLVMSub, other, 1));
                 let odd = self.builder.with_constant(LLVMOr, other, 1);

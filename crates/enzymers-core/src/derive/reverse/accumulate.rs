@@ -1,4 +1,12 @@
-//! The reverse of a load: adds an adjoint to shadow memory.
+//! The transposes of loads and stores of shadow memory.
+//!
+//! ```text
+//! dx = load dp        =>      store (load dp) + adjoint(x), dp
+//! store dy, dp        =>      adjoint(y) += load dp; store 0, dp
+//! ```
+//!
+//! A read that threads share becomes a write in reverse, so where several threads may run the derivative the addition
+//! is atomic.
 
 use super::{Subject, adjoints::sum};
 use crate::{
@@ -27,7 +35,8 @@ impl Accumulator {
         Self { parallel, is_amd, check_nan: options.check_nan }
     }
 
-    /// Whether every addition is a load, a sum and a store, so that others may merge them.
+    /// Whether every addition is a plain load, sum and store, with no atomics or checks. Only then may additions be
+    /// merged or reordered.
     pub fn is_plain(self) -> bool {
         !self.parallel && !self.check_nan
     }

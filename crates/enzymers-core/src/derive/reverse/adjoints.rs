@@ -1,7 +1,16 @@
-//! The adjoints of tangents while the reverse sweep is built.
+//! The adjoints of SSA values, while the reverse sweep is being built.
 //!
-//! Within a block an adjoint is a plain value, or absent if it is zero. One that other blocks add
-//! to has a stack slot, which LLVM later turns into registers.
+//! A tangent's adjoint is the sum of what its users send back. Within a block that sum is an SSA value, or absent if it
+//! is zero. A tangent that is used in another block, or by a phi, gets a stack slot, and LLVM later promotes the slot
+//! to registers and places the phis:
+//!
+//! ```text
+//! the reversal of a block that uses t:      store (load slot) + increment, slot
+//! the reversal of t's definition:           adjoint = load slot; store 0, slot
+//! ```
+//!
+//! A slot is zero whenever the reverse sweep is outside the tangent's live range, so the next iteration of a loop can
+//! use it again.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -13,7 +22,7 @@ use crate::{
     llvm::{Opcode::*, Type},
 };
 
-/// The order of a sum of adjoints is not the program's, so LLVM may choose it.
+/// Adds with fast-math flags. The program does not fix the order of a sum of adjoints, so LLVM may reassociate it.
 fn add_or_subtract(builder: &mut Builder, old: Value, increment: Value) -> Value {
     let flags = Flags::fast(Flags::REASSOCIATE | Flags::NO_SIGNED_ZEROS | Flags::CONTRACT);
     match builder.definition(increment).filter(|data| matches!(data.op, Op::Negate(_))) {
@@ -22,7 +31,7 @@ fn add_or_subtract(builder: &mut Builder, old: Value, increment: Value) -> Value
     }
 }
 
-/// An increment that is zero unless a condition holds selects between the old value and a sum.
+/// `old + increment`. An increment of the form `select(c, t, 0)` gives `select(c, old + t, old)`.
 pub fn sum(builder: &mut Builder, old: Value, increment: Value) -> Value {
     let is_zero = |value| builder.as_constant(value).is_some_and(|c| c.is_zero() || c.as_float() == Some(0.0));
     let selection = builder.definition(increment).filter(|data| matches!(data.op, Op::Select(_)));
@@ -67,7 +76,7 @@ impl<'a> Adjoints<'a> {
         let (function, cfg) = (subject.function(), &subject.cfg);
         let successors =
             |block: Block| function.successors(block).into_iter().filter(|&next| cfg.can_return(next)).count();
-        // Blocks that always run together share the first one's name.
+        // Maps each block to the first of a straight line of blocks, all of which run if one does.
         let mut runs: SecondaryMap<Block, Option<Block>> = SecondaryMap::new();
         for block in cfg.returning_blocks() {
             runs[block] = match cfg.predecessors[block][..] {
@@ -108,8 +117,8 @@ impl<'a> Adjoints<'a> {
         }
     }
 
-    /// Whether the adjoint may be zero because the value was computed but then not chosen. LLVM
-    /// makes such code out of branches, and what was not chosen may be infinite.
+    /// Whether a tangent may be computed and then not used, as when LLVM has turned a branch into a select. Its adjoint
+    /// is then zero, and must stay zero although the unused side may have an infinite slope.
     pub fn may_be_discarded(&self, tangent: Value) -> bool {
         !self.unconditional.contains(tangent)
     }
@@ -158,7 +167,7 @@ impl<'a> Adjoints<'a> {
             if let Some(increment) = self.pending.remove(&tangent) {
                 let slot = self.slot(builder, tangent);
                 let stored = builder.load(builder.ty(increment), slot, slot_access());
-                // A slot may carry a reduction, which LLVM does not vectorise behind a selection.
+                // Not `sum`: a slot may hold a reduction, which LLVM would not vectorise behind a select.
                 let total = add_or_subtract(builder, stored, increment);
                 builder.store(total, slot, slot_access());
             }

@@ -1,4 +1,14 @@
-//! Addresses that move by a fixed number of bytes in each iteration of a reversed loop.
+//! Affine forms of the addresses in a reversed loop, and the dependence tests on them.
+//!
+//! An address is affine if it moves by a constant number of bytes in each iteration. It is found by expanding sums and
+//! constant multiples down to the loop's counter and to invariant values:
+//!
+//! ```text
+//! offset(u, 8 * (i + 1) + row)       base u, invariant terms {row}, stride 8, constant 8
+//! ```
+//!
+//! Two addresses that differ only in their constants are compared at compile time, exactly. Any other two are compared
+//! at run time, by the ranges that they cover over the whole loop. A [`Extent`] does both.
 
 use std::collections::BTreeMap;
 
@@ -86,8 +96,8 @@ impl Affine {
         Self { constant, ..self.clone() }
     }
 
-    /// What addresses that differ only by a constant have in common.
-    pub fn row(&self) -> Self {
+    /// The address without its constant. Addresses with the same key form a [group](super::references::ReferenceGroup).
+    pub fn group_key(&self) -> Self {
         self.with_constant(0)
     }
 
@@ -127,7 +137,7 @@ impl Extent {
         (self.start.at(builder, lookup, id, low, 0), self.start.at(builder, lookup, id, high, self.size))
     }
 
-    /// The span that covers both, which are in one row.
+    /// The smallest span that covers both. They must be in one group.
     pub fn joined(&self, other: &Self) -> Self {
         let start = self.start.constant.min(other.start.constant);
         let end = (self.start.constant + self.size).max(other.start.constant + other.size);
@@ -138,7 +148,7 @@ impl Extent {
         }
     }
 
-    /// Whether one iteration touches a byte through this span that another does through `other`, in the same row.
+    /// Whether there is a loop-carried dependence between this span and `other`, which must be in the same group.
     pub fn meets_in_other_iteration(&self, other: &Self) -> bool {
         let (distance, stride) = (other.start.constant - self.start.constant, self.start.stride.abs());
         // They overlap if `other` is moved by more than `least` and less than `most` bytes.
@@ -150,12 +160,12 @@ impl Extent {
         first <= last && (first, last) != (0, 0)
     }
 
-    /// Whether each iteration has bytes of its own.
+    /// Whether the span is no wider than its stride, so that it does not overlap itself in the next iteration.
     pub fn is_narrow(&self) -> bool {
         self.size <= self.start.stride.abs()
     }
 
-    /// Whether the two spans of each pair are [apart](Self::is_apart).
+    /// Emits a run-time test that the two spans of each pair are [apart](Self::is_apart).
     pub fn are_apart(
         pairs: &[(Self, Self)],
         builder: &mut Builder,
@@ -169,8 +179,9 @@ impl Extent {
         })
     }
 
-    /// Whether no iteration touches a byte through this span that another does through `other`. If one is
-    /// [strided](Self::is_strided) or not [narrow](Self::is_narrow), they share no byte at all.
+    /// Emits a run-time test that there is no loop-carried dependence between the two spans. They pass if their ranges
+    /// are disjoint. If they have one stride, and both are [narrow](Self::is_narrow) and not
+    /// [strided](Self::is_strided), they also pass if they start at the same address.
     fn is_apart(&self, other: &Self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, last: Value) -> Value {
         let is_dense = |span: &Self| span.is_narrow() && !span.is_strided;
         let is_alike = is_dense(self) && is_dense(other) && self.start.stride == other.start.stride;

@@ -1,8 +1,19 @@
-//! How the reverse sweep finds its way back.
+//! Control-flow reversal: what the reverse sweep must know to retrace the path of the forward sweep.
 //!
-//! Where paths join, it needs to know which was taken, and for a loop how often it ran. Both become
-//! ordinary values of the forward sweep, which the plan may tape or compute again. Regions without
-//! linear instructions are skipped.
+//! At a join it must know which predecessor ran, and at a loop's exit how many iterations did. Both become ordinary SSA
+//! values of the forward sweep, which the [plan](super::plan) may tape or recompute like any other.
+//!
+//! ```text
+//! forward                              reverse
+//! b0: branch c, b1, b2                 r3: branch c, r1, r2
+//! b1: jump b3                          r1: jump r0
+//! b2: jump b3                          r2: jump r0
+//! b3: ...                              r0: ...
+//! ```
+//!
+//! If one branch decides the join, as here, its condition is used. Otherwise the join gets a phi of small integers.
+//! Each reversed loop gets a counter, and its induction variables are recomputed from that. A loop, or the region
+//! between a join and its dominator, is skipped if it has nothing to reverse.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -14,14 +25,15 @@ use crate::{
     llvm::{Module, Opcode::*},
 };
 
-/// Where to go after reversing a block.
+/// Where the reverse sweep goes after it has reversed a block.
 #[derive(Clone)]
 pub enum Step {
     /// The block is the entry.
     Finish,
-    /// Nothing is to be reversed between that block and this one.
+    /// Straight to this earlier block, since nothing in between needs reversing.
     Skip(Block),
-    /// Back along the edge from the predecessor at the position `selector`; true is position zero.
+    /// To the predecessor at the position `selector`. For two predecessors the selector is a flag, and true chooses the
+    /// first.
     Edges { predecessors: Vec<Block>, selector: Option<Value> },
     /// The block follows this loop.
     Enter(Loop),
@@ -35,7 +47,7 @@ pub struct Iterations {
     pub counter: Value,
     /// The counter's last value.
     pub last: Value,
-    /// That is known before the loop starts.
+    /// Whether `last` is known before the loop starts.
     pub counted: bool,
 }
 
@@ -60,11 +72,9 @@ impl Control {
         }
         let mut control = Self { steps: Vec::new(), iterations: FxHashMap::default(), formulas: FxHashMap::default() };
         let mut reached: SecondaryMap<Block, bool> = SecondaryMap::new();
-        subject
-            .cfg
-            .returns(subject.function())
-            .into_iter()
-            .for_each(|inst| reached[subject.function()[inst].block] = true);
+        for inst in subject.cfg.returns(subject.function()) {
+            reached[subject.function()[inst].block] = true;
+        }
         for block in subject.cfg.returning_blocks().rev().collect::<Vec<_>>() {
             if !reached[block] {
                 continue;
@@ -73,7 +83,11 @@ impl Control {
             match &step {
                 Step::Finish => {}
                 Step::Skip(target) => reached[*target] = true,
-                _ => subject.cfg.predecessors[block].iter().for_each(|&from| reached[from] = true),
+                _ => {
+                    for &from in &subject.cfg.predecessors[block] {
+                        reached[from] = true;
+                    }
+                }
             }
             control.steps.push((block, step));
         }
@@ -95,7 +109,7 @@ impl Control {
         self.steps.iter().filter(move |step| loops.contains(id, step.0))
     }
 
-    /// The values that steering the reverse sweep takes.
+    /// The values of the forward sweep that the reverse sweep branches on.
     pub fn needs(&self) -> impl Iterator<Item = Value> + '_ {
         self.steps.iter().filter_map(|(_, step)| match step {
             Step::Edges { selector, .. } => *selector,

@@ -1,4 +1,12 @@
-//! Where the plain values of a record lie: side by side, or each in a column with a row for each iteration.
+//! The layout of a record's plain values on the tape: as a struct, or as a struct of arrays.
+//!
+//! ```text
+//! side by side:    | a0 b0 | a1 b1 | a2 b2 |       one struct is pushed for each iteration
+//! in columns:      | a0 a1 a2 | b0 b1 b2 |         one array, or *column*, for each value
+//! ```
+//!
+//! Columns need the number of iterations, or *rows*, in advance. They let both sweeps access the tape with vector
+//! instructions.
 
 use crate::{
     ir::{Access, AliasClass, Builder, Value},

@@ -1,9 +1,23 @@
-//! Turns the scattered additions of a reversed stencil into one for each element.
+//! Scalar replacement for reversed stencils: turns additions that scatter to neighbours into one addition for each
+//! element.
 //!
-//! A loop that reads `u[i-1]`, `u[i]` and `u[i+1]` adds to three neighbours in reverse, so each
-//! iteration waits for the last. Here the partial sums stay in registers until the loop has passed
-//! their element, and the loop vectorises. The sum for an element that all iterations read stays there to
-//! the end. That is only right if the loop does not also read those elements' adjoints.
+//! A loop that loads `u[i-1]`, `u[i]` and `u[i+1]` adds to three neighbours in reverse, so each iteration depends on
+//! the one before through memory. Here the partial sums are kept in registers, which rotate, until the loop has passed
+//! their element:
+//!
+//! ```text
+//! for i = n down to 1               for i = n down to 1
+//!     du[i+1] += a                      du[i+1] += s0 + a
+//!     du[i]   += b          =>          s0 = s1 + b
+//!     du[i-1] += c                      s1 = c
+//!                                   du[1] += s0; du[0] += s1
+//! ```
+//!
+//! LLVM vectorises such recurrences. An element that all iterations load is the case with stride zero, and its sum
+//! stays in a register until the loop ends.
+//!
+//! This is right only if the loop does not read or clear an adjoint whose sum is still in a register. The caller makes
+//! sure of that, by run-time tests if need be. Only loads that every iteration makes take part.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +26,9 @@ use rustc_hash::FxHashMap;
 use super::{
     adjoints::sum,
     affine::{Affine, Extent},
-    detour::Detours,
     lookup::Lookup,
-    touches::{Effect, Row, Touch},
+    privatize::PrivateBuffers,
+    references::{Effect, Reference, ReferenceGroup},
 };
 use crate::{
     analysis::Loop,
@@ -25,9 +39,9 @@ use crate::{
 /// The most iterations that a partial sum is carried through.
 const WIDEST_STENCIL: i64 = 8;
 
-/// Loads from one row of neighbours, or from one element.
+/// Loads at constant distances from each other along one array, or of one fixed element.
 struct Stencil {
-    /// The address of the neighbour that the reversed loop leaves first.
+    /// The address of the neighbour whose sum is complete in this iteration, because no later one adds to it.
     leader: Affine,
     ty: Type,
     access: Access,
@@ -43,29 +57,30 @@ pub struct Gather {
 }
 
 impl Gather {
-    /// Finds the stencils among the loads that every iteration makes and that `may_wait`.
-    pub fn find(touches: &[Touch], builder: &mut Builder, may_wait: impl Fn(&Extent) -> bool) -> Self {
-        let mut rows: BTreeMap<(Affine, i64), Vec<(i64, &Touch)>> = BTreeMap::new();
-        let loads = touches.iter().filter(|touch| touch.effect == Effect::Adds && touch.is_certain);
+    /// Finds the stencils among the loads that every iteration makes. `may_wait` says which spans may have their
+    /// additions delayed.
+    pub fn find(references: &[Reference], builder: &mut Builder, may_wait: impl Fn(&Extent) -> bool) -> Self {
+        let mut groups: BTreeMap<(Affine, i64), Vec<(i64, &Reference)>> = BTreeMap::new();
+        let loads = references.iter().filter(|reference| reference.effect == Effect::Adds && reference.is_certain);
         for load in loads.filter(|load| load.ty.vector_length().is_none()) {
             if let Some(Extent { start, size, .. }) = load.span.as_ref().filter(|span| may_wait(span)) {
                 let steps = start.constant.checked_div_euclid(start.stride).unwrap_or(0);
-                let row = start.with_constant(start.constant - steps * start.stride);
-                rows.entry((row, *size)).or_default().push((steps, load));
+                let group = start.with_constant(start.constant - steps * start.stride);
+                groups.entry((group, *size)).or_default().push((steps, load));
             }
         }
         let mut gather = Self::default();
-        for ((row, size), mut loads) in rows {
+        for ((group, size), mut loads) in groups {
             loads.sort_by_key(|load| load.0);
             let ((first, sample), (last, _)) = (loads[0], loads[loads.len() - 1]);
-            let is_stencil = row.stride == 0 || (1..=WIDEST_STENCIL).contains(&(last - first));
+            let is_stencil = group.stride == 0 || (1..=WIDEST_STENCIL).contains(&(last - first));
             if is_stencil && loads.iter().all(|load| load.1.ty == sample.ty) {
                 let stencil = gather.stencils.len();
                 gather
                     .members
                     .extend(loads.iter().map(|&(steps, load)| (load.inst, (stencil, (last - steps) as usize))));
                 gather.stencils.push(Stencil {
-                    leader: row.with_constant(row.constant + last * row.stride),
+                    leader: group.with_constant(group.constant + last * group.stride),
                     ty: sample.ty,
                     access: sample.access.part(size as u64),
                     sums: (first..=last).map(|_| builder.alloca(sample.ty, true)).collect(),
@@ -80,17 +95,19 @@ impl Gather {
     }
 
     /// The pairs that must be apart, so that the loop reads no adjoint whose sum is still in a register.
-    pub fn conflicts(&self, rows: &[Row]) -> Option<Vec<(Extent, Extent)>> {
-        let waits = |one: &Touch, other: &Touch| self.members.contains_key(&one.inst) && one.conflicts_with(other);
-        let pairs = rows.iter().flat_map(|one| rows.iter().map(move |other| (one, other)));
+    pub fn conflicts(&self, groups: &[ReferenceGroup]) -> Option<Vec<(Extent, Extent)>> {
+        let waits =
+            |one: &Reference, other: &Reference| self.members.contains_key(&one.inst) && one.conflicts_with(other);
+        let pairs = groups.iter().flat_map(|one| groups.iter().map(move |other| (one, other)));
         let pairs = pairs.filter(|(one, other)| one.any_pair(other, waits));
         pairs.map(|(one, other)| one.spans_with(other)).collect()
     }
 
-    /// Whether the loop still adds to memory at this touch's address.
-    pub fn keeps(&self, touch: &Touch) -> bool {
+    /// Whether the loop still accesses memory for this reference. For a stencil's loads, that is so only for a leader
+    /// that moves.
+    pub fn keeps(&self, reference: &Reference) -> bool {
         self.members
-            .get(&touch.inst)
+            .get(&reference.inst)
             .is_none_or(|&(stencil, behind)| behind == 0 && self.stencils[stencil].leader.stride != 0)
     }
 
@@ -105,9 +122,16 @@ impl Gather {
     }
 
     /// Ends an iteration: adds each leader's sum to memory, and moves the others up.
-    pub fn advance(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, detours: &Detours, counter: Value) {
+    pub fn advance(
+        &self,
+        builder: &mut Builder,
+        lookup: &mut Lookup,
+        id: Loop,
+        privatized: &PrivateBuffers,
+        counter: Value,
+    ) {
         for stencil in self.stencils.iter().filter(|stencil| stencil.leader.stride != 0) {
-            let address = detours.address(builder, &stencil.leader, counter);
+            let address = privatized.address(builder, &stencil.leader, counter);
             let address = address.unwrap_or_else(|| stencil.leader.at(builder, lookup, id, counter, 0));
             stencil.retire(builder, address);
         }
@@ -133,6 +157,8 @@ impl Stencil {
         let total = sum(builder, earlier, sums[0]);
         builder.store(total, address, self.access);
         sums.push(builder.zero(self.ty));
-        self.sums.iter().zip(&sums[1..]).for_each(|(&slot, &moved)| builder.store(moved, slot, access));
+        for (&slot, &moved) in self.sums.iter().zip(&sums[1..]) {
+            builder.store(moved, slot, access);
+        }
     }
 }

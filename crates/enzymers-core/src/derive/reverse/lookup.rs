@@ -1,4 +1,10 @@
-//! Makes values of the forward sweep available in the reverse sweep.
+//! Rematerialisation: makes the values of the forward sweep available in the reverse sweep.
+//!
+//! A value that the [plan](super::plan) has taped is read with its scope's record. Any other is recomputed on demand,
+//! by copying its instruction and looking up its operands in turn. The plan guarantees that this ends at taped values,
+//! constants, loop counters and parameters.
+//!
+//! A copy is placed outside the loops in which the value is invariant, and is reused within its block.
 
 use std::cell::RefCell;
 
@@ -38,7 +44,7 @@ impl<'a> Lookup<'a> {
         let (function, loops) = (self.subject.function(), &self.subject.loops);
         let Some(data) = function.definition(value).filter(|data| loops.contains(id, data.block)) else { return true };
         if self.is_taped(value) {
-            return loops.depth(self.plan.homes.of(value)) < loops.all[id].depth;
+            return loops.depth(self.plan.tape_scopes.of(value)) < loops.all[id].depth;
         }
         if let Some(&known) = self.invariant.borrow().get(&(id, value)) {
             return known;
@@ -50,8 +56,8 @@ impl<'a> Lookup<'a> {
         invariant
     }
 
-    /// The builder is in the reversal of `scope`. A value from further out is computed before the
-    /// outermost loop that it is constant in.
+    /// The reverse sweep's copy of `value`, for use in the reversal of `scope`. A value from an enclosing scope is
+    /// computed before the loops in between.
     pub fn get(&mut self, builder: &mut Builder, scope: Scope, value: Value) -> Value {
         let (function, loops) = (self.subject.function(), &self.subject.loops);
         let value = self.control.resolve(value);

@@ -1,27 +1,49 @@
-//! Reverse mode: splits a linearised function into a forward sweep, which keeps everything but the
-//! tangents and writes a tape, and a reverse sweep, which runs the linear part transposed.
+//! Reverse mode: unzips a linearised function into two sweeps, and transposes the linear one.
 //!
-//! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one
-//! record at its end and reads it at the start of its reversal, so the tape is a stack.
+//! The *forward sweep* is the function without its linear instructions, and writes a tape. The *reverse sweep* runs the
+//! control flow backwards and does the transpose of each linear instruction. This module knows no mathematics beyond
+//! those transposes.
+//!
+//! ```text
+//! linearised                 forward sweep        reverse sweep
+//! x  = load p                x = load p           x = pop
+//! dx = load dp               y = fmul x, x        a = load dp; store 0, dp
+//! y  = fmul x, x             store y, p           t = scale a, 2x
+//! dy = scale dx, 2x          push x               store (load dp) + t, dp
+//! store y, p
+//! store dy, dp
+//! ```
+//!
+//! Each function goes through these steps, callees before callers:
+//!
+//! 1. [`updates`] recognises `a[i] += t`.
+//! 2. [`control`] finds what the reverse sweep must know to retrace the path that was taken.
+//! 3. [`plan`] decides which of the values that it needs are taped, and which are recomputed.
+//! 4. [`record`] lays the taped values out.
+//! 5. [`transpose`] builds the reverse sweep, and [`versioning`] gives innermost loops a version that vectorises.
+//!
+//! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one *record* at its end,
+//! and its reversal reads that record first. So the tape is a stack. The input must have one return, and loops with one
+//! exit, as [`normalize`](crate::normalize) leaves them.
 
 mod accumulate;
 mod adjoints;
 mod affine;
 mod control;
-mod detour;
 mod fields;
 mod gather;
-mod homes;
+mod independence;
+mod invariants;
 mod lookup;
-mod order;
+mod outer_invariants;
 mod plan;
+mod privatize;
 mod record;
-mod repeats;
-mod shortcut;
+mod references;
 mod sweeps;
-mod touches;
 mod transpose;
 mod updates;
+mod versioning;
 
 use std::cell::OnceCell;
 
@@ -36,17 +58,18 @@ use crate::{
     ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, Op, Value, Values},
 };
 
-/// A linearised function on its way to becoming the forward sweep.
+/// The linearised function that is being reversed, with its analyses. At the end it becomes the forward sweep.
 struct Subject<'a> {
     linearized: Linearized,
     cfg: Cfg,
     loops: Loops,
     sweeps: &'a FxHashMap<FunctionId, Sweeps>,
-    /// The function's own record is returned and passed on, not written to the tape.
+    /// The record of the function's outermost scope is not written to the tape. The forward sweep returns it, and the
+    /// reverse sweep takes it as parameters.
     in_registers: bool,
     accumulator: accumulate::Accumulator,
     tape: TapeProperties,
-    /// The first addition to an adjoint that made no sense.
+    /// The first ill-typed addition to an adjoint, which is reported once the sweep has been built.
     fault: OnceCell<Diagnostic>,
     leaving: OnceCell<FxHashMap<Loop, Vec<Value>>>,
 }
@@ -105,7 +128,8 @@ pub(super) fn reverse_all(
     Ok(sweeps.iter().map(|(&id, sweeps)| (id, sweeps.reverse)).collect())
 }
 
-/// A call of one of Julia's mathematical functions may throw, as it must.
+/// Whether an unused instruction may be deleted. A call of one of Julia's mathematical functions must stay, since it
+/// may throw a `DomainError`.
 fn is_removable(function: &Function, inst: Inst) -> bool {
     let op = &function[inst].op;
     op.is_removable() && !crate::ir::Math::is_julia_call(function, &function[inst])
@@ -146,7 +170,7 @@ impl Subject<'_> {
         insts.any(|&inst| self.callee(inst).is_some() || matches!(self.function()[inst].op, Op::ReverseBoxed))
     }
 
-    /// The ordinary values that reversing the instruction takes.
+    /// The values of the forward sweep that the reversal of an instruction uses.
     fn needs(&self, inst: Inst) -> Values {
         let function = self.function();
         let args = &function[inst].args;
@@ -168,7 +192,9 @@ impl Subject<'_> {
                         .loops
                         .around(function.block_of(arg))
                         .take_while(|&id| !self.loops.contains(id, data.block));
-                    left.for_each(|id| found.entry(id).or_default().push(arg));
+                    for id in left {
+                        found.entry(id).or_default().push(arg);
+                    }
                 }
             }
             found
@@ -182,7 +208,9 @@ impl Subject<'_> {
         let linear: Vec<Inst> = self.function().all_insts().filter(|&inst| self.is_linear(inst)).collect();
         let linear: rustc_hash::FxHashSet<Inst> = linear.into_iter().collect();
         let mut function = self.linearized.function;
-        function.blocks.values_mut().for_each(|block| block.retain(|inst| !linear.contains(inst)));
+        for block in function.blocks.values_mut() {
+            block.retain(|inst| !linear.contains(inst));
+        }
         function.params = with_role(&function.params, &own.params, is_kept).collect();
         let mut result_types: Vec<_> = function
             .result_types

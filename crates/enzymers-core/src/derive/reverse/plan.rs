@@ -1,8 +1,24 @@
-//! Decides which values go on the tape and which are computed again, by a minimum cut.
+//! Decides which values go on the tape and which are recomputed, by a minimum cut.
 //!
-//! Each value is two vertices, `computed` and `available`. The sink's side of the cut is what the
-//! reverse sweep does: having `computed` there costs the computation and needs the operands
-//! `available`, and having only `available` there costs a place on the tape.
+//! The reverse sweep needs some values of the forward sweep. Each can be taped, or recomputed from its operands, which
+//! are then needed in turn. Each value is two vertices, `computed` and `available`. The sink's side of the cut is what
+//! the reverse sweep does: having `computed` there costs the computation and needs the operands `available`, and having
+//! only `available` there costs a place on the tape.
+//!
+//! ```text
+//! source --(cost of recomputing v)--> computed(v) --(cost of taping v)--> available(v)
+//! available(v) --(infinite)--> computed(each user of v), or the sink if the reverse sweep uses v itself
+//!
+//! x = load p        overwritten later, so it cannot be recomputed
+//! a = fmul x, x     needed
+//! b = fadd x, 1     needed: taping x alone is cheaper than taping a and b
+//! ```
+//!
+//! Costs are weighted by loop depth. Some choices are impossible, and have an infinite cost:
+//!
+//! - taping an address on the stack or inside an object;
+//! - recomputing a phi, a call with effects, or a load whose memory may have changed;
+//! - recomputing a comparison of floats that LLVM may round differently the second time.
 
 use cranelift_entity::EntitySet;
 use petgraph::{
@@ -13,7 +29,7 @@ use petgraph::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Subject, Sweeps, control::Control, homes::Homes, repeats};
+use super::{Subject, Sweeps, control::Control, invariants::TapeScopes, outer_invariants};
 use crate::{
     Error,
     facts::{SHARED, abi::space},
@@ -27,7 +43,8 @@ const FLOAT_COST: u64 = 8;
 const LOAD_COST: u64 = 8;
 const TAPE_COST: u64 = 24;
 const TAPE_COST_PER_BYTE: u64 = 4;
-/// For a column that is written each time but kept once, and for a parameter that the caller may have to tape.
+/// Divides the cost of taping a value that is [invariant in the outer loop](super::outer_invariants), and a parameter
+/// that the caller can pass again.
 const DISCOUNT: u64 = 3;
 const OBJECT_TAPE_COST: u64 = 200;
 /// The assumed trip count of a loop, and the depth beyond which loops count no further.
@@ -37,15 +54,15 @@ const IMPOSSIBLE: u64 = 1 << 52;
 
 pub struct TapePlan {
     pub taped: Vec<Value>,
-    pub homes: Homes,
-    pub repeats: EntitySet<Value>,
+    pub tape_scopes: TapeScopes,
+    pub outer_invariants: EntitySet<Value>,
 }
 
 struct Costs<'a> {
     subject: &'a Subject<'a>,
     data_layout: DataLayout,
-    homes: Homes,
-    repeats: EntitySet<Value>,
+    tape_scopes: TapeScopes,
+    outer_invariants: EntitySet<Value>,
     /// Parameters that the caller could pass again.
     askable: FxHashSet<Value>,
     /// Floats that may come out differently when computed again.
@@ -53,24 +70,30 @@ struct Costs<'a> {
 }
 
 impl TapePlan {
-    /// Also settles which parameters the function asks for, if that is still open.
+    /// Plans the tape. If [`Sweeps::asked_for`] is not settled yet, this also decides which parameters the reverse
+    /// sweep is passed again in place of taping them.
     pub fn choose(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Result<Self, Error> {
         let params = &subject.function().params;
         let mut costs = Costs::new(subject, control, data_layout);
         if own.asked_for.get().is_none() {
-            // A float that the caller computes again may differ, and with it the path that is taken back.
+            // Floats are never asked for. The caller might recompute one with other rounding, and a branch on it would
+            // then go the other way.
             costs.askable = params.iter().copied().filter(|&param| !subject.function().ty(param).is_float()).collect();
             let mut taped = costs.cheapest_tape(control, own)?;
             let is_asked_for = |value: &Value| costs.askable.contains(value) && taped.binary_search(value).is_ok();
             own.asked_for.get_or_init(|| (0..params.len()).filter(|&at| is_asked_for(&params[at])).collect());
-            // A function that calls itself must now provide those too.
+            // A recursive function is its own caller, so it now needs those arguments too and is planned again.
             if !subject.linearized.marks.recursive {
                 taped.retain(|value| !costs.askable.contains(value));
-                return Ok(Self { taped, homes: costs.homes, repeats: costs.repeats });
+                return Ok(Self { taped, tape_scopes: costs.tape_scopes, outer_invariants: costs.outer_invariants });
             }
             costs.askable.clear();
         }
-        Ok(Self { taped: costs.cheapest_tape(control, own)?, homes: costs.homes, repeats: costs.repeats })
+        Ok(Self {
+            taped: costs.cheapest_tape(control, own)?,
+            tape_scopes: costs.tape_scopes,
+            outer_invariants: costs.outer_invariants,
+        })
     }
 }
 
@@ -79,7 +102,9 @@ impl Costs<'_> {
     fn cheapest_tape(&self, control: &Control, own: &Sweeps) -> Result<Vec<Value>, Error> {
         let (subject, function) = (self.subject, self.subject.function());
         let mut free: FxHashSet<Value> = own.replayed(&function.params).collect();
-        control.iterations.values().for_each(|iterations| _ = free.insert(iterations.counter));
+        for iterations in control.iterations.values() {
+            free.insert(iterations.counter);
+        }
 
         let mut graph = DiGraph::<(), u64>::new();
         let (source, sink) = (graph.add_node(()), graph.add_node(()));
@@ -148,24 +173,23 @@ impl<'a> Costs<'a> {
                 _ => false,
             };
             if is_loose || data.args.iter().any(|&arg| inexact.contains(arg)) {
-                data.results
-                    .iter()
-                    .filter(|&&result| function.ty(result).is_float())
-                    .for_each(|&result| _ = inexact.insert(result));
+                for &result in data.results.iter().filter(|&&result| function.ty(result).is_float()) {
+                    inexact.insert(result);
+                }
             }
         }
         Self {
             subject,
             data_layout,
-            homes: Homes::find(subject),
-            repeats: repeats::find(subject, control),
+            tape_scopes: TapeScopes::find(subject),
+            outer_invariants: outer_invariants::find(subject, control),
             askable: FxHashSet::default(),
             inexact,
         }
     }
 
     fn depth(&self, value: Value) -> u32 {
-        self.subject.loops.depth(self.homes.of(value))
+        self.subject.loops.depth(self.tape_scopes.of(value))
     }
 
     fn weigh(&self, value: Value, cost: u64) -> u64 {
@@ -186,7 +210,8 @@ impl<'a> Costs<'a> {
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
         };
         let cost = self.subject.tape.cost_factor * cost;
-        let cost = if self.repeats.contains(value) || self.askable.contains(&value) { cost / DISCOUNT } else { cost };
+        let cost =
+            if self.outer_invariants.contains(value) || self.askable.contains(&value) { cost / DISCOUNT } else { cost };
         Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
     }
 

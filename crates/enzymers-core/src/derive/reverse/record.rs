@@ -1,8 +1,19 @@
-//! The layout of each scope's record, and the code that writes and reads it.
+//! The layout of each scope's record on the tape, and the code that writes and reads it.
 //!
-//! A counted loop that is alone on the tape reserves all its records at once, as one column for
-//! each value, so that both sweeps can be vectorised. Any other scope pushes its record as it ends.
-//! Objects go on a stack of their own, which the collector sees.
+//! In general a scope pushes its record as it ends, and its reversal pops it. That is a chain of dependences through
+//! the tape's pointer, which no vectoriser handles. So a loop reserves all its records at once, [in
+//! columns](super::fields), if its trip count is known in advance and nothing inside it pushes:
+//!
+//! ```text
+//! in general                           in columns
+//! loop:                                t = push_bytes(8 * n)
+//!   x = ...                            loop:
+//!   store x, push_bytes(8)               x = ...
+//!                                        store x, t + 8 * i
+//! ```
+//!
+//! Objects go on a second stack, which the collector sees. A value from a branch that was not taken has a place in the
+//! record too, whose contents are never used.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,15 +35,16 @@ pub type Scope = Option<Loop>;
 #[derive(Default)]
 pub struct Record {
     own: Fields,
-    /// Columns that are the same in each iteration of the loop around, so that only its last leaves them on the tape.
-    repeated: Fields,
+    /// The columns that are [invariant in the enclosing loop](super::outer_invariants). Each of its iterations writes
+    /// them, but only the last leaves them on the tape.
+    invariant: Fields,
     objects: Vec<Value>,
     pub in_columns: bool,
 }
 
 pub struct Records {
     scopes: FxHashMap<Scope, Record>,
-    /// The record of a function that keeps it in registers.
+    /// The values of the outermost scope, if the function returns them in place of taping them.
     pub returned: Vec<Value>,
 }
 
@@ -40,14 +52,15 @@ pub struct Records {
 #[derive(Clone, Copy)]
 pub struct Columns {
     start: Value,
-    repeated: Value,
+    invariant: Value,
     rows: Value,
     /// Without the repeated columns.
     bytes: Value,
 }
 
 impl Columns {
-    /// For a loop that reads its columns upwards, which hides that the tape as a whole is read downwards.
+    /// Prefetches the part of the tape below these columns. An ascending loop reads its columns upwards, so the
+    /// processor cannot tell that the tape as a whole is read downwards.
     pub fn prefetch_earlier(self, builder: &mut Builder, host: &mut dyn Host) {
         host.prefetch_below(builder, self.start, self.bytes);
     }
@@ -61,7 +74,7 @@ impl Records {
         let mut taped = plan.taped.clone();
         taped.sort_by_key(|&value| std::cmp::Reverse(size(value)));
         for &value in &taped {
-            match plan.homes.of(value) {
+            match plan.tape_scopes.of(value) {
                 None if subject.in_registers => records.returned.push(value),
                 scope => _ = records.scopes.entry(scope).or_default(),
             }
@@ -74,23 +87,22 @@ impl Records {
             records.scopes.entry(Some(id)).and_modify(|record| record.in_columns = in_columns);
         }
         for value in taped {
-            let scope = plan.homes.of(value);
+            let scope = plan.tape_scopes.of(value);
             let Some(record) = records.scopes.get_mut(&scope) else { continue };
             if function.is_object(value) {
                 record.objects.push(value);
             } else if record.in_columns
-                && plan.repeats.contains(value)
+                && plan.outer_invariants.contains(value)
                 && scope == loops.of_block[function.block_of(value)]
             {
-                record.repeated.add(value, size(value));
+                record.invariant.add(value, size(value));
             } else {
                 record.own.add(value, size(value));
             }
         }
-        records
-            .scopes
-            .values_mut()
-            .for_each(|record| record.in_columns &= !(record.own.is_empty() && record.repeated.is_empty()));
+        for record in records.scopes.values_mut() {
+            record.in_columns &= !(record.own.is_empty() && record.invariant.is_empty());
+        }
         records
     }
 
@@ -124,7 +136,7 @@ impl Records {
             let (start, end) = scope.map_or((Function::ENTRY, exit), |id| (loops.all[id].header, loops.all[id].latch));
             let row = scope.filter(|_| record.in_columns).map(|id| {
                 builder.block = loops.all[id].preheader;
-                let outer = record.repeating_loop(loops, id).map(|outer| control.iterations[&outer]);
+                let outer = record.invariant_in(loops, id).map(|outer| control.iterations[&outer]);
                 let is_kept = outer.map(|outer| builder.compare_ints(LLVMIntEQ, outer.counter, outer.last));
                 let columns = record.push_columns(builder, host, control.iterations[&id].last, is_kept);
                 if measured {
@@ -175,7 +187,8 @@ fn source_of(function: &Function, value: Value) -> Option<Instruction> {
     .find(|origin| origin.location().is_some_and(|location| location.frames().iter().all(|frame| frame.line > 0)))
 }
 
-/// Has each call claim for its line what the callee has taped in Julia's library.
+/// For the tape's report: after each call, attributes to the call's line the bytes that the callee taped inside Julia's
+/// library.
 fn count_calls(subject: &mut Subject, host: &mut dyn Host) {
     let calls: FxHashSet<Inst> =
         subject.function().all_insts().filter(|&inst| subject.callee(inst).is_some()).collect();
@@ -192,13 +205,13 @@ fn count_calls(subject: &mut Subject, host: &mut dyn Host) {
 impl Record {
     /// All but the objects.
     fn values(&self) -> impl Iterator<Item = Value> + '_ {
-        self.own.values().chain(self.repeated.values())
+        self.own.values().chain(self.invariant.values())
     }
 
     fn count_columns(&self, builder: &mut Builder, host: &mut dyn Host, rows: Value, is_kept: Option<Value>) {
         let none = builder.word(0);
         let kept_rows = is_kept.map_or(none, |is_kept| builder.select(is_kept, rows, none));
-        for (fields, rows) in [(&self.own, rows), (&self.repeated, kept_rows)] {
+        for (fields, rows) in [(&self.own, rows), (&self.invariant, kept_rows)] {
             for value in fields.values() {
                 builder.origin = source_of(builder, value);
                 let bytes = builder.with_constant(LLVMMul, rows, builder.size_of(builder.ty(value)) as i64);
@@ -212,28 +225,29 @@ impl Record {
         self.in_columns && self.objects.is_empty()
     }
 
-    /// The loop whose iterations repeat some columns of this record, which is that of `id`.
-    pub fn repeating_loop(&self, loops: &Loops, id: Loop) -> Option<Loop> {
-        loops.all[id].parent.filter(|_| !self.repeated.is_empty())
+    /// The loop around `id`, if this record of `id` has columns that are invariant in it.
+    pub fn invariant_in(&self, loops: &Loops, id: Loop) -> Option<Loop> {
+        loops.all[id].parent.filter(|_| !self.invariant.is_empty())
     }
 
-    /// Claims the memory of a loop's records, given the index of its last iteration. Unless they are
-    /// kept, the repeated columns lie beyond the end of the tape.
+    /// Reserves the columns of a loop, given the index of its last iteration. The invariant columns stay on the tape
+    /// only if `is_kept`. Otherwise they are popped at once, and the loop writes them just beyond the tape's end.
     fn push_columns(&self, builder: &mut Builder, host: &mut dyn Host, last: Value, is_kept: Option<Value>) -> Columns {
         let rows = rows(builder, last);
         let bytes = self.own.bytes(builder, rows);
         let Some(is_kept) = is_kept else {
             let start = host.push_bytes(builder, bytes);
-            return Columns { start, repeated: start, rows, bytes };
+            return Columns { start, invariant: start, rows, bytes };
         };
-        let (more, none) = (self.repeated.bytes(builder, rows), builder.word(0));
+        let (more, none) = (self.invariant.bytes(builder, rows), builder.word(0));
         let (all, surplus) = (builder.binary(LLVMAdd, bytes, more), builder.select(is_kept, none, more));
         let start = host.push_bytes(builder, all);
         host.pop_bytes(builder, surplus);
-        Columns { start, repeated: builder.offset(start, bytes), rows, bytes }
+        Columns { start, invariant: builder.offset(start, bytes), rows, bytes }
     }
 
-    /// The same in the reverse sweep, which meets the kept columns first.
+    /// Pops what [`Self::push_columns`] has reserved. The reverse sweep meets the kept invariant columns first, and
+    /// remembers their address for the earlier iterations.
     pub fn pop_columns(
         &self,
         builder: &mut Builder,
@@ -245,17 +259,17 @@ impl Record {
         let bytes = self.own.bytes(builder, rows);
         let Some(is_kept) = is_kept else {
             let start = host.pop_bytes(builder, bytes);
-            return Columns { start, repeated: start, rows, bytes };
+            return Columns { start, invariant: start, rows, bytes };
         };
-        let (more, none) = (self.repeated.bytes(builder, rows), builder.word(0));
+        let (more, none) = (self.invariant.bytes(builder, rows), builder.word(0));
         let more = builder.select(is_kept, more, none);
         let all = builder.binary(LLVMAdd, bytes, more);
         let start = host.pop_bytes(builder, all);
         let (slot, access) = (builder.alloca(builder.ty(start), true), Access::new(AliasClass::Stack, 8));
         let (here, earlier) = (builder.offset(start, bytes), builder.load(builder.ty(start), slot, access));
-        let repeated = builder.select(is_kept, here, earlier);
-        builder.store(repeated, slot, access);
-        Columns { start, repeated, rows, bytes }
+        let invariant = builder.select(is_kept, here, earlier);
+        builder.store(invariant, slot, access);
+        Columns { start, invariant, rows, bytes }
     }
 
     /// The address of each value: in a row of the columns, or else in newly claimed memory.
@@ -266,8 +280,8 @@ impl Record {
         claim: impl FnOnce(&mut Builder, Value) -> Value,
     ) -> Vec<(Value, Access)> {
         match row {
-            Some((Columns { start, repeated, rows, .. }, index)) => {
-                let parts = [(&self.own, start), (&self.repeated, repeated)];
+            Some((Columns { start, invariant, rows, .. }, index)) => {
+                let parts = [(&self.own, start), (&self.invariant, invariant)];
                 parts.into_iter().flat_map(|(fields, start)| fields.in_columns(builder, start, rows, index)).collect()
             }
             None if self.own.is_empty() => Vec::new(),

@@ -14,8 +14,9 @@ pub struct Sweeps {
     pub reverse: FunctionId,
     pub params: Vec<Role>,
     pub results: Vec<Role>,
-    /// The positions of the objects and integers that the reverse sweep is given again, where it would
-    /// tape them. A caller often has them for nothing. The first to need this list settles it.
+    /// The positions of the objects and integers that the reverse sweep takes as parameters in place of taping them,
+    /// because a caller can often recompute them for free. The function's own plan sets this, unless it is the root or
+    /// a caller in a recursive cycle is planned first. Then the list is empty.
     pub asked_for: OnceCell<Vec<usize>>,
 }
 

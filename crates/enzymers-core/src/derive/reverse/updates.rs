@@ -1,5 +1,17 @@
-//! Recognises `a[i] += t`. Its reverse only reads the adjoint of `a[i]`, where that of a load and a
-//! store would clear it and add it back.
+//! Idiom recognition for increments, `a[i] += t`.
+//!
+//! Transposing the load and the store separately would clear the adjoint of `a[i]` and then add the same value back.
+//! That is two writes for nothing, and they look like a dependence to the vectoriser. The transpose of an increment
+//! only reads:
+//!
+//! ```text
+//! old = load dp                                                 its transpose:
+//! new = fadd old, dt        =>        add_to dt, dp             adjoint(t) += load dp
+//! store new, dp
+//! ```
+//!
+//! A forward scan remembers which loads are still valid, along straight lines of blocks. A store matches if the loaded
+//! tangent is a term of its value with a plus sign, and nothing else uses the partial sums.
 
 use std::ops::Range;
 
@@ -19,7 +31,9 @@ const MOST_LOADS: usize = 256;
 /// Turns each such store of a tangent into an [`Op::AddTo`] of the rest of its sum.
 pub fn recognise(subject: &mut Subject, data_layout: DataLayout) {
     let mut uses: SecondaryMap<Value, u32> = SecondaryMap::new();
-    subject.function().all_insts().flat_map(|inst| &subject.function()[inst].args).for_each(|&arg| uses[arg] += 1);
+    for &arg in subject.function().all_insts().flat_map(|inst| &subject.function()[inst].args) {
+        uses[arg] += 1;
+    }
     // For each address, the tangent that was loaded from it and is still there.
     let mut loaded: FxHashMap<Value, (Value, Access)> = FxHashMap::default();
     let (mut updates, mut previous) = (Vec::new(), None);
@@ -55,11 +69,11 @@ pub fn recognise(subject: &mut Subject, data_layout: DataLayout) {
         function[user].args[position] = function.constant(function.ty(function[store].args[0]).zero());
         function[store].op = Op::AddTo(access);
     }
-    // A load that only an update used would still count as an addition.
+    // Delete the loads that are now unused, which would otherwise count as additions to memory.
     function.remove_dead_code(super::is_removable);
 }
 
-/// The bytes of `value` at `address`, counted from a pointer that the fields of a struct have in common.
+/// The base of `address` without its constant offsets, and the range of bytes from that base which `value` takes.
 fn extent(function: &Function, data_layout: DataLayout, mut address: Value, value: Value) -> (Value, Range<i128>) {
     let mut start = 0;
     while let Some(data) = function.definition(address).filter(|data| matches!(data.op, Op::Offset { .. }))

@@ -1,7 +1,8 @@
-//! Corrects shortcuts that are branches.
+//! Corrects the shortcuts that are branches.
 //!
-//! New blocks on the edge to the shortcut compute the three terms and go straight to the merge. If they give up, or
-//! the sides do not agree, the shortcut runs as it was written.
+//! New blocks on the edge to the shortcut first try the general side without derivatives. If it agrees with the
+//! shortcut, they compute the [three terms](super) of the correction and go straight to the merge. If a speculative
+//! copy gives up, or the sides do not agree, the shortcut runs as it was written.
 //!
 //! ```text
 //! branch ─ shortcut ─ merge      branch ─ entry ─────────────────────────── give up ─ shortcut ─ merge
@@ -204,7 +205,7 @@ impl Correction<'_> {
         let mut shortcut = self.side(builder, false, Inputs::Pinned(&mut pins), &[])?;
         let is_float = |builder: &Builder, write: &Write| is_scalar_float(builder, write.value);
         let expected: Vec<Write> = shortcut.writes.iter().copied().filter(|write| is_float(builder, write)).collect();
-        // A trial without derivatives comes first, so that no NaN of a general side without a value meets an adjoint.
+        // The trial has no derivatives. If the general side is NaN here, that NaN must not be multiplied by an adjoint.
         let trial = self.side(builder, true, Inputs::Constant, &expected)?;
         if expected.is_empty() {
             // A shortcut that skips an update of memory stands for a store of the old value.

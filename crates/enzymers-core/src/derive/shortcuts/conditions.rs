@@ -1,4 +1,9 @@
-//! Finds the tests for one exact value, and the conditions that are made of them.
+//! Finds the comparisons that single out one exact value, and the branch conditions that are made of them by `and`,
+//! `or` and `not`.
+//!
+//! A condition such as `w == 0 || skip` may take the shortcut for another reason too. So [`Condition::is_exact`]
+//! evaluates it a second time, as if no operands were quite equal, and a correction applies only if that changes the
+//! outcome.
 
 use rustc_hash::FxHashMap;
 
@@ -17,7 +22,7 @@ const DEEPEST: usize = 6;
 pub struct ExactTest {
     result: Value,
     pub operands: [Value; 2],
-    /// The other outcome.
+    /// The outcome that leads to the general side.
     general: bool,
     is_ordering: bool,
 }
@@ -57,7 +62,7 @@ impl ExactTests {
                 is_ordering: !is_equality,
             })
         };
-        // A test for NaN or for an infinity has no neighbours.
+        // Leave out tests for NaN and for infinities, where there is no derivative to restore.
         let is_proper = |test: &ExactTest| {
             let [left, right] = test.operands;
             is_scalar_float(function, left) && differences.between(left, Some(right)).is_some()

@@ -1,4 +1,5 @@
-//! The tests that make it safe to run an instruction where the program does not.
+//! The run-time tests that make it safe to [speculate](super::speculate) an instruction: domain checks for mathematical
+//! functions, and bounds checks for loads and stores.
 
 use super::magnitude;
 use crate::{

@@ -1,16 +1,20 @@
-//! Gives a shortcut at one exact value the slope that it hides.
+//! Restores the derivative that a shortcut at one exact value hides.
+//!
+//! A *shortcut* is a special case in the code of a smooth function, as in `w == 0 ? 0 : w * x`. It has the right value,
+//! but differentiating the branch that ran gives zero for the derivative by `w`, where `x` is right.
 //!
 //! In `a == b ? shortcut : general` the shortcut is right on the surface `a = b`, and so is its slope along that
-//! surface. Only the slope across it is lost. Write `f(b)` for `f` with `a` [pinned](pins): it keeps its value and
-//! takes the derivative of `b`. Where the test holds and both sides give the same finite values, the result keeps
-//! the shortcut's value and takes the derivative of
+//! surface. Only the slope across it is lost. Write `f(b)` for `f` with `a` [pinned](pins): `a` keeps its value and
+//! takes the derivative of `b`. Where the test holds and both sides give the same finite values, the result keeps the
+//! shortcut's value and takes the derivative of
 //!
 //! ```text
 //! shortcut(b) + general(a) - general(b)
 //! ```
 //!
-//! That is exact at every order. It changes nothing where `a` and `b` are the same function, as for a mask, nor at
-//! a jump, nor where the general side has no value. For `r = select(w == 0, 0, w * x)`:
+//! That is exact at every order. It changes nothing where `a` and `b` are the same function, as for a mask, nor at a
+//! jump, nor where the general side has no value. The rewrite uses two markers: `cut(x)` is `x` without its derivative,
+//! and `graft(x, y)` is `x` with the derivative of `y`. For `r = select(w == 0, 0, w * x)`:
 //!
 //! ```text
 //! r0     = select(w == 0, 0, w * x)
@@ -18,19 +22,19 @@
 //! r      = graft(r0, r0 + select(w == 0 and w * x ≈ 0, across, 0))
 //! ```
 //!
-//! A branch gets the same from [copies of its sides](speculate) that have no effects and cannot throw. This is
-//! a rewrite of the program, made before it is differentiated, so it serves every mode. It keeps all values, and
-//! the loop-simplify and LCSSA forms.
+//! A branch gets the same from [speculative copies of its sides](speculate) that have no effects and cannot throw. This
+//! is a rewrite of the program, made before it is differentiated, so it serves every mode. It keeps all values, and the
+//! loop-simplify and LCSSA forms.
 
 mod branches;
 mod conditions;
 mod guards;
 mod inputs;
+mod pinned_phis;
 mod pins;
 mod poles;
 mod selects;
 mod speculate;
-mod twins;
 
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::FxHashSet;

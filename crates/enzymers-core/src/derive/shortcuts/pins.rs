@@ -1,13 +1,21 @@
-//! Computes values again with a float *pinned* to what it was tested against.
+//! Recomputes values with one float *pinned* to what it was compared with: it keeps its value, and takes the derivative
+//! of the other operand.
 //!
-//! A pinned float keeps its value and takes the derivative of the other operand of the test. What the program has
-//! computed from it so far is repeated, as far back as that is pure. A second load of the float is pinned too. Any
-//! other dependence through memory, or through a phi that gets no [twin](super::twins), is not seen, so such a value counts as a variable of its own.
+//! A pinned computation has the derivative along the surface on which the two are equal. What the program has already
+//! computed from the float is cloned, as far back as it is pure:
+//!
+//! ```text
+//! u = fmul a, k                     a' = graft(a, b)
+//! c = fcmp oeq a, b        =>       u' = fmul a', k
+//! ```
+//!
+//! A second load of the same element is pinned too. Any other dependence through memory is not seen, and neither is one
+//! through a phi that [cannot be cloned](super::pinned_phis). Such a value counts as an independent variable.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
-use super::{conditions::Condition, guards::split_address, is_piecewise_constant, strict, twins::Twins};
+use super::{conditions::Condition, guards::split_address, is_piecewise_constant, pinned_phis::PinnedPhis, strict};
 use crate::{
     ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value, Values},
     llvm::{FloatPredicate::LLVMRealOEQ, IntPredicate::LLVMIntEQ, Opcode::*},
@@ -51,10 +59,11 @@ pub struct Pins<'a> {
     pinned: FxHashMap<Value, Value>,
     free: FxHashMap<Value, Value>,
     /// With this, the search passes through phis too.
-    pub twins: Option<Twins<'a>>,
+    pub phis: Option<PinnedPhis<'a>>,
 }
 
-/// The floats that an equation is about: `2abs(x - y) == 0` says that `x` follows `y`.
+/// Solves a comparison for the float to pin and its target, which is `None` for a constant. For example,
+/// `2abs(x - y) == 0` pins `x` to `y`.
 fn solve(function: &Function, operands: [Value; 2]) -> (Value, Option<Value>) {
     use Math::*;
     let variables = |values: &[Value]| -> Values {
@@ -79,7 +88,7 @@ fn solve(function: &Function, operands: [Value; 2]) -> (Value, Option<Value>) {
     (unknowns[0], unknowns.get(1).copied())
 }
 
-/// Whether two loads have read the same float from the same place, unless they are sure not to have.
+/// Emits a test that two loads have read the same float from the same address. `None` if they cannot have.
 fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Value> {
     let place = |value: Value| {
         let load = builder.definition(value).filter(|data| matches!(data.op, Op::Load(_)))?;
@@ -93,7 +102,7 @@ fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Va
     if are_apart || builder.ty(one) != builder.ty(other) || builder.ty(first) != builder.ty(second) {
         return None;
     }
-    // Comparing bases and offsets apart leaves no vector of pointers in a loop.
+    // Bases and offsets are compared separately, so that a vectorised loop needs no vector of pointers.
     let mut distance = builder.word(0);
     for (opcode, offsets) in [(LLVMAdd, added), (LLVMSub, subtracted)] {
         for offset in offsets {
@@ -132,14 +141,14 @@ impl<'a> Pins<'a> {
             block,
             pinned: FxHashMap::default(),
             free: FxHashMap::default(),
-            twins: None,
+            phis: None,
         }
     }
 
     /// Whether anything that was asked for depends on a pinned float.
     pub fn are_used(&self) -> bool {
         self.pins.iter().any(|pin| self.pinned.contains_key(&pin.float))
-            || self.twins.as_ref().is_some_and(|twins| !twins.made.is_empty())
+            || self.phis.as_ref().is_some_and(|phis| !phis.made.is_empty())
     }
 
     pub fn floats_and_targets(&self) -> (Vec<Value>, Vec<Value>) {
@@ -154,7 +163,7 @@ impl<'a> Pins<'a> {
         if let Some(&known) = self.pinned.get(&value) {
             return known;
         }
-        // A sign has no slope to pin.
+        // A piecewise constant value has no derivative, so pinning would not change it.
         if !builder.ty(value).is_float() || is_piecewise_constant(builder, value) {
             return value;
         }
@@ -162,10 +171,10 @@ impl<'a> Pins<'a> {
             self.pin(builder, pin)
         } else if builder.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_))) {
             self.loaded(builder, value)
-        } else if let (Some(Op::Phi(_)), Some(twins), &[pin]) =
-            (builder.definition(value).map(|data| &data.op), &mut self.twins, &self.pins[..])
+        } else if let (Some(Op::Phi(_)), Some(phis), &[pin]) =
+            (builder.definition(value).map(|data| &data.op), &mut self.phis, &self.pins[..])
         {
-            twins.of(builder, value, (pin.float, pin.target), self.repeatable).unwrap_or(value)
+            phis.of(builder, value, (pin.float, pin.target), self.repeatable).unwrap_or(value)
         } else if depth < DEEPEST && self.pinned.len() < MOST_VALUES {
             self.repeat(builder, value, |this, builder, arg| this.pinned_at(builder, arg, depth + 1)).unwrap_or(value)
         } else {

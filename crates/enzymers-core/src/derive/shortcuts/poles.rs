@@ -1,9 +1,14 @@
-//! Gives back the slope at a removable pole, where the arithmetic of infinities is the shortcut.
+//! Restores the derivative at a removable singularity that the program passes by the arithmetic of infinities.
 //!
 //! At `b = 0` the divisor of `c / (k + m / b)` is infinite and the quotient is zero. The table of slopes gives that no
 //! derivative, which is right for an overflow. But this function is `c * t / (1 + k * t)` with `t = b / m`, as in a
-//! harmonic mean or a saturation curve. So where `b` is zero it takes the derivative of `c * t * (1 - k * t)`, which is
-//! the same to second order and costs no further division.
+//! harmonic mean or a saturation curve, and is smooth there. So where `b` is zero it takes the derivative of
+//! `c * t * (1 - k * t)`, which is the same to second order:
+//!
+//! ```text
+//! q = fdiv c, (k + m / b)      =>      q0 = fdiv c, (k + m / b)
+//!                                      q  = graft(q0, q0 + select(b == 0, c * t * (1 - k * t), 0))
+//! ```
 
 use super::{graft_in_place, is_scalar_float};
 use crate::{

@@ -8,8 +8,8 @@ use super::{
     graft_in_place,
     inputs::is_special_case,
     is_piecewise_constant, is_scalar_float,
+    pinned_phis::{PinnedPhis, UnsplitFlow},
     pins::{Pins, has_no_value},
-    twins::{Twins, UnsplitFlow},
 };
 use crate::{
     ir::{Builder, Cfg, Inst, Marker, Math, Meaning, Op, Value},
@@ -38,7 +38,7 @@ pub fn correct_selects(builder: &mut Builder, known: &Known) {
     let (mut uncorrected, mut jumps) = (FxHashMap::default(), FxHashMap::<Value, Jump>::default());
     let blocks: Vec<_> = Cfg::new(builder).returning_blocks().collect();
     for block in blocks {
-        let twins = || layout.as_ref().map(|layout| Twins { layout, site: block, made: FxHashMap::default() });
+        let phis = || layout.as_ref().map(|layout| PinnedPhis { layout, site: block, made: FxHashMap::default() });
         let mut open: Vec<Group> = Vec::new();
         builder.refill(block, |builder, inst| {
             let data = builder[inst].clone();
@@ -48,7 +48,7 @@ pub fn correct_selects(builder: &mut Builder, known: &Known) {
                     || group.selections.iter().any(|&own| data.args.contains(&builder[own].result()))
             };
             for group in open.extract_if(.., |group| is_due(group)).collect::<Vec<_>>() {
-                correct(builder, &group, known, twins(), &mut uncorrected);
+                correct(builder, &group, known, phis(), &mut uncorrected);
             }
             builder.place(inst);
             let Some(&result) = data.results.first().filter(|&&result| is_scalar_float(builder, result)) else {
@@ -74,7 +74,7 @@ pub fn correct_selects(builder: &mut Builder, known: &Known) {
                     let condition = tests.condition(builder, jump.condition).expect("the condition of a selection");
                     let sides = jump.sides.map(|side| builder.binary(LLVMFMul, side, data.args[1 - at]));
                     let group = Group { condition, selections: vec![inst], sides: vec![sides] };
-                    if !correct(builder, &group, known, twins(), &mut uncorrected) {
+                    if !correct(builder, &group, known, phis(), &mut uncorrected) {
                         jumps.insert(result, Jump { sides, ..jump });
                     }
                 }
@@ -93,7 +93,7 @@ fn correct(
     builder: &mut Builder,
     group: &Group,
     known: &Known,
-    twins: Option<Twins>,
+    phis: Option<PinnedPhis>,
     uncorrected: &mut FxHashMap<Value, Value>,
 ) -> bool {
     let Group { condition, sides, .. } = group;
@@ -103,7 +103,7 @@ fn correct(
     builder.origin = builder[group.selections[0]].origin;
     let (here, aside) = (builder.block, builder.function.add_block());
     let mut pins = Pins::new(builder, condition, known.repeatable, uncorrected, aside);
-    pins.twins = twins;
+    pins.phis = phis;
     let pinned: Vec<[Value; 2]> = sides.iter().map(|pair| pair.map(|side| pins.pinned(builder, side))).collect();
     let [shortcut, general] = [0, 1].map(|side| pinned.iter().map(|pair| pair[side]).collect::<Vec<_>>());
     if !pins.are_used() || !is_special_case(builder, &pins, &shortcut, &general, known.is_active) {

@@ -1,10 +1,20 @@
-//! Split forward mode: takes a linearised function apart into a *record* sweep, which is the
-//! original function writing a tape, and a *push* sweep, which follows the same path and does all
-//! that involves a tangent or a shadow. The push sweep reads the tape from its start, and changes
-//! neither the tape nor the original function's memory, so it can run many times.
+//! Split forward mode: unzips a linearised function into two sweeps that both run forwards.
 //!
-//! A *segment* is a stretch of a block in which nothing else uses the tape. The record sweep writes
-//! a segment's values at its end, and the push sweep reads them at its start.
+//! The *record sweep* is the original function, and writes a tape. The *push sweep* follows the same path, and does all
+//! that involves a tangent or a shadow. It reads the tape from its start as a queue, and changes neither the tape nor
+//! the original function's memory. So one record can serve any number of pushes.
+//!
+//! ```text
+//! linearised               record sweep         push sweep
+//! x  = load p              x = load p           c  = next
+//! dx = load dp             y = sin x            dx = load dp
+//! y  = sin x               c = cos x            dy = scale dx, c
+//! c  = cos x               push c
+//! dy = scale dx, c
+//! ```
+//!
+//! A *segment* is a run of instructions in a block in which nothing else uses the tape. The record sweep writes a
+//! segment's values at its end, and the push sweep reads them at its start.
 
 mod plan;
 mod push;

@@ -60,7 +60,8 @@ fn is_recomputed(function: &Function, data: &InstData) -> bool {
     let is_integer = |value: &Value| function.ty(*value).scalar().int_width().is_some();
     let is_pointer = function.ty(data.results[0]).is_pointer();
     match &data.op {
-        // The table never changes, and the thread may be another one.
+        // Loads from the object table are repeated, since it never changes. So are those of the task's state, since the
+        // push may run on another thread.
         Op::Load(_) => {
             let base = function.definition(function.base_pointer(data.args[0])).map(|base| &base.op);
             matches!(base, Some(Op::ObjectTable))

@@ -1,4 +1,5 @@
-//! Builds the push sweep.
+//! Builds the push sweep. It has the function's blocks, and each segment starts by reading its values from the tape.
+//! Only the instructions of the push [side](super::sides) are kept, and those that the [plan](RecordPlan) recomputes.
 
 use std::rc::Rc;
 
@@ -45,7 +46,9 @@ pub(super) fn push_sweep(
         pusher.builder.function.blocks[block].clear();
         for segment in &plan.segments[block] {
             pusher.read(segment);
-            segment.insts.iter().for_each(|&inst| pusher.keep(inst));
+            for &inst in &segment.insts {
+                pusher.keep(inst);
+            }
         }
         // The record sweep returned, so it did not come here.
         if !sides.cfg.can_return(block) && sides.cfg.order.contains(&block) {

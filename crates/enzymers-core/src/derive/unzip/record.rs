@@ -1,4 +1,5 @@
-//! Builds the record sweep.
+//! Builds the record sweep: the function without the instructions of the push [side](super::sides), in which each segment ends
+//! by writing its values to the tape.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
@@ -81,7 +82,9 @@ fn write(builder: &mut Builder, segment: &Segment, host: &mut dyn Host) {
             builder.store(value, address, tape_access());
         }
     }
-    segment.objects.iter().for_each(|&object| host.push_object(builder, object));
+    for &object in &segment.objects {
+        host.push_object(builder, object);
+    }
 }
 
 /// Adds the record sweep's part of an instruction.

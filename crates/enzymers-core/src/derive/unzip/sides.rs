@@ -1,4 +1,8 @@
-//! Which sweep each instruction belongs to.
+//! Binding-time analysis for split forward mode: which sweep each instruction belongs to.
+//!
+//! Tangents and shadows belong to the push sweep, and so does whatever is computed from them, which is found by forward
+//! data flow to a fixed point. The rest belongs to the record sweep. A few instructions have a part in each, and
+//! [`Placement`] lists those. A last pass checks that the push sweep does nothing that the original function could notice.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 
@@ -24,8 +28,8 @@ pub enum Placement<'a> {
     Call(&'a Halves),
     /// Pushes through the boxed call that follows, which the record sweep makes.
     Boxed,
-    /// Finds the temporary shadow of a constant. The record sweep's stays zero and keeps the
-    /// constant's structure, and each push sweep looks up a temporary shadow of that.
+    /// Finds the temporary shadow of a constant. The one that the record sweep finds stays zero, and is taped as a
+    /// template of the constant's structure. Each push works on a temporary shadow of that template.
     Lookup,
     /// Copies bytes from the function's own memory to a shadow. They go by way of the tape.
     Bytes,
@@ -80,7 +84,9 @@ impl<'a> Sides<'a> {
     /// Returns whether any of them is new.
     fn mark(&mut self, values: &[Value]) -> bool {
         let is_new = values.iter().any(|&value| !self.pushed.contains(value));
-        values.iter().for_each(|&value| _ = self.pushed.insert(value));
+        for &value in values {
+            self.pushed.insert(value);
+        }
         is_new
     }
 

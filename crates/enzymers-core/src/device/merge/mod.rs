@@ -1,8 +1,19 @@
-//! Merges the atomic additions that the lanes of a warp make to the same shadow.
+//! Warp aggregation of atomic additions: lanes that add to the same shadow sum their values first, and only one of them
+//! adds.
 //!
-//! Whether lanes share an address is tested at run time (`sums.rs`), so the choices made here
-//! affect only speed: which additions are worth the test (`owners.rs`), and which can share one
-//! (`offsets.rs`). Loops are unrolled so that more can.
+//! A value that all threads read, such as a weight, gets an atomic addition from each of them in the reverse sweep, and
+//! the hardware makes those one after the other.
+//!
+//! ```text
+//! atomic_add a, p                 add_together(p, a, b):
+//! atomic_add b, p + 4      =>         compare p between the lanes
+//!                                     sum a and b over the lanes that share it, by shuffles
+//!                                     one lane adds each sum
+//! ```
+//!
+//! Whether lanes share an address is tested at run time ([`sums`]), so the choices made here affect only speed: which
+//! additions are worth the test ([`owners`]), and which can share one ([`offsets`]). Loops are unrolled so that more
+//! can. This runs on LLVM's IR of the finished derivative, and only for NVPTX.
 
 mod offsets;
 mod owners;
@@ -52,7 +63,9 @@ pub fn merge_additions(module: &Module, name: &str) -> Result<(), Error> {
     ask_for_unrolling(module, &groups());
     module.run_passes(UNROLL).map_err(Error::Internal)?;
     let mut helpers = FxHashMap::default();
-    groups().into_iter().for_each(|group| replace(module, group, &mut helpers));
+    for group in groups() {
+        replace(module, group, &mut helpers);
+    }
     Ok(())
 }
 
@@ -143,5 +156,7 @@ fn replace(module: &Module, mut group: Group, helpers: &mut FxHashMap<sums::Shap
     let values = group.additions.iter().map(|addition| addition.0.operand(1));
     let arguments: Vec<_> = [first.operand(0)].into_iter().chain(values).collect();
     builder.call(helper.signature(), *helper, &arguments, &[]);
-    group.additions.into_iter().for_each(|addition| addition.0.erase());
+    for addition in group.additions {
+        addition.0.erase();
+    }
 }

@@ -1,9 +1,11 @@
 //! The code that adds a group of values to memory, after summing over the lanes that share an address.
 //!
-//! In a whole warp it finds the bits of the lane number on which the address does not depend, and
-//! *folds* the warp along each. In a fold, two lanes divide the values between them, so `n` values
-//! take about `n` shuffles however many bits there are. Any other warp sums over *runs* of
-//! neighbouring lanes with one address.
+//! If all 32 lanes are running, it finds the bits of the lane number on which the address does not depend, and does one
+//! step of a butterfly reduction, a *fold*, along each. In a fold the two lanes divide the values between them, as in a
+//! reduce-scatter, so `n` values take about `n` shuffles however many bits there are.
+//!
+//! In any other case it does a segmented reduction over *runs* of neighbouring lanes with one address, by pointer
+//! jumping.
 
 use crate::{
     device::warp::{Warp, by_words},

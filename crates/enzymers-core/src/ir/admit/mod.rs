@@ -30,7 +30,9 @@ pub fn admit(module: &Module) -> Result<(), Error> {
     module.functions().into_iter().try_for_each(|function| check_function(module.data_layout(), function))?;
     // The verifier checks the signature of an intrinsic only where it is called.
     let is_idle = |function: &Function| function.name().starts_with("llvm.") && function.each_user().next().is_none();
-    module.functions().into_iter().filter(is_idle).for_each(Function::erase);
+    for function in module.functions().into_iter().filter(is_idle) {
+        function.erase();
+    }
     reserved::check(module)
 }
 

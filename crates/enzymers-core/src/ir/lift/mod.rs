@@ -107,7 +107,9 @@ impl Lifter<'_> {
                 self.builder.origin = Some(instruction);
                 let mut results = self.instruction(instruction)?;
                 if instruction.opcode() != LLVMPHI && self.is_inactive(instruction) {
-                    results.iter_mut().for_each(|result| *result = self.unless_inactive(instruction, *result));
+                    for result in &mut results {
+                        *result = self.unless_inactive(instruction, *result);
+                    }
                 }
                 self.values.insert(*instruction, results);
                 match instruction.opcode() {
@@ -119,7 +121,9 @@ impl Lifter<'_> {
                 }
             }
         }
-        phis.into_iter().for_each(|phi| self.connect(phi));
+        for phi in phis {
+            self.connect(phi);
+        }
         Ok(())
     }
 

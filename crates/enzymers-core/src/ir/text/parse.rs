@@ -365,7 +365,7 @@ fn set_flag(op: &mut Op, flag: &str) -> Parsed<()> {
                 access.side = Some(Side::Shadow { lane: number(lane)?, width: number(width)? });
             }
             "region" => access.region = Some(number(value)?),
-            "quiet_loops" => access.quiet_loops = number(value)?,
+            "invariant_loops" => access.invariant_loops = number(value)?,
             _ => return Err(unknown()),
         },
         _ => return Err(unknown()),

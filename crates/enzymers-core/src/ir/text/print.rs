@@ -127,7 +127,7 @@ fn flags(op: &Op) -> Vec<String> {
                 Side::Shadow { lane, width } => format!("lane={lane}/{width}"),
             }));
             flags.extend(access.region.map(|region| format!("region={region}")));
-            flags.extend((access.quiet_loops > 0).then(|| format!("quiet_loops={}", access.quiet_loops)));
+            flags.extend((access.invariant_loops > 0).then(|| format!("invariant_loops={}", access.invariant_loops)));
         }
         Op::Call(call) => {
             let is_implied = match call.callee {

@@ -1,4 +1,20 @@
-//! Builds the reverse sweep: the mirror image of the control flow, with each linear instruction transposed.
+//! Transposition: builds the reverse sweep as the mirror image of the control flow, with each linear instruction
+//! transposed.
+//!
+//! Blocks are visited in the order that [`Control`] gives, and their instructions from last to first. Writing `x'` for
+//! the adjoint of the tangent `x`:
+//!
+//! ```text
+//! c = fadd a, b              a' += c'; b' += c'
+//! c = scale a, k             a' += scale c', k
+//! c = select f, a, b         a' += select f, c', 0; b' += select f, 0, c'
+//! c = phi [a, b]             a' += c' on the edge back to a's block, and the same for b
+//! c = load p                 p[] += c'
+//! store a, p                 a' += p[]; p[] = 0
+//! c = call g(a)              a' += call g_reverse(c')
+//! ```
+//!
+//! Ordinary operands such as `k`, `f` and `p` are values of the forward sweep, and come from [`Lookup`].
 
 mod loops;
 
@@ -12,7 +28,7 @@ use super::{
     lookup::Lookup,
     plan::TapePlan,
     record::{Columns, Records, Scope},
-    shortcut::Shortcut,
+    versioning::FastVersion,
     with_role,
 };
 use crate::{
@@ -37,8 +53,8 @@ struct Transposer<'a, 'r> {
     /// The tangents among the parameters.
     params: Values,
     /// For each loop whose faster version is being built.
-    shortcuts: FxHashMap<Loop, Shortcut>,
-    detour_buffer: Option<Value>,
+    fast_versions: FxHashMap<Loop, FastVersion>,
+    private_buffer: Option<Value>,
 }
 
 pub(super) fn reverse_sweep(
@@ -77,8 +93,8 @@ pub(super) fn reverse_sweep(
         heads: FxHashMap::default(),
         scope: None,
         params,
-        shortcuts: FxHashMap::default(),
-        detour_buffer: None,
+        fast_versions: FxHashMap::default(),
+        private_buffer: None,
     };
 
     let Some(&ret) = subject.cfg.returns(source).first() else {
@@ -90,7 +106,9 @@ pub(super) fn reverse_sweep(
     for (result, &seed) in with_role(&source[ret].args, &own.results, Role::is_tangent).zip(&seeds) {
         this.add(result, seed);
     }
-    control.steps.iter().for_each(|(block, step)| this.block(*block, step));
+    for (block, step) in &control.steps {
+        this.block(*block, step);
+    }
     function
 }
 
@@ -124,7 +142,7 @@ impl Transposer<'_, '_> {
         let edge = |this: &mut Self, from: Block| {
             let (here, block) = (this.builder.block, this.builder.function.add_block());
             this.builder.block = block;
-            this.hand_over(&phis, from);
+            this.transpose_phis(&phis, from);
             this.builder.jump(this.blocks[&from]);
             this.builder.block = here;
             block
@@ -142,15 +160,15 @@ impl Transposer<'_, '_> {
             }
             &Step::Enter(id) => {
                 self.builder.continue_in_new_block();
-                self.hand_over(&phis, self.subject.loops.all[id].latch);
+                self.transpose_phis(&phis, self.subject.loops.all[id].latch);
                 self.enter_loop(id);
             }
             &Step::Repeat(id) => self.repeat(id, &phis),
         }
     }
 
-    /// Hands the adjoints of a block's phis to what came along the edge from `from`.
-    fn hand_over(&mut self, phis: &[(Inst, Value)], from: Block) {
+    /// Adds the adjoints of a block's phis to those of their operands on the edge from `from`.
+    fn transpose_phis(&mut self, phis: &[(Inst, Value)], from: Block) {
         for &(phi, adjoint) in phis {
             self.add(self.subject.function()[phi].incoming_from(from).expect("an entry for each predecessor"), adjoint);
         }
@@ -208,10 +226,16 @@ impl Transposer<'_, '_> {
         let ty = source.ty(data.result());
         let zero = self.builder.zero(ty);
         match &data.op {
-            Op::Binary(LLVMFAdd, _) => args.iter().for_each(|&arg| self.add(arg, adjoint)),
+            Op::Binary(LLVMFAdd, _) => {
+                for &arg in args {
+                    self.add(arg, adjoint);
+                }
+            }
             Op::Binary(LLVMFSub, _) | Op::Negate(_) => {
                 let negated = self.builder.negate(adjoint);
-                args[..args.len() - 1].iter().for_each(|&arg| self.add(arg, adjoint));
+                for &arg in &args[..args.len() - 1] {
+                    self.add(arg, adjoint);
+                }
                 self.add(args[args.len() - 1], negated);
             }
             &Op::Scale { divide, strong } => {
@@ -247,14 +271,14 @@ impl Transposer<'_, '_> {
     }
 
     fn add_to_memory(&mut self, load: Inst, access: Access, adjoint: Value) {
-        let (shadow, mut detour) = (self.subject.function()[load].args[0], None);
-        if let Some((id, shortcut)) = self.scope.and_then(|id| self.shortcuts.get_key_value(&id)) {
-            if shortcut.gather.defer(&mut self.builder, load, adjoint) {
+        let (shadow, mut private) = (self.subject.function()[load].args[0], None);
+        if let Some((id, version)) = self.scope.and_then(|id| self.fast_versions.get_key_value(&id)) {
+            if version.gather.defer(&mut self.builder, load, adjoint) {
                 return;
             }
-            detour = shortcut.detours.address_for_load(&mut self.builder, load, self.heads[id].remaining);
+            private = version.privatized.address_for_load(&mut self.builder, load, self.heads[id].remaining);
         }
-        let address = detour.unwrap_or_else(|| self.get(shadow));
+        let address = private.unwrap_or_else(|| self.get(shadow));
         accumulate(self.subject, &mut self.builder, self.host, (shadow, address), access, adjoint);
     }
 

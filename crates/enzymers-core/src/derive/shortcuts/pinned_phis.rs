@@ -1,7 +1,15 @@
-//! Pins a float in code with branches or loops that has run before the test, as in `ifelse(x == 0, 1, series(x))`.
+//! [Pins](super::pins) a float through phis: in code with branches or loops that has run before the comparison, as in
+//! `ifelse(x == 0, 1, series(x))`.
 //!
-//! Such code cannot be repeated at the test. So each of its instructions that depends on the float gets a twin next
-//! to it, which runs whether the test will hold or not.
+//! Such code cannot be recomputed at the comparison. So each of its instructions that depends on the float gets a clone
+//! right after it, which runs whether the comparison will hold or not:
+//!
+//! ```text
+//! loop:                               x' = cut(x)
+//!   s = phi [1, t]          =>        loop:
+//!   t = fmul s, x                       s = phi [1, t];   s' = phi [1, t']
+//!                                       t = fmul s, x;    t' = fmul s', x'
+//! ```
 
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +26,7 @@ const MOST_VALUES: usize = 500;
 pub struct UnsplitFlow {
     cfg: Cfg,
     loops: Loops,
-    homes: Vec<Block>,
+    blocks: Vec<Block>,
     /// The order of the values within each block. Parameters come first.
     ranks: SecondaryMap<Value, usize>,
 }
@@ -26,24 +34,24 @@ pub struct UnsplitFlow {
 impl UnsplitFlow {
     pub fn of(function: &Function) -> Option<Self> {
         let cfg = Cfg::new(function);
-        let homes = function.values.keys().map(|value| function.block_of(value)).collect();
+        let blocks = function.values.keys().map(|value| function.block_of(value)).collect();
         let mut ranks = SecondaryMap::new();
         for (rank, &value) in (1..).zip(function.all_insts().flat_map(|inst| &function[inst].results)) {
             ranks[value] = rank;
         }
-        Some(Self { loops: Loops::find(&cfg)?, cfg, homes, ranks })
+        Some(Self { loops: Loops::find(&cfg)?, cfg, blocks, ranks })
     }
 }
 
-pub struct Twins<'a> {
+pub struct PinnedPhis<'a> {
     pub layout: &'a UnsplitFlow,
     /// The block of the selection.
     pub site: Block,
     pub made: FxHashMap<Value, Value>,
 }
 
-impl Twins<'_> {
-    /// The twin of a phi, if that depends on `float`.
+impl PinnedPhis<'_> {
+    /// The pinned clone of a phi, if the phi depends on `float`.
     pub fn of(
         &mut self,
         builder: &mut Builder,
@@ -51,25 +59,26 @@ impl Twins<'_> {
         (float, target): (Value, Option<Value>),
         repeatable: &EntitySet<FunctionId>,
     ) -> Option<Value> {
-        let home = |value: Value| self.layout.homes.get(value.index()).copied();
-        // The pin is made where the target is, if that comes after the float and no correction has moved it.
+        let block_of = |value: Value| self.layout.blocks.get(value.index()).copied();
+        // The pin is defined after the later of the float and its target. That must be the target, and an earlier
+        // correction must not have moved either.
         let (latest, cfg) = (target.unwrap_or(float), &self.layout.cfg);
-        let precedes = |one: Value, other: Value| match home(one).zip(home(other)) {
+        let precedes = |one: Value, other: Value| match block_of(one).zip(block_of(other)) {
             Some((first, second)) if first == second => self.layout.ranks[one] <= self.layout.ranks[other],
             blocks => blocks.is_some_and(|(first, second)| cfg.dominates(first, second)),
         };
         let is_moved = |value| {
             builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Marker(Marker::Graft)))
         };
-        let start = home(latest)
+        let start = block_of(latest)
             .filter(|_| precedes(float, latest) && !target.is_some_and(|target| is_moved(target) || is_moved(float)))?;
         let follows = |value: Value| {
-            let Some((data, block)) = builder.definition(value).zip(home(value)) else { return false };
+            let Some((data, block)) = builder.definition(value).zip(block_of(value)) else { return false };
             let is_after = value != latest && precedes(latest, value);
-            let is_carried =
+            let is_loop_carried =
                 self.layout.loops.with_header(block).is_some_and(|id| self.layout.loops.contains(id, self.site));
             match data.op {
-                Op::Phi(_) => is_after && block != start && !is_carried,
+                Op::Phi(_) => is_after && block != start && !is_loop_carried,
                 _ => is_after && can_repeat(data, repeatable),
             }
         };
@@ -100,8 +109,8 @@ impl Twins<'_> {
                 new[new.len() - 1]
             });
         }
-        for twin in new {
-            let inst = builder.defining_inst(twin)?;
+        for clone in new {
+            let inst = builder.defining_inst(clone)?;
             for arg in &mut builder.function[inst].args {
                 *arg = *self.made.get(arg).unwrap_or(arg);
             }

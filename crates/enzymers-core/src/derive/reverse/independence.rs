@@ -1,7 +1,14 @@
-//! Finds loops whose iterations can be reversed in any order.
+//! Dependence analysis of a reversed loop: finds whether its iterations can run in any order.
 //!
-//! That is so if adjoints pass from one iteration to another only through sums. For memory, this may
-//! take a test before the loop.
+//! They can if adjoints pass from one iteration to another only through sums. That takes three things:
+//!
+//! - Each tangent that is carried around the loop or used after it is a running sum, `s = s + t`. Its adjoint is then
+//!   the same in all iterations.
+//! - No iteration reads or clears shadow memory that another changes. Within a [group](ReferenceGroup) that is decided
+//!   here, and between groups it takes a test at run time.
+//! - The loop's tape is in columns, so that an iteration finds its record by its number.
+//!
+//! Such a loop can be reversed in the order in which it ran, and its vectors then need no shuffles.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,7 +17,7 @@ use super::{
     affine::{Addresses, Extent},
     lookup::Lookup,
     record::Record,
-    touches::{Row, Touch},
+    references::{Reference, ReferenceGroup},
 };
 use crate::{
     analysis::Loop,
@@ -18,24 +25,28 @@ use crate::{
     llvm::Opcode::*,
 };
 
-/// The pairs of spans that must not meet for the iterations to be independent, if they can be.
-pub fn independence(addresses: Addresses, rows: &[Row], record: Option<&Record>) -> Option<Vec<(Extent, Extent)>> {
+/// The pairs of spans that must be apart at run time for the iterations to be independent. `None` if they cannot be.
+pub fn independence(
+    addresses: Addresses,
+    groups: &[ReferenceGroup],
+    record: Option<&Record>,
+) -> Option<Vec<(Extent, Extent)>> {
     (record.is_none_or(Record::is_indexed) && carries_only_sums(addresses.subject, addresses.id)).then_some(())?;
     let mut apart = Vec::new();
-    for (position, row) in rows.iter().enumerate() {
-        (!row.any_pair(row, |one, other| one.conflicts_with(other) && one.meets_later(other))).then_some(())?;
-        for earlier in rows[..position].iter().filter(|earlier| earlier.any_pair(row, Touch::conflicts_with)) {
-            apart.push(earlier.spans_with(row)?);
+    for (position, group) in groups.iter().enumerate() {
+        (!group.any_pair(group, |one, other| one.conflicts_with(other) && one.meets_later(other))).then_some(())?;
+        for earlier in groups[..position].iter().filter(|earlier| earlier.any_pair(group, Reference::conflicts_with)) {
+            apart.push(earlier.spans_with(group)?);
         }
     }
     Some(apart)
 }
 
-/// Whether the loop around this one moves its addresses. Going up each row of an array while going
-/// down the rows would defeat the processor's prefetcher.
-pub fn walks_rows(addresses: Addresses, lookup: &Lookup, touches: &[Touch]) -> bool {
+/// Whether the loop's addresses change with the enclosing loop, as they do along the rows of an array. Such a loop
+/// keeps its descending order: going up each row while going down the rows would defeat the processor's prefetcher.
+pub fn walks_rows(addresses: Addresses, lookup: &Lookup, references: &[Reference]) -> bool {
     let Some(outer) = addresses.subject.loops.all[addresses.id].parent else { return false };
-    let mut terms = touches.iter().flat_map(|touch| &touch.span).flat_map(|span| span.start.offsets());
+    let mut terms = references.iter().flat_map(|reference| &reference.span).flat_map(|span| span.start.offsets());
     terms.any(|term| !lookup.is_invariant(outer, term))
 }
 
@@ -44,9 +55,12 @@ fn carries_only_sums(subject: &Subject, id: Loop) -> bool {
     let (function, data) = (subject.function(), &subject.loops.all[id]);
     let mut users: FxHashMap<Value, Vec<Inst>> = FxHashMap::default();
     for &inst in data.blocks.iter().flat_map(|&block| &function.blocks[block]) {
-        function[inst].args.iter().for_each(|&arg| users.entry(arg).or_default().push(inst));
+        for &arg in &function[inst].args {
+            users.entry(arg).or_default().push(inst);
+        }
     }
-    // The values that are the phi plus something else, which may depend on the path.
+    // Gives the value that a phi has after an iteration, if that is the phi plus other terms on every path, and nothing
+    // else in the loop uses the partial sums.
     let total = |phi: Inst| {
         let (mut sums, mut pending) = (FxHashSet::default(), vec![function[phi].result()]);
         while let Some(sum) = pending.pop() {

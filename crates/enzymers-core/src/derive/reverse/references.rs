@@ -1,4 +1,15 @@
-//! What the reversal of an innermost loop does to shadow memory.
+//! The memory references of a reversed innermost loop, as its dependence analysis sees them.
+//!
+//! Only shadow memory matters, since the reverse sweep writes nothing else that the loop reads. Each linear access
+//! becomes a [`Reference`] with one of three effects:
+//!
+//! ```text
+//! dx = load dp          adds to dp
+//! add_to t, dp          reads dp
+//! store dy, dp          reads dp and clears it
+//! ```
+//!
+//! Two additions commute, and so do two reads. Any other two references conflict if they may overlap.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +23,8 @@ use crate::{
     llvm::Type,
 };
 
-/// Comparing all pairs of more would be slow.
-const MOST_TOUCHES: usize = 1024;
+/// References are compared in pairs, so a loop with more than this many is not analysed.
+const MOST_REFERENCES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -26,7 +37,7 @@ pub enum Effect {
 }
 
 #[derive(Clone)]
-pub struct Touch {
+pub struct Reference {
     pub inst: Inst,
     pub effect: Effect,
     pub access: Access,
@@ -38,11 +49,11 @@ pub struct Touch {
     pub is_certain: bool,
 }
 
-impl Touch {
+impl Reference {
     /// Gives `None` if the loop's reversal has a loop or a call, or is very long.
     pub fn all(addresses: Addresses, lookup: &Lookup, builder: &Builder) -> Option<Vec<Self>> {
         let Addresses { subject, control, id, .. } = addresses;
-        let (function, mut touches) = (subject.function(), Vec::new());
+        let (function, mut references) = (subject.function(), Vec::new());
         for (block, step) in control.steps_in(&subject.loops, id) {
             (!matches!(step, Step::Enter(_))).then_some(())?;
             for &inst in function.blocks[*block].iter().filter(|&&inst| subject.is_reversed(inst)) {
@@ -56,7 +67,7 @@ impl Touch {
                 };
                 let ty = function.ty(value);
                 let size = builder.size_of(ty) as i64;
-                touches.push(Self {
+                references.push(Self {
                     inst,
                     effect,
                     access,
@@ -67,7 +78,7 @@ impl Touch {
                 });
             }
         }
-        (touches.len() <= MOST_TOUCHES).then_some(touches)
+        (references.len() <= MOST_REFERENCES).then_some(references)
     }
 
     /// Whether the result may depend on which of the two comes first.
@@ -75,42 +86,44 @@ impl Touch {
         self.access.may_overlap(other.access) && (self.effect != other.effect || self.effect == Effect::Clears)
     }
 
-    /// Whether the two, which are in one row, touch the same byte in one iteration.
+    /// Whether two references of one group overlap within an iteration.
     pub fn meets_at_once(&self, other: &Self) -> bool {
         let spans = self.span.as_ref().zip(other.span.as_ref());
         spans.is_none_or(|(own, other)| own.joined(other).size < own.size + other.size)
     }
 
-    /// Whether the two, which are in one row, touch the same byte in two different iterations.
+    /// Whether two references of one group overlap in different iterations.
     pub fn meets_later(&self, other: &Self) -> bool {
         self.span.as_ref().zip(other.span.as_ref()).is_none_or(|(own, other)| own.meets_in_other_iteration(other))
     }
 }
 
-/// Touches of one array whose addresses differ only by a constant. One that is not affine is a row to itself.
-pub struct Row<'a> {
-    pub members: Vec<&'a Touch>,
+/// References whose addresses differ only by a constant, so that their overlap is known at compile time. A reference
+/// that is not affine is a group by itself.
+pub struct ReferenceGroup<'a> {
+    pub members: Vec<&'a Reference>,
     pub span: Option<Extent>,
 }
 
-impl<'a> Row<'a> {
-    pub fn group(touches: &'a [Touch]) -> Vec<Self> {
-        let mut rows: Vec<Self> = Vec::new();
+impl<'a> ReferenceGroup<'a> {
+    pub fn partition(references: &'a [Reference]) -> Vec<Self> {
+        let mut groups: Vec<Self> = Vec::new();
         let mut positions: BTreeMap<Affine, usize> = BTreeMap::new();
-        for touch in touches {
-            let position = touch.span.as_ref().map(|span| *positions.entry(span.start.row()).or_insert(rows.len()));
-            match position.and_then(|position| rows.get_mut(position)).zip(touch.span.as_ref()) {
-                Some((row, span)) => {
-                    row.span = row.span.as_ref().map(|whole| whole.joined(span));
-                    row.members.push(touch);
+        for reference in references {
+            let position =
+                reference.span.as_ref().map(|span| *positions.entry(span.start.group_key()).or_insert(groups.len()));
+            match position.and_then(|position| groups.get_mut(position)).zip(reference.span.as_ref()) {
+                Some((group, span)) => {
+                    group.span = group.span.as_ref().map(|whole| whole.joined(span));
+                    group.members.push(reference);
                 }
-                None => rows.push(Self { members: vec![touch], span: touch.span.clone() }),
+                None => groups.push(Self { members: vec![reference], span: reference.span.clone() }),
             }
         }
-        rows
+        groups
     }
 
-    pub fn any_pair(&self, other: &Self, holds: impl Fn(&Touch, &Touch) -> bool) -> bool {
+    pub fn any_pair(&self, other: &Self, holds: impl Fn(&Reference, &Reference) -> bool) -> bool {
         self.members.iter().any(|one| other.members.iter().any(|other| holds(one, other)))
     }
 
