@@ -84,11 +84,11 @@ fn deep_nesting_gives_a_result_or_a_short_message() {
     assert!(opt(&["-"], "?".repeat(100_000).as_bytes()).messages.len() < 1000);
 }
 
-/// A command reads the module above it as `in.ll`, and prints each line of the plain block below it.
-#[test]
-fn the_examples_of_the_manual_run() {
+/// Runs the commands on a page, and gives the number of outputs that it has checked. A command reads the module above
+/// it as `in.ll`, and must print the plain block below it, in which a line `...` stands for any text.
+fn check_examples(page: &str) -> usize {
     let (mut module, mut printed, mut checked) = ("", String::new(), 0);
-    for block in include_str!("../../../docs/passes.md").split("```").skip(1).step_by(2) {
+    for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("llvm", text) => module = text,
             ("sh", command) if command.starts_with("enzymers-opt") => {
@@ -96,13 +96,30 @@ fn the_examples_of_the_manual_run() {
                 printed = opt(&command.split_whitespace().skip(1).collect::<Vec<_>>(), module.as_bytes()).text();
             }
             ("", lines) => {
-                lines.lines().for_each(|line| assert!(printed.contains(line), "{line} is not in\n{printed}"));
+                let mut rest = printed.as_str();
+                for part in lines.trim_end().split("\n...\n") {
+                    rest = rest.split_once(part).unwrap_or_else(|| panic!("{part}\nis not in\n{printed}")).1;
+                }
                 checked += 1;
             }
             _ => {}
         }
     }
-    assert_eq!(checked, 3);
+    checked
+}
+
+#[test]
+fn the_examples_of_the_manual_run() {
+    assert_eq!(check_examples(include_str!("../../../docs/passes.md")), 3);
+}
+
+#[test]
+fn the_walkthrough_shows_what_each_stage_does() {
+    let page = include_str!("../../../docs/walkthrough.md");
+    assert_eq!(check_examples(page), 10);
+    for (_, stage, _) in enzymers_core::Stage::ALL {
+        assert!(page.contains(&format!("`{stage}`")), "the walkthrough lacks the stage {stage}");
+    }
 }
 
 #[test]
