@@ -91,31 +91,30 @@ impl Metadata {
         Value::nullable(*operands.get(index)?).map(Metadata)
     }
 
+    /// The source file of a debug location.
+    pub fn file(self) -> String {
+        let scope = ffi!(debuginfo::LLVMDILocationGetScope(self.raw()));
+        let file = ffi!(debuginfo::LLVMDIScopeGetFile(scope));
+        let mut length = 0;
+        let name = if file.is_null() { ptr::null() } else { ffi!(debuginfo::LLVMDIFileGetFilename(file, &mut length)) };
+        borrowed_text(name, length as usize)
+    }
+
     /// The call stack of a debug location, innermost first.
     pub fn frames(self) -> Vec<Frame> {
-        let context = self.context();
-        let mut frames = Vec::new();
-        let mut location = self.raw();
-        while !location.is_null() {
-            let scope = ffi!(debuginfo::LLVMDILocationGetScope(location));
-            let file = ffi!(debuginfo::LLVMDIScopeGetFile(scope));
-            let mut length = 0;
-            let name =
-                if file.is_null() { ptr::null() } else { ffi!(debuginfo::LLVMDIFileGetFilename(file, &mut length)) };
-            let kind = ffi!(debuginfo::LLVMGetMetadataKind(scope));
-            // The C API has no getter for a subprogram's name, which is its third operand.
-            let function = matches!(kind, LLVMMetadataKind::LLVMDISubprogramMetadataKind)
-                .then(|| context.wrap(scope).operand(2)?.text())
-                .flatten()
-                .unwrap_or_default();
-            frames.push(Frame {
-                function: function.trim_end_matches(';').to_owned(),
-                file: borrowed_text(name, length as usize),
-                line: ffi!(debuginfo::LLVMDILocationGetLine(location)),
-            });
-            location = ffi!(debuginfo::LLVMDILocationGetInlinedAt(location));
-        }
-        frames
+        std::iter::successors(Some(self), |location| location.inlined_at()).map(Self::frame).collect()
+    }
+
+    fn frame(self) -> Frame {
+        let scope = ffi!(debuginfo::LLVMDILocationGetScope(self.raw()));
+        let kind = ffi!(debuginfo::LLVMGetMetadataKind(scope));
+        // The C API has no getter for a subprogram's name, which is its third operand.
+        let function = matches!(kind, LLVMMetadataKind::LLVMDISubprogramMetadataKind)
+            .then(|| self.context().wrap(scope).operand(2)?.text())
+            .flatten()
+            .unwrap_or_default();
+        let line = ffi!(debuginfo::LLVMDILocationGetLine(self.raw()));
+        Frame { function: function.trim_end_matches(';').to_owned(), file: self.file(), line }
     }
 }
 

@@ -71,3 +71,8 @@ pub const CONSTANT_GLOBAL: &str = "julia.constgv";
 
 /// The table of the types whose instances carry a small number as their tag, in place of an address.
 pub const SMALL_TYPE_TABLE: &str = "jl_small_typeof";
+
+/// Whether a file in a line table is one of Base's, which alone have relative paths. `REPL[1]` is none.
+pub fn is_file_of_base(path: &str) -> bool {
+    path.ends_with(".jl") && std::path::Path::new(path).is_relative()
+}

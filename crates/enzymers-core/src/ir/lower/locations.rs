@@ -11,10 +11,16 @@
 //!
 //! Julia leaves a subprogram without a name out of backtraces and profiles. Those of the root's sweeps have names,
 //! which tell the sweeps apart.
+//!
+//! Only a call can be in a backtrace. Other instructions leave out the innermost frames that are Base's, such as
+//! `+` and `getindex`. Those are most of all frames, and each takes LLVM time to compile.
 
 use rustc_hash::FxHashMap;
 
-use crate::llvm::{self, Metadata};
+use crate::{
+    facts::abi,
+    llvm::{self, Metadata},
+};
 
 pub enum Locations {
     /// The function replaces its origin's body, where the positions are right as they are.
@@ -34,19 +40,26 @@ impl Locations {
         Self::Inlined { start, last: start, moved: FxHashMap::default() }
     }
 
-    pub fn of(&mut self, origin: Option<llvm::Instruction>) -> Option<Metadata> {
+    pub fn of(&mut self, origin: Option<llvm::Instruction>, is_call: bool) -> Option<Metadata> {
         let original = || origin.and_then(llvm::Instruction::location);
         match self {
             Self::Original => original(),
             Self::None => None,
             Self::Inlined { start, last, moved } => {
                 if let Some(location) = original() {
-                    *last = inline(location, *start, moved);
+                    *last = inline(if is_call { location } else { outside_base(location) }, *start, moved);
                 }
                 Some(*last)
             }
         }
     }
+}
+
+fn outside_base(mut location: Metadata) -> Metadata {
+    while let Some(call) = location.inlined_at().filter(|_| abi::is_file_of_base(&location.file())) {
+        location = call;
+    }
+    location
 }
 
 fn inline(location: Metadata, start: Metadata, moved: &mut FxHashMap<Metadata, Metadata>) -> Metadata {

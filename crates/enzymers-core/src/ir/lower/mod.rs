@@ -9,7 +9,7 @@ use locations::Locations;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Access, AliasClass, Block, Flags, Function, FunctionId, Inst, LoopHint, Op, Program, Side, Value,
+    Access, AliasClass, Block, Flags, Function, FunctionId, Inst, LoopHint, Math, Op, Program, Side, Value,
     access::FLOAT_FREE_ACCESS,
 };
 use crate::{
@@ -31,7 +31,9 @@ pub fn lower_in_place(module: &Module, program: &Program) {
     for (id, function) in program {
         Lowerer::run(module, function, declarations[&id], &declarations, Locations::Original);
     }
-    old.iter().for_each(|blocks| llvm::Block::erase_all(blocks));
+    for blocks in &old {
+        llvm::Block::erase_all(blocks);
+    }
 }
 
 /// Adds the given functions to the module as new, internal ones. With `frames` they get [source positions](locations),
@@ -127,7 +129,7 @@ impl<'a> Lowerer<'a> {
         };
 
         this.builder.move_to_end(this.blocks[&Function::ENTRY]);
-        this.builder.set_location(locations.of(None));
+        this.builder.set_location(locations.of(None, false));
         // Julia's GC lowering needs this call in the entry block, whether or not its result is used.
         if let Some(getter) = module.function(Symbol::TaskState.name()) {
             this.task_state = Some(*this.builder.call(getter.signature(), *getter, &[], &[]));
@@ -137,7 +139,10 @@ impl<'a> Lowerer<'a> {
         for &block in &order {
             this.builder.move_to_end(this.blocks[&block]);
             for &inst in &function.blocks[block] {
-                this.builder.set_location(locations.of(function[inst].origin));
+                let data = &function[inst];
+                let is_call =
+                    data.op.as_call().is_some() && (!data.op.is_pure() || Math::is_julia_call(function, data));
+                this.builder.set_location(locations.of(data.origin, is_call));
                 let results = this.instruction(inst).map(|result| this.flatten(result)).unwrap_or_default();
                 this.define(&function[inst].results, results);
             }
@@ -150,14 +155,16 @@ impl<'a> Lowerer<'a> {
         let mut edges = SecondaryMap::<Block, Vec<Block>>::new();
         for &block in order {
             let targets = self.function.terminator(block).map_or(&[][..], |last| self.function[last].op.targets());
-            targets.iter().for_each(|&target| edges[target].push(block));
+            for &target in targets {
+                edges[target].push(block);
+            }
         }
         for phi in order.iter().flat_map(|&block| self.function.phis(block)).map(|phi| &self.function[phi]) {
             let (incoming, lowered) =
                 (phi.incoming_by_block(), self.value(phi.result()).as_instruction().expect("a phi"));
-            edges[phi.block]
-                .iter()
-                .for_each(|from| lowered.add_incoming(self.value(incoming[from]), self.blocks[from]));
+            for from in &edges[phi.block] {
+                lowered.add_incoming(self.value(incoming[from]), self.blocks[from]);
+            }
         }
     }
 
@@ -200,7 +207,9 @@ impl<'a> Lowerer<'a> {
             .entry((access.side, access.region))
             .or_insert_with(|| access.scopes(context, self.region_domain.as_deref()));
         for (name, list) in ["alias.scope", "noalias"].into_iter().zip(*scopes) {
-            list.into_iter().for_each(|list| instruction.set_metadata(name, list));
+            if let Some(list) = list {
+                instruction.set_metadata(name, list);
+            }
         }
         for (name, _) in
             [("invariant.load", access.invariant), (FLOAT_FREE_ACCESS, access.float_free)].iter().filter(|mark| mark.1)
@@ -209,7 +218,9 @@ impl<'a> Lowerer<'a> {
         }
         if let Some(origin) = origin.filter(|_| access.inherits_facts && instruction.opcode() == Opcode::LLVMLoad) {
             for name in ["range", "nonnull", "dereferenceable", "dereferenceable_or_null", "align"] {
-                origin.metadata(name).into_iter().for_each(|node| instruction.set_metadata(name, node));
+                if let Some(node) = origin.metadata(name) {
+                    instruction.set_metadata(name, node);
+                }
             }
         }
     }
@@ -260,7 +271,9 @@ impl<'a> Lowerer<'a> {
             Op::Call(call) => *self.call(call, &args),
             Op::Opaque(_) => {
                 let copy = builder.copy(data.origin.expect("an opaque instruction's origin"));
-                (0..).zip(args).for_each(|(index, arg)| copy.set_operand(index, arg));
+                for (index, arg) in (0..).zip(args) {
+                    copy.set_operand(index, arg);
+                }
                 *copy
             }
             Op::TaskState => self.task_state.unwrap_or_else(|| context.pointer(space::RAW).zero()),
