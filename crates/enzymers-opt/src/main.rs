@@ -94,7 +94,9 @@ fn run(options: &Options) -> Result<(), Failure> {
     }
     let module = context.parse_verified(&source, &name).map_err(Failure::Input)?;
     let outcome = pipeline.run(&module)?;
-    outcome.warnings.iter().for_each(|warning| say("warning", warning));
+    for warning in &outcome.warnings {
+        say("warning", warning);
+    }
     if options.report_change {
         say("note", if outcome.changed { "the module is changed" } else { "the module is unchanged" });
     }

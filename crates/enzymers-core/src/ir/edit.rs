@@ -29,7 +29,7 @@ impl Builder<'_> {
             for inst in self.blocks[block].clone() {
                 let data = self[inst].clone();
                 let (mut op, mut args) = (data.op.clone(), data.args.clone());
-                for target in op.targets_mut().iter_mut() {
+                for target in op.targets_mut() {
                     *target = *renamed.get(target).unwrap_or(target);
                 }
                 if let Op::Phi(from) = &mut op {

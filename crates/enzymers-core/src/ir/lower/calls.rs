@@ -24,7 +24,9 @@ pub(super) fn declare(module: &Module, function: &Function) -> llvm::Function {
     if let Some(origin) = function.origin {
         declared.set_calling_convention(origin.calling_convention());
         for position in (0..inherited).map(Position::Parameter).chain([Position::Result]) {
-            origin.attributes(position).into_iter().for_each(|attribute| declared.add_attribute(position, attribute));
+            for attribute in origin.attributes(position) {
+                declared.add_attribute(position, attribute);
+            }
         }
     }
     for &(param, attribute) in &function.param_attributes {
@@ -86,28 +88,30 @@ impl Lowerer<'_> {
             (Some(template), _) => {
                 lowered.set_calling_convention(template.calling_convention());
                 lowered.set_fast_math_flags(template.fast_math_flags());
-                template.metadata("range").into_iter().for_each(|range| lowered.set_metadata("range", range));
+                if let Some(range) = template.metadata("range") {
+                    lowered.set_metadata("range", range);
+                }
                 for position in positions {
-                    template
-                        .attributes(position)
-                        .into_iter()
-                        .for_each(|attribute| lowered.add_attribute(position, attribute));
+                    for attribute in template.attributes(position) {
+                        lowered.add_attribute(position, attribute);
+                    }
                 }
             }
             (None, Some(callee)) => {
                 lowered.set_calling_convention(callee.calling_convention());
                 for position in (0..fixed).map(Position::Parameter) {
-                    callee
-                        .attributes(position)
-                        .into_iter()
-                        .for_each(|attribute| lowered.add_attribute(position, attribute));
+                    for attribute in callee.attributes(position) {
+                        lowered.add_attribute(position, attribute);
+                    }
                 }
             }
             (None, None) => {}
         }
         if call.guarded {
             lowered.add_flag(Position::Function, Call::GUARDED);
-            Call::PROMISES.into_iter().for_each(|(position, name)| lowered.remove_attribute(position, name));
+            for (position, name) in Call::PROMISES {
+                lowered.remove_attribute(position, name);
+            }
         }
         lowered
     }
