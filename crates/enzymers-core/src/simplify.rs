@@ -8,8 +8,9 @@ use crate::{
     normalize::{must_stay_a_call, release_rules},
 };
 
-/// Nothing here vectorises, unrolls or makes `memcpy`s: the loops must stay as they were written,
-/// and floats must stay floats. Nor are loads turned into phis, which could only be taped.
+/// The passes before differentiation. None of them vectorises, unrolls or makes `memcpy`s, because loops must stay as
+/// they were written and floats must stay floats. Load PRE is off too: it turns a load, which the reverse sweep could
+/// repeat, into a phi, which it must tape.
 const BEFORE: &str = "always-inline,globaldce,function(sroa,early-cse<memssa>,simplifycfg,\
     instcombine<no-verify-fixpoint>,jump-threading,correlated-propagation,simplifycfg,\
     loop-mssa(loop-rotate,licm),gvn<no-load-pre>,instcombine<no-verify-fixpoint>,loop-mssa(licm),dse,adce,simplifycfg,\
@@ -44,7 +45,8 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
             function.add_flag(Position::Function, flag);
         }
     }
-    // Each inlined callee asks for the task's state, which must not keep two loads of one float apart.
+    // Each inlined callee calls the getter of the task's state. LLVM must not take that call to write the program's
+    // memory, or it would not merge two loads of one float on either side of it.
     let getter =
         module.function(Symbol::TaskState.name()).filter(|getter| !getter.has_attribute(Position::Function, "memory"));
     if let Some(getter) = getter {

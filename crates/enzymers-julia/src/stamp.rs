@@ -1,4 +1,4 @@
-//! What the library was built for. `julia/src/library/check.jl` is the other half.
+//! What the library was built for. `julia/src/native/check.jl` is the other half.
 
 use std::ffi::c_char;
 

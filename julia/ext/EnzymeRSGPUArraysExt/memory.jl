@@ -128,7 +128,7 @@ function Overlays.overlay(::typeof(fill!), x::AbstractGPUArray{T}, value) where 
     return x
 end
 
-# Storing a constant first ends the derivatives of the old values.
+# Filling the array with a constant first clears the derivatives of its old values.
 const Sampler = Union{typeof(Random.rand!), typeof(Random.randn!)}
 
 Overlays.overlay(f::Sampler, x::AbstractGPUArray) = (call_inactive(f, fill!(x, zero(eltype(x)))); x)

@@ -11,7 +11,7 @@ The part of a mode that changes the generated code: the number of shadows `W`, a
 switches of [`set_strong_zero`](@ref) and [`set_check_nan`](@ref).
 
 `Levels` is empty, or for a nested derivative a tuple of `Level`s, outermost first. There is then a
-shadow for each mixed derivative, in the order that `derive/levels.rs` gives. `Measured` is
+shadow for each mixed derivative, in the order that `options/levels.rs` gives. `Measured` is
 for [`tape_report`](@ref).
 """
 struct Config{W, StrongZero, CheckNaN, Levels, Measured} end
@@ -35,7 +35,7 @@ function Config(levels::Vector{Level}, strong::Bool, checked::Bool)::Config
     return (Config{lane_count(levels), strong, checked, listed, false}::DataType).instance
 end
 
-"Whether a lane holds adjoints. The others are computed along with the function."
+"Whether a lane holds adjoints. The others are forward lanes, which the first sweep computes along with the function."
 function holds_adjoints(levels::Vector{Level}, lane::Int)
     for level in levels
         level.is_reverse && return lane % (level.width + 1) != 0

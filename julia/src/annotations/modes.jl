@@ -147,7 +147,8 @@ NoPrimal(mode::Mode) = with_parameter(mode, 1, false)
     needs_primal(mode)
     needs_primal(config)
 
-Whether `mode` returns the function's value, or whether a rule must. For a rule it is always `true`.
+Whether `mode` returns the function's value, or whether a rule must. For a rule it is `true`, unless the only
+method that applies requires `false`.
 """
 needs_primal(::Mode{P}) where {P} = P
 

@@ -11,14 +11,15 @@ end
 # The core's table takes exponents to be signed, and computes with them.
 const OtherInteger = Union{Bool, filter(!=(Int), Base.uniontypes(Base.BitInteger))...}
 
-"The nearest `Int` that is as odd or even as `n`."
+"The `Int` that is nearest to `n` and has the same parity, which decides the sign of a negative number's power."
 saturated(n::Integer) = clamp(n, typemin(Int), typemax(Int)) % Int & ~1 | isodd(n)
 
 function overlay(f::Union{typeof(^), typeof(ldexp)}, x::Float, n::OtherInteger)
     return graft(call_inactive(f, x, n), f(x, saturated(n)))
 end
 
-# At their jumps, Base's code has a slope that these functions have on neither side.
+# At the jumps of these functions, Base's code has a derivative that is right for neither side. `sign(0.0)` returns its
+# argument, for example, and so would have derivative one.
 overlay(::typeof(sign), x::Float) = cut(ifelse(iszero(x) | isnan(x), x, copysign(one(x), x)))
 overlay(::typeof(Compat.sign_fast), x::Float) = cut(original(Compat.sign_fast, x))
 
@@ -85,7 +86,8 @@ end
 
 const Generator = Union{Random.TaskLocalRNG, Random.Xoshiro, MersenneTwister}
 
-# The generators write bytes. Storing a constant first ends the derivatives of the old values.
+# The generators write bytes, which leaves the shadow as it was. So the array is first filled with a constant, which
+# clears the derivatives of its old values.
 function fill_randomly!(f::F, rng::Generator, array::StridedArray, sampler...) where {F}
     call_inactive(f, rng, fill!(array, 0), sampler...)
     return array

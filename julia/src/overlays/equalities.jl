@@ -20,7 +20,7 @@ const CHECKS_SCALARS = Dict(
 "Functions that have no algorithm for a matrix without the structure that they test for."
 const CHECKS_STRUCTURE = split("cholesky cholesky! bunchkaufman! bunchkaufman_native! Bidiagonal")
 
-"The modules whose code is differentiated. The others of these libraries wrap C."
+"Whether a module is a part of LinearAlgebra or SparseArrays that is differentiated. Their other modules wrap C."
 function is_matrix_library(scope::Module)
     return nameof(Base.moduleroot(scope)) in (:LinearAlgebra, :SparseArrays) &&
         nameof(scope) in (:LinearAlgebra, :SparseArrays, :HigherOrderFns)
@@ -38,7 +38,7 @@ function wraps_iszero(method::Method)
     return method.name in (:_iszero, :_isnotzero) && nameof(method.module) === :SparseArrays
 end
 
-"Whether a test on scalars that the module `owner` makes in `caller` is a shortcut."
+"Whether an equality test in `caller`, a method of the module `owner`, only skips work, and so may be made to fail."
 function skips_by_value(owner::Module, caller::Method)
     is_matrix_library(owner) || return false
     wraps_iszero(caller) && return true

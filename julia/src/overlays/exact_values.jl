@@ -1,4 +1,4 @@
-# Code that treats one exact value specially, although the derivative needs its neighbours.
+# Helpers for code that has a special case for one exact value, and so needs to know whether a float is active.
 
 can_vary(x::Number) = any(has_derivative, reim(x))
 is_active_zero(x::FloatNumber) = iszero(x) && can_vary(x)
@@ -37,7 +37,10 @@ end
 "Whether `map_floats` reaches every float of `x`."
 @generated shows_its_floats(x) = is_mapped(x, Any[])
 
-"Stands for `x === constant`. Where that holds, Julia has put the constant in the place of `x`."
+"""
+Replaces `x === constant`, and refuses if that holds for an active `x`. Where it holds, Julia has already put the
+constant in the place of `x`, which loses the derivative.
+"""
 @noinline function is_constant(x, constant)
     x === constant || return false
     map_floats(x) do float

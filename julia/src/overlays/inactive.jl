@@ -97,8 +97,8 @@ function EnzymeRules.inactive_noinl(::Union{Output, Formatting, SelfContained, t
     return nothing
 end
 
-# The logger may hold active floats, so the look-up is differentiated. Behind run-time dispatch, that is compiled only
-# if the program really logs.
+# A logger may hold active floats, so the function that finds it is differentiated. The inference barrier puts off
+# compiling that until the program really logs.
 function overlay(f::typeof(Compat.current_logger_for_env), level, group, scope)
     return Base.inferencebarrier(original)(f, level, group, scope)
 end

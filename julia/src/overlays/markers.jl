@@ -38,7 +38,7 @@ overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 
 """
 Calls `f(args...)`, which has no derivative. If constants or tasks may hold active data, the derivative
-hands the call to `observe`, in `runtime/turns.jl`.
+hands the call to the engine's `observe`.
 """
 @noinline call_observed(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
@@ -46,14 +46,14 @@ observed(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(call_o
 
 """
 Calls `f(args...)`, which has no derivative. If an operand has a shadow, or constants have them, the
-derivative hands the call to `watched_call`, in `runtime/watched.jl`.
+derivative hands the call to `watched_call`, in `engine/inactive/watched.jl`.
 """
 @noinline call_watched(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
 """
-Calls the function that follows its first `Globals` arguments, and that may change those and its own
-arguments. Unless `IsComplete`, it may reach further constants. If `IsDeclared`, the user has said that
-the floats which it writes are constants.
+A call of `Watch{Globals}()(globals..., f, args...)` calls `f(args...)`, which may change its arguments and those
+`Globals` constants. Unless `IsComplete`, it may reach further constants. If `IsDeclared`, the user has said that the
+floats which it writes are constants.
 """
 struct Watch{Globals, IsComplete, IsDeclared} end
 
@@ -101,7 +101,7 @@ end
 "`value`, with the derivative of `surrogate`."
 @noinline graft(value::T, surrogate::T) where {T <: Float} = value
 
-"Whether the core finds `value` active. It is if any path makes it so."
+"Whether `value` may have a derivative on the path that has run. `derive/dependence.rs` in the core answers this."
 @noinline has_derivative(value::Float) = Base.compilerbarrier(:const, false)::Bool
 
 "`graft` for a real or a complex number."

@@ -8,7 +8,7 @@ end
 "The front end gives each derivative its own flag in place of this one (`frontend/patterns.jl`)."
 const NO_PATTERN_READ = PatternFlag(false)
 
-"It is never written, so it is active only if all mutable constants are, as they are beside run-time dispatch."
+"A constant that is never written. It is active only in an open-world derivative, and so tells whether this is one."
 const UNTOUCHED = Ref(0.0)
 
 "Whether the program reads a pattern, or has code that the front end has not seen."
@@ -24,7 +24,8 @@ function is_selection(@nospecialize(F::Type))
         ("sparse", "sparsevec", "dropzeros", "dropzeros!", "SparseMatrixCSC", "SparseVector")
 end
 
-# What the library converts for its own arithmetic keeps its zeros. The extension's types have no names here.
+# Where the library itself calls these functions, for its own arithmetic, the zeros are always kept. This module cannot
+# name SparseArrays' functions, so `is_selection` goes by their names.
 function overlay_within(caller::Method, F::Type{<:Union{Function, Type}})
     return is_matrix_library(caller.module) && is_selection(F) ? without_overlay : overlay
 end

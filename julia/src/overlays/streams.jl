@@ -1,5 +1,5 @@
-# Floats that are written to a buffer as bytes are there to be read again, without derivatives.
-# A rule is used only on active data, so these refuse no more than that.
+# Refuses active floats that are written to an `IOBuffer` as bytes. They would be read again without their derivatives.
+# These are rules because a rule is called only for active data, so constants can still be written.
 
 const FloatData = Union{FloatNumber, AbstractArray{<:FloatNumber}}
 

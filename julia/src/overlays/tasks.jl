@@ -1,4 +1,5 @@
-# Stand-ins for what creates, awaits and locks tasks. `runtime/tasks.jl` and `turns.jl` handle them.
+# Overlays for the functions that create, await and synchronise tasks. Each hands its call to the engine, as a primitive
+# or through `observed`, and `engine/tasks/` handles it there.
 
 (::Primitive{:new_task})(@nospecialize(f), stack::Int) = Task(f, stack)
 (::Primitive{:join_task})(task::Task) = Compat._wait(task)
@@ -50,7 +51,10 @@ function give_up_lock(l::Lock, _ = nothing)
     return nothing
 end
 
-"Code that cannot throw needs no `finally` block around its locks, but its derivative may be refused."
+"""
+Releases the locks that a derivative still holds when it is cut short. Code that cannot throw needs no `finally` block
+around its locks, but its derivative may still be refused.
+"""
 function release_locks(@nospecialize(failure), held_before::Int)
     failure isa Abandonment || return nothing
     held = held_locks()
@@ -152,7 +156,8 @@ end
 
 (::Primitive{:put_task})(channel::Channel{Any}, task::Task) = put!(channel, task)
 
-# `@sync` collects its tasks so. Under the channel's lock, they would be reversed one at a time.
+# This is how `@sync` collects its tasks. Taking the channel's lock in differentiated code would force those tasks to be
+# reversed one at a time.
 function overlay(f::typeof(put!), channel::Channel{Any}, task::Task)
     channel.sz_max == typemax(Int) && return call_primitive(Val(:put_task), channel, task)::Task
     return Base.inferencebarrier(original)(f, channel, task)::Task

@@ -16,7 +16,10 @@ function load_code(@nospecialize(T), offset::Int)
     return Expr(:new, T, Any[load_code(fieldtype(T, i), offset + Int(fieldoffset(T, i))) for i in 1:fieldcount(T)]...)
 end
 
-"The same for the union `U` inside `owner`, whose member is at position `member`."
+"""
+Code that loads the union `U` from `offset` bytes after `start`, in the object `owner`. The variable `member` says which
+of the union's types it holds.
+"""
 function load_member_code(@nospecialize(U), offset::Int)
     loads = Any[:(return GC.@preserve owner $(load_code(T, offset))) for T in Base.uniontypes(U)]
     return Expr(:block, Any[:(member == $k && $(loads[k])) for k in 1:(length(loads) - 1)]..., loads[end])

@@ -1,4 +1,6 @@
-//! Where the program turns a pointer into plain data.
+//! Finds where the program turns a pointer into plain data, which the analyses cannot follow. A raw pointer is
+//! *published* if it is stored where other code could read it, or if its address is passed to unknown code as an
+//! integer.
 
 use super::{Access, AliasClass, Function, InstData, Meaning, Op, Value};
 use crate::{facts::abi::space, llvm::Opcode::*};
@@ -35,8 +37,8 @@ fn is_published(function: &Function, access: Access, address: Value) -> bool {
         || slot.is_some_and(|slot| matches!(slot.op, Op::Alloca { .. })))
 }
 
-/// The raw pointers that an instruction hands to other code, as they are or as integers. Each comes
-/// with the address that it is stored at, if a shadow of that address could take its shadow.
+/// The raw pointers that an instruction publishes. A pointer that is stored as a pointer comes with the address that it
+/// is stored at, if that memory may have a shadow in which the pointer's shadow can be stored too.
 pub fn published_addresses<'a>(
     function: &'a Function,
     data: &'a InstData,

@@ -35,23 +35,25 @@ pub enum Marker {
     Bits,
     /// Returns a pointer that code without a derivative has made.
     Foreign,
-    /// The same, for a pointer that cannot reach a float.
+    /// Like `Foreign`, for a pointer that cannot reach a float.
     FloatFree,
-    /// Bytes of unknown type are moved from or to this address, or mixed ones under this mask.
+    /// The next access moves bytes of unknown type at this address, and is refused if the memory is active. With a mask
+    /// as the second argument, it is a masked access to floats and other data.
     Untyped,
     /// Whether the last guarded call threw.
     Threw,
-    /// A `catch` block takes the exception, so that the answer to that is no again.
+    /// A `catch` block has taken the exception, which clears the flag that `Threw` reads.
     Caught,
     /// This object is about to be thrown.
     Throws,
-    /// The bits of a float in a union, which may be an integer. Only a float made of them has its derivative.
+    /// Like `Bits`, for the bytes of a union, which may really hold an integer. They keep the float's derivative only
+    /// where they are turned back into a float.
     Payload,
-    /// Its argument, which is compared, while LLVM simplifies.
+    /// Returns its argument. It hides the operand of a comparison from LLVM's passes.
     Compared,
     /// See [`facts::OBJECT_ADDRESS`].
     ObjectAddress,
-    /// `slot, twin`: stores to the first stack slot are to be repeated in the second.
+    /// `slot, spill`: stores to the first stack slot are to be repeated in the second.
     Spill,
 }
 

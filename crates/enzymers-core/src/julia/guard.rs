@@ -1,4 +1,14 @@
-//! Puts a real exception handler around each guarded call that is left to Julia.
+//! Implements guarded calls of code outside the module, by a real exception handler around each.
+//!
+//! [Exception lowering](crate::normalize::make_exceptions_explicit) has assumed that a guarded call returns with a flag
+//! set if its callee throws. A callee with a body was rewritten to do so. Any other is wrapped:
+//!
+//! ```text
+//! r = guarded call g(x)    =>    if enter_handler() { v = call g(x); pop_handler } else { pop_handler; start_unwinding! }
+//!                                r = phi [v, 0]
+//! ```
+//!
+//! `start_unwinding!` is a function of the package. It sets the flag, or rethrows what the program may not catch.
 
 use rustc_hash::FxHashMap;
 

@@ -1,10 +1,18 @@
-# Derivatives that differentiated code takes.
+# Nested derivatives: what happens when differentiated code calls `autodiff` or a thunk.
 #
-# The outer derivative never sees the inner one's code. The function is differentiated afresh for all
-# levels at once, with a lane for each mixed derivative. The lanes of the outer levels come first, so
-# lane `o` of the inner level's shadow `j` is lane `o + (1 + outer width) * j` of the whole.
+# The outer derivative never differentiates the inner one's code. `api/nested.jl` turns each sweep of the inner
+# derivative into a primitive, whose operands are the inner `primals` and `shadows`. As for any boxed call, those have
+# shadows for the outer lanes. Here they are regrouped as the lanes of one derivative for all levels, and the function
+# is differentiated afresh:
+#
+#                       inner primals    inner shadow 1
+#     value             x                x_b                   =>    components (x, x_a, x_b, x_ab)
+#     outer lane 1      x_a              x_ab
+#
+# In general, outer lane `o` of the inner shadow `j` is lane `o + (1 + outer width) * j` of the whole, where zero stands
+# for the value. The result is split up again in the same way. At most one level may be in reverse mode.
 
-"Compile time grows with the lanes, and eight by eight has eighty."
+"The most lanes, since compile time grows with their number. A batch of eight inside a batch of eight has eighty."
 const MAX_NESTED_LANES = 255
 
 const ROUNDING_ERRORS = Refusal(
@@ -54,7 +62,7 @@ end
 "An operand, or for a `lane` above zero its shadow."
 component(operands::Operands, i::Int, lane::Int) = lane == 0 ? operands[i] : operands.lanes[lane][i]
 
-"Starts the call of the operands `primitive, config, primals, shadows`, where the last two are of the inner level."
+"Runs the first sweep for all levels. The operands are `primitive, config, primals, shadows`, of the inner derivative."
 function start_nested(
     inner::Nesting,
     tape::Tape,
@@ -74,7 +82,7 @@ function start_nested(
     return start_components(inner, tape, components, Val(map(Returns(true), primals)), Val(is_constant))
 end
 
-"The adjoints of the inner level's `shadows` in one outer lane. Each is `step` lanes from the last."
+"The adjoints of the inner `shadows` in one outer `lane`. The shadows of an inner batch are `step` lanes apart."
 function inner_adjoints(shadows::Tuple, adjoints::Tuple, lane::Int, step::Int)
     by_shadow = by_argument(adjoints, adjoints[1], Val(map(!isnothing, shadows)))
     return map(shadows, by_shadow) do dxs, all
@@ -83,7 +91,10 @@ function inner_adjoints(shadows::Tuple, adjoints::Tuple, lane::Int, step::Int)
     end
 end
 
-"A `BoxList` of the result and its inner shadows, after `first` if that is given, and the outer shadows of that list."
+"""
+Regroups the components of a result as the primitive returns them. Its value is a `BoxList` of the inner derivative's
+result and shadows, after `first` if that is given. Each outer lane has such a list as its shadow.
+"""
 function outer_lists(site::BoxedSite, result::Core.SimpleVector, first::Union{Nothing, Suspended})
     step, start = 1 + site.width, Int(first !== nothing)
     lists = Vector{Any}(undef, step)
@@ -98,16 +109,16 @@ function outer_lists(site::BoxedSite, result::Core.SimpleVector, first::Union{No
 end
 
 function inner_shared(site::BoxedSite, tape::Tape, width::Int, order::TaskOrder)
-    # What is a temporary shadow to the inner level may be a result of the outer function.
+    # A temporary shadow of the inner level may become a result of the outer function, so it must not be reused.
     tape.reuses_shadows = false
-    # Adjoints are added to boxes one at a time, as they are for a rule.
+    # The additions to boxes here are not atomic, so tasks must be reversed one at a time, as they are for a rule.
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
     return Shared(tape.shared, site.width, width, order)
 end
 
 const NestedCall = Union{Primitive{:forward_sweep}, Primitive{:augmented_sweep}, Primitive{:reverse_sweep}}
 
-# After this dispatch, all is compiled for the call's types.
+# This is the only run-time dispatch. `nested_call` is compiled for the types of the inner call.
 function primitive_call(primitive::NestedCall, site, tape, operands)
     is_recording(tape) && refuse(site, SPLIT_FORWARD)
     return nested_call(primitive, Nesting(site), site, tape, operands, operands[2], operands[3], operands[4])
@@ -141,7 +152,7 @@ end
 "What a `Suspended` holds if its first sweep ran inside another derivative."
 struct NestedSweep{S <: StartedComponents}
     started::S
-    # Of the outer derivative, which must run the second sweep too.
+    # These two identify the outer derivative, inside which the second sweep must run too.
     tasks::IdDict{Task, Any}
     width::Int
 end
@@ -219,7 +230,7 @@ end
 
 (::Primitive{:each_lane})(f, args...) = f(args...)
 
-# On the way to a throw nothing is differentiated, so a sweep runs with no outer level.
+# Code on the way to a throw is not differentiated, and calls the primitive itself. The sweep then has no outer level.
 (primitive::NestedCall)(args...) = run_alone(box_list(Any[primitive, args...]))
 
 function run_alone(values::BoxList)

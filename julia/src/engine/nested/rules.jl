@@ -1,10 +1,19 @@
 # Rules in nested derivatives. A call gets the rule of the innermost level, and the outer levels differentiate the body
 # of that rule like any other code. So a second derivative needs no rule of its own.
 #
-# With forward over reverse, `augmented_primal` and `reverse` each run under a forward derivative. Their arguments have
-# tangents, which are the other components of the call: the tangent of `Duplicated(x, dx)` is `Duplicated(ẋ, dẋ)`.
+# In forward over reverse mode, an argument has four components: its value `x`, its adjoint `dx`, and the tangents `ẋ`
+# and `dẋ` of those two. The rule sees only the first two, and each of its halves runs under a forward derivative:
+#
+#     augmented_primal(config, f, RT, Duplicated(x, dx))      with the tangent Duplicated(ẋ, dẋ)
+#     reverse(config, f, dret, tape, Duplicated(x, dx))       the same, and the tangents of `dret` and `tape`
+#
+# `rules/run.jl` builds the annotated arguments of each component, and checks the results. This file only makes the
+# call. Where the rule's body calls the function itself, that call gets the rule of the next level out.
 
-"Runs a call at the outer levels, and gives the boxes of its result. `deliver` is as for a `SweepPullback`."
+"""
+Differentiates a call for the `outer` levels only, and gives the boxes of its result. If one of those levels is in
+reverse mode, `deliver` gets the adjoints later, as in a `SweepPullback`.
+"""
 function outer_call(deliver::F, outer::Nesting, tape::Tape, components::Tuple, is_active::Val) where {F}
     return with_shared(tape, narrowed(tape.shared, batch_size(outer)), is_reversed(outer)) do
         started = start_components(outer, tape, components, is_active, Val(:rule))
@@ -34,7 +43,10 @@ function call_rule(
     return (throw_if_thrown(site, tape, returned)...,)
 end
 
-"Adds the outer adjoints of a forward rule's arguments to the boxes that the arguments were made of."
+"""
+For reverse over forward mode: adds the adjoints of a forward rule's annotated arguments to the boxes that their values
+and tangents were taken from.
+"""
 function deliver_annotations!(
     ::RuleCallee{Shape, Outer, IsActive},
     boxes::Core.SimpleVector,
@@ -57,7 +69,10 @@ function deliver_annotations!(
     return nothing
 end
 
-"A call whose operands are constant for the innermost level, which is left to the rules of the others."
+"""
+Differentiates a call whose operands are all constant for the innermost level. That level needs no rule, so the call
+gets the rule of an outer one.
+"""
 function call_at_outer_levels(
     callee::RuleCallee{Shape, Outer, IsActive},
     site::BoxedSite,
@@ -69,7 +84,7 @@ function call_at_outer_levels(
     result = outer_call(Outer(), tape, components, Val(IsActive)) do adjoints, lane
         return foreach(i -> IsActive[i] && add_adjoint!(operands[1 + lane], i, adjoints[lane][i]), eachindex(IsActive))
     end
-    # The inner lanes have not followed any change to an operand's structure.
+    # The call has not updated the shadows of the innermost level, so check that they still match their operands.
     for i in findall(active_operands(callee))
         check_rule_shadow(site, operands[1][1], operands[1][i], operands[1][length(IsActive) + i])
     end

@@ -1,5 +1,11 @@
-# A call with known types, differentiated for the levels of a nested derivative. The call's *components* are a
-# tuple of its function and arguments, and then such a tuple of shadows for each lane.
+# Runs the sweeps of a call with known types, differentiated for all the levels in a `Nesting`.
+#
+# The call is given as its *components*: a tuple of its function and arguments, and then a tuple of the same type for
+# each lane, which holds their shadows. Two nested forward derivatives of `f(x)`, along `a` and `b`, have four:
+#
+#     ((f, x), (f, x_a), (f, x_b), (f, x_ab))
+#
+# `start_components` runs the first sweep. If one level is in reverse mode, `finish_components` later runs the second.
 
 function Nesting(site::BoxedSite)
     return (Nesting{site.mode, typeof(site.config), site.is_guarded}::DataType).instance
@@ -20,14 +26,14 @@ Base.@assume_effects :foldable function adjoint_lanes(@nospecialize(nesting::Nes
     return Tuple(Bool[holds_adjoints(levels, lane) for lane in 1:lane_count(levels)])
 end
 
-"A pullback that has those before it run with another `Shared`."
+"A pullback that switches the tape to `shared`, for the pullbacks that were pushed before it."
 struct UseShared
     shared::Shared
 end
 
 ((; shared)::UseShared)(tape::Tape) = (tape.shared = shared; nothing)
 
-"Runs `body` with `shared` in place of the tape's, and its pullbacks too if it `is_reversed`."
+"Runs `body` with `shared` in place of the tape's. If `is_reversed`, the pullbacks that it pushes run with it too."
 function with_shared(body::F, tape::Tape, shared::Shared, is_reversed::Bool) where {F}
     before, tape.shared = tape.shared, shared
     is_reversed && push!(tape.pullbacks, UseShared(before))
@@ -46,7 +52,7 @@ struct StartedComponents{N <: Nesting, S <: Sweep}
     result::Core.SimpleVector
 end
 
-"For each member of a call, its lanes if it is active and holds floats, and else `nothing`."
+"Regroups `lanes` by argument. An argument that is constant, or holds no floats, gets `nothing`."
 @generated function by_argument(lanes::NTuple{W, Any}, call::Tuple, ::Val{IsActive}) where {W, IsActive}
     shadows = Expr(:tuple)
     for (i, T) in enumerate(call.parameters)
@@ -76,7 +82,10 @@ function start_components(
     return StartedComponents{typeof(nesting), typeof(sweep)}(sweep, result)
 end
 
-"Runs the reverse sweep. Gives for each lane a call whose inline floats are the adjoints of the arguments' own."
+"""
+Runs the reverse sweep. For each lane it gives a tuple like the call, with the adjoints of the floats that the arguments
+hold by value. Adjoints of floats in mutable memory have been added to the shadows in place.
+"""
 function finish_components(
     tape::Tape,
     (; sweep)::StartedComponents{N, <:Sweep{<:Job, Call, Shadows}},
@@ -88,7 +97,11 @@ function finish_components(
     end
 end
 
-"Calls `deliver(adjoints, lane)` with the result of the second sweep, for each lane of `Outer` that has adjoints."
+"""
+The pullback of a call inside an outer derivative in reverse mode. It runs the call's reverse sweep, and then
+`deliver(adjoints, lane)` for each outer lane that holds adjoints. That adds them to the boxes that the arguments came
+from.
+"""
 struct SweepPullback{Outer <: Nesting, Deliver, S <: StartedComponents}
     outer::Outer
     deliver::Deliver

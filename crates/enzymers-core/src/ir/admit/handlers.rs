@@ -1,4 +1,4 @@
-//! Julia's exception handlers, which the later stages take to be properly nested.
+//! Julia's exception handlers, which the later stages take to be balanced.
 
 use rustc_hash::FxHashSet;
 

@@ -1,4 +1,5 @@
-//! Refuses, in a module that does not come from Julia, what the later stages take for granted.
+//! Checks a module that does not come from Julia, and refuses it if it breaks an assumption that the later stages make
+//! about Julia's code.
 
 mod handlers;
 mod reserved;

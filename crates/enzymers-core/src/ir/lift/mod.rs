@@ -1,4 +1,13 @@
-//! From LLVM's IR to the core's.
+//! Lifting: translates LLVM's IR into the core's, for the root and all functions with a body that it reaches.
+//!
+//! Aggregates are scalarised into their *leaves*, a `getelementptr` becomes byte offsets, and each call gets its
+//! [`Meaning`](super::Meaning). Each new instruction remembers the LLVM instruction that it comes from.
+//!
+//! ```text
+//! %s = call { double, i64 } @g()                v0, v1 = call f1
+//! %i = extractvalue { double, i64 } %s, 1  =>   v2 = mul v1, 8
+//! %p = getelementptr double, ptr %x, i64 %i     v3 = offset x, v2
+//! ```
 
 mod aggregates;
 mod memory;

@@ -1,4 +1,5 @@
-//! From the core's IR to LLVM's.
+//! Lowering: translates the core's IR back into LLVM's. It is the inverse of [lifting](super::lift), and takes
+//! attributes and metadata from the LLVM instruction that each instruction comes from.
 
 mod calls;
 mod locations;
