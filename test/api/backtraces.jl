@@ -16,7 +16,8 @@ function thrown_from(call)
     is_ours(frame) = String(frame.file) == @__FILE__() && first_line <= frame.line <= last_line
     return [
         is_ours(frame) ? (frame.func, frame.line - FIRST) : frame.func
-        for frame in trace if is_ours(frame) || frame.func in SWEEPS
+        for frame in trace
+        if is_ours(frame) || frame.func in SWEEPS
     ]
 end
 

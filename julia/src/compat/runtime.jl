@@ -45,10 +45,10 @@ thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
 start_saving_code() = ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
 stop_saving_code() = ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
 
-"Throws unless Julia's runtime has C functions of all these names."
+"Throws unless Julia's runtime has C functions of all these names, and those that have a `Primitive`."
 function check_runtime_symbols(names::Vector{String})
     runtime = unsafe_load(cglobal(:jl_libjulia_internal_handle, Ptr{Cvoid}))
-    for name in names
+    for name in [names; String[String(name) for name in C_PRIMITIVES]]
         Libdl.dlsym(runtime, name; throw_error = false) === nothing && refuse_julia("the C function `$name`")
     end
     return nothing

@@ -15,6 +15,7 @@ is_logging() = !(log_level() in ("", "0", "off"))
 
 function load_library(path::String)::Ptr{Cvoid}
     handle = checked_dlopen(path)
+    Compat.check_runtime_symbols(ask(handle, RuntimeSymbols()))
     is_logging() && ask(handle, StartLogging(log_level()))
     return LIBRARY_HANDLE[] = handle
 end

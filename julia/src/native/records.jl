@@ -10,6 +10,13 @@ abstract type Request end
 "The type of the library's answer, unless that is an `EnzymeRSError`."
 function reply_type end
 
+## Loading
+
+"Asks for the names of the C functions of Julia's runtime that the core knows."
+struct RuntimeSymbols <: Request end
+
+reply_type(::RuntimeSymbols) = Vector{String}
+
 ## Logging
 
 "`level` is a word such as `debug`. One that the library does not know means `info`."
