@@ -25,3 +25,11 @@ spread(μ, data) = sum([(d - μ)^2 for d in data])
     end
     @test allocations(gradient, Reverse, sparse_read, [1.0, 2.0]) < sizeof(table) ÷ 20
 end
+
+const DESIGN, TARGETS = reshape(wave(20_000), :, 100), wave(200)
+
+@testset "a constant matrix is not copied because a broadcast might copy its operand" begin
+    misfit = x -> sum(abs2, DESIGN * x .- TARGETS)
+    @test gradient(Reverse, misfit, wave(100))[1] ≈ 2DESIGN' * (DESIGN * wave(100) - TARGETS)
+    @test allocations(gradient, Reverse, misfit, wave(100)) < sizeof(DESIGN) ÷ 4
+end

@@ -129,3 +129,58 @@ end
     check_unbatched(x -> (list = 2x; drop!(list, 2); drop!(list, 5); weighted(list)), ones(7))
     check_unbatched(x -> (list = 2x; keep_positive!(list); weighted(list)), [1.0, 1.0, -1.0, 1.0])
 end
+
+@inactive stash!(holder, list) = (holder[](list); nothing)
+const STASH = Ref{Any}(list -> REGISTRY[] = list)
+@inactive extend_stashed!(holder) = (holder[](); nothing)
+
+function resized_alias(alias, x)
+    list = 2x
+    append!(alias(list), 1.0:500.0)
+    return sum(abs2, list)
+end
+
+function alias_of_resized(x)
+    list = 2x
+    either = Any[ignore_derivatives(list), x]
+    append!(list, 1.0:500.0)
+    return (sum(abs2, either[1]) * x[1])::Float64
+end
+
+function filled_alias(x)
+    table = Dict(1 => 2x)
+    other = stop(table)
+    other[2] = [1.0]
+    return table[1][1] * table[2][1]
+end
+
+function stashed(x)
+    list = 2x
+    stash!(STASH, list)
+    extend_stashed!(Ref{Any}(() -> append!(REGISTRY[], 1.0:500.0)))
+    return sum(abs2, list)
+end
+
+@testset "a shadow that has fallen behind its object is never used" begin
+    programs = (
+        x -> resized_alias(stop, x),
+        x -> resized_alias(ignore_derivatives, x),
+        x -> resized_alias(list -> Base.inferencebarrier(stop)(list), x)::Float64,
+        alias_of_resized,
+        filled_alias,
+        stashed,
+    )
+    for f in programs, mode in (Forward, Reverse)
+        @test occursin("no longer has the size", refusal(() -> gradient(mode, f, [1.0, 2.0])))
+    end
+    growing = x -> (list = 2x; foreach(_ -> push!(list, x[1] * length(ignore_derivatives(list))), 1:20); sum(list))
+    check_gradient(growing, wave(2))
+end
+
+@testset "an argument does not grow into capacity that its shadow lacks" begin
+    extend! = x -> (push!(x, 2x[1]); x[2])
+    roomy() = sizehint!([1.0], 100)
+    @test occursin("no longer has the size", refusal(() -> autodiff(Forward, extend!, Duplicated(roomy(), [1.0]))))
+    @test autodiff(Forward, extend!, Duplicated([1.0], roomy())) == (2.0,)
+    @test gradient(Reverse, extend!, roomy()) == ([2.0],)
+end

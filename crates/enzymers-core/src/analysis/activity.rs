@@ -37,7 +37,11 @@ use super::{
     effects::{Effects, Writes},
     flow::{DISPATCH, Flow, Property, node_vertex},
 };
-use crate::ir::{FunctionId, Inst, Value};
+use crate::{
+    facts::FLOAT_FREE,
+    ir::{Callee, FunctionId, Inst, Meaning, Op, Value},
+    llvm::Position,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct InstanceId(u32);
@@ -81,6 +85,9 @@ pub struct Activity<'a> {
     /// Whether unknown code may reach active data. Then all mutable constants have shadows, and calls by run-time
     /// dispatch are differentiated.
     pub open: bool,
+    /// Whether code without a derivative may get or return an object with floats. The object can then change in ways
+    /// that its shadow does not follow.
+    pub shadows_may_lag: bool,
 }
 
 impl<'a> Activity<'a> {
@@ -92,10 +99,11 @@ impl<'a> Activity<'a> {
         while flows.len() < memory.units.len() {
             flows.push(Flow::build(memory, &flows, &bits, seeds));
         }
-        let mut activity =
-            Self { memory, effects: Effects::analyse(memory), flows, bits, instances: PrimaryMap::new(), open: false };
+        let (effects, instances) = (Effects::analyse(memory), PrimaryMap::new());
+        let mut activity = Self { memory, effects, flows, bits, instances, open: false, shadows_may_lag: false };
         let unit = memory.unit_of(root);
         let active = activity.root_activity(root, seeds);
+        activity.shadows_may_lag = activity.open || memory.program.keys().any(|id| shares_objects(memory, id));
         activity.add_instance(unit, active);
         if seeds.interrupted {
             activity.instances[Self::ROOT].written_later = Writes::everything(memory.units[unit].interface);
@@ -230,6 +238,23 @@ impl<'a> Activity<'a> {
     }
 }
 
+/// Whether a function passes objects that may reach floats to inactive code, or gets them from it.
+fn shares_objects(memory: &Memory, id: FunctionId) -> bool {
+    let function = &memory.program[id];
+    memory.cfgs[id].returning_insts(function).map(|inst| &function[inst]).any(|data| {
+        let is_inactive = match (&data.op, data.op.meaning()) {
+            (Op::Call(call), Some(Meaning::Inactive)) => {
+                !matches!(call.callee, Callee::External(callee) if callee.has_attribute(Position::Function, FLOAT_FREE))
+            }
+            (_, Some(Meaning::Boxed)) => {
+                matches!(BoxedCall::of(function, data), BoxedCall::Inactive | BoxedCall::Watched)
+            }
+            _ => false,
+        };
+        is_inactive && data.args.iter().chain(&data.results).any(|&value| memory.node(id, value).is_some())
+    })
+}
+
 /// The activity of one function in one instance.
 #[derive(Clone, Copy)]
 pub struct Instance<'a> {
@@ -248,6 +273,13 @@ impl Instance<'_> {
     /// Whether a float has a tangent, or an integer holds bits of such a float's significand.
     pub fn is_active(&self, value: Value) -> bool {
         self.data.active[self.flow.value_vertex(self.function, value)]
+    }
+
+    /// Whether code outside the function's own unit may reach what a pointer points to.
+    pub fn escapes(&self, pointer: Value) -> bool {
+        let unit = &self.memory.units[self.data.unit];
+        let is_shared = |node: usize| node < unit.interface || unit.graph.nodes[node].escapes;
+        self.memory.node(self.function, pointer).is_some_and(is_shared)
     }
 
     pub fn is_shadowed(&self, pointer: Value) -> bool {

@@ -217,6 +217,9 @@ impl<'a> Effects<'a> {
     }
 
     fn add_call(&self, id: FunctionId, call: Inst, writes: &mut Writes) {
+        if self.initialisers[id].element_copies.contains(&call) {
+            return;
+        }
         let Some(nodes) = self.memory.call_nodes(id, call) else { return };
         let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
         let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();

@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     facts::ObjectKind,
-    ir::{AliasClass, Block, COPY_HELPER, Cfg, Function, Inst, Meaning, Op, Program, Value},
+    ir::{Access, AliasClass, Block, COPY_HELPER, Cfg, Function, Inst, Meaning, Op, Program, Value},
 };
 
 #[derive(Default, Clone)]
@@ -26,6 +26,8 @@ pub struct Initialisers {
     /// Calls of the copy helper that initialise the floats of a new object. Broadcasting has such a copy for each
     /// operand that may alias the destination, and the copy shares the operand's node.
     pub copies: FxHashSet<Inst>,
+    /// Those of them whose destination is the elements of a `Memory`. They initialise its other bytes too.
+    pub element_copies: FxHashSet<Inst>,
 }
 
 impl Initialisers {
@@ -48,7 +50,9 @@ impl Initialisers {
                 match (&data.op, data.op.meaning()) {
                     (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => fresh.push(data.result()),
                     (Op::Phi(_), _) if data.incoming().all(is_unread) => fresh.push(data.result()),
-                    (Op::Load(_), _) if function.ty(data.result()).is_float() => fresh.clear(),
+                    (Op::Load(access), _) if function.ty(data.result()).is_float() || may_read_elements(access) => {
+                        fresh.clear()
+                    }
                     (Op::Opaque(_), _)
                     | (_, Some(Meaning::Defined | Meaning::Boxed | Meaning::Ruled | Meaning::Unknown(_))) => {
                         let is_copy = data
@@ -57,6 +61,9 @@ impl Initialisers {
                             .is_some_and(|callee| program[callee].name.starts_with(COPY_HELPER));
                         if is_copy && fresh.contains(&owner(function, data.args[0])) {
                             found.copies.insert(inst);
+                            if is_in_elements(function, data.args[0]) {
+                                found.element_copies.insert(inst);
+                            }
                         }
                         fresh.clear();
                     }
@@ -83,6 +90,17 @@ impl Initialisers {
             }
         }
     }
+}
+
+fn may_read_elements(access: &Access) -> bool {
+    matches!(access.class, AliasClass::Elements | AliasClass::Selectors | AliasClass::Unknown)
+}
+
+fn is_in_elements(function: &Function, address: Value) -> bool {
+    function.definition(function.base_pointer(address)).is_some_and(|data| match data.op {
+        Op::Load(access) => access.class == AliasClass::MemoryHeader,
+        _ => data.op.meaning() == Some(&Meaning::Loaded),
+    })
 }
 
 /// The object, or the `Memory`, that an address lies in.

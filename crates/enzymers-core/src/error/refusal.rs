@@ -22,6 +22,8 @@ pub enum Refusal {
     ForeignMemory,
     #[error("the address of active memory is kept or used where its derivative cannot follow")]
     PublishedAddress,
+    #[error("an array or a table no longer has the size or the contents of its shadow")]
+    ShadowLags,
     #[error("an atomic operation moves active data")]
     Atomic,
     #[error("a derivative became NaN")]
@@ -61,6 +63,9 @@ impl Refusal {
             }
             Self::PublishedAddress => {
                 "Pass the array or the object itself. For a pool of threads that takes addresses, such as Polyester's, use `Threads.@threads` or one thread."
+            }
+            Self::ShadowLags => {
+                "Copy what `ignore_derivatives` or an inactive function returns or keeps, if either name is resized later. For an argument that grows, make the shadow with `make_zero`."
             }
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
             Self::NotANumber => {

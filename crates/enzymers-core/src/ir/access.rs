@@ -21,7 +21,10 @@ pub enum AliasClass {
     Object,
     Mutable,
     Immutable,
+    /// The fields of an `Array`. This includes `FloatArrayHeader`.
     ArrayHeader,
+    /// Those of an `Array` that may reach floats and has at least one dimension.
+    FloatArrayHeader,
     MemoryHeader,
     /// Never written.
     Constant,
@@ -45,6 +48,7 @@ const TAGS: &[(AliasClass, &[&str])] = &[
     (AliasClass::Mutable, tbaa::MUTABLE),
     (AliasClass::Immutable, tbaa::IMMUTABLE),
     (AliasClass::ArrayHeader, tbaa::ARRAY_HEADER),
+    (AliasClass::FloatArrayHeader, &["enzymers_float_array"]),
     (AliasClass::MemoryHeader, tbaa::MEMORY_HEADER),
     (AliasClass::Constant, tbaa::CONSTANT),
     (AliasClass::Runtime, tbaa::RUNTIME),
@@ -71,6 +75,7 @@ impl AliasClass {
             Self::Mutable | Self::Immutable | Self::ArrayHeader | Self::MemoryHeader => {
                 Self::Object.type_node(context)?
             }
+            Self::FloatArrayHeader => Self::ArrayHeader.type_node(context)?,
             Self::Stack | Self::Object => Self::Borrowed.type_node(context)?,
             _ => context.metadata_node(&[context.metadata_string("enzymers")]),
         };

@@ -297,7 +297,7 @@ impl Meaning {
             EnterHandler => Self::EnterHandler,
             CurrentException => Self::CurrentException,
             Throw | Rethrow | Fail => Self::Throw,
-            Query => Self::Pure,
+            Query | TypeOf => Self::Pure,
             BoxInt64 | Safepoint | PopHandler | PopHandlerWithoutThrow | RestoreExceptionStack | Harmless => {
                 Self::Harmless
             }

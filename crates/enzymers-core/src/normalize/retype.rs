@@ -114,6 +114,9 @@ impl Retyper<'_> {
             access.invariant = false;
         }
         access.float_free = self.types.is_float_free(address);
+        if access.class == AliasClass::ArrayHeader && self.types.is_in_sized_float_array(address) {
+            access.class = AliasClass::FloatArrayHeader;
+        }
         access
     }
 

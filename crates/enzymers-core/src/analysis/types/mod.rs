@@ -233,6 +233,17 @@ impl<'a> Types<'a> {
         !self.places[address].is_empty() && self.places[address].iter().all(is_free)
     }
 
+    /// For an address in an `Array`: whether that is known to have a dimension, and elements that may reach a float.
+    pub fn is_in_sized_float_array(&self, address: Value) -> bool {
+        let is_one = |place: &Place| match place.region {
+            Region::Typed(id, Storage::Object) => {
+                !self.table.is_float_free(id) && self.layout(id).size > facts::abi::offset::ARRAY_SIZE
+            }
+            _ => false,
+        };
+        !self.places[address].is_empty() && self.places[address].iter().all(is_one)
+    }
+
     /// Whether the address is in stack memory that holds nothing but objects, which Julia roots.
     pub fn is_root_list(&self, address: Value) -> bool {
         self.places[address].iter().any(|place| match place.region {

@@ -158,6 +158,7 @@ impl Linearizer<'_, '_, '_> {
             self.foreign_pointer(result);
         } else if self.activity.is_shadowed(result) && !access.float_free {
             self.for_lanes(result, |this, lane| this.copy_lane(inst, lane)[0]);
+            self.check_loaded_part(inst, access);
         }
         if self.activity.is_repeatable(inst) {
             let is_ordinary = |lane: usize| ty.is_pointer() || self.levels().is_forward_lane(lane);
@@ -177,6 +178,7 @@ impl Linearizer<'_, '_, '_> {
             self.refuse(Refusal::ForeignMemory);
         }
         self.check_addresses(inst);
+        self.check_capacity(inst);
         self.copy_primal(inst);
         let is_mirrored = if is_float {
             self.activity.accesses_active_floats(address)

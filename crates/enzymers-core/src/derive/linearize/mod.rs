@@ -36,6 +36,7 @@ mod marks;
 mod memory;
 mod nested;
 mod registered;
+mod structure;
 mod threads;
 mod ties;
 

@@ -35,6 +35,8 @@ pub mod offset {
     pub const MEMORY_INLINE_ELEMENTS: u64 = 16;
     /// The `Memory` of an `Array`, which starts with a pointer to its first element.
     pub const ARRAY_MEMORY: u64 = 8;
+    /// The first dimension of an `Array`, if it has one.
+    pub const ARRAY_SIZE: u64 = 16;
     /// The elements of a `Core.SimpleVector`, which follow its length.
     pub const SIMPLE_VECTOR_ELEMENTS: u64 = 8;
 }

@@ -43,6 +43,8 @@ pub enum Symbol {
     Rethrow,
     /// Makes an exception and throws it.
     Fail,
+    /// The type tag of an object.
+    TypeOf,
     /// Its result depends on its arguments alone.
     Query,
     /// It has no derivative, returns no mutable object, and writes nothing that the program reads.
@@ -90,7 +92,7 @@ const SYMBOLS: &[(Symbol, Option<&str>, &[&str])] = {
         (Throw, Some("vp"), &["ijl_rethrow_other"]),
         (Rethrow, Some("v"), &["ijl_rethrow"]),
         (Fail, None, &["ijl_typeassert"]),
-        (Query, None, &["julia.typeof"]),
+        (TypeOf, None, &["julia.typeof"]),
         (Harmless, None, &[
             "julia.gcroot_flush", "julia.write_barrier_binding", "jl_egal__unboxed", "ijl_egal__bitstag", "ijl_egal",
             "ijl_isa", "ijl_subtype", "ijl_types_equal", "ijl_object_id", "ijl_object_id_", "jl_type_hash",
