@@ -17,7 +17,7 @@ function copied_buffer(x::AbstractGPUArray)
     return copyto!(buffer, in_buffer(buffer, x))
 end
 
-Shadows.outline(x::AbstractGPUArray) = Shadows.foreign_outline(eltype(x))
+Shadows.type_outline(x::AbstractGPUArray) = Shadows.foreign_outline(eltype(x))
 
 function Shadows.foreign_copy(x::AbstractGPUArray, seen::IdDict{Any, Any}, zeroes::Bool)
     owner = get!(() -> zeroes ? fill!(new_buffer(x), 0) : copied_buffer(x), seen, buffer_of(x))

@@ -28,6 +28,7 @@ end
 
 include("names.jl")
 include("runtime.jl")
+include("elements.jl")
 include("primitives.jl")
 include("methods.jl")
 include("boxed_calls.jl")

@@ -15,8 +15,8 @@ export is_large_buffer, is_unchanged, make_zero!, may_have_tables, may_reach_poi
 export mutable_objects, outline, overlaps, own_header, pinned, rebox, refuse_overlap, refuse_part_type, refuse_shared
 export remake_zero!, require_same, restore_links!, restore_structure!, return_tables!, rewrite, same_offset
 export save_object!, save_objects, save_structure, saved_contents, schedule_visit!, shares_memory, substitute
-export transfer_floats!, update_tables!, users_zero, visit, visit_box, walk, walk_object, with_own_tables
-export with_tables_of, zero_inline, zero_shadow
+export transfer_floats!, type_outline, update_tables!, users_zero, visit, visit_box, walk, walk_object
+export with_own_tables, with_tables_of, zero_inline, zero_shadow
 
 include("parts.jl")
 include("walk.jl")

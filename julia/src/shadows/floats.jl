@@ -4,7 +4,7 @@ const StridedView = SubArray{<:FloatNumber, <:Any, <:Array, <:Tuple{Vararg{Base.
 
 "Calls `f(pointer)` on each float that lies within an object or a box."
 Base.@nospecializeinfer function each_float_address(f::F, @nospecialize(holder)) where {F}
-    if (outline(holder)::Outline).kind === FOREIGN
+    if outline(holder).kind === FOREIGN
         elements = Array(holder)
         each_float_address(f, memory_of(elements))
         copyto!(holder, elements)
@@ -73,7 +73,7 @@ scope(::FindImmutableFloats) = Scope(; storage = true)
 
 Base.@nospecializeinfer function visit(search::FindImmutableFloats, @nospecialize(x), @nospecialize(dx))
     ismutable(x) && return false
-    search.found |= (outline(x)::Outline).has_inline_floats
+    search.found |= outline(x).has_inline_floats
     return true
 end
 

@@ -2,10 +2,10 @@
 # those on a GPU. It gives them a `foreign_outline`, so that a walk visits them but not their fields, and adds
 # methods to the visitors.
 
-const FOREIGN_FLOATS = Outline(FOREIGN, true, false, false, true, Slot[], Int[])
-const FOREIGN_OTHERS = Outline(FOREIGN, false, false, false, true, Slot[], Int[])
+const FOREIGN_FLOATS = Outline(FOREIGN, true, false, false, false, true, Slot[], Int[])
+const FOREIGN_OTHERS = Outline(FOREIGN, false, false, false, false, true, Slot[], Int[])
 
-"What `outline` gives for a foreign array with this type of elements."
+"What `type_outline` gives for a foreign array with this type of elements."
 foreign_outline(::Type{E}) where {E} = holds_floats(E) ? FOREIGN_FLOATS : FOREIGN_OTHERS
 
 """

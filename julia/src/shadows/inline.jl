@@ -38,6 +38,17 @@ Base.@nospecializeinfer @noinline function transfer_floats!(@nospecialize(target
     return nothing
 end
 
+"Sets the floats inside an object or a box to zero. One that holds nothing else needs no code for its type."
+Base.@nospecializeinfer function clear_inline!(@nospecialize(x), shape::Outline)
+    shape.is_all_floats || return shape.has_inline_floats ? transfer_floats!(x, nothing) : nothing
+    GC.@preserve x Libc.memset(
+        shape.kind === MEMORY ? Compat.elements_address(x, false) : address(x),
+        0,
+        Core.sizeof(x),
+    )
+    return nothing
+end
+
 function transfer_code(@nospecialize(T::DataType), offset::Int)
     T <: Float && return :(unsafe_store!(Ptr{$T}(to + $offset), load_or_zero($T, from, $offset)))
     code = Expr(:block)

@@ -90,10 +90,19 @@ mutable struct Outline
     const holds_floats::Bool
     # Whether floats lie within the object or the box itself.
     const has_inline_floats::Bool
+    # Whether every byte of it is part of a float.
+    const is_all_floats::Bool
     const is_tree::Bool
     const is_owned::Bool
     const slots::Vector{Slot}
     const tables::Vector{Int}
+end
+
+function is_all_floats(@nospecialize(T))::Bool
+    T <: Float && return T isa DataType
+    (isconcretetype(T) && holds_floats(T) && !isprimitivetype(T) && !(T <: Array)) || return false
+    T <: GenericMemory || !Compat.datatype_haspadding(T) || return false
+    return T !== Core.SimpleVector && all(((F, is_pointer),) -> !is_pointer && is_all_floats(F), slots(T))
 end
 
 function Outline(@nospecialize(T::DataType))
@@ -101,11 +110,27 @@ function Outline(@nospecialize(T::DataType))
     # The elements of an `Array` are in its `Memory`.
     is_inline = T <: Float || !(T <: Array) && any(((F, is_pointer),) -> !is_pointer && has_inline_floats(F), declared)
     found = Slot[Slot(i, F, is_pointer) for (i, (F, is_pointer)) in enumerate(declared)]
-    return Outline(kind_of(T), holds_floats(T), is_inline, is_tree(T), !(T <: Unowned), found, find_tables(T))
+    return Outline(
+        kind_of(T),
+        holds_floats(T),
+        is_inline,
+        is_all_floats(T),
+        is_tree(T),
+        !(T <: Unowned),
+        found,
+        find_tables(T),
+    )
 end
 
-# Generated, so that dispatch serves as the cache.
-@generated outline(::T) where {T} = Outline(T)
+# Generated, so that it is computed once for each type.
+@generated type_outline(::T) where {T} = Outline(T)
+
+const OUTLINES = TypeCache{Outline}()
+
+"The `Outline` of the type of `x`."
+Base.@nospecializeinfer outline(@nospecialize(x)) = cached_answer(uncached_outline, OUTLINES, x)
+
+Base.@nospecializeinfer @noinline uncached_outline(@nospecialize(x)) = type_outline(x)
 
 "Stands for a field or an element that has no value."
 struct Unassigned end
@@ -117,8 +142,9 @@ memory_order(@nospecialize(x)) = typeof(x).parameters[1] === :atomic ? :monotoni
 end
 
 "Field or element `i` of `x`, or `Unassigned()`. That is the very object for a pointer, and a new box otherwise."
-Base.@nospecializeinfer @noinline function part(@nospecialize(x), kind::Kind, i::Int)
+Base.@nospecializeinfer @noinline function part(@nospecialize(x), kind::Kind, slot::Slot, i::Int)
     if kind === ARRAY || kind === MEMORY
+        slot.is_pointer && return Compat.boxed_element(x, kind === ARRAY, i, Unassigned())
         ref, order = element_ref(x, kind, i), memory_order(x)
         return Core.memoryref_isassigned(ref, order, false) ? Core.memoryrefget(ref, order, false) : Unassigned()
     end
@@ -127,8 +153,16 @@ Base.@nospecializeinfer @noinline function part(@nospecialize(x), kind::Kind, i:
 end
 
 "Replaces a part of a mutable object, or of a box or a `SimpleVector` that nothing else has seen yet."
-Base.@nospecializeinfer @noinline function set_part!(@nospecialize(x), kind::Kind, i::Int, @nospecialize(value))
-    if kind === ARRAY || kind === MEMORY
+Base.@nospecializeinfer @noinline function set_part!(
+    @nospecialize(x),
+    kind::Kind,
+    slot::Slot,
+    i::Int,
+    @nospecialize(value),
+)
+    if kind === MEMORY && slot.is_pointer
+        Compat.set_boxed_element!(x, i, value)
+    elseif kind === ARRAY || kind === MEMORY
         Core.memoryrefset!(element_ref(x, kind, i), value, memory_order(x), false)
     elseif kind === SIMPLE_VECTOR
         store_pointer!(x, i * sizeof(Ptr{UInt8}), value)

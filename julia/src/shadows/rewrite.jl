@@ -46,7 +46,7 @@ Base.@nospecializeinfer function reach(r::Rewrite, state::Walk, @nospecialize(x)
     else
         object = shallow_copy(x)
     end
-    r.zeroes && shape.has_inline_floats && transfer_floats!(object, nothing)
+    r.zeroes && clear_inline!(object, shape)
     has_work = any(slot -> slot.links_floats, shape.slots) || shape.kind === ARRAY || !isempty(shape.tables)
     has_work && schedule_visit!(state, object, object, shape)
     return object

@@ -11,7 +11,7 @@ Base.@assume_effects :foldable :nothrow function may_have_tables(@nospecialize(T
     return may_reach(has_tables, T)
 end
 
-table_fields(@nospecialize(x)) = (outline(x)::Outline).tables
+table_fields(@nospecialize(x)) = outline(x).tables
 
 "Gives `target` copies of the tables of `source`, and returns their positions."
 Base.@nospecializeinfer function copy_tables!(@nospecialize(target), @nospecialize(source))

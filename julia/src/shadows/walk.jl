@@ -85,12 +85,10 @@ end
 
 "Takes up a part, and gives what its slot in the shadow should hold."
 Base.@nospecializeinfer @noinline function enter(state::Walk, @nospecialize(x), @nospecialize(dx), is_pointer::Bool)
-    # A type would get a method of its own.
-    x isa Type && dx isa Type && return dx
-    shape = outline(x)::Outline
+    shape = outline(x)
     if typeof(x) !== typeof(dx)
         state.scope.lenient && return substitute(state.visitor, x, dx)
-        (shape.holds_floats || (outline(dx)::Outline).holds_floats) && refuse_part_type(x, dx)
+        (shape.holds_floats || outline(dx).holds_floats) && refuse_part_type(x, dx)
     elseif includes(state.scope, shape)
         is_pointer && return reach(state.visitor, state, x, dx, shape)
         walk_value(state, x, dx, shape)
@@ -133,7 +131,7 @@ Base.@nospecializeinfer @noinline function walk_value(state::Walk, @nospecialize
         scope.rewrites && replaced !== memory && set_memory!(dx, replaced)
     elseif kind === DICT && scope.everything && !scope.storage
         values, shadows = getfield(x, :vals), getfield(dx, :vals)
-        slot = (outline(values)::Outline).slots[1]
+        slot = outline(values).slots[1]
         for i in filled_slots(x)::Vector{Int}
             walk_part(state, values, shadows, MEMORY, i, slot)
         end
@@ -161,14 +159,14 @@ Base.@nospecializeinfer function walk_part(
     i::Int,
     slot::Slot,
 )
-    value = part(x, kind, i)
+    value = part(x, kind, slot, i)
     value isa Unassigned && return nothing
-    shadow = address(x) == address(dx) ? value : part(dx, kind, i)
+    shadow = address(x) == address(dx) ? value : part(dx, kind, slot, i)
     shadow isa Unassigned && !state.scope.lenient && refuse_undefined(typeof(x), i)
     replaced = enter(state, value, shadow, slot.is_pointer)
     state.scope.rewrites &&
         !(slot.is_pointer && address(replaced) == address(shadow)) &&
-        set_part!(dx, kind, i, replaced)
+        set_part!(dx, kind, slot, i, replaced)
     return nothing
 end
 

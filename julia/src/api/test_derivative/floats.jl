@@ -30,7 +30,7 @@ Base.@nospecializeinfer function reach(
 end
 
 Base.@nospecializeinfer function visit(each::EachFloat{Writes}, @nospecialize(x), @nospecialize(dx)) where {Writes}
-    (outline(x)::Outline).holds_floats && !is_inactive(typeof(x)) || return false
+    outline(x).holds_floats && !is_inactive(typeof(x)) || return false
     # Inference must not learn the type, or the box could be replaced by a copy.
     if Base.inferencebarrier(x) isa Float
         replaced = oftype(x, each.new(x))

@@ -10,7 +10,7 @@ function observe(::typeof(is_first_use), site::BoxedSite, tape::Tape, operands::
     (; shared), entry = tape, CacheEntry(operands[3], operands[4]::UInt)
     is_first = @lock shared.lock begin
         # An object without floats, such as a module or a `Ref` of a hash, gets no shadow that would show its age.
-        is_constant = !(outline(entry.holder)::Outline).holds_floats || haskey(shadow_table(shared, 1), entry.holder)
+        is_constant = !outline(entry.holder).holds_floats || haskey(shadow_table(shared, 1), entry.holder)
         is_constant && !haskey(shared.outside.seen, entry) && (shared.outside.seen[entry] = true)
     end
     return constant_result(site, tape, is_first)

@@ -178,9 +178,9 @@ function watched_call(
     end
     IsComplete || track_constants!(tracked, site, tape, false)
     current_task().sticky && !IsComplete && end_turn!(site, tape, true)
-    log = IsDeclared ? StoreLog(keys(tracked)) : nothing
-    body() = IsDeclared ? log(operands.values[(3 + Globals):end]...) : run_marked(operands)
-    return run_tracked(body, () -> IsDeclared || refuse_printing(site), site, tape, tracked; operands, log)
+    stores = IsDeclared ? StoreLog(keys(tracked)) : nothing
+    body() = IsDeclared ? stores(operands.values[(3 + Globals):end]...) : run_marked(operands)
+    return run_tracked(body, () -> IsDeclared || refuse_printing(site), site, tape, tracked; operands, log = stores)
 end
 
 function refuse_printing(site::BoxedSite)
