@@ -117,7 +117,7 @@ end
     seeded_lanes::UnitRange{Int},
 ) where {RA, Scalar}
     want, structure = Val(holds_floats(result_type(primals))), save_structure(shadows)
-    tape, y, boxes = augmented_sweep(config, want, primals, shadows)
+    tape, y, boxes = augmented_sweep(config, want, primals, shadows, false)
     if y isa Scalar
         boxes === nothing || foreach(lane -> seed!(boxes[lane], converted(typeof(y), 1)), seeded_lanes)
     elseif !needs_no_seed(RA, typeof(y))

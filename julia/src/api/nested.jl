@@ -24,6 +24,7 @@ end
     ::Val{Want},
     primals::Tuple,
     shadows::Tuple,
+    ::Bool = true,
 ) where {W, Want}
     R, boxes = result_type(primals), call_primitive(Val(:augmented_sweep), config, primals, shadows)::BoxList
     results = isconcretetype(R) ? unboxed_lanes(R, boxes, 2, Val(W)) : ntuple(lane -> Box(boxes[2 + lane]), Val(W))

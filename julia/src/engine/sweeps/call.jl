@@ -38,9 +38,11 @@ function entry_arguments(order::Order, compiled::Compiled)
     return values, types
 end
 
+"Whether a pointer to an object with floats could be stored in a `T`."
+takes_pointers(@nospecialize(T)) = has_mutable_floats(T) && !(T <: Array && is_flat(eltype(T)))
+
 "Whether a temporary shadow could end up in the caller's hands."
 function may_expose_shadows(order::Order)
-    takes_pointers(@nospecialize(T)) = has_mutable_floats(T) && !(T <: Array && is_flat(eltype(T)))
     order.want && has_mutable_floats(order.outcome) && return true
     return any(i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]), eachindex(order.cells))
 end

@@ -49,13 +49,15 @@ struct Suspended
     nested::Any
 end
 
-"Gives a `Suspended`, the result, and its shadows if they are wanted."
-function augmented_sweep(config::Config, want::Val, primals::Tuple, shadows::Tuple)
-    R, tape = result_type(primals), acquire_tape()
+"Gives a `Suspended`, the result, and its shadows if they are wanted. `keeps_results` says that a user may get those."
+function augmented_sweep(config::Config, want::Val, primals::Tuple, shadows::Tuple, keeps_results::Bool = true)
+    R, tape = result_type(primals), acquire_tape(!keeps_results && !any(may_take_shadows, shadows))
     sweep, y, dys = first_sweep(job(Val(:split), config, want, R), tape, primals, shadows)
     results = dys === nothing ? nothing : map(dy -> isconcretetype(R) ? dy.value : Box(dy.value), dys)
     return Suspended(tape, sweep, nothing), y.value::R, results
 end
+
+may_take_shadows(lanes::Union{Nothing, Tuple}) = lanes !== nothing && takes_pointers(typeof(lanes[1]))
 
 "`results` are the seeded shadows that `augmented_sweep` gave. Gives the arguments' shadows."
 function reverse_sweep(suspended::Suspended, results::Union{Nothing, Tuple}, primals::Tuple, shadows::Tuple)
