@@ -24,7 +24,8 @@
 //! - A node is active or constant as a whole, so a derivative does not test activity at run time.
 //! - A constant object in a node that has shadows gets a temporary shadow for the length of the call. This is how a
 //!   value keeps its derivative on its way through a buffer in a `Const` argument.
-//! - An object that points to an object with a shadow has a shadow itself.
+//! - An object that points to an object with a shadow has a shadow itself, unless it is a constant that is only read,
+//!   and the shadows of its contents are [looked up](super::lookups).
 //! - Either the derivative is [open-world](Activity::open_world), or no active data is within reach of code that the
 //!   analysis does not see.
 
@@ -97,7 +98,7 @@ impl<'a> Activity<'a> {
         let bits = memory.program.values().map(FloatBits::find).collect();
         let mut flows = Vec::new();
         while flows.len() < memory.units.len() {
-            flows.push(Flow::build(memory, &flows, &bits, seeds));
+            flows.push(Flow::build(memory, &flows, &bits, root, seeds));
         }
         let (effects, instances) = (Effects::analyse(memory), PrimaryMap::new());
         let mut activity = Self { memory, effects, flows, bits, instances, open: false, shadows_may_lag: false };
@@ -133,9 +134,9 @@ impl<'a> Activity<'a> {
             sources.push(memory.result_node(root, index).map_or(flow.result_vertex(root, index), exposed));
         }
         let active = flow.reach(sources.iter().copied());
-        // Two constants with different nodes may be one object at run time. If one has a shadow and escaping memory is
+        // Two constants with different nodes may be one object at run time. If one has a shadow and one may be
         // written, a load through the other must see the derivative too, so all of them need shadows.
-        let some_shadowed = constants.iter().any(|&node| active[node_vertex(node, Property::Shadowed)]);
+        let some_shadowed = constants.iter().any(|&node| active[node_vertex(node, Property::ReachesShadowed)]);
         let dispatches_active = flow.dynamic && (active[DISPATCH] || seeds.rounding);
         self.open = seeds.open || dispatches_active || some_shadowed && self.effects.of_unit[unit].touch_outside();
         if !self.open {
@@ -199,7 +200,7 @@ impl<'a> Activity<'a> {
         let (view, callee, data) =
             (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
         let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
-        let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::Shadowed)];
+        let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::ReachesShadowed)];
         (callee.dynamic || callee.observed) && self.open
             || callee.refuses
             || callee.self_activating

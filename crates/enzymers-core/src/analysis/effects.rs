@@ -22,22 +22,25 @@ use fixedbitset::FixedBitSet;
 
 use super::{
     BoxedCall, Memory,
-    initializers::{Initialisers, owner},
+    initializers::Initialisers,
+    new_objects::{NewObjects, is_new},
 };
 use crate::{
     facts,
-    ir::{Access, AliasClass, Block, COPY_HELPER, Callee, Function, FunctionId, Inst, Meaning, Op, Value},
+    ir::{Access, AliasClass, Block, COPY_HELPER, Callee, FunctionId, Inst, Meaning, Op, Value},
     llvm::{Position, Type},
 };
 
 /// The number of kinds of data. A write of one kind never changes what a load of another kind reads.
-const KINDS: usize = 4;
+const KINDS: usize = 5;
 const FLOATS: usize = 0;
 const OTHER_ELEMENTS: usize = 1;
 const OTHER_FIELDS: usize = 2;
 /// A write of `OTHER_ELEMENTS` or `OTHER_FIELDS` has this kind too if its object may be older than the function. It may
 /// then change the sizes or pointers of an argument.
 const OLD_STRUCTURE: usize = 3;
+/// A write of any kind has this one too if its object may be older than the function. It may then change a constant.
+const OLD: usize = 4;
 
 fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
     let only = |kind| kind..kind + 1;
@@ -47,12 +50,6 @@ fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
         AliasClass::Unknown => OTHER_ELEMENTS..OLD_STRUCTURE,
         _ => only(OTHER_FIELDS),
     }
-}
-
-/// Whether an address is in an object that the function has allocated.
-fn is_new(function: &Function, address: Value) -> bool {
-    let allocation = function.definition(owner(function, address));
-    allocation.is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Allocate | Meaning::AllocateMemory)))
 }
 
 /// A set of places of one component. The places of the outside come first, and then those of each node.
@@ -73,8 +70,9 @@ impl Writes {
         self.0.union_with(&other.0);
     }
 
+    /// Whether they may change an object that other code knew before, as opposed to filling in new ones.
     pub fn touch_outside(&self) -> bool {
-        (0..KINDS).any(|kind| self.0.contains(kind))
+        self.0.contains(place(None, OLD))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = usize> + '_ {
@@ -93,6 +91,7 @@ impl Writes {
 pub struct Effects<'a> {
     memory: &'a Memory<'a>,
     initialisers: PrimaryMap<FunctionId, Initialisers>,
+    new_objects: SecondaryMap<FunctionId, NewObjects>,
     /// All that each unit writes.
     pub of_unit: Vec<Writes>,
 }
@@ -100,17 +99,27 @@ pub struct Effects<'a> {
 impl<'a> Effects<'a> {
     pub fn analyse(memory: &'a Memory<'a>) -> Self {
         let find = |(id, function)| Initialisers::find(memory.program, function, &memory.cfgs[id]);
-        let mut effects = Self { memory, initialisers: memory.program.iter().map(find).collect(), of_unit: Vec::new() };
+        let initialisers = memory.program.iter().map(find).collect();
+        let mut effects = Self { memory, initialisers, new_objects: SecondaryMap::new(), of_unit: Vec::new() };
         for unit in &memory.units {
-            let mut writes = Writes::default();
+            // Which objects are new depends on the writes to structure, which do not depend on that in turn.
+            let writes = effects.of_functions(&unit.members);
             for &id in &unit.members {
-                for block in memory.cfgs[id].returning_blocks() {
-                    effects.scan(id, block, &mut writes, |_, _| {});
-                }
+                effects.new_objects[id] = NewObjects::find(memory, id, |node| writes.touch_structure(node));
             }
-            effects.of_unit.push(writes);
+            effects.of_unit.push(effects.of_functions(&unit.members));
         }
         effects
+    }
+
+    fn of_functions(&self, functions: &[FunctionId]) -> Writes {
+        let mut writes = Writes::default();
+        for &id in functions {
+            for block in self.memory.cfgs[id].returning_blocks() {
+                self.scan(id, block, &mut writes, |_, _| {});
+            }
+        }
+        writes
     }
 
     /// All that these blocks may write, under any aliasing between the function's parameters.
@@ -179,16 +188,20 @@ impl<'a> Effects<'a> {
                 }
                 (Op::Store(access) | Op::AtomicAdd(access), _) if !self.initialisers[id].stores.contains(&inst) => {
                     self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
-                    if !is_new(function, data.args[1]) && !function.ty(data.args[0]).is_float() {
+                    if !function.ty(data.args[0]).is_float() && !is_new(function, data.args[1]) {
                         self.write(id, writes, node(data.args[1]), OLD_STRUCTURE..KINDS);
+                    } else if !self.new_objects[id].contain(function, data.args[1]) {
+                        self.write(id, writes, node(data.args[1]), OLD..KINDS);
                     }
                 }
                 (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => {
                     // The copy helpers move pointers by separate stores, which are counted above. Their `memmove` is
                     // only for a length that is not a whole number of elements.
-                    let keeps_structure = is_new(function, data.args[0]) || function.name.starts_with(COPY_HELPER);
-                    let end = if keeps_structure { OLD_STRUCTURE } else { KINDS };
-                    self.write(id, writes, node(data.args[0]), 0..end);
+                    self.write(id, writes, node(data.args[0]), 0..OLD_STRUCTURE);
+                    if !is_new(function, data.args[0]) {
+                        let first = if function.name.starts_with(COPY_HELPER) { OLD } else { OLD_STRUCTURE };
+                        self.write(id, writes, node(data.args[0]), first..KINDS);
+                    }
                 }
                 (_, Some(&Meaning::Release(position))) => self.write(id, writes, node(data.args[position]), 0..KINDS),
                 (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
@@ -224,8 +237,12 @@ impl<'a> Effects<'a> {
         let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
         let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();
         let places = self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len());
+        let function = &self.memory.program[id];
         let initialises = self.initialisers[id].copies.contains(&call);
-        for written in places.filter(|place| !(initialises && place % KINDS == FLOATS)) {
+        let fills_new_object = initialises
+            || self.memory.program[callee].name.starts_with(COPY_HELPER) && is_new(function, function[call].args[0]);
+        let is_harmless = |kind| initialises && kind == FLOATS || fills_new_object && kind >= OLD_STRUCTURE;
+        for written in places.filter(|place| !is_harmless(place % KINDS)) {
             self.write(id, writes, nodes[written / KINDS], written % KINDS..written % KINDS + 1);
         }
     }

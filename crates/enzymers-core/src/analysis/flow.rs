@@ -9,8 +9,8 @@
 //! s = load q           Floats(q) -> s,  Floats(q) -> Accessed(q)
 //! ```
 //!
-//! The points-to graph adds two more kinds: `Shadowed` goes from an object to those that point to it, and `Exposed`
-//! goes from an object to those that it points to.
+//! The points-to graph adds more: `Exposed` goes from an object to those that it points to, and `ReachesShadowed` to
+//! those that point to it. So does `Shadowed`, unless the shadow can be [looked up](super::lookups) instead.
 //!
 //! Calls use summary edges, as in interprocedural slicing. Callees are built first, and the paths between the interface
 //! vertices of each are recorded. A call then adds those paths between its own arguments, results and nodes, so
@@ -22,7 +22,7 @@ use cranelift_entity::PrimaryMap;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast};
+use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast, lookups::find_mirrored_containers};
 use crate::{
     facts::ObjectKind,
     ir::{Function, FunctionId, Inst, Marker, Math, Meaning, Op, Value, published_addresses},
@@ -38,12 +38,14 @@ pub enum Property {
     Accessed,
     /// Its objects have shadows.
     Shadowed,
+    /// It is `Shadowed`, or points to such a node, directly or not.
+    ReachesShadowed,
     /// Any float that it reaches may be active, so it and all that it points to have active floats and shadows. This
     /// holds for a `Duplicated` argument, and for what unknown code may write.
     Exposed,
 }
 
-const PROPERTIES: usize = 4;
+const PROPERTIES: usize = 5;
 
 /// The vertex that is always active.
 pub const ALWAYS: usize = 0;
@@ -111,7 +113,13 @@ pub struct Flow {
 
 impl Flow {
     /// `callees` has the flows of all earlier units. With `seeds.rounding`, every inexact result is active.
-    pub fn build(memory: &Memory, callees: &[Flow], bits: &PrimaryMap<FunctionId, FloatBits>, seeds: &Seeds) -> Self {
+    pub fn build(
+        memory: &Memory,
+        callees: &[Flow],
+        bits: &PrimaryMap<FunctionId, FloatBits>,
+        root: FunctionId,
+        seeds: &Seeds,
+    ) -> Self {
         let unit = &memory.units[callees.len()];
         let mut interface: Vec<usize> = (0..node_vertex(unit.interface, Property::Floats)).collect();
         let mut count = node_vertex(unit.graph.nodes.len(), Property::Floats);
@@ -138,13 +146,18 @@ impl Flow {
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
         };
+        let mirrored = find_mirrored_containers(memory, unit, root);
         for (node, data) in unit.graph.nodes.iter().enumerate() {
             let vertex = |property| node_vertex(node, property);
             flow.add(vertex(Property::Accessed), vertex(Property::Shadowed));
             flow.add(vertex(Property::Exposed), vertex(Property::Floats));
             flow.add(vertex(Property::Exposed), vertex(Property::Shadowed));
+            flow.add(vertex(Property::Shadowed), vertex(Property::ReachesShadowed));
             for child in data.fields.values() {
-                flow.add(node_vertex(child.node, Property::Shadowed), vertex(Property::Shadowed));
+                if mirrored[node] {
+                    flow.add(node_vertex(child.node, Property::Shadowed), vertex(Property::Shadowed));
+                }
+                flow.add(node_vertex(child.node, Property::ReachesShadowed), vertex(Property::ReachesShadowed));
                 flow.add(vertex(Property::Exposed), node_vertex(child.node, Property::Exposed));
             }
         }
@@ -230,7 +243,7 @@ impl Flow {
         self.checks_activity |= is_bit_cast(data) || published_addresses(function, data).next().is_some();
         if returns_foreign_objects(&data.op) {
             for node in data.results.iter().filter_map(|&result| memory.node(id, result)) {
-                self.add(node_vertex(node, Property::Shadowed), DISPATCH);
+                self.add(node_vertex(node, Property::ReachesShadowed), DISPATCH);
             }
         }
         match (&data.op, data.op.meaning()) {
@@ -310,7 +323,8 @@ impl Flow {
                 }
                 _ => call == BoxedCall::Watched && is_passed_by_value(&memory.program[id], inst, arg),
             };
-            let (shadowed, exposed) = (node_vertex(node, Property::Shadowed), node_vertex(node, Property::Exposed));
+            let (shadowed, exposed) =
+                (node_vertex(node, Property::ReachesShadowed), node_vertex(node, Property::Exposed));
             self.add(shadowed, trigger);
             self.add(if is_read_only { shadowed } else { trigger }, exposed);
         }
@@ -329,7 +343,7 @@ impl Flow {
             match memory.node(id, value) {
                 Some(node) => {
                     self.add(node_vertex(node, Property::Floats), trigger);
-                    self.add(node_vertex(node, Property::Shadowed), trigger);
+                    self.add(node_vertex(node, Property::ReachesShadowed), trigger);
                     self.add(trigger, node_vertex(node, Property::Exposed));
                     self.access(node);
                 }

@@ -21,9 +21,11 @@ mod flow;
 mod induction;
 mod infinities;
 mod initializers;
+mod lookups;
 mod loops;
 mod memory;
 mod memory_graph;
+mod new_objects;
 mod ties;
 mod types;
 
