@@ -235,7 +235,7 @@ impl<'a> Activity<'a> {
         let unit = self.memory.unit_of(root);
         let (reached, writes) = (self.memory.units[unit].graph.reachable(nodes), &self.effects.of_unit[unit]);
         let any = |touches: fn(&Writes, usize) -> bool| reached.ones().any(|node| touches(writes, node));
-        (any(Writes::touch_floats), any(Writes::touch_structure))
+        (any(Writes::touch_old_floats), any(Writes::touch_structure))
     }
 }
 

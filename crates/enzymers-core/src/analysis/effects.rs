@@ -86,6 +86,11 @@ impl Writes {
     pub fn touch_floats(&self, node: usize) -> bool {
         self.0.contains(place(Some(node), FLOATS))
     }
+
+    /// Whether they may change the floats of an object in this node that is older than the function.
+    pub fn touch_old_floats(&self, node: usize) -> bool {
+        self.touch_floats(node) && self.0.contains(place(Some(node), OLD))
+    }
 }
 
 pub struct Effects<'a> {
