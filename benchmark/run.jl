@@ -6,7 +6,17 @@
 
 include("chart.jl")
 
-const SCRIPTS = ["reverse", "workloads", "batched", "hvp", "linear_algebra", "rules", "checkpoints", "latency"]
+const SCRIPTS = [
+    "reverse",
+    "workloads",
+    "batched",
+    "hvp",
+    "linear_algebra",
+    "rules",
+    "checkpoints",
+    "small_objects",
+    "latency",
+]
 
 "Shows a script's output as it comes, and returns its lines and whether it succeeded."
 function run_script(name::String, arguments::Vector{String})

@@ -26,7 +26,7 @@ mutable struct Sample
 end
 
 function best_sample(x, samples)
-    best = Sample(x .^ 2, x[1])
+    best = Sample(x.^2, x[1])
     for i in 1:5
         samples[i].weight > best.weight && (best = samples[i])
         best = Sample(best.features .* x, best.weight * sum(best.features))
@@ -37,7 +37,13 @@ end
 @testset "a few rows of a large data set" begin
     rows, samples = copy(ROWS), [Sample(row, i / 4) for (i, row) in enumerate(ROWS)]
     problem = (; start = ROWS[2], unused = zeros(10^6))
-    from_start(x) = (u = problem.start; for _ in 1:3; u = u .* x; end; sum(u))
+    from_start(x) = (
+        u = problem.start;
+        for _ in 1:3
+            u = u .* x
+        end;
+        sum(u)
+    )
     for f in (x -> recur(x, ROWS, 6), x -> recur(x, rows, 6), x -> best_sample(x, samples), from_start)
         check_gradient(f, wave(3; shift = 0.3); widths = (2,), repeats = 2)
         @test allocated(f, wave(3)) < 100_000
