@@ -15,7 +15,7 @@
 //! *  r = load buffer
 //! ```
 //!
-//! The analysis is context-sensitive. A component of the call graph has one *instance* for each set of active interface
+//! The analysis is context-sensitive. An SCC of the call graph has one *instance* for each set of active interface
 //! vertices that it is called with, and each instance is differentiated separately. An instance also knows, from
 //! [`Effects`], which of its loads still read the same when the reverse sweep runs.
 //!
@@ -58,7 +58,7 @@ pub struct Seeds {
     pub interrupted: bool,
     /// Whether the caller is an open-world derivative. Its mutable constants have shadows, so this one must use them
     /// too.
-    pub open: bool,
+    pub open_world: bool,
     /// Whether rounding errors are tracked. They arise in constants too, so every inexact result is then active.
     pub rounding: bool,
     /// Whether calls with rules use their reverse rules. Otherwise they use their forward rules.
@@ -66,7 +66,7 @@ pub struct Seeds {
 }
 
 struct InstanceData {
-    unit: usize,
+    scc: usize,
     active: FixedBitSet,
     /// The callee's instance, for each call that needs a derivative.
     callees: FxHashMap<(FunctionId, Inst), InstanceId>,
@@ -85,7 +85,7 @@ pub struct Activity<'a> {
     instances: PrimaryMap<InstanceId, InstanceData>,
     /// Whether unknown code may reach active data. Then all mutable constants have shadows, and calls by run-time
     /// dispatch are differentiated.
-    pub open: bool,
+    pub open_world: bool,
     /// Whether code without a derivative may get or return an object with floats. The object can then change in ways
     /// that its shadow does not follow.
     pub shadows_may_lag: bool,
@@ -97,34 +97,34 @@ impl<'a> Activity<'a> {
     pub fn analyse(memory: &'a Memory<'a>, root: FunctionId, seeds: &Seeds) -> Self {
         let bits = memory.program.values().map(FloatBits::find).collect();
         let mut flows = Vec::new();
-        while flows.len() < memory.units.len() {
+        while flows.len() < memory.sccs.len() {
             flows.push(Flow::build(memory, &flows, &bits, root, seeds));
         }
         let (effects, instances) = (Effects::analyse(memory), PrimaryMap::new());
-        let mut activity = Self { memory, effects, flows, bits, instances, open: false, shadows_may_lag: false };
-        let unit = memory.unit_of(root);
+        let mut activity = Self { memory, effects, flows, bits, instances, open_world: false, shadows_may_lag: false };
+        let scc = memory.scc_of(root);
         let active = activity.root_activity(root, seeds);
-        activity.shadows_may_lag = activity.open || memory.program.keys().any(|id| shares_objects(memory, id));
-        activity.add_instance(unit, active);
+        activity.shadows_may_lag = activity.open_world || memory.program.keys().any(|id| shares_objects(memory, id));
+        activity.add_instance(scc, active);
         if seeds.interrupted {
-            activity.instances[Self::ROOT].written_later = Writes::everything(memory.units[unit].interface);
+            activity.instances[Self::ROOT].written_later = Writes::everything(memory.sccs[scc].interface);
         }
         activity.find_instances();
         activity
     }
 
     fn root_activity(&mut self, root: FunctionId, seeds: &Seeds) -> FixedBitSet {
-        let (memory, function, unit) = (self.memory, &self.memory.program[root], self.memory.unit_of(root));
-        let flow = &self.flows[unit];
+        let (memory, function, scc) = (self.memory, &self.memory.program[root], self.memory.scc_of(root));
+        let flow = &self.flows[scc];
         let exposed = |node| node_vertex(node, Property::Exposed);
         let (mut sources, mut constants) =
-            (Vec::new(), Vec::from_iter(memory.units[unit].globals.values().map(|cell| cell.node)));
+            (Vec::new(), Vec::from_iter(memory.sccs[scc].globals.values().map(|cell| cell.node)));
         for (&param, &seeded) in function.params.iter().zip(&seeds.params) {
             match memory.node(root, param) {
                 node if seeded => sources.push(node.map_or(flow.value_vertex(root, param), exposed)),
                 // A struct that is passed by reference is a private copy, so only the objects in it count as constants.
-                Some(node) if !memory.units[unit].graph.nodes[node].escapes => {
-                    constants.extend(memory.units[unit].graph.nodes[node].fields.values().map(|cell| cell.node));
+                Some(node) if !memory.sccs[scc].graph.nodes[node].escapes => {
+                    constants.extend(memory.sccs[scc].graph.nodes[node].fields.values().map(|cell| cell.node));
                 }
                 node => constants.extend(node),
             }
@@ -138,52 +138,53 @@ impl<'a> Activity<'a> {
         // written, a load through the other must see the derivative too, so all of them need shadows.
         let some_shadowed = constants.iter().any(|&node| active[node_vertex(node, Property::ReachesShadowed)]);
         let dispatches_active = flow.dynamic && (active[DISPATCH] || seeds.rounding);
-        self.open = seeds.open || dispatches_active || some_shadowed && self.effects.of_unit[unit].touch_outside();
-        if !self.open {
+        self.open_world =
+            seeds.open_world || dispatches_active || some_shadowed && self.effects.of_scc[scc].touch_outside();
+        if !self.open_world {
             return active;
         }
         flow.reach(sources.into_iter().chain(constants.into_iter().map(exposed)).chain([DISPATCH]))
     }
 
-    fn add_instance(&mut self, unit: usize, active: FixedBitSet) -> InstanceId {
+    fn add_instance(&mut self, scc: usize, active: FixedBitSet) -> InstanceId {
         let (callees, written_later, repeatable_loads, overwritten) = Default::default();
-        self.instances.push(InstanceData { unit, active, callees, written_later, repeatable_loads, overwritten })
+        self.instances.push(InstanceData { scc, active, callees, written_later, repeatable_loads, overwritten })
     }
 
     /// Visits callers before callees, so that an instance knows what all its callers write later.
     fn find_instances(&mut self) {
         let memory = self.memory;
         let mut known: FxHashMap<(usize, FixedBitSet), InstanceId> = FxHashMap::default();
-        let mut pending = std::collections::BinaryHeap::from([(self.instances[Self::ROOT].unit, Self::ROOT)]);
-        while let Some((unit, instance)) = pending.pop() {
-            for &id in &memory.units[unit].members {
+        let mut pending = std::collections::BinaryHeap::from([(self.instances[Self::ROOT].scc, Self::ROOT)]);
+        while let Some((scc, instance)) = pending.pop() {
+            for &id in &memory.sccs[scc].members {
                 let (mut repeatable, mut calls, mut rules) = (EntitySet::new(), Vec::new(), Vec::new());
                 self.effects.visit_later_writes(id, &self.instances[instance].written_later, |inst, writes| {
                     if self.effects.survives(id, inst, writes) {
                         repeatable.insert(inst);
                     } else if let Some(callee) = memory.program[id][inst].op.defined_callee() {
-                        calls.push((inst, memory.unit_of(callee), self.effects.seen_by_callee(id, inst, writes)));
+                        calls.push((inst, memory.scc_of(callee), self.effects.seen_by_callee(id, inst, writes)));
                     } else if BoxedCall::rule(&memory.program[id], &memory.program[id][inst]).is_some() {
                         rules.push(((id, inst), self.effects.overwritten_operands(id, inst, writes)));
                     }
                 });
                 self.instances[instance].overwritten.extend(rules);
                 self.instances[instance].repeatable_loads.insert(id, repeatable);
-                for (call, callee_unit, written_later) in calls {
-                    let callee = match self.flows[unit].calls.get(&(id, call)) {
+                for (call, callee_scc, written_later) in calls {
+                    let callee = match self.flows[scc].calls.get(&(id, call)) {
                         None => instance,
-                        Some(_) if !self.needs_derivative(instance, id, call, callee_unit) => continue,
+                        Some(_) if !self.needs_derivative(instance, id, call, callee_scc) => continue,
                         Some(shared) => {
                             let active = &self.instances[instance].active;
                             let context: FixedBitSet =
                                 (0..shared.len()).filter(|&position| active[shared[position]]).collect();
-                            *known.entry((callee_unit, context)).or_insert_with_key(|(_, context)| {
-                                let flow = &self.flows[callee_unit];
+                            *known.entry((callee_scc, context)).or_insert_with_key(|(_, context)| {
+                                let flow = &self.flows[callee_scc];
                                 let callee = self.add_instance(
-                                    callee_unit,
+                                    callee_scc,
                                     flow.reach(context.ones().map(|position| flow.interface[position])),
                                 );
-                                pending.push((callee_unit, callee));
+                                pending.push((callee_scc, callee));
                                 callee
                             })
                         }
@@ -196,16 +197,16 @@ impl<'a> Activity<'a> {
     }
 
     /// Whether a call must go to the callee's derivative. If not, the original function is called.
-    fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst, callee_unit: usize) -> bool {
+    fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst, callee_scc: usize) -> bool {
         let (view, callee, data) =
-            (self.instance(instance, id), &self.flows[callee_unit], &self.memory.program[id][call]);
+            (self.instance(instance, id), &self.flows[callee_scc], &self.memory.program[id][call]);
         let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
         let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::ReachesShadowed)];
-        (callee.dynamic || callee.observed) && self.open
+        (callee.dynamic || callee.observed) && self.open_world
             || callee.refuses
             || callee.self_activating
             || data.results.iter().any(|&result| view.has_shadow(result))
-            || self.effects.of_unit[callee_unit].nodes().filter_map(|node| nodes.get(node)).any(shadowed)
+            || self.effects.of_scc[callee_scc].nodes().filter_map(|node| nodes.get(node)).any(shadowed)
             || callee.checks_activity
                 && (nodes.iter().any(shadowed) || data.args.iter().any(|&arg| view.is_active(arg)))
     }
@@ -213,27 +214,27 @@ impl<'a> Activity<'a> {
     pub fn instance(&self, instance: InstanceId, function: FunctionId) -> Instance<'_> {
         let data = &self.instances[instance];
         let bits = &self.bits[function];
-        Instance { memory: self.memory, flow: &self.flows[data.unit], data, function, bits }
+        Instance { memory: self.memory, flow: &self.flows[data.scc], data, function, bits }
     }
 
     /// What may be written in the objects that a parameter of the root points to, directly or not: first whether
     /// floats, and then whether sizes or pointers. The parameter's own memory does not count.
     pub fn writes_behind(&self, root: FunctionId, param: Value) -> (bool, bool) {
-        let graph = &self.memory.units[self.memory.unit_of(root)].graph;
+        let graph = &self.memory.sccs[self.memory.scc_of(root)].graph;
         let children = self.memory.node(root, param).into_iter().flat_map(|node| graph.nodes[node].fields.values());
         let (floats, structure) = self.writes_from(root, children.map(|cell| cell.node));
-        (floats, structure || self.flows[self.memory.unit_of(root)].dynamic)
+        (floats, structure || self.flows[self.memory.scc_of(root)].dynamic)
     }
 
     /// Like [`Self::writes_behind`], for the constant object with this index and all that it reaches. Writes by
     /// run-time dispatch do not count.
     pub fn writes_in_constant(&self, root: FunctionId, index: usize) -> (bool, bool) {
-        self.writes_from(root, self.memory.units[self.memory.unit_of(root)].globals.get(&index).map(|cell| cell.node))
+        self.writes_from(root, self.memory.sccs[self.memory.scc_of(root)].globals.get(&index).map(|cell| cell.node))
     }
 
     fn writes_from(&self, root: FunctionId, nodes: impl IntoIterator<Item = usize>) -> (bool, bool) {
-        let unit = self.memory.unit_of(root);
-        let (reached, writes) = (self.memory.units[unit].graph.reachable(nodes), &self.effects.of_unit[unit]);
+        let scc = self.memory.scc_of(root);
+        let (reached, writes) = (self.memory.sccs[scc].graph.reachable(nodes), &self.effects.of_scc[scc]);
         let any = |touches: fn(&Writes, usize) -> bool| reached.ones().any(|node| touches(writes, node));
         (any(Writes::touch_old_floats), any(Writes::touch_structure))
     }
@@ -276,10 +277,10 @@ impl Instance<'_> {
         self.data.active[self.flow.value_vertex(self.function, value)]
     }
 
-    /// Whether code outside the function's own unit may reach what a pointer points to.
+    /// Whether code outside the function's own SCC may reach what a pointer points to.
     pub fn escapes(&self, pointer: Value) -> bool {
-        let unit = &self.memory.units[self.data.unit];
-        let is_shared = |node: usize| node < unit.interface || unit.graph.nodes[node].escapes;
+        let scc = &self.memory.sccs[self.data.scc];
+        let is_shared = |node: usize| node < scc.interface || scc.graph.nodes[node].escapes;
         self.memory.node(self.function, pointer).is_some_and(is_shared)
     }
 

@@ -52,7 +52,7 @@ fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
     }
 }
 
-/// A set of places of one component. The places of the outside come first, and then those of each node.
+/// A set of places of one SCC. The places of the outside come first, and then those of each node.
 #[derive(Clone, Default, PartialEq)]
 pub struct Writes(FixedBitSet);
 
@@ -61,7 +61,7 @@ fn place(node: Option<usize>, kind: usize) -> usize {
 }
 
 impl Writes {
-    /// Any place of a unit with this many nodes.
+    /// Any place of an SCC with this many nodes.
     pub fn everything(nodes: usize) -> Self {
         Self((0..place(Some(nodes), 0)).collect())
     }
@@ -97,22 +97,22 @@ pub struct Effects<'a> {
     memory: &'a Memory<'a>,
     initialisers: PrimaryMap<FunctionId, Initialisers>,
     new_objects: SecondaryMap<FunctionId, NewObjects>,
-    /// All that each unit writes.
-    pub of_unit: Vec<Writes>,
+    /// All that each SCC writes.
+    pub of_scc: Vec<Writes>,
 }
 
 impl<'a> Effects<'a> {
     pub fn analyse(memory: &'a Memory<'a>) -> Self {
         let find = |(id, function)| Initialisers::find(memory.program, function, &memory.cfgs[id]);
         let initialisers = memory.program.iter().map(find).collect();
-        let mut effects = Self { memory, initialisers, new_objects: SecondaryMap::new(), of_unit: Vec::new() };
-        for unit in &memory.units {
+        let mut effects = Self { memory, initialisers, new_objects: SecondaryMap::new(), of_scc: Vec::new() };
+        for scc in &memory.sccs {
             // Which objects are new depends on the writes to structure, which do not depend on that in turn.
-            let writes = effects.of_functions(&unit.members);
-            for &id in &unit.members {
+            let writes = effects.of_functions(&scc.members);
+            for &id in &scc.members {
                 effects.new_objects[id] = NewObjects::find(memory, id, |node| writes.touch_structure(node));
             }
-            effects.of_unit.push(effects.of_functions(&unit.members));
+            effects.of_scc.push(effects.of_functions(&scc.members));
         }
         effects
     }
@@ -130,15 +130,15 @@ impl<'a> Effects<'a> {
     /// All that these blocks may write, under any aliasing between the function's parameters.
     pub fn of_blocks(&self, id: FunctionId, blocks: &[Block]) -> Writes {
         let mut writes = Writes::default();
-        if self.memory.units[self.memory.unit_of(id)].recursive {
-            writes.extend(&self.of_unit[self.memory.unit_of(id)]);
+        if self.memory.sccs[self.memory.scc_of(id)].recursive {
+            writes.extend(&self.of_scc[self.memory.scc_of(id)]);
         }
         for &block in blocks {
             self.scan(id, block, &mut writes, |_, _| {});
         }
         // A caller may pass the same object twice, or one that unseen code reaches.
-        let unit = self.memory.unit_of(id);
-        let passed = if unit == self.memory.unit_of(FunctionId::FIRST) { 0 } else { self.memory.units[unit].interface };
+        let scc = self.memory.scc_of(id);
+        let passed = if scc == self.memory.scc_of(FunctionId::FIRST) { 0 } else { self.memory.sccs[scc].interface };
         let shared = || (0..passed).map(Some).chain([None]);
         for kind in 0..KINDS {
             if shared().any(|node| writes.0.contains(place(node, kind))) {
@@ -151,7 +151,7 @@ impl<'a> Effects<'a> {
     }
 
     fn escapes(&self, id: FunctionId, node: Option<usize>) -> bool {
-        node.is_none_or(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].escapes)
+        node.is_none_or(|node| self.memory.sccs[self.memory.scc_of(id)].graph.nodes[node].escapes)
     }
 
     fn write(&self, id: FunctionId, writes: &mut Writes, node: Option<usize>, kinds: std::ops::Range<usize>) {
@@ -164,8 +164,7 @@ impl<'a> Effects<'a> {
     }
 
     fn is_written(&self, id: FunctionId, writes: &Writes, node: Option<usize>, kind: usize) -> bool {
-        let is_unrooted =
-            node.is_some_and(|node| self.memory.units[self.memory.unit_of(id)].graph.nodes[node].unrooted);
+        let is_unrooted = node.is_some_and(|node| self.memory.sccs[self.memory.scc_of(id)].graph.nodes[node].unrooted);
         is_unrooted
             || writes.0.contains(place(node, kind))
             || self.escapes(id, node) && writes.0.contains(place(None, kind))
@@ -241,7 +240,7 @@ impl<'a> Effects<'a> {
         let Some(nodes) = self.memory.call_nodes(id, call) else { return };
         let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
         let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();
-        let places = self.of_unit[self.memory.unit_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len());
+        let places = self.of_scc[self.memory.scc_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len());
         let function = &self.memory.program[id];
         let initialises = self.initialisers[id].copies.contains(&call);
         let fills_new_object = initialises
@@ -257,8 +256,8 @@ impl<'a> Effects<'a> {
     pub fn visit_later_writes(&self, id: FunctionId, after_return: &Writes, mut observe: impl FnMut(Inst, &Writes)) {
         let (function, cfg) = (&self.memory.program[id], &self.memory.cfgs[id]);
         let mut after_return = after_return.clone();
-        if self.memory.units[self.memory.unit_of(id)].recursive {
-            after_return.extend(&self.of_unit[self.memory.unit_of(id)]);
+        if self.memory.sccs[self.memory.scc_of(id)].recursive {
+            after_return.extend(&self.of_scc[self.memory.scc_of(id)]);
         }
         let mut from_start: SecondaryMap<Block, Writes> = SecondaryMap::new();
         for block in cfg.returning_blocks() {
@@ -304,7 +303,7 @@ impl<'a> Effects<'a> {
         self.memory.program[id][call].args[BoxedCall::RULE_OPERANDS..].iter().map(is_changed).collect()
     }
 
-    /// Translates writes into the terms of the unit that a call goes to.
+    /// Translates writes into the terms of the SCC that a call goes to.
     pub fn seen_by_callee(&self, id: FunctionId, call: Inst, writes: &Writes) -> Writes {
         let nodes = self.memory.call_nodes(id, call).into_iter().flatten().map(Some);
         let places = [None].into_iter().chain(nodes).flat_map(|node| (0..KINDS).map(move |kind| (node, kind)));

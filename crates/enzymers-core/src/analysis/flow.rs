@@ -1,6 +1,6 @@
 //! The flow graph of [activity analysis](super::activity), in which a vertex is active if an active vertex reaches it.
 //!
-//! There is one graph for each component of the call graph. It has a vertex for each value, and one for each
+//! There is one graph for each SCC of the call graph. It has a vertex for each value, and one for each
 //! [`Property`] of each node of the points-to graph. Instructions add edges:
 //!
 //! ```text
@@ -94,25 +94,25 @@ pub struct Flow {
     pub interface: Vec<usize>,
     /// The summary edges: paths between interface vertices, as pairs of positions in `interface`.
     summary: Vec<(usize, usize)>,
-    /// For a call to another unit: this unit's vertex for each of that unit's interface.
+    /// For a call to another SCC: this SCC's vertex for each of that SCC's interface.
     pub calls: FxHashMap<(FunctionId, Inst), Vec<usize>>,
-    /// The component or a callee has a call by run-time dispatch.
+    /// The SCC or a callee has a call by run-time dispatch.
     pub dynamic: bool,
-    /// The component or a callee has a call that goes to the Julia runtime in an open-world derivative.
+    /// The SCC or a callee has a call that goes to the Julia runtime in an open-world derivative.
     pub observed: bool,
-    /// The component or a callee throws a refusal even if nothing is active.
+    /// The SCC or a callee throws a refusal even if nothing is active.
     pub refuses: bool,
-    /// The component or a callee has an instruction that is refused or handed to Julia if its input is active. So it
+    /// The SCC or a callee has an instruction that is refused or handed to Julia if its input is active. So it
     /// needs a derivative whenever it is given active data, even if it returns and writes none.
     pub checks_activity: bool,
-    /// The component or a callee accesses active floats even if nothing active is passed in.
+    /// The SCC or a callee accesses active floats even if nothing active is passed in.
     pub self_activating: bool,
     /// Whether calls get their reverse rules or their forward rules.
     rules_reverse: Option<bool>,
 }
 
 impl Flow {
-    /// `callees` has the flows of all earlier units. With `seeds.rounding`, every inexact result is active.
+    /// `callees` has the flows of all earlier SCCs. With `seeds.rounding`, every inexact result is active.
     pub fn build(
         memory: &Memory,
         callees: &[Flow],
@@ -120,11 +120,11 @@ impl Flow {
         root: FunctionId,
         seeds: &Seeds,
     ) -> Self {
-        let unit = &memory.units[callees.len()];
-        let mut interface: Vec<usize> = (0..node_vertex(unit.interface, Property::Floats)).collect();
-        let mut count = node_vertex(unit.graph.nodes.len(), Property::Floats);
+        let scc = &memory.sccs[callees.len()];
+        let mut interface: Vec<usize> = (0..node_vertex(scc.interface, Property::Floats)).collect();
+        let mut count = node_vertex(scc.graph.nodes.len(), Property::Floats);
         let mut starts = FxHashMap::default();
-        for &id in &unit.members {
+        for &id in &scc.members {
             let function = &memory.program[id];
             let results = count + function.values.len();
             starts.insert(id, (count, results));
@@ -146,8 +146,8 @@ impl Flow {
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
         };
-        let mirrored = find_mirrored_containers(memory, unit, root);
-        for (node, data) in unit.graph.nodes.iter().enumerate() {
+        let mirrored = find_mirrored_containers(memory, scc, root);
+        for (node, data) in scc.graph.nodes.iter().enumerate() {
             let vertex = |property| node_vertex(node, property);
             flow.add(vertex(Property::Accessed), vertex(Property::Shadowed));
             flow.add(vertex(Property::Exposed), vertex(Property::Floats));
@@ -161,7 +161,7 @@ impl Flow {
                 flow.add(vertex(Property::Exposed), node_vertex(child.node, Property::Exposed));
             }
         }
-        for &id in &unit.members {
+        for &id in &scc.members {
             for inst in memory.cfgs[id].returning_insts(&memory.program[id]) {
                 flow.visit(memory, callees, &bits[id], id, inst);
                 let data = &memory.program[id][inst];
@@ -175,7 +175,7 @@ impl Flow {
         }
         let unprompted = flow.reach([]);
         flow.self_activating |=
-            (0..unit.graph.nodes.len()).any(|node| unprompted[node_vertex(node, Property::Accessed)]);
+            (0..scc.graph.nodes.len()).any(|node| unprompted[node_vertex(node, Property::Accessed)]);
         flow.summarise();
         flow
     }
@@ -357,8 +357,8 @@ impl Flow {
     fn visit_call(&mut self, memory: &Memory, callees: &[Flow], id: FunctionId, inst: Inst) {
         let (function, data) = (&memory.program[id], &memory.program[id][inst]);
         let callee = data.op.defined_callee().expect("a call of a defined function");
-        let flow = callees.get(memory.unit_of(callee));
-        // The callee's vertices for parameters and results, in this unit's terms.
+        let flow = callees.get(memory.scc_of(callee));
+        // The callee's vertices for parameters and results, in this SCC's terms.
         let mut renamed: FxHashMap<usize, usize> = FxHashMap::default();
         if let (Some(flow), Some(nodes)) = (flow, memory.call_nodes(id, inst)) {
             let nodes = nodes

@@ -17,15 +17,15 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::{Loops, Memory, memory::Unit};
+use super::{Loops, Memory, memory::Scc};
 use crate::ir::{FunctionId, Meaning, Op};
 
-/// The nodes of a unit that must have a shadow if a node that they point to has one.
-pub fn find_mirrored_containers(memory: &Memory, unit: &Unit, root: FunctionId) -> FixedBitSet {
-    let mut mirrored = FixedBitSet::with_capacity(unit.graph.nodes.len());
-    for &id in &unit.members {
+/// The nodes of an SCC that must have a shadow if a node that they point to has one.
+pub fn find_mirrored_containers(memory: &Memory, scc: &Scc, root: FunctionId) -> FixedBitSet {
+    let mut mirrored = FixedBitSet::with_capacity(scc.graph.nodes.len());
+    for &id in &scc.members {
         let (function, cfg) = (&memory.program[id], &memory.cfgs[id]);
-        let loops = (id == root && !unit.recursive).then(|| Loops::find(cfg)).flatten();
+        let loops = (id == root && !scc.recursive).then(|| Loops::find(cfg)).flatten();
         for block in cfg.returning_blocks() {
             let runs_once = loops.as_ref().is_some_and(|loops| loops.of_block[block].is_none());
             // A lookup may collect, which must not happen while a new object is being filled in.
@@ -34,7 +34,7 @@ pub fn find_mirrored_containers(memory: &Memory, unit: &Unit, root: FunctionId) 
                 let containers = match (&data.op, data.op.meaning()) {
                     (Op::Load(_), _) if function.ty(data.result()).is_pointer() => {
                         let is_array =
-                            memory.node(id, data.args[0]).is_some_and(|node| unit.graph.nodes[node].collapsed);
+                            memory.node(id, data.args[0]).is_some_and(|node| scc.graph.nodes[node].collapsed);
                         if function.is_object(data.result()) && (is_array || runs_once) && !has_allocated {
                             continue;
                         }

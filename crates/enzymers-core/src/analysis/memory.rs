@@ -17,14 +17,14 @@
 //! ```
 //!
 //! It is field-sensitive, until a variable offset *collapses* a node so that all its offsets count as one. It is
-//! context-sensitive by cloning, bottom-up over the call graph. Each strongly connected component ([`Scc`]) has one
-//! graph. The nodes that a caller can reach through parameters, results and constant objects are the component's
-//! *interface*. A call of another component copies that interface into the caller's graph and unifies the copy with its
+//! context-sensitive by cloning, bottom-up over the call graph. Each strongly connected component ([SCC](Scc)) has one
+//! graph. The nodes that a caller can reach through parameters, results and constant objects are the SCC's
+//! *interface*. A call of another SCC copies that interface into the caller's graph and unifies the copy with its
 //! own arguments, so two calls of one function with different arrays keep those arrays apart.
 //!
 //! # Invariants
 //!
-//! - Two pointers of one component with different nodes point to different objects, unless both nodes are in the
+//! - Two pointers of one SCC with different nodes point to different objects, unless both nodes are in the
 //!   interface or *escape*. A node escapes if code that the analysis does not see can reach it.
 //! - All that an escaping node reaches escapes too. The root's parameters and results escape, and so do mutable
 //!   constants.
@@ -118,7 +118,7 @@ impl BoxedCall {
 }
 
 /// A strongly connected component of the call graph: one function, or several that are mutually recursive.
-pub struct Unit {
+pub struct Scc {
     pub members: Vec<FunctionId>,
     pub recursive: bool,
     pub graph: Graph,
@@ -130,11 +130,11 @@ pub struct Unit {
 
 #[derive(Default, Clone)]
 struct Pointers {
-    unit: usize,
+    scc: usize,
     /// The cell of each pointer. Null has none, and neither has a pointer to an object that never has a shadow.
     cells: SecondaryMap<Value, Option<Cell>>,
     results: Vec<Option<Cell>>,
-    /// For a call to another unit: the caller's cell for each node of that unit's interface.
+    /// For a call to another SCC: the caller's cell for each node of that SCC's interface.
     calls: FxHashMap<Inst, Vec<Cell>>,
 }
 
@@ -143,7 +143,7 @@ pub struct Memory<'a> {
     pub program: &'a Program,
     pub cfgs: PrimaryMap<FunctionId, Cfg>,
     /// Callees come before their callers.
-    pub units: Vec<Unit>,
+    pub sccs: Vec<Scc>,
     pointers: SecondaryMap<FunctionId, Pointers>,
 }
 
@@ -161,18 +161,18 @@ impl<'a> Memory<'a> {
                 calls.update_edge(vertex(id), vertex(callee), ());
             }
         }
-        let mut memory = Self { program, cfgs, units: Vec::new(), pointers: SecondaryMap::new() };
+        let mut memory = Self { program, cfgs, sccs: Vec::new(), pointers: SecondaryMap::new() };
         for component in kosaraju_scc(&calls) {
             let recursive = component.len() > 1 || calls.contains_edge(component[0], component[0]);
             let members = component.into_iter().map(|vertex| calls[vertex]).collect();
-            let unit = Unit { members, recursive, graph: Graph::default(), interface: 0, globals: BTreeMap::new() };
-            memory.add_unit(unit, root);
+            let scc = Scc { members, recursive, graph: Graph::default(), interface: 0, globals: BTreeMap::new() };
+            memory.add_scc(scc, root);
         }
         memory
     }
 
-    pub fn unit_of(&self, function: FunctionId) -> usize {
-        self.pointers[function].unit
+    pub fn scc_of(&self, function: FunctionId) -> usize {
+        self.pointers[function].scc
     }
 
     pub fn node(&self, function: FunctionId, pointer: Value) -> Option<usize> {
@@ -181,33 +181,33 @@ impl<'a> Memory<'a> {
 
     /// Whether a pointer's target is out of reach of the function's callers.
     pub fn is_local(&self, function: FunctionId, pointer: Value) -> bool {
-        self.node(function, pointer).is_some_and(|node| node >= self.units[self.unit_of(function)].interface)
+        self.node(function, pointer).is_some_and(|node| node >= self.sccs[self.scc_of(function)].interface)
     }
 
     pub fn result_node(&self, function: FunctionId, index: usize) -> Option<usize> {
         self.pointers[function].results[index].map(|cell| cell.node)
     }
 
-    /// The caller's node for each interface node, for a call to another unit.
+    /// The caller's node for each interface node, for a call to another SCC.
     pub fn call_nodes(&self, function: FunctionId, call: Inst) -> Option<impl Iterator<Item = usize> + '_> {
         Some(self.pointers[function].calls.get(&call)?.iter().map(|cell| cell.node))
     }
 
-    fn add_unit(&mut self, mut unit: Unit, root: Option<FunctionId>) {
+    fn add_scc(&mut self, mut scc: Scc, root: Option<FunctionId>) {
         let mut roots = Vec::new();
-        for &id in &unit.members {
+        for &id in &scc.members {
             let (function, pointers) = (&self.program[id], &mut self.pointers[id]);
-            pointers.unit = self.units.len();
-            let mut cell = |ty: llvm::Type| ty.is_pointer().then(|| unit.graph.add()).inspect(|&cell| roots.push(cell));
+            pointers.scc = self.sccs.len();
+            let mut cell = |ty: llvm::Type| ty.is_pointer().then(|| scc.graph.add()).inspect(|&cell| roots.push(cell));
             for &param in &function.params {
                 pointers.cells[param] = cell(function.ty(param));
             }
             pointers.results = function.result_types.iter().map(|&ty| cell(ty)).collect();
         }
-        for id in unit.members.clone() {
+        for id in scc.members.clone() {
             let function = &self.program[id];
             let insts: Vec<Inst> = self.cfgs[id].returning_insts(function).collect();
-            let mut visitor = Visitor { memory: self, unit: &mut unit, id, function };
+            let mut visitor = Visitor { memory: self, scc: &mut scc, id, function };
             for &inst in &insts {
                 visitor.visit(inst);
             }
@@ -218,7 +218,7 @@ impl<'a> Memory<'a> {
                 }
             }
         }
-        if let Some(root) = root.filter(|root| unit.members.contains(root)) {
+        if let Some(root) = root.filter(|root| scc.members.contains(root)) {
             // Julia passes a struct by reference to a stack copy that no other argument shares. So the copy does not
             // escape, and only the objects that it points to do.
             let function = &self.program[root];
@@ -232,31 +232,31 @@ impl<'a> Memory<'a> {
                 })
             };
             for &cell in &roots {
-                let node = unit.graph.resolve(cell).node;
+                let node = scc.graph.resolve(cell).node;
                 let shared = if is_borrowed(&cell) {
-                    unit.graph.nodes[node].fields.values().copied().collect()
+                    scc.graph.nodes[node].fields.values().copied().collect()
                 } else {
                     vec![cell]
                 };
                 for cell in shared {
-                    unit.graph.escape(cell);
+                    scc.graph.escape(cell);
                 }
             }
         }
-        roots.extend(unit.globals.values());
+        roots.extend(scc.globals.values());
         let starts;
-        (unit.interface, starts) = unit.graph.compact(&roots);
+        (scc.interface, starts) = scc.graph.compact(&roots);
         let renumber = |cell: &mut Cell| *cell = starts[cell.node].shifted(cell.offset);
-        for cell in unit.globals.values_mut() {
+        for cell in scc.globals.values_mut() {
             renumber(cell);
         }
-        for &id in &unit.members {
+        for &id in &scc.members {
             let Pointers { cells, results, calls, .. } = &mut self.pointers[id];
             for cell in cells.values_mut().chain(results).flatten().chain(calls.values_mut().flatten()) {
                 renumber(cell);
             }
         }
-        self.units.push(unit);
+        self.sccs.push(scc);
     }
 }
 
@@ -271,7 +271,7 @@ pub fn constant_table(mut pointer: llvm::Value) -> Option<llvm::Value> {
 
 struct Visitor<'a, 'b> {
     memory: &'b mut Memory<'a>,
-    unit: &'b mut Unit,
+    scc: &'b mut Scc,
     id: FunctionId,
     function: &'a Function,
 }
@@ -282,27 +282,27 @@ impl Visitor<'_, '_> {
         if cell.is_none()
             && self.function.as_constant(value).is_some_and(|c| c.ty().is_pointer() && constant_table(c).is_some())
         {
-            *cell = Some(self.unit.graph.add());
+            *cell = Some(self.scc.graph.add());
         }
         *cell
     }
 
     fn unify(&mut self, value: Value, other: Option<Cell>) {
         if let (Some(cell), Some(other)) = (self.cell(value), other) {
-            self.unit.graph.unify(cell, other);
+            self.scc.graph.unify(cell, other);
         }
     }
 
     /// A new node for objects that come from code which the analysis does not see.
     fn foreign(&mut self) -> Cell {
-        let cell = self.unit.graph.add();
-        self.unit.graph.escape(cell);
+        let cell = self.scc.graph.add();
+        self.scc.graph.escape(cell);
         cell
     }
 
     fn global(&mut self, index: usize) -> Cell {
         let cell = self.foreign();
-        *self.unit.globals.entry(index).or_insert(cell)
+        *self.scc.globals.entry(index).or_insert(cell)
     }
 
     fn define(&mut self, value: Value, cell: Option<Cell>) {
@@ -316,10 +316,10 @@ impl Visitor<'_, '_> {
         match &data.op {
             Op::Store(_) if function.ty(args[0]).is_pointer() => match (self.cell(args[0]), self.cell(args[1])) {
                 (Some(stored), Some(address)) => {
-                    let field = self.unit.graph.field(address);
-                    self.unit.graph.unify(stored, field);
+                    let field = self.scc.graph.field(address);
+                    self.scc.graph.unify(stored, field);
                 }
-                (Some(stored), None) => self.unit.graph.escape(stored),
+                (Some(stored), None) => self.scc.graph.escape(stored),
                 (None, _) => {}
             },
             Op::Return => {
@@ -364,11 +364,11 @@ impl Visitor<'_, '_> {
             (Op::Offset { .. }, _) => {
                 let base = self.cell(args[0])?;
                 if self.is_inline_elements(data) {
-                    return Some(self.unit.graph.field(base.shifted(offset::MEMORY_DATA as i64)));
+                    return Some(self.scc.graph.field(base.shifted(offset::MEMORY_DATA as i64)));
                 }
                 let bytes = function.as_int(args[1]);
                 if bytes.is_none() {
-                    self.unit.graph.collapse(base);
+                    self.scc.graph.collapse(base);
                 }
                 Some(base.shifted(bytes.unwrap_or(0)))
             }
@@ -377,7 +377,7 @@ impl Visitor<'_, '_> {
             (Op::Cast(_), _) if is_bit_cast(data) => None,
             (Op::Alloca { .. } | Op::Phi(_), _)
             | (_, Some(Meaning::Allocate | Meaning::AllocateMemory | Meaning::BoxFloat | Meaning::Acquire(_))) => {
-                Some(self.unit.graph.add())
+                Some(self.scc.graph.add())
             }
             (Op::Select(_), _) => {
                 let cell = self.cell(args[1]).or(self.cell(args[2]));
@@ -385,12 +385,12 @@ impl Visitor<'_, '_> {
                 cell
             }
             (Op::Load(_), _) => match self.cell(args[0]) {
-                Some(address) => Some(self.unit.graph.field(address)),
+                Some(address) => Some(self.scc.graph.field(address)),
                 None => function.is_object(data.result()).then(|| self.foreign()),
             },
             (_, Some(Meaning::Loaded)) => {
                 let elements =
-                    self.cell(args[0]).map(|memory| self.unit.graph.field(memory.shifted(offset::MEMORY_DATA as i64)));
+                    self.cell(args[0]).map(|memory| self.scc.graph.field(memory.shifted(offset::MEMORY_DATA as i64)));
                 self.unify(args[1], elements);
                 self.cell(args[1]).or(elements)
             }
@@ -398,7 +398,7 @@ impl Visitor<'_, '_> {
             (_, Some(&Meaning::Wrap { array })) => Some(self.wrap(args[1], array)),
             (_, Some(Meaning::Object(object))) => match object.kind {
                 ObjectKind::Mutable => Some(self.global(object.index)),
-                ObjectKind::Frozen => Some(self.unit.graph.add()),
+                ObjectKind::Frozen => Some(self.scc.graph.add()),
                 _ => None,
             },
             (Op::Cast(_) | Op::ExtractElement, _) | (_, Some(Meaning::Marker(_))) => Some(self.foreign()),
@@ -409,7 +409,7 @@ impl Visitor<'_, '_> {
     /// Models `unsafe_wrap`: a new `Array` or `Memory` whose elements are the memory at `pointer`.
     fn wrap(&mut self, pointer: Value, is_array: bool) -> Cell {
         let elements = self.cell(pointer).unwrap_or_else(|| self.foreign());
-        let graph = &mut self.unit.graph;
+        let graph = &mut self.scc.graph;
         let (container, node) = (graph.add(), graph.resolve(elements).node);
         graph.nodes[node].unrooted = true;
         let memory = if is_array { graph.field(container.shifted(offset::ARRAY_MEMORY as i64)) } else { container };
@@ -440,7 +440,7 @@ impl Visitor<'_, '_> {
             // This includes stack slots. The callee cannot keep a slot, but it can keep the objects that the slot
             // holds.
             if let Some(cell) = self.cell(arg) {
-                self.unit.graph.escape(cell);
+                self.scc.graph.escape(cell);
             }
         }
         for &result in data.results.iter().filter(|&&result| self.function.ty(result).is_pointer()) {
@@ -456,9 +456,9 @@ impl Visitor<'_, '_> {
     fn visit_borrowing_call(&mut self, data: &InstData) {
         for &arg in &data.args {
             let Some(cell) = self.cell(arg) else { continue };
-            self.unit.graph.collapse(cell);
-            let reached = self.unit.graph.field(cell);
-            self.unit.graph.unify(cell, reached);
+            self.scc.graph.collapse(cell);
+            let reached = self.scc.graph.field(cell);
+            self.scc.graph.unify(cell, reached);
         }
         let result = self.foreign();
         self.define(data.result(), Some(result));
@@ -468,14 +468,14 @@ impl Visitor<'_, '_> {
         let data = &self.function[inst];
         let callee = data.op.defined_callee().expect("a call of a defined function");
         let mut base = 0;
-        if let Some(unit) = self.memory.units.get(self.memory.pointers[callee].unit) {
-            base = self.unit.graph.import(&unit.graph.nodes[..unit.interface]);
-            let copies = (base..base + unit.interface).map(|node| Cell { node, offset: 0 }).collect();
-            let globals = unit.globals.clone();
+        if let Some(scc) = self.memory.sccs.get(self.memory.pointers[callee].scc) {
+            base = self.scc.graph.import(&scc.graph.nodes[..scc.interface]);
+            let copies = (base..base + scc.interface).map(|node| Cell { node, offset: 0 }).collect();
+            let globals = scc.globals.clone();
             self.memory.pointers[self.id].calls.insert(inst, copies);
             for (index, cell) in globals {
                 let own = self.global(index);
-                self.unit.graph.unify(own, Cell { node: cell.node + base, ..cell });
+                self.scc.graph.unify(own, Cell { node: cell.node + base, ..cell });
             }
         }
         let copied = |cell: Option<Cell>| cell.map(|cell| Cell { node: cell.node + base, ..cell });

@@ -106,7 +106,7 @@ fn is_kink(data: &InstData) -> bool {
 enum Vertex {
     Difference(FunctionId, Difference),
     Result(FunctionId, usize),
-    /// A node of a unit's points-to graph.
+    /// A node of an SCC's points-to graph.
     Memory(usize, usize),
 }
 
@@ -129,7 +129,7 @@ impl Classes {
             let (difference, sign) = is_float.then(|| differences[id.as_u32() as usize].between(value, None))??;
             Some((Vertex::Difference(id, difference), sign))
         };
-        let node = |id: FunctionId, node: Option<usize>| Some((Vertex::Memory(memory.unit_of(id), node?), true));
+        let node = |id: FunctionId, node: Option<usize>| Some((Vertex::Memory(memory.scc_of(id), node?), true));
         for inst in memory.cfgs[id].returning_insts(function) {
             let (data, args) = (&function[inst], &function[inst].args);
             match data.op {
@@ -208,14 +208,14 @@ fn scanned_memory(memory: &Memory, id: FunctionId, operands: &[Value]) -> Option
     let definitions = || operands.iter().filter_map(|&operand| memory.program[id].definition(operand));
     definitions().find(|data| matches!(data.op, Op::Phi(_)))?;
     let load = definitions().find(|data| matches!(data.op, Op::Load(_)))?;
-    Some(Vertex::Memory(memory.unit_of(id), memory.node(id, load.args[0])?))
+    Some(Vertex::Memory(memory.scc_of(id), memory.node(id, load.args[0])?))
 }
 
 /// How the kinks of a program break their ties, by their results. The others take the mean of both sides.
 pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBreak> {
     let program = memory.program;
     let insts = |id: FunctionId| memory.cfgs[id].returning_insts(&program[id]).map(move |inst| &program[id][inst]);
-    let functions = || memory.units.iter().flat_map(|unit| unit.members.iter().copied());
+    let functions = || memory.sccs.iter().flat_map(|scc| scc.members.iter().copied());
     let mut found = FxHashMap::default();
     if !functions().flat_map(insts).any(is_kink) {
         return found;

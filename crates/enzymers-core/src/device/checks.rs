@@ -92,7 +92,7 @@ pub fn check(
         let params = root.params.iter().zip(&kernel.params).filter(move |(_, active)| wanted(**active));
         params.filter_map(|(&param, _)| memory.node(ROOT, param))
     };
-    let constant = memory.units[memory.unit_of(ROOT)].graph.reachable(nodes(|active| !active));
+    let constant = memory.sccs[memory.scc_of(ROOT)].graph.reachable(nodes(|active| !active));
     let (instance, given) = (activity.instance(Activity::ROOT, ROOT), nodes(|_| true).collect());
     let checker = Checker { root, memory, instance, mode, constant, given, shared };
     let insts: Vec<Inst> = memory.cfgs[ROOT].returning_insts(root).collect();

@@ -23,9 +23,9 @@ use crate::{
 
 /// The loads from arrays that nothing writes. The reverse sweep only ever adds to their shadows.
 pub fn loads_of_inputs(memory: &Memory) -> FxHashSet<Instruction> {
-    let (root, unit) = (&memory.program[ROOT], memory.unit_of(ROOT));
-    let writes = &Effects::analyse(memory).of_unit[unit];
-    let is_input = |node: usize| !writes.touch_floats(node) && !memory.units[unit].graph.nodes[node].escapes;
+    let (root, scc) = (&memory.program[ROOT], memory.scc_of(ROOT));
+    let writes = &Effects::analyse(memory).of_scc[scc];
+    let is_input = |node: usize| !writes.touch_floats(node) && !memory.sccs[scc].graph.nodes[node].escapes;
     let loads = root.all_insts().map(|inst| &root[inst]).filter(|data| matches!(data.op, Op::Load(_)));
     loads.filter(|load| memory.node(ROOT, load.args[0]).is_some_and(is_input)).filter_map(|load| load.origin).collect()
 }

@@ -46,13 +46,13 @@ pub fn note_aliasing(program: &mut Program, root: FunctionId) {
 }
 
 fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec<(Inst, Access)> {
-    let (function, unit) = (&memory.program[id], &memory.units[memory.unit_of(id)]);
+    let (function, scc) = (&memory.program[id], &memory.sccs[memory.scc_of(id)]);
     let Some(loops) = Loops::find(&memory.cfgs[id]) else { return Vec::new() };
     let writes: Vec<Writes> = loops.all.values().map(|data| effects.of_blocks(id, &data.blocks)).collect();
     let mut regions: FxHashMap<usize, u8> = FxHashMap::default();
     let mut region_of = |node: usize| {
-        let data = &unit.graph.nodes[node];
-        let is_local = node >= unit.interface && !data.escapes && !data.unrooted;
+        let data = &scc.graph.nodes[node];
+        let is_local = node >= scc.interface && !data.escapes && !data.unrooted;
         if is_local && regions.len() < MOST_REGIONS {
             let next = regions.len() as u8 + 1;
             regions.entry(node).or_insert(next);

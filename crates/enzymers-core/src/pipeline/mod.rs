@@ -85,7 +85,7 @@ impl<'a> Compilation<'a> {
         let options = self.options;
         let (interrupted, rounding) = (options.mode == Mode::Split, options.mode == Mode::RoundingError);
         let reverse = options.mode.is_reverse() && !options.levels.has_forward_inside_reverse();
-        Seeds { params, results, interrupted, open: options.called_by_derivative, rounding, reverse }
+        Seeds { params, results, interrupted, open_world: options.called_by_derivative, rounding, reverse }
     }
 
     fn read_types(&self) -> Result<TypeTable, Error> {
@@ -220,7 +220,7 @@ impl<'a> Compilation<'a> {
         let activity = info_span!("activity").in_scope(|| Activity::analyse(&memory, ROOT, &goal.seeds));
         let inner = goal
             .inner_params
-            .map(|params| Activity::analyse(&memory, ROOT, &Seeds { params, open: false, ..goal.seeds }));
+            .map(|params| Activity::analyse(&memory, ROOT, &Seeds { params, open_world: false, ..goal.seeds }));
         self.after(Stage::Activity, || stage::show_activity(module, &activity));
         host.accept(&activity)?;
 

@@ -169,12 +169,12 @@ impl Linearizer<'_, '_, '_> {
             // for that level.
             active.extend(args.iter().map(|&arg| self.inner.is_some_and(|inner| inner.is_shadowed(arg))));
         }
-        let is_open = self.engine.activity.open;
+        let is_open_world = self.engine.activity.open_world;
         let callee = match call {
             BoxedCall::Refusing => BoxedCallee::Generic,
-            BoxedCall::Generic | BoxedCall::Observed if is_open => BoxedCallee::Generic,
-            BoxedCall::Watched if is_open || active.contains(&true) => BoxedCallee::Generic,
-            BoxedCall::Builtin(name) if is_open => BoxedCallee::Builtin(name),
+            BoxedCall::Generic | BoxedCall::Observed if is_open_world => BoxedCallee::Generic,
+            BoxedCall::Watched if is_open_world || active.contains(&true) => BoxedCallee::Generic,
+            BoxedCall::Builtin(name) if is_open_world => BoxedCallee::Builtin(name),
             BoxedCall::Rule(_) if active.contains(&true) => {
                 let overwritten = (0..args.len()).map(|operand| self.activity.is_overwritten(inst, operand)).collect();
                 BoxedCallee::Rule { active, overwritten }

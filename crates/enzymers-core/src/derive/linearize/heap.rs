@@ -19,17 +19,17 @@ use crate::{
     llvm::{IntPredicate, Position, Type},
 };
 
-/// Whether the root's caller can reach a node of this function's unit.
+/// Whether the root's caller can reach a node of this function's SCC.
 fn outlives_root(memory: &Memory, id: FunctionId, node: usize) -> bool {
-    let unit = memory.unit_of(id);
+    let scc = memory.scc_of(id);
     let is_seen_by = |(caller, function): (FunctionId, &crate::ir::Function)| {
-        let is_call = |&inst: &Inst| function[inst].op.defined_callee().is_some_and(|to| memory.unit_of(to) == unit);
+        let is_call = |&inst: &Inst| function[inst].op.defined_callee().is_some_and(|to| memory.scc_of(to) == scc);
         let mut nodes =
             function.all_insts().filter(is_call).filter_map(|call| memory.call_nodes(caller, call)?.nth(node));
         nodes.any(|node| outlives_root(memory, caller, node))
     };
-    node < memory.units[unit].interface
-        && (unit == memory.unit_of(FunctionId::FIRST) || memory.program.iter().any(is_seen_by))
+    node < memory.sccs[scc].interface
+        && (scc == memory.scc_of(FunctionId::FIRST) || memory.program.iter().any(is_seen_by))
 }
 
 impl Linearizer<'_, '_, '_> {

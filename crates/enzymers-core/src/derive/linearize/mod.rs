@@ -144,7 +144,7 @@ pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionI
     linearizer.mark_signature();
     linearizer.body(&memory.cfgs[id]);
     let mut out = linearizer.out;
-    out.marks.recursive = memory.units[memory.unit_of(id)].recursive;
+    out.marks.recursive = memory.sccs[memory.scc_of(id)].recursive;
     Linearized { function, ..out }
 }
 

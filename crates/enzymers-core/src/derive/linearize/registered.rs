@@ -253,7 +253,7 @@ impl Linearizer<'_, '_, '_> {
         let has_temporaries = memory.program.values().any(|f| f.all_insts().any(|inst| is_temporary(&f[inst].op)));
         let id = self.activity.function;
         let is_callers =
-            id == FunctionId::FIRST && source.params.contains(&base) && !memory.units[memory.unit_of(id)].recursive;
+            id == FunctionId::FIRST && source.params.contains(&base) && !memory.sccs[memory.scc_of(id)].recursive;
         if is_callers || !has_temporaries {
             Ok(Kept::Address(ty))
         } else {

@@ -78,7 +78,7 @@ pub fn correct_shortcuts(
     }
     let memory = Memory::analyse(program, root);
     let active = find_active(&Activity::analyse(&memory, root, &seeds(&program[root])?), root);
-    let callees_first: Vec<FunctionId> = memory.units.iter().flat_map(|unit| unit.members.clone()).collect();
+    let callees_first: Vec<FunctionId> = memory.sccs.iter().flat_map(|scc| scc.members.clone()).collect();
     let mut repeatable = EntitySet::new();
     for id in callees_first {
         let mut function = std::mem::take(&mut program[id]);
