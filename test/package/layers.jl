@@ -90,4 +90,5 @@ end
     @test length(owners) > 800
     @test isempty([name for (name, modules) in owners if length(modules) > 1])
     @test isempty([name for (name, count) in declarations if count > 1])
+    @test isempty([name for (name, files) in files_with_methods if length(files) > 1 && !haskey(declarations, name)])
 end

@@ -23,6 +23,14 @@ export wrap_type
 function make_zero end
 function tape_type end
 
+# Functions with methods in several files.
+function batch_size end
+function check_nan end
+function levels_of end
+function needs_primal end
+function runtime_activity end
+function strong_zero end
+
 include("annotations.jl")
 include("config.jl")
 include("modes.jl")

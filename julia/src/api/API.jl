@@ -17,6 +17,15 @@ export autodiff_thunk, backend_for, checked_zero, chunkedonehot, code_derivative
 export gradient!, guess_activity, hessian, hvp, hvp!, hvp_and_gradient!, imported_augmented, imported_forward
 export imported_reverse, jacobian, onehot, restyled, restyled_hessian, restyled_value, tape_report, test_derivative
 
+# Functions with methods in several files.
+function autodiff end
+function autodiff_thunk end
+function gradient end
+function gradient! end
+function hessian end
+function hvp end
+function jacobian end
+
 include("arguments.jl")
 include("autodiff.jl")
 include("holomorphic.jl")

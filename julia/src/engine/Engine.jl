@@ -20,6 +20,14 @@ export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_swee
 export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured
 export update_shadows
 
+# Functions with methods in several files.
+function applies end
+function is_reversed end
+function propagates_nans end
+function reverse_of end
+function takes_constant_function end
+function watched_call end
+
 include("sweeps/root.jl")
 include("rules/callee.jl")
 include("calls/operands.jl")

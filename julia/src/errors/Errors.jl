@@ -5,6 +5,9 @@ module Errors
 
 export Abandonment, EnzymeRSError, refuse
 
+# Other modules add methods.
+function refuse end
+
 """
     EnzymeRSError(message; hint = "", frames = String[], code = nothing)
 

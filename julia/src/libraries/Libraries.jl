@@ -26,6 +26,11 @@ export Attachment, DenseMatrixOrFlipped, DenseSymmetric, DenseVectorOrMatrix, Fa
 export Solve, Undefined, assign!, check_size, dense_copy, projected, pull_adjoints!, push_tangents!, solve_in_place!
 export subtract_outer!, subtract_product!, tabulate, takes_broadcast
 
+# Functions with methods in several files.
+function needed_values end
+function prepare_adjoints! end
+function within_rule end
+
 include("blas_vectors.jl")
 include("routine.jl")
 include("matrices.jl")

@@ -20,6 +20,9 @@ export overlay_within, pause, perform_output, read_element, read_global, read_me
 export rule_family, shows_its_floats, skips_by_value, source_name, splat_new, take_lock, try_lock, update_global!
 export will_release, within_autodiff, wraps_iszero, write_element!, write_global!, write_member!
 
+# Functions with methods in several files.
+function overlay_within end
+
 include("markers.jl")
 include("device_marks.jl")
 include("exact_values.jl")

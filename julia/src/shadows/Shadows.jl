@@ -18,6 +18,13 @@ export save_object!, save_objects, save_structure, saved_contents, schedule_visi
 export transfer_floats!, type_outline, update_tables!, users_zero, visit, visit_box, walk, walk_object
 export with_own_tables, with_tables_of, zero_inline, zero_shadow
 
+# Functions with methods in several files.
+function reach end
+function scope end
+function substitute end
+function visit end
+function visit_box end
+
 include("parts.jl")
 include("walk.jl")
 include("inline.jl")
