@@ -157,8 +157,7 @@ end
         resolve_native(callee)
         @test callee.address != C_NULL
     end
-    interpreter = Base.Compiler.NativeInterpreter()
-    private = EnzymeRS.Compat.private_code(natives[end], interpreter)
+    private = EnzymeRS.Compat.private_code(natives[end], Base.get_world_counter())
     @test EnzymeRS.Compat.specialised_address(natives[end], private) != C_NULL
 end
 

@@ -125,7 +125,7 @@ function infer_selectively!(inference::SelectiveInference, result::InferenceResu
     source = in_compiler(Compiler.retrieve_code_info, result.linfo, inference.world)
     source isa CodeInfo || return false
     must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source)
-    frame = in_compiler(Compiler.InferenceState, result, source, :no, interpreter)
+    frame = in_compiler(Compiler.InferenceState, result, source, Compiler.CACHE_MODE_NULL, interpreter)
     frame isa Compiler.InferenceState || return false
     in_compiler(Compiler.typeinf, interpreter, frame)
     (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) || return false

@@ -33,10 +33,10 @@ end
 Compiles a copy of the code under a `CodeOwner`. Julia's entry may forward to a less
 specialised one, or have been inferred again with another return type.
 """
-function private_code(callee::NativeCallee, interpreter::Compiler.NativeInterpreter)
+function private_code(callee::NativeCallee, world::UInt)
+    interpreter = Compiler.NativeInterpreter(world)
     source = in_compiler(Compiler.typeinf_code, interpreter, callee.instance, true)
     source isa CodeInfo || return nothing
-    world = interpreter.world
     source.min_world = source.max_world = world
     code = new_code(callee.instance, callee.return_type, world, source)
     interpreter.codegen[code] = source
@@ -46,10 +46,17 @@ end
 
 "Fills in the address of `callee`, compiling it if need be."
 @noinline function resolve_native(callee::NativeCallee)
-    interpreter = Compiler.NativeInterpreter(Base.tls_world_age())
-    code = in_compiler(Compiler.typeinf_ext_toplevel, interpreter, callee.instance, Compiler.SOURCE_MODE_ABI)
+    world = Base.tls_world_age()
+    # Of the methods that do this, only the one that Julia's C code calls is in the system image.
+    code = in_compiler(
+        Compiler.typeinf_ext_toplevel,
+        callee.instance,
+        world,
+        Compiler.SOURCE_MODE_ABI,
+        Compiler.TRIM_NO,
+    )
     address = specialised_address(callee, code)
-    address == C_NULL && (address = specialised_address(callee, private_code(callee, interpreter)))
+    address == C_NULL && (address = specialised_address(callee, private_code(callee, world)))
     address == C_NULL &&
         refuse(
             "This is a bug in EnzymeRS. Please report it with the call that caused it.",

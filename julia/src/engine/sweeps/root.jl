@@ -44,10 +44,13 @@ end
 "The inferred type of `primals[1](primals[2:end]...)`."
 result_type(primals::Tuple) = inferred_return_type(call_first, Tuple{typeof(primals)})
 
-@generated function call_first(primals::Tuple)
+# A generator is compiled for arguments of any type, so a loop in it would compile its callees in each new process.
+function call_first_code(primals::DataType)
     values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
     return Expr(:call, values...)
 end
+
+@generated call_first(primals::Tuple) = call_first_code(primals)
 
 """
 What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`, and
