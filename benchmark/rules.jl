@@ -2,24 +2,36 @@
 #
 #     scripts/julia benchmark/rules.jl
 
-using EnzymeRS
+using EnzymeRS, EnzymeRS.EnzymeRules
 
 include("timing.jl")
 
 const COUNT = 10_000
 
-square(x) = x * x
-EnzymeRules.@easy_rule(square(x), (2x,))
+easy_square(x) = x * x
+EnzymeRules.@easy_rule(easy_square(x), (2x,))
 
-function total(xs)
+square(x) = x * x
+EnzymeRules.forward(config, ::Const{typeof(square)}, RT, x::Duplicated) = Duplicated(square(x.val), 2x.val * x.dval)
+function EnzymeRules.augmented_primal(config, ::Const{typeof(square)}, RT, x::Active)
+    return AugmentedReturn(square(x.val), nothing, nothing)
+end
+EnzymeRules.reverse(config, ::Const{typeof(square)}, dy::Active, tape, x::Active) = (2x.val * dy.val,)
+
+function total(f::F, xs) where {F}
     sum = 0.0
     for x in xs
-        sum += square(x)
+        sum += f(x)
     end
     return sum
 end
 
 x = Duplicated(spread(COUNT), ones(COUNT))
-times = least_processor_times(() -> autodiff(Forward, total, x), () -> autodiff(Reverse, total, x))
-print_header("Mode", "One call (ns)")
-foreach((name, time) -> print_row(name, 1.0e9 * time / COUNT), ("forward", "reverse"), times)
+print_header("Rule", "Forward (ns)", "Reverse (ns)")
+for (name, f) in (("`@easy_rule`", easy_square), ("in full", square))
+    times = least_processor_times(
+        () -> autodiff(Forward, total, Const(f), x),
+        () -> autodiff(Reverse, total, Const(f), x),
+    )
+    print_row(name, (1.0e9 .* times ./ COUNT)...)
+end

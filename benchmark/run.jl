@@ -9,6 +9,7 @@ include("chart.jl")
 const SCRIPTS = [
     "reverse",
     "workloads",
+    "styles",
     "batched",
     "hvp",
     "linear_algebra",
