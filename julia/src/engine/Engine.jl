@@ -1,6 +1,6 @@
 """
-Compiles a derivative and runs its sweeps, and holds all that the generated code calls: the tape, calls by
-run-time dispatch, rules, tasks and exceptions. It knows values and shadows, and nothing of how a user asks for them.
+Compiles a derivative and runs its sweeps. Also holds the runtime that the generated code calls: the tape, run-time
+dispatch, rules, tasks and exceptions. It works on values and shadows, and leaves the user's interface to `API`.
 """
 module Engine
 
@@ -83,7 +83,7 @@ include("nested/sweeps.jl")
 include("nested/calls.jl")
 include("nested/rules.jl")
 
-# A generator sees only what was defined before it.
+# Last, because the generator of a generated function can call only the methods that were defined before it.
 include("sweeps/generate.jl")
 
 end

@@ -1,4 +1,5 @@
-# The Julia code around the `llvmcall` of a derivative.
+# Builds the body of `run_sweeps`: the `llvmcall` of a derivative, with the checks and the handling of the tape around
+# it. The expressions refer by name to the parameters of `run_sweeps`, and to `context`, which is the tape in use.
 
 const ENTRY = "enzymers_entry"
 
@@ -7,7 +8,10 @@ struct Finished{T}
     shadows::T
 end
 
-"The arguments of the `llvmcall`, and their types."
+"""
+Expressions for the arguments of the `llvmcall`, and their types: the object table, the tape, each argument followed by
+its shadows, and then the seeds and `in_reverse` where the mode has them.
+"""
 function entry_arguments(order::Order, compiled::Compiled)
     values, types = Any[compiled.objects, :context], Any[Any, Any]
     for (position, i) in enumerate(passed(order))
@@ -41,15 +45,15 @@ end
 "Whether a pointer to an object with floats could be stored in a `T`."
 takes_pointers(@nospecialize(T)) = has_mutable_floats(T) && !(T <: Array && is_flat(eltype(T)))
 
-"Whether a temporary shadow could end up in the caller's hands."
+"Whether the caller could get hold of a temporary shadow, through the result or an argument. It cannot be reused then."
 function may_expose_shadows(order::Order)
     order.want && has_mutable_floats(order.outcome) && return true
     return any(i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]), eachindex(order.cells))
 end
 
 """
-Takes what the `llvmcall` returned apart, into the result, its shadows and the arguments' shadows.
-The first two stay in their `Outcome`s, since a tuple would take them out of their boxes.
+Code that unpacks what the `llvmcall` returned into the result, its shadows and the arguments' shadows. The result and
+its shadows stay in their `Outcome`s, since a tuple would copy them out of their boxes.
 """
 function result_code(order::Order)
     position = 0
@@ -66,9 +70,11 @@ function result_code(order::Order)
     return :(in_reverse ? Finished($updated) : ($y, $dys))
 end
 
+"The body of `run_sweeps`. `has_tape` says that the caller passes a tape."
 function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     values, types = entry_arguments(order, compiled)
     positions = passed(order)
+    # A promoted argument is a constant that needs temporary shadows, which a tape must hold.
     is_promoted(position::Int) = compiled.shadowed[position] &&
         !order.active[positions[position]] &&
         has_mutable_floats(order.cells[positions[position]])
@@ -119,7 +125,7 @@ function has_boxed_calls(compiled::Compiled)
     return any(object -> object isa Union{BoxedSite, RecordedSite}, compiled.objects)
 end
 
-"Code that refuses to hand the caller a derivative that depends on an unknown one."
+"Code that throws if a derivative for the caller has a mark of `inactive/unknown_derivatives.jl`."
 function unknown_check(order::Order, compiled::Compiled)
     (; caller, mode) = order
     (caller === :user || caller isa Tuple) && has_boxed_calls(compiled) || return nothing
@@ -128,13 +134,16 @@ function unknown_check(order::Order, compiled::Compiled)
     return :(isempty(context.shared.unknown) || $check)
 end
 
-"`call`, during which the shadows that the user passed have the tables of their values."
+"""
+Wraps `call` so that, while it runs, the collections in the user's shadows borrow the tables of their primals, such as
+the keys of a `Dict`. `shadows/tables.jl` says why.
+"""
 function with_borrowed_tables(order::Order, compiled::Compiled, call::Expr)
     order.caller === :user || return call
     for (position, i) in enumerate(passed(order))
         order.active[i] && may_have_tables(order.cells[i]) || continue
         x, lanes = :(getfield(primals, $i)), :(getfield(shadows, $i))
-        # A push sweep has no values, and its record sweep no shadows.
+        # A record sweep has no shadows, so in split forward mode only the push sweep borrows.
         may_change = compiled.restructured[position] && order.mode !== :split_forward
         follows_value = may_change && order.mode !== :reverse
         is_running = order.mode === :split_forward ? :in_reverse : :(!in_reverse)

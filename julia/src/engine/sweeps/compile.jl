@@ -1,6 +1,6 @@
-# Has the core differentiate a program, and supplies the objects that it asks for.
+# Sends the front end's `Program` to the core, and builds the object table that the resulting derivative needs.
 
-"The parameters of a `Job`, with the types of a call."
+"The parameters of a `Job` and the types of a call, as plain values for the generator."
 struct Order
     mode::Symbol
     config::Any
@@ -9,6 +9,7 @@ struct Order
     want::Bool
     caller::Union{Symbol, Tuple}
     is_guarded::Bool
+    # For the function and each argument: its `Cell` type, and whether the caller passes shadows for it.
     cells::Vector{DataType}
     active::Vector{Bool}
 end
@@ -20,17 +21,17 @@ function Order(job::DataType, primals::DataType, shadows::DataType)
     return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, caller, is_guarded, cells, active)
 end
 
-"The positions of the arguments that take any space."
+"The positions of the arguments that the `llvmcall` is passed. Those of size zero are left out."
 passed(order::Order) = Int[i for i in eachindex(order.cells) if sizeof(order.cells[i]) > 0]
 
-"Rounding errors are not derivatives, and take no rules."
+"Whether this is an ordinary first derivative. `:error` mode is not: it bounds rounding errors, and uses no rules."
 is_first_order(order::Order) = !is_nested(order.config) && order.mode !== :error
 
 function root_signature(order::Order)
     return Core.apply_type(Tuple, Root{order.outcome.parameters[1], order.is_guarded}, order.cells...)
 end
 
-"A derivative. The flags are for the arguments that are `passed`, and the last two go on for the program's constants."
+"A derivative as the core returns it."
 struct Compiled
     # Bitcode, or text if that was asked for.
     code::String
@@ -39,12 +40,15 @@ struct Compiled
     returns::Bool
     returned::DataType
     uses_tape::Bool
+    # For each `passed` argument, whether the derivative takes shadows for it. A constant may need them too.
     shadowed::Vector{Bool}
+    # For each `passed` argument and then each of the program's constants: whether it may be written, and whether its
+    # sizes or pointers may change.
     written::Vector{Bool}
     restructured::Vector{Bool}
 end
 
-"`crates/enzymers-core/src/julia/entry.rs` has the table of these results."
+"The type that the `llvmcall` returns. It must match the table in `crates/enzymers-core/src/julia/entry.rs`."
 function returned_type(order::Order, returns::Bool)::DataType
     types = Any[]
     has_shadows = order.want && order.mode !== :reverse
@@ -52,7 +56,7 @@ function returned_type(order::Order, returns::Bool)::DataType
     for i in passed(order)
         order.mode in (:reverse, :split) && order.active[i] && append!(types, fill(order.cells[i], order.width))
     end
-    # An empty tuple would be no type to LLVM.
+    # Julia has no LLVM struct type for an empty tuple.
     return isempty(types) ? Nothing : Core.apply_type(Tuple, types...)
 end
 
@@ -64,7 +68,7 @@ function user_frames(frames::Vector{String})::Vector{String}
     return filter(frame -> !occursin(" at " * OWN_SOURCES, frame) && !occursin(" at none:", frame), frames)
 end
 
-"The entry of the object table that a derivative needs."
+"Builds the entry of the object table that the core has asked for with `need`."
 function needed_object(order::Order, @nospecialize(need))
     need isa Native.NeededFunction && return getglobal(@__MODULE__, Symbol(need.name))
     need isa Native.NeededTapeLine && return TapeLine(user_frames(need.frames))

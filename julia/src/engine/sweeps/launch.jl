@@ -1,5 +1,5 @@
-# The one way to run a derivative whose two sweeps are separate calls: split reverse mode and split forward mode, for
-# the user and for each call that a derivative makes through Julia. A forward derivative has only the first.
+# Runs a derivative whose two sweeps are separate calls, in split reverse mode or split forward mode. The user's thunks
+# and boxed calls both come through here. A boxed call in forward mode uses only `first_sweep`.
 
 "A derivative whose first sweep has run."
 mutable struct Sweep{J <: Job, Primals <: Tuple, Shadows <: Tuple, Seeds}
@@ -8,11 +8,11 @@ mutable struct Sweep{J <: Job, Primals <: Tuple, Shadows <: Tuple, Seeds}
     const shadows::Shadows
     # The `Outcome`s of the result's shadows, or `nothing`.
     const seeds::Seeds
-    # The tape fits only the code that wrote it, whatever is redefined afterwards.
+    # The world age of the first sweep. Only the code of that world can read its tape, whatever is redefined later.
     const world::UInt
 end
 
-"Runs the function. Gives a `Sweep`, the `Outcome` of the result, and those of its shadows or `nothing`."
+"Runs the function. Returns a `Sweep`, the `Outcome` of the result, and the `Outcome`s of its shadows or `nothing`."
 @inline function first_sweep(
     job::Job{Mode, C, R, Want, Caller, IsGuarded},
     tape::Tape,
@@ -24,7 +24,10 @@ end
     return Sweep(job, primals, shadows, dys, Compat.tls_world_age()), y, dys
 end
 
-"Runs `body`. If that throws, it leaves records that cannot be read, so the program may not catch the exception."
+"""
+Runs `body`. If it throws, the tape is left half written and is marked as broken, so that the program cannot catch the
+exception and go on.
+"""
 function breaking_on_failure(body::F, tape::Tape) where {F}
     try
         return body()
@@ -35,8 +38,8 @@ function breaking_on_failure(body::F, tape::Tape) where {F}
 end
 
 """
-Runs the reverse sweep, and gives the arguments' shadows with the adjoints of their inline floats added. Or runs a push
-sweep on these `shadows`, and gives the `Outcome`s of the result's tangents.
+In split reverse mode, runs the reverse sweep and returns the arguments' shadows, with the adjoints of their inline
+floats added. In split forward mode, runs a push sweep on `shadows` and returns the `Outcome`s of the result's tangents.
 """
 @inline function second_sweep((; job, primals, world)::Sweep, tape::Tape, shadows::Tuple, seeds::Box)
     world == Compat.tls_world_age() && return (run_sweeps(job, tape, primals, shadows, seeds, true)::Finished).shadows
@@ -45,10 +48,10 @@ end
 
 second_sweep(sweep::Sweep, tape::Tape) = second_sweep(sweep, tape, sweep.shadows, Box(sweep.seeds))
 
-# As a pullback, for a call whose arguments are all in boxes and so have their adjoints added in place.
+# A `Sweep` is also the pullback of a boxed call. Its adjoints are added in place to boxes, so nothing is returned.
 (sweep::Sweep)(tape::Tape) = (second_sweep(sweep, tape); nothing)
 
-"The boxes that `holders` hold. A tuple in between would take the values out of their boxes."
+"A `SimpleVector` of the boxes in `holders`. Going through a tuple would copy the values out of their boxes."
 @generated function contents_of(holders::NTuple{N, Union{Box, Outcome{Any}}}) where {N}
     return Expr(:call, Core.svec, Any[:(getfield(getfield(holders, $i), 1)) for i in 1:N]...)
 end

@@ -1,17 +1,21 @@
-# The function that is handed to the core. It takes and returns nothing but structs, so that the
-# core has one calling convention to translate, whatever the user's function looks like.
+# The root: the wrapper around the user's function that is handed to the core. It takes and returns nothing but structs,
+# so that the core has one calling convention to translate, whatever the user's function looks like.
 
+"Wraps one argument of the root."
 struct Cell{T}
     value::T
 end
 
-"Holds a value by its box, which passing it on by itself may replace."
+"""
+Keeps the identity of a heap box, into which adjoints may be added. If an immutable value is passed on by itself, Julia
+is free to unbox it and box it again at another address.
+"""
 struct Box
     value::Any
     Box(@nospecialize(value)) = new(value)
 end
 
-"The padding makes Julia return even an empty result through memory."
+"Wraps the root's result. The padding makes Julia return even an empty result through memory."
 struct Outcome{R}
     value::R
     padding::NTuple{2, Int}
@@ -32,6 +36,7 @@ function call_catching(call::Vararg{Any, N}) where {N}
     end
 end
 
+"Calls its first `Cell` on the others and returns an `Outcome{R}`. If `IsGuarded`, an exception becomes a `Thrown`."
 struct Root{R, IsGuarded} end
 
 @generated function (::Root{R, IsGuarded})(cells::Vararg{Cell, N}) where {R, IsGuarded, N}
@@ -44,7 +49,8 @@ end
 "The inferred type of `primals[1](primals[2:end]...)`."
 result_type(primals::Tuple) = inferred_return_type(call_first, Tuple{typeof(primals)})
 
-# A generator is compiled for arguments of any type, so a loop in it would compile its callees in each new process.
+# Outside the generator, which is compiled for arguments of any type: a loop there would have its callees compiled in
+# each new process.
 function call_first_code(primals::DataType)
     values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
     return Expr(:call, values...)
@@ -53,10 +59,13 @@ end
 @generated call_first(primals::Tuple) = call_first_code(primals)
 
 """
-What to generate. `Mode` is `:forward`, `:error`, `:reverse`, `:split` or `:split_forward`, and
-`C` a `Config`. The result is stored as an `R`, and has a derivative if `Want`. `Caller` is `:user`,
-`:derivative`, `:task` for a derivative that may be reversed beside others, or `:rule` for that of a
-rule. Where a derivative starts inside another, it is a tuple that flags the inner one's constants.
-If `IsGuarded`, the derivative returns what the function throws as a `Thrown`.
+Says in its type which derivative `run_sweeps` generates.
+
+- `Mode` is `:forward`, `:error`, `:reverse`, `:split` (split reverse mode) or `:split_forward`.
+- The result is stored as an `R`, and has a derivative if `Want`.
+- `Caller` is `:user`, `:derivative` for a boxed call, `:task` for a boxed call that may be reversed in parallel with
+  others, or `:rule` for the derivative of a rule. Where a derivative starts inside another, it is a tuple that flags
+  the arguments which are constant for the inner one.
+- If `IsGuarded`, the derivative returns what the function throws as a `Thrown`.
 """
 struct Job{Mode, C <: Config, R, Want, Caller, IsGuarded} end

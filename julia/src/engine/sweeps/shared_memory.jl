@@ -1,7 +1,7 @@
-# Checks for memory that an active argument shares with another argument, with the function or with a global. A
-# derivative treats the two as distinct, unless their shadows share the memory too. That is right only if nothing writes
-# to it. Where the core knows of a write, sharing is refused before the call. Otherwise the memory is compared with a
-# copy afterwards.
+# Checks for aliasing between an active argument and another argument, the function or a global. A derivative treats the
+# two as distinct unless their shadows alias too, which is right only if nothing writes to the shared memory. Where the
+# core knows of a write, the aliasing is refused before the call. Otherwise the memory is *watched*: it is copied before
+# the call and compared afterwards.
 
 "An argument or a constant object that may share memory. `value` and `shadows` are expressions for generated code."
 struct Party
@@ -15,6 +15,7 @@ end
 
 is_active_array(order::Order, i::Int) = order.active[i] && order.cells[i].parameters[1] <: Array
 
+"The arguments and globals of a call that hold mutable floats, and so must be checked against each other."
 function parties(order::Order, compiled::Compiled)::Vector{Party}
     (; written, restructured, objects), positions = compiled, passed(order)
     found = Party[]
@@ -35,7 +36,9 @@ function parties(order::Order, compiled::Compiled)::Vector{Party}
     return found
 end
 
-"Code for before and after the function, which refuses writes to such memory."
+"""
+Two expressions, to run before and after the derivative, which refuse writes to aliased memory. Either may be `nothing`.
+"""
 function overlap_checks(order::Order, compiled::Compiled)
     order.caller === :rule && return nothing, nothing
     all, checks, watches = parties(order, compiled), Expr(:block), false
@@ -43,8 +46,8 @@ function overlap_checks(order::Order, compiled::Compiled)
         active = count(party -> party.shadows !== nothing, (a, b))
         is_written = a.is_written || b.is_written
         active > 0 && (is_written || has_boxed_calls(compiled)) || continue
-        # Sharing with a constant is only watched, even if that is written. A constant often just holds the argument, as
-        # a closure over a problem holds its parameters, and the writes go to other parts of it.
+        # Aliasing with a constant is only watched, even if the constant is written. A constant often just holds the
+        # argument, as a closure holds a problem's parameters, and the writes go to its other parts.
         is_unsafe = (a.is_resized || b.is_resized) && !(a.is_active_array || b.is_active_array)
         is_refused = is_written && (active == 2 || is_unsafe)
         # A record sweep does not know the shadows that will be pushed.

@@ -1,15 +1,16 @@
-# The two sweeps of split forward mode. One method serves both, and takes primals and shadows, of
-# which each sweep uses only its own.
+# Split forward mode. The record sweep runs the function once and fills a tape. Each push sweep then reads that tape to
+# compute tangents. One method of `run_sweeps` serves both, so each takes primals and shadows, although the record sweep
+# uses only the primals and a push sweep only the shadows.
 
 "The contents of a record sweep's tape, which push sweeps only read."
 struct Records
     bytes::Memory{UInt8}
     objects::Memory{Any}
-    # The first is at the end.
+    # The tape's `pullbacks` in reverse order, so that `pop!` yields the boxed calls from first to last.
     calls::Vector{Any}
 end
 
-"Empties `tape` into `Records`, and gives it back to the pool."
+"Moves the contents of `tape` into `Records`, and returns `tape` to the pool."
 function take_records!(tape::Tape)
     used, count = used_bytes(tape), tape.object_count
     bytes = copyto!(Memory{UInt8}(undef, used), 1, tape.bytes, 1, used)
@@ -22,7 +23,7 @@ function take_records!(tape::Tape)
     return Records(bytes, objects, calls)
 end
 
-"Runs `body()` with the empty tape `reader` set to the start of `records`, and gives that back to the pool."
+"Points the empty tape `reader` at the start of `records`, runs `body()`, and returns `reader` to the pool."
 function read_records(body::F, reader::Tape, (; bytes, objects, calls)::Records) where {F}
     own_objects = reader.objects
     reader.cursor, reader.objects = pointer(bytes), objects
@@ -33,10 +34,11 @@ function read_records(body::F, reader::Tape, (; bytes, objects, calls)::Records)
     return result
 end
 
+"All that a record sweep leaves for its push sweeps."
 struct Recording
     sweep::Sweep
     records::Records
-    # As for a `TaskOrder`.
+    # The schedule of the tasks, which each push sweep copies into its `TaskOrder.turns`.
     turns::Vector{Any}
 end
 

@@ -1,8 +1,8 @@
-# What the API calls. `primals` is `(f, args...)`. `shadows` has `nothing` for each constant, and
-# otherwise a tuple with one shadow for each lane. Floats in an immutable shadow are passed by
-# value, so reverse sweeps return the shadows again, with the adjoints added.
+# The engine's entry points for the API. `primals` is `(f, args...)`. `shadows` has `nothing` for each constant, and
+# otherwise a tuple with one shadow for each lane. `want` says whether the result has a derivative. Floats in an
+# immutable shadow are passed by value, so reverse sweeps return the shadows again, with the adjoints added.
 
-"A result that is not of a concrete type is stored in a box."
+"The type in which an `Outcome` stores a result of the inferred type `R`. Unless `R` is concrete, the result is boxed."
 stored_type(::Type{R}) where {R} = isconcretetype(R) ? R : Any
 
 @inline function job(::Val{Mode}, ::C, ::Val{Want}, ::Type{R}) where {Mode, C <: Config, Want, R}
@@ -35,7 +35,7 @@ end
     return y.value::R, updated
 end
 
-"Adds to the adjoint of a boxed result, which may be the box of an argument too."
+"Adds `seed` in place to the adjoint in `box`. It must add, since a result may share its box with an argument."
 function seed!(box::Box, @nospecialize(seed))
     has_inline_floats(typeof(seed)) && transfer_floats!(box.value, add_inline(box.value, seed))
     return nothing
@@ -49,7 +49,10 @@ struct Suspended
     nested::Any
 end
 
-"Gives a `Suspended`, the result, and its shadows if they are wanted. `keeps_results` says that a user may get those."
+"""
+Runs the forward sweep of split reverse mode. Returns a `Suspended`, the result, and its shadows if they are wanted.
+`keeps_results` says that the user may keep those shadows, so that later calls must not reuse temporary ones.
+"""
 function augmented_sweep(config::Config, want::Val, primals::Tuple, shadows::Tuple, keeps_results::Bool = true)
     R, tape = result_type(primals), acquire_tape(!keeps_results && !any(may_take_shadows, shadows))
     sweep, y, dys = first_sweep(job(Val(:split), config, want, R), tape, primals, shadows)
@@ -59,7 +62,7 @@ end
 
 may_take_shadows(lanes::Union{Nothing, Tuple}) = lanes !== nothing && takes_pointers(typeof(lanes[1]))
 
-"`results` are the seeded shadows that `augmented_sweep` gave. Gives the arguments' shadows."
+"Runs the reverse sweep and returns the arguments' shadows. `results` are the shadows from `augmented_sweep`, seeded."
 function reverse_sweep(suspended::Suspended, results::Union{Nothing, Tuple}, primals::Tuple, shadows::Tuple)
     suspended.nested === nothing || refuse(OTHER_LEVEL.hint, OTHER_LEVEL.message)
     R = result_type(primals)

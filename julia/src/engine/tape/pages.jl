@@ -12,7 +12,7 @@ end
 
 page_size() = UInt(@ccall getpagesize()::Cint)
 
-"The addresses of the pages that hold nothing but elements."
+"The addresses of the pages that lie wholly inside the elements of `memory`."
 function whole_pages(memory::Memory)::UnitRange{UInt}
     bytes, page = element_bytes(memory), page_size()
     return (cld(first(bytes), page) * page):(fld(last(bytes) + 1, page) * page - 1)
@@ -38,7 +38,7 @@ end
 
 const SAMPLED_PAGES = 16
 
-"An estimate of the share of the pages that have been touched, from a few that are spread evenly."
+"Estimates the fraction of the pages of `memory` that have been touched, from an evenly spaced sample."
 function resident_share(memory::Memory)::Float64
     pages, page, flags, resident = whole_pages(memory), page_size(), Ref(0x01), 0
     stride = length(pages) ÷ page ÷ SAMPLED_PAGES * page

@@ -1,6 +1,9 @@
 # What the record sweep of split forward mode keeps of a boxed call. `calls/propagation.jl` explains how it is used.
 
-"Stands for a shadow that only a push sweep has: the one numbered `index` in its call, or an `element` of that list."
+"""
+Stands for a shadow that exists only in a push sweep. A call numbers the shadows of its operands, and then those that
+its steps return, and `index` is that number. Unless `element` is zero, it selects one item of that shadow, a list.
+"""
 struct Placeholder
     index::Int
     element::Int
@@ -10,7 +13,7 @@ end
 struct Step
     run::Any
     boxes::Any
-    # Whether it gives a value and its shadows, which take the next numbers.
+    # Whether `run` returns a value followed by its shadows. Those shadows take the call's next placeholder numbers.
     has_result::Bool
 end
 

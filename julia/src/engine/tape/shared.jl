@@ -1,4 +1,5 @@
-# What a call has in common with the tasks that it creates.
+# The state that a differentiated call shares with the tasks that it creates. Each has its own `Tape`, and all those
+# tapes point to one `Shared`.
 
 "The tasks of a call that has a second sweep, and the order of their turns. See `tasks/turns.jl`."
 mutable struct TaskOrder
@@ -6,11 +7,13 @@ mutable struct TaskOrder
     const records::Vector{Any}
     # The turns that the second sweep has yet to take, with the next at the end.
     const turns::Vector{Any}
-    # For each of those that is ready: the `Event` that its task waits for, or the function that starts a task.
+    # For each turn that is ready: the `Event` that its task waits for, or the function that starts its task.
     const waiting::IdDict{Any, Any}
+    # How many of the tasks have not yet returned in the first sweep.
     unfinished::Int
-    # Whether a lock or the like was used beside a task, and whether the reverse sweep has seen them all finish.
+    # Whether a lock, channel or atomic was used while a task ran, so that the reverse sweep must go turn by turn.
     is_serial::Bool
+    # Whether the reverse sweep has checked that all tasks have finished.
     is_settled::Bool
     # What a task's second sweep has thrown.
     failure::Any
@@ -18,13 +21,13 @@ end
 
 TaskOrder() = TaskOrder(Any[], Any[], IdDict{Any, Any}(), 0, false, false, nothing)
 
-"What a call knows of the tasks that it did not create, and of what earlier calls have left."
+"What a call knows of the tasks that it did not create (`tasks/foreign.jl`), and of caches (`inactive/caches.jl`)."
 mutable struct Outside
-    # The task that runs the call, once that has created another.
+    # The task that runs the call. It is set when the call first creates a task.
     caller::Union{Nothing, Task}
     # Whether the call has done anything that could hand data to a task that it did not create.
     has_signalled::Bool
-    # The shadows, each followed by those of the other lanes, of what such tasks have taken.
+    # The shadows of the values that such tasks have received: `width` consecutive entries for each value.
     const sent::Vector{Any}
     # What was last seen of each channel, atomic and cache.
     const seen::IdDict{Any, Any}
@@ -32,21 +35,21 @@ end
 
 Outside() = Outside(nothing, false, Any[], IdDict{Any, Any}())
 
+"The tables of one differentiated call. `lock` guards them against its tasks."
 mutable struct Shared
     const lock::ReentrantLock
     # For each lane, the temporary shadows of constant objects.
     const shadows::Vector{IdDict{Any, Any}}
-    # For each global variable that was assigned, and each other place without a shadow of its
-    # own: its value and the shadows of that.
+    # For each place that was assigned (`calls/places.jl`): its value, followed by that value's shadows.
     const places::IdDict{Any, Core.SimpleVector}
     # The `TaskRecord` of each task.
     const tasks::IdDict{Task, Any}
     const order::TaskOrder
     const outside::Outside
-    # What to throw for each mark of `unknown_derivatives.jl`.
+    # The error to throw for each mark of `inactive/unknown_derivatives.jl`.
     const unknown::Vector{EnzymeRSError}
     has_rules_in_tasks::Bool
-    # For a derivative inside another: that one's state, whose lanes are the first of this one's.
+    # In a nested derivative, the state of the enclosing one. Its `outer_width` lanes are the first of these `width`.
     const outer::Union{Nothing, Shared}
     const outer_width::Int
     const width::Int
@@ -66,7 +69,7 @@ Shared() = Shared(
     0,
 )
 
-"A state with the lock of `base`, and with its other parts too unless they are given."
+"A `Shared` that has the very same lock and tables as `base`, except for those given as keywords."
 function derived(
     base::Shared;
     shadows::Vector{IdDict{Any, Any}} = base.shadows,
@@ -101,7 +104,7 @@ end
 "The state for code that only the first `width` lanes of a nested derivative differentiate."
 narrowed(shared::Shared, width::Int) = derived(shared; places = empty(shared.places), width)
 
-"The lock must be held if there are tasks."
+"The map from constants to their temporary shadows in one lane. The lock must be held if there are tasks."
 function shadow_table(shared::Shared, lane::Int)
     while length(shared.shadows) < lane
         push!(shared.shadows, IdDict{Any, Any}())
@@ -119,12 +122,13 @@ function recall(shared::Shared, @nospecialize(place))::Union{Nothing, Core.Simpl
     end
 end
 
-"A value and the shadows that outer levels give it, with those of a constant for the other lanes."
+"Extends `boxes`, a value and its shadows from the outer levels, to `width` lanes by adding temporary shadows."
 function widened(shared::Shared, boxes::Core.SimpleVector, width::Int)
     added = @lock shared.lock Any[zero_shadow(boxes[1], shadow_table(shared, lane)) for lane in length(boxes):width]
     return Core.svec(boxes..., added...)
 end
 
+"Notes that `place` holds `boxes`, a value and its shadows. Enclosing derivatives are told of their own lanes."
 function remember!(shared::Shared, @nospecialize(place), boxes::Core.SimpleVector)
     @lock shared.lock shared.places[place] = boxes
     outer, count = shared.outer, min(length(boxes), 1 + shared.outer_width)
@@ -139,7 +143,7 @@ end
 
 const LARGEST_KEPT_TABLE = 4096
 
-"`empty!` would allocate a new table."
+"Empties `table` but keeps its storage, unless that is large. `empty!` would allocate anew."
 function empty_in_place!(table::IdDict)
     isempty(table) && return table
     length(table.ht) > LARGEST_KEPT_TABLE && return empty!(table)

@@ -1,4 +1,4 @@
-# Growing a tape, within the memory that there is and the limit that the user has set.
+# Grows a tape, within the machine's free memory and the limit that the user has set.
 
 const TAPE_LIMIT = Ref(typemax(Int))
 
@@ -38,6 +38,7 @@ spare_memory() = Int(Sys.free_memory()) - Int(Sys.total_memory() ÷ 16)
     )
 end
 
+"Generated code calls this when a push of `tape.wanted` bytes does not fit."
 function grow_bytes!(tape::Tape)
     old, used = tape.bytes, used_bytes(tape)
     needed = used + tape.wanted
@@ -54,6 +55,7 @@ function grow_bytes!(tape::Tape)
     return nothing
 end
 
+"Generated code calls this at `object_capacity`, which is kept low so that the heap's size is checked regularly."
 function grow_objects!(tape::Tape)
     check_kept_objects(tape)
     old = tape.objects
@@ -65,8 +67,8 @@ function grow_objects!(tape::Tape)
 end
 
 """
-Throws if the objects that the tape keeps alive are too large. Measuring them is slow, so this does it only when the
-heap has grown by a good part of what is left.
+Throws if the objects that the tape keeps alive are too large. Measuring them is slow, so it waits until the heap has
+grown enough to come near the limit or to use up the free memory.
 """
 function check_kept_objects(tape::Tape)
     heap, limit = Int(Compat.gc_live_bytes()), TAPE_LIMIT[]
@@ -79,7 +81,7 @@ function check_kept_objects(tape::Tape)
     return nothing
 end
 
-"The bytes of the objects that `roots` reach and that `seen` lacks."
+"The total size of the mutable objects that `roots` reach, except for those already in `seen`."
 function kept_size(roots::Vector{Any}, seen::IdSet{Any} = IdSet{Any}())::Int
     objects = mutable_objects(!=(Tape), roots, seen)
     return sum(object -> Core.sizeof(object)::Int, objects; init = 0)

@@ -1,7 +1,7 @@
-# What fills the tape. A derivative that is compiled for measuring calls a `TapeLine` for each value
-# that it tapes, and after each call.
+# Counts the tape's bytes by source line, for `tape_report`. A derivative that is compiled for measuring calls a
+# `TapeLine` for each value that it tapes, and after each call.
 
-"The bytes so far. Those of Julia's library are `unclaimed` until a call returns to the user's code."
+"The bytes taped so far. What Julia's library tapes is `unclaimed` until it can be charged to the calling user's line."
 mutable struct Tally
     const lock::ReentrantLock
     const by_line::Dict{String, Int}
@@ -13,7 +13,7 @@ Tally() = Tally(ReentrantLock(), Dict{String, Int}(), IdSet{Any}(), 0)
 
 const TALLY = Base.ScopedValues.ScopedValue{Tally}()
 
-"Runs `body` without counting, for a tape that is dropped again."
+"Runs `body` without counting its bytes, for a tape that is discarded afterwards."
 function unmeasured(body::F, site::BoxedSite) where {F}
     return is_measured(site.config) ? Base.ScopedValues.with(body, TALLY => Tally()) : body()
 end
@@ -24,7 +24,7 @@ function is_library_frame(frame::String)
         occursin(r"[/\\]stdlib[/\\]v\d|[/\\]share[/\\]julia[/\\]", file)
 end
 
-"The innermost of some frames that is in the user's code, or `nothing`."
+"The line to charge: the innermost frame that is in the user's code, or `nothing` if all are in Julia's library."
 struct TapeLine
     frame::Union{Nothing, String}
 end

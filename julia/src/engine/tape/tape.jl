@@ -1,37 +1,39 @@
-# The state of one differentiated call. `crates/enzymers-core/src/julia/tape.rs` uses the first
-# seven fields from generated code.
+# The state of one differentiated call, and the pool from which calls take it. Generated code reads and writes the first
+# seven fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
 
 mutable struct Tape
+    # The stack of plain data: its top, and the end of its room, both within `bytes`.
     cursor::Ptr{UInt8}
     limit::Ptr{UInt8}
     # The size of the push that did not fit.
     wanted::Int
+    # The stack of Julia objects, which the garbage collector must see.
     object_count::Int
     object_capacity::Int
     objects::Memory{Any}
     # Whether an exception is on its way to a `catch` block.
     threw::Bool
-    # A derivative was cut short, so what it wrote cannot be reversed.
+    # Whether an exception has cut a callee's derivative short, so that the tape cannot be reversed.
     is_broken::Bool
     # The last exception that differentiated code threw, and its shadows.
     exception::Core.SimpleVector
     bytes::Memory{UInt8}
-    # What reverses each boxed call, or in split forward mode the `RecordedCall`s.
+    # A stack of the pullbacks of boxed calls, or in split forward mode their `RecordedCall`s.
     const pullbacks::Vector{Any}
-    # It is that of the creator in a task, and that of the inner level in a nested derivative.
+    # Usually `own_shared`. A task uses its creator's, and a nested derivative one for its inner level.
     shared::Shared
     const own_shared::Shared
     # Whether other tasks may be reversed at the same time as this tape.
     in_task::Bool
     # The `TaskRecord`s of tasks whose reverse sweep may start.
     const ready_tasks::Vector{Any}
-    # Whether no temporary shadow outlives the call, so that the next one may use them again.
+    # Whether no temporary shadow outlives the call, so that the next call may reuse them. See `temporary.jl`.
     reuses_shadows::Bool
     const spare_shadows::Vector{Any}
     spares_used::Int
-    # The size of the heap at which to add up what the tape keeps alive, or zero.
+    # The heap size at which `check_kept_objects` next measures, or zero before its first call.
     next_check::Int
-    # The parts of the arguments that are `Watched`.
+    # Storage for the `Watched` memory of `sweeps/shared_memory.jl`: each part with a copy of it.
     const shared_parts::Vector{Pair{Any, Any}}
     # In a record sweep: the boxed call that is running, and the turn of `tasks/turns.jl` that it is in.
     recorded_call::Union{Nothing, RecordedCall}
@@ -77,7 +79,10 @@ function Tape()
     )
 end
 
-"Each slot is empty, or holds a tape or a `WeakRef` to a large one. No lock guards them, since an interrupt could leave it held."
+"""
+The pool. Each slot holds `nothing`, a tape, or a `WeakRef` to a large tape. It is lock-free, since an interrupt could
+leave a lock held.
+"""
 const IDLE_TAPES = AtomicMemory{Any}(undef, 256)
 
 function take_idle_tape()::Union{Nothing, Tape}
@@ -120,7 +125,7 @@ function release_tape(tape::Tape)
     return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape)
 end
 
-"A tape for a task of the call that has this state."
+"A tape for a new task of the call whose state is `shared`."
 function task_tape(shared::Shared)::Tape
     tape = acquire_tape()
     tape.shared = shared

@@ -1,7 +1,8 @@
-# Shadows that constants have for the length of one call.
+# Temporary shadows: the shadows that constants have for the length of one call.
 #
 # A constant needs one if active data may be stored in it, or if the code that reads it also reads active data. Unless
-# the caller could see them, a tape keeps these objects as *spares*, and its next call clears them and uses them again.
+# the caller could get hold of them, the tape keeps these shadows as *spares*. Its next call clears and reuses them in
+# the same order, so a repeated call allocates nothing.
 
 "The temporary shadow of a constant. An object has the same one throughout the call, however it is reached."
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
@@ -22,7 +23,7 @@ function constant_shadow(tape::Union{Nothing, Tape}, x::T, lane::Int)::T where {
     return temporary_shadow(tape, x, lane)
 end
 
-"Gives generated code the temporary shadows of one lane."
+"The entry of the object table that generated code calls for a constant's temporary shadow in `lane`."
 struct ShadowLookup
     lane::Int
 end
@@ -30,7 +31,7 @@ end
 (lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(tape, x, lookup.lane)
 (lookup::ShadowLookup)(tape::Tape, x::Array) = constant_shadow(tape, x, lookup.lane)
 
-"Whether a `T` keeps its floats in flat arrays and in structs whose fields can all be set."
+"Whether a spare can be refilled to shadow any `T`: its floats are all in flat arrays and in settable fields."
 Base.@assume_effects :foldable function is_reusable(@nospecialize(T))::Bool
     has_mutable_floats(T) || return T isa DataType
     (is_tree(T) && T isa DataType && !(T <: Detached)) || return false
@@ -40,7 +41,7 @@ Base.@assume_effects :foldable function is_reusable(@nospecialize(T))::Bool
     return all(i -> is_settable(i) && is_reusable(fieldtype(T, i)), 1:fieldcount(T))
 end
 
-"The tape's next spare, if that is a `T` that `fits`. Otherwise `create()` makes one to take its place."
+"The tape's next spare, if it is a `T` and `fits(spare)`. Otherwise `create()` makes a new one to take its place."
 function spare(create::C, fits::F, tape::Tape, ::Type{T})::T where {C, F, T}
     spares, position = tape.spare_shadows, (tape.spares_used += 1)
     position > length(spares) && return last(push!(spares, create()))
@@ -56,7 +57,7 @@ function reused_shadow(tape::Tape, x::T, lane::Int)::T where {T}
     return known === nothing ? (table[x] = refilled_shadow(tape, x, lane)) : known
 end
 
-"Gives a spare `Memory` of zeros with the type and the length of a large one."
+"Called with a large `Memory`, returns a zeroed spare of the same type and length."
 struct SpareZeros
     tape::Tape
 end
