@@ -1,4 +1,5 @@
-# A call by run-time dispatch, as a function of boxes whose derivative is compiled for the types that they hold.
+# Runs the derivative of a callee that is found by run-time dispatch. The call is wrapped in an `Apply`, a function of
+# one `BoxList`, whose derivative is compiled for the types that the boxes hold.
 
 "In the signature of an `Apply`: the argument is this value."
 struct Known{value} end
@@ -22,7 +23,7 @@ struct Apply{Signature <: Tuple} end
     return F <: Construct ? Expr(:new, F.parameters[1], arguments[2:end]...) : Expr(:call, arguments...)
 end
 
-"`is_known(i, value)` says whether to compile for that operand's value, and not just its type."
+"The `Apply` for these operands. `is_known(i, value)` says whether to compile for an operand's value, or only its type."
 function specialised(is_known::F, operands::Operands) where {F}
     types = Any[]
     for (i, value) in enumerate(operands.values)
@@ -31,7 +32,7 @@ function specialised(is_known::F, operands::Operands) where {F}
     return (Apply{Core.apply_type(Tuple, types...)}::DataType).instance
 end
 
-"Runs the derivative `J` of the `Apply` `A` on a site's operands."
+"An `entry` of a `CachedCall`, which runs the `Job` `J` of the `Apply` `A` on a site's operands."
 struct ApplyEntry{J <: Job, A <: Apply} end
 
 function ApplyEntry(site::BoxedSite, tape::Tape, @nospecialize(A::DataType))
@@ -60,17 +61,17 @@ function compiled_call(site::BoxedSite, tape::Tape, @nospecialize(apply), operan
     return ApplyEntry(site, tape, typeof(apply))(site, tape, flattened(operands))
 end
 
-"The same for the method that dispatch chooses."
+"Like `compiled_call`, for the method that dispatch chooses. The site caches the choice."
 function method_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     return call_through_cache(site, tape, flattened(operands)) do signature
-        # Such a call throws, and compiling it would only come back here.
+        # A call without a method throws. Let it do so here, since its derivative would be this boxed call again.
         lacks_code(operands.values) && run_primal(operands)
         native = any(value_holds_floats, operands.values) ? nothing : native_instance(signature, Compat.tls_world_age())
         return @something native ApplyEntry(site, tape, Apply{signature})
     end
 end
 
-"Has each push sweep run the second sweep of an `Apply`, whose result was `y`."
+"Records a step that runs the push sweep of an `Apply`. `y` is the result of its record sweep."
 Base.@nospecializeinfer function record_push!(
     tape::Tape,
     @nospecialize(sweep::Sweep),

@@ -29,7 +29,10 @@ end
     return Expr(:block, :(elements = Any[]), pushes..., :(return elements))
 end
 
-"Appends to each list the elements of the matching one of `collections`: a list of boxes, and its shadows."
+"""
+Splats a collection into a call that is being built. `lists` has the call's values and then each lane, and `collections`
+has the collection and then its shadows.
+"""
 function append_elements!(lists::Vector{Vector{Any}}, collections::Core.SimpleVector)
     count = length(collections[1])::Int
     for (list, collection) in zip(lists, collections)

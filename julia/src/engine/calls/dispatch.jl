@@ -1,5 +1,6 @@
 # Decides what a boxed call does, from the function that it calls.
 
+"The builtins whose derivative is compiled on demand for the operands' types."
 const SPECIALISED_BUILTINS = Any[
     getfield,
     setfield!,
@@ -13,7 +14,7 @@ const SPECIALISED_BUILTINS = Any[
     Core.memoryrefset!,
 ]
 
-"Gives the result of a call and its shadows."
+"Runs any boxed call, and returns its result followed by the result's shadows."
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
@@ -49,7 +50,7 @@ function builtin_named(name::String)::Union{Nothing, Core.Builtin}
     return isdefined(Core, symbol) && getglobal(Core, symbol) isa Core.Builtin ? getglobal(Core, symbol) : nothing
 end
 
-"A call of any other function of Julia's runtime."
+"A call of the C function `name` of Julia's runtime, which is not a builtin."
 function runtime_call(site::BoxedSite, tape::Tape, name::String, operands::Operands)
     name == "jl_new_structv" && return construct_call(site, tape, operands[1], operands)
     return refuse_builtin(site, name == "jl_f_intrinsic_call" ? "an intrinsic" : name)
@@ -85,6 +86,7 @@ function check_type_parameters(site::BoxedSite, tape::Tape, operands::Operands)
     return nothing
 end
 
+"Whether the call of a builtin needs no derivative, so that its result is a constant."
 function is_inactive_builtin(operands::Operands)
     f = operands[1]
     is_among(f, INSPECTING_BUILTINS) && return true
@@ -94,6 +96,7 @@ function is_inactive_builtin(operands::Operands)
     return !any(value_holds_floats, operands.values)
 end
 
+"The `Apply` that calls a builtin on these operands."
 function specialised_builtin(site::BoxedSite, operands::Operands)
     f = operands[1]
     f isa Core.IntrinsicFunction || is_among(f, SPECIALISED_BUILTINS) || refuse_builtin(site, f)

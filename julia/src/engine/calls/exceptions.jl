@@ -1,7 +1,8 @@
-# Exceptions that differentiated code catches. `crates/enzymers-core/src/normalize/exceptions.rs`
-# explains guarded calls.
+# Exceptions that differentiated code catches. `throw` passes on only the primal, so the shadows of a thrown object wait
+# in `Shared.places` until the handler asks for them. `crates/enzymers-core/src/normalize/exceptions.rs` explains
+# guarded calls.
 
-"In `Shared.places`: an exception that code without a derivative has thrown."
+"A key of `Shared.places` for an exception that code without a derivative has thrown. Reading its floats is refused."
 struct Untracked
     exception::Any
     Untracked(@nospecialize(exception)) = new(exception)
@@ -12,7 +13,7 @@ end
     return exception isa DomainError && exception.val === value
 end
 
-"A copy of a `DomainError` whose value is this very box."
+"A copy of the `DomainError` `exception` that holds the box `value` itself, so that adjoints reach that box."
 Base.@nospecializeinfer function domain_error_for(@nospecialize(exception), @nospecialize(value))
     copied = shallow_copy(exception)
     raw_setfield!(copied, 1, value)
@@ -20,8 +21,11 @@ Base.@nospecializeinfer function domain_error_for(@nospecialize(exception), @nos
 end
 
 """
-Records the shadows of what is about to be thrown, by the address of its box: an equal value
-elsewhere is another one. While unwinding, `boxes` are the argument of a math function that threw.
+Records the shadows of an exception. `boxes` are the exception and its shadows. The key is the address of its box, since
+an equal value elsewhere has other shadows.
+
+If the exception is already in flight, `boxes` are instead the argument of a math function that has thrown, and its
+shadows. They become the contents of the shadows of the `DomainError`.
 """
 function remember_exception!(tape::Tape, boxes::Core.SimpleVector)
     if tape.threw
@@ -34,7 +38,7 @@ function remember_exception!(tape::Tape, boxes::Core.SimpleVector)
     return nothing
 end
 
-"Called when a guarded call has thrown. What is not the program's own exception is not its to catch."
+"Called when a guarded call has thrown. Rethrows what the program may not catch, such as a refusal or an interrupt."
 function start_unwinding!(tape::Tape)
     exception = thrown_exception()
     (tape.is_broken || exception isa Abandonment) && rethrow()
@@ -52,7 +56,7 @@ function will_throw!(tape::Tape, boxes::Core.SimpleVector)
     return update_shadows(remember_exception!, tape, boxes)
 end
 
-"Gives the result of a guarded derivative, or throws what that has caught, with shadows for all lanes of `site`."
+"Returns the `result` of a guarded derivative. If it is a `Thrown`, records the exception's shadows and throws it."
 function throw_if_thrown(site::BoxedSite, tape::Tape, result::Core.SimpleVector)
     result[1] isa Thrown || return result
     thrown = Operands(result[1:min(length(result), 1 + site.width)], 1)

@@ -1,5 +1,6 @@
-# The C functions behind `IdDict` and `IdSet`, which move boxes within a table. The shadow of a table has each entry in
-# the same slot as the table.
+# Primitives for the C functions behind `IdDict` and `IdSet`, which move boxes within a table. The shadow of a table has
+# each entry in the same slot as the table. So only the primal is hashed, and its slots are used for the shadows. The
+# operands are the primitive and then the C function's arguments, of which the first is the table.
 
 "The position of `key` in the table of an `IdDict`, or 0. Its value follows it."
 function key_slot(table::Table, @nospecialize(key))::Int
@@ -28,7 +29,7 @@ function check_table(site::BoxedSite, tape::Tape, operands::Operands, slots::Abs
     end
 end
 
-"A table of this size, with the entry at `i` of `old` at `j` for each `i => j`."
+"A table of `size` slots, with `old[i]` in slot `j` for each `i => j` in `moves`."
 function moved_table(old::Table, size::Int, moves::Vector{Pair{Int, Int}})
     new = Table(undef, size)
     for (from, to) in moves
@@ -37,7 +38,7 @@ function moved_table(old::Table, size::Int, moves::Vector{Pair{Int, Int}})
     return new
 end
 
-"The table `new` that has replaced the second operand, or is that operand, and its shadows."
+"The table `new` and its shadows. If `new` is a rehash of `operands[2]`, the shadows' entries move to the same slots."
 function rehashed(site::BoxedSite, tape::Tape, operands::Operands, new::Table)::Core.SimpleVector
     old, moves, size = operands[2]::Table, Pair{Int, Int}[], length(new)
     new === old && return operand_at(operands, 2)
@@ -50,7 +51,7 @@ function rehashed(site::BoxedSite, tape::Tape, operands::Operands, new::Table)::
     return lanewise(lane -> moved_table(lane[2]::Table, size, moves), tape, operands, new)
 end
 
-"Stores the shadows of `boxes[1]` at `slot` in those of `tables[1]`."
+"In each lane, stores the shadow of `boxes[1]` at `slot` in the shadow of `tables[1]`."
 function store_entry!(tape::Tape, tables::Core.SimpleVector, slot::Int, boxes::Core.SimpleVector)
     return update_shadows(tape, Core.svec(tables[2:end]..., boxes[2:end]...)) do _, shadows
         width = length(shadows) ÷ 2

@@ -3,7 +3,10 @@
 
 const MOST_CACHED_CALLS = 16
 
-"Which derivative a call on `tape` needs: that of a `:record` sweep, of a `:task`, or of any other `:derivative`."
+"""
+Which variant of a callee's derivative `tape` needs: `:record` in a record sweep, `:task` where it may be reversed in
+parallel with others, and otherwise `:derivative`.
+"""
 caller_kind(site::BoxedSite, tape::Tape) = is_recording(tape) ?
     :record :
     tape.in_task && site.mode === :split ? :task : :derivative
@@ -36,8 +39,8 @@ end
 end
 
 """
-Makes a call, and asks `choose(signature)` how if the site has not met its types. That gives an entry, or the method
-instance of a call that needs no derivative.
+Makes a call through the site's cache. On a miss it calls `choose(signature)`, which returns either an `entry` for a
+`CachedCall`, or the method instance of a callee that needs no derivative.
 """
 @inline function call_through_cache(choose::F, site::BoxedSite, tape::Tape, all::Core.SimpleVector) where {F}
     cached = @something find_cached_call(site, tape, all) cache_call!(choose, site, tape, all)
@@ -55,7 +58,7 @@ end
     earlier === nothing || earlier.world == world || (earlier = nothing)
     count = earlier === nothing ? 1 : earlier.count + 1
     cached = CachedCall(types, entry, instance, caller_kind(site, tape), world, earlier, count)
-    # A world means nothing to the process that loads a package image.
+    # Nothing is cached while precompiling, since a world age means nothing to the process that loads the image.
     count > MOST_CACHED_CALLS || Compat.generating_output() || @atomic :release site.cache = cached
     return cached
 end

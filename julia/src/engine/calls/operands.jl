@@ -17,7 +17,7 @@ end
 Base.length(operands::Operands) = length(operands.values)
 Base.getindex(operands::Operands, i::Int) = operands.values[i]
 
-"The `count` boxes of `all` after position `start`, with room for `spare` more before them."
+"A list of the `count` boxes that follow position `start` in `all`, after `spare` unset slots."
 @inline function box_slice(all::Core.SimpleVector, start::Int, count::Int, spare::Int = 0)
     boxes = BoxList(undef, spare + count)
     for i in 1:count
@@ -31,8 +31,8 @@ end
 end
 
 """
-`all` has `count` values, and then their shadows for each lane. That is how generated code passes them,
-without the `callee` if that is a builtin.
+Splits `all`, which has `count` values and then their shadows for each lane. Generated code leaves a builtin out of
+`all`, so that one is given as `callee` and put in front.
 """
 Base.@nospecializeinfer function Operands(all::Core.SimpleVector, count::Int, @nospecialize(callee = nothing))
     lanes = Vector{BoxList}(undef, length(all) ÷ count - 1)
@@ -42,6 +42,7 @@ Base.@nospecializeinfer function Operands(all::Core.SimpleVector, count::Int, @n
     return Operands(call_slice(all, 0, count, callee), lanes)
 end
 
+"The operands in the layout of `all`: the values, and then each lane."
 function flattened((; values, lanes)::Operands)
     return box_vector(values[1], length(values) * (1 + length(lanes)) - 1) do position
         lane, i = divrem(position, length(values))
@@ -49,7 +50,10 @@ function flattened((; values, lanes)::Operands)
     end
 end
 
-"The operands at these positions. Any other item is inserted, as its own shadow."
+"""
+Operands for a new call. Each `Int` in `items` selects an operand, and any other item is inserted as its own shadow. So
+`pick(operands, Any[g, 3])` turns `f(a, b)` into `g(b)`.
+"""
 function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
     function picked(boxes::BoxList)
         result = BoxList(undef, length(items))
@@ -61,7 +65,7 @@ function pick(operands::Operands, @nospecialize(items::Vector{Any}))::Operands
     return Operands(picked(operands.values), BoxList[picked(lane) for lane in operands.lanes])
 end
 
-"The operands from position `first` on, after the given functions."
+"Operands for a new call: `functions`, followed by the operands from position `first` on."
 function tail_call(operands::Operands, first::Int, @nospecialize(functions...))
     return pick(operands, append!(Any[functions...], first:length(operands)))
 end
@@ -83,10 +87,10 @@ end
 "Makes the call without a derivative."
 run_primal(operands::Operands) = call_boxes(operands.values, 1)
 
-"The same for the operands after the first, which is a marker."
+"Makes the call `f(args...)` without a derivative, where the operands are a marker, `f` and `args...`."
 run_marked(operands::Operands) = call_boxes(operands.values, 2)
 
-"What a box of a `T` holds now, although it may be immutable."
+"Reads the `T` in box `i` afresh. Julia takes an immutable box never to change, but adjoints are added to it in place."
 @inline function box_contents(::Type{T}, boxes::Core.SimpleVector, i::Int) where {T}
     box = box_at(boxes, i)
     isbitstype(T) && return GC.@preserve box unsafe_load(Ptr{T}(address(box)))
@@ -100,7 +104,7 @@ end
     return nothing
 end
 
-"Adds to the floats in a box that holds adjoints."
+"Adds the inline floats of `adjoint` to box `i`, in place."
 @inline function add_adjoint!(boxes::Core.SimpleVector, i::Int, adjoint)
     return has_inline_floats(typeof(adjoint)) ? add_to_box!(boxes, i, adjoint) : nothing
 end

@@ -1,4 +1,5 @@
-# The primitives of `overlays/primitives.jl` that build objects and reach into them.
+# The primitives of `overlays/primitives.jl` that build objects, and read or write their fields. `operands[1]` is the
+# primitive, and the rest are the arguments of the function that it stands for.
 
 function primitive_call(::Primitive{:jl_new_struct_uninit}, site, tape, operands)
     return constant_result(site, tape, run_primal(operands))
@@ -22,11 +23,13 @@ function primitive_call(::Primitive{:jl_set_nth_field}, site, tape, operands)
     return constant_result(site, tape, nothing)
 end
 
+"Stores the shadows of `operands[4]` in field `i` of the shadows of `operands[2]`."
 function set_shadow_fields!(site::BoxedSite, tape::Tape, operands::Operands, i::Int)
     T = typeof(operands[2])
     is_copied = !is_pointer_field(T, i) && has_inline_floats(typeof(operands[4]))
     for (index, lane) in enumerate(operands.lanes)
         stored = lane[4]
+        # The field gets a copy of the floats, so it starts with zero adjoints and hands them back in reverse.
         if is_copied && holds_adjoints(levels_of(site), index)
             push!(tape.pullbacks, FieldPullback(lane[2], Int(fieldoffset(T, i)), stored))
             stored = shallow_copy(stored)
@@ -59,7 +62,7 @@ Base.@nospecializeinfer function move_adjoints!(to::Ptr{UInt8}, from::Ptr{UInt8}
     end
 end
 
-"In `Shared.places`: the value of a `WeakRef`, which is its own shadow."
+"A key of `Shared.places` for the value of a `WeakRef`. The `WeakRef` is its own shadow, so it cannot hold the value's."
 struct Referent
     reference::WeakRef
 end
@@ -97,7 +100,8 @@ function primitive_call(::Primitive{:will_throw}, site, tape, operands)
     return boxes
 end
 
-# The task holds only the primal scope. Whoever reads it finds the shadow as that of a constant.
+# A task holds only the primal scope of its `ScopedValue`s. So the scope's shadows are registered as its temporary
+# shadows, where code that reads a scoped value will find them.
 function primitive_call(::Primitive{:enter_scope}, site, tape, operands)
     if operands[2] isa Compat.Scope
         key = constant_key(tape, operands[2].values.trie)

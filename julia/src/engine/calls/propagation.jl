@@ -9,8 +9,8 @@
 #         return lane[2][slot + 1]
 #     end
 #
-# The values may have changed by the time of a push. So a step captures what it needs to know of them, and uses the
-# tape and the boxes that it is given, not those outside it.
+# The values may have changed by the time of a push sweep. So a step captures what it needs to know of them, such as
+# `slot` above. It must use the tape and the boxes that it is passed, and not those of the enclosing function.
 
 is_recording(tape::Tape) = tape.recorded_call !== nothing
 
@@ -24,7 +24,7 @@ The result `y` of a boxed call and its shadows, which `step(tape, boxes)` gives 
     return is_recording(tape) ? record_step!(step, tape, boxes, y) : step(tape, boxes)
 end
 
-"The same for a step that only changes shadows."
+"Like `propagate`, for a step that changes shadows and has no result."
 @inline function update_shadows(step::F, tape::Tape, boxes) where {F}
     is_recording(tape) ? push!((tape.recorded_call::RecordedCall).steps, Step(step, boxes, false)) : step(tape, boxes)
     return nothing
@@ -36,7 +36,7 @@ Base.@nospecializeinfer function record_step!(@nospecialize(step), tape::Tape, @
     return Core.svec(y, placeholders!(call, call.width)...)
 end
 
-"The result `y`, whose shadow in each lane is `shadow(lane)`."
+"The result `y` and its shadows. `shadow` is called with the `BoxList` of each lane, and returns that lane's shadow."
 @inline function lanewise(shadow::F, tape::Tape, operands::Operands, @nospecialize(y)) where {F}
     result = Box(y)
     return propagate(tape, operands, y) do _, (; lanes)
@@ -44,7 +44,7 @@ end
     end
 end
 
-"A result that is the same selection from the values and from each lane."
+"The result `select(operands.values)`, whose shadows come from applying `select` to each lane."
 selected(select::F, tape::Tape, operands::Operands) where {F} = lanewise(
     select,
     tape,
@@ -53,12 +53,12 @@ selected(select::F, tape::Tape, operands::Operands) where {F} = lanewise(
 )
 
 """
-The object under which a step finds the temporary shadows of the constant `x`. When recording, that is a zeroed copy,
-which keeps the structure that `x` has now.
+The key by which a step looks up the temporary shadows of the constant `x`. It is `x` itself, except in a record sweep.
+There it is a zeroed copy, which keeps the present structure of `x` for the push sweeps.
 """
 constant_key(tape::Tape, @nospecialize(x)) = is_recording(tape) ? temporary_shadow(tape, x, 1) : x
 
-"A result that is a constant."
+"The result `y` of a call without a derivative, followed by its temporary shadows."
 Base.@nospecializeinfer function constant_result(site::BoxedSite, tape::Tape, @nospecialize(y))
     is_recording(tape) && value_holds_floats(y) || return constant_boxes(tape, y, site.width)
     key = Box(constant_key(tape, y))
@@ -70,7 +70,10 @@ Base.@nospecializeinfer function constant_boxes(tape::Tape, @nospecialize(x), wi
     return box_vector(lane -> temporary_shadow(tape, constant.value, lane), x, width)
 end
 
-"The shadows of a constant argument. In split forward mode they have the structure that it had in the record sweep."
+"""
+The shadow of a constant argument in split forward mode. The record sweep tapes a zeroed copy of `x`, so that a push
+sweep gets a shadow with the structure that `x` had then.
+"""
 function recorded_shadow(tape::Tape, x, lane::Int, in_push::Bool)
     has_mutable_floats(typeof(x)) || return zero_inline(x)
     in_push && return temporary_shadow(tape, pop!(tape.pullbacks), lane)

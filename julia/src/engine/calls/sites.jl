@@ -1,19 +1,26 @@
 # The entry points of boxed calls: calls by run-time dispatch, of builtins on unknown types, and of functions with rules.
 #
-# Generated code calls a site with the tape and a `SimpleVector` of the function, its arguments, and the same again for
-# each lane. It gets back a `SimpleVector` of the result and its shadows.
+# Generated code calls a site with the tape and a `SimpleVector`, named `all` throughout the engine. It holds the
+# function and its arguments, and then their shadows lane by lane. For `y = f(x)` with two lanes:
+#
+#     site(tape, svec(f, x, df1, dx1, df2, dx2))  # -> svec(y, dy1, dy2)
+#
+# In reverse mode the call pushes a `CallStart` and then any number of pullbacks, which `reverse_boxed_call` pops.
 
 """
-What a site does for operands of these `types`: an entry of a list that tasks share, and so never change. It runs
-`instance` as `entry(site, tape, all)`, or without an `entry` as the call itself, which needs no derivative.
+An entry of a site's inline cache, for operands of these `types`. The entries form a linked list that tasks share, so
+they never change. `instance` is the code for `entry(site, tape, all)`. If `entry` is `nothing`, the call needs no
+derivative and `instance` is the callee itself.
 """
 mutable struct CachedCall
     const types::Memory{Any}
     const entry::Any
     const instance::Core.MethodInstance
+    # The `caller_kind` that the entry was made for.
     const caller::Symbol
-    # The methods of a world are fixed.
+    # The entry is valid only in this world age, since a new method may change the choice.
     const world::UInt
+    # The rest of the list, and the length of the list with this entry.
     const earlier::Union{Nothing, CachedCall}
     const count::Int
 end
@@ -23,7 +30,7 @@ mutable struct BoxedSite
     # A `Config`.
     const config::Any
     const width::Int
-    # `:forward`, `:error` or `:split`.
+    # `:forward`, `:error`, or `:split` for either reverse mode.
     const mode::Symbol
     # `nothing` for run-time dispatch, a builtin, the name of another function of Julia's runtime, or a `RuleCallee`.
     const callee::Any
@@ -57,7 +64,7 @@ function BoxedSite(
     )
 end
 
-"A site for calls that are made on behalf of `site`, and whose exceptions the program does not catch there."
+"A site for calls that the engine makes on behalf of `site`, outside any `try` block of the program."
 unguarded_site(site::BoxedSite) = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
 
 levels_of(site::BoxedSite) = levels_of(site.config, site.mode === :split)
@@ -68,10 +75,10 @@ operand_count(site::BoxedSite, all::Core.SimpleVector) = site.width == 1 ?
 
 Operands(site::BoxedSite, all::Core.SimpleVector) = Operands(all, operand_count(site, all))
 
-"In `Tape.pullbacks`: what follows reverses one boxed call."
+"In `Tape.pullbacks`: the entries above this one, up to the next `CallStart`, reverse one boxed call."
 struct CallStart end
 
-# The arguments would be unboxed into a tuple if they came one by one.
+# The operands come in a `SimpleVector`, since varargs would copy them out of their boxes into a tuple.
 function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     check_room(tape)
     before = length(tape.pullbacks)
@@ -158,7 +165,7 @@ function push_boxed_call(tape::Tape, shadows::Core.SimpleVector)
     return resolved(call.result, known)[2:end]
 end
 
-"Adds the site's frames to an error from a callee's derivative, which knows only the frames inside that."
+"Appends the site's frames to an `EnzymeRSError` from the callee's derivative, which knows only its own frames."
 Base.@nospecializeinfer function with_caller(site::BoxedSite, @nospecialize(failure))
     failure isa EnzymeRSError && failure.frames !== site.frames || return failure
     return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)

@@ -1,6 +1,6 @@
-# Which entries of a cache are older than the call. `overlays/caches.jl` says why that matters.
+# Finds the entries of a cache that are older than the call. `overlays/caches.jl` says why that matters.
 
-"In `Outside.seen`: a part of a constant that the call has looked up or stored."
+"A key of `Outside.seen` for a part of a constant that the call has looked up or stored."
 struct CacheEntry
     holder::Any
     part::UInt
@@ -9,7 +9,8 @@ end
 function observe(::typeof(is_first_use), site::BoxedSite, tape::Tape, operands::Operands)
     (; shared), entry = tape, CacheEntry(operands[3], operands[4]::UInt)
     is_first = @lock shared.lock begin
-        # An object without floats, such as a module or a `Ref` of a hash, gets no shadow that would show its age.
+        # A mutable object counts as a constant if it has a temporary shadow. One without floats, such as a module or a
+        # `Ref` of a hash, never gets a shadow, and so always counts.
         is_constant = !outline(entry.holder).holds_floats || haskey(shadow_table(shared, 1), entry.holder)
         is_constant && !haskey(shared.outside.seen, entry) && (shared.outside.seen[entry] = true)
     end

@@ -1,7 +1,7 @@
 # Finds what code without a derivative has changed. The objects that it can reach are *tracked*: they are copied before
 # it runs and compared afterwards. A `StoreLog` adds the stores that left a value as it was.
 
-"A mutable object with floats, a copy of it, and its shadows."
+"A mutable object with floats, a shallow copy of it from before the call, and its shadow in each lane."
 struct Tracked
     object::Any
     # `nothing` for a `Memory` without pointers that was not copied.
@@ -38,8 +38,8 @@ Base.@nospecializeinfer function visit(track::Track, @nospecialize(x), @nospecia
 end
 
 """
-Adds the mutable objects that `boxes[1]` reaches, whose shadows are the other boxes. Elements without
-pointers are copied only if `copies_floats`.
+Tracks the mutable objects that `boxes[1]` reaches. The other boxes are the shadows of `boxes[1]`. A `Memory` without
+pointers is copied only if `copies_floats`.
 """
 function track!(tracked::TrackedObjects, boxes::Vector{Any}, copies_floats::Bool)
     for lane in min(1, length(boxes) - 1):(length(boxes) - 1)
@@ -80,14 +80,15 @@ end
 positions(array::Array) = range(Core.memoryrefoffset(array.ref); length = length(array))
 
 """
-Where the elements of a resized array went. `contents` are those of its old `Memory`. Elements are followed if they
-stayed in place, if they are at the start or at the end of both arrays, or if they have the same index in both.
+Where the elements of a resized array went, as pairs of a position in its old `Memory` and one in its new. `contents` is
+a copy of the old `Memory`. An element is recognised if it stayed in place, if it belongs to a common prefix or suffix
+of the two arrays, or if it has the same index in both.
 """
 function array_moves(before::Array, now::Array, contents::Memory, log::Union{Nothing, StoreLog})
     from, to, memory = positions(before), positions(now), now.ref.mem
     is_in_place = memory === before.ref.mem
     has_stores = is_in_place && was_stored(log, memory)
-    # Equal elements cannot show whether they have moved, but the stores can.
+    # If elements are equal, only the log shows which have moved: a slot was stored to exactly if its element did.
     is_kept((i, j)::Pair) = is_same(contents, i, memory, j) && (!has_stores || was_stored(log, memory, j) == (i != j))
     stayed = Pair{Int, Int}[i => i for i in (is_in_place ? intersect(from, to) : 1:0)]
     !isempty(stayed) && all(is_kept, stayed) && return stayed
@@ -99,7 +100,7 @@ function array_moves(before::Array, now::Array, contents::Memory, log::Union{Not
     return append!(front, back, Iterators.filter(is_kept, between))
 end
 
-"If a container has moved its entries, as a vector or a `Dict` does when it grows, adds where they went."
+"If a container has moved its entries, as a vector or a `Dict` does when it grows, adds the moves to the changes."
 moved_entries!(::Vector{ElementChange}, ::TrackedObjects, @nospecialize(before), @nospecialize(now), _) = nothing
 
 function old_contents(tracked::TrackedObjects, memory::GenericMemory)

@@ -1,7 +1,8 @@
 # A run-time test that floats do not depend on the active arguments.
 #
-# Beside run-time dispatch, activity analysis must call most floats active. A construct that is wrong
-# only for a float with a derivative is therefore tested as it runs. `unknown_derivatives.jl` has the test.
+# In code with run-time dispatch, activity analysis must assume that most floats are active. So a construct that is
+# wrong only for a float with a derivative is tested as it runs. This file picks the shadows to test, and
+# `unknown_derivatives.jl` tests them.
 
 "Throws `refusal`, now or after the reverse sweep, if these shadows, one for each lane, have a derivative."
 function require_constant_shadows(site::BoxedSite, tape::Tape, refusal::Refusal, shadows::Vector{Any})
@@ -12,7 +13,7 @@ function require_constant_shadows(site::BoxedSite, tape::Tape, refusal::Refusal,
     return assume_constant!(site, tape, refusal, tested)
 end
 
-"The same for the operand at position `i`."
+"Throws `refusal`, at once or after the reverse sweep, if the operand at position `i` has a derivative."
 function require_constant_operand(site::BoxedSite, tape::Tape, refusal::Refusal, operands::Operands, i::Int)
     value_holds_floats(operands[i]) || return nothing
     return update_shadows(tape, operands) do tape, operands
@@ -20,7 +21,10 @@ function require_constant_operand(site::BoxedSite, tape::Tape, refusal::Refusal,
     end
 end
 
-"The same for every constant that has a shadow, and for what other tasks have been sent."
+"""
+Throws `refusal`, at once or after the reverse sweep, if a derivative has been stored in a constant or a global, or sent
+to a task that the call did not create.
+"""
 function require_constants(site::BoxedSite, tape::Tape, refusal::Refusal)
     return update_shadows(tape, nothing) do tape, _
         lanes = @lock tape.shared.lock Any[constant_shadows(tape.shared, lane, site.width) for lane in 1:(site.width)]

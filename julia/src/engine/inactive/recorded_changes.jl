@@ -1,8 +1,9 @@
-# Follows the changes of an inactive function in split forward mode.
+# Watched calls (`watched.jl`) in split forward mode.
 #
-# The record sweep finds the changes, but has no shadows. So it records a step that first finds the shadows of the
-# tracked objects, by walking their earlier contents alongside the shadows of a push sweep. That step then repeats the
-# changes as the other modes do, with zeroed copies of the new values, which the program may have changed by then.
+# The record sweep finds the changes, but has no shadows to repeat them on. So it records a step for the push sweeps.
+# The step finds the shadows of the tracked objects, by walking their earlier contents alongside the pushed shadows. It
+# then calls `repeat_changes` with zeroed copies of the new values, since the program may since have changed the
+# originals.
 
 "Finds the shadow of each tracked object, in one lane."
 struct FindShadows <: Visitor
@@ -30,8 +31,8 @@ Base.@nospecializeinfer function reach(
 end
 
 """
-`tracked` with the shadows of a push sweep, and with copies that it may change. `constants` pairs each tracked constant
-with the key of its temporary shadows.
+A copy of `tracked` for one push sweep, with that sweep's shadows, and with its own `before` copies to overwrite.
+`constants` pairs each tracked constant with the key of its temporary shadows.
 """
 function pushed_objects(
     site::BoxedSite,
@@ -59,7 +60,7 @@ function pushed_objects(
     return pushed
 end
 
-"Records `repeat_changes` for each push sweep. `operands` are those of the call, or `nothing` if it changes only constants."
+"Records a step that runs `repeat_changes`. `operands` are the call's, or `nothing` if it changes only constants."
 function record_changes(
     site::BoxedSite,
     tape::Tape,
@@ -71,7 +72,7 @@ function record_changes(
     constants, copies = Pair{Any, Any}[], Any[]
     @lock tape.shared.lock begin
         table = shadow_table(tape.shared, 1)
-        # In the copies, a tracked object stands for itself.
+        # Mapping each tracked object to itself makes the copies refer to it, and not to a copy of it.
         for object in keys(tracked)
             haskey(table, object) && push!(constants, object => table[object])
             table[object] = object

@@ -1,4 +1,5 @@
-# Records which floats of the tracked objects an inactive function stores to. `frontend/stores.jl` says why.
+# Logs the stores of an inactive function to tracked objects. Comparing with a copy would miss a store of the value that
+# is already there, which must still clear the derivative. `frontend/stores.jl` compiles the function to report them.
 
 "The memory of a tracked object, with a flag for each granule of it that was stored to."
 struct Extent
@@ -8,10 +9,10 @@ struct Extent
     stored::BitVector
 end
 
-"The size of the smallest float."
+"Stores are logged in units of this many bytes, the size of the smallest float."
 const GRANULE = 2
 
-"How deep the calls are followed that Julia does not inline. Each one is compiled again, and dispatched at run time."
+"How many levels of calls that are not inlined report their stores. Each is compiled again and dispatched at run time."
 const MAX_REPORTING_DEPTH = 8
 
 mutable struct StoreLog <: StoreObserver
@@ -85,7 +86,7 @@ function was_stored(log::Union{Nothing, StoreLog}, memory::GenericMemory)
     return extent !== nothing && !isempty(extent.stored)
 end
 
-"Calls `f(args...)`, and logs its stores. Each task remembers the closures for as long as no method changes."
+"Calls `f(args...)` through a version that reports its stores. Each task caches those versions for one world age."
 Base.@nospecializeinfer function (log::StoreLog)(@nospecialize(f), @nospecialize(args...))
     log.depth < MAX_REPORTING_DEPTH || return f(args...)
     known = get!(IdDict{DataType, Pair{UInt, Any}}, task_local_storage(), StoreLog)::IdDict{DataType, Pair{UInt, Any}}

@@ -1,20 +1,20 @@
 # Derivatives that a call cannot provide, such as that of an operand which a rule takes as `Const`.
 #
-# A shadow does not show that a value is active. After run-time dispatch every constant has one, and so has a
-# result that nothing uses. So the call runs on the assumption that the derivative is not needed, which is tested:
+# Having a shadow does not prove that a value is active: after run-time dispatch every constant has one, and so has a
+# result that nothing uses. So the call assumes that the missing derivative is not needed, and that is tested:
 #
 #   - A derivative that flows into the call must be zero: an operand's tangent, or the result's adjoint.
 #   - A derivative that should flow out of it is set to a NaN whose payload numbers the call. Derivatives are
 #     linear, so this is taint tracking: the mark reaches each derivative that depends on the missing one. The
 #     outermost sweep throws if one that its caller wants is marked.
 
-"The payload has the six bits after the quiet bit, which every float type has and conversions keep."
+"A mark is stored in the six bits after a NaN's quiet bit, which every float type has and conversions keep."
 const LAST_MARK = 63
 
 mantissa_width(::Type{T}) where {T <: Float} = T === Float64 ? 52 : T === Float32 ? 23 : T === Float16 ? 10 : 7
 bits_type(::Type{T}) where {T <: Float} = sizeof(T) == 8 ? UInt64 : sizeof(T) == 4 ? UInt32 : UInt16
 
-"The bits of a marked NaN, without the sign and the rest of the payload."
+"The leading bits of a NaN with this mark, shifted to the right: a zero sign, the exponent, the quiet bit and the mark."
 function mark_bits(::Type{T}, mark::Int) where {T <: Float}
     return (typemax(bits_type(T)) >> (mantissa_width(T) - 6)) - LAST_MARK + mark
 end
@@ -26,11 +26,12 @@ end
 
 magnitude_bits(float::Ptr{T}) where {T <: Float} = unsafe_load(Ptr{bits_type(T)}(float)) << 1 >> 1
 
-"Not positive for a float without a mark."
+"The mark of a float. The result is not positive if it has none."
 function load_mark(float::Ptr{T}) where {T <: Float}
     return Int(magnitude_bits(float) >> (mantissa_width(T) - 7)) - Int(mark_bits(T, 0))
 end
 
+"Overwrites the floats of `parts` with marked NaNs. Throws at once if some are behind a `Ptr`, and so out of reach."
 function set_marks!(tape::Tape, parts::FloatParts, number::Int)
     parts.has_pointer && throw(tape.shared.unknown[number])
     for part in parts.found
@@ -60,8 +61,8 @@ function mark_in(tape::Tape, shadows::Vector{Any})::Int
 end
 
 """
-A value of a boxed call, with the boxes of the shadows that its rule answers for. In a nested derivative
-those are the lanes of the innermost level, of which some hold adjoints and the others tangents.
+An operand or the result of a boxed call, with the shadows that its rule must compute. In a nested derivative these are
+the lanes of the innermost level, of which some hold adjoints and the others tangents.
 """
 struct Shadowed
     value::Any
@@ -82,7 +83,7 @@ end
 
 are_zero(@nospecialize(x), shadows::Vector{Any}) = isempty(shadows) || are_zero(float_parts(x, shadows))
 
-"The number by which marks stand for this refusal at this site."
+"The mark for `refusal` at this site: the index of its error in `Shared.unknown`, which is added if it is new."
 function mark_for(site::BoxedSite, tape::Tape, (; message, hint)::Refusal)::Int
     @lock tape.shared.lock begin
         failures = tape.shared.unknown
@@ -110,8 +111,8 @@ end
 ((; site, refusal, parts)::UnwantedAdjoints)(::Tape) = are_zero(parts) || refuse(site, refusal)
 
 """
-Comes before a call that takes `operand` as a constant, or with `is_inline` only the floats within its box. If
-they are not constant, `refusal` is thrown now or later.
+Call this before treating `operand` as a constant. If it has a derivative, `refusal` is thrown: at once for a tangent,
+and after the reverse sweep for an adjoint. With `is_inline`, only the adjoints of its inline floats are tested.
 """
 function assume_constant!(site::BoxedSite, tape::Tape, refusal::Refusal, operand::Shadowed; is_inline::Bool = false)
     (; value, tangents, adjoints) = operand
@@ -145,8 +146,9 @@ function check_unmarked(tape::Tape, shadows::Vector{Any})
 end
 
 """
-Runs `body`, a reverse rule that moves adjoints from `result` and from some of `operands` to the others. A rule
-may lose a NaN, as a solver does that iterates while its residual is large, so the marks are moved here too.
+Runs `body`, a reverse rule, and keeps the marks that it might lose. A solver that iterates while its residual is large,
+for example, stops at a NaN and returns no NaN. So a mark on the result, or on an operand whose mark the rule has
+cleared, is copied to the adjoints of all the other operands.
 """
 function keeping_marks(body::F, tape::Tape, result::Shadowed, operands::Vector{Shadowed}) where {F}
     mark, before = mark_in(tape, result.adjoints), Int[mark_in(tape, each.adjoints) for each in operands]

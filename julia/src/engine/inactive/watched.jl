@@ -1,9 +1,9 @@
-# Calls without a derivative that may change objects with shadows.
+# Watched calls: calls without a derivative that may change objects with shadows.
 #
 # A shadow must keep the structure of its object, and a float that was overwritten must lose its derivative. So after
 # such a call, each change that `changes.jl` finds is repeated by `store_field!` or `store_elements!`, which are
-# differentiated like any other function. They run on a copy of the object, which has already changed, and on its real
-# shadows.
+# differentiated like any other function. The object itself has already changed, so they run on a copy of it, together
+# with its real shadows.
 
 function store_field!(object, ::Val{i}, value) where {i}
     setfield!(object, i, value)
@@ -49,14 +49,17 @@ function with_shadows(site::BoxedSite, tape::Tape, tracked::TrackedObjects, valu
     return items
 end
 
-"`item` with its `Memory` replaced by a copy that a store may change: the earlier contents, if it is tracked."
+"`item` is a `Memory` and its shadows. Replaces the `Memory` by a copy to store to: its `before`, if it has one."
 function stand_in(tracked::TrackedObjects, item::Vector{Any})
     memory = item[1]
     before = haskey(tracked, memory) ? tracked[memory].before : nothing
     return pushfirst!(item[2:end], before === nothing ? copy(memory) : before)
 end
 
-"The result `y` of the call, and then the new value of each field and three arrays for each change of elements."
+"""
+A flat list for `repeat_changes`: the call's result `y`, the new value of each changed field, and for each
+`ElementChange` its target, the values that were stored, and its source.
+"""
 function changed_values((fields, elements)::Changes, @nospecialize(y))::Vector{Any}
     values = Any[y]
     foreach(change -> push!(values, raw_getfield(change.object, change.field)), fields)
@@ -125,6 +128,7 @@ function shadowed_constants(shared::Shared)::Vector{Any}
     return filter!(!in(queues), constants)
 end
 
+"Tracks every constant that has a temporary shadow, for code that may reach any of them."
 function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, copies_floats::Bool)
     width = is_recording(tape) ? 0 : site.width
     for object in shadowed_constants(tape.shared)
@@ -136,8 +140,9 @@ function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, 
 end
 
 """
-Runs `body()` and then repeats its changes on the shadows, even if it throws. If it has changed floats, `on_change()` is
-called first. `operands` are given if the tracked objects come from them.
+Runs `body()` and then repeats its changes on the shadows, even if it throws. Returns its result and the shadows of
+that. If it has changed floats, `on_change()` is called before the shadows are updated. `operands` must be given if any
+of the tracked objects were reached from them.
 """
 function run_tracked(
     body::B,
