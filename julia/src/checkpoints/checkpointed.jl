@@ -28,10 +28,12 @@ end
 
 (::Primitive{:checkpointed})(step!::F, state, n::Int, ::Int) where {F} = run_steps(step!, state, n)
 
+# The barrier forces run-time dispatch, which makes this a boxed call that reaches `primitive_call`.
 overlay(f::Primitive{:checkpointed}, args...) = Base.inferencebarrier(f)(args...)::Nothing
 
 without_checkpoints(operands::Operands) = pick(operands, Any[run_steps, 2, 3, 4])
 
+# The operands are `primitive, step!, state, n, snapshots`. Only reverse mode needs checkpoints.
 function primitive_call(::Primitive{:checkpointed}, site, tape, operands)
     site.mode === :split && operands[4] > 0 || return generic_call(site, tape, without_checkpoints(operands))
     try

@@ -26,7 +26,7 @@ Base.@nospecializeinfer function visit(result::Fingerprint, @nospecialize(x), @n
     return false
 end
 
-"Adds to the hash what the parts of `x` do not show. Says whether those must still be visited."
+"Hashes what a visit to the parts of `x` would miss, such as an array's size. Returns whether to visit those parts."
 add_contents!(::Fingerprint, @nospecialize(x)) = true
 
 function add_contents!(result::Fingerprint, x::Storage)

@@ -7,15 +7,19 @@
 # Every step runs as the forward sweep of its derivative, even when its tape is then dropped. That keeps the structure
 # of the shadows equal to that of the state, and makes a replay round exactly as the first run did.
 
+# Positions in `CheckpointedLoop.operands`.
 const STEP, STATE = 1, 2
 
 struct CheckpointedLoop
     site::BoxedSite
+    # The tape of the derivative that called `checkpointed`.
     parent::Tape
     # `step!` and `state`.
     operands::Operands
+    # The `values_and_adjoints` of `state`.
     state::NTuple{2, Vector{Any}}
     steps::Int
+    # The most snapshots to keep.
     capacity::Int
     # Each snapshot comes with the number of steps that ran before it.
     snapshots::Vector{Pair{Int, Snapshot}}
@@ -74,8 +78,8 @@ function run_step(loop::CheckpointedLoop, tape::Tape, i::Int)
 end
 
 """
-Runs the steps from the latest snapshot, which must be the present state, up to but not including `target`. It takes
-snapshots on the way.
+Runs the steps from the latest snapshot up to but not including step `target`, and takes snapshots on the way. The state
+must equal the latest snapshot at the start.
 """
 function advance!(loop::CheckpointedLoop, tape::Tape, target::Int)
     position = first(last(loop.snapshots))
@@ -89,7 +93,7 @@ function advance!(loop::CheckpointedLoop, tape::Tape, target::Int)
     return nothing
 end
 
-"Reverses the loop. `state`, `holders` and `fingerprint` describe the state after the last step."
+"Reverses the loop. `state`, its `adjoint_holders` and its `fingerprint` are from after the last step."
 struct LoopPullback
     loop::CheckpointedLoop
     state::Objects
@@ -120,6 +124,7 @@ function run_forward(loop::CheckpointedLoop)::LoopPullback
 end
 
 function (pullback::LoopPullback)(::Tape)
+    # Replays overwrite the state and what `step!` captures, so both are saved here and restored at the end.
     initial = Objects(last(first(pullback.loop.snapshots)))
     present = Snapshot(pullback.state, initial, Objects(pullback.captured))
     try
@@ -131,6 +136,7 @@ function (pullback::LoopPullback)(::Tape)
     return nothing
 end
 
+"Reverses the steps from last to first. Each replay must end in the state from which the following step started."
 function run_backward(pullback::LoopPullback)
     (; loop, holders) = pullback
     tape, expected = step_tape(loop.parent), pullback.fingerprint

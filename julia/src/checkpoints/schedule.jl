@@ -1,9 +1,9 @@
 """
-How far to advance before the next snapshot, when `steps` steps are to be reversed from a stored
-state with room for `free` more. This is Griewank's binomial schedule, which runs the fewest steps.
+How many steps to run before the next snapshot, when `steps` steps are to be reversed from a snapshot and there is room
+for `free` more snapshots. This is Griewank's binomial schedule, which minimises the number of steps that are run again.
 """
 function distance_to_snapshot(steps::Int, free::Int)::Int
-    # With `r` repetitions, `s` stored states reach `binomial(s + r, s)` steps.
+    # If no step runs more than `r` times, `s` snapshots suffice to reverse `binomial(s + r, s)` steps.
     stored, repetitions = Int128(free + 1), 1
     reach, earlier_reach = stored + 1, Int128(1)
     while reach < steps

@@ -1,3 +1,5 @@
+# Saves and restores the state of a checkpointed loop, and carries its adjoints from one replay to the next.
+
 """
 Objects, each with a copy of its contents. They are restored in place, so that other references to them stay valid. Of a
 shadow only the structure is restored, since its floats are adjoints that are still needed.
@@ -30,9 +32,10 @@ function Objects(wanted::F, (values, adjoints)::NTuple{2, Vector{Any}}, seen::Id
     return Objects(objects, filter!(has_links, mutable_objects(wanted, adjoints, seen)))
 end
 
+"Whether a shadow may have pointers or sizes to restore. A `Memory` of plain data has only adjoints."
 has_links(@nospecialize(shadow)) = !(shadow isa GenericMemory && isbitstype(eltype(shadow)))
 
-"Takes over what memory it can from `spare`, a snapshot that is no longer needed."
+"Copies the contents of the objects in `groups`. Reuses what memory it can of `spare`, a snapshot no longer needed."
 function Snapshot(groups::Objects...; spare::Union{Nothing, Snapshot} = nothing)
     values = reduce(vcat, group.values for group in groups)
     shadows = reduce(vcat, group.shadows for group in groups)
@@ -69,7 +72,7 @@ function has_inline_union(@nospecialize(T))::Bool
     end
 end
 
-# Generated, so that dispatch serves as the cache.
+# Whether restoring a shadow's structure leaves its adjoints intact. Generated, so that dispatch caches the answer.
 @generated keeps_adjoints_in_place(::T) where {T} = T <: Array || !has_inline_union(T)
 
 "The objects and boxes that hold the adjoints of a state."

@@ -1,4 +1,4 @@
-"A tape that is used for each step in turn. It has its own tasks and temporary shadows."
+"The tape that each step of a loop uses in turn. Its tasks and temporary shadows are separate from those of `parent`."
 function step_tape(parent::Tape)::Tape
     tape = acquire_tape()
     (; tasks, order) = tape.own_shared

@@ -1,5 +1,6 @@
-# Makes a rule that was written for another width, other activities or no value look like the one that a call
-# needs. An `Adapted` is called as a rule is, so a nested derivative differentiates it like any other.
+# Wraps a rule so that it takes a call that it was not written for: one with another width, with other activities, or
+# that needs a value which the rule does not compute. An `Adapted` is called just as a rule is, so a nested derivative
+# differentiates it like any other.
 
 """
 Runs `rule` with the configuration `C`, the return activity `RT` and annotations of the types in `Types`.
@@ -13,7 +14,7 @@ function Adapted(rule::Rule, config, RT::Type, types::Vector{Any}, written::Vect
     return Adapted{typeof(config), RT, Tuple{types...}, Tuple(Val.(written)), Rule}(rule)
 end
 
-"The shadow that an annotation of type `A` has for `x`, in one lane."
+"The shadow in one lane for converting `x` to an annotation of type `A`. A constant gets zeros."
 @inline function shadow_for(::Type{A}, x::Annotation, lane::Int) where {A}
     x isa Const && return A <: Mixed ? Ref(make_zero(x.val)) : make_zero(x.val)
     shadow = x isa Batched ? x.dval[lane] : x.dval
@@ -39,6 +40,7 @@ end
 chosen(::Val{true}, then, _) = then
 chosen(::Val{false}, _, otherwise) = otherwise
 
+"`values`, with deep copies of those that are `written`. One `deepcopy` keeps the aliasing between them."
 function with_copies(values::Tuple, written::Tuple)
     copies = deepcopy(map((is_written, x) -> chosen(is_written, x, nothing), written, values))
     return map(chosen, written, copies, values)
@@ -52,8 +54,10 @@ struct RuleRun{Keywords, Annotated <: Tuple, Returned}
 end
 
 """
-The function's value, and a `RuleRun` for each lane, or one for all. The function's effects must happen once, so
-only the last run that computes a value gets the operands themselves. The others get copies, and the same random numbers.
+Runs the rule once for each lane, or once for all if it has the call's width. Returns the function's value and the
+`RuleRun`s. The function's side effects must happen only once. So only the run that supplies the value gets the operands
+themselves, and earlier runs get copies and the same random numbers. If the rule computes no value, the function itself
+is called last.
 """
 @inline function run_lanes(
     adapted::Adapted{C, RT, Types, Written},
@@ -96,7 +100,7 @@ value_of(::RevConfig, returned) = returned.primal
 shadow_of(::FwdConfig, returned) = returned isa Union{Single, Batched} ? returned.dval : returned
 shadow_of(::RevConfig, returned) = returned.shadow
 
-"What the lanes of a call get, given what each run gave."
+"Joins the derivatives from the runs. A single run has already returned them in the form that the call needs."
 joined_lanes(each::Tuple) = length(each) == 1 ? each[1] : each
 
 function (adapted::Adapted{C})(config, f, ::Type{Wanted}, args::Vararg{Any, N}; keywords...) where {C, Wanted, N}
@@ -121,7 +125,7 @@ function reverse_of(adapted::Adapted{C, RT, Types}) where {C, RT, Types}
     return AdaptedReverse{C, RT, Types, typeof(rule)}(rule)
 end
 
-# Each run checks for its own method.
+# The wrapper takes any call, and then checks for a `reverse` method in each run.
 applies(::AdaptedReverse, ::Vararg{Any, N}) where {N} = true
 takes_constant_function(::AdaptedReverse{C, RT, Types}) where {C, RT, Types} = fieldtype(Types, 1) <: Const
 

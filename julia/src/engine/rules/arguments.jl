@@ -1,8 +1,9 @@
-# The annotations, the configuration and the method that a call gives to its rule.
+# Turns the operands of a boxed call into the arguments of a rule: annotations, a configuration and a return activity.
+# Also finds out whether a method takes them as they are.
 
 """
-The callable that runs another package's methods in place of this function of `EnzymeRules`, or
-`nothing`. It has methods of `applies`, `reverse_of` and `rule_signature`.
+The counterpart in another package of this function of `EnzymeRules`, or `nothing`. An extension adds it, as a callable
+with methods of `applies`, `reverse_of` and `rule_signature`.
 """
 other_rule(_) = nothing
 
@@ -33,6 +34,7 @@ end
 
 "The annotation, without its parameters, for a result whose inferred type is `R`."
 @inline function result_kind(shape::RuleShape, ::Type{R}) where {R}
+    # A result of unknown type that may be mutable is annotated as an array would be.
     is_open = !isconcretetype(R) && has_mutable_floats(R)
     return annotation_kind(shape, is_open ? Vector{Float64} : R)
 end
@@ -90,8 +92,8 @@ end
 first_sweep_rule(call::RuleCall) = is_reversed(call) ? EnzymeRules.augmented_primal : EnzymeRules.forward
 
 """
-What runs the first sweep of this call as it is, or else a vector of `Adaptation`s. It is `nothing` if the
-function has no rules for this mode.
+The function that runs the rule's first sweep, if one of its methods takes the call as it is. Otherwise a vector of
+`Adaptation`s, or `nothing` if the callee has no rules for this mode.
 """
 @inline function rule_for(call::RuleCall{<:RuleShape{Mode}}) where {Mode}
     Mode === :error && return nothing
@@ -103,14 +105,15 @@ function has no rules for this mode.
 end
 
 """
-Whether a `reverse` method may apply after the first sweep `rule`. A first sweep often takes any width, where its
-reverse takes only a single seed. Inference answers, since neither the seed nor the tape exists yet.
+Whether a `reverse` method may apply after the first sweep `rule`. An `augmented_primal` often takes any width although
+its `reverse` takes only a single seed. Neither the seed nor the rule's tape exists yet, so this asks inference.
 """
 @inline function may_reverse(rule::R, call::RuleCall) where {R}
     is_reversed(call) || return true
     return inferred_return_type(reverse_applies, Tuple{R, typeof(call), Any, Any}) !== Val{false}
 end
 
+"Never run, only inferred by `may_reverse`. `y` stands for the result, and `saved` for the rule's tape."
 function reverse_applies(rule, call::RuleCall, y, saved)
     (f, args...), W = call.annotated, batch_size(call)
     seed = if result_kind(call) === Active && isconcretetype(inferred_result(call))

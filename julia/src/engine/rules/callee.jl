@@ -1,14 +1,14 @@
-# What is known of a call with a rule when its caller is compiled. It is all in types, so that after one dispatch on
-# the operands the rest is compiled for that rule.
+# What is known of a call with a rule when its caller is compiled. It is all held in type parameters, so that after one
+# dispatch on the operands the rest of the call is compiled for that rule.
 
-"The levels of derivative around a call, and whether the program catches what the call throws."
+"The outer levels of a nested derivative around a call, and whether the program catches what the call throws."
 struct Nesting{Mode, C <: Config, IsGuarded} end
 
 const NoLevels = Nesting{:forward, Config{0, false, false, (), false}, false}
 
 """
-A call as its rule sees it. `C` is a `Config`. `IsActive` has a flag for each operand, and in reverse mode so has
-`Overwritten`.
+A call as its rule sees it. `IsActive` has a flag for each operand. In reverse mode `Overwritten` has one too, which
+says that the operand may be overwritten before the reverse sweep.
 """
 struct RuleShape{Mode, C <: Config, IsActive, Overwritten} end
 
@@ -19,7 +19,9 @@ shadows at any level.
 """
 struct RuleCallee{Shape <: RuleShape, Outer <: Nesting, IsActive} end
 
-"`active` has a flag for each operand. In a nested derivative those for the innermost level follow."
+"""
+`active` flags the operands with shadows. In a nested derivative a second set of flags follows, for the innermost level.
+"""
 function RuleCallee(
     @nospecialize(config::Config),
     mode::Symbol,

@@ -1,14 +1,18 @@
-# Chooses how to use a function's rules for a call that none of them takes as it is. The function's own code is
-# never differentiated in their place.
+# Chooses how to use a function's rules for a call that none of them takes as it is, such as a batch for a rule of width
+# one. Each method is tried with the closest configuration and annotations that it accepts, and `adapted.jl` runs the
+# best. Where that drops a derivative, `inactive/unknown_derivatives.jl` tests that it is not needed. The function's own
+# code is never differentiated in place of its rules.
 
 "A way to use one method of a rule for a call. Positions count the function as 1."
 struct Adaptation
     rule::Adapted
-    # The operands with shadows that the rule takes as `Const`, and the ones of them that it must not change.
+    # The operands that have shadows, but that the rule takes as `Const`.
     constants::Vector{Int}
+    # Those of the `constants` that the call may write. They are compared with a copy afterwards.
     watched::Vector{Int}
-    # The operands that it takes as `Duplicated`, which has no place for the adjoints of their inline floats.
+    # The mixed operands that the rule takes as `Duplicated`, which has no room for the adjoints of inline floats.
     inline_constants::Vector{Int}
+    # Whether the result has shadows, but the rule returns none.
     drops_result::Bool
     # Lower is better.
     rank::NTuple{4, Int}
@@ -21,7 +25,7 @@ function rule_signature(rule::Function, config, RT::Type, annotations::Vector{An
     return Tuple{typeof(rule), typeof(config), annotations[1], Type{RT}, annotations[2:end]...}
 end
 
-"The same for the `reverse` that follows `rule`, with any tape."
+"The signature of the `reverse` call that follows `rule`, with a tape of any type."
 function reverse_signature(@nospecialize(rule), config, RT::Type, annotations::Vector{Any})
     F, C, f, seed, arguments... = rule_signature(reverse_of(rule), config, RT, annotations).parameters
     if RT <: Active
@@ -42,7 +46,7 @@ function single_kind(@nospecialize(A::Type))
     return A <: Const ? Const : A <: Active ? Active : A <: Mixed ? MixedDuplicated : Duplicated
 end
 
-"The annotations that can be made of one of type `A`, the closest first."
+"The annotation types to which one of type `A` can be converted, the closest first."
 function annotation_options(@nospecialize(shape::RuleShape), @nospecialize(A::Type), width::Int)
     T = eltype(A)
     active = single_kind(A <: Const && holds_floats(T) ? annotation_kind(shape, T) : A)
@@ -51,7 +55,7 @@ function annotation_options(@nospecialize(shape::RuleShape), @nospecialize(A::Ty
     return Any[annotation_type(kind, T, width) for kind in kinds]
 end
 
-"The pairs of a configuration and a return activity that a call can do with, the closest first."
+"The pairs of a configuration and a return activity from which the call's result can be made, the closest first."
 function result_options(@nospecialize(call::RuleCall))
     config, own = rule_config(call), single_kind(result_kind(call))
     kinds = Any[(own, true), (own, false)]
@@ -94,7 +98,7 @@ function fitting_types(
     return nothing
 end
 
-"Asks for a method that takes the call as it is, but for its width."
+"A refusal whose hint gives the signature of a method that would take the call, one lane at a time."
 function missing_rule(@nospecialize(call::RuleCall), reason::String)
     types = String[string("::", nameof(single_kind(typeof(x))), "{", eltype(typeof(x)), "}") for x in call.annotated]
     insert!(types, 2, string("::Type{<:", nameof(single_kind(result_kind(call))), "}"))
@@ -176,13 +180,16 @@ Base.@nospecializeinfer @noinline function adaptations(@nospecialize(call::RuleC
     return found
 end
 
-"A guess, which only decides between methods: its tangents are zero, or its shadow is a temporary one."
+"Guesses whether an operand is constant: its tangents are zero, or its shadow is temporary. It only ranks methods."
 function seems_constant(tape::Tape, (; value, tangents, adjoints)::Shadowed)
     isempty(adjoints) && return are_zero(value, tangents)
     return @lock tape.shared.lock any(table -> haskey(table, value), tape.shared.shadows)
 end
 
-"Gives the boxes of `run(rule)` for the best of the adapted rules, and has what that assumes tested."
+"""
+Calls `run(rule)` with the best of the adapted rules, and tests that no derivative which it drops is needed. The
+function and its positional arguments are the last `positions` operands in `all`.
+"""
 Base.@nospecializeinfer function run_adapted(
     @nospecialize(run),
     site::BoxedSite,
@@ -211,7 +218,9 @@ Base.@nospecializeinfer function run_adapted(
     return best.drops_result ? without_derivative(site, tape, all, result, best.refusal) : result
 end
 
-"The boxes of a result that its rule gave no derivative. One that is an operand has that operand's."
+"""
+The boxes of a result to which its rule gave no derivative. If the result is an operand, it gets that operand's shadows.
+"""
 function without_derivative(
     site::BoxedSite,
     tape::Tape,

@@ -26,7 +26,10 @@ EnzymeRules.inactive(::Union{typeof(refuse_returned), typeof(refuse_missing_reve
     return nothing
 end
 
-"The value and a shadow of zeros for each lane, in a box that nothing else refers to."
+"""
+The result `y`, followed by a zero shadow for each lane. A float's shadow gets a new box, since adjoints are added to
+it.
+"""
 @inline function zeroed_result(tape::Tape, call::RuleCall, y::Y) where {Y}
     W = batch_size(call)
     holds_floats(Y) || return Core.svec(y, ntuple(Returns(y), Val(W))...)
@@ -97,7 +100,7 @@ function check_rule_shadow(site::BoxedSite, @nospecialize(f), y, dy)
     return nothing
 end
 
-"Adjoints are added inside boxes, which the rule may have shared with constants."
+"Gives `shadow` boxes of its own. Adjoints are added to boxes in place, and a rule may return those of constants."
 Base.@nospecializeinfer function own_boxes(@nospecialize(shadow))
     return rewrite(shadow, IdDict{Any, Any}(); copies = false, zeroes = false)
 end

@@ -1,4 +1,5 @@
-# The second sweep of a call with a rule: from the adjoint of its result to the boxes of its operands.
+# The reverse sweep of a call with a rule. It reads the seed from the boxes of the result's shadows, calls
+# `EnzymeRules.reverse`, and adds the derivatives that this returns to the boxes of the operands' shadows.
 
 "One component of a call whose `augmented_primal` has run."
 struct AugmentedCall{Call <: RuleCall, Returned <: AugmentedReturn}
@@ -9,12 +10,13 @@ struct AugmentedCall{Call <: RuleCall, Returned <: AugmentedReturn}
     result::Core.SimpleVector
 end
 
+"The pullback of a call with a rule. `components` has an `AugmentedCall` for each component."
 mutable struct RulePullback{Callee <: RuleCallee, Rule, Components <: Tuple}
     const callee::Callee
     const site::BoxedSite
     const rule::Rule
     const components::Components
-    # The boxes for the lanes of all levels.
+    # The boxes of the operands and of the result, with their shadows for the lanes of all levels.
     const operands::Core.SimpleVector
     const result::Core.SimpleVector
 end
@@ -37,7 +39,10 @@ function run_reverse_rule((; callee, site, rule, components, operands)::RulePull
     return foreach((component, each) -> deliver_derivatives!(site, rule, component, each), components, derivatives)
 end
 
-"What a reverse rule gets in place of the return activity."
+"""
+The seed that `reverse` gets: the result's adjoint if that is `Active`, and otherwise the return activity. For a mixed
+result, this also stores the adjoints in the `Ref`s that `augmented_primal` returned.
+"""
 @inline function rule_seed((; call, returned, result)::AugmentedCall)
     kind, Y, W = result_kind(call), typeof(returned.primal), batch_size(call)
     kind <: Union{Active, Mixed} || return rule_return_activity(call)
@@ -49,7 +54,7 @@ end
     return rule_return_activity(call)
 end
 
-"The seed, if a reverse rule applies to it."
+"The `rule_seed`. Throws if no method of `reverse` takes it."
 @inline function checked_seed(rule::R, component::AugmentedCall) where {R}
     config, seed, saved = rule_config(component.call), rule_seed(component), component.returned.tape
     f, args... = component.call.annotated
@@ -69,6 +74,7 @@ end
 "Whether a reverse rule gets its function as `Const`, whatever the call's annotation is."
 takes_constant_function(_) = false
 
+"Adds what `reverse` gave for `Active` and mixed arguments to the boxes of their shadows."
 @inline function deliver_derivatives!(site::BoxedSite, rule::R, component::AugmentedCall, derivatives) where {R}
     call = component.call
     own, args... = call.annotated

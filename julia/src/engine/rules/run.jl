@@ -5,9 +5,10 @@
 #     run_rule            chooses a method, or a way to adapt one (`choice.jl`)
 #     first_rule_sweep    runs it, checks and boxes what it returns (`results.jl`), and pushes a `RulePullback`
 #
-# A call has one *component* for its values, and in a nested derivative one more for each lane of the outer levels.
-# Each component is a whole set of annotated arguments. Only `call_rule` treats those levels differently, by running the
-# derivative of the rule (`nested/rules.jl`).
+# A call has one *component* for its values, and in a nested derivative one more for each lane of the outer levels. Each
+# component is a whole set of annotated arguments. So a first derivative has one component, and forward mode over a
+# reverse rule has two: the arguments with their adjoints, and the tangents of both. Only `call_rule` treats the outer
+# levels differently, by running the derivative of the rule (`nested/rules.jl`).
 
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
@@ -32,6 +33,7 @@ struct RuleEntry{Callee <: RuleCallee, Signature <: Tuple} end
     callee = RuleCallee{Shape, Outer, IsActive}.instance
     count, (_, C, inner_flags) = length(IsActive), Shape.parameters
     width, components = C.parameters[1], 1 + Outer.parameters[2].parameters[1]
+    # Code that reads an operand or shadow of one component from `all`. `position` counts within that component.
     function value(component::Int, position::Int)
         lane, i = divrem(position - 1, count)
         T, k = Signature.parameters[1 + i], (component - 1 + components * lane) * count + i + 1
@@ -87,12 +89,15 @@ end
     return rule_result(callee, site, tape, all, rule, calls, returned)
 end
 
-"`middle` is the return activity, or the seed and the tape. A type in it is wrapped."
+"""
+Calls one method of a rule. `middle` has the arguments between `f` and `args`: the return activity, or for `reverse` the
+seed and the rule's tape. A type in first place comes wrapped by `wrap_type`.
+"""
 @inline function apply_rule(rule::R, config, middle::Tuple, keywords, f, args::Vararg{Any, N}) where {R, N}
     return rule(config, f, unwrap_type(middle[1]), Base.tail(middle)..., args...; keywords...)
 end
 
-"Gives what a forward rule returns, and its value and shadows in boxes, where an outer level may add their adjoints."
+"Returns a forward rule's result, and also its value and shadows as `Box`es, to which an outer level may add adjoints."
 @inline function apply_forward_rule(args::Vararg{Any, N}) where {N}
     returned = apply_rule(args...)
     return returned, boxed_parts(returned)
@@ -159,7 +164,7 @@ end
     end
 end
 
-"The inverse, for results."
+"Interleaves the results of the components into one list for all lanes. It is the inverse of `component_operands`."
 @inline function joined_results(
     site::BoxedSite,
     tape::Tape,
@@ -175,6 +180,7 @@ end
 "Whether the rules of this function are known to pass a NaN in a derivative on, with its payload."
 propagates_nans(_) = false
 
+"Whether any mark of `inactive/unknown_derivatives.jl` exists, and this call's rule might not pass it on."
 may_lose_marks(tape::Tape, call::RuleCall) = !propagates_nans(call.annotated[1].val) && !isempty(tape.shared.unknown)
 
 function shadowed_operands(site::BoxedSite, all::Core.SimpleVector, @nospecialize(call::RuleCall))
@@ -182,6 +188,7 @@ function shadowed_operands(site::BoxedSite, all::Core.SimpleVector, @nospecializ
     return Shadowed[Shadowed(site, all, skipped + i) for (i, x) in enumerate(call.annotated) if !(x isa Const)]
 end
 
+"A rule gives its keyword arguments no derivative, so they must be constant or be declared inactive."
 function check_keywords(
     site::BoxedSite,
     tape::Tape,
@@ -199,7 +206,7 @@ function check_keywords(
     return assume_constant!(site, tape, refusal, Shadowed(site, all, 2))
 end
 
-"Differentiates the function itself, whose rules are for another mode."
+"Differentiates the function's own code, because it has no rules for this mode."
 function body_call(site::BoxedSite, tape::Tape, operands::Operands)
     for i in findall(!, active_operands(site.callee))
         boxes = constant_result(site, tape, operands[i])

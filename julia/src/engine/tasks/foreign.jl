@@ -12,6 +12,7 @@ const FOREIGN_TASK = Refusal(
     "Start the task inside the function, or give the function that calls it a rule.",
 )
 
+"Called at each answer. After a signal, it requires that nothing within reach of foreign tasks has a derivative."
 function receive_answer(site::BoxedSite, tape::Tape)
     return tape.shared.outside.has_signalled && require_constants(site, tape, FOREIGN_TASK)
 end
@@ -21,13 +22,14 @@ function is_foreign_task(shared::Shared, task::Task)
 end
 
 """
-Runs `body()`, during which other tasks may change constants, and repeats their changes on the shadows. That is skipped
-if the call has tasks of its own, whose changes could not be told apart.
+Runs `body()`, which lets other tasks run, and repeats on the shadows what they have changed in constants. Nothing is
+tracked if the call has tasks of its own, whose changes would look like foreign ones. `copies_floats` also detects
+changes to the elements of arrays of plain data.
 """
 function run_paused(body::B, site::BoxedSite, tape::Tape, copies_floats::Bool) where {B}
     tracked = TrackedObjects()
     isempty(tape.shared.tasks) && track_constants!(tracked, site, tape, copies_floats)
-    # This must come before the shadows are updated, which removes the items that another task has taken.
+    # This test runs before the shadows are updated, since the update removes the items that another task has taken.
     on_change() = copies_floats ? require_constants(site, tape, FOREIGN_TASK) : receive_answer(site, tape)
     return run_tracked(body, on_change, site, tape, tracked)
 end
@@ -60,13 +62,13 @@ end
 Queue(items::Vector) = Queue(items.ref, length(items), isempty(items) ? nothing : items[end])
 
 """
-Comes after the call takes the lock of a channel, since other tasks may have taken or put items. `boxes` are the channel
-and its shadows.
+Called after taking the lock of a channel. Other tasks may have taken or put items since, so this updates the queues of
+the channel's shadows. New items are an answer. `boxes` are the channel and its shadows.
 """
 function follow_channel(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector)
     (; shared), channel = tape, boxes[1]::Channel
     items = channel.data
-    # A wait on one of the channel's conditions gives up the lock and takes it again.
+    # A wait on one of the channel's conditions takes the lock again, and `wait_and_follow` then needs these shadows.
     store_place!(tape, channel, boxes)
     before = @lock shared.lock begin
         for condition in (channel.cond_take, channel.cond_put, channel.cond_wait)
@@ -87,7 +89,10 @@ end
 
 queue_layout(items::Vector) = (positions(items), length(items.ref.mem))
 
-"Replaces the queues of a channel's shadows by zeros, if the channel `has_changed` or their layout is not its own."
+"""
+Replaces the queues of a channel's shadows by zeros, if the channel `has_changed` or if their layout differs from that
+of its queue. The old queues go to `Outside.sent`, since another task may have taken their items.
+"""
 function renew_queues!(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector, has_changed::Bool)
     items = (boxes[1]::Channel).data
     layout, key = queue_layout(items), constant_key(tape, items)
@@ -106,13 +111,14 @@ function renew_queues!(site::BoxedSite, tape::Tape, boxes::Core.SimpleVector, ha
     end
 end
 
-"Comes before the call gives up a channel's lock."
+"Called before releasing a channel's lock. Remembers the queue, so that `follow_channel` can detect changes."
 function leave_channel(tape::Tape, channel::Channel)
     (; outside), now = tape.shared, Queue(channel.data)
     @lock tape.shared.lock outside.seen[channel] = now
     return nothing
 end
 
+# The operands are `call_observed, take_lock, lock`, and then the channel if the lock belongs to one.
 function observe(::typeof(take_lock), site::BoxedSite, tape::Tape, operands::Operands)
     end_turn!(site, tape, true)
     run_marked(operands)
@@ -151,7 +157,9 @@ function offers_room(tape::Tape, @nospecialize(condition))
     return channel !== nothing && channel.cond_put.waitq === condition.waitq
 end
 
-"Comes before the call wakes `task`. The operands are as for the primitive `:wake`."
+"""
+Called before waking `task`, which is a signal if that task is foreign. The operands are those of the primitive `:wake`.
+"""
 function note_waking(tape::Tape, task::Task, operands::Operands)
     (!is_foreign_task(tape.shared, task) || offers_room(tape, operands[3])) && return nothing
     tape.shared.outside.has_signalled = true
@@ -183,7 +191,7 @@ function observe(::typeof(will_release), site::BoxedSite, tape::Tape, operands::
     return constant_result(site, tape, nothing)
 end
 
-"In `Outside.seen`: an object with atomics that the call has written, and whose next read shows that write."
+"A key of `Outside.seen` for an object whose atomic the call has written. The next read of it is not an answer."
 struct Released
     holder::Any
 end

@@ -1,15 +1,15 @@
 # Constants that other threads change under a lock, such as a cache that grows on demand.
 #
 # A constant gets its temporary shadow when the call first sees it, which may be long before the call takes the lock. So
-# after taking any lock, the call gives the shadows of its constants the structure that those have now. What another
-# thread has put there is a constant. What that displaces from a shadow must be one too, which is tested.
+# after taking any lock, the call updates the structure of those shadows to match their constants. Whatever another
+# thread has stored is a constant. A shadow that it displaces must have no derivative, which is tested.
 
 const CHANGED_CONSTANT = Refusal(
     "Another thread has changed the structure of a constant that holds active floats.",
     "Keep active data in objects that only this call uses.",
 )
 
-"Brings the temporary shadows of one lane up to date, and collects what it takes out of them."
+"Updates the temporary shadows of one lane, and collects in `displaced` the parts that it replaces."
 struct Refresh <: Visitor
     table::IdDict{Any, Any}
     displaced::Vector{Any}
@@ -34,7 +34,7 @@ Base.@nospecializeinfer function reach(
     shape::Outline,
 )
     x === dx && ismutable(x) && return dx
-    # An object that is not in the table is new, or else this call has stored it along with its shadow.
+    # An object that is not in the table is either new, or was stored by this call along with its shadow.
     known = ismutable(x) ? get(refresh.table, x, nothing) : nothing
     is_paired = known === nothing ? storage_layout(x) == storage_layout(dx) : known === dx
     is_paired || return substitute(refresh, x, dx)
@@ -51,7 +51,7 @@ function visit(refresh::Refresh, x::T, dx::T) where {T <: Array}
     return true
 end
 
-"Comes after the call takes a lock. With tasks of its own, their changes could not be told from those of others."
+"Called after taking a lock. Does nothing if the call has tasks of its own, whose changes would look like foreign ones."
 function refresh_constants!(site::BoxedSite, tape::Tape)
     (; shared) = tape
     (is_recording(tape) || !isempty(shared.tasks)) && return nothing

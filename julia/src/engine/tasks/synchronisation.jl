@@ -3,7 +3,8 @@
 """
     observe(f, site, tape, operands)
 
-Runs `call_observed(f, args...)`. By default `f` is an operation by which tasks work together.
+Runs the boxed call `call_observed(f, args...)`, which has no derivative but which the engine must know of. By default
+`f` is taken to synchronise tasks, and ends a turn.
 """
 function observe end
 
@@ -13,12 +14,12 @@ function observe(@nospecialize(f), site::BoxedSite, tape::Tape, operands::Operan
 end
 
 function observe(::typeof(perform_output), site::BoxedSite, tape::Tape, operands::Operands)
-    # Only a task that stays on its thread can count on who runs while it blocks.
+    # Output lets other tasks run while it blocks. That can order their work only if this task stays on its thread.
     current_task().sticky && end_turn!(site, tape, true)
     return constant_result(site, tape, run_marked(operands))
 end
 
-"In `Shared.places`: the value with which a waiting task is woken."
+"A key of `Shared.places` for the value with which a waiting task is woken."
 struct Message
     task::Task
 end
@@ -26,7 +27,7 @@ end
 # The operands are `primitive, f, receiver, value, options...`.
 function primitive_call(::Primitive{:wake}, site, tape, operands)
     receiver, boxes = operands[3], operand_at(operands, 4)
-    # A task that this call leaves waiting gets another message before it is woken.
+    # Every waiting task gets the message. If one is not woken here, whatever wakes it later replaces the message.
     for task in (receiver isa Task ? (receiver,) : receiver.waitq)
         store_place!(tape, Message(task), boxes)
         note_waking(tape, task, operands)
@@ -52,7 +53,10 @@ function primitive_call(::Primitive{:wait}, site, tape, operands)
     return take_message!(site, tape, value)
 end
 
-"Runs an atomic operation. Gives its result, and the slopes of the new content by the old and by the last operand."
+"""
+Runs an atomic operation and returns `(old, kept, taken)`. `old` is its result. `kept` and `taken` are the partial
+derivatives of the atomic's new value by its old value and by the last operand: 1 and -1 for `atomic_sub!`.
+"""
 function run_atomic(operands::Operands)
     f, atomic = operands[2], operands[3]::Threads.Atomic
     old = f(operands.values[3:end]...)
@@ -65,10 +69,10 @@ function run_atomic(operands::Operands)
     return old, Int(is_kept), Int(!is_kept)
 end
 
-"`a * x + b * y` for slopes that are zero or units, where zero times anything is zero."
+"`a * x + b * y`, for slopes of 0, 1 or -1. A zero slope is a strong zero."
 mixed(a::Int, x::T, b::Int, y::T) where {T <: Float} = (a == 0 ? zero(T) : a * x) + (b == 0 ? zero(T) : b * y)
 
-"Repeats an atomic operation on one lane of tangents, and gives that of its result."
+"Repeats an atomic operation on one lane of tangents, and returns the tangent of its result."
 function update_tangent!(lane::BoxList, kept::Int, taken::Int)
     shadow = lane[3]::Threads.Atomic
     old = shadow.value
@@ -91,7 +95,7 @@ function ((; lane, kept, taken, result)::AtomicPullback)(::Tape)
     return nothing
 end
 
-# The operands are `primitive, f, atomic, values...`. The lock makes one step of the value and its shadows.
+# The operands are `primitive, f, atomic, values...`. The lock makes the updates of the value and its shadows atomic.
 function primitive_call(::Primitive{:atomic}, site, tape, operands)
     @lock tape.shared.lock begin
         old, kept, taken = run_atomic(operands)

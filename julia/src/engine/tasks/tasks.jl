@@ -1,10 +1,11 @@
 # Tasks. Each runs the derivative of its function with a tape of its own.
 #
-# A task's reverse sweep may run at any time between the reversal of the first wait for it and the reversal of its
-# creation. It runs at the end of that span, together with all other tasks that are inside theirs, while their creator
-# waits. Only the tasks then need atomic additions. Tasks that exchange data in other ways, and all those of a push
-# sweep, take turns as `turns.jl` describes.
+# A task's reverse sweep may run at any time between the reversal of the first wait for it (`FirstJoin`) and the
+# reversal of its creation (`TaskCreation`). It runs at the end of that span, in parallel with all other tasks that are
+# inside their spans. Their creator waits meanwhile, so only the tasks need atomic additions. Tasks that exchange data
+# in other ways, and all tasks of a push sweep, take turns as `turns.jl` describes.
 
+"The state of one task that differentiated code has created. `creator` is the tape of the code that did so."
 mutable struct TaskRecord
     const creator::Tape
     const tape::Tape
@@ -14,14 +15,14 @@ mutable struct TaskRecord
     # The result and its shadows, once the task has returned.
     result::Union{Nothing, Core.SimpleVector}
     is_joined::Bool
-    # Another task waits for it, so it is reversed no earlier than it must be.
+    # Whether a task other than its creator waits for it. If so, it is not reversed until its creation is.
     is_awaited_elsewhere::Bool
     is_reversed::Bool
 end
 
 has_second_sweep(record::TaskRecord) = record.is_recorded || record.site.mode === :split
 
-"What the task of `record` runs. `call` is its function with the shadows of that."
+"The body of the task of `record`. `call` holds the task's function and that function's shadows."
 function run_task(record::TaskRecord, call::Operands)
     (; site, tape), shared = record, record.tape.shared
     tape.turn = record
@@ -61,7 +62,7 @@ function primitive_call(::Primitive{:new_task}, site, tape, operands)
     return constant_result(site, tape, task)
 end
 
-# What the task reads may have been written since it was created.
+# The start is a second `TaskCreation`, since the task may read what was written after it was created.
 function primitive_call(::Primitive{:start_task}, site, tape, operands)
     task = operands[3]::Task
     record = record_of(site, tape, task)
@@ -76,6 +77,7 @@ function primitive_call(::Primitive{:start_task}, site, tape, operands)
     return constant_result(site, tape, run_primal(operands))
 end
 
+"The record of `task`, or `nothing` if the call did not create it."
 function record_of(site::BoxedSite, tape::Tape, task::Task)::Union{Nothing, TaskRecord}
     record = @lock tape.shared.lock get(tape.shared.tasks, task, nothing)
     record === nothing ||
@@ -138,7 +140,7 @@ function primitive_call(::Primitive{:sync_tasks}, site, tape, operands)
     return constant_result(site, tape, Compat.sync_end(channel))
 end
 
-# The shadow's queue takes the same steps as the channel's, so it keeps the same layout.
+# Puts a task in the channel of an `@sync` block. The shadows' queues get it too, so that they keep the same layout.
 function primitive_call(::Primitive{:put_task}, site, tape, operands)
     channel, task = operands[2]::Channel{Any}, operands[3]::Task
     end_turn!(site, tape, false)
@@ -155,6 +157,7 @@ function primitive_call(::Primitive{:put_task}, site, tape, operands)
     return constant_result(site, tape, task)
 end
 
+"The pullback of the first wait for a task. From here on, the task's reverse sweep may run."
 struct FirstJoin
     record::TaskRecord
 end
@@ -165,6 +168,7 @@ function ((; record)::FirstJoin)(tape::Tape)
     return nothing
 end
 
+"The pullback of creating or starting a task. It reverses that task, in parallel with all others that are ready."
 struct TaskCreation
     record::TaskRecord
 end

@@ -2,13 +2,14 @@
 # yielding on one thread.
 #
 # Each such operation ends a *turn* of its task, as do creating a task, starting one, waiting for one and finishing.
-# Whatever passes from one turn to another does so in the order of their ends, so that order is a valid serial schedule.
-# The first sweep lists it. A push sweep takes the turns from first to last, and a reverse sweep from last to first.
-# They run one turn at a time, with each task as a coroutine.
+# Data can pass only from a turn that ends earlier to one that ends later, so the order of the ends is a valid serial
+# schedule. The first sweep records that order. A push sweep takes the turns from first to last, and a reverse sweep
+# from last to first. Both run one turn at a time, with each task as a coroutine.
 #
-# A turn is named by the point at which the second sweep enters it: a `Turn` where the task is resumed, and its
-# `TaskRecord` where it is started.
+# In the schedule, a turn is identified by the point at which the second sweep enters it: a `Turn` where a task is
+# resumed, or the task's `TaskRecord` where it is started.
 
+"Mutable only so that each has an identity. In reverse mode it is also a pullback, which waits for its turn."
 mutable struct Turn end
 
 "Ends the running task's turn. `is_shared` says that tasks may exchange data here."
@@ -31,10 +32,10 @@ function end_turn!(site::BoxedSite, tape::Tape, is_shared::Bool)
     return nothing
 end
 
-"The seconds that a task gets to return after it has handed over its last result."
+"How many seconds to wait for a task to return. One that has sent its last result may still be running."
 const GRACE = 2.0
 
-"Throws unless all tasks return. One that is still running may create more."
+"Waits for all tasks, and throws unless each returns. `order.records` may grow meanwhile, as tasks create others."
 function require_results(order::TaskOrder)
     for record::TaskRecord in order.records
         timedwait(() -> record.result !== nothing, GRACE; pollint = 0.001)
@@ -52,7 +53,7 @@ function recorded_turns(tape::Tape)::Vector{Any}
     return reverse!(push!(order.turns[2:end], tape.turn))
 end
 
-"Whether the reverse sweep goes turn by turn. All tasks have finished if it does."
+"Whether the reverse sweep goes turn by turn. If so, the first call waits until all tasks have finished."
 function takes_turns(order::TaskOrder)::Bool
     order.is_serial && !order.is_settled || return order.is_serial
     require_results(order)
@@ -70,6 +71,7 @@ function await_turn(order::TaskOrder, turn::Turn)
     return order.failure === nothing ? nothing : throw(order.failure)
 end
 
+"Hands control to the next turn: wakes its task, or starts that task's second sweep."
 function pass_turn!(order::TaskOrder)
     next = pop!(order.turns)
     ready = pop!(order.waiting, next, () -> reverse_task(next::TaskRecord))
