@@ -1,10 +1,13 @@
 """
-Turns a call signature into one unoptimised LLVM module of all that may need a derivative, with the facts that the
-core reads.
+Turns a call signature into one unoptimised LLVM module, which holds every function that may need a derivative and the
+facts that the core reads. The module does not depend on the mode of differentiation.
 
-Starting from the entry, each function's optimised Julia IR is taken with the calls of the rule tables still in it.
-`rewrite.jl` replaces those calls, and decides for each other callee whether it needs a body. Julia's code generator
-then emits all bodies into one module. It knows nothing of modes.
+1. Starting from the entry, each function is inferred and optimised, except that a call with an entry in a rule table
+   (`tables.jl`) is not inlined (`inlining.jl`).
+2. `rewrite.jl` replaces those calls. For each other callee, `callees.jl` decides whether the module needs its body.
+3. `emit.jl` has Julia's code generator emit all the bodies into one module.
+
+Most other files are rewrites that `rewrite.jl` applies to one kind of statement.
 """
 module Frontend
 

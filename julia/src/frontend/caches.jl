@@ -1,7 +1,15 @@
-# Finds the tests of a cache's key that are not calls, and inserts the checks of `overlays/caches.jl`.
+# Inserts the run-time checks of `overlays/caches.jl`, which refuse a hit in a user's memoisation cache that is older
+# than the call. The cached value is a constant, so its derivative by the key would silently be zero.
 #
-# A key is a value with floats, or a hash of one. It is taken to be tested against a cache where it is compared with a
-# field, a global or an array's element that the same function writes, and where a hash is looked up in a dictionary.
+# The overlays see the tests of a key that are still calls. This file finds those that Julia has inlined. A *key* is a
+# value with floats, or a hash of one, and three patterns count as a test of it:
+#
+# - a comparison with a field or a global to which the same function assigns the key (`check_field_test!`);
+# - a comparison of the elements of two arrays, one of which the same function writes (`check_element_test!`);
+# - a look-up of a hash in a dictionary (`check_hashed_lookup!`).
+#
+#     cache.last == x     =>     check_field_test(cache, Val(:last), x, x)
+#                                cache.last == x
 
 const LookupOverlay = Union{
     Tuple{Any, Lookup, AbstractDict, Vararg},
@@ -16,6 +24,7 @@ function has_plain_key(call::DataType)::Bool
     return !holds_floats(types[is_key_last ? end : 3])
 end
 
+"Whether each of these matching methods of `overlay` does nothing but check the key of a dictionary."
 function is_cache_check(overlays::Vector{Any})
     return all(match -> (match::MethodMatch).method.sig <: LookupOverlay, overlays)
 end
@@ -37,11 +46,12 @@ function is_call_of(ir::IRCode, @nospecialize(call), functions::Vector{Any})
     return Meta.isexpr(call, :call) && is_among(constant(ir, call.args[1]), functions)
 end
 
+"The statement that defines `value`, or `nothing` if `value` is not an SSA value or has been newly inserted."
 function definition(ir::IRCode, @nospecialize(value))
     return value isa SSAValue && value.id <= length(ir.stmts) ? ir.stmts.stmt[value.id] : nothing
 end
 
-"The value that `value` is, or is a field of without being mutable."
+"Follows `value` back through type assertions and reads of immutable fields, to the value that it is a part of."
 function whole_value(ir::IRCode, @nospecialize(value))
     defined = definition(ir, value)
     defined isa PiNode && return whole_value(ir, defined.val)
@@ -55,7 +65,7 @@ function call_arguments(@nospecialize(current))::Vector{Any}
     return Meta.isexpr(current, :call) ? current.args : Meta.isexpr(current, :invoke) ? current.args[2:end] : Any[]
 end
 
-"Adds the values with floats that the integer `value` is a hash of."
+"Adds to `found` the values with floats from whose `hash` or `objectid` the `UInt` `value` is computed."
 function hashed_values!(found::Vector{Any}, ir::IRCode, @nospecialize(value), seen::BitSet = BitSet())
     value isa SSAValue && type_of(ir, value) === UInt && !in!(value.id, seen) || return found
     arguments = call_arguments(definition(ir, value))
@@ -69,7 +79,7 @@ function hashed_values!(found::Vector{Any}, ir::IRCode, @nospecialize(value), se
     return found
 end
 
-"The values with floats that `key` stands for."
+"`key` itself if it holds floats, and otherwise the values with floats that it is a hash of."
 function key_floats(ir::IRCode, @nospecialize(key))::Vector{Any}
     key isa Union{SSAValue, Argument} || return Any[]
     return holds_floats(type_of(ir, key)) ? Any[key] : hashed_values!(Any[], ir, key)
@@ -115,6 +125,7 @@ function writes_array(ir::IRCode, @nospecialize(current), @nospecialize(array)):
         is_same_place(ir, source_array(ir, arguments[2]), array)
 end
 
+"Inserts a check if user code compares elements of two float arrays, and the function writes to either array."
 function check_element_test!(site::Site, @nospecialize(left), @nospecialize(right))
     ir = site.ir
     all(value -> is_call_of(ir, definition(ir, value), Any[Core.memoryrefget]), Any[left, right]) || return nothing
@@ -125,9 +136,10 @@ function check_element_test!(site::Site, @nospecialize(left), @nospecialize(righ
     return is_written ? insert_call!(site, Any[check_elements, ==, a, b]) : nothing
 end
 
-"The methods that the statement stands in, from the innermost one that was inlined to the function itself."
+"The inlining stack of the statement, from the innermost inlined method to the function itself."
 callers_at(site::Site) = push!(inlined_methods(site), instance_of(site.caller).def::Method)
 
+"Inserts a check if `stored` is read from a field or a global to which the function also assigns `key`."
 function check_field_test!(site::Site, @nospecialize(stored), @nospecialize(key))
     ir, read = site.ir, definition(site.ir, stored)
     is_call_of(ir, read, Any[getfield, getglobal, read_global]) || read isa GlobalRef || return nothing
@@ -140,6 +152,7 @@ function check_field_test!(site::Site, @nospecialize(stored), @nospecialize(key)
     return foreach(value -> insert_call!(site, Any[check_field_test, holder, Val(name), key, value]), floats)
 end
 
+"Inserts a check if a call is passed a dictionary that holds floats, followed by a hash of floats."
 function check_hashed_lookup!(site::Site, arguments::Vector{Any})
     ir = site.ir
     is_table(@nospecialize(value)) = (T = type_of(ir, value); T <: AbstractDict && holds_floats(T))
@@ -153,7 +166,7 @@ function check_hashed_lookup!(site::Site, arguments::Vector{Any})
     return nothing
 end
 
-"Inserts a check before a call if that tests the key of a cache."
+"Inserts a check before the call of `f` if the call matches one of the three patterns."
 function check_cache_test!(site::Site, @nospecialize(f), arguments::Vector{Any})
     parentmodule(instance_of(site.caller).def::Method) === Overlays && return nothing
     if length(arguments) == 3 && is_among(f, KEY_TESTS)

@@ -1,18 +1,25 @@
-# The functions of a program, and which of them need a body.
+# The call graph of a program, and the decision which of its functions need a body in the module.
+#
+# A function with a body is rewritten, emitted and analysed by the core. A function without one is only declared, and
+# the derivative calls the code that Julia has compiled for it. That saves compile time, but drops any derivative, so
+# `needs_no_body` must err on the side of a body.
 
 "How often a method may appear in one chain of calls. Recursion may call it with ever larger argument types."
 const MAX_SPECIALISATIONS = 16
 const MAX_FUNCTIONS = 10_000
 
+"One specialisation of a method in the call graph. It becomes one function of the LLVM module."
 mutable struct Callee
-    # Julia's own result, which fixes the return type.
+    # The result of Julia's own inference, which fixes the return type.
     const inferred::CodeInstance
     # The `CodeInstance` that calls in the emitted code refer to. It is in none of Julia's caches.
     const emitted::CodeInstance
+    # The function that first called this one, or `nothing` for the entry.
     const caller::Union{Nothing, Callee}
     has_body::Bool
-    # The name in the core's table of mathematics.
+    # For a function with a `math_name`, its name in the core's table of partial derivatives.
     math::Union{Nothing, String}
+    # The rewritten code, or `nothing` if there is no body or it is still pending.
     source::Union{Nothing, CodeInfo}
 end
 
@@ -23,6 +30,7 @@ struct CallGraph
     # The entry comes first.
     callees::Vector{Callee}
     by_instance::IdDict{MethodInstance, Callee}
+    # The worklist: callees that need a body and have not been rewritten yet.
     pending::Vector{Callee}
     pattern_flag::PatternFlag
     # Whether only first derivatives are taken, so that the partial derivatives of a rule need none of their own.
@@ -40,6 +48,7 @@ function CallGraph(world::UInt, is_first_order::Bool)
     )
 end
 
+"The graph's `Callee` for `code`, which is added without a body if it is new."
 function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
     instance = code.def::MethodInstance
     haskey(graph.by_instance, instance) && return graph.by_instance[instance]
@@ -49,6 +58,7 @@ function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, C
     return graph.by_instance[instance] = callee
 end
 
+"Like `declare!`, and also queues the callee to get a body."
 function define!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
     callee = declare!(graph, code, caller)
     callee.has_body || push!(graph.pending, callee)
@@ -56,7 +66,7 @@ function define!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Ca
     return callee
 end
 
-"Whether to leave a call to run-time dispatch, so that the program stays finite."
+"Whether adding `instance` would pass a limit on the graph's size. The call is then left to run-time dispatch."
 function grows_without_end(graph::CallGraph, instance::MethodInstance, caller::Callee)
     haskey(graph.by_instance, instance) && return false
     count, ancestor = 0, caller
@@ -85,8 +95,10 @@ function may_reach_floats(@nospecialize(T))
 end
 
 """
-Whether a call can be left to Julia's own code. `is_cold` says that it is on the way to a throw.
-A caller further up may catch that, so such a call must still not change floats.
+Whether a call can neither compute nor move a derivative, so that the code which Julia has compiled for it can run.
+
+`is_cold` says that every path from the call ends in a throw. A caller further up may catch the exception and go on, so
+being cold does not excuse a call that may write floats.
 """
 function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     scope = ((code.def::MethodInstance).def::Method).module
@@ -125,7 +137,7 @@ function cold_blocks(ir::IRCode)::BitVector
     return cold
 end
 
-"The method instance of a call by run-time dispatch that can be left to Julia's own code, or else `nothing`."
+"For a call by run-time dispatch: its method instance if the call needs no derivative, and otherwise `nothing`."
 function native_instance(signature::DataType, world::UInt)::Union{Nothing, MethodInstance}
     Base.isdispatchtuple(signature) && call_kind(signature, world) === :none || return nothing
     inference = new_inference(world)

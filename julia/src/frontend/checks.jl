@@ -1,4 +1,6 @@
-# Inserts the calls by which the run time learns of statements that a derivative cannot simply follow.
+# Inserts calls that report a statement to the engine or the core, and leaves the statement's own meaning unchanged.
+# Most are checks that refuse a construct which would lose a derivative, such as an active float in a type parameter.
+# The others report atomic accesses, which order the work of tasks.
 
 "Inserts a call of one of this package's functions before the statement, with a body if it needs one."
 function insert_call!(site::Site, arguments::Vector{Any})
@@ -10,6 +12,7 @@ function insert_call!(site::Site, arguments::Vector{Any})
     return insert_before!(site.ir, site.index, call, Meta.isexpr(call, :invoke) ? Nothing : Any)
 end
 
+"Inserts, for each of `values` that may hold floats, a run-time check that throws `refusal` if it is active."
 function check_constants!(site::Site, refusal::Refusal, values::Vector{Any})
     for value in values
         holds_floats(type_of(site.ir, value)) && constant(site.ir, value) === nothing || continue
@@ -20,15 +23,18 @@ function check_constants!(site::Site, refusal::Refusal, values::Vector{Any})
 end
 
 """
-Refuses to put active floats into a user's opaque type. Julia's own need no check: their floats only become text, or
-are moved by primitives.
+Inserts checks that no active float is stored in a user's subtype of `Opaque`, which has no shadow. The opaque types of
+Julia's library need no check: their floats only become text, or are moved by primitives.
 """
 function check_opaque_fields!(site::Site, @nospecialize(T), values::Vector{Any})
     T isa DataType && T <: Opaque && !is_library(T) || return nothing
     return check_constants!(site, OPAQUE_FIELD, values)
 end
 
-"`unsafe_pointer_to_objref` makes an object that the collector does not know of, so none may be a shadow."
+"""
+Marks the address that `unsafe_pointer_to_objref` turns into an object, so that the core refuses it if it is active. The
+shadow would be an object that the garbage collector does not know of.
+"""
 function check_object_address!(site::Site, call::ForeignCall)
     call.types[1] <: Ptr || return nothing
     check = marker("address_of_object", Nothing, call.types, call.arguments)
@@ -49,12 +55,15 @@ const ATOMIC_STORES = Any[
 
 const ORDERINGS = Any[:monotonic, :acquire, :release, :acquire_release, :sequentially_consistent]
 
-"Tells the run time of an access by `@atomic`, with which tasks may wait for each other."
+"""
+Reports an `@atomic` access to the engine, because tasks may use it to wait for each other. A write is preceded by
+`will_release`, and a read of an integer is followed by `has_acquired`.
+"""
 function announce_atomic!(site::Site, @nospecialize(f), arguments::Vector{Any})
     is_ordering(@nospecialize(value)) = is_among(constant(site.ir, value), ORDERINGS)
     any(is_ordering, arguments[3:end]) || return nothing
     T = type_of(site.ir, arguments[2])
-    # Julia's own atomics belong to locks, channels and tasks, which the run time sees anyway.
+    # The atomic fields in Julia's library belong to locks, channels and tasks, which the engine already follows.
     T isa DataType && (!is_library(T) || T <: AtomicMemoryRef) || return nothing
     announce(call...) = insert_before!(site.ir, site.index, Expr(:call, call_observed, call...), Nothing)
     is_store = is_among(f, ATOMIC_STORES)

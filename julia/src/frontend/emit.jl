@@ -1,8 +1,11 @@
-# Runs Julia's code generator on a call graph, and has the library annotate the module.
+# The front end's driver. `with_program` builds the call graph of a signature, runs Julia's code generator on it, and
+# has the Rust library annotate the module with facts, such as the layouts of types. Julia owns the module's memory, so
+# a `Program` is valid only inside `with_program`.
 
 """
 An annotated module. `llvm` is its `LLVMModuleRef` and `entry` the name of its root function. `objects` is the object
-table, which the IR indexes from zero. The module is out of date once one of the `edges` breaks.
+table, which the IR indexes from zero. `edges` are the module's dependencies for Julia's invalidation: it is out of date
+once one of them changes.
 """
 struct Program
     llvm::Ptr{Cvoid}
@@ -53,7 +56,7 @@ function llvm_function(native::Compat.NativeOutput, callee::Callee)::Ptr{Cvoid}
     return handle
 end
 
-"An overlay goes by the name of the function that it stands for."
+"The name of a function in the module. An overlay is named after the function that it replaces."
 function readable_name(instance::MethodInstance)::String
     parameters = (instance.specTypes::DataType).parameters
     F = parameters[1] === typeof(overlay) ? parameters[2] : nothing
@@ -69,6 +72,7 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
     for callee in graph.callees
         instance, result = instance_of(callee), callee.emitted.rettype
         arguments = Any[T for T in (instance.specTypes::DataType).parameters if !Compat.is_ghost(T)]
+        # The callee's entry in the object table, through which the derivative can call Julia's compiled code for it.
         index = nothing
         if has_native_specsig(callee.inferred) && result === callee.inferred.rettype
             index = length(objects)

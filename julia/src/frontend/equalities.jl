@@ -19,8 +19,8 @@ function was_given(instance::MethodInstance, method::Method)
 end
 
 """
-The method that the test was written in, and the module that chose to test for equality. That module is `nothing` if the
-method only applies a predicate that its caller passed.
+The method in which the equality test was written, and the module that is responsible for it. Frames of `==`, `iszero`
+and their wrappers are skipped. The module is `nothing` if the method only applies a predicate that its caller passed.
 """
 function tester(site::Site)
     method, predicate, owner = instance_of(site.caller).def::Method, nothing, nothing
@@ -54,7 +54,10 @@ function can_return(ir::IRCode, start::Int)
     return false
 end
 
-"Whether the statement's result decides the next branch, of which one side always throws."
+"""
+Whether the statement's result decides the next branch, of which exactly one side always throws. Such a test validates
+an argument, so it must keep its true answer.
+"""
 function guards_a_throw(site::Site)
     ir, derived = site.ir, BitSet(site.index)
     is_derived(@nospecialize(value)) = value isa SSAValue && value.id in derived
@@ -78,7 +81,7 @@ function guards_a_throw(site::Site)
     return false
 end
 
-"Rewrites the call of the builtin `f` if it is such a test. Returns whether it was one."
+"Applies this file's rewrite to the call of the builtin `f`, if it qualifies. Returns whether it did."
 function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
     is_equality = is_among(f, EQUALITIES)
     is_equality || is_among(f, INEQUALITIES) || return false
@@ -87,7 +90,7 @@ function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})
     T === Float64 || T === Float32 || T === Float16 || return false
     for operand in operands
         known = inferred_value(ir, operand)
-        # A float that is infinite stays so.
+        # A small change leaves an infinity or a NaN as it is, so a comparison with one skips no derivative.
         known isa Core.Const && !isfinite(known.val) && return false
     end
     method, owner = tester(site)

@@ -1,15 +1,20 @@
-# What a call without a derivative may do to objects with floats: a mod/ref analysis by types, on Julia's
-# optimised IR of the callee and of all that it calls.
+# Finds what an inactive call may do to objects that hold floats. `inactive.jl` uses the answer to decide whether the
+# call must be watched, or differentiated after all.
+#
+# This is a flow-insensitive mod/ref analysis by types, on Julia's optimised IR of the callee and of all that it calls.
+# An object is *new* if the function being scanned has allocated it, and *old* otherwise. Only writes to old objects
+# count. An unknown callee may write anything, but calls on a path to a throw are ignored.
 
 "The analysis gives up after this many functions, and assumes that the call may write anything."
 const MAX_FOOTPRINT_FUNCTIONS = 300
 
+"The result of the analysis for one call. `seen` and `pending` are its worklist of callees."
 mutable struct Footprint
-    # Whether it may write to an object with floats that it did not allocate.
+    # Whether the call may write to an old object with floats.
     writes::Bool
-    # Whether all its callees are known, so that it reaches only its arguments and these globals.
+    # Whether all callees are known, so that the call reaches only its arguments and `globals`.
     is_complete::Bool
-    # Constant objects, and the `GlobalRef`s of variables.
+    # The globals with mutable floats that the call uses: the object for a constant, and a `GlobalRef` for a variable.
     const globals::IdSet{Any}
     const seen::IdSet{CodeInstance}
     const pending::Vector{CodeInstance}
@@ -67,7 +72,7 @@ function is_new(ir::IRCode, @nospecialize(value), seen::BitSet)::Bool
     T = type_of(ir, value)
     has_mutable_floats(T) || return true
     defined = definition(ir, value)
-    # An empty `Memory` is a constant.
+    # An argument or a constant is old, except for the shared empty `Memory`, which has no elements to write.
     defined === nothing && return (object = constant_value(ir, value); object isa Memory && isempty(object))
     in!(value.id, seen) && return true
     defined isa PiNode && return is_new(ir, defined.val, seen)
@@ -77,7 +82,7 @@ function is_new(ir::IRCode, @nospecialize(value), seen::BitSet)::Bool
             eachindex(defined.values),
         )
     if Meta.isexpr(defined, :new)
-        # The fields of other mutable objects may later point to old ones.
+        # A pointer field of a new mutable struct may later be set to an old object.
         ismutabletype(T) && !(T <: Array) && return is_flat_struct(T)
         return all(field -> is_new(ir, field, seen), defined.args[2:end])
     end
@@ -119,6 +124,7 @@ function add_statement!(found::Footprint, inference::Inference, ir::IRCode, @nos
     return nothing
 end
 
+"Builtins that call a function which they are passed."
 const CALLING_BUILTINS = Any[
     Compat._apply_iterate,
     Core.invoke,

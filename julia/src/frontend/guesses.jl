@@ -1,7 +1,7 @@
-# Gives arithmetic by run-time dispatch a direct path for floats.
+# Gives arithmetic by run-time dispatch a fast path for floats.
 #
-# A value of unknown type that meets `+` or `sin` is nearly always a float, and the derivative of that case costs a
-# fraction of a boxed call:
+# An operand of `+` or `sin` whose type inference does not know is nearly always a float. The derivative for that case
+# is inline code, which costs a fraction of a boxed call. So the call is replaced by a `Guess`, which tests the types:
 #
 #     total::Any + x::Float64     =>     total isa Float64 ? total + x : (the boxed call)
 
@@ -29,7 +29,7 @@ function is_arithmetic(inference::Inference, signature::DataType)::Bool
         !has_constant_result(code)
 end
 
-"Leaves a call of a known function on unknown types to run time, behind a test for floats if it is arithmetic."
+"Leaves a call to run-time dispatch. If it is arithmetic on unknown types, a fast path for floats comes first."
 function call_with_guess!(site::Site, signature::DataType, arguments::Vector{Any})
     inference = site.graph.inference
     is_candidate = !site.is_cold && is_exact(signature.parameters[1]) && !Base.isdispatchtuple(signature)

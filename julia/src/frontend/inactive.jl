@@ -1,8 +1,9 @@
-# Calls that a table says are inactive.
+# Rewrites the calls that have an entry in `EnzymeRules.inactive` or `inactive_noinl`. Such a call either runs Julia's
+# own compiled code, or becomes a watched call, or is differentiated in spite of its entry.
 #
-# An entry for a function of Julia's library is trusted only if no method from outside that library can run in the call.
-# A user's entry is always trusted to mean that the call has no derivative. But the call may still change objects that
-# have shadows, and is then made a watched call.
+# This package's entries for Julia's library are trusted only if no *foreign* method can run in the call, meaning one
+# from outside that library, such as a user's `show`. A user's entry is always trusted to mean that the call has no
+# derivative. But the call may still change objects that have shadows, and is then watched (`footprint.jl` decides).
 
 "Whether this package or one of its extensions defines `method`."
 function is_own(method::Method)
@@ -45,13 +46,18 @@ function has_own_formatting(@nospecialize(T), world::UInt)
     return any(f -> has_foreign_method(Tuple{typeof(f), Base.TTY, T}, world), (print, show))
 end
 
-"Makes the call run Julia's own code. Unless it leads to a throw, that code is specialised for the exact types."
+"Makes the call run Julia's compiled code, specialised for the exact argument types unless it leads to a throw."
 function call_natively!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
     is_hot = !site.is_cold && Base.isdispatchtuple(signature)
     call_without_body!(site, is_hot ? dispatch(site.graph.inference, signature) : target, arguments)
     return true
 end
 
+"""
+Makes the statement a watched call. The globals in `found` become extra operands, so that the engine watches them too.
+
+    f(x)     =>     call_watched(Watch{...}(), globals..., f, x)
+"""
 function call_watched!(site::Site, found::Footprint, is_declared::Bool, arguments::Vector{Any})
     globals = Any[]
     for source in found.globals
@@ -68,6 +74,7 @@ function call_watched!(site::Site, found::Footprint, is_declared::Bool, argument
     return true
 end
 
+"Rewrites a call that a user has declared inactive. It is watched if it may write to existing objects with floats."
 function call_declared!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
     inference = site.graph.inference
     if declared_writes(inference, without_keywords(signature)) != Int[]
@@ -88,12 +95,13 @@ function call_formatting!(
     site.is_cold && return call_natively!(site, target, signature, arguments)
     world, types = site.graph.inference.world, with_known_streams(site.ir, signature, arguments).parameters
     if !all(is_library_data, types)
-        # With abstract types, run-time dispatch comes back here with the types of the values.
+        # Abstract types cannot settle this. Run-time dispatch compiles the call again, with the types of the values.
         all(T -> is_exact(T) || is_library_data(T), types) ||
             return (call_dynamically!(site, target, arguments, false); true)
         any(T -> has_own_formatting(T, world), types) && return false
         any(has_mutable_floats, types) && return call_watched!(site, add_unknown!(Footprint()), false, arguments)
     end
+    # Output may block and let another task run, so the engine must see it.
     may_block = without_keywords(signature).parameters[1] <: Output && !any(T -> T <: IOBuffer, types)
     may_block || return call_natively!(site, target, signature, arguments)
     call!(site, call_observed, Any[perform_output, arguments...])
@@ -117,6 +125,7 @@ function call_inactive!(
     # A user's method may move floats, so it is differentiated. Before a throw, that matters only if it returns floats.
     is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(statement_type(site))) && return false
     F <: Union{Output, Formatting} && return call_formatting!(site, target, signature, arguments)
+    # `hash` and `sortperm` return integers, but may call a user's method that writes floats.
     if F <: Query && !site.is_cold && !all(is_library_data, known.parameters)
         instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target
         footprint(inference, instance).writes && return false

@@ -1,4 +1,5 @@
-# Tells selective inlining, in `compat/inference.jl`, which calls the rule tables need to see.
+# The policy for selective inlining (`compat/inference.jl`). A call that has an entry in a rule table must not be
+# inlined, or `rewrite.jl` could not replace it. Inference asks about every call, so the answers are cached.
 
 "What the tables have answered so far, in one world."
 struct TableCache
@@ -27,7 +28,8 @@ function cached_call_kind(inference::Inference, @nospecialize(signature))::Symbo
     if !haskey(call_kinds, signature)
         used = Any[]
         call_kinds[signature] = call_kind(signature, inference.world, used)
-        # The edges of the tables break when a method is added. Only an edge to an instance breaks when one is deleted.
+        # `table_edges` invalidates the derivative when a method is added to a table. Deleting a method invalidates it
+        # only through an edge to an instance of that method.
         for match in used
             Compat.depend_on!(inference, method_instance(match::MethodMatch))
         end
@@ -44,5 +46,6 @@ end
 Compat.must_stay_dynamic(inference::Inference, @nospecialize(signature)) = cached_call_kind(inference, signature) ===
     :rule
 
-# The `finally` blocks of Julia's own library surround calls that may throw, or release locks, which the engine does.
+# A user's `finally` block must run even when a refusal unwinds through it. Those in Julia's library need no help: they
+# surround calls that may throw anyway, or release locks, which the engine releases itself.
 Compat.must_keep_finally(::Inference, method::Method) = !is_library(method.module) && Compat.has_finally(method)

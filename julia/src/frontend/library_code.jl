@@ -1,4 +1,5 @@
-# Which code and which types belong to Julia's own library. Such code on such types calls no method of a user.
+# Tells which code and types belong to *Julia's library*: `Core`, `Base` and the standard libraries. The front end
+# assumes that library code, called on library types, runs no method of a user.
 
 const LIBRARY_MODULES = Set{Symbol}([:Core; :Base; Symbol.(readdir(Sys.STDLIB))])
 
@@ -13,8 +14,8 @@ is_library(T::DataType) = is_library(T.name.module)
 const MAX_FIELD_DEPTH = 8
 
 """
-Whether the library defines `T` and the types of all its parts. If `without_floats`, no part may lead to a float
-either, which an address or an opaque object such as a task could.
+Whether Julia's library defines `T` and, recursively, the types of its fields and elements. If `without_floats`, no part
+may reach a float either, which also rules out pointers and objects such as tasks.
 """
 function is_library_data(@nospecialize(T), without_floats::Bool = false, depth::Int = 0)::Bool
     is_part(@nospecialize(P)) = is_library_data(P, without_floats, depth + 1)

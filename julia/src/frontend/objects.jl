@@ -1,4 +1,6 @@
-# The constant objects that a module refers to.
+# Classifies the constant objects that a module refers to, as the core's `ObjectKind`s. Data is classified by whether it
+# holds floats and can change. Functions such as `call_inactive` have kinds of their own, by which the core recognises
+# their calls.
 
 "Objects that describe the program, and never hold its floats."
 const Descriptive = Union{

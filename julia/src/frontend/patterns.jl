@@ -1,4 +1,6 @@
-# Finds whether a program reads which entries a sparse array stores, for `may_see_patterns`.
+# Finds whether user code reads the sparsity pattern of a sparse array, and sets the call graph's `PatternFlag` if so.
+# `sparse` and `dropzeros` may keep a zero that has a derivative only while no code could notice the extra entry. They
+# read the flag at run time, through `may_see_patterns` (`overlays/patterns.jl`).
 
 const PATTERN_ACCESSORS = (
     :getproperty,
@@ -13,7 +15,7 @@ const PATTERN_ACCESSORS = (
     :findnz,
 )
 
-"Whether the statement was reached from the user's own code through accessors alone, and not from a library."
+"Whether the innermost frame of the statement that is not an accessor is user code, rather than a matrix library."
 function is_programs_own_access(site::Site)
     for method in inlined_methods(site)
         method.name in PATTERN_ACCESSORS && continue
@@ -23,7 +25,7 @@ function is_programs_own_access(site::Site)
     return true
 end
 
-"Sets the program's flag at a read of a pattern, and redirects a read of `NO_PATTERN_READ` to that flag."
+"Sets the graph's flag if user code reads a field of a sparse array. Redirects reads of `NO_PATTERN_READ` to it."
 function track_patterns!(site::Site, @nospecialize(f), arguments::Vector{Any})
     f === getfield || return nothing
     T, flag = Base.unwrap_unionall(type_of(site.ir, arguments[2])), site.graph.pattern_flag

@@ -1,8 +1,13 @@
-# Replaces the statements that the core cannot follow by those of `overlays/primitives.jl`.
+# Replaces statements whose effect on shadows the core cannot see, such as calls into Julia's C runtime and reads of
+# opaque objects. Most become calls of a `Primitive`, which the engine implements, or of a helper in
+# `overlays/primitives.jl`.
+#
+#     getfield(task, :result)     =>     Primitive{:task_result}()(task)
 
+"Replaces a `ccall` of one of `C_PRIMITIVES` by the `Primitive` of the same name."
 function call_primitive!(site::Site, call::ForeignCall)
     (; name, types, arguments, roots) = call
-    # An address is replaced by the object that the call keeps alive for it.
+    # The engine needs objects, so a typed pointer is replaced by the GC root of the `ccall` that it points into.
     position = findfirst(T -> T <: Ptr && T !== Ptr{Cvoid}, collect(Any, types))
     if position !== nothing
         is_owner(root) = type_of(site.ir, root) <: Union{Base.RefValue{eltype(types[position])}, MemoryRef{Any}}
@@ -27,8 +32,9 @@ function rewrite_field_access!(site::Site, @nospecialize(f), arguments::Vector{A
         constant(site.ir, arguments[3]) === :result &&
         return call!(site, Primitive{:task_result}(), arguments[2:2])
     T <: Union{WeakRef, ValueError} && return call!(site, Primitive{:read_field}(), arguments[2:3])
-    # An opaque object is its own shadow. Reading its field in the shadow too would make that value its own shadow.
+    # An opaque object is its own shadow. An ordinary read would therefore make the field's value its own shadow.
     T <: Opaque && return call!(site, call_inactive, arguments)
+    # Julia reads a field at a run-time index from a boxed copy if the fields differ in type. `field_at` branches.
     is_varying = type_of(site.ir, arguments[3]) === Int && constant(site.ir, arguments[3]) === nothing
     (is_varying && isconcretetype(T) && !allequal(fieldtypes(T))) || return nothing
     any(i -> Base.isfieldatomic(T, i), 1:fieldcount(T)) && return nothing
@@ -41,6 +47,7 @@ function cut_result!(site::Site)
     return call_in_place!(site, Any[constant_field, value])
 end
 
+"Replaces `@cfunction` by an inactive call that makes the same function pointer at run time."
 function rewrite_c_function!(site::Site, call::Expr)
     kind, f, result, types = call.args
     is_static = kind === Ptr{Cvoid} && f isa QuoteNode && isbits(f.value)
@@ -55,6 +62,7 @@ function rewrite_c_function!(site::Site, call::Expr)
     return call!(site, call_inactive, Any[c_function, known, result, tuple_type(Any[types...])])
 end
 
+"Tells the engine of the scope that a `try` block enters, as `ScopedValues.with` does."
 function announce_scope!(site::Site, enter::Core.EnterNode)
     isdefined(enter, :scope) || return nothing
     call = Expr(:call, Primitive{:enter_scope}(), enter.scope)
@@ -62,7 +70,7 @@ function announce_scope!(site::Site, enter::Core.EnterNode)
     return nothing
 end
 
-"`rethrow` gets no body, so the core does not see what it throws."
+"Tells the engine of the argument of `rethrow(e)`. `rethrow` gets no body, so the core does not see what it throws."
 function announce_exception!(site::Site, arguments::Vector{Any})
     (length(arguments) == 2 && holds_floats(type_of(site.ir, arguments[2]))) || return nothing
     call = Expr(:call, Primitive{:will_throw}(), arguments[2])
@@ -71,7 +79,10 @@ function announce_exception!(site::Site, arguments::Vector{Any})
     return nothing
 end
 
-"Base keeps this constructor out of line, and on the way to a throw it would get no body."
+"""
+Whether `call` is `DomainError(value, message)`, which the caller turns into a `new`. Base does not inline this
+constructor, and on a path to a throw it would get no body, so that `value` would lose its derivative.
+"""
 function builds_domain_error(ir::IRCode, call::Expr)
     return length(call.args) == 4 &&
         constant(ir, call.args[2]) === DomainError &&

@@ -9,7 +9,10 @@
 #
 # Each statement keeps its value and its inferred type, so the statements around it stay valid.
 
-"A statement of a function that is being rewritten. It `is_cold` if every path from it ends in a throw."
+"""
+A cursor on one statement of the function `caller`, whose IR is being rewritten. It `is_cold` if every path from the
+statement ends in a throw. The engine's sites, which describe boxed calls, are a different thing.
+"""
 struct Site
     graph::CallGraph
     caller::Callee
@@ -21,6 +24,7 @@ end
 statement(site::Site) = site.ir.stmts.stmt[site.index]
 statement_type(site::Site) = type_at(site.ir, site.index)
 
+"The tuple type of a call's function and arguments, or `nothing` if one has type `Union{}`, as in dead code."
 function signature_of(ir::IRCode, arguments::Vector{Any})
     types = Any[type_of(ir, argument) for argument in arguments]
     return any(T -> T === Union{}, types) ? nothing : tuple_type(types)::DataType
@@ -49,13 +53,13 @@ function marker(name::String, @nospecialize(result), types::Core.SimpleVector, a
     return Compat.declared_call("enzymers." * name, result, types, arguments)
 end
 
-"Whether `method` is called through `invoke`, where dispatch would pick another."
+"Whether dispatch on `signature` would not pick `method`, which means that the program calls it through `invoke`."
 function bypasses_dispatch(method::Method, signature::DataType, world::UInt)
     found = matches(signature, world)
     return !any(match -> (match::MethodMatch).method === method, found)
 end
 
-"Leaves the call to run time. `target` is what the statement invoked, if anything."
+"Leaves the call to run-time dispatch. `target` is the instance that an `invoke` statement called, or else `nothing`."
 function call_dynamically!(
     site::Site,
     target::Union{Nothing, MethodInstance},
@@ -73,6 +77,7 @@ function call_dynamically!(
     return is_inactive ? call!(site, call_inactive, arguments) : call!(site, arguments)
 end
 
+"Makes the statement an inactive call of Julia's compiled code, directly if its calling convention is known."
 function call_without_body!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
     code = target !== nothing && allows_specsig(target) ? infer(site.graph.inference, target) : nothing
     if code !== nothing && has_constant_result(code)
@@ -103,7 +108,7 @@ function call_method!(site::Site, target::MethodInstance, signature::DataType, a
     return invoke!(site, define!(site.graph, code, site.caller), arguments)
 end
 
-"Dispatches now if the types allow it, without asking the tables."
+"Replaces the statement by the call `arguments`, resolved statically if possible. The rule tables are not consulted."
 function call_function!(site::Site, arguments::Vector{Any})
     signature = signature_of(site.ir, arguments)
     is_known = signature !== nothing && Base.isdispatchtuple(signature)
@@ -111,6 +116,7 @@ function call_function!(site::Site, arguments::Vector{Any})
     return target === nothing ? call!(site, arguments) : call_method!(site, target, signature, arguments)
 end
 
+"Makes the statement call a declaration that carries the function's `math_name`, for the core to differentiate."
 function call_math!(site::Site, signature::DataType, arguments::Vector{Any})
     inference = site.graph.inference
     entry, target = dispatch(inference, prepend(math_name, signature)), dispatch(inference, signature)
@@ -155,6 +161,7 @@ function call_in_place!(site::Site, arguments::Vector{Any})
     return call!(site, typeassert, Any[insert_before!(site.ir, site.index, call, actual), expected])
 end
 
+"Turns `cut`, `graft` and `has_derivative` into the core's markers, and `original(f, args...)` into `f(args...)`."
 function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     F = signature.parameters[1]
     Base.isdispatchtuple(signature) || return call!(site, arguments)
@@ -167,8 +174,10 @@ function call_marker!(site::Site, signature::DataType, arguments::Vector{Any})
     return set_statement!(site, marker(name, result, types, arguments[2:end]))
 end
 
+"Rewrites a call of anything but a builtin, according to its `call_kind`. `target` is as for `call_dynamically!`."
 function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
     inference = site.graph.inference
+    # `compat/finally.jl` put this call in place of the literal `-1`, for inference only.
     constant(site.ir, arguments[1]) === Compat.may_be_refused && return set_statement!(site, -1)
     signature = signature_of(site.ir, arguments)
     signature === nothing && return call!(site, arguments)
@@ -196,7 +205,10 @@ function rewrite_call!(site::Site, target::Union{Nothing, MethodInstance}, argum
         call_with_guess!(site, signature, arguments)
 end
 
-"Whether an access to this global must be a call. Names not known until run time count."
+"""
+Whether a global may be a variable that holds floats. The engine keeps the shadow of such a global, so each access to it
+must become a call. The answer is true if the module or the name is not known until run time.
+"""
 function is_float_variable(site::Site, @nospecialize(scope), @nospecialize(name))
     (scope isa Module && name isa Symbol) || return true
     scope === Base && name in (:stdout, :stderr, :stdin) && return false
@@ -204,13 +216,17 @@ function is_float_variable(site::Site, @nospecialize(scope), @nospecialize(name)
     return !(inferred_value(site.ir, variable) isa Core.Const) && holds_floats(type_of(site.ir, variable))
 end
 
-"Whether this is a constant with floats. Where `x === constant` holds, Julia puts it in the place of `x`."
+"Whether `value` is a compile-time constant that is a finite float, or a plain struct with floats."
 function is_float_constant(ir::IRCode, @nospecialize(value))
     T = inferred_value(ir, value)
     T isa Core.Const && isbits(T.val) || return false
     return T.val isa Float ? isfinite(T.val) : holds_floats(typeof(T.val))
 end
 
+"""
+Replaces `x === constant` by `is_constant(x, constant)`, which refuses an active `x` that is equal. In the branch where
+the test holds, Julia has already substituted the constant for `x`, which loses the derivative of `x`.
+"""
 function rewrite_identity_test!(site::Site, @nospecialize(left), @nospecialize(right))
     is_float_constant(site.ir, left) && ((left, right) = (right, left))
     is_float_constant(site.ir, right) || return nothing
@@ -224,12 +240,14 @@ function rewrite_builtin!(site::Site, @nospecialize(f), arguments::Vector{Any})
     f === (===) && return rewrite_identity_test!(site, arguments[2], arguments[3])
     rewrite_equality!(site, f, arguments) && return nothing
     rewrite_union_access!(site, f, arguments) && return nothing
-    # The code generator would pass the elements of a single collection as raw memory.
+    # For `f(xs...)` with one collection, the code generator would pass the elements as raw memory, which the core
+    # cannot follow. Splatting an empty tuple as well prevents that.
     f === Compat._apply_iterate && return call!(site, Any[arguments..., ()])
     reads = f === getglobal || (f === getfield && type_of(site.ir, arguments[2]) === Module)
     updates = f === swapglobal! || f === modifyglobal! || f === replaceglobal! || f === setglobalonce!
     !reads && (f === getfield || f === setfield!) && return rewrite_field_access!(site, f, arguments)
     (reads || updates || f === setglobal!) || return nothing
+    # The accessors of globals must not be rewritten into calls of themselves.
     F = (Base.unwrap_unionall(instance_of(site.caller).specTypes)::DataType).parameters[1]
     F <: Union{typeof(read_global), typeof(write_global!), typeof(update_global!)} && return nothing
     is_float_variable(site, constant(site.ir, arguments[2]), constant(site.ir, arguments[3])) || return nothing
@@ -257,7 +275,7 @@ function rewrite_statement!(site::Site)
     if current.head === :invoke && builds_domain_error(site.ir, current)
         return set_statement!(site, expression(:new, DomainError, current.args[3:4]))
     elseif current.head === :new_opaque_closure
-        # Julia would compile its body apart from the module, and fail to link it.
+        # Julia would compile the closure's body outside this module, and then fail to link it.
         refuse("Use an ordinary closure.", "The method ", instance_of(site.caller).def, " makes an opaque closure.")
     elseif current.head === :new
         return check_opaque_fields!(site, statement_type(site), current.args[2:end])
@@ -282,7 +300,7 @@ function rewrite_statement!(site::Site)
     return nothing
 end
 
-"The final code of a function. The functions that it calls join the graph."
+"The code of `callee` after all rewrites, ready for the code generator. Its own callees are added to `graph`."
 function rewritten_source(graph::CallGraph, callee::Callee)::CodeInfo
     source = Compat.selective_source(graph.inference, callee.inferred)
     ir = Compat.editable_ir(source, instance_of(callee))

@@ -1,4 +1,9 @@
-# What the core is told about calls with rules, and about types that have no derivative.
+# Rewrites the calls that have a rule, and reads the tables `EnzymeRules.mutates` and `inactive_type`.
+#
+# The core cannot see into a rule, so the call goes through a `RuleMarker` whose type says which operands the call may
+# write. An `@easy_rule` on scalars avoids that boxed call in a first derivative:
+#
+#     g(x)     =>     RuleMarker{effects}()(g, x)     or     call_with_slopes(g, x)
 
 "The value that the method of a table returns for these argument types, if inference finds it."
 function table_entry(inference::Inference, signature::DataType)
@@ -25,10 +30,13 @@ function is_inactive_type(inference::Inference, @nospecialize(T))::Bool
     return inference.policy.inactive_types[T] = false
 end
 
-"The bit of the operand at `position`. The last bit stands for all further ones."
+"""
+The bit for the operand at `position` in a mask, or zero from position 64 on. Those operands share the top bit of a
+mask, which therefore cannot be changed for any one of them.
+"""
 operand_bit(position::Int) = position < 64 ? UInt64(1) << (position - 1) : UInt64(0)
 
-"The function and the arguments, from bit 0 on, that every rule for a mode takes as `Const`."
+"A mask of the operands that every matching rule of one mode takes as `Const`. Bit 0 is the function."
 function constant_operands(signature::DataType, reverse::Bool, world::UInt)::UInt64
     bits, has_rules = typemax(UInt64) >> 1, false
     for family in pushfirst!(other_families(world), OWN_FAMILY)
@@ -69,7 +77,10 @@ end
 
 has_no_effects(code::Union{Nothing, CodeInstance}) = code !== nothing && is_effect_free(code)
 
-"The methods of a mode's first sweep for a call, and for each operand whether all take it as `Const`."
+"""
+The methods of `forward`, or if `reverse` of `augmented_primal`, that match a call. Also gives a flag for each operand,
+which says whether all those methods take it as `Const`.
+"""
 function rule_methods(call::DataType, reverse::Bool, world::UInt)
     methods = Method[]
     for family in pushfirst!(other_families(world), OWN_FAMILY)
@@ -98,6 +109,7 @@ function rule_marker(inference::Inference, signature::DataType)
     code = inferred_call(inference, signature)
     result = code === nothing ? Any : code.rettype
     call = without_keywords(signature)
+    # A call with keywords starts with two more operands: `Core.kwcall` and the named tuple.
     skipped = length(signature.parameters) - length(call.parameters)
     declared = declared_writes(inference, call)
     written = has_no_effects(code) && declared === nothing ? Int[] : declared
@@ -105,10 +117,11 @@ function rule_marker(inference::Inference, signature::DataType)
     for position in something(written, Int[])
         read_only &= ~operand_bit(skipped + 1 + position)
     end
-    # Rules take keywords without annotations.
+    # Rules take keywords without annotations, so the skipped operands count as `Const`.
     constants(bits::UInt64) = bits == 0 ? bits : (bits << skipped | (UInt64(1) << skipped - 1)) & typemax(UInt64) >> 1
     forward = constants(constant_operands(call, false, inference.world))
     reverse = constants(constant_operands(call, true, inference.world))
+    # Whether the call may return or store a reference to an operand.
     keeps = written === nothing ||
         may_reach_floats(result) && !(isbitstype(result) && !has_mutable_floats(result)) ||
         declared === nothing && !isbitstype(result)
@@ -129,7 +142,7 @@ function has_scalar_rule(inference::Inference, call::DataType, @nospecialize(res
     code = inferred_call(inference, slopes)
     code !== nothing && isbitstype(code.rettype) && code.rettype.parameters[1] === result || return false
     fieldcount(code.rettype.parameters[2]) == length(outputs) || return false
-    # The macro gives all its methods one line. Another line means that some other rule may apply.
+    # All methods of one `@easy_rule` have the same source line. A method from another line is a competing rule.
     own = method_instance(code).def::Method
     return all((false, true)) do is_reverse
         methods, _ = rule_methods(call, is_reverse, inference.world)

@@ -1,15 +1,16 @@
-# A version of a function that reports its stores of floats.
+# Instruments an inactive function so that it reports its stores of floats to a *log*, which is a `StoreObserver`.
 #
-# What an inactive function writes is a constant. Comparing an object with an earlier copy misses a float that was
-# overwritten with the same value, so the function runs as an opaque closure of its optimised IR, with these additions:
+# A float that an inactive function writes is a constant, so the engine must zero its shadow. Comparing the object with
+# an earlier copy misses a float that was overwritten with the same value. So the function runs as an opaque closure of
+# its optimised IR, with these changes:
 #
 #     memoryrefset!(ref, value)                    note_bytes!(log, ref.ptr_or_offset, 8)
 #     invoke helper!(state)                  =>    memoryrefset!(ref, value)
 #                                                  log(helper!, state)
 #
-# The log runs such a callee in the same way. Stores by C functions other than `COPYING_FUNCTIONS` are not seen.
+# Calling the log instruments `helper!` in turn. Stores by C functions other than `COPYING_FUNCTIONS` are not seen.
 
-"Has the methods of `note_bytes!` and `note_store!`. Calling it makes a call whose stores are reported too."
+"The type of a log. A subtype implements `note_bytes!` and `note_store!`, and `log(f, args...)` to run a callee."
 abstract type StoreObserver end
 
 "`note_bytes!(log, address, count)` comes before a store to that memory."
@@ -24,14 +25,14 @@ const COPYING_FUNCTIONS = (:memmove, :memcpy, :memset)
 inlined_call(log::StoreObserver, f::F, args::Vararg{Any, N}) where {F, N} = @inline f(args...)
 
 """
-An opaque closure of the log, the function and a tuple of its arguments, for a call with this signature. `nothing` if
-it has no stores to report or cannot be instrumented.
+The instrumented code for a call with this signature, as an opaque closure that takes the log, the function and a tuple
+of its arguments. `nothing` if the call has no stores to report or cannot be instrumented.
 """
 function reporting_closure(Log::DataType, signature::DataType)
     is_library_function(signature) && return nothing
     inference = new_inference(Compat.tls_world_age())
     entry = dispatch(inference, tuple_type(Any[typeof(inlined_call), Log, signature.parameters...]))
-    # If Julia does not inline the callee, the only call to instrument would be this same one.
+    # This fails if Julia does not inline the callee. The wrapper would then only pass the same call back to the log.
     ir = entry === nothing ? nothing : Compat.inlined_ir(inference, entry)
     ir === nothing && return nothing
     any(current -> Meta.isexpr(current, (:cfunction, :new_opaque_closure)), ir.stmts.stmt) && return nothing
@@ -58,7 +59,7 @@ function report_store!(inference::Inference, ir::IRCode, index::Int, Log::DataTy
         insert_before!(ir, index, Expr(:invoke, code, note_bytes!, LOG_ARGUMENT, words...), Nothing)
         return true
     end
-    # Code such as `filter!` stores an element where it was read from, which leaves it its derivative.
+    # Gives zero bytes for a copy onto itself, as in `filter!`, because such an element keeps its derivative.
     function unless_in_place(@nospecialize(target), @nospecialize(source), @nospecialize(count))
         T = type_of(ir, count)
         return emit(T, Core.ifelse, emit(Bool, ===, target, source), zero(T), count)
@@ -87,7 +88,7 @@ function report_store!(inference::Inference, ir::IRCode, index::Int, Log::DataTy
     return true
 end
 
-"Has the log make the call at the statement, if that may store floats in an object that is older than the function."
+"Replaces `f(args...)` by `log(f, args...)` if it may store floats in an object that is older than the function."
 function report_call!(inference::Inference, ir::IRCode, index::Int)::Bool
     current = ir.stmts.stmt[index]
     arguments = call_arguments(current)

@@ -1,5 +1,5 @@
 # Looks calls up in the rule tables. A table is a generic function, and has an entry for a call if one of its methods
-# matches the call's types. No method of a table is ever run, so a generator may ask.
+# matches the call's types. No method of a table is ever run, so the generator of a generated function may do look-ups.
 
 tuple_type(parameters::Vector{Any}) = Core.apply_type(Tuple, parameters...)
 
@@ -11,7 +11,10 @@ end
 "Whether every value of type `T` dispatches in the same way."
 is_exact(@nospecialize(T)) = T isa Type && Base.isdispatchelem(T)
 
-"The types of the functions in which a package keeps rules, and the annotations that those take."
+"""
+One package's set of rule tables: this package's, or EnzymeCore's. The first two fields are the package's types
+`Annotation` and `Const`, and the others are the types of its rule functions.
+"""
 struct Family
     annotation::Any
     constant::Any
@@ -32,6 +35,7 @@ const OWN_FAMILY = Family(
     typeof(EnzymeRules.inactive_type),
 )
 
+"The families that extensions have registered, each by a method of `rule_family` whose argument type lists it."
 function other_families(world::UInt)::Vector{Family}
     families = Family[]
     for match in matches(Tuple{typeof(rule_family), RuleFamily}, world)
@@ -46,7 +50,7 @@ function annotated(family::Family, @nospecialize(T))
     return is_exact(T) ? family.annotation{T} : family.annotation{<:T}
 end
 
-"Packages whose rules for EnzymeCore call Enzyme.jl's own compiler."
+"Packages whose rules for EnzymeCore call Enzyme.jl's own compiler, and are therefore ignored."
 const CALLERS_OF_ENZYME = (:Enzyme, :KernelAbstractions, :CUDA, :CUDACore)
 
 calls_enzyme(match::MethodMatch) = Compat.package_name(Base.moduleroot(match.method.module)) in CALLERS_OF_ENZYME
@@ -61,7 +65,7 @@ function rule_matches(family::Family, @nospecialize(table), signature::DataType,
     return family === OWN_FAMILY ? found : Any[match for match in found if !calls_enzyme(match)]
 end
 
-"Rules see a call with keywords as a call without them."
+"Strips `Core.kwcall` and the keywords from a signature, since rules are matched on positional arguments alone."
 function without_keywords(signature::DataType)::DataType
     parameters = signature.parameters
     (parameters[1] === typeof(Core.kwcall) && length(parameters) > 2) || return signature
@@ -123,7 +127,7 @@ function is_listed(@nospecialize(F), world::UInt)
     return call_kind(Tuple{F, Vararg{Any}}, world) !== :none
 end
 
-"Edges that break when a method is added to any table."
+"The edges by which Julia invalidates a derivative when a method is added to any table."
 function table_edges(world::UInt)
     edges = Any[]
     tables = Any[typeof(overlay), typeof(math_name), typeof(EnzymeRules.mutates), typeof(rule_family)]

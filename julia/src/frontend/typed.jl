@@ -36,7 +36,7 @@ function declared_field_type(ir::IRCode, arguments::Vector{Any})
     return !isempty(types) && all(T -> T === types[1], types) ? types[1] : Any
 end
 
-"What the layouts of its operands say about the value of statement `index`."
+"The type that the core can work out for statement `index` without inference, such as a field's declared type."
 function declared_type(ir::IRCode, index::Int)
     current, inferred = ir.stmts.stmt[index], type_at(ir, index)
     current isa PiNode && return operand_type(ir, current.val)
@@ -64,13 +64,13 @@ function declared_type(ir::IRCode, index::Int)
     return inferred
 end
 
-"The type of an operand, or `Any` for a union that is known to be boxed and not split."
+"The type that the core knows an operand to have. A union that Julia keeps as an untyped box counts as `Any`."
 function operand_type(ir::IRCode, @nospecialize(value))
     T = type_of(ir, value)
     T isa Union || return T
     value isa Argument && return has_one_layout(T) ? T : Any
     value isa SSAValue || return T
-    # A union that was narrowed from a wider type is marked nowhere else.
+    # Only concrete types get markers, so the core knows nothing of a union that inference narrowed from a wider type.
     return declared_type(ir, value.id) isa Union ? T : Any
 end
 
@@ -97,7 +97,8 @@ function mark_phi!(ir::IRCode, phi::PhiNode, @nospecialize(T))
     for (i, predecessor) in enumerate(phi.edges)
         (predecessor > 0 && isassigned(phi.values, i)) || continue
         value, block = phi.values[i], ir.cfg.blocks[predecessor]
-        # On a block's other edge the value may have another type.
+        # The marker goes at the end of the predecessor. If that block branches, the value may have another type on its
+        # other edge, so it gets no marker.
         terminator = ir.stmts.stmt[last(block.stmts)]
         terminator isa Core.GotoNode || continue
         phi.values[i] = narrowed!(ir, last(block.stmts), value, T)
@@ -105,6 +106,7 @@ function mark_phi!(ir::IRCode, phi::PhiNode, @nospecialize(T))
     return nothing
 end
 
+"Marks the operands of a phi, a return or an `invoke` that expects a narrower type than the operand has."
 function mark_operands!(ir::IRCode, index::Int, @nospecialize(return_type))
     current = ir.stmts.stmt[index]
     if current isa PhiNode

@@ -1,9 +1,9 @@
-# Boxes the unions whose bytes have no one type.
+# Boxes the small unions whose members disagree on which bytes are floats.
 #
-# Julia keeps a small union in untyped bytes, and copies those as they are. The reverse of a copy is an addition, which
-# needs to know the floats in the bytes. In a union such as `Union{Float32, Float64}` that depends on the member, so it
-# is called *ambiguous* here. Phis, results and arguments of such a type are widened to `Any`, which boxes them, and
-# accesses to fields and elements become calls that find the member first.
+# Julia keeps a small union in untyped bytes, and copies them without looking at the tag. The adjoint of a copy is an
+# addition, which must know the type of each float. In `Union{Float32, Float64}` that depends on the member, and such a
+# union is called *ambiguous* here. Phis, results and arguments of such a type are widened to `Any`, which boxes them,
+# and accesses to fields and elements become calls that branch on the member first.
 
 "Adds the offset and the type of each float in a `T` that is stored at `offset`."
 function float_places!(places::Vector{Tuple{Int, DataType}}, @nospecialize(T), offset::Int)
@@ -20,7 +20,7 @@ function float_places!(places::Vector{Tuple{Int, DataType}}, @nospecialize(T), o
     return places
 end
 
-"Whether a member is an object with a layout of its own. Those of strings and symbols are plain bytes."
+"Whether a member of the union `T` is a heap object, other than a string or a symbol, which hold only bytes."
 function has_object_member(@nospecialize(T))::Bool
     T isa Union && return has_object_member(T.a) || has_object_member(T.b)
     return !(isbitstype(T) || T === String || T === Symbol)
@@ -51,10 +51,10 @@ function box_ambiguous_unions!(ir::IRCode)
     return nothing
 end
 
-"Whether a field or an element of this type holds such a union in place."
+"Whether a field or an element of type `T` stores an ambiguous union inline."
 is_ambiguous_slot(@nospecialize(T)) = is_ambiguous_union(T) && Base.isbitsunion(T)
 
-"Replaces an access to such a field or element by one of `overlays/unions.jl`. Returns whether it was one."
+"Replaces an access to an inline ambiguous union by a call into `overlays/unions.jl`. Returns whether it did."
 function rewrite_union_access!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
     T = type_of(site.ir, arguments[2])
     (T isa DataType && isconcretetype(T)) || return false
@@ -75,7 +75,7 @@ function rewrite_union_access!(site::Site, @nospecialize(f), arguments::Vector{A
         call_function!(site, Any[read, place...])
         return true
     end
-    # A value of a known type is stored as that type already.
+    # Julia stores a value of a concrete type with a typed store, which the core can follow.
     value = arguments[position]
     isconcretetype(type_of(site.ir, value)) && return false
     call!(site, Any[write, place..., value])
