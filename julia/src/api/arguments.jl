@@ -1,5 +1,6 @@
-# From annotated arguments to what the sweeps take: `primals`, the tuple `(f, args...)`, and
-# `shadows`, which has for each of them `nothing` or a tuple of `W` shadows.
+# Converts between annotated arguments and what the sweeps take: `primals`, the tuple `(f, args...)`, and `shadows`,
+# which has for each primal either `nothing` or a tuple with one shadow for each lane. In the API, `call` is always the
+# tuple of the annotated function and arguments, and `RA` is the return activity.
 
 """
     EnzymeRS.guess_activity(T, mode)
@@ -29,6 +30,7 @@ given_lanes(a::Mixed, ::Batch) = map(getindex, references(a))
 references(a::MixedDuplicated) = (a.dval,)
 references(a::BatchMixedDuplicated) = a.dval
 
+"Like `lanes`, but throws unless each shadow has the type and the structure of `x`."
 @inline function checked_lanes(a::Annotation, batch::Batch, x = a.val)
     shadows = lanes(a, batch)
     shadows === nothing ||
@@ -39,7 +41,7 @@ references(a::BatchMixedDuplicated) = a.dval
     return shadows
 end
 
-"The checked shadows of `a`, ready to be accumulated into."
+"The checked shadows of `a` for reverse mode. Each boxed float gets a fresh box, since adjoints are added in place."
 @inline function accumulators(a::Annotation, batch::Batch)
     shadows = checked_lanes(a, batch)
     shadows === nothing && return nothing
@@ -49,7 +51,10 @@ end
     return fresh
 end
 
-"Refuses a value whose floats are all in boxes that no mutable object holds, as no shadow could take their adjoints."
+"""
+Refuses an `x` whose floats are all in boxes that no mutable object holds. The caller could not see the adjoints,
+because the fresh boxes cannot be stored in an immutable shadow.
+"""
 @inline function check_accumulates(x::T) where {T}
     (is_tree(T) || !has_immutable_floats(x)) && return nothing
     isempty(mutable_objects(holds_floats, Any[x], IdSet{Any}())) &&
@@ -62,14 +67,14 @@ end
     return nothing
 end
 
-"Hands the accumulated shadows of `a` to the caller, and gives its slot of the result."
+"Returns the adjoints of an `Active` argument, or else `nothing`. Those of a mixed one are stored in its `Ref`s."
 @inline function deliver(a::Annotation, shadows::Union{Nothing, Tuple}, batch::Batch)
     shadows === nothing && return nothing
     a isa Mixed && foreach(setindex!, references(a), shadows)
     return a isa Active ? pack(batch, shadows) : nothing
 end
 
-"`(d1, ..., dn)`, with no slot for the function."
+"Delivers the adjoints of a whole call, and returns `(d1, ..., dn)`, which has no entry for the function."
 @inline function deliver_all(call::Tuple, shadows::Tuple, batch::Batch)
     return Base.tail(map((a, dxs) -> deliver(a, dxs, batch), call, shadows))
 end

@@ -65,7 +65,8 @@ function differentiate(mode::ForwardErrorMode, ::Type{RA}, call::Tuple, batch::B
     return forward_results(mode, !(RA <: Const), y, bounds, batch)
 end
 
-# The shadow of an integer is the integer itself, which would read as a derivative.
+# The tangents of the result `y`, which are zeros if the sweep gave none. The shadow of an integer is the integer
+# itself, and the user would mistake it for a derivative, so it is replaced by zero too.
 function tangents(y, dys::Union{Nothing, Tuple}, batch::Batch)
     dys !== nothing && holds_floats(typeof(y)) && return dys
     return each_lane(_ -> y isa Union{Number, AbstractArray{<:Number}} ? zero(y) : make_zero(y), batch)
@@ -88,7 +89,7 @@ end
     return seeded_sweeps(Config(mode, batch), RA, Float, primals, shadows, batch)
 end
 
-"`Scalar` is the kind of result that can be seeded."
+"Runs both sweeps with a seed of one. The result must be a `Scalar`, which is `Float` or `ComplexFloat`."
 @inline function seeded_sweeps(
     config::Config,
     ::Type{RA},
@@ -107,7 +108,10 @@ end
     return boxed_sweeps(config, RA, Scalar, primals, shadows, 1:batch_size(batch))
 end
 
-"The same where the result's type is known only once the function has run."
+"""
+`seeded_sweeps` for a result whose type is known only at run time. The sweeps run as two calls, and in between the boxes
+that shadow the result are seeded, in `seeded_lanes` only.
+"""
 @inline function boxed_sweeps(
     config::Config,
     ::Type{RA},

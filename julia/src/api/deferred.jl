@@ -1,4 +1,5 @@
-# The calls that work both inside a GPU kernel and on the host.
+# The calls that work both inside a GPU kernel and on the host. `autodiff_deferred` contains both paths, and chooses by
+# `device_address`, which LLVM folds to the derivative's address in a kernel and to null on the host.
 
 """
     autodiff_deferred(mode, f, ReturnActivity, args...)
@@ -27,7 +28,8 @@ end
     address = device_address(request)
     address == C_NULL || return call_on_device(address, request, call, nothing, nothing)
     signature = Tuple{Ptr{Cvoid}, typeof(request), typeof(call), Nothing, Nothing}
-    # The barrier keeps a GPU's compiler from making the host's derivative too.
+    # The barrier keeps a GPU's compiler from generating the host's derivative too. The type assertion gives both paths
+    # the same return type.
     returned = Base.inferencebarrier(autodiff)(host_mode(mode), f, RA, args...)
     return returned::inferred_return_type(call_on_device, signature)
 end

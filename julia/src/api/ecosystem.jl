@@ -1,4 +1,5 @@
-# Names whose methods are in extensions.
+# Entry points for other packages: the back end for ADTypes, and the macros that import ChainRules' rules. Package
+# extensions do the work, and the fallback methods here tell the user which package to load.
 
 """
     AutoEnzymeRS(; mode = nothing)
@@ -22,6 +23,10 @@ imported_forward(args...; _...) = refuse_missing("`@import_frule`", "ChainRulesC
 imported_augmented(args...; _...) = refuse_missing("`@import_rrule`", "ChainRulesCore")
 function imported_reverse end
 
+"""
+The definition of a method of `EnzymeRules.rule` that passes its arguments on to `target`. `types` are those of the
+function and its arguments, and `count` is the number of the rule's parameters that come between the two.
+"""
 function imported_method(rule::Symbol, target::Function, count::Int, types::Tuple)
     leading, names = [gensym() for _ in 1:count], [gensym() for _ in types]
     f, args... = (:($name::$Annotation{<:$T}) for (name, T) in zip(names, types))

@@ -33,7 +33,7 @@ end
 
 gradient!(mode::Mode, dx, f, x) = refuse_mode(gradient!, mode, "Use `Reverse`, or call `gradient`.")
 
-"`dx`, which `caller` overwrites with a derivative with respect to `x`, checked and cleared."
+"Checks that `dx` can receive a derivative with respect to `x`, and zeroes it. `caller` is named in errors."
 @inline function cleared_output(caller::Function, x, dx)
     typeof(dx) === typeof(x) || refuse_shadow_type(caller, typeof(x), typeof(dx))
     holds_floats(typeof(x)) && !has_immutable_floats(x) ||
@@ -57,10 +57,11 @@ end
 
 with_value(mode::Mode, derivs::Tuple, val) = needs_primal(mode) ? (; derivs, val) : derivs
 
+"The value inside `Const(x)`, or `x` itself if it has no annotation. Any other annotation is refused."
 plain(x) = (y = own(wrap_type(x)); y isa Annotation ? plain(y) : y)
 plain(x::Const) = primal(x)
 
-"The arguments as a tuple whose type keeps those that are types."
+"The arguments as a tuple, with each type wrapped in a `TypeArgument` and each annotation converted by `own`."
 @inline gather() = ()
 @inline gather(x, rest::Vararg{Any, N}) where {N} = (own(wrap_type(x)), gather(rest...)...)
 
@@ -77,7 +78,7 @@ is_differentiated(x) = !(x isa Annotation) && holds_floats(typeof(x)) && !is_ina
 
 fresh_shadow(x) = is_differentiated(x) ? (checked_zero(x),) : nothing
 
-# The check finds pointers to floats, for which `make_zero` has no memory to offer.
+"`make_zero(x)`, but throws if `x` holds a pointer to floats, for which `make_zero` cannot allocate a shadow."
 function checked_zero(x)
     dx = make_zero(x)
     may_reach_pointers(typeof(x)) && check_shadow(x, dx)

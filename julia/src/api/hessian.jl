@@ -82,7 +82,7 @@ function hessian(
     return x isa Float ? H[1] : restyled_hessian(H, x)
 end
 
-"`H` as the kind of matrix that suits `x`."
+"Converts `H` to the kind of matrix that suits the argument. The extension for StaticArrays adds a method."
 restyled_hessian(H::Matrix, _) = H
 
 function check_second_order(caller::Function, x)
@@ -112,7 +112,12 @@ function converted_direction(x::Array{<:Float}, v::AbstractArray{<:Real})
     return copyto!(make_zero(x), v)
 end
 
-"Adds the gradient to `dx`, and its derivative along each of `directions` to `products`. Gives both."
+"""
+Adds the gradient to `dx`, and the Hessian's product with each of the `W` `directions` to `products`. Returns both.
+
+This is one nested derivative with `2W + 1` lanes: the directions, then the gradient, then the products. Only the
+gradient's lane of the result is seeded.
+"""
 @inline function second_order(f::F, x, directions::NTuple{W, Any}, dx, products::NTuple{W, Any}) where {F, W}
     config = Config{2W + 1, false, false, (Level(W, false), Level(1, true)), false}()
     primals, shadows = (plain(f), x), (nothing, (directions..., dx, products...))

@@ -1,5 +1,6 @@
-# For a holomorphic `f`, an ordinary reverse sweep with seed `s` adds `s * conj(f′)` to the
-# shadows. Conjugating them before and after the sweep makes that `s * f′`.
+# `ReverseHolomorphic`, in terms of ordinary reverse mode. For a holomorphic `f`, a reverse sweep with seed `s` adds
+# `s * conj(f′)` to the shadows. The seed is one, so conjugating the shadows before and after the sweep adds `f′`
+# instead. A real float cannot hold a complex derivative, so a shadow that has one is refused.
 
 function holomorphic_sweeps(mode::ReverseMode, ::Type{RA}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA}
     conjugated = conjugate_inline(shadows)
@@ -20,6 +21,7 @@ conjugate_inline(z::ComplexFloat) = conj(z)
 conjugate_inline(x::Union{Tuple, NamedTuple}) = map(conjugate_inline, x)
 conjugate_inline(x) = has_inline_floats(typeof(x)) ? refuse_holomorphic(typeof(x)) : x
 
+"Collects the mutable storage of complex numbers in a shadow, in a set so that shared storage is conjugated once."
 struct ComplexBuffers <: Visitor
     found::IdSet{Any}
 end

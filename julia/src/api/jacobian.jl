@@ -1,4 +1,5 @@
-# What the Jacobians of both modes share.
+# What the Jacobians of both modes share. A Jacobian is built from several batched sweeps, each of which runs the
+# function again on fresh copies of its arguments.
 
 # The last batch is padded with zero seeds, so that one derivative serves every length.
 const DEFAULT_WIDTH = 8
@@ -22,10 +23,13 @@ jacobian(Forward, x -> [x[1] * x[2], x[2]], [2.0, 3.0])  # -> ([3.0 2.0; 0.0 1.0
 """
 jacobian(mode::Mode, f, x, rest...) = refuse_mode(jacobian, mode, "Use `Reverse` or `Forward`.")
 
-"The derivative `J` of a result of type `R` with respect to `x`, as the kind of array that suits them."
+"""
+Converts the Jacobian `J` of a result of the given type by the given argument to the kind of array that suits them. The
+extension for StaticArrays adds methods.
+"""
 restyled(J, ::Type, _) = J
 
-"A result of type `R` that has been turned into an `Array`, in the form in which it is returned."
+"Converts a result that `Densified` has made an `Array` back to its own type, if an extension has a method for it."
 restyled_value(y, ::Type) = y
 
 @inline function styled_results(mode::Mode, derivatives::Tuple, y, ::Type{R}, args::Tuple) where {R}
@@ -52,8 +56,8 @@ function densified(f::F, args::Tuple) where {F}
 end
 
 """
-The primals for one sweep. `f` may overwrite its arguments, and every sweep needs them as passed.
-Those that share memory are not copied apart, so that the sweep refuses a write to them.
+The primals for one sweep, with copies of the arguments that are not `Const`, since `f` may overwrite them. Arguments
+that share memory are not copied: the copies would hide the aliasing, and the sweep must refuse a write to them.
 """
 function sweep_primals(f::F, args::NTuple{N, Any}) where {F, N}
     values = map(plain, args)

@@ -1,4 +1,4 @@
-# Jacobians by batches of columns.
+# Jacobians in forward mode. Each sweep seeds a batch of entries of one argument, and gives that many columns.
 
 function jacobian(mode::ForwardMode, f::F, x, rest::Vararg{Any, N}; chunk = nothing, shadows = nothing) where {F, N}
     args = gather(x, rest...)
@@ -34,6 +34,7 @@ end
 default_chunk(x::Union{Float, Tuple}) = Val(min(length(x), DEFAULT_WIDTH))
 default_chunk(::AbstractArray) = Val(DEFAULT_WIDTH)
 
+"A function from `i` to the tangent of `x` for column `i`: a basis vector, or a copy of the user's seed."
 seed_source(x, ::Nothing, ::Val) = Base.Fix1(basis, x)
 
 function seed_source(x::T, shadows, ::Val{K}) where {T, K}
@@ -52,6 +53,7 @@ function seed_source(x::T, shadows, ::Val{K}) where {T, K}
     return i -> i <= length(seeds) ? copy_floats(seeds[i]) : make_zero(x)
 end
 
+"The Jacobian by argument `K`, as `(; derivative, y)`. `seed(i)` gives that argument's tangent for column `i`."
 function forward_columns(
     mode::ForwardMode,
     f::F,

@@ -1,4 +1,5 @@
-# Jacobians by batches of rows.
+# Jacobians in reverse mode. Each pair of sweeps seeds a batch of entries of the result, and gives that many rows for
+# all arguments at once. A result that is not an array is left to `gradient`.
 
 function jacobian(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}; chunk = nothing, n_outs = nothing) where {F, N}
     args = gather(x, rest...)
@@ -27,7 +28,10 @@ function jacobian(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}; chunk = noth
     return styled_results(mode, Js, y, R, args)
 end
 
-"`y` and each argument's shadows for the entries of `y` after `done`, or `nothing` if `y` is no array."
+"""
+Computes the batch of rows that follows the first `done`. Returns the result `y` and each argument's shadows, with one
+row in each lane, or `nothing` if `y` is not an array.
+"""
 function reverse_rows(mode::ReverseMode, f::F, args::Tuple, done::Int, batch::Batch) where {F}
     config, primals = Config(mode, batch), sweep_primals(f, args)
     shadows = (nothing, map(x -> is_differentiated(x) ? each_lane(_ -> checked_zero(x), batch) : nothing, args)...)

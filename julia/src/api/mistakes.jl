@@ -1,4 +1,4 @@
-# Calls that are probably not what the user meant.
+# Errors and warnings for common mistakes in calls of the API, in place of a `MethodError` or a misleading result.
 
 function refuse_mode(caller::Function, mode::Mode, hint::String)
     return refuse(hint, "`", nameof(caller), "` does not take a ", nameof(typeof(mode)), ".")
@@ -29,7 +29,7 @@ for A in (Duplicated, DuplicatedNoNeed, MixedDuplicated)
     end
 end
 
-"Warns if the only derivatives that are asked for are those of numbers which cannot have any."
+"Warns if no differentiated argument holds floats and some are other numbers, as in `gradient(Reverse, f, [1, 2])`."
 @inline function warn_without_floats(args::Tuple)
     any(map(x -> !(x isa Annotation) && holds_floats(typeof(x)), args)) && return nothing
     return foreach(x -> x isa Union{Number, AbstractArray{<:Number}} && warn_constant(typeof(x)), args)
@@ -45,7 +45,10 @@ end
 
 EnzymeRules.inactive(::typeof(warn_constant), _) = nothing
 
-"The shadow of a range has the derivatives of its fields, and reads as if it had those of its entries."
+"""
+Refuses a gradient whose differentiated arguments are all ranges. The shadow of a range holds the derivatives by its
+fields, such as the step, but would print and index as if it held those by its entries.
+"""
 @inline function check_not_a_range(args::Tuple)
     is_range = map(x -> x isa AbstractRange && is_differentiated(x), args)
     any(is_range) &&

@@ -1,5 +1,7 @@
-# What the API becomes inside differentiated code. Most of it is differentiated like any other code.
-# The sweeps are handed to `engine/nested/calls.jl`.
+# Overlays for the API when differentiated code calls it, which makes a nested derivative. Most of the API is
+# differentiated like any other code. But each sweep becomes a primitive, which `engine/nested/calls.jl` runs as one
+# derivative for all levels. A primitive returns a list of boxes, which the overlay unpacks into the sweep's usual
+# result.
 
 "The `W` boxes after position `before`, as values of type `T`."
 @inline function unboxed_lanes(::Type{T}, boxes::BoxList, before::Int, ::Val{W}) where {T, W}
@@ -38,7 +40,7 @@ end
     primals::Tuple,
     shadows::Tuple,
 )
-    # A boxed result has been seeded in place.
+    # If the result's type is not concrete, the caller has already put the seeds into the boxes of its shadows.
     seeds = results !== nothing && isconcretetype(result_type(primals)) ? results : ()
     return call_primitive(Val(:reverse_sweep), suspended, seeds, shadows)::typeof(shadows)
 end
@@ -57,7 +59,8 @@ end
     return y, updated
 end
 
-# These work on the bytes of boxes, so they run once for the values and once for each lane.
+# Runs `f` on the values, and again on each outer lane of their shadows. This replaces differentiation for the helpers
+# below, which work on the raw bytes of boxes.
 in_each_lane(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(Primitive{:each_lane}())(f, args...)
 
 overlay(::typeof(rebox), dx::T) where {T} = is_tree(T) ? dx : in_each_lane(rebox, dx)::T
@@ -66,7 +69,8 @@ overlay(::typeof(seed!), box::Box, seed) = in_each_lane(seed!, box, seed)::Nothi
 overlay(::typeof(save_objects), dx) = in_each_lane(save_objects, dx)::SavedObjects
 overlay(::typeof(restore_structure!), saved::SavedObjects) = in_each_lane(restore_structure!, saved)::Nothing
 
-# An inner sweep does not borrow tables, so its shadows share them from the start.
+# An outermost sweep lends a dictionary's hash tables to its shadow (`shadows/tables.jl`). An inner sweep does not, so
+# its shadows must share those tables from the start.
 overlay(::typeof(users_zero), x, seen::IdDict{Any, Any}) = zero_shadow(x, seen)
 
 function overlay(::typeof(copy_floats), x::T) where {T}

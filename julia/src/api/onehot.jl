@@ -1,3 +1,5 @@
+# One-hot shadows, which seed the columns of Jacobians and Hessians, and the sizes of their batches.
+
 "Values whose floats can be numbered from 1 to `length`."
 const Indexed = Union{Float, AbstractArray{<:Float}, Tuple{Float, Vararg{Float}}}
 

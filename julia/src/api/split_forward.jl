@@ -1,8 +1,11 @@
+# The two thunks of `ForwardSplit`. `record` runs the function once and keeps a tape. `push` computes tangents from that
+# tape and the shadows that it is passed, any number of times.
+
 "What `record` of [`ForwardSplit`](@ref) keeps for any number of calls of `push`."
 struct ForwardTape{S <: Signature}
     recording::Recording
     primals::Any
-    # The structure that the arguments had before the function ran, which tangents must have.
+    # Copies of the arguments from before the function ran and perhaps resized them. Tangents must match these.
     templates::Any
     y::Any
 end

@@ -1,3 +1,6 @@
+# The two thunks of split reverse mode. User code runs between them, and may seed the result's shadow or change the
+# arguments' shadows. So the reverse thunk first checks that it has the same shadows as the forward thunk had.
+
 "What the forward sweep of a split reverse mode keeps for one reverse sweep."
 mutable struct ReverseTape{S <: Signature}
     @atomic state::Any # a `BetweenSweeps`, or `nothing` once it is used
@@ -5,6 +8,7 @@ end
 
 Base.show(io::IO, tape::ReverseTape) = print(io, "ReverseTape(", (@atomic tape.state) === nothing ? "used" : "…", ")")
 
+"The contents of a `ReverseTape`: the engine's tape, and the call as the forward sweep saw it."
 struct BetweenSweeps{T, Call <: Tuple, Shadows <: Tuple, Y, Results, Exposed, Boxes}
     tape::T
     call::Call
@@ -12,6 +16,7 @@ struct BetweenSweeps{T, Call <: Tuple, Shadows <: Tuple, Y, Results, Exposed, Bo
     y::Y
     result_shadows::Results
     exposed::Exposed # the result's shadows as the caller got them
+    # The boxes of floats in the shadows. The reverse sweep adds to these very boxes, so none may be replaced.
     boxes::Boxes
 end
 
@@ -66,7 +71,8 @@ function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
     return (deliver_all(call, shadows::typeof(map(a -> lanes(a, batch), call)), batch),)
 end
 
-# Everything is checked before the tape is taken, so that a refused call can be put right.
+# Seeds the result and runs the reverse sweep. All checks come before the tape is used up, so that the user can correct
+# a refused call and try again.
 function finish_sweeps(tape::ReverseTape{S}, state::BetweenSweeps, call::Tuple, seed) where {S}
     RA, batch = return_activity(S()), batch_of(S())
     primals = map(primal, state.call)

@@ -1,6 +1,8 @@
-# `autodiff_thunk`: derivatives as callables, and the modes whose two halves are separate calls.
+# `autodiff_thunk`, which gives derivatives as callable objects. A thunk has no fields: its type holds the mode and the
+# annotation types, which each call is checked against. `split_forward.jl` and `split_reverse.jl` implement the pairs of
+# thunks of the split modes.
 
-"What a thunk was asked for. `Call` is the tuple type of the annotated function and arguments."
+"The arguments of `autodiff_thunk`: mode, return activity, and the tuple type of the annotated function and arguments."
 struct Signature{M <: Mode, RA, Call <: Tuple} end
 
 mode_of(::Signature{M}) where {M} = M()
@@ -22,7 +24,7 @@ call_length(::Signature{M, RA, Call}) where {M, RA, Call} = fieldcount(Call)
     return call
 end
 
-"Splits the arguments of a second sweep into the annotated call and the `extra` values after it."
+"The annotated call in the arguments of a second sweep, which end in `extra` more values, such as the tape."
 @inline function split_call(signature::Signature, args::Tuple, extra::Int, usage::String)
     n = call_length(signature)
     length(args) == n + extra ||

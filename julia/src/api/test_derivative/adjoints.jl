@@ -27,8 +27,8 @@ function with_scalar_result(trial::Trial, @nospecialize(y))
 end
 
 """
-Adds random seeds to the shadows in `parts`, and returns the seeds. A part with boxes gets zeros, since a box cannot be
-replaced between sweeps.
+Adds random seeds to `parts`, the shadows of the result and of the varied arguments, and returns the seeds. A part with
+boxed floats gets zeros, since a box must not be replaced between the sweeps.
 """
 function seed_parts!(trial::Trial, parts::Vector{Any})
     counted, seeded, seeds = IdSet{Any}(), IdSet{Any}(), Vector{Float64}[]
@@ -43,7 +43,7 @@ function seed_parts!(trial::Trial, parts::Vector{Any})
     return seeds
 end
 
-"Runs both sweeps, and gives what was observed, each lane's seeds, and the reverse sweep's result."
+"Runs split reverse mode with random seeds. Returns the primal outputs, each lane's seeds, and `(d1, ..., dn)`."
 function split_sweeps(trial::Trial, args::Vector, values::Vector{Any}, lanes::Vector{Vector{Any}})
     f, width = annotate(trial.f), length(lanes)
     R = typeof(trial.f(deepcopy(trial.values)...))
@@ -84,7 +84,7 @@ function check_adjoints(trial::Trial, mode::Symbol)
         terms = floats_of(arg isa Mixed ? shadow[] : shadow) .* direction
         tangents, noise = finite_tangents(trial, position, direction)
         expected = reduce(vcat, map((seed, tangent) -> seed .* tangent, seeds[lane], tangents))
-        # The terms of either sum may cancel.
+        # The terms of either sum may cancel, so the tolerance is relative to the terms and not to the sum.
         margin = trial.rtol * magnitude(expected) + sum(noise .* magnitude.(seeds[lane]))
         what = "a weighted derivative along argument $position"
         require_close(trial, mode, what, [sum(terms)], [sum(expected)], margin)

@@ -7,7 +7,7 @@ stored_half(x::LinearAlgebra.UpperOrLowerTriangular) = (x.data, LinearAlgebra.up
 stored_half(x::Union{Symmetric, Hermitian}) = (x.data, x.uplo)
 stored_half(x::LinearAlgebra.Cholesky) = (x.factors, x.uplo)
 
-"Calls `new` on each float, and if `Writes` puts the result in its place."
+"A visitor that calls `new` on each float. If `Writes`, the float is replaced by what `new` returns."
 struct EachFloat{Writes} <: Visitor
     new::Any
     seen::IdSet{Any}
@@ -58,7 +58,7 @@ function floats_of(@nospecialize(x), seen::IdSet{Any} = IdSet{Any}())
 end
 
 function add_floats!(@nospecialize(x), floats::Vector{Float64}, seen::IdSet{Any} = IdSet{Any}())
-    # Boxes then stay the same objects, as they must between two sweeps.
+    # Writing would replace the boxes in `x`, which must stay the same objects between two sweeps.
     all(iszero, floats) && return (floats_of(x, seen); x)
     remaining = reverse(floats)
     return replace_floats!(float -> float + pop!(remaining), x, seen)

@@ -1,4 +1,5 @@
-# One function at one point: its finite differences, and comparisons with them.
+# Finite differences of one function at one point, and the comparisons with them. The outputs of a call are a list of
+# *parts*: the floats of its result, and then the final floats of each varied argument.
 
 struct Trial
     f::Any
@@ -10,7 +11,7 @@ struct Trial
     rng::Random.Xoshiro
 end
 
-"The floats of the result and of each varied argument, leaving out what an earlier one shares."
+"The parts of a call that returned `y` and left its arguments as `values`. A shared object counts only once."
 function outputs_of(trial::Trial, @nospecialize(y), values::Vector{Any})
     seen = IdSet{Any}()
     return Vector{Float64}[floats_of(part, seen) for part in Any[y, values[trial.varied]...]]
