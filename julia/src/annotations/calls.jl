@@ -1,6 +1,9 @@
-# An annotated call: its function, its values and its batch width.
+# Helpers that take an annotated call apart into its function, its values and its batch width.
 
-"Stands for the argument `T` in a tuple, whose own type would say only `DataType`."
+"""
+Stands for a type that is passed as an argument. In a tuple the type `T` itself would be inferred only as `DataType`,
+and the derivative could not be specialised for it.
+"""
 struct TypeArgument{T} end
 
 wrap_type(x) = x
@@ -8,10 +11,10 @@ wrap_type(::Type{T}) where {T} = TypeArgument{T}()
 unwrap_type(x) = x
 unwrap_type(::TypeArgument{T}) where {T} = T
 
-"The expression `value` of type `T`, or the type that it stands for."
+"In generated code, the argument for the expression `value` of type `T`. A `TypeArgument` is unwrapped."
 argument_code(@nospecialize(T), value) = T <: TypeArgument ? QuoteNode(T.parameters[1]) : value
 
-"This package's counterpart of another's mode, annotation or annotation type."
+"Converts a mode, an annotation or an annotation type of EnzymeCore to this package's. Its extension has the methods."
 own(x) = x
 
 annotate(f::Annotation) = f
@@ -21,7 +24,7 @@ annotate(::Type{F}) where {F} = Const(F)
 primal(a::Annotation) = a.val
 primal(a::Const{<:Type}) = wrap_type(a.val)
 
-"The number of shadows, and whether derivatives are returned as tuples of that length."
+"A call's width `W`, and whether each derivative is returned as a tuple of `W` lanes, as it is for batched arguments."
 struct Batch{W, Tupled} end
 
 batch_size(::Batch{W}) where {W} = W

@@ -143,6 +143,7 @@ end
 
 wants_tangent(::Type{RA}, ::Type{R}) where {RA, R} = RA === Annotation ? holds_floats(R) : !(RA <: Const)
 
+"Whether reverse mode accepts a result of type `R` without seeding it, such as an integer or, by default, `nothing`."
 needs_no_seed(::Type{RA}, ::Type{R}) where {RA, R} = !holds_floats(R) && (R <: Real || RA === Annotation)
 
 @noinline function refuse_result(@nospecialize(R::Type))

@@ -1,4 +1,4 @@
-"One of several derivatives that are nested."
+"One level of a nested derivative: its batch width and its mode. An ordinary derivative has a single level."
 struct Level
     width::Int
     is_reverse::Bool
@@ -35,7 +35,10 @@ function Config(levels::Vector{Level}, strong::Bool, checked::Bool)::Config
     return (Config{lane_count(levels), strong, checked, listed, false}::DataType).instance
 end
 
-"Whether a lane holds adjoints. The others are forward lanes, which the first sweep computes along with the function."
+"""
+Whether a lane holds adjoints. The others are forward lanes, which the first sweep computes along with the function. A
+lane's number has one digit for each level, which is zero unless the lane is a derivative by that level.
+"""
 function holds_adjoints(levels::Vector{Level}, lane::Int)
     for level in levels
         level.is_reverse && return lane % (level.width + 1) != 0

@@ -124,7 +124,7 @@ Base.@constprop :aggressive @inline function with_parameter(mode::Mode, position
     return replace_parameter(mode, Val(position), Val(value))
 end
 
-# Generated, because a GPU's compiler would not fold it.
+# Generated, because a GPU's compiler would not constant-fold the construction of the new type.
 @generated function replace_parameter(mode::Mode, ::Val{Position}, ::Val{Value}) where {Position, Value}
     return mode.name.wrapper{setindex!(Any[mode.parameters...], Value, Position)...}()
 end

@@ -1,6 +1,9 @@
 """
-Derivatives inside GPU kernels. This is all that does not need GPUCompiler, whose extension supplies the code of a
-`DeviceCall` and its address.
+Derivatives inside GPU kernels, as far as they do not need GPUCompiler. Its extension compiles the derivative for a
+`DeviceCall`, and supplies its address.
+
+A kernel and its derivative exchange only scalars. `plan.jl` decides which, `call.jl` generates the kernel's side of the
+call, and `compile.jl` asks the core for the derivative's side.
 """
 module Device
 

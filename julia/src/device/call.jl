@@ -9,7 +9,10 @@
 const SHADOW_SIZE = EnzymeRSError("A shadow does not have the size of its array.")
 const SAME_OBJECT = EnzymeRSError("On a device two arguments cannot be the same mutable object.")
 
-"The code so far: statements `before` and `after` the call, and the call's `arguments` with their types."
+"""
+A builder for the generated code: statements `before` and `after` the call, and the call's `arguments` with their types
+in `parameters`. `pass!` and `receive!` append to it, so they must be called in the order of `device/entry.rs`.
+"""
 struct KernelCall
     plan::DevicePlan
     before::Vector{Any}
@@ -34,7 +37,7 @@ end
 annotation_code(i::Int) = :(getfield(call, $i))
 value_code(i::Int) = :(getfield($(annotation_code(i)), :val))
 
-"The expression for a shadow as the annotation holds it."
+"The expression for one lane's shadow of operand `i`, which for a mixed annotation is still inside its `Ref`."
 function given_code(plan::DevicePlan, i::Int, lane::Int)::Expr
     shadows = :(getfield($(annotation_code(i)), :dval))
     return plan.operands[i].annotation <: Batched ? :(getfield($shadows, $lane)) : shadows
@@ -79,7 +82,7 @@ function pass_operands!(site::KernelCall)
     return nothing
 end
 
-"The adjoints of the result, and of what the mutable arguments hold at the end."
+"Passes the adjoints of the result, and those of the final contents of the mutable arguments."
 function pass_seeds!(site::KernelCall)
     (; plan) = site
     for leaf in leaves(plan.result), lane in 1:(plan.width)
@@ -96,7 +99,7 @@ function pass_seeds!(site::KernelCall)
     return nothing
 end
 
-"Overwrites the fields of the mutable `object` of type `T`."
+"Adds statements that set the fields of the mutable `object` of type `T` from `parts`, the expressions for its leaves."
 function write_back!(site::KernelCall, @nospecialize(object), @nospecialize(T::DataType), parts::Vector{Any})
     for i in 1:fieldcount(T)
         field = build!(fieldtype(T, i), parts)
@@ -105,7 +108,7 @@ function write_back!(site::KernelCall, @nospecialize(object), @nospecialize(T::D
     return nothing
 end
 
-"Names the result `y`, and updates the mutable arguments."
+"Adds statements that assign the function's result to `y`, and copy the final contents of mutable arguments back."
 function receive_primals!(site::KernelCall)
     (; plan) = site
     parts = Any[receive!(site, leaf) for leaf in leaves(plan.result)]
@@ -117,7 +120,10 @@ function receive_primals!(site::KernelCall)
     return nothing
 end
 
-"For each lane, the leaves of a derivative: results where `active`, and otherwise those of `others[lane]`."
+"""
+For each lane, the expressions for the leaves of a shadow. An active float is the derivative's next result, and any
+other leaf is copied from `others[lane]`.
+"""
 function receive_lanes!(site::KernelCall, leaves::Vector{Leaf}, active::Vector{Bool}, others::Vector{Any})
     lanes = Vector{Any}[Any[] for _ in others]
     for (leaf, is_active) in zip(leaves, active), (parts, other) in zip(lanes, others)
@@ -217,7 +223,7 @@ function indirect_call(
     list = join(String["$(llvm_type(T)) %$i" for (i, T) in enumerate(parameters)], ", ")
     structure = length(types) == 1 ? types[1] : "{$(join(types, ", "))}"
     lines = String["%all = call $structure %0($list)"]
-    # Julia's tuple is an array if its members are alike.
+    # Julia lowers a tuple to an LLVM array if all its members have the same type, and otherwise to a struct.
     tuple = !isempty(types) && allequal(types) ? "[$(length(types)) x $(types[1])]" : structure
     for (i, type) in enumerate(types)
         part = length(types) == 1 ? "%all" : "%part$i"

@@ -1,8 +1,9 @@
-# Has the library differentiate the module of a `DeviceRoot`.
+# Asks the Rust library to differentiate the module that GPUCompiler has emitted for a `DeviceRoot`.
 
 """
-Replaces the function `root` of a module by the derivative `name`. The module is an `LLVMModuleRef`
-or text. Gives the size of the tape if that has a bound, and the new text if there is one.
+Replaces the function `root` of the module `code` by its derivative, called `name`. `request` is a `DeviceCall` type,
+and `code` is an `LLVMModuleRef` or IR as text. Returns a bound on the tape's size in bytes, or `nothing` if that is
+known only at run time, and the new text if `code` was text.
 """
 function differentiate_for_device(
     @nospecialize(request::DataType),

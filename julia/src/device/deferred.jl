@@ -1,4 +1,5 @@
-# The calls that are compiled together with their caller.
+# The kernel's side of `autodiff_deferred` and `autodiff_deferred_thunk`. A *deferred* derivative is not compiled by the
+# engine, but later by GPUCompiler, together with the kernel that calls it.
 
 "Whether GPUCompiler is loaded. Its extension adds a method for `nothing`."
 has_device_compiler(_) = false
@@ -17,6 +18,7 @@ end
 
 "One thread's tape in split mode. It is plain data, so a kernel may keep it in an array."
 struct DeviceTape{Words}
+    # The number of bytes in use, and a fingerprint of the sweep that wrote them.
     header::UInt64
     words::NTuple{Words, UInt64}
 end

@@ -1,4 +1,4 @@
-"A mode together with what matters only on a device."
+"A mode with the device-only settings of `set_elementwise`, `set_overlapping` and `set_tape_bytes`."
 struct KernelMode{M <: Mode, Elementwise, Overlapping, TapeBytes} end
 
 const DEFAULT_TAPE_BYTES = 2048

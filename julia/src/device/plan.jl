@@ -1,10 +1,11 @@
-# Which scalars a derivative on a device takes and returns. `crates/enzymers-core/src/device/entry.rs`
-# has their order.
+# Decides, from types alone, which scalars a derivative on a device takes and returns, and which of them are active. The
+# kernel's call and the derivative are generated separately, each from the same `DevicePlan`, so that they agree.
+# `crates/enzymers-core/src/device/entry.rs` gives the order of the scalars.
 
 """
-A derivative that a kernel calls. `Sweep` is `:whole`, or for split mode `:augmented` or
-`:pullback`. `Call` is the tuple type of the annotated function and arguments, and `R` the type of
-the function's result.
+A request for a derivative that a kernel calls. `Sweep` is `:whole`, or in split mode `:augmented` for the forward sweep
+and `:pullback` for the reverse sweep. `RA` is the return activity, `Call` the tuple type of the annotated function and
+arguments, and `R` the type of the function's result.
 """
 struct DeviceCall{Sweep, K <: KernelMode, RA, Call <: Tuple, R} end
 
@@ -14,7 +15,7 @@ function kernel_operand_type(@nospecialize(A::DataType))
     return A <: Const && Base.isType(T) ? TypeArgument{T.parameters[1]} : T
 end
 
-"A mutable value without pointers, such as a `Ref`, is copied to the derivative and back."
+"Whether `T` is mutable and holds no pointers, like `Ref{Float32}`. Its fields are copied to the derivative and back."
 function is_plain_mutable(@nospecialize(T))::Bool
     (T isa DataType && isconcretetype(T) && ismutabletype(T) && fieldcount(T) > 0) || return false
     (T <: Union{GenericMemory, Opaque} || !all(isbitstype, fieldtypes(T))) && return false
@@ -33,7 +34,7 @@ end
 # Generated, because Julia does not constant-fold a call that may reach a method which a GPU's compiler overrides.
 @generated is_for_device(call::Tuple) = fits_device(call)
 
-"The function or one of its arguments, with a flag for each of its leaves."
+"The function or one of its arguments. `active` says for each of its `leaves` whether that has a derivative."
 struct KernelOperand
     annotation::DataType
     type::DataType
@@ -61,11 +62,11 @@ struct DevicePlan
     sweep::Symbol
     mode::Mode
     width::Int
-    # Derivatives are returned as tuples.
+    # Whether each derivative is returned as a tuple of lanes.
     tupled::Bool
     operands::Vector{KernelOperand}
     result::DataType
-    # The result has a derivative.
+    # Whether the result has a derivative.
     wanted::Bool
 end
 
@@ -137,8 +138,8 @@ function root_results(plan::DevicePlan)::Vector{Tuple{DataType, Bool}}
 end
 
 """
-What the core differentiates. It takes the leaves of a call whose values have the types `Primals`,
-and returns those of the result and of the mutable values.
+The function that the core differentiates. It takes the leaves of a function and its arguments, whose types are
+`Primals`, rebuilds those values and makes the call. It returns the leaves of the result and of each mutable value.
 """
 struct DeviceRoot{Primals <: Tuple, R} end
 

@@ -1,5 +1,6 @@
 """
-Where the values of a type keep their floats. It knows types, and nothing of values or derivatives.
+Answers where the values of a type keep their floats: inline, behind pointers, or nowhere. The answers depend only on
+types, and this module knows nothing of derivatives.
 """
 module Layouts
 

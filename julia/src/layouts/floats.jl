@@ -12,7 +12,7 @@ converted(::Type{Core.BFloat16}, number::Real) = Core.Intrinsics.fptrunc(Core.BF
 converted(::Type{Core.BFloat16}, number::Core.BFloat16) = number
 float_sum(x::T, y::T) where {T <: Float} = Core.Intrinsics.add_float(x, y)
 
-"Holds a value that never changes, and that only code without a derivative reads."
+"A wrapper that hides `value` from differentiation. The value must never change, and only inactive code may read it."
 mutable struct Sealed
     const value::Any
 end
@@ -148,6 +148,7 @@ Base.@assume_effects :foldable :nothrow function is_tree(@nospecialize(T))::Bool
     return is_tree_slot(T, false, Any[])
 end
 
+"`is_tree` for a field or an element of type `T`. `ancestors` are the types that enclose it, to detect recursion."
 function is_tree_slot(@nospecialize(T), is_pointer::Bool, ancestors::Vector{Any})::Bool
     holds_floats(T) || return true
     if T isa Union

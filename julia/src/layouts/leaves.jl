@@ -1,7 +1,7 @@
-# A kernel and its derivative pass each other nothing but scalars, so that each pointer in a struct
-# is a parameter of its own.
+# Flattens a struct into its *leaves*, the values of primitive types in it, and generates code that takes it apart or
+# rebuilds it. A kernel and its derivative pass each other only leaves, so each pointer is a parameter of its own.
 
-"A primitive value inside another, and the fields that lead to it."
+"A value of a primitive type inside a struct. `path` has the indices of the nested fields that lead to it."
 struct Leaf
     type::DataType
     path::Vector{Int}

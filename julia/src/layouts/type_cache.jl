@@ -1,4 +1,5 @@
-# Answers about types that are known only at run time, where subtyping and dispatch are both too slow.
+# Caches properties of types that are known only at run time, where subtyping and dispatch are both too slow. The key is
+# the type's address. An entry never changes and is replaced by one atomic store, so a race only repeats work.
 
 mutable struct CachedAnswer{V}
     const type::DataType
@@ -25,7 +26,7 @@ end
     known = @inbounds @atomic :acquire cache.slots[slot]
     known !== nothing && address(known.type) == address(T) && return known.answer
     answer = compute(x)::V
-    # A type has another address in the process that loads a package image.
+    # Nothing is cached during precompilation: a type has another address in the process that loads the package image.
     Compat.generating_output() || @atomic :release cache.slots[slot] = CachedAnswer{V}(T, answer)
     return answer
 end
