@@ -1,4 +1,4 @@
-"The type of `AutoEnzymeRS()`."
+"Defines the ADTypes back end that `AutoEnzymeRS()` returns."
 module EnzymeRSADTypesExt
 
 using ADTypes: ADTypes

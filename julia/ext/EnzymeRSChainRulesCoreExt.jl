@@ -1,4 +1,7 @@
-"What the rules of `@import_frule` and `@import_rrule` do: translate between shadows and ChainRules' tangents."
+"""
+Implements the rules that `@import_frule` and `@import_rrule` define. Each converts shadows to ChainRules' tangents,
+calls the `frule` or the `rrule`, and adds the tangents that come back to shadows.
+"""
 module EnzymeRSChainRulesCoreExt
 
 using ChainRulesCore: AbstractThunk, AbstractZero, NoTangent, Tangent, ZeroTangent
@@ -30,7 +33,7 @@ function check_plain(x::AbstractArray)
         )
 end
 
-"A tangent that shares no memory with the shadow `dx`."
+"Converts the shadow `dx` to a ChainRules tangent that shares no memory with it."
 function tangent(dx::T) where {T}
     holds_floats(T) || return NoTangent()
     dx isa Number && return dx
@@ -40,7 +43,7 @@ function tangent(dx::T) where {T}
     return Tangent{T}(; NamedTuple{names}(map(name -> tangent(getfield(dx, name)), names))...)
 end
 
-"The shadow `dx` plus a tangent, in place as far as it is mutable."
+"Returns the shadow `dx` plus the ChainRules tangent `t`. The mutable parts of `dx` are updated in place."
 function add_tangent!(dx::T, t) where {T}
     (t isa AbstractZero || !holds_floats(T)) && return dx
     t isa AbstractThunk && return add_tangent!(dx, unthunk(t))
@@ -92,7 +95,7 @@ end
 
 function lane_tangent(config::FwdConfig, x::Annotation, lane::Int)
     x isa Const || return tangent(in_lane(config, x.dval, lane))
-    # Many rules compute with the tangents of arrays as they do with arrays.
+    # Many rules treat an array's tangent as an array, and would fail on a `ZeroTangent`.
     x.val isa Union{Number, Array{<:Number}} && holds_floats(typeof(x.val)) && return zero(x.val)
     return holds_floats(typeof(x.val)) ? ZeroTangent() : NoTangent()
 end

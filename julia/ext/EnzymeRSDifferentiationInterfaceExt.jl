@@ -80,7 +80,7 @@ function DI.value_and_pushforward(
     return y, as_lanes(output.dval, tx)
 end
 
-"The annotation that collects a derivative with respect to `x` for each seed."
+"Annotates `x` for reverse mode, with a zero shadow for each seed in `ty`. `collected` reads the adjoints back."
 function collecting(x::T, ty::Tuple) where {T}
     kind = EnzymeRS.guess_activity(T, Reverse)
     kind <: Active && return Active(x)
@@ -95,7 +95,7 @@ function collected(input::Annotation, returned, ty::Tuple)
     return input isa Annotations.Mixed ? map(getindex, lanes) : lanes
 end
 
-"Whether a result takes its seed by value. Where its type is not inferred, the seed's type tells."
+"Whether a result of type `Y` is `Active` and not `Duplicated`. If `Y` is not concrete, the seed's type decides."
 function is_seeded_by_value(::Type{Y}, seed) where {Y}
     return isconcretetype(Y) ? !Layouts.has_mutable_floats(Y) : isbits(seed)
 end

@@ -10,7 +10,7 @@ using EnzymeRS
 using EnzymeRS: Overlays, Engine
 import EnzymeRS.Annotations: own
 
-"The counterpart in EnzymeCore of a value or a type of this package."
+"Converts an annotation, its type or a rule's configuration to EnzymeCore's. `own` converts the other way."
 theirs(x) = x
 
 for name in (:Const, :Active)
@@ -91,12 +91,12 @@ end
 theirs(::EnzymeRules.FwdConfig{P, S, W, A, Z}) where {P, S, W, A, Z} = Rules.FwdConfig{P, S, W, A, Z}()
 theirs(::EnzymeRules.RevConfig{P, S, W, O, A, Z}) where {P, S, W, O, A, Z} = Rules.RevConfig{P, S, W, O, A, Z}()
 
-"Runs the methods of one of EnzymeCore's rule functions, given the arguments for one of ours."
+"Wraps one of EnzymeCore's rule functions so that it can be called like the one in this package's `EnzymeRules`."
 struct Translated{F}
     rule::F
 end
 
-# The return activity is passed by itself, because a tuple forgets which type it holds.
+# `third` is the return activity or the seed. It is kept out of `args`, where a type would be inferred as `DataType`.
 @inline function Engine.applies(t::Translated, config, f, third::Third, args::Vararg{Any, N}) where {Third, N}
     return applicable(t.rule, theirs(config), theirs(f), theirs(third), rest(t, args)...)
 end
@@ -112,7 +112,7 @@ end
 
 rest(::Translated, args::Tuple) = map(theirs, args)
 
-# The tape is the rule's own.
+# The tape was made by the rule itself, so it is passed on unconverted.
 rest(::Translated{typeof(Rules.reverse)}, (tape, args...)::Tuple) = (tape, map(theirs, args)...)
 
 result(::Translated, returned) = returned
@@ -122,17 +122,20 @@ function result(::Translated, returned::Union{Rules.AugmentedReturn, Rules.Augme
     return EnzymeRules.AugmentedReturn(returned.primal, returned.shadow, returned.tape)
 end
 
-# The code of EnzymeCore's `@easy_rule` calls functions whose methods are in Enzyme.jl. Its forward
-# rule is therefore only asked for the partial derivatives, by giving it tangents that collect them.
+# The methods that EnzymeCore's `@easy_rule` defines call helpers whose methods are in Enzyme.jl, so they cannot run as
+# they are. Instead the forward rule is run on symbolic tangents, which collect its partial derivatives. This package's
+# own code for easy rules then applies those, in either mode.
 
+"A symbolic tangent, which stands for that of the argument at `Position`."
 struct Direction{Position} end
 
+"An annotation whose tangent is a `Direction`."
 struct Probe{T, Position} <: EC.Annotation{T}
     val::T
     dval::Direction{Position}
 end
 
-"Pairs of a `Direction` and the partial derivative that it is multiplied by."
+"A symbolic sum of products, as pairs of a `Direction` and the partial derivative that multiplies it."
 struct Terms{T <: Tuple}
     pairs::T
 end

@@ -1,6 +1,7 @@
 """
-Arrays in device memory. GPUArrays does nearly everything by launching kernels, which have their
-rule. This adds shadows, and the operations that each back end implements in its own way.
+Differentiates host code that uses GPU arrays. GPUArrays does nearly everything by launching kernels, which the
+extension for KernelAbstractions differentiates. This one adds the arrays' shadows, and the operations that each back
+end implements in its own way.
 """
 module EnzymeRSGPUArraysExt
 

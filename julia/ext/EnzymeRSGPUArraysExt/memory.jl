@@ -1,6 +1,8 @@
-# Allocation, views and copies.
+# Allocation, views, copies and fills of GPU arrays. A back end implements these with calls that have no derivative. So
+# each has an overlay, which calls either a primitive that repeats the operation on the shadows, or a portable kernel.
 
-# Every back end finds an array's memory through these, so what has no rule ends here.
+# Every back end reaches an array's memory by `getindex` or `copy` on its `DataRef`. Refusing those two therefore
+# catches every operation that has no overlay.
 const RAW_MEMORY = Refusal(
     "An operation without a derivative uses the memory of a GPU array, as a vendor library, `resize!` or a kernel launched without KernelAbstractions does.",
     "Write it with broadcasting or KernelAbstractions, or give it a rule.",
@@ -10,7 +12,7 @@ function Overlays.overlay(::Union{typeof(getindex), typeof(copy)}, ::DataRef)
     return Base.inferencebarrier(RAW_MEMORY)()
 end
 
-# The reverse sweep may still need the memory, which the collector frees afterwards.
+# Freeing is skipped, since the reverse sweep may still need the memory. The garbage collector frees it later.
 Overlays.overlay(::typeof(GPUArrays.unsafe_free!), ::AbstractGPUArray) = nothing
 
 EnzymeRules.inactive(::typeof(get_backend), ::AbstractGPUArray) = nothing
@@ -42,7 +44,7 @@ end
 
 (::Primitive{:derive})(T::Type, x, dims::Dims, offset::Int) = GPUArrays.derive(T, x, dims, offset)
 
-"The types of the floats in a `T`, or `nothing` for each other primitive."
+"The set of float types in a `T`. It also has `nothing` if `T` holds any other primitive type."
 function float_types(T::Type)
     return isprimitivetype(T) ?
         Any[T <: Layouts.Float ? T : nothing] :
@@ -100,16 +102,17 @@ function Engine.primitive_call(copy_range::Primitive{:copy_range}, site, tape, o
     return Engine.constant_result(site, tape, nothing)
 end
 
-"A range of elements that stays the same if the array is resized."
+"A view of `count` elements from `start`, which keeps referring to the same memory if `x` is resized."
 elements(x::Array, start::Int, count::Int) = Compat.wrap(Array, memoryref(x.ref, start), count)
 elements(x::AbstractGPUArray{T}, start::Int, count::Int) where {T} = GPUArrays.derive(T, x, (count,), start - 1)
 
+"The pullback of a copy, which moves the adjoints in the shadow `target` to the shadow `source`."
 struct CopyPullback
     target::AbstractVector
     source::AbstractVector
 end
 
-# The ranges may overlap, so the target is cleared first.
+# The ranges may overlap, so the target is saved and cleared before anything is added to the source.
 function ((; target, source)::CopyPullback)(::Tape)
     adjoints = copyto!(similar(source), target)
     Shadows.clear_part!(target)
@@ -122,7 +125,7 @@ end
     @inbounds x[i] = value
 end
 
-# A back end may set the bytes directly.
+# A back end may fill by `memset`, which would lose the derivative of `value`.
 function Overlays.overlay(::typeof(fill!), x::AbstractGPUArray{T}, value) where {T}
     isempty(x) || fill_elements!(get_backend(x))(x, convert(T, value); ndrange = length(x))
     return x

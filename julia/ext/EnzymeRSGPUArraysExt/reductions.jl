@@ -1,5 +1,6 @@
-# Each back end reduces with kernels of its own. Here the derivative comes from a tree of portable
-# kernels, for any operator, and the value from the back end, so that it keeps its bits.
+# Reductions of GPU arrays. Each back end reduces with kernels of its own, which cannot be differentiated. So the
+# reduction runs twice. A tree of portable kernels gives the derivative, for any operator. The back end's reduction, as
+# inactive code, then supplies the value, which is thus rounded exactly as without differentiation.
 
 "How many values one work item folds."
 const FAN_IN = 16
@@ -24,7 +25,10 @@ end
     @inbounds result[r] = op(init === nothing ? result[r] : init, partial[r])
 end
 
-"Folds each chunk of the dimensions of `source` that `dims` has as singletons."
+"""
+One level of the tree. It reduces `source` over the dimensions in which `dims` is 1, `FAN_IN` values at a time. The
+result has a row for each entry of the output, and a column for each chunk.
+"""
 function fold_chunks(f::F, op::Op, result::AnyGPUArray, source, dims::Dims{N}) where {F, Op, N}
     sizes = ntuple(d -> d <= ndims(source) ? length(axes(source)[d]) : 1, Val(N))
     reduced = CartesianIndices(map((kept, all) -> kept == 1 ? all : 1, dims, sizes))

@@ -1,5 +1,6 @@
-# An array is a leaf to all that makes, clears and checks shadows. Views, reshapes and
-# reinterpretations share a buffer, and their shadows share one in the same way.
+# Makes, clears and checks the shadows of GPU arrays. The traversal of shadows does not look at the fields of such an
+# array, and calls these methods instead. Views, reshapes and reinterpretations share a buffer, and their shadows share
+# one in the same way.
 
 buffer_of(x::AbstractGPUArray) = GPUArrays.storage(x).rc
 
@@ -49,7 +50,7 @@ Shadows.save_object!(::Shadows.SavedObjects, ::AbstractGPUArray) = nothing
 Shadows.saved_contents(x::AbstractGPUArray) = copy(x)
 Shadows.is_unchanged(x::AbstractGPUArray, before) = isequal(x, before)
 
-# The state of `checkpointed`.
+# These let `checkpointed` save, restore and fingerprint a state that holds GPU arrays.
 Checkpoints.has_links(::AbstractGPUArray) = false
 Shadows.copy_contents!(x::AbstractGPUArray, saved::AbstractGPUArray) = copyto!(x, saved)
 Checkpoints.add_contents!(result::Checkpoints.Fingerprint, x::AbstractGPUArray) = Checkpoints.add_contents!(
@@ -62,7 +63,8 @@ function Shadows.move_floats!(target::AbstractGPUArray, source::AbstractGPUArray
     return Shadows.clear_part!(source)
 end
 
-# A back end that emulates a device keeps elements as untyped bytes, which would have no derivative.
+# An adaptor from device arrays to `Array`s on the same memory. A back end that emulates a device on the host keeps
+# elements as untyped bytes, which would have no derivative.
 struct ToArrays end
 
 Adapt.adapt_storage(::ToArrays, x::AbstractDeviceArray) = unsafe_wrap(Array, pointer(x), size(x))

@@ -1,4 +1,5 @@
-# From a request to the module of its derivative.
+# Compiles the derivative for a `DeviceCall`. GPUCompiler emits the `DeviceRoot` with the kernel's configuration,
+# `rules.jl` applies the rule tables to that module, and the core differentiates it in place.
 
 "Numbers the derivatives, whose names must differ because one kernel may call several."
 const DERIVATIVES = Threads.Atomic{Int}(0)
@@ -12,7 +13,7 @@ function with_frames(error::EnzymeRSError, frames::Vector{String})
     return EnzymeRSError(error.message, error.hint, frames, error.code)
 end
 
-"The same configuration with source positions, which a target may leave out."
+"`config` with debug information turned on, so that a refusal can name a source line."
 function with_positions(config::CompilerConfig)::CompilerConfig
     target, T = config.target, typeof(config.target)
     if target isa GPUCompiler.PTXCompilerTarget
@@ -22,8 +23,8 @@ function with_positions(config::CompilerConfig)::CompilerConfig
 end
 
 """
-The derivative's `mod`, `entry` and `objects`, and the `bound` on its tape or `nothing`. If it is refused without a source
-position, it is compiled once more with debug information to find one.
+Returns the derivative's module `mod`, its `entry` function, its table of `objects`, and the `bound` on its tape or
+`nothing`. After a refusal without a source position, it compiles once more with debug information to find one.
 """
 function compile_derivative(call::DataType, kernel::CompilerConfig, world::UInt)
     try
@@ -52,7 +53,7 @@ function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
     for operand in plan.operands
         any(operand.active) && check_inactive_types(inference, operand.type, String[])
     end
-    # Julia must leave the functions that have a meaning of their own as calls.
+    # `always_inline` is off, because a rule table can be applied only to a function that is still called.
     config = CompilerConfig(
         kernel;
         kernel = false,
@@ -72,7 +73,7 @@ function differentiate(call::DataType, kernel::CompilerConfig, world::UInt)
     return (; mod, entry = LLVM.functions(mod)[name], objects, bound)
 end
 
-"Has the derivative's traps tell the host why, as the kernel's own exceptions do."
+"Replaces each trap that the core has emitted by a GPUCompiler exception, so that the host prints its reason."
 function report_traps!(job::CompilerJob, mod::LLVM.Module)
     for f in collect(LLVM.functions(mod)), attribute in collect(LLVM.function_attributes(f))
         (attribute isa LLVM.StringAttribute && LLVM.kind(attribute) == "enzymers_trap") || continue

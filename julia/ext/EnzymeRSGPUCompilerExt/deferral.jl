@@ -1,9 +1,10 @@
-# How a kernel's call reaches `compile_derivative`.
+# Hooks into GPUCompiler's deferred code generation, so that compiling a kernel calls `compile_derivative`.
 #
-# GPUCompiler replaces each call `deferred_codegen(id)` by the address of what it compiles for the
-# entry `id` of `deferred_codegen_jobs`. An entry that is no job is taken for a function and
-# argument types, from which it makes a job with the kernel's configuration and world. The derivative
-# needs both, so its entry is of that second kind, with a `Request` in place of the function.
+# GPUCompiler replaces each call of the marker `deferred_codegen(id)` by the address of what it compiles for the entry
+# `id` of `deferred_codegen_jobs`. An entry is either a finished job, or a function with argument types, from which
+# GPUCompiler makes a job with the kernel's configuration and world. The derivative needs that configuration and world.
+# So its entry is of the second kind, with a `Request` in place of the function, and the methods below turn that into a
+# `DerivativeJob`.
 
 "The function in an entry of `deferred_codegen_jobs`. `call` is a `DeviceCall` type."
 struct Request
@@ -21,8 +22,8 @@ const DerivativeJob = CompilerJob{DerivativeTarget, DerivativeParams}
 
 Device.has_device_compiler(::Nothing) = true
 
-# GPUCompiler gives Julia's JIT a marker that returns its argument, but a package image must bring
-# its own. Julia renames a second definition, so others only declare it.
+# GPUCompiler defines the marker in Julia's JIT, as a function that returns its argument. Code in a package image needs
+# a definition of its own. Other code must only declare it, since Julia would rename a second definition.
 const OWN_MARKER = """
 define weak ptr @deferred_codegen(i64 %id) noinline {
     %address = inttoptr i64 %id to ptr
@@ -46,8 +47,8 @@ function address_code(id::Int)::String
 end
 
 """
-Adds the two entries for a call, and gives the first number. GPUCompiler's own are positive. It is
-random, so that code from a package image cannot name the entry of another call.
+Adds the two entries for `call` to `deferred_codegen_jobs`, and returns the first one's id. The ids are negative, since
+GPUCompiler's own are positive. They are random, so that an id in a package image cannot name another call's entry.
 """
 function register(call::DataType)::Int
     id = -2 * Int(hash(time_ns(), objectid(call)) >> 2) - 2
@@ -77,7 +78,7 @@ function GPUCompiler.compile_unhooked(::Symbol, job::DerivativeJob)
     return derivative.mod, (; derivative.entry, compiled = Dict(), OBJECT_TABLE => derivative.objects)
 end
 
-# GPUCompiler keeps the entry function of every job, even after the kernel has inlined it.
+# GPUCompiler keeps the entry function of every job, even after the kernel has inlined it. This removes the dead copy.
 function GPUCompiler.finish_ir!(::DerivativeJob, mod::LLVM.Module, entry::LLVM.Function)
     if isempty(LLVM.uses(entry))
         LLVM.erase!(entry)

@@ -14,6 +14,7 @@ function inlined_methods(compiled::AbstractDict)::Set{Method}
     return methods
 end
 
+"The state of `emit_with_rules`. `compiled` is GPUCompiler's map from method instances to their code and LLVM names."
 struct Emitted
     job::CompilerJob
     mod::LLVM.Module
@@ -62,6 +63,10 @@ function replace_function!(old::LLVM.Function, new::LLVM.Function)
     return LLVM.replace_uses!(old, new)
 end
 
+"""
+Applies the tables to all that `code` calls, by a depth-first walk of its inference edges, which include inlined
+callees. `callers` is the current call stack, for error messages.
+"""
 function visit_callees!(emitted::Emitted, code::CodeInstance, callers::Vector{MethodInstance}, seen::IdSet{Any})
     own = Compat.method_instance(code)
     is_original = own.specTypes <: Tuple{typeof(Overlays.original), Vararg}
@@ -121,7 +126,10 @@ function table_method(table::Function, signature::DataType, world::UInt)::Union{
     return isempty(found) ? nothing : found[1].method
 end
 
-"Applies the entry for `instance`, if any. Returns true if its body will not be differentiated, so that its callees need no visit."
+"""
+Applies the table entry for `instance`, if any. Returns true if the body of `instance` will not be differentiated, so
+that its callees need no visit.
+"""
 function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vector{MethodInstance})::Bool
     signature, method, world = instance.specTypes, instance.def, emitted.job.world
     (signature isa DataType && method isa Method) || return false
@@ -149,7 +157,8 @@ function apply_tables!(emitted::Emitted, instance::MethodInstance, callers::Vect
     else
         foreach(f -> mark!(f, "enzyme_inactive"), functions)
         if kind === :inactive && is_inlined && has_floats
-            # Base's inactive functions give integers, or are refused.
+            # This package's own entries may be inlined: those functions return integers, or the core refuses their
+            # code.
             rule = table_method(EnzymeRules.inactive, Frontend.without_keywords(signature), world)
             rule !== nothing && Base.moduleroot(rule.module) === EnzymeRS ||
                 fail(
@@ -173,6 +182,10 @@ function apply_marker!(functions::Vector{LLVM.Function}, signature::DataType)::B
     return true
 end
 
+"""
+Queues the overlay of `instance` to replace its LLVM `functions`, if it is a method of Base or has an
+`essential_overlay`. Any other is differentiated through its own code. Returns what `apply_tables!` does.
+"""
 function apply_overlay!(
     emitted::Emitted,
     instance::MethodInstance,

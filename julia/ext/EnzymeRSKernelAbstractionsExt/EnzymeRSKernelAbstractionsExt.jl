@@ -1,6 +1,6 @@
 """
-The launch of a kernel on any GPU back end, in a host function that is differentiated. The `CPU`
-back end is plain Julia with tasks, and needs no rule.
+Differentiates host code that launches a KernelAbstractions kernel on a GPU back end. The `CPU` back end is plain Julia
+with tasks, and needs nothing from this extension.
 """
 module EnzymeRSKernelAbstractionsExt
 

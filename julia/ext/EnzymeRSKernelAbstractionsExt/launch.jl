@@ -1,6 +1,7 @@
-# Forward mode launches the kernel's derivative in its place. Reverse mode launches the kernel as it
-# is, and later a derivative that runs both sweeps on copies of the arguments, so no tape outlives a
-# launch and the back end needs nothing but `autodiff_deferred`.
+# Makes the launch of a kernel a primitive. Forward mode launches the kernel's derivative in its place. In reverse mode,
+# the forward sweep copies the arguments and launches the kernel unchanged. The reverse sweep then launches a derivative
+# that runs both sweeps on those copies. So no tape outlives a launch, and the back end needs nothing but
+# `autodiff_deferred`.
 
 "The function of a kernel and its arguments, as one value that the back end adapts as a whole."
 call_of(kernel::Kernel, args::Tuple) = (kernel.f, args...)
@@ -40,6 +41,7 @@ function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape
     return Engine.constant_result(site, tape, nothing)
 end
 
+"The pullback of one launch. `call` is the copy of the kernel's function and arguments from before the launch."
 struct LaunchPullback
     site::BoxedSite
     kernel::Kernel

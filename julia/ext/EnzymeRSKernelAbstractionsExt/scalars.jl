@@ -1,11 +1,11 @@
-# Floats that a kernel takes by value. Each work item has its own adjoints of them, which it adds to
-# a table on the device.
+# Sums the adjoints of the floats that a kernel takes by value. Each work item computes its own adjoints of them, and
+# adds those atomically to a table on the device, which has a column for each float.
 #
 # A back end may rearrange the arguments as it adapts them, so a float's position does not identify it. During the
 # launch each such float of the shadow is therefore overwritten with the number of its column in the table, and the
 # kernel reads that number from the adapted shadow.
 
-"Work groups add to different rows, so that fewer wait for each other and the sums lose fewer digits."
+"The rows of the table. Work groups add to different rows, which reduces both contention and rounding error."
 const ROWS = 64
 
 "Collects the addresses of the floats of a shadow that are not elements of an array."
@@ -14,7 +14,7 @@ struct Scalars <: Visitor
 end
 
 Base.@nospecializeinfer function add_places!(scalars::Scalars, @nospecialize(x))
-    # The address is taken out here, because the closure would capture a copy of the box.
+    # The address is taken outside the closure, which would capture a copy of the box.
     start = Compat.address(x)
     return Shadows.each_float((offset, T) -> push!(scalars.places, Ptr{T}(start + offset)), x)
 end

@@ -1,5 +1,8 @@
-# The derivative kernels. A back end calls them as it does the function of any kernel.
+# The functions of the derivative kernels: `Pushforward` for forward mode and `Pullback` for reverse mode. A back end
+# calls them like the function of any kernel. On a real device they use `autodiff_deferred`, and on an emulated one the
+# engine's own sweeps.
 
+"A back end with a real device, on which each work item has `TapeBytes` for its tape."
 struct OnDevice{TapeBytes} end
 
 "A back end that emulates a device, and calls the function once for each work group."
@@ -20,7 +23,7 @@ function run_call(context, call::Tuple)
     return nothing
 end
 
-"A launch may pass one array twice, as a broadcast in place does."
+"The kernel's form of `mode`. It allows overlap, since a launch may pass one array twice, as `x .= f.(x)` does."
 function in_mode(mode::Mode, ::OnDevice{TapeBytes}, config::Config) where {TapeBytes}
     return set_overlapping(set_tape_bytes(strong_zero(config) ? set_strong_zero(mode) : mode, Val(TapeBytes)))
 end
@@ -38,6 +41,7 @@ function (kernel::Pushforward{OnHost})(context, call::Tuple, shadows::Tuple)
 end
 
 function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table) where {T <: Tuple}
+    # Floats that are passed by value must be `Active` and arrays `Duplicated`, so they become separate arguments.
     floats, others = take_apart(call)
     (adjoints,) = autodiff_deferred(
         in_mode(Reverse, kernel.processor, kernel.config),
@@ -56,7 +60,7 @@ end
 
 function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table) where {C}
     values, lanes = Shadows.in_host_memory(call), map(Shadows.in_host_memory, shadows)
-    # Work groups run side by side, as tasks do.
+    # Work groups run in parallel, so this is the derivative for a task, which adds to shadows atomically.
     _, updated = Engine.run_sweeps(
         Job{:reverse, C, Nothing, false, :task, false}(),
         nothing,
@@ -85,6 +89,7 @@ end
     return :(($floats, $others))
 end
 
+"Rebuilds the call of type `T` from the results of `take_apart`, and runs it."
 @generated function run_parts(context, ::Val{T}, floats::Tuple, others::Tuple) where {T}
     counts = Dict(:floats => 0, :others => 0)
     call = map_parts(T, :unused) do P, _

@@ -100,7 +100,8 @@ function factorised(A::SparseMatrixCSC)
     return Divisor(Returns(F))
 end
 
-# SparseArrays would read one triangle of a matrix that happens to be Hermitian.
+# SparseArrays would read only one triangle of a matrix that happens to be Hermitian, and the other triangle would get
+# no derivative.
 function overlay(::typeof(\), given::SparseMatrix{<:Union{BlasFloat, Int}}, B::RightHandSide{<:Solvable})
     A = whole(given)
     T = promote_type(float(eltype(A)), eltype(B))
@@ -111,7 +112,7 @@ function overlay(::typeof(\), given::SparseMatrix{<:Union{BlasFloat, Int}}, B::R
     return in_library_precision(given, B, X)
 end
 
-"UMFPACK works only in double precision, which shows in the type of the result."
+"Widens the solution `X` if SparseArrays would return a wider type, as UMFPACK works only in double precision."
 function in_library_precision(A, B, X::Array{T}) where {T}
     return typeof(X) <: Base.promote_op(\, typeof(A), typeof(B)) ? X : dense_copy(widen(T), X)
 end
@@ -146,7 +147,7 @@ end
 
 EnzymeRules.mutates(::LogDeterminant, _, _) = Val((1,))
 
-"The entries of the adjoint of the inverse that the pattern has, from a few columns at a time."
+"The gradient of `logdet`: the entries of `inv(A)'` at the pattern's positions, solved for a few columns at a time."
 function inverse_entries((; factors, pattern)::LogDeterminant, entries::Vector{T}) where {T}
     G, n = similar(entries), length(pattern.starts) - 1
     for columns in Iterators.partition(1:n, 32)
@@ -206,7 +207,7 @@ for f in (size, issuccess, isposdef, nnz)
     @eval EnzymeRules.inactive(::typeof($f), ::Factors, _...) = nothing
 end
 
-"Refuses `F` if its matrix is active. One that was made outside differentiated code has an empty carrier, and passes."
+"Refuses `F` if its matrix is active. A factor that was made outside differentiated code has an empty carrier."
 function check_unvaried(F::Factor)
     entries = carrier_of(F)
     return isempty(entries) || SUITESPARSE(nothing, entries)

@@ -12,12 +12,13 @@ function matrix_of(F::UmfpackLU)
     )
 end
 
-"The present factors of `F`, for the reverse sweep. If `lu!` has replaced them by then, they are computed again."
+"A `Divisor` for the factors that `F` has at this point. If `lu!` replaces them before a use, they are recomputed."
 function current_factors(F::UmfpackLU)
     A, numeric = matrix_of(F), F.numeric
     return Divisor(() -> F.numeric === numeric ? F : lu(A))
 end
 
+"Gives each entry of `carrier` the derivative of the same entry of `entries`, and leaves its value unchanged."
 function carry!(carrier::Vector{T}, entries::Vector) where {T}
     for k in eachindex(carrier)
         carrier[k] = graft_parts(carrier[k], T(entries[k]))
@@ -47,17 +48,19 @@ overlay(::typeof(Core.kwcall), options::NamedTuple, f::typeof(lu!), F::UmfpackLU
 )
 overlay(f::typeof(lu!), F::UmfpackLU) = (call_inactive(f, F); F)
 
+"What a `Solve` needs of a factorisation: its sealed `Divisor`, its `Pattern` and its carrier."
 function parts(F::UmfpackLU)
     return Factorise(current_factors)(F), Factorise(Pattern ∘ matrix_of)(F).value::Pattern, F.nzval
 end
 
 # CHOLMOD's factor is only a pointer, so its carrier is kept in a table.
 
+"The carrier and the pattern of the CHOLMOD factor `owner`, which is held weakly so that it can be freed."
 mutable struct Record
     const owner::WeakRef
     const pattern::Pattern
     const carrier::Vector
-    # A copy of the factors, once they have been replaced in place.
+    # A copy of the factors for the reverse sweep, made just before `cholesky!` or `ldlt!` overwrites them.
     retired::Union{Nothing, Factor}
 end
 
@@ -83,9 +86,9 @@ end
 
 stored_carrier(F::Factor{T}) where {T} = record_of(F).carrier::Vector{T}
 
-# The condition is always false, but the core cannot see that. So it takes every carrier to alias `anchor(T)`, and
-# thereby each other, and knows that a solve may read the derivatives that a factorisation has written in another
-# function.
+# The condition is always false, but the core cannot see that. So its alias analysis takes every carrier to alias
+# `anchor(T)`, and thereby every other carrier. Without that it would not know that a solve may read the derivatives
+# which a factorisation has written in another function.
 function carrier_of(F::Factor{T}) where {T}
     return ifelse(call_inactive(isnothing, Base.inferencebarrier(F))::Bool, anchor(T), call_inactive(stored_carrier, F))
 end

@@ -6,7 +6,7 @@ const DROPPED_ZERO = Refusal(
     "Give the pattern with `sparse(I, J, V)` and leave out `dropzeros`, or make the code type-stable and free of `nnz`, `findnz` and `nonzeros`.",
 )
 
-"Drops the zeros that `A` has kept, if the program could see them. They must then be constants."
+"If the program may read sparsity patterns, drops the zeros that `A` has kept, and refuses any that is active."
 function selected!(A::Compressed)
     may_see_patterns() || return A
     dropped = filter(iszero, nonzeros(A))
