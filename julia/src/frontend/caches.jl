@@ -126,22 +126,22 @@ function writes_array(ir::IRCode, @nospecialize(current), @nospecialize(array)):
 end
 
 "Inserts a check if user code compares elements of two float arrays, and the function writes to either array."
-function check_element_test!(site::Site, @nospecialize(left), @nospecialize(right))
-    ir = site.ir
+function check_element_test!(cursor::Cursor, @nospecialize(left), @nospecialize(right))
+    ir = cursor.ir
     all(value -> is_call_of(ir, definition(ir, value), Any[Core.memoryrefget]), Any[left, right]) || return nothing
     a, b = source_array(ir, left), source_array(ir, right)
     all(array -> array !== nothing && type_of(ir, array) <: Array{<:Float}, Any[a, b]) || return nothing
-    (is_same_place(ir, a, b) || all(method -> is_library(method.module), callers_at(site))) && return nothing
+    (is_same_place(ir, a, b) || all(method -> is_library(method.module), callers_at(cursor))) && return nothing
     is_written = any(current -> writes_array(ir, current, a) || writes_array(ir, current, b), ir.stmts.stmt)
-    return is_written ? insert_call!(site, Any[check_elements, ==, a, b]) : nothing
+    return is_written ? insert_call!(cursor, Any[check_elements, ==, a, b]) : nothing
 end
 
 "The inlining stack of the statement, from the innermost inlined method to the function itself."
-callers_at(site::Site) = push!(inlined_methods(site), instance_of(site.caller).def::Method)
+callers_at(cursor::Cursor) = push!(inlined_methods(cursor), instance_of(cursor.caller).def::Method)
 
 "Inserts a check if `stored` is read from a field or a global to which the function also assigns `key`."
-function check_field_test!(site::Site, @nospecialize(stored), @nospecialize(key))
-    ir, read = site.ir, definition(site.ir, stored)
+function check_field_test!(cursor::Cursor, @nospecialize(stored), @nospecialize(key))
+    ir, read = cursor.ir, definition(cursor.ir, stored)
     is_call_of(ir, read, Any[getfield, getglobal, read_global]) || read isa GlobalRef || return nothing
     holder, name = read isa GlobalRef ? (read.mod, read.name) : (read.args[2], constant(ir, read.args[3]))
     stores_key(@nospecialize(call)) = is_call_of(ir, call, Any[setfield!, setglobal!, write_global!]) &&
@@ -149,33 +149,33 @@ function check_field_test!(site::Site, @nospecialize(stored), @nospecialize(key)
         (whole_value(ir, call.args[4]) === key || type_of(ir, key) === UInt)
     floats = key_floats(ir, key)
     name isa Symbol && !isempty(floats) && any(stores_key, ir.stmts.stmt) || return nothing
-    return foreach(value -> insert_call!(site, Any[check_field_test, holder, Val(name), key, value]), floats)
+    return foreach(value -> insert_call!(cursor, Any[check_field_test, holder, Val(name), key, value]), floats)
 end
 
 "Inserts a check if a call is passed a dictionary that holds floats, followed by a hash of floats."
-function check_hashed_lookup!(site::Site, arguments::Vector{Any})
-    ir = site.ir
+function check_hashed_lookup!(cursor::Cursor, arguments::Vector{Any})
+    ir = cursor.ir
     is_table(@nospecialize(value)) = (T = type_of(ir, value); T <: AbstractDict && holds_floats(T))
     position = findfirst(is_table, arguments)
     position === nothing && return nothing
     for key in arguments[(position + 1):end], value in hashed_values!(Any[], ir, key)
-        is_store = constant(ir, arguments[1]) === setindex! || any(m -> m.name === :setindex!, inlined_methods(site))
+        is_store = constant(ir, arguments[1]) === setindex! || any(m -> m.name === :setindex!, inlined_methods(cursor))
         table = arguments[position]
-        insert_call!(site, is_store ? Any[note_new_entry, table, key] : Any[check_lookup, table, key, value])
+        insert_call!(cursor, is_store ? Any[note_new_entry, table, key] : Any[check_lookup, table, key, value])
     end
     return nothing
 end
 
 "Inserts a check before the call of `f` if the call matches one of the three patterns."
-function check_cache_test!(site::Site, @nospecialize(f), arguments::Vector{Any})
-    parentmodule(instance_of(site.caller).def::Method) === Overlays && return nothing
+function check_cache_test!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any})
+    parentmodule(instance_of(cursor.caller).def::Method) === Overlays && return nothing
     if length(arguments) == 3 && is_among(f, KEY_TESTS)
-        left, right = whole_value(site.ir, arguments[2]), whole_value(site.ir, arguments[3])
-        check_field_test!(site, left, right)
-        check_field_test!(site, right, left)
-        check_element_test!(site, left, right)
-    elseif !(f isa Core.Builtin) && any(value -> type_of(site.ir, value) === UInt, arguments)
-        check_hashed_lookup!(site, arguments)
+        left, right = whole_value(cursor.ir, arguments[2]), whole_value(cursor.ir, arguments[3])
+        check_field_test!(cursor, left, right)
+        check_field_test!(cursor, right, left)
+        check_element_test!(cursor, left, right)
+    elseif !(f isa Core.Builtin) && any(value -> type_of(cursor.ir, value) === UInt, arguments)
+        check_hashed_lookup!(cursor, arguments)
     end
     return nothing
 end

@@ -22,9 +22,9 @@ end
 The method in which the equality test was written, and the module that is responsible for it. Frames of `==`, `iszero`
 and their wrappers are skipped. The module is `nothing` if the method only applies a predicate that its caller passed.
 """
-function tester(site::Site)
-    method, predicate, owner = instance_of(site.caller).def::Method, nothing, nothing
-    for place in Compat.inlined_frames(site.ir, site.index)
+function tester(cursor::Cursor)
+    method, predicate, owner = instance_of(cursor.caller).def::Method, nothing, nothing
+    for place in Compat.inlined_frames(cursor.ir, cursor.index)
         method = (place isa Method ? place : place.def)::Method
         if method.module === Base && method.name in PREDICATES
             predicate = method
@@ -58,10 +58,10 @@ end
 Whether the statement's result decides the next branch, of which exactly one side always throws. Such a test validates
 an argument, so it must keep its true answer.
 """
-function guards_a_throw(site::Site)
-    ir, derived = site.ir, BitSet(site.index)
+function guards_a_throw(cursor::Cursor)
+    ir, derived = cursor.ir, BitSet(cursor.index)
     is_derived(@nospecialize(value)) = value isa SSAValue && value.id in derived
-    index = site.index
+    index = cursor.index
     while index < length(ir.stmts)
         index += 1
         current = ir.stmts.stmt[index]
@@ -82,10 +82,10 @@ function guards_a_throw(site::Site)
 end
 
 "Applies this file's rewrite to the call of the builtin `f`, if it qualifies. Returns whether it did."
-function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
+function rewrite_equality!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any})::Bool
     is_equality = is_among(f, EQUALITIES)
     is_equality || is_among(f, INEQUALITIES) || return false
-    ir, operands = site.ir, arguments[2:3]
+    ir, operands = cursor.ir, arguments[2:3]
     T = type_of(ir, operands[1])
     T === Float64 || T === Float32 || T === Float16 || return false
     for operand in operands
@@ -93,18 +93,18 @@ function rewrite_equality!(site::Site, @nospecialize(f), arguments::Vector{Any})
         # A small change leaves an infinity or a NaN as it is, so a comparison with one skips no derivative.
         known isa Core.Const && !isfinite(known.val) && return false
     end
-    method, owner = tester(site)
-    owner !== nothing && skips_by_value(owner, method) && !guards_a_throw(site) || return false
-    before(@nospecialize(call)) = insert_before!(ir, site.index, call, Bool)
+    method, owner = tester(cursor)
+    owner !== nothing && skips_by_value(owner, method) && !guards_a_throw(cursor) || return false
+    before(@nospecialize(call)) = insert_before!(ir, cursor.index, call, Bool)
     name = "has_derivative.f$(8 * sizeof(T))"
     left, right = (before(marker(name, Bool, Core.svec(T), Any[x])) for x in operands)
     varies = before(Expr(:call, Core.Intrinsics.or_int, left, right))
-    answer = before(statement(site))
+    answer = before(statement(cursor))
     if is_equality
         stays = before(Expr(:call, Core.Intrinsics.not_int, varies))
-        call!(site, Core.Intrinsics.and_int, Any[answer, stays])
+        call!(cursor, Core.Intrinsics.and_int, Any[answer, stays])
     else
-        call!(site, Core.Intrinsics.or_int, Any[answer, varies])
+        call!(cursor, Core.Intrinsics.or_int, Any[answer, varies])
     end
     return true
 end

@@ -30,14 +30,14 @@ function is_arithmetic(inference::Inference, signature::DataType)::Bool
 end
 
 "Leaves a call to run-time dispatch. If it is arithmetic on unknown types, a fast path for floats comes first."
-function call_with_guess!(site::Site, signature::DataType, arguments::Vector{Any})
-    inference = site.graph.inference
-    is_candidate = !site.is_cold && is_exact(signature.parameters[1]) && !Base.isdispatchtuple(signature)
+function call_with_guess!(cursor::Cursor, signature::DataType, arguments::Vector{Any})
+    inference = cursor.graph.inference
+    is_candidate = !cursor.is_cold && is_exact(signature.parameters[1]) && !Base.isdispatchtuple(signature)
     guessed = is_candidate && length(arguments) <= 1 + MOST_GUESSED_ARGUMENTS ? guessed_signature(signature) : nothing
-    guessed !== nothing && statement_type(site) === Any && is_arithmetic(inference, guessed) ||
-        return call!(site, arguments)
+    guessed !== nothing && statement_type(cursor) === Any && is_arithmetic(inference, guessed) ||
+        return call!(cursor, arguments)
     guess = (Guess{tuple_type(Any[guessed.parameters[2:end]...])}::DataType).instance
     call = prepend(guess, signature)
     target = method_instance(only_match(call, inference.world)::MethodMatch)
-    return call_method!(site, target, call, Any[guess, arguments...])
+    return call_method!(cursor, target, call, Any[guess, arguments...])
 end

@@ -47,9 +47,14 @@ function has_own_formatting(@nospecialize(T), world::UInt)
 end
 
 "Makes the call run Julia's compiled code, specialised for the exact argument types unless it leads to a throw."
-function call_natively!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
-    is_hot = !site.is_cold && Base.isdispatchtuple(signature)
-    call_without_body!(site, is_hot ? dispatch(site.graph.inference, signature) : target, arguments)
+function call_natively!(
+    cursor::Cursor,
+    target::Union{Nothing, MethodInstance},
+    signature::DataType,
+    arguments::Vector{Any},
+)
+    is_hot = !cursor.is_cold && Base.isdispatchtuple(signature)
+    call_without_body!(cursor, is_hot ? dispatch(cursor.graph.inference, signature) : target, arguments)
     return true
 end
 
@@ -58,77 +63,82 @@ Makes the statement a watched call. The globals in `found` become extra operands
 
     f(x)     =>     call_watched(Watch{...}(), globals..., f, x)
 """
-function call_watched!(site::Site, found::Footprint, is_declared::Bool, arguments::Vector{Any})
+function call_watched!(cursor::Cursor, found::Footprint, is_declared::Bool, arguments::Vector{Any})
     globals = Any[]
     for source in found.globals
         if !(source isa GlobalRef)
             push!(globals, QuoteNode(source))
-        elseif Core.invoke_in_world(site.graph.inference.world, isdefinedglobal, source.mod, source.name)
+        elseif Core.invoke_in_world(cursor.graph.inference.world, isdefinedglobal, source.mod, source.name)
             read = Expr(:call, read_global, source.mod, QuoteNode(source.name))
-            push!(globals, insert_before!(site.ir, site.index, read, Any))
+            push!(globals, insert_before!(cursor.ir, cursor.index, read, Any))
         end
     end
     watch = (Watch{length(globals), found.is_complete, is_declared}::DataType).instance
-    call!(site, call_watched, Any[watch, globals..., arguments...])
-    isbitstype(statement_type(site)) && holds_floats(statement_type(site)) && cut_result!(site)
+    call!(cursor, call_watched, Any[watch, globals..., arguments...])
+    isbitstype(statement_type(cursor)) && holds_floats(statement_type(cursor)) && cut_result!(cursor)
     return true
 end
 
 "Rewrites a call that a user has declared inactive. It is watched if it may write to existing objects with floats."
-function call_declared!(site::Site, target::Union{Nothing, MethodInstance}, signature::DataType, arguments::Vector{Any})
-    inference = site.graph.inference
-    if declared_writes(inference, without_keywords(signature)) != Int[]
-        found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
-        reaches_floats = !found.is_complete || !isempty(found.globals) || any(has_mutable_floats, signature.parameters)
-        found.writes && reaches_floats && return call_watched!(site, found, true, arguments)
-    end
-    return call_natively!(site, target, signature, arguments)
-end
-
-"Rewrites a call that makes or writes text. Returns false if its body must be differentiated."
-function call_formatting!(
-    site::Site,
+function call_declared!(
+    cursor::Cursor,
     target::Union{Nothing, MethodInstance},
     signature::DataType,
     arguments::Vector{Any},
 )
-    site.is_cold && return call_natively!(site, target, signature, arguments)
-    world, types = site.graph.inference.world, with_known_streams(site.ir, signature, arguments).parameters
+    inference = cursor.graph.inference
+    if declared_writes(inference, without_keywords(signature)) != Int[]
+        found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
+        reaches_floats = !found.is_complete || !isempty(found.globals) || any(has_mutable_floats, signature.parameters)
+        found.writes && reaches_floats && return call_watched!(cursor, found, true, arguments)
+    end
+    return call_natively!(cursor, target, signature, arguments)
+end
+
+"Rewrites a call that makes or writes text. Returns false if its body must be differentiated."
+function call_formatting!(
+    cursor::Cursor,
+    target::Union{Nothing, MethodInstance},
+    signature::DataType,
+    arguments::Vector{Any},
+)
+    cursor.is_cold && return call_natively!(cursor, target, signature, arguments)
+    world, types = cursor.graph.inference.world, with_known_streams(cursor.ir, signature, arguments).parameters
     if !all(is_library_data, types)
         # Abstract types cannot settle this. Run-time dispatch compiles the call again, with the types of the values.
         all(T -> is_exact(T) || is_library_data(T), types) ||
-            return (call_dynamically!(site, target, arguments, false); true)
+            return (call_dynamically!(cursor, target, arguments, false); true)
         any(T -> has_own_formatting(T, world), types) && return false
-        any(has_mutable_floats, types) && return call_watched!(site, add_unknown!(Footprint()), false, arguments)
+        any(has_mutable_floats, types) && return call_watched!(cursor, add_unknown!(Footprint()), false, arguments)
     end
     # Output may block and let another task run, so the engine must see it.
     may_block = without_keywords(signature).parameters[1] <: Output && !any(T -> T <: IOBuffer, types)
-    may_block || return call_natively!(site, target, signature, arguments)
-    call!(site, call_observed, Any[perform_output, arguments...])
+    may_block || return call_natively!(cursor, target, signature, arguments)
+    call!(cursor, call_observed, Any[perform_output, arguments...])
     return true
 end
 
 "Rewrites a call that a table says is inactive. Returns false if its body must be differentiated after all."
 function call_inactive!(
-    site::Site,
+    cursor::Cursor,
     target::Union{Nothing, MethodInstance},
     signature::DataType,
     arguments::Vector{Any},
 )::Bool
-    inference, F = site.graph.inference, without_keywords(signature).parameters[1]
-    is_declared(signature, inference.world) && return call_declared!(site, target, signature, arguments)
-    F <: LibraryFunction || return call_natively!(site, target, signature, arguments)
-    known = with_known_streams(site.ir, signature, arguments)
+    inference, F = cursor.graph.inference, without_keywords(signature).parameters[1]
+    is_declared(signature, inference.world) && return call_declared!(cursor, target, signature, arguments)
+    F <: LibraryFunction || return call_natively!(cursor, target, signature, arguments)
+    known = with_known_streams(cursor.ir, signature, arguments)
     is_foreign_call = target === nothing ?
         has_foreign_method(known, inference.world) :
         !is_library((target.def::Method).module)
     # A user's method may move floats, so it is differentiated. Before a throw, that matters only if it returns floats.
-    is_foreign_call && (!site.is_cold || target !== nothing && holds_floats(statement_type(site))) && return false
-    F <: Union{Output, Formatting} && return call_formatting!(site, target, signature, arguments)
+    is_foreign_call && (!cursor.is_cold || target !== nothing && holds_floats(statement_type(cursor))) && return false
+    F <: Union{Output, Formatting} && return call_formatting!(cursor, target, signature, arguments)
     # `hash` and `sortperm` return integers, but may call a user's method that writes floats.
-    if F <: Query && !site.is_cold && !all(is_library_data, known.parameters)
+    if F <: Query && !cursor.is_cold && !all(is_library_data, known.parameters)
         instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target
         footprint(inference, instance).writes && return false
     end
-    return call_natively!(site, target, signature, arguments)
+    return call_natively!(cursor, target, signature, arguments)
 end

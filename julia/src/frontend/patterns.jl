@@ -16,8 +16,8 @@ const PATTERN_ACCESSORS = (
 )
 
 "Whether the innermost frame of the statement that is not an accessor is user code, rather than a matrix library."
-function is_programs_own_access(site::Site)
-    for method in inlined_methods(site)
+function is_programs_own_access(cursor::Cursor)
+    for method in inlined_methods(cursor)
         method.name in PATTERN_ACCESSORS && continue
         library = nameof(Base.moduleroot(method.module))
         return !(library in (:SparseArrays, :LinearAlgebra, :EnzymeRS, :EnzymeRSSparseArraysExt))
@@ -26,13 +26,13 @@ function is_programs_own_access(site::Site)
 end
 
 "Sets the graph's flag if user code reads a field of a sparse array. Redirects reads of `NO_PATTERN_READ` to it."
-function track_patterns!(site::Site, @nospecialize(f), arguments::Vector{Any})
+function track_patterns!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any})
     f === getfield || return nothing
-    T, flag = Base.unwrap_unionall(type_of(site.ir, arguments[2])), site.graph.pattern_flag
+    T, flag = Base.unwrap_unionall(type_of(cursor.ir, arguments[2])), cursor.graph.pattern_flag
     if T === PatternFlag
         arguments[2] = QuoteNode(flag)
     elseif T isa DataType && nameof(T) in (:SparseMatrixCSC, :SparseVector)
-        flag.is_set = flag.is_set || is_programs_own_access(site)
+        flag.is_set = flag.is_set || is_programs_own_access(cursor)
     end
     return nothing
 end

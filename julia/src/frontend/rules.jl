@@ -150,10 +150,10 @@ function has_scalar_rule(inference::Inference, call::DataType, @nospecialize(res
     end
 end
 
-function call_with_rule!(site::Site, signature::DataType, arguments::Vector{Any})
-    (; inference, is_first_order) = site.graph
+function call_with_rule!(cursor::Cursor, signature::DataType, arguments::Vector{Any})
+    (; inference, is_first_order) = cursor.graph
     is_first_order &&
-        has_scalar_rule(inference, signature, statement_type(site)) &&
-        return call_in_place!(site, Any[call_with_slopes, arguments...])
-    return call!(site, rule_marker(inference, signature), arguments)
+        has_scalar_rule(inference, signature, statement_type(cursor)) &&
+        return call_in_place!(cursor, Any[call_with_slopes, arguments...])
+    return call!(cursor, rule_marker(inference, signature), arguments)
 end

@@ -55,14 +55,14 @@ end
 is_ambiguous_slot(@nospecialize(T)) = is_ambiguous_union(T) && Base.isbitsunion(T)
 
 "Replaces an access to an inline ambiguous union by a call into `overlays/unions.jl`. Returns whether it did."
-function rewrite_union_access!(site::Site, @nospecialize(f), arguments::Vector{Any})::Bool
-    T = type_of(site.ir, arguments[2])
+function rewrite_union_access!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any})::Bool
+    T = type_of(cursor.ir, arguments[2])
     (T isa DataType && isconcretetype(T)) || return false
     if (f === Core.memoryrefget || f === Core.memoryrefset!) && T <: MemoryRef
         is_ambiguous_slot(T.parameters[2]) || return false
         read, write, place, position = read_element, write_element!, Any[arguments[2]], 3
     elseif (f === getfield || f === setfield!) && ismutabletype(T) && T !== Module
-        name = constant(site.ir, arguments[3])
+        name = constant(cursor.ir, arguments[3])
         i = name isa Symbol ? Base.fieldindex(T, name, false) : name isa Int ? name : 0
         (1 <= i <= fieldcount(T) && is_ambiguous_slot(fieldtype(T, i))) || return false
         Base.isfieldatomic(T, i) && return false
@@ -71,15 +71,15 @@ function rewrite_union_access!(site::Site, @nospecialize(f), arguments::Vector{A
         return false
     end
     if f === Core.memoryrefget || f === getfield
-        is_ambiguous_union(statement_type(site)) || return false
-        call_function!(site, Any[read, place...])
+        is_ambiguous_union(statement_type(cursor)) || return false
+        call_function!(cursor, Any[read, place...])
         return true
     end
     # Julia stores a value of a concrete type with a typed store, which the core can follow.
     value = arguments[position]
-    isconcretetype(type_of(site.ir, value)) && return false
-    call!(site, Any[write, place..., value])
-    insert_before!(site.ir, site.index, statement(site), Nothing)
-    set_statement!(site, value)
+    isconcretetype(type_of(cursor.ir, value)) && return false
+    call!(cursor, Any[write, place..., value])
+    insert_before!(cursor.ir, cursor.index, statement(cursor), Nothing)
+    set_statement!(cursor, value)
     return true
 end
