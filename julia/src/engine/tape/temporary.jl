@@ -28,7 +28,12 @@ struct ShadowLookup
     lane::Int
 end
 
-(lookup::ShadowLookup)(tape::Tape, @nospecialize(x)) = temporary_shadow(tape, x, lookup.lane)
+function ((; lane)::ShadowLookup)(tape::Tape, @nospecialize(x))
+    # `constant_shadow` is compiled for each type, which pays only if the type may have spares.
+    may_reuse = tape.reuses_shadows && ismutable(x) && outline(x).is_tree
+    return may_reuse ? constant_shadow(tape, x, lane) : temporary_shadow(tape, x, lane)
+end
+
 (lookup::ShadowLookup)(tape::Tape, x::Array) = constant_shadow(tape, x, lookup.lane)
 
 "Whether a spare can be refilled to shadow any `T`: its floats are all in flat arrays and in settable fields."
