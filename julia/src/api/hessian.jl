@@ -126,7 +126,7 @@ gradient's lane of the result is seeded.
         reverse_sweeps(config, nothing, primals, shadows)
     elseif isconcretetype(R)
         R <: Float || refuse_result(R)
-        reverse_sweeps(config, ntuple(lane -> R(lane == W + 1), Val(2W + 1)), primals, shadows)
+        reverse_sweeps(config, ntuple(lane -> converted(R, lane == W + 1), Val(2W + 1)), primals, shadows)
     else
         boxed_sweeps(config, Active, Float, primals, shadows, (W + 1):(W + 1))
     end

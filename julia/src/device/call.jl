@@ -88,7 +88,7 @@ function pass_seeds!(site::KernelCall)
     for leaf in leaves(plan.result), lane in 1:(plan.width)
         (plan.wanted && is_float(leaf)) || continue
         given = plan.tupled ? :(getfield(seeds::NTuple{$(plan.width), Any}, $lane)) : :seeds
-        pass!(site, plan.sweep === :reverse ? one(plan.result) : :(convert($(plan.result), $given)), leaf)
+        pass!(site, plan.sweep === :reverse ? converted(plan.result, 1) : :(convert($(plan.result), $given)), leaf)
     end
     for (i, operand) in enumerate(plan.operands)
         ismutabletype(operand.type) || continue

@@ -51,4 +51,5 @@ end
     @test wide.(collect(gradient(Forward, f, narrow.(X))[1])) == 2X
     @test wide(gradient(Reverse, v -> times(v, v), narrow(3.0f0))[1]) == 6
     @test wide(make_zero(Ref(narrow(3.0f0)))[]) == 0
+    @test hvp(v -> narrow(v * v), 3.0f0, 1.0f0) == 2
 end
