@@ -25,7 +25,9 @@ end
 
 "The kernel's form of `mode`. It allows overlap, since a launch may pass one array twice, as `x .= f.(x)` does."
 function in_mode(mode::Mode, ::OnDevice{TapeBytes}, config::Config) where {TapeBytes}
-    return set_overlapping(set_tape_bytes(strong_zero(config) ? set_strong_zero(mode) : mode, Val(TapeBytes)))
+    guarded = strong_zero(config) ? set_strong_zero(mode) : mode
+    checked = Annotations.check_nan(config) ? set_check_nan(guarded) : guarded
+    return set_overlapping(set_tape_bytes(checked, Val(TapeBytes)))
 end
 
 function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple)
