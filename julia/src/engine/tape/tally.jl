@@ -20,7 +20,7 @@ end
 
 function is_library_frame(frame::String)
     file = last(split(frame, " at "))
-    return !isabspath(file) && !startswith(file, r"REPL|none|In\[|string") ||
+    return !isabspath(file) && !startswith(file, r"REPL|none|In\[|string(:|$)") ||
         occursin(r"[/\\]stdlib[/\\]v\d|[/\\]share[/\\]julia[/\\]", file)
 end
 
