@@ -32,6 +32,7 @@ const PUBLIC_CALLS = [
     (x -> @fastmath(sign(x)), Float64),
     (z -> z^z, ComplexF64),
     (x -> extrema((x, 2x)), Float64),
+    (x -> x .== x, Vector{Float64}),
     (x -> sort!(x), Vector{Float64}),
     (x -> sort!(x; alg = Base.Sort.InitialOptimizations(InsertionSort)), Vector{Float64}),
     (x -> @debug(x), Float64),

@@ -25,8 +25,8 @@ function instance_for(signature::DataType)::MethodInstance
 end
 
 """
-Calls `f(args...)` on mutable objects, which must run `instance`, without a search for the method. Julia's own cache for a call site holds
-four signatures, and past that a search takes longer than most derivatives.
+Calls `f(args...)` on mutable objects, which must run `instance`, without a search for the method. Julia's own cache for
+a call site holds four signatures, and past that a search takes longer than most derivatives.
 """
 @inline function invoke_instance(instance::MethodInstance, @nospecialize(f), args::Vararg{Any, N}) where {N}
     pointers = Ref(map(address, args))

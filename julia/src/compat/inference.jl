@@ -2,9 +2,9 @@
 #
 # A new `AbstractInterpreter` could forbid inlining, but it would infer all of Base afresh. So this uses Julia's own
 # interpreter and its cache. Cached code is taken as it is unless its line table shows that it has inlined such a call.
-# Then the method is inferred again, and between inference and optimisation each call's `CallInfo` is edited: a call that
-# must stay is flagged `noinline`, and a callee that has inlined one is replaced by a version of itself that was treated
-# in the same way. If `exp` must stay, and `g(x) = exp(x) + 1`, the IR of `f(x) = 2 * g(x)` is:
+# Then the method is inferred again, and between inference and optimisation each call's `CallInfo` is edited: a call
+# that must stay is flagged `noinline`, and a callee that has inlined one is replaced by a version of itself that was
+# treated in the same way. If `exp` must stay, and `g(x) = exp(x) + 1`, the IR of `f(x) = 2 * g(x)` is:
 #
 #     Julia's own                               Here
 #     %1 = mul_float(x, 369.33)                 %1 = invoke exp(x)

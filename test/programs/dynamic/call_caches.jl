@@ -1,4 +1,5 @@
-# The shortcuts of run-time dispatch: the direct path for floats, and what a site remembers of the types that it has met.
+# The shortcuts of run-time dispatch: the direct path for floats, and what a site remembers of the types that it has
+# met.
 
 using EnzymeRS, Test, Main.Support
 

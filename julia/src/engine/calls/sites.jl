@@ -1,4 +1,5 @@
-# The entry points of boxed calls: calls by run-time dispatch, of builtins on unknown types, and of functions with rules.
+# The entry points of boxed calls: calls by run-time dispatch, of builtins on unknown types, and of functions with
+# rules.
 #
 # Generated code calls a site with the tape and a `SimpleVector`, named `all` throughout the engine. It holds the
 # function and its arguments, and then their shadows lane by lane. For `y = f(x)` with two lanes:

@@ -2,10 +2,10 @@
 # around an `llvmcall` of the result. Julia caches that code, stores it in package images, and generates it again when a
 # method that it depends on changes.
 #
-# A generator may fail for a passing reason, such as an interrupt. Julia then discards the exception, runs the function's
-# ordinary body, and never calls the generator again for those argument types. So the generator saves its exception, and
-# the ordinary body throws it once. On later calls the body wraps the job in an `Attempt`, which is a new type and so
-# gets a new call of the generator.
+# A generator may fail for a passing reason, such as an interrupt. Julia then discards the exception, runs the
+# function's ordinary body, and never calls the generator again for those argument types. So the generator saves its
+# exception, and the ordinary body throws it once. On later calls the body wraps the job in an `Attempt`, which is a new
+# type and so gets a new call of the generator.
 
 const MAX_ATTEMPTS = 1000
 

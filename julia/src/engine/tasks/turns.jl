@@ -1,5 +1,5 @@
-# The order in which a second sweep visits tasks that exchange data through locks, conditions, channels or atomics, or by
-# yielding on one thread.
+# The order in which a second sweep visits tasks that exchange data through locks, conditions, channels or atomics, or
+# by yielding on one thread.
 #
 # Each such operation ends a *turn* of its task, as do creating a task, starting one, waiting for one and finishing.
 # Data can pass only from a turn that ends earlier to one that ends later, so the order of the ends is a valid serial
