@@ -15,7 +15,7 @@
 
 const MAX_INLINING_DEPTH = 100
 
-"The state of selective inlining in one world. The three functions below take their answers from the `policy`."
+"The state of selective inlining in one world. The four functions below take their answers from the `policy`."
 mutable struct SelectiveInference{Policy}
     const world::UInt
     const policy::Policy
@@ -29,13 +29,15 @@ mutable struct SelectiveInference{Policy}
     const roots::Vector{Any}
     # By `MethodInstance` or `InferenceResult`. `nothing` marks a failure or work in progress.
     const replacements::IdDict{Any, Union{Nothing, InferenceResult}}
+    # The answers of `reaches_rule`.
+    const reached_rules::IdDict{CodeInstance, Bool}
     depth::Int
 end
 
 function SelectiveInference(world::UInt, policy, edges::Vector{Any})
     interpreter, replacements = Compiler.NativeInterpreter(world), IdDict{Any, Union{Nothing, InferenceResult}}()
-    checked_lines = Dict{Ptr{Cvoid}, Bool}()
-    return SelectiveInference(world, policy, interpreter, edges, IdSet{Any}(), checked_lines, Any[], replacements, 0)
+    known, lines, rules = IdSet{Any}(), Dict{Ptr{Cvoid}, Bool}(), IdDict{CodeInstance, Bool}()
+    return SelectiveInference(world, policy, interpreter, edges, known, lines, Any[], replacements, rules, 0)
 end
 
 "`must_stay_a_call(inference, signature)`: whether such a call must not be inlined."
@@ -43,6 +45,9 @@ function must_stay_a_call end
 
 "`must_stay_dynamic(inference, signature)`: whether it must not be resolved, folded or removed either."
 function must_stay_dynamic end
+
+"`may_fold_rules(inference)`: whether any rule exists that could give a slope to a constant result."
+function may_fold_rules end
 
 "`must_keep_finally(inference, method)`: whether the method has a `finally` block whose handler must stay."
 function must_keep_finally end
@@ -69,6 +74,11 @@ end
 
 function has_inlined_too_much(inference::SelectiveInference, lines::Compiler.DebugInfoStream)::Bool
     return has_inlined_too_much(inference, lines.linetable)
+end
+
+"Whether optimised code with these `lines`, which was inferred as `code`, may have inlined or folded a call that must stay."
+function has_lost_calls(inference::SelectiveInference, @nospecialize(lines), code::CodeInstance)::Bool
+    return has_inlined_too_much(inference, lines) || reaches_rule(inference, code)
 end
 
 """
@@ -118,22 +128,41 @@ function dispatch(inference::SelectiveInference, signature::DataType)::Union{Not
     return instance
 end
 
+"""
+Infers `result`, and gives its `InferenceState` or `nothing`. The results of the calls at the indices `hidden` are not
+taken as constants. More are added to those, as `folded_calls.jl` describes.
+"""
+function inferred_frame!(inference::SelectiveInference, result::InferenceResult, hidden::Vector{Int})
+    interpreter = inference.interpreter
+    source = in_compiler(Compiler.retrieve_code_info, result.linfo, inference.world)
+    source isa CodeInfo || return nothing
+    must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source)
+    foreach(index -> hide_result!(source, index), hidden)
+    frame = in_compiler(Compiler.InferenceState, result, source, Compiler.CACHE_MODE_NULL, interpreter)
+    frame isa Compiler.InferenceState || return nothing
+    in_compiler(Compiler.typeinf, interpreter, frame)
+    (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) || return nothing
+    folded = filter!(!in(hidden), folded_rule_calls(inference, frame))
+    if !isempty(folded)
+        # Julia takes a result that has a type to be finished.
+        result.result = nothing
+        return inferred_frame!(inference, result, append!(hidden, folded))
+    end
+    foreach(index -> restore_call!(frame.src, index), hidden)
+    return frame
+end
+
 "Infers and optimises `result` without touching Julia's cache. Returns whether that worked."
 function infer_selectively!(inference::SelectiveInference, result::InferenceResult)::Bool
-    interpreter = inference.interpreter
+    interpreter, hidden = inference.interpreter, Int[]
     inference.depth < MAX_INLINING_DEPTH || return false
-    source = in_compiler(Compiler.retrieve_code_info, result.linfo, inference.world)
-    source isa CodeInfo || return false
-    must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source)
-    frame = in_compiler(Compiler.InferenceState, result, source, Compiler.CACHE_MODE_NULL, interpreter)
-    frame isa Compiler.InferenceState || return false
-    in_compiler(Compiler.typeinf, interpreter, frame)
-    (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) || return false
+    frame = inferred_frame!(inference, result, hidden)
+    frame === nothing && return false
     flags = frame.src.ssaflags
     inference.depth += 1
     for i in eachindex(frame.stmt_info)
         info = frame.stmt_info[i]
-        if is_dynamic_call(inference, info)
+        if i in hidden || is_dynamic_call(inference, info)
             # As a dynamic call with unknown effects, it survives even if its result is constant.
             frame.stmt_info[i] = Compiler.NoCallInfo()
             flags[i] &= ~Compiler.IR_FLAGS_REMOVABLE
@@ -210,7 +239,7 @@ function code_to_inline(inference::SelectiveInference, match::MethodMatch, @nosp
     (known isa Compiler.ConcreteResult || Compiler.is_stmt_noinline(flag)) && return known
     if known isa Compiler.SemiConcreteResult
         Compiler.is_declared_noinline(match.method) && !Compiler.is_stmt_inline(flag) && return known
-        has_inlined_too_much(inference, known.ir.debuginfo) || return known
+        has_lost_calls(inference, known.ir.debuginfo, known.edge) || return known
         types = spread_varargs(known.ir.argtypes, match.method)
         types === nothing && return false
         return replacement_result(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
@@ -219,7 +248,7 @@ function code_to_inline(inference::SelectiveInference, match::MethodMatch, @nosp
         code = get(Compiler.code_cache(inference.interpreter), instance, nothing)
         code isa CodeInstance || return known
         would_inline(@atomic(:monotonic, code.inferred), flag) || return known
-        has_inlined_too_much(inference, code.debuginfo) || return known
+        has_lost_calls(inference, code.debuginfo, code) || return known
         lattice = Compiler.typeinf_lattice(inference.interpreter)
         return replacement_result(inference, instance, InferenceResult(instance, lattice), code)
     end
@@ -227,7 +256,7 @@ function code_to_inline(inference::SelectiveInference, match::MethodMatch, @nosp
     source = old.src
     would_inline(source, flag) || return known
     source isa CodeInfo || return false
-    has_inlined_too_much(inference, source.debuginfo) || return known
+    has_lost_calls(inference, source.debuginfo, old.ci_as_edge) || return known
     fresh = InferenceResult(old.linfo, copy(old.argtypes), old.overridden_by_const)
     return replacement_result(inference, known isa Compiler.ConstPropResult ? old : old.linfo, fresh, old.ci_as_edge)
 end
@@ -278,7 +307,7 @@ end
 "The selectively inlined code of `code`, as a copy that the caller may change."
 function selective_source(inference::SelectiveInference, code::CodeInstance)::CodeInfo
     instance = code.def::MethodInstance
-    source = has_inlined_too_much(inference, code.debuginfo) || must_keep_finally(inference, instance.def) ?
+    source = has_lost_calls(inference, code.debuginfo, code) || must_keep_finally(inference, instance.def) ?
         nothing :
         cached_source(inference, code)
     if source === nothing

@@ -119,6 +119,11 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
     return is_closed || touches_only_arguments(code)
 end
 
+"Whether `code` gives a constant float that may be the result of a call with a rule, and so have a derivative."
+function has_folded_rule(inference::Inference, code::CodeInstance)::Bool
+    return has_constant_result(code) && holds_floats(code.rettype) && Compat.reaches_rule(inference, code)
+end
+
 "The *cold* blocks, from which every path ends in a throw. A function with an exception handler has none."
 function cold_blocks(ir::IRCode)::BitVector
     blocks = ir.cfg.blocks

@@ -8,12 +8,21 @@ struct TableCache
     # By signature.
     call_kinds::IdDict{Any, Symbol}
     inactive_types::IdDict{Any, Bool}
+    # Whether code outside this package has defined a rule.
+    has_other_rules::Bool
 end
 
 const Inference = SelectiveInference{TableCache}
 
+function has_other_rules(world::UInt)::Bool
+    for family in pushfirst!(other_families(world), OWN_FAMILY), table in Any[family.forward, family.augmented_primal]
+        all(match -> is_own((match::MethodMatch).method), matches(Tuple{table, Vararg{Any}}, world)) || return true
+    end
+    return false
+end
+
 function new_inference(world::UInt)::Inference
-    cache = TableCache(IdDict{Any, Bool}(), IdDict{Any, Symbol}(), IdDict{Any, Bool}())
+    cache = TableCache(IdDict{Any, Bool}(), IdDict{Any, Symbol}(), IdDict{Any, Bool}(), has_other_rules(world))
     return SelectiveInference(world, cache, table_edges(world))
 end
 
@@ -43,8 +52,12 @@ function Compat.must_stay_a_call(inference::Inference, @nospecialize(signature))
 end
 
 # A rule must run even where the function's result is a constant.
-Compat.must_stay_dynamic(inference::Inference, @nospecialize(signature)) = cached_call_kind(inference, signature) ===
-    :rule
+function Compat.must_stay_dynamic(inference::Inference, @nospecialize(signature))
+    return cached_call_kind(inference, signature) === :rule
+end
+
+# This package's own rules give true derivatives, which are zero for a constant result.
+Compat.may_fold_rules(inference::Inference) = inference.policy.has_other_rules
 
 # A user's `finally` block must run even when a refusal unwinds through it. Those in Julia's library need no help: they
 # surround calls that may throw anyway, or release locks, which the engine releases itself.

@@ -110,7 +110,9 @@ function call_method!(cursor::Cursor, target::MethodInstance, signature::DataTyp
     is_usable = allows_specsig(instance) && !grows_without_end(cursor.graph, instance, cursor.caller)
     code = is_usable ? infer(inference, instance) : nothing
     code === nothing && return call_dynamically!(cursor, target, arguments, false)
-    needs_no_body(code, signature, cursor.is_cold) && return call_without_body!(cursor, instance, arguments)
+    if needs_no_body(code, signature, cursor.is_cold) && !has_folded_rule(inference, code)
+        return call_without_body!(cursor, instance, arguments)
+    end
     return invoke!(cursor, define!(cursor.graph, code, cursor.caller), arguments)
 end
 

@@ -99,7 +99,7 @@ end
 @noinline cut(value::Float) = value
 
 "`value`, with the derivative of `surrogate`."
-@noinline graft(value::T, surrogate::T) where {T <: Float} = value
+@noinline Base.@constprop :none graft(value::T, surrogate::T) where {T <: Float} = value
 
 "Whether `value` may have a derivative on the path that has run. `derive/dependence.rs` in the core answers this."
 @noinline has_derivative(value::Float) = Base.compilerbarrier(:const, false)::Bool
