@@ -64,3 +64,27 @@ const DESIGN, TARGETS = reshape(wave(200_000), :, 100), wave(2000)
     @test gradient(Reverse, loss, wave(100))[1] ≈ 2DESIGN' * (DESIGN * wave(100) - TARGETS)
     @test allocated(loss, wave(100)) < sizeof(DESIGN) / 4
 end
+
+struct Wrapper
+    level::Int
+    contents::Any
+end
+
+const SCOPED, SHELF = Base.ScopedValues.ScopedValue{Wrapper}(), Wrapper[]
+
+@testset "a container that only seems constant leads to the shadow of an active array" begin
+    function through_scope(x)
+        y = zeros(1)
+        Base.ScopedValues.with(() -> SCOPED[].contents[1] = x[1]^2, SCOPED => Wrapper(1, y))
+        return y[1]
+    end
+    function through_global(x)
+        y = zeros(1)
+        Base.inferencebarrier(push!)(SHELF, Wrapper(1, y))
+        (last(SHELF).contents::Vector{Float64})[1] = x[1]^2
+        return y[1]
+    end
+    for f in (through_scope, through_global), mode in (Forward, Reverse)
+        @test collect(only(gradient(mode, f, [3.0]))) == [6]
+    end
+end

@@ -33,6 +33,7 @@ use cranelift_entity::{EntitySet, PrimaryMap, entity_impl};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+use super::lookups::find_mirrored_containers;
 use super::{
     BoxedCall, FloatBits, Memory,
     effects::{Effects, Writes},
@@ -96,14 +97,16 @@ impl<'a> Activity<'a> {
 
     pub fn analyse(memory: &'a Memory<'a>, root: FunctionId, seeds: &Seeds) -> Self {
         let bits = memory.program.values().map(FloatBits::find).collect();
-        let mut flows = Vec::new();
-        while flows.len() < memory.sccs.len() {
-            flows.push(Flow::build(memory, &flows, &bits, root, seeds));
-        }
+        let flows = Flow::build_all(memory, &bits, seeds, |scc| find_mirrored_containers(memory, scc, root));
         let (effects, instances) = (Effects::analyse(memory), PrimaryMap::new());
         let mut activity = Self { memory, effects, flows, bits, instances, open_world: false, shadows_may_lag: false };
         let scc = memory.scc_of(root);
-        let active = activity.root_activity(root, seeds);
+        let mut active = activity.root_activity(root, seeds);
+        if activity.open_world {
+            // Any container may now hold an active object, whose shadow only that container's shadow leads to.
+            activity.flows = Flow::build_all(memory, &activity.bits, seeds, |scc| (0..scc.graph.nodes.len()).collect());
+            active = activity.root_activity(root, seeds);
+        }
         activity.shadows_may_lag = activity.open_world || memory.program.keys().any(|id| shares_objects(memory, id));
         activity.add_instance(scc, active);
         if seeds.interrupted {

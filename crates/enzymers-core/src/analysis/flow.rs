@@ -22,7 +22,7 @@ use cranelift_entity::PrimaryMap;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast, lookups::find_mirrored_containers};
+use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast, memory::Scc};
 use crate::{
     facts::ObjectKind,
     ir::{Function, FunctionId, Inst, Marker, Math, Meaning, Op, Value, published_addresses},
@@ -112,13 +112,27 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// The flows of all SCCs. `mirrored` gives the nodes of one that need a shadow if a node that they point to has one.
+    pub fn build_all(
+        memory: &Memory,
+        bits: &PrimaryMap<FunctionId, FloatBits>,
+        seeds: &Seeds,
+        mirrored: impl Fn(&Scc) -> FixedBitSet,
+    ) -> Vec<Self> {
+        let mut flows = Vec::new();
+        for scc in &memory.sccs {
+            flows.push(Self::build(memory, &flows, bits, seeds, &mirrored(scc)));
+        }
+        flows
+    }
+
     /// `callees` has the flows of all earlier SCCs. With `seeds.rounding`, every inexact result is active.
-    pub fn build(
+    fn build(
         memory: &Memory,
         callees: &[Flow],
         bits: &PrimaryMap<FunctionId, FloatBits>,
-        root: FunctionId,
         seeds: &Seeds,
+        mirrored: &FixedBitSet,
     ) -> Self {
         let scc = &memory.sccs[callees.len()];
         let mut interface: Vec<usize> = (0..node_vertex(scc.interface, Property::Floats)).collect();
@@ -146,7 +160,6 @@ impl Flow {
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
         };
-        let mirrored = find_mirrored_containers(memory, scc, root);
         for (node, data) in scc.graph.nodes.iter().enumerate() {
             let vertex = |property| node_vertex(node, property);
             flow.add(vertex(Property::Accessed), vertex(Property::Shadowed));

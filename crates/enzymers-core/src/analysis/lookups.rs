@@ -10,8 +10,8 @@
 //! ```
 //!
 //! That is right if no pointer has been stored in the container, which then holds nothing but constants. A store in
-//! another function is seen through the summary of that function. A store through an alias makes the derivative
-//! [open-world](super::Activity::open_world), where every constant has a shadow.
+//! another function is seen through the summary of that function. A store through an alias, or by code that the analysis
+//! does not see, makes the derivative [open-world](super::Activity::open_world), where no shadow is looked up.
 //!
 //! A lookup is a call into a hash table. So it replaces only a load from an array of objects, or one that runs once.
 
