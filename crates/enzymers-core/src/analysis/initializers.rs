@@ -50,7 +50,10 @@ impl Initialisers {
                 match (&data.op, data.op.meaning()) {
                     (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => fresh.push(data.result()),
                     (Op::Phi(_), _) if data.incoming().all(is_unread) => fresh.push(data.result()),
-                    (Op::Load(access), _) if function.ty(data.result()).is_float() || may_read_elements(access) => {
+                    (Op::Load(access), _)
+                        if function.ty(data.result()).is_float()
+                            || may_read_elements(function, access, data.args[0]) =>
+                    {
                         fresh.clear()
                     }
                     (Op::Opaque(_), _)
@@ -92,8 +95,16 @@ impl Initialisers {
     }
 }
 
-fn may_read_elements(access: &Access) -> bool {
-    matches!(access.class, AliasClass::Elements | AliasClass::Selectors | AliasClass::Unknown)
+fn may_read_elements(function: &Function, access: &Access, address: Value) -> bool {
+    match access.class {
+        AliasClass::Elements | AliasClass::Selectors => true,
+        // Julia reads an array's size without a class. Elements are never addressed from an object.
+        AliasClass::Unknown => {
+            let base = function.base_pointer(address);
+            !function.is_object(base) && function.as_object(base).is_none()
+        }
+        _ => false,
+    }
 }
 
 fn is_in_elements(function: &Function, address: Value) -> bool {
