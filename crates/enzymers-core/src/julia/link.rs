@@ -11,7 +11,9 @@ use super::{JuliaHost, host::table_entry, tape};
 use crate::{
     derive::{Host, Workspace, call_helper},
     facts::{self, abi::space},
-    ir::{Access, AliasClass, Builder, Call, Callee, Function, FunctionId, Inst, Marker, Meaning, Op, Value, Values},
+    ir::{
+        Access, AliasClass, Builder, Call, Callee, Cfg, Function, FunctionId, Inst, Marker, Meaning, Op, Value, Values,
+    },
     llvm::{FloatPredicate, Position},
 };
 
@@ -31,7 +33,7 @@ fn one(value: Value) -> Option<Values> {
 }
 
 pub fn expand(host: &mut JuliaHost, function: &mut Function) {
-    let mut early_addresses = Vec::new();
+    let (mut early_addresses, cfg) = (Vec::new(), Cfg::new(function));
     function.rewrite(host.module, function.blocks.keys(), |builder, inst| {
         let data = builder[inst].clone();
         let args = &data.args;
@@ -46,7 +48,9 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
                 Some(Values::new())
             }
             (_, Some(Meaning::Object(object))) => one(table_entry(builder, object.index)),
-            (Op::Call(call), _) => native_call(host, builder, inst, call, &mut early_addresses),
+            (Op::Call(call), _) => {
+                native_call(host, builder, inst, call, !cfg.can_return(data.block), &mut early_addresses)
+            }
             _ => None,
         }
     });
@@ -69,6 +73,7 @@ fn native_call(
     builder: &mut Builder,
     inst: Inst,
     call: &Call,
+    is_cold: bool,
     early: &mut Vec<EarlyAddress>,
 ) -> Option<Values> {
     let callee = match call.callee {
@@ -84,7 +89,7 @@ fn native_call(
             .add_attribute(Position::Function, builder.context().enum_attribute("memory", ONLY_INACCESSIBLE_MEMORY));
         if !early.iter().any(|known| known.index == index) {
             let scratch = builder.function.add_block();
-            let address = builder.within(scratch, |builder| native_address(host, builder, index));
+            let address = builder.within(scratch, |builder| native_address(host, builder, index, false));
             let insts = std::mem::take(&mut builder.function.blocks[scratch]);
             for &inst in &insts {
                 builder.function[inst].block = Function::ENTRY;
@@ -93,16 +98,18 @@ fn native_call(
         }
         args.extend(early.iter().find(|known| known.index == index).map(|known| known.address));
     } else {
-        args.push(native_address(host, builder, index));
+        args.push(native_address(host, builder, index, is_cold));
     }
     let data = &mut builder.function[inst];
     (data.op, data.args) = (Op::Call(Rc::new(Call { callee: Callee::Indirect, ..call.clone() })), args);
     None
 }
 
-fn native_address(host: &mut JuliaHost, builder: &mut Builder, index: usize) -> Value {
+/// Every bounds check has a cold call, which throws. Finding its address in line would add two blocks to each.
+fn native_address(host: &mut JuliaHost, builder: &mut Builder, index: usize, is_cold: bool) -> Value {
     let callee = table_entry(builder, index);
-    call_helper(host, builder, Function::inlined("native_address"), &[callee], |host, builder, params| {
+    let helper = if is_cold { Function::new("cold_native_address") } else { Function::inlined("native_address") };
+    call_helper(host, builder, helper, &[callee], |host, builder, params| {
         let (raw, access) = (builder.context().pointer(space::RAW), Access::new(AliasClass::Runtime, 8));
         let known = builder.load(raw, params[0], access);
         let is_missing = builder.is_zero(known);
