@@ -54,10 +54,14 @@ fn object_entry(builder: &mut Builder, index: Value) -> (Value, Value) {
     (objects, builder.offset(start, offset))
 }
 
+/// Every push has this cold path, so it stays out of line.
 pub fn grow(host: &mut JuliaHost, builder: &mut Builder, bytes: Value) {
-    store(builder, Field::Wanted, bytes);
-    let tape = tape(builder);
-    host.call(builder, "grow_bytes!", &[tape]);
+    call_helper(host, builder, Function::new("grow_tape"), &[bytes], |host, builder, params| {
+        store(builder, Field::Wanted, params[0]);
+        let tape = tape(builder);
+        host.call(builder, "grow_bytes!", &[tape]);
+        builder.ret(&[]);
+    });
 }
 
 pub fn measure_bytes(host: &mut JuliaHost, builder: &mut Builder, bytes: Value) {
