@@ -7,9 +7,9 @@
 ; slopes: 405
 ; RUN: --differentiate=f --activities=active,active
 ; check: @d_f(
-; not: @julia.call(
+; not: @grow_tape(
 ; check: phi double
-; check: @julia.call(
+; check: @grow_tape(
 ; check: @d_f_reverse
 define void @f(ptr %x, ptr %y) {
 entry:

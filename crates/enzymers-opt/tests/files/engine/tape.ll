@@ -34,13 +34,13 @@ define internal double @term(double %a, ptr addrspace(11) %address, i64 %i) alwa
 ; CASE: an overwritten load is taped, in memory that is reserved before the loop
 ; RUN: --differentiate=f --activities=active,const
 ; check: @d_f(
-; check: @julia.call(
+; check: @grow_tape(
 ; check: phi double
-; not: @julia.call(
+; not: @grow_tape(
 ; check: $(a=%\d+) = load double
-; not: @julia.call(
+; not: @grow_tape(
 ; check: store double $a, ptr %
-; not: @julia.call(
+; not: @grow_tape(
 ; check: @d_f_reverse
 define internal double @term(double %a, ptr addrspace(11) %address, i64 %i) alwaysinline {
   %square = fmul double %a, %a
