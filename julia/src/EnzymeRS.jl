@@ -30,7 +30,7 @@ export make_zero, make_zero!, remake_zero!
 eval(Expr(:public, :ForwardError, :Split, :Combined, :guess_activity, :code_derivative))
 eval(Expr(:public, :test_derivative, Symbol("@import_frule"), Symbol("@import_rrule")))
 eval(Expr(:public, :checkpointed, :set_tape_limit!, :tape_report, :set_launch_tape_bytes!))
-eval(Expr(:public, :run_passes, :run_passes!))
+eval(Expr(:public, :implicit_solve, :run_passes, :run_passes!))
 
 # The layers. Each imports only from those before it, which `test/package/layers.jl` checks.
 include("errors/Errors.jl")
@@ -68,5 +68,6 @@ using .Device: set_elementwise, set_overlapping, set_tape_bytes, set_launch_tape
 using .API: autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk, gradient, gradient!, jacobian
 using .API: onehot, chunkedonehot, AutoEnzymeRS, hvp, hvp!, hvp_and_gradient!, hessian, guess_activity
 using .API: code_derivative, test_derivative, @import_frule, @import_rrule, tape_report
+using .Libraries: implicit_solve
 
 end

@@ -35,9 +35,11 @@ struct CallGraph
     pattern_flag::PatternFlag
     # Whether only first derivatives are taken, so that the partial derivatives of a rule need none of their own.
     is_first_order::Bool
+    # The number of levels of a nested derivative, or else one.
+    order::Int
 end
 
-function CallGraph(world::UInt, is_first_order::Bool)
+function CallGraph(world::UInt, is_first_order::Bool, order::Int)
     return CallGraph(
         new_inference(world),
         Callee[],
@@ -45,6 +47,7 @@ function CallGraph(world::UInt, is_first_order::Bool)
         Callee[],
         PatternFlag(false),
         is_first_order,
+        order,
     )
 end
 

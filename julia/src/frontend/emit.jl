@@ -15,8 +15,8 @@ struct Program
     return_type::Any
 end
 
-function call_graph(@nospecialize(signature::Type), world::UInt, is_first_order::Bool = true)::CallGraph
-    graph = CallGraph(world, is_first_order)
+function call_graph(@nospecialize(signature::Type), world::UInt, is_first_order::Bool = true, order::Int = 1)::CallGraph
+    graph = CallGraph(world, is_first_order, order)
     root = signature isa DataType ? dispatch(graph.inference, signature) : nothing
     code = root !== nothing && allows_specsig(root) ? infer(graph.inference, root) : nothing
     code === nothing &&
@@ -86,7 +86,7 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
 end
 
 """
-    with_program(body, signature, world, is_first_order = true)
+    with_program(body, signature, world, is_first_order = true, order = 1)
 
 Calls `body(program::Program)` with the code that a call of `signature` may run in `world`, and
 returns its result. The module is freed afterwards. No method of a rule table is called, so a
@@ -97,9 +97,10 @@ function with_program(
     @nospecialize(signature::Type{<:Tuple}),
     world::UInt,
     is_first_order::Bool = true,
+    order::Int = 1,
 )
     start = time_ns()
-    graph = call_graph(signature, world, is_first_order)
+    graph = call_graph(signature, world, is_first_order, order)
     start = log_stage("infer", start)
     # An interrupt must not unwind through the code generator or the library.
     return disable_sigint(() -> with_module(body, graph, start))

@@ -30,6 +30,7 @@ end
 "Whether a user or another package has declared this call inactive."
 function is_declared(signature::DataType, world::UInt)
     parameters = without_keywords(signature).parameters
+    parameters[1] === typeof(call_declared_inactive) && return true
     for family in pushfirst!(other_families(world), OWN_FAMILY), table in Any[family.inactive, family.inactive_noinl]
         for match::MethodMatch in matches(tuple_type(Any[table, parameters...]), world)
             match.fully_covers && !is_own(match.method) && !calls_enzyme(match) && return true

@@ -187,6 +187,7 @@ function rewrite_call!(cursor::Cursor, target::Union{Nothing, MethodInstance}, a
     inference = cursor.graph.inference
     # `compat/finally.jl` put this call in place of the literal `-1`, for inference only.
     constant(cursor.ir, arguments[1]) === Compat.may_be_refused && return set_statement!(cursor, -1)
+    constant(cursor.ir, arguments[1]) === derivative_order && return set_statement!(cursor, cursor.graph.order)
     signature = signature_of(cursor.ir, arguments)
     signature === nothing && return call!(cursor, arguments)
     if target !== nothing && !(signature <: target.specTypes)

@@ -11,12 +11,15 @@ function in those routines and in plain loops, in one of two ways:
 
 Functions of LinearAlgebra that choose an algorithm by looking at the entries have overlays too, since a special
 algorithm would lose the derivatives of the entries that it does not read.
+
+`implicit_solve`, which differentiates the root of a nonlinear system, is built from the same parts.
 """
 module Libraries
 
 using LinearAlgebra: LinearAlgebra, BLAS, LAPACK, I, Adjoint, Hermitian, Symmetric, Transpose
 using LinearAlgebra: BlasComplex, BlasFloat, BlasInt, BlasReal
 using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Engine
+using ..API: API
 using ..EnzymeRules: EnzymeRules
 import ..Errors: refuse
 import ..Overlays: overlay, overlay_within
@@ -54,5 +57,6 @@ include("sylvester.jl")
 include("exponential.jl")
 include("functions.jl")
 include("structure_tests.jl")
+include("implicit.jl")
 
 end

@@ -2,6 +2,7 @@
 # arguments that cannot make them call other code. `frontend/inactive.jl` checks this at each call.
 
 EnzymeRules.inactive(::typeof(call_inactive), args...) = nothing
+EnzymeRules.inactive(::typeof(call_declared_inactive), args...) = nothing
 
 # These read the bits of a float, and give integers or text.
 EnzymeRules.inactive(::typeof(hash), ::Float, ::UInt) = nothing

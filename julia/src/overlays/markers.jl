@@ -36,6 +36,12 @@ overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 "Calls `f(args...)`, which has no derivative."
 @noinline call_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+"`call_inactive` for a user's function, which may change objects with shadows as if the user had declared it inactive."
+@noinline call_declared_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"The number of nested derivatives that are being taken of the caller, which must be a function with floats."
+@noinline derivative_order() = Base.compilerbarrier(:const, 0)::Int
+
 """
 Calls `f(args...)`, which has no derivative. If constants or tasks may hold active data, the derivative
 hands the call to the engine's `observe`.

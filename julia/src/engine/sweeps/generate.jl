@@ -49,7 +49,8 @@ end
 function generated_code(world::UInt, @nospecialize(types::Tuple))
     _, job, tape, primals, shadows = types
     order, edges = Order(job <: Attempt ? job.parameters[1] : job, primals, shadows), Any[]
-    body = with_program(root_signature(order), world, is_first_order(order)) do program
+    levels = length(levels_of(order.config, false))
+    body = with_program(root_signature(order), world, is_first_order(order), levels) do program
         edges = program.edges
         try
             return sweep_code(order, compile(order, program, false), tape === Tape)
