@@ -18,6 +18,13 @@ total(a, b) = sum(snap(a, b, 3))
     @test PARTIALS_BY_B[] == before
 end
 
+saturated(v) = tanh(v)
+@easy_rule(saturated(v::Real), (1 - Ω^2,))
+
+@testset "a flat function of an infinite argument in $mode" for mode in (Forward, Reverse)
+    @test gradient(mode, s -> s + saturated(Inf / s), 2.0) == (1.0,)
+end
+
 squared(v) = round(v)^2
 @easy_rule(squared(v::Real), (2v,))
 

@@ -11,6 +11,8 @@ end
 
 @inline function graft_slopes(y, slopes::Tuple, args::Tuple)
     y isa Float || return y
-    terms = map((slope, x) -> slope === nothing ? -zero(y) : oftype(y, slope * x), slopes, args)
+    # A function that is flat at an infinite argument hides that argument's derivative, which is infinite too.
+    is_flat_at(slope, x) = slope === nothing || iszero(slope) & isinf(x)
+    terms = map((slope, x) -> is_flat_at(slope, x) ? -zero(y) : oftype(y, slope * x), slopes, args)
     return graft(y, +(terms...))
 end
