@@ -1,4 +1,4 @@
-# Needs: ChainRulesCore, DifferentiationInterface, StaticArrays
+# Needs: ChainRulesCore, DifferentiationInterface, Distributions, FFTW, Roots, StaticArrays
 
 # The examples of the manual that need other packages.
 

@@ -9,6 +9,12 @@ const FOREIGN_OTHERS = Outline(FOREIGN, false, false, false, false, true, Slot[]
 foreign_outline(::Type{E}) where {E} = holds_floats(E) ? FOREIGN_FLOATS : FOREIGN_OTHERS
 
 """
+What `type_outline` gives for a handle to a C library's object, which is then its own shadow. It must be an
+`inactive_type`, so that no derivative is read from its fields or added to them.
+"""
+const HANDLE = Outline(STRUCT, false, false, false, false, false, Slot[], Int[])
+
+"""
     foreign_copy(x, seen::IdDict{Any, Any}, zeroes::Bool)
 
 A copy of `x`, or its shadow if `zeroes`. `seen` is for the memory that arrays share.

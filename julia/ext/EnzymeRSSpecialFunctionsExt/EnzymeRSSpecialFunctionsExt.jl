@@ -64,21 +64,7 @@ two_over_sqrtπ(x::Number) = 2 / sqrt(real(typeof(x))(π))
 "`p * log(x)`, which is zero for the power zero."
 log_power(x::Number, p::Number) = iszero(p) ? zero(p * x) : p * log(x)
 
-gamma_density(a::Real, x::Real) = exp(log_power(x, a - 1) - x - loggamma(a))
-beta_density(a::Real, b::Real, x::Real) = exp(log_power(x, a - 1) + log_power(1 - x, b - 1) - logbeta(a, b))
-
-@easy_rule(gamma(a::Parameter, x::Scalar), (unknown(gamma, "`a`"), -x^(a - 1) * exp(-x)))
-@easy_rule(loggamma(a::Parameter, x::Scalar), (unknown(loggamma, "`a`"), -exp(log_power(x, a - 1) - x - Ω)))
-@easy_rule(
-    gamma_inc(a::Parameter, x::Real64, ::Integer),
-    (unknown(gamma_inc, "`a`"), gamma_density(a, x), @Constant),
-    (unknown(gamma_inc, "`a`"), -gamma_density(a, x), @Constant),
-)
-@easy_rule(
-    beta_inc(a::Parameter, b::Parameter, x::Real64),
-    (unknown(beta_inc, "`a`"), unknown(beta_inc, "`b`"), beta_density(a, b, x)),
-    (unknown(beta_inc, "`a`"), unknown(beta_inc, "`b`"), -beta_density(a, b, x)),
-)
+include("incomplete.jl")
 
 @easy_rule(expint(x::Scalar), (-exp(-x) / x,))
 @easy_rule(expint(ν::Parameter, x::Scalar), (unknown(expint, "its order"), -expint(ν - 1, x)))
