@@ -11,7 +11,7 @@ end
 
 function read_bars(lines::Vector{String})::Vector{Bar}
     cells(line) = strip.(split(strip(line, '|'), '|'), Ref((' ', '`')))
-    header, _, rows... = cells.(filter(startswith('|'), lines))
+    header, _, rows... = unique(cells.(filter(startswith('|'), lines)))
     return map(rows) do row
         number(column) = parse(Float64, row[findfirst(==(column), header)])
         peer = "Peer (µs)" in header ? number("Peer (µs)") / number("Plain (µs)") : nothing

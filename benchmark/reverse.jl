@@ -1,8 +1,8 @@
 # Times the value and gradient of each loop kernel against the plain function.
 #
-#     scripts/julia benchmark/reverse.jl [--peer=LIBRARY] [KERNEL...]
+#     scripts/julia benchmark/reverse.jl [--peer=LIBRARY...] [KERNEL...]
 #
-# The peer is a shared library with another tool's gradients of the same kernels, each as
+# The peer is one or more shared libraries with another tool's gradients of the same kernels, each as
 # `double gradient_NAME(double *dx, double *x, double *data, long, long, long)`.
 
 using EnzymeRS, Libdl
@@ -10,13 +10,17 @@ using EnzymeRS, Libdl
 include("timing.jl")
 include("kernels.jl")
 
-function measure((; f, x, data, sizes), peer::Union{Nothing, Ptr{Cvoid}})
+module Irregular
+    include("irregular/kernels.jl")
+end
+
+function measure((; f, x, data, sizes), peer::Vector{Ptr{Cvoid}})
     dx, theirs, value = zero(x), zero(x), Ref(0.0)
     plain() = value[] = f(x, data, sizes...)
     both() = autodiff(ReverseWithPrimal, f, Active, Duplicated(x, fill!(dx, 0)), Const(data), map(Const, sizes)...)
     both()[2] ≈ plain() || error("the values of $f differ")
-    peer === nothing && return least_times(plain, both)
-    entry = dlsym(peer, "gradient_$(nameof(f))")
+    isempty(peer) && return least_times(plain, both)
+    entry = something(dlsym.(peer, "gradient_$(nameof(f))"; throw_error = false)...)
     other() = @ccall $entry(
         fill!(theirs, 0)::Ptr{Float64},
         x::Ptr{Float64},
@@ -29,23 +33,31 @@ function measure((; f, x, data, sizes), peer::Union{Nothing, Ptr{Cvoid}})
     return least_times(plain, both, other)
 end
 
-function main(arguments::Vector{String})
-    options = filter(startswith("--peer="), arguments)
-    peer = isempty(options) ? nothing : dlopen(chopprefix(last(options), "--peer="))
+function print_table(kernels::Vector, peer::Vector{Ptr{Cvoid}})
     print_header(
         "Kernel",
         "Plain (µs)",
         "Gradient (µs)",
         "Ratio",
-        (peer === nothing ? () : ("Peer (µs)", "Against the peer"))...,
+        (isempty(peer) ? () : ("Peer (µs)", "Against the peer"))...,
     )
     against = Float64[]
-    for kernel in selected(KERNELS, setdiff(arguments, options))
+    for kernel in kernels
         plain, both, other... = 1.0e6 .* measure(kernel, peer)
         append!(against, both ./ other)
         print_row("`$(kernel.f)`", plain, both, both / plain, other..., both ./ other...)
     end
-    peer === nothing || @printf("\nGeometric mean against the peer: %.2f\n", prod(against)^(1 / length(against)))
+    isempty(peer) || @printf("\nGeometric mean against the peer: %.2f\n", prod(against)^(1 / length(against)))
+    return println()
+end
+
+function main(arguments::Vector{String})
+    options = filter(startswith("--peer="), arguments)
+    peer = Ptr{Cvoid}[dlopen(chopprefix(option, "--peer=")) for option in options]
+    chosen = selected([KERNELS; Irregular.KERNELS], setdiff(arguments, options))
+    for kernels in (KERNELS, Irregular.KERNELS)
+        isdisjoint(kernels, chosen) || print_table(kernels ∩ chosen, peer)
+    end
     return nothing
 end
 
