@@ -79,31 +79,31 @@ end
     return needs_primal(mode) ? (derivatives, y) : (derivatives,)
 end
 
-"Runs both sweeps with the result seeded by one, and gives `(y, shadows)`."
+"Runs both sweeps with the result seeded by one, and gives `(y, shadows)`. `y` is valid if the mode needs the primal."
 @inline function pull_back(mode::ReverseMode, ::Type{RA}, primals::Tuple, shadows::Tuple, batch::Batch) where {RA}
     R = result_type(primals)
     check_result_type(RA, R)
     if is_holomorphic(mode) && (RA <: Const || !(R <: Real))
         return holomorphic_sweeps(mode, RA, primals, shadows, batch)
     end
-    return seeded_sweeps(Config(mode, batch), RA, Float, primals, shadows, batch)
+    return seeded_sweeps(mode, RA, Float, primals, shadows, batch)
 end
 
 "Runs both sweeps with a seed of one. The result must be a `Scalar`, which is `Float` or `ComplexFloat`."
 @inline function seeded_sweeps(
-    config::Config,
+    mode::ReverseMode,
     ::Type{RA},
     ::Type{Scalar},
     primals::Tuple,
     shadows::Tuple,
     batch::Batch,
 ) where {RA, Scalar}
-    R = result_type(primals)
+    R, config, kept = result_type(primals), Config(mode, batch), Val(needs_primal(mode))
     if RA <: Const || needs_no_seed(RA, R)
-        return reverse_sweeps(config, nothing, primals, shadows)
+        return reverse_sweeps(config, nothing, primals, shadows, kept)
     elseif isconcretetype(R)
         R <: Scalar || refuse_result(R)
-        return reverse_sweeps(config, each_lane(Returns(converted(R, 1)), batch), primals, shadows)
+        return reverse_sweeps(config, each_lane(Returns(converted(R, 1)), batch), primals, shadows, kept)
     end
     return boxed_sweeps(config, RA, Scalar, primals, shadows, 1:batch_size(batch))
 end

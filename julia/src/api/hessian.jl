@@ -123,10 +123,10 @@ gradient's lane of the result is seeded.
     primals, shadows = (plain(f), x), (nothing, (directions..., dx, products...))
     R = result_type(primals)
     _, (_, lanes) = if needs_no_seed(Active, R)
-        reverse_sweeps(config, nothing, primals, shadows)
+        reverse_sweeps(config, nothing, primals, shadows, Val(false))
     elseif isconcretetype(R)
         R <: Float || refuse_result(R)
-        reverse_sweeps(config, ntuple(lane -> converted(R, lane == W + 1), Val(2W + 1)), primals, shadows)
+        reverse_sweeps(config, ntuple(lane -> converted(R, lane == W + 1), Val(2W + 1)), primals, shadows, Val(false))
     else
         boxed_sweeps(config, Active, Float, primals, shadows, (W + 1):(W + 1))
     end

@@ -8,7 +8,7 @@ function holomorphic_sweeps(mode::ReverseMode, ::Type{RA}, primals::Tuple, shado
     walk(buffers, shadows)
     foreach(conjugate!, buffers.found)
     try
-        y, accumulated = seeded_sweeps(Config(mode, batch), RA, ComplexFloat, primals, conjugated, batch)
+        y, accumulated = seeded_sweeps(mode, RA, ComplexFloat, primals, conjugated, batch)
         return y, conjugate_inline(accumulated)
     finally
         # The function may have moved a shadow to new memory, as `push!` does.

@@ -51,12 +51,13 @@ end
     seeds::Union{Nothing, Tuple},
     primals::Tuple,
     shadows::Tuple,
+    kept::Val,
 )
     structure = save_structure(shadows)
     suspended, y, _ = overlay(augmented_sweep, config, Val(false), primals, shadows)
     updated = overlay(reverse_sweep, suspended, seeds, primals, shadows)
     restore_structure!(structure)
-    return y, updated
+    return kept isa Val{true} ? y : nothing, updated
 end
 
 # Runs `f` on the values, and again on each outer lane of their shadows. This replaces differentiation for the helpers

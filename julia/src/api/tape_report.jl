@@ -23,7 +23,13 @@ function tape_report(io::IO, mode::Mode, f, args...)
         config = Config{width, strong_zero(mode), false, (), true}()
         R = result_type(primals)
         if mode isa ReverseMode && isconcretetype(R)
-            reverse_sweeps(config, R <: Float ? ntuple(_ -> converted(R, 1), width) : nothing, primals, shadows)
+            reverse_sweeps(
+                config,
+                R <: Float ? ntuple(_ -> converted(R, 1), width) : nothing,
+                primals,
+                shadows,
+                Val(false),
+            )
         else
             augmented_sweep(config, Val(holds_floats(R)), primals, shadows)
         end

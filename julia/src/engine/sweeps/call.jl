@@ -65,7 +65,7 @@ function result_code(order::Order)
     order.mode === :split_forward && return :(in_reverse ? Finished($dys) : ($y, nothing))
     is_returned(i::Int) = order.active[i] && sizeof(order.cells[i]) > 0
     updated = Expr(:tuple, Any[is_returned(i) ? lanes() : :(getfield(shadows, $i)) for i in eachindex(order.cells)]...)
-    order.mode === :reverse && return :($y, $updated)
+    order.mode === :reverse && return :($(order.drops_result ? nothing : y), $updated)
     # One method serves both sweeps, and each leaves the other's results undefined.
     return :(in_reverse ? Finished($updated) : ($y, $dys))
 end

@@ -7,6 +7,7 @@ struct Order
     width::Int
     outcome::DataType
     want::Bool
+    drops_result::Bool
     caller::Union{Symbol, Tuple}
     is_guarded::Bool
     # For the function and each argument: its `Cell` type, and whether the caller passes shadows for it.
@@ -18,7 +19,9 @@ function Order(job::DataType, primals::DataType, shadows::DataType)
     mode, C, R, want, caller, is_guarded = job.parameters
     cells = DataType[Cell{T} for T in primals.parameters]
     active = Bool[T !== Nothing for T in shadows.parameters]
-    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, caller, is_guarded, cells, active)
+    drops_result = mode === :gradient
+    mode = drops_result ? :reverse : mode
+    return Order(mode, C.instance, C.parameters[1], Outcome{R}, want, drops_result, caller, is_guarded, cells, active)
 end
 
 "The positions of the arguments that the `llvmcall` is passed. Those of size zero are left out."

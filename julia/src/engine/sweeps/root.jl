@@ -61,7 +61,8 @@ end
 """
 Says in its type which derivative `run_sweeps` generates.
 
-- `Mode` is `:forward`, `:error`, `:reverse`, `:split` (split reverse mode) or `:split_forward`.
+- `Mode` is `:forward`, `:error`, `:reverse`, `:split` (split reverse mode) or `:split_forward`. `:gradient` is
+  `:reverse` without the function's result, so that LLVM can delete the code which only that needs.
 - The result is stored as an `R`, and has a derivative if `Want`.
 - `Caller` is `:user`, `:derivative` for a boxed call, `:task` for a boxed call that may be reversed in parallel with
   others, or `:rule` for the derivative of a rule. Where a derivative starts inside another, it is a tuple that flags

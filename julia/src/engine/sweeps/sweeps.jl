@@ -20,19 +20,12 @@ end
     return forward_sweep(config, Val(holds_floats(result_type(primals))), primals, shadows, Val(:error))
 end
 
-"Runs both sweeps. `seeds` is `nothing`, or a tuple of adjoints of the result."
-@inline function reverse_sweeps(config::Config, seeds::Union{Nothing, Tuple}, primals::Tuple, shadows::Tuple)
-    R = result_type(primals)
+"Runs both sweeps. `seeds` is `nothing`, or a tuple of adjoints of the result. The result is returned only if `kept`."
+@inline function reverse_sweeps(config::Config, seeds::Union{Nothing, Tuple}, primals::Tuple, shadows::Tuple, kept::Val)
+    R, mode = result_type(primals), kept isa Val{true} ? Val(:reverse) : Val(:gradient)
     outcomes = seeds === nothing ? nothing : map(Outcome{stored_type(R)}, seeds)
-    y, updated = run_sweeps(
-        job(Val(:reverse), config, Val(seeds !== nothing), R),
-        nothing,
-        primals,
-        shadows,
-        outcomes,
-        false,
-    )
-    return y.value::R, updated
+    y, updated = run_sweeps(job(mode, config, Val(seeds !== nothing), R), nothing, primals, shadows, outcomes, false)
+    return y === nothing ? nothing : y.value::R, updated
 end
 
 "Adds `seed` in place to the adjoint in `box`. It must add, since a result may share its box with an argument."
