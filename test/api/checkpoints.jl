@@ -141,12 +141,14 @@ end
             @test set_tape_limit!(nothing) == 4_000_000
         end
     end
-    endless(x, n) = (
-        for _ in 1:n
-            x = sin(x)
-        end;
-        x
-    )
+    # The loop reads active memory at changing places, since it would need no tape otherwise.
+    function endless(y, n)
+        terms = [y, y]
+        for i in 1:n
+            y = sin(y) + 0 * terms[i % 2 + 1]
+        end
+        return y
+    end
     @test occursin("memory", refusal(() -> gradient(Reverse, endless, 1.0, Const(10^13))))
 
     live() = (GC.gc(); GC.gc(); Base.gc_live_bytes())

@@ -15,8 +15,8 @@ end
 const FIRST = @__LINE__() + 1
 function phases(x, n)
     y = x[1]
-    for _ in 1:n
-        y = y * y / 2 + 0.1
+    for i in 1:n
+        y = y * y / 2 + x[i % 2 + 1] / 10
     end
     kept = x
     for _ in 1:10

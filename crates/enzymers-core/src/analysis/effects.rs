@@ -121,9 +121,16 @@ impl<'a> Effects<'a> {
         let mut writes = Writes::default();
         for &id in functions {
             for block in self.memory.cfgs[id].returning_blocks() {
-                self.scan(id, block, &mut writes, |_, _| {});
+                self.scan(id, &self.memory.program[id].blocks[block], &mut writes, |_, _| {});
             }
         }
+        writes
+    }
+
+    /// All that these instructions may write.
+    pub fn of_insts(&self, id: FunctionId, insts: &[Inst]) -> Writes {
+        let mut writes = Writes::default();
+        self.scan(id, insts, &mut writes, |_, _| {});
         writes
     }
 
@@ -134,7 +141,7 @@ impl<'a> Effects<'a> {
             writes.extend(&self.of_scc[self.memory.scc_of(id)]);
         }
         for &block in blocks {
-            self.scan(id, block, &mut writes, |_, _| {});
+            self.scan(id, &self.memory.program[id].blocks[block], &mut writes, |_, _| {});
         }
         // A caller may pass the same object twice, or one that unseen code reaches.
         let scc = self.memory.scc_of(id);
@@ -170,13 +177,13 @@ impl<'a> Effects<'a> {
             || self.escapes(id, node) && writes.0.contains(place(None, kind))
     }
 
-    /// Adds a block's writes to `writes`, from last to first. `observe` gets each instruction with the writes from that
+    /// Adds the writes of `insts` to `writes`, from last to first. `observe` gets each instruction with the writes from that
     /// instruction on. For a call with a rule it gets only those after the call, since a rule saves what it overwrites
     /// itself.
-    fn scan(&self, id: FunctionId, block: Block, writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
+    fn scan(&self, id: FunctionId, insts: &[Inst], writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
         let function = &self.memory.program[id];
         let node = |address: Value| self.memory.node(id, address);
-        for &inst in function.blocks[block].iter().rev() {
+        for &inst in insts.iter().rev() {
             let data = &function[inst];
             let rule = BoxedCall::rule(function, data);
             if rule.is_some() {
@@ -261,7 +268,7 @@ impl<'a> Effects<'a> {
         }
         let mut from_start: SecondaryMap<Block, Writes> = SecondaryMap::new();
         for block in cfg.returning_blocks() {
-            self.scan(id, block, &mut from_start[block], |_, _| {});
+            self.scan(id, &function.blocks[block], &mut from_start[block], |_, _| {});
         }
         let at_end = |from_start: &SecondaryMap<Block, Writes>, block: Block| {
             let mut writes = after_return.clone();
@@ -279,7 +286,7 @@ impl<'a> Effects<'a> {
             }
         }
         for block in cfg.returning_blocks() {
-            self.scan(id, block, &mut at_end(&from_start, block), &mut observe);
+            self.scan(id, &function.blocks[block], &mut at_end(&from_start, block), &mut observe);
         }
     }
 

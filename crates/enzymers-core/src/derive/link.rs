@@ -31,7 +31,9 @@ fn expand(builder: &mut Builder, inst: Inst, program: &Program) -> Option<Values
     let args = &data.args;
     let result = match (&data.op, data.op.meaning()) {
         (&Op::Scale { divide, strong }, _) => {
-            let flags = Flags::fast(Flags::CONTRACT | Flags::NO_SIGNED_ZEROS);
+            // LLVM multiplies by the reciprocal of a constant divisor, unless that reciprocal is subnormal or infinite.
+            let by_reciprocal = if builder.as_constant(args[1]).is_some() { Flags::RECIPROCAL } else { 0 };
+            let flags = Flags::fast(Flags::CONTRACT | Flags::NO_SIGNED_ZEROS | by_reciprocal);
             let mut scaled = builder.flagged(if divide { LLVMFDiv } else { LLVMFMul }, flags, args[0], args[1]);
             if strong {
                 let (is_zero, zero) = (builder.is_zero(args[0]), builder.zero(builder.ty(scaled)));

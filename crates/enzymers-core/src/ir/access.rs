@@ -127,6 +127,8 @@ pub struct Access {
     pub region: Option<u8>,
     /// For a load: the number of enclosing loops, from the innermost, that do not write what it reads.
     pub invariant_loops: u8,
+    /// The region is private to the function, and from this access on only stores with this mark write it.
+    pub undoable: bool,
     pub alignment: u32,
     pub ordering: Ordering,
     pub volatile: bool,
@@ -145,6 +147,7 @@ impl Access {
             side: None,
             region: None,
             invariant_loops: 0,
+            undoable: false,
             alignment,
             ordering,
             volatile: false,
@@ -160,6 +163,7 @@ impl Access {
             side: None,
             region: None,
             invariant_loops: 0,
+            undoable: false,
             alignment: instruction.alignment(),
             ordering: instruction.ordering(),
             volatile: instruction.is_volatile(),

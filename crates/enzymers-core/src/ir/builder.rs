@@ -186,6 +186,22 @@ impl<'a> Builder<'a> {
         self.value(Op::InsertElement, &[vector, element, index], self.ty(vector))
     }
 
+    /// The lanes that `mask` chooses, counting through `left` and then through `right`.
+    pub fn shuffle(&mut self, left: Value, right: Value, mask: Vec<i32>) -> Value {
+        let ty = self.ty(left).scalar().vector(mask.len() as u32);
+        self.value(Op::Shuffle(mask), &[left, right], ty)
+    }
+
+    /// A vector with `scalar` in each of its lanes.
+    pub fn splat(&mut self, scalar: Value, lanes: u32) -> Value {
+        if let Some(constant) = self.as_constant(scalar) {
+            return self.function.constant(llvm::Value::const_vector(&vec![constant; lanes as usize]));
+        }
+        let zeros = self.zero(self.ty(scalar).vector(lanes));
+        let first = self.insert_lane(zeros, scalar, 0);
+        self.shuffle(first, zeros, vec![0; lanes as usize])
+    }
+
     pub fn alloca(&mut self, ty: Type, zeroed: bool) -> Value {
         let alignment = self.module.data_layout().alignment(ty).max(8);
         self.value(Op::Alloca { ty, count: 1, alignment, zeroed }, &[], self.context().pointer(space::RAW))

@@ -108,6 +108,19 @@ impl Cfg {
         (start..end).contains(&self.subtree[block].0)
     }
 
+    /// A block's index in [`Self::order`].
+    pub fn position(&self, block: Block) -> usize {
+        self.position[block]
+    }
+
+    /// The nearest block that dominates both.
+    pub fn common_dominator(&self, mut one: Block, other: Block) -> Block {
+        while !self.dominates(one, other) {
+            one = self.immediate_dominator(one);
+        }
+        one
+    }
+
     /// Other blocks end in a throw, so nothing that they compute needs a derivative.
     pub fn can_return(&self, block: Block) -> bool {
         self.returning.contains(block)

@@ -16,6 +16,7 @@ pub struct Flags {
 impl Flags {
     pub const REASSOCIATE: u32 = 1;
     pub const NO_SIGNED_ZEROS: u32 = 1 << 3;
+    pub const RECIPROCAL: u32 = 1 << 4;
     pub const CONTRACT: u32 = 1 << 5;
 
     pub fn fast(fast_math: u32) -> Self {
@@ -116,6 +117,8 @@ pub enum Op {
     CheckNan,
     /// `tangent, address`: adds to shadow memory. Only reverse mode makes it, on its way to the sweeps.
     AddTo(Access),
+    /// `float, address`: the reverse sweep stores the float there, to undo the store that follows.
+    Restore(Access),
     /// In the reverse sweep, the arguments stay alive until it has passed this point.
     KeepAlive,
     /// In the reverse sweep, Julia reverses the boxed call that comes before this point.
@@ -183,7 +186,7 @@ impl Op {
         match self {
             Op::Call(call) => call.meaning.is_pure(),
             Op::Alloca { .. } | Op::Load(_) | Op::Store(_) | Op::Opaque(_) | Op::Phi(_) => false,
-            Op::AtomicAdd(_) | Op::AddTo(_) | Op::KeepAlive | Op::ReverseBoxed => false,
+            Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) | Op::KeepAlive | Op::ReverseBoxed => false,
             op => !op.is_terminator(),
         }
     }

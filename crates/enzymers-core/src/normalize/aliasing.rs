@@ -4,6 +4,8 @@
 //!   become alias scopes, so LLVM vectorises the derivative's loops without run-time overlap tests.
 //! - Each load gets the number of enclosing loops that do not write what it reads. Reverse mode uses it to tape a
 //!   loop-invariant load once.
+//! - An access to a private node is *undoable* if, from its outermost loop on, nothing writes the node but plain stores
+//!   in loops. Reverse mode may then undo those stores.
 //!
 //! ```text
 //! t = allocate                       t = allocate
@@ -59,6 +61,7 @@ fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec
         }
         regions.get(&node).copied().unwrap_or(0)
     };
+    let other_writes = last_other_writes(memory, effects, id, &loops);
     let mut annotated = Vec::new();
     for inst in memory.cfgs[id].returning_insts(function).filter(|&inst| loops.of_block[function[inst].block].is_some())
     {
@@ -71,10 +74,28 @@ fn annotated_accesses(memory: &Memory, effects: &Effects, id: FunctionId) -> Vec
         // Only floats get regions. The analysis does not follow copies of memory without floats, so two nodes of such
         // memory may be the same object.
         access.region = memory.node(id, address).filter(|_| function.ty(value).is_float()).map(&mut region_of);
+        let start = loops.around(data.block).last().map(|outer| memory.cfgs[id].position(loops.all[outer].header));
+        access.undoable = access.region > Some(0)
+            && !scc.recursive
+            && memory.node(id, address).is_some_and(|node| other_writes.get(&node).copied() < start);
         let is_invariant =
             |around: &crate::analysis::Loop| effects.survives(id, inst, &writes[around.as_u32() as usize]);
         access.invariant_loops = loops.around(data.block).take_while(is_invariant).count() as u8;
         annotated.push((inst, access));
     }
     annotated
+}
+
+/// For each node, the position of the last block that writes its floats other than by a plain store in a loop.
+fn last_other_writes(memory: &Memory, effects: &Effects, id: FunctionId, loops: &Loops) -> FxHashMap<usize, usize> {
+    let (function, cfg, mut last) = (&memory.program[id], &memory.cfgs[id], FxHashMap::default());
+    for block in cfg.returning_blocks().filter(|_| !loops.all.is_empty()) {
+        let is_plain =
+            |inst: Inst| matches!(function[inst].op, Op::Store(access) if !access.is_atomic() && !access.volatile);
+        let mut others = function.blocks[block].clone();
+        others.retain(|&inst| !is_plain(inst) || loops.of_block[block].is_none());
+        let writes = effects.of_insts(id, &others);
+        last.extend(writes.nodes().filter(|&node| writes.touch_floats(node)).map(|node| (node, cfg.position(block))));
+    }
+    last
 }

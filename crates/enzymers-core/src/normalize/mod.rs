@@ -2,8 +2,8 @@
 //!
 //! Some run before LLVM simplifies the module, because they need what Julia's code generator left there: `marks`,
 //! `masked`, `preserves`, `exceptions`, `retype` and `opaque_values`. The others shape the simplified code for
-//! differentiation: `long_functions`, `unswitch`, `loop_exits`, `pointer_phis` and `aliasing`. `float_moves` and
-//! `int_pointers` run at both points. `pipeline` has the order.
+//! differentiation: `long_functions`, `vectorize`, `unswitch`, `loop_exits`, `pointer_phis` and `aliasing`.
+//! `float_moves` and `int_pointers` run at both points. `pipeline` has the order.
 
 mod aliasing;
 mod bulk;
@@ -25,6 +25,7 @@ mod retype;
 mod root;
 mod typed_access;
 mod unswitch;
+mod vectorize;
 
 pub use aliasing::note_aliasing;
 pub use cleanup::fill_spill_slots;
@@ -41,3 +42,4 @@ pub use preserves::use_preserved_objects;
 pub use retype::retype;
 pub use root::prepare_root;
 pub use unswitch::unswitch_broadcasts;
+pub use vectorize::vectorize_reductions;

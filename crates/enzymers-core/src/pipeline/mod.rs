@@ -157,6 +157,7 @@ impl<'a> Compilation<'a> {
             (Stage::Shortcuts, mode != Mode::RoundingError),
             // Corrections may have made a function long.
             (Stage::LongFunctions, is_cpu),
+            (Stage::Reductions, is_cpu && mode != Mode::RoundingError),
             (Stage::Broadcasts, is_cpu),
             (Stage::LoopExits, mode.is_reverse()),
             (Stage::PointerPhis, mode.is_reverse()),
@@ -178,6 +179,7 @@ impl<'a> Compilation<'a> {
             Stage::Shortcuts => {
                 info_span!("shortcuts").in_scope(|| derive::correct_shortcuts(program, module, ROOT, seeds))?;
             }
+            Stage::Reductions => normalize::vectorize_reductions(program, module, ROOT),
             Stage::Broadcasts => {
                 for function in program.values_mut() {
                     normalize::unswitch_broadcasts(function, module);

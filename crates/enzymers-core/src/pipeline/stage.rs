@@ -19,6 +19,7 @@ pub enum Stage {
     Lift,
     LongFunctions,
     Shortcuts,
+    Reductions,
     Broadcasts,
     LoopExits,
     PointerPhis,
@@ -33,12 +34,13 @@ pub enum Stage {
 
 impl Stage {
     /// Each stage with its name and what it does.
-    pub const ALL: [(Self, &str, &str); 15] = [
+    pub const ALL: [(Self, &str, &str); 16] = [
         (Self::Types, "types", "Turn caught exceptions into branches, and move floats only as floats"),
         (Self::Simplify, "simplify", "Run LLVM's passes; prints LLVM's IR"),
         (Self::Lift, "lift", "Translate LLVM's IR into the core's"),
         (Self::LongFunctions, "long-functions", "Split long functions"),
         (Self::Shortcuts, "shortcuts", "Correct the slopes of shortcuts for exact values"),
+        (Self::Reductions, "reductions", "Vectorise the loops that take a product, a minimum or a maximum"),
         (Self::Broadcasts, "broadcasts", "Copy a broadcast's loop for operands without a dimension of one"),
         (Self::LoopExits, "loop-exits", "Give each function one return and each loop one exit; reverse modes only"),
         (Self::PointerPhis, "pointer-phis", "Split choices of addresses into objects and offsets; reverse modes only"),

@@ -222,8 +222,7 @@ impl Site<'_, '_> {
                 let ty = self.builder.ty(y);
                 let mut exponent = self.builder.cast(LLVMSIToFP, other, ty.scalar());
                 if let Some(length) = ty.vector_length() {
-                    let zero = self.builder.zero(ty);
-                    exponent = (0..length).fold(zero, |vector, lane| self.builder.insert_lane(vector, exponent, lane));
+                    exponent = self.builder.splat(exponent, length);
                 }
                 Times(self.times(exponent, power))
             }

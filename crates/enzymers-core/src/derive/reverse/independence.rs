@@ -51,7 +51,7 @@ pub fn walks_rows(addresses: Addresses, lookup: &Lookup, references: &[Reference
 }
 
 /// Whether each tangent that outlives an iteration is a running sum, which has the same adjoint in all.
-fn carries_only_sums(subject: &Subject, id: Loop) -> bool {
+pub fn carries_only_sums(subject: &Subject, id: Loop) -> bool {
     let (function, data) = (subject.function(), &subject.loops.all[id]);
     let mut users: FxHashMap<Value, Vec<Inst>> = FxHashMap::default();
     for &inst in data.blocks.iter().flat_map(|&block| &function.blocks[block]) {

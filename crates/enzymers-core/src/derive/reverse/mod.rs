@@ -16,11 +16,13 @@
 //!
 //! Each function goes through these steps, callees before callers:
 //!
-//! 1. [`updates`] recognises `a[i] += t`.
-//! 2. [`control`] finds what the reverse sweep must know to retrace the path that was taken.
-//! 3. [`plan`] decides which of the values that it needs are taped, and which are recomputed.
-//! 4. [`record`] lays the taped values out.
-//! 5. [`transpose`] builds the reverse sweep, and [`versioning`] gives innermost loops a version that vectorises.
+//! 1. [`preaccumulate`] replaces the linear part of a loop that has few inputs by a Jacobian.
+//! 2. [`updates`] recognises `a[i] += t`, and [`sink`] moves linear instructions into the branches that use them.
+//! 3. [`control`] finds what the reverse sweep must know to retrace the path that was taken.
+//! 4. [`plan`] decides which of the values that it needs are taped, and which are recomputed. Where it is
+//!    cheaper, [`undo`] has stores tape what they overwrite, so that loads can be repeated.
+//! 5. [`record`] lays the taped values out.
+//! 6. [`transpose`] builds the reverse sweep, and [`versioning`] gives innermost loops a version that vectorises.
 //!
 //! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one *record* at its end,
 //! and its reversal reads that record first. So the tape is a stack. The input must have one return, and loops with one
@@ -37,11 +39,14 @@ mod invariants;
 mod lookup;
 mod outer_invariants;
 mod plan;
+mod preaccumulate;
 mod privatize;
 mod record;
 mod references;
+mod sink;
 mod sweeps;
 mod transpose;
+mod undo;
 mod updates;
 mod versioning;
 
@@ -55,7 +60,8 @@ use crate::{
     Diagnostic, Error, Options,
     analysis::{Loop, Loops},
     derive::{Host, TapeProperties},
-    ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, Op, Value, Values},
+    facts::Target,
+    ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, Meaning, Op, Value, Values},
 };
 
 /// The linearised function that is being reversed, with its analyses. At the end it becomes the forward sweep.
@@ -113,10 +119,15 @@ pub(super) fn reverse_all(
             fault: OnceCell::new(),
             leaving: OnceCell::new(),
         };
+        if Target::of(host.module).is_none() {
+            preaccumulate::preaccumulate_loops(&mut subject, host.module);
+        }
         if accumulator.is_plain() {
             updates::recognise(&mut subject, host.module.data_layout());
+            sink::sink_into_branches(&mut subject);
         }
         let control = control::Control::prepare(&mut subject, host.module);
+        undo::undo_stores(&mut subject, &control, &sweeps[&id], host.module);
         let plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], host.module.data_layout())?;
         let records = record::Records::lay_out(&subject, &control, &plan, host.module);
         host.program[sweeps[&id].reverse] =
@@ -153,7 +164,7 @@ impl Subject<'_> {
         let data = &self.function()[inst];
         match data.op {
             Op::Store(access) | Op::AtomicAdd(access) => access.class == AliasClass::Shadow,
-            Op::AddTo(_) | Op::KeepAlive | Op::ReverseBoxed => true,
+            Op::AddTo(_) | Op::Restore(_) | Op::KeepAlive | Op::ReverseBoxed => true,
             Op::Call(_) => false,
             _ => data.results.first().is_some_and(|&result| self.is_tangent(result)),
         }
@@ -180,6 +191,17 @@ impl Subject<'_> {
             None => Values::new(),
         };
         needed.into_iter().filter(|&value| function.as_constant(value).is_none()).collect()
+    }
+
+    /// Whether having the address keeps its memory alive.
+    fn stays_allocated(&self, address: Value) -> bool {
+        let function = self.function();
+        let base = function.base_pointer(address);
+        function.is_object(base)
+            || function.as_constant(base).is_some()
+            || function
+                .definition(base)
+                .is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Object(_))))
     }
 
     /// The tangents that are defined in a loop and used after it.

@@ -70,6 +70,11 @@ struct Costs<'a> {
 }
 
 impl TapePlan {
+    /// The cost of the best plan, if there is any.
+    pub fn least_cost(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Option<u64> {
+        Costs::new(subject, control, data_layout).cheapest_tape(control, own).ok().map(|cut| cut.0)
+    }
+
     /// Plans the tape. If [`Sweeps::asked_for`] is not settled yet, this also decides which parameters the reverse
     /// sweep is passed again in place of taping them.
     pub fn choose(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Result<Self, Error> {
@@ -79,7 +84,7 @@ impl TapePlan {
             // Floats are never asked for. The caller might recompute one with other rounding, and a branch on it would
             // then go the other way.
             costs.askable = params.iter().copied().filter(|&param| !subject.function().ty(param).is_float()).collect();
-            let mut taped = costs.cheapest_tape(control, own)?;
+            let mut taped = costs.cheapest_tape(control, own)?.1;
             let is_asked_for = |value: &Value| costs.askable.contains(value) && taped.binary_search(value).is_ok();
             own.asked_for.get_or_init(|| (0..params.len()).filter(|&at| is_asked_for(&params[at])).collect());
             // A recursive function is its own caller, so it now needs those arguments too and is planned again.
@@ -90,7 +95,7 @@ impl TapePlan {
             costs.askable.clear();
         }
         Ok(Self {
-            taped: costs.cheapest_tape(control, own)?,
+            taped: costs.cheapest_tape(control, own)?.1,
             tape_scopes: costs.tape_scopes,
             outer_invariants: costs.outer_invariants,
         })
@@ -98,8 +103,8 @@ impl TapePlan {
 }
 
 impl Costs<'_> {
-    /// The values to tape, sorted.
-    fn cheapest_tape(&self, control: &Control, own: &Sweeps) -> Result<Vec<Value>, Error> {
+    /// The cost of the cut, and the values to tape, sorted.
+    fn cheapest_tape(&self, control: &Control, own: &Sweeps) -> Result<(u64, Vec<Value>), Error> {
         let (subject, function) = (self.subject, self.subject.function());
         let mut free: FxHashSet<Value> = own.replayed(&function.params).collect();
         for iterations in control.iterations.values() {
@@ -155,7 +160,7 @@ impl Costs<'_> {
         };
         let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
         taped.sort();
-        Ok(taped)
+        Ok((cost, taped))
     }
 }
 
@@ -236,7 +241,7 @@ impl<'a> Costs<'a> {
             Op::Load(access)
                 if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) =>
             {
-                (self.stays_allocated(data.args[0]) || self.subject.linearized.marks.lasting.contains(value))
+                (self.subject.stays_allocated(data.args[0]) || self.subject.linearized.marks.lasting.contains(value))
                     .then_some(LOAD_COST)?
             }
             Op::Call(_) if self.subject.linearized.marks.recomputed.contains(value) => 0,
@@ -253,16 +258,5 @@ impl<'a> Costs<'a> {
                 .map_or(if is_float { FLOAT_COST } else { INTEGER_COST }, |math| FLOAT_COST * math.cost()),
         };
         Some(self.weigh(value, cost))
-    }
-
-    /// Whether having the address keeps its memory alive.
-    fn stays_allocated(&self, address: Value) -> bool {
-        let function = self.subject.function();
-        let base = function.base_pointer(address);
-        function.is_object(base)
-            || function.as_constant(base).is_some()
-            || function
-                .definition(base)
-                .is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Object(_))))
     }
 }

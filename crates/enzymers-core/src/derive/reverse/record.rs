@@ -152,7 +152,8 @@ impl Records {
             let addresses = record.addresses(builder, row, |builder, bytes| host.push_bytes(builder, bytes));
             for (value, (address, access)) in record.values().zip(addresses) {
                 let value = at_end(builder, value, start, end);
-                builder.store(value, address, access);
+                let stored = builder.cast(LLVMZExt, value, stored_type(builder, builder.ty(value)));
+                builder.store(stored, address, access);
             }
             for &object in &record.objects {
                 builder.origin = source_of(builder, object);
@@ -170,6 +171,11 @@ impl Records {
             builder.function.result_types.push(ty);
         }
     }
+}
+
+/// A flag is taped as a byte, since LLVM vectorises accesses to `i1` one lane at a time.
+fn stored_type(builder: &Builder, ty: Type) -> Type {
+    if ty.int_width() == Some(1) { builder.context().int(8) } else { ty }
 }
 
 /// The instruction whose source line a taped value is counted for. A phi has none, and takes its latest input's.
@@ -298,7 +304,10 @@ impl Record {
         host: &mut dyn Host,
     ) -> Vec<(Value, Value)> {
         let addresses = self.addresses(builder, row, |builder, bytes| host.pop_bytes(builder, bytes));
-        let load = |(value, (address, access))| (value, builder.load(ty(value), address, access));
+        let load = |(value, (address, access))| {
+            let stored = builder.load(stored_type(builder, ty(value)), address, access);
+            (value, builder.cast(LLVMTrunc, stored, ty(value)))
+        };
         let mut copies: Vec<_> = self.values().zip(addresses).map(load).collect();
         copies.extend(self.objects.iter().rev().map(|&object| (object, host.pop_object(builder))));
         copies

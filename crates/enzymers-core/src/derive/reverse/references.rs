@@ -32,7 +32,7 @@ pub enum Effect {
     Adds,
     /// The reverse of an update.
     Reads,
-    /// The reverse of a store.
+    /// The reverse of a store, which is to the function's own memory if it [undoes](super::undo) that.
     Clears,
 }
 
@@ -61,7 +61,7 @@ impl Reference {
                 let (effect, access, value, address) = match data.op {
                     Op::Load(access) => (Effect::Adds, access, data.result(), data.args[0]),
                     Op::AddTo(access) => (Effect::Reads, access, data.args[0], data.args[1]),
-                    Op::Store(access) => (Effect::Clears, access, data.args[0], data.args[1]),
+                    Op::Store(access) | Op::Restore(access) => (Effect::Clears, access, data.args[0], data.args[1]),
                     Op::Call(_) | Op::AtomicAdd(_) | Op::ReverseBoxed => return None,
                     _ => continue,
                 };

@@ -17,7 +17,7 @@ pub fn mnemonic(op: &Op) -> String {
         Op::Binary(opcode, _) | Op::Cast(opcode) | Op::Opaque(opcode) => word(opcode),
         Op::CompareInts(predicate) => word(predicate).replacen("int", "icmp.", 1),
         Op::CompareFloats(predicate, _) => format!("fcmp.{}", word(predicate)),
-        Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) => {
+        Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) | Op::Restore(access) => {
             format!("{}.{}", word(op), word(&access.class))
         }
         Op::Call(_) => "call".into(),
@@ -57,7 +57,7 @@ pub fn plain_ops() -> Vec<Op> {
     ops.extend(of_ints.map(Op::CompareInts));
     ops.extend(of_floats.map(|predicate| Op::CompareFloats(predicate, flags)));
     for access in AliasClass::all().map(|class| Access::new(class, ALIGNMENT)) {
-        ops.extend([Op::Load(access), Op::Store(access), Op::AtomicAdd(access), Op::AddTo(access)]);
+        ops.extend([Op::Load(access), Op::Store(access), Op::AtomicAdd(access), Op::AddTo(access), Op::Restore(access)]);
     }
     ops
 }
@@ -85,7 +85,7 @@ pub fn switches(op: &mut Op) -> Vec<(&'static str, &mut bool)> {
         }
         Op::Offset { in_bounds } => vec![("inbounds", in_bounds)],
         Op::Alloca { zeroed, .. } => vec![("zeroed", zeroed)],
-        Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) => vec![
+        Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) | Op::Restore(access) => vec![
             ("volatile", &mut access.volatile),
             ("invariant", &mut access.invariant),
             ("float_free", &mut access.float_free),

@@ -354,20 +354,23 @@ fn set_flag(op: &mut Op, flag: &str) -> Parsed<()> {
         (Op::Alloca { alignment, .. }, "align") => *alignment = number(value)?,
         (Op::Call(call), "roots") => Rc::make_mut(call).roots = number::<u32>(value)? as usize,
         (Op::Call(call), "means") => Rc::make_mut(call).meaning = read_meaning(value).ok_or_else(unknown)?,
-        (Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access), _) => match key {
-            "align" => access.alignment = number(value)?,
-            "atomic" => {
-                access.ordering = ORDERINGS.into_iter().find(|known| word(known) == value).ok_or_else(unknown)?
+        (Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) | Op::Restore(access), _) => {
+            match key {
+                "align" => access.alignment = number(value)?,
+                "atomic" => {
+                    access.ordering = ORDERINGS.into_iter().find(|known| word(known) == value).ok_or_else(unknown)?
+                }
+                "primal" => access.side = Some(Side::Primal),
+                "lane" => {
+                    let (lane, width) = split_first(value, "/");
+                    access.side = Some(Side::Shadow { lane: number(lane)?, width: number(width)? });
+                }
+                "region" => access.region = Some(number(value)?),
+                "invariant_loops" => access.invariant_loops = number(value)?,
+                "undoable" => access.undoable = true,
+                _ => return Err(unknown()),
             }
-            "primal" => access.side = Some(Side::Primal),
-            "lane" => {
-                let (lane, width) = split_first(value, "/");
-                access.side = Some(Side::Shadow { lane: number(lane)?, width: number(width)? });
-            }
-            "region" => access.region = Some(number(value)?),
-            "invariant_loops" => access.invariant_loops = number(value)?,
-            _ => return Err(unknown()),
-        },
+        }
         _ => return Err(unknown()),
     }
     Ok(())
@@ -381,7 +384,7 @@ fn has_counts(op: &Op, args: usize, results: usize) -> bool {
         Op::Binary(..) | Op::CompareInts(_) | Op::CompareFloats(..) | Op::Offset { .. } => (2, 1),
         Op::ExtractElement | Op::Shuffle(_) | Op::Scale { .. } | Op::CheckNan => (2, 1),
         Op::Select(_) | Op::InsertElement => (3, 1),
-        Op::Store(_) | Op::AtomicAdd(_) | Op::AddTo(_) => (2, 0),
+        Op::Store(_) | Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) => (2, 0),
         Op::Phi(blocks) => (blocks.len(), 1),
         Op::ReverseBoxed | Op::Jump { .. } | Op::Unreachable => (0, 0),
         Op::Branch { .. } => (1, 0),

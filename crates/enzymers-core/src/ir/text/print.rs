@@ -119,7 +119,7 @@ fn flags(op: &Op) -> Vec<String> {
     let alignment = |bytes: u32| (bytes != ALIGNMENT).then(|| format!("align={bytes}"));
     match op {
         &Op::Alloca { alignment: bytes, .. } => flags.extend(alignment(bytes)),
-        Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) => {
+        Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) | Op::Restore(access) => {
             flags.extend(alignment(access.alignment));
             flags.extend(access.is_atomic().then(|| format!("atomic={}", word(&access.ordering))));
             flags.extend(access.side.map(|side| match side {
@@ -128,6 +128,7 @@ fn flags(op: &Op) -> Vec<String> {
             }));
             flags.extend(access.region.map(|region| format!("region={region}")));
             flags.extend((access.invariant_loops > 0).then(|| format!("invariant_loops={}", access.invariant_loops)));
+            flags.extend(access.undoable.then(|| "undoable".into()));
         }
         Op::Call(call) => {
             let is_implied = match call.callee {

@@ -18,10 +18,10 @@ entry:
 loop:
   %power = phi double [ %a, %entry ], [ %higher, %loop ]
   %higher = fmul double %power, %a
+  store volatile double %higher, ptr %y
   %done = fcmp ogt double %higher, 100.0
   br i1 %done, label %exit, label %loop
 exit:
-  store double %higher, ptr %y
   ret void
 }
 

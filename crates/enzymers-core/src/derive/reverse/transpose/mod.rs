@@ -207,6 +207,10 @@ impl Transposer<'_, '_> {
                 let adjoint = self.builder.load(ty, address, access);
                 self.add(data.args[0], adjoint);
             }
+            Op::Restore(access) => {
+                let (old, address) = (self.get(data.args[0]), self.get(data.args[1]));
+                self.builder.store(old, address, access);
+            }
             Op::Store(access) => {
                 let (ty, address) = (source.ty(data.args[0]), self.get(data.args[1]));
                 let adjoint = take(self.subject, &mut self.builder, self.host, (data.args[1], address), access, ty);
@@ -301,12 +305,19 @@ impl Transposer<'_, '_> {
                 self.add(args[1], element);
             }
             Op::Shuffle(mask) => {
-                let length = vector.vector_length().unwrap_or(1);
-                for (lane, from) in (0..).zip(mask).filter_map(|(lane, &from)| Some((lane, u32::try_from(from).ok()?)))
-                {
-                    let element = self.builder.extract_lane(adjoint, lane);
-                    let spread = self.builder.insert_lane(zeros, element, from % length);
-                    self.add(args[(from / length) as usize], spread);
+                let length = vector.vector_length().unwrap_or(1) as usize;
+                let mut readers = vec![Vec::new(); 2 * length];
+                for (lane, &from) in (0..).zip(mask).filter(|(_, from)| **from >= 0) {
+                    readers[from as usize].push(lane);
+                }
+                // Each shuffle back gives every lane of an operand the adjoint of one of its readers, or else a zero.
+                let (nothing, beyond) = (self.builder.zero(self.builder.ty(adjoint)), mask.len() as i32);
+                for (&operand, readers) in args.iter().zip(readers.chunks_mut(length)) {
+                    while readers.iter().any(|lanes| !lanes.is_empty()) {
+                        let back = readers.iter_mut().map(|lanes| lanes.pop().unwrap_or(beyond)).collect();
+                        let moved = self.builder.shuffle(adjoint, nothing, back);
+                        self.add(operand, moved);
+                    }
                 }
             }
             op => unreachable!("{op:?} is not linear"),

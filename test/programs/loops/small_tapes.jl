@@ -1,0 +1,81 @@
+# Loops for which reverse mode does not tape what they load: their Jacobians are preaccumulated, or their stores are
+# undone.
+
+using EnzymeRS, Test, Main.Support
+
+tape_bytes(f, args...) = parse(Int, match(r"\d+", sprint(EnzymeRS.tape_report, Reverse, f, args...)).match)
+check_reverse(f, x) = @test gradient(Reverse, f, x)[1] ≈ finite_gradient(f, x) rtol = 1.0e-6
+
+function predators(x, steps = 50)
+    u, v, total = 1.0, x[4], 0.0
+    for step in 1:steps
+        for _ in 1:step % 3
+            u, v = u + 0.01 * (x[4] - v) * u, v + 0.01 * (u - 1) * v
+        end
+        u > 1.0e6 && break
+        total += u > v ? log(u) / x[1] : x[2] * v
+    end
+    return total * x[3] + u
+end
+
+function pendulum(x, steps = 50)
+    angle, speed = x[1], 0.0
+    for _ in 1:steps
+        speed -= 0.01 * (x[2] * sin(angle) + x[3] * speed)
+        angle += 0.01 * speed
+    end
+    return angle * speed
+end
+
+@testset "loops with few inputs" begin
+    check_reverse(predators, [1.5, 0.7, 0.4, 1.1])
+    check_gradient(pendulum, [0.5, 9.8, 0.1]; widths = (), split_forward = false)
+    x, v = [0.5, 9.8, 0.1], [1.0, 2.0, 3.0]
+    @test hvp(pendulum, x, v) ≈ finite_jacobian(x -> gradient(Reverse, pendulum, x)[1], x) * v rtol = 1.0e-6
+    @test tape_bytes(pendulum, [0.5, 9.8, 0.1], Const(10_000)) == 0
+end
+
+@testset "a result of the loop that overflows, and is then absorbed or not used" begin
+    function diverging(a, b)
+        u, v, s = a, a, 0.0
+        for i in 1:20
+            u, v, s = u * u, v * v + b, s + b * sin(i * b) + 1 / (1 + exp(1000a * i))
+        end
+        return b > 5 ? v : s + 1 / u
+    end
+    @test collect(gradient(Reverse, diverging, 2.0, 0.5)) ≈ [0, sum(i -> sin(i / 2) + i / 2 * cos(i / 2), 1:20)]
+end
+
+const NEIGHBOURS = [mod1(i + shift, 40) for shift in (-7, -1, 0, 1, 5, 7), i in 1:40]
+
+# `u` is read six times for each time that it is written. Two elements are written twice, and some not at all.
+function relaxed(x, steps = 4, restarts = false)
+    u, v = copy(x), zero(x)
+    for step in 1:steps
+        for i in eachindex(u)
+            total = 0.0
+            for k in 1:6
+                distance = u[NEIGHBOURS[k, i]] - x[i]
+                abs(distance) < 0.9 && (total += distance^3)
+            end
+            v[i] = total
+        end
+        for i in 1:42
+            (i + step) % 5 == 0 || (u[mod1(i, 40)] += 0.1 * v[mod1(i, 40)] * u[mod1(i + 1, 40)])
+        end
+        restarts isa Val && step == 2 && copyto!(u, 1, x, 3, 10)
+    end
+    return restarts === nothing ? u : sum(abs2, u)
+end
+
+@testset "an array that is read more often than it is written" begin
+    x = wave(40)
+    check_gradient(relaxed, x; widths = (), split_forward = false)
+    @test tape_bytes(relaxed, x, Const(100)) < 100 * 40 * 6 * 8
+    check_reverse(x -> relaxed(x, 4, Val(true)), x)
+    # An array that the caller gets keeps its last values.
+    kept = Ref(x)
+    keeping(x) = (kept[] = relaxed(x, 4, nothing); sum(kept[]))
+    @test finite_gradient(keeping, x) ≈ gradient(Reverse, keeping, x)[1] rtol = 1.0e-6
+    @test kept[] == relaxed(x, 4, nothing)
+end
