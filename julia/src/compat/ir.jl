@@ -58,6 +58,8 @@ end
 struct ForeignCall
     # The C function, or `nothing` if the statement has a library or a pointer too.
     name::Union{Nothing, Symbol}
+    # The C function in any library, or `nothing` if it is called through a pointer.
+    symbol::Union{Nothing, Symbol}
     result::Any
     types::Core.SimpleVector
     arguments::Vector{Any}
@@ -65,10 +67,18 @@ struct ForeignCall
     roots::Vector{Any}
 end
 
+function c_symbol(@nospecialize(callee))::Union{Nothing, Symbol}
+    callee isa QuoteNode && return c_symbol(callee.value)
+    callee isa Tuple{Any, Any} && return c_symbol(getfield(callee, 1))
+    # A name and a library that inference has not folded are a call of `tuple`.
+    Meta.isexpr(callee, :call, 3) && return c_symbol((callee::Expr).args[2])
+    return callee isa Symbol ? callee : callee isa String ? Symbol(callee) : nothing
+end
+
 function ForeignCall(call::Expr)
     callee, types = call.args[1], call.args[3]::Core.SimpleVector
     name, last = callee isa QuoteNode && callee.value isa Symbol ? callee.value : nothing, 5 + length(types)
-    return ForeignCall(name, call.args[2], types, call.args[6:last], call.args[(last + 1):end])
+    return ForeignCall(name, c_symbol(callee), call.args[2], types, call.args[6:last], call.args[(last + 1):end])
 end
 
 "A statement that the code generator emits as a call of the LLVM declaration `name`."

@@ -18,6 +18,18 @@ function call_primitive!(cursor::Cursor, call::ForeignCall)
     return call!(cursor, Primitive{name}(), arguments)
 end
 
+"Replaces a `ccall` by the overlay of its `CFunction`, if there is one for the arguments' types."
+function call_c_overlay!(cursor::Cursor, call::ForeignCall)::Bool
+    (call.symbol === nothing || call.result !== Nothing) && return false
+    f, owners = (CFunction{call.symbol}::DataType).instance, signature_of(cursor.ir, call.roots)
+    signature = signature_of(cursor.ir, Any[overlay, f, call.arguments...])
+    (signature !== nothing && Base.isdispatchtuple(signature) && isconcretetype(owners)) || return false
+    isempty(matches(signature, cursor.graph.inference.world)) && return false
+    roots = insert_before!(cursor.ir, cursor.index, expression(:call, tuple, call.roots), owners)
+    call_function!(cursor, Any[call_rooted, roots, f, call.arguments...])
+    return true
+end
+
 function rewrite_field_access!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any})
     T = type_of(cursor.ir, arguments[2])
     T === Union{} && return nothing

@@ -84,6 +84,15 @@ struct RuleMarker{Effects} <: Function end
 
 @noinline (::RuleMarker)(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+"""
+An overlay of `CFunction{:name}()` replaces each `ccall` of that name. It gets the arguments as C does, so a `Ref` is a
+pointer, and it must return `nothing`, as the C function does.
+"""
+struct CFunction{Name} end
+
+"Calls that overlay, and keeps alive the `roots` that its pointers point into."
+call_rooted(roots::Tuple, f::CFunction, args::Vararg{Any, N}) where {N} = GC.@preserve roots overlay(f, args...)
+
 "Stands for `@cfunction`, whose code holds addresses."
 @generated function c_function(::Val{f}, ::Type{R}, ::Type{Arguments}) where {f, R, Arguments}
     types = Arguments.parameters
