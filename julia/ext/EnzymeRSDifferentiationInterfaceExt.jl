@@ -15,7 +15,7 @@ const Contexts{C} = Vararg{DI.Context, C}
 
 DI.check_available(::Backend) = true
 
-# Reverse over reverse is not available, and a pushforward runs in forward mode whatever the back end's mode is.
+# Reverse over reverse is slower, and a pushforward runs in forward mode whatever the back end's mode is.
 DI.hvp_mode(::Reversing) = DI.ForwardOverReverse()
 
 function DI.pick_batchsize(::Backend, count::Integer)

@@ -17,6 +17,11 @@ pairs!(y, x) = (y .= x[1] .* x; nothing)
     @test DI.hessian(loss, backend, x, contexts...) == [12.0 0.0; 0.0 24.0]
 end
 
+@testset "a Hessian by two reverse back ends" begin
+    backend = AutoEnzymeRS(; mode = Reverse)
+    @test DI.hessian(x -> x[1] * x[2]^3, DI.SecondOrder(backend, backend), [1.0, 2.0]) == [0 12; 12 12]
+end
+
 @testset "modes" begin
     @test ADTypes.mode(AutoEnzymeRS(; mode = Reverse)) === ADTypes.ReverseMode()
     @test DI.pushforward(sqrt, AutoEnzymeRS(; mode = set_strong_zero(Forward)), 0.0, (0.0,)) == (0.0,)

@@ -34,7 +34,7 @@ function fixed_points(p)
 end
 
 @testset "a fixed point with captured parameters" begin
-    check_gradient(fixed_points, [0.4, 0.7, 1.1]; widths = (2,), split_forward = false, repeats = 2)
+    check_unbatched(fixed_points, [0.4, 0.7, 1.1])
 end
 
 @testset "a complex residual that is not holomorphic, and a given Jacobian" begin

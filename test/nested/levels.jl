@@ -118,7 +118,7 @@ end
 end
 
 @testset "what is refused" begin
-    text = refusal(() -> backward(x -> backward(sin, x), 1.0))
+    text = refusal(() -> backward(x -> forward(y -> backward(sin, y), x), 1.0))
     @test occursin(r"reverse mode is nested in another in reverse mode.*levels\.jl:\d+"s, text)
     bound(f, x) = autodiff(EnzymeRS.ForwardError, f, Duplicated(x, 0.0))[1]
     @test occursin("ForwardError", refusal(() -> bound(x -> forward(sin, x), 1.0)))

@@ -60,6 +60,23 @@ end
     return kept isa Val{true} ? y : nothing, updated
 end
 
+# Inside a derivative in reverse mode, a gradient is one primitive: see `checkpoints/inner_gradient.jl`.
+@inline function overlay(
+    f::typeof(seeded_sweeps),
+    mode::ReverseMode,
+    ::Type{RA},
+    ::Type{Float},
+    primals::Tuple,
+    shadows::Tuple,
+    batch::Batch{1},
+) where {RA}
+    run(primals, shadows) = seeded_sweeps(WithPrimal(mode), RA, Float, primals, shadows, batch)
+    config, has_value = Config(mode, batch), needs_primal(mode)
+    boxes = call_primitive(Val(:inner_gradient), run, config, primals, shadows, !(RA <: Const), has_value)
+    boxes isa BoxList || return original(f, mode, RA, Float, primals, shadows, batch)
+    return has_value ? boxes[1]::result_type(primals) : nothing, boxes[2]::typeof(shadows)
+end
+
 # Runs `f` on the values, and again on each outer lane of their shadows. This replaces differentiation for the helpers
 # below, which work on the raw bytes of boxes.
 in_each_lane(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(Primitive{:each_lane}())(f, args...)

@@ -52,7 +52,10 @@ function save_over(unused::Memory{T}, x::Memory{T}) where {T}
     return isbitstype(T) && length(unused) == length(x) ? copyto!(unused, x) : saved_contents(x)
 end
 
-Objects(snapshot::Snapshot) = Objects(first.(snapshot.values), first.(snapshot.shadows))
+Objects(snapshot::Snapshot) = Objects(
+    Any[pair.first for pair in snapshot.values],
+    Any[pair.first for pair in snapshot.shadows]
+)
 
 function restore!(snapshot::Snapshot)
     for (object, saved) in snapshot.values

@@ -19,6 +19,7 @@ export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_
 export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_sweep, reverse_sweeps, rule_signature
 export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured
 export update_shadows
+export Shared, add_adjoint!, box_list, finish_components, prepare_nesting!, start_nested
 
 # Functions with methods in several files.
 function applies end

@@ -10,7 +10,8 @@
 #     outer lane 1      x_a              x_ab
 #
 # In general, outer lane `o` of the inner shadow `j` is lane `o + (1 + outer width) * j` of the whole, where zero stands
-# for the value. The result is split up again in the same way. At most one level may be in reverse mode.
+# for the value. The result is split up again in the same way. At most one level may be in reverse mode, and
+# `checkpoints/inner_gradient.jl` turns a gradient inside another into that form.
 
 "The most lanes, since compile time grows with their number. A batch of eight inside a batch of eight has eighty."
 const MAX_NESTED_LANES = 255
@@ -27,7 +28,7 @@ const SPLIT_FORWARD = Refusal(
 
 const REVERSE_IN_REVERSE = Refusal(
     "A derivative in reverse mode is nested in another in reverse mode.",
-    "Use `Forward` for the inner or the outer derivative. For a Hessian, call `hvp` or `hessian`.",
+    "Use `Forward` for one of them. With only two levels, the inner may also be `gradient`, or `autodiff` without a batch.",
 )
 
 const OTHER_LEVEL = Refusal(
@@ -108,11 +109,17 @@ function outer_lists(site::BoxedSite, result::Core.SimpleVector, first::Union{No
     return Core.svec(lists...)
 end
 
-function inner_shared(site::BoxedSite, tape::Tape, width::Int, order::TaskOrder)
+"Readies the outer `tape` for an inner derivative."
+function prepare_nesting!(tape::Tape)
     # A temporary shadow of the inner level may become a result of the outer function, so it must not be reused.
     tape.reuses_shadows = false
     # The additions to boxes here are not atomic, so tasks must be reversed one at a time, as they are for a rule.
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
+    return nothing
+end
+
+function inner_shared(site::BoxedSite, tape::Tape, width::Int, order::TaskOrder)
+    prepare_nesting!(tape)
     return Shared(tape.shared, site.width, width, order)
 end
 
