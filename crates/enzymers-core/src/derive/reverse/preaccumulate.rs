@@ -197,11 +197,14 @@ impl Candidate {
             let row = exit.builder.phi(self.ty.vector(self.lanes()), &[(latch, vectors[&output])]);
             let mut sum = exit.builder.zero(self.ty);
             for (lane, &input) in (0..).zip(&inputs).filter(|(lane, _)| sparsity[&output] >> lane & 1 == 1) {
-                // The output may be discarded, and its slopes may then be anything.
-                let slope = exit.builder.extract_lane(row, lane);
+                // A zero must win on either side. The output may be discarded, and its slopes may then be anything. And
+                // the branches that used an input may never have run.
+                let (slope, zero) = (exit.builder.extract_lane(row, lane), exit.builder.zero(self.ty));
+                let is_flat = exit.builder.is_zero(slope);
+                let input = exit.builder.select(is_flat, zero, input);
                 let term = exit.builder.value(Op::Scale { divide: false, strong: true }, &[input, slope], self.ty);
                 sum = exit.builder.binary(LLVMFAdd, sum, term);
-                exit.linearized.tangents.extend([term, sum]);
+                exit.linearized.tangents.extend([input, term, sum]);
             }
             replacements.push((output, sum));
         }
