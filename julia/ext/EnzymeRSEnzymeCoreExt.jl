@@ -36,6 +36,8 @@ for name in (:Const, :Active, SINGLE..., BATCHED...)
     name in BATCHED && @eval own(::Type{EC.$name{T}}) where {T} = $name{T}
 end
 
+own(x::EC.BatchDuplicatedFunc{T, W, Func}) where {T, W, Func} = own(BatchDuplicatedFunc{T, W, Func}(x.val))
+
 theirs(seeds::Tuple{Active, Vararg{Active}}) = map(theirs, seeds)
 
 own(mode::EC.ForwardMode) = ForwardMode{EC.needs_primal(mode), EC.strong_zero(mode), false}()

@@ -10,7 +10,7 @@ include("compat/version.jl")
 
 export EnzymeRSError
 export Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated
-export BatchDuplicated, BatchDuplicatedNoNeed, BatchMixedDuplicated, batch_size
+export BatchDuplicated, BatchDuplicatedFunc, BatchDuplicatedNoNeed, BatchMixedDuplicated, batch_size, get_func
 export Mode, ForwardMode, ReverseMode, ReverseModeSplit
 export Forward, ForwardWithPrimal, ForwardSplit, Reverse, ReverseWithPrimal
 export ReverseHolomorphic, ReverseHolomorphicWithPrimal
@@ -51,6 +51,7 @@ include("precompile.jl")
 
 using .Errors: EnzymeRSError
 using .Annotations: Annotation, Const, Active, Duplicated, DuplicatedNoNeed, MixedDuplicated, BatchDuplicated
+using .Annotations: BatchDuplicatedFunc, get_func
 using .Annotations: BatchDuplicatedNoNeed, BatchMixedDuplicated, batch_size, Mode, ForwardMode, ReverseMode
 using .Annotations: ReverseModeSplit, Forward, ForwardWithPrimal, ForwardSplit, Reverse, ReverseWithPrimal
 using .Annotations: ReverseHolomorphic, ReverseHolomorphicWithPrimal, ReverseSplitNoPrimal, ReverseSplitWithPrimal

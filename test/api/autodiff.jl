@@ -113,3 +113,11 @@ end
         @test occursin("fmul", sprint(EnzymeRS.code_derivative, mode, product, argument, Const(2.0)))
     end
 end
+
+directions() = (1.0, 10.0)
+
+@testset "shadows from a function" begin
+    x = BatchDuplicatedFunc{Float64, 2, typeof(directions)}(3.0)
+    @test autodiff(Forward, abs2, x) === ((6.0, 60.0),)
+    @test batch_size(x) == 2 && get_func(x) === get_func(typeof(x)) === typeof(directions)
+end

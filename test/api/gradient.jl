@@ -85,3 +85,8 @@ end
     @test jacobian(mode, energy, [2.0, 3.0]) == ([3.0, 2.0],)
     @test jacobian(mode, a -> UnitUpperTriangular(fill(a, 2, 2)), 2.0) == ([0.0 1.0; 0.0 0.0],)
 end
+
+@testset "a Jacobian by a structure" begin
+    J = jacobian(Reverse, p -> [p.a * p.b[1], p.b[2], p.a], (a = 2.0, b = [3.0, 4.0]); chunk = Val(2))[1]
+    @test J == [(a = 3.0, b = [2.0, 0.0]), (a = 0.0, b = [0.0, 1.0]), (a = 1.0, b = [0.0, 0.0])]
+end

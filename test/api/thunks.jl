@@ -89,3 +89,24 @@ end
     @test occursin("size (1,)", refusal(() -> push(f, Duplicated([2.0], [1.0]), w, tape)))
     @test occursin("did not make", refusal(() -> push(f, x, w, nothing)))
 end
+
+@testset "a seed for a mixed result" begin
+    paired(x, y) = (x^2, y)
+    args = (Active(3.0), Duplicated([1.0], [0.0]))
+    forward, reverse = thunks(ReverseSplitNoPrimal, paired, MixedDuplicated, args...)
+    tape, _, shadow = forward(Const(paired), args...)
+    shadow[] = (1.0, shadow[][2])
+    @test occursin("not the result's shadow", refusal(() -> reverse(Const(paired), args..., (10.0, [1.0]), tape)))
+    @test reverse(Const(paired), args..., (10.0, shadow[][2]), tape) === ((66.0, nothing),)
+end
+
+@testset "a result that is a float or nothing" begin
+    square(x) = x[1] > 0 ? x[1]^2 : nothing
+    x = Duplicated([3.0], [0.0])
+    forward, reverse = thunks(ReverseSplitWithPrimal, square, Duplicated, x)
+    tape, y, shadow = forward(Const(square), x)
+    shadow[] = 2.0
+    reverse(Const(square), x, tape)
+    @test y == 9 && x.dval == [12]
+    @test forward(Const(square), Duplicated([-3.0], [0.0]))[2:3] === (nothing, nothing)
+end

@@ -138,6 +138,13 @@ end
     @test mixed == (1.0, [0.0])
 end
 
+@testset "make_zero! with a set" begin
+    skipped, cleared = [1.0], [2.0]
+    seen = push!(IdSet(), skipped)
+    make_zero!([skipped, cleared], seen)
+    @test skipped == [1] && cleared == [0] && cleared in seen
+end
+
 @testset "the structure of a shadow is restored around its floats" begin
     dx = [1.0, 2.0]
     saved = save_structure(dx)

@@ -17,7 +17,7 @@ export clear_err_if_func_written, clear_runtime_activity, clear_strong_zero, eac
 export is_measured, is_nested, lane_count, levels_of, make_zero, needs_no_seed, needs_primal, own, pack, primal
 export refuse_result, refuse_shadow_type, runtime_activity, set_abi, set_check_nan, set_err_if_func_written
 export set_runtime_activity, set_strong_zero, strong_zero, tape_type, unwrap_type, wants_tangent, with_parameter
-export wrap_type
+export BatchDuplicatedFunc, get_func, wrap_type
 
 # Rules call these, so they are declared before `EnzymeRules`. `Shadows` and `API` add the methods.
 function make_zero end

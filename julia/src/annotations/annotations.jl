@@ -103,6 +103,23 @@ struct BatchMixedDuplicated{T, W} <: Annotation{T}
     BatchMixedDuplicated{T, W}(x, dxs) where {T, W} = new{T, W}(x, dxs)
 end
 
+"""
+    BatchDuplicatedFunc{T, W, Func}(x)
+
+A [`BatchDuplicated`](@ref) argument of `autodiff`, whose `W` shadows a function without fields returns when it is called
+without arguments. `Func` is the type of that function, and `get_func` gives it.
+"""
+struct BatchDuplicatedFunc{T, W, Func} <: Annotation{T}
+    val::T
+end
+
+"""
+    get_func(annotation)
+
+The type `Func` of a [`BatchDuplicatedFunc`](@ref), or of its type.
+"""
+get_func(::Union{A, Type{A}}) where {Func, A <: BatchDuplicatedFunc{<:Any, <:Any, Func}} = Func
+
 const Single = Union{Duplicated, DuplicatedNoNeed, MixedDuplicated}
 const Batched = Union{BatchDuplicated, BatchDuplicatedNoNeed, BatchMixedDuplicated}
 const Mixed = Union{MixedDuplicated, BatchMixedDuplicated}
@@ -156,7 +173,7 @@ batch_size(A::Type{<:Annotation}) = max(declared_width(A), 1)
 "The width that an annotation type fixes, or 0 when it suits any."
 Base.@assume_effects :foldable function declared_width(@nospecialize(A::Type))::Int
     A <: Single && return 1
-    A <: Batched || return 0
+    A <: Union{Batched, BatchDuplicatedFunc} || return 0
     W = Base.unwrap_unionall(A).parameters[2]
     return W isa Int ? W : 0
 end

@@ -14,8 +14,14 @@ unwrap_type(::TypeArgument{T}) where {T} = T
 "In generated code, the argument for the expression `value` of type `T`. A `TypeArgument` is unwrapped."
 argument_code(@nospecialize(T), value) = T <: TypeArgument ? QuoteNode(T.parameters[1]) : value
 
-"Converts a mode, an annotation or an annotation type of EnzymeCore to this package's. Its extension has the methods."
+"Converts a mode, an annotation or an annotation type to one that the API works with. EnzymeCore's are in its extension."
 own(x) = x
+
+function own(a::BatchDuplicatedFunc{T, W, Func}) where {T, W, Func}
+    shadows = Base.issingletontype(Func) ? Func.instance() : nothing
+    shadows isa NTuple{W, T} || refuse_batch_type(BatchDuplicatedFunc, T, typeof(shadows))
+    return BatchDuplicated(a.val, shadows)
+end
 
 annotate(f::Annotation) = f
 annotate(f::F) where {F} = (x = own(f); x isa Annotation ? x : Const(x))

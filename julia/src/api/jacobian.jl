@@ -10,7 +10,8 @@ const DEFAULT_WIDTH = 8
 
 The derivative of `f` with respect to each argument, as a tuple in the form of
 [`gradient`](@ref). For an array result `y`, each is an `Array` of size `(size(y)..., size(x)...)`.
-Arguments are floats, or tuples or arrays of floats.
+Arguments are floats, or tuples or arrays of floats. In reverse mode they may have any other structure, and the
+derivative is then an `Array` of size `size(y)` that holds gradients.
 
 `chunk = Val(k)` sets how many columns (forward) or rows (reverse) one sweep computes; the
 default is at most $DEFAULT_WIDTH. `f` runs once per sweep, on copies of the arguments that are not `Const`.

@@ -23,7 +23,7 @@ function jacobian(mode::ReverseMode, f::F, x, rest::Vararg{Any, N}; chunk = noth
             again, rows = something(reverse_rows(mode, g, args, done, batch), (nothing, rows))
             check_same_result(y, again)
         end
-        foreach((J, dxs) -> J === nothing || set_rows!(J, length(y), done, dxs), Js, rows)
+        foreach((J, x, dxs) -> J === nothing || set_rows!(J, x, length(y), done, dxs), Js, args, rows)
     end
     return styled_results(mode, Js, y, R, args)
 end
@@ -56,14 +56,19 @@ function reverse_rows(mode::ReverseMode, f::F, args::Tuple, done::Int, batch::Ba
     return y, Base.tail(accumulated)
 end
 
+"Whether the Jacobian by `x` holds one gradient with the structure of `x` for each entry of the result."
+is_structured(x) = !(x isa Union{Indexed, AbstractArray{<:Number}})
+
 function new_rows(y::Array, x)
+    is_structured(x) && return Array{typeof(x)}(undef, size(y))
     check_indexed(x)
     # Refuses arrays, such as symmetric ones, whose entries are not independent.
     x isa Union{Array, Float, Tuple} || foreach(Base.Fix1(basis, x), 1:length(x))
     return Array{x isa Tuple ? typeof(sum(x)) : eltype(x)}(undef, size(y)..., dimensions(x)...)
 end
 
-function set_rows!(J::Array, n_rows::Int, done::Int, dxs::Tuple)
+function set_rows!(J::Array, x, n_rows::Int, done::Int, dxs::Tuple)
+    is_structured(x) && return copyto!(J, done + 1, dxs, 1, min(length(dxs), n_rows - done))
     for lane in 1:min(length(dxs), n_rows - done), (column, entry) in enumerate(dxs[lane])
         J[(column - 1) * n_rows + done + lane] = entry
     end

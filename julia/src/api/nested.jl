@@ -83,6 +83,9 @@ in_each_lane(f::F, args::Vararg{Any, N}) where {F, N} = Base.inferencebarrier(Pr
 
 overlay(::typeof(rebox), dx::T) where {T} = is_tree(T) ? dx : in_each_lane(rebox, dx)::T
 overlay(::typeof(clear!), dx::T) where {T} = is_tree(T) ? original(clear!, dx) : in_each_lane(clear!, dx)::T
+function overlay(::typeof(clear!), _, ::IdSet)
+    return refuse("Leave the set out.", "`make_zero!` takes no set of objects in code that is differentiated.")
+end
 overlay(::typeof(seed!), box::Box, seed) = in_each_lane(seed!, box, seed)::Nothing
 overlay(::typeof(save_objects), dx) = in_each_lane(save_objects, dx)::SavedObjects
 overlay(::typeof(restore_structure!), saved::SavedObjects) = in_each_lane(restore_structure!, saved)::Nothing

@@ -35,15 +35,24 @@ function (::AugmentedThunk{S})(given::Vararg{Any, N}) where {S, N}
     shadows = map(a -> accumulators(a, batch), call)
     want = Val(wants_result_shadow(RA, R))
     tape, y, result_shadows = augmented_sweep(Config(mode, batch), want, primals, shadows)
-    isconcretetype(R) || check_split_result(RA, typeof(y))
+    isconcretetype(R) || is_exposed_in_ref(RA, R, y) || check_split_result(RA, typeof(y))
     exposed = if RA <: Union{Const, Active}
         nothing
     else
         values = tangents(y, result_shadows === nothing ? nothing : result_values(R, result_shadows), batch)
-        RA <: Mixed ? map(Base.RefValue, values) : values
+        is_exposed_in_ref(RA, R, y) ? map(Base.RefValue, values) : values
     end
     state = BetweenSweeps(tape, call, shadows, y, result_shadows, exposed, find_boxes((shadows, exposed)))
     return ReverseTape{S}(state), needs_primal(mode) ? y : nothing, exposed === nothing ? nothing : pack(batch, exposed)
+end
+
+"""
+Whether the caller gets each shadow of the result `y` in a `Ref`, and seeds it there. That goes for an immutable `y`
+under `Duplicated` too, if its type `R` is known only at run time, since no one activity then suits all results.
+"""
+function is_exposed_in_ref(::Type{RA}, ::Type{R}, ::Y) where {RA, R, Y}
+    RA <: Union{Const, Active} && return false
+    return RA <: Mixed || !isconcretetype(R) && holds_floats(Y) && !has_mutable_floats(Y)
 end
 
 function check_split_result(::Type{RA}, ::Type{R}) where {RA, R}
@@ -61,11 +70,12 @@ end
 function (::ReverseThunk{S})(args::Vararg{Any, N}) where {S, N}
     RA, batch = return_activity(S()), batch_of(S())
     usage = RA <: Active ? "Call `reverse(f, args..., seed, tape)`." : "Call `reverse(f, args..., tape)`."
-    call, tape = split_call(S(), args, RA <: Active ? 2 : 1, usage), last(args)
+    has_seed = RA <: Active || RA <: Mixed && N == call_length(S()) + 2
+    call, tape = split_call(S(), args, has_seed ? 2 : 1, usage), last(args)
     tape isa ReverseTape{S} || refuse_tape(tape)
     state = @atomic tape.state
     state === nothing && refuse_used_tape()
-    seed = RA <: Active ? args[end - 1] : nothing
+    seed = has_seed ? args[end - 1] : nothing
     # The result type is that of the function as it was, even if it has been redefined.
     shadows = Base.invoke_in_world(state.tape.sweep.world::UInt, finish_sweeps, tape, state, call, seed)
     return (deliver_all(call, shadows::typeof(map(a -> lanes(a, batch), call)), batch),)
@@ -84,7 +94,7 @@ function finish_sweeps(tape::ReverseTape{S}, state::BetweenSweeps, call::Tuple, 
             "Hold floats that are seeded or cleared between the sweeps in fields and arrays of a concrete type.",
             "A float in an abstractly typed slot of a shadow was replaced between the two sweeps.",
         )
-    seeds = inline_seeds(RA, state, seed, batch)
+    seeds = inline_seeds(RA, R, state, seed, batch)
     take_state!(tape)
     results = state.result_shadows
     if seeds !== nothing
@@ -110,10 +120,27 @@ function check_same_shadow(now::Annotation, before::Annotation)
 end
 
 "The result's shadows with the caller's seeds in their inline floats, or `nothing` if there are none."
-function inline_seeds(::Type{RA}, state::BetweenSweeps, seed, batch::Batch{W, Tupled}) where {RA, W, Tupled}
+function inline_seeds(::Type{RA}, ::Type{R}, state::BetweenSweeps, seed, batch::Batch) where {RA, R}
     (state.result_shadows === nothing || !holds_floats(typeof(state.y))) && return nothing
-    RA <: Mixed && return map(getindex, state.exposed)
-    RA <: Active || return nothing
+    RA <: Active && return lane_seeds(state.y, seed, batch)
+    is_exposed_in_ref(RA, R, state.y) || return nothing
+    shadows = map(getindex, state.exposed)
+    return seed === nothing ? shadows : map(with_seed, shadows, lane_seeds(state.y, seed, batch))
+end
+
+"The shadow of a mixed result, with the inline floats of `seed` added. Its mutable parts are seeded in place."
+function with_seed(shadow, seed)
+    own_objects = IdSet{Any}()
+    mutable_objects(holds_floats, Any[shadow], own_objects)
+    all(iszero, floats_of(zero_inline(seed), own_objects)) ||
+        refuse(
+            "Write those into the shadow that the forward sweep has returned.",
+            "The seed has floats in mutable memory that is not the result's shadow.",
+        )
+    return add_inline(shadow, seed)
+end
+
+function lane_seeds(y, seed, ::Batch{W, Tupled}) where {W, Tupled}
     Tupled &&
         !(seed isa NTuple{W, Any}) &&
         refuse(
@@ -122,7 +149,7 @@ function inline_seeds(::Type{RA}, state::BetweenSweeps, seed, batch::Batch{W, Tu
             typeof(seed),
             ".",
         )
-    return map(s -> as_seed(state.y, s), Tupled ? seed : (seed,))
+    return map(s -> as_seed(y, s), Tupled ? seed : (seed,))
 end
 
 function as_seed(::Y, seed) where {Y}

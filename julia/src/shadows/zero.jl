@@ -38,13 +38,14 @@ end
 copy_entries!(dx::AbstractArray, entries) = copyto!(dx, entries)
 
 """
-    make_zero!(dx)
+    make_zero!(dx, [seen::IdSet])
 
 Sets every float in `dx` to zero, in place. Of a view, only the viewed elements are cleared.
-Throws if `dx` has a float that is not zero and that no mutable object encloses.
+Throws if `dx` has a float that is not zero and that no mutable object encloses. The objects in `seen` are left
+alone, and those that are cleared are added to it.
 """
-function make_zero!(dx)
-    zero_inline(clear!(dx)) === dx ||
+function make_zero!(dx, seen::Union{Nothing, IdSet{Any}} = nothing)
+    zero_inline(seen === nothing ? clear!(dx) : clear!(dx, seen)) === dx ||
         refuse(
             "Use `make_zero` for a new shadow, or `remake_zero!` to clear only the mutable parts.",
             "`make_zero!` cannot clear the floats that the immutable ",
@@ -55,26 +56,34 @@ function make_zero!(dx)
 end
 
 """
-    remake_zero!(dx)
+    remake_zero!(dx, [seen::IdSet])
 
 Like [`make_zero!`](@ref), but leaves alone the floats that no mutable object encloses.
 """
-function remake_zero!(dx)
-    clear!(dx)
+function remake_zero!(dx, seen::Union{Nothing, IdSet{Any}} = nothing)
+    seen === nothing ? clear!(dx) : clear!(dx, seen)
     return nothing
 end
 
 struct Clear <: Visitor end
 
+struct ClearUnseen <: Visitor
+    seen::IdSet{Any}
+end
+
+clear!(dx) = clear_with!(Clear(), dx)
+clear!(dx, seen::IdSet{Any}) = clear_with!(ClearUnseen(seen), dx)
+
 # A box may be shared with a constant of the program, so it is replaced before it is cleared.
-function clear!(dx)
+function clear_with!(visitor::Visitor, dx)
     fresh = rebox(dx)
-    walk(Clear(), fresh)
+    walk(visitor, fresh)
     return fresh
 end
 
-visit_box(::Clear, @nospecialize(box)) = transfer_floats!(box, nothing)
+visit_box(::Union{Clear, ClearUnseen}, @nospecialize(box)) = transfer_floats!(box, nothing)
 visit(::Clear, _, dx) = clear_part!(dx)
+visit(clear::ClearUnseen, _, dx) = !(ismutable(dx) && in!(dx, clear.seen)) && clear_part!(dx)
 
 function clear_part!(dx::T) where {T}
     ismutabletype(T) && GC.@preserve dx transfer_fields!(address(dx), nothing, dx)
