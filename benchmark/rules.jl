@@ -18,6 +18,17 @@ function EnzymeRules.augmented_primal(config, ::Const{typeof(square)}, RT, x::Ac
 end
 EnzymeRules.reverse(config, ::Const{typeof(square)}, dy::Active, tape, x::Active) = (2x.val * dy.val,)
 
+powers(x) = (x * x, x * x * x)
+function EnzymeRules.forward(config, ::Const{typeof(powers)}, RT, x::Duplicated)
+    return Duplicated(powers(x.val), (2x.val * x.dval, 3x.val^2 * x.dval))
+end
+function EnzymeRules.augmented_primal(config, ::Const{typeof(powers)}, RT, x::Active)
+    return AugmentedReturn(powers(x.val), nothing, nothing)
+end
+function EnzymeRules.reverse(config, ::Const{typeof(powers)}, dy::Active, tape, x::Active)
+    return (2x.val * dy.val[1] + 3x.val^2 * dy.val[2],)
+end
+
 function total(f::F, xs) where {F}
     sum = 0.0
     for x in xs
@@ -28,7 +39,7 @@ end
 
 x = Duplicated(spread(COUNT), ones(COUNT))
 print_header("Rule", "Forward (ns)", "Reverse (ns)")
-for (name, f) in (("`@easy_rule`", easy_square), ("in full", square))
+for (name, f) in (("`@easy_rule`", easy_square), ("in full", square), ("in full, of a tuple", sum ∘ powers))
     times = least_processor_times(
         () -> autodiff(Forward, total, Const(f), x),
         () -> autodiff(Reverse, total, Const(f), x),

@@ -119,8 +119,8 @@ EnzymeRS.Overlays.overlay(::typeof(wrapped), x::Float64) = original(wrapped, x) 
     @test call_kind(Tuple{typeof(silent), Any}, world) === :inactive
     @test call_kind(Tuple{typeof(wrapped), Float64}, world) === :overlay
     @test call_kind(Tuple{typeof(exp), Float32}, world) === :math
-    @test occursin("\"enzymers_kind\"=\"rule ", emit(x -> map(ruled, (x, x)), Float64).text)
-    calls_rule(f, T) = any(object -> object isa EnzymeRS.Overlays.RuleMarker, emit(f, T).objects)
+    calls_rule(f, T) = occursin("@enzymers.rule.", emit(f, T).text)
+    @test calls_rule(x -> map(ruled, (x, x)), Float64)
     @test calls_rule(x -> ruled(x; scale = 3), Float64)
     @test !calls_rule(ruled, Float32)
     @test calls_rule(x -> 2 * hook(x), Float64)

@@ -1,7 +1,7 @@
 //! Turns a module from Julia's code generator into the core's input, by attaching what LLVM's types do not say.
 
 use enzymers_core::{
-    facts::{INACTIVE, INSPECTING, Layouts, MATH, NAME, NATIVE},
+    facts::{INACTIVE, INSPECTING, Layouts, MATH, NAME, NATIVE, WRITES},
     llvm::{Linkage, Module, Position, Value},
 };
 use rustc_hash::FxHashSet;
@@ -25,6 +25,9 @@ fn describe(module: &Module, record: Record, reader: &mut LayoutReader) -> Resul
         match record.get::<Option<String>>("math")? {
             Some(math) => function.set_attribute_text(Position::Function, MATH, &math),
             None => function.set_attribute_text(Position::Function, INACTIVE, ""),
+        }
+        if let Some(writes) = record.get::<Option<String>>("writes")? {
+            function.set_attribute_text(Position::Function, WRITES, &writes);
         }
     }
     function.set_attribute_text(Position::Function, NAME, &name);

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use enzymers_core::{
     Frame, Levels, Mode, Options,
-    julia::{Argument, BoxedCallee, Request, Signature},
+    julia::{Argument, BoxedCallee, Request, RuleSweep, Signature},
     llvm::{self, ContextRef, Type},
 };
 
@@ -84,6 +84,14 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
                 }
             };
             record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames })
+        }
+        Request::TypedCall { number, sweep, active, overwritten, guarded } => {
+            let callee = match sweep {
+                RuleSweep::Plain => Data::Nothing,
+                _ => record!(RuleOperands { active: active, overwritten: overwritten }),
+            };
+            let call = record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames });
+            record!(NeededTypedCall { call: call, number: number, in_reverse: sweep == RuleSweep::Reverse })
         }
         Request::Error(refusal) => {
             let code = refusal.code().map(|code| code.to_string());

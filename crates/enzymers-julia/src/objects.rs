@@ -50,8 +50,13 @@ fn kind(constant: Record) -> Result<String, Failure> {
     let [read_only, forward, reverse] =
         ["read_only", "constant_in_forward", "constant_in_reverse"].map(|field| rule.get::<u64>(field));
     let (writes_elsewhere, keeps_operands) = (rule.get("writes_elsewhere")?, rule.get("keeps_operands")?);
-    let effects =
-        RuleEffects { read_only: read_only?, constant: [forward?, reverse?], writes_elsewhere, keeps_operands };
+    let effects = RuleEffects {
+        read_only: read_only?,
+        constant: [forward?, reverse?],
+        float_arrays: rule.get("float_arrays")?,
+        writes_elsewhere,
+        keeps_operands,
+    };
     Ok(ObjectKind::Rule(effects).to_string())
 }
 

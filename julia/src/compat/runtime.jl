@@ -45,6 +45,9 @@ thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
 start_saving_code() = ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
 stop_saving_code() = ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
 
+"The same for what is compiled for `instance` at any time."
+save_code_of(instance::Core.MethodInstance) = (@atomic instance.flags = true; nothing)
+
 "Throws unless Julia's runtime has C functions of all these names, and those that have a `Primitive`."
 function check_runtime_symbols(names::Vector{String})
     runtime = unsafe_load(cglobal(:jl_libjulia_internal_handle, Ptr{Cvoid}))

@@ -73,6 +73,8 @@ include("rules/reverse.jl")
 include("rules/results.jl")
 include("rules/adapted.jl")
 include("rules/choice.jl")
+include("rules/frame.jl")
+include("rules/typed.jl")
 
 include("tasks/tasks.jl")
 include("tasks/turns.jl")

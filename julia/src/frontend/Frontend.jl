@@ -18,8 +18,8 @@ using ..Compat: has_constant_result, has_native_specsig, infer, inferred_value, 
 using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
-export Program, StoreObserver, native_instance, note_bytes!, note_store!, reporting_closure, rule_methods
-export with_program, written_operands
+export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
+export reporting_closure, rule_methods, with_program, written_operands
 
 include("tables.jl")
 include("library_code.jl")
@@ -30,6 +30,7 @@ include("guesses.jl")
 include("equalities.jl")
 include("patterns.jl")
 include("rules.jl")
+include("typed_rules.jl")
 include("footprint.jl")
 include("inactive.jl")
 include("checks.jl")

@@ -25,6 +25,13 @@ end
 
 instance_of(callee::Callee) = callee.inferred.def::MethodInstance
 
+"""
+The cheapest form that the mode allows for a call with a rule. A nested derivative differentiates the rule's body, and
+needs `BOXED_RULES`. Any first derivative can use the partial derivatives of `SCALAR_RULES` in line. All but split
+forward mode, which records its calls with their boxes, can also make the calls of `TYPED_RULES`.
+"""
+@enum RuleCalls BOXED_RULES SCALAR_RULES TYPED_RULES
+
 struct CallGraph
     inference::Inference
     # The entry comes first.
@@ -33,21 +40,23 @@ struct CallGraph
     # The worklist: callees that need a body and have not been rewritten yet.
     pending::Vector{Callee}
     pattern_flag::PatternFlag
-    # Whether only first derivatives are taken, so that the partial derivatives of a rule need none of their own.
-    is_first_order::Bool
+    rule_calls::RuleCalls
     # The number of levels of a nested derivative, or else one.
     order::Int
+    # For each number of a typed call, a tuple type with the types of its operands and then that of its result.
+    typed_calls::Vector{Any}
 end
 
-function CallGraph(world::UInt, is_first_order::Bool, order::Int)
+function CallGraph(world::UInt, rule_calls::RuleCalls, order::Int)
     return CallGraph(
         new_inference(world),
         Callee[],
         IdDict{MethodInstance, Callee}(),
         Callee[],
         PatternFlag(false),
-        is_first_order,
+        rule_calls,
         order,
+        Any[],
     )
 end
 
@@ -120,6 +129,20 @@ function needs_no_body(code::CodeInstance, signature::DataType, is_cold::Bool)
         is_closed = is_closed && is_library_data(T, true)
     end
     return is_closed || touches_only_arguments(code)
+end
+
+"""
+The most that a call of `code` may write: `"nothing"`, `"integers"` for objects that reach no float, or else `nothing`.
+The reverse sweep can read again whatever no later call writes.
+"""
+function written_by(code::CodeInstance)::Union{Nothing, String}
+    is_effect_free(code) && return "nothing"
+    instance, is_contained = code.def::MethodInstance, touches_only_arguments(code)
+    is_contained || is_library((instance.def::Method).module) || return nothing
+    for T in (instance.specTypes::DataType).parameters
+        is_library_data(T, true) || is_contained && Base.issingletontype(T) || return nothing
+    end
+    return "integers"
 end
 
 "Whether `code` gives a constant float that may be the result of a call with a rule, and so have a derivative."

@@ -5,7 +5,7 @@
 """
 An annotated module. `llvm` is its `LLVMModuleRef` and `entry` the name of its root function. `objects` is the object
 table, which the IR indexes from zero. `edges` are the module's dependencies for Julia's invalidation: it is out of date
-once one of them changes.
+once one of them changes. `typed_calls` are those of the `CallGraph`.
 """
 struct Program
     llvm::Ptr{Cvoid}
@@ -13,10 +13,16 @@ struct Program
     objects::Vector{Any}
     edges::Vector{Any}
     return_type::Any
+    typed_calls::Vector{Any}
 end
 
-function call_graph(@nospecialize(signature::Type), world::UInt, is_first_order::Bool = true, order::Int = 1)::CallGraph
-    graph = CallGraph(world, is_first_order, order)
+function call_graph(
+    @nospecialize(signature::Type),
+    world::UInt,
+    rule_calls::RuleCalls = TYPED_RULES,
+    order::Int = 1,
+)::CallGraph
+    graph = CallGraph(world, rule_calls, order)
     root = signature isa DataType ? dispatch(graph.inference, signature) : nothing
     code = root !== nothing && allows_specsig(root) ? infer(graph.inference, root) : nothing
     code === nothing &&
@@ -79,14 +85,15 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
             push!(objects, NativeCallee(C_NULL, instance, result))
         end
         handle, name = llvm_function(native, callee), readable_name(instance)
-        push!(functions, Native.EmittedFunction(handle, name, arguments, result, callee.has_body, callee.math, index))
+        (; has_body, math), writes = callee, callee.has_body ? nothing : written_by(callee.inferred)
+        push!(functions, Native.EmittedFunction(handle, name, arguments, result, has_body, math, writes, index))
     end
     entry = ask(Native.Annotate(llvm, functions, constants, Opaque, INSPECTING_NAMES))
-    return Program(llvm, entry, objects, graph.inference.edges, graph.callees[1].inferred.rettype)
+    return Program(llvm, entry, objects, graph.inference.edges, graph.callees[1].inferred.rettype, graph.typed_calls)
 end
 
 """
-    with_program(body, signature, world, is_first_order = true, order = 1)
+    with_program(body, signature, world, rule_calls = TYPED_RULES, order = 1)
 
 Calls `body(program::Program)` with the code that a call of `signature` may run in `world`, and
 returns its result. The module is freed afterwards. No method of a rule table is called, so a
@@ -96,11 +103,11 @@ function with_program(
     @nospecialize(body),
     @nospecialize(signature::Type{<:Tuple}),
     world::UInt,
-    is_first_order::Bool = true,
+    rule_calls::RuleCalls = TYPED_RULES,
     order::Int = 1,
 )
     start = time_ns()
-    graph = call_graph(signature, world, is_first_order, order)
+    graph = call_graph(signature, world, rule_calls, order)
     start = log_stage("infer", start)
     # An interrupt must not unwind through the code generator or the library.
     return disable_sigint(() -> with_module(body, graph, start))

@@ -2,7 +2,7 @@
 #
 #     invoke exp(x)            =>   invoke exp(x)                  a declaration that is marked as mathematics
 #     invoke sincos(x)         =>   invoke overlay(sincos, x)      the overlay's body is differentiated
-#     invoke g(x), with a rule =>   RuleMarker{effects}()(g, x)    a boxed call, which the engine hands to the rule
+#     invoke g(x), with a rule =>   RuleMarker{effects}()(g, x)    or a typed call; the engine hands it to the rule
 #     invoke println(n)        =>   invoke println(n)              a declaration; Julia's own code runs
 #     invoke h(x)              =>   invoke h(x)                    `h` joins the call graph, and is rewritten in turn
 #     Main.scale               =>   read_global(Main, :scale)      the engine keeps the variable's shadow

@@ -1,9 +1,9 @@
 # Rewrites the calls that have a rule, and reads the tables `EnzymeRules.mutates` and `inactive_type`.
 #
 # The core cannot see into a rule, so the call goes through a `RuleMarker` whose type says which operands the call may
-# write. An `@easy_rule` on scalars avoids that boxed call in a first derivative:
+# write. A first derivative avoids that boxed call for an `@easy_rule` on scalars, and wherever the types are known:
 #
-#     g(x)     =>     RuleMarker{effects}()(g, x)     or     call_with_slopes(g, x)
+#     g(x)     =>     RuleMarker{effects}()(g, x)     or     call_with_slopes(g, x)     or a call of `typed_rules.jl`
 
 "The value that the method of a table returns for these argument types, if inference finds it."
 function table_entry(inference::Inference, signature::DataType)
@@ -101,6 +101,16 @@ function written_operands(call::DataType, keywords::Union{Nothing, DataType}, wo
     return fill(!has_no_effects(inferred_call(inference, signature)), 1 + length(call.parameters))
 end
 
+"Whether all that can change in a `T` is in arrays of plain floats. A write to any other object then leaves it as it is."
+function has_only_float_arrays(@nospecialize(T))::Bool
+    for leaf in value_leaves(T)
+        L = leaf.type
+        is_array = isconcretetype(L) && L <: Union{Array, Memory} && is_flat(eltype(L)) && holds_floats(L)
+        (is_object(leaf) ? is_array : !is_pointer(leaf)) || return false
+    end
+    return true
+end
+
 """
 The marker for a call with a rule, which carries the fields of `Native.RuleEffects`. With them the core gives no shadow
 to a constant that the call cannot write to, so that the rule sees it as `Const`.
@@ -125,7 +135,11 @@ function rule_marker(inference::Inference, signature::DataType)
     keeps = written === nothing ||
         may_reach_floats(result) && !(isbitstype(result) && !has_mutable_floats(result)) ||
         declared === nothing && !isbitstype(result)
-    effects = (read_only, forward, reverse, written === nothing, keeps)
+    float_arrays = UInt64(0)
+    for (position, T) in enumerate(signature.parameters)
+        has_only_float_arrays(T) && (float_arrays |= operand_bit(position))
+    end
+    effects = (read_only, forward, reverse, float_arrays, written === nothing, keeps)
     return (RuleMarker{effects}::DataType).instance
 end
 
@@ -151,9 +165,15 @@ function has_scalar_rule(inference::Inference, call::DataType, @nospecialize(res
 end
 
 function call_with_rule!(cursor::Cursor, signature::DataType, arguments::Vector{Any})
-    (; inference, is_first_order) = cursor.graph
-    is_first_order &&
-        has_scalar_rule(inference, signature, statement_type(cursor)) &&
+    (; inference, rule_calls), result = cursor.graph, statement_type(cursor)
+    rule_calls !== BOXED_RULES &&
+        has_scalar_rule(inference, signature, result) &&
         return call_in_place!(cursor, Any[call_with_slopes, arguments...])
-    return call!(cursor, rule_marker(inference, signature), arguments)
+    marker = rule_marker(inference, signature)
+    is_typed = rule_calls === TYPED_RULES && signature === signature_of(cursor.ir, arguments)
+    # Inference gives no type to a result that is not used.
+    code = is_typed && result === Any ? inferred_call(inference, signature) : nothing
+    code === nothing || (result = code.rettype)
+    is_typed && has_known_leaves(signature, result) && return call_typed!(cursor, signature, result, arguments, marker)
+    return call!(cursor, marker, arguments)
 end

@@ -7,9 +7,10 @@ module Layouts
 using Random: MersenneTwister
 using ..Compat
 
-export ComplexFloat, Float, FloatNumber, Leaf, MAX_TYPE_DEPTH, Opaque, Sealed, Storage, TypeCache, build!
+export ComplexFloat, Float, FloatNumber, Leaf, MAX_TYPE_DEPTH, Opaque, Sealed, Storage, TypeCache, build!, build_value!
 export cached_answer, converted, float_sum, has_inline_floats, has_mutable_floats, holds_floats, is_flat, is_float
-export is_pointer, is_pointer_field, is_tree, leaves, llvm_type, may_be_partial, read_leaf, slots, value_holds_floats
+export is_object, is_pointer, is_pointer_field, is_tree, leaves, llvm_type, may_be_partial, read_leaf, slots
+export value_holds_floats, value_leaves
 
 include("floats.jl")
 include("leaves.jl")

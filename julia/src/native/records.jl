@@ -58,6 +58,8 @@ mutable struct EmittedFunction
     has_body::Bool
     # Its name in the core's table of mathematics.
     math::Union{Nothing, String}
+    # The `written_by` of a function without a body.
+    writes::Union{Nothing, String}
     # The index of its `NativeCallee` in the object table.
     native::Union{Nothing, Int}
 end
@@ -67,6 +69,7 @@ mutable struct RuleEffects
     read_only::UInt64
     constant_in_forward::UInt64
     constant_in_reverse::UInt64
+    float_arrays::UInt64
     writes_elsewhere::Bool
     keeps_operands::Bool
 end
@@ -181,12 +184,19 @@ struct NeededCall
     frames::Vector{String}
 end
 
+"The site of one sweep of the typed call with this `number`. `call.callee` is `nothing` if no operand is active."
+struct NeededTypedCall
+    call::NeededCall
+    number::Int
+    in_reverse::Bool
+end
+
 "The flags have an entry for each argument. `written` and `restructured` go on with one for each constant object."
 struct Derivative
     # Bitcode, or text if that was asked for.
     code::String
     # The objects that must be appended to the table. An error is thrown where the derivative has to refuse.
-    needs::Vector{Union{NeededFunction, NeededTapeLine, NeededShadow, NeededCall, EnzymeRSError}}
+    needs::Vector{Union{NeededFunction, NeededTapeLine, NeededShadow, NeededCall, NeededTypedCall, EnzymeRSError}}
     uses_tape::Bool
     # Whether it takes shadows.
     shadowed::Vector{Bool}

@@ -17,7 +17,7 @@
 //!
 //! The analysis is context-sensitive. An SCC of the call graph has one *instance* for each set of active interface
 //! vertices that it is called with, and each instance is differentiated separately. An instance also knows, from
-//! [`Effects`], which of its loads still read the same when the reverse sweep runs.
+//! [`LaterWrites`], which of its loads still read the same when the reverse sweep runs.
 //!
 //! # Invariants
 //!
@@ -35,9 +35,10 @@ use rustc_hash::FxHashMap;
 
 use super::lookups::find_mirrored_containers;
 use super::{
-    BoxedCall, FloatBits, Memory,
+    BoxedCall, FloatBits, Memory, RuleCall,
     effects::{Effects, Writes},
     flow::{DISPATCH, Flow, Property, node_vertex},
+    later_writes::LaterWrites,
 };
 use crate::{
     facts::FLOAT_FREE,
@@ -156,19 +157,19 @@ impl<'a> Activity<'a> {
 
     /// Visits callers before callees, so that an instance knows what all its callers write later.
     fn find_instances(&mut self) {
-        let memory = self.memory;
+        let (memory, later_writes) = (self.memory, LaterWrites::analyse(self.memory, &self.effects));
         let mut known: FxHashMap<(usize, FixedBitSet), InstanceId> = FxHashMap::default();
         let mut pending = std::collections::BinaryHeap::from([(self.instances[Self::ROOT].scc, Self::ROOT)]);
         while let Some((scc, instance)) = pending.pop() {
             for &id in &memory.sccs[scc].members {
                 let (mut repeatable, mut calls, mut rules) = (EntitySet::new(), Vec::new(), Vec::new());
-                self.effects.visit_later_writes(id, &self.instances[instance].written_later, |inst, writes| {
-                    if self.effects.survives(id, inst, writes) {
+                later_writes.visit(&self.effects, id, &self.instances[instance].written_later, |inst, writes| {
+                    if writes.spare(inst) {
                         repeatable.insert(inst);
                     } else if let Some(callee) = memory.program[id][inst].op.defined_callee() {
-                        calls.push((inst, memory.scc_of(callee), self.effects.seen_by_callee(id, inst, writes)));
-                    } else if BoxedCall::rule(&memory.program[id], &memory.program[id][inst]).is_some() {
-                        rules.push(((id, inst), self.effects.overwritten_operands(id, inst, writes)));
+                        calls.push((inst, memory.scc_of(callee), writes.seen_by_callee(inst)));
+                    } else if let Some(rule) = RuleCall::of(&memory.program[id], &memory.program[id][inst]) {
+                        rules.push(((id, inst), writes.overwritten_operands(&rule)));
                     }
                 });
                 self.instances[instance].overwritten.extend(rules);

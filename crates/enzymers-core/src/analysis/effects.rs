@@ -1,13 +1,5 @@
-//! Mod/ref analysis: what each instruction may write, and so which loads the reverse sweep can repeat.
-//!
-//! A load need not be taped if nothing writes its memory between the load and the reverse sweep. The set of later
-//! writes at each instruction is found by backward data flow over the blocks, with a summary for each callee.
-//!
-//! ```text
-//! a = load x        later writes: floats of y      can be repeated
-//! b = load y        later writes: floats of y      must be taped
-//! store a, y
-//! ```
+//! Mod/ref analysis: what each instruction and each function may write. [Later writes](super::later_writes) are found
+//! from this.
 //!
 //! A *place* is a node of the [points-to graph](super::memory) together with a kind of data. The kinds keep a store to
 //! an array's elements from overwriting its length or its data pointer. One more node, the *outside*, stands for all
@@ -21,18 +13,18 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
 
 use super::{
-    BoxedCall, Memory,
+    BoxedCall, Memory, RuleCall,
     initializers::Initialisers,
     new_objects::{NewObjects, is_new},
 };
 use crate::{
-    facts,
-    ir::{Access, AliasClass, Block, COPY_HELPER, Callee, FunctionId, Inst, Meaning, Op, Value},
+    facts::{self, abi::space},
+    ir::{Access, AliasClass, Block, COPY_HELPER, Callee, Function, FunctionId, Inst, InstData, Meaning, Op, Value},
     llvm::{Position, Type},
 };
 
 /// The number of kinds of data. A write of one kind never changes what a load of another kind reads.
-const KINDS: usize = 5;
+const KINDS: usize = 6;
 const FLOATS: usize = 0;
 const OTHER_ELEMENTS: usize = 1;
 const OTHER_FIELDS: usize = 2;
@@ -41,6 +33,9 @@ const OTHER_FIELDS: usize = 2;
 const OLD_STRUCTURE: usize = 3;
 /// A write of any kind has this one too if its object may be older than the function. It may then change a constant.
 const OLD: usize = 4;
+/// A write of `OTHER_ELEMENTS` or `OTHER_FIELDS` has this kind too if its object may reach floats. It may then change an
+/// array of floats, as by resizing it.
+const AROUND_FLOATS: usize = 5;
 
 fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
     let only = |kind| kind..kind + 1;
@@ -50,6 +45,30 @@ fn kinds(ty: Type, access: &Access) -> std::ops::Range<usize> {
         AliasClass::Unknown => OTHER_ELEMENTS..OLD_STRUCTURE,
         _ => only(OTHER_FIELDS),
     }
+}
+
+/// What the front end has said that a call without a derivative [writes](facts::WRITES).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Declared {
+    Nothing,
+    Integers,
+}
+
+impl Declared {
+    pub(super) fn of(call: &InstData) -> Option<Self> {
+        let call = call.op.as_call().filter(|call| call.meaning == Meaning::Inactive)?;
+        let Callee::External(callee) = call.callee else { return None };
+        match callee.attribute_text(Position::Function, facts::WRITES).as_deref() {
+            Some("nothing") => Some(Self::Nothing),
+            Some("integers") => Some(Self::Integers),
+            _ => callee.has_attribute(Position::Function, facts::FLOAT_FREE).then_some(Self::Integers),
+        }
+    }
+}
+
+/// The arguments of a call of Julia's code that may be buffers for its results.
+pub(super) fn result_buffers<'a>(function: &'a Function, call: &'a InstData) -> impl Iterator<Item = Value> + 'a {
+    call.args.iter().copied().filter(|&arg| function.address_space(arg) == Some(space::RAW))
 }
 
 /// A set of places of one SCC. The places of the outside come first, and then those of each node.
@@ -73,6 +92,15 @@ impl Writes {
     /// Whether they may change an object that other code knew before, as opposed to filling in new ones.
     pub fn touch_outside(&self) -> bool {
         self.0.contains(place(None, OLD))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_clear()
+    }
+
+    /// Those in the nodes that pass a test. `None` is the outside.
+    pub(super) fn in_nodes(&self, test: impl Fn(Option<usize>) -> bool) -> Self {
+        Self(self.0.ones().filter(|place| test((place / KINDS).checked_sub(1))).collect())
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = usize> + '_ {
@@ -120,8 +148,8 @@ impl<'a> Effects<'a> {
     fn of_functions(&self, functions: &[FunctionId]) -> Writes {
         let mut writes = Writes::default();
         for &id in functions {
-            for block in self.memory.cfgs[id].returning_blocks() {
-                self.scan(id, &self.memory.program[id].blocks[block], &mut writes, |_, _| {});
+            for inst in self.memory.cfgs[id].returning_insts(&self.memory.program[id]) {
+                self.add_writes(id, inst, &mut writes);
             }
         }
         writes
@@ -130,7 +158,9 @@ impl<'a> Effects<'a> {
     /// All that these instructions may write.
     pub fn of_insts(&self, id: FunctionId, insts: &[Inst]) -> Writes {
         let mut writes = Writes::default();
-        self.scan(id, insts, &mut writes, |_, _| {});
+        for &inst in insts {
+            self.add_writes(id, inst, &mut writes);
+        }
         writes
     }
 
@@ -140,8 +170,8 @@ impl<'a> Effects<'a> {
         if self.memory.sccs[self.memory.scc_of(id)].recursive {
             writes.extend(&self.of_scc[self.memory.scc_of(id)]);
         }
-        for &block in blocks {
-            self.scan(id, &self.memory.program[id].blocks[block], &mut writes, |_, _| {});
+        for &inst in blocks.iter().flat_map(|&block| &self.memory.program[id].blocks[block]) {
+            self.add_writes(id, inst, &mut writes);
         }
         // A caller may pass the same object twice, or one that unseen code reaches.
         let scc = self.memory.scc_of(id);
@@ -177,117 +207,95 @@ impl<'a> Effects<'a> {
             || self.escapes(id, node) && writes.0.contains(place(None, kind))
     }
 
-    /// Adds the writes of `insts` to `writes`, from last to first. `observe` gets each instruction with the writes from that
-    /// instruction on. For a call with a rule it gets only those after the call, since a rule saves what it overwrites
-    /// itself.
-    fn scan(&self, id: FunctionId, insts: &[Inst], writes: &mut Writes, mut observe: impl FnMut(Inst, &Writes)) {
+    fn add_writes(&self, id: FunctionId, inst: Inst, writes: &mut Writes) {
         let function = &self.memory.program[id];
-        let node = |address: Value| self.memory.node(id, address);
-        for &inst in insts.iter().rev() {
-            let data = &function[inst];
-            let rule = BoxedCall::rule(function, data);
-            if rule.is_some() {
-                observe(inst, writes);
+        let (data, node) = (&function[inst], |address: Value| self.memory.node(id, address));
+        if let Some(rule) = RuleCall::of(function, data).filter(|rule| !rule.effects.writes_elsewhere) {
+            return rule.written().for_each(|leaf| writes.extend(&self.of_operand(id, leaf)));
+        }
+        match (&data.op, data.op.meaning()) {
+            (Op::Store(access) | Op::AtomicAdd(access), _) if !self.initialisers[id].stores.contains(&inst) => {
+                self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
+                if !function.ty(data.args[0]).is_float() && !is_new(function, data.args[1]) {
+                    self.write(id, writes, node(data.args[1]), OLD_STRUCTURE..AROUND_FLOATS);
+                } else if !self.new_objects[id].contain(function, data.args[1]) {
+                    self.write(id, writes, node(data.args[1]), OLD..AROUND_FLOATS);
+                }
+                if !function.ty(data.args[0]).is_float() && !access.float_free {
+                    self.write(id, writes, node(data.args[1]), AROUND_FLOATS..KINDS);
+                }
             }
-            match (&data.op, data.op.meaning()) {
-                _ if rule.is_some_and(|effects| !effects.writes_elsewhere) => {
-                    for (position, &operand) in data.args[BoxedCall::RULE_OPERANDS..].iter().enumerate() {
-                        if node(operand).is_some() && rule.is_some_and(|effects| !effects.only_reads(position)) {
-                            self.write(id, writes, node(operand), 0..KINDS);
-                        }
-                    }
+            (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => {
+                // The copy helpers move pointers by separate stores, which are counted above. Their `memmove` is
+                // only for a length that is not a whole number of elements.
+                self.write(id, writes, node(data.args[0]), 0..OLD_STRUCTURE);
+                if !is_new(function, data.args[0]) {
+                    let first = if function.name.starts_with(COPY_HELPER) { OLD } else { OLD_STRUCTURE };
+                    self.write(id, writes, node(data.args[0]), first..KINDS);
                 }
-                (Op::Store(access) | Op::AtomicAdd(access), _) if !self.initialisers[id].stores.contains(&inst) => {
-                    self.write(id, writes, node(data.args[1]), kinds(function.ty(data.args[0]), access));
-                    if !function.ty(data.args[0]).is_float() && !is_new(function, data.args[1]) {
-                        self.write(id, writes, node(data.args[1]), OLD_STRUCTURE..KINDS);
-                    } else if !self.new_objects[id].contain(function, data.args[1]) {
-                        self.write(id, writes, node(data.args[1]), OLD..KINDS);
-                    }
-                }
-                (_, Some(Meaning::Copy { .. } | Meaning::Fill)) => {
-                    // The copy helpers move pointers by separate stores, which are counted above. Their `memmove` is
-                    // only for a length that is not a whole number of elements.
-                    self.write(id, writes, node(data.args[0]), 0..OLD_STRUCTURE);
-                    if !is_new(function, data.args[0]) {
-                        let first = if function.name.starts_with(COPY_HELPER) { OLD } else { OLD_STRUCTURE };
-                        self.write(id, writes, node(data.args[0]), first..KINDS);
-                    }
-                }
-                (_, Some(&Meaning::Release(position))) => self.write(id, writes, node(data.args[position]), 0..KINDS),
-                (_, Some(Meaning::Defined)) => self.add_call(id, inst, writes),
-                (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Inspecting => {}
-                (Op::Call(call), Some(Meaning::Inactive)) if matches!(call.callee, Callee::External(callee) if callee.has_attribute(Position::Function, facts::FLOAT_FREE)) =>
-                {
-                    self.write(id, writes, None, OTHER_ELEMENTS..KINDS);
-                }
-                (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Watched => {
-                    self.write(id, writes, None, 0..KINDS);
-                    for &operand in &data.args {
-                        self.write(id, writes, node(operand), OLD_STRUCTURE..KINDS);
-                    }
-                }
-                (Op::Opaque(_), _) if data.args.is_empty() => {}
-                (Op::Opaque(_), _)
-                | (_, Some(Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::Unknown(_))) => {
-                    self.write(id, writes, None, 0..KINDS)
-                }
-                _ => {}
             }
-            if rule.is_none() {
-                observe(inst, writes);
+            (_, Some(&Meaning::Release(position))) => self.write(id, writes, node(data.args[position]), 0..KINDS),
+            (op, Some(Meaning::Defined)) => {
+                // A callee in the same SCC adds nothing to what that SCC writes.
+                let callee = op.defined_callee().map(|callee| self.memory.scc_of(callee));
+                if let Some(callee) = callee.filter(|&callee| callee != self.memory.scc_of(id)) {
+                    writes.extend(&self.of_call(id, inst, &self.of_scc[callee]));
+                }
             }
+            (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Inspecting => {}
+            _ if Declared::of(data).is_some() => {
+                // A buffer escapes to the callee, but no other node can hold it.
+                for buffer in result_buffers(function, data).filter_map(node) {
+                    writes.0.extend((0..KINDS).map(|kind| place(Some(buffer), kind)));
+                }
+                if Declared::of(data) == Some(Declared::Integers) {
+                    self.write(id, writes, None, OTHER_ELEMENTS..AROUND_FLOATS);
+                }
+            }
+            (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Watched => {
+                self.write(id, writes, None, 0..KINDS);
+                for &operand in &data.args {
+                    self.write(id, writes, node(operand), OLD_STRUCTURE..KINDS);
+                }
+            }
+            (Op::Opaque(_), _) if data.args.is_empty() => {}
+            (Op::Opaque(_), _)
+            | (
+                _,
+                Some(Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::TypedRule(_) | Meaning::Unknown(_)),
+            ) => self.write(id, writes, None, 0..KINDS),
+            _ => {}
         }
     }
 
-    fn add_call(&self, id: FunctionId, call: Inst, writes: &mut Writes) {
-        if self.initialisers[id].element_copies.contains(&call) {
-            return;
+    /// The writes of a rule to a leaf of an operand. Its node either escapes, or has been merged with all that it reaches.
+    pub(super) fn of_operand(&self, id: FunctionId, leaf: Value) -> Writes {
+        let mut writes = Writes::default();
+        if let Some(node) = self.memory.node(id, leaf) {
+            self.write(id, &mut writes, Some(node), 0..KINDS);
         }
-        let Some(nodes) = self.memory.call_nodes(id, call) else { return };
+        writes
+    }
+
+    /// The writes of a call, which are `summary` in the terms of the callee's SCC.
+    pub(super) fn of_call(&self, id: FunctionId, call: Inst, summary: &Writes) -> Writes {
+        let mut writes = Writes::default();
+        if self.initialisers[id].element_copies.contains(&call) {
+            return writes;
+        }
+        let Some(nodes) = self.memory.call_nodes(id, call) else { return summary.clone() };
         let callee = self.memory.program[id][call].op.defined_callee().expect("a call of a defined function");
         let nodes: Vec<Option<usize>> = [None].into_iter().chain(nodes.map(Some)).collect();
-        let places = self.of_scc[self.memory.scc_of(callee)].0.ones().take_while(|place| place / KINDS < nodes.len());
+        let places = summary.0.ones().take_while(|place| place / KINDS < nodes.len());
         let function = &self.memory.program[id];
         let initialises = self.initialisers[id].copies.contains(&call);
         let fills_new_object = initialises
             || self.memory.program[callee].name.starts_with(COPY_HELPER) && is_new(function, function[call].args[0]);
         let is_harmless = |kind| initialises && kind == FLOATS || fills_new_object && kind >= OLD_STRUCTURE;
         for written in places.filter(|place| !is_harmless(place % KINDS)) {
-            self.write(id, writes, nodes[written / KINDS], written % KINDS..written % KINDS + 1);
+            self.write(id, &mut writes, nodes[written / KINDS], written % KINDS..written % KINDS + 1);
         }
-    }
-
-    /// Calls `observe` with each instruction and all that may be written from that instruction on, including
-    /// `after_return`.
-    pub fn visit_later_writes(&self, id: FunctionId, after_return: &Writes, mut observe: impl FnMut(Inst, &Writes)) {
-        let (function, cfg) = (&self.memory.program[id], &self.memory.cfgs[id]);
-        let mut after_return = after_return.clone();
-        if self.memory.sccs[self.memory.scc_of(id)].recursive {
-            after_return.extend(&self.of_scc[self.memory.scc_of(id)]);
-        }
-        let mut from_start: SecondaryMap<Block, Writes> = SecondaryMap::new();
-        for block in cfg.returning_blocks() {
-            self.scan(id, &function.blocks[block], &mut from_start[block], |_, _| {});
-        }
-        let at_end = |from_start: &SecondaryMap<Block, Writes>, block: Block| {
-            let mut writes = after_return.clone();
-            for next in function.successors(block) {
-                writes.extend(&from_start[next]);
-            }
-            writes
-        };
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for block in cfg.returning_blocks().rev() {
-                let later = at_end(&from_start, block);
-                changed |= !later.0.is_subset(&from_start[block].0);
-                from_start[block].extend(&later);
-            }
-        }
-        for block in cfg.returning_blocks() {
-            self.scan(id, &function.blocks[block], &mut at_end(&from_start, block), &mut observe);
-        }
+        writes
     }
 
     /// Whether a load would read the same after these writes.
@@ -300,14 +308,11 @@ impl<'a> Effects<'a> {
             || !kinds(function.ty(data.result()), access).any(|kind| self.is_written(id, writes, node, kind))
     }
 
-    /// For each operand of a call with a rule, whether these writes may change anything that it reaches.
-    pub fn overwritten_operands(&self, id: FunctionId, call: Inst, writes: &Writes) -> Vec<bool> {
-        let is_changed = |&operand: &Value| {
-            // Testing the operand's own node is enough: it either escapes, or has been merged with all that it reaches.
-            let node = self.memory.node(id, operand);
-            (0..KINDS).any(|kind| self.is_written(id, writes, node, kind))
-        };
-        self.memory.program[id][call].args[BoxedCall::RULE_OPERANDS..].iter().map(is_changed).collect()
+    /// Whether these writes may change anything that a leaf of a rule's operand reaches.
+    pub(super) fn changes_operand(&self, id: FunctionId, leaf: Value, is_float_array: bool, writes: &Writes) -> bool {
+        let node = self.memory.node(id, leaf);
+        let mut kinds = (0..KINDS).filter(|&kind| !is_float_array || kind == FLOATS || kind == AROUND_FLOATS);
+        self.memory.program[id].ty(leaf).is_pointer() && kinds.any(|kind| self.is_written(id, writes, node, kind))
     }
 
     /// Translates writes into the terms of the SCC that a call goes to.

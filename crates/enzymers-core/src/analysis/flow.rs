@@ -22,7 +22,7 @@ use cranelift_entity::PrimaryMap;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::{BoxedCall, FloatBits, Memory, Seeds, is_bit_cast, memory::Scc};
+use super::{BoxedCall, FloatBits, Memory, RuleCall, Seeds, is_bit_cast, memory::Scc};
 use crate::{
     facts::ObjectKind,
     ir::{Function, FunctionId, Inst, Marker, Math, Meaning, Op, Value, published_addresses},
@@ -82,7 +82,13 @@ fn is_passed_by_value(function: &Function, call: Inst, object: Value) -> bool {
 fn returns_foreign_objects(op: &Op) -> bool {
     matches!(
         op.meaning(),
-        Some(Meaning::Boxed | Meaning::Inactive | Meaning::Unknown(_) | Meaning::Marker(Marker::Foreign))
+        Some(
+            Meaning::Boxed
+                | Meaning::TypedRule(_)
+                | Meaning::Inactive
+                | Meaning::Unknown(_)
+                | Meaning::Marker(Marker::Foreign)
+        )
     )
 }
 
@@ -289,6 +295,7 @@ impl Flow {
             }
             (_, Some(Meaning::Defined)) => self.visit_call(memory, callees, id, inst),
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
+            (_, Some(Meaning::TypedRule(_))) => self.visit_rule_call(memory, id, inst),
             (_, Some(Meaning::Ruled)) => self.visit_ruled_call(memory, id, inst),
             (_, Some(Meaning::Release(_) | Meaning::Marker(Marker::HasDerivative | Marker::ObjectAddress))) => {
                 self.checks_activity = true
@@ -320,22 +327,15 @@ impl Flow {
             BoxedCall::Observed => return self.observed = true,
             BoxedCall::Refusing => return self.refuses = true,
             BoxedCall::Generic | BoxedCall::Builtin(_) => DISPATCH,
-            BoxedCall::Rule(_) | BoxedCall::Watched => self.new_vertex(),
+            BoxedCall::Rule(_) => return self.visit_rule_call(memory, id, inst),
+            BoxedCall::Watched => self.new_vertex(),
         };
         self.dynamic |= trigger == DISPATCH;
         self.observed |= call == BoxedCall::Watched;
         self.checks_activity = true;
-        for (position, &arg) in data.args.iter().enumerate() {
+        for &arg in &data.args {
             let Some(node) = memory.node(id, arg) else { continue };
-            let operand = position.saturating_sub(BoxedCall::RULE_OPERANDS);
-            let is_read_only = match call {
-                BoxedCall::Rule(effects) => {
-                    effects.only_reads(operand)
-                        || self.rules_reverse.is_some_and(|reverse| effects.wants_constant(operand, reverse))
-                        || is_passed_by_value(&memory.program[id], inst, arg)
-                }
-                _ => call == BoxedCall::Watched && is_passed_by_value(&memory.program[id], inst, arg),
-            };
+            let is_read_only = call == BoxedCall::Watched && is_passed_by_value(&memory.program[id], inst, arg);
             let (shadowed, exposed) =
                 (node_vertex(node, Property::ReachesShadowed), node_vertex(node, Property::Exposed));
             self.add(shadowed, trigger);
@@ -343,6 +343,36 @@ impl Flow {
         }
         for node in nodes(&data.results) {
             self.add(trigger, node_vertex(node, Property::Exposed));
+        }
+    }
+
+    /// An operand of a Julia rule is active as a whole. The result and all that the call may write are active once any
+    /// operand is.
+    fn visit_rule_call(&mut self, memory: &Memory, id: FunctionId, inst: Inst) {
+        let (function, trigger) = (&memory.program[id], self.new_vertex());
+        let RuleCall { effects, operands } = RuleCall::of(function, &function[inst]).expect("a call with a rule");
+        self.checks_activity = true;
+        for (position, leaves) in operands.into_iter().enumerate() {
+            let operand = self.new_vertex();
+            self.add(operand, trigger);
+            let is_read_only = effects.only_reads(position)
+                || self.rules_reverse.is_some_and(|reverse| effects.wants_constant(position, reverse));
+            for &leaf in leaves {
+                if let Some(node) = memory.node(id, leaf) {
+                    let is_unchanged = is_read_only || is_passed_by_value(function, inst, leaf);
+                    self.add(node_vertex(node, Property::ReachesShadowed), operand);
+                    self.add(if is_unchanged { operand } else { trigger }, node_vertex(node, Property::Exposed));
+                } else if function.ty(leaf).is_float() {
+                    self.add(self.value_vertex(id, leaf), operand);
+                }
+            }
+        }
+        for &result in &function[inst].results {
+            if let Some(node) = memory.node(id, result) {
+                self.add(trigger, node_vertex(node, Property::Exposed));
+            } else if function.ty(result).is_float() {
+                self.add(trigger, self.value_vertex(id, result));
+            }
         }
     }
 

@@ -57,7 +57,16 @@ impl Initialisers {
                         fresh.clear()
                     }
                     (Op::Opaque(_), _)
-                    | (_, Some(Meaning::Defined | Meaning::Boxed | Meaning::Ruled | Meaning::Unknown(_))) => {
+                    | (
+                        _,
+                        Some(
+                            Meaning::Defined
+                            | Meaning::Boxed
+                            | Meaning::Ruled
+                            | Meaning::TypedRule(_)
+                            | Meaning::Unknown(_),
+                        ),
+                    ) => {
                         let is_copy = data
                             .op
                             .defined_callee()
@@ -88,7 +97,7 @@ impl Initialisers {
                     self.stores.insert(inst);
                 }
                 (Op::Load(access), _) if !access.class.is_write_once() => fresh.clear(),
-                (_, Some(Meaning::Defined | Meaning::Boxed)) => fresh.clear(),
+                (_, Some(Meaning::Defined | Meaning::Boxed | Meaning::TypedRule(_))) => fresh.clear(),
                 _ => {}
             }
         }

@@ -46,7 +46,7 @@ use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use rustc_hash::FxHashMap;
 
 use super::{
-    is_bit_cast,
+    RuleCall, is_bit_cast,
     memory_graph::{Cell, Graph},
     types::declared_layout,
 };
@@ -86,18 +86,6 @@ pub enum BoxedCall {
 }
 
 impl BoxedCall {
-    /// In a call with a rule, the position of the first operand, which is the function. The entry point and the object
-    /// that marks the call come before it.
-    pub const RULE_OPERANDS: usize = 2;
-
-    /// The effects of an instruction that is a call with a rule.
-    pub fn rule(function: &Function, data: &InstData) -> Option<RuleEffects> {
-        match (data.op.meaning() == Some(&Meaning::Boxed)).then(|| Self::of(function, data)) {
-            Some(Self::Rule(effects)) => Some(effects),
-            _ => None,
-        }
-    }
-
     pub fn of(function: &Function, data: &InstData) -> Self {
         let entry = function.as_constant(data.args[0]);
         let builtin = entry.and_then(llvm::Value::as_function);
@@ -328,13 +316,13 @@ impl Visitor<'_, '_> {
                 }
             }
             Op::Call(call) if call.meaning == Meaning::Defined => self.visit_defined_call(inst),
-            Op::Call(_) if BoxedCall::rule(function, data).is_some_and(|effects| !effects.keeps_operands) => {
+            Op::Call(_) if RuleCall::of(function, data).is_some_and(|rule| !rule.effects.keeps_operands) => {
                 self.visit_borrowing_call(data);
             }
             Op::Call(call)
                 if matches!(
                     call.meaning,
-                    Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::Unknown(_)
+                    Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::TypedRule(_) | Meaning::Unknown(_)
                 ) =>
             {
                 let inspects = call.meaning == Meaning::Boxed && BoxedCall::of(function, data) == BoxedCall::Inspecting;
@@ -460,8 +448,10 @@ impl Visitor<'_, '_> {
             let reached = self.scc.graph.field(cell);
             self.scc.graph.unify(cell, reached);
         }
-        let result = self.foreign();
-        self.define(data.result(), Some(result));
+        for &result in data.results.iter().filter(|&&result| self.function.ty(result).is_pointer()) {
+            let cell = self.foreign();
+            self.define(result, Some(cell));
+        }
     }
 
     fn visit_defined_call(&mut self, inst: Inst) {

@@ -153,6 +153,24 @@ impl Graph {
         (reachable, starts)
     }
 
+    /// The nodes that reach some of `targets`, in a compacted graph.
+    pub fn reaching(&self, targets: impl IntoIterator<Item = usize>) -> fixedbitset::FixedBitSet {
+        let mut parents = vec![Vec::new(); self.nodes.len()];
+        for (parent, node) in self.nodes.iter().enumerate() {
+            for child in node.fields.values() {
+                parents[child.node].push(parent);
+            }
+        }
+        let mut reached = fixedbitset::FixedBitSet::with_capacity(self.nodes.len());
+        let mut pending = Vec::from_iter(targets);
+        while let Some(node) = pending.pop() {
+            if !reached.put(node) {
+                pending.extend(&parents[node]);
+            }
+        }
+        reached
+    }
+
     /// The nodes that some of `roots` reach, in a compacted graph.
     pub fn reachable(&self, roots: impl IntoIterator<Item = usize>) -> fixedbitset::FixedBitSet {
         let mut reached = fixedbitset::FixedBitSet::with_capacity(self.nodes.len());

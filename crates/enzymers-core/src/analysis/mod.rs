@@ -5,7 +5,7 @@
 //! | What is the shape of the loops? | `loops`, `induction` |
 //! | Which bytes of memory are floats? | `types`, `bytes`, `float_bits` |
 //! | Which pointers may alias? | `memory`, `memory_graph` |
-//! | What may be overwritten before the reverse sweep? | `effects`, `initializers` |
+//! | What may be overwritten before the reverse sweep? | `effects`, `later_writes`, `ages`, `initializers` |
 //! | What has a derivative? | `activity`, `flow` |
 //! | Where does the chain rule need help? | `ties`, `differences`, `infinities` |
 //!
@@ -13,6 +13,7 @@
 //! that they compute needs a derivative.
 
 mod activity;
+mod ages;
 mod bytes;
 mod differences;
 mod effects;
@@ -21,11 +22,13 @@ mod flow;
 mod induction;
 mod infinities;
 mod initializers;
+mod later_writes;
 mod lookups;
 mod loops;
 mod memory;
 mod memory_graph;
 mod new_objects;
+mod rules;
 mod ties;
 mod types;
 
@@ -38,5 +41,6 @@ pub use induction::{Induction, inductions, last_iteration};
 pub use infinities::find_unbounded_products;
 pub use loops::{Loop, LoopData, Loops};
 pub use memory::{BoxedCall, Memory, constant_table};
+pub use rules::RuleCall;
 pub use ties::{Tests, TieBreak, find_tie_breaks};
 pub use types::{Storage, Types, declared_layout};

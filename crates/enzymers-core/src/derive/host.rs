@@ -7,12 +7,13 @@
 //! A hook that takes a builder emits code at the builder's position. A host that cannot do what a hook asks
 //! for notes that, returns placeholders, and fails once differentiation is over.
 
-use std::ops::DerefMut;
+use std::ops::{DerefMut, Range};
 
 use super::{Workspace, call_helper};
 use crate::{
-    Error, Refusal,
+    Error, Frame, Refusal,
     analysis::{Activity, Memory},
+    facts::TypedRule,
     ir::{Builder, Function, Inst, InstData, Value, Values},
     llvm::Type,
 };
@@ -82,6 +83,17 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
     /// In the reverse sweep, reverses the last boxed call that is not reversed yet.
     fn reverse_boxed_call(&mut self, builder: &mut Builder);
 
+    /// Runs one sweep of a call with a rule on the `given` leaves, and returns the `wanted` ones. A reverse sweep adds
+    /// to the adjoints of the operands that it is given.
+    fn typed_call(
+        &mut self,
+        builder: &mut Builder,
+        call: &TypedCall,
+        sweep: RuleSweep,
+        given: &[(Leaf, Value)],
+        wanted: &[Leaf],
+    ) -> Values;
+
     /// In split forward mode, takes the shadows of the next recorded call's operands, and returns those of its result.
     fn push_boxed_call(&mut self, builder: &mut Builder, shadows: &[Value], width: usize) -> Values;
 
@@ -146,6 +158,59 @@ pub enum BoxedCallee {
     Builtin(String),
     /// A function with a rule. There is a flag for the function and for each argument.
     Rule { active: Vec<bool>, overwritten: Vec<bool> },
+}
+
+/// A call of a [`TypedRule`].
+pub struct TypedCall {
+    pub number: usize,
+    /// The types of the operands' leaves, and then those of the result's.
+    pub leaves: Vec<Type>,
+    /// A flag for the function and for each argument.
+    pub active: Vec<bool>,
+    pub overwritten: Vec<bool>,
+    /// The number of lanes.
+    pub width: usize,
+    /// Whether the program catches what the call throws.
+    pub guarded: bool,
+    pub frames: Vec<Frame>,
+}
+
+impl TypedCall {
+    /// The call with no active operand.
+    pub fn new(function: &Function, call: &InstData, rule: &TypedRule, frames: Vec<Frame>) -> Self {
+        Self {
+            number: rule.number,
+            leaves: call.args.iter().chain(&call.results).map(|&leaf| function.ty(leaf)).collect(),
+            active: vec![false; rule.operands.len()],
+            overwritten: vec![false; rule.operands.len()],
+            width: 0,
+            guarded: call.op.as_call().is_some_and(|call| call.guarded),
+            frames,
+        }
+    }
+}
+
+/// One of the [leaves](TypedCall::leaves) of a typed call. Lane 0 is its value, and the others are its derivatives.
+#[derive(Clone, Copy)]
+pub struct Leaf {
+    pub position: usize,
+    pub lane: usize,
+}
+
+impl Leaf {
+    pub fn primals(positions: Range<usize>) -> impl Iterator<Item = Self> {
+        positions.map(|position| Self { position, lane: 0 })
+    }
+}
+
+/// What a typed call runs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum RuleSweep {
+    /// The function itself, since no operand is active.
+    Plain,
+    /// The forward rule, or the first half of the reverse rule.
+    First,
+    Reverse,
 }
 
 /// The answers of [`Host::hook_of`].

@@ -122,7 +122,7 @@ impl Checker<'_> {
     fn runtime(&self, inst: Inst) -> Option<Objection> {
         let data = &self.root[inst];
         match data.op.meaning()? {
-            Meaning::Boxed => Some(DYNAMIC),
+            Meaning::Boxed | Meaning::TypedRule(_) => Some(DYNAMIC),
             Meaning::Unknown(name) if Symbol::GetNthField.is(name) => Some(DYNAMIC),
             _ => None,
         }

@@ -7,7 +7,7 @@ use super::{Kernel, ROOT, atomics, checks, entry, hoist, intrinsics, restore, sh
 use crate::{
     Error, Mode, Options, Refusal,
     analysis::{Activity, Memory},
-    derive::{BoxedCallee, Derivative, Host, TapeProperties, ThreadAccess, Workspace},
+    derive::{BoxedCallee, Derivative, Host, Leaf, RuleSweep, TapeProperties, ThreadAccess, TypedCall, Workspace},
     ir::{Builder, Function, FunctionId, Inst, InstData, Program, Value, Values},
     llvm::{Module, Type},
 };
@@ -132,6 +132,18 @@ impl<'m> Host<'m> for DeviceHost<'m> {
 
     fn boxed_call(&mut self, builder: &mut Builder, _: BoxedCallee, _: bool, _: &[Value], results: usize) -> Values {
         Values::from_elem(self.lacks_objects(builder), results)
+    }
+
+    fn typed_call(
+        &mut self,
+        builder: &mut Builder,
+        call: &TypedCall,
+        _: RuleSweep,
+        _: &[(Leaf, Value)],
+        wanted: &[Leaf],
+    ) -> Values {
+        self.lacks_objects(builder);
+        wanted.iter().map(|leaf| builder.zero(call.leaves[leaf.position])).collect()
     }
 
     fn reverse_boxed_call(&mut self, builder: &mut Builder) {

@@ -7,12 +7,14 @@ pub mod abi;
 mod gpu;
 mod layout;
 mod marks;
+mod rules;
 
 use std::fmt;
 
 pub use gpu::{SHARED, Target};
 pub use layout::{Field, FloatKind, Layout, LayoutId, Layouts, Slot};
 pub use marks::*;
+pub use rules::{RuleEffects, TypedRule};
 
 /// On a parameter or a result: the [`Layout`] of that value itself, in its text form. A pointer
 /// to one value of layout 3, on the heap or on the stack, is `8 0:obj#3`.
@@ -34,6 +36,10 @@ pub const NATIVE: &str = "enzymers_native";
 
 /// On a function or a call without a derivative: it reaches no float through its pointers.
 pub const FLOAT_FREE: &str = "enzymers_float_free";
+
+/// On a function without a derivative: the most that it writes besides the buffers for its results. That is `nothing`,
+/// or `integers` for objects that reach no float.
+pub const WRITES: &str = "enzymers_writes";
 
 /// On one of Julia's builtin functions: its result has no derivative, and it changes nothing.
 pub const INSPECTING: &str = "enzymers_inspecting";
@@ -84,31 +90,8 @@ pub enum ObjectKind {
     Rule(RuleEffects),
 }
 
-/// What a call with a rule may do to its operands, of which the function is the first.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub struct RuleEffects {
-    /// One bit for each operand that the call does not write to.
-    pub read_only: u64,
-    /// The same for those that every forward rule, and every reverse rule, takes as a constant.
-    pub constant: [u64; 2],
-    /// It may write to anything that unseen code can reach, and not just to the other operands.
-    pub writes_elsewhere: bool,
-    /// It may return or store references to its operands.
-    pub keeps_operands: bool,
-}
-
-impl RuleEffects {
-    pub fn only_reads(self, operand: usize) -> bool {
-        self.read_only >> operand.min(63) & 1 == 1
-    }
-
-    pub fn wants_constant(self, operand: usize, reverse: bool) -> bool {
-        self.constant[usize::from(reverse)] >> operand.min(63) & 1 == 1
-    }
-}
-
 impl ObjectKind {
-    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 false true`.
+    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 7 false true`.
     pub fn from_name(name: &str) -> Option<Self> {
         Some(match name.split(' ').collect::<Vec<_>>()[..] {
             ["inert"] => Self::Inert,
@@ -118,12 +101,7 @@ impl ObjectKind {
             ["observed"] => Self::Observed,
             ["watched"] => Self::Watched,
             ["refusing"] => Self::Refusing,
-            ["rule", read_only, forward, reverse, writes, keeps] => Self::Rule(RuleEffects {
-                read_only: read_only.parse().ok()?,
-                constant: [forward.parse().ok()?, reverse.parse().ok()?],
-                writes_elsewhere: writes.parse().ok()?,
-                keeps_operands: keeps.parse().ok()?,
-            }),
+            ["rule", ref effects @ ..] => Self::Rule(RuleEffects::from_words(effects)?),
             _ => return None,
         })
     }
@@ -133,9 +111,7 @@ impl ObjectKind {
 impl fmt::Display for ObjectKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Rule(RuleEffects { read_only, constant: [forward, reverse], writes_elsewhere, keeps_operands }) => {
-                write!(f, "rule {read_only} {forward} {reverse} {writes_elsewhere} {keeps_operands}")
-            }
+            Self::Rule(effects) => write!(f, "rule {effects}"),
             other => f.write_str(&format!("{other:?}").to_lowercase()),
         }
     }

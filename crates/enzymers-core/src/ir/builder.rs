@@ -255,6 +255,15 @@ impl<'a> Builder<'a> {
         self.call_external(trampoline, &all)[0]
     }
 
+    /// Makes the call that defines `result` a [guarded](Call::guarded) one.
+    pub fn guard(&mut self, result: Value) {
+        if let Some(inst) = self.defining_inst(result)
+            && let Op::Call(call) = &mut self.function[inst].op
+        {
+            Rc::make_mut(call).guarded = true;
+        }
+    }
+
     /// Calls one of LLVM's intrinsics, which must exist.
     pub fn intrinsic(&mut self, name: &str, overloads: &[Type], args: &[Value]) -> Values {
         self.call_external(self.module.intrinsic(name, overloads).expect("an intrinsic of LLVM"), args)

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::{
     facts::{
-        self, LayoutId, ObjectKind,
+        self, LayoutId, ObjectKind, TypedRule,
         abi::{self, Symbol},
     },
     ir::Math,
@@ -104,6 +104,8 @@ pub enum Meaning {
     Release(usize),
     /// The callee has a rule that is an LLVM function.
     Ruled,
+    /// `leaves...`: the callee has a Julia rule, and the types of the call are known.
+    TypedRule(Rc<TypedRule>),
     /// `float`
     BoxFloat,
     /// `memory, raw pointer`: the pointer, which from now on keeps the `Memory` alive.
@@ -260,6 +262,9 @@ impl Meaning {
         if let Some(entry) = MARKERS.iter().find(|entry| name.starts_with(entry.1)) {
             return Self::Marker(entry.0);
         }
+        if let Some(rule) = TypedRule::from_name(name) {
+            return Self::TypedRule(Rc::new(rule));
+        }
         let heap = match (name, signature.parameters().len()) {
             ("malloc", 1) => Self::acquiring(signature, Some(0)),
             ("calloc", 2) => Self::acquiring(signature, None),
@@ -301,8 +306,8 @@ impl Meaning {
             BoxInt64 | Safepoint | PopHandler | PopHandlerWithoutThrow | RestoreExceptionStack | Harmless => {
                 Self::Harmless
             }
-            // Lifting and typing replace these, or they are arguments of a boxed call.
-            TaskState | GetNthField | ApplyGeneric | GetFieldBuiltin | SimpleVectorBuiltin => return None,
+            // Lifting and typing replace these, or they are arguments of a boxed call, or only derivatives call them.
+            TaskState | GetNthField | ApplyGeneric | GetFieldBuiltin | SimpleVectorBuiltin | Invoke => return None,
         })
     }
 

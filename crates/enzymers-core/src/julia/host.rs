@@ -4,10 +4,10 @@ use std::ops::{Deref, DerefMut};
 
 use rustc_hash::FxHashMap;
 
-use super::{TaskLayout, guard, link, tape as julia_tape};
+use super::{TaskLayout, guard, link, tape as julia_tape, typed_calls};
 use crate::{
     Error, Frame, Refusal,
-    derive::{BoxedCallee, Hook, Host, TapeProperties, Workspace, tape::tape},
+    derive::{BoxedCallee, Hook, Host, Leaf, RuleSweep, TapeProperties, TypedCall, Workspace, tape::tape},
     facts::abi::{Symbol, offset, space},
     ir::{Access, AliasClass, Builder, Function, InstData, Meaning, Op, Program, Value, Values},
     llvm::{Module, Position, Type},
@@ -20,7 +20,7 @@ const PUSH_BOXED_CALL: &str = "push_boxed_call";
 /// `(tape, svec(exception, shadows...))`
 const REMEMBER_EXCEPTION: &str = "remember_exception!";
 
-/// An object that the package must append to the table. All but errors are functions.
+/// An object that the package must append to the table. All but errors and typed calls are functions.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Request {
     /// The function of this name in the package.
@@ -31,6 +31,14 @@ pub enum Request {
     /// If it is `guarded`, the program catches what it throws.
     Call {
         callee: BoxedCallee,
+        guarded: bool,
+    },
+    /// The site of one sweep of a [typed call](typed_calls). The other fields are those of [`TypedCall`].
+    TypedCall {
+        number: usize,
+        sweep: RuleSweep,
+        active: Vec<bool>,
+        overwritten: Vec<bool>,
         guarded: bool,
     },
     Error(Refusal),
@@ -88,7 +96,7 @@ impl<'m> JuliaHost<'m> {
         Self { workspace: Workspace::new(module, program), requests, indices, first_request: objects, task }
     }
 
-    fn object(&mut self, builder: &mut Builder, request: Request, frames: Vec<Frame>) -> Value {
+    pub(super) fn object(&mut self, builder: &mut Builder, request: Request, frames: Vec<Frame>) -> Value {
         let index = *self.indices.entry((request, frames)).or_insert_with_key(|key| {
             self.requests.push(key.clone());
             self.first_request + self.requests.len() - 1
@@ -120,10 +128,8 @@ impl<'m> JuliaHost<'m> {
         let (function, tape) = (self.object(builder, request, self.frames(builder)), tape(builder));
         let operands = simple_vector(builder, args);
         let mut vector = builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, operands]);
-        if let Some(call) = builder.defining_inst(vector).filter(|_| guarded) {
-            if let Op::Call(call) = &mut builder.function[call].op {
-                std::rc::Rc::make_mut(call).guarded = true;
-            }
+        if guarded {
+            builder.guard(vector);
             // After a throw the results are not used, but they are still loaded.
             let threw = builder.is_zero(vector);
             vector = builder.select(threw, operands, vector);
@@ -210,6 +216,17 @@ impl<'m> Host<'m> for JuliaHost<'m> {
     fn reverse_boxed_call(&mut self, builder: &mut Builder) {
         let tape = tape(builder);
         self.call(builder, "reverse_boxed_call", &[tape]);
+    }
+
+    fn typed_call(
+        &mut self,
+        builder: &mut Builder,
+        call: &TypedCall,
+        sweep: RuleSweep,
+        given: &[(Leaf, Value)],
+        wanted: &[Leaf],
+    ) -> Values {
+        typed_calls::call(self, builder, call, sweep, given, wanted)
     }
 
     fn push_boxed_call(&mut self, builder: &mut Builder, shadows: &[Value], width: usize) -> Values {

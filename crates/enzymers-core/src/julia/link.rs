@@ -9,7 +9,7 @@ use cranelift_entity::SecondaryMap;
 
 use super::{JuliaHost, host::table_entry, tape};
 use crate::{
-    derive::{Host, Workspace, call_helper},
+    derive::{Host, Leaf, RuleSweep, TypedCall, Workspace, call_helper},
     facts::{self, abi::space},
     ir::{
         Access, AliasClass, Builder, Call, Callee, Cfg, Function, FunctionId, Inst, Marker, Meaning, Op, Value, Values,
@@ -48,6 +48,12 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
                 Some(Values::new())
             }
             (_, Some(Meaning::Object(object))) => one(table_entry(builder, object.index)),
+            (_, Some(Meaning::TypedRule(rule))) => {
+                let call = TypedCall::new(builder, &data, rule, Vec::new());
+                let given: Vec<_> = Leaf::primals(0..args.len()).zip(args.iter().copied()).collect();
+                let wanted: Vec<_> = Leaf::primals(args.len()..call.leaves.len()).collect();
+                Some(host.typed_call(builder, &call, RuleSweep::Plain, &given, &wanted))
+            }
             (Op::Call(call), _) => {
                 native_call(host, builder, inst, call, !cfg.can_return(data.block), &mut early_addresses)
             }

@@ -8,6 +8,7 @@ mod guard;
 mod host;
 mod link;
 mod tape;
+mod typed_calls;
 
 pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
@@ -16,4 +17,4 @@ pub(crate) use host::JuliaHost;
 pub use host::Request;
 pub(crate) use link::pass_context;
 
-pub use crate::derive::BoxedCallee;
+pub use crate::derive::{BoxedCallee, RuleSweep};

@@ -21,6 +21,8 @@ enum Field {
     ObjectCapacity,
     /// A `Memory{Any}`.
     Objects,
+    /// The frame of the typed call that is about to run.
+    Frame,
     /// Whether an exception is on its way to a `catch` block.
     Threw,
 }
@@ -31,6 +33,10 @@ fn load(builder: &mut Builder, field: Field, ty: Type) -> Value {
 
 fn store(builder: &mut Builder, field: Field, value: Value) {
     store_field(builder, HOST_FIELDS + 8 * field as u64, value);
+}
+
+pub fn set_frame(builder: &mut Builder, frame: Value) {
+    store(builder, Field::Frame, frame);
 }
 
 pub fn threw(builder: &mut Builder) -> Value {

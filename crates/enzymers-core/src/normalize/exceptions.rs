@@ -97,6 +97,7 @@ fn callee_name(call: &Call) -> String {
 fn may_throw(call: &Call) -> bool {
     match call.meaning {
         Meaning::Defined | Meaning::Boxed | Meaning::Inactive | Meaning::Ruled | Meaning::Unknown(_) => true,
+        Meaning::TypedRule(_) => true,
         // Julia's own functions check their domains.
         Meaning::Math(_) => !callee_name(call).starts_with("llvm."),
         Meaning::Throw => true,

@@ -45,6 +45,7 @@ function start_unwinding!(tape::Tape)
     if exception isa ValueError && recall(tape.shared, address(exception)) === nothing
         remember!(tape.shared, Untracked(exception), Core.svec())
     end
+    abandon_typed_call!(tape)
     tape.threw = true
     return nothing
 end

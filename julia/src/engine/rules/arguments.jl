@@ -91,17 +91,20 @@ end
 
 first_sweep_rule(call::RuleCall) = is_reversed(call) ? EnzymeRules.augmented_primal : EnzymeRules.forward
 
-"""
-The function that runs the rule's first sweep, if one of its methods takes the call as it is. Otherwise a vector of
-`Adaptation`s, or `nothing` if the callee has no rules for this mode.
-"""
-@inline function rule_for(call::RuleCall{<:RuleShape{Mode}}) where {Mode}
-    Mode === :error && return nothing
+"The function that runs the rule's first sweep, if one of its methods takes the call as it is. Otherwise `nothing`."
+@inline function exact_rule(call::RuleCall)
     own = first_sweep_rule(call)
     config, RT, (f, args...) = rule_config(call), rule_return_activity(call), call.annotated
     applies(own, config, f, RT, args...) && may_reverse(own, call) && return own
     other = other_rule(own)
-    return applies(other, config, f, RT, args...) && may_reverse(other, call) ? other : adaptations(call)
+    return applies(other, config, f, RT, args...) && may_reverse(other, call) ? other : nothing
+end
+
+"The `exact_rule`, or else a vector of `Adaptation`s, or `nothing` if the callee has no rules for this mode."
+@inline function rule_for(call::RuleCall{<:RuleShape{Mode}}) where {Mode}
+    Mode === :error && return nothing
+    rule = exact_rule(call)
+    return rule === nothing ? adaptations(call) : rule
 end
 
 """

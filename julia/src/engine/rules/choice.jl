@@ -20,6 +20,10 @@ struct Adaptation
     refusal::Refusal
 end
 
+function drops_nothing((; constants, inline_constants, drops_result)::Adaptation)
+    return isempty(constants) && isempty(inline_constants) && !drops_result
+end
+
 "The signature of a call of `rule`. `annotations` has the types of the function and of the arguments."
 function rule_signature(rule::Function, config, RT::Type, annotations::Vector{Any})
     return Tuple{typeof(rule), typeof(config), annotations[1], Type{RT}, annotations[2:end]...}

@@ -1,4 +1,4 @@
-# Checks what the first sweep of a rule returned, and boxes it for the derivative that called it.
+# Checks what the first sweep of a rule returned, and boxes it if the call is boxed.
 
 @noinline function refuse_returned(@nospecialize(f), expected::String, @nospecialize(result))
     return refuse("Return $expected from the rule.", "The rule for `", f, "` returned a ", typeof(result), ".")
@@ -37,24 +37,26 @@ it.
     return Core.svec(y, Compat.new_box(zero_inline(y)::Y))
 end
 
-function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned, boxes::Tuple)
+"The value that a forward rule has `returned`, and a tuple of its shadows, or `nothing` if it is to give none."
+@inline function forward_parts(site::BoxedSite, call::RuleCall, returned)
     kind, f = result_kind(call), call.annotated[1].val
     if kind === Const
         check_rule_value(site, call, returned)
-        return zeroed_result(tape, call, returned)
+        return returned, nothing
     end
     returned isa kind || refuse_returned(f, "a `$(nameof(kind))`", returned)
-    rule_shadows(site, call, returned.val, returned.dval)
+    shadows = rule_shadows(site, call, returned.val, returned.dval)
     check_rule_value(site, call, returned.val)
-    return contents_of(boxes)
+    return returned.val, shadows
 end
 
-function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
+"The same for `augmented_primal`. Each shadow is in a `Box`, since adjoints may be added to it in place."
+@inline function augmented_parts(site::BoxedSite, call::RuleCall, returned)
     kind, f = result_kind(call), call.annotated[1].val
     returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
     y = returned.primal
     check_rule_value(site, call, y)
-    (kind === Const || kind === Active) && return zeroed_result(tape, call, y)
+    (kind === Const || kind === Active) && return y, nothing
     !(kind <: Mixed) &&
         has_inline_floats(typeof(y)) &&
         refuse(
@@ -67,12 +69,17 @@ function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, retu
             ", because that type was not inferred.",
         )
     shadows = rule_shadows(site, call, y, returned.shadow)
-    y isa Array && is_flat(eltype(y)) && return Core.svec(y, shadows...)
-    boxes = Any[y]
-    for shadow in shadows
-        push!(boxes, own_boxes(shadow))
-    end
-    return Core.svec(boxes...)
+    return y, map(shadow -> Box(y isa Array && is_flat(eltype(y)) ? shadow : own_boxes(shadow)), shadows)
+end
+
+function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned, boxes::Tuple)
+    y, shadows = forward_parts(site, call, returned)
+    return shadows === nothing ? zeroed_result(tape, call, y) : contents_of(boxes)
+end
+
+function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
+    y, shadows = augmented_parts(site, call, returned)
+    return shadows === nothing ? zeroed_result(tape, call, y) : contents_of((Box(y), shadows...))
 end
 
 "The shadows that a rule returned for `y`, as a tuple."

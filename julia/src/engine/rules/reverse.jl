@@ -34,30 +34,40 @@ end
 
 function run_reverse_rule((; callee, site, rule, components, operands)::RulePullback, tape::Tape)
     calls = map(component -> component.call, components)
-    middles = map(component -> (wrap_type(checked_seed(rule, component)), component.returned.tape), components)
+    middles = map(components) do (; call, returned, result)
+        seed = checked_seed(lane -> box_contents(typeof(returned.primal), result, 1 + lane), rule, call, returned)
+        return (wrap_type(seed), returned.tape)
+    end
     derivatives = call_rule(unguarded(callee), site, tape, operands, apply_rule, rule, calls, middles)
-    return foreach((component, each) -> deliver_derivatives!(site, rule, component, each), components, derivatives)
+    return foreach((component, each) -> deliver_to_boxes!(site, rule, component, each), components, derivatives)
+end
+
+@inline function deliver_to_boxes!(site::BoxedSite, rule::R, (; call, operands)::AugmentedCall, derivatives) where {R}
+    count = length(operands) ÷ (1 + batch_size(call))
+    return deliver_derivatives!(site, rule, call, derivatives) do position, lane, derivative
+        return add_to_box!(operands, (lane + 1) * count - length(call.annotated) + position, derivative)
+    end
 end
 
 """
-The seed that `reverse` gets: the result's adjoint if that is `Active`, and otherwise the return activity. For a mixed
-result, this also stores the adjoints in the `Ref`s that `augmented_primal` returned.
+The seed that `reverse` gets: the result's `adjoint(lane)` if that is `Active`, and otherwise the return activity. For a
+mixed result, this also stores the adjoints in the `Ref`s that `augmented_primal` returned.
 """
-@inline function rule_seed((; call, returned, result)::AugmentedCall)
+@inline function rule_seed(adjoint::F, call::RuleCall, returned::AugmentedReturn) where {F}
     kind, Y, W = result_kind(call), typeof(returned.primal), batch_size(call)
     kind <: Union{Active, Mixed} || return rule_return_activity(call)
     # The result's type is a union, and this member has no derivative.
     kind === Active && !holds_floats(Y) && return Const{inferred_result(call)}
-    adjoints = ntuple(lane -> box_contents(typeof(returned.primal), result, 1 + lane), Val(W))
+    adjoints = ntuple(adjoint, Val(W))
     kind === Active && return W == 1 ? Active(adjoints[1]) : map(Active, adjoints)
     foreach(setindex!, W == 1 ? (returned.shadow,) : returned.shadow, adjoints)
     return rule_return_activity(call)
 end
 
 "The `rule_seed`. Throws if no method of `reverse` takes it."
-@inline function checked_seed(rule::R, component::AugmentedCall) where {R}
-    config, seed, saved = rule_config(component.call), rule_seed(component), component.returned.tape
-    f, args... = component.call.annotated
+@inline function checked_seed(adjoint::F, rule::R, call::RuleCall, returned::AugmentedReturn) where {F, R}
+    config, seed, saved = rule_config(call), rule_seed(adjoint, call, returned), returned.tape
+    f, args... = call.annotated
     applies(rule, config, f, seed, saved, args...) || refuse_missing_reverse(config, f, seed, saved, args...)
     return seed
 end
@@ -74,9 +84,11 @@ end
 "Whether a reverse rule gets its function as `Const`, whatever the call's annotation is."
 takes_constant_function(_) = false
 
-"Adds what `reverse` gave for `Active` and mixed arguments to the boxes of their shadows."
-@inline function deliver_derivatives!(site::BoxedSite, rule::R, component::AugmentedCall, derivatives) where {R}
-    call = component.call
+"""
+Calls `add!(position, lane, derivative)` on what `reverse` gave for each `Active` or mixed argument. Positions count the
+function as 1.
+"""
+@inline function deliver_derivatives!(add!::F, site::BoxedSite, rule::R, call::RuleCall, derivatives) where {F, R}
     own, args... = call.annotated
     f = takes_constant_function(rule) ? Const(own.val) : own
     derivatives isa NTuple{length(args), Any} ||
@@ -91,28 +103,28 @@ takes_constant_function(_) = false
         )
     positions = ntuple(i -> i - 1, Val(length(call.annotated)))
     map((f, args...), (nothing, derivatives...), positions) do annotated, derivative, position
-        return deliver_derivative!(component, annotated, derivative, position)
+        return deliver_derivative!(add!, call, annotated, derivative, position)
     end
     return nothing
 end
 
-deliver_derivative!(::AugmentedCall, ::Annotation, _, ::Int) = nothing
+deliver_derivative!(_, ::RuleCall, ::Annotation, _, ::Int) = nothing
 
 @inline function deliver_derivative!(
-    (; call, operands)::AugmentedCall,
+    add!::F,
+    call::RuleCall,
     annotated::Union{Active, Mixed},
     returned,
     position::Int,
-)
+) where {F}
     W, f, T = batch_size(call), call.annotated[1].val, typeof(annotated.val)
     given = annotated isa Active ? returned : annotated.dval
     lanes = W == 1 ? (given,) : given
     lanes isa NTuple{W, Any} || refuse_returned(f, "one derivative for each lane", lanes)
-    count = length(operands) ÷ (1 + W)
     for lane in 1:W
         derivative = annotated isa Active ? lanes[lane] : lanes[lane][]
         typeof(derivative) === T || refuse_returned(f, "a $T for argument $position", derivative)
-        add_to_box!(operands, (lane + 1) * count - length(call.annotated) + 1 + position, derivative)
+        add!(1 + position, lane, derivative)
     end
     return nothing
 end

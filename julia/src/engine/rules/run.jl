@@ -1,5 +1,5 @@
 # The one path by which a rule of `EnzymeRules` takes effect. The front end keeps the call, and the core hands it over
-# with boxed operands:
+# with boxed operands, unless it can take the typed entry of `typed.jl`:
 #
 #     rule_call           finds the `RuleEntry` for the operands' types, which annotates them
 #     run_rule            chooses a method, or a way to adapt one (`choice.jl`)
@@ -66,7 +66,7 @@ end
     rule === nothing && return body_call(site, tape, Operands(site, all))
     # A forward rule computes the value along with its tangents.
     !is_reversed(call) && is_recording(tape) && return record_on_copies(rule_call, site, tape, Operands(site, all))
-    isempty(call.keywords) || check_keywords(site, tape, all, call)
+    has_active_keywords(call) && check_keywords(site, tape, all, call)
     if !is_reversed(call) && may_lose_marks(tape, call)
         check_unmarked(tape, Any[box for operand in shadowed_operands(site, all, call) for box in operand.tangents])
     end
@@ -188,14 +188,12 @@ function shadowed_operands(site::BoxedSite, all::Core.SimpleVector, @nospecializ
     return Shadowed[Shadowed(site, all, skipped + i) for (i, x) in enumerate(call.annotated) if !(x isa Const)]
 end
 
+function has_active_keywords(call::RuleCall{<:RuleShape{Mode, C, IsActive}}) where {Mode, C, IsActive}
+    return !isempty(call.keywords) && IsActive[2] && holds_floats(typeof(call.keywords))
+end
+
 "A rule gives its keyword arguments no derivative, so they must be constant or be declared inactive."
-function check_keywords(
-    site::BoxedSite,
-    tape::Tape,
-    all::Core.SimpleVector,
-    call::RuleCall{<:RuleShape{Mode, C, IsActive}},
-) where {Mode, C, IsActive}
-    IsActive[2] && holds_floats(typeof(call.keywords)) || return nothing
+function check_keywords(site::BoxedSite, tape::Tape, all::Core.SimpleVector, call::RuleCall)
     values = map(annotated -> annotated.val, call.annotated)
     applies(EnzymeRules.inactive_kwarg, values...) && return nothing
     applies(other_rule(EnzymeRules.inactive_kwarg), values...) && return nothing

@@ -88,6 +88,15 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         Core.apply_type(Tuple, types...),
         values...,
     )
+    if any(is_typed_rule, compiled.objects)
+        call = quote
+            try
+                $call
+            catch failure
+                rethrow(with_typed_caller(context, failure))
+            end
+        end
+    end
     if any(object -> object === take_lock || object === try_lock, compiled.objects)
         call = quote
             held_before = length(held_locks())
@@ -121,8 +130,11 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     end
 end
 
+is_typed_rule(@nospecialize(object)) = object isa TypedSite && object.boxed.has_rule
+
+"Whether the derivative hands any call to the engine. A typed call of a rule may turn into a boxed one."
 function has_boxed_calls(compiled::Compiled)
-    return any(object -> object isa Union{BoxedSite, RecordedSite}, compiled.objects)
+    return any(object -> object isa Union{BoxedSite, RecordedSite} || is_typed_rule(object), compiled.objects)
 end
 
 "Code that throws if a derivative for the caller has a mark of `inactive/unknown_derivatives.jl`."

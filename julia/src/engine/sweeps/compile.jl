@@ -27,8 +27,11 @@ end
 "The positions of the arguments that the `llvmcall` is passed. Those of size zero are left out."
 passed(order::Order) = Int[i for i in eachindex(order.cells) if sizeof(order.cells[i]) > 0]
 
-"Whether this is an ordinary first derivative. `:error` mode is not: it bounds rounding errors, and uses no rules."
-is_first_order(order::Order) = !is_nested(order.config) && order.mode !== :error
+# `:error` mode is no ordinary first derivative: it bounds rounding errors, and uses no rules.
+function rule_calls(order::Order)
+    (is_nested(order.config) || order.mode === :error) && return BOXED_RULES
+    return order.mode === :split_forward ? SCALAR_RULES : TYPED_RULES
+end
 
 function root_signature(order::Order)
     return Core.apply_type(Tuple, Root{order.outcome.parameters[1], order.is_guarded}, order.cells...)
@@ -72,11 +75,13 @@ function user_frames(frames::Vector{String})::Vector{String}
 end
 
 "Builds the entry of the object table that the core has asked for with `need`."
-function needed_object(order::Order, @nospecialize(need))
+function needed_object(order::Order, program::Program, @nospecialize(need))
     need isa Native.NeededFunction && return getglobal(@__MODULE__, Symbol(need.name))
     need isa Native.NeededTapeLine && return TapeLine(user_frames(need.frames))
     need isa Native.NeededShadow && return ShadowLookup(need.lane)
     need isa EnzymeRSError && return EnzymeRSError(need.message, need.hint, user_frames(need.frames), need.code)
+    need isa Native.NeededTypedCall &&
+        return TypedSite(call_site(order, need.call), program.typed_calls[need.number], need.in_reverse)
     return call_site(order, need::Native.NeededCall)
 end
 
@@ -119,7 +124,7 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
     objects, options = copy(program.objects), core_options(order)
     derivative = ask(Native.Differentiate(program.llvm, program.entry, length(objects), options, signature, as_text))
     for need in derivative.needs
-        push!(objects, needed_object(order, need))
+        push!(objects, needed_object(order, program, need))
     end
     (; code, uses_tape, shadowed, written, restructured) = derivative
     return Compiled(code, Core.svec(objects...), returns, returned, uses_tape, shadowed, written, restructured)

@@ -50,7 +50,7 @@ function generated_code(world::UInt, @nospecialize(types::Tuple))
     _, job, tape, primals, shadows = types
     order, edges = Order(job <: Attempt ? job.parameters[1] : job, primals, shadows), Any[]
     levels = length(levels_of(order.config, false))
-    body = with_program(root_signature(order), world, is_first_order(order), levels) do program
+    body = with_program(root_signature(order), world, rule_calls(order), levels) do program
         edges = program.edges
         try
             return sweep_code(order, compile(order, program, false), tape === Tape)

@@ -51,3 +51,9 @@ function count_pullbacks!(site::BoxedSite, tape::Tape, before::Int)
     pushed = tape.pullbacks[(before + 1):end]
     return count_bytes!(TapeLine(site.frames), sizeof(pushed), pushed)
 end
+
+"Counts the value that a typed call is about to push."
+function count_saved!(site::BoxedSite, @nospecialize(saved))
+    bytes, objects = slot_size(typeof(saved))
+    return count_bytes!(TapeLine(site.frames), bytes + sizeof(Int) * (1 + objects), Any[saved])
+end

@@ -1,5 +1,5 @@
 # The state of one differentiated call, and the pool from which calls take it. Generated code reads and writes the first
-# seven fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
+# eight fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
 
 mutable struct Tape
     # The stack of plain data: its top, and the end of its room, both within `bytes`.
@@ -11,6 +11,8 @@ mutable struct Tape
     object_count::Int
     object_capacity::Int
     objects::Memory{Any}
+    # The frame of the typed call that is about to run.
+    frame::Ptr{UInt8}
     # Whether an exception is on its way to a `catch` block.
     threw::Bool
     # Whether an exception has cut a callee's derivative short, so that the tape cannot be reversed.
@@ -41,6 +43,8 @@ mutable struct Tape
     # The usable stack of the task that last made a boxed call, and how many such calls there have been.
     stack::UnitRange{UInt}
     call_count::Int
+    # The `BoxedSite` of the typed call whose rule is running, or `nothing`.
+    running_rule::Any
 end
 
 const FIRST_BYTES = 4096
@@ -58,6 +62,7 @@ function Tape()
         0,
         length(objects),
         objects,
+        C_NULL,
         false,
         false,
         Core.svec(),
@@ -76,7 +81,28 @@ function Tape()
         nothing,
         UInt(1):UInt(0),
         0,
+        nothing,
     )
+end
+
+"Claims a multiple of eight bytes, and returns their address. That is good until the next push."
+@inline function push_bytes!(tape::Tape, bytes::Int)::Ptr{UInt8}
+    tape.cursor + bytes > tape.limit && (tape.wanted = bytes; @noinline grow_bytes!(tape))
+    return (tape.cursor += bytes) - bytes
+end
+
+@inline function push_object!(tape::Tape, @nospecialize(object))
+    tape.object_count == tape.object_capacity && @noinline grow_objects!(tape)
+    @inbounds tape.objects[tape.object_count += 1] = object
+    return nothing
+end
+
+"Clears the entry, so that a tape at rest keeps nothing alive."
+@inline function pop_object!(tape::Tape)
+    object = @inbounds tape.objects[tape.object_count]
+    @inbounds Compat._unsetindex!(tape.objects, tape.object_count)
+    tape.object_count -= 1
+    return object
 end
 
 """

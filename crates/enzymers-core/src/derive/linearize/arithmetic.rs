@@ -228,7 +228,10 @@ impl Linearizer<'_, '_, '_> {
                 data.results.iter().all(|&result| self.source.ty(result).is_float())
             }
             Op::Call(call) => {
-                matches!(call.meaning, Meaning::Defined | Meaning::Harmless | Meaning::Ruled | Meaning::Unknown(_))
+                matches!(
+                    call.meaning,
+                    Meaning::Defined | Meaning::Harmless | Meaning::Ruled | Meaning::TypedRule(_) | Meaning::Unknown(_)
+                )
             }
             _ => false,
         };

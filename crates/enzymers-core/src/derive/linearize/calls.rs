@@ -5,6 +5,7 @@
 //! | has a body | calls its derivative, with tangents and shadows after each active argument, or the original if it needs none |
 //! | allocates, copies or fills | does the same to the shadow |
 //! | is boxed: dispatched at run time, a builtin, or a function with a Julia rule | hands the operands and their shadows to the Julia runtime |
+//! | has a Julia rule, and known types | hands their [leaves](super::typed_rules) to the Julia runtime |
 //! | has no derivative | calls it as it is, and gives the objects that it returns temporary shadows |
 //! | is unknown | does the same, but throws a refusal first if an argument is active |
 
@@ -43,6 +44,7 @@ impl Linearizer<'_, '_, '_> {
                     refused => self.opaque_call(inst, refused.and_then(Result::err)),
                 }
             }
+            Meaning::TypedRule(rule) => self.typed_rule_call(inst, rule),
             Meaning::Barrier => self.barrier(inst),
             &Meaning::Shuffle(position) => self.shuffle(inst, position),
             Meaning::Wrap { .. } => self.wrap(inst),
@@ -130,7 +132,7 @@ impl Linearizer<'_, '_, '_> {
         self.opaque_call(inst, is_active.then_some(Refusal::Atomic));
     }
 
-    fn opaque_call(&mut self, inst: Inst, refusal: Option<Refusal>) {
+    pub(super) fn opaque_call(&mut self, inst: Inst, refusal: Option<Refusal>) {
         match refusal {
             Some(refusal) => self.refuse(refusal),
             None => self.check_addresses(inst),

@@ -64,7 +64,7 @@ impl Linearizer<'_, '_, '_> {
             let argument = |index: &Option<usize>| index.map_or(Some(shadow), |index| args.get(index).copied());
             let Some(kept) = deallocator.arguments.iter().map(argument).collect::<Option<Values>>() else { return };
             if kept.iter().map(|&value| self.builder.ty(value)).eq(deallocator.function.signature().parameters()) {
-                self.in_reverse(&kept, &[], None, |_, builder, copies, _| {
+                self.in_reverse(&kept, &[], &[], |_, builder, copies, _| {
                     builder.call_external(deallocator.function, copies);
                     Values::new()
                 });

@@ -114,32 +114,32 @@ impl Linearizer<'_, '_, '_> {
     /// Emits a [`Placeholder`], so that the reverse sweep runs the code that `build` makes when it gets back to this
     /// point.
     ///
-    /// `build` is given the values of `kept` and, if there is a `result` type, the result's adjoint. It returns the
-    /// adjoints of `tangents`. This function returns the result's tangent.
+    /// `build` is given the values of `kept`, and the adjoints of results of these types. It returns the adjoints of
+    /// `tangents`. This function returns the results' tangents.
     pub(super) fn in_reverse(
         &mut self,
         kept: &[Value],
         tangents: &[Value],
-        result: Option<Type>,
-        build: impl FnOnce(&dyn Host, &mut Builder, &[Value], Option<Value>) -> Values,
-    ) -> Option<Value> {
+        result_types: &[Type],
+        build: impl FnOnce(&mut dyn Host, &mut Builder, &[Value], &[Value]) -> Values,
+    ) -> Values {
         let (mut forward, mut reverse) = (Function::inlined("placeholder"), Function::inlined("in_reverse"));
         for &value in kept {
             forward.add_param(self.builder.ty(value));
         }
         Builder::new(&mut forward, self.builder.module).ret(&[]);
         let copies: Values = kept.iter().map(|&value| reverse.add_param(self.builder.ty(value))).collect();
-        let seed = result.map(|ty| reverse.add_param(ty));
+        let seeds: Values = result_types.iter().map(|&ty| reverse.add_param(ty)).collect();
         let builder = &mut Builder::new(&mut reverse, self.builder.module);
-        let adjoints = build(self.engine.host, builder, &copies, seed);
+        let adjoints = build(self.engine.host, builder, &copies, &seeds);
         builder.ret(&adjoints);
 
         let program = &mut self.engine.host.program;
         let (forward, reverse) = (program.push(forward), program.push(reverse));
         let (replayed, tangent) = (Role::Shadow { lane: 0, replayed: true }, Role::Tangent { lane: 0 });
         let params = [vec![replayed; kept.len()], vec![tangent; tangents.len()]].concat();
-        let results = result.iter().map(|_| tangent).collect();
+        let results = vec![tangent; result_types.len()];
         self.out.marks.placeholders.push(Placeholder { forward, reverse, params, results });
-        self.builder.call(forward, &[kept, tangents].concat(), result.as_slice()).first().copied()
+        self.builder.call(forward, &[kept, tangents].concat(), result_types)
     }
 }

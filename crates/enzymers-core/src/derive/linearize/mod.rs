@@ -39,6 +39,7 @@ mod registered;
 mod structure;
 mod threads;
 mod ties;
+mod typed_rules;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;

@@ -219,16 +219,16 @@ impl Linearizer<'_, '_, '_> {
                 args.into_iter().zip(&plans).flat_map(|(arg, how)| self.keep(arg, how)).collect();
             kept.extend(&values[..taped]);
             let tangents: Values = floats.iter().map(|&arg| self.lane(arg, lane)).collect();
-            let tangent = self.in_reverse(&kept, &tangents, seed, |_, builder, copies, seed| {
+            let tangent = self.in_reverse(&kept, &tangents, seed.as_slice(), |_, builder, copies, seed| {
                 let mut copies = copies.iter().copied();
                 let mut args: Vec<Value> = plans.iter().map(|how| how.restore(builder, &mut copies)).collect();
-                args.extend(seed.into_iter().chain(copies));
+                args.extend(seed.iter().copied().chain(copies));
                 builder.call_external(rule, &args)
             });
             if let Some(&result) = data.results.first() {
                 self.primals[result].get_or_insert(values[tape.len()]);
                 if self.activity.has_shadow(result) {
-                    self.define_lane(result, lane, tangent.unwrap_or(values[values.len() - 1]));
+                    self.define_lane(result, lane, tangent.first().copied().unwrap_or(values[values.len() - 1]));
                 }
             }
         }

@@ -12,7 +12,7 @@ impl Linearizer<'_, '_, '_> {
         self.copy_primal(inst);
         if self.engine.options.mode.is_reverse() {
             let (source, args) = (self.source, self.primals(&self.source[inst].args));
-            self.in_reverse(&args, &[], None, |host, builder, args, _| {
+            self.in_reverse(&args, &[], &[], |host, builder, args, _| {
                 host.repeat_barrier(builder, source, inst, args);
                 Values::new()
             });
@@ -33,10 +33,10 @@ impl Linearizer<'_, '_, '_> {
                 return this.copy_lane(inst, lane)[0];
             }
             let tangent = this.lane(data.args[position], lane);
-            let moved = this.in_reverse(&others, &[tangent], Some(ty), |host, builder, others, adjoint| {
-                [host.reverse_shuffle(builder, data, others, adjoint.expect("a result"))].into_iter().collect()
+            let moved = this.in_reverse(&others, &[tangent], &[ty], |host, builder, others, adjoint| {
+                [host.reverse_shuffle(builder, data, others, adjoint[0])].into_iter().collect()
             });
-            moved.expect("a result")
+            moved[0]
         });
     }
 
@@ -52,7 +52,7 @@ impl Linearizer<'_, '_, '_> {
         let old = builder.load(builder.ty(new), address, Access { inherits_facts: false, ..access });
         builder.function.blocks[block].extend(rest);
         let is_changed = differs(builder, old, new);
-        self.in_reverse(&[is_changed, old, address], &[], None, |_, builder, kept, _| {
+        self.in_reverse(&[is_changed, old, address], &[], &[], |_, builder, kept, _| {
             builder.when(kept[0], |builder| builder.store(kept[1], kept[2], access));
             Values::new()
         });

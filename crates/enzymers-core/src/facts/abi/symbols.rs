@@ -27,6 +27,8 @@ pub enum Symbol {
     ApplyGeneric,
     GetFieldBuiltin,
     SimpleVectorBuiltin,
+    /// Runs a given method instance on a function and an array of boxed arguments.
+    Invoke,
     /// Reads a field whose index is known only at run time, and counts from zero.
     GetNthField,
     EnterHandler,
@@ -81,6 +83,7 @@ const SYMBOLS: &[(Symbol, Option<&str>, &[&str])] = {
         (ApplyGeneric, None, &["ijl_apply_generic"]),
         (GetFieldBuiltin, None, &["jl_f_getfield"]),
         (SimpleVectorBuiltin, None, &["jl_f_svec"]),
+        (Invoke, None, &["ijl_invoke"]),
         (GetNthField, Some("oow"), &["ijl_get_nth_field", "ijl_get_nth_field_checked", "ijl_get_nth_field_noalloc"]),
         (EnterHandler, Some("hr"), &["julia.except_enter"]),
         (EnterHandler, Some("vrr"), &["ijl_enter_handler"]),

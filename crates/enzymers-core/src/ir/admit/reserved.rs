@@ -68,6 +68,16 @@ fn fits(function: Function) -> bool {
         Meaning::Object(object) => {
             result.address_space() == Some(space::RAW) && parameters.is_empty() && object.index < 1 << 32
         }
+        Meaning::TypedRule(rule) => {
+            let layout = |ty: Type| if ty.is_aggregate() { ty.members() } else { vec![ty] };
+            let is_leaf = |ty: Type| {
+                is_object(ty)
+                    || ty.vector_length().is_none() && (ty.is_float() || ty.int_width().is_some_and(|bits| bits <= 64))
+            };
+            rule.leaf_count() == parameters.len()
+                && parameters.iter().copied().all(is_leaf)
+                && (result.is_void() || layout(result).into_iter().all(is_leaf))
+        }
         _ if name.starts_with("enzymers.") => false,
         _ if is_intrinsic_name(&name) => {
             // LLVM allows a vector as the length of a copy.
