@@ -36,17 +36,30 @@ function Base.setindex!(block::Block{T, N}, x, at::Vararg{Int, N}) where {T, N}
 end
 
 is_block(::AbstractArray) = false
-is_block(A::Union{Array, StridedArray}) = stride(A, 1) == 1 && (size(A, 2) == 1 || stride(A, 2) >= size(A, 1))
+is_block(::Array) = true
+is_block(A::StridedArray) = stride(A, 1) == 1 && (size(A, 2) == 1 || stride(A, 2) >= size(A, 1))
 
 "`A` in place if BLAS can address it, or else a copy."
-function Block(A::AbstractVecOrMat{T}) where {T}
+@inline Block(A::AbstractVecOrMat) = is_block(A) ? block_of(A) : block_of(matrix_copy(A))
+
+@noinline matrix_copy(A::AbstractVecOrMat{T}) where {T} = tabulate((i, j) -> A[i, j], T, size(A, 1), size(A, 2))
+
+@inline function block_of(A::AbstractVecOrMat{T}) where {T}
     rows, columns = size(A, 1), size(A, 2)
-    is_block(A) || return Block(tabulate((i, j) -> A[i, j], T, rows, columns))
     step = max(1, columns == 1 ? rows : stride(A, 2))
-    return Block{T, 2}(A, pointer(A), (rows, columns), (1, step))
+    return Block{T, 2}(owner_of(A), pointer(A), (rows, columns), (1, step))
 end
 
+# Holding a view itself would box it.
+owner_of(A::AbstractArray) = A
+owner_of(A::Union{SubArray, Base.ReshapedArray}) = owner_of(parent(A))
+
 first_column(A::Block{T, 2}) where {T} = Block{T, 1}(A.owner, A.first, (size(A, 1),), (1,))
+
+"The only column or the only row of `A`."
+as_vector(A::Block{T, 2}) where {T} = size(A, 2) == 1 ?
+    first_column(A) :
+    Block{T, 1}(A.owner, A.first, (size(A, 2),), (A.strides[2],))
 
 "Calls `f(block)`, and leaves in `A` what that writes."
 @inline function with_block!(f::F, A::AbstractVecOrMat) where {F}
@@ -57,8 +70,8 @@ first_column(A::Block{T, 2}) where {T} = Block{T, 1}(A.owner, A.first, (size(A, 
 end
 
 """
-`Product(left, right, sign, adds)(C, A, B)` computes `sign * left(A) * right(B)`. It adds that to `C` if `adds`, and
-otherwise overwrites `C` with it.
+`Product(left, right, sign, adds)(C, A, B)` computes `sign * left(A) * right(B)`, for a `sign` of 1 or -1. It adds that
+to `C` if `adds`, and otherwise overwrites `C` with it.
 """
 struct Product <: Routine
     left::Char
@@ -80,14 +93,30 @@ function for_blas(A::Block{T, 2}, op::Char) where {T}
     return op == 'J' ? (Block(tabulate((i, j) -> conj(A[i, j]), T, size(A)...)), 'N') : (A, op)
 end
 
-@noinline function multiply!(product::Product, C::Block{T, 2}, first::Block{T, 2}, second::Block{T, 2}) where {T}
-    (A, left), (B, right) = for_blas(first, product.left), for_blas(second, product.right)
-    inner, α, β = extent(A, left, 2), T(product.sign), T(product.adds)
-    LinearAlgebra.matmul_size_check(size(C), (extent(A, left, 1), inner), (extent(B, right, 1), extent(B, right, 2)))
-    is_square = (A.first, A.size, A.strides) == (B.first, B.size, B.strides) && (left == 'N') != (right == 'N')
+@noinline function multiply!(product::Product, C::Block{T, 2}, A::Block{T, 2}, B::Block{T, 2}) where {T}
+    (; left, right), inner = product, extent(A, product.left, 2)
+    expected, given = (extent(A, left, 1), extent(B, right, 2), inner), (size(C)..., extent(B, right, 1))
+    expected == given || LinearAlgebra.matmul_size_check(size(C), (expected[1], inner), (given[3], expected[2]))
     if inner == 0 || isempty(C)
         product.adds || update!((_, _) -> zero(T), C)
-    elseif is_square && !product.adds
+    elseif is_small(product, size(C)..., inner)
+        multiply_small!(product, C, A, B, inner)
+    else
+        multiply_by_blas!(product, C, A, B)
+    end
+    return nothing
+end
+
+@noinline function multiply_by_blas!(
+    product::Product,
+    C::Block{T, 2},
+    first::Block{T, 2},
+    second::Block{T, 2},
+) where {T}
+    (A, left), (B, right) = for_blas(first, product.left), for_blas(second, product.right)
+    α, β = T(product.sign), T(product.adds)
+    is_square = (A.first, A.size, A.strides) == (B.first, B.size, B.strides) && (left == 'N') != (right == 'N')
+    if is_square && !product.adds
         # Callers such as `cholesky` rely on exact symmetry.
         is_hermitian = T <: Complex && 'C' in (left, right)
         is_hermitian ? BLAS.herk!('U', left, real(α), A, false, C) : BLAS.syrk!('U', left, α, A, false, C)
@@ -96,6 +125,8 @@ end
         end
     elseif size(C, 2) == 1 && right == 'N'
         BLAS.gemv!(left, α, A, first_column(B), β, first_column(C))
+    elseif T <: Real && product.adds && extent(A, left, 2) == 1
+        BLAS.ger!(α, as_vector(A), as_vector(B), C)
     else
         BLAS.gemm!(left, right, α, A, B, β, C)
     end

@@ -52,28 +52,44 @@ function EnzymeRules.forward(config, f::Const{<:Routine}, ::Type, args::Vararg{A
     return status
 end
 
-@inline kept(x, is_saved::Bool) = is_saved && x isa AbstractArray ? copy(x) : x
+"""
+What the tape must hold in place of an argument's value and of its shadows, or `nothing` where the argument itself will
+do. Once it is overwritten, a value that is needed takes a copy, and a shadow may have been resized.
+"""
+@inline function kept(x::Annotation, ::Val{IsOverwritten}, ::Val{IsNeeded}) where {IsOverwritten, IsNeeded}
+    value = IsOverwritten && IsNeeded && x.val isa AbstractArray ? copy(x.val) : nothing
+    IsOverwritten && !(x isa Const) || return value, nothing
+    return value, map(pinned, x isa Duplicated ? (x.dval,) : x.dval)
+end
 
 # This is generated so that each flag is a constant, and the type of each value is inferred whether or not it is copied.
-@generated function kept_values(values::NTuple{N, Any}, ::Val{Saved}) where {N, Saved}
-    return Expr(:tuple, (:(kept(values[$i], $(Saved[i]))) for i in 1:N)...)
+@generated function kept(args::NTuple{N, Annotation}, ::Val{Overwritten}, ::Val{Needed}) where {N, Overwritten, Needed}
+    return Expr(:tuple, (:(kept(args[$i], $(Val(Overwritten[1 + i])), $(Val(Needed[i])))) for i in 1:N)...)
 end
+
+kept_value(x::Annotation, (value, _)::Tuple) = value === nothing ? x.val : value
+kept_shadow(x::Annotation, (_, lanes)::Tuple, lane::Int) = lanes === nothing ? lane_shadow(x, lane) : lanes[lane]
 
 function EnzymeRules.augmented_primal(config, f::Const{<:Routine}, ::Type, args::Vararg{Annotation, N}) where {N}
-    values = map(x -> x.val, args)
-    status = within_rule(f.val)(values...)
+    status = within_rule(f.val)(map(x -> x.val, args)...)
     needed = needed_values(f.val, map(x -> !(x isa Const), args))
-    saved = Val(map(&, needed, Base.tail(EnzymeRules.overwritten(config))))
-    lanes = ntuple(lane -> map(x -> pinned(lane_shadow(x, lane)), args), Val(EnzymeRules.width(config)))
-    for shadows in lanes
-        prepare_adjoints!(f.val, shadows)
+    saved = kept(args, Val(EnzymeRules.overwritten(config)), Val(needed))
+    for lane in 1:EnzymeRules.width(config)
+        prepare_adjoints!(f.val, map((x, own) -> kept_shadow(x, own, lane), args, saved))
     end
-    return EnzymeRules.AugmentedReturn(status, nothing, (status, kept_values(values, saved), lanes))
+    return EnzymeRules.AugmentedReturn(status, nothing, (status, saved))
 end
 
-function EnzymeRules.reverse(_, f::Const{<:Routine}, ::Type, (status, values, lanes), ::Vararg{Annotation, N}) where {N}
-    for shadows in lanes
-        pull_adjoints!(f.val, status, values, shadows)
+function EnzymeRules.reverse(
+    config,
+    f::Const{<:Routine},
+    ::Type,
+    (status, saved),
+    args::Vararg{Annotation, N},
+) where {N}
+    values = map(kept_value, args, saved)
+    for lane in 1:EnzymeRules.width(config)
+        pull_adjoints!(f.val, status, values, map((x, own) -> kept_shadow(x, own, lane), args, saved))
     end
     return ntuple(Returns(nothing), Val(N))
 end
