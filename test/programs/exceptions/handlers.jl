@@ -194,3 +194,18 @@ end
     end
     check_unbatched(search_pairs, [0.5, -0.3, 0.9, 1.7])
 end
+
+mutable struct Partial
+    result::Vector{Float64}
+end
+
+@testset "a mutable object is thrown" begin
+    function salvaged(x)
+        try
+            throw(Partial(2x))
+        catch e
+            return sum(abs2, (e::Partial).result)
+        end
+    end
+    @test gradient(Reverse, salvaged, X)[1] == 8X
+end

@@ -19,7 +19,8 @@ end
 "`temporary_shadow` for a value of a known type. Where it can, it fills in spares and allocates nothing."
 function constant_shadow(tape::Union{Nothing, Tape}, x::T, lane::Int)::T where {T}
     has_mutable_floats(T) || return zero_inline(x)
-    tape.reuses_shadows && is_reusable(T) && return reused_shadow(tape, x, lane)
+    # `x` may be an exception, which has the shadow that was thrown with it.
+    tape.reuses_shadows && is_reusable(T) && isempty(tape.exception) && return reused_shadow(tape, x, lane)
     return temporary_shadow(tape, x, lane)
 end
 
