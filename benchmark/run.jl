@@ -16,6 +16,7 @@ const SCRIPTS = [
     "rules",
     "checkpoints",
     "small_objects",
+    "growth",
     "latency",
 ]
 

@@ -29,6 +29,12 @@ end
     end
 end
 
+@testset "recursion by run-time dispatch goes on past the task's stack" begin
+    for mode in (Reverse, Forward)
+        @test collect(gradient(mode, descend_dynamically, [3.0, 0.5], Const(30_000))[1]) ≈ [2, 12]
+    end
+end
+
 function with_little_stack(f)
     EnzymeRS.Compat.is_stack_low() && return Base.inferencebarrier(f)()
     return Base.inferencebarrier(identity)(with_little_stack(f))

@@ -79,6 +79,7 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
             let callee = match callee {
                 BoxedCallee::Generic => Data::Nothing,
                 BoxedCallee::Builtin(name) => name.into(),
+                BoxedCallee::RequireConstant(refusal) => needed_object((Request::Error(refusal), Vec::new())),
                 BoxedCallee::Rule { active, overwritten } => {
                     record!(RuleOperands { active: active, overwritten: overwritten })
                 }
@@ -115,6 +116,7 @@ pub fn differentiate(request: Record) -> Result<Data, Failure> {
             code: Data::String(if as_text { module.to_string().into_bytes() } else { module.to_bitcode() }),
             needs: Data::Vector(callable.requests.into_iter().map(needed_object).collect()),
             uses_tape: callable.uses_tape,
+            defers_shadows: callable.defers_shadows,
             shadowed: callable.shadowed,
             written: callable.written,
             restructured: callable.restructured,

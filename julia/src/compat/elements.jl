@@ -16,3 +16,13 @@ function set_boxed_element!(@nospecialize(memory), i::Int, @nospecialize(value))
     start = (elements_address(memory, false) - address(memory)) % Int
     return store_pointer!(memory, start + (i - 1) * sizeof(Ptr{Cvoid}), value)
 end
+
+new_memory(@nospecialize(T), count::Int) = ccall(:jl_alloc_genericmemory, Any, (Any, Csize_t), T, count)
+
+memory_length(@nospecialize(memory)) = GC.@preserve memory unsafe_load(Ptr{Int}(address(memory)))
+
+"Points `slot`, which lies in the elements of a `Memory`, to `value`, unless another task has just done the like."
+function store_if_null!(@nospecialize(memory), slot::Ptr{Ptr{Cvoid}}, @nospecialize(value))
+    GC.@preserve memory value unsafe_replace!(slot, C_NULL, Ptr{Cvoid}(address(value)), :acquire_release, :acquire)
+    return write_barrier(memory)
+end

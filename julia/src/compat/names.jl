@@ -21,7 +21,7 @@ const PRIVATE_NAMES = Pair{Module, String}[
     Base.ScopedValues => "Scope",
     Threads => "_spawn_set_thrpool threading_run",
     # Layouts
-    Base => "DataTypeFieldDesc aligned_sizeof datatype_haspadding datatype_layoutsize typesof",
+    Base => "DataTypeFieldDesc aligned_sizeof datatype_haspadding datatype_layoutsize signature_type typesof",
     # The running process
     Base => "JLOptions _include gc_live_bytes generating_output libllvm_path libllvm_version parsed_toml tls_world_age",
     # Builtins

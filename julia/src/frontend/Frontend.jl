@@ -19,7 +19,7 @@ using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
 export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
-export reporting_closure, rule_methods, with_program, written_operands
+export has_plain_body, reporting_closure, rule_methods, with_program, written_operands
 
 include("tables.jl")
 include("library_code.jl")

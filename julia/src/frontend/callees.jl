@@ -176,3 +176,15 @@ function native_instance(signature::DataType, world::UInt)::Union{Nothing, Metho
     code = instance === nothing ? nothing : infer(inference, instance)
     return code !== nothing && needs_no_body(code, signature, false) ? instance : nothing
 end
+
+"Whether a call of `method` is differentiated by its source alone, so that this source may be put in another method."
+function has_plain_body(method::Method, signature::DataType, world::UInt)::Bool
+    isdefined(method, :source) && !isdefined(method, :generator) && !method.is_for_opaque_closure || return false
+    return call_kind(signature, world) === :none && !(is_matrix_library(method.module) && compares_floats(method))
+end
+
+"Whether the source of `method` names an equality test, whose treatment depends on the method that it is written in."
+compares_floats(method::Method) = any(
+    name -> name in PREDICATES || name in (:_iszero, :_isnotzero),
+    Compat.global_names(method),
+)

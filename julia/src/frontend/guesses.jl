@@ -4,17 +4,19 @@
 # is inline code, which costs a fraction of a boxed call. So the call is replaced by a `Guess`, which tests the types:
 #
 #     total::Any + x::Float64     =>     total isa Float64 ? total + x : (the boxed call)
+#
+# Where a float would not do, as for the index of an array, the guess is an `Int`. And a `for` loop over a value of
+# unknown type, such as `1:settings.steps`, is guessed to count.
 
-"The signature with a float for each argument whose type is not known, or `nothing` if one cannot be a float."
-function guessed_signature(signature::DataType)::Union{Nothing, DataType}
+"The signature with `guess` for each argument whose type is not known, or `nothing` if that is not arithmetic."
+function guessed_signature(inference::Inference, signature::DataType, guess::DataType)::Union{Nothing, DataType}
     types = Any[signature.parameters...]
-    float = any(T -> T === Float32, types) ? Float32 : Float64
     for i in 2:length(types)
         is_exact(types[i]) && continue
-        float <: types[i] || return nothing
-        types[i] = float
+        guess <: types[i] || return nothing
+        types[i] = guess
     end
-    return tuple_type(types)
+    return is_arithmetic(inference, tuple_type(types)) ? tuple_type(types) : nothing
 end
 
 "Whether Base has a method for the call that has no effects and gives a float or a truth value."
@@ -33,11 +35,41 @@ end
 function call_with_guess!(cursor::Cursor, signature::DataType, arguments::Vector{Any})
     inference = cursor.graph.inference
     is_candidate = !cursor.is_cold && is_exact(signature.parameters[1]) && !Base.isdispatchtuple(signature)
-    guessed = is_candidate && length(arguments) <= 1 + MOST_GUESSED_ARGUMENTS ? guessed_signature(signature) : nothing
-    guessed !== nothing && statement_type(cursor) === Any && is_arithmetic(inference, guessed) ||
+    is_candidate && length(arguments) <= 1 + MOST_GUESSED_ARGUMENTS && statement_type(cursor) === Any ||
         return call!(cursor, arguments)
-    guess = (Guess{tuple_type(Any[guessed.parameters[2:end]...])}::DataType).instance
-    call = prepend(guess, signature)
-    target = method_instance(only_match(call, inference.world)::MethodMatch)
-    return call_method!(cursor, target, call, Any[guess, arguments...])
+    guessed = @something(
+        guessed_iteration(signature),
+        guessed_signature(inference, signature, is_among(Float32, Any[signature.parameters...]) ? Float32 : Float64),
+        guessed_signature(inference, signature, Int),
+        (return call!(cursor, arguments)),
+    )
+    return call_unspecialised!(
+        cursor,
+        (Guess{tuple_type(Any[guessed.parameters[2:end]...])}::DataType).instance,
+        arguments,
+    )
+end
+
+"Calls `f`, which is compiled for the types that inference knows and tests them itself."
+function call_unspecialised!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any})
+    call = prepend(f, signature_of(cursor.ir, arguments))
+    target = method_instance(only_match(call, cursor.graph.inference.world)::MethodMatch)
+    return call_method!(cursor, target, call, Any[f, arguments...])
+end
+
+"The signature of the next step of a loop that counts, if the call may be one."
+function guessed_iteration(signature::DataType)::Union{Nothing, DataType}
+    types = signature.parameters
+    length(types) == 3 && types[1] === typeof(iterate) && UnitRange{Int} <: types[2] && Int <: types[3] ||
+        return nothing
+    return Tuple{typeof(iterate), Union{UnitRange{Int}, Base.OneTo{Int}}, Int}
+end
+
+"Gives a `getfield` that may take apart the result of `iterate` a fast path for a loop that counts. Returns whether it did."
+function guess_counter!(cursor::Cursor, arguments::Vector{Any})::Bool
+    index, T = constant(cursor.ir, arguments[3]), type_of(cursor.ir, arguments[2])
+    length(arguments) == 3 && (index === 1 || index === 2) && T === Any && !cursor.is_cold || return false
+    statement_type(cursor) === Any && (instance_of(cursor.caller).def::Method).name !== :step_part || return false
+    call_unspecialised!(cursor, step_part, arguments[2:3])
+    return true
 end

@@ -249,6 +249,7 @@ function rewrite_builtin!(cursor::Cursor, @nospecialize(f), arguments::Vector{An
     f === (===) && return rewrite_identity_test!(cursor, arguments[2], arguments[3])
     rewrite_equality!(cursor, f, arguments) && return nothing
     rewrite_union_access!(cursor, f, arguments) && return nothing
+    f === getfield && guess_counter!(cursor, arguments) && return nothing
     # For `f(xs...)` with one collection, the code generator would pass the elements as raw memory, which the core
     # cannot follow. Splatting an empty tuple as well prevents that.
     f === Compat._apply_iterate && return call!(cursor, Any[arguments..., ()])

@@ -177,8 +177,9 @@ end
 
 "A function that makes a boxed call."
 struct NeededCall
-    # `nothing` for a generic call, or the name of a C function of Julia's runtime, or the operands of a rule.
-    callee::Union{Nothing, String, RuleOperands}
+    # `nothing` for a generic call, or the name of a C function of Julia's runtime, or the operands of a rule. An
+    # error asks for no call, but for a test that the operands have no derivative.
+    callee::Union{Nothing, String, RuleOperands, EnzymeRSError}
     # Whether the program catches what the call throws.
     is_guarded::Bool
     frames::Vector{String}
@@ -198,6 +199,8 @@ struct Derivative
     # The objects that must be appended to the table. An error is thrown where the derivative has to refuse.
     needs::Vector{Union{NeededFunction, NeededTapeLine, NeededShadow, NeededCall, NeededTypedCall, EnzymeRSError}}
     uses_tape::Bool
+    # Whether it tests each element of a shadow that it loads, so that the element may be left null.
+    defers_shadows::Bool
     # Whether it takes shadows.
     shadowed::Vector{Bool}
     # Whether floats that it points to may be written.

@@ -14,3 +14,6 @@ for count in 1:MOST_GUESSED_ARGUMENTS
         return $is_right ? f($(args...)) : Base.inferencebarrier(f)($(args...))
     end
 end
+
+"`getfield(step, i)`, which is inline code if `step` is what `iterate` gives for a range of `Int`s."
+@noinline step_part(step, i::Int) = step isa Tuple{Int, Int} ? step[i] : getfield(step, i)

@@ -56,6 +56,24 @@ function ((; f, y, dy)::AgainstAll)(a, da)
     return walk(EachPart((b, db) -> shares_memory(a, b) && f(a, da, db)), y, dy)
 end
 
+"Counts the parts of a value, until there are too many to compare with others on each call."
+mutable struct PartBudget <: Visitor
+    left::Int
+end
+
+Base.@nospecializeinfer function visit(budget::PartBudget, @nospecialize(x), @nospecialize(dx))
+    shape = outline(x)
+    is_list = (shape.kind === ARRAY || shape.kind === MEMORY) && shape.slots[1].varies_floats
+    return (budget.left -= is_list ? length(x)::Int : 1) >= 0
+end
+
+function has_many_parts(x::T) where {T}
+    is_tree(T) && has_few_parts(x) && return false
+    budget = PartBudget(256)
+    walk_object(budget, x)
+    return budget.left < 0
+end
+
 function overlaps(x, y)
     found = Ref(false)
     each_overlap((_, _, _) -> found[] = true, x, x, y, y)
@@ -84,7 +102,9 @@ end
 
 Watched(parts::Vector{Pair{Any, Any}}) = Watched(parts, length(parts))
 
-(watched::Watched)(part) = push!(watched.parts, part => part isa Elements ? copy(part) : saved_contents(part))
+(watched::Watched)(part) = push!(watched.parts, with_copy(part))
+
+with_copy(part) = Pair{Any, Any}(part, part isa Elements ? copy(part) : saved_contents(part))
 
 function is_unchanged(part::Elements, before)
     is_same(i, j) = isassigned(part, i) ? isassigned(before, j) && part[i] === before[j] : true

@@ -11,16 +11,9 @@ struct Rewrite <: Visitor
     owns_tables::Bool
     # What takes the place of each mutable object.
     seen::IdDict{Any, Any}
-    # `nothing`, or a function that gives zeros in the place of a `Memory` for which `is_large_buffer` holds.
-    large_zeros::Any
+    # `nothing`, or a function that may give a finished copy of a `Memory`, and otherwise gives `nothing`.
+    shortcut::Any
 end
-
-const LARGE_BYTES = 1 << 20
-
-"Whether `x` is a `Memory` of nothing but floats, and so large that clearing it in the usual way takes noticeable time."
-is_large_buffer(@nospecialize(x)) = Core.sizeof(x) >= LARGE_BYTES &&
-    x isa Memory{<:FloatNumber} &&
-    isbitstype(eltype(x))
 
 scope(::Rewrite) = Scope(; storage = true, rewrites = true)
 
@@ -30,9 +23,9 @@ Base.@nospecializeinfer function rewrite(
     copies::Bool,
     zeroes::Bool,
     owns_tables::Bool = false,
-    @nospecialize(large_zeros = nothing),
+    @nospecialize(shortcut = nothing),
 )
-    return run_walk(Walk{Rewrite}(Rewrite(copies, zeroes, owns_tables, seen, large_zeros), nothing), x, x, true)
+    return run_walk(Walk{Rewrite}(Rewrite(copies, zeroes, owns_tables, seen, shortcut), nothing), x, x, true)
 end
 
 Base.@nospecializeinfer function reach(r::Rewrite, state::Walk, @nospecialize(x), @nospecialize(dx), shape::Outline)
@@ -41,7 +34,8 @@ Base.@nospecializeinfer function reach(r::Rewrite, state::Walk, @nospecialize(x)
         known = get(r.seen, x, nothing)
         known === nothing || return known
         shape.kind === FOREIGN && return r.seen[x] = r.copies ? foreign_copy(x, r.seen, r.zeroes) : x
-        r.large_zeros !== nothing && shape.kind === MEMORY && is_large_buffer(x) && return r.seen[x] = r.large_zeros(x)
+        finished = r.shortcut !== nothing && shape.kind === MEMORY ? r.shortcut(x) : nothing
+        finished === nothing || return r.seen[x] = finished
         object = r.seen[x] = r.copies ? shallow_copy(x) : x
     else
         object = shallow_copy(x)

@@ -48,3 +48,22 @@ scaled(x) = (SCALE[] = x; (hidden(scale)(1) * x)::Float64)
     @eval scale(i::Int) = SCALE[] * i
     @test invokelatest(gradient, Reverse, scaled, 3.0) == (6.0,)
 end
+
+mutable struct Point
+    x::Float64
+    y::Float32
+    parts::Tuple{Float64, Int}
+end
+
+@testset "fields, indices and loops of unknown types" begin
+    function f(x)
+        point, total = hidden(Point(x[1], 2, (x[2], 2))), 0.0
+        for name in (:x, :y, :x), i in 1:hidden(2), v in hidden((x[3], 1))
+            point.x *= getproperty(point, name) / 2 + getfield(point.parts, hidden(i)) / 4
+            total += (x[i] * v * getfield(point, hidden(:x)))::Float64
+            point.x = sin(point.x)
+        end
+        return total
+    end
+    check_unbatched(f, X)
+end

@@ -66,6 +66,18 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
     /// The shadow in one lane of a constant object. It is the same one throughout the outermost call.
     fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value;
 
+    /// The same for an element that the shadow of an array lacks. Throws `error` if the host has left no element
+    /// [pending](super::allows_pending_elements).
+    fn pending_shadow(&mut self, builder: &mut Builder, object: Value, _lane: usize, error: Value) -> Value {
+        self.throw(builder, error);
+        object
+    }
+
+    /// Whether the host takes boxed calls of [`BoxedCallee::RequireConstant`].
+    fn can_require_constants(&self) -> bool {
+        false
+    }
+
     /// Has the host differentiate a call as the program runs. `args` are the operands and then the shadows of
     /// each lane, all boxed. Returns `results` boxes: the result, and then its shadow in each lane.
     ///
@@ -158,6 +170,8 @@ pub enum BoxedCallee {
     Builtin(String),
     /// A function with a rule. There is a flag for the function and for each argument.
     Rule { active: Vec<bool>, overwritten: Vec<bool> },
+    /// Nothing. The host refuses, at once or at the end of the derivative, if an operand has a derivative.
+    RequireConstant(Refusal),
 }
 
 /// A call of a [`TypedRule`].

@@ -30,7 +30,7 @@ mod workspace;
 
 pub use dependence::{mark_queried_calls, trace_dependence};
 pub use host::{BoxedCallee, Hook, Host, Leaf, RuleSweep, TapeProperties, ThreadAccess, TypedCall};
-pub use linearize::Role;
+pub use linearize::{Role, allows_pending_elements};
 pub use link::link;
 pub use shortcuts::correct_shortcuts;
 pub use workspace::{Workspace, call_helper, write_barrier};

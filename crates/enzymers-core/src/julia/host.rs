@@ -25,7 +25,7 @@ const REMEMBER_EXCEPTION: &str = "remember_exception!";
 pub enum Request {
     /// The function of this name in the package.
     Function(&'static str),
-    /// `(tape, object)`: the temporary shadow of a constant object in this lane.
+    /// `(tape, object)`: the temporary shadow of a constant object in this lane. For a pending element, an error follows.
     TemporaryShadow(usize),
     /// `(tape, svec(f, args..., the same for each lane...))`: a vector of the result and its shadows.
     /// If it is `guarded`, the program catches what it throws.
@@ -200,6 +200,15 @@ impl<'m> Host<'m> for JuliaHost<'m> {
     fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
         let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
         builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object])
+    }
+
+    fn pending_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize, error: Value) -> Value {
+        let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
+        builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object, error])
+    }
+
+    fn can_require_constants(&self) -> bool {
+        true
     }
 
     fn boxed_call(

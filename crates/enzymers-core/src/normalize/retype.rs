@@ -271,7 +271,10 @@ impl Retyper<'_> {
             }
             (to, from) => to.or(from),
         };
-        let longest = if element.is_some() { LONGEST_EXPANSION } else { LONGEST_MIXED_EXPANSION };
+        // A loop cannot copy objects, as those of a long tuple of arrays.
+        let is_object = |byte: &Byte| is_copy && matches!(byte, Byte::Pointer { object: true, .. });
+        let can_loop = element.as_ref().is_some_and(|element| !element.iter().any(is_object));
+        let longest = if can_loop { LONGEST_EXPANSION } else { LONGEST_MIXED_EXPANSION };
         let roots = &data.args[data.args.len() - data.op.as_call()?.roots..];
         let token = (!roots.is_empty()).then(|| builder.preserve(roots));
         let done = if let Some(size) = size.filter(|&size| size <= longest) {

@@ -19,6 +19,8 @@ pub struct Callable {
     /// For each of the same, whether its sizes or links may change, and with them those of its shadows.
     pub restructured: Vec<bool>,
     pub uses_tape: bool,
+    /// Whether the package may leave the elements of an array's temporary shadow null until they are loaded.
+    pub defers_shadows: bool,
 }
 
 /// The name of the function that [`differentiate_for_julia`] adds.
@@ -72,6 +74,8 @@ pub fn differentiate_for_julia(
         let frames: Vec<_> =
             derivative.sweeps().into_iter().zip(sweep_names(options.mode)).chain([(entry, "")]).collect();
         compilation.lower(host, &functions, &[ENTRY], Some(&frames))?;
-        Ok(Callable { requests: std::mem::take(&mut host.requests), shadowed, written, restructured, uses_tape })
+        let (requests, defers_shadows) =
+            (std::mem::take(&mut host.requests), derive::allows_pending_elements(activity, options));
+        Ok(Callable { requests, shadowed, written, restructured, uses_tape, defers_shadows })
     })
 }

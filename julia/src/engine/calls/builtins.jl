@@ -1,18 +1,106 @@
-# Builtin functions that only select or rearrange boxes, and so need no compiled derivative.
+# Builtin functions that only select, copy or rearrange values, and so need no compiled derivative.
 
-function getfield_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
-    object, name = operands[2], operands[3]
-    object isa Module && return read_global_call(site, tape, operands)
-    object isa Task && name === :result && return primitive_call(Primitive{:task_result}(), site, tape, operands)
-    object isa Union{WeakRef, ValueError} && return primitive_call(Primitive{:read_field}(), site, tape, operands)
-    y = length(operands) == 3 ? getfield(object, name) : run_primal(operands)
-    value_holds_floats(y) && value_holds_floats(object) || return constant_result(site, tape, y)
+"`getfield`. `all` does not include the builtin itself."
+function getfield_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
+    count, object, name = operand_count(site, all), box_at(all, 1), box_at(all, 2)
+    operands() = Operands(all, count, getfield)
+    object isa Module && return read_global_call(site, tape, operands())
+    object isa Task && name === :result && return primitive_call(Primitive{:task_result}(), site, tape, operands())
+    object isa Union{WeakRef, ValueError} && return primitive_call(Primitive{:read_field}(), site, tape, operands())
+    y = count == 2 || count == 3 && box_at(all, 3) isa Bool ? getfield(object, name) : run_primal(operands())
+    value_holds_floats(object) || return constant_result(site, tape, y)
     index = name isa Symbol ? Base.fieldindex(typeof(object), name) : name::Int
-    # Only floats that are copied out of the object need their adjoints added back.
-    if is_pointer_field(typeof(object), index) || !has_inline_floats(typeof(y)) || site.mode !== :split
-        return lanewise(lane -> getfield(lane[2], index), tape, operands, y)
+    return field_result(site, tape, box_vector(lane -> box_at(all, lane * count + 1), object, site.width), index, y)
+end
+
+"`y`, which is field `index` of `objects[1]`, and its shadows. The other `objects` are the shadows of the first."
+Base.@nospecializeinfer function field_result(
+    site::BoxedSite,
+    tape::Tape,
+    objects::Core.SimpleVector,
+    index::Int,
+    @nospecialize(y),
+)::Core.SimpleVector
+    value_holds_floats(y) || return constant_result(site, tape, y)
+    T, result = typeof(objects[1]), Box(y)
+    is_copied = site.mode === :split && !is_pointer_field(T, index) && outline(y).has_inline_floats
+    return propagate(tape, objects, y) do tape, objects
+        return box_vector(result.value, site.width) do lane
+            object = objects[1 + lane]
+            field = raw_getfield(object, index)
+            is_copied && is_adjoint_lane(site, lane) || return field
+            # The new box starts with zero adjoints, and hands them to the object in reverse.
+            transfer_floats!(field, nothing)
+            push!(tape.pullbacks, FieldPullback(object, Int(fieldoffset(typeof(object), index)), field, false))
+            return field
+        end
     end
-    return compiled_call(site, tape, specialised((i, _) -> i > 2, operands), operands)
+end
+
+"""
+What to copy into a field of a shadow in `lane`, for a value with the shadow `box`. The field starts with zero adjoints,
+so if `box` may get any, this is a cleared copy, and a `FieldPullback` is needed.
+"""
+Base.@nospecializeinfer function stored_shadow(site::BoxedSite, lane::Int, @nospecialize(box))
+    !ismutable(box) && outline(box).has_inline_floats && is_adjoint_lane(site, lane) || return box
+    copied = shallow_copy(box)
+    transfer_floats!(copied, nothing)
+    return copied
+end
+
+is_adjoint_lane(site::BoxedSite, lane::Int)::Bool = site.mode === :split && holds_adjoints(levels_of(site), lane)
+
+"Reverses a copy between `box` and the field of `object` at `offset` bytes, which is a load unless `is_store`."
+struct FieldPullback
+    object::Any
+    offset::Int
+    box::Any
+    is_store::Bool
+end
+
+function (pullback::FieldPullback)(::Tape)
+    (; object, offset, box, is_store) = pullback
+    field, own = address(object) + offset, address(box)
+    GC.@preserve object box is_store ? move_adjoints!(own, field, box) : move_adjoints!(field, own, box)
+    return nothing
+end
+
+"Adds the inline floats at `from` to those at `to`, and clears them. Both are laid out as `x`."
+Base.@nospecializeinfer function move_adjoints!(to::Ptr{UInt8}, from::Ptr{UInt8}, @nospecialize(x))
+    x isa Float64 && return move_adjoint!(Ptr{Float64}(to), Ptr{Float64}(from))
+    return each_float((offset, T) -> move_adjoint!(Ptr{T}(to + offset), Ptr{T}(from + offset)), x)
+end
+
+function move_adjoint!(to::Ptr{T}, from::Ptr{T}) where {T <: Float}
+    # Other tasks may be adding to the same float.
+    unsafe_modify!(to, float_sum, unsafe_load(from), :monotonic)
+    unsafe_store!(from, converted(T, 0))
+    return nothing
+end
+
+"`tuple(xs...)`"
+function tuple_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
+    y = Box(run_primal(operands))
+    return propagate(tape, operands, y.value) do tape, (; lanes)
+        return box_vector(lane -> shadow_tuple(site, tape, lane, lanes[lane]), y.value, length(lanes))
+    end
+end
+
+"The shadow of a tuple in one `lane`. `boxes` are the shadows of the builtin and of the elements."
+function shadow_tuple(site::BoxedSite, tape::Tape, lane::Int, boxes::BoxList)
+    call = box_list(Any[tuple; Any[stored_shadow(site, lane, boxes[i]) for i in 2:length(boxes)]])
+    shadow = call_boxes(call, 1)
+    T = typeof(shadow)
+    for i in 1:(length(boxes) - 1)
+        box = boxes[1 + i]
+        address(box) == address(call[1 + i]) && continue
+        if is_pointer_field(T, i)
+            raw_setfield!(shadow, i, box)
+        else
+            push!(tape.pullbacks, FieldPullback(shadow, Int(fieldoffset(T, i)), box, true))
+        end
+    end
+    return shadow
 end
 
 "The elements of a collection, each in a box."
@@ -22,11 +110,6 @@ function boxed_elements(collection)
         push!(elements, element)
     end
     return elements
-end
-
-@generated function boxed_elements(collection::Union{Tuple, NamedTuple})
-    pushes = (:(push!(elements, getfield(collection, $i))) for i in 1:fieldcount(collection))
-    return Expr(:block, :(elements = Any[]), pushes..., :(return elements))
 end
 
 """
@@ -49,12 +132,21 @@ Operands(lists::Vector{Vector{Any}}) = Operands(box_list(lists[1]), BoxList[box_
 function splat_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     lists = Vector{Any}[Any[boxes[3]] for boxes in BoxList[operands.values, operands.lanes...]]
     for i in 4:length(operands)
-        collections = if operands[i] isa Union{Vector{Any}, Core.SimpleVector}
+        if operands[i] isa Union{Tuple, NamedTuple}
+            objects = operand_at(operands, i)
+            for k in 1:nfields(operands[i])
+                boxes = field_result(site, tape, objects, k, raw_getfield(operands[i], k))
+                foreach(lane -> push!(lists[lane], boxes[lane]), eachindex(lists))
+            end
+            continue
+        end
+        collections = if operands[i] isa Core.SimpleVector ||
+                operands[i] isa Vector{Any} && !tape.shared.deferred.is_used
             operand_at(operands, i)
         elseif value_holds_floats(operands[i])
             generic_call(site, tape, pick(operands, Any[boxed_elements, i]))
         else
-            constant_result(site, tape, Any[operands[i]...])
+            constant_result(site, tape, Core.svec(operands[i]...))
         end
         append_elements!(lists, collections)
     end

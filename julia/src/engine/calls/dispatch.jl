@@ -2,7 +2,6 @@
 
 "The builtins whose derivative is compiled on demand for the operands' types."
 const SPECIALISED_BUILTINS = Any[
-    getfield,
     setfield!,
     swapfield!,
     typeassert,
@@ -14,15 +13,35 @@ const SPECIALISED_BUILTINS = Any[
     Core.memoryrefset!,
 ]
 
+"The primitives that never look into the shadow of an array, which may so be deferred."
+const BoxMover = Union{map(
+    name -> Primitive{name},
+    (
+        :new_task,
+        :start_task,
+        :join_task,
+        :task_result,
+        :sync_tasks,
+        :put_task,
+        :wake,
+        :wait,
+        :atomic,
+        :read_field,
+        :will_throw,
+    ),
+)...}
+
 "Runs any boxed call, and returns its result followed by the result's shadows."
 function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
     f isa Core.Builtin && return builtin_call(site, tape, operands)
     f isa Refusal && refuse(site, f)
+    f isa Primitive && !(f isa BoxMover) && complete_shadows!(tape)
     f isa Primitive && return primitive_call(f, site, tape, operands)
     f === read_global && return read_global_call(site, tape, operands)
     f === write_global! && return write_global_call(tape, operands)
     f === call_observed && return observe(operands[2], site, tape, operands)
+    f === call_watched && complete_shadows!(tape, operands.values)
     f === call_watched && return watched_call(operands[2], site, tape, operands)
     f === call_inactive && return constant_result(site, tape, run_marked(operands))
     (f === update_global! || f isa RuleMarker) && return generic_call(site, tape, tail_call(operands, 2))
@@ -58,7 +77,7 @@ end
 
 function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
     f = operands[1]
-    f === getfield && return getfield_call(site, tape, operands)
+    f === getfield && return getfield_call(site, tape, flattened(tail_call(operands, 2)))
     f === Compat._apply_iterate && return splat_call(site, tape, operands)
     f === getglobal && return read_global_call(site, tape, operands)
     f === setglobal! && return write_global_call(tape, operands)
@@ -74,8 +93,8 @@ function builtin_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === throw && primitive_call(Primitive{:will_throw}(), site, tape, operands)
     f === setfield! && operands[2] isa WeakRef && return primitive_call(Primitive{:write_field}(), site, tape, operands)
     is_inactive_builtin(operands) && return constant_result(site, tape, run_primal(operands))
-    # A tuple that holds a type has no concrete type that inference could find.
-    f === tuple && return construct_call(site, tape, typeof(Tuple(operands.values[2:end])), operands)
+    f === invoke && (result = invoke_for_any_length(site, tape, operands)) !== nothing && return result
+    f === tuple && return tuple_call(site, tape, operands)
     return compiled_call(site, tape, specialised_builtin(site, operands), operands)
 end
 

@@ -11,11 +11,22 @@ caller_kind(site::BoxedSite, tape::Tape) = is_recording(tape) ?
     :record :
     tape.in_task && site.mode === :split ? :task : :derivative
 
+"""
+Whether operand `i` is the name in `x.name`, and `x` has such a field. The call is then compiled for that name, as it
+would be if the type of `x` were known.
+"""
+function is_field_name(all::Core.SimpleVector, i::Int)::Bool
+    i == 3 && (box_at(all, 1) === getproperty || box_at(all, 1) === setproperty!) || return false
+    name = box_at(all, 3)
+    return name isa Symbol && Base.fieldindex(typeof(box_at(all, 2)), name, false) > 0
+end
+
 @inline function has_types(all::Core.SimpleVector, count::Int, types::Memory{Any})::Bool
     count == length(types) || return false
     for i in 1:count
         x, T = box_at(all, i), @inbounds types[i]
         address(typeof(x)) == address(T) ||
+            x isa Symbol && x === T ||
             x isa Type && Base.isType(T) && (T::DataType).parameters[1] === x ||
             return false
     end
@@ -50,6 +61,7 @@ end
 @noinline function cache_call!(@nospecialize(choose), site::BoxedSite, tape::Tape, all::Core.SimpleVector)::CachedCall
     types = box_list(Any[Core.Typeof(box_at(all, i)) for i in 1:operand_count(site, all)])
     choice = choose(Core.apply_type(Tuple, types...))
+    length(types) >= 3 && is_field_name(all, 3) && (types[3] = box_at(all, 3))
     entry = choice isa Core.MethodInstance ? nothing : choice
     instance = entry === nothing ?
         choice :

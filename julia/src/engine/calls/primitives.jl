@@ -26,40 +26,13 @@ end
 "Stores the shadows of `operands[4]` in field `i` of the shadows of `operands[2]`."
 function set_shadow_fields!(site::BoxedSite, tape::Tape, operands::Operands, i::Int)
     T = typeof(operands[2])
-    is_copied = !is_pointer_field(T, i) && has_inline_floats(typeof(operands[4]))
     for (index, lane) in enumerate(operands.lanes)
-        stored = lane[4]
-        # The field gets a copy of the floats, so it starts with zero adjoints and hands them back in reverse.
-        if is_copied && holds_adjoints(levels_of(site), index)
-            push!(tape.pullbacks, FieldPullback(lane[2], Int(fieldoffset(T, i)), stored))
-            stored = shallow_copy(stored)
-            transfer_floats!(stored, nothing)
-        end
+        stored = is_pointer_field(T, i) ? lane[4] : stored_shadow(site, index, lane[4])
+        is_copy = address(stored) != address(lane[4])
+        is_copy && push!(tape.pullbacks, FieldPullback(lane[2], Int(fieldoffset(T, i)), lane[4], true))
         raw_setfield!(lane[2], i, stored)
     end
     return nothing
-end
-
-"Reverses the copy of `box` into `object`, at `offset` bytes."
-struct FieldPullback
-    object::Any
-    offset::Int
-    box::Any
-end
-
-function (pullback::FieldPullback)(::Tape)
-    (; object, offset, box) = pullback
-    GC.@preserve object box move_adjoints!(address(box), address(object) + offset, box)
-    return nothing
-end
-
-"Adds the inline floats at `from` to those at `to`, and clears them. Both are laid out as `x`."
-Base.@nospecializeinfer function move_adjoints!(to::Ptr{UInt8}, from::Ptr{UInt8}, @nospecialize(x))
-    return each_float(x) do offset, T
-        target, source = Ptr{T}(to + offset), Ptr{T}(from + offset)
-        unsafe_store!(target, float_sum(unsafe_load(target), unsafe_load(source)))
-        return unsafe_store!(source, converted(T, 0))
-    end
 end
 
 "A key of `Shared.places` for the value of a `WeakRef`. The `WeakRef` is its own shadow, so it cannot hold the value's."

@@ -9,9 +9,9 @@
 # In reverse mode the call pushes a `CallStart` and then any number of pullbacks, which `reverse_boxed_call` pops.
 
 """
-An entry of a site's inline cache, for operands of these `types`. The entries form a linked list that tasks share, so
-they never change. `instance` is the code for `entry(site, tape, all)`. If `entry` is `nothing`, the call needs no
-derivative and `instance` is the callee itself.
+An entry of a site's inline cache, for operands of these `types`. A `Symbol` among them stands for itself. The entries
+form a linked list that tasks share, so they never change. `instance` is the code for `entry(site, tape, all)`. If `entry`
+is `nothing`, the call needs no derivative and `instance` is the callee itself.
 """
 mutable struct CachedCall
     const types::Memory{Any}
@@ -34,6 +34,7 @@ mutable struct BoxedSite
     # `:forward`, `:error`, or `:split` for either reverse mode.
     const mode::Symbol
     # `nothing` for run-time dispatch, a builtin, the name of another function of Julia's runtime, or a `RuleCallee`.
+    # A `Refusal` stands for `require_constant_call`.
     const callee::Any
     const has_rule::Bool
     # Whether the program catches what the call throws.
@@ -81,7 +82,8 @@ struct CallStart end
 
 # The operands come in a `SimpleVector`, since varargs would copy them out of their boxes into a tuple.
 function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
-    check_room(tape)
+    has_stack(tape) || return on_new_stack(() -> site(tape, all), tape)::Core.SimpleVector
+    check_memory(tape)
     before = length(tape.pullbacks)
     site.mode === :split && push!(tape.pullbacks, CallStart())
     # Julia stores what run-time dispatch compiles in a package image only if it is asked to.
@@ -100,6 +102,8 @@ end
 @inline function boxed_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     callee = site.callee
     site.has_rule && return rule_call(site, tape, all)
+    callee === getfield && return getfield_call(site, tape, all)
+    callee isa Refusal && return require_constant_call(site, tape, callee, Operands(site, all))
     callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
     callee === nothing || return builtin_call(site, tape, Operands(all, operand_count(site, all), callee))
     cached = find_cached_call(site, tape, all)
@@ -108,14 +112,22 @@ end
 
 const CALLS_PER_CHECK = 16
 
-"Throws if the stack or the memory is nearly used up."
-@inline function check_room(tape::Tape)
-    if Compat.stack_pointer() ∉ tape.stack
-        check_stack()
-        tape.stack = Compat.usable_stack()
-    end
+"Throws if the memory is nearly used up."
+@inline function check_memory(tape::Tape)
     isempty(tape.pullbacks) || (tape.call_count += 1) % CALLS_PER_CHECK == 0 && check_kept_objects(tape)
     return nothing
+end
+
+@inline function has_stack(tape::Tape)
+    return Compat.stack_pointer() in tape.stack || Compat.stack_pointer() in (tape.stack = Compat.usable_stack())
+end
+
+Base.@nospecializeinfer @noinline function on_new_stack(@nospecialize(body), tape::Tape)
+    try
+        return Compat.on_stack_segment(body)
+    finally
+        tape.stack = NO_STACK
+    end
 end
 
 const PULLBACK_INSTANCES = TypeCache{Core.MethodInstance}()
@@ -130,6 +142,7 @@ end
 
 "What the reverse sweep calls in place of a site."
 function reverse_boxed_call(tape::Tape)
+    has_stack(tape) || return on_new_stack(() -> reverse_boxed_call(tape), tape)::Nothing
     while (pullback = pop!(tape.pullbacks)) !== CallStart()
         run_pullback(pullback, tape)
     end
@@ -156,6 +169,7 @@ end
 
 "What a push sweep calls in place of a site, with the operands' shadows. Gives those of the result."
 function push_boxed_call(tape::Tape, shadows::Core.SimpleVector)
+    has_stack(tape) || return on_new_stack(() -> push_boxed_call(tape, shadows), tape)::Core.SimpleVector
     call, known = pop!(tape.pullbacks)::RecordedCall, collect(Any, shadows)
     for step in call.steps
         result = step.run(tape, resolved(step.boxes, known))
@@ -166,9 +180,13 @@ function push_boxed_call(tape::Tape, shadows::Core.SimpleVector)
     return resolved(call.result, known)[2:end]
 end
 
+"An error in a deep recursion keeps only its innermost frames."
+const MOST_FRAMES = 1000
+
 "Appends the site's frames to an `EnzymeRSError` from the callee's derivative, which knows only its own frames."
 Base.@nospecializeinfer function with_caller(site::BoxedSite, @nospecialize(failure))
-    failure isa EnzymeRSError && failure.frames !== site.frames || return failure
+    failure isa EnzymeRSError && failure.frames !== site.frames && length(failure.frames) < MOST_FRAMES ||
+        return failure
     return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)
 end
 

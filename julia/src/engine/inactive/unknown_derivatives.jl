@@ -175,6 +175,7 @@ Base.@nospecializeinfer @noinline function check_known(
     wanted::Vector{Int},
 )
     mode === :split_forward && !in_reverse && return nothing
+    check_lent(tape)
     if mode === :reverse || mode === :split && in_reverse
         updated = mode === :reverse ? result[2] : result.shadows
         return check_unmarked(tape, Any[updated[i] for i in wanted])

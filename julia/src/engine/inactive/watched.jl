@@ -131,6 +131,7 @@ end
 "Tracks every constant that has a temporary shadow, for code that may reach any of them."
 function track_constants!(tracked::TrackedObjects, site::BoxedSite, tape::Tape, copies_floats::Bool)
     width = is_recording(tape) ? 0 : site.width
+    complete_shadows!(tape)
     for object in shadowed_constants(tape.shared)
         haskey(tracked, object) && continue
         shadows = Any[temporary_shadow(tape, object, lane) for lane in 1:width]

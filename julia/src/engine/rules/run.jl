@@ -12,6 +12,7 @@
 
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
+    complete_shadows!(tape, all)
     return call_through_cache(
         signature -> (RuleEntry{typeof(site.callee), signature}::DataType).instance,
         site,

@@ -54,6 +54,7 @@ end
 
 function (entry::FirstEntry{Types})(site::TypedSite, tape::Tape) where {Types}
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
+    any_may_reach_deferred(Types) && tape.shared.deferred.is_used && complete_shadows!(tape)
     call = RuleCall(entry, Frame{Types}(tape))
     rule = exact_rule(call)
     rule === nothing && (rule = adapted_rule(site, tape, call))

@@ -47,8 +47,29 @@ takes_pointers(@nospecialize(T)) = has_mutable_floats(T) && !(T <: Array && is_f
 
 "Whether the caller could get hold of a temporary shadow, through the result or an argument. It cannot be reused then."
 function may_expose_shadows(order::Order)
-    order.want && has_mutable_floats(order.outcome) && return true
-    return any(i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]), eachindex(order.cells))
+    order.want && order.outcome !== Outcome{Any} && has_mutable_floats(order.outcome) && return true
+    return !isempty(pointer_takers(order))
+end
+
+"Where the result's type is not inferred, this code decides the same after the call, and gives up the spares if so."
+const KEEP_SPARES = :(isbits(getfield(getfield(returned, 1), 1)) || (context.spares_used = 0))
+
+"The positions of the arguments in whose shadows a pointer could be stored."
+function pointer_takers(order::Order)::Vector{Int}
+    return findall(i -> order.active[i] && takes_pointers(order.cells[i].parameters[1]), eachindex(order.cells))
+end
+
+"Wraps `call` so that it completes the deferred shadows which the caller can reach."
+function with_completion(order::Order, call::Expr)
+    exposed = Any[:(getfield(primals, $i)) for i in pointer_takers(order)]
+    order.want && has_mutable_floats(order.outcome) && push!(exposed, :(getfield(getfield(returned, 1), 1)))
+    isempty(exposed) && return call
+    return quote
+        let returned = $call
+            !in_reverse && context.shared.deferred.is_used && complete_for_user!(context, Core.svec($(exposed...)))
+            returned
+        end
+    end
 end
 
 """
@@ -114,9 +135,12 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         if order.active[i] && order.mode === :reverse
     ]
     is_outermost = order.caller === :user
+    defers = is_outermost && compiled.defers_shadows && (owns_tape || has_tape)
+    defers && compiled.returns && (call = with_completion(order, call))
     return quote
         $(Expr(:meta, :noinline))
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
+        $(defers ? :(in_reverse || (context.shared.deferred.is_allowed = true)) : nothing)
         $check_before
         structure = $(isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...)))))
         returned = $(with_borrowed_tables(order, compiled, call))
@@ -125,6 +149,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         $(is_outermost && (owns_tape || has_tape) ? :(check_wrapped_constants(context)) : nothing)
         result = $(compiled.returns ? result_code(order) : :(error("unreachable")))
         $(unknown_check(order, compiled))
+        $(owns_tape && order.want && order.outcome === Outcome{Any} && compiled.returns ? KEEP_SPARES : nothing)
         $(owns_tape ? :(release_tape(context)) : nothing)
         return result
     end

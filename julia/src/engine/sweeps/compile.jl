@@ -46,6 +46,8 @@ struct Compiled
     returns::Bool
     returned::DataType
     uses_tape::Bool
+    # Whether its code tests for the pending elements of `tape/deferred.jl`.
+    defers_shadows::Bool
     # For each `passed` argument, whether the derivative takes shadows for it. A constant may need them too.
     shadowed::Vector{Bool}
     # For each `passed` argument and then each of the program's constants: whether it may be written, and whether its
@@ -91,6 +93,7 @@ function call_site(order::Order, need::Native.NeededCall)
     if callee isa Native.RuleOperands
         callee = RuleCallee(order.config, mode, is_guarded, callee.active, callee.overwritten)
     end
+    callee isa EnzymeRSError && (callee = Refusal(callee.message, callee.hint))
     site = BoxedSite(order.config, order.width, mode, callee, is_guarded, user_frames(need.frames))
     return order.mode === :split_forward ? RecordedSite(site) : site
 end
@@ -126,6 +129,16 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
     for need in derivative.needs
         push!(objects, needed_object(order, program, need))
     end
-    (; code, uses_tape, shadowed, written, restructured) = derivative
-    return Compiled(code, Core.svec(objects...), returns, returned, uses_tape, shadowed, written, restructured)
+    (; code, uses_tape, defers_shadows, shadowed, written, restructured) = derivative
+    return Compiled(
+        code,
+        Core.svec(objects...),
+        returns,
+        returned,
+        uses_tape,
+        defers_shadows,
+        shadowed,
+        written,
+        restructured,
+    )
 end

@@ -2,6 +2,10 @@
 # two as distinct unless their shadows alias too, which is right only if nothing writes to the shared memory. Where the
 # core knows of a write, the aliasing is refused before the call. Otherwise the memory is *watched*: it is copied before
 # the call and compared afterwards.
+#
+# Searching a constant of many objects would cost as much as that constant on each call. In an open-world derivative it is
+# not needed: all parts of the active argument are copied as *suspects*, and the search is made afterwards, only for one that
+# has changed and that has a temporary shadow too.
 
 "An argument or a constant object that may share memory. `value` and `shadows` are expressions for generated code."
 struct Party
@@ -55,12 +59,45 @@ function overlap_checks(order::Order, compiled::Compiled)
             Any[a.value, a.shadows, b.value, b.shadows] :
             Any[a.value, b.value]
         action = is_refused ? refuse_overlap : :watched
-        push!(checks.args, Expr(:call, each_hidden_alias, action, operands...))
+        check = Expr(:call, each_hidden_alias, action, operands...)
+        if !is_refused && active == 1 && compiled.defers_shadows && order.caller === :user
+            x, constant = a.shadows === nothing ? (b.value, a.value) : (a.value, b.value)
+            check = :(has_many_parts($constant) ? (suspects = add_suspects(suspects, $x, $constant)) : $check)
+        end
+        push!(checks.args, check)
         watches |= !is_refused
     end
     watches || return :(in_reverse || $checks), nothing
     for i in filter(i -> is_active_array(order, i), passed(order))
         push!(checks.args, :(primals = Base.setindex(primals, own_header(watched, primals[$i]), $i)))
     end
-    return :(watched = Watched(context.shared_parts); in_reverse || $checks), :(check_unchanged(watched))
+    before = :(watched = Watched(context.shared_parts); suspects = nothing; in_reverse || $checks)
+    return before, :(suspects === nothing || watch_aliases!(watched, context, suspects); check_unchanged(watched))
+end
+
+"A part of an active argument with a copy of it, and a constant that may hold that part too."
+struct Suspect
+    saved::Pair{Any, Any}
+    constant::Any
+end
+
+Base.@nospecializeinfer @noinline function add_suspects(
+    earlier::Union{Nothing, Vector{Suspect}},
+    @nospecialize(x),
+    @nospecialize(constant),
+)
+    suspects, holder = something(earlier, Suspect[]), Box(constant)
+    walk_object(EachPart((part, _) -> push!(suspects, Suspect(with_copy(part), holder.value))), x)
+    return suspects
+end
+
+"Adds to `watched` the suspects that have changed, and that the call has also reached as parts of their constants."
+@noinline function watch_aliases!(watched::Watched, tape::Tape, suspects::Vector{Suspect})
+    filter!(suspect -> !is_unchanged(suspect.saved...), suspects)
+    isempty(suspects) && return nothing
+    reached = Set{UInt}(key for constant in shadowed_constants(tape.shared) for key in memory_keys(constant))
+    for (; saved, constant) in suspects
+        any(in(reached), memory_keys(saved.first)) && overlaps(saved.first, constant) && push!(watched.parts, saved)
+    end
+    return nothing
 end

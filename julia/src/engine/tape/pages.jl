@@ -4,7 +4,7 @@
 # pages of an allocation back, and then supplies a page of zeros when one is next touched.
 
 "The addresses of the elements of a `Memory`, read without dispatch."
-function element_bytes(@nospecialize(memory::GenericMemory))::UnitRange{UInt}
+Base.@nospecializeinfer function element_bytes(@nospecialize(memory))::UnitRange{UInt}
     header, size = Ptr{UInt}(address(memory)), Compat.datatype_layoutsize(typeof(memory))
     length, start = GC.@preserve memory (unsafe_load(header, 1), unsafe_load(header, 2))
     return start:(start + length * size - 1)
@@ -13,12 +13,12 @@ end
 page_size() = UInt(@ccall getpagesize()::Cint)
 
 "The addresses of the pages that lie wholly inside the elements of `memory`."
-function whole_pages(memory::Memory)::UnitRange{UInt}
+Base.@nospecializeinfer function whole_pages(@nospecialize(memory))::UnitRange{UInt}
     bytes, page = element_bytes(memory), page_size()
     return (cld(first(bytes), page) * page):(fld(last(bytes) + 1, page) * page - 1)
 end
 
-function clear_bytes!(owner::Memory, bytes::UnitRange{UInt})
+Base.@nospecializeinfer function clear_bytes!(@nospecialize(owner), bytes::UnitRange{UInt})
     GC.@preserve owner Libc.memset(Ptr{Cvoid}(first(bytes)), 0, length(bytes))
     return nothing
 end
@@ -26,7 +26,7 @@ end
 const MADV_DONTNEED = Cint(4)
 
 "Sets all bytes to zero by giving the pages back. Returns false, and changes nothing, where that is not possible."
-function release_pages!(memory::Memory)::Bool
+Base.@nospecializeinfer function release_pages!(@nospecialize(memory))::Bool
     Sys.islinux() || return false
     bytes, pages = element_bytes(memory), whole_pages(memory)
     status = GC.@preserve memory @ccall madvise(first(pages)::UInt, length(pages)::Csize_t, MADV_DONTNEED::Cint)::Cint
@@ -39,7 +39,7 @@ end
 const SAMPLED_PAGES = 16
 
 "Estimates the fraction of the pages of `memory` that have been touched, from an evenly spaced sample."
-function resident_share(memory::Memory)::Float64
+Base.@nospecializeinfer function resident_share(@nospecialize(memory))::Float64
     pages, page, flags, resident = whole_pages(memory), page_size(), Ref(0x01), 0
     stride = length(pages) ÷ page ÷ SAMPLED_PAGES * page
     for i in 0:(SAMPLED_PAGES - 1)

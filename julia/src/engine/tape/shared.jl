@@ -35,6 +35,21 @@ end
 
 Outside() = Outside(nothing, false, Any[], IdDict{Any, Any}())
 
+"A constant `Memory` and its shadow in one lane, which may have pending elements."
+struct DeferredMemory
+    memory::Any
+    shadow::Any
+    lane::Int
+end
+
+"The state of `deferred.jl`."
+mutable struct Deferred
+    const memories::Vector{DeferredMemory}
+    # Whether shadows may still be deferred, and whether any has been.
+    is_allowed::Bool
+    is_used::Bool
+end
+
 "The tables of one differentiated call. `lock` guards them against its tasks."
 mutable struct Shared
     const lock::ReentrantLock
@@ -46,6 +61,7 @@ mutable struct Shared
     const tasks::IdDict{Task, Any}
     const order::TaskOrder
     const outside::Outside
+    const deferred::Deferred
     # The error to throw for each mark of `inactive/unknown_derivatives.jl`.
     const unknown::Vector{EnzymeRSError}
     has_rules_in_tasks::Bool
@@ -62,6 +78,7 @@ Shared() = Shared(
     IdDict(),
     TaskOrder(),
     Outside(),
+    Deferred([], false, false),
     EnzymeRSError[],
     false,
     nothing,
@@ -87,6 +104,7 @@ function derived(
         tasks,
         order,
         base.outside,
+        base.deferred,
         base.unknown,
         false,
         outer,
@@ -156,7 +174,9 @@ function reset!(shared::Shared)
     foreach(empty_in_place!, shared.shadows)
     empty_in_place!(shared.places)
     empty_in_place!(shared.tasks)
-    (; order, outside) = shared
+    (; order, outside, deferred) = shared
+    empty!(deferred.memories)
+    deferred.is_allowed = deferred.is_used = false
     empty!(outside.sent)
     empty_in_place!(outside.seen)
     outside.caller, outside.has_signalled = nothing, false

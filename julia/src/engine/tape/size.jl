@@ -15,7 +15,7 @@ function set_tape_limit!(bytes::Union{Nothing, Real})::Union{Nothing, Int}
     return earlier == typemax(Int) ? nothing : earlier
 end
 
-"How many objects are pushed between two checks of the heap's size."
+"How many objects are pushed between two checks of the heap's size, or a sixteenth of the stack if that is more."
 const OBJECTS_PER_CHECK = 64
 "How much the heap may grow between two checks of the free memory."
 const BYTES_PER_CHECK = 1 << 26
@@ -62,7 +62,7 @@ function grow_objects!(tape::Tape)
     if tape.object_count == length(old)
         tape.objects = unsafe_copyto!(Memory{Any}(undef, 2length(old)), 1, old, 1, length(old))
     end
-    tape.object_capacity = min(length(tape.objects), tape.object_count + OBJECTS_PER_CHECK)
+    tape.object_capacity = min(length(tape.objects), tape.object_count + max(OBJECTS_PER_CHECK, tape.object_count ÷ 16))
     return nothing
 end
 

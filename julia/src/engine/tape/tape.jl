@@ -24,7 +24,8 @@ mutable struct Tape
     const pullbacks::Vector{Any}
     # Usually `own_shared`. A task uses its creator's, and a nested derivative one for its inner level.
     shared::Shared
-    const own_shared::Shared
+    # `nothing` while only tasks have used the tape.
+    own_shared::Union{Nothing, Shared}
     # Whether other tasks may be reversed at the same time as this tape.
     in_task::Bool
     # The `TaskRecord`s of tasks whose reverse sweep may start.
@@ -52,9 +53,12 @@ const FIRST_OBJECTS = 64
 "The collector may free an idle tape that has grown beyond this many bytes."
 const LARGEST_IDLE_TAPE = 1 << 26
 
-function Tape()
-    objects, bytes = Memory{Any}(undef, FIRST_OBJECTS), Memory{UInt8}(undef, FIRST_BYTES)
-    shared = Shared()
+const NO_STACK = UInt(1):UInt(0)
+
+Tape() = (shared = Shared(); Tape(shared, shared, FIRST_BYTES, FIRST_OBJECTS))
+
+function Tape(shared::Shared, own_shared::Union{Nothing, Shared}, byte_count::Int, object_count::Int)
+    objects, bytes = Memory{Any}(undef, object_count), Memory{UInt8}(undef, byte_count)
     return Tape(
         C_NULL,
         C_NULL,
@@ -69,7 +73,7 @@ function Tape()
         bytes,
         Any[],
         shared,
-        shared,
+        own_shared,
         false,
         Any[],
         false,
@@ -79,7 +83,7 @@ function Tape()
         Pair{Any, Any}[],
         nothing,
         nothing,
-        UInt(1):UInt(0),
+        NO_STACK,
         0,
         nothing,
     )
@@ -136,25 +140,33 @@ drop_idle_tapes()
 "An empty tape. A call that throws never gives its tape back, and the collector frees it."
 function acquire_tape(reuses_shadows::Bool = false)::Tape
     tape = @something take_idle_tape() Tape()
+    tape.own_shared === nothing && (tape.shared = tape.own_shared = Shared())
+    return start_call!(tape, reuses_shadows)
+end
+
+@inline function start_call!(tape::Tape, reuses_shadows::Bool)
     tape.reuses_shadows, tape.spares_used = reuses_shadows, 0
     tape.cursor = pointer(tape.bytes)
     tape.limit = tape.cursor + min(length(tape.bytes), TAPE_LIMIT[])
-    tape.object_capacity, tape.next_check = FIRST_OBJECTS, 0
+    tape.object_capacity, tape.next_check, tape.stack = min(FIRST_OBJECTS, length(tape.objects)), 0, NO_STACK
     return tape
 end
 
+"What an idle tape without a `Shared` of its own points to, so that it keeps no call's state alive."
+const NO_CALL = Shared()
+
 function release_tape(tape::Tape)
-    tape.shared, tape.in_task = reset!(tape.own_shared), false
+    own = tape.own_shared
+    tape.shared, tape.in_task = own === nothing ? NO_CALL : reset!(own), false
     resize!(tape.spare_shadows, tape.spares_used)
     tape.exception, tape.turn = Core.svec(), nothing
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
     return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape)
 end
 
-"A tape for a new task of the call whose state is `shared`."
+"A tape for a new task of the call whose state is `shared`. A call may have very many tasks, so a new one is tiny."
 function task_tape(shared::Shared)::Tape
-    tape = acquire_tape()
-    tape.shared = shared
-    tape.in_task = Threads.nthreads() > 1
-    return tape
+    tape = @something take_idle_tape() Tape(shared, nothing, 64, 4)
+    tape.shared, tape.in_task = shared, Threads.nthreads() > 1
+    return start_call!(tape, false)
 end

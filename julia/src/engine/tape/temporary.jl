@@ -8,12 +8,36 @@
 Base.@nospecializeinfer function temporary_shadow(tape::Tape, @nospecialize(x), lane::Int)
     value_holds_floats(x) || return x
     x isa Detached && return zero_shadow(x, IdDict{Any, Any}())
+    shape = outline(x)
+    if !ismutable(x) && isempty(tape.exception) && is_plain_bytes(shape)
+        box = shallow_copy(x)
+        clear_inline!(box, shape)
+        return box
+    end
+    # Nothing else can be using the tables of a call that has made no tasks.
+    if ismutable(x) && isempty(tape.exception) && !tape.in_task && isempty(tape.shared.tasks)
+        known = get(shadow_table(tape.shared, lane), x, nothing)
+        known === nothing || return known
+    end
     @lock tape.shared.lock begin
         thrown = isempty(tape.exception) ? nothing : thrown_shadow(tape, x, lane)
         thrown === nothing || return thrown
-        large_zeros = tape.reuses_shadows ? SpareZeros(tape) : nothing
-        return rewrite(x, shadow_table(tape.shared, lane); copies = true, zeroes = true, large_zeros)
+        table = shadow_table(tape.shared, lane)
+        return rewrite(x, table; copies = true, zeroes = true, shortcut = MemoryShortcut(tape, lane))
     end
+end
+
+is_plain_bytes(shape::Outline) = !any(slot -> slot.links, shape.slots)
+
+"Called with a constant `Memory`, gives a shadow that is cheaper than a copy, or `nothing`."
+mutable struct MemoryShortcut
+    const tape::Tape
+    const lane::Int
+end
+
+Base.@nospecializeinfer function ((; tape, lane)::MemoryShortcut)(@nospecialize(x))
+    outline(x).is_all_floats || return deferred_shadow(tape, x, lane)
+    return tape.reuses_shadows && length(element_bytes(x)) >= SMALLEST_SPARE ? zeroed_memory(tape, x) : nothing
 end
 
 "`temporary_shadow` for a value of a known type. Where it can, it fills in spares and allocates nothing."
@@ -63,23 +87,32 @@ function reused_shadow(tape::Tape, x::T, lane::Int)::T where {T}
     return known === nothing ? (table[x] = refilled_shadow(tape, x, lane)) : known
 end
 
-"Called with a large `Memory`, returns a zeroed spare of the same type and length."
-struct SpareZeros
-    tape::Tape
-end
+"In bytes. A smaller `Memory` is as quick to allocate as to reuse."
+const SMALLEST_SPARE = 1 << 11
 
-function ((; tape)::SpareZeros)(x::Memory)
-    # The allocator may return pages that are resident, which would look as if the last call had touched them.
-    create() = (memory = similar(x); release_pages!(memory); memory)
-    shadow = spare(create, earlier -> length(earlier) == length(x), tape, typeof(x))
-    # A page fault costs about four times as much as clearing the page, so a shadow that is used densely keeps its
-    # pages.
-    resident_share(shadow) < 1 / 4 && release_pages!(shadow) || clear_bytes!(shadow, element_bytes(shadow))
+"In bytes. A smaller `Memory` is quicker to clear than to give back to the system."
+const SMALLEST_RELEASED = 1 << 18
+
+"A `Memory` of the type and length of `x` whose bytes are all zero. It is a spare if the tape has those."
+Base.@nospecializeinfer function zeroed_memory(tape::Tape, @nospecialize(x))
+    spares, count = tape.spare_shadows, Compat.memory_length(x)
+    position = tape.reuses_shadows ? (tape.spares_used += 1) : 0
+    shadow = get(spares, position, nothing)
+    is_new = !(typeof(shadow) === typeof(x) && Compat.memory_length(shadow) == count)
+    if is_new
+        shadow = Compat.new_memory(typeof(x), count)
+        position > length(spares) ? push!(spares, shadow) : position > 0 && (spares[position] = shadow)
+    end
+    # A page fault costs about four times as much as clearing the page, so floats that are used densely keep their pages.
+    # That cannot be told of a new allocation, which may be resident already.
+    is_large = length(element_bytes(shadow)) >= SMALLEST_RELEASED
+    is_sparse = is_large && (is_new || !outline(x).is_all_floats || resident_share(shadow) < 1 / 4)
+    is_sparse && release_pages!(shadow) || clear_bytes!(shadow, element_bytes(shadow))
     return shadow
 end
 
 function refilled_shadow(tape::Tape, x::Memory, ::Int)
-    is_large_buffer(x) && return SpareZeros(tape)(x)
+    eltype(x) <: FloatNumber && sizeof(x) >= SMALLEST_SPARE && return zeroed_memory(tape, x)::typeof(x)
     shadow = spare(() -> similar(x), earlier -> length(earlier) == length(x), tape, typeof(x))
     return map!(zero_inline, shadow, x)
 end

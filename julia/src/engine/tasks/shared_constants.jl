@@ -55,6 +55,7 @@ end
 function refresh_constants!(site::BoxedSite, tape::Tape)
     (; shared) = tape
     (is_recording(tape) || !isempty(shared.tasks)) && return nothing
+    complete_shadows!(tape)
     constants, displaced = shadowed_constants(shared), Any[]
     @lock shared.lock for lane in 1:(site.width)
         refresh, seen = Refresh(shadow_table(shared, lane), Any[]), IdSet{Any}()

@@ -7,7 +7,7 @@
 //! | is boxed: dispatched at run time, a builtin, or a function with a Julia rule | hands the operands and their shadows to the Julia runtime |
 //! | has a Julia rule, and known types | hands their [leaves](super::typed_rules) to the Julia runtime |
 //! | has no derivative | calls it as it is, and gives the objects that it returns temporary shadows |
-//! | is unknown | does the same, but throws a refusal first if an argument is active |
+//! | is unknown | does the same, but [refuses](super::unknown_calls) an argument that has a derivative |
 
 use super::{Instances, Linearizer, param_roles, result_roles};
 use crate::{
@@ -92,14 +92,7 @@ impl Linearizer<'_, '_, '_> {
                     self.engine.host.remember_exception(&mut self.builder, &boxes);
                 }
             }
-            Meaning::Unknown(name) => {
-                let is_active = |&arg: &Value| {
-                    self.activity.has_shadow(arg) && !(self.source.ty(arg).is_pointer() && is_float_free(data))
-                };
-                let receives_active =
-                    data.op.as_call().is_some_and(|call| call.arguments(&data.args).iter().any(is_active));
-                self.opaque_call(inst, receives_active.then(|| Refusal::NoRule(name.to_string())));
-            }
+            Meaning::Unknown(name) => self.unknown_call(inst, name),
             Meaning::Math(_)
             | Meaning::Marker(_)
             | Meaning::Object(_)
@@ -188,17 +181,20 @@ impl Linearizer<'_, '_, '_> {
             all.extend(args.iter().map(|&arg| self.lane(arg, lane)));
         }
         let guarded = data.op.as_call().is_some_and(|call| call.guarded);
+        let (result, lanes) = self.call_host(callee, guarded, &all);
+        (self.primals[data.result()], self.lanes[data.result()]) = (Some(result), lanes);
+    }
+
+    /// Makes a boxed call of `all`, which are the operands and then each lane. Returns the result and its shadows.
+    pub(super) fn call_host(&mut self, callee: BoxedCallee, guarded: bool, all: &[Value]) -> (Value, Values) {
+        let (width, host, builder) = (self.width(), &mut *self.engine.host, &mut self.builder);
         if self.engine.options.mode == Mode::SplitForward {
-            let ((primals, lanes), width) = (all.split_at(args.len()), self.width());
-            let (host, builder) = (&mut *self.engine.host, &mut self.builder);
-            self.lanes[data.result()] = host.push_boxed_call(builder, lanes, width);
-            self.primals[data.result()] = Some(host.boxed_call(builder, callee, guarded, primals, 1)[0]);
-            return;
+            let (primals, lanes) = all.split_at(all.len() / (1 + width));
+            let shadows = host.push_boxed_call(builder, lanes, width);
+            return (host.boxed_call(builder, callee, guarded, primals, 1)[0], shadows);
         }
-        let results =
-            self.engine.host.boxed_call(&mut self.builder, callee, guarded, &all, 1 + self.engine.options.width);
-        self.builder.inst(Op::ReverseBoxed, &[], &[]);
-        self.primals[data.result()] = Some(results[0]);
-        self.lanes[data.result()] = results[1..].into();
+        let results = host.boxed_call(builder, callee, guarded, all, 1 + width);
+        builder.inst(Op::ReverseBoxed, &[], &[]);
+        (results[0], results[1..].into())
     }
 }

@@ -156,13 +156,16 @@ impl Linearizer<'_, '_, '_> {
             });
         } else if !self.activity.is_shadowed(address) {
             self.foreign_pointer(result);
+        } else if self.may_load_pending(inst) {
+            self.for_lanes(result, |this, lane| this.load_element_shadow(inst, access, lane));
+            self.check_loaded_part(inst, access);
         } else if self.activity.is_shadowed(result) && !access.float_free {
             self.for_lanes(result, |this, lane| this.copy_lane(inst, lane)[0]);
             self.check_loaded_part(inst, access);
         }
         if self.activity.is_repeatable(inst) {
             let is_ordinary = |lane: usize| ty.is_pointer() || self.levels().is_forward_lane(lane);
-            let lanes = self.lanes[result].iter().enumerate();
+            let lanes = self.lanes[result].iter().filter(|_| !self.may_load_pending(inst)).enumerate();
             let shadows: Values = lanes.filter(|&(lane, _)| is_ordinary(lane)).map(|(_, &loaded)| loaded).collect();
             for loaded in shadows.into_iter().chain([self.primal(result)]) {
                 self.out.repeatable.insert(loaded);
@@ -209,16 +212,19 @@ impl Linearizer<'_, '_, '_> {
     /// original store may have none, because its parent is new or its child is a constant, but neither need hold for
     /// the shadows.
     fn barrier_for_store(&mut self, address: Value, child: Value) -> bool {
+        let Some(parent) = self.parent_object(address) else { return false };
+        write_barrier(self.engine.host, &mut self.builder, parent, child);
+        true
+    }
+
+    /// The object that an address of the linearised function lies in, if that is known.
+    pub(super) fn parent_object(&self, address: Value) -> Option<Value> {
         let base = self.builder.base_pointer(address);
         let parent = match self.builder.definition(base) {
             Some(data) if data.op.meaning() == Some(&Meaning::Loaded) => data.args[0],
             _ => base,
         };
-        let is_known = self.builder.is_object(parent);
-        if is_known {
-            write_barrier(self.engine.host, &mut self.builder, parent, child);
-        }
-        is_known
+        self.builder.is_object(parent).then_some(parent)
     }
 
     /// Mirrors an allocation. The shadow is allocated first and cleared at once, because the next allocation may
@@ -227,25 +233,33 @@ impl Linearizer<'_, '_, '_> {
         let data = &self.source[inst];
         let instances = self.source.as_object(data.args[2]).and_then(|object| object.instances);
         let is_float_free = instances.is_some_and(|id| self.engine.table.is_float_free(id));
+        let has_pointers = instances.is_none_or(|id| self.engine.table.has_pointers(id));
+        let args = self.primals(&data.args);
         if self.activity.is_shadowed(data.result()) && !is_float_free {
-            let has_pointers = instances.is_none_or(|id| self.engine.table.has_pointers(id));
-            let args = self.primals(&data.args);
             self.for_lanes(data.result(), |this, _| {
                 let shadow = this.builder.copy(this.source, inst, &args)[0];
-                let start = this.builder.field(shadow, 0);
-                if is_memory {
-                    let (length, address) = (this.builder.word(0), this.builder.field(shadow, MEMORY_DATA));
-                    this.builder.store(length, start, Access { volatile: true, ..Access::new(AliasClass::Unknown, 8) });
-                    let raw = this.builder.context().pointer(space::RAW);
-                    let elements = this.builder.load(raw, address, Access::new(AliasClass::MemoryHeader, 8));
-                    this.builder.clear(elements, args[1], false);
-                } else {
-                    this.builder.clear(start, args[1], has_pointers);
-                }
+                this.clear_new_object(shadow, args[1], is_memory, has_pointers);
                 shadow
             });
         }
         self.copy_primal(inst);
+        if has_pointers && self.precedes_pending_load(inst) {
+            let object = self.primal(data.result());
+            self.clear_new_object(object, args[1], is_memory, has_pointers);
+        }
+    }
+
+    fn clear_new_object(&mut self, object: Value, bytes: Value, is_memory: bool, has_pointers: bool) {
+        let start = self.builder.field(object, 0);
+        if is_memory {
+            let (length, address) = (self.builder.word(0), self.builder.field(object, MEMORY_DATA));
+            self.builder.store(length, start, Access { volatile: true, ..Access::new(AliasClass::Unknown, 8) });
+            let raw = self.builder.context().pointer(space::RAW);
+            let elements = self.builder.load(raw, address, Access::new(AliasClass::MemoryHeader, 8));
+            self.builder.clear(elements, bytes, false);
+        } else {
+            self.builder.clear(start, bytes, has_pointers);
+        }
     }
 
     /// Mirrors `unsafe_wrap`. The new shadow wraps the shadow of the elements, and never owns them.
@@ -268,14 +282,24 @@ impl Linearizer<'_, '_, '_> {
         let data = &self.source[inst];
         self.copy_primal(inst);
         if self.activity.is_shadowed(data.result()) {
-            let zero = self.builder.zero(self.source.ty(data.args[0]));
-            self.for_lanes(data.result(), |this, lane| {
-                let shadow = this.builder.copy(this.source, inst, &[zero])[0];
-                let (tangent, address) = (this.lane(data.args[0], lane), this.builder.field(shadow, 0));
-                this.builder.store(tangent, address, Access::new(this.lane_class(lane), 4));
-                shadow
-            });
+            self.for_lanes(data.result(), |this, lane| this.box_tangent(data.args[0], lane));
         }
+    }
+
+    /// A new box of one lane of a `Float32` or a `Float64`.
+    pub(super) fn box_tangent(&mut self, float: Value, lane: usize) -> Value {
+        let zero = self.builder.zero(self.source.ty(float));
+        let shadow = self.new_box(zero);
+        let (tangent, address) = (self.lane(float, lane), self.builder.field(shadow, 0));
+        self.builder.store(tangent, address, Access::new(self.lane_class(lane), 4));
+        self.out.shadows.insert(shadow);
+        shadow
+    }
+
+    pub(super) fn new_box(&mut self, float: Value) -> Value {
+        let is_single = self.builder.size_of(self.builder.ty(float)) == 4;
+        let symbol = if is_single { Symbol::BoxFloat32 } else { Symbol::BoxFloat64 };
+        self.builder.call_runtime(symbol, self.builder.object_type(), &[float])[0]
     }
 
     /// Mirrors a copy or a fill of bytes that are not floats. The shadow is copied from the destination after the

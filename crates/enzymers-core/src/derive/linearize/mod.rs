@@ -35,11 +35,15 @@ mod heap;
 mod marks;
 mod memory;
 mod nested;
+mod pending;
 mod registered;
 mod structure;
 mod threads;
 mod ties;
 mod typed_rules;
+mod unknown_calls;
+
+pub use pending::allows_pending_elements;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
