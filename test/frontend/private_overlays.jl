@@ -51,6 +51,7 @@ const PUBLIC_CALLS = [
     (x -> givens(x, x, 1, 2), Float64),
     (A -> exp(A), Matrix{Float64}),
     (A -> factorize(A), Matrix{Float64}),
+    (F -> ordschur(F, [false, true]), Schur{Float64, Matrix{Float64}, Vector{Float64}}),
     (A -> A[1, 1] = 2 * A[1, 1], SparseMatrixCSC{Float64, Int}),
     (F -> F.L, SparseArrays.UMFPACK.UmfpackLU{Float64, Int}),
 ]
