@@ -57,7 +57,7 @@ for (name, Element, left) in ((:dot, BlasReal, identity), (:dotu, BlasComplex, i
         y::BlasVector{T},
         incy::Integer,
     ) where {T <: $Element}
-        value = call_inactive(f, n, x, incx, y, incy)
+        value = call_reading(f, n, x, incx, y, incy)
         xs, ys = Strided(n, x, incx), Strided(n, y, incy)
         surrogate = GC.@preserve x y sum_elements((a, b) -> $left(a) * b, T, n, xs, ys)
         return graft_parts(value, surrogate)
@@ -65,7 +65,7 @@ for (name, Element, left) in ((:dot, BlasReal, identity), (:dotu, BlasComplex, i
 end
 
 function overlay(f::typeof(BLAS.nrm2), n::Integer, x::BlasVector{T}, incx::Integer) where {T <: BlasFloat}
-    value = call_inactive(f, n, x, incx)
+    value = call_reading(f, n, x, incx)
     # The origin gets the subgradient zero. Elsewhere, scaling keeps the squares in range.
     iszero(value) && return value
     xs = Strided(n, x, incx)
@@ -74,7 +74,7 @@ function overlay(f::typeof(BLAS.nrm2), n::Integer, x::BlasVector{T}, incx::Integ
 end
 
 function overlay(f::typeof(BLAS.asum), n::Integer, x::BlasVector{T}, incx::Integer) where {T <: BlasFloat}
-    value = call_inactive(f, n, x, incx)
+    value = call_reading(f, n, x, incx)
     incx > 0 || return value
     xs = Strided(n, x, incx)
     surrogate = GC.@preserve x sum_elements(a -> sum(abs, reim(a)), real(T), n, xs)

@@ -11,15 +11,15 @@ using ..EnzymeRules: EnzymeRules
 
 export CHECKS_STRUCTURE, Detached, Formatting, Guess, INSPECTING_BUILTINS, LibraryFunction, Lookup
 export MOST_GUESSED_ARGUMENTS, OPAQUE_FIELD, Output, PatternFlag, Query, Refusal, RuleFamily, RuleMarker, TYPE_PARAMETER
-export ValueError, Watch, c_function, call_inactive, call_observed, call_primitive, call_watched, call_with_slopes
-export can_vary, check_constant, check_elements, check_field_test, check_lookup, constant_field, copy_elements!, cut
-export essential_overlay, evaluate, field_at, give_up_lock, graft, graft_parts, has_acquired, has_derivative, has_waited
-export held_locks, ignore_derivatives, is_active_zero, is_constant, is_first_use, is_matrix_library, is_predicate
-export map_floats, math_name, may_see_patterns, note_new_entry, original, overlay, overlay_within, pause, perform_output
-export read_element, read_global, read_member, release_locks, require_constant, rule_family, shows_its_floats
-export skips_by_value, source_name, splat_new, step_part, take_lock, try_lock, update_global!, will_release
-export within_autodiff, wraps_iszero, write_element!, write_global!, write_member!, CFunction, call_declared_inactive
-export call_rooted, derivative_order
+export ValueError, Watch, c_function, call_inactive, call_observed, call_primitive, call_reading, call_watched
+export call_with_slopes, can_vary, check_constant, check_elements, check_field_test, check_lookup, constant_field
+export copy_elements!, cut, essential_overlay, evaluate, field_at, give_up_lock, graft, graft_parts, has_acquired
+export has_derivative, has_waited, held_locks, ignore_derivatives, is_active_zero, is_constant, is_first_use
+export is_matrix_library, is_predicate, map_floats, math_name, may_see_patterns, note_new_entry, original, overlay
+export overlay_within, pause, perform_output, read_element, read_global, read_member, release_locks, require_constant
+export rule_family, shows_its_floats, skips_by_value, source_name, splat_new, step_part, take_lock, try_lock
+export update_global!, will_release, within_autodiff, wraps_iszero, write_element!, write_global!, write_member!
+export CFunction, call_declared_inactive, call_rooted, derivative_order
 
 # Functions with methods in several files.
 function overlay_within end

@@ -36,6 +36,14 @@ overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 "Calls `f(args...)`, which has no derivative."
 @noinline call_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+@noinline Base.@assume_effects :effect_free call_without_writes(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"""
+`call_inactive` for a call that changes nothing, where Julia cannot infer that, as for a `ccall`. Otherwise all that
+was read before the call would have to be taped.
+"""
+@inline call_reading(f::F, args::Vararg{Any, N}) where {F, N} = call_inactive(call_without_writes, f, args...)
+
 "`call_inactive` for a user's function, which may change objects with shadows as if the user had declared it inactive."
 @noinline call_declared_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 

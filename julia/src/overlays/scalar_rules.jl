@@ -4,8 +4,8 @@
 "`f(args...)`, with the derivative that `EnzymeRules.scalar_slopes` gives."
 @inline function call_with_slopes(f::F, args::Vararg{Any, N}) where {F, N}
     wanted = map(x -> x isa Float && has_derivative(x), args)
-    any(wanted) || return call_inactive(f, args...)
-    y, rows = call_inactive(EnzymeRules.scalar_slopes, Const(f), wanted, map(Const, args)...)
+    any(wanted) || return call_reading(f, args...)
+    y, rows = call_reading(EnzymeRules.scalar_slopes, Const(f), wanted, map(Const, args)...)
     return y isa Tuple ? map((value, row) -> graft_slopes(value, row, args), y, rows) : graft_slopes(y, rows[1], args)
 end
 

@@ -53,13 +53,13 @@ end
     check_unbatched(f, X)
 end
 
-@testset "a product copies no operand that only new arrays follow" begin
+@testset "a product copies no operand that no later call writes" begin
     data = reshape(wave(40_000), :, 4)
     function repeated(x, data)
         for _ in 1:2
             x = tanh.(x .+ (data * x)[1:4])
         end
-        return sum(x)
+        return dot(x, x)
     end
     @test allocations(gradient, Reverse, repeated, X, Const(data)) < 1.5 * sizeof(data)
 end

@@ -66,9 +66,14 @@ impl Declared {
     }
 }
 
-/// The arguments of a call of Julia's code that may be buffers for its results.
+/// The arguments of a call of Julia's code that may be buffers for its results. They come before the task's state.
 pub(super) fn result_buffers<'a>(function: &'a Function, call: &'a InstData) -> impl Iterator<Item = Value> + 'a {
-    call.args.iter().copied().filter(|&arg| function.address_space(arg) == Some(space::RAW))
+    let is_state = |index: usize| {
+        let callee = call.op.as_call().map(|call| call.callee);
+        matches!(callee, Some(Callee::External(callee)) if callee.has_attribute(Position::Parameter(index), "swiftself"))
+    };
+    let first = call.args.iter().enumerate().take_while(move |entry| !is_state(entry.0));
+    first.map(|entry| *entry.1).filter(|&arg| function.address_space(arg) == Some(space::RAW))
 }
 
 /// A set of places of one SCC. The places of the outside come first, and then those of each node.

@@ -46,7 +46,9 @@ use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use rustc_hash::FxHashMap;
 
 use super::{
-    RuleCall, is_bit_cast,
+    RuleCall,
+    effects::{Declared, result_buffers},
+    is_bit_cast,
     memory_graph::{Cell, Graph},
     types::declared_layout,
 };
@@ -319,6 +321,12 @@ impl Visitor<'_, '_> {
             Op::Call(_) if RuleCall::of(function, data).is_some_and(|rule| !rule.effects.keeps_operands) => {
                 self.visit_borrowing_call(data);
             }
+            // A call that writes nothing and returns no pointer cannot keep one, unless in an exception.
+            Op::Call(call)
+                if !call.guarded
+                    && Declared::of(data) == Some(Declared::Nothing)
+                    && result_buffers(function, data).next().is_none()
+                    && !data.results.iter().any(|&result| function.ty(result).is_pointer()) => {}
             Op::Call(call)
                 if matches!(
                     call.meaning,
