@@ -1,5 +1,5 @@
-# How time and memory grow with the number of tasks, the length of a splat, the depth of a recursion by run-time dispatch,
-# and the size of constant data that is not read.
+# How time and memory grow with the number of tasks, the length of a splat, the depth of a recursion by run-time
+# dispatch, and the size of constant data that is not read.
 #
 #     scripts/julia benchmark/growth.jl
 

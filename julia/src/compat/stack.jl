@@ -12,8 +12,29 @@ const RESERVED_STACK_BYTES = 1 << 20
 "The size of a segment. Only the pages that are touched take memory."
 const SEGMENT_BYTES = 1 << 28
 
-"The key under which a task stores the addresses of its segment, while it has one."
-struct StackSegment end
+"A stack with a guard page. The type is also the key under which a task stores the addresses of the one that it is on."
+mutable struct StackSegment
+    const start::Ptr{Cvoid}
+    const size::Csize_t
+end
+
+"Holds a `WeakRef` to the last segment that was used. The next sweep then need not fault its pages in again."
+mutable struct IdleSegment
+    @atomic reference::WeakRef
+end
+
+const IDLE_SEGMENT = IdleSegment(WeakRef())
+
+free_segment((; start, size)::StackSegment) = @ccall jl_free_stack(start::Ptr{Cvoid}, size::Csize_t)::Cvoid
+
+"A segment in a `Ref`. A `WeakRef` to the segment itself would still lead to it after its finalizer had run."
+function acquire_segment()::Base.RefValue{StackSegment}
+    idle, size = (@atomicswap IDLE_SEGMENT.reference = WeakRef()).value, Ref{Csize_t}(SEGMENT_BYTES)
+    idle isa Base.RefValue{StackSegment} && return idle
+    start = @ccall jl_malloc_stack(size::Ref{Csize_t}, C_NULL::Ptr{Cvoid})::Ptr{Cvoid}
+    start == C_NULL && throw(StackOverflowError())
+    return Ref(finalizer(free_segment, StackSegment(start, size[])))
+end
 
 @inline function own_stack()::UnitRange{UInt}
     unused, low, high = Ref{UInt}(), Ref{UInt}(), Ref{UInt}()
@@ -30,7 +51,7 @@ end
 "The addresses of the stack or the segment that is in use, without the part that is kept free."
 @noinline function usable_stack()::UnitRange{UInt}
     stack = own_stack()
-    stack_pointer() in stack || (stack = get(task_local_storage(), StackSegment(), stack)::UnitRange{UInt})
+    stack_pointer() in stack || (stack = get(task_local_storage(), StackSegment, stack)::UnitRange{UInt})
     return (first(stack) + min(RESERVED_STACK_BYTES, length(stack) ÷ 4)):last(stack)
 end
 
@@ -42,20 +63,20 @@ check_stack() = is_stack_low() ? throw(StackOverflowError()) : nothing
 
 "Runs `body()` on a new segment. A task gets only one at a time, so that an endless recursion still overflows."
 Base.@nospecializeinfer function on_stack_segment(@nospecialize(body))
-    storage, size = task_local_storage(), Ref{Csize_t}(SEGMENT_BYTES)
+    storage = task_local_storage()
     # With that variable set, a switch of tasks copies all that lies between the stack pointer and the stack's base.
-    (haskey(storage, StackSegment()) || haskey(ENV, "JULIA_COPY_STACKS")) && throw(StackOverflowError())
-    start = @ccall jl_malloc_stack(size::Ref{Csize_t}, C_NULL::Ptr{Cvoid})::Ptr{Cvoid}
-    start == C_NULL && throw(StackOverflowError())
+    (haskey(storage, StackSegment) || haskey(ENV, "JULIA_COPY_STACKS")) && throw(StackOverflowError())
+    segment = acquire_segment()
+    (; start, size) = segment[]
     try
-        storage[StackSegment()] = UInt(start):UInt(start + size[])
-        return call_with_stack_pointer(body, start + size[])
+        storage[StackSegment] = UInt(start):UInt(start + size)
+        return GC.@preserve segment call_with_stack_pointer(body, start + size)
     catch failure
         # Julia does not know the segment's guard page, and takes a fault in it for a write to read-only memory.
         rethrow(failure isa ReadOnlyMemoryError ? StackOverflowError() : failure)
     finally
-        delete!(storage, StackSegment())
-        @ccall jl_free_stack(start::Ptr{Cvoid}, size[]::Csize_t)::Cvoid
+        delete!(storage, StackSegment)
+        @atomic IDLE_SEGMENT.reference = WeakRef(segment)
     end
 end
 

@@ -65,7 +65,7 @@ function guessed_iteration(signature::DataType)::Union{Nothing, DataType}
     return Tuple{typeof(iterate), Union{UnitRange{Int}, Base.OneTo{Int}}, Int}
 end
 
-"Gives a `getfield` that may take apart the result of `iterate` a fast path for a loop that counts. Returns whether it did."
+"Gives a `getfield` that may read the result of `iterate` a fast path for a loop that counts. Returns whether it did."
 function guess_counter!(cursor::Cursor, arguments::Vector{Any})::Bool
     index, T = constant(cursor.ir, arguments[3]), type_of(cursor.ir, arguments[2])
     length(arguments) == 3 && (index === 1 || index === 2) && T === Any && !cursor.is_cold || return false

@@ -25,7 +25,8 @@ const REMEMBER_EXCEPTION: &str = "remember_exception!";
 pub enum Request {
     /// The function of this name in the package.
     Function(&'static str),
-    /// `(tape, object)`: the temporary shadow of a constant object in this lane. For a pending element, an error follows.
+    /// `(tape, object)`: the temporary shadow of a constant object in this lane.
+    /// For a pending element, an error is a third argument.
     TemporaryShadow(usize),
     /// `(tape, svec(f, args..., the same for each lane...))`: a vector of the result and its shadows.
     /// If it is `guarded`, the program catches what it throws.

@@ -5,8 +5,8 @@
 #
 #     vcat(a, b, c, ...)     =>     Body{Tuple{typeof(vcat), Vararg{Vector{T}}} where T, 1, Tuple{typeof(vcat), Parts}}
 #
-# where `Parts` is `Tuple{Vector{Float64}, Vararg{Vector{Float64}}}`. What the body does with that tuple is either inlined
-# or dispatched at run time, and then comes here again.
+# where `Parts` is `Tuple{Vector{Float64}, Vararg{Vector{Float64}}}`. What the body does with that tuple is either
+# inlined or dispatched at run time, and then comes here again.
 
 const LONGEST_SPECIALISED_TUPLE = 16
 
@@ -23,8 +23,8 @@ end
 
 """
 The static parameters of `method` for a signature with tuples of any length. One that depends on the length stays a
-`TypeVar`, except in a constructor of one of Base's lazy iterators. Such an iterator works as well with the abstract type
-for its parameter, and is then not compiled for each length.
+`TypeVar`, except in a constructor of one of Base's lazy iterators. Such an iterator works as well with the abstract
+type for its parameter, and is then not compiled for each length.
 """
 function static_values(method::Method, signature::DataType)::Vector{Any}
     values = Any[Compat.static_parameters(method, signature)...]
@@ -56,7 +56,7 @@ function without_length(types::Core.SimpleVector)::DataType
     return isconcretetype(T) && !any(other -> other !== T, types) ? Tuple{T, Vararg{T}} : Tuple{Any, Vararg{Any}}
 end
 
-"An `entry` of a `CachedCall` that puts the operands after the first `fixed` in a tuple, and runs the entry of a `Body`."
+"An `entry` of a `CachedCall` that puts the operands after the first `fixed` in a tuple, and runs a `Body`."
 mutable struct PackingEntry
     const fixed::Int
     const body::ApplyEntry

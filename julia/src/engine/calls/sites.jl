@@ -10,8 +10,8 @@
 
 """
 An entry of a site's inline cache, for operands of these `types`. A `Symbol` among them stands for itself. The entries
-form a linked list that tasks share, so they never change. `instance` is the code for `entry(site, tape, all)`. If `entry`
-is `nothing`, the call needs no derivative and `instance` is the callee itself.
+form a linked list that tasks share, so they never change. `instance` is the code for `entry(site, tape, all)`. If
+`entry` is `nothing`, the call needs no derivative and `instance` is the callee itself.
 """
 mutable struct CachedCall
     const types::Memory{Any}
@@ -67,7 +67,11 @@ function BoxedSite(
 end
 
 "A site for calls that the engine makes on behalf of `site`, outside any `try` block of the program."
-unguarded_site(site::BoxedSite) = BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
+function unguarded_site(site::BoxedSite)::BoxedSite
+    # Where the site itself will do, all the tasks that it creates share its cache.
+    site.callee === nothing && !site.is_guarded && return site
+    return BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
+end
 
 levels_of(site::BoxedSite) = levels_of(site.config, site.mode === :split)
 

@@ -22,14 +22,14 @@ function require_constant_operand(site::BoxedSite, tape::Tape, refusal::Refusal,
     end
 end
 
-"A key of `Outside.seen` for an object whose address a C function has had. Its entry is a mark and the parts of its tangents."
+"A key of `Outside.seen` for an object whose address C has had. Its entry is a mark and the parts of its tangents."
 struct Lent
     object::Any
 end
 
 """
-Comes before a call of C with these operands, and throws `refusal`, at once or later, if one has a derivative. C may keep
-the address of an object, so the object must have none at the end of the call either.
+Comes before a call of C with these operands, and throws `refusal`, at once or later, if one has a derivative. C may
+keep the address of an object, so the object must have none at the end of the call either.
 """
 function require_constant_call(site::BoxedSite, tape::Tape, refusal::Refusal, operands::Operands)
     for i in eachindex(operands.values)

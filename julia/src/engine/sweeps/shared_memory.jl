@@ -3,9 +3,9 @@
 # core knows of a write, the aliasing is refused before the call. Otherwise the memory is *watched*: it is copied before
 # the call and compared afterwards.
 #
-# Searching a constant of many objects would cost as much as that constant on each call. In an open-world derivative it is
-# not needed: all parts of the active argument are copied as *suspects*, and the search is made afterwards, only for one that
-# has changed and that has a temporary shadow too.
+# Searching a constant of many objects would cost as much as that constant on each call. In an open-world derivative it
+# is not needed: all parts of the active argument are copied as *suspects*, and the search is made afterwards, only for
+# one that has changed and that has a temporary shadow too.
 
 "An argument or a constant object that may share memory. `value` and `shadows` are expressions for generated code."
 struct Party

@@ -14,7 +14,7 @@ struct ElementParts
     plain::Vector{UnitRange{Int}}
 end
 
-"Adds the parts of a `T` at `offset`. Returns false if it has a raw pointer or a union, which zero bytes cannot stand for."
+"Adds the parts of a `T` at `offset`. Returns false for a raw pointer or a union, which zeros cannot stand for."
 function add_parts!(parts::ElementParts, @nospecialize(T), offset::Int)::Bool
     (T isa DataType && !(T <: Union{Ptr, Core.LLVMPtr, GenericMemoryRef})) || return false
     isprimitivetype(T) && !(T <: Float) && push!(parts.plain, offset:(offset + Core.sizeof(T) - 1))

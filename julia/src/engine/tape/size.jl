@@ -62,7 +62,8 @@ function grow_objects!(tape::Tape)
     if tape.object_count == length(old)
         tape.objects = unsafe_copyto!(Memory{Any}(undef, 2length(old)), 1, old, 1, length(old))
     end
-    tape.object_capacity = min(length(tape.objects), tape.object_count + max(OBJECTS_PER_CHECK, tape.object_count ÷ 16))
+    step = max(OBJECTS_PER_CHECK, tape.object_count ÷ 16)
+    tape.object_capacity = min(length(tape.objects), tape.object_count + step)
     return nothing
 end
 

@@ -103,8 +103,8 @@ Base.@nospecializeinfer function zeroed_memory(tape::Tape, @nospecialize(x))
         shadow = Compat.new_memory(typeof(x), count)
         position > length(spares) ? push!(spares, shadow) : position > 0 && (spares[position] = shadow)
     end
-    # A page fault costs about four times as much as clearing the page, so floats that are used densely keep their pages.
-    # That cannot be told of a new allocation, which may be resident already.
+    # A page fault costs about four times as much as clearing the page, so floats that are used densely keep their
+    # pages. That cannot be told of a new allocation, which may be resident already.
     is_large = length(element_bytes(shadow)) >= SMALLEST_RELEASED
     is_sparse = is_large && (is_new || !outline(x).is_all_floats || resident_share(shadow) < 1 / 4)
     is_sparse && release_pages!(shadow) || clear_bytes!(shadow, element_bytes(shadow))

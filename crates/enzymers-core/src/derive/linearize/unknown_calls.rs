@@ -1,7 +1,7 @@
 //! Calls of C functions that have no derivative, with arguments that the analysis finds active.
 //!
-//! That need not mean that they are. A node's floats are active as a whole, so a literal is active if it shares a struct
-//! with an active float. In an open-world derivative so is every mutable constant. The host therefore tests such
+//! That need not mean that they are. A node's floats are active as a whole, so a literal is active if it shares a
+//! struct with an active float. In an open-world derivative so is every mutable constant. The host therefore tests such
 //! arguments as the program runs, and refuses only those that turn out to have a derivative:
 //!
 //! ```text
