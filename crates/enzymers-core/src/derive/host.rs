@@ -102,8 +102,8 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
         builder: &mut Builder,
         call: &TypedCall,
         sweep: RuleSweep,
-        given: &[(Leaf, Value)],
-        wanted: &[Leaf],
+        given: &[(CallLeaf, Value)],
+        wanted: &[CallLeaf],
     ) -> Values;
 
     /// In split forward mode, takes the shadows of the next recorded call's operands, and returns those of its result.
@@ -206,12 +206,12 @@ impl TypedCall {
 
 /// One of the [leaves](TypedCall::leaves) of a typed call. Lane 0 is its value, and the others are its derivatives.
 #[derive(Clone, Copy)]
-pub struct Leaf {
+pub struct CallLeaf {
     pub position: usize,
     pub lane: usize,
 }
 
-impl Leaf {
+impl CallLeaf {
     pub fn primals(positions: Range<usize>) -> impl Iterator<Item = Self> {
         positions.map(|position| Self { position, lane: 0 })
     }

@@ -7,7 +7,7 @@ use super::{Kernel, ROOT, atomics, checks, entry, hoist, intrinsics, restore, sh
 use crate::{
     Error, Mode, Options, Refusal,
     analysis::{Activity, Memory},
-    derive::{BoxedCallee, Derivative, Host, Leaf, RuleSweep, TapeProperties, ThreadAccess, TypedCall, Workspace},
+    derive::{BoxedCallee, CallLeaf, Derivative, Host, RuleSweep, TapeProperties, ThreadAccess, TypedCall, Workspace},
     ir::{Builder, Function, FunctionId, Inst, InstData, Program, Value, Values},
     llvm::{Module, Type},
 };
@@ -139,8 +139,8 @@ impl<'m> Host<'m> for DeviceHost<'m> {
         builder: &mut Builder,
         call: &TypedCall,
         _: RuleSweep,
-        _: &[(Leaf, Value)],
-        wanted: &[Leaf],
+        _: &[(CallLeaf, Value)],
+        wanted: &[CallLeaf],
     ) -> Values {
         self.lacks_objects(builder);
         wanted.iter().map(|leaf| builder.zero(call.leaves[leaf.position])).collect()

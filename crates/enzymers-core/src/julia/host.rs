@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{TaskLayout, guard, link, tape as julia_tape, typed_calls};
 use crate::{
     Error, Frame, Refusal,
-    derive::{BoxedCallee, Hook, Host, Leaf, RuleSweep, TapeProperties, TypedCall, Workspace, tape::tape},
+    derive::{BoxedCallee, CallLeaf, Hook, Host, RuleSweep, TapeProperties, TypedCall, Workspace, tape::tape},
     facts::abi::{Symbol, offset, space},
     ir::{Access, AliasClass, Builder, Function, InstData, Meaning, Op, Program, Value, Values},
     llvm::{Module, Position, Type},
@@ -233,8 +233,8 @@ impl<'m> Host<'m> for JuliaHost<'m> {
         builder: &mut Builder,
         call: &TypedCall,
         sweep: RuleSweep,
-        given: &[(Leaf, Value)],
-        wanted: &[Leaf],
+        given: &[(CallLeaf, Value)],
+        wanted: &[CallLeaf],
     ) -> Values {
         typed_calls::call(self, builder, call, sweep, given, wanted)
     }

@@ -9,7 +9,7 @@ use cranelift_entity::SecondaryMap;
 
 use super::{JuliaHost, host::table_entry, tape};
 use crate::{
-    derive::{Host, Leaf, RuleSweep, TypedCall, Workspace, call_helper},
+    derive::{CallLeaf, Host, RuleSweep, TypedCall, Workspace, call_helper},
     facts::{self, abi::space},
     ir::{
         Access, AliasClass, Builder, Call, Callee, Cfg, Function, FunctionId, Inst, Marker, Meaning, Op, Value, Values,
@@ -50,8 +50,8 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
             (_, Some(Meaning::Object(object))) => one(table_entry(builder, object.index)),
             (_, Some(Meaning::TypedRule(rule))) => {
                 let call = TypedCall::new(builder, &data, rule, Vec::new());
-                let given: Vec<_> = Leaf::primals(0..args.len()).zip(args.iter().copied()).collect();
-                let wanted: Vec<_> = Leaf::primals(args.len()..call.leaves.len()).collect();
+                let given: Vec<_> = CallLeaf::primals(0..args.len()).zip(args.iter().copied()).collect();
+                let wanted: Vec<_> = CallLeaf::primals(args.len()..call.leaves.len()).collect();
                 Some(host.typed_call(builder, &call, RuleSweep::Plain, &given, &wanted))
             }
             (Op::Call(call), _) => {

@@ -14,7 +14,7 @@
 
 use super::{JuliaHost, Request, tape::set_frame};
 use crate::{
-    derive::{Leaf, RuleSweep, TypedCall, call_helper, tape::tape},
+    derive::{CallLeaf, RuleSweep, TypedCall, call_helper, tape::tape},
     facts::abi::{Symbol, space},
     ir::{Access, AliasClass, Builder, Function, Value, Values},
 };
@@ -34,7 +34,7 @@ struct Frame<'a> {
 }
 
 /// The index of a leaf in the array of objects, or in that of scalars.
-fn index(call: &TypedCall, leaf: Leaf, is_object: bool) -> usize {
+fn index(call: &TypedCall, leaf: CallLeaf, is_object: bool) -> usize {
     let count = |end: usize| call.leaves[..end].iter().filter(|ty| ty.is_pointer() == is_object).count();
     let header = if is_object { OBJECTS_HEADER } else { SCALARS_HEADER };
     header + leaf.lane * count(call.leaves.len()) + count(leaf.position)
@@ -42,14 +42,14 @@ fn index(call: &TypedCall, leaf: Leaf, is_object: bool) -> usize {
 
 impl<'a> Frame<'a> {
     fn new(builder: &mut Builder, call: &'a TypedCall) -> Self {
-        let end = Leaf { position: 0, lane: call.width + 1 };
+        let end = CallLeaf { position: 0, lane: call.width + 1 };
         let scalars = builder.alloca(builder.word_type().array(index(call, end, false) as u64), false);
         let objects = builder.alloca(builder.object_type().array(index(call, end, true) as u64), true);
         builder.store(objects, scalars, access());
         Self { call, scalars, objects }
     }
 
-    fn address(&self, builder: &mut Builder, leaf: Leaf) -> Value {
+    fn address(&self, builder: &mut Builder, leaf: CallLeaf) -> Value {
         let is_object = self.call.leaves[leaf.position].is_pointer();
         builder.field(if is_object { self.objects } else { self.scalars }, 8 * index(self.call, leaf, is_object) as u64)
     }
@@ -64,8 +64,8 @@ pub fn call(
     builder: &mut Builder,
     call: &TypedCall,
     sweep: RuleSweep,
-    given: &[(Leaf, Value)],
-    wanted: &[Leaf],
+    given: &[(CallLeaf, Value)],
+    wanted: &[CallLeaf],
 ) -> Values {
     let guarded = call.guarded && sweep != RuleSweep::Reverse;
     let (number, active, overwritten) = (call.number, call.active.clone(), call.overwritten.clone());
@@ -81,7 +81,7 @@ pub fn call(
             builder.store(value, address, access());
         }
         invoke(builder, params[0], &frame, guarded);
-        let load = |&leaf: &Leaf| {
+        let load = |&leaf: &CallLeaf| {
             let address = frame.address(builder, leaf);
             builder.load(call.leaves[leaf.position], address, access())
         };

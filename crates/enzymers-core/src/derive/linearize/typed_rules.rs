@@ -12,7 +12,7 @@
 use super::{Linearizer, Role};
 use crate::{
     Mode, Refusal,
-    derive::{Leaf, RuleSweep, TypedCall},
+    derive::{CallLeaf, RuleSweep, TypedCall},
     facts::TypedRule,
     ir::{Inst, Value, Values},
     llvm::Type,
@@ -35,11 +35,11 @@ impl Linearizer<'_, '_, '_> {
         let (inputs, outputs) = (in_lanes(shadowed, width), data.args.len()..data.args.len() + data.results.len());
         let frames = self.engine.host.frames(&self.builder);
         let call = TypedCall { active, overwritten, width, ..TypedCall::new(source, data, rule, frames) };
-        let value = |leaf: &Leaf| *data.args.iter().chain(&data.results).nth(leaf.position).expect("a leaf");
+        let value = |leaf: &CallLeaf| *data.args.iter().chain(&data.results).nth(leaf.position).expect("a leaf");
         // These are tangents, which a forward sweep does not have.
-        let is_linear = |leaf: &Leaf| mode.is_reverse() && source.ty(value(leaf)).is_float();
+        let is_linear = |leaf: &CallLeaf| mode.is_reverse() && source.ty(value(leaf)).is_float();
 
-        let mut given: Vec<_> = Leaf::primals(0..data.args.len()).zip(self.primals(&data.args)).collect();
+        let mut given: Vec<_> = CallLeaf::primals(0..data.args.len()).zip(self.primals(&data.args)).collect();
         for leaf in &inputs {
             let shadow = match is_linear(leaf) {
                 true => self.builder.zero(source.ty(value(leaf))),
@@ -47,16 +47,16 @@ impl Linearizer<'_, '_, '_> {
             };
             given.push((*leaf, shadow));
         }
-        let (seeds, mut wanted): (Vec<Leaf>, Vec<Leaf>) = in_lanes(outputs.clone(), width)
+        let (seeds, mut wanted): (Vec<CallLeaf>, Vec<CallLeaf>) = in_lanes(outputs.clone(), width)
             .into_iter()
             .filter(|leaf| source.ty(value(leaf)).is_float() || self.activity.is_shadowed(value(leaf)))
             .partition(is_linear);
-        wanted.extend(Leaf::primals(outputs));
+        wanted.extend(CallLeaf::primals(outputs));
         let returned = self.engine.host.typed_call(&mut self.builder, &call, RuleSweep::First, &given, &wanted);
-        let mut results: Vec<(Leaf, Value)> = wanted.into_iter().zip(returned).collect();
+        let mut results: Vec<(CallLeaf, Value)> = wanted.into_iter().zip(returned).collect();
 
         if mode.is_reverse() {
-            let floats: Vec<Leaf> = inputs.into_iter().filter(is_linear).collect();
+            let floats: Vec<CallLeaf> = inputs.into_iter().filter(is_linear).collect();
             let tangents: Values = floats.iter().map(|leaf| self.lane(value(leaf), leaf.lane - 1)).collect();
             let types: Vec<Type> = seeds.iter().map(|leaf| source.ty(value(leaf))).collect();
             let tangents = self.in_reverse(&[], &tangents, &types, |host, builder, _, adjoints| {
@@ -77,6 +77,6 @@ impl Linearizer<'_, '_, '_> {
 }
 
 /// The derivatives of the leaves at these positions.
-fn in_lanes(positions: impl Iterator<Item = usize>, width: usize) -> Vec<Leaf> {
-    positions.flat_map(|position| (1..=width).map(move |lane| Leaf { position, lane })).collect()
+fn in_lanes(positions: impl Iterator<Item = usize>, width: usize) -> Vec<CallLeaf> {
+    positions.flat_map(|position| (1..=width).map(move |lane| CallLeaf { position, lane })).collect()
 }
