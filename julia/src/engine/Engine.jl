@@ -68,6 +68,7 @@ include("inactive/changes.jl")
 include("inactive/watched.jl")
 include("inactive/recorded_changes.jl")
 include("inactive/caches.jl")
+include("inactive/aliases.jl")
 
 include("rules/arguments.jl")
 include("rules/run.jl")

@@ -22,13 +22,15 @@ end
 
 Footprint() = Footprint(false, true, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
 
+function inferred_ir(inference::Inference, code::CodeInstance)::IRCode
+    return Compat.editable_ir(Compat.selective_source(inference, code), code.def::MethodInstance)
+end
+
 function footprint(inference::Inference, target::Union{Nothing, MethodInstance})::Footprint
     found = Footprint()
     add_callee!(found, inference, target)
     while !isempty(found.pending)
-        code = pop!(found.pending)
-        source = Compat.selective_source(inference, code)
-        ir = Compat.editable_ir(source, code.def::MethodInstance)
+        ir = inferred_ir(inference, pop!(found.pending))
         cold = cold_blocks(ir)
         for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
             add_statement!(found, inference, ir, ir.stmts.stmt[index], cold[number])

@@ -127,7 +127,11 @@ function call_inactive!(
     arguments::Vector{Any},
 )::Bool
     inference, F = cursor.graph.inference, without_keywords(signature).parameters[1]
-    is_declared(signature, inference.world) && return call_declared!(cursor, target, signature, arguments)
+    if is_declared(signature, inference.world)
+        call_declared!(cursor, target, signature, arguments)
+        announce_alias_writes!(cursor, target, arguments)
+        return true
+    end
     F <: LibraryFunction || return call_natively!(cursor, target, signature, arguments)
     known = with_known_streams(cursor.ir, signature, arguments)
     is_foreign_call = target === nothing ?
@@ -136,6 +140,10 @@ function call_inactive!(
     # A user's method may move floats, so it is differentiated. Before a throw, that matters only if it returns floats.
     is_foreign_call && (!cursor.is_cold || target !== nothing && holds_floats(statement_type(cursor))) && return false
     F <: Union{Output, Formatting} && return call_formatting!(cursor, target, signature, arguments)
+    if F <: Query && Base.isdispatchtuple(signature) && dispatch(inference, prepend(overlay, signature)) !== nothing
+        call_overlay!(cursor, arguments)
+        return true
+    end
     # `hash` and `sortperm` return integers, but may call a user's method that writes floats.
     if F <: Query && !cursor.is_cold && !all(is_library_data, known.parameters)
         instance = Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target

@@ -155,7 +155,9 @@ written_in(cursor::Cursor)::Method = get(inlined_methods(cursor), 1, instance_of
 function call_overlay!(cursor::Cursor, arguments::Vector{Any})
     replacement = overlay_within(written_in(cursor), type_of(cursor.ir, arguments[1]))
     replacement !== overlay && guards_a_throw(cursor) && (replacement = overlay)
-    return call_in_place!(cursor, Any[replacement, arguments...])
+    call_in_place!(cursor, Any[replacement, arguments...])
+    is_cut = constant(cursor.ir, arguments[1]) === ignore_derivatives
+    return is_cut ? announce_alias_writes!(cursor, nothing, arguments) : nothing
 end
 
 "Replaces the statement by a call, and asserts the old statement's type, on which the code around it relies."
@@ -182,11 +184,16 @@ function call_marker!(cursor::Cursor, signature::DataType, arguments::Vector{Any
     return set_statement!(cursor, marker(name, result, types, arguments[2:end]))
 end
 
+"Tells the core that this `try` block has a `finally` block, and puts back the `-1` that `compat/finally.jl` replaced."
+function mark_finally!(cursor::Cursor)
+    insert_before!(cursor.ir, cursor.index, marker("finally", Nothing, Core.svec(), Any[]), Nothing)
+    return set_statement!(cursor, -1)
+end
+
 "Rewrites a call of anything but a builtin, according to its `call_kind`. `target` is as for `call_dynamically!`."
 function rewrite_call!(cursor::Cursor, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
     inference = cursor.graph.inference
-    # `compat/finally.jl` put this call in place of the literal `-1`, for inference only.
-    constant(cursor.ir, arguments[1]) === Compat.may_be_refused && return set_statement!(cursor, -1)
+    constant(cursor.ir, arguments[1]) === Compat.may_be_refused && return mark_finally!(cursor)
     constant(cursor.ir, arguments[1]) === derivative_order && return set_statement!(cursor, cursor.graph.order)
     signature = signature_of(cursor.ir, arguments)
     signature === nothing && return call!(cursor, arguments)

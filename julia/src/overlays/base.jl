@@ -47,43 +47,6 @@ function overlay(::typeof(Compat._hypot), x::Tuple{T, Vararg{T}}) where {T <: Fl
     return graft(call_inactive(Compat._hypot, x), foldl(hypot, x))
 end
 
-"A value that `_sort!` could return. Its callers may pass it on as working space."
-function unused_scratch(v::AbstractVector{T}, algorithm, ordering, options) where {T}
-    R = Base.promote_op(Compat._sort!, map(typeof, (v, algorithm, ordering, options))...)
-    scratch = get(options, :scratch, nothing)
-    scratch isa R && return scratch
-    return Vector{T} <: R ? T[] : Compat.uinttype(T)[]
-end
-
-# Base sorts floats as integers. Here its own code finds the order, and only the moves are
-# differentiated. Both default algorithms are stable, so the result is the same.
-function overlay(
-    ::typeof(Compat._sort!),
-    v::AbstractVector{<:Float},
-    algorithm::Union{Compat.DefaultStable, Compat.DefaultUnstable},
-    ordering::Base.Ordering,
-    options,
-)
-    first, last = get(options, :lo, firstindex(v)), get(options, :hi, lastindex(v))
-    unsorted = eltype(v)[v[i] for i in first:last]
-    order = sortperm(unsorted; order = ordering)
-    for i in eachindex(order)
-        v[first + i - 1] = unsorted[order[i]]
-    end
-    return unused_scratch(v, algorithm, ordering, options)
-end
-
-function overlay(
-    ::typeof(Compat._sort!),
-    v::AbstractVector{<:Float},
-    algorithm::Compat.IEEEFloatOptimization,
-    ordering::Base.Ordering,
-    options,
-)
-    Compat._sort!(v, algorithm.next, ordering, options)
-    return unused_scratch(v, algorithm, ordering, options)
-end
-
 const Generator = Union{Random.TaskLocalRNG, Random.Xoshiro, MersenneTwister}
 
 # The generators write bytes, which leaves the shadow as it was. So the array is first filled with a constant, which

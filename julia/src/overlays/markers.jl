@@ -87,6 +87,9 @@ require_constant(::Refusal, @nospecialize(x)) = nothing
     return nothing
 end
 
+"Does nothing. It tells a derivative that these `paths` of `result`, which may alias `arguments`, will be written."
+will_write(@nospecialize(paths::Tuple), @nospecialize(result), @nospecialize(arguments...)) = nothing
+
 "Calls `f(args...)`, which has a rule. `Effects` has the fields of the core's `RuleEffects`."
 struct RuleMarker{Effects} <: Function end
 

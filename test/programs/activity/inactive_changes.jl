@@ -161,6 +161,13 @@ function stashed(x)
     return sum(abs2, list)
 end
 
+mutable struct Holder{T}
+    value::T
+end
+
+# The front end does not see that this gives an alias.
+@noinline hidden(x) = stop(x)
+
 @testset "a shadow that has fallen behind its object is never used" begin
     programs = (
         x -> resized_alias(stop, x),
@@ -169,12 +176,33 @@ end
         alias_of_resized,
         filled_alias,
         stashed,
+        x -> (h = Holder(x * x'); hidden(h).value = ones(2, 100_000); sum(h.value)),
+        x -> (h = Holder{Any}(x[1]); hidden(h).value = ones(100_000); sum(h.value::Vector{Float64})),
     )
     for f in programs, mode in (Forward, Reverse)
         @test occursin("no longer has the size", refusal(() -> gradient(mode, f, [1.0, 2.0])))
     end
     growing = x -> (list = 2x; foreach(_ -> push!(list, x[1] * length(ignore_derivatives(list))), 1:20); sum(list))
     check_gradient(growing, wave(2))
+end
+
+@noinline clip!(list) = (list[1] = 0.0; nothing)
+
+@testset "floats that are written under a second name" begin
+    programs = (
+        x -> (list = 2x; clip!(ignore_derivatives(list)); sum(list)),
+        x -> (s = State(x, x, x[1], 0); stop(s).time = 1.0; s.time),
+    )
+    for f in programs, mode in (Forward, Reverse)
+        @test occursin("under their first name", refusal(() -> gradient(mode, f, [1.0, 2.0])))
+    end
+    # The old derivative is not used again.
+    check_unbatched(wave(2); split_forward = true) do x
+        s = State(2x, 3x, x[1], 0)
+        v = ignore_derivatives(s).v
+        v .= x.^2
+        return weighted(s.u) * s.time + sum(v)
+    end
 end
 
 @testset "an argument does not grow into capacity that its shadow lacks" begin

@@ -56,6 +56,22 @@ function waited(v)
     return sum(y)
 end
 
+function swallowing(v)
+    try
+        for i in 1:2
+            try
+                v = bessel(v)
+            finally
+                push!(SEEN, i)
+                v > 0 && break
+            end
+        end
+    finally
+        push!(SEEN, :outer)
+        return v
+    end
+end
+
 @testset "$mode" for mode in (Forward, Reverse)
     home = pwd()
     @test occursin("`j0`", refusal(() -> gradient(mode, raised, 1.0)))
@@ -63,6 +79,9 @@ end
     empty!(SEEN)
     @test occursin("`j0`", refusal(() -> gradient(mode, with_variables, 1.0)))
     @test SEEN == [3, (3.0, 6.0, :running), 2.0, "inner"]
+    empty!(SEEN)
+    @test occursin("`j0`", refusal(() -> gradient(mode, swallowing, 1.0)))
+    @test SEEN == [1, :outer]
     @test occursin("bits", refusal(() -> gradient(mode, v -> 2cannot_throw(v), 1.0)))
     @test LEVEL[] == 1
     @test occursin("`j0`", refusal(() -> gradient(mode, waited, 1.0)))

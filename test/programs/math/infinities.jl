@@ -55,6 +55,31 @@ end
 
 @testset "curvature at a pole" check_hessian(removable_poles, [0.0, 2.0, 0.7]; nested = false)
 
+log_sum_exp(v) = (top = maximum(v); top + log(sum(u -> exp(u - top), v)))
+add_logarithms(a, b) = max(a, b) + log1p(exp(-abs(a - b)))
+
+# Each goes through a pole, and is paired with the same function without one. `log_sum_exp` also reads the argument.
+mixture(w) = log_sum_exp(log.(w) .+ w.^2) + log_sum_exp(w) + add_logarithms(log(w[1]) + w[2], log1p(-w[1]))
+plain_mixture(w) = log(sum(w .* exp.(w.^2))) + log_sum_exp(w) + log(w[1] * exp(w[2]) + 1 - w[1])
+harmonic_means(x) = length(x) / sum(inv, x) + x[2] / sum(x[2] ./ x) + atan(x[2] / x[1])
+plain_harmonic_means(x) = (length(x) + 1) * x[1] / (1 + x[1] * sum(inv, x[2:end])) + pi / 2 - atan(x[1] / x[2])
+
+@testset "$f at a pole" for (f, plain) in (mixture => plain_mixture, harmonic_means => plain_harmonic_means)
+    for x in ([0.0, 0.4, 0.6], [0.0; 2 .+ wave(40)])
+        slope(y) = finite_gradient(plain, y)
+        direction = wave(length(x))
+        @test gradient(Reverse, f, x)[1] ≈ slope(x) rtol = 1.0e-6
+        @test only(autodiff(Forward, f, Duplicated(x, direction))) ≈ dot(slope(x), direction) rtol = 1.0e-6
+        @test hvp(f, x, direction) ≈ (slope(x + 1.0e-4direction) - slope(x - 1.0e-4direction)) / 2.0e-4 rtol = 1.0e-3
+    end
+end
+
+@testset "poles that are not absorbed, or that meet" begin
+    @test gradient(Reverse, x -> 1 / sum(inv, x), [0.0, 0.0, 1.0]) == ([0, 0, 0],)
+    both(w) = (logs = log.(w); sum(exp, logs) + sum(logs))
+    @test gradient(Reverse, both, [0.0, 1.0]) == ([Inf, 2],)
+end
+
 @testset "vertical graphs and poles in $mode" for mode in (Forward, Reverse)
     vertical(a) = sqrt(a) + cbrt(a) + a^0.25 + asin(1 - a) + acosh(1 + a)
     @test gradient(mode, vertical, 0.0) == (0.0,)

@@ -79,6 +79,8 @@ catch
     0.0
 end
 
+allocating(x) = iszero(x[1]) ? x[2] : x[2] + sum(sin.(x[1] .* [x[2], x[3]^2]))
+
 function stored(x)
     y = similar(x)
     for i in eachindex(x)
@@ -125,6 +127,7 @@ end
         broadcast_selection => [0.0, 1.0, 2.0, 0.0, 3.0],
         in_try_block => [0.0, 1.0],
         stored => [0.0, 1.0],
+        allocating => [0.0, 1.0, 2.0],
     )
     check_unbatched(f, x)
 end

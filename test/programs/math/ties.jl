@@ -34,6 +34,18 @@ log_sum_exp(x) = (top = maximum(x); top + log(sum(v -> exp(v - top), x)))
 all_but(x, i) = (x[j] for j in eachindex(x) if j != i)
 beside_argmax(x) = (top = maximum(x); top + log1p(sum(v -> exp(v - top), all_but(x, argmax(x)))))
 beside_argmin(x) = (low = minimum(x); low - log1p(sum(v -> exp(low - v), all_but(x, argmin(x)))))
+of_logarithms(x) = beside_argmax(log.(x))
+beside_sort(x) = sum(sort(x)[2:end]) + minimum(x) + 2(sort(x[1:2])[1] + max(x[1], x[2]))
+beside_ranks(x) = sum(x[sortperm(x)[1:(end - 1)]]) + maximum(x)
+
+function beside_own_search(x)
+    best = 1
+    for i in 2:length(x)
+        x[i] >= x[best] && (best = i)
+    end
+    return sum(abs2, x) - x[best] + maximum(x)
+end
+
 elu(x) = ifelse(x[1] > 0, x[1] + x[1]^2 / 2, 0.0) + min(0, exp(x[1]) - 1)
 upwind(x) = (x[1] + abs(x[1])) / 2 * x[2] + min(x[1], 0) * x[2]
 
@@ -56,6 +68,10 @@ end
         log_sum_exp => zeros(3),
         beside_argmax => [0.0, 1.0, 1.0, 1.0],
         beside_argmin => zeros(40),
+        of_logarithms => fill(0.5, 3),
+        beside_sort => ones(4),
+        beside_ranks => [1.0; ones(20); 0.5],
+        beside_own_search => ones(3),
         elu => [0.0],
         upwind => [0.0, 2.0],
     )

@@ -10,14 +10,14 @@
 //! max(2a, 2b)      tests   2 * (a - b)
 //! ```
 //!
-//! Forms do not look through phis, loads or calls. They ignore rounding, so a form may decide a derivative but never a
-//! value.
+//! Forms do not look through phis, loads or calls other than grafts. They ignore rounding, so a form may decide a
+//! derivative but never a value.
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    ir::{Cfg, Function, InstData, Op, Value},
+    ir::{Cfg, Function, InstData, Marker, Meaning, Op, Value},
     llvm::{FloatPredicate::*, Opcode::*},
 };
 
@@ -53,6 +53,12 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// If this is `left - right`, those two.
+    pub fn as_pair(&self) -> Option<[Value; 2]> {
+        let &[(left, _), (right, coefficient)] = &self.terms[..] else { return None };
+        (f64::from_bits(coefficient) == -1.0 && self.constant == 0).then_some([left, right])
+    }
+
     /// If this is `value - constant`, those two.
     pub fn as_threshold(&self) -> Option<(Value, f64)> {
         (self.terms.len() == 1).then(|| (self.terms[0].0, -f64::from_bits(self.constant)))
@@ -93,6 +99,7 @@ impl<'a> Differences<'a> {
         Some(match data.op {
             Op::Negate(_) => times(-1.0, args[0]),
             Op::Cast(LLVMFPExt | LLVMFPTrunc) => self.form(args[0]),
+            Op::Call(ref call) if call.meaning == Meaning::Marker(Marker::Graft) => self.form(args[0]),
             Op::Binary(LLVMFAdd, _) => self.form(args[0]).plus(1.0, &self.form(args[1])),
             Op::Binary(LLVMFSub, _) => self.form(args[0]).plus(-1.0, &self.form(args[1])),
             // LLVM puts a constant factor on the right.

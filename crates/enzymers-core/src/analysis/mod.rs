@@ -38,7 +38,7 @@ pub use differences::Differences;
 pub use effects::{Effects, Writes};
 pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};
 pub use induction::{Induction, inductions, last_iteration};
-pub use infinities::find_unbounded_products;
+pub use infinities::{Guard, find_guards, is_positive};
 pub use loops::{Loop, LoopData, Loops};
 pub use memory::{BoxedCall, Memory, constant_table};
 pub use rules::RuleCall;

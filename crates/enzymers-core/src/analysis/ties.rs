@@ -15,8 +15,8 @@
 //! is loaded from or stored to, and an argument to its parameter. A kink without a comparison of its own follows those
 //! of its class, if they agree. A class that is too large does no harm, since all its kinks still take one side.
 //!
-//! A search such as `argmax` takes the first of equal elements. A `maximum` or `minimum` over memory of the same class
-//! therefore gives its whole derivative to the first too.
+//! A search or a stable sort ranks equal elements by their position: `argmax` counts the first as the largest, and
+//! `sort` the last. A kink between elements in memory of the same class follows that [ranking](Rankings).
 
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -207,8 +207,95 @@ impl Classes {
 fn scanned_memory(memory: &Memory, id: FunctionId, operands: &[Value]) -> Option<Vertex> {
     let definitions = || operands.iter().filter_map(|&operand| memory.program[id].definition(operand));
     definitions().find(|data| matches!(data.op, Op::Phi(_)))?;
-    let load = definitions().find(|data| matches!(data.op, Op::Load(_)))?;
+    let load = operands.iter().find_map(|&operand| memory.program[id].as_load(operand))?;
     Some(Vertex::Memory(memory.scc_of(id), memory.node(id, load.args[0])?))
+}
+
+/// How many operations are followed from an address to its index, and from an index to its next value.
+const DEEPEST_INDEX: usize = 6;
+
+/// How the loops that compare each element with an earlier one rank equal elements.
+struct Rankings {
+    /// The members of the classes that any such comparison reads.
+    searched: FxHashSet<Vertex>,
+    /// Those of the classes in which one counts a later element as smaller, and those in which one counts it as larger.
+    ranked: [FxHashSet<Vertex>; 2],
+}
+
+impl Rankings {
+    fn find(memory: &Memory, differences: &[Differences], classes: &Classes) -> Self {
+        let (mut searched, mut ranked) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for (id, function) in memory.program.iter() {
+            let (cfg, differences) = (&memory.cfgs[id], &differences[id.as_u32() as usize]);
+            let insts = cfg.returning_insts(function).map(|inst| &function[inst]);
+            for data in insts.filter(|data| matches!(data.op, Op::CompareFloats(..))) {
+                let ranking = || {
+                    let carried = data.args.iter().position(|&arg| next_value(function, cfg, arg).is_some());
+                    let earlier =
+                        carried.or_else(|| data.args.iter().position(|&arg| is_at_kept_index(function, cfg, arg)))?;
+                    let later = data.args[1 - earlier];
+                    let address = function.as_load(later)?.args[0];
+                    let same_sign = differences.between(later, Some(data.args[earlier]))?.1;
+                    Some((memory.node(id, address)?, differences.ordered_by(data)?.1 == same_sign))
+                };
+                if let Some((node, later_is_larger)) = ranking() {
+                    ranked[usize::from(later_is_larger)].push(Vertex::Memory(memory.scc_of(id), node));
+                }
+                searched.extend(scanned_memory(memory, id, &data.args));
+            }
+        }
+        searched.extend(ranked.concat());
+        Self { searched: classes.members(searched), ranked: ranked.map(|nodes| classes.members(nodes)) }
+    }
+
+    /// Whether the later of two equal elements counts as the larger, if the comparisons agree on that.
+    fn later_is_larger(&self, node: &Vertex) -> Option<bool> {
+        let [smaller, larger] = [0, 1].map(|at| self.ranked[at].contains(node));
+        (smaller != larger).then_some(larger)
+    }
+
+    /// The side of a difference of two elements at known positions of one array.
+    fn of_pair(&self, memory: &Memory, id: FunctionId, difference: &Difference) -> Option<Tests> {
+        let function = &memory.program[id];
+        let place = |value: Value| {
+            let (mut base, mut bytes) = (function.as_load(value)?.args[0], 0);
+            while let Some(data) = function.definition(base).filter(|data| matches!(data.op, Op::Offset { .. })) {
+                let Some(step) = function.as_int(data.args[1]) else { break };
+                (base, bytes) = (data.args[0], step.wrapping_add(bytes));
+            }
+            Some((base, bytes))
+        };
+        let [left, right] = difference.as_pair()?.map(place);
+        let (left, right) = left.zip(right).filter(|(left, right)| left.0 == right.0)?;
+        let node = Vertex::Memory(memory.scc_of(id), memory.node(id, left.0)?);
+        let as_positive = self.later_is_larger(&node)? == (left.1 > right.1);
+        Some(Tests { as_positive, as_negative: !as_positive, by_sign_bit: false })
+    }
+}
+
+/// For a phi in the header of a loop, its value in the next iteration.
+fn next_value(function: &Function, cfg: &Cfg, value: Value) -> Option<Value> {
+    let phi = function.definition(value)?;
+    phi.incoming().find(|&(from, _)| cfg.dominates(phi.block, from)).map(|edge| edge.1)
+}
+
+/// Whether a float is loaded by an index that a loop may keep from one iteration to the next, as a search keeps its
+/// best.
+fn is_at_kept_index(function: &Function, cfg: &Cfg, value: Value) -> bool {
+    // Whether `is_wanted` holds for `start`, or for an operand that is reached through instructions that it `follows`.
+    let reaches = |start: Value, follows: fn(&Op) -> bool, is_wanted: &dyn Fn(Value) -> bool| {
+        let operands = |values: &Values| {
+            let definitions = values.iter().filter_map(|&value| function.definition(value));
+            Some(definitions.filter(|data| follows(&data.op)).flat_map(|data| data.args.clone()).collect())
+        };
+        std::iter::successors(Some(Values::from_slice(&[start])), operands).take(DEEPEST_INDEX).flatten().any(is_wanted)
+    };
+    let is_kept = |index: Value| {
+        let next = next_value(function, cfg, index).filter(|_| !function.ty(index).is_pointer());
+        next.is_some_and(|next| reaches(next, |op| matches!(op, Op::Select(_) | Op::Phi(_)), &|value| value == index))
+    };
+    let load = function.as_load(value);
+    load.is_some_and(|load| reaches(load.args[0], |op| matches!(op, Op::Offset { .. } | Op::Binary(..)), &is_kept))
 }
 
 /// How the kinks of a program break their ties, by their results. The others take the mean of both sides.
@@ -229,24 +316,32 @@ pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBre
             tests.insert(Vertex::Difference(id, difference), own);
         }
     }
+    let rankings = Rankings::find(memory, &differences, &classes);
+    for (id, data) in functions().flat_map(|id| insts(id).filter(|data| is_kink(data)).map(move |data| (id, data))) {
+        let operands = Math::operands(&program[id], data);
+        if let Some((difference, _)) = differences[id.as_u32() as usize].between(operands[0], operands.get(1).copied())
+            && let Some(ranked) = rankings.of_pair(memory, id, &difference)
+        {
+            tests.entry(Vertex::Difference(id, difference)).or_insert(ranked);
+        }
+    }
     classes.spread(&mut tests);
-    let searches = functions().flat_map(|id| {
-        let comparisons = insts(id).filter(|data| matches!(data.op, Op::CompareFloats(..)));
-        comparisons.filter_map(move |data| scanned_memory(memory, id, &data.args))
-    });
-    let searched = classes.members(searches.collect());
     for id in functions() {
-        let follows_search = insts(id).filter(|data| is_kink(data)).any(|data| {
-            scanned_memory(memory, id, Math::operands(&program[id], data)).is_some_and(|node| searched.contains(&node))
-        });
+        let kinks = insts(id).filter(|data| is_kink(data));
+        let mut scanned = kinks.filter_map(|data| scanned_memory(memory, id, Math::operands(&program[id], data)));
+        let searched = scanned.find(|node| rankings.searched.contains(node));
         let search =
             Search { id, function: &program[id], differences: &differences[id.as_u32() as usize], tests: &tests };
         for data in insts(id).filter(|data| is_kink(data)) {
             let operands = Math::operands(&program[id], data);
             if let Some(tie_break) = search.tie_break(operands[0], operands.get(1).copied(), Search::DEEPEST) {
                 found.insert((id, data.result()), tie_break);
-            } else if follows_search && operands.len() == 2 {
-                let first_is_larger = Math::of_op(&data.op) == Some(Math::Maximum);
+            } else if let (Some(node), &[first, second]) = (&searched, operands) {
+                // Searches that disagree, as `argmax` and `argmin` do, each take the first element.
+                let is_minimum = Math::of_op(&data.op) == Some(Math::Minimum);
+                let first_is_later = program[id].as_load(first).is_some()
+                    && program[id].definition(second).is_some_and(|data| matches!(data.op, Op::Phi(_)));
+                let first_is_larger = rankings.later_is_larger(node).unwrap_or(is_minimum) == first_is_later;
                 found.insert((id, data.result()), TieBreak::Products(vec![(first_is_larger, Values::new())]));
             }
         }

@@ -14,14 +14,15 @@
 //! ```
 //!
 //! A function is linearised once for each [instance](crate::analysis::Activity) of its activity, starting from the
-//! root. Two rewrites of the program itself live here too, because they exist only for the derivative's sake:
-//! [`shortcuts`] and [`dependence`].
+//! root. Three rewrites of the program itself live here too, because they exist only for the derivative's sake:
+//! [`poles`], [`shortcuts`] and [`dependence`].
 
 mod dependence;
 mod host;
 mod linearize;
 mod link;
 mod math;
+mod poles;
 mod reverse;
 mod shortcuts;
 pub mod tape;
@@ -32,15 +33,16 @@ pub use dependence::{mark_queried_calls, trace_dependence};
 pub use host::{BoxedCallee, CallLeaf, Hook, Host, RuleSweep, TapeProperties, ThreadAccess, TypedCall};
 pub use linearize::{Role, allows_pending_elements};
 pub use link::link;
+pub use poles::correct_poles;
 pub use shortcuts::correct_shortcuts;
 pub use workspace::{Workspace, call_helper, write_barrier};
 
-use cranelift_entity::{EntitySet, PrimaryMap};
+use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use crate::{
     Error, Frame, Mode, Options,
-    analysis::{Activity, InstanceId, TieBreak, TypeTable, find_tie_breaks, find_unbounded_products},
+    analysis::{Activity, Guard, InstanceId, TieBreak, TypeTable, find_guards, find_tie_breaks},
     ir::{Builder, Function, FunctionId, Value},
 };
 use linearize::Linearized;
@@ -79,7 +81,7 @@ struct Engine<'a, 'b> {
     options: &'a Options,
     host: &'a mut dyn Host<'b>,
     tie_breaks: FxHashMap<(FunctionId, Value), TieBreak>,
-    unbounded_products: PrimaryMap<FunctionId, EntitySet<Value>>,
+    guards: PrimaryMap<FunctionId, SecondaryMap<Value, Guard>>,
     ids: FxHashMap<(Instances, FunctionId), FunctionId>,
     /// Functions to linearise, each with the source position of a call.
     pending: Vec<(Instances, FunctionId, Vec<Frame>)>,
@@ -109,9 +111,9 @@ pub fn linearize_all<'a>(
 ) -> Linearization {
     let memory = activity.memory;
     let tie_breaks = find_tie_breaks(memory);
-    let unbounded_products = find_unbounded_products(memory);
+    let guards = find_guards(memory);
     let (ids, pending) = Default::default();
-    let mut engine = Engine { activity, inner, table, options, host, tie_breaks, unbounded_products, ids, pending };
+    let mut engine = Engine { activity, inner, table, options, host, tie_breaks, guards, ids, pending };
     engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
     while let Some((instance, function, callers)) = engine.pending.pop() {

@@ -69,6 +69,9 @@ pub const HAS_DERIVATIVE: &str = "enzymers.has_derivative";
 /// `void (ptr)`: the program is about to make an object of this address.
 pub const OBJECT_ADDRESS: &str = "enzymers.address_of_object";
 
+/// `void ()`: the `try` block that has just been entered has a `finally` block.
+pub const FINALLY: &str = "enzymers.finally";
+
 /// What a constant object means for derivatives.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum ObjectKind {

@@ -23,8 +23,8 @@ pub enum AliasClass {
     Immutable,
     /// The fields of an `Array`. This includes `FloatArrayHeader`.
     ArrayHeader,
-    /// Those of an `Array` that may reach floats and has at least one dimension.
-    FloatArrayHeader,
+    /// Those of an `Array` that may reach floats and has this many dimensions, which is at least one.
+    FloatArrayHeader(u8),
     MemoryHeader,
     /// Never written.
     Constant,
@@ -48,7 +48,6 @@ const TAGS: &[(AliasClass, &[&str])] = &[
     (AliasClass::Mutable, tbaa::MUTABLE),
     (AliasClass::Immutable, tbaa::IMMUTABLE),
     (AliasClass::ArrayHeader, tbaa::ARRAY_HEADER),
-    (AliasClass::FloatArrayHeader, &["enzymers_float_array"]),
     (AliasClass::MemoryHeader, tbaa::MEMORY_HEADER),
     (AliasClass::Constant, tbaa::CONSTANT),
     (AliasClass::Runtime, tbaa::RUNTIME),
@@ -58,28 +57,37 @@ const TAGS: &[(AliasClass, &[&str])] = &[
     (AliasClass::TapeState, &["enzymers_tape_state"]),
 ];
 
+/// The tag of a `FloatArrayHeader` is this and its dimensions.
+const FLOAT_ARRAY: &str = "enzymers_float_array_";
+
 impl AliasClass {
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        TAGS.iter().map(|entry| entry.0).chain([Self::Unknown])
+        TAGS.iter().map(|entry| entry.0).chain([Self::FloatArrayHeader(1), Self::Unknown])
     }
 
     pub fn of(instruction: llvm::Instruction) -> Self {
         let name = || instruction.metadata("tbaa")?.operand(1)?.operand(0)?.text();
-        let class = name().and_then(|name| TAGS.iter().find(|entry| entry.1.contains(&name.as_str())));
-        class.map_or(Self::Unknown, |entry| entry.0)
+        let class = name().and_then(|name| match name.strip_prefix(FLOAT_ARRAY) {
+            Some(dimensions) => dimensions.parse().ok().map(Self::FloatArrayHeader),
+            None => TAGS.iter().find(|entry| entry.1.contains(&name.as_str())).map(|entry| entry.0),
+        });
+        class.unwrap_or(Self::Unknown)
     }
 
     fn type_node(self, context: ContextRef) -> Option<Metadata> {
-        let name = TAGS.iter().find(|entry| entry.0 == self)?.1[0];
+        let name = match self {
+            Self::FloatArrayHeader(dimensions) => format!("{FLOAT_ARRAY}{dimensions}"),
+            _ => TAGS.iter().find(|entry| entry.0 == self)?.1[0].to_owned(),
+        };
         let parent = match self {
             Self::Mutable | Self::Immutable | Self::ArrayHeader | Self::MemoryHeader => {
                 Self::Object.type_node(context)?
             }
-            Self::FloatArrayHeader => Self::ArrayHeader.type_node(context)?,
+            Self::FloatArrayHeader(_) => Self::ArrayHeader.type_node(context)?,
             Self::Stack | Self::Object => Self::Borrowed.type_node(context)?,
             _ => context.metadata_node(&[context.metadata_string("enzymers")]),
         };
-        Some(context.metadata_node(&[context.metadata_string(name), parent, context.int(64).zero().as_metadata()]))
+        Some(context.metadata_node(&[context.metadata_string(&name), parent, context.int(64).zero().as_metadata()]))
     }
 
     pub(super) fn tag(self, context: ContextRef) -> Option<Metadata> {

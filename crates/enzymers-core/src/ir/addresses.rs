@@ -25,7 +25,7 @@ pub fn address_in(function: &Function, value: Value) -> Option<Value> {
 impl AliasClass {
     /// Whether these are the fields by which an `Array` or a `Memory` finds its elements.
     pub fn is_header(self) -> bool {
-        matches!(self, Self::ArrayHeader | Self::FloatArrayHeader | Self::MemoryHeader)
+        matches!(self, Self::ArrayHeader | Self::FloatArrayHeader(_) | Self::MemoryHeader)
     }
 }
 

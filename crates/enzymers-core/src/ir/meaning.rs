@@ -55,6 +55,8 @@ pub enum Marker {
     ObjectAddress,
     /// `slot, spill`: stores to the first stack slot are to be repeated in the second.
     Spill,
+    /// See [`facts::FINALLY`].
+    Finally,
 }
 
 const MARKERS: &[(Marker, &str)] = &[
@@ -73,11 +75,13 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Compared, "enzymers.compared"),
     (Marker::ObjectAddress, facts::OBJECT_ADDRESS),
     (Marker::Spill, "enzymers.spill"),
+    (Marker::Finally, facts::FINALLY),
 ];
 
 impl Marker {
     pub fn is_pure(self) -> bool {
-        !matches!(self, Self::Untyped | Self::Threw | Self::Caught | Self::Throws | Self::ObjectAddress | Self::Spill)
+        use Marker::*;
+        !matches!(self, Untyped | Threw | Caught | Throws | ObjectAddress | Spill | Finally)
     }
 
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {

@@ -244,6 +244,15 @@ impl Function {
         value
     }
 
+    /// The load that `value` comes from, seen through grafts, which change only its derivative.
+    pub fn as_load(&self, value: Value) -> Option<&InstData> {
+        let data = self.definition(value)?;
+        match data.op.meaning() {
+            Some(Meaning::Marker(Marker::Graft)) => self.as_load(data.args[0]),
+            _ => matches!(data.op, Op::Load(_)).then_some(data),
+        }
+    }
+
     /// The constant object that `value` is, seen through casts.
     pub fn as_object(&self, mut value: Value) -> Option<Object> {
         loop {

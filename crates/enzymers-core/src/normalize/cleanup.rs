@@ -3,8 +3,9 @@
 //!
 //! [Exception lowering](super::exceptions) makes the original handler ordinary control flow, which only the program's
 //! own exceptions reach. Any other exception arrives by `longjmp`, and must still run `finally` blocks. LLVM IR does
-//! not say which handlers those are, so a handler counts as one if it rethrows, cannot return, and never looks at its
-//! exception.
+//! not say which handlers those are, so the front end marks the user's. Any other handler counts as one if it rethrows,
+//! cannot return, and never looks at its exception. Where a `finally` block leaves by `return` or `break`, which would
+//! swallow the exception, its clone rethrows.
 //!
 //! After a `longjmp` only volatile stack slots can be trusted. But the function's own slots must be promoted to
 //! registers, where derivatives can follow them. So the clone reads *spill slots*, and each store to a variable is
@@ -22,20 +23,53 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::open_handlers::closed_handlers;
 use crate::{
     facts::abi::Symbol,
-    ir::{Access, Block, Builder, Call, Callee, Function, InstData, Marker, Meaning, Op, Value, Values},
+    ir::{Access, Block, Builder, Call, Callee, Cfg, Function, Inst, InstData, Marker, Meaning, Op, Value, Values},
     llvm::Module,
 };
 
-/// The blocks that can be reached from `start`, which comes first.
-fn region(function: &Function, start: Block) -> Vec<Block> {
-    let (mut blocks, mut seen, mut next) = (vec![start], FxHashSet::from_iter([start]), 0);
-    while let Some(&block) = blocks.get(next) {
-        blocks.extend(function.successors(block).into_iter().filter(|&successor| seen.insert(successor)));
+/// The blocks of a handler, starting with the first, and the instructions at which the program leaves it and goes on.
+fn region(function: &Function, cfg: &Cfg, handler: Block) -> (Vec<Block>, Vec<(Block, usize)>) {
+    // Each block has the number of handlers that are open at its start, counting this one.
+    let (mut blocks, mut seen, mut exits, mut next) = (vec![(handler, 1)], FxHashSet::from_iter([handler]), vec![], 0);
+    while let Some(&(block, mut open)) = blocks.get(next) {
+        let leaves = |&inst: &Inst| {
+            let (data, closed) = (&function[inst], closed_handlers(function, inst));
+            let drops_exception = data.op.as_call().is_some_and(restores_exceptions)
+                && !cfg.dominates(handler, function.block_of(data.args[data.args.len() - 1]));
+            let closes_outer = closed > open;
+            open = open.saturating_sub(closed) + usize::from(data.op.meaning() == Some(&Meaning::EnterHandler));
+            drops_exception || closes_outer || matches!(data.op, Op::Return)
+        };
+        match function.blocks[block].iter().position(leaves) {
+            Some(position) => exits.push((block, position)),
+            None => {
+                blocks.extend(function.successors(block).into_iter().filter(|&to| seen.insert(to)).map(|to| (to, open)))
+            }
+        }
         next += 1;
     }
-    blocks
+    (blocks.into_iter().map(|entry| entry.0).collect(), exits)
+}
+
+fn restores_exceptions(call: &Call) -> bool {
+    matches!(call.callee, Callee::External(callee) if Symbol::RestoreExceptionStack.is(&callee.name()))
+}
+
+/// Whether the `try` block that `block` enters starts with the front end's mark.
+fn has_finally(function: &Function, mut block: Block) -> bool {
+    let is_mark = |&inst: &Inst| function[inst].op.meaning() == Some(&Meaning::Marker(Marker::Finally));
+    let mut seen = FxHashSet::default();
+    block = function.successors(block)[0];
+    while !function.blocks[block].iter().any(is_mark) {
+        match function.successors(block)[..] {
+            [only] if seen.insert(only) => block = only,
+            _ => return false,
+        }
+    }
+    true
 }
 
 fn instructions<'a>(function: &'a Function, blocks: &'a [Block]) -> impl Iterator<Item = &'a InstData> {
@@ -56,7 +90,7 @@ fn own_calls(function: &Function, handler: Block) -> Vec<&Call> {
     let (mut calls, mut seen, mut pending) = (Vec::new(), FxHashSet::from_iter([handler]), vec![(handler, 0usize)]);
     while let Some((block, mut depth)) = pending.pop() {
         for call in function.blocks[block].iter().filter_map(|&inst| function[inst].op.as_call()) {
-            if matches!(call.callee, Callee::External(callee) if Symbol::RestoreExceptionStack.is(&callee.name())) {
+            if restores_exceptions(call) {
                 depth = depth.saturating_sub(1);
             } else if depth == 0 {
                 calls.push(call);
@@ -90,15 +124,23 @@ fn variables<'a>(function: &'a Function, data: &'a InstData) -> impl Iterator<It
 /// Clones each `finally` handler, and gives the clone's first block by the original's. No edge leads to a clone yet.
 pub fn copy_cleanups(builder: &mut Builder, is_rethrow: &dyn Fn(&Call) -> bool) -> FxHashMap<Block, Block> {
     let (source, mut copies) = (builder.function.clone(), FxHashMap::default());
-    for handler in source.blocks.keys().filter_map(|block| handler_of(&source, block)) {
-        let (blocks, calls) = (region(&source, handler), own_calls(&source, handler));
-        let is_cleanup = calls.iter().any(|call| is_rethrow(call))
+    let cfg = Cfg::new(&source);
+    for (entry, handler) in source.blocks.keys().filter_map(|block| Some((block, handler_of(&source, block)?))) {
+        let ((blocks, exits), calls) = (region(&source, &cfg, handler), own_calls(&source, handler));
+        let only_rethrows = calls.iter().any(|call| is_rethrow(call))
             && !calls.iter().any(|call| call.meaning == Meaning::CurrentException)
-            && !instructions(&source, &blocks).any(|data| matches!(data.op, Op::Return));
-        if !is_cleanup || !source.phis(handler).is_empty() {
+            && exits.is_empty();
+        if !(only_rethrows || has_finally(&source, entry)) || !source.phis(handler).is_empty() {
             continue;
         }
         let (start, (renamed, _)) = (builder.function.add_block(), builder.copy_blocks(&blocks));
+        for (block, position) in exits {
+            builder.function.blocks[renamed[&block]].truncate(position);
+            builder.within(renamed[&block], |builder| {
+                builder.call_runtime(Symbol::Rethrow, builder.context().void(), &[]);
+                builder.inst(Op::Unreachable, &[], &[]);
+            });
+        }
         let mut spills = FxHashMap::default();
         for slot in instructions(&source, &blocks).flat_map(|data| variables(&source, data)) {
             spills.entry(slot).or_insert_with(|| add_spill_slot(builder, slot, start));

@@ -133,6 +133,7 @@ impl Guard<'_> {
                 let data = self.builder[inst].clone();
                 match &data.op {
                     Op::Call(call) if call.meaning == Meaning::EnterHandler => entered = Some(data.args[0]),
+                    Op::Call(call) if call.meaning == Meaning::Marker(Marker::Finally) => continue,
                     Op::Call(_) if closed_handlers(&self.builder, inst) > 0 => {
                         stack.truncate(stack.len().saturating_sub(closed_handlers(&self.builder, inst)));
                     }

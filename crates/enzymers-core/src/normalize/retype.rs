@@ -114,8 +114,10 @@ impl Retyper<'_> {
             access.invariant = false;
         }
         access.float_free = self.types.is_float_free(address);
-        if access.class == AliasClass::ArrayHeader && self.types.is_in_sized_float_array(address) {
-            access.class = AliasClass::FloatArrayHeader;
+        if access.class == AliasClass::ArrayHeader
+            && let Ok(dimensions @ 1..) = u8::try_from(self.types.float_array_dimensions(address))
+        {
+            access.class = AliasClass::FloatArrayHeader(dimensions);
         }
         access
     }

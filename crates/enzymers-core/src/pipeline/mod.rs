@@ -154,6 +154,7 @@ impl<'a> Compilation<'a> {
         let stages = [
             (Stage::LongFunctions, is_cpu),
             // A bound on rounding errors is about the arithmetic that ran, and no other.
+            (Stage::Poles, mode != Mode::RoundingError),
             (Stage::Shortcuts, mode != Mode::RoundingError),
             // Corrections may have made a function long.
             (Stage::LongFunctions, is_cpu),
@@ -176,6 +177,10 @@ impl<'a> Compilation<'a> {
         let module = self.module;
         match stage {
             Stage::LongFunctions => normalize::split_long_functions(program, module)?,
+            Stage::Poles => {
+                let is_nested = self.options.levels.is_nested();
+                info_span!("poles").in_scope(|| derive::correct_poles(program, module, ROOT, seeds, is_nested))?;
+            }
             Stage::Shortcuts => {
                 info_span!("shortcuts").in_scope(|| derive::correct_shortcuts(program, module, ROOT, seeds))?;
             }

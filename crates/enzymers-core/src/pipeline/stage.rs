@@ -18,6 +18,7 @@ pub enum Stage {
     Simplify,
     Lift,
     LongFunctions,
+    Poles,
     Shortcuts,
     Reductions,
     Broadcasts,
@@ -34,11 +35,12 @@ pub enum Stage {
 
 impl Stage {
     /// Each stage with its name and what it does.
-    pub const ALL: [(Self, &str, &str); 16] = [
+    pub const ALL: [(Self, &str, &str); 17] = [
         (Self::Types, "types", "Turn caught exceptions into branches, and move floats only as floats"),
         (Self::Simplify, "simplify", "Run LLVM's passes; prints LLVM's IR"),
         (Self::Lift, "lift", "Translate LLVM's IR into the core's"),
         (Self::LongFunctions, "long-functions", "Split long functions"),
+        (Self::Poles, "poles", "Correct the slopes of functions that make the infinity of a pole finite again"),
         (Self::Shortcuts, "shortcuts", "Correct the slopes of shortcuts for exact values"),
         (Self::Reductions, "reductions", "Vectorise the loops that take a product, a minimum or a maximum"),
         (Self::Broadcasts, "broadcasts", "Copy a broadcast's loop for operands without a dimension of one"),

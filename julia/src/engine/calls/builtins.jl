@@ -27,7 +27,7 @@ Base.@nospecializeinfer function field_result(
     return propagate(tape, objects, y) do tape, objects
         return box_vector(result.value, site.width) do lane
             object = objects[1 + lane]
-            field = raw_getfield(object, index)
+            field = shadow_field(site, object, index, result.value)
             is_copied && is_adjoint_lane(site, lane) || return field
             # The new box starts with zero adjoints, and hands them to the object in reverse.
             transfer_floats!(field, nothing)
@@ -101,6 +101,18 @@ function shadow_tuple(site::BoxedSite, tape::Tape, lane::Int, boxes::BoxList)
         end
     end
     return shadow
+end
+
+const LAGGING_FIELD = Refusal(
+    "A field no longer has the size or the contents of its shadow.",
+    "Assign it through the object's first name, and not through what `ignore_derivatives` or an inactive function returns or keeps.",
+)
+
+"The shadow of a field that holds `value`. Code without a derivative may have given the field a value of another type."
+Base.@nospecializeinfer function shadow_field(site::BoxedSite, @nospecialize(shadow), index::Int, @nospecialize(value))
+    isdefined(shadow, index) || refuse(site, LAGGING_FIELD)
+    field = raw_getfield(shadow, index)
+    return typeof(field) === typeof(value) ? field : refuse(site, LAGGING_FIELD)
 end
 
 "The elements of a collection, each in a box."

@@ -233,15 +233,15 @@ impl<'a> Types<'a> {
         !self.places[address].is_empty() && self.places[address].iter().all(is_free)
     }
 
-    /// For an address in an `Array`: whether that is known to have a dimension, and elements that may reach a float.
-    pub fn is_in_sized_float_array(&self, address: Value) -> bool {
-        let is_one = |place: &Place| match place.region {
-            Region::Typed(id, Storage::Object) => {
-                !self.table.is_float_free(id) && self.layout(id).size > facts::abi::offset::ARRAY_SIZE
+    /// For an address in an `Array` whose elements may reach a float: how many dimensions it is known to have.
+    pub fn float_array_dimensions(&self, address: Value) -> u64 {
+        let dimensions = |place: &Place| match place.region {
+            Region::Typed(id, Storage::Object) if !self.table.is_float_free(id) => {
+                self.layout(id).size.saturating_sub(facts::abi::offset::ARRAY_SIZE) / 8
             }
-            _ => false,
+            _ => 0,
         };
-        !self.places[address].is_empty() && self.places[address].iter().all(is_one)
+        self.places[address].iter().map(dimensions).min().unwrap_or(0)
     }
 
     /// Whether the address is in stack memory that holds nothing but objects, which Julia roots.

@@ -16,7 +16,7 @@
 use super::Linearizer;
 use crate::{
     Mode, Refusal,
-    analysis::is_bit_cast,
+    analysis::{Guard, is_bit_cast},
     derive::math::{Site, Slope},
     facts::FloatKind,
     ir::{Flags, Inst, InstData, Marker, Math, Meaning, Op, Value},
@@ -100,11 +100,13 @@ impl Linearizer<'_, '_, '_> {
         result
     }
 
-    /// Whether this product needs a guard against zero times infinity. Only reverse mode does: in forward mode the
+    /// The guard against zero times infinity. Only in reverse mode does a product need one: in forward mode the
     /// function that absorbs the infinity also discards a NaN tangent.
-    pub(super) fn is_unbounded(&self, data: &InstData) -> bool {
-        self.engine.options.mode.is_reverse()
-            && self.engine.unbounded_products[self.activity.function].contains(data.result())
+    pub(super) fn guard_of(&self, data: &InstData) -> Guard {
+        match self.engine.guards[self.activity.function][data.result()] {
+            Guard::Always if !self.engine.options.mode.is_reverse() => Guard::ByFunction,
+            guard => guard,
+        }
     }
 
     /// `tangent` where `condition` has this truth value, and zero elsewhere.
@@ -120,11 +122,10 @@ impl Linearizer<'_, '_, '_> {
         let active: Vec<(usize, Value)> =
             operands.copied().enumerate().filter(|&(_, arg)| !self.lanes[arg].is_empty()).collect();
         let shares_reciprocal = self.width() > 1;
-        let is_unbounded = self.is_unbounded(data);
+        let guard = self.guard_of(data);
         let (slopes, divisor) = self.partials(|this| {
             let side = this.tested_side(data);
-            let mut site =
-                Site { builder: &mut this.builder, math, op: &data.op, args: &args, result, side, is_unbounded };
+            let mut site = Site { builder: &mut this.builder, math, op: &data.op, args: &args, result, side, guard };
             let slopes: Vec<(Value, Slope)> = active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect();
             let divisor = site.divisor().map(|divisor| (divisor, site.is_singular(divisor)));
             let divisor = divisor.map(|(divisor, is_singular)| {
@@ -210,7 +211,8 @@ impl Linearizer<'_, '_, '_> {
         let (args, value) = (self.primals(&[source, result]), self.primal(result));
         let slope = self.partials(|this| {
             let (builder, math) = (&mut this.builder, Math::CopySign);
-            Site { builder, math, op: &data.op, args: &args, result: value, side: None, is_unbounded: false }.slope(0)
+            Site { builder, math, op: &data.op, args: &args, result: value, side: None, guard: Guard::ByFunction }
+                .slope(0)
         });
         let ty = self.source.ty(result);
         self.for_lanes(result, |this, lane| {

@@ -36,6 +36,7 @@ use rustc_hash::FxHashMap;
 
 use super::Linearizer;
 use crate::{
+    analysis::Guard,
     derive::math::{Site, Slope},
     ir::{Inst, InstData, Math, Op, Value},
     llvm::Opcode::*,
@@ -74,11 +75,11 @@ struct Partials {
 }
 
 /// What the analyses of ties and infinities say about an instruction of the original program, as in a [`Site`]. The
-/// instructions that compute slopes have the default.
-#[derive(Clone, Copy, Default)]
+/// instructions that compute its slopes have no side, and need no guard if it needs none.
+#[derive(Clone, Copy)]
 struct Context {
     side: Option<Value>,
-    is_unbounded: bool,
+    guard: Guard,
 }
 
 impl Linearizer<'_, '_, '_> {
@@ -112,8 +113,7 @@ impl Linearizer<'_, '_, '_> {
                 }
             }
         }
-        let context =
-            Context { side: self.partials(|this| this.tested_side(data)), is_unbounded: self.is_unbounded(data) };
+        let context = Context { side: self.partials(|this| this.tested_side(data)), guard: self.guard_of(data) };
         self.expand_math(copy, math, context, &self.engine.options.levels.order(), &mut components);
         let zero = self.builder.zero(self.builder.ty(result));
         self.for_lanes(data.result(), |this, lane| {
@@ -126,14 +126,15 @@ impl Linearizer<'_, '_, '_> {
     }
 
     /// Emits the components by `levels` of the result of `inst`, which is one of the instructions that compute a slope.
-    fn expand(&mut self, inst: Inst, levels: &[usize], components: &mut Components) {
+    fn expand(&mut self, inst: Inst, guard: Guard, levels: &[usize], components: &mut Components) {
         let data = self.builder[inst].clone();
         let is_float = self.builder.ty(data.result()).is_float();
         if !is_float || !data.args.iter().any(|&arg| self.has_components(arg, components)) {
             return;
         }
         if let Some(math) = Math::of_op(&data.op) {
-            return self.expand_math(inst, math, Context::default(), levels, components);
+            let guard = if guard == Guard::Never { guard } else { Guard::ByFunction };
+            return self.expand_math(inst, math, Context { side: None, guard }, levels, components);
         }
         debug_assert!(matches!(data.op, Op::Select(_) | Op::Cast(LLVMFPExt | LLVMFPTrunc)));
         let nesting = self.engine.options.levels;
@@ -181,8 +182,8 @@ impl Linearizer<'_, '_, '_> {
         let operands = data.args.iter().copied().filter(|&arg| !self.builder.ty(arg).is_pointer());
         let active: Vec<_> = operands.enumerate().filter(|&(_, arg)| self.has_components(arg, components)).collect();
         let first = self.builder.insts.len() as u32;
-        let (builder, result, is_unbounded) = (&mut self.builder, data.result(), context.is_unbounded);
-        let mut site = Site { builder, math, op: &data.op, args: &data.args, result, side, is_unbounded };
+        let (builder, result, guard) = (&mut self.builder, data.result(), context.guard);
+        let mut site = Site { builder, math, op: &data.op, args: &data.args, result, side, guard };
         let slopes_at =
             |site: &mut Site| active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect::<Vec<_>>();
         let slopes = slopes_at(&mut site);
@@ -212,7 +213,7 @@ impl Linearizer<'_, '_, '_> {
             if position > 0 {
                 self.partials(|this| {
                     for &inst in &partials.insts {
-                        this.expand(inst, earlier, components);
+                        this.expand(inst, context.guard, earlier, components);
                     }
                 });
             }

@@ -2,8 +2,8 @@
 //!
 //! Derivative code addresses a shadow with the sizes and indices of its object. That is safe while every change to the
 //! object is mirrored. But code without a derivative may change it, or may return it under a second name that has no
-//! shadow or another one. Where [that is possible](crate::analysis::Activity::shadows_may_lag), each step from an object
-//! to its parts first compares the two, and refuses if the shadow has fallen behind:
+//! shadow or another one. Where [that is possible](crate::analysis::Activity::shadows_may_lag), each step from an
+//! object to its parts first compares the two, and refuses if the shadow has fallen behind:
 //!
 //! ```text
 //! elements = load array.data          refuse if load array.size != load shadow.size
@@ -34,7 +34,7 @@ fn sets_size(function: &Function, store: Inst) -> bool {
         matches!(data.op, Op::Offset { .. }) && function.as_int(data.args[1]) == Some(offset::ARRAY_SIZE as i64)
     };
     let reads_header = |data: &InstData| {
-        matches!(data.op, Op::Load(access) if access.class == AliasClass::FloatArrayHeader)
+        matches!(data.op, Op::Load(access) if matches!(access.class, AliasClass::FloatArrayHeader(_)))
             && function.base_pointer(data.args[0]) == array
     };
     function.ty(size).int_width() == Some(64)
@@ -75,18 +75,29 @@ impl Linearizer<'_, '_, '_> {
         let holder = source.base_pointer(address);
         let is_field = |op: &Op| matches!(op, Op::Load(access) if access.class == AliasClass::Mutable);
         let lags = match access.class {
-            AliasClass::FloatArrayHeader if source.is_object(holder) && !source.is_object(part) => {
-                let (size, shadow_size) = self.load_words(holders, offset::ARRAY_SIZE, AliasClass::ArrayHeader);
-                self.builder.compare_ints(LLVMIntNE, size, shadow_size)
+            AliasClass::FloatArrayHeader(dimensions) if source.is_object(holder) && !source.is_object(part) => {
+                self.has_other_size(holders, dimensions)
             }
             // A field, as in a `Dict`. The `Memory` of an `Array` may have spare capacity that its shadow lacks.
             AliasClass::MemoryHeader if source.definition(holder).is_some_and(|data| is_field(&data.op)) => {
                 self.is_longer(holders)
             }
-            AliasClass::Elements if source.is_object(part) => self.has_other_type(load, part_shadow),
+            AliasClass::Elements | AliasClass::Mutable if source.is_object(part) => {
+                self.has_other_type(load, part_shadow)
+            }
             _ => return,
         };
         self.engine.host.refuse_if(&mut self.builder, lags, Refusal::ShadowLags);
+    }
+
+    fn has_other_size(&mut self, arrays: (Value, Value), dimensions: u8) -> Value {
+        let mut differs = self.builder.zero(self.builder.context().int(1));
+        for dimension in 0..u64::from(dimensions) {
+            let (own, other) = self.load_words(arrays, offset::ARRAY_SIZE + 8 * dimension, AliasClass::ArrayHeader);
+            let is_unequal = self.builder.compare_ints(LLVMIntNE, own, other);
+            differs = self.builder.binary(LLVMOr, differs, is_unequal);
+        }
+        differs
     }
 
     /// Whether a loaded object has a shadow that is null or of another type.

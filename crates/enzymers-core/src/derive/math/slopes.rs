@@ -9,6 +9,7 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
 use crate::{
+    analysis::Guard,
     facts::{FloatKind, Target},
     ir::{Angle, Builder, Math, Op, Value, gpu_math::call_library},
     llvm::{
@@ -43,8 +44,7 @@ pub struct Site<'a, 'b> {
     /// At a tie, the sign that the operand of `abs` counts as having, or the first operand of `min` or `max` less the
     /// second. Zero or `None` stands for the mean of both sides.
     pub side: Option<Value>,
-    /// This is a product that [needs a guard](crate::analysis::find_unbounded_products) against infinite factors.
-    pub is_unbounded: bool,
+    pub guard: Guard,
 }
 
 impl Site<'_, '_> {
@@ -155,7 +155,10 @@ impl Site<'_, '_> {
 
     /// The slope of the operand at `index`, not counting pointers.
     pub fn slope(&mut self, index: usize) -> Slope {
-        let is_strong = self.is_unbounded || self.math.makes_infinities() || self.math.absorbs_infinity(index);
+        let is_strong = match self.guard {
+            Guard::ByFunction => self.math.makes_infinities() || self.math.absorbs_infinity(index),
+            guard => guard == Guard::Always,
+        };
         match self.plain_slope(index) {
             Slope::Times(factor) if is_strong && self.builder.as_constant(factor).is_none() => {
                 Slope::StrongTimes(factor)
@@ -293,7 +296,7 @@ impl Site<'_, '_> {
     pub fn divisor(&mut self) -> Option<Value> {
         use Math::*;
         let divisor = self.plain_divisor()?;
-        if !matches!(self.math, Sqrt | Cbrt | FourthRoot | Asin | Acos | Acosh) {
+        if !matches!(self.math, Sqrt | Cbrt | FourthRoot | Asin | Acos | Acosh) || self.guard == Guard::Never {
             return Some(divisor);
         }
         let (is_vertical, infinity) = (self.builder.is_zero(divisor), self.number(f64::INFINITY));
@@ -303,7 +306,9 @@ impl Site<'_, '_> {
     /// Whether a zero tangent must be guarded against the divisor.
     pub fn is_singular(&self, divisor: Value) -> bool {
         let constant = self.builder.as_constant(divisor).and_then(|constant| constant.as_float());
-        self.math.has_singular_divisor() && constant.is_none_or(|constant| constant == 0.0)
+        self.math.has_singular_divisor()
+            && constant.is_none_or(|constant| constant == 0.0)
+            && self.guard != Guard::Never
     }
 
     fn plain_divisor(&mut self) -> Option<Value> {

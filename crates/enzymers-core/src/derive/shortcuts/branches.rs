@@ -130,12 +130,21 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
     // Later forks come first, so that the copy of a shortcut has the corrections within it.
     for fork in forks.iter().rev() {
         let contains = |block: Block| block.index() >= first_block || fork.blocks.contains(&block);
+        let is_later = |user: &Block| fork.blocks.contains(user) && !shape.cfg.dominates(*user, fork.branch);
+        let fresh = &known.nodes[known.id].fresh_in(builder, |block| is_later(&block));
         let owns = |slot: Value| {
-            let is_later = |user: &Block| fork.blocks.contains(user) && !shape.cfg.dominates(*user, fork.branch);
             slot.index() >= first_value || shape.slots.get(&slot).is_some_and(|users| users.iter().all(is_later))
         };
         let header = fork.left.map(|id| shape.loops.all[id].header);
-        let region = Region { branch: fork.branch, merge: fork.merge, contains: &contains, header, owns: &owns };
+        let region = Region {
+            function: known.id,
+            fresh,
+            branch: fork.branch,
+            merge: fork.merge,
+            contains: &contains,
+            header,
+            owns: &owns,
+        };
         let [entry, give_up, start] = [(); 3].map(|()| builder.function.add_block());
         builder.block = start;
         let correction = Correction { program, fork, region: &region, give_up, entries: &entries, known };
@@ -194,8 +203,22 @@ impl Correction<'_> {
         let (first, bypassed) =
             if is_general { (self.fork.general, self.entries) } else { (self.fork.shortcut, &none) };
         let (program, region, give_up, start) = (self.program, self.region, self.give_up, builder.block);
-        Speculation { builder, program, region, give_up, bypassed, inputs, expected, start, copied: 0, fuel: None }
-            .run(first)
+        let (nodes, stored) = (self.known.nodes, Vec::new());
+        Speculation {
+            builder,
+            program,
+            nodes,
+            stored,
+            region,
+            give_up,
+            bypassed,
+            inputs,
+            expected,
+            start,
+            copied: 0,
+            fuel: None,
+        }
+        .run(first)
     }
 
     /// Gives `None` if the correction would never apply.
@@ -229,10 +252,12 @@ impl Correction<'_> {
         builder.block = agreed;
 
         let free = self.side(builder, true, Inputs::Free, &expected)?.floats(builder);
-        let pinned = self.side(builder, true, Inputs::Pinned(&mut pins), &expected)?.floats(builder);
+        let general = self.side(builder, true, Inputs::Pinned(&mut pins), &expected)?;
+        let pinned = general.floats(builder);
         let is_undefined = free.iter().any(|&value| has_no_value(builder, &fork.condition, value));
         (pins.are_used() && !kept.is_empty() && !is_undefined).then_some(())?;
-        is_special_case(builder, &pins, &kept, &pinned, self.known.is_active).then_some(())?;
+        let computed = [&pinned[..], &general.stored].concat();
+        is_special_case(builder, &pins, &kept, &computed, self.known.is_active).then_some(())?;
 
         builder.origin = builder[builder.terminator(fork.branch)?].origin;
         let (last, mut corrected) = (builder.block, FxHashMap::default());

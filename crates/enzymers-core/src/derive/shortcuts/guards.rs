@@ -106,6 +106,15 @@ pub fn readable(builder: &mut Builder, address: Value, ty: Type, access: Access)
     Readable::Unless(builder.binary(LLVMOr, before, after))
 }
 
+/// Like [`readable`], for an address at any offset in a stack slot.
+pub fn readable_in_slot(builder: &mut Builder, address: Value, ty: Type) -> Option<Readable> {
+    let (base, offsets) = split_address(builder, address);
+    let Op::Alloca { ty: held, count, .. } = builder.definition(base)?.op else { return None };
+    let last = builder.word((builder.size_of(held) * count).checked_sub(builder.size_of(ty))? as i64);
+    let offset = offsets.into_iter().reduce(|sum, offset| builder.binary(LLVMAdd, sum, offset))?;
+    Some(Readable::Unless(builder.compare_ints(LLVMIntUGT, offset, last)))
+}
+
 /// The factor by which an index was scaled to give this offset, or zero for a constant.
 fn step(function: &Function, offset: Value, depth: usize) -> u64 {
     if function.as_int(offset).is_some() {

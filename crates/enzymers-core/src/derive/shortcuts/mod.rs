@@ -28,15 +28,15 @@
 
 mod branches;
 mod conditions;
+mod fresh;
 mod guards;
 mod inputs;
 mod pinned_phis;
 mod pins;
-mod poles;
 mod selects;
 mod speculate;
 
-use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -47,13 +47,16 @@ use crate::{
     llvm::{FloatPredicate, Module, Opcode::*},
 };
 use conditions::ExactTests;
+use fresh::Nodes;
 
 /// Two sides agree if they differ by no more than this many units in the last place.
 const TOLERANCE: f64 = 32.0;
 
 /// What is known of the function that is being corrected.
 struct Known<'a> {
+    id: FunctionId,
     tests: &'a ExactTests,
+    nodes: &'a PrimaryMap<FunctionId, Nodes>,
     /// The callees that [can be called again](pins::is_repeatable).
     repeatable: &'a EntitySet<FunctionId>,
     is_active: &'a dyn Fn(Value) -> bool,
@@ -68,28 +71,33 @@ pub fn correct_shortcuts(
     root: FunctionId,
     seeds: impl FnOnce(&Function) -> Result<Seeds, Error>,
 ) -> Result<(), Error> {
-    let mut poles: SecondaryMap<FunctionId, Vec<poles::Pole>> = SecondaryMap::new();
     let mut tests: SecondaryMap<FunctionId, ExactTests> = SecondaryMap::new();
     for (id, function) in program.iter() {
-        (tests[id], poles[id]) = (ExactTests::find(function), poles::find_poles(function));
+        tests[id] = ExactTests::find(function);
     }
-    if tests.values().all(ExactTests::is_empty) && poles.values().all(Vec::is_empty) {
+    if tests.values().all(ExactTests::is_empty) {
         return Ok(());
     }
     let memory = Memory::analyse(program, root);
     let active = find_active(&Activity::analyse(&memory, root, &seeds(&program[root])?), root);
     let callees_first: Vec<FunctionId> = memory.sccs.iter().flat_map(|scc| scc.members.clone()).collect();
+    let nodes = program.keys().map(|id| Nodes::find(&memory, id)).collect();
     let mut repeatable = EntitySet::new();
     for id in callees_first {
         let mut function = std::mem::take(&mut program[id]);
         let (count, first_new) = (function.values.len(), function.insts.next_key());
         let is_active = |value: Value| value.index() >= count || active[id].contains(value);
         tests[id].retain(|test| test.operands.into_iter().any(is_active));
-        poles[id].retain(|pole| is_active(pole.divisor));
         let builder = &mut Builder::new(&mut function, module);
-        poles::correct_poles(builder, &poles[id]);
         if !tests[id].is_empty() {
-            let known = Known { tests: &tests[id], repeatable: &repeatable, is_active: &is_active, first_new };
+            let known = Known {
+                id,
+                tests: &tests[id],
+                nodes: &nodes,
+                repeatable: &repeatable,
+                is_active: &is_active,
+                first_new,
+            };
             selects::correct_selects(builder, &known);
             branches::correct_branches(builder, program, &known);
         }
@@ -119,7 +127,7 @@ fn find_active(activity: &Activity, root: FunctionId) -> SecondaryMap<FunctionId
     active
 }
 
-fn is_scalar_float(function: &Function, value: Value) -> bool {
+pub(super) fn is_scalar_float(function: &Function, value: Value) -> bool {
     let ty = function.ty(value);
     FloatKind::of(ty).is_some() && ty.vector_length().is_none()
 }
@@ -156,7 +164,7 @@ fn agree(builder: &mut Builder, shortcut: Value, general: Value, scale: f64) -> 
 }
 
 /// Adds the derivative of `term` to that of an instruction's result, for all its users. Returns the result without it.
-fn graft_in_place(builder: &mut Builder, inst: Inst, term: Value) -> Value {
+pub(super) fn graft_in_place(builder: &mut Builder, inst: Inst, term: Value) -> Value {
     let (data, ty) = (builder[inst].clone(), builder.ty(term));
     let plain = builder.value(data.op, &data.args, ty);
     let surrogate = builder.binary(LLVMFAdd, plain, term);

@@ -91,7 +91,7 @@ fn solve(function: &Function, operands: [Value; 2]) -> (Value, Option<Value>) {
 /// Emits a test that two loads have read the same float from the same address. `None` if they cannot have.
 fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Value> {
     let place = |value: Value| {
-        let load = builder.definition(value).filter(|data| matches!(data.op, Op::Load(_)))?;
+        let load = builder.as_load(value)?;
         let (base, offsets) = split_address(builder, load.args[0]);
         let elements = builder.definition(base).filter(|data| data.op.meaning() == Some(&Meaning::Loaded));
         let constant: Option<i64> = offsets.iter().map(|&offset| builder.as_int(offset)).sum();
@@ -216,7 +216,8 @@ impl<'a> Pins<'a> {
         builder.select(holds, pinned, pin.float)
     }
 
-    /// The value that [`Self::pinned`] is to be compared with: nothing is pinned, and the same corrections are left out.
+    /// The value that [`Self::pinned`] is to be compared with: nothing is pinned, and the same corrections are left
+    /// out.
     pub fn free(&mut self, builder: &mut Builder, value: Value) -> Value {
         let is_pin = self.pins.iter().any(|pin| pin.float == value);
         if is_pin || self.pinned.get(&value).is_none_or(|&pinned| pinned == value) {

@@ -4,13 +4,17 @@
 //! it *gives up*, by a jump to a block from which the program goes on as it was written.
 //!
 //! - Callees are inlined. An edge to a throw gives up, and so does an operand that fails its [guard](super::guards).
-//! - A store is made only to a stack slot that nothing else uses. Others are held back, and count as results.
+//! - A store is made only to a stack slot that nothing else uses, or to an object that the copy has
+//!   [made for itself](super::fresh). Others are held back, and count as results.
 //! - Each back edge uses up fuel, since a loop may end only for the values that the shortcut does not take.
 
+use cranelift_entity::PrimaryMap;
+use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    guards::{Readable, outside_domain, readable},
+    fresh::Nodes,
+    guards::{Readable, outside_domain, readable, readable_in_slot},
     is_scalar_float,
     pins::Pins,
     strict,
@@ -32,6 +36,9 @@ const UNCOUNTED_ITERATION: i64 = 1 << 12;
 
 /// The part of a function between a branch and the block where its sides meet.
 pub struct Region<'a> {
+    pub function: FunctionId,
+    /// Its fresh nodes.
+    pub fresh: &'a FixedBitSet,
     pub branch: Block,
     pub merge: Block,
     /// The blocks that a copy may enter.
@@ -57,6 +64,8 @@ pub struct SideResult {
     pub results: Values,
     /// With several paths, only the values of these are valid.
     pub writes: Vec<Write>,
+    /// The floats that it has stored in its own objects.
+    pub stored: Vec<Value>,
 }
 
 impl SideResult {
@@ -85,6 +94,7 @@ struct Frame {
     callee: Option<FunctionId>,
     /// The callees that are being inlined, with this one.
     stack: Vec<FunctionId>,
+    fresh: FixedBitSet,
     values: FxHashMap<(Value, bool), Value>,
     /// The copy of each block that an edge leads to, and the writes that are held back at its start.
     blocks: FxHashMap<Place, (Block, Vec<Write>)>,
@@ -107,6 +117,8 @@ pub enum Inputs<'a, 'p> {
 pub struct Speculation<'a, 'b, 'p> {
     pub builder: &'a mut Builder<'b>,
     pub program: &'a Program,
+    pub nodes: &'a PrimaryMap<FunctionId, Nodes>,
+    pub stored: Vec<Value>,
     pub region: &'a Region<'a>,
     pub give_up: Block,
     /// Blocks whose branch is to be copied as a jump, and its target.
@@ -123,7 +135,7 @@ pub struct Speculation<'a, 'b, 'p> {
 impl Speculation<'_, '_, '_> {
     /// Appends a copy of the side that starts at `first`, and leaves the builder at its end.
     pub fn run(mut self, first: Block) -> Option<SideResult> {
-        let mut frame = Frame::default();
+        let mut frame = Frame { fresh: self.region.fresh.clone(), ..Frame::default() };
         let target = self.edge(&mut frame, (self.region.branch, false), first, &[]);
         self.builder.jump(target);
         self.copy_blocks(&mut frame, first);
@@ -138,7 +150,7 @@ impl Speculation<'_, '_, '_> {
                 frame.arrivals.iter().map(|arrival| (arrival.0, arrival.2[position].value)).collect();
             write.value = self.builder.phi(self.builder.ty(write.value), &incoming);
         }
-        Some(SideResult { results, writes })
+        Some(SideResult { results, writes, stored: self.stored })
     }
 
     fn source(&self, frame: &Frame) -> &Function {
@@ -224,7 +236,9 @@ impl Speculation<'_, '_, '_> {
         let data = self.source(frame)[inst].clone();
         let types: Vec<Type> = data.results.iter().map(|&result| self.source(frame).ty(result)).collect();
         self.builder.origin = data.origin;
-        let results = if let Op::Phi(_) = data.op {
+        let results = if let Some((address, is_second)) = self.only_address(frame, place, &data) {
+            [self.value(frame, address, is_second)].into_iter().collect()
+        } else if let Op::Phi(_) = data.op {
             let phi = self.builder.phi(types[0], &[]);
             phis.push((place, data.clone(), phi));
             [phi].into_iter().collect()
@@ -235,10 +249,40 @@ impl Speculation<'_, '_, '_> {
             if data.op.is_terminator() {
                 return self.terminator(frame, place, &data, args, writes);
             }
-            self.operation(frame, &InstData { args, ..data.clone() }, &types, writes)?
+            self.operation(frame, inst, &InstData { args, ..data.clone() }, &types, writes)?
         };
         frame.values.extend(data.results.iter().map(|&result| (result, place.1)).zip(results));
         Some(())
+    }
+
+    /// The value of a phi of elements' addresses, if all paths to it but one have given up. A broadcast has such a phi
+    /// of an array and its copy, and the guard of an access must know which array it is.
+    fn only_address(&self, frame: &Frame, place: Place, phi: &InstData) -> Option<(Value, bool)> {
+        let source = self.source(frame);
+        let &[(from, _)] = &frame.edges.get(&place).filter(|_| phi.incoming().count() > 1)?[..] else { return None };
+        // Neither a latch nor a block that leaves a loop is like this, so the phi is not one that a loop needs.
+        let has_given_up = |block: Block| {
+            block != place.0 && frame.started.contains(&(block, place.1)) && source.successors(block).len() == 1
+        };
+        let is_only = phi.incoming().all(|(block, _)| block == from.0 || has_given_up(block));
+        (is_only && source.address_space(phi.result()) == Some(space::LOADED)).then_some(())?;
+        Some((phi.incoming_from(from.0)?, from.1))
+    }
+
+    fn nodes_of(&self, frame: &Frame) -> &Nodes {
+        &self.nodes[frame.callee.unwrap_or(self.region.function)]
+    }
+
+    /// Whether an instruction of the source accesses or allocates a fresh object.
+    fn targets_fresh_object(&self, frame: &Frame, inst: Inst) -> bool {
+        let data = &self.source(frame)[inst];
+        let target = match (&data.op, data.op.meaning()) {
+            (Op::Store(_), _) => data.args[1],
+            (Op::Load(_), _) | (_, Some(Meaning::Fill | Meaning::WriteBarrier)) => data.args[0],
+            (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => data.result(),
+            _ => return false,
+        };
+        self.nodes_of(frame).of_pointer[target].is_some_and(|node| frame.fresh.contains(node))
     }
 
     fn is_private(&self, address: Value) -> bool {
@@ -253,8 +297,13 @@ impl Speculation<'_, '_, '_> {
         self.builder.block = rest;
     }
 
-    fn guard_access(&mut self, address: Value, ty: Type, access: Access) -> Option<()> {
-        match readable(self.builder, address, ty, access) {
+    fn guard_access(&mut self, address: Value, ty: Type, access: Access, is_fresh: bool) -> Option<()> {
+        let found = match readable(self.builder, address, ty, access) {
+            // An older slot may hold a copy of the tested float, which would not be pinned.
+            Readable::Unknown if is_fresh => readable_in_slot(self.builder, address, ty)?,
+            found => found,
+        };
+        match found {
             Readable::Always => {}
             Readable::Unless(is_outside) => self.give_up_if(is_outside),
             Readable::Unknown => return None,
@@ -262,19 +311,30 @@ impl Speculation<'_, '_, '_> {
         Some(())
     }
 
-    /// `data` has the arguments of the copy.
-    fn operation(&mut self, frame: &Frame, data: &InstData, types: &[Type], writes: &mut Vec<Write>) -> Option<Values> {
+    /// `data` is that of `inst`, with the arguments of the copy.
+    fn operation(
+        &mut self,
+        frame: &Frame,
+        inst: Inst,
+        data: &InstData,
+        types: &[Type],
+        writes: &mut Vec<Write>,
+    ) -> Option<Values> {
         let (args, is_julia_call) = (&data.args, Math::is_julia_call(self.builder, data));
+        let is_fresh = self.targets_fresh_object(frame, inst);
         match (&data.op, data.op.meaning()) {
             (&Op::Load(access), _) => {
-                let is_stale =
-                    !self.is_private(args[0]) && writes.iter().any(|write| may_overlap(write.access, access));
+                let is_stale = !is_fresh
+                    && !self.is_private(args[0])
+                    && writes.iter().any(|write| may_overlap(write.access, access));
                 (data.op.is_removable() && !is_stale).then_some(())?;
-                self.guard_access(args[0], types[0], access)?;
+                self.guard_access(args[0], types[0], access, is_fresh)?;
             }
             (&Op::Store(access), _) => {
-                self.guard_access(args[1], self.builder.ty(args[0]), access)?;
-                if !self.is_private(args[1]) {
+                self.guard_access(args[1], self.builder.ty(args[0]), access, is_fresh)?;
+                if is_fresh {
+                    self.stored.extend(is_scalar_float(self.builder, args[0]).then_some(args[0]));
+                } else if !self.is_private(args[1]) {
                     // An object that is stored in another needs a write barrier.
                     let is_plain = !self.builder.ty(args[0]).is_pointer()
                         || self.builder.address_space(args[1]) == Some(space::RAW);
@@ -284,7 +344,7 @@ impl Speculation<'_, '_, '_> {
                 }
             }
             (Op::Call(call), Some(Meaning::Defined)) => {
-                return self.inline(frame, data.op.defined_callee()?, call.arguments(args), writes);
+                return self.inline(frame, inst, data.op.defined_callee()?, call.arguments(args), writes);
             }
             (_, Some(&Meaning::Math(math))) if is_julia_call => {
                 let operands = Math::operands(self.builder, data);
@@ -293,6 +353,7 @@ impl Speculation<'_, '_, '_> {
                 }
             }
             (Op::Alloca { .. }, _) => {}
+            (Op::Call(call), _) if is_fresh && !call.guarded => {}
             (op, _) => op.is_pure().then_some(())?,
         }
         let copy = self.builder.inst(strict(&data.op, is_julia_call), args, types);
@@ -305,13 +366,26 @@ impl Speculation<'_, '_, '_> {
         Some(results)
     }
 
-    fn inline(&mut self, caller: &Frame, callee: FunctionId, args: &[Value], writes: &[Write]) -> Option<Values> {
+    fn inline(
+        &mut self,
+        caller: &Frame,
+        call: Inst,
+        callee: FunctionId,
+        args: &[Value],
+        writes: &[Write],
+    ) -> Option<Values> {
         // Recursion gives up. The function that is being rewritten is missing from the program, and has no blocks.
         let source = &self.program[callee];
         (!caller.stack.contains(&callee) && (1..=LONGEST).contains(&source.blocks.len())).then_some(())?;
         let values = source.params.iter().map(|&param| (param, false)).zip(args.iter().copied()).collect();
-        let mut frame =
-            Frame { callee: Some(callee), stack: [&caller.stack[..], &[callee]].concat(), values, ..Frame::default() };
+        let fresh = self.nodes_of(caller).fresh_in_callee(call, &caller.fresh, &self.nodes[callee]);
+        let mut frame = Frame {
+            callee: Some(callee),
+            fresh,
+            stack: [&caller.stack[..], &[callee]].concat(),
+            values,
+            ..Frame::default()
+        };
         let entry = self.edge(&mut frame, (Function::ENTRY, false), Function::ENTRY, writes);
         self.builder.jump(entry);
         self.copy_blocks(&mut frame, Function::ENTRY);

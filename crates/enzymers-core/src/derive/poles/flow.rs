@@ -1,0 +1,417 @@
+//! Finds the floats that may carry an infinity from a pole to an absorber.
+//!
+//! The graph has a vertex for each active float and for each node of the points-to graph, and an edge for each
+//! dependence. A callee has vertices of its own for each call, its *context*, so that a `sum` over packed infinities
+//! stays apart from a `sum` over the caller's argument.
+//!
+//! Any set of carriers gives a correct program, and each carrier costs time at ordinary points too. So the set is kept
+//! small. A carrier lies on a short path, and these are left out:
+//!
+//! - a pole whose operand cannot be zero, or comes only from exponentials and roots, which have no slope at zero;
+//! - a product in a loop that has no pole and no absorber, such as that of a matrix product;
+//! - but for straight-line arithmetic, a division that feeds its own divisor, as those of a simulation do.
+
+use std::collections::BTreeMap;
+
+use fixedbitset::FixedBitSet;
+use petgraph::{
+    Direction::{self, Incoming, Outgoing},
+    algo::kosaraju_scc,
+    graph::{DiGraph, NodeIndex},
+    visit::EdgeRef,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Growth, Plan, last_operand};
+use crate::{
+    analysis::{Activity, InstanceId, Loops, is_positive},
+    derive::shortcuts::is_scalar_float,
+    ir::{FunctionId, Inst, InstData, Marker, Math, Meaning, Op, Value},
+    llvm::Opcode::*,
+};
+
+/// With more vertices than this, calls share their contexts, and each function is searched alone.
+const MOST_VERTICES: usize = 200_000;
+
+/// The length of a product in a path. That of a sum is one, and that of a move is zero.
+const PRODUCT: u8 = 4;
+
+/// A kind of path, and how long it may be.
+struct Search {
+    growth: Growth,
+    is_straight: bool,
+    longest: u8,
+}
+
+const SEARCHES: [Search; 3] = [
+    Search { growth: Growth::Logarithmic, is_straight: false, longest: 24 },
+    Search { growth: Growth::Reciprocal, is_straight: true, longest: 16 },
+    Search { growth: Growth::Reciprocal, is_straight: false, longest: 10 },
+];
+
+#[derive(Clone, Copy, Default)]
+struct Edge {
+    /// For each growth, if such an infinity passes.
+    lengths: [Option<u8>; 2],
+    is_arithmetic: bool,
+    /// The result has no slope where it is zero.
+    flattens: bool,
+}
+
+const MOVE: Edge = Edge { lengths: [Some(0); 2], is_arithmetic: false, flattens: false };
+
+/// The plans for the functions of an SCC in one context, and the context that each of their calls goes to.
+#[derive(Default)]
+pub struct Planned {
+    pub plans: BTreeMap<FunctionId, Plan>,
+    pub calls: Vec<(FunctionId, Inst, usize)>,
+}
+
+/// A float of one context.
+#[derive(Clone, Copy)]
+struct Site {
+    context: usize,
+    function: FunctionId,
+    value: Value,
+}
+
+struct Pole {
+    growth: Growth,
+    result: NodeIndex,
+    operand: NodeIndex,
+}
+
+/// An operand that leaves its function for memory, a parameter or a result.
+struct Exit {
+    context: usize,
+    function: FunctionId,
+    operand: (Inst, usize),
+    target: NodeIndex,
+}
+
+struct Flow<'a> {
+    activity: &'a Activity<'a>,
+    graph: DiGraph<Option<Site>, Edge>,
+    /// The vertices that code without a plan reads or writes.
+    exposed: FxHashSet<NodeIndex>,
+    poles: Vec<Pole>,
+    absorbed: Vec<(Growth, NodeIndex)>,
+    /// Each float that enters a function, after the vertex that says whether it is packed.
+    entries: Vec<(NodeIndex, NodeIndex)>,
+    exits: Vec<Exit>,
+    /// Callers come before the callees that they have added.
+    contexts: Vec<Planned>,
+    /// The contexts in the order in which they were completed.
+    completed: Vec<usize>,
+    /// If contexts are shared, that of each instance.
+    shared: Option<FxHashMap<InstanceId, usize>>,
+}
+
+/// The vertices of one context.
+struct Frame {
+    context: usize,
+    instance: InstanceId,
+    nodes: Vec<NodeIndex>,
+    values: FxHashMap<(FunctionId, Value), NodeIndex>,
+    results: FxHashMap<(FunctionId, usize), NodeIndex>,
+}
+
+/// The contexts, with callees before their callers.
+pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth]) -> Vec<Planned> {
+    let whole = Flow::build(activity, root, false);
+    let mut flow = whole.or_else(|| Flow::build(activity, root, true)).expect("no limit on shared contexts");
+    flow.drop_flat_poles();
+    for &growth in wanted {
+        flow.plan(growth);
+    }
+    let positions: FxHashMap<usize, usize> = flow.completed.iter().copied().zip(0..).collect();
+    let renumbered = |&context: &usize| {
+        let mut planned = std::mem::take(&mut flow.contexts[context]);
+        planned.calls.iter_mut().for_each(|call| call.2 = positions[&call.2]);
+        planned
+    };
+    flow.completed.iter().map(renumbered).collect()
+}
+
+impl<'a> Flow<'a> {
+    fn build(activity: &'a Activity<'a>, root: FunctionId, shares_contexts: bool) -> Option<Self> {
+        let (graph, exposed, poles, absorbed, entries, exits, contexts, completed) = Default::default();
+        let shared = shares_contexts.then(FxHashMap::default);
+        let mut flow = Self { activity, graph, exposed, poles, absorbed, entries, exits, contexts, completed, shared };
+        let mut frame = flow.add_context(Activity::ROOT, root, Vec::new())?;
+        let function = &activity.memory.program[root];
+        for &param in &function.params {
+            let vertex = flow.vertex(&mut frame, root, param);
+            flow.exposed.insert(vertex);
+        }
+        flow.exposed.extend(frame.results.iter().filter(|entry| entry.0.0 == root).map(|entry| *entry.1));
+        Some(flow)
+    }
+
+    /// `nodes` are the caller's vertices for the interface, or none if the caller is not known.
+    fn add_context(&mut self, instance: InstanceId, callee: FunctionId, mut nodes: Vec<NodeIndex>) -> Option<Frame> {
+        let memory = self.activity.memory;
+        let (scc, context) = (&memory.sccs[memory.scc_of(callee)], self.contexts.len());
+        (self.shared.is_some() || self.graph.node_count() < MOST_VERTICES).then_some(())?;
+        let plans = scc.members.iter().map(|&id| (id, Plan::default())).collect();
+        self.contexts.push(Planned { plans, calls: Vec::new() });
+        for node in nodes.len()..scc.graph.nodes.len() {
+            nodes.push(self.graph.add_node(None));
+            if node < scc.interface || scc.graph.nodes[node].escapes {
+                self.exposed.insert(nodes[node]);
+            }
+        }
+        let mut frame = Frame { context, instance, nodes, values: FxHashMap::default(), results: FxHashMap::default() };
+        for &id in &scc.members {
+            self.add_function(&mut frame, id)?;
+        }
+        self.completed.push(context);
+        Some(frame)
+    }
+
+    fn vertex(&mut self, frame: &mut Frame, function: FunctionId, value: Value) -> NodeIndex {
+        let site = Site { context: frame.context, function, value };
+        *frame.values.entry((function, value)).or_insert_with(|| self.graph.add_node(Some(site)))
+    }
+
+    fn result_vertex(&mut self, frame: &mut Frame, function: FunctionId, index: usize) -> NodeIndex {
+        *frame.results.entry((function, index)).or_insert_with(|| self.graph.add_node(None))
+    }
+
+    fn is_active(&self, frame: &Frame, id: FunctionId, value: Value) -> bool {
+        self.activity.instance(frame.instance, id).is_active(value)
+            && self.activity.memory.program[id].ty(value).is_float()
+    }
+
+    fn enter(&mut self, frame: &mut Frame, id: FunctionId, source: NodeIndex, value: Value) {
+        if self.is_active(frame, id, value) {
+            let vertex = self.vertex(frame, id, value);
+            self.graph.add_edge(source, vertex, MOVE);
+            self.entries.push((source, vertex));
+            self.expose_if_vector(id, value, source);
+        }
+    }
+
+    fn leave(&mut self, frame: &mut Frame, id: FunctionId, operand: (Inst, usize), target: NodeIndex) {
+        let value = self.activity.memory.program[id][operand.0].args[operand.1];
+        if self.is_active(frame, id, value) {
+            let vertex = self.vertex(frame, id, value);
+            self.graph.add_edge(vertex, target, MOVE);
+            self.exits.push(Exit { context: frame.context, function: id, operand, target });
+            self.expose_if_vector(id, value, target);
+        }
+    }
+
+    fn expose_if_vector(&mut self, id: FunctionId, value: Value, vertex: NodeIndex) {
+        if !is_scalar_float(&self.activity.memory.program[id], value) {
+            self.exposed.insert(vertex);
+        }
+    }
+
+    fn add_function(&mut self, frame: &mut Frame, id: FunctionId) -> Option<()> {
+        let memory = self.activity.memory;
+        let (function, cfg) = (&memory.program[id], &memory.cfgs[id]);
+        let loops = Loops::find(cfg);
+        let loop_of = |data: &InstData| loops.as_ref().and_then(|loops| loops.of_block[data.block]);
+        let mut costly = FxHashSet::default();
+        for data in cfg.returning_insts(function).map(|inst| &function[inst]) {
+            costly.extend(Growth::made_by(data).or(Growth::absorbed_by(data)).map(|growth| (growth, loop_of(data))));
+        }
+        for &param in &function.params {
+            if self.is_active(frame, id, param) {
+                let vertex = self.vertex(frame, id, param);
+                self.entries.push((vertex, vertex));
+            }
+        }
+        for inst in cfg.returning_insts(function) {
+            let data = &function[inst];
+            let node = |frame: &Frame, pointer: Value| memory.node(id, pointer).map(|node| frame.nodes[node]);
+            match (&data.op, data.op.meaning()) {
+                (Op::Load(_), _) => {
+                    node(frame, data.args[0]).inspect(|&node| self.enter(frame, id, node, data.result()));
+                }
+                (Op::Store(_), _) => {
+                    node(frame, data.args[1]).inspect(|&node| self.leave(frame, id, (inst, 0), node));
+                }
+                (Op::Return, _) => {
+                    for index in 0..data.args.len() {
+                        let target = self.result_vertex(frame, id, index);
+                        self.leave(frame, id, (inst, index), target);
+                    }
+                }
+                (_, Some(Meaning::Defined)) => self.add_call(frame, id, inst)?,
+                (Op::AtomicAdd(_), _)
+                | (_, Some(Meaning::Boxed | Meaning::BoxFloat | Meaning::Ruled | Meaning::TypedRule(_))) => {
+                    let pointers = data.args.iter().chain(&data.results);
+                    self.exposed.extend(pointers.filter_map(|&pointer| node(frame, pointer)));
+                }
+                (op, _) if op.is_pure() || matches!(op, Op::Phi(_)) => {
+                    let scales = |growth| loop_of(data).is_none() || costly.contains(&(growth, loop_of(data)));
+                    self.add_operation(frame, id, data, Growth::ALL.map(scales));
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
+    fn add_call(&mut self, frame: &mut Frame, id: FunctionId, call: Inst) -> Option<()> {
+        let memory = self.activity.memory;
+        let data = &memory.program[id][call];
+        let Some(instance) = self.activity.instance(frame.instance, id).callee(call) else { return Some(()) };
+        let callee = data.op.defined_callee().expect("a call of a defined function");
+        let nodes = memory.call_nodes(id, call).map(|nodes| nodes.map(|node| frame.nodes[node]).collect::<Vec<_>>());
+        let mut inner = match nodes {
+            Some(nodes) if self.shared.is_some() => {
+                self.exposed.extend(nodes);
+                let context = match self.shared.as_ref()?.get(&instance) {
+                    Some(&context) => context,
+                    None => self.add_context(instance, callee, Vec::new())?.context,
+                };
+                self.shared.as_mut()?.insert(instance, context);
+                self.contexts[frame.context].calls.push((id, call, context));
+                return Some(());
+            }
+            Some(nodes) => Some(self.add_context(instance, callee, nodes)?),
+            None => None,
+        };
+        let context = inner.as_ref().unwrap_or(frame).context;
+        self.contexts[frame.context].calls.push((id, call, context));
+        // Callers that share a context are not told what is packed.
+        if self.shared.is_some() {
+            return Some(());
+        }
+        for (position, &param) in memory.program[callee].params.iter().enumerate() {
+            let target = self.vertex(inner.as_mut().unwrap_or(frame), callee, param);
+            self.leave(frame, id, (call, position), target);
+        }
+        for (index, &result) in data.results.iter().enumerate() {
+            let source = self.result_vertex(inner.as_mut().unwrap_or(frame), callee, index);
+            self.enter(frame, id, source, result);
+        }
+        Some(())
+    }
+
+    /// `scales` says for each growth whether a product here may carry it.
+    fn add_operation(&mut self, frame: &mut Frame, id: FunctionId, data: &InstData, scales: [bool; 2]) {
+        let function = &self.activity.memory.program[id];
+        let Some(&value) = data.results.first().filter(|&&value| self.is_active(frame, id, value)) else { return };
+        let (result, math) = (self.vertex(frame, id, value), Math::of_op(&data.op));
+        for (index, &arg) in Math::operands(function, data).iter().enumerate() {
+            if !self.is_active(frame, id, arg) {
+                continue;
+            }
+            let (operand, is_scalar) = (self.vertex(frame, id, arg), is_scalar_float(function, value));
+            let length = |growth: Growth| {
+                length(data, index, growth).filter(|&length| is_scalar && (length < PRODUCT || scales[growth as usize]))
+            };
+            let flattens = matches!(math, Some(Math::Exp | Math::Sqrt));
+            let edge = Edge { lengths: Growth::ALL.map(length), is_arithmetic: math.is_some(), flattens };
+            self.graph.add_edge(operand, result, edge);
+            if is_scalar && arg == last_operand(data) && !is_positive(function, arg) {
+                self.poles.extend(Growth::made_by(data).map(|growth| Pole { growth, result, operand }));
+            }
+            if is_scalar && arg == last_operand(data) {
+                self.absorbed.extend(Growth::absorbed_by(data).map(|growth| (growth, operand)));
+            }
+        }
+    }
+
+    fn drop_flat_poles(&mut self) {
+        let mut steep = FixedBitSet::with_capacity(self.graph.node_count());
+        let mut pending: Vec<NodeIndex> = self.graph.externals(Incoming).chain(self.exposed.iter().copied()).collect();
+        while let Some(vertex) = pending.pop() {
+            if !steep.put(vertex.index()) {
+                pending.extend(self.graph.edges(vertex).filter(|edge| !edge.weight().flattens).map(|e| e.target()));
+            }
+        }
+        self.poles.retain(|pole| steep[pole.operand.index()]);
+    }
+
+    /// The length of the shortest path to each vertex that is within reach of `starts`.
+    fn distances(&self, search: &Search, starts: Vec<NodeIndex>, direction: Direction) -> FxHashMap<NodeIndex, u8> {
+        let mut found = FxHashMap::default();
+        let mut pending = vec![Vec::new(); usize::from(search.longest) + 1];
+        pending[0] = starts;
+        for distance in 0..=search.longest {
+            while let Some(vertex) = pending[usize::from(distance)].pop() {
+                if self.exposed.contains(&vertex) || found.contains_key(&vertex) {
+                    continue;
+                }
+                found.insert(vertex, distance);
+                for edge in self.graph.edges_directed(vertex, direction) {
+                    let Edge { lengths, is_arithmetic, .. } = *edge.weight();
+                    let length = lengths[search.growth as usize].filter(|_| is_arithmetic || !search.is_straight);
+                    if let Some(later) = length.and_then(|length| pending.get_mut(usize::from(distance + length))) {
+                        later.push(if direction == Outgoing { edge.target() } else { edge.source() });
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    /// The poles that a search starts from.
+    fn starts(&self, search: &Search) -> Vec<NodeIndex> {
+        let mut poles: Vec<&Pole> = self.poles.iter().filter(|pole| pole.growth == search.growth).collect();
+        if search.growth == Growth::Reciprocal && !search.is_straight && !poles.is_empty() {
+            let components = kosaraju_scc(&self.graph).into_iter().enumerate();
+            let cycles: FxHashMap<NodeIndex, usize> =
+                components.flat_map(|(number, members)| members.into_iter().map(move |one| (one, number))).collect();
+            poles.retain(|pole| cycles[&pole.result] != cycles[&pole.operand]);
+        }
+        poles.into_iter().map(|pole| pole.result).collect()
+    }
+
+    fn plan_of(&mut self, context: usize, function: FunctionId) -> &mut Plan {
+        self.contexts[context].plans.entry(function).or_default()
+    }
+
+    fn plan(&mut self, growth: Growth) {
+        let (mut carriers, mut poles) = (FxHashSet::default(), FxHashSet::default());
+        for search in SEARCHES.iter().filter(|search| search.growth == growth) {
+            let starts = self.starts(search);
+            let ends = self.absorbed.iter().filter(|entry| entry.0 == growth).map(|entry| entry.1).collect();
+            let (from, to) = (self.distances(search, starts.clone(), Outgoing), self.distances(search, ends, Incoming));
+            let is_on_path = |vertex: &NodeIndex| to.get(vertex).is_some_and(|to| from[vertex] + to <= search.longest);
+            carriers.extend(from.keys().copied().filter(is_on_path));
+            poles.extend(starts.into_iter().filter(|start| to.contains_key(start)));
+        }
+        for &vertex in &carriers {
+            if let Some(Site { context, function, value }) = self.graph[vertex] {
+                let plan = self.plan_of(context, function);
+                plan.carriers.insert((value, growth));
+                plan.poles.extend(poles.contains(&vertex).then_some(value));
+            }
+        }
+        for (source, vertex) in self.entries.clone().into_iter().filter(|entry| carriers.contains(&entry.0)) {
+            let Site { context, function, value } = self.graph[vertex].expect("a float");
+            self.plan_of(context, function).unpacked.insert(value, growth);
+            // A float is packed in one way only.
+            self.exposed.insert(source);
+        }
+        for exit in self.exits.iter().filter(|exit| carriers.contains(&exit.target)) {
+            self.contexts[exit.context].plans.entry(exit.function).or_default().packed.insert(exit.operand, growth);
+            self.exposed.insert(exit.target);
+        }
+    }
+}
+
+/// What an infinity in the operand at `index` adds to the length of a path, if the result then has parts too.
+fn length(data: &InstData, index: usize, growth: Growth) -> Option<u8> {
+    use Math::*;
+    match (Math::of_op(&data.op), index) {
+        (Some(Negate), _) => Some(0),
+        (Some(Add | Subtract), _) | (Some(MultiplyAdd), 2) => Some(1),
+        (Some(Multiply | MultiplyAdd), _) | (Some(Divide), 0) => Some(PRODUCT),
+        // A logarithm is `-Inf` at its pole, which a maximum discards. The magnitude of a reciprocal has a kink.
+        (Some(Abs | Minimum), _) if growth == Growth::Logarithmic => Some(1),
+        (Some(_), _) => None,
+        (None, _) => {
+            let is_move =
+                matches!(data.op, Op::Phi(_) | Op::Select(_) | Op::Freeze | Op::Cast(LLVMFPExt | LLVMFPTrunc));
+            let is_surrogate = index == 1 && data.op.meaning() == Some(&Meaning::Marker(Marker::Graft));
+            (is_move || is_surrogate).then_some(0)
+        }
+    }
+}
