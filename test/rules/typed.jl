@@ -117,3 +117,20 @@ cubes(x) = sum(cube, x)
     failure = refusal(() -> gradient(Reverse, cubes, [1.0, 3.0]))
     @test occursin("`cube`", failure) && occursin("cubes at", failure)
 end
+
+double!(y) = (y[1] *= 2; y[1] > 1 && error("too large"); nothing)
+augmented_primal(_, ::Const{typeof(double!)}, _, y::Duplicated) = AugmentedReturn(double!(y.val), nothing, nothing)
+reverse(_, ::Const{typeof(double!)}, _, _, y::Duplicated) = (y.dval[1] *= 2; (nothing,))
+
+@testset "a rule that writes and then throws" begin
+    function doubled(x)
+        y = copy(x)
+        try
+            double!(y)
+        catch
+        end
+        return y[1]
+    end
+    @test gradient(Reverse, doubled, [0.2]) == ([2.0],)
+    @test occursin("and then thrown", refusal(() -> gradient(Reverse, doubled, [0.7])))
+end

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use enzymers_core::{
     Frame, Levels, Mode, Options,
-    julia::{Argument, BoxedCallee, Request, RuleSweep, Signature},
+    julia::{Argument, BoxedCallee, Request, RuleOperands, RuleSweep, Signature},
     llvm::{self, ContextRef, Type},
 };
 
@@ -70,6 +70,10 @@ fn signature(record: Record, context: ContextRef) -> Result<Signature, Failure> 
 }
 
 /// Describes an object that the package must append to the derivative's object table.
+fn rule_operands(RuleOperands { active, written, overwritten }: RuleOperands) -> Data {
+    record!(RuleOperands { active: active, written: written, overwritten: overwritten })
+}
+
 fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
     match request {
         Request::Function(name) => record!(NeededFunction { name: name.to_owned() }),
@@ -80,16 +84,14 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
                 BoxedCallee::Generic => Data::Nothing,
                 BoxedCallee::Builtin(name) => name.into(),
                 BoxedCallee::RequireConstant(refusal) => needed_object((Request::Error(refusal), Vec::new())),
-                BoxedCallee::Rule { active, overwritten } => {
-                    record!(RuleOperands { active: active, overwritten: overwritten })
-                }
+                BoxedCallee::Rule(operands) => rule_operands(operands),
             };
             record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames })
         }
-        Request::TypedCall { number, sweep, active, overwritten, guarded } => {
+        Request::TypedCall { number, sweep, operands, guarded } => {
             let callee = match sweep {
                 RuleSweep::Plain => Data::Nothing,
-                _ => record!(RuleOperands { active: active, overwritten: overwritten }),
+                _ => rule_operands(operands),
             };
             let call = record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames });
             record!(NeededTypedCall { call: call, number: number, in_reverse: sweep == RuleSweep::Reverse })

@@ -169,9 +169,10 @@ struct NeededShadow
     lane::Int
 end
 
-"For the function and each argument of a call with a rule: whether it is active, and may be overwritten later."
+"For the function and each argument of a call with a rule: whether it is active, and may be written now and later."
 struct RuleOperands
     active::Vector{Bool}
+    written::Vector{Bool}
     overwritten::Vector{Bool}
 end
 

@@ -168,10 +168,19 @@ pub enum BoxedCallee {
     Generic,
     /// The function of this name in Julia's runtime.
     Builtin(String),
-    /// A function with a rule. There is a flag for the function and for each argument.
-    Rule { active: Vec<bool>, overwritten: Vec<bool> },
+    Rule(RuleOperands),
     /// Nothing. The host refuses, at once or at the end of the derivative, if an operand has a derivative.
     RequireConstant(Refusal),
+}
+
+/// What is known of a call with a rule. Each list has a flag for the function and for each argument.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RuleOperands {
+    pub active: Vec<bool>,
+    /// The call itself may write to it.
+    pub written: Vec<bool>,
+    /// Later code may write to it, before the reverse sweep.
+    pub overwritten: Vec<bool>,
 }
 
 /// A call of a [`TypedRule`].
@@ -179,9 +188,7 @@ pub struct TypedCall {
     pub number: usize,
     /// The types of the operands' leaves, and then those of the result's.
     pub leaves: Vec<Type>,
-    /// A flag for the function and for each argument.
-    pub active: Vec<bool>,
-    pub overwritten: Vec<bool>,
+    pub operands: RuleOperands,
     /// The number of lanes.
     pub width: usize,
     /// Whether the program catches what the call throws.
@@ -195,8 +202,7 @@ impl TypedCall {
         Self {
             number: rule.number,
             leaves: call.args.iter().chain(&call.results).map(|&leaf| function.ty(leaf)).collect(),
-            active: vec![false; rule.operands.len()],
-            overwritten: vec![false; rule.operands.len()],
+            operands: RuleOperands { active: vec![false; rule.operands.len()], ..Default::default() },
             width: 0,
             guarded: call.op.as_call().is_some_and(|call| call.guarded),
             frames,

@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use super::{TaskLayout, guard, link, tape as julia_tape, typed_calls};
 use crate::{
     Error, Frame, Refusal,
-    derive::{BoxedCallee, CallLeaf, Hook, Host, RuleSweep, TapeProperties, TypedCall, Workspace, tape::tape},
+    derive::{
+        BoxedCallee, CallLeaf, Hook, Host, RuleOperands, RuleSweep, TapeProperties, TypedCall, Workspace, tape::tape,
+    },
     facts::abi::{Symbol, offset, space},
     ir::{Access, AliasClass, Builder, Function, InstData, Meaning, Op, Program, Value, Values},
     llvm::{Module, Position, Type},
@@ -38,8 +40,7 @@ pub enum Request {
     TypedCall {
         number: usize,
         sweep: RuleSweep,
-        active: Vec<bool>,
-        overwritten: Vec<bool>,
+        operands: RuleOperands,
         guarded: bool,
     },
     Error(Refusal),

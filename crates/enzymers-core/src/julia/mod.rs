@@ -17,4 +17,4 @@ pub(crate) use host::JuliaHost;
 pub use host::Request;
 pub(crate) use link::pass_context;
 
-pub use crate::derive::{BoxedCallee, RuleSweep};
+pub use crate::derive::{BoxedCallee, RuleOperands, RuleSweep};

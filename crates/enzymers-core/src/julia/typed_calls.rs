@@ -68,8 +68,7 @@ pub fn call(
     wanted: &[CallLeaf],
 ) -> Values {
     let guarded = call.guarded && sweep != RuleSweep::Reverse;
-    let (number, active, overwritten) = (call.number, call.active.clone(), call.overwritten.clone());
-    let request = Request::TypedCall { number, sweep, active, overwritten, guarded };
+    let request = Request::TypedCall { number: call.number, sweep, operands: call.operands.clone(), guarded };
     let site = host.object(builder, request, call.frames.clone());
     let args: Values = [site].into_iter().chain(given.iter().map(|entry| entry.1)).collect();
     // The call is a function of its own, so that reverse mode does not see the frame.

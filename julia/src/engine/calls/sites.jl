@@ -41,6 +41,8 @@ mutable struct BoxedSite
     const is_guarded::Bool
     const is_measured::Bool
     const frames::Vector{String}
+    # For a guarded call with a rule, the positions of the active operands that it may write.
+    const watched::Vector{Int}
     @atomic cache::Union{Nothing, CachedCall}
 end
 
@@ -51,6 +53,7 @@ function BoxedSite(
     @nospecialize(callee),
     is_guarded::Bool,
     frames::Vector{String},
+    watched::Vector{Int} = Int[],
 )
     callee isa String && (callee = something(builtin_named(callee), callee))
     return BoxedSite(
@@ -62,6 +65,7 @@ function BoxedSite(
         is_guarded,
         is_measured(config),
         frames,
+        watched,
         nothing,
     )
 end

@@ -13,6 +13,25 @@
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
     complete_shadows!(tape, all)
+    isempty(site.watched) && return cached_rule_call(site, tape, all)
+    # A rule that throws has no second half, and its first may not have brought the shadows up to date.
+    parts = float_parts(nothing, Any[all[i] for i in site.watched]).found
+    before = Pair{Any, Any}[with_copy(part) for part in parts if ismutable(part) || part isa SubArray]
+    try
+        return cached_rule_call(site, tape, all)
+    catch failure
+        failure isa Abandonment ||
+            !any(((part, saved),) -> !is_unchanged(part, saved), before) ||
+            refuse(
+                site,
+                "Make the rule throw before it writes, or catch the exception inside the rule.",
+                "A rule has changed an active argument and then thrown an exception, which the program catches.",
+            )
+        rethrow()
+    end
+end
+
+@inline function cached_rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     return call_through_cache(
         signature -> (RuleEntry{typeof(site.callee), signature}::DataType).instance,
         site,

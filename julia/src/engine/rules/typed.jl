@@ -5,7 +5,7 @@
 # and checking what the rule returns are shared with boxed calls.
 #
 # Whatever has to look at shadows as objects is rare, and is left to the boxed call of `run.jl`: a rule that drops a
-# derivative, a function without rules for this mode, and the marks of `inactive/unknown_derivatives.jl`.
+# derivative, a function without rules for this mode, one that may write and then throw, and the marks of `inactive/unknown_derivatives.jl`.
 
 "One sweep of a typed call. Generated code reads the first two fields, and runs `entry(site, tape)` by its `instance`."
 mutable struct TypedSite
@@ -59,6 +59,7 @@ function (entry::FirstEntry{Types})(site::TypedSite, tape::Tape) where {Types}
     rule = exact_rule(call)
     rule === nothing && (rule = adapted_rule(site, tape, call))
     needs_boxes = rule === nothing || has_active_keywords(call) || !is_reversed(call) && may_lose_marks(tape, call)
+    needs_boxes |= has_mutable_floats(Types) && !isempty(site.boxed.watched)
     needs_boxes ?
         Base.inferencebarrier(call_on_boxes)(entry, site.boxed, tape) :
         run_typed(entry, site.boxed, tape, rule)

@@ -90,11 +90,13 @@ end
 function call_site(order::Order, need::Native.NeededCall)
     (; callee, is_guarded) = need
     mode = order.mode === :reverse ? :split : order.mode === :split_forward ? :forward : order.mode
+    watched = Int[]
     if callee isa Native.RuleOperands
+        is_guarded && append!(watched, filter(i -> callee.active[i], findall(callee.written)))
         callee = RuleCallee(order.config, mode, is_guarded, callee.active, callee.overwritten)
     end
     callee isa EnzymeRSError && (callee = Refusal(callee.message, callee.hint))
-    site = BoxedSite(order.config, order.width, mode, callee, is_guarded, user_frames(need.frames))
+    site = BoxedSite(order.config, order.width, mode, callee, is_guarded, user_frames(need.frames), watched)
     return order.mode === :split_forward ? RecordedSite(site) : site
 end
 

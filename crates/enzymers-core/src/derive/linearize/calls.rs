@@ -170,10 +170,7 @@ impl Linearizer<'_, '_, '_> {
             BoxedCall::Generic | BoxedCall::Observed if is_open_world => BoxedCallee::Generic,
             BoxedCall::Watched if is_open_world || active.contains(&true) => BoxedCallee::Generic,
             BoxedCall::Builtin(name) if is_open_world => BoxedCallee::Builtin(name),
-            BoxedCall::Rule(_) if active.contains(&true) => {
-                let overwritten = (0..args.len()).map(|operand| self.activity.is_overwritten(inst, operand)).collect();
-                BoxedCallee::Rule { active, overwritten }
-            }
+            BoxedCall::Rule(_) if active.contains(&true) => BoxedCallee::Rule(self.rule_operands(inst, active)),
             _ => return self.opaque_call(inst, None),
         };
         let mut all = self.primals(args).to_vec();

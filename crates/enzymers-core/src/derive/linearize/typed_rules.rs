@@ -12,13 +12,24 @@
 use super::{Linearizer, Role};
 use crate::{
     Mode, Refusal,
-    derive::{CallLeaf, RuleSweep, TypedCall},
+    analysis::RuleCall,
+    derive::{CallLeaf, RuleOperands, RuleSweep, TypedCall},
     facts::TypedRule,
     ir::{Inst, Value, Values},
     llvm::Type,
 };
 
 impl Linearizer<'_, '_, '_> {
+    pub(super) fn rule_operands(&self, inst: Inst, active: Vec<bool>) -> RuleOperands {
+        let call = RuleCall::of(self.source, &self.source[inst]).expect("a call with a rule");
+        let operands = || 0..call.operands.len();
+        RuleOperands {
+            active,
+            written: operands().map(|operand| !call.effects.only_reads(operand)).collect(),
+            overwritten: operands().map(|operand| self.activity.is_overwritten(inst, operand)).collect(),
+        }
+    }
+
     pub(super) fn typed_rule_call(&mut self, inst: Inst, rule: &TypedRule) {
         let (source, width, mode) = (self.source, self.width(), self.engine.options.mode);
         let data = &source[inst];
@@ -30,11 +41,14 @@ impl Linearizer<'_, '_, '_> {
         if self.levels().is_nested() || matches!(mode, Mode::SplitForward | Mode::RoundingError) {
             return self.opaque_call(inst, Some(Refusal::NoRule("a typed call in this mode".into())));
         }
-        let overwritten = (0..active.len()).map(|operand| self.activity.is_overwritten(inst, operand)).collect();
         let shadowed = rule.operands.iter().zip(&active).filter(|entry| *entry.1).flat_map(|entry| entry.0.clone());
         let (inputs, outputs) = (in_lanes(shadowed, width), data.args.len()..data.args.len() + data.results.len());
         let frames = self.engine.host.frames(&self.builder);
-        let call = TypedCall { active, overwritten, width, ..TypedCall::new(source, data, rule, frames) };
+        let call = TypedCall {
+            operands: self.rule_operands(inst, active),
+            width,
+            ..TypedCall::new(source, data, rule, frames)
+        };
         let value = |leaf: &CallLeaf| *data.args.iter().chain(&data.results).nth(leaf.position).expect("a leaf");
         // These are tangents, which a forward sweep does not have.
         let is_linear = |leaf: &CallLeaf| mode.is_reverse() && source.ty(value(leaf)).is_float();
