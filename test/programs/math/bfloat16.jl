@@ -43,12 +43,15 @@ const X = Float32[1, 4, 16]
     @test collect(gradient(Forward, f, X)[1]) == expected
 end
 
+# Julia's own compiler aborts on some processors if it vectorises these conversions.
+converted(f, x) = map(v -> Base.inferencebarrier(f)(v), collect(x))
+
 @testset "arguments and results" begin
     f(v) = reduce(plus, times.(v, v))
     # Long enough to vectorise.
     x = repeat(Float32[1, 0.5], 40)
-    @test wide.(gradient(Reverse, f, narrow.(x))[1]) == 2x
-    @test wide.(collect(gradient(Forward, f, narrow.(X))[1])) == 2X
+    @test converted(wide, gradient(Reverse, f, converted(narrow, x))[1]) == 2x
+    @test converted(wide, gradient(Forward, f, converted(narrow, X))[1]) == 2X
     @test wide(gradient(Reverse, v -> times(v, v), narrow(3.0f0))[1]) == 6
     @test wide(make_zero(Ref(narrow(3.0f0)))[]) == 0
     @test hvp(v -> narrow(v * v), 3.0f0, 1.0f0) == 2

@@ -94,6 +94,8 @@ struct Lowerer<'a> {
     region_domain: Option<String>,
     /// The blocks that go back to the start of a loop in a derivative.
     latches: FxHashSet<Block>,
+    /// LLVM 18 aborts on vectors of `bfloat` for a processor that has instructions for them, so such loops stay scalar.
+    has_bfloat: bool,
     task_state: Option<llvm::Value>,
     result_type: Type,
 }
@@ -125,6 +127,7 @@ impl<'a> Lowerer<'a> {
             } else {
                 latches(function, &order)
             },
+            has_bfloat: function.values.values().any(|value| value.ty == module.context().bfloat()),
             task_state: None,
             result_type,
         };
@@ -321,7 +324,8 @@ impl<'a> Lowerer<'a> {
             let one = |name| {
                 context.metadata_node(&[context.metadata_string(name), context.int(32).const_int(1).as_metadata()])
             };
-            match op.targets().iter().find_map(|target| self.function.loop_hints.get(target)) {
+            let hint = op.targets().iter().find_map(|target| self.function.loop_hints.get(target));
+            match if self.has_bfloat { Some(&LoopHint::Rare) } else { hint } {
                 Some(LoopHint::Rare) => hints.push(one("llvm.loop.isvectorized")),
                 // Several vectors at a time gain nothing here, and leave more iterations to the scalar loop.
                 Some(LoopHint::Parallel) => {
