@@ -39,3 +39,12 @@ end
     f(x) = (Base.inferencebarrier(Some)(ntuple(_ -> x, Val(40))).value[40][1])::Float64
     @test gradient(Reverse, f, X)[1] == [1, 0]
 end
+
+@testset "an iterator whose type counts its parts" begin
+    @test gradient(Reverse, parts -> sum(map(+, parts...))::Float64, [[1.0] for _ in 1:19])[1] == fill([1], 19)
+end
+
+# A part of `zip` returns a long tuple or nothing, in a stack slot that Julia declares as integers.
+@testset "floats that are only copied through the slot of a union" begin
+    @test gradient(Reverse, parts -> sum(first(zip(parts...)))::Float64, [[1.0] for _ in 1:17])[1] == fill([1], 17)
+end

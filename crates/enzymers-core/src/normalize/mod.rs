@@ -23,6 +23,7 @@ mod puns;
 mod reductions;
 mod retype;
 mod root;
+mod slots;
 mod typed_access;
 mod unswitch;
 mod vectorize;

@@ -10,8 +10,9 @@
 //! ```
 //!
 //! [`typed_access`](super::typed_access) rewrites single loads and stores, [`bulk`] rewrites copies and fills, and
-//! [`float_moves`](super::float_moves) removes the casts that they leave between them. Accesses also get their
-//! [`AliasClass`] corrected here, and learn whether their object can reach a float.
+//! [`float_moves`](super::float_moves) removes the casts that they leave between them. [`slots`] gives stack slots
+//! their types. Accesses also get their [`AliasClass`] corrected here, and learn whether their object can reach a
+//! float.
 //!
 //! Afterwards, in every block that can return, a float is moved only as a float and a pointer only as a pointer, or
 //! else the access has a [`Marker::Untyped`] before it. That marker becomes a refusal if the memory is active. So
@@ -21,7 +22,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     bulk::{self, BulkHelpers, Source},
-    move_floats_as_floats, puns, reductions, trace_int_pointers,
+    move_floats_as_floats, puns, reductions, slots, trace_int_pointers,
     typed_access::{Span, reinterpret},
 };
 use crate::{
@@ -129,6 +130,10 @@ impl Retyper<'_> {
             (&(Op::Load(access) | Op::Store(access)), _) => {
                 let access = self.refine(builder, args[args.len() - 1], access);
                 self.access(builder, inst, access)
+            }
+            (Op::Alloca { .. }, _) => {
+                slots::declare_floats(builder, inst, &self.types);
+                None
             }
             (_, Some(&Meaning::Copy { may_overlap })) => self.bulk(builder, &data, may_overlap),
             (_, Some(Meaning::Fill)) if !is_fresh(builder, args[0]) => self.bulk(builder, &data, false),

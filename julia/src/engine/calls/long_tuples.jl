@@ -23,14 +23,14 @@ end
 
 """
 The static parameters of `method` for a signature with tuples of any length. One that depends on the length stays a
-`TypeVar`, except in a constructor of one of Base's lazy iterators. Such an iterator works as well with the abstract
-type for its parameter, and is then not compiled for each length.
+`TypeVar`, except in a constructor of `Generator` or `Enumerate`. Those only iterate over the tuple, so they work as well
+with the abstract type for their parameter, and are then not compiled for each length.
 """
 function static_values(method::Method, signature::DataType)::Vector{Any}
     values = Any[Compat.static_parameters(method, signature)...]
-    is_iterator = method.module === Base.Iterators || method.module === Base && method.name === :Generator
+    is_iterator = signature.parameters[1] <: Union{Type{<:Base.Generator}, Type{<:Iterators.Enumerate}}
     for (i, T) in enumerate(values)
-        is_iterator && signature.parameters[1] <: Type && T isa TypeVar && has_any_length(T.ub) && (values[i] = T.ub)
+        is_iterator && T isa TypeVar && has_any_length(T.ub) && (values[i] = T.ub)
     end
     return values
 end
