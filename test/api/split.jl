@@ -38,12 +38,20 @@ const WATCHED = Ref(WeakRef())
 watch(y) = (WATCHED[] = WeakRef(y); nothing)
 EnzymeRules.inactive(::typeof(watch), _) = nothing
 
+holding(v, _) = v
+EnzymeRules.augmented_primal(_, ::Const{typeof(holding)}, _, v, kept) = EnzymeRules.AugmentedReturn(
+    v.val,
+    nothing,
+    kept.val,
+)
+EnzymeRules.reverse(_, ::Const{typeof(holding)}, dy, _, _, _) = (dy.val, nothing)
+
 @testset "a dropped tape is freed" for mode in (ReverseSplitNoPrimal, ForwardSplit)
-    # Both tapes keep `kept`: one for the call to reverse, the other as part of a shadow.
+    # Both tapes keep `kept`: one for the rule to reverse, the other as part of a shadow.
     function f(x)
         kept = Ref(1)
         watch(kept)
-        return Base.inferencebarrier(first)(Any[x[1]^2, kept])::Float64
+        return Base.inferencebarrier(first)(Any[holding(x[1]^2, kept), kept])::Float64
     end
     x, held = Duplicated([1.0], [0.0]), Ref{Any}()
     first_sweep, _ = thunks(mode, f, mode === ForwardSplit ? Duplicated : Active, x)

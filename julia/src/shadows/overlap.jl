@@ -67,8 +67,13 @@ Base.@nospecializeinfer function visit(budget::PartBudget, @nospecialize(x), @no
     return (budget.left -= is_list ? length(x)::Int : 1) >= 0
 end
 
+"Whether a value of type `T` may reach an array of objects."
+Base.@assume_effects :foldable function may_reach_lists(@nospecialize(T))::Bool
+    return may_reach(S -> S <: Storage && !is_flat(eltype(S)), T)
+end
+
 function has_many_parts(x::T) where {T}
-    is_tree(T) && has_few_parts(x) && return false
+    is_tree(T) && !may_reach_lists(T) && return false
     budget = PartBudget(256)
     walk_object(budget, x)
     return budget.left < 0

@@ -94,14 +94,9 @@ function complete_memory!(tape::Tape, (; memory, shadow, lane)::DeferredMemory)
     return nothing
 end
 
-"Whether a value of type `T` may reach an array whose shadow is deferred."
-Base.@assume_effects :foldable function may_reach_deferred(@nospecialize(T))::Bool
-    return may_reach(S -> S <: Storage && !is_flat(eltype(S)), T)
-end
+Base.@assume_effects :foldable any_may_reach_deferred(@nospecialize(Types)) = any(may_reach_lists, Types.parameters)
 
-Base.@assume_effects :foldable any_may_reach_deferred(@nospecialize(Types)) = any(may_reach_deferred, Types.parameters)
-
-Base.@nospecializeinfer @noinline type_may_reach_deferred(@nospecialize(x)) = may_reach_deferred(typeof(x))
+Base.@nospecializeinfer @noinline type_may_reach_deferred(@nospecialize(x)) = may_reach_lists(typeof(x))
 
 const MAY_REACH_DEFERRED = TypeCache{Bool}()
 
