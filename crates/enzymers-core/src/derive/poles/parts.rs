@@ -21,7 +21,7 @@ use crate::{
 
 /// The float is `k + a * log(t)` or `k + a / t`, and is just `k` where it is finite. `None` stands for zero.
 #[derive(Clone, Copy, Default)]
-pub struct Parts {
+pub struct FiniteParts {
     pub k: Option<Value>,
     pub a: Option<Value>,
     /// A zero, which has the derivative of the pole's operand.
@@ -32,7 +32,7 @@ pub struct Parts {
     is_unmasked: bool,
 }
 
-impl Parts {
+impl FiniteParts {
     fn all(self) -> [Option<Value>; 4] {
         [self.k, self.a, self.t, self.n]
     }
@@ -59,7 +59,7 @@ pub struct Splitter<'a> {
     /// For each unpacked float: the float as it arrived, and how it was packed.
     pub arrivals: &'a FxHashMap<Value, (Value, Growth)>,
     pub is_nested: bool,
-    pub phis: FxHashMap<(Value, Growth), Parts>,
+    pub phis: FxHashMap<(Value, Growth), FiniteParts>,
     /// The phis whose parts have no edges yet.
     pub pending: Vec<(Value, Growth)>,
 }
@@ -100,35 +100,36 @@ fn apply(builder: &mut Builder, opcode: Opcode, left: Option<Value>, right: Opti
 /// Applies `join` to each part of two floats, but for a coefficient that they share.
 fn combine(
     builder: &mut Builder,
-    both: [Parts; 2],
+    both: [FiniteParts; 2],
     join: impl Fn(&mut Builder, Option<Value>, Option<Value>) -> Option<Value>,
-) -> Parts {
+) -> FiniteParts {
     let shared = both[0].a.or(both[1].a);
     let is_shared = both.iter().all(|parts| parts.a.is_none() || parts.is_unmasked && parts.a == shared);
-    let [left, right] = both.map(|parts| if is_shared { Parts { a: None, ..parts } } else { parts.masked(builder) });
-    let joined = Parts::of([0, 1, 2, 3].map(|at| join(builder, left.all()[at], right.all()[at])));
-    if is_shared { Parts { a: shared, is_unmasked: true, ..joined } } else { joined }
+    let [left, right] =
+        both.map(|parts| if is_shared { FiniteParts { a: None, ..parts } } else { parts.masked(builder) });
+    let joined = FiniteParts::of([0, 1, 2, 3].map(|at| join(builder, left.all()[at], right.all()[at])));
+    if is_shared { FiniteParts { a: shared, is_unmasked: true, ..joined } } else { joined }
 }
 
-fn sum(builder: &mut Builder, left: Parts, right: Parts) -> Parts {
+fn sum(builder: &mut Builder, left: FiniteParts, right: FiniteParts) -> FiniteParts {
     combine(builder, [left, right], add)
 }
 
-fn negated(builder: &mut Builder, parts: Parts) -> Parts {
+fn negated(builder: &mut Builder, parts: FiniteParts) -> FiniteParts {
     let [k, a] = [parts.k, parts.a].map(|part| part.map(|part| builder.negate(part)));
-    Parts { k, a, ..parts }
+    FiniteParts { k, a, ..parts }
 }
 
-fn product(builder: &mut Builder, left: Parts, right: Parts) -> Parts {
-    let [first, second] = [(left, right), (right, left)].map(|(own, other)| Parts {
+fn product(builder: &mut Builder, left: FiniteParts, right: FiniteParts) -> FiniteParts {
+    let [first, second] = [(left, right), (right, left)].map(|(own, other)| FiniteParts {
         k: None,
         a: apply(builder, LLVMFMul, own.a, other.k),
         ..own
     });
-    Parts { k: apply(builder, LLVMFMul, left.k, right.k), ..sum(builder, first, second) }
+    FiniteParts { k: apply(builder, LLVMFMul, left.k, right.k), ..sum(builder, first, second) }
 }
 
-fn select(builder: &mut Builder, condition: Value, then: Parts, otherwise: Parts) -> Parts {
+fn select(builder: &mut Builder, condition: Value, then: FiniteParts, otherwise: FiniteParts) -> FiniteParts {
     combine(builder, [then, otherwise], |builder, then, otherwise| {
         let zero = builder.zero(builder.ty(then.or(otherwise)?));
         Some(builder.select(condition, then.unwrap_or(zero), otherwise.unwrap_or(zero)))
@@ -137,7 +138,7 @@ fn select(builder: &mut Builder, condition: Value, then: Parts, otherwise: Parts
 
 impl Splitter<'_> {
     /// Emits the parts of `value` at the builder's position.
-    pub fn split(&mut self, builder: &mut Builder, value: Value, growth: Growth) -> Parts {
+    pub fn split(&mut self, builder: &mut Builder, value: Value, growth: Growth) -> FiniteParts {
         self.parts(builder, value, growth, &mut FxHashMap::default())
     }
 
@@ -145,7 +146,7 @@ impl Splitter<'_> {
     pub fn connect_phis(&mut self, builder: &mut Builder) {
         while let Some((phi, growth)) = self.pending.pop() {
             let data = builder.definition(phi).expect("a phi").clone();
-            let mut found: FxHashMap<_, Parts> = FxHashMap::default();
+            let mut found: FxHashMap<_, FiniteParts> = FxHashMap::default();
             for (block, value) in data.incoming() {
                 let split = || builder.within(block, |builder| self.split(builder, value, growth).masked(builder));
                 let parts = *found.entry(block).or_insert_with(split);
@@ -162,11 +163,11 @@ impl Splitter<'_> {
         if self.is_nested { value } else { cut(builder, value) }
     }
 
-    fn finite(&self, builder: &mut Builder, value: Value) -> Parts {
-        Parts { k: Some(self.coefficient(builder, value)), ..Parts::default() }
+    fn finite(&self, builder: &mut Builder, value: Value) -> FiniteParts {
+        FiniteParts { k: Some(self.coefficient(builder, value)), ..FiniteParts::default() }
     }
 
-    fn parts(&mut self, builder: &mut Builder, value: Value, growth: Growth, known: &mut Known) -> Parts {
+    fn parts(&mut self, builder: &mut Builder, value: Value, growth: Growth, known: &mut Known) -> FiniteParts {
         if let Some(&parts) = known.get(&value).or(self.phis.get(&(value, growth))) {
             return parts;
         }
@@ -181,7 +182,7 @@ impl Splitter<'_> {
         parts
     }
 
-    fn unpacked(&self, builder: &mut Builder, packed: Value, growth: Growth) -> Parts {
+    fn unpacked(&self, builder: &mut Builder, packed: Value, growth: Growth) -> FiniteParts {
         let ty = builder.ty(packed);
         let (zero, one) = (builder.zero(ty), builder.float(ty, 1.0));
         let a = match growth {
@@ -193,15 +194,16 @@ impl Splitter<'_> {
         };
         let t = builder.marker(Marker::Graft, ty, &[zero, packed])[0];
         let (is_pole, finite) = (is_infinite(builder, packed), self.finite(builder, packed));
-        select(builder, is_pole, Parts::pole(a, t, one), finite)
+        select(builder, is_pole, FiniteParts::pole(a, t, one), finite)
     }
 
-    fn of_result(&mut self, builder: &mut Builder, data: &InstData, growth: Growth, known: &mut Known) -> Parts {
+    fn of_result(&mut self, builder: &mut Builder, data: &InstData, growth: Growth, known: &mut Known) -> FiniteParts {
         use Math::*;
         let (value, operands) = (data.result(), Math::operands(self.source, data));
         let (ty, math) = (builder.ty(value), Math::of_op(&data.op));
         if let Op::Phi(_) = data.op {
-            let parts = builder.within(data.block, |builder| Parts::of([(); 4].map(|()| Some(builder.phi(ty, &[])))));
+            let parts =
+                builder.within(data.block, |builder| FiniteParts::of([(); 4].map(|()| Some(builder.phi(ty, &[])))));
             self.phis.insert((value, growth), parts);
             self.pending.push((value, growth));
             return parts;
@@ -229,7 +231,8 @@ impl Splitter<'_> {
                         select(builder, is_first, left, right)
                     }
                     _ => {
-                        let added = if math == Some(MultiplyAdd) { of(self, builder, 2) } else { Parts::default() };
+                        let added =
+                            if math == Some(MultiplyAdd) { of(self, builder, 2) } else { FiniteParts::default() };
                         let product = product(builder, left, right);
                         sum(builder, product, added)
                     }
@@ -237,12 +240,12 @@ impl Splitter<'_> {
             }
             (Some(Abs), _) => {
                 let (only, sign) = (of(self, builder, 0), with_sign(builder, 1.0, operands[0]));
-                product(builder, only, Parts { k: Some(sign), ..Parts::default() })
+                product(builder, only, FiniteParts { k: Some(sign), ..FiniteParts::default() })
             }
             (Some(Divide), _) if divides_carrier => {
                 let (dividend, divisor) = (of(self, builder, 0), self.coefficient(builder, operands[1]));
                 let [k, a] = [dividend.k, dividend.a].map(|part| apply(builder, LLVMFDiv, part, Some(divisor)));
-                Parts { k, a, ..dividend }
+                FiniteParts { k, a, ..dividend }
             }
             (_, Op::Select(_)) => {
                 let (then, otherwise) = (of(self, builder, 1), of(self, builder, 2));
@@ -250,7 +253,7 @@ impl Splitter<'_> {
             }
             (_, &Op::Cast(opcode)) => {
                 let only = of(self, builder, 0).masked(builder);
-                Parts::of(only.all().map(|part| Some(builder.cast(opcode, part?, ty))))
+                FiniteParts::of(only.all().map(|part| Some(builder.cast(opcode, part?, ty))))
             }
             // A graft has the parts of its surrogate.
             (None, op) if op.is_pure() => of(self, builder, operands.len() - 1),
@@ -263,9 +266,9 @@ impl Splitter<'_> {
         let t = if math == Some(Log1p) { builder.binary(LLVMFAdd, one, operands[0]) } else { last_operand(data) };
         let a = if math == Some(Divide) { self.coefficient(builder, operands[0]) } else { one };
         let is_pole = equals(builder, t, 0.0);
-        select(builder, is_pole, Parts::pole(a, t, one), parts)
+        select(builder, is_pole, FiniteParts::pole(a, t, one), parts)
     }
 }
 
 /// The parts that have been emitted at the present position.
-type Known = FxHashMap<Value, Parts>;
+type Known = FxHashMap<Value, FiniteParts>;
