@@ -3,14 +3,15 @@
 using EnzymeRS, Test
 using Main.Support
 
-bessel(v) = ccall(:j0, Float64, (Float64,), sqrt(v))
+# It is refused at once in every mode, where reverse mode would refuse a C call only as it ends.
+refused(v) = Base.inferencebarrier(bits)(v)::Float64
 @noinline bits(v) = Core.bitcast(Float64, Core.bitcast(UInt64, v) + LEVEL[] % UInt64)
 const LEVEL, SEEN = Ref(1), Any[]
 
 function raised(v)
     old, LEVEL[] = LEVEL[], 2
     try
-        return cd(() -> bessel(v), tempdir())
+        return cd(() -> refused(v), tempdir())
     finally
         LEVEL[] = old
     end
@@ -21,7 +22,7 @@ function with_variables(v)
     try
         for i in 1:5
             step, point = i, (i * v, 2.0i, :running)
-            total += i == 3 ? bessel(v) : v
+            total += i == 3 ? refused(v) : v
         end
     finally
         push!(SEEN, step, point, total)
@@ -48,7 +49,7 @@ function waited(v)
     @sync begin
         Threads.@spawn (wait(done); y[1] = v)
         Threads.@spawn try
-            y[2] = bessel(v)
+            y[2] = refused(v)
         finally
             notify(done)
         end
@@ -60,7 +61,7 @@ function swallowing(v)
     try
         for i in 1:2
             try
-                v = bessel(v)
+                v = refused(v)
             finally
                 push!(SEEN, i)
                 v > 0 && break
@@ -74,15 +75,15 @@ end
 
 @testset "$mode" for mode in (Forward, Reverse)
     home = pwd()
-    @test occursin("`j0`", refusal(() -> gradient(mode, raised, 1.0)))
+    @test occursin("bits", refusal(() -> gradient(mode, raised, 1.0)))
     @test (LEVEL[], pwd()) == (1, home)
     empty!(SEEN)
-    @test occursin("`j0`", refusal(() -> gradient(mode, with_variables, 1.0)))
+    @test occursin("bits", refusal(() -> gradient(mode, with_variables, 1.0)))
     @test SEEN == [3, (3.0, 6.0, :running), 2.0, "inner"]
     empty!(SEEN)
-    @test occursin("`j0`", refusal(() -> gradient(mode, swallowing, 1.0)))
+    @test occursin("bits", refusal(() -> gradient(mode, swallowing, 1.0)))
     @test SEEN == [1, :outer]
     @test occursin("bits", refusal(() -> gradient(mode, v -> 2cannot_throw(v), 1.0)))
     @test LEVEL[] == 1
-    @test occursin("`j0`", refusal(() -> gradient(mode, waited, 1.0)))
+    @test occursin("bits", refusal(() -> gradient(mode, waited, 1.0)))
 end
