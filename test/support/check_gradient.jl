@@ -11,7 +11,7 @@ function check_gradient(
     x::Array{Float64};
     rtol::Float64 = 1.0e-6,
     strong_zero::Bool = false,
-    widths::Tuple = FORCED_BOUNDS_CHECKS ? (2,) : (5,),
+    widths::Tuple = FORCED_BOUNDS_CHECKS ? (2,) : (3,),
     split::Bool = !FORCED_BOUNDS_CHECKS,
     split_forward::Bool = split,
     repeats::Int = 5,

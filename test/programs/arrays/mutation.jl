@@ -1,5 +1,4 @@
 # Arrays that are overwritten, aliased or resized.
-# Bounds checks: forced, default
 
 using Test, Main.Support
 

@@ -1,5 +1,4 @@
 # Branches, loops and recursion.
-# Bounds checks: forced, default
 
 using Test, Main.Support
 

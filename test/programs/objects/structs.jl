@@ -1,5 +1,4 @@
 # Tuples, structs and closures.
-# Bounds checks: forced, default
 
 using Test, Main.Support
 
