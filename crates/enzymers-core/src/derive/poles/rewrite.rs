@@ -167,7 +167,14 @@ fn vanishing(
         });
         builder.phi(ty, &edges)
     };
-    builder.binary(LLVMFMul, t, slope)
+    let product = builder.binary(LLVMFMul, t, slope);
+    if growth == Growth::Reciprocal {
+        return product;
+    }
+    // Beside an infinity of another kind the tangent of `t` may be NaN, which a zero slope would not remove.
+    let slope = cut(builder, slope);
+    let is_flat = equals(builder, slope, 0.0);
+    builder.select(is_flat, zero, product)
 }
 
 /// `slope` where it `applies`, and zero elsewhere. `k` is not finite if an infinity of another kind has joined the
