@@ -191,5 +191,6 @@ const TABLES = (Rules.forward, Rules.augmented_primal, Rules.inactive, Rules.ina
 Overlays.rule_family(::Overlays.RuleFamily{Tuple{EC.Annotation, EC.Const, map(typeof, TABLES)...}}) = nothing
 
 Overlays.overlay(::typeof(EC.ignore_derivatives), x) = ignore_derivatives(x)
+Overlays.early_overlay(::typeof(EC.within_autodiff)) = true
 
 end

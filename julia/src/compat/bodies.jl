@@ -22,6 +22,25 @@ function global_names(method::Method)::Vector{Symbol}
 end
 
 """
+Makes the lowered `source` of `method` that of a function with one parameter. The method's own parameters become the
+slots from 3 on, which the `prologue` must assign. `values` are its static parameters.
+"""
+function prepend_prologue!(source::CodeInfo, method::Method, values::Vector{Any}, prologue::Vector{Any})
+    count, lines = length(source.code), source.debuginfo
+    Meta.partially_inline!(source.code, Any[], method.sig, values, 2, length(prologue), :propagate)
+    prepend!(source.code, prologue)
+    prepend!(source.ssaflags, zeros(UInt32, length(prologue)))
+    pushfirst!(source.slotnames, :self, :operands)
+    pushfirst!(source.slotflags, 0x00, 0x00)
+    places = ccall(:jl_uncompress_codelocs, Any, (Any, Int), lines.codelocs, count)::Vector{Int32}
+    prepend!(places, zeros(Int32, 3length(prologue)))
+    packed = ccall(:jl_compress_codelocs, Any, (Int32, Any, Int), method.line, places, length(source.code))::String
+    source.debuginfo = DebugInfo(lines.def, lines.linetable, lines.edges, packed)
+    source.ssavaluetypes, source.nargs, source.isva = length(source.code), 2, false
+    return source
+end
+
+"""
 What the generator of a function `(self, boxes)` returns in order to run the method that is `declared` so. `boxes` is a
 tuple with a struct for each of the method's parameters, whose one field has the type in `slots`. `static(method)` gives
 the values of the static parameters.
@@ -38,18 +57,8 @@ function source_on_boxes(@nospecialize(static), @nospecialize(declared), slots::
         value = call(typeassert, call(getfield, call(getfield, Core.SlotNumber(2), i), 1), T)
         push!(prologue, Expr(:(=), Core.SlotNumber(2 + i), value))
     end
-    count, lines, values = length(source.code), source.debuginfo, static(method)::Vector{Any}
     map!(statement -> with_captured_type(statement, slots), source.code, source.code)
-    Meta.partially_inline!(source.code, Any[], method.sig, values, 2, length(prologue), :propagate)
-    prepend!(source.code, prologue)
-    prepend!(source.ssaflags, zeros(UInt32, length(prologue)))
-    pushfirst!(source.slotnames, :self, :boxes)
-    pushfirst!(source.slotflags, 0x00, 0x00)
-    places = ccall(:jl_uncompress_codelocs, Any, (Any, Int), lines.codelocs, count)::Vector{Int32}
-    prepend!(places, zeros(Int32, 3length(prologue)))
-    packed = ccall(:jl_compress_codelocs, Any, (Int32, Any, Int), method.line, places, length(source.code))::String
-    source.debuginfo = DebugInfo(lines.def, lines.linetable, lines.edges, packed)
-    source.ssavaluetypes, source.nargs, source.isva = length(source.code), 2, false
+    prepend_prologue!(source, method, static(method)::Vector{Any}, prologue)
     source.edges, source.min_world = Any[], world
     Compiler.add_edges!(source.edges, Compiler.MethodMatchInfo(found, Core.methodtable, declared, false))
     return source

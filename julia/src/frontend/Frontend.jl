@@ -19,11 +19,13 @@ using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
 export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
-export has_plain_body, reporting_closure, rule_methods, with_program, written_operands
+export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
+export written_operands
 
 include("tables.jl")
 include("library_code.jl")
 include("inlining.jl")
+include("early_overlays.jl")
 include("callees.jl")
 include("rewrite.jl")
 include("guesses.jl")

@@ -174,7 +174,8 @@ function native_instance(signature::DataType, world::UInt)::Union{Nothing, Metho
     inference = new_inference(world)
     instance = dispatch(inference, signature)
     code = instance === nothing ? nothing : infer(inference, instance)
-    return code !== nothing && needs_no_body(code, signature, false) ? instance : nothing
+    code !== nothing && needs_no_body(code, signature, false) || return nothing
+    return reaches_early_overlay(Any[code], world) ? nothing : instance
 end
 
 "Whether a call of `method` is differentiated by its source alone, so that this source may be put in another method."

@@ -8,6 +8,14 @@ the same effects, and return a value of a type that `f` could return.
 """
 function overlay end
 
+"""
+    early_overlay(f, args...)
+
+An overlay that is applied before inference, and so may return a value of another type than `f` does. It is for a
+function by which a package asks whether it is being differentiated. All callers of `f` are inferred again.
+"""
+function early_overlay end
+
 "Has a method for the signature of each overlay that is marked `@essential`."
 function essential_overlay end
 

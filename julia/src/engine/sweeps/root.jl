@@ -36,6 +36,12 @@ function call_catching(call::Vararg{Any, N}) where {N}
     end
 end
 
+"Code for a call as it is differentiated, from the code of its function and arguments. Inference folds the test."
+function entry_call(call::Vector{Any})::Expr
+    is_overlaid = Expr(:call, meets_early_overlay, call...)
+    return Expr(:if, is_overlaid, Expr(:call, with_early_overlays, call...), Expr(:call, call...))
+end
+
 "Calls its first `Cell` on the others and returns an `Outcome{R}`. If `IsGuarded`, an exception becomes a `Thrown`."
 struct Root{R, IsGuarded} end
 
@@ -43,7 +49,7 @@ struct Root{R, IsGuarded} end
     values = Any[:(getfield(getfield(cells, $i), 1)) for i in 1:N]
     call = IsGuarded ? Any[call_catching; values] : Any[argument_code(cells[i].parameters[1], values[i]) for i in 1:N]
     # The core inlines the call itself, once it has given the arguments' memory its types.
-    return Expr(:new, Outcome{R}, :((@noinline $(Expr(:call, call...)))::R), (0, 0))
+    return Expr(:new, Outcome{R}, :((@noinline $(entry_call(call)))::R), (0, 0))
 end
 
 "The inferred type of `primals[1](primals[2:end]...)`."
@@ -53,7 +59,7 @@ result_type(primals::Tuple) = inferred_return_type(call_first, Tuple{typeof(prim
 # each new process.
 function call_first_code(primals::DataType)
     values = Any[argument_code(T, :(getfield(primals, $i))) for (i, T) in enumerate(primals.parameters)]
-    return Expr(:call, values...)
+    return entry_call(values)
 end
 
 @generated call_first(primals::Tuple) = call_first_code(primals)
