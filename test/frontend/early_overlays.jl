@@ -43,5 +43,5 @@ end
 
 slope() = gradient(Reverse, layer, 3.0)[1]
 @test slope() == 2
-scaled(::Val{true}, x) = 5x
+@eval scaled(::Val{true}, x) = 5x
 @test slope() == 5
