@@ -1,4 +1,5 @@
-# Reads and edits Julia's optimised IR.
+# Reads and edits Julia's optimised IR. The front end calls these helpers in hundreds of places, and inlining them would
+# only lengthen the package's precompilation.
 
 "`source` in the form that can be edited. It is used up."
 function editable_ir(source::CodeInfo, instance::MethodInstance)::IRCode
@@ -17,18 +18,18 @@ function finished_source(source::CodeInfo, ir::IRCode, @nospecialize(return_type
 end
 
 "What inference knows of an operand: a type, or more, such as a `Core.Const`."
-inferred_value(ir::IRCode, @nospecialize(value)) = Compiler.argextype(value, ir)
+@noinline inferred_value(ir::IRCode, @nospecialize(value)) = Compiler.argextype(value, ir)
 
-type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(inferred_value(ir, value))
+@noinline type_of(ir::IRCode, @nospecialize(value)) = Compiler.widenconst(inferred_value(ir, value))
 
 "The value of an operand if inference knows it, and otherwise `nothing`."
-constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(inferred_value(ir, value))
+@noinline constant(ir::IRCode, @nospecialize(value)) = Compiler.singleton_type(inferred_value(ir, value))
 
 "The type of the statement at `index`."
-type_at(ir::IRCode, index::Int) = Compiler.widenconst(ir.stmts.type[index])
+@noinline type_at(ir::IRCode, index::Int) = Compiler.widenconst(ir.stmts.type[index])
 
 "The basic block of the statement at `index`."
-block_at(ir::IRCode, index::Int) = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)]
+@noinline block_at(ir::IRCode, index::Int) = ir.cfg.blocks[Compiler.block_for_inst(ir.cfg, index)]
 
 "The operands of a statement."
 function used_values(@nospecialize(statement))::Vector{Any}
@@ -40,7 +41,7 @@ function used_values(@nospecialize(statement))::Vector{Any}
 end
 
 "Inserts a statement of type `T`, which is assumed to have any effect, and returns its `SSAValue`."
-function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
+@noinline function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
     instruction = Compiler.NewInstruction(new, T, Compiler.NoCallInfo(), nothing, Compiler.IR_FLAG_NULL)
     return Compiler.insert_node!(ir, SSAValue(index), instruction)
 end
@@ -82,7 +83,7 @@ function ForeignCall(call::Expr)
 end
 
 "A statement that the code generator emits as a call of the LLVM declaration `name`."
-function declared_call(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
+@noinline function declared_call(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
     call = Expr(:foreigncall, "extern " * name, result, types, 0, QuoteNode(:llvmcall))
     append!(call.args, arguments)
     return call

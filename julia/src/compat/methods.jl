@@ -7,13 +7,13 @@ later one, packages may have invalidated it, and compiling it again takes many s
 in_compiler(@nospecialize(call...)) = Base.invoke_in_typeinf_world(call...)
 
 "The `MethodMatch`es of a signature, most specific first."
-function matches(@nospecialize(signature), world::UInt)::Vector{Any}
+@noinline function matches(@nospecialize(signature), world::UInt)::Vector{Any}
     found = Base._methods_by_ftype(signature, -1, world)
     return found isa Vector{Any} ? found : Any[]
 end
 
 "The method that every call with this signature reaches, or `nothing`."
-function only_match(@nospecialize(signature), world::UInt)::Union{Nothing, MethodMatch}
+@noinline function only_match(@nospecialize(signature), world::UInt)::Union{Nothing, MethodMatch}
     found = matches(signature, world)
     length(found) == 1 || return nothing
     match = found[1]::MethodMatch
@@ -52,10 +52,12 @@ const inferred_return_type = Compiler.return_type
 "Whether Julia never runs the code, and uses `code.rettype_const` in its place."
 has_constant_result(code::CodeInstance)::Bool = Compiler.use_const_api(code)
 
-is_effect_free(code::CodeInstance)::Bool = Compiler.is_effect_free(Compiler.decode_effects(code.ipo_purity_bits))
+@noinline is_effect_free(code::CodeInstance)::Bool = Compiler.is_effect_free(Compiler.decode_effects(
+    code.ipo_purity_bits,
+))
 
 "Whether the code touches no mutable memory but its own and that of its arguments."
-function touches_only_arguments(code::CodeInstance)::Bool
+@noinline function touches_only_arguments(code::CodeInstance)::Bool
     effects = Compiler.decode_effects(code.ipo_purity_bits)
     return Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
 end

@@ -91,7 +91,10 @@ function search_callee!(search::AliasSearch, call::Expr, paths::Dict{Any, Tuple}
 end
 
 "Whether a call is known to return only objects that it has made."
-function returns_new_objects(inference::Inference, target::Union{Nothing, MethodInstance})::Bool
+Base.@nospecializeinfer function returns_new_objects(
+    inference::Inference,
+    @nospecialize(target::Union{Nothing, MethodInstance}),
+)::Bool
     code = target === nothing ? nothing : infer(inference, target)
     (code === nothing || has_constant_result(code)) && return false
     ir = inferred_ir(inference, code)
@@ -100,7 +103,11 @@ function returns_new_objects(inference::Inference, target::Union{Nothing, Method
 end
 
 "Announces the writes to the result of a rewritten call without a derivative, if that result may be an alias."
-function announce_alias_writes!(cursor::Cursor, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
+Base.@nospecializeinfer function announce_alias_writes!(
+    cursor::Cursor,
+    @nospecialize(target::Union{Nothing, MethodInstance}),
+    arguments::Vector{Any},
+)
     (; ir, index), inference = cursor, cursor.graph.inference
     sources = filter(argument -> has_mutable_floats(type_of(ir, argument)), arguments)
     (isempty(sources) || !has_mutable_floats(statement_type(cursor))) && return nothing

@@ -23,7 +23,7 @@ mutable struct Callee
     source::Union{Nothing, CodeInfo}
 end
 
-instance_of(callee::Callee) = callee.inferred.def::MethodInstance
+@noinline instance_of(callee::Callee) = callee.inferred.def::MethodInstance
 
 """
 The cheapest form that the mode allows for a call with a rule. A nested derivative differentiates the rule's body, and

@@ -97,8 +97,8 @@ function rewrite_equality!(cursor::Cursor, @nospecialize(f), arguments::Vector{A
     owner !== nothing && skips_by_value(owner, method) && !guards_a_throw(cursor) || return false
     before(@nospecialize(call)) = insert_before!(ir, cursor.index, call, Bool)
     name = "has_derivative.f$(8 * sizeof(T))"
-    left, right = (before(marker(name, Bool, Core.svec(T), Any[x])) for x in operands)
-    varies = before(Expr(:call, Core.Intrinsics.or_int, left, right))
+    is_active(i::Int) = before(marker(name, Bool, Core.svec(T), operands[i:i]))
+    varies = before(Expr(:call, Core.Intrinsics.or_int, is_active(1), is_active(2)))
     answer = before(statement(cursor))
     if is_equality
         stays = before(Expr(:call, Core.Intrinsics.not_int, varies))

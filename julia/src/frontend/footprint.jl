@@ -26,7 +26,10 @@ function inferred_ir(inference::Inference, code::CodeInstance)::IRCode
     return Compat.editable_ir(Compat.selective_source(inference, code), code.def::MethodInstance)
 end
 
-function footprint(inference::Inference, target::Union{Nothing, MethodInstance})::Footprint
+Base.@nospecializeinfer function footprint(
+    inference::Inference,
+    @nospecialize(target::Union{Nothing, MethodInstance}),
+)::Footprint
     found = Footprint()
     add_callee!(found, inference, target)
     while !isempty(found.pending)
@@ -44,7 +47,11 @@ function add_unknown!(found::Footprint)
     return found
 end
 
-function add_callee!(found::Footprint, inference::Inference, target::Union{Nothing, MethodInstance})
+Base.@nospecializeinfer function add_callee!(
+    found::Footprint,
+    inference::Inference,
+    @nospecialize(target::Union{Nothing, MethodInstance}),
+)
     code = target === nothing ? nothing : infer(inference, target)
     (code === nothing || length(found.seen) > MAX_FOOTPRINT_FUNCTIONS) && return add_unknown!(found)
     may_return_global = has_mutable_floats(code.rettype) && !touches_only_arguments(code)

@@ -48,9 +48,9 @@ function has_own_formatting(@nospecialize(T), world::UInt)
 end
 
 "Makes the call run Julia's compiled code, specialised for the exact argument types unless it leads to a throw."
-function call_natively!(
+Base.@nospecializeinfer function call_natively!(
     cursor::Cursor,
-    target::Union{Nothing, MethodInstance},
+    @nospecialize(target::Union{Nothing, MethodInstance}),
     signature::DataType,
     arguments::Vector{Any},
 )
@@ -81,9 +81,9 @@ function call_watched!(cursor::Cursor, found::Footprint, is_declared::Bool, argu
 end
 
 "Rewrites a call that a user has declared inactive. It is watched if it may write to existing objects with floats."
-function call_declared!(
+Base.@nospecializeinfer function call_declared!(
     cursor::Cursor,
-    target::Union{Nothing, MethodInstance},
+    @nospecialize(target::Union{Nothing, MethodInstance}),
     signature::DataType,
     arguments::Vector{Any},
 )
@@ -97,9 +97,9 @@ function call_declared!(
 end
 
 "Rewrites a call that makes or writes text. Returns false if its body must be differentiated."
-function call_formatting!(
+Base.@nospecializeinfer function call_formatting!(
     cursor::Cursor,
-    target::Union{Nothing, MethodInstance},
+    @nospecialize(target::Union{Nothing, MethodInstance}),
     signature::DataType,
     arguments::Vector{Any},
 )
@@ -120,9 +120,9 @@ function call_formatting!(
 end
 
 "Rewrites a call that a table says is inactive. Returns false if its body must be differentiated after all."
-function call_inactive!(
+Base.@nospecializeinfer function call_inactive!(
     cursor::Cursor,
-    target::Union{Nothing, MethodInstance},
+    @nospecialize(target::Union{Nothing, MethodInstance}),
     signature::DataType,
     arguments::Vector{Any},
 )::Bool

@@ -1,15 +1,15 @@
 # Tells which code and types belong to *Julia's library*: `Core`, `Base` and the standard libraries. The front end
 # assumes that library code, called on library types, runs no method of a user.
 
-const LIBRARY_MODULES = Set{Symbol}([:Core; :Base; Symbol.(readdir(Sys.STDLIB))])
+const LIBRARY_MODULES = Set{Symbol}(push!(Symbol[Symbol(name) for name in readdir(Sys.STDLIB)], :Core, :Base))
 
 "Whether a module is part of `Core`, `Base` or a standard library."
-function is_library(scope::Module)
+@noinline function is_library(scope::Module)
     root = Base.moduleroot(scope)
     return nameof(root) in LIBRARY_MODULES && Base.is_root_module(root)
 end
 
-is_library(T::DataType) = is_library(T.name.module)
+@noinline is_library(T::DataType) = is_library(T.name.module)
 
 const MAX_FIELD_DEPTH = 8
 

@@ -4,7 +4,7 @@
 const SAMPLE_SCALE = Ref(1.0)
 
 function sample_program(x::Vector{Float64}, others::Vector{Any})
-    y = sort(exp.(x) .* range(x[1], x[2]; length = length(x)))
+    y = exp.(x) .* x[1]
     total = sum(v -> @fastmath(exp(v)) + cut(v)^5, y) + max(sincos(x[1])...)
     total > 0 || error("the total is $total")
     total += sum(hypot(x[i], x[i + 1]) for i in 1:2:(length(x) - 1)) + SAMPLE_SCALE[]

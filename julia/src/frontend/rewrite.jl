@@ -21,41 +21,41 @@ struct Cursor
     is_cold::Bool
 end
 
-statement(cursor::Cursor) = cursor.ir.stmts.stmt[cursor.index]
-statement_type(cursor::Cursor) = type_at(cursor.ir, cursor.index)
+@noinline statement(cursor::Cursor) = cursor.ir.stmts.stmt[cursor.index]
+@noinline statement_type(cursor::Cursor) = type_at(cursor.ir, cursor.index)
 
 "The tuple type of a call's function and arguments, or `nothing` if one has type `Union{}`, as in dead code."
-function signature_of(ir::IRCode, arguments::Vector{Any})
+@noinline function signature_of(ir::IRCode, arguments::Vector{Any})
     types = Any[type_of(ir, argument) for argument in arguments]
     return any(T -> T === Union{}, types) ? nothing : tuple_type(types)::DataType
 end
 
-function expression(head::Symbol, @nospecialize(first), rest::Vector{Any})
+@noinline function expression(head::Symbol, @nospecialize(first), rest::Vector{Any})
     result = Expr(head, first)
     append!(result.args, rest)
     return result
 end
 
-function set_statement!(cursor::Cursor, @nospecialize(replacement))
+@noinline function set_statement!(cursor::Cursor, @nospecialize(replacement))
     cursor.ir.stmts.stmt[cursor.index] = replacement
     return nothing
 end
 
-call!(cursor::Cursor, arguments::Vector{Any}) = set_statement!(
+@noinline call!(cursor::Cursor, arguments::Vector{Any}) = set_statement!(
     cursor,
     expression(:call, arguments[1], arguments[2:end]),
 )
-call!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any}) = set_statement!(
+@noinline call!(cursor::Cursor, @nospecialize(f), arguments::Vector{Any}) = set_statement!(
     cursor,
     expression(:call, f, arguments),
 )
 
-function invoke!(cursor::Cursor, callee::Callee, arguments::Vector{Any})
+@noinline function invoke!(cursor::Cursor, callee::Callee, arguments::Vector{Any})
     return set_statement!(cursor, expression(:invoke, callee.emitted, arguments))
 end
 
 "A call of the core's marker function `name`."
-function marker(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
+@noinline function marker(name::String, @nospecialize(result), types::Core.SimpleVector, arguments::Vector{Any})
     return Compat.declared_call("enzymers." * name, result, types, arguments)
 end
 
@@ -66,9 +66,9 @@ function bypasses_dispatch(method::Method, signature::DataType, world::UInt)
 end
 
 "Leaves the call to run-time dispatch. `target` is the instance that an `invoke` statement called, or else `nothing`."
-function call_dynamically!(
+Base.@nospecializeinfer function call_dynamically!(
     cursor::Cursor,
-    target::Union{Nothing, MethodInstance},
+    @nospecialize(target::Union{Nothing, MethodInstance}),
     arguments::Vector{Any},
     is_inactive::Bool,
 )
@@ -84,7 +84,11 @@ function call_dynamically!(
 end
 
 "Makes the statement an inactive call of Julia's compiled code, directly if its calling convention is known."
-function call_without_body!(cursor::Cursor, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
+Base.@nospecializeinfer function call_without_body!(
+    cursor::Cursor,
+    @nospecialize(target::Union{Nothing, MethodInstance}),
+    arguments::Vector{Any},
+)
     code = target !== nothing && allows_specsig(target) ? infer(cursor.graph.inference, target) : nothing
     if code !== nothing && has_constant_result(code)
         return set_statement!(cursor, QuoteNode(code.rettype_const))
@@ -150,7 +154,7 @@ function inlined_methods(cursor::Cursor)::Vector{Method}
 end
 
 "The method that the statement was written in."
-written_in(cursor::Cursor)::Method = get(inlined_methods(cursor), 1, instance_of(cursor.caller).def)
+@noinline written_in(cursor::Cursor)::Method = get(inlined_methods(cursor), 1, instance_of(cursor.caller).def)
 
 function call_overlay!(cursor::Cursor, arguments::Vector{Any})
     replacement = overlay_within(written_in(cursor), type_of(cursor.ir, arguments[1]))
@@ -191,7 +195,11 @@ function mark_finally!(cursor::Cursor)
 end
 
 "Rewrites a call of anything but a builtin, according to its `call_kind`. `target` is as for `call_dynamically!`."
-function rewrite_call!(cursor::Cursor, target::Union{Nothing, MethodInstance}, arguments::Vector{Any})
+Base.@nospecializeinfer function rewrite_call!(
+    cursor::Cursor,
+    @nospecialize(target::Union{Nothing, MethodInstance}),
+    arguments::Vector{Any},
+)
     inference = cursor.graph.inference
     constant(cursor.ir, arguments[1]) === Compat.may_be_refused && return mark_finally!(cursor)
     constant(cursor.ir, arguments[1]) === derivative_order && return set_statement!(cursor, cursor.graph.order)

@@ -111,11 +111,14 @@ function has_only_float_arrays(@nospecialize(T))::Bool
     return true
 end
 
+"The fields of `Native.RuleEffects`."
+const Effects = Tuple{UInt64, UInt64, UInt64, UInt64, Bool, Bool}
+
 """
-The marker for a call with a rule, which carries the fields of `Native.RuleEffects`. With them the core gives no shadow
-to a constant that the call cannot write to, so that the rule sees it as `Const`.
+The effects of a call with a rule. With them the core gives no shadow to a constant that the call cannot write to, so
+that the rule sees it as `Const`.
 """
-function rule_marker(inference::Inference, signature::DataType)
+function rule_effects(inference::Inference, signature::DataType)::Effects
     code = inferred_call(inference, signature)
     result = code === nothing ? Any : code.rettype
     call = without_keywords(signature)
@@ -139,8 +142,7 @@ function rule_marker(inference::Inference, signature::DataType)
     for (position, T) in enumerate(signature.parameters)
         has_only_float_arrays(T) && (float_arrays |= operand_bit(position))
     end
-    effects = (read_only, forward, reverse, float_arrays, written === nothing, keeps)
-    return (RuleMarker{effects}::DataType).instance
+    return (read_only, forward, reverse, float_arrays, written === nothing, keeps)
 end
 
 is_plain_float(@nospecialize(T)) = T === Float64 || T === Float32 || T === Float16
@@ -169,11 +171,11 @@ function call_with_rule!(cursor::Cursor, signature::DataType, arguments::Vector{
     rule_calls !== BOXED_RULES &&
         has_scalar_rule(inference, signature, result) &&
         return call_in_place!(cursor, Any[call_with_slopes, arguments...])
-    marker = rule_marker(inference, signature)
+    effects = rule_effects(inference, signature)
     is_typed = rule_calls === TYPED_RULES && signature === signature_of(cursor.ir, arguments)
     # Inference gives no type to a result that is not used.
     code = is_typed && result === Any ? inferred_call(inference, signature) : nothing
     code === nothing || (result = code.rettype)
-    is_typed && has_known_leaves(signature, result) && return call_typed!(cursor, signature, result, arguments, marker)
-    return call!(cursor, marker, arguments)
+    is_typed && has_known_leaves(signature, result) && return call_typed!(cursor, signature, result, arguments, effects)
+    return call!(cursor, (RuleMarker{effects}::DataType).instance, arguments)
 end

@@ -1,15 +1,15 @@
 # Looks calls up in the rule tables. A table is a generic function, and has an entry for a call if one of its methods
 # matches the call's types. No method of a table is ever run, so the generator of a generated function may do look-ups.
 
-tuple_type(parameters::Vector{Any}) = Core.apply_type(Tuple, parameters...)
+@noinline tuple_type(parameters::Vector{Any}) = Core.apply_type(Tuple, parameters...)
 
 "The signature of `f(args...)`, where `signature` holds the types of `args`."
-function prepend(@nospecialize(f), signature::DataType)
+@noinline function prepend(@nospecialize(f), signature::DataType)
     return tuple_type(Any[typeof(f), signature.parameters...])
 end
 
 "Whether every value of type `T` dispatches in the same way."
-is_exact(@nospecialize(T)) = T isa Type && Base.isdispatchelem(T)
+@noinline is_exact(@nospecialize(T)) = T isa Type && Base.isdispatchelem(T)
 
 """
 One package's set of rule tables: this package's, or EnzymeCore's. The first two fields are the package's types

@@ -53,7 +53,7 @@ function flatten_new!(cursor::Cursor, @nospecialize(built))
     return built
 end
 
-function call_typed!(cursor::Cursor, signature::DataType, result::DataType, arguments::Vector{Any}, marker::RuleMarker)
+function call_typed!(cursor::Cursor, signature::DataType, result::DataType, arguments::Vector{Any}, effects::Effects)
     known = cursor.graph.typed_calls
     Types = tuple_type(Any[signature.parameters..., passed_result(result)])
     is_among(Types, known) || push!(known, Types)
@@ -66,10 +66,7 @@ function call_typed!(cursor::Cursor, signature::DataType, result::DataType, argu
             push!(types, is_object(leaf) ? Any : leaf.type)
         end
     end
-    name = join(
-        Any["enzymers.rule", findfirst(==(Types), known), typeof(marker).parameters[1]..., join(counts, '_')],
-        '.',
-    )
+    name = join(Any["enzymers.rule", findfirst(==(Types), known), effects..., join(counts, '_')], '.')
     call(@nospecialize(returned)) = Compat.declared_call(name, returned, Core.svec(types...), values)
     isbitstype(result) || return set_statement!(cursor, call(ismutabletype(result) ? Ref{result} : Any))
     scalars = Any[leaf.type for leaf in value_leaves(result)]

@@ -32,7 +32,7 @@ const SINGULAR_DETERMINANT = Undefined(
 function determinant_gradient(determinant::Determinant, (factors, is_regular), y::Vector{T}, A) where {T}
     n = size(A, 1)
     if !is_regular
-        G = determinant.is_logarithm ? fill(T(NaN), n, n) : call_inactive(cofactors, A)::Matrix{T}
+        G = determinant.is_logarithm ? fill(T(NaN), n, n) : call_inactive(call_rarely, cofactors, A)::Matrix{T}
         SINGULAR_DETERMINANT(G, A)
         return G
     end

@@ -144,7 +144,7 @@ function least_squares(A::Matrix{T}, B::Array{T}) where {T}
     tall, X = m >= n ? A : adjoint_copy(A), similar(B, n, Base.tail(size(B))...)
     Q, R, order, has_full_rank = call_inactive(pivoted_factors, tall)
     if !has_full_rank
-        pseudoinverse = call_inactive(LinearAlgebra.pinv, A)::Matrix{T}
+        pseudoinverse = call_inactive(call_rarely, LinearAlgebra.pinv, A)::Matrix{T}
         DEPENDENT_COLUMNS(pseudoinverse, A)
         return assign!(X, product(pseudoinverse, B))
     end

@@ -44,6 +44,9 @@ overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 "Calls `f(args...)`, which has no derivative."
 @noinline call_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
+"Calls `f(args...)`, which is compiled only if the call is reached."
+@noinline call_rarely(@nospecialize(f), @nospecialize(args...)) = Base.inferencebarrier(f)(args...)
+
 @noinline Base.@assume_effects :effect_free call_without_writes(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
 """

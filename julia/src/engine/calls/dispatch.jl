@@ -42,7 +42,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === write_global! && return write_global_call(tape, operands)
     f === call_observed && return observe(operands[2], site, tape, operands)
     f === call_watched && complete_shadows!(tape, operands.values)
-    f === call_watched && return watched_call(operands[2], site, tape, operands)
+    f === call_watched && return call_rarely(watched_call, operands[2], site, tape, operands)
     f === call_inactive && return constant_result(site, tape, run_marked(operands))
     (f === update_global! || f isa RuleMarker) && return generic_call(site, tape, tail_call(operands, 2))
     return method_call(site, tape, operands)

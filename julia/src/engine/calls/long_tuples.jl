@@ -78,14 +78,14 @@ function invoke_for_any_length(site::BoxedSite, tape::Tape, operands::Operands):
     call = pick(operands, Any[2; 4:length(operands)])
     signature, named = Compat.typesof(call.values...), Compat.signature_type(operands[2], operands[3])
     is_long_call(signature.parameters) && signature <: named || return nothing
-    entry = entry_for_any_length(site, tape, signature, Compat.invoked_method(named))
+    entry = call_rarely(entry_for_any_length, site, tape, signature, Compat.invoked_method(named))
     return entry === nothing ? nothing : entry(site, tape, flattened(call))
 end
 
 "The `entry` for a call with this signature if it is long, or else `nothing`."
 function entry_for_any_length(site::BoxedSite, tape::Tape, signature::DataType)
     match = is_long_call(signature.parameters) ? only_match(signature, Compat.tls_world_age()) : nothing
-    return entry_for_any_length(site, tape, signature, match === nothing ? nothing : match.method)
+    return match === nothing ? nothing : call_rarely(entry_for_any_length, site, tape, signature, match.method)
 end
 
 function entry_for_any_length(site::BoxedSite, tape::Tape, signature::DataType, method::Union{Nothing, Method})

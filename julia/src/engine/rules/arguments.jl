@@ -94,7 +94,7 @@ first_sweep_rule(call::RuleCall) = is_reversed(call) ? EnzymeRules.augmented_pri
 "The function that runs the rule's first sweep, if one of its methods takes the call as it is. Otherwise `nothing`."
 @inline function exact_rule(call::RuleCall)
     own = first_sweep_rule(call)
-    config, RT, (f, args...) = rule_config(call), rule_return_activity(call), call.annotated
+    config, RT, f, args = rule_config(call), rule_return_activity(call), call.annotated[1], Base.tail(call.annotated)
     applies(own, config, f, RT, args...) && may_reverse(own, call) && return own
     other = other_rule(own)
     return applies(other, config, f, RT, args...) && may_reverse(other, call) ? other : nothing
@@ -118,7 +118,7 @@ end
 
 "Never run, only inferred by `may_reverse`. `y` stands for the result, and `saved` for the rule's tape."
 function reverse_applies(rule, call::RuleCall, y, saved)
-    (f, args...), W = call.annotated, batch_size(call)
+    f, args, W = call.annotated[1], Base.tail(call.annotated), batch_size(call)
     seed = if result_kind(call) === Active && isconcretetype(inferred_result(call))
         single = Active(y::inferred_result(call))
         W == 1 ? single : ntuple(Returns(single), Val(W))

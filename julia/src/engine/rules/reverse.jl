@@ -67,7 +67,7 @@ end
 "The `rule_seed`. Throws if no method of `reverse` takes it."
 @inline function checked_seed(adjoint::F, rule::R, call::RuleCall, returned::AugmentedReturn) where {F, R}
     config, seed, saved = rule_config(call), rule_seed(adjoint, call, returned), returned.tape
-    f, args... = call.annotated
+    f, args = call.annotated[1], Base.tail(call.annotated)
     applies(rule, config, f, seed, saved, args...) || refuse_missing_reverse(config, f, seed, saved, args...)
     return seed
 end
@@ -89,7 +89,7 @@ Calls `add!(position, lane, derivative)` on what `reverse` gave for each `Active
 function as 1.
 """
 @inline function deliver_derivatives!(add!::F, site::BoxedSite, rule::R, call::RuleCall, derivatives) where {F, R}
-    own, args... = call.annotated
+    own, args = call.annotated[1], Base.tail(call.annotated)
     f = takes_constant_function(rule) ? Const(own.val) : own
     derivatives isa NTuple{length(args), Any} ||
         refuse_returned(f.val, "a tuple with one entry for each argument", derivatives)

@@ -13,8 +13,11 @@
 function rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     tape.in_task && (tape.shared.has_rules_in_tasks = true)
     complete_shadows!(tape, all)
-    isempty(site.watched) && return cached_rule_call(site, tape, all)
-    # A rule that throws has no second half, and its first may not have brought the shadows up to date.
+    return isempty(site.watched) ? cached_rule_call(site, tape, all) : call_rarely(guarded_rule_call, site, tape, all)
+end
+
+"A rule that throws has no second half, and its first may not have brought the shadows up to date."
+function guarded_rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
     parts = float_parts(nothing, Any[all[i] for i in site.watched]).found
     before = Pair{Any, Any}[with_copy(part) for part in parts if ismutable(part) || part isa SubArray]
     try
