@@ -1,6 +1,6 @@
 """
-Accepts EnzymeCore's modes and annotations, and runs the rules that packages have written for it. It
-adds no method to EnzymeCore's own functions, so Enzyme.jl can be loaded too.
+Accepts EnzymeCore's modes and annotations, and runs the rules that packages have written for it.
+Enzyme.jl can be loaded too.
 """
 module EnzymeRSEnzymeCoreExt
 
@@ -90,6 +90,14 @@ for f in (:autodiff_thunk, :tape_type)
     end
 end
 
+# EnzymeCore declares these functions, and leaves their methods to Enzyme.jl. Packages' rules call them, so each gets a
+# method for any arguments. That replaces no method of Enzyme.jl's, and is less specific than all of them.
+for f in (:autodiff, :autodiff_thunk, :make_zero!, :remake_zero!)
+    @eval @inline EC.$f(args::Vararg{Any, N}) where {N} = EnzymeRS.$f(args...)
+end
+
+@inline EC.make_zero(_, _, x, _...) = make_zero(x)
+
 theirs(::EnzymeRules.FwdConfig{P, S, W, A, Z}) where {P, S, W, A, Z} = Rules.FwdConfig{P, S, W, A, Z}()
 theirs(::EnzymeRules.RevConfig{P, S, W, O, A, Z}) where {P, S, W, O, A, Z} = Rules.RevConfig{P, S, W, O, A, Z}()
 
@@ -153,6 +161,27 @@ function partial_along((; pairs)::Terms, direction::Direction)
     return pairs[1].first === direction ? pairs[1].second : partial_along(Terms(Base.tail(pairs)), direction)
 end
 
+"A partial derivative that is multiplied by its package's own methods of `multiply_fwd_into` and `multiply_rev_into`."
+struct Operator{P}
+    partial::P
+end
+
+function as_operator(partial, x)
+    is_plain = partial isa Union{Nothing, Number, Array} || !applicable(Rules.multiply_fwd_into, x, partial, x)
+    return is_plain ? partial : Operator(partial)
+end
+
+EnzymeRules.push_term(
+    total::Union{AbstractArray, AbstractFloat, Complex},
+    (; partial)::Operator,
+    dx,
+) = Rules.multiply_fwd_into(total, partial, dx)
+
+function EnzymeRules.pull_term(total, (; partial)::Operator, dy)
+    updated = Rules.multiply_rev_into(total, partial, dy)
+    return total isa AbstractArray && !isbits(total) && updated !== total ? copyto!(total, updated) : updated
+end
+
 function is_easy(t::Translated, f::Annotation, args::Tuple)
     annotated = t.rule === Rules.reverse ? Base.tail(args) : args
     return applicable(Rules.has_easy_rule, f.val, map(x -> x.val, annotated)...)
@@ -164,7 +193,9 @@ function easy_rule(t::Translated, config, f::Annotation, ::Type{RT}, args::Varar
     probes = map((x, direction) -> x isa Const ? theirs(x) : Probe(x.val, direction), args, directions)
     only_tangent = Rules.FwdConfig{false, true, 1, false, false}()
     sums = Rules.forward(only_tangent, theirs(f), EC.Duplicated{typeof(y)}, probes...)
-    partials = map(terms -> map(Base.Fix1(partial_along, terms), directions), EnzymeRules.outputs(sums))
+    partials = map(EnzymeRules.outputs(sums)) do terms
+        return map((x, direction) -> as_operator(partial_along(terms, direction), x.val), args, directions)
+    end
     t.rule === Rules.forward && return EnzymeRules.easy_forward(config, f, y, partials, args)
     return EnzymeRules.easy_augmented(config, f, RT, y, partials)
 end

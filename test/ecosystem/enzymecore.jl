@@ -87,13 +87,58 @@ EnzymeRules.@easy_rule(late(x), (1000.0,))
     @test gradient(Reverse, x -> x * EC.ignore_derivatives(x), 3.0) == (3.0,)
 end
 
-@testset "no piracy and no ambiguities" begin
+branch(::Val{false}, x) = x
+branch(::Val{true}, x) = 2x
+
+@testset "`within_autodiff`" begin
+    @test gradient(Reverse, x -> branch(Val(EC.within_autodiff()), x), 3.0) == (2.0,)
+    @test !EC.within_autodiff()
+end
+
+# The rules of one function differentiate another in its place.
+fast_cubes!(y, x) = (map!(opaque_cube, y, x); nothing)
+plain_cubes!(y, x) = (y .= x.^3; nothing)
+
+function Rules.forward(::Rules.FwdConfig, ::EC.Const{typeof(fast_cubes!)}, RT, args...)
+    EC.autodiff(EC.Forward, EC.Const(plain_cubes!), RT, args...)
+    return nothing
+end
+
+function Rules.augmented_primal(::Rules.RevConfig, ::EC.Const{typeof(fast_cubes!)}, RT, args...)
+    f = EC.Const(plain_cubes!)
+    first_sweep, second_sweep = EC.autodiff_thunk(EC.ReverseSplitWithPrimal, typeof(f), EC.Const, typeof.(args)...)
+    return Rules.AugmentedReturn(nothing, nothing, (first_sweep(f, args...)[1], second_sweep))
+end
+
+function Rules.reverse(::Rules.RevConfig, ::EC.Const{typeof(fast_cubes!)}, RT, (tape, second_sweep), args...)
+    return only(second_sweep(EC.Const(plain_cubes!), args..., tape))
+end
+
+@testset "rules that call EnzymeCore's own functions" begin
+    @test EnzymeRS.test_derivative(fast_cubes!, zeros(2), [0.7, 1.1]; modes = (:forward, :reverse, :batched_reverse))
+    @test EC.make_zero((1.0, [2.0])) == (0.0, [0.0])
+end
+
+struct Reversal end
+
+flipped(x) = reverse(x)
+Rules.multiply_fwd_into(before, ::Reversal, dx::AbstractArray) = before .+ reverse(dx)
+Rules.multiply_rev_into(before, ::Reversal, dy::AbstractArray) = before .+ reverse(dy)
+Rules.@easy_rule(flipped(x::Vector), (Reversal(),))
+
+@testset "a partial derivative with products of its own" begin
+    @test EnzymeRS.test_derivative(x -> flipped(x) .* x[1], [0.7, 1.1, 0.2]; modes = (:forward, :reverse))
+end
+
+@testset "no method that Enzyme.jl could have, and no ambiguities" begin
     extension = Base.get_extension(EnzymeRS, :EnzymeRSEnzymeCoreExt)
     @test isempty(detect_ambiguities(EnzymeRS, extension))
     for scope in (EC, Rules), name in names(scope; all = true)
         f = isdefined(scope, name) ? getglobal(scope, name) : nothing
         # The one method of this is for a type of the extension.
-        name === :multiply_fwd_into && continue
-        f isa Function && parentmodule(f) in (EC, Rules) && @test isempty(methods(f, [EnzymeRS, extension]))
+        name !== :multiply_fwd_into && f isa Function && parentmodule(f) in (EC, Rules) || continue
+        for method in methods(f, [EnzymeRS, extension])
+            @test all(T -> Base.unwrapva(T) === Any, Base.unwrap_unionall(method.sig).parameters[2:end])
+        end
     end
 end

@@ -125,7 +125,9 @@ function rule_effects(inference::Inference, signature::DataType)::Effects
     # A call with keywords starts with two more operands: `Core.kwcall` and the named tuple.
     skipped = length(signature.parameters) - length(call.parameters)
     declared = declared_writes(inference, call)
-    written = has_no_effects(code) && declared === nothing ? Int[] : declared
+    # A result that may be part of an operand lets the caller write to that operand.
+    only_reads = has_no_effects(code) && (!has_mutable_floats(result) || returns_new_objects(inference, code.def))
+    written = only_reads && declared === nothing ? Int[] : declared
     read_only = written === nothing ? UInt64(0) : typemax(UInt64)
     for position in something(written, Int[])
         read_only &= ~operand_bit(skipped + 1 + position)

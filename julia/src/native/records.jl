@@ -174,6 +174,8 @@ struct RuleOperands
     active::Vector{Bool}
     written::Vector{Bool}
     overwritten::Vector{Bool}
+    # Whether nothing uses the call's result.
+    is_discarded::Bool
 end
 
 "A function that makes a boxed call."

@@ -181,6 +181,8 @@ pub struct RuleOperands {
     pub written: Vec<bool>,
     /// Later code may write to it, before the reverse sweep.
     pub overwritten: Vec<bool>,
+    /// No instruction uses the call's result.
+    pub is_discarded: bool,
 }
 
 /// A call of a [`TypedRule`].

@@ -43,6 +43,8 @@ mutable struct BoxedSite
     const frames::Vector{String}
     # For a guarded call with a rule, the positions of the active operands that it may write.
     const watched::Vector{Int}
+    # For a call with a rule, the type of the function that it has last been seen with.
+    function_type::Union{Nothing, DataType}
     @atomic cache::Union{Nothing, CachedCall}
 end
 
@@ -66,6 +68,7 @@ function BoxedSite(
         is_measured(config),
         frames,
         watched,
+        nothing,
         nothing,
     )
 end
@@ -193,6 +196,7 @@ const MOST_FRAMES = 1000
 
 "Appends the site's frames to an `EnzymeRSError` from the callee's derivative, which knows only its own frames."
 Base.@nospecializeinfer function with_caller(site::BoxedSite, @nospecialize(failure))
+    site.has_rule && (failure = call_rarely(blamed_on_rule, site, failure))
     failure isa EnzymeRSError && failure.frames !== site.frames && length(failure.frames) < MOST_FRAMES ||
         return failure
     return EnzymeRSError(failure.message, failure.hint, [failure.frames; site.frames], failure.code)

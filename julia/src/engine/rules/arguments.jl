@@ -39,7 +39,10 @@ end
     return annotation_kind(shape, is_open ? Vector{Float64} : R)
 end
 
-"The arguments of a rule. `R` is the inferred type of the result."
+"Stands for a result of type `R` that the rule is told not to return, since nothing uses it."
+struct Unwanted{R} end
+
+"The arguments of a rule. `R` is the inferred type of the result, or an `Unwanted`."
 struct RuleCall{Shape <: RuleShape, R, Annotated <: Tuple, Keywords}
     # The function and its positional arguments.
     annotated::Annotated
@@ -64,13 +67,24 @@ end
     return quote
         annotated, keywords = $annotated, $(has_keywords ? value(2) : (;))
         R = result_type($primals)
-        return RuleCall{typeof(shape), R, typeof(annotated), typeof(keywords)}(annotated, keywords)
+        call = RuleCall{typeof(shape), R, typeof(annotated), typeof(keywords)}(annotated, keywords)
+        return is_discarded(shape) ? without_result(call) : call
     end
+end
+
+"The call with an `Unwanted` result, if a method takes that. A rule need not provide for it."
+@inline function without_result(call::RuleCall{Shape, R, Annotated, Keywords}) where {Shape, R, Annotated, Keywords}
+    # A method of `EnzymeRules.reverse` may rely on the seed of an `Active` result, which is then zero.
+    result_kind(call) === Active && exact_rule(call) === EnzymeRules.augmented_primal && return call
+    other = RuleCall{Shape, Unwanted{R}, Annotated, Keywords}(call.annotated, call.keywords)
+    return exact_rule(other) === nothing ? call : other
 end
 
 shape_of(::RuleCall{Shape}) where {Shape} = Shape()
 inferred_result(::RuleCall{Shape, R}) where {Shape, R} = R
-result_kind(call::RuleCall) = result_kind(shape_of(call), inferred_result(call))
+inferred_result(::RuleCall{Shape, Unwanted{R}}) where {Shape <: RuleShape, R} = R
+wants_result(::RuleCall{Shape, R}) where {Shape, R} = !(R !== Union{} && R <: Unwanted)
+result_kind(call::RuleCall) = wants_result(call) ? result_kind(shape_of(call), inferred_result(call)) : Const
 batch_size(::RuleCall{<:RuleShape{Mode, <:Config{W}}}) where {Mode, W} = W
 is_reversed(::RuleCall{<:RuleShape{Mode}}) where {Mode} = Mode === :split
 
@@ -80,13 +94,13 @@ is_reversed(::RuleCall{<:RuleShape{Mode}}) where {Mode} = Mode === :split
 end
 
 @inline function rule_config(
-    call::RuleCall{RuleShape{Mode, C, IsActive, Overwritten}},
+    call::RuleCall{<:RuleShape{Mode, C, IsActive, Overwritten}},
 ) where {Mode, C, IsActive, Overwritten}
     kind, W, strong = result_kind(call), batch_size(call), strong_zero(C())
     wants_shadow = kind !== Const && kind !== Active
-    Mode === :split || return FwdConfig{true, wants_shadow, W, false, strong}()
+    Mode === :split || return FwdConfig{wants_result(call), wants_shadow, W, false, strong}()
     flags = length(Overwritten) == length(call.annotated) ? Overwritten : Base.tail(Base.tail(Overwritten))
-    return RevConfig{true, wants_shadow, W, flags, false, strong}()
+    return RevConfig{wants_result(call), wants_shadow, W, flags, false, strong}()
 end
 
 first_sweep_rule(call::RuleCall) = is_reversed(call) ? EnzymeRules.augmented_primal : EnzymeRules.forward

@@ -8,9 +8,11 @@ const NoLevels = Nesting{:forward, Config{0, false, false, (), false}, false}
 
 """
 A call as its rule sees it. `IsActive` has a flag for each operand. In reverse mode `Overwritten` has one too, which
-says that the operand may be overwritten before the reverse sweep.
+says that the operand may be overwritten before the reverse sweep. If `IsDiscarded`, nothing uses the result.
 """
-struct RuleShape{Mode, C <: Config, IsActive, Overwritten} end
+struct RuleShape{Mode, C <: Config, IsActive, Overwritten, IsDiscarded} end
+
+is_discarded(::RuleShape{M, C, A, O, IsDiscarded}) where {M, C, A, O, IsDiscarded} = IsDiscarded
 
 """
 The callee of a `BoxedSite` that has a rule. In a nested derivative the call gets the rule of the innermost level, which
@@ -19,16 +21,9 @@ shadows at any level.
 """
 struct RuleCallee{Shape <: RuleShape, Outer <: Nesting, IsActive} end
 
-"""
-`active` flags the operands with shadows. In a nested derivative a second set of flags follows, for the innermost level.
-"""
-function RuleCallee(
-    @nospecialize(config::Config),
-    mode::Symbol,
-    is_guarded::Bool,
-    active::Vector{Bool},
-    overwritten::Vector{Bool},
-)
+"In a nested derivative `operands.active` has a second set of flags, for the innermost level."
+function RuleCallee(@nospecialize(config::Config), mode::Symbol, is_guarded::Bool, operands::Native.RuleOperands)
+    (; active, overwritten), is_discarded = operands, operands.is_discarded && !is_nested(config)
     count, Outer = length(overwritten), NoLevels
     if is_nested(config)
         levels, strong = levels_of(config, mode === :split), strong_zero(config)
@@ -36,10 +31,12 @@ function RuleCallee(
         Outer = typeof(Nesting(levels, strong, check_nan(config), is_guarded))
         config, mode = Config(Level[innermost], strong, false), innermost.is_reverse ? :split : :forward
     end
-    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), mode === :split ? Tuple(overwritten) : ()}
+    flags = mode === :split ? Tuple(overwritten) : ()
+    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), flags, is_discarded}
     return (RuleCallee{Shape, Outer, Tuple(first(active, count))}::DataType).instance
 end
 
+is_discarded(::RuleCallee{Shape}) where {Shape} = is_discarded(Shape())
 active_operands(::RuleCallee{Shape, Outer, IsActive}) where {Shape, Outer, IsActive} = Bool[IsActive...]
 
 "The callee for a reverse sweep, where the program catches nothing."

@@ -64,7 +64,9 @@ function result_options(@nospecialize(call::RuleCall))
     config, own = rule_config(call), single_kind(result_kind(call))
     kinds = Any[(own, true), (own, false)]
     own === Duplicated && push!(kinds, (DuplicatedNoNeed, false))
+    own === MixedDuplicated && push!(kinds, (Duplicated, true))
     own === Const || push!(kinds, (Const, true), (Const, false))
+    is_discarded(shape_of(call)) && pushfirst!(kinds, (Const, false))
     options = Pair{Any, Any}[]
     for (kind, with_primal) in kinds, width in unique((batch_size(call), 1))
         with_shadow, rest = kind !== Const && kind !== Active, typeof(config).parameters[4:end]
@@ -128,7 +130,7 @@ function Adaptation(
     constants = findall(i -> types[i] <: Const && !(own[i] <: Const), eachindex(own))
     inline = findall(i -> own[i] <: Mixed && !(types[i] <: Union{Mixed, Const}), eachindex(own))
     watched = filter(i -> written[1 + i] && !always_constant[i], constants)
-    drops_result = RT <: Const && result_kind(call) !== Const
+    drops_result = RT <: Const && result_kind(call) !== Const && !is_discarded(shape_of(call))
     rank = (drops_result, length(constants) + length(inline), !needs_primal(config), -EnzymeRules.width(config))
     lost = String[operand_name.(constants); "the floats within " .* operand_name.(inline)]
     drops_result && push!(lost, "the result")

@@ -6,23 +6,10 @@ end
 
 EnzymeRules.inactive(::Union{typeof(refuse_returned), typeof(refuse_missing_reverse)}, _...) = nothing
 
-@inline function check_rule_value(site::BoxedSite, call::RuleCall, y)
+@inline function check_rule_value(site::BoxedSite, tape::Tape, call::RuleCall, y)
     f, R = call.annotated[1].val, inferred_result(call)
     y isa R || refuse_returned(f, "a value of type $R", y)
-    has_mutable_floats(typeof(y)) || return nothing
-    foreach(call.annotated) do argument
-        # What is later written to the result would reach the constant without its derivative.
-        argument isa Const &&
-            has_mutable_floats(typeof(argument.val)) &&
-            overlaps(y, argument.val) &&
-            refuse(
-                site,
-                "Return a copy, or remove the rule.",
-                "The result of `",
-                f,
-                "`, which has a rule, shares memory with a constant argument.",
-            )
-    end
+    has_mutable_floats(typeof(y)) && watch_shared_constants!(site, tape, call, y)
     return nothing
 end
 
@@ -38,24 +25,26 @@ it.
 end
 
 "The value that a forward rule has `returned`, and a tuple of its shadows, or `nothing` if it is to give none."
-@inline function forward_parts(site::BoxedSite, call::RuleCall, returned)
+@inline function forward_parts(site::BoxedSite, tape::Tape, call::RuleCall, returned)
+    wants_result(call) || return nothing, nothing
     kind, f = result_kind(call), call.annotated[1].val
     if kind === Const
-        check_rule_value(site, call, returned)
+        check_rule_value(site, tape, call, returned)
         return returned, nothing
     end
     returned isa kind || refuse_returned(f, "a `$(nameof(kind))`", returned)
     shadows = rule_shadows(site, call, returned.val, returned.dval)
-    check_rule_value(site, call, returned.val)
+    check_rule_value(site, tape, call, returned.val)
     return returned.val, shadows
 end
 
 "The same for `augmented_primal`. Each shadow is in a `Box`, since adjoints may be added to it in place."
-@inline function augmented_parts(site::BoxedSite, call::RuleCall, returned)
+@inline function augmented_parts(site::BoxedSite, tape::Tape, call::RuleCall, returned)
     kind, f = result_kind(call), call.annotated[1].val
     returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
+    wants_result(call) || return nothing, nothing
     y = returned.primal
-    check_rule_value(site, call, y)
+    check_rule_value(site, tape, call, y)
     (kind === Const || kind === Active) && return y, nothing
     !(kind <: Mixed) &&
         has_inline_floats(typeof(y)) &&
@@ -73,12 +62,15 @@ end
 end
 
 function forward_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned, boxes::Tuple)
-    y, shadows = forward_parts(site, call, returned)
-    return shadows === nothing ? zeroed_result(tape, call, y) : contents_of(boxes)
+    y, shadows = forward_parts(site, tape, call, returned)
+    shadows === nothing && return zeroed_result(tape, call, y)
+    # A nested derivative adds adjoints to the very `boxes`, so they are kept unless a shadow had to be replaced.
+    is_kept = all(map((shadow, box) -> shadow === box.value, shadows, Base.tail(boxes)))
+    return contents_of(is_kept ? boxes : (boxes[1], map(Box, shadows)...))
 end
 
 function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, returned)
-    y, shadows = augmented_parts(site, call, returned)
+    y, shadows = augmented_parts(site, tape, call, returned)
     return shadows === nothing ? zeroed_result(tape, call, y) : contents_of((Box(y), shadows...))
 end
 
@@ -88,12 +80,22 @@ end
     shadows = W == 1 ? (returned,) : returned
     shadows isa NTuple{W, Any} || refuse_returned(f, "one shadow for each lane", returned)
     return map(shadows) do shadow
-        in_ref = result_kind(call) <: Mixed
-        !in_ref || shadow isa Base.RefValue || refuse_returned(f, "the shadow in a `Ref`", shadow)
-        dy = in_ref ? shadow[] : shadow
+        # Enzyme.jl takes the shadow of a mixed result without a `Ref`. `rule_seed` tests that it loses nothing.
+        dy = result_kind(call) <: Mixed ? (shadow isa Base.RefValue ? shadow[] : zero_inline(shadow)) : shadow
         typeof(dy) === typeof(y) || refuse_returned(f, "a shadow of type $(typeof(y))", dy)
-        is_flat(typeof(y)) || check_rule_shadow(site, f, y, dy)
-        return dy
+        is_flat(typeof(y)) && return dy
+        own = is_own_shadow(y, dy) ? dy : call_rarely(without_shared_parts, site, call, y, dy)
+        return own::typeof(y)
+    end
+end
+
+function is_own_shadow(y, dy)::Bool
+    try
+        walk(CheckShadow(), y, dy)
+        return true
+    catch failure
+        failure isa EnzymeRSError || rethrow()
+        return false
     end
 end
 

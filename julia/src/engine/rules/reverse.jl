@@ -60,7 +60,11 @@ mixed result, this also stores the adjoints in the `Ref`s that `augmented_primal
     kind === Active && !holds_floats(Y) && return Const{inferred_result(call)}
     adjoints = ntuple(adjoint, Val(W))
     kind === Active && return W == 1 ? Active(adjoints[1]) : map(Active, adjoints)
-    foreach(setindex!, W == 1 ? (returned.shadow,) : returned.shadow, adjoints)
+    foreach(W == 1 ? (returned.shadow,) : returned.shadow, adjoints) do shadow, given
+        shadow isa Base.RefValue && return shadow[] = given
+        are_zero(FloatParts(Any[given], false)) && return nothing
+        return refuse_returned(call.annotated[1].val, "the shadow in a `Ref`, for the floats within it,", shadow)
+    end
     return rule_return_activity(call)
 end
 

@@ -35,12 +35,16 @@ function guarded_rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector):
 end
 
 @inline function cached_rule_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Core.SimpleVector
-    return call_through_cache(
-        signature -> (RuleEntry{typeof(site.callee), signature}::DataType).instance,
-        site,
-        tape,
-        all,
-    )
+    return call_through_cache(site, tape, all) do signature
+        note_function!(site, signature)
+        return (RuleEntry{typeof(site.callee), signature}::DataType).instance
+    end
+end
+
+function note_function!(site::BoxedSite, signature::DataType)
+    F = signature.parameters[signature.parameters[1] === typeof(Core.kwcall) ? 3 : 1]
+    site.function_type = Base.unwrap_unionall(Base.isType(F) ? F.parameters[1] : F)::DataType
+    return nothing
 end
 
 rule_call(site::BoxedSite, tape::Tape, operands::Operands) = rule_call(site, tape, flattened(operands))

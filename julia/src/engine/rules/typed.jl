@@ -28,6 +28,7 @@ function TypedSite(boxed::BoxedSite, Types::DataType, in_reverse::Bool)
     Callee = typeof(boxed.callee)
     Entry::DataType = boxed.has_rule ? (in_reverse ? ReverseEntry : FirstEntry){Types, Callee} : PlainEntry{Types}
     instance = Compat.instance_for(Tuple{Entry, TypedSite, Tape})
+    note_function!(boxed, Types)
     Compat.generating_output() && Compat.save_code_of(instance)
     return TypedSite(Entry.instance, instance, boxed, nothing)
 end
@@ -110,9 +111,9 @@ end
     call = RuleCall(entry, frame)
     middle = (wrap_type(rule_return_activity(call)),)
     returned = apply_rule(rule, rule_config(call), middle, call.keywords, call.annotated...)
-    y, shadows = (is_reversed(call) ? augmented_parts : forward_parts)(site, call, returned)
-    write_result!(frame, 0, y)
-    for lane in 1:batch_size(call)
+    y, shadows = (is_reversed(call) ? augmented_parts : forward_parts)(site, tape, call, returned)
+    wants_result(call) && write_result!(frame, 0, y)
+    for lane in 1:(wants_result(call) ? batch_size(call) : 0)
         shadow = if shadows === nothing
             isbits(y) ? zero_inline(y) : temporary_shadow(tape, y, lane)
         else
@@ -203,7 +204,7 @@ function call_on_boxes(entry::FirstEntry{Types}, site::BoxedSite, tape::Tape) wh
     finally
         site.mode === :split && push_value!(tape, SavedBoxes(all, result))
     end
-    for lane in 0:(site.width)
+    for lane in 0:(is_discarded(site.callee) ? -1 : site.width)
         write_result!(frame, lane, result[1 + lane])
     end
     return nothing
@@ -216,7 +217,7 @@ end
 "Moves the seeds from `frame` to the boxes, runs `reverse()`, and adds the operands' adjoints to `frame`."
 function reverse_on_boxes(reverse::F, site::BoxedSite, frame::Frame{Types}, boxes::SavedBoxes) where {F, Types}
     (; operands, result), count = boxes, fieldcount(Types) - 1
-    for lane in 1:(result === nothing ? 0 : site.width)
+    for lane in 1:(result === nothing || is_discarded(site.callee) ? 0 : site.width)
         y = result[1]::fieldtype(Types, count + 1)
         has_inline_floats(typeof(y)) && add_to_box!(result, 1 + lane, with_adjoints(result_slot(frame, lane), y))
     end

@@ -146,13 +146,18 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         returned = $(with_borrowed_tables(order, compiled, call))
         restore_structure!(structure)
         $check_after
-        $(is_outermost && (owns_tape || has_tape) ? :(check_wrapped_constants(context)) : nothing)
+        $(is_outermost && (owns_tape || has_tape) ? :(check_constants(context)) : nothing)
         result = $(compiled.returns ? result_code(order) : :(error("unreachable")))
         $(unknown_check(order, compiled))
         $(owns_tape && order.want && order.outcome === Outcome{Any} && compiled.returns ? KEEP_SPARES : nothing)
         $(owns_tape ? :(release_tape(context)) : nothing)
         return result
     end
+end
+
+function check_constants(tape::Tape)
+    isempty(tape.shared.returned_constants) || call_rarely(check_returned_constants, tape)
+    return check_wrapped_constants(tape)
 end
 
 is_typed_rule(@nospecialize(object)) = object isa TypedSite && object.boxed.has_rule

@@ -64,6 +64,8 @@ mutable struct Shared
     const deferred::Deferred
     # The error to throw for each mark of `inactive/unknown_derivatives.jl`.
     const unknown::Vector{EnzymeRSError}
+    # For each part of a constant that a rule has returned, the site and a copy (`rules/shared_constants.jl`).
+    const returned_constants::IdDict{Any, Pair{Any, Any}}
     has_rules_in_tasks::Bool
     # In a nested derivative, the state of the enclosing one. Its `outer_width` lanes are the first of these `width`.
     const outer::Union{Nothing, Shared}
@@ -80,6 +82,7 @@ Shared() = Shared(
     Outside(),
     Deferred([], false, false),
     EnzymeRSError[],
+    IdDict(),
     false,
     nothing,
     0,
@@ -106,6 +109,7 @@ function derived(
         base.outside,
         base.deferred,
         base.unknown,
+        base.returned_constants,
         false,
         outer,
         outer_width,
@@ -181,6 +185,7 @@ function reset!(shared::Shared)
     empty_in_place!(outside.seen)
     outside.caller, outside.has_signalled = nothing, false
     empty!(shared.unknown)
+    empty_in_place!(shared.returned_constants)
     empty!(order.records)
     empty!(order.turns)
     shared.has_rules_in_tasks = order.is_serial = order.is_settled = false

@@ -45,8 +45,10 @@ mod unknown_calls;
 
 pub use pending::allows_pending_elements;
 
+use std::cell::OnceCell;
+
 use cranelift_entity::{EntitySet, SecondaryMap};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Engine, Instances};
 use crate::{
@@ -121,6 +123,8 @@ struct Linearizer<'a, 'e, 'r> {
     constant_shadows: FxHashMap<usize, Values>,
     /// The last store of an object was mirrored without a write barrier.
     needs_barrier: bool,
+    /// The operands of all instructions of `source`. Only a call with a rule asks for them.
+    used_values: OnceCell<FxHashSet<Value>>,
 }
 
 pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionId) -> Linearized {
@@ -144,6 +148,7 @@ pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionI
         lanes,
         constant_shadows,
         needs_barrier: false,
+        used_values: OnceCell::new(),
     };
     linearizer.signature();
     linearizer.mark_signature();

@@ -23,10 +23,13 @@ impl Linearizer<'_, '_, '_> {
     pub(super) fn rule_operands(&self, inst: Inst, active: Vec<bool>) -> RuleOperands {
         let call = RuleCall::of(self.source, &self.source[inst]).expect("a call with a rule");
         let operands = || 0..call.operands.len();
+        let all_operands = || self.source.all_insts().flat_map(|user| self.source[user].args.iter().copied()).collect();
+        let used = self.used_values.get_or_init(all_operands);
         RuleOperands {
             active,
             written: operands().map(|operand| !call.effects.only_reads(operand)).collect(),
             overwritten: operands().map(|operand| self.activity.is_overwritten(inst, operand)).collect(),
+            is_discarded: !self.source[inst].results.iter().any(|result| used.contains(result)),
         }
     }
 
