@@ -82,8 +82,13 @@ end
 
 "The name of the package that the top-level module `root` is, or is an extension of."
 function package_name(root::Module)::Symbol
-    owners = get(Base.EXT_PRIMED, Base.PkgId(root), nothing)
-    return owners === nothing ? nameof(root) : Symbol(owners[1].name)
+    # Julia's table of extensions lacks those that a package image has loaded. But their UUIDs derive from their owners'.
+    (; uuid, name) = Base.PkgId(root)
+    for loaded in Base.loaded_modules_order
+        owner = Base.PkgId(loaded).uuid
+        owner !== nothing && Base.uuid5(owner, name) == uuid && return nameof(loaded)
+    end
+    return nameof(root)
 end
 
 """
