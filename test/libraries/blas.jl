@@ -61,6 +61,14 @@ end
     check_rules(shared_memory, sample(Float64, 1, 4, 4), wave(4))
 end
 
+@testset "coefficients that are `Bool`s" begin
+    A, B = sample(Float64, 1, 3, 2), sample(Float64, 2, 2, 4)
+    for α in (false, true), β in (false, true)
+        check_rules(mul!, sample(Float64, 3, 3, 4), A, B, α, β)
+    end
+    @test_throws DimensionMismatch gradient(Reverse, A -> sum(mul!(zeros(3, 3), A, B, false, true)), A)
+end
+
 function stepped(A, x)
     y = similar(x)
     for _ in 1:2

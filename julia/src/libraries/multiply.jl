@@ -60,6 +60,20 @@ function multiply_add!(
     return scale_into!(C, α, product(A, left, B, right), β)
 end
 
+# These coefficients need no scaling, and so no matrix for the product.
+function multiply_add!(C::DenseVectorOrMatrix{T}, first::Factor{T}, second::Factor{T}, α::Bool, β::Bool) where {T <:
+    BlasFloat}
+    (A, left), (B, right) = operand(first), operand(second)
+    check_distinct(C, A, B)
+    if α
+        Product(left, right, 1, β)(C, A, B)
+    else
+        check_product(C, A, left, B, right)
+        β || fill!(C, zero(T))
+    end
+    return C
+end
+
 function is_skipped(coefficient::Number)
     return coefficient isa FloatNumber && (iszero(coefficient) || isone(coefficient)) && can_vary(coefficient)
 end

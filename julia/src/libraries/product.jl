@@ -93,10 +93,17 @@ function for_blas(A::Block{T, 2}, op::Char) where {T}
     return op == 'J' ? (Block(tabulate((i, j) -> conj(A[i, j]), T, size(A)...)), 'N') : (A, op)
 end
 
+@inline function check_product(C::AbstractVecOrMat, A::AbstractVecOrMat, left::Char, B::AbstractVecOrMat, right::Char)
+    a, b, c = (extent(A, left, 1), extent(A, left, 2)),
+        (extent(B, right, 1), extent(B, right, 2)),
+        (size(C, 1), size(C, 2))
+    (a..., b[2]) == (c[1], b[1], c[2]) || LinearAlgebra.matmul_size_check(c, a, b)
+    return nothing
+end
+
 @noinline function multiply!(product::Product, C::Block{T, 2}, A::Block{T, 2}, B::Block{T, 2}) where {T}
-    (; left, right), inner = product, extent(A, product.left, 2)
-    expected, given = (extent(A, left, 1), extent(B, right, 2), inner), (size(C)..., extent(B, right, 1))
-    expected == given || LinearAlgebra.matmul_size_check(size(C), (expected[1], inner), (given[3], expected[2]))
+    check_product(C, A, product.left, B, product.right)
+    inner = extent(A, product.left, 2)
     if inner == 0 || isempty(C)
         product.adds || update!((_, _) -> zero(T), C)
     elseif is_small(product, size(C)..., inner)
