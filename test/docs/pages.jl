@@ -16,9 +16,11 @@ end
 is_malformed(code) = code isa Expr && (code.head in (:error, :incomplete) || any(is_malformed, code.args))
 
 @testset "the other examples parse, and their packages are listed" begin
-    listed = split(readline(joinpath(ROOT, "test", "ecosystem", "manual.jl")), r"[ ,]+")
+    files = filter(endswith(".jl"), readdir(joinpath(ROOT, "test", "ecosystem"); join = true))
+    calls = eachmatch(r"run_examples_needing\(([^)]*)\)", join(read.(files, String)))
+    lists = [split(call[1], r"[\s,\"]+") for call in calls]
     for page in PAGES, example in examples(read_page(page))
-        @test example.tag in ("", "norun") || !isempty(needs(example)) && needs(example) ⊆ listed
+        @test example.tag in ("", "norun") || !isempty(needs(example)) && any(⊇(needs(example)), lists)
         @test !is_malformed(Meta.parseall(example.code))
     end
 end

@@ -1,9 +1,7 @@
 # Needs: ChainRulesCore, DifferentiationInterface, Distributions, FFTW, Roots, StaticArrays
 
-# The examples of the manual that need other packages.
+# The examples of the manual that need small packages. Those for a large one run in that package's file.
 
 include("../support/manual.jl")
 
-for page in PAGES
-    run_examples(page, filter(example -> !isempty(needs(example)), examples(read_page(page))))
-end
+run_examples_needing("ChainRulesCore", "DifferentiationInterface", "Distributions", "FFTW", "Roots", "StaticArrays")

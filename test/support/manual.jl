@@ -1,7 +1,7 @@
 # Reads the manual, and runs its examples.
 #
 # A block that starts with "```julia" is run, in a module that it shares with the others of its page.
-# "```julia norun" is only parsed, and "```julia needs=A,B" runs from test/ecosystem/manual.jl.
+# "```julia norun" is only parsed, and "```julia needs=A,B" runs from a file of test/ecosystem.
 # A comment `# -> value` gives the result of the statement before it, and `# throws: text` part of its error.
 
 using EnzymeRS, Test
@@ -67,4 +67,10 @@ function run_examples(name::String, chosen::Vector{Example})
         foreach(example -> run_example(scope, example.code), chosen)
     end
     return nothing
+end
+
+"Runs the examples that need some of these packages, and no other."
+function run_examples_needing(packages::String...)
+    is_chosen(example::Example) = !isempty(needs(example)) && needs(example) ⊆ packages
+    return foreach(page -> run_examples(page, filter(is_chosen, examples(read_page(page)))), PAGES)
 end
