@@ -2,7 +2,8 @@
 module EnzymeRSADTypesExt
 
 using ADTypes: ADTypes
-using EnzymeRS: ForwardMode, Mode, ReverseMode, Annotations, API
+using EnzymeRS: ForwardMode, Mode, Reverse, ReverseMode, Annotations, Engine, API
+using EnzymeRS: gradient, set_check_nan, set_strong_zero
 using EnzymeRS.Errors: refuse
 
 struct AutoEnzymeRS{M <: Union{Nothing, ForwardMode, ReverseMode}} <: ADTypes.AbstractADType
@@ -22,6 +23,26 @@ ADTypes.mode(::AutoEnzymeRS{<:ReverseMode}) = ADTypes.ReverseMode()
 
 function Base.show(io::IO, (; mode)::AutoEnzymeRS)
     return print(io, "AutoEnzymeRS(", mode === nothing ? "" : "mode = $mode", ")")
+end
+
+const Reversing = AutoEnzymeRS{<:Union{Nothing, ReverseMode}}
+
+"`mode`, with the settings of `strong_zero` and `check_nan` that the back end's mode has."
+switched(mode::Mode, ::AutoEnzymeRS{Nothing}) = mode
+
+function switched(mode::Mode, backend::AutoEnzymeRS)
+    return set_check_nan(set_strong_zero(mode, backend.mode), Annotations.check_nan(backend.mode))
+end
+
+loss_in(results::Union{Tuple, NamedTuple}) = first(results)
+loss_in(loss) = loss
+
+"What `f` returns, and the `gradient` of its loss. That may be the first in a tuple of results, such as a new state."
+function results_and_gradient(backend::Reversing, f::F, args::Vararg{Any, N}) where {F, N}
+    kept = Ref{Engine.result_type((f, map(API.plain, args)...))}()
+    loss(values::Vararg{Any, N}) = loss_in(setindex!(kept, f(values...))[])
+    derivatives = gradient(switched(Reverse, backend), loss, args...)
+    return kept[], derivatives
 end
 
 end

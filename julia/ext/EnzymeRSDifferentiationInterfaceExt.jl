@@ -9,8 +9,9 @@ import DifferentiationInterface as DI
 using EnzymeRS
 using EnzymeRS: Layouts, Annotations, Shadows, Engine, API
 
-const Backend = Base.get_extension(EnzymeRS, :EnzymeRSADTypesExt).AutoEnzymeRS
-const Reversing = Backend{<:Union{Nothing, ReverseMode}}
+const Backends = Base.get_extension(EnzymeRS, :EnzymeRSADTypesExt)
+using .Backends: AutoEnzymeRS as Backend, Reversing, switched
+
 const Contexts{C} = Vararg{DI.Context, C}
 
 DI.check_available(::Backend) = true
@@ -20,13 +21,6 @@ DI.hvp_mode(::Reversing) = DI.ForwardOverReverse()
 
 function DI.pick_batchsize(::Backend, count::Integer)
     return DI.BatchSizeSettings{DI.reasonable_batchsize(count, API.DEFAULT_WIDTH)}(count)
-end
-
-"`mode`, with the settings of `strong_zero` and `check_nan` that the back end's mode has."
-switched(mode::Mode, ::Backend{Nothing}) = mode
-
-function switched(mode::Mode, backend::Backend)
-    return set_check_nan(set_strong_zero(mode, backend.mode), Annotations.check_nan(backend.mode))
 end
 
 constants(contexts::Tuple) = map(context -> Const(DI.unwrap(context)), contexts)
