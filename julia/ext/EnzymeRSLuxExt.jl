@@ -2,7 +2,7 @@
 module EnzymeRSLuxExt
 
 using EnzymeRS
-using Lux: Lux, Functors, MLDataDevices, Training
+using Lux: Functors, MLDataDevices, Training
 
 const Backends = Base.get_extension(EnzymeRS, :EnzymeRSADTypesExt)
 
@@ -10,19 +10,19 @@ function Training.compute_gradients_impl(
     backend::Backends.Reversing,
     objective::F,
     data,
-    old::Training.TrainState,
+    state::Training.TrainState,
 ) where {F}
     (loss, states, statistics), (_, derivative, _, _) = Backends.results_and_gradient(
         backend,
         objective,
-        Const(old.model),
-        old.parameters,
-        Const(old.states),
+        Const(state.model),
+        state.parameters,
+        Const(state.states),
         Const(data),
     )
     # Tied parameters share a shadow, and an optimiser sums over their names.
     pruned = Functors.fmap(identity, derivative; exclude = MLDataDevices.isleaf, prune = nothing)
-    return pruned, loss, statistics, Lux.Setfield.setproperties(old; states)
+    return pruned, loss, statistics, Training.@set!(state.states = states)
 end
 
 end
