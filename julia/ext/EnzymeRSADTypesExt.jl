@@ -39,10 +39,11 @@ loss_in(loss) = loss
 
 "What `f` returns, and the `gradient` of its loss. That may be the first in a tuple of results, such as a new state."
 function results_and_gradient(backend::Reversing, f::F, args::Vararg{Any, N}) where {F, N}
+    # A constant that received the results would make the data active too, so this is an argument with a shadow.
     kept = Ref{Engine.result_type((f, map(API.plain, args)...))}()
-    loss(values::Vararg{Any, N}) = loss_in(setindex!(kept, f(values...))[])
-    derivatives = gradient(switched(Reverse, backend), loss, args...)
-    return kept[], derivatives
+    loss(place::Ref, values::Vararg{Any, N}) = loss_in(setindex!(place, f(values...))[])
+    derivatives = gradient(switched(Reverse, backend), loss, kept, args...)
+    return kept[], Base.tail(derivatives)
 end
 
 end
