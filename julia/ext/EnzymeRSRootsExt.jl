@@ -4,7 +4,7 @@ module EnzymeRSRootsExt
 using EnzymeRS: implicit_solve
 using EnzymeRS.Engine: result_type
 using EnzymeRS.Layouts: FloatNumber
-using EnzymeRS.Overlays: call_declared_inactive, original
+using EnzymeRS.Overlays: call_solver, original
 import EnzymeRS.Overlays: overlay
 using Roots: Roots, AbstractUnivariateZeroMethod, ZeroProblem, find_zero, find_zeros, solve, solve!
 
@@ -26,7 +26,7 @@ parameter(::NamedTuple, p) = p
 @inline function roots_of(f::F, p, call::Vararg{Any, N}) where {F, N}
     # Other numbers, such as those with units, keep the derivative of the iteration.
     typeintersect(result_type(call), Union{FloatNumber, Vector}) === Union{} && return original(call...)
-    found = call_declared_inactive(call...)
+    found, _ = call_solver(call...)
     attach(root) = implicit_solve(Returns(root), x -> residual(f, p, x))
     return found isa Vector ? map(attach, found) : attach(found)
 end

@@ -51,3 +51,35 @@ end
     @test occursin("singular", refusal(() -> gradient(Reverse, claimed, 0.0, Const(0.0))))
     @test gradient(Reverse, p -> p * (1 + claimed(0.0, 0.0)), 2.0) == (1.0,)
 end
+
+"A step of the implicit Euler method for `u' = -rate * u^3`, which leaves `u` alone if it is the root already."
+function step!(u, before, rate, largest)
+    function iterate!()
+        for _ in 1:20
+            (largest[] = maximum(abs, @. before - rate * u^3 - u)) < 1.0e-14 && break
+            @. u += (before - rate * u^3 - u) / (1 + 3rate * u^2)
+        end
+        return u
+    end
+    return implicit_solve(iterate!, x -> @. before - rate * x^3 - x)
+end
+
+@testset "a solver that works in place" begin
+    function stepped(p, variant)
+        u, largest = p[1:2], Ref(0.0)
+        variant == 1 && fill!(u, 1.0)
+        step!(u, variant == 2 ? u : p[1:2], p[3], largest)
+        return sum(abs2, u) + (variant == 3 ? largest[] : 0.0)
+    end
+    of(variant) = p -> stepped(p, variant)
+    check_unbatched(of(1), [0.4, 0.7, 0.1])
+    check_unbatched(of(1), [1.0, 1.0, 0.0])
+    for variant in 2:3
+        p = [0.4, 0.7, 0.001]
+        @test occursin("overwritten", refusal(() -> gradient(ReverseWithPrimal, of(variant), p)))
+        @test occursin(
+            "overwritten",
+            refusal(() -> autodiff(ForwardWithPrimal, of(variant), Duplicated, Duplicated(p, ones(3)))),
+        )
+    end
+end

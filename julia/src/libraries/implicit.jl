@@ -13,8 +13,9 @@
     EnzymeRS.implicit_solve(solve, residual, parameters...; jacobian = nothing, tolerance = 0.01)
 
 Returns a copy of `x = solve(parameters...)`, which must be a root of `residual(x, parameters...)`. Its derivative is
-that of the exact root. `solve` is not differentiated, so none of its iterations is taped, and any float that it writes
-is a constant. Both functions may also capture parameters. For a fixed point of `g`, the residual is `x -> g(x) - x`.
+that of the exact root. `solve` is not differentiated, so none of its iterations is taped. If it works in place and
+returns its array, that array gets the derivative too. A derivative throws if it needs that of another float which `solve`
+has overwritten. Both functions may also capture parameters. For a fixed point of `g`, the residual is `x -> g(x) - x`.
 
 `x` is a real or complex number, or a tuple or an array of those, and the residual has as many entries.
 `jacobian(x, parameters...)` may give the residual's derivative by `x`, as a number, a matrix, or any object with
@@ -34,7 +35,14 @@ function implicit_solve(
     jacobian::J = nothing,
     tolerance::Real = 0.01,
 ) where {S, R, N, J}
-    found = call_declared_inactive(solve, parameters...)
+    found, is_buffer = call_solver(solve, parameters...)
+    root = exact_root(found, residual, jacobian, tolerance, parameters...)
+    found isa StridedArray && is_buffer && copyto!(found, root)
+    return root
+end
+
+"A copy of `found`, with the derivative of the exact root."
+function exact_root(found, residual::R, jacobian::J, tolerance::Real, parameters::Vararg{Any, N}) where {R, J, N}
     entries = call_inactive(entries_of, found)
     root = with_entries(found, entries)
     # A solver may report failure by a NaN, at which the residual could throw.

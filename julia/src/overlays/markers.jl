@@ -90,6 +90,17 @@ struct Refusal
     hint::String
 end
 
+"""
+`Solving()(solve, args...)` gives the result of `solve(args...)` and `false`. A watched call of it gives `true` for an array
+that is then to be overwritten with the root.
+"""
+struct Solving end
+
+(::Solving)(solve::S, args::Vararg{Any, N}) where {S, N} = (solve(args...), Base.compilerbarrier(:const, false)::Bool)
+
+"`call_declared_inactive` for a solver. The floats that it writes are not constants, but have no known derivative."
+@inline call_solver(solve::S, args::Vararg{Any, N}) where {S, N} = call_declared_inactive(Solving(), solve, args...)
+
 "Does nothing. A derivative throws the `refusal` if the floats in `x` depend on its active arguments."
 require_constant(::Refusal, @nospecialize(x)) = nothing
 

@@ -49,13 +49,7 @@ end
 function watched_call(::typeof(will_write), site::BoxedSite, tape::Tape, operands::Operands)
     update_shadows(tape, operands) do tape, operands
         for (lane, shadows) in enumerate(stale_shadows(operands))
-            isempty(shadows) && continue
-            parts = FloatParts(shadows, false)
-            if holds_adjoints(levels_of(site), lane)
-                push!(tape.pullbacks, UnwantedAdjoints(site, WRITTEN_ALIAS, parts))
-            else
-                set_marks!(tape, parts, mark_for(site, tape, WRITTEN_ALIAS))
-            end
+            mark_unknown!(site, tape, WRITTEN_ALIAS, FloatParts(shadows, false), lane)
         end
     end
     return constant_result(site, tape, nothing)

@@ -68,6 +68,7 @@ function record_changes(
     (fields, elements)::Changes,
     values::Vector{Any},
     operands::Union{Nothing, Operands},
+    is_solver::Bool,
 )::Core.SimpleVector
     constants, copies = Pair{Any, Any}[], Any[]
     @lock tape.shared.lock begin
@@ -83,6 +84,6 @@ function record_changes(
     end
     return record_step!(tape, operands, values[1]) do reader, pushed_operands
         pushed = pushed_objects(site, reader, tracked, pushed_operands, constants)
-        return repeat_changes(site, reader, pushed, (fields, elements), copies)
+        return repeat_changes(site, reader, pushed, (fields, elements), copies, is_solver)
     end
 end

@@ -2,11 +2,11 @@
 # is already there, which must still clear the derivative. `frontend/stores.jl` compiles the function to report them.
 
 "The memory of a tracked object, with a flag for each granule of it that was stored to."
-struct Extent
-    start::UInt
-    stop::UInt
+mutable struct Extent
+    const start::UInt
+    const stop::UInt
     # Empty until the first store.
-    stored::BitVector
+    const stored::BitVector
 end
 
 "Stores are logged in units of this many bytes, the size of the smallest float."

@@ -110,6 +110,14 @@ end
 
 ((; site, refusal, parts)::UnwantedAdjoints)(::Tape) = are_zero(parts) || refuse(site, refusal)
 
+"Makes a later use of the derivatives in `parts`, which are shadows of `lane`, throw `refusal`."
+function mark_unknown!(site::BoxedSite, tape::Tape, refusal::Refusal, parts::FloatParts, lane::Int)
+    isempty(parts.found) && return nothing
+    holds_adjoints(levels_of(site), lane) || return set_marks!(tape, parts, mark_for(site, tape, refusal))
+    push!(tape.pullbacks, UnwantedAdjoints(site, refusal, parts))
+    return nothing
+end
+
 """
 Call this before treating `operand` as a constant. If it has a derivative, `refusal` is thrown: at once for a tangent,
 and after the reverse sweep for an adjoint. With `is_inline`, only the adjoints of its inline floats are tested.

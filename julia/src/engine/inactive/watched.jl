@@ -69,15 +69,20 @@ function changed_values((fields, elements)::Changes, @nospecialize(y))::Vector{A
     return values
 end
 
-"Repeats the changes on the shadows, and gives the call's result with its shadows. `values` are the `changed_values`."
+"""
+Repeats the changes on the shadows, and gives the call's result with its shadows. `values` are the `changed_values`. They
+are constants, unless `is_solver`.
+"""
 function repeat_changes(
     site::BoxedSite,
     tape::Tape,
     tracked::TrackedObjects,
     (fields, elements)::Changes,
     values::Vector{Any},
+    is_solver::Bool,
 )::Core.SimpleVector
     items = with_shadows(site, tape, tracked, values)
+    is_solver && mark_stored!(site, tape, tracked, fields, items)
     result = Core.svec(popfirst!(items)...)
     for (; object, field) in fields
         value, T = popfirst!(items), typeof(object)
@@ -153,14 +158,15 @@ function run_tracked(
     tracked::TrackedObjects;
     operands::Union{Nothing, Operands} = nothing,
     log::Union{Nothing, StoreLog} = nothing,
+    is_solver::Bool = false,
 ) where {B, C}
     function follow(@nospecialize(y))
         changes = find_changes(tracked, log)
         all(isempty, changes) && return constant_result(site, tape, y)
         changes_floats(changes) && on_change()
         values = changed_values(changes, y)
-        is_recording(tape) && return record_changes(site, tape, tracked, changes, values, operands)
-        return repeat_changes(site, tape, tracked, changes, values)
+        is_recording(tape) && return record_changes(site, tape, tracked, changes, values, operands, is_solver)
+        return repeat_changes(site, tape, tracked, changes, values, is_solver)
     end
     y = try
         Box(body())
@@ -185,8 +191,11 @@ function watched_call(
     IsComplete || track_constants!(tracked, site, tape, false)
     current_task().sticky && !IsComplete && end_turn!(site, tape, true)
     stores = IsDeclared ? StoreLog(keys(tracked)) : nothing
-    body() = IsDeclared ? stores(operands.values[(3 + Globals):end]...) : run_marked(operands)
-    return run_tracked(body, () -> IsDeclared || refuse_printing(site), site, tape, tracked; operands, log = stores)
+    call = operands.values[(3 + Globals):end]
+    is_solver = get(call, 2, nothing) isa Solving
+    body() = is_solver ? run_solver(stores, call[3:end]) : IsDeclared ? stores(call...) : run_marked(operands)
+    on_change() = IsDeclared || refuse_printing(site)
+    return run_tracked(body, on_change, site, tape, tracked; operands, log = stores, is_solver)
 end
 
 function refuse_printing(site::BoxedSite)
