@@ -21,7 +21,7 @@
 //! 3. [`control`] finds what the reverse sweep must know to retrace the path that was taken.
 //! 4. [`plan`] decides which of the values that it needs are taped, and which are recomputed. Where it is
 //!    cheaper, [`undo`] has stores tape what they overwrite, so that loads can be repeated.
-//! 5. [`record`] lays the taped values out.
+//! 5. [`record`] lays the taped values out. The large [`arms`] of branches get records of their own.
 //! 6. [`transpose`] builds the reverse sweep, and [`versioning`] gives innermost loops a version that vectorises.
 //!
 //! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one *record* at its end,
@@ -31,6 +31,7 @@
 mod accumulate;
 mod adjoints;
 mod affine;
+mod arms;
 mod control;
 mod fields;
 mod gather;
@@ -106,8 +107,7 @@ pub(super) fn reverse_all(
         }
         host.callers = std::mem::take(&mut linearized.marks.callers);
         linearized.function.remove_dead_code(is_removable);
-        let cfg = Cfg::new(&linearized.function);
-        let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal("a loop is not in normal form".into()))?;
+        let (cfg, loops) = control_flow(&linearized.function)?;
         let mut subject = Subject {
             linearized,
             cfg,
@@ -121,6 +121,10 @@ pub(super) fn reverse_all(
         };
         if Target::of(host.module).is_none() {
             preaccumulate::preaccumulate_loops(&mut subject, host.module);
+        }
+        if subject.tape.can_grow && arms::add_ends(&mut subject, host.module) {
+            (subject.cfg, subject.loops) = control_flow(subject.function())?;
+            subject.leaving.take();
         }
         if accumulator.is_plain() {
             updates::recognise(&mut subject, host.module.data_layout());
@@ -137,6 +141,12 @@ pub(super) fn reverse_all(
         host.program[id] = subject.into_forward_sweep(&sweeps[&id]);
     }
     Ok(sweeps.iter().map(|(&id, sweeps)| (id, sweeps.reverse)).collect())
+}
+
+fn control_flow(function: &Function) -> Result<(Cfg, Loops), Error> {
+    let cfg = Cfg::new(function);
+    let loops = Loops::find(&cfg).ok_or_else(|| Error::Internal("a loop is not in normal form".into()))?;
+    Ok((cfg, loops))
 }
 
 /// Whether an unused instruction may be deleted. A call of one of Julia's mathematical functions must stay, since it

@@ -13,12 +13,13 @@
 //! ```
 //!
 //! Objects go on a second stack, which the collector sees. A value from a branch that was not taken has a place in the
-//! record too, whose contents are never used.
+//! record too, whose contents are never used. So an [arm](super::arms) that tapes much has a record of its own.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Subject,
+    arms::{self, Arm},
     control::Control,
     fields::{Fields, rows},
     plan::TapePlan,
@@ -32,6 +33,10 @@ use crate::{
 
 pub type Scope = Option<Loop>;
 
+/// The least that an arm must tape to have a record of its own, in plain values, and what an object counts as.
+const LEAST_IN_ARM: usize = 8;
+const OBJECT_WEIGHT: usize = 3;
+
 #[derive(Default)]
 pub struct Record {
     own: Fields,
@@ -44,6 +49,7 @@ pub struct Record {
 
 pub struct Records {
     scopes: FxHashMap<Scope, Record>,
+    arms: Vec<(Arm, Record)>,
     /// The values of the outermost scope, if the function returns them in place of taping them.
     pub returned: Vec<Value>,
 }
@@ -70,7 +76,7 @@ impl Records {
     pub fn lay_out(subject: &Subject, control: &Control, plan: &TapePlan, module: &Module) -> Self {
         let (function, loops) = (subject.function(), &subject.loops);
         let size = |value: Value| module.data_layout().size(function.ty(value));
-        let mut records = Self { scopes: FxHashMap::default(), returned: Vec::new() };
+        let mut records = Self { scopes: FxHashMap::default(), arms: Vec::new(), returned: Vec::new() };
         let mut taped = plan.taped.clone();
         taped.sort_by_key(|&value| std::cmp::Reverse(size(value)));
         for &value in &taped {
@@ -85,6 +91,24 @@ impl Records {
             };
             let in_columns = !loops.all[id].blocks.iter().any(pushes) && !subject.has_calls(&loops.all[id].blocks);
             records.scopes.entry(Some(id)).and_modify(|record| record.in_columns = in_columns);
+        }
+        let arms = if subject.tape.can_grow { arms::find(subject) } else { Vec::new() };
+        for arm in arms.into_iter().rev() {
+            let scope = loops.of_block[arm.start];
+            let is_inside = |&value: &Value| {
+                plan.tape_scopes.of(value) == scope && subject.cfg.dominates(arm.start, function.block_of(value))
+            };
+            let weight = |value: Value| if function.is_object(value) { OBJECT_WEIGHT } else { 1 };
+            if records.of(scope).is_none_or(|record| record.in_columns)
+                || taped.iter().copied().filter(is_inside).map(weight).sum::<usize>() < LEAST_IN_ARM
+            {
+                continue;
+            }
+            let mut record = Record::default();
+            for value in taped.extract_if(.., |value| is_inside(value)) {
+                if function.is_object(value) { record.objects.push(value) } else { record.own.add(value, size(value)) }
+            }
+            records.arms.push((arm, record));
         }
         for value in taped {
             let scope = plan.tape_scopes.of(value);
@@ -110,6 +134,11 @@ impl Records {
         self.scopes.get(&scope)
     }
 
+    /// The record of the arm that ends in this block.
+    pub fn of_arm(&self, end: Block) -> Option<&Record> {
+        self.arms.iter().find(|entry| entry.0.end == end).map(|entry| &entry.1)
+    }
+
     /// Adds the writing of the tape to the forward sweep.
     pub fn write(&self, subject: &mut Subject, control: &Control, host: &mut dyn Host, measured: bool) {
         if measured {
@@ -132,8 +161,12 @@ impl Records {
         };
         let mut scopes: Vec<_> = self.scopes.iter().collect();
         scopes.sort_by_key(|entry| entry.0);
-        for (&scope, record) in scopes {
-            let (start, end) = scope.map_or((Function::ENTRY, exit), |id| (loops.all[id].header, loops.all[id].latch));
+        let scopes = scopes.into_iter().map(|(&scope, record)| {
+            let span = scope.map_or((Function::ENTRY, exit), |id| (loops.all[id].header, loops.all[id].latch));
+            (scope, span, record)
+        });
+        let arms = self.arms.iter().map(|(arm, record)| (loops.of_block[arm.start], (arm.start, arm.end), record));
+        for (scope, (start, end), record) in arms.chain(scopes) {
             let row = scope.filter(|_| record.in_columns).map(|id| {
                 builder.block = loops.all[id].preheader;
                 let outer = record.invariant_in(loops, id).map(|outer| control.iterations[&outer]);

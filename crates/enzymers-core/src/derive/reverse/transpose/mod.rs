@@ -179,6 +179,9 @@ impl Transposer<'_, '_> {
         let (subject, source) = (self.subject, self.subject.function());
         self.builder.block = self.blocks[&block];
         self.scope = subject.loops.of_block[block];
+        if let Some(record) = self.records.of_arm(block) {
+            self.lookup.available.extend(record.read(&mut self.builder, |value| source.ty(value), None, self.host));
+        }
         for &inst in source.blocks[block].iter().rev() {
             self.builder.origin = source[inst].origin;
             if subject.is_reversed(inst) && !matches!(source[inst].op, Op::Phi(_)) {
