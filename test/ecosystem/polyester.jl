@@ -1,21 +1,23 @@
 # Needs: Polyester
 
-using EnzymeRS, Polyester, Test
-using Main.Support
+# The workers run with two threads, so that `@batch` does not take its serial path.
 
-function batched_squares(x)
-    y = similar(x)
+using EnzymeRS, Polyester, Test, Main.Support
+
+function batched(x)
+    y, total = similar(x), 0.0
     @batch for i in eachindex(x)
         y[i] = x[i]^2
     end
-    return sum(y)
+    @batch reduction = (+, total) for i in eachindex(x)
+        total += sin(y[i])
+    end
+    @batch threadlocal = 0.0::Float64 stride = true for i in eachindex(x)
+        threadlocal += i * y[i]
+    end
+    return total * sum(threadlocal)
 end
 
-# The workers run with two threads. Polyester does not take back its threads after an exception, so
-# later loops run on one.
-@testset "`@batch` hands addresses to its standing tasks" begin
-    x = wave(100)
-    @test occursin("Threads.@threads", refusal(() -> gradient(Reverse, batched_squares, x)))
-    @test batched_squares(x) ≈ sum(abs2, x)
-    @test gradient(Reverse, batched_squares, x)[1] ≈ 2x
+@testset "a loop, a reduction and thread-local sums over $n entries" for n in (1, 11)
+    check_gradient(batched, wave(n))
 end

@@ -1,0 +1,55 @@
+"""
+Differentiates an ODE solver's steps, with their sizes as constants. The derivative of step-size control adds nothing to
+the accuracy of a gradient, and grows without bound where stability limits the step.
+"""
+module EnzymeRSOrdinaryDiffEqCoreExt
+
+using EnzymeRS: ignore_derivatives
+using EnzymeRS.Layouts: Float
+using EnzymeRS.Overlays: call_inactive, call_reading, cut, function_types, original
+import EnzymeRS.Overlays: early_overlay, overlay
+import OrdinaryDiffEqCore as ODE
+using OrdinaryDiffEqCore: DiffEqBase, ODEIntegrator, SciMLBase
+
+# This is how the controllers strip ForwardDiff's derivatives.
+overlay(::typeof(SciMLBase.value), x::Float) = cut(x)
+
+overlay(f::typeof(ODE.set_EEst!), integrator::ODEIntegrator, norm) = original(f, integrator, ignore_derivatives(norm))
+overlay(f::typeof(SciMLBase.check_error), integrator::ODEIntegrator) = call_reading(f, integrator)
+
+# An explicit solver wraps the right-hand side only to share compiled code. A derivative would dispatch at each call.
+function early_overlay(
+    promote::typeof(DiffEqBase.promote_f),
+    f,
+    ::Val{SciMLBase.AutoSpecialize},
+    u0,
+    p,
+    t,
+    ::Val{false},
+    chunk,
+)
+    return promote(f, Val(SciMLBase.FullSpecialize), u0, p, t, Val(false), chunk)
+end
+
+# The package declares all the remaining functions inactive. That would drop the derivative of the first stage, which the
+# choice of the first step computes again, and that of the time after an event. It would also make each call a watched one.
+
+function overlay(f::typeof(ODE.ode_determine_initdt), args::Vararg{Any, N}) where {N}
+    return ignore_derivatives(original(f, args...))
+end
+
+const Bookkeeping = function_types(
+    ODE.fixed_t_for_tstop_error!,
+    ODE.check_error!,
+    ODE.increment_nf!,
+    ODE.increment_accept!,
+    ODE.increment_reject!,
+)
+
+overlay(f::Bookkeeping, args::Vararg{Any, N}) where {N} = original(f, args...)
+overlay(f::function_types(ODE.log_step!, ODE.final_progress), args::Vararg{Any, N}) where {N} = call_inactive(
+    f,
+    args...,
+)
+
+end
