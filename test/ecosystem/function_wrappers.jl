@@ -6,6 +6,9 @@ using FunctionWrappers: FunctionWrapper
 
 const SQUARE! = FunctionWrapper{Nothing, Tuple{Vector{Float64}}}(v -> v .*= v)
 
+# Julia may drop the closure of a wrapper that does not escape, even without a derivative.
+@noinline apply(wrapper, x) = wrapper(x)
+
 function wrapped(x)
     y = copy(x)
     SQUARE!(y)
@@ -13,7 +16,7 @@ function wrapped(x)
     shifted = let shift = x[1]
         FunctionWrapper{Float64, Tuple{Float64}}(v -> v + shift)
     end
-    return scaled_sine(x[1]) * shifted(2)
+    return apply(scaled_sine, x[1]) * apply(shifted, 2)
 end
 
 @testset "wrappers that are made outside and inside" begin

@@ -1,5 +1,5 @@
-# Loops for which reverse mode does not tape what they load: their Jacobians are preaccumulated, or their stores are
-# undone.
+# Loops for which reverse mode tapes little: their Jacobians are preaccumulated, their stores are undone, or they skip a
+# branch that tapes much.
 
 using EnzymeRS, Test, Main.Support
 
@@ -78,4 +78,23 @@ end
     keeping(x) = (kept[] = relaxed(x, 4, nothing); sum(kept[]))
     @test finite_gradient(keeping, x) ≈ gradient(Reverse, keeping, x)[1] rtol = 1.0e-6
     @test kept[] == relaxed(x, 4, nothing)
+end
+
+@noinline function mix!(u, history, is_due)
+    if is_due
+        Base.Cartesian.@nexprs 12 i -> u[1 + i % 2] = sin(u[1] * u[2] + i)
+        u[1] > 0 && push!(history, u .* u[2])
+    end
+    return nothing
+end
+
+function rarely_mixed(x, period = 3, steps = 20)
+    u, history = copy(x), [x]
+    foreach(step -> mix!(u, history, step % period == 0), 1:steps)
+    return sum(sum, history) + u[1] * u[2]
+end
+
+@testset "a large branch is taped only where it is taken" begin
+    check_reverse(rarely_mixed, [0.3, 0.8])
+    @test tape_bytes(rarely_mixed, [0.3, 0.8], Const(1000), Const(1000)) < 40_000
 end
