@@ -87,3 +87,12 @@ reverse(_, ::Const{typeof(counted!)}, seed, _, y) = (y.dval[1] = 2 * (y.dval[1] 
 @testset "an `Active` result keeps its seed" begin
     @test gradient(Reverse, x -> (counted!(x); x[1]), [1.0]) == ([2.0],)
 end
+
+# Some packages' rules are ignored, and Julia does not list the extensions that a package image has loaded.
+@testset "an extension belongs to its package" begin
+    extension = Module(:TestExt)
+    uuid = Base.uuid5(Base.PkgId(Test).uuid, Base.PkgId(extension).name)
+    @test EnzymeRS.Compat.package_name(extension) === :TestExt
+    ccall(:jl_set_module_uuid, Cvoid, (Any, NTuple{2, UInt64}), extension, convert(NTuple{2, UInt64}, uuid))
+    @test EnzymeRS.Compat.package_name(extension) === :Test
+end
