@@ -40,6 +40,7 @@ impl Linearizer<'_, '_, '_> {
         };
         let base = source.base_pointer(address);
         let may_be_foreign = source.address_space(base) == Some(space::RAW)
+            && !self.is_result_slot(base)
             && source.definition(base).is_none_or(|definition| match definition.op {
                 Op::Load(access) => !access.class.is_header(),
                 _ => false,
@@ -47,6 +48,13 @@ impl Linearizer<'_, '_, '_> {
         if may_be_foreign && source.ty(moved).is_float() && self.activity.accesses_active_floats(address) {
             self.check_has_shadow(base);
         }
+    }
+
+    /// Whether this is the slot on the caller's stack in which Julia returns a struct or a union. It always has a shadow.
+    /// In a push sweep, that may by chance be at the address that the slot itself had in the record sweep.
+    fn is_result_slot(&self, pointer: Value) -> bool {
+        self.source.params.first() == Some(&pointer)
+            && self.source.origin.is_some_and(|origin| origin.has_attribute(Position::Parameter(0), "noalias"))
     }
 
     fn check_has_shadow(&mut self, pointer: Value) {
