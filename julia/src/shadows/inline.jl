@@ -113,13 +113,41 @@ end
 load_or_zero(::Type{T}, ::Nothing, ::Int) where {T} = converted(T, 0)
 load_or_zero(::Type{T}, from::Ptr{UInt8}, offset::Int) where {T} = unsafe_load(Ptr{T}(from + offset))
 
-"Calls `f(offset, T)` on each float that lies within the object or value `x`."
-Base.@nospecializeinfer function each_float(@nospecialize(f), @nospecialize(x), start::Int = 0)
-    T = typeof(x)
-    x isa Float && f(start, T)
+"The offset and the type of each float that lies within an object or a value."
+const FloatFields = Vector{Tuple{Int, DataType}}
+
+"Adds the floats of `x`, which lies at `start`. Returns whether every value of its type has the same ones."
+Base.@nospecializeinfer function add_float_fields!(found::FloatFields, @nospecialize(x), start::Int)::Bool
+    T, is_fixed = typeof(x), true
+    x isa Float && push!(found, (start, T))
     for i in 1:nfields(x)
-        (isdefined(x, i) && !is_pointer_field(T, i)) || continue
-        each_float(f, raw_getfield(x, i), start + Int(fieldoffset(T, i)))
+        (!is_pointer_field(T, i) && has_inline_floats(fieldtype(T, i))) || continue
+        is_fixed &= isdefined(x, i) && add_float_fields!(found, raw_getfield(x, i), start + Int(fieldoffset(T, i)))
+        is_fixed &= !(fieldtype(T, i) isa Union)
+    end
+    return is_fixed
+end
+
+Base.@nospecializeinfer @noinline function fixed_float_fields(@nospecialize(x))
+    found = FloatFields()
+    return add_float_fields!(found, x, 0) ? found : nothing
+end
+
+const FLOAT_FIELDS = TypeCache{Union{Nothing, FloatFields}}()
+
+Base.@nospecializeinfer function float_fields(@nospecialize(x))::FloatFields
+    fixed = cached_answer(fixed_float_fields, FLOAT_FIELDS, x)
+    fixed === nothing || return fixed
+    found = FloatFields()
+    add_float_fields!(found, x, 0)
+    return found
+end
+
+"Calls `f(offset, T)` on each float that lies within the object or value `x`."
+Base.@nospecializeinfer function each_float(f::F, @nospecialize(x)) where {F}
+    for (offset, T) in float_fields(x)
+        # The usual types need no run-time dispatch.
+        T === Float64 ? f(offset, Float64) : T === Float32 ? f(offset, Float32) : f(offset, T)
     end
     return nothing
 end

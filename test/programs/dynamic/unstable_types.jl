@@ -168,6 +168,25 @@ function int_or_float(x)
 end
 @testset "union_int_float_array" check_gradient(int_or_float, [0.6, -1.4, 2.0])
 
+# Structs come out of tuples of unknown type. Where a field is a union, the type does not say where the floats are.
+struct Reading{T}
+    count::Int
+    level::Union{Int, Float64}
+    rest::T
+end
+function unpacked_structs(x)
+    pairs = Any[
+        (Reading(i, isodd(i) ? i : x[i], (x[1] * x[i], i)), (i = i, z = complex(x[i], x[2])))
+        for i in eachindex(x)
+    ]
+    total = 0.0
+    for (reading, numbered) in pairs
+        total += reading.level * reading.rest[1] + abs2(numbered.z)
+    end
+    return total
+end
+@testset "unpacked_structs" check_gradient(unpacked_structs, [0.6, -1.4, 2.0, 0.3])
+
 # Printing and logging between the arithmetic.
 function chatty(x)
     s = 1.0

@@ -10,27 +10,27 @@ function getfield_call(site::BoxedSite, tape::Tape, all::Core.SimpleVector)::Cor
     y = count == 2 || count == 3 && box_at(all, 3) isa Bool ? getfield(object, name) : run_primal(operands())
     value_holds_floats(object) || return constant_result(site, tape, y)
     index = name isa Symbol ? Base.fieldindex(typeof(object), name) : name::Int
-    return field_result(site, tape, box_vector(lane -> box_at(all, lane * count + 1), object, site.width), index, y)
+    return field_result(site, tape, all, index, y)
 end
 
-"`y`, which is field `index` of `objects[1]`, and its shadows. The other `objects` are the shadows of the first."
+"`y`, which is field `index` of the first operand in `all`, and its shadows."
 Base.@nospecializeinfer function field_result(
     site::BoxedSite,
     tape::Tape,
-    objects::Core.SimpleVector,
+    all::Core.SimpleVector,
     index::Int,
     @nospecialize(y),
 )::Core.SimpleVector
     value_holds_floats(y) || return constant_result(site, tape, y)
-    T, result = typeof(objects[1]), Box(y)
+    T, count, result = typeof(box_at(all, 1)), operand_count(site, all), Box(y)
     is_copied = site.mode === :split && !is_pointer_field(T, index) && outline(y).has_inline_floats
-    return propagate(tape, objects, y) do tape, objects
+    return propagate(tape, all, y) do tape, all
         return box_vector(result.value, site.width) do lane
-            object = objects[1 + lane]
+            object = box_at(all, lane * count + 1)
             field = shadow_field(site, object, index, result.value)
             is_copied && is_adjoint_lane(site, lane) || return field
             # The new box starts with zero adjoints, and hands them to the object in reverse.
-            transfer_floats!(field, nothing)
+            clear_inline!(field, outline(field))
             push!(tape.pullbacks, FieldPullback(object, Int(fieldoffset(typeof(object), index)), field, false))
             return field
         end
@@ -44,7 +44,7 @@ so if `box` may get any, this is a cleared copy, and a `FieldPullback` is needed
 Base.@nospecializeinfer function stored_shadow(site::BoxedSite, lane::Int, @nospecialize(box))
     !ismutable(box) && outline(box).has_inline_floats && is_adjoint_lane(site, lane) || return box
     copied = shallow_copy(box)
-    transfer_floats!(copied, nothing)
+    clear_inline!(copied, outline(copied))
     return copied
 end
 
@@ -61,14 +61,9 @@ end
 function (pullback::FieldPullback)(::Tape)
     (; object, offset, box, is_store) = pullback
     field, own = address(object) + offset, address(box)
-    GC.@preserve object box is_store ? move_adjoints!(own, field, box) : move_adjoints!(field, own, box)
+    to, from = is_store ? (own, field) : (field, own)
+    GC.@preserve object box each_float((at, T) -> move_adjoint!(Ptr{T}(to + at), Ptr{T}(from + at)), box)
     return nothing
-end
-
-"Adds the inline floats at `from` to those at `to`, and clears them. Both are laid out as `x`."
-Base.@nospecializeinfer function move_adjoints!(to::Ptr{UInt8}, from::Ptr{UInt8}, @nospecialize(x))
-    x isa Float64 && return move_adjoint!(Ptr{Float64}(to), Ptr{Float64}(from))
-    return each_float((offset, T) -> move_adjoint!(Ptr{T}(to + offset), Ptr{T}(from + offset)), x)
 end
 
 function move_adjoint!(to::Ptr{T}, from::Ptr{T}) where {T <: Float}

@@ -18,7 +18,7 @@ is_recording(tape::Tape) = tape.recorded_call !== nothing
     propagate(step, tape, boxes, y)
 
 The result `y` of a boxed call and its shadows, which `step(tape, boxes)` gives as a `SimpleVector`. `boxes` are
-`Operands`, a value with its shadows, or `nothing`.
+`Operands`, a `SimpleVector` of values and their shadows, or `nothing`.
 """
 @inline function propagate(step::F, tape::Tape, boxes, @nospecialize(y))::Core.SimpleVector where {F}
     return is_recording(tape) ? record_step!(step, tape, boxes, y) : step(tape, boxes)

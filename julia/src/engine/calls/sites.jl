@@ -30,6 +30,7 @@ end
 mutable struct BoxedSite
     # A `Config`.
     const config::Any
+    const levels::Vector{Level}
     const width::Int
     # `:forward`, `:error`, or `:split` for either reverse mode.
     const mode::Symbol
@@ -60,6 +61,7 @@ function BoxedSite(
     callee isa String && (callee = something(builtin_named(callee), callee))
     return BoxedSite(
         config,
+        levels_of(config, mode === :split),
         width,
         mode,
         callee,
@@ -80,7 +82,7 @@ function unguarded_site(site::BoxedSite)::BoxedSite
     return BoxedSite(site.config, site.width, site.mode, nothing, false, site.frames)
 end
 
-levels_of(site::BoxedSite) = levels_of(site.config, site.mode === :split)
+levels_of(site::BoxedSite) = site.levels
 
 operand_count(site::BoxedSite, all::Core.SimpleVector) = site.width == 1 ?
     length(all) >> 1 :
