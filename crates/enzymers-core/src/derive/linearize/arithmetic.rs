@@ -122,10 +122,11 @@ impl Linearizer<'_, '_, '_> {
         let active: Vec<(usize, Value)> =
             operands.copied().enumerate().filter(|&(_, arg)| !self.lanes[arg].is_empty()).collect();
         let shares_reciprocal = self.width() > 1;
-        let guard = self.guard_of(data);
+        let (guard, complement) = (self.guard_of(data), self.complement(data.result()));
         let (slopes, divisor) = self.partials(|this| {
             let side = this.tested_side(data);
-            let mut site = Site { builder: &mut this.builder, math, op: &data.op, args: &args, result, side, guard };
+            let builder = &mut this.builder;
+            let mut site = Site { builder, math, op: &data.op, args: &args, result, complement, side, guard };
             let slopes: Vec<(Value, Slope)> = active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect();
             let divisor = site.divisor().map(|divisor| (divisor, site.is_singular(divisor)));
             let divisor = divisor.map(|(divisor, is_singular)| {
@@ -210,8 +211,8 @@ impl Linearizer<'_, '_, '_> {
         };
         let (args, value) = (self.primals(&[source, result]), self.primal(result));
         let slope = self.partials(|this| {
-            let (builder, math) = (&mut this.builder, Math::CopySign);
-            Site { builder, math, op: &data.op, args: &args, result: value, side: None, guard: Guard::ByFunction }
+            let (builder, math, guard) = (&mut this.builder, Math::CopySign, Guard::ByFunction);
+            Site { builder, math, op: &data.op, args: &args, result: value, complement: None, side: None, guard }
                 .slope(0)
         });
         let ty = self.source.ty(result);

@@ -31,6 +31,7 @@
 mod addresses;
 mod arithmetic;
 mod calls;
+mod complements;
 mod heap;
 mod marks;
 mod memory;
@@ -121,6 +122,8 @@ struct Linearizer<'a, 'e, 'r> {
     lanes: SecondaryMap<Value, Values>,
     /// The shadows of constant objects, by their index in the object table.
     constant_shadows: FxHashMap<usize, Values>,
+    /// For a sine or a cosine, the other one of the same angle.
+    complements: FxHashMap<Value, Inst>,
     /// The last store of an object was mirrored without a write barrier.
     needs_barrier: bool,
     /// The operands of all instructions of `source`. Only a call with a rule asks for them.
@@ -147,6 +150,7 @@ pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionI
         primals,
         lanes,
         constant_shadows,
+        complements: complements::find(source),
         needs_barrier: false,
         used_values: OnceCell::new(),
     };
@@ -272,7 +276,9 @@ impl Linearizer<'_, '_, '_> {
     }
 
     fn pure(&mut self, inst: Inst) {
-        self.copy_primal(inst);
+        if !self.is_computed_early(inst) {
+            self.copy_primal(inst);
+        }
         match self.source[inst].results[..] {
             [result] if self.activity.is_shadowed(result) => self.derived_pointer(inst),
             [result] if self.activity.has_shadow(result) => self.arithmetic(inst),

@@ -183,7 +183,7 @@ impl Linearizer<'_, '_, '_> {
         let active: Vec<_> = operands.enumerate().filter(|&(_, arg)| self.has_components(arg, components)).collect();
         let first = self.builder.insts.len() as u32;
         let (builder, result, guard) = (&mut self.builder, data.result(), context.guard);
-        let mut site = Site { builder, math, op: &data.op, args: &data.args, result, side, guard };
+        let mut site = Site { builder, math, op: &data.op, args: &data.args, result, complement: None, side, guard };
         let slopes_at =
             |site: &mut Site| active.iter().map(|&(index, arg)| (arg, site.slope(index))).collect::<Vec<_>>();
         let slopes = slopes_at(&mut site);

@@ -41,6 +41,8 @@ pub struct Site<'a, 'b> {
     /// All arguments, of which the pointers come first.
     pub args: &'a [Value],
     pub result: Value,
+    /// For a sine, the cosine of the same angle if that is known. For a cosine, the sine.
+    pub complement: Option<Value>,
     /// At a tie, the sign that the operand of `abs` counts as having, or the first operand of `min` or `max` less the
     /// second. Zero or `None` stands for the mean of both sides.
     pub side: Option<Value>,
@@ -139,7 +141,10 @@ impl Site<'_, '_> {
     /// `unit * function(x)` for an angle in any unit. Whole turns are removed exactly.
     fn circular(&mut self, function: &str, mut x: Value, angle: Angle) -> Value {
         if angle == Angle::Radians {
-            return self.apply(function, &[x]);
+            return self.complement.unwrap_or_else(|| self.apply(function, &[x]));
+        }
+        if let Some(complement) = self.complement {
+            return self.with(angle.in_radians(), LLVMFMul, complement);
         }
         let is_scalar = self.builder.ty(x).vector_length().is_none();
         if angle == Angle::HalfTurns && is_scalar && Target::of(self.builder.module).is_some() {
