@@ -9,7 +9,7 @@ using ChainRulesCore: backing, frule, rrule, unthunk
 using EnzymeRS
 using EnzymeRS: Compat, Shadows, API
 using EnzymeRS.Errors: refuse
-using EnzymeRS.Layouts: holds_floats
+using EnzymeRS.Layouts: holds_floats, may_be_partial
 using EnzymeRS.Annotations: Mixed
 using EnzymeRS.EnzymeRules: by_lane, in_lane, result_adjoint
 using EnzymeRS.Shadows: copy_floats
@@ -39,8 +39,12 @@ function tangent(dx::T) where {T}
     dx isa Number && return dx
     dx isa AbstractArray && return (check_plain(dx); eltype(dx) <: Number ? copy(dx) : map(tangent, dx))
     dx isa Tuple && return Tangent{T}(map(tangent, dx)...)
-    names = fieldnames(T)
-    return Tangent{T}(; NamedTuple{names}(map(name -> tangent(getfield(dx, name)), names))...)
+    return Tangent{T}(; map(tangent, defined_fields(dx))...)
+end
+
+function defined_fields(x::T) where {T}
+    names = may_be_partial(T) ? filter(Base.Fix1(isdefined, x), fieldnames(T)) : fieldnames(T)
+    return NamedTuple{names}(map(Base.Fix1(getfield, x), names))
 end
 
 "Returns the shadow `dx` plus the ChainRules tangent `t`. The mutable parts of `dx` are updated in place."
@@ -49,7 +53,8 @@ function add_tangent!(dx::T, t) where {T}
     t isa AbstractThunk && return add_tangent!(dx, unthunk(t))
     dx isa Number && t isa Number && return dx + projected(T, t)
     dx isa AbstractArray && t isa AbstractArray && size(dx) == size(t) && return add_entries!(dx, t)
-    parts = t isa Tangent ? backing(t) : t
+    # A rule may give the tangent of a struct as a struct of the same type.
+    parts = t isa Tangent ? backing(t) : t isa T && !(t isa Union{Tuple, AbstractArray}) ? defined_fields(t) : t
     dx isa Tuple && parts isa Tuple && return map(add_tangent!, dx, parts)
     parts isa NamedTuple ||
         refuse(
@@ -62,6 +67,7 @@ function add_tangent!(dx::T, t) where {T}
         )
     result = ismutable(dx) ? dx : Compat.shallow_copy(dx)
     for name in keys(parts)
+        parts[name] isa AbstractZero && continue
         Compat.raw_setfield!(result, Base.fieldindex(T, name), add_tangent!(getfield(dx, name), parts[name]))
     end
     return result::T

@@ -106,6 +106,7 @@ end
     dx = [0.0im]
     autodiff(ReverseHolomorphic, square!, Const, Duplicated([0.0im], [w]), Duplicated([z], dx))
     @test dx == [2z * w]
+    @test autodiff(ReverseHolomorphic, z -> z^2 * conj(z), Active, Active(z)) == ((2z * conj(z),),)
 end
 
 @testset "code_derivative" begin

@@ -55,3 +55,20 @@ EnzymeRS.@import_rrule(typeof(without), Float64)
 @testset "a rule that does not exist" begin
     @test occursin("`without` has no `rrule`", refusal(() -> gradient(Reverse, without, 1.0)))
 end
+
+mutable struct Lazy
+    scale::Float64
+    table::Vector{Float64}
+    Lazy(scale) = new(scale)
+end
+
+doubled(x::Lazy) = 2x.scale
+ChainRulesCore.frule((_, dx), ::typeof(doubled), x) = doubled(x), 3dx.scale
+ChainRulesCore.rrule(::typeof(doubled), x) = doubled(x), dy -> (NoTangent(), Lazy(3dy))
+EnzymeRS.@import_frule(typeof(doubled), Lazy)
+EnzymeRS.@import_rrule(typeof(doubled), Lazy)
+
+@testset "a tangent of the argument's own type, with an undefined field" begin
+    @test gradient(Reverse, doubled, Lazy(1.0))[1].scale == 3
+    @test autodiff(Forward, doubled, Duplicated(Lazy(1.0), Lazy(1.0))) == (3.0,)
+end

@@ -95,4 +95,17 @@ end
     @test EnzymeRS.Compat.package_name(extension) === :TestExt
     ccall(:jl_set_module_uuid, Cvoid, (Any, NTuple{2, UInt64}), extension, convert(NTuple{2, UInt64}, uuid))
     @test EnzymeRS.Compat.package_name(extension) === :Test
+@noinline hidden_pair(x) = Base.inferencebarrier((x[1], 1))
+
+function augmented_primal(_, f::Const{typeof(hidden_pair)}, _, x)
+    shadow = Ref((0.0, 1))
+    return AugmentedReturn(f.val(x.val), shadow, shadow)
+end
+
+reverse(_, ::Const{typeof(hidden_pair)}, _, shadow, x) = (x.dval[1] += 2shadow[][1]; (nothing,))
+
+@testset "floats in a result of unknown type" begin
+    @test gradient(Reverse, x -> hidden_pair(x)[1]::Float64, [1.0]) == ([2.0],)
+    signature = Tuple{typeof(hidden_pair), Vector{Float64}}
+    @test EnzymeRules.has_rrule_from_sig(signature) && !EnzymeRules.has_frule_from_sig(signature)
 end

@@ -87,8 +87,8 @@ const ReverseWithPrimal = ReverseMode{true, false, false, false}()
 """
     ReverseHolomorphic
 
-Reverse mode that gives the complex derivative of a function which the caller knows to be
-holomorphic. That is not checked.
+Reverse mode that gives the complex derivative of a holomorphic function. For any other function with a complex
+result it gives the Wirtinger derivative `∂f/∂z`. It costs as much as a batch of twice the width.
 
 ```julia
 autodiff(ReverseHolomorphic, z -> z * z, Active, Active(1.0 + 2.0im))  # -> ((2.0 + 4.0im,),)

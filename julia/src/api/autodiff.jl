@@ -103,7 +103,8 @@ end
         return reverse_sweeps(config, nothing, primals, shadows, kept)
     elseif isconcretetype(R)
         R <: Scalar || refuse_result(R)
-        return reverse_sweeps(config, each_lane(Returns(converted(R, 1)), batch), primals, shadows, kept)
+        seeds = each_lane(lane -> unit_seed(Scalar, result_type(primals), lane, batch_size(batch)), batch)
+        return reverse_sweeps(config, seeds, primals, shadows, kept)
     end
     return boxed_sweeps(config, RA, Scalar, primals, shadows, 1:batch_size(batch))
 end
@@ -123,7 +124,8 @@ that shadow the result are seeded, in `seeded_lanes` only.
     want, structure = Val(holds_floats(result_type(primals))), save_structure(shadows)
     tape, y, boxes = augmented_sweep(config, want, primals, shadows, false)
     if y isa Scalar
-        boxes === nothing || foreach(lane -> seed!(boxes[lane], converted(typeof(y), 1)), seeded_lanes)
+        boxes === nothing ||
+            foreach(lane -> seed!(boxes[lane], unit_seed(Scalar, typeof(y), lane, length(boxes))), seeded_lanes)
     elseif !needs_no_seed(RA, typeof(y))
         refuse_result(typeof(y))
     end

@@ -14,6 +14,7 @@ eval(Expr(:public, :forward, :augmented_primal, :reverse, Symbol("@easy_rule"), 
 eval(Expr(:public, :inactive, :inactive_noinl, :inactive_type, :inactive_kwarg, :noalias))
 
 using ..Errors: refuse
+using ..Compat: matches
 using ..Annotations: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed, make_zero
 import ..Annotations: needs_primal, runtime_activity, strong_zero, tape_type
 
@@ -225,5 +226,6 @@ A method says that the result of `f` is freshly allocated. It changes no derivat
 function noalias end
 
 include("easy_rule.jl")
+include("queries.jl")
 
 end

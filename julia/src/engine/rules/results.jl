@@ -13,6 +13,12 @@ EnzymeRules.inactive(::Union{typeof(refuse_returned), typeof(refuse_missing_reve
     return nothing
 end
 
+"A rule that is told not to return the value may do so anyway. Anything else means that it is for another function."
+@inline function check_unwanted(call::RuleCall, y)
+    y isa Union{Nothing, inferred_result(call)} || refuse_returned(call.annotated[1].val, "`nothing` for the value", y)
+    return nothing, nothing
+end
+
 """
 The result `y`, followed by a zero shadow for each lane. A float's shadow gets a new box, since adjoints are added to
 it.
@@ -26,7 +32,7 @@ end
 
 "The value that a forward rule has `returned`, and a tuple of its shadows, or `nothing` if it is to give none."
 @inline function forward_parts(site::BoxedSite, tape::Tape, call::RuleCall, returned)
-    wants_result(call) || return nothing, nothing
+    wants_result(call) || return check_unwanted(call, returned isa Annotation ? returned.val : returned)
     kind, f = result_kind(call), call.annotated[1].val
     if kind === Const
         check_rule_value(site, tape, call, returned)
@@ -42,15 +48,16 @@ end
 @inline function augmented_parts(site::BoxedSite, tape::Tape, call::RuleCall, returned)
     kind, f = result_kind(call), call.annotated[1].val
     returned isa AugmentedReturn || refuse_returned(f, "an `AugmentedReturn`", returned)
-    wants_result(call) || return nothing, nothing
     y = returned.primal
+    wants_result(call) || return check_unwanted(call, y)
     check_rule_value(site, tape, call, y)
     (kind === Const || kind === Active) && return y, nothing
     !(kind <: Mixed) &&
         has_inline_floats(typeof(y)) &&
+        !(returned.shadow isa Union{Base.RefValue, Tuple{Vararg{Base.RefValue}}}) &&
         refuse(
             site,
-            "Make its result type inferable, for example with a return type declaration.",
+            "Make its result type inferable, for example with a return type declaration, or return the shadow in a `Ref`.",
             "The rule for `",
             f,
             "` cannot be given the adjoint of its ",
@@ -74,6 +81,12 @@ function augmented_rule_result(site::BoxedSite, tape::Tape, call::RuleCall, retu
     return shadows === nothing ? zeroed_result(tape, call, y) : contents_of((Box(y), shadows...))
 end
 
+"Whether the adjoints of the inline floats of `y` go through a `Ref`. They do too where its type was not inferred."
+@inline function is_mixed_result(call::RuleCall, y)
+    kind = result_kind(call)
+    return kind <: Mixed || is_reversed(call) && !(kind <: Union{Const, Active}) && has_inline_floats(typeof(y))
+end
+
 "The shadows that a rule returned for `y`, as a tuple."
 @inline function rule_shadows(site::BoxedSite, call::RuleCall, y, returned)
     f, W = call.annotated[1].val, batch_size(call)
@@ -81,7 +94,7 @@ end
     shadows isa NTuple{W, Any} || refuse_returned(f, "one shadow for each lane", returned)
     return map(shadows) do shadow
         # Enzyme.jl takes the shadow of a mixed result without a `Ref`. `rule_seed` tests that it loses nothing.
-        dy = result_kind(call) <: Mixed ? (shadow isa Base.RefValue ? shadow[] : zero_inline(shadow)) : shadow
+        dy = is_mixed_result(call, y) ? (shadow isa Base.RefValue ? shadow[] : zero_inline(shadow)) : shadow
         typeof(dy) === typeof(y) || refuse_returned(f, "a shadow of type $(typeof(y))", dy)
         is_flat(typeof(y)) && return dy
         own = is_own_shadow(y, dy) ? dy : call_rarely(without_shared_parts, site, call, y, dy)

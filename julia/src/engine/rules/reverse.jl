@@ -55,7 +55,7 @@ mixed result, this also stores the adjoints in the `Ref`s that `augmented_primal
 """
 @inline function rule_seed(adjoint::F, call::RuleCall, returned::AugmentedReturn) where {F}
     kind, Y, W = result_kind(call), typeof(returned.primal), batch_size(call)
-    kind <: Union{Active, Mixed} || return rule_return_activity(call)
+    kind === Active || is_mixed_result(call, returned.primal) || return rule_return_activity(call)
     # The result's type is a union, and this member has no derivative.
     kind === Active && !holds_floats(Y) && return Const{inferred_result(call)}
     adjoints = ntuple(adjoint, Val(W))
