@@ -45,3 +45,12 @@ slope() = gradient(Reverse, layer, 3.0)[1]
 @test slope() == 2
 @eval scaled(::Val{true}, x) = 5x
 @test slope() == 5
+
+@noinline note_mode!(seen) = (seen[1] = within_autodiff(); nothing)
+@noinline pass_on!(seen) = note_mode!(seen)
+
+@testset "`within_autodiff` in a callee without active data" begin
+    seen = [false]
+    @test gradient(Reverse, x -> (pass_on!(seen); x), 1.0) == (1.0,)
+    @test seen == [true]
+end

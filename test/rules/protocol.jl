@@ -109,3 +109,13 @@ reverse(_, ::Const{typeof(hidden_pair)}, _, shadow, x) = (x.dval[1] += 2shadow[]
     signature = Tuple{typeof(hidden_pair), Vector{Float64}}
     @test EnzymeRules.has_rrule_from_sig(signature) && !EnzymeRules.has_frule_from_sig(signature)
 end
+
+# It stands for a message from another process, whose tangent no argument leads to.
+const INBOX = Ref(2.0)
+receive!(y) = (y[1] = INBOX[]; nothing)
+forward(_, ::Const{typeof(receive!)}, _, y::Duplicated) = (y.dval[1] = 5.0; receive!(y.val))
+@noinline received() = (y = zeros(1); EnzymeRS.Overlays.activate!(y); receive!(y); y[1])
+
+@testset "a source of active data" begin
+    @test autodiff(Forward, x -> x + received(), Duplicated(1.0, 1.0)) == (6.0,)
+end

@@ -56,6 +56,7 @@ fn kind(constant: Record) -> Result<String, Failure> {
         float_arrays: rule.get("float_arrays")?,
         writes_elsewhere,
         keeps_operands,
+        is_source: rule.get("is_source")?,
     };
     Ok(ObjectKind::Rule(effects).to_string())
 }

@@ -16,7 +16,10 @@ mutable struct Callee
     const emitted::CodeInstance
     # The function that first called this one, or `nothing` for the entry.
     const caller::Union{Nothing, Callee}
+    const later_callers::Vector{Callee}
     has_body::Bool
+    # Whether it can reach a call of `within_autodiff`. Julia's own code for it would give another answer.
+    asks_for_autodiff::Bool
     # For a function with a `math_name`, its name in the core's table of partial derivatives.
     math::Union{Nothing, String}
     # The rewritten code, or `nothing` if there is no body or it is still pending.
@@ -63,11 +66,23 @@ end
 "The graph's `Callee` for `code`, which is added without a body if it is new."
 function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, Callee})::Callee
     instance = code.def::MethodInstance
-    haskey(graph.by_instance, instance) && return graph.by_instance[instance]
+    if haskey(graph.by_instance, instance)
+        known = graph.by_instance[instance]
+        caller === nothing || push!(known.later_callers, caller)
+        known.asks_for_autodiff && note_autodiff_query!(caller)
+        return known
+    end
     emitted = Compat.new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
-    callee = Callee(code, emitted, caller, false, nothing, nothing)
+    callee = Callee(code, emitted, caller, Callee[], false, false, nothing, nothing)
     push!(graph.callees, callee)
     return graph.by_instance[instance] = callee
+end
+
+function note_autodiff_query!(callee::Union{Nothing, Callee})
+    (callee === nothing || callee.asks_for_autodiff) && return nothing
+    callee.asks_for_autodiff = true
+    foreach(note_autodiff_query!, callee.later_callers)
+    return note_autodiff_query!(callee.caller)
 end
 
 "Like `declare!`, and also queues the callee to get a body."

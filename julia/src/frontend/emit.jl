@@ -80,7 +80,7 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
         arguments = Any[T for T in (instance.specTypes::DataType).parameters if !Compat.is_ghost(T)]
         # The callee's entry in the object table, through which the derivative can call Julia's compiled code for it.
         index = nothing
-        if has_native_specsig(callee.inferred) && result === callee.inferred.rettype
+        if has_native_specsig(callee.inferred) && result === callee.inferred.rettype && !callee.asks_for_autodiff
             index = length(objects)
             push!(objects, NativeCallee(C_NULL, instance, result))
         end

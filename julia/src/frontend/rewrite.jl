@@ -159,6 +159,7 @@ end
 function call_overlay!(cursor::Cursor, arguments::Vector{Any})
     replacement = overlay_within(written_in(cursor), type_of(cursor.ir, arguments[1]))
     replacement !== overlay && guards_a_throw(cursor) && (replacement = overlay)
+    constant(cursor.ir, arguments[1]) === within_autodiff && note_autodiff_query!(cursor.caller)
     call_in_place!(cursor, Any[replacement, arguments...])
     is_cut = constant(cursor.ir, arguments[1]) === ignore_derivatives
     return is_cut ? announce_alias_writes!(cursor, nothing, arguments) : nothing

@@ -112,7 +112,7 @@ function has_only_float_arrays(@nospecialize(T))::Bool
 end
 
 "The fields of `Native.RuleEffects`."
-const Effects = Tuple{UInt64, UInt64, UInt64, UInt64, Bool, Bool}
+const Effects = Tuple{UInt64, UInt64, UInt64, UInt64, Bool, Bool, Bool}
 
 """
 The effects of a call with a rule. With them the core gives no shadow to a constant that the call cannot write to, so
@@ -144,7 +144,15 @@ function rule_effects(inference::Inference, signature::DataType)::Effects
     for (position, T) in enumerate(signature.parameters)
         has_only_float_arrays(T) && (float_arrays |= operand_bit(position))
     end
-    return (read_only, forward, reverse, float_arrays, written === nothing, keeps)
+    return (
+        read_only,
+        forward,
+        reverse,
+        float_arrays,
+        written === nothing,
+        keeps,
+        call.parameters[1] === typeof(activate!),
+    )
 end
 
 is_plain_float(@nospecialize(T)) = T === Float64 || T === Float32 || T === Float16

@@ -72,6 +72,7 @@ mutable struct RuleEffects
     float_arrays::UInt64
     writes_elsewhere::Bool
     keeps_operands::Bool
+    is_source::Bool
 end
 
 "An entry of the object table. `kind` names one of the core's `ObjectKind`s, and a `:rule` has its effects."

@@ -21,11 +21,13 @@ export rule_family, shows_its_floats, skips_by_value, source_name, splat_new, st
 export update_global!, will_release, within_autodiff, wraps_iszero, write_element!, write_global!, write_member!
 export CFunction, call_declared_inactive, call_rarely, call_rooted, derivative_order, early_overlay, will_write
 export Solving, call_solver
+export activate!
 
 # Functions with methods in several files.
 function overlay_within end
 
 include("markers.jl")
+include("sources.jl")
 include("device_marks.jl")
 include("exact_values.jl")
 include("math.jl")

@@ -3,12 +3,16 @@
 
 "Whether a method of `f` takes some arguments of the types in the tuple type `Types`."
 function isapplicable(@nospecialize(f), @nospecialize(Types::Type{<:Tuple}); world::UInt = Base.get_world_counter())
-    return !isempty(matches(Base.signature_type(f, Types), world))
+    return !isempty(matches(
+        Base.rewrap_unionall(Tuple{Core.Typeof(f), Base.unwrap_unionall(Types).parameters...}, Types),
+        world,
+    ))
 end
 
 function has_rule(rule::Function, @nospecialize(signature::DataType); options...)
-    f, args... = Any[Annotation{<:T} for T in signature.parameters]
-    return isapplicable(rule, Tuple{Any, f, Type{<:Annotation}, args...}; options...)
+    F, Arguments... = signature.parameters
+    annotated = Any[Annotation{<:T} for T in Arguments]
+    return isapplicable(rule, Tuple{Any, Annotation{F}, Type{<:Annotation}, annotated...}; options...)
 end
 
 "Whether a call of this signature, which starts with the function's type, may have a method of `forward`."

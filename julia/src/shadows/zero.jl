@@ -44,7 +44,7 @@ Sets every float in `dx` to zero, in place. Of a view, only the viewed elements 
 Throws if `dx` has a float that is not zero and that no mutable object encloses. The objects in `seen` are left
 alone, and those that are cleared are added to it.
 """
-function make_zero!(dx, seen::Union{Nothing, IdSet{Any}} = nothing)
+function make_zero!(dx, seen = nothing)
     zero_inline(seen === nothing ? clear!(dx) : clear!(dx, seen)) === dx ||
         refuse(
             "Use `make_zero` for a new shadow, or `remake_zero!` to clear only the mutable parts.",
@@ -60,7 +60,7 @@ end
 
 Like [`make_zero!`](@ref), but leaves alone the floats that no mutable object encloses.
 """
-function remake_zero!(dx, seen::Union{Nothing, IdSet{Any}} = nothing)
+function remake_zero!(dx, seen = nothing)
     seen === nothing ? clear!(dx) : clear!(dx, seen)
     return nothing
 end

@@ -352,6 +352,10 @@ impl Flow {
         let (function, trigger) = (&memory.program[id], self.new_vertex());
         let RuleCall { effects, operands } = RuleCall::of(function, &function[inst]).expect("a call with a rule");
         self.checks_activity = true;
+        if effects.is_source {
+            self.add(ALWAYS, trigger);
+            self.self_activating = true;
+        }
         for (position, leaves) in operands.into_iter().enumerate() {
             let operand = self.new_vertex();
             self.add(operand, trigger);

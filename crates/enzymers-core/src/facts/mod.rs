@@ -94,7 +94,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 7 false true`.
+    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 7 false true false`.
     pub fn from_name(name: &str) -> Option<Self> {
         Some(match name.split(' ').collect::<Vec<_>>()[..] {
             ["inert"] => Self::Inert,

@@ -15,6 +15,8 @@ pub struct RuleEffects {
     pub writes_elsewhere: bool,
     /// It may return or store references to its operands.
     pub keeps_operands: bool,
+    /// What it writes is active even if no operand is, as is data that comes from another process.
+    pub is_source: bool,
 }
 
 impl RuleEffects {
@@ -30,31 +32,33 @@ impl RuleEffects {
         self.float_arrays >> operand.min(63) & 1 == 1
     }
 
-    /// Reads the fields in their order, as in `6 1 1 7 false true`.
+    /// Reads the fields in their order, as in `6 1 1 7 false true false`.
     pub(super) fn from_words(words: &[&str]) -> Option<Self> {
-        let [read_only, forward, reverse, float_arrays, writes, keeps] = words else { return None };
+        let [read_only, forward, reverse, float_arrays, writes, keeps, source] = words else { return None };
         Some(Self {
             read_only: read_only.parse().ok()?,
             constant: [forward.parse().ok()?, reverse.parse().ok()?],
             float_arrays: float_arrays.parse().ok()?,
             writes_elsewhere: writes.parse().ok()?,
             keeps_operands: keeps.parse().ok()?,
+            is_source: source.parse().ok()?,
         })
     }
 }
 
 impl fmt::Display for RuleEffects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { read_only, constant: [forward, reverse], float_arrays, writes_elsewhere, keeps_operands } = self;
-        write!(f, "{read_only} {forward} {reverse} {float_arrays} {writes_elsewhere} {keeps_operands}")
+        let Self { read_only, constant: [forward, reverse], float_arrays, .. } = self;
+        write!(f, "{read_only} {forward} {reverse} {float_arrays} ")?;
+        write!(f, "{} {} {}", self.writes_elsewhere, self.keeps_operands, self.is_source)
     }
 }
 
 /// A declaration that stands for a function with a rule, on operands of known types. It takes the leaves of the
 /// operands, which are scalars and objects, and returns those of the result.
 ///
-/// Its name says all this. `enzymers.rule.2.6.1.1.7.false.true.0_3_1` has the number 2, then its [`RuleEffects`], and
-/// operands of 0, 3 and 1 leaves.
+/// Its name says all this. `enzymers.rule.2.6.1.1.7.false.true.false.0_3_1` has the number 2, then its
+/// [`RuleEffects`], and operands of 0, 3 and 1 leaves.
 #[derive(Clone, PartialEq, Eq, Debug)]
 pub struct TypedRule {
     /// The number by which the front end knows the Julia types of the call.
