@@ -49,3 +49,11 @@ end
     looped(x, n) = EnzymeRS.checkpointed((u, _) -> u .= u .* u, copy(x), n; snapshots = 4)[1]
     @test sum(values(by_line(Reverse, looped, wave(1000), 500))) < 10 * 8000
 end
+
+@testset "the smallest lines are added up" begin
+    tally = EnzymeRS.Engine.Tally()
+    merge!(tally.by_line, Dict("line $i" => i for i in 1:30))
+    rows = split(chomp(sprint(EnzymeRS.API.print_tally, tally)), '\n')
+    @test length(rows) == 21 && endswith(rows[2], "line 30")
+    @test occursin(r"^ *66 +14%  11 other lines$", rows[end])
+end

@@ -1,7 +1,7 @@
 """
     EnzymeRS.tape_report([io,] mode, f, args...)
 
-Runs `f` once, and prints how many bytes each source line puts on the tape of `Reverse` or of a split
+Runs `f` once, and prints how many bytes the costliest source lines put on the tape of `Reverse` or of a split
 reverse mode, with the arrays that this keeps alive. Arguments are as for [`gradient`](@ref), or annotated
 as for [`autodiff`](@ref). Their shadows are left alone.
 """
@@ -37,12 +37,19 @@ function tape_report(io::IO, mode::Mode, f, args...)
     return print_tally(io, tally)
 end
 
+const MOST_REPORTED_LINES = 20
+
 function print_tally(io::IO, tally::Tally)
     lines = collect(tally.by_line)
     tally.unclaimed > 0 && push!(lines, "Julia's library" => tally.unclaimed)
     total = sum(last, lines; init = 0)
     println(io, "The tape holds ", total, " bytes (", Base.format_bytes(total), ").")
-    for (frame, bytes) in sort!(lines; by = line -> (-last(line), first(line)))
+    sort!(lines; by = line -> (-last(line), first(line)))
+    if length(lines) > MOST_REPORTED_LINES
+        rest = splice!(lines, MOST_REPORTED_LINES:length(lines))
+        push!(lines, "$(length(rest)) other lines" => sum(last, rest))
+    end
+    for (frame, bytes) in lines
         println(io, lpad(bytes, 14), lpad(round(Int, 100 * bytes / total), 5), "%  ", frame)
     end
     return nothing

@@ -11,11 +11,14 @@ const NEXT, PREVIOUS = mod(RANK + 1, RANKS), mod(RANK - 1, RANKS)
 total(x) = MPI.Allreduce(x, +, COMM)
 score(y) = sum(i -> sin(y[i] + i + RANK), 1:length(y); init = 0.0)
 
+# A receive from any source must not get a message of the next run.
+alone(result) = (MPI.Barrier(COMM); result)
+
 function check(f, count = 4)
     x, v = sin.((1:count) .+ 7RANK), cos.((1:count) .* (1 + RANK))
-    slope = (f(x + 1.0e-6v) - f(x - 1.0e-6v)) / 2.0e-6
-    @test autodiff(Forward, f, Duplicated(copy(x), copy(v)))[1] ≈ slope rtol = 1.0e-6 atol = 1.0e-8
-    (; derivs, val) = gradient(ReverseWithPrimal, f, copy(x))
+    slope = (alone(f(x + 1.0e-6v)) - alone(f(x - 1.0e-6v))) / 2.0e-6
+    @test alone(autodiff(Forward, f, Duplicated(copy(x), copy(v))))[1] ≈ slope rtol = 1.0e-6 atol = 1.0e-8
+    (; derivs, val) = alone(gradient(ReverseWithPrimal, f, copy(x)))
     @test val ≈ f(copy(x))
     @test total(dot(derivs[1], v)) ≈ total(slope) rtol = 1.0e-6
     return nothing

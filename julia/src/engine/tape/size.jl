@@ -20,6 +20,9 @@ const OBJECTS_PER_CHECK = 64
 "How much the heap may grow between two checks of the free memory."
 const BYTES_PER_CHECK = 1 << 26
 
+"A larger stack of bytes is a `Block`. Below this size a copy costs less than the block's finalizer."
+const LARGEST_COPIED = 1 << 20
+
 used_bytes(tape::Tape) = Int(tape.cursor - pointer(tape.bytes))
 
 "How many more bytes a tape may take. A sixteenth of the memory is left to the collector and to other programs."
@@ -45,11 +48,17 @@ function grow_bytes!(tape::Tape)
     needed > TAPE_LIMIT[] && refuse_tape_size(needed)
     size = min(max(needed, 2length(old)), TAPE_LIMIT[])
     if size > BYTES_PER_CHECK
-        spare_memory() < size && GC.gc()
-        size = min(size, spare_memory())
+        spare_memory() < size - used && GC.gc()
+        size = min(size, used + spare_memory())
         size < needed && refuse_tape_size(needed)
     end
-    tape.bytes = copyto!(Memory{UInt8}(undef, size), 1, old, 1, used)
+    if tape.block !== nothing
+        tape.bytes = Compat.resize_block!(tape.block, size)
+    else
+        size > LARGEST_COPIED && (tape.block = Compat.Block())
+        room = tape.block === nothing ? Memory{UInt8}(undef, size) : Compat.resize_block!(tape.block, size)
+        tape.bytes = copyto!(room, 1, old, 1, used)
+    end
     tape.cursor = pointer(tape.bytes) + used
     tape.limit = pointer(tape.bytes) + size
     return nothing

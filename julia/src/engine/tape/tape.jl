@@ -20,6 +20,8 @@ mutable struct Tape
     # The last exception that differentiated code threw, and its shadows.
     exception::Core.SimpleVector
     bytes::Memory{UInt8}
+    # What owns `bytes` once the tape is large.
+    block::Union{Nothing, Compat.Block}
     # A stack of the pullbacks of boxed calls, or in split forward mode their `RecordedCall`s.
     const pullbacks::Vector{Any}
     # Usually `own_shared`. A task uses its creator's, and a nested derivative one for its inner level.
@@ -71,6 +73,7 @@ function Tape(shared::Shared, own_shared::Union{Nothing, Shared}, byte_count::In
         false,
         Core.svec(),
         bytes,
+        nothing,
         Any[],
         shared,
         own_shared,
