@@ -43,7 +43,7 @@ function unevenness(conductivity::Vector{Float64}, comm::MPI.Comm)
 end
 
 "The gradient by the conductivities of this rank's cells."
-sensitivity(comm::MPI.Comm) = gradient(Reverse, unevenness, 0.2 .+ own_cells(comm) ./ 2000, Const(comm))[1]
+sensitivity(comm::MPI.Comm) = gradient(Reverse, unevenness, [0.2 + i / 2000 for i in own_cells(comm)], Const(comm))[1]
 
 function main()
     MPI.Init()
