@@ -95,6 +95,8 @@ end
     @test EnzymeRS.Compat.package_name(extension) === :TestExt
     ccall(:jl_set_module_uuid, Cvoid, (Any, NTuple{2, UInt64}), extension, convert(NTuple{2, UInt64}, uuid))
     @test EnzymeRS.Compat.package_name(extension) === :Test
+end
+
 @noinline hidden_pair(x) = Base.inferencebarrier((x[1], 1))
 
 function augmented_primal(_, f::Const{typeof(hidden_pair)}, _, x)
