@@ -27,7 +27,7 @@ mutable struct SelectiveInference{Policy}
     const checked_lines::Dict{Ptr{Cvoid}, Bool}
     # Keeps those addresses from being used again.
     const roots::Vector{Any}
-    # By `MethodInstance` or `InferenceResult`. `nothing` marks a failure or work in progress.
+    # By `MethodInstance`, `InferenceResult` or `CodeInstance`. `nothing` marks a failure or work in progress.
     const replacements::IdDict{Any, Union{Nothing, InferenceResult}}
     # The answers of `reaches_rule`.
     const reached_rules::IdDict{CodeInstance, Bool}
@@ -311,14 +311,17 @@ function selective_source(inference::SelectiveInference, code::CodeInstance)::Co
         nothing :
         cached_source(inference, code)
     if source === nothing
-        result = InferenceResult(instance, Compiler.typeinf_lattice(inference.interpreter))
-        infer_selectively!(inference, result) ||
-            refuse(
-                "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
-                "Julia cannot infer the code of ",
-                instance,
-            )
-        source = result.src::CodeInfo
+        if !haskey(inference.replacements, code)
+            result = InferenceResult(instance, Compiler.typeinf_lattice(inference.interpreter))
+            infer_selectively!(inference, result) ||
+                refuse(
+                    "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",
+                    "Julia cannot infer the code of ",
+                    instance,
+                )
+            inference.replacements[code] = result
+        end
+        source = copy((inference.replacements[code]::InferenceResult).src::CodeInfo)
     end
     source.min_world = source.max_world = inference.world
     return source

@@ -48,6 +48,8 @@ struct CallGraph
     order::Int
     # For each number of a typed call, a tuple type with the types of its operands and then that of its result.
     typed_calls::Vector{Any}
+    # The answers of `may_return_second_name`.
+    second_names::IdDict{MethodInstance, Bool}
 end
 
 function CallGraph(world::UInt, rule_calls::RuleCalls, order::Int)
@@ -60,6 +62,7 @@ function CallGraph(world::UInt, rule_calls::RuleCalls, order::Int)
         rule_calls,
         order,
         Any[],
+        IdDict{MethodInstance, Bool}(),
     )
 end
 

@@ -224,7 +224,10 @@ Base.@nospecializeinfer function rewrite_call!(
     answer === :math && return call_math!(cursor, signature, arguments)
     answer === :overlay && return call_overlay!(cursor, arguments)
     answer !== :none && call_inactive!(cursor, target, signature, arguments) && return nothing
-    target === nothing || return call_method!(cursor, target, signature, arguments)
+    if target !== nothing
+        call_method!(cursor, target, signature, arguments)
+        return announce_returned_alias!(cursor, target, arguments)
+    end
     return Base.isdispatchtuple(signature) ?
         call_function!(cursor, arguments) :
         call_with_guess!(cursor, signature, arguments)

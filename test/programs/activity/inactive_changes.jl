@@ -1,7 +1,7 @@
 # Functions that are declared inactive, and that change objects which have shadows.
 # Bounds checks: forced
 
-using EnzymeRS, Test
+using EnzymeRS, LinearAlgebra, Test
 using Main.Support
 
 "Declares the function inactive for all arguments."
@@ -187,6 +187,9 @@ end
 end
 
 @noinline clip!(list) = (list[1] = 0.0; nothing)
+@noinline first_part(list) = view(hidden(list), 1:1)
+const KEPT = Ref(zeros(2))
+@noinline clip_kept!() = clip!(KEPT[])
 
 @testset "floats that are written under a second name" begin
     programs = (
@@ -195,6 +198,14 @@ end
     )
     for f in programs, mode in (Forward, Reverse)
         @test occursin("under their first name", refusal(() -> gradient(mode, f, [1.0, 2.0])))
+    end
+    indirect = (
+        x -> (list = 2x; clip!(first_part(list)); sum(list)),
+        x -> (list = 2x; KEPT[] = stop(list); clip_kept!(); sum(list)),
+        x -> (list = 2x; mul!(stop(list), [1.0 0.0; 1.0 1.0], [1.0, 2.0]); sum(list)),
+    )
+    for f in indirect
+        @test occursin("under their first name", refusal(() -> gradient(Reverse, f, [1.0, 2.0])))
     end
     # The old derivative is not used again.
     check_unbatched(wave(2); split_forward = true) do x

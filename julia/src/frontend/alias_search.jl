@@ -1,0 +1,229 @@
+# Follows the parts of an alias through Julia's IR, and collects the paths of those that are written. `aliases.jl` has
+# the terms. The search goes into callees, overlays and rules, and into what holds a part, such as a view, a closure or
+# a global.
+
+const MAX_ALIAS_FUNCTIONS = 150
+
+"A value is, or holds at the end of the steps `outer`, the part of the alias that is at `path`."
+struct AliasPart
+    outer::Tuple
+    path::Tuple
+end
+
+const AliasParts = Vector{AliasPart}
+
+"No path is followed beyond this length, and no value has more parts than this."
+const MAX_ALIAS_PARTS = 8
+
+struct AliasSearch
+    inference::Inference
+    written::Set{Tuple}
+    # The parts in constants, and in global variables by their `GlobalRef`s.
+    globals::IdDict{Any, AliasParts}
+    # For each callee and the parts in its arguments, those in its result.
+    seen::Dict{Tuple{CodeInstance, Vector{AliasParts}}, AliasParts}
+end
+
+"One function in a search, with the parts in each of its values."
+struct AliasFrame
+    search::AliasSearch
+    ir::IRCode
+    parts::Dict{Union{SSAValue, Argument}, AliasParts}
+end
+
+const Container = Union{Array, GenericMemory, GenericMemoryRef}
+
+"Functions whose result addresses the same elements as an operand."
+const ADDRESSING = Any[Core.memoryrefnew, typeassert, Core.Intrinsics.bitcast, Core.Intrinsics.add_ptr]
+
+"Functions that write to the elements of their first argument. All but the builtins are left to run-time dispatch."
+const ELEMENT_WRITES = Any[
+    Core.memoryrefset!,
+    Core.Intrinsics.pointerset,
+    setindex!,
+    fill!,
+    copyto!,
+    Broadcast.materialize!,
+]
+
+"The table that has the parts in a value, and its key there."
+function alias_entry(frame::AliasFrame, @nospecialize(value))
+    object = constant_value(frame.ir, value)
+    ismutable(object) && return frame.search.globals, object
+    return value isa Union{SSAValue, Argument} ? frame.parts : frame.search.globals, value
+end
+
+function alias_parts(frame::AliasFrame, @nospecialize(value))::AliasParts
+    table, key = alias_entry(frame, value)
+    return haskey(table, key) ? table[key] : AliasPart[]
+end
+
+function alias_parts(frame::AliasFrame, values::Vector{Any})::AliasParts
+    found = AliasPart[]
+    foreach(value -> union!(found, alias_parts(frame, value)), values)
+    return found
+end
+
+function add_alias_parts!(table::AbstractDict, @nospecialize(key), parts::AliasParts)
+    for part in parts
+        known = get!(AliasParts, table, key)
+        max(length(known), length(part.outer), length(part.path)) < MAX_ALIAS_PARTS && union!(known, AliasPart[part])
+    end
+    return nothing
+end
+
+"The parts in an object that holds these at `step`."
+held_at(parts::AliasParts, @nospecialize(step)) = AliasPart[AliasPart((step, p.outer...), p.path) for p in parts]
+
+"The parts in what is read at `step`, which is `nothing` for a field that is not known."
+function read_at(parts::AliasParts, @nospecialize(step))::AliasParts
+    found = AliasPart[]
+    for (; outer, path) in parts
+        if isempty(outer)
+            step === nothing || push!(found, AliasPart((), (path..., step)))
+        elseif step === nothing || step === outer[1]
+            push!(found, AliasPart(Base.tail(outer), path))
+        end
+    end
+    return found
+end
+
+"The step to the field that a call such as `getfield` names. It is `()` for a field that leads to the same elements."
+function field_step(ir::IRCode, arguments::Vector{Any})
+    T, field = type_of(ir, arguments[2]), constant_value(ir, arguments[3])
+    T <: Container && return ()
+    field isa Symbol && isconcretetype(T) && hasfield(T, field) && return Base.fieldindex(T, field)
+    return field isa Union{Symbol, Int} ? field : nothing
+end
+
+"The step by which a statement reads from its first operand, or `false` if it is no such statement."
+function read_step(ir::IRCode, @nospecialize(current))
+    Meta.isexpr(current, :call) && length(current.args) > 1 || return false
+    f = constant(ir, current.args[1])
+    (f === getfield || f === getproperty) && length(current.args) > 2 && return field_step(ir, current.args)
+    return f === Core.memoryrefget ? (:) : f === Core.memoryrefnew ? () : false
+end
+
+"The global variable that a call such as `setglobal!` names, or `nothing`."
+function named_global(ir::IRCode, arguments::Vector{Any})
+    scope, name = constant_value(ir, arguments[2]), constant_value(ir, arguments[3])
+    return scope isa Module && name isa Symbol ? GlobalRef(scope, name) : nothing
+end
+
+"Notes that `holder` has been given these parts, and so has what it was read from."
+function hold!(frame::AliasFrame, @nospecialize(holder), parts::AliasParts)
+    (holder === nothing || isempty(parts)) && return nothing
+    add_alias_parts!(alias_entry(frame, holder)..., parts)
+    source = holder isa SSAValue && holder.id <= length(frame.ir.stmts) ? frame.ir.stmts.stmt[holder.id] : nothing
+    step = read_step(frame.ir, source)
+    (step === false || step === nothing) && return nothing
+    return hold!(frame, source.args[2], step === () ? parts : held_at(parts, step))
+end
+
+"The parts in the value of a statement that calls no method."
+function result_parts(frame::AliasFrame, @nospecialize(current), @nospecialize(T))::AliasParts
+    current isa GlobalRef && return alias_parts(frame, current)
+    current isa Union{PiNode, PhiNode} && return alias_parts(frame, Compat.used_values(current))
+    current isa Expr && current.head in (:call, :new) && length(current.args) > 1 || return AliasPart[]
+    f, step = constant(frame.ir, current.args[1]), read_step(frame.ir, current)
+    (is_among(f, ADDRESSING) || current.head === :new && T <: Container) && return alias_parts(frame, current.args)
+    f === getglobal && length(current.args) > 2 && return alias_parts(frame, named_global(frame.ir, current.args))
+    (f === tuple || current.head === :new) && return held_in_order(frame, current.args[2:end])
+    step === false && return AliasPart[]
+    return step === () ? alias_parts(frame, current.args[2]) : read_at(alias_parts(frame, current.args[2]), step)
+end
+
+"The parts in a struct or a tuple of these `values`."
+function held_in_order(frame::AliasFrame, values::Vector{Any})::AliasParts
+    found = AliasPart[]
+    foreach(i -> append!(found, held_at(alias_parts(frame, values[i]), i)), eachindex(values))
+    return found
+end
+
+note_written!(frame::AliasFrame, parts::AliasParts) = foreach(part -> push!(frame.search.written, part.path), parts)
+
+"The parts that a value is itself."
+own_parts(frame::AliasFrame, @nospecialize(value)) = filter(part -> isempty(part.outer), alias_parts(frame, value))
+
+"Notes what a statement writes itself, and where it stores parts."
+function search_write!(frame::AliasFrame, current::Expr)
+    (; ir), arguments = frame, current.args
+    if current.head === :foreigncall
+        call = ForeignCall(current)
+        call.name in (:memmove, :memcpy, :memset) && note_written!(frame, own_parts(frame, call.arguments[1]))
+    end
+    current.head === :call && length(arguments) > 2 || return nothing
+    f = constant(ir, arguments[1])
+    if (f === setfield! || f === setproperty!) && length(arguments) > 3
+        step, parts = field_step(ir, arguments), own_parts(frame, arguments[2])
+        note_written!(frame, step === () ? parts : read_at(parts, step))
+        step isa Union{Symbol, Int} && hold!(frame, arguments[2], held_at(alias_parts(frame, arguments[4]), step))
+    elseif f === setglobal! && length(arguments) > 3
+        hold!(frame, named_global(ir, arguments), alias_parts(frame, arguments[4]))
+    elseif f === Core.memoryrefset! || f === setindex!
+        note_written!(frame, own_parts(frame, arguments[2]))
+        hold!(frame, arguments[2], held_at(alias_parts(frame, arguments[3]), :))
+    elseif is_among(f, ELEMENT_WRITES)
+        note_written!(frame, alias_parts(frame, arguments[2]))
+    end
+    return nothing
+end
+
+"Searches the statements from `start` on, and gives the parts in the function's result."
+function search_writes!(frame::AliasFrame, start::Int)::AliasParts
+    (; ir), returned = frame, AliasPart[]
+    for index in start:length(ir.stmts)
+        current, T = ir.stmts.stmt[index], type_at(ir, index)
+        current isa ReturnNode && isdefined(current, :val) && union!(returned, alias_parts(frame, current.val))
+        current isa Expr && search_write!(frame, current)
+        parts = Meta.isexpr(current, (:invoke, :call)) ? search_call!(frame, current) : nothing
+        may_reach_floats(T) &&
+            add_alias_parts!(frame.parts, SSAValue(index), @something parts result_parts(frame, current, T))
+    end
+    return returned
+end
+
+"""
+Searches what is differentiated for a call, which may be an overlay or a rule, and gives the parts in its result. That is
+`nothing` for a builtin, and for a method that only run-time dispatch finds.
+"""
+function search_call!(frame::AliasFrame, call::Expr)::Union{Nothing, AliasParts}
+    (; inference, globals), arguments = frame.search, call_arguments(call)
+    isempty(globals) && isempty(alias_parts(frame, arguments)) && return nothing
+    signature = signature_of(frame.ir, arguments)
+    is_known = signature !== nothing && Base.isdispatchtuple(signature) && !(signature.parameters[1] <: Core.Builtin)
+    instance = call.head === :invoke ?
+        method_instance(call.args[1]) :
+        is_known ? dispatch(inference, signature) : nothing
+    instance isa MethodInstance || return nothing
+    kind = is_known ? cached_call_kind(inference, signature) : :none
+    if kind === :rule
+        positional = without_keywords(signature)
+        skipped = length(arguments) - length(positional.parameters)
+        for position in something(declared_writes(inference, positional), Int[])
+            note_written!(frame, alias_parts(frame, arguments[skipped + 1 + position]))
+        end
+    end
+    replacement = kind === :overlay ? dispatch(inference, prepend(overlay, signature)) : nothing
+    replacement === nothing && return search_callee!(frame, instance, arguments)
+    return search_callee!(frame, replacement, Any[overlay, arguments...])
+end
+
+function search_callee!(frame::AliasFrame, instance::MethodInstance, arguments::Vector{Any})::AliasParts
+    (; search), method = frame, instance.def::Method
+    count = method.nargs - method.isva
+    passed = AliasParts[copy(alias_parts(frame, argument)) for argument in arguments[1:count]]
+    method.isva && push!(passed, held_in_order(frame, arguments[(count + 1):end]))
+    is_wanted = any(!isempty, passed) || !isempty(search.globals) && !is_library(method.module)
+    code = is_wanted && length(search.seen) < MAX_ALIAS_FUNCTIONS ? infer(search.inference, instance) : nothing
+    (code === nothing || is_effect_free(code) && !may_reach_floats(code.rettype)) && return AliasPart[]
+    haskey(search.seen, (code, passed)) && return search.seen[(code, passed)]
+    search.seen[(code, passed)] = AliasPart[]
+    callee = AliasFrame(search, inferred_ir(search.inference, code), Dict{Union{SSAValue, Argument}, AliasParts}())
+    foreach(i -> add_alias_parts!(callee.parts, Argument(i), passed[i]), eachindex(passed))
+    returned = search.seen[(code, passed)] = search_writes!(callee, 1)
+    for i in 1:count
+        hold!(frame, arguments[i], setdiff(get(AliasParts, callee.parts, Argument(i)), passed[i]))
+    end
+    return returned
+end
