@@ -136,7 +136,7 @@ function inferred_frame!(inference::SelectiveInference, result::InferenceResult,
     interpreter = inference.interpreter
     source = in_compiler(Compiler.retrieve_code_info, result.linfo, inference.world)
     source isa CodeInfo || return nothing
-    must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source)
+    must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source, result.linfo)
     foreach(index -> hide_result!(source, index), hidden)
     frame = in_compiler(Compiler.InferenceState, result, source, Compiler.CACHE_MODE_NULL, interpreter)
     frame isa Compiler.InferenceState || return nothing

@@ -203,6 +203,7 @@ Base.@nospecializeinfer function rewrite_call!(
 )
     inference = cursor.graph.inference
     constant(cursor.ir, arguments[1]) === Compat.may_be_refused && return mark_finally!(cursor)
+    constant(cursor.ir, arguments[1]) === Compat.may_stop && return set_statement!(cursor, nothing)
     constant(cursor.ir, arguments[1]) === derivative_order && return set_statement!(cursor, cursor.graph.order)
     signature = signature_of(cursor.ir, arguments)
     signature === nothing && return call!(cursor, arguments)

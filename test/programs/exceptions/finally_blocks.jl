@@ -44,6 +44,21 @@ function cannot_throw(v)
     end
 end
 
+function in_stages(v)
+    stage = 1
+    try
+        try
+            stage = :second
+            v = bits(v)
+        catch
+        end
+        stage = 3
+    finally
+        push!(SEEN, stage)
+    end
+    return v
+end
+
 function waited(v)
     done, y = Base.Event(), zeros(2)
     @sync begin
@@ -86,4 +101,10 @@ end
     @test occursin("bits", refusal(() -> gradient(mode, v -> 2cannot_throw(v), 1.0)))
     @test LEVEL[] == 1
     @test occursin("bits", refusal(() -> gradient(mode, waited, 1.0)))
+end
+
+@testset "a variable has the value that it had at the refusal" begin
+    empty!(SEEN)
+    @test occursin("bits", refusal(() -> gradient(Reverse, in_stages, 1.0)))
+    @test SEEN == [:second]
 end

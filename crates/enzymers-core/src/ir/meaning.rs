@@ -57,6 +57,8 @@ pub enum Marker {
     Spill,
     /// See [`facts::FINALLY`].
     Finally,
+    /// Keeps LLVM from computing its argument any later.
+    Needed,
 }
 
 const MARKERS: &[(Marker, &str)] = &[
@@ -76,12 +78,13 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::ObjectAddress, facts::OBJECT_ADDRESS),
     (Marker::Spill, "enzymers.spill"),
     (Marker::Finally, facts::FINALLY),
+    (Marker::Needed, "enzymers.needed"),
 ];
 
 impl Marker {
     pub fn is_pure(self) -> bool {
         use Marker::*;
-        !matches!(self, Untyped | Threw | Caught | Throws | ObjectAddress | Spill | Finally)
+        !matches!(self, Untyped | Threw | Caught | Throws | ObjectAddress | Spill | Finally) && !matches!(self, Needed)
     }
 
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {

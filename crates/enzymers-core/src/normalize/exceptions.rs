@@ -131,6 +131,7 @@ impl Guard<'_> {
             for inst in std::mem::take(&mut self.builder.function.blocks[block]) {
                 self.builder.origin = self.builder[inst].origin;
                 let data = self.builder[inst].clone();
+                let has_cleanup = stack.iter().any(|handler| cleanups.contains_key(handler));
                 match &data.op {
                     Op::Call(call) if call.meaning == Meaning::EnterHandler => entered = Some(data.args[0]),
                     Op::Call(call) if call.meaning == Meaning::Marker(Marker::Finally) => continue,
@@ -139,6 +140,12 @@ impl Guard<'_> {
                     }
                     Op::Call(call) if (guards_all || !stack.is_empty()) && may_throw(call) => {
                         self.guard(inst, call, stack.last().copied(), copy_of);
+                        self.keep_inside(inst, has_cleanup);
+                        continue;
+                    }
+                    Op::Cast(llvm::Opcode::LLVMBitCast) => {
+                        self.builder.place(inst);
+                        self.keep_inside(inst, has_cleanup);
                         continue;
                     }
                     &Op::Branch { targets: [_, handler], .. } if entered.is_some() => {
@@ -162,6 +169,15 @@ impl Guard<'_> {
             for successor in successors {
                 self.builder.function.rename_predecessor(successor, block, self.builder.block);
                 handlers.entry(successor).or_insert_with(|| stack.clone());
+            }
+        }
+    }
+
+    /// An instruction without effects may still be refused. LLVM must not move it past the end of its `try` block.
+    fn keep_inside(&mut self, inst: Inst, has_cleanup: bool) {
+        for result in self.builder[inst].results.clone() {
+            if has_cleanup && self.builder.ty(result).is_float() {
+                self.builder.marker(Marker::Needed, self.builder.context().void(), &[result]);
             }
         }
     }

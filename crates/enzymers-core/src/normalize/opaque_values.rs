@@ -33,7 +33,8 @@ pub fn make_comparisons_opaque(function: &mut Function, module: &Module) {
 
 pub fn remove_opaque_markers(function: &mut Function, module: &Module) {
     function.rewrite(module, function.blocks.keys(), |builder, inst| {
-        let is_opaque = matches!(builder[inst].op.meaning(), Some(Meaning::Marker(Marker::Typed | Marker::Compared)));
+        use Marker::*;
+        let is_opaque = matches!(builder[inst].op.meaning(), Some(Meaning::Marker(Typed | Compared | Needed)));
         is_opaque.then(|| builder[inst].args.iter().copied().take(1).collect())
     });
 }
