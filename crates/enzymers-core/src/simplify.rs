@@ -115,7 +115,8 @@ fn erase_markers(module: &Module) {
         for call in marker.users().into_iter().filter_map(|user| user.as_instruction()).filter(|_| is_marker) {
             if !call.ty().is_void() {
                 builder.move_before(call);
-                let passes_on = Meaning::of(marker) != Meaning::Marker(Marker::HasDerivative);
+                let passes_on =
+                    !matches!(Meaning::of(marker), Meaning::Marker(Marker::HasDerivative | Marker::RanksFirstHigher));
                 let first = call
                     .arguments()
                     .first()

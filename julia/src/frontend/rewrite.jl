@@ -176,7 +176,7 @@ function call_in_place!(cursor::Cursor, arguments::Vector{Any})
     return call!(cursor, typeassert, Any[insert_before!(cursor.ir, cursor.index, call, actual), expected])
 end
 
-"Turns `cut`, `graft` and `has_derivative` into the core's markers, and `original(f, args...)` into `f(args...)`."
+"Turns `cut`, `graft` and their like into the core's markers, and `original(f, args...)` into `f(args...)`."
 function call_marker!(cursor::Cursor, signature::DataType, arguments::Vector{Any})
     F = signature.parameters[1]
     Base.isdispatchtuple(signature) || return call!(cursor, arguments)
@@ -185,7 +185,7 @@ function call_marker!(cursor::Cursor, signature::DataType, arguments::Vector{Any
     T = signature.parameters[2]::DataType
     suffix = T === Float64 ? ".f64" : T === Float32 ? ".f32" : T === Float16 ? ".f16" : ".bf16"
     name, types = string(F.name.singletonname, suffix), Core.svec(signature.parameters[2:end]...)
-    result = F === typeof(has_derivative) ? Bool : T
+    result = F <: Union{typeof(has_derivative), typeof(ranks_first_higher)} ? Bool : T
     return set_statement!(cursor, marker(name, result, types, arguments[2:end]))
 end
 

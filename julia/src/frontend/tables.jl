@@ -77,7 +77,7 @@ end
 
 How a call is treated. The first of these that holds is the answer:
 
-- `:marker`: it is a call of `cut`, `graft`, `has_derivative` or `original`.
+- `:marker`: it is a call of `original`, or of a marker of the core such as `cut`.
 - `:rule`: a method of `EnzymeRules.forward` or `augmented_primal` could apply.
 - `:inactive`, `:inactive_noinl`, `:overlay`, `:math`: that table has a method for it.
 - `:undecided`: the signature is abstract, and the answer depends on the values' types.
@@ -92,7 +92,7 @@ function call_kind(@nospecialize(signature::Type), world::UInt, used::Vector{Any
         call = tuple_type(Any[widen(T) for T in call.parameters])::DataType
     end
     F = call.parameters[1]
-    any(marker -> F === typeof(marker), (cut, graft, has_derivative, original)) && return :marker
+    any(marker -> F === typeof(marker), (cut, graft, has_derivative, ranks_first_higher, original)) && return :marker
     answer = call_kind(OWN_FAMILY, call, world, used)
     for family in (answer === :none ? other_families(world) : Family[])
         answer === :none && (answer = call_kind(family, call, world, used))

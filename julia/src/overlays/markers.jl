@@ -152,6 +152,9 @@ end
 "Whether `value` may have a derivative on the path that has run. `derive/dependence.rs` in the core answers this."
 @noinline has_derivative(value::Float) = Base.compilerbarrier(:const, false)::Bool
 
+"Whether the program counts the first of equal elements as the largest, in the array of which this is an element."
+@noinline ranks_first_higher(element::Float) = Base.compilerbarrier(:const, false)::Bool
+
 "`graft` for a real or a complex number."
 graft_parts(value::T, surrogate::T) where {T <: Float} = graft(value, surrogate)
 

@@ -2,7 +2,8 @@
 #
 # Where elements are equal, a sort must rank them as `maximum` and `minimum` do. The core finds a ranking in a loop that
 # compares each element with an earlier one (`analysis/ties.rs`). Base's sorts compare integers, or are not
-# differentiated at all, so their overlays start with such a loop.
+# differentiated at all, so their overlays start with such a loop. The default sort of floats can move equal ones in
+# any order, so it asks the core for the ranking instead.
 
 "Whether `v` is sure to be sorted already. Zeros are not, since they are sorted by their signs."
 function is_in_order(v::AbstractVector, ordering::Base.Order.DirectOrdering)
@@ -17,6 +18,23 @@ function is_in_order(v::AbstractVector, ordering::Base.Order.DirectOrdering)
 end
 
 is_in_order(::AbstractVector, ::Base.Ordering) = false
+
+"Like `is_in_order`, for elements that all differ. It ranks nothing."
+function is_in_strict_order(v::Vector, ordering::Base.Order.DirectOrdering)
+    sign = ordering === Base.Order.Forward ? 1 : -1
+    return all(i -> sign * cut(v[i]) > sign * cut(v[i - 1]), 2:length(v))
+end
+
+is_in_strict_order(v::Vector, ordering::Base.Ordering) = false
+
+"The permutation that sorts `v`, with equal elements as the rest of the program ranks them."
+function sorting_order(v::Vector, ordering::Base.Order.DirectOrdering)
+    is_stable = ranks_first_higher(v[1]) == (ordering === Base.Order.Reverse)
+    opposite = ordering === Base.Order.Forward ? Base.Order.Reverse : Base.Order.Forward
+    return is_stable ? sortperm(v; order = ordering) : reverse!(sortperm(v; order = opposite))
+end
+
+sorting_order(v::Vector, ordering::Base.Ordering) = sortperm(v; order = ordering)
 
 "A value that `_sort!` could return. Its callers may pass it on as working space."
 function unused_scratch(v::AbstractVector{T}, algorithm, ordering, options) where {T}
@@ -37,8 +55,8 @@ function overlay(
 )
     first, last = get(options, :lo, firstindex(v)), get(options, :hi, lastindex(v))
     unsorted = eltype(v)[v[i] for i in first:last]
-    is_in_order(unsorted, ordering) && return unused_scratch(v, algorithm, ordering, options)
-    order = sortperm(unsorted; order = ordering)
+    is_in_strict_order(unsorted, ordering) && return unused_scratch(v, algorithm, ordering, options)
+    order = sorting_order(unsorted, ordering)
     for i in eachindex(order)
         v[first + i - 1] = unsorted[order[i]]
     end

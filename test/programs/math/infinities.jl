@@ -75,9 +75,26 @@ plain_harmonic_means(x) = (length(x) + 1) * x[1] / (1 + x[1] * sum(inv, x[2:end]
 end
 
 @testset "poles that are not absorbed, or that meet" begin
-    @test gradient(Reverse, x -> 1 / sum(inv, x), [0.0, 0.0, 1.0]) == ([0, 0, 0],)
+    @test occursin("the infinity of a pole", refusal(() -> gradient(Reverse, x -> 1 / sum(inv, x), [0.0, 0.0, 1.0])))
     both(w) = (logs = log.(w); sum(exp, logs) + sum(logs))
     @test gradient(Reverse, both, [0.0, 1.0]) == ([Inf, 2],)
+end
+
+const BUFFER = zeros(2)
+through_buffer(x, mask) = (BUFFER .= log.(x .* mask); sum(exp, BUFFER))
+through_product(x) = sum(exp, [1.0 1.0; 1.0 2.0] * log.(x))
+round_trip(p) = 1 / (1 + exp(-log(p / (1 - p))))
+far_below(x) = log_sum_exp(log.(x) .- 1000)
+
+@testset "a slope that is lost at a pole in $mode" for mode in (Forward, Reverse)
+    is_refused(args...) = occursin("the infinity of a pole", refusal(() -> gradient(mode, args...)))
+    @test is_refused(through_buffer, [0.0, 2.0], Const([1.0, 1.0]))
+    # This zero is a constant, and has no slope to lose.
+    @test gradient(mode, through_buffer, [1.0, 2.0], Const(MASK))[1] ≈ [0, 1]
+    @test is_refused(round_trip, 0.0)
+    @test gradient(mode, round_trip, 0.25)[1] ≈ 1
+    @test is_refused(p -> exp(Base.inferencebarrier(log(p)))::Float64, 0.0)
+    @test is_refused(mode === Reverse ? through_product : far_below, [0.0, 2.0])
 end
 
 @testset "vertical graphs and poles in $mode" for mode in (Forward, Reverse)

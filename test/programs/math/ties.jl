@@ -36,6 +36,7 @@ beside_argmax(x) = (top = maximum(x); top + log1p(sum(v -> exp(v - top), all_but
 beside_argmin(x) = (low = minimum(x); low - log1p(sum(v -> exp(low - v), all_but(x, argmin(x)))))
 of_logarithms(x) = beside_argmax(log.(x))
 beside_sort(x) = sum(sort(x)[2:end]) + minimum(x) + 2(sort(x[1:2])[1] + max(x[1], x[2]))
+beside_reverse_sort(x) = sum(sort(x; rev = true)[1:(end - 1)]) + minimum(x)
 beside_ranks(x) = sum(x[sortperm(x)[1:(end - 1)]]) + maximum(x)
 
 function beside_own_search(x)
@@ -70,6 +71,7 @@ end
         beside_argmin => zeros(40),
         of_logarithms => fill(0.5, 3),
         beside_sort => ones(4),
+        beside_reverse_sort => ones(3),
         beside_ranks => [1.0; ones(20); 0.5],
         beside_own_search => ones(3),
         elu => [0.0],

@@ -297,9 +297,13 @@ impl Flow {
             (_, Some(Meaning::Boxed)) => self.visit_boxed_call(memory, id, inst),
             (_, Some(Meaning::TypedRule(_))) => self.visit_rule_call(memory, id, inst),
             (_, Some(Meaning::Ruled)) => self.visit_ruled_call(memory, id, inst),
-            (_, Some(Meaning::Release(_) | Meaning::Marker(Marker::HasDerivative | Marker::ObjectAddress))) => {
-                self.checks_activity = true
-            }
+            (
+                _,
+                Some(
+                    Meaning::Release(_)
+                    | Meaning::Marker(Marker::HasDerivative | Marker::RanksFirstHigher | Marker::ObjectAddress),
+                ),
+            ) => self.checks_activity = true,
             (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
                 self.checks_activity = true
             }

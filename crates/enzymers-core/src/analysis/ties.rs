@@ -16,7 +16,8 @@
 //! of its class, if they agree. A class that is too large does no harm, since all its kinks still take one side.
 //!
 //! A search or a stable sort ranks equal elements by their position: `argmax` counts the first as the largest, and
-//! `sort` the last. A kink between elements in memory of the same class follows that [ranking](Rankings).
+//! `sortperm` the last. A kink between elements in memory of the same class follows that [ranking](Rankings). So does a
+//! sort that only moves floats, which asks for it with a marker.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,7 +27,7 @@ use super::{
     differences::{Difference, Differences},
     is_bit_cast,
 };
-use crate::ir::{Angle, Cfg, Function, FunctionId, InstData, Math, Op, Value, Values};
+use crate::ir::{Angle, Cfg, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value, Values};
 
 /// Which sign a tie counts as having. The tied quantity is the operand of `abs`, or the first operand of `min` or `max`
 /// minus the second.
@@ -37,6 +38,8 @@ pub enum TieBreak {
     Products(Vec<(bool, Values)>),
     /// The sign bit of the zero, because the program reads that bit.
     SignBit,
+    /// For [`Marker::RanksFirstHigher`], that the answer is yes.
+    FirstIsHigher,
 }
 
 /// How the program's comparisons of one difference treat zero.
@@ -100,6 +103,12 @@ fn cancelling_sum(function: &Function, value: Value) -> Option<Value> {
 
 fn is_kink(data: &InstData) -> bool {
     Math::of_op(&data.op).is_some_and(Math::has_tie)
+}
+
+/// If an instruction asks for a ranking, the class that it asks about.
+fn asked_about(id: FunctionId, differences: &Differences, data: &InstData) -> Option<Vertex> {
+    (data.op.meaning() == Some(&Meaning::Marker(Marker::RanksFirstHigher))).then_some(())?;
+    Some(Vertex::Difference(id, differences.between(data.args[0], None)?.0))
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -220,15 +229,18 @@ struct Rankings {
     searched: FxHashSet<Vertex>,
     /// Those of the classes in which one counts a later element as smaller, and those in which one counts it as larger.
     ranked: [FxHashSet<Vertex>; 2],
+    /// Those of the classes whose ranking a sort asks for.
+    sorted: FxHashSet<Vertex>,
 }
 
 impl Rankings {
     fn find(memory: &Memory, differences: &[Differences], classes: &Classes) -> Self {
-        let (mut searched, mut ranked) = (Vec::new(), [Vec::new(), Vec::new()]);
+        let (mut searched, mut sorted, mut ranked) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
         for (id, function) in memory.program.iter() {
             let (cfg, differences) = (&memory.cfgs[id], &differences[id.as_u32() as usize]);
-            let insts = cfg.returning_insts(function).map(|inst| &function[inst]);
-            for data in insts.filter(|data| matches!(data.op, Op::CompareFloats(..))) {
+            let insts = || cfg.returning_insts(function).map(|inst| &function[inst]);
+            sorted.extend(insts().filter_map(|data| asked_about(id, differences, data)));
+            for data in insts().filter(|data| matches!(data.op, Op::CompareFloats(..))) {
                 let ranking = || {
                     let carried = data.args.iter().position(|&arg| next_value(function, cfg, arg).is_some());
                     let earlier =
@@ -244,14 +256,15 @@ impl Rankings {
                 searched.extend(scanned_memory(memory, id, &data.args));
             }
         }
-        searched.extend(ranked.concat());
-        Self { searched: classes.members(searched), ranked: ranked.map(|nodes| classes.members(nodes)) }
+        searched.extend(ranked.concat().into_iter().chain(sorted.clone()));
+        let (searched, sorted) = (classes.members(searched), classes.members(sorted));
+        Self { searched, sorted, ranked: ranked.map(|nodes| classes.members(nodes)) }
     }
 
     /// Whether the later of two equal elements counts as the larger, if the comparisons agree on that.
     fn later_is_larger(&self, node: &Vertex) -> Option<bool> {
         let [smaller, larger] = [0, 1].map(|at| self.ranked[at].contains(node));
-        (smaller != larger).then_some(larger)
+        (smaller != larger).then_some(larger).or((!smaller && self.sorted.contains(node)).then_some(true))
     }
 
     /// The side of a difference of two elements at known positions of one array.
@@ -304,7 +317,8 @@ pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBre
     let insts = |id: FunctionId| memory.cfgs[id].returning_insts(&program[id]).map(move |inst| &program[id][inst]);
     let functions = || memory.sccs.iter().flat_map(|scc| scc.members.iter().copied());
     let mut found = FxHashMap::default();
-    if !functions().flat_map(insts).any(is_kink) {
+    let asks = |data: &InstData| data.op.meaning() == Some(&Meaning::Marker(Marker::RanksFirstHigher));
+    if !functions().flat_map(insts).any(|data| is_kink(data) || asks(data)) {
         return found;
     }
     let differences: Vec<_> =
@@ -327,6 +341,12 @@ pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBre
     }
     classes.spread(&mut tests);
     for id in functions() {
+        for data in insts(id) {
+            let class = asked_about(id, &differences[id.as_u32() as usize], data);
+            if class.is_some_and(|class| rankings.later_is_larger(&class) == Some(false)) {
+                found.insert((id, data.result()), TieBreak::FirstIsHigher);
+            }
+        }
         let kinks = insts(id).filter(|data| is_kink(data));
         let mut scanned = kinks.filter_map(|data| scanned_memory(memory, id, Math::operands(&program[id], data)));
         let searched = scanned.find(|node| rankings.searched.contains(node));

@@ -63,6 +63,10 @@ pub const CUT: &str = "enzymers.cut";
 /// of its second.
 pub const GRAFT: &str = "enzymers.graft";
 
+/// With such a suffix, `i8 (float)`: whether the program ranks the first of equal elements highest, in the array that
+/// the argument is loaded from. If the program ranks none, the last is highest.
+pub const RANKS_FIRST_HIGHER: &str = "enzymers.ranks_first_higher";
+
 /// With a suffix such as `.f64`, `i8 (float)`: one if its argument is active, and otherwise zero.
 pub const HAS_DERIVATIVE: &str = "enzymers.has_derivative";
 

@@ -57,6 +57,8 @@ pub enum Marker {
     Spill,
     /// See [`facts::FINALLY`].
     Finally,
+    /// See [`facts::RANKS_FIRST_HIGHER`].
+    RanksFirstHigher,
     /// Keeps LLVM from computing its argument any later.
     Needed,
 }
@@ -78,6 +80,7 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::ObjectAddress, facts::OBJECT_ADDRESS),
     (Marker::Spill, "enzymers.spill"),
     (Marker::Finally, facts::FINALLY),
+    (Marker::RanksFirstHigher, facts::RANKS_FIRST_HIGHER),
     (Marker::Needed, "enzymers.needed"),
 ];
 

@@ -76,6 +76,10 @@ impl Linearizer<'_, '_, '_> {
                     self.builder.int(self.source.ty(data.result()), self.activity.is_active(data.args[0]).into());
                 self.primals[data.result()] = Some(answer);
             }
+            Meaning::Marker(Marker::RanksFirstHigher) => {
+                let is_so = self.engine.tie_breaks.contains_key(&(self.activity.function, data.result()));
+                self.primals[data.result()] = Some(self.builder.int(self.source.ty(data.result()), is_so.into()));
+            }
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
                     self.refuse(if data.args.len() > 1 { Refusal::MixedMask } else { Refusal::UntypedMemory });

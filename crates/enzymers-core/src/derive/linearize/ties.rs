@@ -28,6 +28,7 @@ impl Linearizer<'_, '_, '_> {
                 }
                 side
             }
+            TieBreak::FirstIsHigher => return None,
             TieBreak::SignBit => {
                 let operands = self.primals(Math::operands(self.source, data));
                 // `0.0 - x` is `+0.0` for both zeros, so the constant is subtracted and the result negated.

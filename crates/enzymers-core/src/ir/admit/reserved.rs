@@ -61,7 +61,7 @@ fn fits(function: Function) -> bool {
     let is_own = match Meaning::of(function) {
         Meaning::Marker(Marker::Cut) => result.is_float() && parameters == [result],
         Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
-        Meaning::Marker(Marker::HasDerivative) => {
+        Meaning::Marker(Marker::HasDerivative | Marker::RanksFirstHigher) => {
             result.int_width() == Some(8) && matches!(parameters[..], [only] if only.is_float())
         }
         Meaning::Marker(Marker::Typed) => is_object(result) && parameters == [result; 2],
