@@ -62,6 +62,7 @@ include("calls/identity_tables.jl")
 include("tape/tally.jl")
 
 include("inactive/unknown_derivatives.jl")
+include("inactive/poles.jl")
 include("inactive/constancy.jl")
 include("inactive/stores.jl")
 include("inactive/changes.jl")

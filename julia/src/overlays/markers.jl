@@ -149,6 +149,9 @@ end
 "`value`, with the derivative of `surrogate`."
 @noinline Base.@constprop :none graft(value::T, surrogate::T) where {T <: Float} = value
 
+"A zero without a slope. It stands for a function that is finite at an infinite `value`, which may come from a pole."
+@noinline absorb(value::Float) = Base.compilerbarrier(:const, zero(value))::typeof(value)
+
 "Whether `value` may have a derivative on the path that has run. `derive/dependence.rs` in the core answers this."
 @noinline has_derivative(value::Float) = Base.compilerbarrier(:const, false)::Bool
 

@@ -12,7 +12,7 @@ end
 @inline function graft_slopes(y, slopes::Tuple, args::Tuple)
     y isa Float || return y
     # A function that is flat at an infinite argument hides that argument's derivative, which is infinite too.
-    is_flat_at(slope, x) = slope === nothing || iszero(slope) & isinf(x)
-    terms = map((slope, x) -> is_flat_at(slope, x) ? -zero(y) : oftype(y, slope * x), slopes, args)
+    term(slope, x) = iszero(slope) & isinf(x) ? oftype(y, absorb(x)) : oftype(y, slope * x)
+    terms = map((slope, x) -> slope === nothing ? -zero(y) : term(slope, x), slopes, args)
     return graft(y, +(terms...))
 end

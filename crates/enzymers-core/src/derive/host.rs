@@ -73,6 +73,11 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
         object
     }
 
+    /// Whether the host links `Op::Watch`.
+    fn can_watch_poles(&self) -> bool {
+        false
+    }
+
     /// Whether the host takes boxed calls of [`BoxedCallee::RequireConstant`].
     fn can_require_constants(&self) -> bool {
         false

@@ -47,7 +47,9 @@ fn expand(builder: &mut Builder, inst: Inst, program: &Program) -> Option<Values
             Marker::Threw | Marker::Caught => return None,
             Marker::Untyped | Marker::Throws | Marker::ObjectAddress => None,
             Marker::Bits | Marker::Payload => Some(builder.cast(LLVMBitCast, args[0], builder.ty(data.result()))),
-            Marker::HasDerivative | Marker::RanksFirstHigher => Some(builder.zero(builder.ty(data.result()))),
+            Marker::HasDerivative | Marker::RanksFirstHigher | Marker::Absorb => {
+                Some(builder.zero(builder.ty(data.result())))
+            }
             _ => Some(args[0]),
         },
         (Op::Call(call), _) => {

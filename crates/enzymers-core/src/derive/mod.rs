@@ -82,12 +82,18 @@ struct Engine<'a, 'b> {
     host: &'a mut dyn Host<'b>,
     tie_breaks: FxHashMap<(FunctionId, Value), TieBreak>,
     guards: PrimaryMap<FunctionId, SecondaryMap<Value, Guard>>,
+    watched: poles::Watched,
     ids: FxHashMap<(Instances, FunctionId), FunctionId>,
     /// Functions to linearise, each with the source position of a call.
     pending: Vec<(Instances, FunctionId, Vec<Frame>)>,
 }
 
 impl Engine<'_, '_> {
+    /// A bound on rounding errors has no slope to lose.
+    fn watches_poles(&self) -> bool {
+        self.host.can_watch_poles() && self.options.mode != Mode::RoundingError
+    }
+
     /// Where the linearised function will be.
     fn derivative_of(&mut self, instance: Instances, function: FunctionId, call: Option<&Builder>) -> FunctionId {
         *self.ids.entry((instance, function)).or_insert_with(|| {
@@ -112,8 +118,11 @@ pub fn linearize_all<'a>(
     let memory = activity.memory;
     let tie_breaks = find_tie_breaks(memory);
     let guards = find_guards(memory);
-    let (ids, pending) = Default::default();
-    let mut engine = Engine { activity, inner, table, options, host, tie_breaks, guards, ids, pending };
+    let (watched, ids, pending) = Default::default();
+    let mut engine = Engine { activity, inner, table, options, host, tie_breaks, guards, watched, ids, pending };
+    if engine.watches_poles() {
+        engine.watched = poles::find_watched(activity, root, options.called_by_derivative);
+    }
     engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();
     while let Some((instance, function, callers)) = engine.pending.pop() {

@@ -28,6 +28,8 @@ pub enum Refusal {
     Atomic,
     #[error("a derivative became NaN")]
     NotANumber,
+    #[error("the infinity of a pole, such as `log(0)`, is made finite again where its slope cannot be followed")]
+    LostPole,
 }
 
 impl Refusal {
@@ -68,6 +70,9 @@ impl Refusal {
                 "Copy what `ignore_derivatives` or an inactive function returns or keeps, if either name is resized later. For an argument that grows, make the shadow with `make_zero`."
             }
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
+            Self::LostPole => {
+                "Write the formula without the pole, as `w * exp(l)` for `exp(log(w) + l)`, or move away from the zero. If that zero needs no derivative, pass it through `EnzymeRS.ignore_derivatives`."
+            }
             Self::NotANumber => {
                 "Look for a point where the function has no finite slope. If a zero derivative met an infinite slope, use `set_strong_zero`."
             }

@@ -63,6 +63,10 @@ pub const CUT: &str = "enzymers.cut";
 /// of its second.
 pub const GRAFT: &str = "enzymers.graft";
 
+/// With such a suffix, `float (float)`: a zero without a slope, which stands for a function that is finite where its
+/// argument is infinite. If that infinity comes from a pole, the derivative is refused.
+pub const ABSORB: &str = "enzymers.absorb";
+
 /// With such a suffix, `i8 (float)`: whether the program ranks the first of equal elements highest, in the array that
 /// the argument is loaded from. If the program ranks none, the last is highest.
 pub const RANKS_FIRST_HIGHER: &str = "enzymers.ranks_first_higher";

@@ -57,8 +57,18 @@ pub enum Marker {
     Spill,
     /// See [`facts::FINALLY`].
     Finally,
+    /// See [`facts::ABSORB`].
+    Absorb,
     /// See [`facts::RANKS_FIRST_HIGHER`].
     RanksFirstHigher,
+    /// Returns the operand of an absorber that has been given its true slope.
+    Followed,
+    /// `float, condition`: returns the float, whose derivative gets [`Watch::Pole`](super::Watch::Pole).
+    WatchPole,
+    /// The same for the watch of an absorber.
+    WatchAbsorber,
+    /// The same for that of a loss.
+    WatchLoss,
     /// Keeps LLVM from computing its argument any later.
     Needed,
 }
@@ -80,7 +90,12 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::ObjectAddress, facts::OBJECT_ADDRESS),
     (Marker::Spill, "enzymers.spill"),
     (Marker::Finally, facts::FINALLY),
+    (Marker::Absorb, facts::ABSORB),
     (Marker::RanksFirstHigher, facts::RANKS_FIRST_HIGHER),
+    (Marker::Followed, "enzymers.followed"),
+    (Marker::WatchPole, "enzymers.watch_pole"),
+    (Marker::WatchAbsorber, "enzymers.watch_absorber"),
+    (Marker::WatchLoss, "enzymers.watch_loss"),
     (Marker::Needed, "enzymers.needed"),
 ];
 

@@ -28,7 +28,7 @@ pub use lift::lift;
 pub use lower::{lower_in_place, lower_program};
 pub use math::{Angle, Math};
 pub use meaning::{Marker, Meaning, Object};
-pub use op::{Call, Callee, Flags, Op};
+pub use op::{Call, Callee, Flags, Op, Watch};
 pub use text::{Listing, Place, parse};
 
 use cranelift_entity::{PrimaryMap, entity_impl};

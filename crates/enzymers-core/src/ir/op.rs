@@ -3,7 +3,10 @@
 use std::rc::Rc;
 
 use super::{Access, Block, FunctionId, Meaning, Value};
-use crate::llvm::{self, FloatPredicate, IntPredicate, Opcode, Ordering, Position, Type};
+use crate::{
+    Frame,
+    llvm::{self, FloatPredicate, IntPredicate, Opcode, Ordering, Position, Type},
+};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub struct Flags {
@@ -67,6 +70,37 @@ impl Call {
     }
 }
 
+/// What a derivative does where an infinity goes from a pole to an absorber, and the slope between them is lost.
+///
+/// Of the two, the one that a derivative passes first *reports* that to the host. The other then *marks* the zero that
+/// it would pass on, by making it a NaN. The host throws if that reaches a derivative which its caller wants. So a pole
+/// is harmless if its operand turns out to be constant, or if its absorber is not used.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Watch {
+    /// Reports a tangent that is not zero.
+    Pole,
+    /// Marks a tangent, after a pole has been reported.
+    Absorber,
+    /// Reports an adjoint that is not zero.
+    AbsorberAdjoint,
+    /// Marks an adjoint, after an absorber has been reported.
+    PoleAdjoint,
+    /// Reports a zero as an absorber, where the adjoint that has gone into that cannot be seen.
+    Unseen,
+    /// Marks any derivative that is not zero.
+    Loss,
+}
+
+impl Watch {
+    pub fn transposed(self) -> Self {
+        match self {
+            Self::Pole => Self::PoleAdjoint,
+            Self::Absorber => Self::AbsorberAdjoint,
+            other => other,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
     Binary(Opcode, Flags),
@@ -115,6 +149,8 @@ pub enum Op {
     },
     /// `tangent, error`: returns the tangent, or throws the error if it is NaN.
     CheckNan,
+    /// `tangent, condition`: returns the tangent, which is watched where the condition holds. The frames are the error's.
+    Watch(Watch, Rc<[Frame]>),
     /// `tangent, address`: adds to shadow memory. Only reverse mode makes it, on its way to the sweeps.
     AddTo(Access),
     /// `float, address`: the reverse sweep stores the float there, to undo the store that follows.

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use rustc_hash::FxHashMap;
 
-use super::{TaskLayout, guard, link, tape as julia_tape, typed_calls};
+use super::{TaskLayout, guard, link, tape as julia_tape, typed_calls, watches};
 use crate::{
     Error, Frame, Refusal,
     derive::{
@@ -152,6 +152,7 @@ impl<'m> JuliaHost<'m> {
 
 impl<'m> Host<'m> for JuliaHost<'m> {
     fn link(&mut self, function: &mut Function) -> Result<(), Error> {
+        watches::expand(self, function);
         link::expand(self, function);
         guard::add_handlers(self, function)
     }
@@ -207,6 +208,10 @@ impl<'m> Host<'m> for JuliaHost<'m> {
     fn pending_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize, error: Value) -> Value {
         let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
         builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object, error])
+    }
+
+    fn can_watch_poles(&self) -> bool {
+        crate::facts::Target::of(self.module).is_none()
     }
 
     fn can_require_constants(&self) -> bool {

@@ -9,6 +9,7 @@ mod host;
 mod link;
 mod tape;
 mod typed_calls;
+mod watches;
 
 pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};

@@ -23,6 +23,8 @@ enum Field {
     Objects,
     /// The frame of the typed call that is about to run.
     Frame,
+    /// The state of the whole call, whose first field is its `PoleEvents`.
+    Shared,
     /// Whether an exception is on its way to a `catch` block.
     Threw,
 }
@@ -37,6 +39,12 @@ fn store(builder: &mut Builder, field: Field, value: Value) {
 
 pub fn set_frame(builder: &mut Builder, frame: Value) {
     store(builder, Field::Frame, frame);
+}
+
+pub fn pole_events(builder: &mut Builder) -> Value {
+    let shared = load(builder, Field::Shared, builder.object_type());
+    let address = builder.field(shared, 0);
+    builder.load(builder.object_type(), address, Access::new(AliasClass::TapeState, 8))
 }
 
 pub fn threw(builder: &mut Builder) -> Value {

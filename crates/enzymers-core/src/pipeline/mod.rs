@@ -178,8 +178,7 @@ impl<'a> Compilation<'a> {
         match stage {
             Stage::LongFunctions => normalize::split_long_functions(program, module)?,
             Stage::Poles => {
-                let is_nested = self.options.levels.is_nested();
-                info_span!("poles").in_scope(|| derive::correct_poles(program, module, ROOT, seeds, is_nested))?;
+                info_span!("poles").in_scope(|| derive::correct_poles(program, module, ROOT, seeds, self.options))?;
             }
             Stage::Shortcuts => {
                 info_span!("shortcuts").in_scope(|| derive::correct_shortcuts(program, module, ROOT, seeds))?;

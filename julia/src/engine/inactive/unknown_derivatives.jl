@@ -11,6 +11,13 @@
 "A mark is stored in the six bits after a NaN's quiet bit, which every float type has and conversions keep."
 const LAST_MARK = 63
 
+"The last mark is the core's, for a slope that is lost at a pole."
+const POLE_MARK = LAST_MARK
+
+marked_failure(shared::Shared, mark::Int) = mark == POLE_MARK ?
+    shared.poles.failure :
+    get(shared.unknown, mark, nothing)
+
 mantissa_width(::Type{T}) where {T <: Float} = T === Float64 ? 52 : T === Float32 ? 23 : T === Float16 ? 10 : 7
 bits_type(::Type{T}) where {T <: Float} = sizeof(T) == 8 ? UInt64 : sizeof(T) == 4 ? UInt32 : UInt16
 
@@ -33,9 +40,9 @@ end
 
 "Overwrites the floats of `parts` with marked NaNs. Throws at once if some are behind a `Ptr`, and so out of reach."
 function set_marks!(tape::Tape, parts::FloatParts, number::Int)
-    parts.has_pointer && throw(tape.shared.unknown[number])
+    parts.has_pointer && throw(marked_failure(tape.shared, number))
     for part in parts.found
-        each_float_address(float -> store_mark!(float, min(number, LAST_MARK)), part)
+        each_float_address(float -> store_mark!(float, number), part)
     end
     return nothing
 end
@@ -50,11 +57,11 @@ end
 
 "The largest mark in `shadows` that this call has made, or zero."
 function mark_in(tape::Tape, shadows::Vector{Any})::Int
-    largest, count = Ref(0), length(tape.shared.unknown)
+    largest = Ref(0)
     for part in float_parts(nothing, shadows).found
         each_float_address(part) do float
             mark = load_mark(float)
-            return largest[] < mark <= count && (largest[] = mark)
+            return largest[] < mark && marked_failure(tape.shared, mark) !== nothing && (largest[] = mark)
         end
     end
     return largest[]
@@ -88,7 +95,8 @@ function mark_for(site::BoxedSite, tape::Tape, (; message, hint)::Refusal)::Int
     @lock tape.shared.lock begin
         failures = tape.shared.unknown
         known = findfirst(failure -> failure.frames === site.frames && failure.message == message, failures)
-        return @something known length(push!(failures, EnzymeRSError(message; hint, site.frames)))
+        number = @something known length(push!(failures, EnzymeRSError(message; hint, site.frames)))
+        return min(number, POLE_MARK - 1)
     end
 end
 
@@ -150,7 +158,7 @@ end
 
 function check_unmarked(tape::Tape, shadows::Vector{Any})
     mark = mark_in(tape, shadows)
-    return mark == 0 ? nothing : throw(tape.shared.unknown[mark])
+    return mark == 0 ? nothing : throw(marked_failure(tape.shared, mark))
 end
 
 """

@@ -170,7 +170,8 @@ end
 "Code that throws if a derivative for the caller has a mark of `inactive/unknown_derivatives.jl`."
 function unknown_check(order::Order, compiled::Compiled)
     (; caller, mode) = order
-    (caller === :user || caller isa Tuple) && has_boxed_calls(compiled) || return nothing
+    may_mark = has_boxed_calls(compiled) || any(marks_poles, compiled.objects)
+    (caller === :user || caller isa Tuple) && may_mark || return nothing
     wanted = findall(i -> order.active[i] && (caller === :user || !caller[i]), eachindex(order.active))
     check = :(check_known(context, $(QuoteNode(mode)), in_reverse, result, shadows, $wanted))
     return :(isempty(context.shared.unknown) || $check)

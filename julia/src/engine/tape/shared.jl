@@ -50,8 +50,19 @@ mutable struct Deferred
     is_used::Bool
 end
 
+"What a call has met at poles (`inactive/poles.jl`). Generated code reads the floats, which are zero until then."
+mutable struct PoleEvents
+    pole::Float64
+    absorber::Float64
+    loss::Float64
+    # The error of the first event.
+    failure::Union{Nothing, EnzymeRSError}
+end
+
 "The tables of one differentiated call. `lock` guards them against its tasks."
 mutable struct Shared
+    # Generated code reads this first field.
+    const poles::PoleEvents
     const lock::ReentrantLock
     # For each lane, the temporary shadows of constant objects.
     const shadows::Vector{IdDict{Any, Any}}
@@ -74,6 +85,7 @@ mutable struct Shared
 end
 
 Shared() = Shared(
+    PoleEvents(0, 0, 0, nothing),
     ReentrantLock(),
     [],
     IdDict(),
@@ -101,6 +113,7 @@ function derived(
     width::Int = base.width,
 )
     return Shared(
+        base.poles,
         base.lock,
         shadows,
         places,
@@ -178,7 +191,8 @@ function reset!(shared::Shared)
     foreach(empty_in_place!, shared.shadows)
     empty_in_place!(shared.places)
     empty_in_place!(shared.tasks)
-    (; order, outside, deferred) = shared
+    (; poles, order, outside, deferred) = shared
+    poles.pole, poles.absorber, poles.loss, poles.failure = 0, 0, 0, nothing
     empty!(deferred.memories)
     deferred.is_allowed = deferred.is_used = false
     empty!(outside.sent)

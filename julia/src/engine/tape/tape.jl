@@ -1,5 +1,5 @@
 # The state of one differentiated call, and the pool from which calls take it. Generated code reads and writes the first
-# eight fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
+# nine fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
 
 mutable struct Tape
     # The stack of plain data: its top, and the end of its room, both within `bytes`.
@@ -13,6 +13,8 @@ mutable struct Tape
     objects::Memory{Any}
     # The frame of the typed call that is about to run.
     frame::Ptr{UInt8}
+    # Usually `own_shared`. A task uses its creator's, and a nested derivative one for its inner level.
+    shared::Shared
     # Whether an exception is on its way to a `catch` block.
     threw::Bool
     # Whether an exception has cut a callee's derivative short, so that the tape cannot be reversed.
@@ -24,8 +26,6 @@ mutable struct Tape
     block::Union{Nothing, Compat.Block}
     # A stack of the pullbacks of boxed calls, or in split forward mode their `RecordedCall`s.
     const pullbacks::Vector{Any}
-    # Usually `own_shared`. A task uses its creator's, and a nested derivative one for its inner level.
-    shared::Shared
     # `nothing` while only tasks have used the tape.
     own_shared::Union{Nothing, Shared}
     # Whether other tasks may be reversed at the same time as this tape.
@@ -69,13 +69,13 @@ function Tape(shared::Shared, own_shared::Union{Nothing, Shared}, byte_count::In
         length(objects),
         objects,
         C_NULL,
+        shared,
         false,
         false,
         Core.svec(),
         bytes,
         nothing,
         Any[],
-        shared,
         own_shared,
         false,
         Any[],

@@ -19,7 +19,7 @@ use crate::{
     analysis::{Guard, is_bit_cast},
     derive::math::{Site, Slope},
     facts::FloatKind,
-    ir::{Flags, Inst, InstData, Marker, Math, Meaning, Op, Value},
+    ir::{Flags, Inst, InstData, Marker, Math, Meaning, Op, Value, Watch},
     llvm::{Opcode::*, Type},
 };
 
@@ -34,11 +34,19 @@ impl Linearizer<'_, '_, '_> {
         let data = &self.source[inst];
         let result = data.result();
         match (Math::of_op(&data.op), data.op.meaning()) {
-            (Some(math), _) if self.engine.options.levels.is_nested() => self.nested_math(data, math),
-            (Some(math), _) => self.math(data, math),
+            (Some(math), _) if self.engine.options.levels.is_nested() => {
+                self.with_watches(data, math, |this| this.nested_math(data, math))
+            }
+            (Some(math), _) => self.with_watches(data, math, |this| this.math(data, math)),
+            (_, Some(Meaning::Marker(Marker::Absorb))) => self.absorb(data),
+            (_, Some(Meaning::Marker(Marker::WatchPole))) => self.marked_watch(data, Watch::Pole),
+            (_, Some(Meaning::Marker(Marker::WatchAbsorber))) => self.marked_watch(data, Watch::Absorber),
+            (_, Some(Meaning::Marker(Marker::WatchLoss))) => self.marked_watch(data, Watch::Loss),
             (_, Some(Meaning::Marker(Marker::Graft))) => self.lanes[result] = self.lanes[data.args[1]].clone(),
             _ if is_bit_cast(data) => self.float_from_bits(data),
-            _ if matches!(data.op, Op::Freeze) => self.lanes[result] = self.lanes[data.args[0]].clone(),
+            (_, meaning) if matches!(data.op, Op::Freeze) || meaning == Some(&Meaning::Marker(Marker::Followed)) => {
+                self.lanes[result] = self.lanes[data.args[0]].clone()
+            }
             // Selections, conversions and moves between the elements of vectors are linear already.
             _ => self.for_lanes(result, |this, lane| {
                 let tangent = this.copy_lane(inst, lane)[0];
@@ -110,7 +118,7 @@ impl Linearizer<'_, '_, '_> {
     }
 
     /// `tangent` where `condition` has this truth value, and zero elsewhere.
-    fn masked(&mut self, tangent: Value, condition: Value, truth: bool) -> Value {
+    pub(super) fn masked(&mut self, tangent: Value, condition: Value, truth: bool) -> Value {
         let zero = self.builder.zero(self.builder.ty(tangent));
         let [then, otherwise] = if truth { [tangent, zero] } else { [zero, tangent] };
         self.linear(Op::Select(Flags::default()), &[condition, then, otherwise])
@@ -136,7 +144,11 @@ impl Linearizer<'_, '_, '_> {
             (slopes, divisor)
         });
         self.for_lanes(data.result(), |this, lane| {
-            let terms: Vec<_> = slopes.iter().map(|&(arg, slope)| (this.lane(arg, lane), slope)).collect();
+            let term = |&(arg, slope): &(Value, Slope)| {
+                let tangent = this.lane(arg, lane);
+                (this.stop_marks(data, tangent, slope), slope)
+            };
+            let terms: Vec<_> = slopes.iter().map(term).collect();
             let mut sum = this.sum_of_terms(&terms, this.builder.ty(result), tangent_flags(&data.op));
             if let (Some(tangent), Some((divisor, is_singular))) = (sum, divisor) {
                 sum = Some(this.scale(tangent, divisor, !shares_reciprocal, is_singular));

@@ -37,6 +37,7 @@ mod marks;
 mod memory;
 mod nested;
 mod pending;
+mod poles;
 mod registered;
 mod structure;
 mod threads;
@@ -258,6 +259,7 @@ impl Linearizer<'_, '_, '_> {
     fn instruction(&mut self, inst: Inst) {
         let data = &self.source[inst];
         self.refuse_escaping_bits(data);
+        let unwatched = self.watch_handed(data);
         match data.op {
             Op::Load(access) => self.load(inst, access),
             Op::Store(access) => self.store(inst, access),
@@ -271,6 +273,9 @@ impl Linearizer<'_, '_, '_> {
                 self.builder.inst(Op::Return, &results, &[]);
             }
             _ => self.pure(inst),
+        }
+        for (float, lanes) in unwatched.into_iter().rev() {
+            self.lanes[float] = lanes;
         }
         self.mark_thread_access(inst);
     }

@@ -24,7 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Growth, Plan, last_operand};
 use crate::{
-    analysis::{Activity, InstanceId, Loops, is_positive},
+    analysis::{Activity, BoxedCall, InstanceId, Loops, RuleCall, is_positive},
     derive::shortcuts::is_scalar_float,
     ir::{FunctionId, Inst, InstData, Marker, Math, Meaning, Op, Value},
     llvm::Opcode::*,
@@ -50,15 +50,17 @@ const SEARCHES: [Search; 3] = [
 ];
 
 #[derive(Clone, Copy, Default)]
-struct Edge {
-    /// For each growth, if such an infinity passes.
-    lengths: [Option<u8>; 2],
+pub(super) struct Edge {
+    /// For each growth, if such an infinity passes with its parts.
+    pub lengths: [Option<u8>; 2],
+    /// The position of the source among the operands of the target, unless this only moves a float.
+    pub operand: Option<usize>,
     is_arithmetic: bool,
     /// The result has no slope where it is zero.
     flattens: bool,
 }
 
-const MOVE: Edge = Edge { lengths: [Some(0); 2], is_arithmetic: false, flattens: false };
+const MOVE: Edge = Edge { lengths: [Some(0); 2], operand: None, is_arithmetic: false, flattens: false };
 
 /// The plans for the functions of an SCC in one context, and the context that each of their calls goes to.
 #[derive(Default)]
@@ -69,10 +71,10 @@ pub struct Planned {
 
 /// A float of one context.
 #[derive(Clone, Copy)]
-struct Site {
-    context: usize,
-    function: FunctionId,
-    value: Value,
+pub(super) struct Site {
+    pub context: usize,
+    pub function: FunctionId,
+    pub value: Value,
 }
 
 struct Pole {
@@ -89,9 +91,18 @@ struct Exit {
     target: NodeIndex,
 }
 
-struct Flow<'a> {
-    activity: &'a Activity<'a>,
-    graph: DiGraph<Option<Site>, Edge>,
+pub(super) struct Flow<'a> {
+    pub activity: &'a Activity<'a>,
+    pub graph: DiGraph<Option<Site>, Edge>,
+    /// The vertices that other derivatives may read or write.
+    pub outside: Vec<NodeIndex>,
+    /// Whether a call may run another derivative.
+    dispatches: bool,
+    /// For each call of a rule, the vertices that it reads and those that it writes.
+    pub rules: Vec<(Vec<NodeIndex>, Vec<NodeIndex>)>,
+    /// The vertices that have been given parts, and the poles among them.
+    pub carriers: FxHashSet<NodeIndex>,
+    pub followed: FxHashSet<NodeIndex>,
     /// The vertices that code without a plan reads or writes.
     exposed: FxHashSet<NodeIndex>,
     poles: Vec<Pole>,
@@ -100,11 +111,11 @@ struct Flow<'a> {
     entries: Vec<(NodeIndex, NodeIndex)>,
     exits: Vec<Exit>,
     /// Callers come before the callees that they have added.
-    contexts: Vec<Planned>,
+    pub contexts: Vec<Planned>,
     /// The contexts in the order in which they were completed.
     completed: Vec<usize>,
     /// If contexts are shared, that of each instance.
-    shared: Option<FxHashMap<InstanceId, usize>>,
+    pub shared: Option<FxHashMap<InstanceId, usize>>,
 }
 
 /// The vertices of one context.
@@ -117,13 +128,14 @@ struct Frame {
 }
 
 /// The contexts, with callees before their callers.
-pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth]) -> Vec<Planned> {
-    let whole = Flow::build(activity, root, false);
-    let mut flow = whole.or_else(|| Flow::build(activity, root, true)).expect("no limit on shared contexts");
-    flow.drop_flat_poles();
+pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth], is_called: bool) -> Vec<Planned> {
+    let mut flow = Flow::new(activity, root, is_called);
+    let steep = flow.find_steep();
+    flow.poles.retain(|pole| steep[pole.operand.index()]);
     for &growth in wanted {
         flow.plan(growth);
     }
+    flow.note_lost_operands();
     let positions: FxHashMap<usize, usize> = flow.completed.iter().copied().zip(0..).collect();
     let renumbered = |&context: &usize| {
         let mut planned = std::mem::take(&mut flow.contexts[context]);
@@ -134,10 +146,33 @@ pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth]) -> V
 }
 
 impl<'a> Flow<'a> {
-    fn build(activity: &'a Activity<'a>, root: FunctionId, shares_contexts: bool) -> Option<Self> {
+    /// `is_called` says that another derivative passes the root's arguments and takes its results.
+    pub fn new(activity: &'a Activity<'a>, root: FunctionId, is_called: bool) -> Self {
+        let build = |shares_contexts| Self::build(activity, root, is_called, shares_contexts);
+        build(false).or_else(|| build(true)).expect("no limit on shared contexts")
+    }
+
+    fn build(activity: &'a Activity<'a>, root: FunctionId, is_called: bool, shares_contexts: bool) -> Option<Self> {
+        let (outside, rules, carriers, followed) = Default::default();
         let (graph, exposed, poles, absorbed, entries, exits, contexts, completed) = Default::default();
         let shared = shares_contexts.then(FxHashMap::default);
-        let mut flow = Self { activity, graph, exposed, poles, absorbed, entries, exits, contexts, completed, shared };
+        let mut flow = Self {
+            activity,
+            graph,
+            outside,
+            dispatches: false,
+            rules,
+            carriers,
+            followed,
+            exposed,
+            poles,
+            absorbed,
+            entries,
+            exits,
+            contexts,
+            completed,
+            shared,
+        };
         let mut frame = flow.add_context(Activity::ROOT, root, Vec::new())?;
         let function = &activity.memory.program[root];
         for &param in &function.params {
@@ -145,6 +180,11 @@ impl<'a> Flow<'a> {
             flow.exposed.insert(vertex);
         }
         flow.exposed.extend(frame.results.iter().filter(|entry| entry.0.0 == root).map(|entry| *entry.1));
+        if is_called {
+            flow.outside.extend(&flow.exposed);
+        } else if !flow.dispatches {
+            flow.outside.clear();
+        }
         Some(flow)
     }
 
@@ -159,6 +199,7 @@ impl<'a> Flow<'a> {
             nodes.push(self.graph.add_node(None));
             if node < scc.interface || scc.graph.nodes[node].escapes {
                 self.exposed.insert(nodes[node]);
+                self.outside.extend(self.activity.open_world.then_some(nodes[node]));
             }
         }
         let mut frame = Frame { context, instance, nodes, values: FxHashMap::default(), results: FxHashMap::default() };
@@ -240,10 +281,13 @@ impl<'a> Flow<'a> {
                     }
                 }
                 (_, Some(Meaning::Defined)) => self.add_call(frame, id, inst)?,
-                (Op::AtomicAdd(_), _)
-                | (_, Some(Meaning::Boxed | Meaning::BoxFloat | Meaning::Ruled | Meaning::TypedRule(_))) => {
-                    let pointers = data.args.iter().chain(&data.results);
-                    self.exposed.extend(pointers.filter_map(|&pointer| node(frame, pointer)));
+                (Op::AtomicAdd(_), _) | (_, Some(Meaning::BoxFloat)) => {
+                    let pointer = *data.results.first().unwrap_or(&last_operand(data));
+                    node(frame, pointer).inspect(|&node| self.leave(frame, id, (inst, 0), node));
+                    self.exposed.extend(node(frame, pointer));
+                }
+                (_, Some(Meaning::Boxed | Meaning::Ruled | Meaning::TypedRule(_))) => {
+                    self.add_unseen_call(frame, id, data)
                 }
                 (op, _) if op.is_pure() || matches!(op, Op::Phi(_)) => {
                     let scales = |growth| loop_of(data).is_none() || costly.contains(&(growth, loop_of(data)));
@@ -253,6 +297,36 @@ impl<'a> Flow<'a> {
             }
         }
         Some(())
+    }
+
+    /// The active floats among these values, and all memory that the pointers among them reach.
+    fn reached(&mut self, frame: &mut Frame, id: FunctionId, values: &[Value]) -> Vec<NodeIndex> {
+        let memory = self.activity.memory;
+        let graph = &memory.sccs[memory.scc_of(id)].graph;
+        let nodes = graph.reachable(values.iter().filter_map(|&value| memory.node(id, value)));
+        let mut found: Vec<NodeIndex> = nodes.ones().map(|node| frame.nodes[node]).collect();
+        self.exposed.extend(&found);
+        for &value in values {
+            if self.is_active(frame, id, value) {
+                found.push(self.vertex(frame, id, value));
+            }
+        }
+        found
+    }
+
+    fn add_unseen_call(&mut self, frame: &mut Frame, id: FunctionId, data: &InstData) {
+        let (operands, mut results) = (self.reached(frame, id, &data.args), self.reached(frame, id, &data.results));
+        if let Some(rule) = RuleCall::of(&self.activity.memory.program[id], data) {
+            let is_pointer = |&value: &Value| self.activity.memory.node(id, value).is_some();
+            let written: Vec<Value> = rule.written().filter(is_pointer).collect();
+            results.extend(self.reached(frame, id, &written));
+            self.rules.push((operands, results));
+        } else if self.activity.open_world {
+            let function = &self.activity.memory.program[id];
+            self.dispatches |= data.op.meaning() != Some(&Meaning::Boxed)
+                || matches!(BoxedCall::of(function, data), BoxedCall::Generic | BoxedCall::Builtin(_));
+            self.outside.extend(operands.into_iter().chain(results));
+        }
     }
 
     fn add_call(&mut self, frame: &mut Frame, id: FunctionId, call: Inst) -> Option<()> {
@@ -306,7 +380,12 @@ impl<'a> Flow<'a> {
                 length(data, index, growth).filter(|&length| is_scalar && (length < PRODUCT || scales[growth as usize]))
             };
             let flattens = matches!(math, Some(Math::Exp | Math::Sqrt));
-            let edge = Edge { lengths: Growth::ALL.map(length), is_arithmetic: math.is_some(), flattens };
+            let edge = Edge {
+                lengths: Growth::ALL.map(length),
+                operand: Some(index),
+                is_arithmetic: math.is_some(),
+                flattens,
+            };
             self.graph.add_edge(operand, result, edge);
             if is_scalar && arg == last_operand(data) && !is_positive(function, arg) {
                 self.poles.extend(Growth::made_by(data).map(|growth| Pole { growth, result, operand }));
@@ -317,7 +396,8 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn drop_flat_poles(&mut self) {
+    /// The vertices that may have a slope where they are zero.
+    pub fn find_steep(&self) -> FixedBitSet {
         let mut steep = FixedBitSet::with_capacity(self.graph.node_count());
         let mut pending: Vec<NodeIndex> = self.graph.externals(Incoming).chain(self.exposed.iter().copied()).collect();
         while let Some(vertex) = pending.pop() {
@@ -325,7 +405,7 @@ impl<'a> Flow<'a> {
                 pending.extend(self.graph.edges(vertex).filter(|edge| !edge.weight().flattens).map(|e| e.target()));
             }
         }
-        self.poles.retain(|pole| steep[pole.operand.index()]);
+        steep
     }
 
     /// The length of the shortest path to each vertex that is within reach of `starts`.
@@ -394,6 +474,8 @@ impl<'a> Flow<'a> {
             self.contexts[exit.context].plans.entry(exit.function).or_default().packed.insert(exit.operand, growth);
             self.exposed.insert(exit.target);
         }
+        self.followed.extend(poles.intersection(&carriers));
+        self.carriers.extend(carriers);
     }
 }
 

@@ -21,22 +21,26 @@
 //! [unpacks](rewrite) it as a pole of its own. This is a rewrite of the program that keeps all values, so it serves
 //! every mode.
 //!
-//! # What it does not do
+//! # What it does not follow
 //!
-//! - Where two poles meet there is no slope, or only one of higher order, and the derivative stays zero.
-//! - A packed `exp(k)` must be within the range of its float.
-//! - An infinity is not followed through memory that other code can see, since that code would not unpack it.
+//! Parts cost time, and other code would not unpack an infinity. So they go only along short paths, and not through
+//! memory that other code can see. Nor do they serve where two poles meet, or where a packed `exp(k)` is out of range.
+//! In all these cases the slope is [`lost`]. The derivative [watches](crate::ir::Watch) for that as it runs, and is
+//! refused if it needs that slope.
 
 mod flow;
+mod lost;
 mod parts;
 mod rewrite;
+
+pub(super) use lost::{Watched, find_watched, pole_operand};
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Error,
+    Error, Options,
     analysis::{Activity, Memory, Seeds},
     facts::Target,
     ir::{Builder, Call, Callee, Function, FunctionId, Inst, InstData, Math, Op, Program, Value},
@@ -91,6 +95,8 @@ struct Plan {
     packed: BTreeMap<(Inst, usize), Growth>,
     /// The calls that go to a rewritten copy of their callee.
     callees: BTreeMap<Inst, FunctionId>,
+    /// Whether the infinity of a pole may join the carriers without its parts.
+    has_lost_operands: bool,
 }
 
 /// `seeds` says what is active in the root.
@@ -99,7 +105,7 @@ pub fn correct_poles(
     module: &Module,
     root: FunctionId,
     seeds: impl FnOnce(&Function) -> Result<Seeds, Error>,
-    is_nested: bool,
+    options: &Options,
 ) -> Result<(), Error> {
     // A device may have no exponential that a derivative could call.
     let is_wanted = |&growth: &Growth| {
@@ -110,7 +116,8 @@ pub fn correct_poles(
         return Ok(());
     }
     let memory = Memory::analyse(program, root);
-    let contexts = flow::find_plans(&Activity::analyse(&memory, root, &seeds(&program[root])?), root, &wanted);
+    let activity = Activity::analyse(&memory, root, &seeds(&program[root])?);
+    let contexts = flow::find_plans(&activity, root, &wanted, options.called_by_derivative);
 
     // Calls with the same plans share one copy of their callee. The root's SCC comes last, and is rewritten in place.
     let mut copies: FxHashMap<BTreeMap<FunctionId, Plan>, BTreeMap<FunctionId, FunctionId>> = FxHashMap::default();
@@ -136,7 +143,7 @@ pub fn correct_poles(
             for (id, plan) in plans {
                 let function = &mut program[ids[id]];
                 plan.callees.iter().for_each(|(&call, &callee)| redirect(function, call, callee));
-                rewrite::apply(&mut Builder::new(function, module), plan, is_nested);
+                rewrite::apply(&mut Builder::new(function, module), plan, options.levels.order().len().max(1));
             }
             ids
         });

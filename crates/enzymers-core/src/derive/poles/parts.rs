@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::{Growth, Plan, last_operand};
 use crate::{
     ir::{Builder, Flags, Function, InstData, Marker, Math, Op, Value},
-    llvm::{FloatPredicate::*, Opcode, Opcode::*},
+    llvm::{FloatPredicate, FloatPredicate::*, Opcode, Opcode::*},
 };
 
 /// The float is `k + a * log(t)` or `k + a / t`, and is just `k` where it is finite. `None` stands for zero.
@@ -26,10 +26,13 @@ pub struct FiniteParts {
     pub a: Option<Value>,
     /// A zero, which has the derivative of the pole's operand.
     pub t: Option<Value>,
-    /// How many poles have met in the float. The other parts are of use only if that is one.
+    /// How many poles have met in the float, or infinity if two have been multiplied. The other parts give a slope
+    /// only if that is one.
     pub n: Option<Value>,
     /// `a` has not been made zero where `n` is. That is put off, since it is often one constant for all poles.
     is_unmasked: bool,
+    /// `n` may be more than one.
+    pub may_meet: bool,
 }
 
 impl FiniteParts {
@@ -38,11 +41,11 @@ impl FiniteParts {
     }
 
     fn of([k, a, t, n]: [Option<Value>; 4]) -> Self {
-        Self { k, a, t, n, is_unmasked: false }
+        Self { k, a, t, n, is_unmasked: false, may_meet: false }
     }
 
     fn pole(a: Value, t: Value, one: Value) -> Self {
-        Self { k: None, a: Some(a), t: Some(t), n: Some(one), is_unmasked: true }
+        Self { k: None, a: Some(a), t: Some(t), n: Some(one), is_unmasked: true, may_meet: false }
     }
 
     fn masked(self, builder: &mut Builder) -> Self {
@@ -58,7 +61,8 @@ pub struct Splitter<'a> {
     pub plan: &'a Plan,
     /// For each unpacked float: the float as it arrived, and how it was packed.
     pub arrivals: &'a FxHashMap<Value, (Value, Growth)>,
-    pub is_nested: bool,
+    /// The number of nested derivatives.
+    pub levels: usize,
     pub phis: FxHashMap<(Value, Growth), FiniteParts>,
     /// The phis whose parts have no edges yet.
     pub pending: Vec<(Value, Growth)>,
@@ -70,9 +74,13 @@ pub fn cut(builder: &mut Builder, value: Value) -> Value {
 }
 
 /// The test is of a constant, so that it is not taken for a shortcut.
-pub fn equals(builder: &mut Builder, value: Value, number: f64) -> Value {
+pub fn compare(builder: &mut Builder, value: Value, predicate: FloatPredicate, number: f64) -> Value {
     let (value, number) = (cut(builder, value), builder.float(builder.ty(value), number));
-    builder.compare_floats(LLVMRealOEQ, value, number)
+    builder.compare_floats(predicate, value, number)
+}
+
+pub fn equals(builder: &mut Builder, value: Value, number: f64) -> Value {
+    compare(builder, value, LLVMRealOEQ, number)
 }
 
 pub fn is_infinite(builder: &mut Builder, value: Value) -> Value {
@@ -108,11 +116,13 @@ fn combine(
     let [left, right] =
         both.map(|parts| if is_shared { FiniteParts { a: None, ..parts } } else { parts.masked(builder) });
     let joined = FiniteParts::of([0, 1, 2, 3].map(|at| join(builder, left.all()[at], right.all()[at])));
+    let joined = FiniteParts { may_meet: left.may_meet || right.may_meet, ..joined };
     if is_shared { FiniteParts { a: shared, is_unmasked: true, ..joined } } else { joined }
 }
 
 fn sum(builder: &mut Builder, left: FiniteParts, right: FiniteParts) -> FiniteParts {
-    combine(builder, [left, right], add)
+    let total = combine(builder, [left, right], add);
+    FiniteParts { may_meet: total.may_meet || left.n.is_some() && right.n.is_some(), ..total }
 }
 
 fn negated(builder: &mut Builder, parts: FiniteParts) -> FiniteParts {
@@ -126,7 +136,14 @@ fn product(builder: &mut Builder, left: FiniteParts, right: FiniteParts) -> Fini
         a: apply(builder, LLVMFMul, own.a, other.k),
         ..own
     });
-    FiniteParts { k: apply(builder, LLVMFMul, left.k, right.k), ..sum(builder, first, second) }
+    let mut parts = FiniteParts { k: apply(builder, LLVMFMul, left.k, right.k), ..sum(builder, first, second) };
+    if let (Some(one), Some(other), Some(total)) = (left.n, right.n, parts.n) {
+        let (one, other) = (equals(builder, one, 0.0), equals(builder, other, 0.0));
+        let (is_alone, infinity) =
+            (builder.binary(LLVMOr, one, other), builder.float(builder.ty(total), f64::INFINITY));
+        parts.n = Some(builder.select(is_alone, total, infinity));
+    }
+    parts
 }
 
 fn select(builder: &mut Builder, condition: Value, then: FiniteParts, otherwise: FiniteParts) -> FiniteParts {
@@ -160,7 +177,7 @@ impl Splitter<'_> {
 
     /// `k` and `a` only ever multiply `t`, which is zero, so a first derivative needs none of theirs.
     pub fn coefficient(&self, builder: &mut Builder, value: Value) -> Value {
-        if self.is_nested { value } else { cut(builder, value) }
+        if self.levels > 1 { value } else { cut(builder, value) }
     }
 
     fn finite(&self, builder: &mut Builder, value: Value) -> FiniteParts {
@@ -204,6 +221,7 @@ impl Splitter<'_> {
         if let Op::Phi(_) = data.op {
             let parts =
                 builder.within(data.block, |builder| FiniteParts::of([(); 4].map(|()| Some(builder.phi(ty, &[])))));
+            let parts = FiniteParts { may_meet: true, ..parts };
             self.phis.insert((value, growth), parts);
             self.pending.push((value, growth));
             return parts;
@@ -253,7 +271,8 @@ impl Splitter<'_> {
             }
             (_, &Op::Cast(opcode)) => {
                 let only = of(self, builder, 0).masked(builder);
-                FiniteParts::of(only.all().map(|part| Some(builder.cast(opcode, part?, ty))))
+                let parts = FiniteParts::of(only.all().map(|part| Some(builder.cast(opcode, part?, ty))));
+                FiniteParts { may_meet: only.may_meet, ..parts }
             }
             // A graft has the parts of its surrogate.
             (None, op) if op.is_pure() => of(self, builder, operands.len() - 1),

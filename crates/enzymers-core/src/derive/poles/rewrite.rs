@@ -16,21 +16,21 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Growth, Plan, last_operand,
-    parts::{Splitter, cut, equals, is_infinite, with_sign},
+    parts::{FiniteParts, Splitter, compare, cut, equals, is_infinite, with_sign},
 };
 use crate::{
     derive::shortcuts::graft_in_place,
     ir::{Builder, Cfg, Function, Inst, Marker, Math, Meaning, Op, Value},
-    llvm::Opcode::*,
+    llvm::{FloatPredicate::*, Opcode::*, Type},
 };
 
-pub fn apply(builder: &mut Builder, plan: &Plan, is_nested: bool) {
+pub fn apply(builder: &mut Builder, plan: &Plan, levels: usize) {
     if plan.carriers.is_empty() && plan.unpacked.is_empty() && plan.packed.is_empty() {
         return;
     }
     let arrivals = unpack_all(builder, plan);
     let (source, (phis, pending)) = (builder.function.clone(), Default::default());
-    let mut splitter = Splitter { source: &source, plan, arrivals: &arrivals, is_nested, phis, pending };
+    let mut splitter = Splitter { source: &source, plan, arrivals: &arrivals, levels, phis, pending };
     let blocks: Vec<_> = Cfg::new(&source).returning_blocks().collect();
     for block in blocks {
         builder.refill(block, |builder, inst| {
@@ -110,6 +110,7 @@ fn pack(builder: &mut Builder, splitter: &mut Splitter, value: Value, growth: Gr
     // An infinity of another kind stands for a zero that has no slope.
     let zero = match splitter.plan.carriers.contains(&(value, growth)) {
         true => vanishing(builder, splitter, value, growth, None),
+        false if splitter.plan.has_lost_operands => builder.marker(Marker::Absorb, builder.ty(value), &[value])[0],
         false => builder.zero(builder.ty(value)),
     };
     let is_pole = is_infinite(builder, value);
@@ -130,6 +131,7 @@ fn absorb(builder: &mut Builder, splitter: &mut Splitter, inst: Inst, growth: Gr
         _ => builder.float(ty, 1.0),
     };
     let term = vanishing(builder, splitter, operand, growth, Some(factor));
+    builder.function[inst].args[data.args.len() - 1] = builder.marker(Marker::Followed, ty, &[operand])[0];
     graft_in_place(builder, inst, term);
 }
 
@@ -143,47 +145,123 @@ fn vanishing(
     factor: Option<Value>,
 ) -> Value {
     let (ty, parts) = (builder.ty(value), splitter.split(builder, value, growth));
-    let (zero, one) = (builder.zero(ty), builder.float(ty, 1.0));
-    let [k, a, t, n] = [parts.k, parts.a, parts.t, parts.n].map(|part| part.unwrap_or(zero));
-    let slope = if growth == Growth::Reciprocal {
+    let zero = builder.zero(ty);
+    let term = match growth {
         // This stays in line, so that a loop can still be vectorised.
-        let bend = if splitter.is_nested { builder.binary(LLVMFMul, k, t) } else { builder.float(ty, -0.0) };
-        let divisor = builder.binary(LLVMFAdd, a, bend);
-        let slope = builder.binary(LLVMFDiv, factor.unwrap_or(one), divisor);
-        let is_alone = equals(builder, n, 1.0);
-        if_finite(builder, is_alone, k, slope)
-    } else {
-        let (is_pole, mut edges) = (is_infinite(builder, value), [(builder.block, zero); 2]);
-        builder.when(is_pole, |builder| {
-            let parts = splitter.split(builder, value, growth);
-            let [k, a, n] = [parts.k, parts.a, parts.n].map(|part| part.unwrap_or(zero));
-            let order = if factor.is_some() { a } else { builder.binary(LLVMFMul, a, a) };
-            let (is_alone, is_linear) = (equals(builder, n, 1.0), equals(builder, order, 1.0));
-            let (applies, exponent) = (builder.binary(LLVMAnd, is_alone, is_linear), builder.binary(LLVMFMul, a, k));
-            let exponent = builder.cast(LLVMFPExt, exponent, builder.context().double());
-            let power = builder.intrinsic("llvm.exp", &[builder.ty(exponent)], &[exponent])[0];
-            let slope = builder.cast(LLVMFPTrunc, power, ty);
-            edges[1] = (builder.block, if_finite(builder, applies, k, slope));
-        });
-        builder.phi(ty, &edges)
+        Growth::Reciprocal => reciprocal(builder, splitter, parts, factor, ty),
+        Growth::Logarithmic => {
+            let (is_pole, mut edges) = (is_infinite(builder, value), [(builder.block, zero); 2]);
+            builder.when(is_pole, |builder| {
+                let parts = splitter.split(builder, value, growth);
+                edges[1].1 = exponential(builder, splitter, parts, factor.is_some(), ty);
+                edges[1].0 = builder.block;
+            });
+            builder.phi(ty, &edges)
+        }
     };
-    let product = builder.binary(LLVMFMul, t, slope);
-    if growth == Growth::Reciprocal {
-        return product;
-    }
-    // Beside an infinity of another kind the tangent of `t` may be NaN, which a zero slope would not remove.
-    let slope = cut(builder, slope);
-    let is_flat = equals(builder, slope, 0.0);
-    builder.select(is_flat, zero, product)
+    let Some(k) = parts.k.filter(|_| splitter.plan.has_lost_operands) else { return term };
+    let is_whole = is_finite(builder, k);
+    let other_kind = builder.select(is_whole, zero, value);
+    let lost = builder.marker(Marker::Absorb, ty, &[other_kind])[0];
+    builder.binary(LLVMFAdd, term, lost)
 }
 
-/// `slope` where it `applies`, and zero elsewhere. `k` is not finite if an infinity of another kind has joined the
-/// pole.
-fn if_finite(builder: &mut Builder, applies: Value, k: Value, slope: Value) -> Value {
-    let [k, constant] = [k, slope].map(|value| cut(builder, value));
-    let sum = builder.binary(LLVMFAdd, k, constant);
-    let difference = builder.binary(LLVMFSub, sum, sum);
-    let (is_finite, zero) = (equals(builder, difference, 0.0), builder.zero(builder.ty(slope)));
-    let applies = builder.binary(LLVMAnd, applies, is_finite);
-    builder.select(applies, slope, zero)
+/// `factor / (k + a / t)`, for its derivative at `t = 0`.
+fn reciprocal(
+    builder: &mut Builder,
+    splitter: &Splitter,
+    parts: FiniteParts,
+    factor: Option<Value>,
+    ty: Type,
+) -> Value {
+    let (zero, one) = (builder.zero(ty), builder.float(ty, 1.0));
+    let [k, a, t, n] = [parts.k, parts.a, parts.t, parts.n].map(|part| part.unwrap_or(zero));
+    let bend = if splitter.levels > 1 { builder.binary(LLVMFMul, k, t) } else { builder.float(ty, -0.0) };
+    let divisor = builder.binary(LLVMFAdd, a, bend);
+    let slope = builder.binary(LLVMFDiv, factor.unwrap_or(one), divisor);
+    let sum = builder.binary(LLVMFAdd, k, slope);
+    let conditions = [equals(builder, n, 1.0), is_finite(builder, sum)];
+    let applies = all(builder, &conditions);
+    let slope = builder.select(applies, slope, zero);
+    let term = builder.binary(LLVMFMul, t, slope);
+    if !parts.may_meet {
+        return term;
+    }
+    // A product of poles has no first derivative to lose.
+    let mut conditions = vec![compare(builder, n, LLVMRealOGT, 1.0), is_finite(builder, k)];
+    conditions.extend((splitter.levels == 1).then(|| compare(builder, n, LLVMRealOLT, f64::INFINITY)));
+    let is_lost = all(builder, &conditions);
+    let lost = watch(builder, Marker::WatchLoss, t, is_lost);
+    builder.select(is_lost, lost, term)
+}
+
+/// `exp(k + a * log(t))`, or its reciprocal if that is packed, for its derivative at `t = 0`. It vanishes like `t` to
+/// the power of its *order*. If that is not one, it is flat or vertical.
+fn exponential(builder: &mut Builder, splitter: &Splitter, parts: FiniteParts, is_absorbed: bool, ty: Type) -> Value {
+    let (zero, double) = (builder.zero(ty), builder.context().double());
+    let [k, a, t, n] = [parts.k, parts.a, parts.t, parts.n].map(|part| part.unwrap_or(zero));
+    let order = if is_absorbed { a } else { builder.intrinsic("llvm.fabs", &[ty], &[a])[0] };
+    let exponent = builder.binary(LLVMFMul, a, k);
+    let wide = builder.cast(LLVMFPExt, exponent, double);
+    let power = builder.intrinsic("llvm.exp", &[double], &[wide])[0];
+    let slope = builder.cast(LLVMFPTrunc, power, ty);
+
+    // `k` is not finite if an infinity of another kind has joined the pole.
+    let conditions = [compare(builder, n, LLVMRealOGE, 1.0), is_finite(builder, n), is_finite(builder, k)];
+    let is_pole = all(builder, &conditions);
+    let conditions = [is_pole, equals(builder, n, 1.0), equals(builder, order, 1.0), is_finite(builder, slope)];
+    let applies = all(builder, &conditions);
+    let slope = builder.select(applies, slope, zero);
+    let product = builder.binary(LLVMFMul, t, slope);
+    let mut term = builder.select(applies, product, zero);
+
+    let (others, range) = (builder.with_constant(LLVMXor, applies, 1), exponent_range(builder, ty));
+    let (lowest, highest) = (1.0 - ROUNDING, splitter.levels as f64 + ROUNDING);
+    let bounds = [compare(builder, order, LLVMRealOGT, lowest), compare(builder, order, LLVMRealOLT, highest)];
+    let is_lost = all(builder, &[is_pole, others, bounds[0], bounds[1]]);
+    let lost = watch(builder, Marker::WatchLoss, t, is_lost);
+    term = builder.select(is_lost, lost, term);
+
+    // What is packed with another order, or has underflowed, counts as flat. It is not if it is scaled back later.
+    let is_unusual = |builder: &mut Builder, predicate, bound: f64| {
+        let is_in_range = compare(builder, exponent, predicate, bound);
+        let is_usual = all(builder, &[applies, is_in_range]);
+        builder.binary(LLVMXor, is_pole, is_usual)
+    };
+    if !is_absorbed {
+        let (condition, never) = (is_unusual(builder, LLVMRealOGT, -range), builder.zero(builder.ty(applies)));
+        let watched = watch(builder, Marker::WatchPole, t, condition);
+        term = builder.select(never, watched, term);
+    }
+    if !splitter.arrivals.is_empty() {
+        let condition = is_unusual(builder, LLVMRealOLT, range / 2.0);
+        term = watch(builder, Marker::WatchAbsorber, term, condition);
+    }
+    term
+}
+
+/// How far a sum of weights may be from one, and still be meant as one.
+const ROUNDING: f64 = 1e-3;
+
+/// The exponentials of numbers up to this size are normal floats.
+fn exponent_range(builder: &Builder, ty: Type) -> f64 {
+    match builder.size_of(ty) {
+        8 => 708.0,
+        4 => 87.0,
+        _ => 9.0,
+    }
+}
+
+fn watch(builder: &mut Builder, marker: Marker, value: Value, condition: Value) -> Value {
+    builder.marker(marker, builder.ty(value), &[value, condition])[0]
+}
+
+fn all(builder: &mut Builder, conditions: &[Value]) -> Value {
+    conditions[1..].iter().fold(conditions[0], |all, &one| builder.binary(LLVMAnd, all, one))
+}
+
+fn is_finite(builder: &mut Builder, value: Value) -> Value {
+    let value = cut(builder, value);
+    let difference = builder.binary(LLVMFSub, value, value);
+    equals(builder, difference, 0.0)
 }

@@ -26,7 +26,7 @@ use super::{Subject, independence::carries_only_sums, invariants::TapeScopes};
 use crate::{
     analysis::{Loop, Loops},
     derive::linearize::Linearized,
-    ir::{Block, Builder, Flags, Function, Inst, Math, Op, Value, Values},
+    ir::{Block, Builder, Flags, Function, Inst, Math, Op, Value, Values, Watch},
     llvm::{self, Module, Opcode::*, Type},
 };
 
@@ -99,7 +99,9 @@ impl Candidate {
             let own = &function[inst];
             (function.ty(*own.results.first()?) == ty).then_some(())?;
             match own.op {
-                Op::Phi(_) | Op::Binary(..) | Op::Negate(_) | Op::Scale { .. } | Op::Select(_) => linear.push(inst),
+                Op::Phi(_) | Op::Binary(..) | Op::Negate(_) | Op::Scale { .. } | Op::Select(_) | Op::Watch(..) => {
+                    linear.push(inst)
+                }
                 Op::Load(_) if own.op.is_removable() && cfg.dominates(own.block, data.latch) => {
                     is_invariant(own.args[0]).then(|| inputs.push(own.result()))?
                 }
@@ -157,6 +159,7 @@ impl Candidate {
                     continue;
                 }
                 Op::Select(_) => args[0] = data.args[0],
+                Op::Watch(..) => args[1] = builder.splat(data.args[1], lanes),
                 Op::Scale { divide, strong } => {
                     args[1] = builder.splat(data.args[1], lanes);
                     // As in forward mode, a zero slope must win over an infinite derivative.
@@ -172,6 +175,8 @@ impl Candidate {
             let op = match data.op {
                 Op::Binary(opcode, _) => Op::Binary(opcode, flags),
                 Op::Scale { divide: false, strong: false } => Op::Binary(LLVMFMul, flags),
+                // The pole may be before the loop, and is then reversed later.
+                Op::Watch(Watch::Absorber, ref frames) => Op::Watch(Watch::Unseen, frames.clone()),
                 ref op => op.clone(),
             };
             vectors.insert(data.result(), builder.value(op, &args, self.ty.vector(lanes)));

@@ -20,6 +20,7 @@ pub fn mnemonic(op: &Op) -> String {
         Op::Load(access) | Op::Store(access) | Op::AtomicAdd(access) | Op::AddTo(access) | Op::Restore(access) => {
             format!("{}.{}", word(op), word(&access.class))
         }
+        Op::Watch(watch, _) => format!("watch.{}", word(watch)),
         Op::Call(_) => "call".into(),
         _ => word(op),
     }
@@ -53,6 +54,11 @@ pub fn plain_ops() -> Vec<Op> {
     ];
     ops.extend(binary.map(|opcode| Op::Binary(opcode, flags)));
     ops.extend(casts.map(Op::Cast));
+    let watches = {
+        use ir::Watch::*;
+        [Pole, Absorber, AbsorberAdjoint, PoleAdjoint, Unseen, Loss]
+    };
+    ops.extend(watches.map(|watch| Op::Watch(watch, Default::default())));
     ops.extend([LLVMFence, LLVMAtomicRMW, LLVMAtomicCmpXchg].map(Op::Opaque));
     ops.extend(of_ints.map(Op::CompareInts));
     ops.extend(of_floats.map(|predicate| Op::CompareFloats(predicate, flags)));

@@ -382,7 +382,7 @@ fn has_counts(op: &Op, args: usize, results: usize) -> bool {
         Op::Alloca { .. } | Op::TaskState | Op::ObjectTable | Op::Tape => (0, 1),
         Op::Negate(_) | Op::Cast(_) | Op::Freeze | Op::Load(_) => (1, 1),
         Op::Binary(..) | Op::CompareInts(_) | Op::CompareFloats(..) | Op::Offset { .. } => (2, 1),
-        Op::ExtractElement | Op::Shuffle(_) | Op::Scale { .. } | Op::CheckNan => (2, 1),
+        Op::ExtractElement | Op::Shuffle(_) | Op::Scale { .. } | Op::CheckNan | Op::Watch(..) => (2, 1),
         Op::Select(_) | Op::InsertElement => (3, 1),
         Op::Store(_) | Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) => (2, 0),
         Op::Phi(blocks) => (blocks.len(), 1),

@@ -257,6 +257,11 @@ impl Transposer<'_, '_> {
                 let checked = self.builder.value(Op::CheckNan, &[adjoint, error], ty);
                 self.add(args[0], checked);
             }
+            Op::Watch(watch, frames) => {
+                let (op, condition) = (Op::Watch(watch.transposed(), frames.clone()), self.get(args[1]));
+                let watched = self.builder.value(op, &[adjoint, condition], ty);
+                self.add(args[0], watched);
+            }
             Op::Select(_) => {
                 let condition = self.get(args[0]);
                 let (then, otherwise) =
