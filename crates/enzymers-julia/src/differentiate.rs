@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use enzymers_core::{
     Frame, Levels, Mode, Options,
-    julia::{Argument, BoxedCallee, Request, RuleOperands, RuleSweep, Signature},
+    julia::{Argument, BoxedCallee, Request, RuleOperands, RuleSweep, Signature, TaskLayout},
     llvm::{self, ContextRef, Type},
 };
 
@@ -109,8 +109,9 @@ pub fn differentiate(request: Record) -> Result<Data, Failure> {
         (options(request.get("options")?)?, signature(request.get("signature")?, module.context())?);
     let (root, objects, as_text): (String, usize, bool) =
         (request.get("root")?, request.get("object_count")?, request.get("as_text")?);
+    let task = TaskLayout { task: request.get("task_offset")?, handler: request.get("handler_offset")? };
     llvm::on_large_stack(|| {
-        let callable = enzymers_core::differentiate_for_julia(&module, &root, &signature, objects, &options)?;
+        let callable = enzymers_core::differentiate_for_julia(&module, &root, &signature, objects, task, &options)?;
         if as_text {
             module.strip_debug_info();
         }

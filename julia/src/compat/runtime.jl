@@ -65,6 +65,27 @@ end
 "The exception that the running task is handling."
 thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
 
+"""
+The distances in bytes from the state that compiled code is passed to the start of its task, and to the task's pointer to
+the innermost exception handler. The runtime does not export the second, but it is the first word that a `try` changes.
+"""
+function task_offsets()::Tuple{Int, Int}
+    distance = Int(unsafe_load(cglobal(:jl_task_gcstack_offset, Cint)))
+    state = Ptr{UInt}(address(current_task()) + distance)
+    # The first word is the top of the collector's stack of roots.
+    for word in 2:8
+        outside = unsafe_load(state, word, :acquire)
+        inside = try
+            may_stop()
+            unsafe_load(state, word, :acquire)
+        catch
+            rethrow()
+        end
+        inside == outside || return -distance, sizeof(UInt) * (word - 1)
+    end
+    return refuse_julia("an exception handler near the start of a task's state")
+end
+
 "Between these two calls, what run-time dispatch compiles is stored in the package image that is being made."
 start_saving_code() = ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
 stop_saving_code() = ccall(:jl_tag_newly_inferred_disable, Cvoid, ())

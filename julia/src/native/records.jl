@@ -153,6 +153,9 @@ struct Differentiate <: Request
     options::Options
     signature::EntrySignature
     as_text::Bool
+    # The result of `Compat.task_offsets`.
+    task_offset::Int
+    handler_offset::Int
 end
 
 "The function of this name in the module `Engine`."

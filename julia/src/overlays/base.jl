@@ -96,3 +96,12 @@ function copy_elements!(
     end
     return nothing
 end
+
+# A filter such as `if !iszero(w)` is a shortcut, which the core corrects by adding to the total. Base has no total until
+# a term has passed.
+function overlay(::typeof(sum), terms::Base.Generator{<:Iterators.Filter})
+    T = Base.promote_op(first, typeof(terms))
+    isconcretetype(T) && T <: Float || return original(sum, terms)
+    total, has_terms = foldl((state, term) -> (state[1] + term, true), terms; init = (-zero(T), false))
+    return has_terms ? total : call_inactive(sum, Base.Generator(terms.f, Iterators.take(terms.iter, 0)))
+end

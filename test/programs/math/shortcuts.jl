@@ -1,7 +1,7 @@
 # Smooth functions whose code has a shortcut for one exact value, at that value.
 # Bounds checks: forced
 
-using EnzymeRS, Test, Main.Support
+using EnzymeRS, LinearAlgebra, Test, Main.Support
 
 weighted_log(w, p) = (product = w * log(p); iszero(w) && !isnan(p) ? zero(product) : product)
 zero_weight(x) = weighted_log(x[1] - 1, 0.3) + x[1]
@@ -137,6 +137,24 @@ end
     check_hessian(both_zero, [0.0, 0.0])
     on_axis(x) = (z = complex(x[1], x[2]); real((1 + 2im) * exp(z) + sin(im * z) / z))
     check_hessian(on_axis, [0.5, 0.0]; nested = false)
+end
+
+@noinline logarithm(v) = log(v)
+EnzymeRules.@easy_rule(logarithm(v::Real), (1 / v,))
+with_rule(x) = iszero(x[1]) ? 0.0 : x[1] * logarithm(x[2])
+with_copy(x) = iszero(x[1]) ? x[2] : (y = copy(x); y[2] += y[1]; y[2] + y[1] * dot(x, x))
+filtered(x) = sum(3w for w in x if !iszero(w))
+@noinline shifted(a, y) = iszero(a) ? y : y .+ a
+
+@testset "general sides with calls and arrays in $mode" for mode in (Forward, Reverse)
+    slope(f, x) = collect(gradient(mode, f, x)[1])
+    @test slope(with_rule, [0.0, 2.0]) == [log(2), 0]
+    # The rule would throw.
+    @test slope(with_rule, [0.0, -2.0]) == [0, 0]
+    @test isempty(current_exceptions())
+    @test slope(with_copy, [0.0, 2.0]) == [5, 1]
+    @test slope(filtered, [0.0, 2.0, 0.0]) == [3, 3, 3]
+    @test occursin("a shortcut at one exact value", refusal(() -> slope(x -> shifted(x[1], x)[2], [0.0, 2.0])))
 end
 
 const COUNT = Ref(0)

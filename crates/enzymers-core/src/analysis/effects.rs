@@ -66,6 +66,11 @@ impl Declared {
     }
 }
 
+/// Whether a call without a derivative writes only its results.
+pub fn writes_nothing(call: &InstData) -> bool {
+    Declared::of(call) == Some(Declared::Nothing)
+}
+
 /// The arguments of a call of Julia's code that may be buffers for its results. They come before the task's state.
 pub(super) fn result_buffers<'a>(function: &'a Function, call: &'a InstData) -> impl Iterator<Item = Value> + 'a {
     let is_state = |index: usize| {

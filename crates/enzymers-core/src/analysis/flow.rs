@@ -304,7 +304,8 @@ impl Flow {
                     | Meaning::Marker(Marker::HasDerivative | Marker::RanksFirstHigher | Marker::ObjectAddress),
                 ),
             ) => self.checks_activity = true,
-            (Op::Opaque(_), _) | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws))) => {
+            (Op::Opaque(_), _)
+            | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws | Marker::Hidden))) => {
                 self.checks_activity = true
             }
             (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),

@@ -43,9 +43,9 @@ fn expand(builder: &mut Builder, inst: Inst, program: &Program) -> Option<Values
         }
         (Op::KeepAlive | Op::ReverseBoxed, _) => None,
         (_, Some(Meaning::Marker(marker))) => match marker {
-            // Exceptions are the host's.
-            Marker::Threw | Marker::Caught => return None,
-            Marker::Untyped | Marker::Throws | Marker::ObjectAddress => None,
+            // Exceptions and objects are the host's.
+            Marker::Threw | Marker::Caught | Marker::ExceptionDepth | Marker::Dropped | Marker::Agree => return None,
+            Marker::Untyped | Marker::Throws | Marker::ObjectAddress | Marker::Hidden => None,
             Marker::Bits | Marker::Payload => Some(builder.cast(LLVMBitCast, args[0], builder.ty(data.result()))),
             Marker::HasDerivative | Marker::RanksFirstHigher | Marker::Absorb => {
                 Some(builder.zero(builder.ty(data.result())))

@@ -30,6 +30,8 @@ pub enum Refusal {
     NotANumber,
     #[error("the infinity of a pole, such as `log(0)`, is made finite again where its slope cannot be followed")]
     LostPole,
+    #[error("a shortcut at one exact value gives an array, which lacks the slope of the general side")]
+    HiddenSlope,
 }
 
 impl Refusal {
@@ -72,6 +74,9 @@ impl Refusal {
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
             Self::LostPole => {
                 "Write the formula without the pole, as `w * exp(l)` for `exp(log(w) + l)`, or move away from the zero. If that zero needs no derivative, pass it through `EnzymeRS.ignore_derivatives`."
+            }
+            Self::HiddenSlope => {
+                "Remove the shortcut, or take it only if `!within_autodiff()`. If the tested value needs no derivative, pass it through `EnzymeRS.ignore_derivatives`."
             }
             Self::NotANumber => {
                 "Look for a point where the function has no finite slope. If a zero derivative met an infinite slope, use `set_strong_zero`."

@@ -71,6 +71,14 @@ pub enum Marker {
     WatchLoss,
     /// Keeps LLVM from computing its argument any later.
     Needed,
+    /// The depth of the task's stack of exceptions.
+    ExceptionDepth,
+    /// Like `Caught`, and also takes that stack back to this depth.
+    Dropped,
+    /// Whether two objects hold the same finite floats, but for rounding.
+    Agree,
+    /// Refuses a float that has a derivative, which a shortcut would lose.
+    Hidden,
 }
 
 const MARKERS: &[(Marker, &str)] = &[
@@ -97,12 +105,17 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::WatchAbsorber, "enzymers.watch_absorber"),
     (Marker::WatchLoss, "enzymers.watch_loss"),
     (Marker::Needed, "enzymers.needed"),
+    (Marker::ExceptionDepth, "enzymers.exception_depth"),
+    (Marker::Dropped, "enzymers.dropped"),
+    (Marker::Agree, "enzymers.agree"),
+    (Marker::Hidden, "enzymers.hidden"),
 ];
 
 impl Marker {
     pub fn is_pure(self) -> bool {
         use Marker::*;
-        !matches!(self, Untyped | Threw | Caught | Throws | ObjectAddress | Spill | Finally) && !matches!(self, Needed)
+        !matches!(self, Untyped | Threw | Caught | Throws | ObjectAddress | Spill | Finally)
+            && !matches!(self, Needed | ExceptionDepth | Dropped | Agree | Hidden)
     }
 
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {
@@ -328,9 +341,13 @@ impl Meaning {
             CurrentException => Self::CurrentException,
             Throw | Rethrow | Fail => Self::Throw,
             Query | TypeOf => Self::Pure,
-            BoxInt64 | Safepoint | PopHandler | PopHandlerWithoutThrow | RestoreExceptionStack | Harmless => {
-                Self::Harmless
-            }
+            BoxInt64
+            | Safepoint
+            | PopHandler
+            | PopHandlerWithoutThrow
+            | ExceptionDepth
+            | RestoreExceptionStack
+            | Harmless => Self::Harmless,
             // Lifting and typing replace these, or they are arguments of a boxed call, or only derivatives call them.
             TaskState | GetNthField | ApplyGeneric | GetFieldBuiltin | SimpleVectorBuiltin | Invoke => return None,
         })

@@ -14,89 +14,56 @@ use rustc_hash::FxHashMap;
 
 use super::JuliaHost;
 use crate::{
-    Error,
     derive::tape::tape,
     facts::abi::{Symbol, space},
-    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Meaning, Op, Program, Value},
+    ir::{Access, AliasClass, Builder, Callee, Function, Inst, Op, Value},
     llvm::{Position, Type},
 };
 
-/// Two offsets in Julia's task, in bytes from the task's state.
-///
-/// They change between versions of Julia, and its runtime does not export the second. So they are read from the
-/// code that the running Julia has emitted for a `try` block, without which no call is guarded.
-#[derive(Clone, Copy)]
+/// Two offsets in Julia's task, in bytes from the task's state. They change between builds of Julia, so the package
+/// measures them.
+#[derive(Clone, Copy, Default)]
 pub struct TaskLayout {
     /// The start of the task.
-    task: i64,
+    pub task: i64,
     /// The field that points to the innermost handler.
-    handler: i64,
+    pub handler: i64,
 }
 
 impl TaskLayout {
-    /// Julia enters a handler with the task as the argument, and then stores the new handler in the task.
-    pub fn observe(program: &Program) -> Option<Self> {
-        program.values().find_map(|function| {
-            function.all_insts().map(|inst| &function[inst]).find_map(|store| {
-                let (Op::Store(_), &[handler, field]) = (&store.op, &store.args[..]) else { return None };
-                let enter =
-                    function.definition(handler).filter(|data| data.op.meaning() == Some(&Meaning::EnterHandler))?;
-                Some(Self { task: from_state(function, enter.args[0])?, handler: from_state(function, field)? })
-            })
-        })
+    pub(super) fn emit_task(self, builder: &mut Builder) -> Value {
+        let state = builder.value(Op::TaskState, &[], builder.context().pointer(space::RAW));
+        let distance = builder.word(self.task);
+        builder.offset(state, distance)
     }
 }
 
-/// The constant distance of an address from the task's state.
-fn from_state(function: &Function, mut address: Value) -> Option<i64> {
-    let mut distance = 0_i64;
-    loop {
-        let data = function.definition(address)?;
-        match data.op {
-            Op::TaskState => return Some(distance),
-            Op::Offset { .. } => distance = distance.checked_add(function.as_int(data.args[1])?)?,
-            _ => return None,
-        }
-        address = data.args[0];
-    }
-}
-
-pub fn add_handlers(host: &mut JuliaHost, function: &mut Function) -> Result<(), Error> {
+pub fn add_handlers(host: &mut JuliaHost, function: &mut Function) {
     let needs_handler = |function: &Function, inst: Inst| {
         function[inst].op.as_call().is_some_and(|call| call.guarded && !matches!(call.callee, Callee::Defined(_)))
     };
     if !function.all_insts().any(|inst| needs_handler(function, inst)) {
-        return Ok(());
+        return;
     }
-    let unknown = || Error::Input("a `try` block does not enter its handler as Julia's code does".into());
-    let layout = host.task.ok_or_else(unknown)?;
     let (builder, mut replacements) = (&mut Builder::new(function, host.module), FxHashMap::default());
     for block in builder.blocks.keys() {
         builder.refill(block, |builder, inst| {
             if needs_handler(builder, inst) {
-                handle(host, layout, builder, inst, &mut replacements)
+                handle(host, builder, inst, &mut replacements)
             } else {
                 builder.place(inst)
             }
         });
     }
     builder.function.replace_values(&replacements);
-    Ok(())
 }
 
-fn handle(
-    host: &mut JuliaHost,
-    layout: TaskLayout,
-    builder: &mut Builder,
-    call: Inst,
-    replacements: &mut FxHashMap<Value, Value>,
-) {
+fn handle(host: &mut JuliaHost, builder: &mut Builder, call: Inst, replacements: &mut FxHashMap<Value, Value>) {
     builder.origin = builder[call].origin;
-    let context = builder.context();
+    let (layout, context) = (host.task, builder.context());
     let (raw, void, int) = (context.pointer(space::RAW), context.void(), context.int(32));
-    let (state, distance, levels) =
-        (builder.value(Op::TaskState, &[], raw), builder.word(layout.task), builder.int(int, 1));
-    let task = builder.offset(state, distance);
+    let (state, task, levels) =
+        (builder.value(Op::TaskState, &[], raw), layout.emit_task(builder), builder.int(int, 1));
     let enter = builder
         .module
         .declare(Symbol::EnterHandler.name(), Type::function(context.structure(&[int, raw]), &[raw], false));

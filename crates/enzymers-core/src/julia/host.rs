@@ -55,8 +55,7 @@ pub struct JuliaHost<'m> {
     indices: FxHashMap<(Request, Vec<Frame>), usize>,
     /// The length of the table before the requests.
     first_request: usize,
-    /// Known if the program has a `try` block.
-    pub(super) task: Option<TaskLayout>,
+    pub(super) task: TaskLayout,
 }
 
 impl<'m> Deref for JuliaHost<'m> {
@@ -93,7 +92,7 @@ pub fn table_entry(builder: &mut Builder, index: usize) -> Value {
 
 impl<'m> JuliaHost<'m> {
     /// The object table has `objects` entries so far.
-    pub fn new(module: &'m Module, program: Program, objects: usize, task: Option<TaskLayout>) -> Self {
+    pub fn new(module: &'m Module, program: Program, objects: usize, task: TaskLayout) -> Self {
         let (requests, indices) = Default::default();
         Self { workspace: Workspace::new(module, program), requests, indices, first_request: objects, task }
     }
@@ -154,7 +153,8 @@ impl<'m> Host<'m> for JuliaHost<'m> {
     fn link(&mut self, function: &mut Function) -> Result<(), Error> {
         watches::expand(self, function);
         link::expand(self, function);
-        guard::add_handlers(self, function)
+        guard::add_handlers(self, function);
+        Ok(())
     }
 
     fn error(&mut self, builder: &mut Builder, refusal: Refusal) -> Value {

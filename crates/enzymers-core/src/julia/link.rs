@@ -10,11 +10,14 @@ use cranelift_entity::SecondaryMap;
 use super::{JuliaHost, host::table_entry, tape};
 use crate::{
     derive::{CallLeaf, Host, RuleSweep, TypedCall, Workspace, call_helper},
-    facts::{self, abi::space},
+    facts::{
+        self,
+        abi::{Symbol, space},
+    },
     ir::{
         Access, AliasClass, Builder, Call, Callee, Cfg, Function, FunctionId, Inst, Marker, Meaning, Op, Value, Values,
     },
-    llvm::{FloatPredicate, Position},
+    llvm::{FloatPredicate, Opcode::LLVMTrunc, Position},
 };
 
 /// LLVM's encoding of `memory(inaccessiblemem: readwrite)`: the call may collect, but leaves the
@@ -46,6 +49,21 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
             (_, Some(Meaning::Marker(Marker::Caught))) => {
                 tape::stop_unwinding(builder);
                 Some(Values::new())
+            }
+            (_, Some(Meaning::Marker(Marker::ExceptionDepth))) => {
+                let task = host.task.emit_task(builder);
+                Some(builder.call_runtime(Symbol::ExceptionDepth, builder.word_type(), &[task]))
+            }
+            (_, Some(Meaning::Marker(Marker::Dropped))) => {
+                let task = host.task.emit_task(builder);
+                tape::stop_unwinding(builder);
+                Some(builder.call_runtime(Symbol::RestoreExceptionStack, builder.context().void(), &[task, args[0]]))
+            }
+            (_, Some(Meaning::Marker(Marker::Agree))) => {
+                let answer = host.call(builder, "sides_agree", args);
+                let (address, access) = (builder.field(answer, 0), Access::new(AliasClass::Immutable, 1));
+                let byte = builder.load(builder.context().int(8), address, access);
+                one(builder.cast(LLVMTrunc, byte, builder.context().int(1)))
             }
             (_, Some(Meaning::Object(object))) => one(table_entry(builder, object.index)),
             (_, Some(Meaning::TypedRule(rule))) => {

@@ -13,7 +13,7 @@ mod watches;
 
 pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
-pub(crate) use guard::TaskLayout;
+pub use guard::TaskLayout;
 pub(crate) use host::JuliaHost;
 pub use host::Request;
 pub(crate) use link::pass_context;

@@ -23,13 +23,13 @@ pub fn differentiate_for_device(
         Target::of(module).ok_or_else(|| Error::Input(format!("`{}` is not NVPTX, AMDGCN or AIR", module.triple())))?;
     let compilation = Compilation::new(module, options);
     let function = device::prepare(module, find(module, root)?, kernel, options.mode)?;
-    let typed = compilation.make_typed(root)?;
+    let table = compilation.make_typed(root)?;
     device::before_simplification(module, function);
     let program = compilation.simplify_and_lift(function, &|_| Ok(compilation.seeds(kernel.params.clone(), false)))?;
 
     let mut host = DeviceHost::new(module, program, kernel, options);
     let seeds = compilation.seeds(host.active_params(), false);
-    let goal = Goal { table: &typed.table, seeds, inner_params: None, may_alias: kernel.overlapping };
+    let goal = Goal { table: &table, seeds, inner_params: None, may_alias: kernel.overlapping };
     let (entry, bound) =
         compilation.derive(&mut host, goal, |host, activity, derivative| host.add_entry(activity, &derivative))?;
     let functions = derive::link(&mut host, &[entry])?;

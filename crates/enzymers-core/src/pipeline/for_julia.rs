@@ -38,10 +38,11 @@ pub fn differentiate_for_julia(
     root: &str,
     signature: &Signature,
     objects: usize,
+    task: julia::TaskLayout,
     options: &Options,
 ) -> Result<Callable, Error> {
     let compilation = Compilation::new(module, options);
-    let typed = compilation.make_typed(root)?;
+    let table = compilation.make_typed(root)?;
     let root = find(module, root)?;
     simplify::inline_callees(root);
     simplify::inline_formulas(module);
@@ -54,8 +55,8 @@ pub fn differentiate_for_julia(
     let (parts, seeds) = (signature.parts(module, &program[ROOT])?, seeds_of(&program[ROOT])?);
     let inner_params =
         signature.starts_level.then(|| parts.iter().map(|&part| signature.is_active_inside(part)).collect());
-    let goal = Goal { table: &typed.table, seeds, inner_params, may_alias: true };
-    compilation.derive(&mut JuliaHost::new(module, program, objects, typed.task), goal, |host, activity, derivative| {
+    let goal = Goal { table: &table, seeds, inner_params, may_alias: true };
+    compilation.derive(&mut JuliaHost::new(module, program, objects, task), goal, |host, activity, derivative| {
         let (entry, shadowed) = julia::add_entry(host, &derivative, &parts, signature, options);
         let writes = |argument| {
             let params = parts

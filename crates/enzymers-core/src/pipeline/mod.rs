@@ -21,7 +21,6 @@ use crate::{
     derive::{self, Derivative, Host, Workspace},
     facts::{Layouts, Target},
     ir::{self, FunctionId, Program},
-    julia::TaskLayout,
     llvm::{Function, Linkage, Module, Position},
     normalize,
     passes::{self, Convention, Phase},
@@ -42,12 +41,6 @@ fn find(module: &Module, name: &str) -> Result<Function, Error> {
 
 /// What is active in the root, given its lifted form.
 type SeedsOf<'a> = &'a dyn Fn(&ir::Function) -> Result<Seeds, Error>;
-
-/// What the first stage learns from the front end's code.
-struct Typed {
-    table: TypeTable,
-    task: Option<TaskLayout>,
-}
 
 /// What is to be differentiated.
 struct Goal<'a> {
@@ -93,7 +86,7 @@ impl<'a> Compilation<'a> {
     }
 
     /// Rewrites the module so that LLVM's passes keep all that a derivative depends on.
-    fn make_typed(&self, name: &str) -> Result<Typed, Error> {
+    fn make_typed(&self, name: &str) -> Result<TypeTable, Error> {
         let module = self.module;
         passes::preserve(module, Phase::Begin { pin_rules: true })?;
         let (table, root) = (self.read_types()?, find(module, name)?);
@@ -103,7 +96,6 @@ impl<'a> Compilation<'a> {
 
         let _span = info_span!("types").entered();
         let mut program = ir::lift(module, root)?;
-        let task = TaskLayout::observe(&program);
         for function in program.values_mut() {
             normalize::use_preserved_objects(function, module);
         }
@@ -116,7 +108,7 @@ impl<'a> Compilation<'a> {
         verify(&program)?;
         self.after(Stage::Types, || stage::show(module, &program, &[ROOT]));
         ir::lower_in_place(module, &program);
-        Ok(Typed { table, task })
+        Ok(table)
     }
 
     fn simplify(&self) -> Result<(), Error> {

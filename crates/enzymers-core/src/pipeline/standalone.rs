@@ -1,8 +1,10 @@
 //! The derivative of a function in any module, and the stages one at a time. `enzymers-opt` asks for these.
 
-use super::{Compilation, Goal, ROOT, Stage, Typed, find, stage, verify};
+use super::{Compilation, Goal, ROOT, Stage, find, stage, verify};
 use crate::{
-    Error, Frame, Options, derive,
+    Error, Frame, Options,
+    analysis::TypeTable,
+    derive,
     ir::{self, FunctionId, Program},
     julia::{self, JuliaHost, Request, TaskLayout},
     llvm::{ContextRef, Module},
@@ -61,9 +63,9 @@ impl Compilation<'_> {
         let module = self.module;
         ir::admit(module)?;
         normalize::prepare_root(module, find(module, root)?, active)?;
-        let typed = self.make_typed(root)?;
+        let table = self.make_typed(root)?;
         let program = self.simplify_and_lift(find(module, root)?, &|_| Ok(self.seeds(active.to_vec(), true)))?;
-        let (host, functions, sweeps) = self.derive_and_link(program, &typed, active)?;
+        let (host, functions, sweeps) = self.derive_and_link(program, &table, active)?;
         let second = if self.options.mode.is_reverse() { "reverse" } else { "push" };
         self.lower(&host, &functions, &[&*format!("d_{root}"), &format!("d_{root}_{second}")][..sweeps], None)?;
         Ok(host.requests)
@@ -73,15 +75,15 @@ impl Compilation<'_> {
     fn derive_and_link(
         &self,
         program: Program,
-        typed: &Typed,
+        table: &TypeTable,
         active: &[bool],
     ) -> Result<(JuliaHost<'_>, Vec<FunctionId>, usize), Error> {
         let objects =
             program.values().flat_map(|function| function.values.keys().filter_map(|value| function.as_object(value)));
         let objects = objects.map(|object| object.index + 1).max().unwrap_or(0);
-        let mut host = JuliaHost::new(self.module, program, objects, typed.task);
-        let goal =
-            Goal { table: &typed.table, seeds: self.seeds(active.to_vec(), true), inner_params: None, may_alias: true };
+        // No Julia runs this derivative, so it has no task.
+        let mut host = JuliaHost::new(self.module, program, objects, TaskLayout::default());
+        let goal = Goal { table, seeds: self.seeds(active.to_vec(), true), inner_params: None, may_alias: true };
         let sweeps = self.derive(&mut host, goal, |_, _, derivative| Ok(derivative.sweeps()))?;
         let functions = derive::link(&mut host, &sweeps)?;
         julia::pass_context(&mut host, &functions, false);
@@ -111,8 +113,8 @@ impl Compilation<'_> {
             Stage::Aliasing => _ = self.analyse_aliasing(&program, true),
             Stage::Activity | Stage::Linearize | Stage::Sweeps | Stage::Link => {
                 seeds(&program[ROOT])?;
-                let typed = Typed { table: self.read_types()?, task: TaskLayout::observe(&program) };
-                let (host, functions, sweeps) = self.derive_and_link(program, &typed, active)?;
+                let table = self.read_types()?;
+                let (host, functions, sweeps) = self.derive_and_link(program, &table, active)?;
                 self.after(Stage::Link, || stage::show(module, &host.program, &functions[..sweeps]));
             }
             _ => {

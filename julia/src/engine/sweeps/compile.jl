@@ -127,7 +127,17 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
     ]
     signature = Native.EntrySignature(arguments, returns ? order.outcome : nothing, order.want, returned, starts_level)
     objects, options = copy(program.objects), core_options(order)
-    derivative = ask(Native.Differentiate(program.llvm, program.entry, length(objects), options, signature, as_text))
+    task, handler = Compat.task_offsets()
+    derivative = ask(Native.Differentiate(
+        program.llvm,
+        program.entry,
+        length(objects),
+        options,
+        signature,
+        as_text,
+        task,
+        handler,
+    ))
     for need in derivative.needs
         push!(objects, needed_object(order, program, need))
     end

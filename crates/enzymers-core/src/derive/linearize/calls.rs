@@ -80,6 +80,11 @@ impl Linearizer<'_, '_, '_> {
                 let is_so = self.engine.tie_breaks.contains_key(&(self.activity.function, data.result()));
                 self.primals[data.result()] = Some(self.builder.int(self.source.ty(data.result()), is_so.into()));
             }
+            Meaning::Marker(Marker::Hidden) => {
+                if self.activity.has_shadow(data.args[0]) {
+                    self.require_constant(&data.args, Refusal::HiddenSlope);
+                }
+            }
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {
                     self.refuse(if data.args.len() > 1 { Refusal::MixedMask } else { Refusal::UntypedMemory });

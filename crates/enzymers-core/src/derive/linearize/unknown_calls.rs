@@ -33,12 +33,16 @@ impl Linearizer<'_, '_, '_> {
         let can_test = self.engine.host.can_require_constants() && self.is_from_julia();
         let tested: Option<Vec<Value>> = active.iter().map(|&arg| self.testable(arg).filter(|_| can_test)).collect();
         let Some(tested) = tested else { return self.opaque_call(inst, Some(refusal)) };
+        self.require_constant(&tested, refusal);
+        self.opaque_call(inst, None);
+    }
+
+    pub(super) fn require_constant(&mut self, tested: &[Value], refusal: Refusal) {
         let mut all = Vec::new();
         for lane in [None].into_iter().chain((0..self.width()).map(Some)) {
             all.extend(tested.iter().map(|&value| self.boxed(value, lane)));
         }
         self.call_host(BoxedCallee::RequireConstant(refusal), false, &all);
-        self.opaque_call(inst, None);
     }
 
     /// The float itself, or the object that a pointer points into.

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     analysis::{Loop, Loops},
+    facts::Target,
     ir::{Access, Block, Builder, Cfg, Function, Marker, Op, Program, Value},
     llvm::Opcode::*,
 };
@@ -217,8 +218,37 @@ impl Correction<'_> {
             start,
             copied: 0,
             fuel: None,
+            own: Default::default(),
         }
         .run(first)
+    }
+
+    /// Refuses a derivative across the surface if the objects of both sides agree, and then takes the shortcut.
+    fn refuse_if_same(
+        &self,
+        builder: &mut Builder,
+        objects: &[(Value, Value)],
+        pins: &mut Pins,
+        expected: &[Write],
+    ) -> Option<()> {
+        (Target::of(builder.module).is_none() && self.fork.left.is_none()).then_some(())?;
+        let origin = builder[builder.terminator(self.fork.branch)?].origin;
+        for &(shortcut, general) in objects {
+            let agrees = builder.marker(Marker::Agree, builder.context().int(1), &[shortcut, general])[0];
+            let rest = builder.function.add_block();
+            builder.branch(agrees, rest, self.give_up);
+            builder.block = rest;
+        }
+        // A general side that does not use the tested floats has no slope to lose.
+        self.side(builder, true, Inputs::Pinned(pins), expected)?;
+        pins.are_used().then_some(())?;
+        builder.origin = origin;
+        for difference in pins.differences(builder) {
+            let wide = builder.cast(LLVMFPExt, difference, builder.context().double());
+            builder.marker(Marker::Hidden, builder.context().void(), &[wide]);
+        }
+        builder.jump(self.give_up);
+        Some(())
     }
 
     /// Gives `None` if the correction would never apply.
@@ -228,6 +258,12 @@ impl Correction<'_> {
         let mut shortcut = self.side(builder, false, Inputs::Pinned(&mut pins), &[])?;
         let is_float = |builder: &Builder, write: &Write| is_scalar_float(builder, write.value);
         let expected: Vec<Write> = shortcut.writes.iter().copied().filter(|write| is_float(builder, write)).collect();
+        // A shortcut to an infinity is often there because the general side would fail.
+        for value in shortcut.floats(builder) {
+            let (is_finite, rest) = (agree(builder, value, value, 0.0), builder.function.add_block());
+            builder.branch(is_finite, rest, self.give_up);
+            builder.block = rest;
+        }
         // The trial has no derivatives. If the general side is NaN here, that NaN must not be multiplied by an adjoint.
         let trial = self.side(builder, true, Inputs::Constant, &expected)?;
         if expected.is_empty() {
@@ -250,6 +286,13 @@ impl Correction<'_> {
         let agreed = builder.function.add_block();
         builder.branch(applies, agreed, self.give_up);
         builder.block = agreed;
+        let is_new = |&(_, general): &(Value, Value)| !trial.own.is_empty() && trial.own.contains(builder, general);
+        let objects: Vec<_> = shortcut.objects.iter().copied().zip(trial.objects.clone()).filter(is_new).collect();
+        if !objects.is_empty() {
+            return self.refuse_if_same(builder, &objects, &mut pins, &expected);
+        }
+        // An object that the pinned copy has filled lacks a slope.
+        shortcut.own.is_empty().then_some(())?;
 
         let free = self.side(builder, true, Inputs::Free, &expected)?.floats(builder);
         let general = self.side(builder, true, Inputs::Pinned(&mut pins), &expected)?;

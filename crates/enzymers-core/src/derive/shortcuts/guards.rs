@@ -4,7 +4,7 @@
 use super::magnitude;
 use crate::{
     facts::abi::{
-        offset::{MEMORY_DATA, MEMORY_LENGTH},
+        offset::{ARRAY_MEMORY, MEMORY_DATA, MEMORY_LENGTH},
         space,
     },
     ir::{Access, AliasClass, Builder, Function, Math, Meaning, Op, Value},
@@ -59,6 +59,31 @@ pub fn split_address(function: &Function, address: Value) -> (Value, Vec<Value>)
     (base, offsets)
 }
 
+/// If a raw address is computed from the pointer to an array's elements: where that was loaded from, and how.
+pub fn array_header(function: &Function, address: Value) -> Option<(Value, Access)> {
+    let load = function.definition(split_address(function, address).0)?;
+    let Op::Load(access) = load.op else { return None };
+    let is_header = match access.class {
+        AliasClass::MemoryHeader => function.is_object(function.base_pointer(load.args[0])),
+        class => class.is_header(),
+    };
+    (is_header && function.address_space(address) == Some(space::RAW)).then_some((load.args[0], access))
+}
+
+/// For a pointer to the elements of an array: the `Memory` that holds them, and that pointer in its raw form.
+fn memory_of(builder: &mut Builder, pointer: Value) -> Option<(Value, Value)> {
+    let data = builder.definition(pointer)?;
+    if data.op.meaning() == Some(&Meaning::Loaded) {
+        return Some((data.args[0], data.args[1]));
+    }
+    let (header, access) = array_header(builder, pointer)?;
+    if access.class == AliasClass::MemoryHeader {
+        return Some((builder.base_pointer(header), pointer));
+    }
+    let field = builder.field(header, ARRAY_MEMORY);
+    Some((builder.load(builder.object_type(), field, access), pointer))
+}
+
 pub enum Readable {
     Always,
     Unless(Value),
@@ -71,7 +96,7 @@ pub enum Readable {
 /// all that keeps the index valid, as in `t == 0 ? y[i] : (1 - t) * y[i] + t * y[i + 1]`.
 pub fn readable(builder: &mut Builder, address: Value, ty: Type, access: Access) -> Readable {
     let (base, offsets) = split_address(builder, address);
-    let Some(loaded) = builder.definition(base).filter(|data| data.op.meaning() == Some(&Meaning::Loaded)) else {
+    let Some((memory, mut element)) = memory_of(builder, base) else {
         let is_field = offsets.iter().all(|&offset| builder.as_int(offset).is_some());
         let is_slot = builder.definition(base).is_some_and(|data| matches!(data.op, Op::Alloca { .. }));
         let is_typed = !matches!(access.class, AliasClass::Unknown | AliasClass::Elements | AliasClass::Selectors);
@@ -85,7 +110,6 @@ pub fn readable(builder: &mut Builder, address: Value, ty: Type, access: Access)
             Readable::Unknown
         };
     };
-    let (memory, mut element) = (loaded.args[0], loaded.args[1]);
     // Elements are at least as large as what is read, and no larger than the steps that the address takes.
     let stride =
         offsets.iter().fold(0, |stride, &offset| gcd(stride, step(builder, offset, 4))).max(builder.size_of(ty));

@@ -25,12 +25,16 @@
 //! A branch gets the same from [speculative copies of its sides](speculate) that have no effects and cannot throw. This
 //! is a rewrite of the program, made before it is differentiated, so it serves every mode. It keeps all values, and the
 //! loop-simplify and LCSSA forms.
+//!
+//! A shortcut that gives an object cannot be corrected, since that may be an older one, as in `a == 0 ? y : y + a * x`.
+//! Where its sides agree, the derivative is refused unless `a - b` has none.
 
 mod branches;
 mod conditions;
 mod fresh;
 mod guards;
 mod inputs;
+mod own;
 mod pinned_phis;
 mod pins;
 mod selects;

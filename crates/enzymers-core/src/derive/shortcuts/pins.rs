@@ -155,6 +155,16 @@ impl<'a> Pins<'a> {
         (self.pins.iter().map(|pin| pin.float).collect(), self.pins.iter().filter_map(|pin| pin.target).collect())
     }
 
+    /// For each pinned float, a zero that has its derivative across the surface.
+    pub fn differences(&mut self, builder: &mut Builder) -> Vec<Value> {
+        let pins = self.pins.clone();
+        let difference = |pin: Pin| {
+            let pinned = self.pinned(builder, pin.float);
+            builder.binary(LLVMFSub, pin.float, pinned)
+        };
+        pins.into_iter().map(difference).collect()
+    }
+
     pub fn pinned(&mut self, builder: &mut Builder, value: Value) -> Value {
         builder.within(self.block, |builder| self.pinned_at(builder, value, 0))
     }

@@ -1,11 +1,12 @@
 //! Speculative execution: a copy of one side of a branch that can run although the program does not take it.
 //!
-//! The copy has no effect that the program can see, never throws, and always ends. Wherever it cannot keep to that,
-//! it *gives up*, by a jump to a block from which the program goes on as it was written.
+//! The copy has no effect that the program can see, never throws, and has no endless loop. Wherever it cannot keep to
+//! that, it *gives up*, by a jump to a block from which the program goes on as it was written.
 //!
 //! - Callees are inlined. An edge to a throw gives up, and so does an operand that fails its [guard](super::guards).
 //! - A store is made only to a stack slot that nothing else uses, or to an object that the copy has
-//!   [made for itself](super::fresh). Others are held back, and count as results.
+//!   [made for itself](super::fresh), or [is to return](super::own). Others are held back, and count as results.
+//! - A call with a rule, or without a derivative, is made if it writes nothing. It gives up if it throws.
 //! - Each back edge uses up fuel, since a loop may end only for the values that the shortcut does not take.
 
 use cranelift_entity::PrimaryMap;
@@ -14,16 +15,21 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     fresh::Nodes,
-    guards::{Readable, outside_domain, readable, readable_in_slot},
+    guards::{Readable, array_header, outside_domain, readable, readable_in_slot},
     is_scalar_float,
+    own::OwnPointers,
     pins::Pins,
     strict,
 };
 use crate::{
-    facts::abi::{Symbol, space},
+    analysis::{RuleCall, writes_nothing},
+    facts::{
+        Target,
+        abi::{Symbol, space},
+    },
     ir::{
-        Access, AliasClass, Block, Builder, Callee, Function, FunctionId, Inst, InstData, Marker, Math, Meaning, Op,
-        Program, Value, Values, reverse_postorder,
+        Access, AliasClass, Block, Builder, Call, Callee, Function, FunctionId, Inst, InstData, Marker, Math, Meaning,
+        Op, Program, Value, Values, reverse_postorder,
     },
     llvm::{IntPredicate, Opcode::*, Type},
 };
@@ -66,6 +72,9 @@ pub struct SideResult {
     pub writes: Vec<Write>,
     /// The floats that it has stored in its own objects.
     pub stored: Vec<Value>,
+    /// The objects among its results, and those that it hands over in a stack slot.
+    pub objects: Vec<Value>,
+    pub own: OwnPointers,
 }
 
 impl SideResult {
@@ -100,11 +109,14 @@ struct Frame {
     blocks: FxHashMap<Place, (Block, Vec<Write>)>,
     /// For each block, the edges into it: where they come from in the source and in the copy.
     edges: FxHashMap<Place, Vec<(Place, Block)>>,
+    /// The blocks whose turn has come, even if no edge has led to them.
     started: FxHashSet<Place>,
     /// Where the copy goes on.
     end: Option<Block>,
     /// The edges to that, each with its results and its writes.
     arrivals: Vec<(Block, Values, Vec<Write>)>,
+    /// All values that the last of those has written.
+    written: Vec<Value>,
 }
 
 /// Which derivatives a copy gives the floats that it takes from outside or loads.
@@ -130,6 +142,7 @@ pub struct Speculation<'a, 'b, 'p> {
     pub start: Block,
     pub copied: usize,
     pub fuel: Option<Value>,
+    pub own: OwnPointers,
 }
 
 impl Speculation<'_, '_, '_> {
@@ -150,7 +163,9 @@ impl Speculation<'_, '_, '_> {
                 frame.arrivals.iter().map(|arrival| (arrival.0, arrival.2[position].value)).collect();
             write.value = self.builder.phi(self.builder.ty(write.value), &incoming);
         }
-        Some(SideResult { results, writes, stored: self.stored })
+        let written = frame.written.iter().filter(|_| frame.arrivals.len() == 1);
+        let objects = results.iter().chain(written).copied().filter(|&value| self.builder.is_object(value)).collect();
+        Some(SideResult { results, writes, stored: self.stored, objects, own: self.own })
     }
 
     fn source(&self, frame: &Frame) -> &Function {
@@ -161,7 +176,9 @@ impl Speculation<'_, '_, '_> {
         self.builder.block = frame.end?;
         let phi = |position: usize| {
             let incoming: Vec<_> = frame.arrivals.iter().map(|arrival| (arrival.0, arrival.1[position])).collect();
-            self.builder.phi(self.builder.ty(incoming[0].1), &incoming)
+            let phi = self.builder.phi(self.builder.ty(incoming[0].1), &incoming);
+            self.own.add_phi(self.builder, phi, &Vec::from_iter(incoming.iter().map(|edge| edge.1)));
+            phi
         };
         Some((0..frame.arrivals[0].1.len()).map(phi).collect())
     }
@@ -205,8 +222,8 @@ impl Speculation<'_, '_, '_> {
         });
         let mut phis = Vec::new();
         for place in order {
-            let Some((block, mut writes)) = frame.blocks.get(&place).cloned() else { continue };
             frame.started.insert(place);
+            let Some((block, mut writes)) = frame.blocks.get(&place).cloned() else { continue };
             self.builder.block = block;
             for inst in self.source(frame).blocks[place.0].clone() {
                 self.copied += 1;
@@ -241,6 +258,14 @@ impl Speculation<'_, '_, '_> {
         } else if let Op::Phi(_) = data.op {
             let phi = self.builder.phi(types[0], &[]);
             phis.push((place, data.clone(), phi));
+            let is_earlier = |from: Block| from != place.0 && frame.started.contains(&(from, place.1));
+            if types[0].is_pointer() && data.incoming().all(|(from, _)| is_earlier(from)) {
+                let incoming = |&(from, _): &(Place, Block)| {
+                    self.value(frame, data.incoming_from(from.0).expect("a value for each edge"), from.1)
+                };
+                let incoming: Vec<Value> = frame.edges[&place].iter().map(incoming).collect();
+                self.own.add_phi(self.builder, phi, &incoming);
+            }
             [phi].into_iter().collect()
         } else if is_bookkeeping(&data) {
             types.iter().map(|&ty| self.builder.zero(ty)).collect()
@@ -322,7 +347,12 @@ impl Speculation<'_, '_, '_> {
     ) -> Option<Values> {
         let (args, is_julia_call) = (&data.args, Math::is_julia_call(self.builder, data));
         let is_fresh = self.targets_fresh_object(frame, inst);
+        let is_own = !is_fresh && self.own.is_target(self.builder, data);
+        let is_fresh = is_fresh || is_own;
         match (&data.op, data.op.meaning()) {
+            (_, Some(Meaning::Preserve | Meaning::BoxFloat)) => {}
+            (_, Some(Meaning::EndPreserve)) => (self.builder.block_of(args[0]) >= self.start).then_some(())?,
+            (Op::Call(call), _) if self.can_try(data, writes) => return Some(self.attempt(call, args, types)),
             (&Op::Load(access), _) => {
                 let is_stale = !is_fresh
                     && !self.is_private(args[0])
@@ -358,12 +388,62 @@ impl Speculation<'_, '_, '_> {
         }
         let copy = self.builder.inst(strict(&data.op, is_julia_call), args, types);
         let mut results = self.builder[copy].results.clone();
+        if is_own {
+            self.own.add_result(self.builder, &self.builder[copy]);
+        }
         match (&data.op, &mut self.inputs) {
             (Op::Load(_), Inputs::Constant) => results[0] = cut(self.builder, results[0]),
             (Op::Load(_), Inputs::Pinned(pins)) => results[0] = pins.loaded(self.builder, results[0]),
             _ => {}
         }
         Some(results)
+    }
+
+    /// Whether a call that cannot be inlined has no effects. An `@easy_rule` on floats has become a call without a
+    /// derivative, which gives the value and the slopes through a stack slot.
+    fn can_try(&self, data: &InstData, writes: &[Write]) -> bool {
+        let function = &*self.builder;
+        let op = |value: Value| function.definition(value).map(|data| &data.op);
+        let has_no_effects = match RuleCall::of(function, data) {
+            // The floats in an older object could be neither cut nor pinned.
+            Some(rule) => {
+                let is_plain = |&arg: &Value| {
+                    let is_box = matches!(op(arg).and_then(Op::meaning), Some(Meaning::Allocate | Meaning::BoxFloat));
+                    !function.ty(arg).is_pointer()
+                        || function.as_object(arg).is_some()
+                        || is_box && function.block_of(arg) >= self.start
+                };
+                let only_reads = !rule.effects.writes_elsewhere && rule.written().next().is_none();
+                only_reads && rule.operands.concat().iter().all(is_plain)
+            }
+            None => {
+                let is_valid = |&arg: &Value| {
+                    function.address_space(arg) != Some(space::RAW)
+                        || matches!(op(arg), Some(Op::TaskState))
+                        || self.is_private(arg)
+                        || array_header(function, arg).is_some()
+                };
+                writes_nothing(data) && data.args.iter().all(is_valid)
+            }
+        };
+        // The callee would not see a store that is held back, and a device cannot catch an exception.
+        has_no_effects && writes.is_empty() && Target::of(self.builder.module).is_none()
+    }
+
+    /// Makes a call, and gives up if it throws.
+    fn attempt(&mut self, call: &Call, args: &[Value], types: &[Type]) -> Values {
+        let (builder, give_up) = (&mut *self.builder, self.give_up);
+        let depth = builder.marker(Marker::ExceptionDepth, builder.word_type(), &[])[0];
+        let copy = builder.inst(Op::Call(Call { guarded: true, ..call.clone() }.into()), args, types);
+        let threw = builder.marker(Marker::Threw, builder.context().int(1), &[])[0];
+        let [caught, rest] = [(); 2].map(|()| builder.function.add_block());
+        builder.branch(threw, caught, rest);
+        builder.within(caught, |builder| {
+            builder.marker(Marker::Dropped, builder.context().void(), &[depth]);
+            builder.jump(give_up);
+        });
+        builder.block = rest;
+        builder[copy].results.clone()
     }
 
     fn inline(
@@ -410,7 +490,12 @@ impl Speculation<'_, '_, '_> {
             return Some(());
         }
         let successors = self.successors(frame, from.0);
-        let targets: Vec<Block> = successors.iter().map(|&to| self.edge(frame, from, to, writes)).collect();
+        let is_fork = matches!(data.op, Op::Branch { .. }) && successors.len() == 2;
+        let edge = |(side, &to)| match is_fork && finds_shared_elements(self.source(frame), data.args[0], side == 0) {
+            true => self.give_up,
+            false => self.edge(frame, from, to, writes),
+        };
+        let targets: Vec<Block> = successors.iter().enumerate().map(edge).collect();
         match (&data.op, &targets[..]) {
             (_, &[only]) => self.builder.jump(only),
             (Op::Branch { .. }, &[then, otherwise]) => self.builder.branch(args[0], then, otherwise),
@@ -484,6 +569,7 @@ impl Speculation<'_, '_, '_> {
             return if has_writes && !frame.arrivals.is_empty() {
                 self.give_up
             } else {
+                frame.written = writes.iter().map(|write| write.value).collect();
                 self.arrive(frame, results, writes)
             };
         }
@@ -499,10 +585,27 @@ impl Speculation<'_, '_, '_> {
             let differs = self.builder.compare_ints(IntPredicate::LLVMIntNE, own.address, other.address);
             self.give_up_if(differs);
         }
+        frame.written = writes.iter().map(|write| write.value).collect();
         let end = self.arrive(frame, results, &floats);
         self.builder.jump(end);
         self.builder.block = here;
         bridge
+    }
+}
+
+/// Whether a condition has this truth value because two arrays share their elements. A broadcast then copies its
+/// operand, and following that side would hide from the guards which array is read.
+fn finds_shared_elements(function: &Function, condition: Value, truth: bool) -> bool {
+    let Some(test) = function.definition(condition) else { return false };
+    match test.op {
+        Op::CompareInts(predicate) => {
+            predicate == if truth { IntPredicate::LLVMIntEQ } else { IntPredicate::LLVMIntNE }
+                && test.args.iter().any(|&arg| array_header(function, arg).is_some())
+        }
+        Op::Select(_) | Op::Binary(LLVMAnd | LLVMOr, _) if function.ty(condition).int_width() == Some(1) => {
+            test.args.iter().any(|&part| finds_shared_elements(function, part, truth))
+        }
+        _ => false,
     }
 }
 
