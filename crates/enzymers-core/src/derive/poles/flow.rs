@@ -71,7 +71,7 @@ pub struct Planned {
 
 /// A float of one context.
 #[derive(Clone, Copy)]
-pub(super) struct Site {
+pub(super) struct FloatInContext {
     pub context: usize,
     pub function: FunctionId,
     pub value: Value,
@@ -91,9 +91,9 @@ struct Exit {
     target: NodeIndex,
 }
 
-pub(super) struct Flow<'a> {
+pub(super) struct PoleGraph<'a> {
     pub activity: &'a Activity<'a>,
-    pub graph: DiGraph<Option<Site>, Edge>,
+    pub graph: DiGraph<Option<FloatInContext>, Edge>,
     /// The vertices that other derivatives may read or write.
     pub outside: Vec<NodeIndex>,
     /// Whether a call may run another derivative.
@@ -129,7 +129,7 @@ struct Frame {
 
 /// The contexts, with callees before their callers.
 pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth], is_called: bool) -> Vec<Planned> {
-    let mut flow = Flow::new(activity, root, is_called);
+    let mut flow = PoleGraph::new(activity, root, is_called);
     let steep = flow.find_steep();
     flow.poles.retain(|pole| steep[pole.operand.index()]);
     for &growth in wanted {
@@ -145,7 +145,7 @@ pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth], is_c
     flow.completed.iter().map(renumbered).collect()
 }
 
-impl<'a> Flow<'a> {
+impl<'a> PoleGraph<'a> {
     /// `is_called` says that another derivative passes the root's arguments and takes its results.
     pub fn new(activity: &'a Activity<'a>, root: FunctionId, is_called: bool) -> Self {
         let build = |shares_contexts| Self::build(activity, root, is_called, shares_contexts);
@@ -211,7 +211,7 @@ impl<'a> Flow<'a> {
     }
 
     fn vertex(&mut self, frame: &mut Frame, function: FunctionId, value: Value) -> NodeIndex {
-        let site = Site { context: frame.context, function, value };
+        let site = FloatInContext { context: frame.context, function, value };
         *frame.values.entry((function, value)).or_insert_with(|| self.graph.add_node(Some(site)))
     }
 
@@ -458,14 +458,14 @@ impl<'a> Flow<'a> {
             poles.extend(starts.into_iter().filter(|start| to.contains_key(start)));
         }
         for &vertex in &carriers {
-            if let Some(Site { context, function, value }) = self.graph[vertex] {
+            if let Some(FloatInContext { context, function, value }) = self.graph[vertex] {
                 let plan = self.plan_of(context, function);
                 plan.carriers.insert((value, growth));
                 plan.poles.extend(poles.contains(&vertex).then_some(value));
             }
         }
         for (source, vertex) in self.entries.clone().into_iter().filter(|entry| carriers.contains(&entry.0)) {
-            let Site { context, function, value } = self.graph[vertex].expect("a float");
+            let FloatInContext { context, function, value } = self.graph[vertex].expect("a float");
             self.plan_of(context, function).unpacked.insert(value, growth);
             // A float is packed in one way only.
             self.exposed.insert(source);

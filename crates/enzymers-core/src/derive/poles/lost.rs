@@ -13,7 +13,7 @@ use petgraph::{
 };
 use rustc_hash::FxHashSet;
 
-use super::flow::{Edge, Flow, Site};
+use super::flow::{Edge, FloatInContext, PoleGraph};
 use crate::{
     analysis::{Activity, RuleCall, is_positive},
     ir::{Angle, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value},
@@ -92,8 +92,8 @@ fn passed_by(data: &InstData, index: usize, growth: Growths) -> Growths {
     }
 }
 
-impl Flow<'_> {
-    fn definition(&self, vertex: NodeIndex) -> Option<(Site, &Function, &InstData)> {
+impl PoleGraph<'_> {
+    fn definition(&self, vertex: NodeIndex) -> Option<(FloatInContext, &Function, &InstData)> {
         let site = self.graph[vertex]?;
         let function = &self.activity.memory.program[site.function];
         Some((site, function, function.definition(site.value)?))
@@ -205,7 +205,7 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
     if !activity.open_world && !program.values().any(is_needed) {
         return watched;
     }
-    let mut flow = Flow::new(activity, root, is_called);
+    let mut flow = PoleGraph::new(activity, root, is_called);
     flow.connect_rules();
     let poles = flow.steep_poles();
     let (reached, mut ends, mut followed) = (flow.spread(flow.with_outside(&poles), Outgoing), Vec::new(), Vec::new());
