@@ -44,11 +44,13 @@ end
 
 @testset "a cache, threads, and steps that stability limits" begin
     cache = DiffCache(zeros(2))
-    function settled(rates)
+    function settled(rates, dtmax)
         problem = ODEProblem(relaxing!, [1.0, 1.0], (0.0, 200.0), (rates, cache))
-        return sum(solve(problem, Tsit5(); save_everystep = false, TIGHT...).u[end])
+        return sum(solve(problem, Tsit5(); save_everystep = false, dtmax, TIGHT...).u[end])
     end
-    @test gradient(Reverse, settled, [1.0, 2.0])[1] ≈ [-1 / 20, -1 / 80] rtol = 1.0e-5
+    @test gradient(Reverse, settled, [1.1, 2.3], Const(200.0))[1] ≈ -1 ./ (20 .* [1.1, 2.3].^2) rtol = 1.0e-5
+    # The second component comes to rest exactly, so error control alone would let the steps grow unstable for it.
+    @test gradient(Reverse, settled, [1.0, 2.0], Const(0.05))[1] ≈ [-1 / 20, -1 / 80] rtol = 1.0e-5
 end
 
 include("../support/manual.jl")
