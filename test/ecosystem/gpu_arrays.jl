@@ -112,3 +112,37 @@ end
     end
     @test occursin("reinterpreted", refusal(() -> gradient(Reverse, x -> sum(reinterpret(Float32, x)), x)))
 end
+
+@kernel function drop!(y, x)
+    i = @index(Global)
+    y[i] = rand(Bool) ? x[i] : 0.0
+end
+
+@kernel function pick!(y, x, indices, launches)
+    i = @index(Global)
+    y[i] = x[indices[i]]^2
+    i == 1 && (launches[1] += 1)
+end
+
+const TICKETS = Threads.Atomic{Int}(0)
+@noinline ticket() = Threads.atomic_add!(TICKETS, 1)
+EnzymeRS.EnzymeRules.inactive(::typeof(ticket)) = nothing
+
+@kernel function drift!(y, x)
+    i = @index(Global)
+    y[i] = x[i] * ticket()
+end
+
+launched(kernel!, x, rest...) = (y = zero(x); kernel!(get_backend(x), 8)(y, x, rest...; ndrange = length(x)); sum(y))
+
+@testset "the reverse sweep repeats the first run" begin
+    (; derivs, val) = gradient(ReverseWithPrimal, x -> launched(drop!, x), JLArray(ones(1000)))
+    @test sum(derivs[1]) == val
+
+    indices, launches = JLArray([1, 1, 2]), JLArray([0])
+    reindexed(x) = (total = launched(pick!, x, indices, launches); fill!(indices, 3); total)
+    @test Array(gradient(Reverse, reindexed, JLArray([1.0, 2.0, 3.0]))[1]) == [4.0, 4.0, 0.0]
+    @test Array(launches) == [1] && Array(indices) == [3, 3, 3]
+
+    @test occursin("ran it again", refusal(() -> gradient(Reverse, x -> launched(drift!, x), JLArray(ones(3)))))
+end

@@ -13,10 +13,12 @@ using EnzymeRS.Shadows: Visitor
 using EnzymeRS.Compat: Primitive
 using EnzymeRS.Overlays: call_primitive
 using EnzymeRS.Engine: BoxedSite, Job, Operands, Tape
-using KernelAbstractions: KernelAbstractions, Backend, GPU, Kernel, @atomic
+using KernelAbstractions: KernelAbstractions, Adapt, Backend, GPU, Kernel, @atomic
+using Random: Random
 
 include("work_items.jl")
 include("scalars.jl")
+include("replay.jl")
 include("launch.jl")
 
 EnzymeRules.inactive(::typeof(KernelAbstractions.synchronize), ::Backend) = nothing

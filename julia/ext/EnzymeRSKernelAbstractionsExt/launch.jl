@@ -33,28 +33,28 @@ function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape
     if site.mode === :forward
         shadows = Tuple(Any[lane[4] for lane in operands.lanes])
         similar(kernel, Pushforward(processor(kernel), site.config))(call, shadows; options...)
-    else
-        saved = Shadows.copy_floats(call)
+    elseif !holds_floats(typeof(call))
         launch(kernel, options, call)
-        push!(tape.pullbacks, LaunchPullback(site, kernel, options, saved, Any[lane[4] for lane in operands.lanes]))
+    else
+        replay = Replay(() -> launch(kernel, options, call), call)
+        push!(tape.pullbacks, LaunchPullback(site, kernel, options, replay, Any[lane[4] for lane in operands.lanes]))
     end
     return Engine.constant_result(site, tape, nothing)
 end
 
-"The pullback of one launch. `call` is the copy of the kernel's function and arguments from before the launch."
 struct LaunchPullback
     site::BoxedSite
     kernel::Kernel
     options::NamedTuple
-    call::Tuple
+    replay::Replay
     # The box of the call's shadow, for each lane.
     shadows::Vector{Any}
 end
 
-function ((; site, kernel, options, call, shadows)::LaunchPullback)(::Tape)
+function ((; site, kernel, options, replay, shadows)::LaunchPullback)(::Tape)
     derivative = similar(kernel, Pullback(processor(kernel), site.config))
     with_numbered_scalars(site, kernel.backend, shadows) do sums
-        return derivative(call, Tuple(shadows), sums; options...)
+        return run_again((call, lanes) -> derivative(call, lanes, sums; options...), site, replay, Tuple(shadows))
     end
     return nothing
 end
