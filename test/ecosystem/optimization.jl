@@ -1,6 +1,7 @@
-# Needs: DifferentiationInterface, Optimization, OptimizationOptimisers
+# Needs: DifferentiationInterface, Optimisers, Optimization, OptimizationOptimisers
 
 using EnzymeRS, Optimization, OptimizationOptimisers, Test
+using Optimisers: Adam
 import DifferentiationInterface
 
 valley(u, p) = (p[1] - u[1])^2 + p[2] * (u[2] - u[1]^2)^2
@@ -22,4 +23,4 @@ end
 end
 
 include("../support/manual.jl")
-run_examples_needing("Optimization", "OptimizationOptimisers")
+run_examples_needing("Optimisers", "Optimization", "OptimizationOptimisers")
