@@ -2,7 +2,7 @@
 # answers depend on.
 
 "Whether a method of `f` takes some arguments of the types in the tuple type `Types`."
-function isapplicable(@nospecialize(f), @nospecialize(Types::Type{<:Tuple}); world::UInt = Base.get_world_counter())
+function isapplicable(@nospecialize(f), @nospecialize(Types::Type); world::UInt = Base.get_world_counter())
     return !isempty(matches(
         Base.rewrap_unionall(Tuple{Core.Typeof(f), Base.unwrap_unionall(Types).parameters...}, Types),
         world,
