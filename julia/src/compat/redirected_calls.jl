@@ -64,7 +64,7 @@ function redirected_source(
             (call.args[1:3] = Any[splat_through, through, call.args[3]]) :
             pushfirst!(call.args, through)
     end
-    isempty(finally_starts(source)) || (keep_finally_handlers!(source).inlining = 0x02)
+    isempty(finally_starts(source)) || (keep_finally_handlers!(source, instance).inlining = 0x02)
     method, count = instance.def::Method, length((instance.specTypes::DataType).parameters)
     fixed, prologue = Int(source.nargs) - source.isva, Any[]
     append!(prologue, (Expr(:call, getfield, Core.SlotNumber(2), skipped + i) for i in 1:count))

@@ -39,27 +39,33 @@ end
 new_box(value::T) where {T} = ccall(:jl_new_bits, Any, (Any, Ref{T}), T, value)
 
 "Memory from C's allocator that the collector counts and frees. A large one grows by remapping pages, and not by a copy."
-mutable struct Block
+mutable struct Allocation
     start::Ptr{UInt8}
     size::Int
-    Block() = finalizer(free_block, new(C_NULL, 0))
+    Allocation() = finalizer(free_allocation, new(C_NULL, 0))
 end
 
-free_block(block::Block) = ccall(:jl_gc_counted_free_with_size, Cvoid, (Ptr{UInt8}, Csize_t), block.start, block.size)
+free_allocation(allocation::Allocation) = ccall(
+    :jl_gc_counted_free_with_size,
+    Cvoid,
+    (Ptr{UInt8}, Csize_t),
+    allocation.start,
+    allocation.size,
+)
 
-"Resizes the block, and gives its bytes. They are valid while it is alive and keeps its size."
-function resize_block!(block::Block, size::Int)::Memory{UInt8}
+"Resizes the allocation, and gives its bytes. They are valid while it is alive and keeps its size."
+function resize_allocation!(allocation::Allocation, size::Int)::Memory{UInt8}
     # An interrupt must not leave the old address to be freed again.
     disable_sigint() do
         start = @ccall jl_gc_counted_realloc_with_old_size(
-            block.start::Ptr{UInt8},
-            block.size::Csize_t,
+            allocation.start::Ptr{UInt8},
+            allocation.size::Csize_t,
             size::Csize_t,
         )::Ptr{UInt8}
         start == C_NULL && throw(OutOfMemoryError())
-        block.start, block.size = start, size
+        allocation.start, allocation.size = start, size
     end
-    return unsafe_wrap(Memory{UInt8}, block.start, size)
+    return unsafe_wrap(Memory{UInt8}, allocation.start, size)
 end
 
 "The exception that the running task is handling."

@@ -20,7 +20,7 @@ const OBJECTS_PER_CHECK = 64
 "How much the heap may grow between two checks of the free memory."
 const BYTES_PER_CHECK = 1 << 26
 
-"A larger stack of bytes is a `Block`. Below this size a copy costs less than the block's finalizer."
+"A larger stack of bytes is an `Allocation`. Below this size a copy costs less than its finalizer."
 const LARGEST_COPIED = 1 << 20
 
 used_bytes(tape::Tape) = Int(tape.cursor - pointer(tape.bytes))
@@ -52,11 +52,13 @@ function grow_bytes!(tape::Tape)
         size = min(size, used + spare_memory())
         size < needed && refuse_tape_size(needed)
     end
-    if tape.block !== nothing
-        tape.bytes = Compat.resize_block!(tape.block, size)
+    if tape.allocation !== nothing
+        tape.bytes = Compat.resize_allocation!(tape.allocation, size)
     else
-        size > LARGEST_COPIED && (tape.block = Compat.Block())
-        room = tape.block === nothing ? Memory{UInt8}(undef, size) : Compat.resize_block!(tape.block, size)
+        size > LARGEST_COPIED && (tape.allocation = Compat.Allocation())
+        room = tape.allocation === nothing ?
+            Memory{UInt8}(undef, size) :
+            Compat.resize_allocation!(tape.allocation, size)
         tape.bytes = copyto!(room, 1, old, 1, used)
     end
     tape.cursor = pointer(tape.bytes) + used

@@ -23,7 +23,7 @@ mutable struct Tape
     exception::Core.SimpleVector
     bytes::Memory{UInt8}
     # What owns `bytes` once the tape is large.
-    block::Union{Nothing, Compat.Block}
+    allocation::Union{Nothing, Compat.Allocation}
     # A stack of the pullbacks of boxed calls, or in split forward mode their `RecordedCall`s.
     const pullbacks::Vector{Any}
     # `nothing` while only tasks have used the tape.
