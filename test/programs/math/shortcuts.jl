@@ -144,6 +144,14 @@ EnzymeRules.@easy_rule(logarithm(v::Real), (1 / v,))
 with_rule(x) = iszero(x[1]) ? 0.0 : x[1] * logarithm(x[2])
 with_copy(x) = iszero(x[1]) ? x[2] : (y = copy(x); y[2] += y[1]; y[2] + y[1] * dot(x, x))
 filtered(x) = sum(3w for w in x if !iszero(w))
+weighted(p, m) = sum(w * m[i] for (i, w) in enumerate(p) if !iszero(w))
+
+function own_slope(x)
+    p = [x[1], 1 - x[1]]
+    any(iszero, p) || return weighted(p, x[2:3])
+    return EnzymeRS.Overlays.graft(EnzymeRS.Overlays.call_inactive(weighted, p, x[2:3]), p[1] * x[2] + p[2] * x[3])
+end
+
 @noinline shifted(a, y) = iszero(a) ? y : y .+ a
 
 @testset "general sides with calls and arrays in $mode" for mode in (Forward, Reverse)
@@ -153,6 +161,7 @@ filtered(x) = sum(3w for w in x if !iszero(w))
     @test slope(with_rule, [0.0, -2.0]) == [0, 0]
     @test isempty(current_exceptions())
     @test slope(with_copy, [0.0, 2.0]) == [5, 1]
+    @test slope(own_slope, [0.0, 1.0, 3.0]) == [-2, 0, 1]
     @test slope(filtered, [0.0, 2.0, 0.0]) == [3, 3, 3]
     @test occursin("a shortcut at one exact value", refusal(() -> slope(x -> shifted(x[1], x)[2], [0.0, 2.0])))
 end

@@ -219,6 +219,7 @@ impl Correction<'_> {
             copied: 0,
             fuel: None,
             own: Default::default(),
+            is_general,
         }
         .run(first)
     }

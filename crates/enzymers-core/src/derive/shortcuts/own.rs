@@ -13,11 +13,15 @@ use crate::{
 
 /// Values of the copy.
 #[derive(Default)]
-pub struct OwnPointers(FxHashSet<Value>);
+pub struct OwnPointers {
+    pointers: FxHashSet<Value>,
+    /// Those that point to an array. LLVM may drop the alias class of a load from its header.
+    arrays: FxHashSet<Value>,
+}
 
 impl OwnPointers {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.pointers.is_empty()
     }
 
     /// An empty `Memory` is a constant, and has nothing to write to.
@@ -26,7 +30,7 @@ impl OwnPointers {
         match function.definition(base).and_then(|data| Some((data.op.meaning()?, &data.args))) {
             Some((Meaning::Loaded, args)) => self.contains(function, args[0]),
             Some((Meaning::Object(object), _)) => object.kind == ObjectKind::Inert,
-            _ => self.0.contains(&base),
+            _ => self.pointers.contains(&base),
         }
     }
 
@@ -48,14 +52,20 @@ impl OwnPointers {
 
     /// Notes the result of an instruction that has such a target.
     pub fn add_result(&mut self, function: &Function, data: &InstData) {
-        let gives_own = !matches!(data.op, Op::Load(access) if !access.class.is_header());
-        self.0.extend(data.results.iter().filter(|&&result| gives_own && function.ty(result).is_pointer()));
+        let gives_own = match data.op {
+            Op::Load(access) => access.class.is_header() || self.arrays.contains(&function.base_pointer(data.args[0])),
+            _ => true,
+        };
+        if matches!(data.op, Op::Store(access) if access.class.is_header()) {
+            self.arrays.insert(function.base_pointer(data.args[1]));
+        }
+        self.pointers.extend(data.results.iter().filter(|&&result| gives_own && function.ty(result).is_pointer()));
     }
 
     pub fn add_phi(&mut self, function: &Function, phi: Value, incoming: &[Value]) {
         let is_own = |&value: &Value| self.contains(function, value);
         if !self.is_empty() && function.ty(phi).is_pointer() && incoming.iter().all(is_own) {
-            self.0.insert(phi);
+            self.pointers.insert(phi);
         }
     }
 }

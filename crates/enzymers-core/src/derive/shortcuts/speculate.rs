@@ -6,7 +6,8 @@
 //! - Callees are inlined. An edge to a throw gives up, and so does an operand that fails its [guard](super::guards).
 //! - A store is made only to a stack slot that nothing else uses, or to an object that the copy has
 //!   [made for itself](super::fresh), or [is to return](super::own). Others are held back, and count as results.
-//! - A call with a rule, or without a derivative, is made if it writes nothing. It gives up if it throws.
+//! - The general side makes a call with a rule, or without a derivative, if that writes nothing. It gives up if the call
+//!   throws.
 //! - Each back edge uses up fuel, since a loop may end only for the values that the shortcut does not take.
 
 use cranelift_entity::PrimaryMap;
@@ -143,6 +144,9 @@ pub struct Speculation<'a, 'b, 'p> {
     pub copied: usize,
     pub fuel: Option<Value>,
     pub own: OwnPointers,
+    /// Whether this is the general side. A shortcut that calls code without a derivative may be there to supply the
+    /// slope itself, which a correction would add a second time.
+    pub is_general: bool,
 }
 
 impl Speculation<'_, '_, '_> {
@@ -352,7 +356,9 @@ impl Speculation<'_, '_, '_> {
         match (&data.op, data.op.meaning()) {
             (_, Some(Meaning::Preserve | Meaning::BoxFloat)) => {}
             (_, Some(Meaning::EndPreserve)) => (self.builder.block_of(args[0]) >= self.start).then_some(())?,
-            (Op::Call(call), _) if self.can_try(data, writes) => return Some(self.attempt(call, args, types)),
+            (Op::Call(call), _) if self.is_general && self.can_try(data, writes) => {
+                return Some(self.attempt(call, args, types));
+            }
             (&Op::Load(access), _) => {
                 let is_stale = !is_fresh
                     && !self.is_private(args[0])
