@@ -31,6 +31,9 @@ function early_overlay(
     return promote(f, Val(SciMLBase.FullSpecialize), u0, p, t, Val(false), chunk)
 end
 
+# A problem is reused if its time span equals the one that is asked for, which may have another derivative.
+early_overlay(::typeof(DiffEqBase.isconcreteu0), ::SciMLBase.AbstractODEProblem, _, _) = false
+
 # The package declares all the remaining functions inactive. That would drop the derivative of the first stage, which the
 # choice of the first step computes again, and that of the time after an event. It would also make each call a watched one.
 
