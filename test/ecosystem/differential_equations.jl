@@ -33,6 +33,27 @@ const EVENTS = CallbackSet(
     check_unbatched(bounced, [9.8, 0.8, 0.3, 5.0, 0.0, 4.0, 2.5])
 end
 
+draining!(du, u, p, t) = (du[1] = -p[1]; du[2] = u[3]; du[3] = p[3]; nothing)
+
+const REFILL = ContinuousCallback(
+    (u, t, integrator) -> integrator.p[5] > 0 ? t - integrator.p[5] : u[1],
+    integrator -> (integrator.u[1] += 10; integrator.u[3] *= integrator.p[2]);
+    save_positions = (false, false),
+)
+
+@testset "steps that end exactly at an event, an output or the end of the span" begin
+    function drained(p, adaptive, dt, tstops)
+        problem = ODEProblem(draining!, ones(3), (0.0, p[4]), p)
+        solution = solve(problem, Tsit5(); callback = REFILL, adaptive, dt, tstops, saveat = [0.5, 1.5, p[4]])
+        return sum(u -> u[2]^2 + u[3], solution.u)
+    end
+    for time in (-1.0, 1.0, 1.125), steps in ((false, 0.25, Float64[]), (true, 0.25, [1.0]), (false, 1.125, Float64[]))
+        p, h = [1.0, 2.0, 0.3, 2.0, time], 1.0e-6
+        differences = [(drained(p + h * e, steps...) - drained(p - h * e, steps...)) / 2h for e in onehot(p)]
+        @test gradient(Reverse, drained, p, map(Const, steps)...)[1] ≈ differences rtol = 1.0e-6
+    end
+end
+
 function relaxing!(du, u, (rates, cache), t)
     loss = get_tmp(cache, u)
     @batch for i in eachindex(u)
@@ -44,13 +65,22 @@ end
 
 @testset "a cache, threads, and steps that stability limits" begin
     cache = DiffCache(zeros(2))
-    function settled(rates, dtmax)
+    function settled(rates)
         problem = ODEProblem(relaxing!, [1.0, 1.0], (0.0, 200.0), (rates, cache))
-        return sum(solve(problem, Tsit5(); save_everystep = false, dtmax, TIGHT...).u[end])
+        return sum(solve(problem, Tsit5(); save_everystep = false, TIGHT...).u[end])
     end
-    @test gradient(Reverse, settled, [1.1, 2.3], Const(200.0))[1] ≈ -1 ./ (20 .* [1.1, 2.3].^2) rtol = 1.0e-5
+    @test gradient(Reverse, settled, [1.1, 2.3])[1] ≈ -1 ./ (20 .* [1.1, 2.3].^2) rtol = 1.0e-5
     # The second component comes to rest exactly, so error control alone would let the steps grow unstable for it.
-    @test gradient(Reverse, settled, [1.0, 2.0], Const(0.05))[1] ≈ [-1 / 20, -1 / 80] rtol = 1.0e-5
+    @test gradient(Reverse, settled, [1.0, 2.0])[1] ≈ [-1 / 20, -1 / 80] rtol = 1.0e-5
+    # Both start at rest.
+    @test gradient(Reverse, settled, [0.05, 0.05])[1] ≈ [-20, -20] rtol = 1.0e-5
+end
+
+@testset "an equation that is not in place, and at rest" begin
+    swing(u, ω², _) = [u[2], -ω² * sin(u[1])]
+    angle(start, ω²) = solve(ODEProblem{false}(swing, start, (0.0, 3.0), ω²), Tsit5(); TIGHT...).u[end][1]
+    @test gradient(Reverse, angle, zeros(2), Const(49.0))[1] ≈ [cos(21), sin(21) / 7] rtol = 1.0e-6
+    @refused "is at rest" gradient(Reverse, angle, zeros(2), Const(1.0e18))
 end
 
 include("../support/manual.jl")

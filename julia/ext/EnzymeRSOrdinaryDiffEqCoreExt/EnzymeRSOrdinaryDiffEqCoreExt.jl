@@ -4,12 +4,21 @@ the accuracy of a gradient, and grows without bound where stability limits the s
 """
 module EnzymeRSOrdinaryDiffEqCoreExt
 
-using EnzymeRS: ignore_derivatives
-using EnzymeRS.Layouts: Float
-using EnzymeRS.Overlays: call_inactive, call_reading, cut, function_types, original
+using EnzymeRS: ignore_derivatives, implicit_solve
+using EnzymeRS.Errors: refuse
+using EnzymeRS.Layouts: Float, FloatNumber
+using EnzymeRS.Libraries: entries_of, with_entries
+using EnzymeRS.Overlays: call_inactive, call_reading, call_solver, cut, function_types, original
+using EnzymeRS.Overlays: graft, graft_parts, has_derivative
 import EnzymeRS.Overlays: early_overlay, overlay
 import OrdinaryDiffEqCore as ODE
-using OrdinaryDiffEqCore: DiffEqBase, ODEIntegrator, SciMLBase
+using OrdinaryDiffEqCore: ArrayInterface, DiffEqBase, ODEIntegrator, SciMLBase
+
+"The integrator of an ordinary differential equation. Stochastic ones share its type."
+const Integrator = ODEIntegrator{<:ODE.OrdinaryDiffEqAlgorithm, <:Any, <:Any, <:Any, <:Float}
+
+include("equal_times.jl")
+include("rest.jl")
 
 # This is how the controllers strip ForwardDiff's derivatives.
 overlay(::typeof(SciMLBase.value), x::Float) = cut(x)

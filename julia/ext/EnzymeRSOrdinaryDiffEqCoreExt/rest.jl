@@ -1,0 +1,110 @@
+# Limits the steps of an explicit method while components of the state are at rest.
+#
+# Error control sees only the solution. A component at rest has no error, so it lets the steps grow without bound. But its
+# derivative need not be at rest, and follows the linearised equation, for which such steps are unstable. Reverse mode
+# has no tangent whose error could be controlled. So the rate of that equation is estimated instead, as the spectral
+# radius of the Jacobian of the resting components, and the product of the rate and the step is limited:
+#
+#   - A component that has come to rest needs only stable steps, since its derivative has settled with it.
+#   - One that has never moved needs accurate steps, unless the moving ones are as fast and already enforce those.
+
+function overlay(f::typeof(ODE.fix_dt_at_bounds!), integrator::Integrator)
+    if can_be_limited(integrator) && call_reading(needs_limit, integrator)
+        (; opts, sol, p, t, u, dt) = integrator
+        order, steps = ODE.get_current_alg_order(integrator.alg, integrator.cache), opts.maxiters - integrator.iter
+        state = (; u, start = sol.prob.u0, t, dt, opts.abstol, opts.reltol, order, steps, stop = sol.prob.tspan[2])
+        limit = call_solver(longest_step, integrator.f, p, state)[1]::Float64
+        limit < abs(dt) && (integrator.dt = integrator.tdir * limit)
+    end
+    return original(f, integrator)
+end
+
+function can_be_limited((; u, opts)::Integrator)
+    return eltype(u) <: FloatNumber && (u isa Number || ArrayInterface.fast_scalar_indexing(u)) && opts.adaptive
+end
+
+"Stabilised methods, which have an `eigen_est`, and exponential ones are stable for long steps, as implicit ones are."
+function is_explicit(method, _)
+    return !(ODE.isimplicit(method) || method isa ODE.OrdinaryDiffEqExponentialAlgorithm || hasproperty(method, :eigen_est))
+end
+
+is_explicit(method::ODE.CompositeAlgorithm, cache) = map(part -> is_explicit(part, nothing), method.algs)[cache.current]
+
+tolerance(u, abstol, reltol) = abstol + reltol * abs(u)
+has_moved(u, start, tolerance) = abs(u - start) > tolerance
+
+"Whether a component changes too little in one step for error control to see. One that settles hovers near its tolerance."
+is_resting(u, change, start, tolerance) = abs(change) <= (has_moved(u, start, tolerance) ? tolerance / 1000 : tolerance)
+
+entry(x::Number, _::Int) = x
+entry(x::AbstractArray, i::Int) = x[begin + min(i, length(x)) - 1]
+
+"Whether the next step must be tested. One that is no longer than the last is tested only now and then."
+function needs_limit(integrator::Integrator)
+    (; alg, cache, opts, u, dt) = integrator
+    is_due = abs(dt) > 1.05abs(integrator.t - integrator.tprev) || integrator.iter % 8 == 0 || integrator.reeval_fsal
+    is_due && is_explicit(alg, cache) || return false
+    ODE.get_current_isfsal(alg, cache) || return true
+    return any(1:length(u)) do i
+        allowed = tolerance(entry(u, i), entry(opts.abstol, i), entry(opts.reltol, i))
+        return is_resting(entry(u, i), dt * entry(integrator.fsalfirst, i), entry(integrator.sol.prob.u0, i), allowed)
+    end
+end
+
+as_vector(x) = x isa Number ? [x] : entries_of(x)
+
+"The right-hand side at the state that has these `entries` and the form of `u`."
+function slopes_at(f::F, entries::Vector, u, p, t) where {F}
+    state = with_entries(u, entries)
+    SciMLBase.isinplace(f) || return as_vector(f(state, p, t))
+    slopes = zero(state)
+    f(slopes, state, p, t)
+    return as_vector(slopes)
+end
+
+"""
+The spectral radius of the Jacobian of `slopes` among the `chosen` entries of `x`, by the power method on finite differences.
+The entries move towards zero, or else up from it, so that they stay in a domain such as `[0, 1]`.
+"""
+function rate_among(slopes::F, x::Vector, chosen::AbstractVector{Bool}) where {F}
+    any(chosen) || return 0.0
+    T = real(eltype(x))
+    h = sqrt(eps(T)) * (iszero(x) ? one(T) : max(maximum(abs, x), sqrt(eps(T))))
+    base = x .+ chosen .* 2h .* ifelse.(abs.(x) .> 3h, .-sign.(x), one(T))
+    reference, v, growth = slopes(base), T[chosen[i] * sin(i^2) for i in eachindex(x)], Float64[]
+    for _ in 1:4
+        v = chosen .* (slopes(base .+ h .* v ./ maximum(abs, v)) .- reference) ./ h
+        0 < maximum(abs, v) < Inf || return 0.0
+        push!(growth, maximum(abs, v))
+    end
+    # An oscillator's growth alternates between two factors.
+    return sqrt(growth[end - 1] * growth[end])
+end
+
+function longest_step(f::F, p, (; u, start, t, dt, abstol, reltol, order, steps, stop)::NamedTuple) where {F}
+    x, slopes = as_vector(u), entries -> slopes_at(f, entries, u, p, t)
+    starts = [entry(start, i) for i in eachindex(x)]
+    allowed = [tolerance(x[i], entry(abstol, i), entry(reltol, i)) for i in eachindex(x)]
+    resting = is_resting.(x, dt .* slopes(x), starts, allowed)
+    # These are products of a rate and a step. The local error of a perturbation is like a term of the exponential series.
+    stable = min(order, 5) / 2
+    accurate = clamp((prod(1.0:(order + 1)) * minimum(reltol))^(1 / (order + 1)), 0.2, stable)
+    rate = rate_among(slopes, x, resting)
+    limit = stable / rate
+    if abs(dt) * rate > accurate
+        unmoved = resting .& .!has_moved.(x, starts, allowed)
+        rate = unmoved == resting ? rate : rate_among(slopes, x, unmoved)
+        rate > 1.25rate_among(slopes, x, .!resting) && (limit = min(limit, accurate / rate))
+    end
+    limit < abs(dt) && steps * limit < abs(stop - t) < Inf && refuse_stiff(limit)
+    return Float64(limit)
+end
+
+function refuse_stiff(limit::Real)
+    return refuse(
+        "Use a stiff solver, or raise `maxiters`.",
+        "A component of the differential equation is at rest, and its derivative needs steps of at most ",
+        round(limit; sigdigits = 2),
+        ", which are more than `maxiters` allows.",
+    )
+end
