@@ -47,13 +47,18 @@ overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 "Calls `f(args...)`, which is compiled only if the call is reached."
 @noinline call_rarely(@nospecialize(f), @nospecialize(args...)) = Base.inferencebarrier(f)(args...)
 
-@noinline Base.@assume_effects :effect_free call_without_writes(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+"Holds `f` in its type. Julia would not specialise on a function among the other arguments, and would dispatch on it."
+struct WithoutWrites{F}
+    f::F
+end
+
+@noinline Base.@assume_effects :effect_free (call::WithoutWrites)(args::Vararg{Any, N}) where {N} = call.f(args...)
 
 """
 `call_inactive` for a call that changes nothing, where Julia cannot infer that, as for a `ccall`. Otherwise all that
 was read before the call would have to be taped.
 """
-@inline call_reading(f::F, args::Vararg{Any, N}) where {F, N} = call_inactive(call_without_writes, f, args...)
+@inline call_reading(f::F, args::Vararg{Any, N}) where {F, N} = call_inactive(WithoutWrites{F}(f), args...)
 
 "`call_inactive` for a user's function, which may change objects with shadows as if the user had declared it inactive."
 @noinline call_declared_inactive(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
