@@ -80,7 +80,7 @@ end
     swing(u, ω², _) = [u[2], -ω² * sin(u[1])]
     angle(start, ω²) = solve(ODEProblem{false}(swing, start, (0.0, 3.0), ω²), Tsit5(); TIGHT...).u[end][1]
     @test gradient(Reverse, angle, zeros(2), Const(49.0))[1] ≈ [cos(21), sin(21) / 7] rtol = 1.0e-6
-    @refused "is at rest" gradient(Reverse, angle, zeros(2), Const(1.0e18))
+    @test occursin("is at rest", refusal(() -> gradient(Reverse, angle, zeros(2), Const(1.0e18))))
 end
 
 include("../support/manual.jl")

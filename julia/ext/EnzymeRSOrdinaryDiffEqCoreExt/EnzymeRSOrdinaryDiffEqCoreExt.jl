@@ -26,6 +26,21 @@ overlay(::typeof(SciMLBase.value), x::Float) = cut(x)
 overlay(f::typeof(ODE.set_EEst!), integrator::ODEIntegrator, norm) = original(f, integrator, ignore_derivatives(norm))
 overlay(f::typeof(SciMLBase.check_error), integrator::ODEIntegrator) = call_reading(f, integrator)
 
+"What `stepsize_controller!` returns, and the one field that it sets."
+function step_factors(integrator::ODEIntegrator, cache::C, method) where {C <: ODE.PIControllerCache}
+    copied = C(ntuple(i -> getfield(cache, i), Val(fieldcount(C)))...)
+    return ODE.stepsize_controller!(integrator, copied, method), copied.q11
+end
+
+# The default controller's exponents lie beside active data, so each of its powers would get a derivative.
+function overlay(::typeof(ODE.stepsize_controller!), integrator::ODEIntegrator, cache::ODE.PIControllerCache, method)
+    factor, cache.q11 = call_reading(step_factors, integrator, cache, method)
+    return factor
+end
+
+# The choice of the first step compares two slopes, which would be taken for the test of a cache.
+overlay(f::typeof(ODE._bool_equal), a, b) = call_reading(f, a, b)
+
 # An explicit solver wraps the right-hand side only to share compiled code. A derivative would dispatch at each call.
 function early_overlay(
     promote::typeof(DiffEqBase.promote_f),

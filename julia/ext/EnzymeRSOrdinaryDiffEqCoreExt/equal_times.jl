@@ -29,7 +29,11 @@ function overlay(f::typeof(DiffEqBase.find_callback_time), integrator::Integrato
     is_root = has_occurred && callback.rootfind != SciMLBase.NoRootFind && !SciMLBase.isdiscrete(integrator.alg)
     if is_root && iszero(residual)
         entry = callback isa SciMLBase.VectorContinuousCallback ? Int(index) : 1
-        t = event_time(s -> DiffEqBase.get_condition(integrator, callback, s)[entry], t, (integrator.tprev, integrator.t))
+        t = event_time(
+            s -> DiffEqBase.get_condition(integrator, callback, s)[entry],
+            t,
+            (integrator.tprev, integrator.t),
+        )
     end
     return t, sign, has_occurred, index, residual
 end

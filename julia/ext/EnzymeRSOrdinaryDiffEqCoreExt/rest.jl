@@ -25,7 +25,9 @@ end
 
 "Stabilised methods, which have an `eigen_est`, and exponential ones are stable for long steps, as implicit ones are."
 function is_explicit(method, _)
-    return !(ODE.isimplicit(method) || method isa ODE.OrdinaryDiffEqExponentialAlgorithm || hasproperty(method, :eigen_est))
+    return !(
+        ODE.isimplicit(method) || method isa ODE.OrdinaryDiffEqExponentialAlgorithm || hasproperty(method, :eigen_est)
+    )
 end
 
 is_explicit(method::ODE.CompositeAlgorithm, cache) = map(part -> is_explicit(part, nothing), method.algs)[cache.current]
