@@ -3,6 +3,9 @@
 using EnzymeRS, Test
 using Main.Support
 
+# The result is returned through a stack slot, which must belong to the part that makes the call.
+@noinline labels(k::Int) = (string(k), string(k, '.'))
+
 function step_code(k::Int)
     i, j = mod1(k, 3), mod1(2k, 5)
     return (
@@ -13,7 +16,7 @@ function step_code(k::Int)
                 s += y[m] * x[m] / 50
             end
         ),
-        :(y = k == $k ? [t; y[2:end]] : y),
+        :(y = k == $k ? [t * length(labels(k)[2]); y[2:end]] : y),
         :(t = sin(t + y[$(mod1(k, 4))] * s)),
     )[k % 40 == 4 ? 4 : (1, 2, 3, 5)[mod1(k, 4)]]
 end

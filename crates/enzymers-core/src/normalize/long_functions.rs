@@ -15,6 +15,9 @@
 //! Regions are chosen greedily, and each has at least [`PIECE`] instructions. None may cut a `GC.@preserve`, pass the
 //! bits of a float as an integer, or return an address on the stack or inside an object. A function with a `try` block
 //! is not split.
+//!
+//! Julia makes a stack slot a root only in a function that both owns it and puts objects in it. So a slot that a region
+//! fills with objects moves into the new function, and no other code may use it.
 
 use std::ops::Range;
 
@@ -26,8 +29,8 @@ use crate::{
     Error,
     analysis::FloatBits,
     facts::abi::space,
-    ir::{Block, Builder, Cfg, Function, Inst, Meaning, Op, Program, Value, Values},
-    llvm::Module,
+    ir::{Block, Builder, Cfg, Function, Inst, InstData, Meaning, Op, Program, Value, Values},
+    llvm::{Module, Position, Type},
 };
 
 // In instructions.
@@ -49,7 +52,7 @@ pub fn split_long_functions(program: &mut Program, module: &Module) -> Result<()
         cut_blocks(&mut Builder::new(&mut function, module));
         localise_addresses(&mut function, module);
         let (outliner, mut replacements) = (Outliner::of(&function), FxHashMap::default());
-        for region in outliner.regions(&function) {
+        for region in outliner.regions(&function, module) {
             let (piece, inputs) = outliner.extract(&function, &region, module);
             let (builder, types) = (&mut Builder::new(&mut function, module), piece.result_types.clone());
             let blocks = &outliner.order[region.positions.clone()];
@@ -91,7 +94,7 @@ fn cut_blocks(builder: &mut Builder) {
 /// them.
 fn localise_addresses(function: &mut Function, module: &Module) {
     fn local(builder: &mut Builder, copies: &mut FxHashMap<(Block, Value), Value>, value: Value) -> Value {
-        let is_address = |data: &&crate::ir::InstData| {
+        let is_address = |data: &&InstData| {
             builder.ty(value).is_pointer()
                 && (matches!(data.op, Op::Offset { .. } | Op::Cast(_))
                     || matches!(data.op.meaning(), Some(Meaning::Loaded | Meaning::Address | Meaning::Object(_))))
@@ -141,11 +144,57 @@ fn remove_unreached(function: &mut Function) {
     }
 }
 
+fn clears(function: &Function, data: &InstData) -> bool {
+    let is_zero = |value: Value| function.as_constant(value).is_some_and(|constant| constant == constant.ty().zero());
+    matches!(data.op, Op::Store(_)) && is_zero(data.args[0])
+        || data.op.meaning() == Some(&Meaning::Fill) && is_zero(data.args[1])
+}
+
+/// The addresses at which an instruction stores objects. For a call those are its `sret`, and the list of roots that
+/// follows if the result has other data too.
+fn object_destinations<'a>(function: &Function, data: &'a InstData, module: &Module) -> &'a [Value] {
+    let is_object = |ty: Type| ty.address_space() == Some(space::OBJECT);
+    match &data.op {
+        Op::Store(_) if is_object(function.ty(data.args[0])) => &data.args[1..],
+        Op::Call(call) => {
+            let returned = call.template.and_then(|call| call.attribute(Position::Parameter(0), "sret")?.ty());
+            let leaves = returned.map(|ty| module.data_layout().leaves(ty)).unwrap_or_default();
+            match leaves.iter().filter(|leaf| is_object(leaf.1)).count() {
+                0 => &[],
+                count => &data.args[..data.args.len().min(if count == leaves.len() { 1 } else { 2 })],
+            }
+        }
+        _ => &[],
+    }
+}
+
+/// The stack slots that these blocks fill with objects. `None` if one may carry a value from one run of the blocks to the
+/// next, or if its address may outlive them.
+fn filled_slots(function: &Function, blocks: &[Block], module: &Module) -> Option<FxHashSet<Value>> {
+    let is_slot = |base: &Value| function.definition(*base).is_some_and(|data| matches!(data.op, Op::Alloca { .. }));
+    let slots_of = |values: &[Value]| -> Vec<Value> {
+        values.iter().map(|&value| function.base_pointer(value)).filter(is_slot).collect()
+    };
+    let (mut filled, mut foreign) = (FxHashSet::default(), FxHashSet::default());
+    for data in blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]) {
+        filled.extend(slots_of(object_destinations(function, data, module)));
+        let used = slots_of(&data.args).into_iter();
+        match data.op {
+            Op::Phi(_) | Op::Select(_) => foreign.extend(used),
+            Op::Load(_) | Op::Call(_) => foreign.extend(used.filter(|slot| !filled.contains(slot))),
+            _ => {}
+        }
+    }
+    filled.is_disjoint(&foreign).then_some(filled)
+}
+
 /// Consecutive blocks with one way in and, throws apart, one way out.
 struct Region {
     positions: Range<usize>,
     /// What it defines for the rest of the function.
     outputs: Vec<Value>,
+    /// The stack slots that it takes with it.
+    slots: FxHashSet<Value>,
 }
 
 struct Outliner {
@@ -178,24 +227,28 @@ impl Outliner {
             if !cfg.can_return(block) {
                 places[block] = cfg.predecessors[block].iter().map(|&from| places[from]).fold(NOWHERE, hull);
             }
-            for &arg in function.blocks[block].iter().flat_map(|&inst| &function[inst].args) {
+            // A slot that moves is cleared again by its new owner.
+            let insts = function.blocks[block].iter().map(|&inst| &function[inst]);
+            for &arg in
+                insts.filter(|data| block != Function::ENTRY || !clears(function, data)).flat_map(|data| &data.args)
+            {
                 uses[arg] = hull(uses[arg], places[block]);
             }
         }
         Self { bits: FloatBits::find(function), cfg, order, places, uses }
     }
 
-    fn regions(&self, function: &Function) -> Vec<Region> {
+    fn regions(&self, function: &Function, module: &Module) -> Vec<Region> {
         let (mut regions, mut start) = (Vec::new(), 1);
         while start < self.order.len() {
-            let found = self.region_from(function, start);
+            let found = self.region_from(function, start, module);
             start = found.as_ref().map_or(start + 1, |region| region.positions.end);
             regions.extend(found);
         }
         regions
     }
 
-    fn region_from(&self, function: &Function, start: usize) -> Option<Region> {
+    fn region_from(&self, function: &Function, start: usize, module: &Module) -> Option<Region> {
         let is_boundary = |block: Block| self.cfg.predecessors[block].len() == 1 && function.phis(block).is_empty();
         is_boundary(self.order[start]).then_some(())?;
         // `reach` is the earliest position at which the region may end: no edge may leave it for a later block, or
@@ -203,7 +256,7 @@ impl Outliner {
         let (mut size, mut reach, mut attempts) = (0, start, 0);
         for (position, &block) in self.order.iter().enumerate().skip(start) {
             if size >= PIECE && reach == position && is_boundary(block) {
-                let region = self.passable(function, start..position);
+                let region = self.passable(function, start..position, module);
                 attempts += 1;
                 if region.is_some() || attempts == MOST_ATTEMPTS {
                     return region;
@@ -223,7 +276,7 @@ impl Outliner {
     }
 
     /// The region, if all its inputs and outputs can be passed through a call.
-    fn passable(&self, function: &Function, positions: Range<usize>) -> Option<Region> {
+    fn passable(&self, function: &Function, positions: Range<usize>, module: &Module) -> Option<Region> {
         let is_inside = |(first, last): (usize, usize)| first >= positions.start && last < positions.end;
         let is_plain = |value: Value| {
             !self.bits.holds_significand(value)
@@ -240,20 +293,37 @@ impl Outliner {
         let results = insts().flat_map(|&inst| function[inst].results.iter().copied());
         let outputs: Vec<Value> = results.filter(|&value| !is_inside(self.uses[value])).collect();
         let mut operands = insts().flat_map(|&inst| function[inst].args.iter().copied());
+        let slots = filled_slots(function, &self.blocks_of(function, &positions), module)?;
         (outputs.iter().all(|&value| is_plain(value) && is_returnable(value))
+            && slots.iter().all(|&slot| is_inside(self.uses[slot]))
             && operands.all(|value| is_plain(value) || is_inside(self.places[function.block_of(value)])))
-        .then(|| Region { positions: positions.clone(), outputs })
+        .then(|| Region { positions: positions.clone(), outputs, slots })
+    }
+
+    /// The blocks at these positions and those that they throw from, in reverse postorder.
+    fn blocks_of(&self, function: &Function, positions: &Range<usize>) -> Vec<Block> {
+        let end = self.order[positions.end];
+        let successors = |block| function.successors(block).into_iter().filter(|&next| next != end).collect();
+        crate::ir::reverse_postorder(self.order[positions.start], successors)
     }
 
     /// The region as a function, with copies of the blocks that it throws from, and the arguments for it.
     fn extract(&self, source: &Function, region: &Region, module: &Module) -> (Function, Vec<Value>) {
         let (first, end) = (self.order[region.positions.start], self.order[region.positions.end]);
-        let successors = |block| source.successors(block).into_iter().filter(|&next| next != end).collect();
-        let order = crate::ir::reverse_postorder(first, successors);
+        let order = self.blocks_of(source, &region.positions);
         let mut piece = Function::new(format!("{}_part", source.name));
         let blocks: FxHashMap<Block, Block> = order.iter().chain([&end]).map(|&old| (old, piece.add_block())).collect();
         let (mut values, mut inputs) = (FxHashMap::<Value, Value>::default(), Vec::new());
         let builder = &mut Builder::new(&mut piece, module);
+        for &inst in &source.blocks[Function::ENTRY] {
+            if let Op::Alloca { ty, count, alignment, .. } = source[inst].op
+                && let slot = source[inst].result()
+                && region.slots.contains(&slot)
+            {
+                let op = Op::Alloca { ty, count, alignment, zeroed: true };
+                values.insert(slot, builder.value(op, &[], source.ty(slot)));
+            }
+        }
         builder.jump(blocks[&first]);
         let mut copies: Vec<Inst> = Vec::new();
         for &inst in order.iter().flat_map(|&block| &source.blocks[block]) {
