@@ -138,6 +138,17 @@ end
     @test mixed == (1.0, [0.0])
 end
 
+mutable struct Counted
+    values::Vector{Float64}
+    copies::Int
+end
+
+EnzymeRS.make_zero(::Type{Counted}, ::IdDict, x::Counted, ::Val) = Counted(zero(x.values), x.copies + 1)
+
+@testset "a type's own method of make_zero" begin
+    @test make_zero(Counted([1.0], 0)).copies == make_zero(Counted([1.0], 0), Val(true)).copies == 1
+end
+
 @testset "make_zero! with a set" begin
     skipped, cleared = [1.0], [2.0]
     seen = push!(IdSet(), skipped)

@@ -6,6 +6,9 @@ A shadow for `x`: a deep copy in which every float is zero. Aliasing, cycles and
 slots are kept. A collection gets its own copy of its keys or its sparse pattern. Other parts without
 floats are shared with `x`, unless `Val(true)` is given.
 
+A type with mutable floats may have its own method of `make_zero(T, seen::IdDict, x, ::Val)`. That is called for `x`, but
+not for its parts.
+
 ```julia
 make_zero((weights = [1.0, 2.0], count = 3))  # -> (weights = [0.0, 0.0], count = 3)
 ```
@@ -14,7 +17,7 @@ function make_zero(x::T)::T where {T}
     holds_floats(T) || return x
     is_flat(T) && return zero_inline(x)
     T <: Array && is_flat(eltype(T)) && return zero_array(x)
-    return users_zero(x, IdDict{Any, Any}())
+    return make_zero(T, IdDict{Any, Any}(), x, Val(false))
 end
 
 Base.@nospecializeinfer function users_zero(@nospecialize(x), seen::IdDict{Any, Any})
@@ -23,7 +26,7 @@ end
 
 make_zero(x, ::Val{Copy}) where {Copy} = make_zero(Copy ? deepcopy(x) : x)
 
-function make_zero(::Type{T}, seen::IdDict{Any, Any}, x::T, ::Val{Copy} = Val(false))::T where {T, Copy}
+function make_zero(::Type{T}, seen::IdDict, x::T, ::Val{Copy} = Val(false))::T where {T, Copy}
     return users_zero(Copy ? deepcopy(x) : x, seen)
 end
 

@@ -107,7 +107,7 @@ const SYMBOLS: &[(Symbol, Option<&str>, &[&str])] = {
             "ijl_get_world_counter", "ijl_lazy_load_and_lookup", "ijl_load_and_lookup", "ijl_is_const",
             "ijl_box_int8", "ijl_box_uint8", "ijl_box_int16", "ijl_box_uint16", "ijl_box_int32", "ijl_box_uint32",
             "ijl_box_uint64", "ijl_box_char", "ijl_box_ssavalue", "jl_get_fieldtypes", "ijl_type_unionall",
-            "ijl_enter_threaded_region", "ijl_exit_threaded_region", "ijl_in_threaded_region",
+            "jl_typeof", "ijl_enter_threaded_region", "ijl_exit_threaded_region", "ijl_in_threaded_region",
             "ijl_set_task_tid", "ijl_set_task_threadpoolid", "ijl_get_task_tid", "ijl_get_task_threadpoolid",
             "memhash", "memhash_seed", "jl_eqtable_nextind", "jl_idset_peek_bp",
         ]),
