@@ -27,6 +27,24 @@ reverse(_, ::Const{typeof(triple!)}, _, _, y::Duplicated) = (triple!(y.dval); (n
     @test gradient(Forward, x -> (triple!(x); x[1]), [1.0, 2.0]) == ([3.0, 0.0],)
 end
 
+const VALUES_COMPUTED = Ref(0)
+
+cube(x) = x^3
+
+function augmented_primal(config::RevConfigWidth{1}, ::Const{typeof(cube)}, ::Type{<:Active}, x::Active)
+    VALUES_COMPUTED[] += needs_primal(config)
+    return AugmentedReturn(needs_primal(config) ? cube(x.val) : nothing, nothing, nothing)
+end
+
+reverse(::RevConfigWidth{1}, ::Const{typeof(cube)}, seed::Active, _, x::Active) = (3x.val^2 * seed.val,)
+
+@testset "a result that is only returned" begin
+    doubled(x) = cube(2x)
+    @test gradient(Reverse, doubled, 1.0) == (24.0,) && VALUES_COMPUTED[] == 0
+    @test gradient(ReverseWithPrimal, doubled, 1.0) == (derivs = (24.0,), val = 8.0)
+    @test gradient(Reverse, x -> x[1] = cube(x[1]), [2.0]) == ([12.0],) && VALUES_COMPUTED[] == 2
+end
+
 @testset "an exception names its rule" begin
     line = @__LINE__() + 1
     failure = @test_throws EnzymeRSError gradient(Reverse, x -> triple!(x)[1], [1.0])

@@ -70,8 +70,14 @@ fn signature(record: Record, context: ContextRef) -> Result<Signature, Failure> 
 }
 
 /// Describes an object that the package must append to the derivative's object table.
-fn rule_operands(RuleOperands { active, written, overwritten, is_discarded }: RuleOperands) -> Data {
-    record!(RuleOperands { active: active, written: written, overwritten: overwritten, is_discarded: is_discarded })
+fn rule_operands(RuleOperands { active, written, overwritten, is_discarded, is_only_returned }: RuleOperands) -> Data {
+    record!(RuleOperands {
+        active: active,
+        written: written,
+        overwritten: overwritten,
+        is_discarded: is_discarded,
+        is_only_returned: is_only_returned
+    })
 }
 
 fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {

@@ -74,6 +74,7 @@ include("inactive/caches.jl")
 include("inactive/aliases.jl")
 
 include("rules/arguments.jl")
+include("rules/without_value.jl")
 include("rules/run.jl")
 include("rules/reverse.jl")
 include("rules/results.jl")

@@ -180,6 +180,8 @@ struct RuleOperands
     overwritten::Vector{Bool}
     # Whether nothing uses the call's result.
     is_discarded::Bool
+    # Whether the call is in the root, which only returns its result.
+    is_only_returned::Bool
 end
 
 "A function that makes a boxed call."

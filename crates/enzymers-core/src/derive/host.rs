@@ -188,6 +188,8 @@ pub struct RuleOperands {
     pub overwritten: Vec<bool>,
     /// No instruction uses the call's result.
     pub is_discarded: bool,
+    /// The call is in the root, which does nothing with its result but return it.
+    pub is_only_returned: bool,
 }
 
 /// A call of a [`TypedRule`].

@@ -77,6 +77,7 @@ struct Instances {
 struct Engine<'a, 'b> {
     activity: &'a Activity<'a>,
     inner: &'a Activity<'a>,
+    root: FunctionId,
     table: &'a TypeTable,
     options: &'a Options,
     host: &'a mut dyn Host<'b>,
@@ -119,7 +120,7 @@ pub fn linearize_all<'a>(
     let tie_breaks = find_tie_breaks(memory);
     let guards = find_guards(memory);
     let (watched, ids, pending) = Default::default();
-    let mut engine = Engine { activity, inner, table, options, host, tie_breaks, guards, watched, ids, pending };
+    let mut engine = Engine { activity, inner, root, table, options, host, tie_breaks, guards, watched, ids, pending };
     if engine.watches_poles() {
         engine.watched = poles::find_watched(activity, root, options.called_by_derivative);
     }

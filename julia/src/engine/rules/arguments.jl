@@ -108,10 +108,14 @@ first_sweep_rule(call::RuleCall) = is_reversed(call) ? EnzymeRules.augmented_pri
 "The function that runs the rule's first sweep, if one of its methods takes the call as it is. Otherwise `nothing`."
 @inline function exact_rule(call::RuleCall)
     own = first_sweep_rule(call)
-    config, RT, f, args = rule_config(call), rule_return_activity(call), call.annotated[1], Base.tail(call.annotated)
-    applies(own, config, f, RT, args...) && may_reverse(own, call) && return own
+    takes_call(own, call) && return sparing_value(own, call)
     other = other_rule(own)
-    return applies(other, config, f, RT, args...) && may_reverse(other, call) ? other : nothing
+    return takes_call(other, call) ? sparing_value(other, call) : nothing
+end
+
+@inline function takes_call(rule::R, call::RuleCall) where {R}
+    config, RT, f, args = rule_config(call), rule_return_activity(call), call.annotated[1], Base.tail(call.annotated)
+    return applies(rule, config, f, RT, args...) && may_reverse(rule, call)
 end
 
 "The `exact_rule`, or else a vector of `Adaptation`s, or `nothing` if the callee has no rules for this mode."

@@ -8,11 +8,13 @@ const NoLevels = Nesting{:forward, Config{0, false, false, (), false}, false}
 
 """
 A call as its rule sees it. `IsActive` has a flag for each operand. In reverse mode `Overwritten` has one too, which
-says that the operand may be overwritten before the reverse sweep. If `IsDiscarded`, nothing uses the result.
+says that the operand may be overwritten before the reverse sweep. `Use` says what the caller needs of the result:
+`:all`, only its `:derivative`, or `:nothing`.
 """
-struct RuleShape{Mode, C <: Config, IsActive, Overwritten, IsDiscarded} end
+struct RuleShape{Mode, C <: Config, IsActive, Overwritten, Use} end
 
-is_discarded(::RuleShape{M, C, A, O, IsDiscarded}) where {M, C, A, O, IsDiscarded} = IsDiscarded
+result_use(::RuleShape{M, C, A, O, Use}) where {M, C, A, O, Use} = Use
+is_discarded(shape::RuleShape) = result_use(shape) === :nothing
 
 """
 The callee of a `BoxedSite` that has a rule. In a nested derivative the call gets the rule of the innermost level, which
@@ -21,9 +23,20 @@ shadows at any level.
 """
 struct RuleCallee{Shape <: RuleShape, Outer <: Nesting, IsActive} end
 
-"In a nested derivative `operands.active` has a second set of flags, for the innermost level."
-function RuleCallee(@nospecialize(config::Config), mode::Symbol, is_guarded::Bool, operands::Native.RuleOperands)
-    (; active, overwritten), is_discarded = operands, operands.is_discarded && !is_nested(config)
+"""
+In a nested derivative `operands.active` has a second set of flags, for the innermost level. `drops_result` says that the
+derivative does not return the function's result.
+"""
+function RuleCallee(
+    @nospecialize(config::Config),
+    mode::Symbol,
+    is_guarded::Bool,
+    operands::Native.RuleOperands,
+    drops_result::Bool,
+)
+    (; active, overwritten) = operands
+    use = operands.is_discarded ? :nothing : operands.is_only_returned && drops_result ? :derivative : :all
+    is_nested(config) && (use = :all)
     count, Outer = length(overwritten), NoLevels
     if is_nested(config)
         levels, strong = levels_of(config, mode === :split), strong_zero(config)
@@ -32,7 +45,7 @@ function RuleCallee(@nospecialize(config::Config), mode::Symbol, is_guarded::Boo
         config, mode = Config(Level[innermost], strong, false), innermost.is_reverse ? :split : :forward
     end
     flags = mode === :split ? Tuple(overwritten) : ()
-    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), flags, is_discarded}
+    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), flags, use}
     return (RuleCallee{Shape, Outer, Tuple(first(active, count))}::DataType).instance
 end
 

@@ -93,7 +93,7 @@ function call_site(order::Order, need::Native.NeededCall)
     watched = Int[]
     if callee isa Native.RuleOperands
         is_guarded && append!(watched, filter(i -> callee.active[i], findall(callee.written)))
-        callee = RuleCallee(order.config, mode, is_guarded, callee)
+        callee = RuleCallee(order.config, mode, is_guarded, callee, order.drops_result)
     end
     callee isa EnzymeRSError && (callee = Refusal(callee.message, callee.hint))
     site = BoxedSite(order.config, order.width, mode, callee, is_guarded, user_frames(need.frames), watched)

@@ -15,7 +15,7 @@ use crate::{
     analysis::RuleCall,
     derive::{CallLeaf, RuleOperands, RuleSweep, TypedCall},
     facts::TypedRule,
-    ir::{Inst, Value, Values},
+    ir::{Inst, Op, Value, Values},
     llvm::Type,
 };
 
@@ -30,7 +30,18 @@ impl Linearizer<'_, '_, '_> {
             written: operands().map(|operand| !call.effects.only_reads(operand)).collect(),
             overwritten: operands().map(|operand| self.activity.is_overwritten(inst, operand)).collect(),
             is_discarded: !self.source[inst].results.iter().any(|result| used.contains(result)),
+            is_only_returned: self.is_only_returned(inst),
         }
+    }
+
+    /// Julia's root returns its result by storing it through its first parameter.
+    fn is_only_returned(&self, inst: Inst) -> bool {
+        let (source, results) = (self.source, &self.source[inst].results);
+        let users = source.all_insts().map(|user| &source[user]);
+        self.activity.function == self.engine.root
+            && users.filter(|user| user.args.iter().any(|arg| results.contains(arg))).all(|user| {
+                matches!(user.op, Op::Store(_)) && source.params.first() == Some(&source.base_pointer(user.args[1]))
+            })
     }
 
     pub(super) fn typed_rule_call(&mut self, inst: Inst, rule: &TypedRule) {
