@@ -41,6 +41,8 @@ end
 
 function main(path::String = "tandem_foils.svg")
     tandem = Tandem()
+    # The time loop is checkpointed at this size of the tape. By default it would take half of the free memory.
+    EnzymeRS.set_tape_limit!(500.0e6)
     println("Maximising the mean thrust of two flapping foils. The first iteration compiles.")
     history = optimise(tandem, Float32(π / 2))
     open(io -> write_picture(io, tandem, history), path, "w")

@@ -1,7 +1,5 @@
 # Two foils, one behind the other, that heave and pitch.
 
-using EnzymeRS: checkpointed
-
 include("flow.jl")
 
 "A rounded plate at one instant. It turns about its leading edge, at `(x, y)`."
@@ -16,7 +14,6 @@ struct Foil{T}
 end
 
 const HALF_THICKNESS = 0.9
-const STAGES = 50
 
 "The signed distance from the foil to a point, and the foil's velocity there."
 function (foil::Foil{T})(x::T, y::T) where {T}
@@ -58,34 +55,17 @@ function foils(tandem::Tandem, phase::T, time::T) where {T}
     end
 end
 
-"The flow, and the momentum that the foils have given it."
-mutable struct Run{T}
-    const flow::Flow{T}
-    impulse::T
-end
-
-"Takes the steps that end one of `STAGES` equal parts of the experiment."
-function run_stage!(run::Run{T}, tandem::Tandem, phase::T, stage::Int) where {T}
-    flow, cycle = run.flow, T(period(tandem))
-    stop = T(tandem.periods) * cycle
-    while flow.time < stop * T(stage / STAGES)
-        step = stable_step(flow)
-        bodies = foils(tandem, phase, flow.time + step)
-        gained = advance!(flow, bodies, step, tandem.tolerance)
-        # A smooth window keeps the mean from jumping when a step crosses its ends.
-        run.impulse += 2sinpi(clamp((stop - flow.time) / cycle, 0, 1))^2 * gained
-    end
-    return nothing
-end
-
 "Runs the flow. Returns the thrust coefficient of the pair over the last period, and the flow."
 function simulate(tandem::Tandem, phase::T) where {T}
-    flow = Flow((6tandem.chord, 3tandem.chord), T(tandem.chord / tandem.reynolds))
-    # The gradient keeps a copy of the flow for each stage, and the tape of only one.
-    run = checkpointed(Run(flow, zero(T)), STAGES; snapshots = STAGES) do state, stage
-        return run_stage!(state, tandem, phase, stage)
+    flow, cycle = Flow((6tandem.chord, 3tandem.chord), T(tandem.chord / tandem.reynolds)), T(period(tandem))
+    stop, impulse = T(tandem.periods) * cycle, zero(T)
+    while flow.time < stop
+        step = stable_step(flow)
+        gained = advance!(flow, foils(tandem, phase, flow.time + step), step, tandem.tolerance)
+        # A smooth window keeps the mean from jumping when a step crosses its ends.
+        impulse += 2sinpi(clamp((stop - flow.time) / cycle, 0, 1))^2 * gained
     end
-    return 2run.impulse / T(period(tandem) * tandem.chord), flow
+    return 2impulse / (cycle * tandem.chord), flow
 end
 
 mean_thrust(phase, tandem::Tandem) = first(simulate(tandem, phase))

@@ -16,7 +16,7 @@ end
 @testset "the slope of the thrust" begin
     for phase in (2.0, 4.5)
         expected = finite_gradient(x -> mean_thrust(x[1], SMALL), [phase]; step = 1.0e-6)[1]
-        (; derivs, val) = gradient(ReverseWithPrimal, mean_thrust, phase, Const(SMALL))
+        (; derivs, val) = with_tape_limit(() -> gradient(ReverseWithPrimal, mean_thrust, phase, Const(SMALL)), 1.0e7)
         @test val ≈ mean_thrust(phase, SMALL)
         @test derivs[1] ≈ expected rtol = 1.0e-6
     end

@@ -2,7 +2,7 @@
 module Support
 
 using EnzymeRS, Test
-using Random: Xoshiro
+using Random: Random, Xoshiro
 
 export wave,
     finite_gradient,
@@ -13,7 +13,10 @@ export wave,
     sample,
     check_hessian,
     refusal,
-    allocations
+    allocations,
+    with_least_budget,
+    with_tape_limit,
+    check_checkpoints
 
 const FORCED_BOUNDS_CHECKS = Base.JLOptions().check_bounds == 1
 
@@ -40,6 +43,8 @@ end
 
 include("finite_differences.jl")
 include("check_gradient.jl")
+include("least_budget.jl")
+include("tape_limits.jl")
 include("globals.jl")
 include("matrices.jl")
 include("check_hessian.jl")

@@ -2,9 +2,8 @@
     check_gradient(f, x; rtol, strong_zero, widths, split, split_forward, repeats)
 
 Tests the value and gradient of the scalar function `f`, which must leave `x` as it is, against
-finite differences: in forward and reverse mode, batched at each of `widths`, and split in
-both. By
-default the two test workers share the batched and split forms between them.
+finite differences: in forward and reverse mode, with its loops checkpointed, batched at each of `widths`,
+and split in both. By default the two test workers share the batched and split forms between them.
 """
 function check_gradient(
     f,
@@ -32,6 +31,12 @@ function check_gradient(
         end
     end
     check("reverse", reverse_gradient, ReverseWithPrimal, repeats)
+    @testset "reverse, with checkpoints" begin
+        input = copy(x)
+        result = with_least_budget(() -> reverse_gradient(set_strong_zero(ReverseWithPrimal, strong_zero), f, input))
+        @test result === nothing ||
+            isapprox(result[2], expected; rtol) && isapprox(result[1], value; rtol) && input == x
+    end
     check("forward", forward_gradient, ForwardWithPrimal, 2)
     for width in widths
         check("reverse, width $width", batched_reverse_gradient, ReverseSplitWithPrimal, 2, width)

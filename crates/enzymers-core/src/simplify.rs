@@ -52,7 +52,12 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
     if let Some(getter) = getter {
         getter.add_attribute(Position::Function, module.context().enum_attribute("memory", ONLY_ELSEWHERE));
     }
+    // Rotating a loop through the start of a `try` block would leave that open between iterations, and no loop can be
+    // handed over in the middle of one.
+    let enter = || module.function(Symbol::EnterHandler.name());
+    enter().inspect(|enter| enter.add_flag(Position::Function, "noduplicate"));
     module.run_passes(BEFORE).map_err(Error::Internal)?;
+    enter().inspect(|enter| enter.remove_attribute(Position::Function, "noduplicate"));
     if let Some(getter) = getter.and_then(|_| module.function(Symbol::TaskState.name())) {
         getter.remove_attribute(Position::Function, "memory");
     }

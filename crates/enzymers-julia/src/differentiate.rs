@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use enzymers_core::{
     Frame, Levels, Mode, Options,
-    julia::{Argument, BoxedCallee, Request, RuleOperands, RuleSweep, Signature, TaskLayout},
+    julia::{Argument, BoxedCallee, LoopSite, Request, RuleOperands, RuleSweep, Signature, TaskLayout},
     llvm::{self, ContextRef, Type},
 };
 
@@ -102,6 +102,15 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
             let call = record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames });
             record!(NeededTypedCall { call: call, number: number, in_reverse: sweep == RuleSweep::Reverse })
         }
+        Request::Loop(LoopSite { number, size, checked, pointers, is_shadow }) => record!(NeededLoop {
+            number: number,
+            size: size,
+            checked: checked,
+            pointers: pointers,
+            is_shadow: is_shadow,
+            frames: frames,
+        }),
+        Request::UnseenCall(builtin) => record!(NeededUnseenCall { builtin: builtin }),
         Request::Error(refusal) => {
             let code = refusal.code().map(|code| code.to_string());
             Failure { frames, code, ..Failure::new(refusal.to_string(), refusal.hint()) }.into()
@@ -123,6 +132,7 @@ pub fn differentiate(request: Record) -> Result<Data, Failure> {
         }
         Ok(record!(Derivative {
             code: Data::String(if as_text { module.to_string().into_bytes() } else { module.to_bitcode() }),
+            loops: callable.loops.map(Data::String),
             needs: Data::Vector(callable.requests.into_iter().map(needed_object).collect()),
             uses_tape: callable.uses_tape,
             defers_shadows: callable.defers_shadows,

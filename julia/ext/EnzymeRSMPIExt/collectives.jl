@@ -37,6 +37,7 @@ end
 
 "A vector of `count` elements of type `E`, from a collective on `x`."
 function collected(collective::Collective, ::Type{E}, count::Integer, x::Vector) where {E}
+    will_communicate()
     y = active_vector(E, count)
     activate!(x)
     collective(y, x)
@@ -48,7 +49,7 @@ function broadcast_from(x::Vector{E}, count::Integer, root::Integer, comm::Comm)
 end
 
 function overlay(f::typeof(MPI.Bcast!), buffer::Buffer, root::Integer, comm::Comm)
-    has_floats(buffer) || return call_inactive(f, buffer, root, comm)
+    has_floats(buffer) || return communicate(f, buffer, root, comm)
     (; data), regions = buffer, [whole(buffer)]
     x = packed(data, is_root(root, comm) ? regions : Region[])
     y = broadcast_from(x, element_count(regions[1], eltype(data)), root, comm)
@@ -86,7 +87,7 @@ function overlay(
     root::Integer,
     comm::Comm,
 )
-    has_floats(send) || has_floats(chunks) || return call_inactive(f, send, chunks, root, comm)
+    has_floats(send) || has_floats(chunks) || return communicate(f, send, chunks, root, comm)
     regions = regions_at_root(chunks, root, comm)
     y = gathered(contribution(send, chunks, comm), element_type(chunks.data, send.data), regions, root, comm)
     chunks.data isa Data && unpack!(chunks.data, regions, y)
@@ -94,7 +95,7 @@ function overlay(
 end
 
 function overlay(f::Union{typeof(MPI.Allgather!), typeof(MPI.Allgatherv!)}, send::Buffer, chunks::Chunks, comm::Comm)
-    has_floats(chunks) || return call_inactive(f, send, chunks, comm)
+    has_floats(chunks) || return communicate(f, send, chunks, comm)
     regions, E = by_rank(chunks, MPI.Comm_size(comm)), eltype(chunks.data)
     y = gathered(contribution(send, chunks, comm), E, regions, 0, comm)
     unpack!(chunks.data, regions, broadcast_from(y, sum(element_counts(regions, E)), 0, comm))
@@ -108,7 +109,7 @@ function overlay(
     root::Integer,
     comm::Comm,
 )
-    has_floats(chunks) || has_floats(receive) || return call_inactive(f, chunks, receive, root, comm)
+    has_floats(chunks) || has_floats(receive) || return communicate(f, chunks, receive, root, comm)
     regions, E = regions_at_root(chunks, root, comm), element_type(receive.data, chunks.data)
     x = chunks.data isa Data ? packed(chunks.data, regions) : E[]
     own = receive.data isa InPlace ? regions[root + 1] : whole(receive)
@@ -143,14 +144,14 @@ end
 operand(buffer::RBuffer) = packed(buffer.senddata isa InPlace ? buffer.recvdata : buffer.senddata, [whole(buffer)])
 
 function overlay(f::typeof(MPI.Reduce!), buffer::RBuffer, op::F, root::Integer, comm::Comm) where {F}
-    has_floats(buffer) || return call_inactive(f, buffer, op, root, comm)
+    has_floats(buffer) || return communicate(f, buffer, op, root, comm)
     y = reduced(op, operand(buffer), root, comm)
     buffer.recvdata isa Data && is_root(root, comm) && unpack!(buffer.recvdata, [whole(buffer)], y)
     return buffer.recvdata
 end
 
 function overlay(f::typeof(MPI.Allreduce!), buffer::RBuffer, op::F, comm::Comm) where {F}
-    has_floats(buffer) || return call_inactive(f, buffer, op, comm)
+    has_floats(buffer) || return communicate(f, buffer, op, comm)
     x = operand(buffer)
     y = is_sum(op, eltype(x)) ?
         collected(Collective{:all_sum}(0, Cint[], comm), eltype(x), length(x), x) :

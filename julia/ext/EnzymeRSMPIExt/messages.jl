@@ -13,7 +13,8 @@ function overlay(
     comm::Comm,
     request::AbstractRequest,
 )
-    has_floats(buffer) || return call_inactive(f, buffer, dest, tag, comm, request)
+    has_floats(buffer) || return communicate(f, buffer, dest, tag, comm, request)
+    will_communicate()
     vector = packed(buffer.data, [whole(buffer)])
     post!(call_inactive(new_transfer, true, Buffer(vector), dest, tag, comm, request), vector)
     return request
@@ -30,7 +31,8 @@ function overlay(
     # A second such receive could get the first one's companion, or an adjoint.
     (has_floats(buffer) ? is_any_source(source) : is_any_message(source, tag)) &&
         refuse_call("`Irecv!` from any source")
-    has_floats(buffer) || return call_inactive(f, buffer, source, tag, comm, request)
+    has_floats(buffer) || return communicate(f, buffer, source, tag, comm, request)
+    will_communicate()
     activate!(buffer.data)
     post!(call_inactive(new_transfer, false, buffer, source, tag, comm, request), buffer.data)
     return request
@@ -38,7 +40,7 @@ end
 
 for name in (:Wait, :Waitall, :Waitany, :Waitsome, :Test, :Testall, :Testany, :Testsome)
     @eval function overlay(f::typeof(MPI.$name), args::Vararg{Any, N}) where {N}
-        result = call_inactive(f, args...)
+        result = communicate(f, args...)
         settle!(active_vector(Float64, 0))
         return result
     end
@@ -59,13 +61,13 @@ function known_source(source::Integer, tag::Integer, comm::Comm)
 end
 
 function overlay(f::typeof(MPI.Send), buffer::Buffer, dest::Integer, tag::Integer, comm::Comm)
-    has_floats(buffer) || return call_inactive(f, buffer, dest, tag, comm)
+    has_floats(buffer) || return communicate(f, buffer, dest, tag, comm)
     return MPI.Wait(MPI.Isend(buffer, dest, tag, comm, call_inactive(Request)))
 end
 
 function overlay(f::typeof(MPI.Recv!), buffer::Buffer, source::Integer, tag::Integer, comm::Comm, status::StatusSlot)
     known = known_source(source, tag, comm)
-    has_floats(buffer) || return call_inactive(f, buffer, known, tag, comm, status)
+    has_floats(buffer) || return communicate(f, buffer, known, tag, comm, status)
     MPI.Wait(MPI.Irecv!(buffer, known, tag, comm, call_inactive(Request)), status)
     return buffer.data
 end
@@ -94,11 +96,11 @@ function overlay(
     comm::Comm,
     status::StatusSlot,
 )
-    return call_inactive(f, known_source(source, tag, comm), tag, comm, status)
+    return communicate(f, known_source(source, tag, comm), tag, comm, status)
 end
 
 function overlay(f::typeof(MPI.Probe), source::Integer, tag::Integer, comm::Comm, ::Type{Status})
-    return call_inactive(f, known_source(source, tag, comm), tag, comm, Status)
+    return communicate(f, known_source(source, tag, comm), tag, comm, Status)
 end
 
 function overlay(
@@ -109,5 +111,5 @@ function overlay(
     status::StatusSlot,
 )
     is_any_message(source, tag) && refuse_call("A non-blocking probe for any source and any tag")
-    return call_inactive(f, source, tag, comm, status)
+    return communicate(f, source, tag, comm, status)
 end

@@ -36,7 +36,7 @@ end
 function without_derivative(call::F, name::String, tell::T, operands) where {F, T}
     Agreement(name, call_inactive(Sealed, tell))(Ref(operands), active_vector(Float64, 0))
     check_constant(Refusal("With active data, `$name` of MPI cannot be differentiated.", HINT), operands)
-    return call_inactive(call)
+    return communicate(call)
 end
 
 any_rank(comm::Comm) = flag -> MPI.Allreduce(Cint(flag), max, comm) != 0
@@ -88,7 +88,7 @@ for name in (:send, :isend)
 end
 
 function overlay(f::typeof(MPI.recv), source::Integer, tag::Integer, comm::Comm, status::StatusSlot)
-    object = call_inactive(f, known_source(source, tag, comm), tag, comm, status)
+    object = communicate(f, known_source(source, tag, comm), tag, comm, status)
     object isa Withheld && refuse_call("With active data, `recv`")
     return object
 end
@@ -96,7 +96,7 @@ end
 # These would take the companions of a message for data, or miss them.
 function overlay(f::Union{typeof(MPI.Mrecv!), typeof(MPI.Imrecv!)}, buffer::Buffer, rest::Vararg{Any, N}) where {N}
     has_floats(buffer) && refuse_call("A matched receive of floats")
-    return call_inactive(f, buffer, rest...)
+    return communicate(f, buffer, rest...)
 end
 
 moves_floats(request::Request) = has_floats(request.buffer)
@@ -108,12 +108,12 @@ moves_floats(::AbstractRequest) = true
 
 function overlay(f::Union{typeof(MPI.Start), typeof(MPI.Startall)}, requests)
     call_inactive(moves_floats, requests) && refuse_call("A persistent request for floats")
-    return call_inactive(f, requests)
+    return communicate(f, requests)
 end
 
 is_pending(request::AbstractRequest) = @lock PENDING any(transfer -> transfer.request === request, PENDING[])
 
 function overlay(f::typeof(MPI.Cancel!), request::AbstractRequest)
     call_inactive(is_pending, request) && refuse_call("For floats, `Cancel!`")
-    return call_inactive(f, request)
+    return communicate(f, request)
 end

@@ -2,7 +2,7 @@
     EnzymeRS.tape_report([io,] mode, f, args...)
 
 Runs `f` once, and prints how many bytes the costliest source lines put on the tape of `Reverse` or of a split
-reverse mode, with the arrays that this keeps alive. Arguments are as for [`gradient`](@ref), or annotated
+reverse mode, with the arrays that this keeps alive, and which loops were checkpointed. Arguments are as for [`gradient`](@ref), or annotated
 as for [`autodiff`](@ref). Their shadows are left alone.
 """
 tape_report(mode::Mode, f, args...) = tape_report(stdout, mode, f, args...)
@@ -51,6 +51,9 @@ function print_tally(io::IO, tally::Tally)
     end
     for (frame, bytes) in lines
         println(io, lpad(bytes, 14), lpad(round(Int, 100 * bytes / total), 5), "%  ", frame)
+    end
+    for (frame, summary) in unique(first, tally.loops)
+        println(io, "Checkpointed: the loop around ", frame, " (", summary, ")")
     end
     return nothing
 end

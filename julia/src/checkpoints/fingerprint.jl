@@ -1,26 +1,17 @@
 # A hash of the state of a checkpointed loop, which shows whether a replay has reproduced it.
 
+"Addresses, padding and spare capacity do not count, so it is the same after a replay that allocated its objects anew."
 mutable struct Fingerprint <: Visitor
-    # A predicate on types.
-    const wanted::Any
+    # Whether parts without floats count too.
+    const has_everything::Bool
     const seen::IdSet{Any}
     hash::UInt
 end
 
 scope(::Fingerprint) = Scope(; everything = true)
 
-"""
-A hash of what `root` holds, through parts whose type is `wanted` and objects that are not in `seen`. Addresses,
-padding and spare capacity do not count, so it is the same after a replay that allocated its objects anew.
-"""
-function fingerprint(@nospecialize(wanted), @nospecialize(root), seen::IdSet{Any})::UInt
-    result = Fingerprint(wanted, seen, zero(UInt))
-    walk_object(result, root; seen)
-    return result.hash
-end
-
 Base.@nospecializeinfer function visit(result::Fingerprint, @nospecialize(x), @nospecialize(dx))
-    (x isa Ptr || !result.wanted(typeof(x))::Bool) && return false
+    (x isa Ptr || !is_restorable(x) || !(result.has_everything || outline(x).holds_floats)) && return false
     isbits(x) || return add_contents!(result, x)::Bool
     result.hash = hash(objectid(x), result.hash)
     return false
@@ -31,7 +22,7 @@ add_contents!(::Fingerprint, @nospecialize(x)) = true
 
 function add_contents!(result::Fingerprint, x::Storage)
     E, h = eltype(x), hash(size(x), result.hash)
-    if isbitstype(E) && !Compat.datatype_haspadding(E)
+    if isbitstype(E) && !(E <: Ptr) && !Compat.datatype_haspadding(E)
         bytes = Csize_t(length(x) * Base.elsize(x))
         h = GC.@preserve x hash(Compat.unsafe_crc32c(Ptr{UInt8}(pointer(x)), bytes, 0x00000000), h)
     elseif isbitstype(E) || Base.isbitsunion(E)
@@ -42,6 +33,6 @@ function add_contents!(result::Fingerprint, x::Storage)
 end
 
 function add_contents!(result::Fingerprint, dict::Dict)
-    result.hash = hash(fingerprint(result.wanted, collect(keys(dict)), result.seen), result.hash)
+    walk_object(result, collect(keys(dict)); result.seen)
     return true
 end

@@ -24,8 +24,8 @@ function primitive_call(::Primitive{:inner_gradient}, site, tape, operands)
     has_plain_structure(operands[SHADOWS]) ||
         refuse_inner(site, "has an active argument with abstract types, recursive types or pointers")
     call = pick(operands, Any[PRIMALS, SHADOWS])
-    roots = collect(Any, call.values), Any[box for lane in call.lanes for box in lane]
-    snapshot, generator = Snapshot(Objects(Returns(true), roots, IdSet{Any}())), copy(default_rng())
+    roots = Objects(collect(Any, call.values), Any[box for lane in call.lanes for box in lane])
+    snapshot, generator = Snapshot(reachable(roots)), copy(default_rng())
     y, updated = try
         operands[RUN](operands[PRIMALS], operands[SHADOWS])
     catch
@@ -34,7 +34,7 @@ function primitive_call(::Primitive{:inner_gradient}, site, tape, operands)
         rethrow()
     end
     # The call has run without the outer shadows, which could follow neither of these.
-    all(pair -> has_same_links(pair.first, pair.second), snapshot.values) ||
+    all(((object, saved),) -> saved isa Vector || has_same_links(object, saved.contents), snapshot.values) ||
         refuse_inner(site, "resizes or relinks objects with floats")
     value = operands[HAS_VALUE] ? y : nothing
     has_mutable_floats(typeof(value)) && refuse_inner(site, "returns an object with floats")
@@ -115,7 +115,7 @@ function (pullback::InnerGradient)(::Tape)
         copy!(default_rng(), pullback.generator)
         (; site, operands) = pullback
         call = (pullback, site.config, operands[CONFIG], operands[PRIMALS], shallow_copy(pullback.adjoints[2]))
-        unmeasured(() -> Base.invoke_in_world(pullback.world, replay, call...), site)
+        unmeasured(() -> Base.invoke_in_world(pullback.world, replay, call...))
     finally
         restore!(present)
         copy!(default_rng(), generator)

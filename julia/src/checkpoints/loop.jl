@@ -1,171 +1,153 @@
-# The two sweeps of `checkpointed`.
+# A loop whose records are dropped from the tape, and made again when the reverse sweep needs them.
 #
-# This is binomial checkpointing (Griewank and Walther's Revolve). The forward sweep keeps a few snapshots of the state.
-# To reverse step `i`, the reverse sweep restores the latest snapshot, replays the steps up to `i`, and reverses the
-# tape of that one step.
+# Its iterations are divided into *pieces*, each of which makes as much tape as there is comfortably room for. The first
+# run (`first_run.jl`) saves the state between some of the pieces. To reverse a piece, `replay.jl` puts back the latest
+# such *checkpoint*, advances to the piece, and runs that with a tape.
 #
-# Every step runs as the forward sweep of its derivative, even when its tape is then dropped. That keeps the structure
+#     pieces         1     2     3     4     5     6
+#     checkpoints  ^                 ^                    advance through 4 and 5, saving what there is room for,
+#                                                         then tape 6 and reverse it, then 5, and so on
+#
+# Every iteration runs as the forward sweep of its derivative, even when its tape is discarded. That keeps the structure
 # of the shadows equal to that of the state, and makes a replay round exactly as the first run did.
 
-# Positions in `CheckpointedLoop.operands`.
-const STEP, STATE = 1, 2
-
-struct CheckpointedLoop
-    site::BoxedSite
-    # The tape of the derivative that called `checkpointed`.
-    parent::Tape
-    # `step!` and `state`.
-    operands::Operands
-    # The `values_and_adjoints` of `state`.
-    state::NTuple{2, Vector{Any}}
-    steps::Int
-    # The most snapshots to keep.
-    capacity::Int
-    # Each snapshot comes with the number of steps that ran before it.
-    snapshots::Vector{Pair{Int, Snapshot}}
-    # Snapshots that are no longer needed, whose memory new ones use again. The two lists together hold at most
-    # `capacity`.
-    spares::Vector{Snapshot}
+"The loop's variables. See `crates/enzymers-core/src/julia/hand_over/frame.rs` for the layout."
+mutable struct LoopFrame
+    const words::Memory{Int}
+    objects::Core.SimpleVector
 end
 
-function CheckpointedLoop(site::BoxedSite, tape::Tape, operands::Operands)
-    inner = unguarded_site(site)
-    call = pick(operands, Any[2, 3])
-    return CheckpointedLoop(
-        inner,
-        tape,
-        call,
-        values_and_adjoints(site, call, STATE),
-        operands[4],
-        operands[5],
-        Pair{Int, Snapshot}[],
-        Snapshot[],
-    )
-end
+# The indices of the first words.
+const STOP, COUNT, HAS_ENDED = 1, 2, 3
 
-state_objects(loop::CheckpointedLoop, seen = IdSet{Any}()) = Objects(Returns(true), loop.state, seen)
-state_fingerprint(loop::CheckpointedLoop) = fingerprint(Returns(true), loop.operands[STATE], IdSet{Any}())
+Base.copy(frame::LoopFrame) = LoopFrame(copy(frame.words), frame.objects)
 
-"A hash of the floats that `step!` captures, apart from those of the state."
-function captured_fingerprint(loop::CheckpointedLoop)
-    seen = IdSet{Any}()
-    state_objects(loop, seen)
-    return fingerprint(holds_floats, loop.operands[STEP], seen)
-end
-
-function take_snapshot!(loop::CheckpointedLoop, position::Int)
-    objects = state_objects(loop)
-    for shadow in objects.shadows
-        keeps_adjoints_in_place(shadow) ||
-            refuse(
-                loop.site,
-                "Give the state's fields and elements concrete types, or capture constant data in `step!`.",
-                "The state of `checkpointed` holds floats in a small union, inside a ",
-                typeof(shadow),
-                ".",
-            )
-    end
-    spare = isempty(loop.spares) ? nothing : pop!(loop.spares)
-    return push!(loop.snapshots, position => Snapshot(objects; spare))
-end
-
-function run_step(loop::CheckpointedLoop, tape::Tape, i::Int)
-    rewind!(tape, loop.parent)
-    call = pick(loop.operands, Any[STEP, STATE, nothing])
-    foreach(boxes -> boxes[3] = i, (call.values, call.lanes...))
-    generic_call(loop.site, tape, call)
-    return nothing
-end
+has_ended(frame::LoopFrame) = frame.words[HAS_ENDED] != 0
 
 """
-Runs the steps from the latest snapshot up to but not including step `target`, and takes snapshots on the way. The state
-must equal the latest snapshot at the start.
+The code of a loop. It has methods of these:
+
+- `iterate!(body, tape, frame)` runs iterations until the loop ends, or until the frame's count has come to its stop.
+- `is_shadow(body, i)` says whether the frame's object `i` is a shadow with adjoints.
+- `checked_words(body)` is the number of the frame's first words that a replay must reproduce.
 """
-function advance!(loop::CheckpointedLoop, tape::Tape, target::Int)
-    position = first(last(loop.snapshots))
-    while position < target - 1
-        free = loop.capacity - length(loop.snapshots)
-        stop = position + distance_to_snapshot(target - position, free)
-        foreach(i -> run_step(loop, tape, i), (position + 1):stop)
-        position = stop
-        position < target - 1 && take_snapshot!(loop, position)
-    end
-    return nothing
+abstract type LoopBody end
+
+struct Piece
+    # The number of iterations at its end, and the size of its tape and of all earlier ones, or a little more.
+    count::Int
+    work::Int
 end
 
-"Reverses the loop. `state`, its `adjoint_holders` and its `fingerprint` are from after the last step."
-struct LoopPullback
-    loop::CheckpointedLoop
-    state::Objects
-    holders::Vector{Any}
+"All that a replay starts from."
+struct Checkpoint
+    # The number of pieces before it.
+    position::Int
+    frame::LoopFrame
+    state::SavedState
+    generator::Random.Xoshiro
+    # How far the journal had come.
+    records::IdDict{Any, Int}
+    noticed::Int
+end
+
+"What the replay of a piece must end in, and the shadows that hold the adjoints there."
+struct Boundary
     fingerprint::UInt
-    # The program may overwrite what `step!` captures before the loop is reversed.
-    captured::Snapshot
-    captured_fingerprint::UInt
-    world::UInt
+    holders::Vector{Any}
 end
 
-function run_forward(loop::CheckpointedLoop)::LoopPullback
-    tape, seen = step_tape(loop.parent), IdSet{Any}()
-    take_snapshot!(loop, 0)
-    unmeasured(() -> advance!(loop, tape, loop.steps), loop.site)
-    loop.steps > 1 && length(loop.snapshots) < loop.capacity && take_snapshot!(loop, loop.steps - 1)
-    run_step(loop, tape, loop.steps)
-    release_step_tape(tape, loop.parent)
-    return LoopPullback(
-        loop,
-        state_objects(loop, seen),
-        adjoint_holders(loop.state[2]),
-        state_fingerprint(loop),
-        Snapshot(Objects(holds_floats, values_and_adjoints(loop.site, loop.operands, STEP), seen)),
-        captured_fingerprint(loop),
-        Compat.tls_world_age(),
-    )
+Base.@kwdef mutable struct Loop
+    const body::LoopBody
+    const frames::Vector{String}
+    # The loop whose first run or replay this one is a part of.
+    const parent::Union{Nothing, Loop}
+    # What the loop ran in.
+    const tables::ShadowTables
+    const journal::Journal
+    const scope::Any = Compat.current_scope()
+    const world::UInt = Compat.tls_world_age()
+    # The objects that the frame reached at the start.
+    const roots::Objects
+    # The most checkpoints to keep.
+    const capacity::Int = typemax(Int)
+    # The pieces that are not yet reversed, and the checkpoints among them.
+    const pieces::Vector{Piece} = Piece[]
+    const checkpoints::Vector{Checkpoint} = Checkpoint[]
+    # The bytes that the last checkpoint has added to the others.
+    checkpoint_size::Int = 0
+    # The stacks from before the loop, and those of its first run for as long as there is room for them.
+    before::Union{Nothing, Tape} = nothing
+    kept::Union{Nothing, Tape} = nothing
+    # The tasks and the turns of those records.
+    tasks::Union{Nothing, Tuple{Vector{Any}, Vector{Any}}} = nothing
+    # During the first run: the frame, and the value of `bytes_so_far` at which the running piece ends.
+    frame::Union{Nothing, LoopFrame} = nothing
+    piece_end::Int = typemax(Int)
+    # After it: the objects of the last state, until the reversal begins, and the end of the last piece.
+    last_objects::Union{Nothing, Objects} = nothing
+    boundary::Union{Nothing, Boundary} = nothing
+    # Whether its replays have begun, and the loop that was active before.
+    is_replaying::Bool = false
+    outer_active::Union{Nothing, Loop} = nothing
+    # Why it cannot be replayed, which completes the sentence "The loop ...".
+    obstacle::Union{Nothing, String} = nothing
 end
 
-function (pullback::LoopPullback)(::Tape)
-    # Replays overwrite the state and what `step!` captures, so both are saved here and restored at the end.
-    initial = Objects(last(first(pullback.loop.snapshots)))
-    present = Snapshot(pullback.state, initial, Objects(pullback.captured))
-    try
-        restore!(pullback.captured)
-        unmeasured(() -> Base.invoke_in_world(pullback.world, run_backward, pullback), pullback.loop.site)
-    finally
-        restore!(present)
+work(loop::Loop, pieces::Int = length(loop.pieces)) = pieces == 0 ? 0 : loop.pieces[pieces].work
+
+function frame_roots(body::LoopBody, frame::LoopFrame)::Objects
+    roots = Objects()
+    for i in eachindex(frame.objects)
+        is_null = GC.@preserve frame unsafe_load(Ptr{Ptr{Cvoid}}(address(frame.objects)), 1 + i) == C_NULL
+        is_null || push!(is_shadow(body, i) ? roots.shadows : roots.values, frame.objects[i])
     end
-    return nothing
+    return roots
 end
 
-"Reverses the steps from last to first. Each replay must end in the state from which the following step started."
-function run_backward(pullback::LoopPullback)
-    (; loop, holders) = pullback
-    tape, expected = step_tape(loop.parent), pullback.fingerprint
-    for i in loop.steps:-1:1
-        position, snapshot = last(loop.snapshots)
-        restore!(snapshot)
-        advance!(loop, tape, i)
-        position == i - 1 && push!(loop.spares, last(pop!(loop.snapshots)))
-        before = state_fingerprint(loop), adjoint_holders(loop.state[2])
-        run_step(loop, tape, i)
-        state_fingerprint(loop) == expected && hand_over_adjoints!(adjoint_holders(loop.state[2]), holders) ||
-            refuse_replay(loop, "did not reproduce the state after step $i")
-        i == loop.steps &&
-            captured_fingerprint(loop) != pullback.captured_fingerprint &&
-            refuse_replay(loop, "changed floats that `step!` captures")
-        while !isempty(tape.pullbacks)
-            run_pullback(pop!(tape.pullbacks), tape)
-        end
-        expected, holders = before
+joined(groups::Vector{Objects}) = Objects(
+    Any[x for group in groups for x in group.values],
+    Any[x for group in groups for x in group.shadows]
+)
+
+own_roots(loop::Loop, frame::LoopFrame) = joined(Objects[loop.roots, frame_roots(loop.body, frame)])
+constant_roots(loop::Loop) = joined(Objects[noticed.objects for noticed in loop.journal.noticed])
+
+function State(loop::Loop, frame::LoopFrame)
+    return State(joined(Objects[own_roots(loop, frame), constant_roots(loop)]), loop.journal.variables, loop.tables)
+end
+
+function Boundary(loop::Loop, frame::LoopFrame, state::State)
+    objects = fingerprint(state, own_roots(loop, frame).values, constant_roots(loop).values)
+    return Boundary(foldr(hash, view(frame.words, COUNT:checked_words(loop.body)); init = objects), state.holders)
+end
+
+"Saves the state after `position` pieces."
+function add_checkpoint!(loop::Loop, store::Store, position::Int, frame::LoopFrame, state::State = State(loop, frame))
+    (; journal, checkpoints), before = loop, store.size
+    saved = SavedState(state, store, isempty(checkpoints) ? Snapshot() : last(checkpoints).state.snapshot)
+    loop.checkpoint_size = store.size - before
+    records, noticed = copy(journal.positions), length(journal.noticed)
+    push!(checkpoints, Checkpoint(position, copy(frame), saved, copy(default_rng()), records, noticed))
+    return saved
+end
+
+drop_checkpoint!(loop::Loop, store::Store, i::Int) = release!(store, popat!(loop.checkpoints, i).state.snapshot)
+
+"Puts the state back, and returns a frame to go on from."
+function restore!(loop::Loop, checkpoint::Checkpoint)::LoopFrame
+    (; journal, tables) = loop
+    for noticed in Iterators.reverse(view(journal.noticed, (checkpoint.noticed + 1):length(journal.noticed)))
+        restore!(noticed.saved, tables)
     end
-    return release_step_tape(tape, loop.parent)
+    restore!(checkpoint.state, tables)
+    copy!(default_rng(), checkpoint.generator)
+    journal.positions = copy(checkpoint.records)
+    return copy(checkpoint.frame)
 end
 
-function refuse_replay(loop::CheckpointedLoop, fault::String)
-    return refuse(
-        loop.site,
-        "Make `step!` deterministic, and keep all that one step passes to the next in `state`, such as totals and random number generators.",
-        "A replay of `checkpointed` ",
-        fault,
-        ".",
-    )
+"Runs iterations until there have been `stop`."
+function run_until!(loop::Loop, tape::Tape, frame::LoopFrame, stop::Int)
+    frame.words[STOP] = stop
+    return tape.account.discards ? unmeasured(() -> iterate!(loop.body, tape, frame)) : iterate!(loop.body, tape, frame)
 end

@@ -13,7 +13,7 @@ const PRIVATE_NAMES = Pair{Module, String}[
     Base => "FastContiguousSubArray ReshapedUnitRange _unsetindex! ht_keyindex isslotfilled unsafe_crc32c wrap",
     Base.Sort => "DefaultStable DefaultUnstable IEEEFloatOptimization _sort!",
     # Text and logging
-    Base => "LibuvStream _assert_tostring fixup_stdlib_path print_to_string",
+    Base => "AbstractCmd LibuvStream _assert_tostring fixup_stdlib_path print_to_string",
     Base.Ryu => "writeexp writefixed writeshortest",
     Base.CoreLogging => "_invoked_shouldlog current_logger_for_env handle_message_nothrow logging_error",
     # Tasks
@@ -23,9 +23,11 @@ const PRIVATE_NAMES = Pair{Module, String}[
     # Layouts
     Base => "DataTypeFieldDesc aligned_sizeof datatype_haspadding datatype_layoutsize signature_type typesof",
     # The running process
-    Base => "JLOptions _include gc_live_bytes generating_output libllvm_path libllvm_version parsed_toml tls_world_age",
+    Base =>
+        "JLOptions _include gc_bytes gc_live_bytes generating_output libllvm_path libllvm_version parsed_toml tls_world_age",
     # Builtins
-    Core => "_apply_iterate _call_in_world_total _compute_sparams _expr _svec_ref _typevar throw_methoderror",
+    Core =>
+        "_apply_iterate _call_in_world_total _compute_sparams _expr _svec_ref _typevar current_scope throw_methoderror",
 ]
 
 for (scope, list) in PRIVATE_NAMES, name in Symbol.(split(list))

@@ -68,6 +68,14 @@ function resize_allocation!(allocation::Allocation, size::Int)::Memory{UInt8}
     return unsafe_wrap(Memory{UInt8}, allocation.start, size)
 end
 
+"The global variable that a binding is for."
+global_name(binding::Core.Binding) = binding.globalref::GlobalRef
+
+# Runs `body()` in a `scope` that `current_scope()` has given. Julia has no syntax for this kind of `try` block.
+@eval @noinline function in_scope(@nospecialize(body), @nospecialize(scope))
+    return $(Expr(:tryfinally, :(body()), nothing, :scope))
+end
+
 "The exception that the running task is handling."
 thrown_exception() = ccall(:jl_current_exception, Any, (Any,), current_task())
 

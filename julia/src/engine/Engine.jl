@@ -18,7 +18,9 @@ export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, ge
 export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_call, propagates_nans, push_sweep
 export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_sweep, reverse_sweeps, rule_signature
 export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured
-export update_shadows
+export LoopSite, Review, TaskOrder, budget, bytes_so_far, clear_stacks!, close!, complete_shadows!, exchange_stacks!
+export free_stacks!, hand_over, note_loop!, obstacle_of, park_stacks!, own_size, reach_floor!, refill!, review!
+export show_progress!, tape_size, update_shadows, used_bytes, work_left
 export Shared, add_adjoint!, box_list, finish_components, prepare_nesting!, start_nested
 
 # Functions with methods in several files.
@@ -35,8 +37,11 @@ include("calls/operands.jl")
 
 include("tape/shared.jl")
 include("tape/recorded_call.jl")
+include("tape/account.jl")
 include("tape/tape.jl")
 include("tape/size.jl")
+include("tape/stacks.jl")
+include("tape/progress.jl")
 include("tape/pages.jl")
 include("tape/temporary.jl")
 include("tape/deferred.jl")

@@ -151,11 +151,12 @@ end
 
 """
 The most that a call of `code` may write: `"nothing"`, `"integers"` for objects that reach no float, or else `nothing`.
-The reverse sweep can read again whatever no later call writes.
+The reverse sweep can read again whatever no later call writes. A call of `effects.jl` gives `"outside"`.
 """
 function written_by(code::CodeInstance)::Union{Nothing, String}
     is_effect_free(code) && return "nothing"
     instance, is_contained = code.def::MethodInstance, touches_only_arguments(code)
+    (instance.specTypes::DataType).parameters[1] <: Union{Once, typeof(note_effect)} && return "outside"
     is_contained || is_library((instance.def::Method).module) || return nothing
     for T in (instance.specTypes::DataType).parameters
         is_library_data(T, true) || is_contained && Base.issingletontype(T) || return nothing
@@ -193,6 +194,7 @@ function native_instance(signature::DataType, world::UInt)::Union{Nothing, Metho
     instance = dispatch(inference, signature)
     code = instance === nothing ? nothing : infer(inference, instance)
     code !== nothing && needs_no_body(code, signature, false) || return nothing
+    is_external(instance.def::Method, signature, code.rettype) && return nothing
     return reaches_early_overlay(Any[code], world) ? nothing : instance
 end
 

@@ -5,7 +5,7 @@
 """
 An annotated module. `llvm` is its `LLVMModuleRef` and `entry` the name of its root function. `objects` is the object
 table, which the IR indexes from zero. `edges` are the module's dependencies for Julia's invalidation: it is out of date
-once one of them changes. `typed_calls` are those of the `CallGraph`.
+once one of them changes. `typed_calls` are those of the `CallGraph`. `changeable` are the constants that can change.
 """
 struct Program
     llvm::Ptr{Cvoid}
@@ -14,6 +14,7 @@ struct Program
     edges::Vector{Any}
     return_type::Any
     typed_calls::Vector{Any}
+    changeable::Core.SimpleVector
 end
 
 function call_graph(
@@ -89,7 +90,9 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
         push!(functions, Native.EmittedFunction(handle, name, arguments, result, has_body, math, writes, index))
     end
     entry = ask(Native.Annotate(llvm, functions, constants, Opaque, INSPECTING_NAMES))
-    return Program(llvm, entry, objects, graph.inference.edges, graph.callees[1].inferred.rettype, graph.typed_calls)
+    changeable = Core.svec(Any[constant.object for constant in constants if constant.kind === :mutable]...)
+    result = graph.callees[1].inferred.rettype
+    return Program(llvm, entry, objects, graph.inference.edges, result, graph.typed_calls, changeable)
 end
 
 """

@@ -14,13 +14,15 @@ mutable struct Footprint
     writes::Bool
     # Whether all callees are known, so that the call reaches only its arguments and `globals`.
     is_complete::Bool
+    # Whether it may do output, or change anything else that a snapshot of its operands would miss.
+    has_effects::Bool
     # The globals with mutable floats that the call uses: the object for a constant, and a `GlobalRef` for a variable.
     const globals::IdSet{Any}
     const seen::IdSet{CodeInstance}
     const pending::Vector{CodeInstance}
 end
 
-Footprint() = Footprint(false, true, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
+Footprint() = Footprint(false, true, false, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
 
 function inferred_ir(inference::Inference, code::CodeInstance)::IRCode
     return Compat.editable_ir(Compat.selective_source(inference, code), code.def::MethodInstance)
@@ -33,17 +35,19 @@ Base.@nospecializeinfer function footprint(
     found = Footprint()
     add_callee!(found, inference, target)
     while !isempty(found.pending)
-        ir = inferred_ir(inference, pop!(found.pending))
+        code = pop!(found.pending)
+        ir, method = inferred_ir(inference, code), (code.def::MethodInstance).def::Method
         cold = cold_blocks(ir)
         for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
             add_statement!(found, inference, ir, ir.stmts.stmt[index], cold[number])
+            found.has_effects |= !cold[number] && has_effects(ir, index, method)
         end
     end
     return found
 end
 
 function add_unknown!(found::Footprint)
-    found.writes, found.is_complete = true, false
+    found.writes, found.is_complete, found.has_effects = true, false, true
     return found
 end
 

@@ -74,7 +74,7 @@ function call_watched!(cursor::Cursor, found::Footprint, is_declared::Bool, argu
             push!(globals, insert_before!(cursor.ir, cursor.index, read, Any))
         end
     end
-    watch = (Watch{length(globals), found.is_complete, is_declared}::DataType).instance
+    watch = (Watch{length(globals), found.is_complete, is_declared, found.has_effects}::DataType).instance
     call!(cursor, call_watched, Any[watch, globals..., arguments...])
     isbitstype(statement_type(cursor)) && holds_floats(statement_type(cursor)) && cut_result!(cursor)
     return true
@@ -88,12 +88,14 @@ Base.@nospecializeinfer function call_declared!(
     arguments::Vector{Any},
 )
     inference = cursor.graph.inference
+    found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
+    # A replay solves again, since the roots of all steps could be too many to keep.
+    found.has_effects &= !cursor.is_cold && !any(==(Solving), signature.parameters)
     if declared_writes(inference, without_keywords(signature)) != Int[]
-        found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
         reaches_floats = !found.is_complete || !isempty(found.globals) || any(has_mutable_floats, signature.parameters)
         found.writes && reaches_floats && return call_watched!(cursor, found, true, arguments)
     end
-    return call_natively!(cursor, target, signature, arguments)
+    return found.has_effects ? call_once!(cursor, arguments) : call_natively!(cursor, target, signature, arguments)
 end
 
 "Rewrites a call that makes or writes text. Returns false if its body must be differentiated."
@@ -113,8 +115,7 @@ Base.@nospecializeinfer function call_formatting!(
         any(has_mutable_floats, types) && return call_watched!(cursor, add_unknown!(Footprint()), false, arguments)
     end
     # Output may block and let another task run, so the engine must see it.
-    may_block = without_keywords(signature).parameters[1] <: Output && !any(T -> T <: IOBuffer, types)
-    may_block || return call_natively!(cursor, target, signature, arguments)
+    is_output(signature) || any(is_stream, types) || return call_natively!(cursor, target, signature, arguments)
     call!(cursor, call_observed, Any[perform_output, arguments...])
     return true
 end
@@ -137,6 +138,7 @@ Base.@nospecializeinfer function call_inactive!(
     is_foreign_call = target === nothing ?
         has_foreign_method(known, inference.world) :
         !is_library((target.def::Method).module)
+    F <: Union{typeof(time), typeof(time_ns)} && !cursor.is_cold && return call_once!(cursor, arguments)
     # A user's method may move floats, so it is differentiated. Before a throw, that matters only if it returns floats.
     is_foreign_call && (!cursor.is_cold || target !== nothing && holds_floats(statement_type(cursor))) && return false
     F <: Union{Output, Formatting} && return call_formatting!(cursor, target, signature, arguments)

@@ -105,6 +105,7 @@ function call_method!(cursor::Cursor, target::MethodInstance, signature::DataTyp
     if is_library(method.module) && nameof(method.module) === :Printf
         call_formatting!(cursor, target, signature, arguments) && return nothing
     end
+    !cursor.is_cold && is_external(method, signature, statement_type(cursor)) && return call_once!(cursor, arguments)
     if statement_type(cursor) === Union{} && only_throws(method.module, signature)
         return call_without_body!(cursor, target, arguments)
     end
@@ -290,6 +291,7 @@ function rewrite_foreign_call!(cursor::Cursor, call::ForeignCall)
     call.name === :jl_value_ptr && return check_object_address!(cursor, call)
     call.name in C_PRIMITIVES && return call_primitive!(cursor, call)
     call_c_overlay!(cursor, call) && return nothing
+    announce_effect!(cursor, call)
     call.name === :jl_genericmemory_copyto && holds_floats(type_of(cursor.ir, call.arguments[1])) || return nothing
     return call_function!(cursor, Any[copy_elements!, call.arguments...])
 end

@@ -173,6 +173,21 @@ struct NeededShadow
     lane::Int
 end
 
+"A call that a loop makes without a derivative. `builtin` names its entry point, unless it is dispatched."
+struct NeededUnseenCall
+    builtin::Union{Nothing, String}
+end
+
+"A loop that can be handed over, and the layout of its frame. The core's `LoopSite` describes the fields."
+struct NeededLoop
+    number::Int
+    size::Int
+    checked::Int
+    pointers::Vector{Integer}
+    is_shadow::Vector{Bool}
+    frames::Vector{String}
+end
+
 "For the function and each argument of a call with a rule: whether it is active, and may be written now and later."
 struct RuleOperands
     active::Vector{Bool}
@@ -205,8 +220,19 @@ end
 struct Derivative
     # Bitcode, or text if that was asked for.
     code::String
+    # The bitcode of the copies of its loops that can be handed over, if it has any.
+    loops::Union{Nothing, String}
     # The objects that must be appended to the table. An error is thrown where the derivative has to refuse.
-    needs::Vector{Union{NeededFunction, NeededTapeLine, NeededShadow, NeededCall, NeededTypedCall, EnzymeRSError}}
+    needs::Vector{Union{
+        NeededFunction,
+        NeededTapeLine,
+        NeededShadow,
+        NeededCall,
+        NeededTypedCall,
+        NeededLoop,
+        NeededUnseenCall,
+        EnzymeRSError,
+    }}
     uses_tape::Bool
     # Whether it tests each element of a shadow that it loads, so that the element may be left null.
     defers_shadows::Bool

@@ -90,7 +90,8 @@ const Reflection = function_types(
 
 const LibraryFunction = Union{Output, Formatting, Query, SelfContained, Reflection}
 
-EnzymeRules.inactive(::Union{Ranking, Reflection}, args...) = nothing
+# A clock is not inlined, so that the replay of a checkpointed loop can be given the recorded time.
+EnzymeRules.inactive(::Union{Ranking, Reflection, typeof(time), typeof(time_ns)}, args...) = nothing
 
 # These may be inlined, because what they call is listed too. Keeping `string` out of line would
 # mean inferring again almost every function that can throw.

@@ -83,11 +83,15 @@ derivative hands the call to `watched_call`, in `engine/inactive/watched.jl`.
 """
 A call of `Watch{Globals}()(globals..., f, args...)` calls `f(args...)`, which may change its arguments and those
 `Globals` constants. Unless `IsComplete`, it may reach further constants. If `IsDeclared`, the user has said that the
-floats which it writes are constants.
+floats which it writes are constants. If `HasEffects`, it may also act outside those objects.
 """
-struct Watch{Globals, IsComplete, IsDeclared} end
+struct Watch{Globals, IsComplete, IsDeclared, HasEffects} end
 
-(::Watch{Globals})(all::Vararg{Any, N}) where {Globals, N} = all[Globals + 1](all[(Globals + 2):end]...)
+function (::Watch{Globals, C, D, HasEffects})(all::Vararg{Any, N}) where {Globals, C, D, HasEffects, N}
+    run() = all[Globals + 1](all[(Globals + 2):end]...)
+    journal = HasEffects ? current_journal() : nothing
+    return journal === nothing ? run() : call_rarely(run_once, journal, Core.svec(all...), true, run)
+end
 
 "Differentiated code that calls this by run-time dispatch throws an error with its source line."
 struct Refusal
@@ -138,15 +142,19 @@ call_rooted(roots::Tuple, f::CFunction, args::Vararg{Any, N}) where {N} = GC.@pr
 end
 
 "Stands for a read of a global variable that may hold floats."
-@noinline read_global(scope::Module, name::Symbol) = getglobal(scope, name)
+@noinline read_global(scope::Module, name::Symbol) = (notice(scope, name); getglobal(scope, name))
 
 "Stands for an assignment to a global variable that may hold floats."
 @noinline function write_global!(scope::Module, name::Symbol, @nospecialize(value))
+    notice(scope, name)
     return setglobal!(scope, name, value)
 end
 
 "Stands for `swapglobal!` and its relatives, which then stay calls of Julia's runtime."
-@noinline update_global!(operation::F, args::Vararg{Any, N}) where {F, N} = operation(args...)
+@noinline function update_global!(operation::F, scope::Module, name::Symbol, args::Vararg{Any, N}) where {F, N}
+    notice(scope, name)
+    return operation(scope, name, args...)
+end
 
 "`value`, without a derivative."
 @noinline cut(value::Float) = value

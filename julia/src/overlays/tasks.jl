@@ -117,9 +117,6 @@ end
 "Stands for a call that does nothing but let other tasks run."
 pause(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
 
-"Stands for output, which lets other tasks run while it blocks."
-perform_output(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
-
 overlay(::typeof(yield)) = observed(pause, yield)
 overlay(::typeof(sleep), seconds::Real) = observed(pause, sleep, seconds)::Nothing
 function overlay(f::typeof(wait), event::Base.Event)

@@ -27,11 +27,13 @@ Base.@kwdef struct Scope
     rewrites::Bool = false
     # Where the shadow has another structure than the value, the part is skipped and not refused.
     lenient::Bool = false
+    # With `everything`: also what a value only refers to, such as a stream or a task.
+    unowned::Bool = false
 end
 
 scope(::Visitor) = Scope()
 
-includes(scope::Scope, shape::Outline) = scope.everything ? shape.is_owned : shape.holds_floats
+includes(scope::Scope, shape::Outline) = scope.everything ? shape.is_owned || scope.unowned : shape.holds_floats
 
 function includes(scope::Scope, slot::Slot)
     scope.storage && return scope.everything ? slot.links : slot.links_floats

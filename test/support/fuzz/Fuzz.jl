@@ -40,6 +40,7 @@ include("calls.jl")
 include("idioms.jl")
 include("programs.jl")
 include("updates.jl")
+include("../least_budget.jl")
 include("judge.jl")
 include("shrink.jl")
 

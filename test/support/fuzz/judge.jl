@@ -90,6 +90,16 @@ function combined_reverse(f, at, lanes, n)
     return value, with_results(lanes, s * slopes[4])
 end
 
+"A program whose loops cannot be checkpointed runs again without that."
+function checkpointed_reverse(f, at, lanes, n)
+    arrays = [at.x, at.y, at.c, only(lanes).x, only(lanes).y]
+    saved = map(copy, arrays)
+    result = with_least_budget(() -> combined_reverse(f, at, lanes, n))
+    result === nothing || return result
+    foreach(copyto!, arrays, saved)
+    return combined_reverse(f, at, lanes, n)
+end
+
 function split_reverse(f, at, lanes, n)
     args = (arrays(at, lanes)..., Active(at.s), Const(n))
     augmented, backward = listed(autodiff_thunk(ReverseSplitWithPrimal, Const{typeof(f)}, Active, map(typeof, args)...))
@@ -112,6 +122,7 @@ end
 modes_for(seed::Integer) = [
     isodd(seed) ? ("batched forward", forward, 3) : ("forward", forward, 1),
     ("reverse", combined_reverse, 1),
+    ("checkpointed reverse", checkpointed_reverse, 1),
     seed % 8 == 1 ?
         ("split forward", split_forward, 1) :
         isodd(seed) ? ("split reverse", split_reverse, 1) : ("batched split reverse", split_reverse, 2),

@@ -71,6 +71,13 @@ pub fn writes_nothing(call: &InstData) -> bool {
     Declared::of(call) == Some(Declared::Nothing)
 }
 
+/// Whether the front end has wrapped this call for the sake of its effects, which Julia's own code for the caller does not.
+pub fn has_outside_effects(call: &InstData) -> bool {
+    let Some(Callee::External(callee)) = call.op.as_call().map(|call| call.callee) else { return false };
+    call.op.meaning() == Some(&Meaning::Inactive)
+        && callee.attribute_text(Position::Function, facts::WRITES).as_deref() == Some("outside")
+}
+
 /// The arguments of a call of Julia's code that may be buffers for its results. They come before the task's state.
 pub(super) fn result_buffers<'a>(function: &'a Function, call: &'a InstData) -> impl Iterator<Item = Value> + 'a {
     let is_state = |index: usize| {

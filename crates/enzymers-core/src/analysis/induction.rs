@@ -96,31 +96,57 @@ fn counterpart(pairs: &[(IntPredicate, IntPredicate)], predicate: IntPredicate) 
     found.map_or(predicate, |&(left, right)| if left == predicate { right } else { left })
 }
 
-/// Computes the index of the last iteration in the preheader, for a loop that leaves only from its
-/// latch and steps by one towards a fixed bound.
-pub fn last_iteration(builder: &mut Builder, loops: &Loops, id: Loop, inductions: &[Induction]) -> Option<Value> {
+/// The test at a loop's latch: it goes on while `induction + ahead` is in the relation `continues` to `bound`.
+struct ExitTest {
+    induction: Induction,
+    /// 1 or -1.
+    step: i64,
+    ahead: Option<Value>,
+    continues: IntPredicate,
+    bound: Value,
+    /// The loop goes on at the bound itself.
+    inclusive: bool,
+}
+
+fn exit_test(function: &Function, loops: &Loops, id: Loop, inductions: &[Induction]) -> Option<ExitTest> {
     let data = &loops.all[id];
-    let branch = &builder[builder.terminator(data.latch)?];
+    let branch = &function[function.terminator(data.latch)?];
     let Op::Branch { targets, .. } = branch.op else { return None };
-    let test = builder.definition(branch.args[0])?;
+    let test = function.definition(branch.args[0])?;
     let Op::CompareInts(predicate) = test.op else { return None };
     let continues = if targets[0] == data.header { predicate } else { negated(predicate) };
-    let (moving, bound, continues) = match loops.contains(id, builder.block_of(test.args[0])) {
+    let (moving, bound, continues) = match loops.contains(id, function.block_of(test.args[0])) {
         true => (test.args[0], test.args[1], continues),
         false => (test.args[1], test.args[0], swapped(continues)),
     };
-    let invariant = |value| !loops.contains(id, builder.block_of(value));
+    let invariant = |value| !loops.contains(id, function.block_of(value));
     let (induction, ahead) = inductions.iter().filter(|_| invariant(bound)).find_map(|induction| {
-        let ahead = increment(builder, moving, induction.phi).filter(|&ahead| invariant(ahead));
+        let ahead = increment(function, moving, induction.phi).filter(|&ahead| invariant(ahead));
         (moving == induction.phi || ahead.is_some()).then_some((*induction, ahead))
     })?;
-    let step = builder.as_int(induction.step)?;
+    let step = function.as_int(induction.step)?;
     let inclusive = match (step, continues) {
         (1 | -1, LLVMIntNE) | (1, LLVMIntSLT | LLVMIntULT) | (-1, LLVMIntSGT | LLVMIntUGT) => false,
         (1, LLVMIntSLE | LLVMIntULE) | (-1, LLVMIntSGE | LLVMIntUGE) => true,
         _ => return None,
     };
-    Some(builder.within(data.preheader, |builder| {
+    Some(ExitTest { induction, step, ahead, continues, bound, inclusive })
+}
+
+/// The number of iterations after which the latch leaves the loop, if that is a constant of at most `most`.
+pub fn constant_trip_count(function: &Function, loops: &Loops, id: Loop, most: usize) -> Option<usize> {
+    let test = exit_test(function, loops, id, &inductions(function, loops, id))?;
+    let small = |value| function.as_int(value).filter(|number| number.unsigned_abs() < 1 << 30);
+    let first = small(test.induction.start)? + test.ahead.map_or(Some(0), small)?;
+    let last = (small(test.bound)? - first) * test.step + i64::from(test.inclusive);
+    usize::try_from(last).ok().map(|last| last + 1).filter(|&trips| trips <= most)
+}
+
+/// Computes the index of the last iteration in the preheader, for a loop that leaves only from its
+/// latch and steps by one towards a fixed bound.
+pub fn last_iteration(builder: &mut Builder, loops: &Loops, id: Loop, inductions: &[Induction]) -> Option<Value> {
+    let ExitTest { induction, step, ahead, continues, bound, inclusive } = exit_test(builder, loops, id, inductions)?;
+    Some(builder.within(loops.all[id].preheader, |builder| {
         let first = ahead.map_or(induction.start, |ahead| builder.binary(LLVMAdd, induction.start, ahead));
         let (high, low) = if step == 1 { (bound, first) } else { (first, bound) };
         let mut last = builder.binary(LLVMSub, high, low);

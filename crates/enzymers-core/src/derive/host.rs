@@ -9,12 +9,12 @@
 
 use std::ops::{DerefMut, Range};
 
-use super::{Workspace, call_helper};
+use super::{Marks, Workspace, call_helper};
 use crate::{
     Error, Frame, Refusal,
     analysis::{Activity, Memory},
     facts::TypedRule,
-    ir::{Builder, Function, Inst, InstData, Value, Values},
+    ir::{Block, Builder, Function, Inst, InstData, Value, Values},
     llvm::Type,
 };
 
@@ -60,6 +60,18 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
 
     /// The same for an object on the tape, which may be null.
     fn measure_object(&mut self, _builder: &mut Builder, _object: Value) {}
+
+    // Checkpoints. Only a host whose tape [has them](TapeProperties::has_checkpoints) is asked.
+
+    /// Makes a finished forward sweep hand a *time loop* to the host if its tape grows too large. Those are loops that
+    /// carry a state, and push in each iteration. The headers of inner ones come first.
+    fn allow_checkpoints(&mut self, _sweep: &mut Function, _headers: &[Block], _marks: &Marks) {}
+
+    /// Comes before the reversal of each iteration of a time loop, and brings back its records if they were dropped.
+    fn refill_tape(&mut self, _builder: &mut Builder) {}
+
+    /// Adds to the number of loops whose reversal still reads bytes that it has popped. The host must not reuse those.
+    fn count_readers(&mut self, _builder: &mut Builder, _change: Value) {}
 
     // Calling out.
 
@@ -164,6 +176,8 @@ pub struct TapeProperties {
     /// There is no collector, and no parameter points to a stack frame. So the tape may hold any address but that of
     /// the function's own stack slots.
     pub holds_addresses: bool,
+    /// The host can drop the records of a loop, and make them again.
+    pub has_checkpoints: bool,
 }
 
 /// What a boxed call calls.

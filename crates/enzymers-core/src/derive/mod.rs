@@ -31,7 +31,7 @@ mod workspace;
 
 pub use dependence::{mark_queried_calls, trace_dependence};
 pub use host::{BoxedCallee, CallLeaf, Hook, Host, RuleOperands, RuleSweep, TapeProperties, ThreadAccess, TypedCall};
-pub use linearize::{Role, allows_pending_elements};
+pub use linearize::{Marks, Referent, Role, allows_pending_elements};
 pub use link::link;
 pub use poles::correct_poles;
 pub use shortcuts::correct_shortcuts;

@@ -107,7 +107,12 @@ impl<'m> Host<'m> for DeviceHost<'m> {
     fn throw(&mut self, _: &mut Builder, _: Value) {}
 
     fn tape_properties(&self) -> TapeProperties {
-        TapeProperties { cost_factor: tape::COST_FACTOR, can_grow: false, holds_addresses: true }
+        TapeProperties {
+            cost_factor: tape::COST_FACTOR,
+            can_grow: false,
+            holds_addresses: true,
+            has_checkpoints: false,
+        }
     }
 
     fn grow_tape(&mut self, builder: &mut Builder, _: Value) {

@@ -38,7 +38,8 @@ pub const NATIVE: &str = "enzymers_native";
 pub const FLOAT_FREE: &str = "enzymers_float_free";
 
 /// On a function without a derivative: the most that it writes besides the buffers for its results. That is `nothing`,
-/// or `integers` for objects that reach no float.
+/// or `integers` for objects that reach no float. `outside` sets no bound, and says that it has an effect which the
+/// replay of a loop must not repeat.
 pub const WRITES: &str = "enzymers_writes";
 
 /// On one of Julia's builtin functions: its result has no derivative, and it changes nothing.

@@ -2,16 +2,17 @@
 
 use std::ops::{Deref, DerefMut};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{TaskLayout, guard, link, tape as julia_tape, typed_calls, watches};
+use super::{LoopSite, TaskLayout, guard, hand_over, link, tape as julia_tape, typed_calls, watches};
 use crate::{
     Error, Frame, Refusal,
     derive::{
-        BoxedCallee, CallLeaf, Hook, Host, RuleOperands, RuleSweep, TapeProperties, TypedCall, Workspace, tape::tape,
+        BoxedCallee, CallLeaf, Hook, Host, Marks, RuleOperands, RuleSweep, TapeProperties, TypedCall, Workspace,
+        tape::tape,
     },
     facts::abi::{Symbol, offset, space},
-    ir::{Access, AliasClass, Builder, Function, InstData, Meaning, Op, Program, Value, Values},
+    ir::{Access, AliasClass, Block, Builder, Function, FunctionId, InstData, Meaning, Op, Program, Value, Values},
     llvm::{Module, Position, Type},
 };
 
@@ -43,6 +44,11 @@ pub enum Request {
         operands: RuleOperands,
         guarded: bool,
     },
+    /// `(tape, the objects of a frame)`: runs the rest of a loop that is [handed over](hand_over), and gives the
+    /// objects of its last frame. The tape points to the frame's bytes.
+    Loop(LoopSite),
+    /// `(operands...)`: calls the builtin of this name, or else the first operand, and watches for effects.
+    UnseenCall(Option<String>),
     Error(Refusal),
     /// `(tape)` or `(tape, object)`: counts the tape's wanted bytes, or an object, for a source line.
     TapeLine,
@@ -56,6 +62,12 @@ pub struct JuliaHost<'m> {
     /// The length of the table before the requests.
     first_request: usize,
     pub(super) task: TaskLayout,
+    /// Whether the package will run the derivative, and so can take over its loops.
+    pub has_checkpoints: bool,
+    /// The copies of the loops that can be handed over.
+    pub(super) resumable: Vec<FunctionId>,
+    /// The functions without a derivative that are not replaced by Julia's own code for them.
+    pub(super) keeps_body: FxHashSet<FunctionId>,
 }
 
 impl<'m> Deref for JuliaHost<'m> {
@@ -73,12 +85,12 @@ impl DerefMut for JuliaHost<'_> {
 }
 
 /// An element of a `Core.SimpleVector`, which follows its length.
-fn element(builder: &mut Builder, vector: Value, index: usize, ty: Type, access: Access) -> Value {
+pub(super) fn element(builder: &mut Builder, vector: Value, index: usize, ty: Type, access: Access) -> Value {
     let address = builder.field(vector, offset::SIMPLE_VECTOR_ELEMENTS + 8 * index as u64);
     builder.load(ty, address, access)
 }
 
-fn simple_vector(builder: &mut Builder, elements: &[Value]) -> Value {
+pub(super) fn simple_vector(builder: &mut Builder, elements: &[Value]) -> Value {
     let null = builder.zero(builder.object_type());
     builder.call_boxed(Symbol::SimpleVectorBuiltin, null, elements)
 }
@@ -93,8 +105,18 @@ pub fn table_entry(builder: &mut Builder, index: usize) -> Value {
 impl<'m> JuliaHost<'m> {
     /// The object table has `objects` entries so far.
     pub fn new(module: &'m Module, program: Program, objects: usize, task: TaskLayout) -> Self {
-        let (requests, indices) = Default::default();
-        Self { workspace: Workspace::new(module, program), requests, indices, first_request: objects, task }
+        let (workspace, (requests, indices, resumable, keeps_body)) =
+            (Workspace::new(module, program), Default::default());
+        Self {
+            workspace,
+            requests,
+            indices,
+            first_request: objects,
+            task,
+            has_checkpoints: false,
+            resumable,
+            keeps_body,
+        }
     }
 
     pub(super) fn object(&mut self, builder: &mut Builder, request: Request, frames: Vec<Frame>) -> Value {
@@ -107,7 +129,7 @@ impl<'m> JuliaHost<'m> {
     }
 
     /// The requested function that an instruction calls.
-    fn called_request(&self, function: &Function, call: &InstData) -> Option<&Request> {
+    pub(super) fn called_request(&self, function: &Function, call: &InstData) -> Option<&Request> {
         let callee = *call.args.get(1).filter(|_| call.op.meaning() == Some(&Meaning::Boxed))?;
         let load = function.definition(function.base_pointer(callee)).filter(|data| matches!(data.op, Op::Load(_)))?;
         let table = function.definition(function.base_pointer(load.args[0]))?;
@@ -170,7 +192,7 @@ impl<'m> Host<'m> for JuliaHost<'m> {
     }
 
     fn tape_properties(&self) -> TapeProperties {
-        TapeProperties { cost_factor: 1, can_grow: true, holds_addresses: false }
+        TapeProperties { cost_factor: 1, can_grow: true, holds_addresses: false, has_checkpoints: self.has_checkpoints }
     }
 
     fn grow_tape(&mut self, builder: &mut Builder, bytes: Value) {
@@ -198,6 +220,18 @@ impl<'m> Host<'m> for JuliaHost<'m> {
         let (is_null, own) = (builder.is_zero(object), tape(builder));
         let object = builder.select(is_null, own, object);
         self.count_for_line(builder, Some(object));
+    }
+
+    fn allow_checkpoints(&mut self, sweep: &mut Function, headers: &[Block], marks: &Marks) {
+        hand_over::allow_checkpoints(self, sweep, headers, marks);
+    }
+
+    fn refill_tape(&mut self, builder: &mut Builder) {
+        julia_tape::refill(self, builder);
+    }
+
+    fn count_readers(&mut self, builder: &mut Builder, change: Value) {
+        julia_tape::count_readers(builder, change);
     }
 
     fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {

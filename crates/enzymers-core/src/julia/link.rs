@@ -101,7 +101,7 @@ fn native_call(
     early: &mut Vec<EarlyAddress>,
 ) -> Option<Values> {
     let callee = match call.callee {
-        Callee::Defined(id) => host.program[id].origin?,
+        Callee::Defined(id) => host.program[id].origin.filter(|_| !host.keeps_body.contains(&id))?,
         Callee::External(callee) => callee,
         Callee::Indirect => return None,
     };

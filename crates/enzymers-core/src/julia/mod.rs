@@ -5,6 +5,7 @@
 
 mod entry;
 mod guard;
+mod hand_over;
 mod host;
 mod link;
 mod tape;
@@ -14,6 +15,8 @@ mod watches;
 pub(crate) use entry::add_entry;
 pub use entry::{Argument, Signature};
 pub use guard::TaskLayout;
+pub use hand_over::LoopSite;
+pub(crate) use hand_over::add_resume_entry;
 pub(crate) use host::JuliaHost;
 pub use host::Request;
 pub(crate) use link::pass_context;

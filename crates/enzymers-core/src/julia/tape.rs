@@ -5,7 +5,7 @@ use super::JuliaHost;
 use crate::{
     derive::{
         call_helper,
-        tape::{HOST_FIELDS, load_field, rarely, store_field, tape},
+        tape::{CURSOR, HOST_FIELDS, load_field, rarely, store_field, tape},
         write_barrier,
     },
     facts::abi::{Symbol, offset, space},
@@ -27,6 +27,14 @@ enum Field {
     Shared,
     /// Whether an exception is on its way to a `catch` block.
     Threw,
+    /// Rises as the tape takes up its budget, and so tells a loop when to [hand itself over](super::hand_over).
+    Level = 9,
+    /// The reversal of a time loop calls the package if the tape's top is at this address or below.
+    Floor,
+    /// The number of [readers](crate::derive::Host::count_readers), and the least that it has been since the package
+    /// last looked.
+    Readers,
+    FewestReaders,
 }
 
 fn load(builder: &mut Builder, field: Field, ty: Type) -> Value {
@@ -78,6 +86,36 @@ pub fn grow(host: &mut JuliaHost, builder: &mut Builder, bytes: Value) {
     });
 }
 
+pub fn level(builder: &mut Builder) -> Value {
+    load(builder, Field::Level, builder.word_type())
+}
+
+pub fn count_readers(builder: &mut Builder, change: Value) {
+    let word = builder.word_type();
+    let [before, fewest] = [Field::Readers, Field::FewestReaders].map(|field| load(builder, field, word));
+    let now = builder.binary(LLVMAdd, before, change);
+    let fewest = builder.intrinsic("llvm.smin", &[word], &[fewest, now])[0];
+    store(builder, Field::Readers, now);
+    store(builder, Field::FewestReaders, fewest);
+}
+
+pub fn refill(host: &mut JuliaHost, builder: &mut Builder) {
+    call_helper(host, builder, Function::inlined("refill_tape"), &[], |host, builder, _| {
+        let raw = builder.context().pointer(space::RAW);
+        let (cursor, floor) = (load_field(builder, CURSOR, raw), load(builder, Field::Floor, raw));
+        let is_at_floor = builder.compare_ints(LLVMIntULE, cursor, floor);
+        let is_at_floor = rarely(builder, is_at_floor);
+        builder.when(is_at_floor, |builder| {
+            call_helper(host, builder, Function::new("reach_floor"), &[], |host, builder, _| {
+                let tape = tape(builder);
+                host.call(builder, "reach_floor!", &[tape]);
+                builder.ret(&[]);
+            });
+        });
+        builder.ret(&[]);
+    });
+}
+
 pub fn measure_bytes(host: &mut JuliaHost, builder: &mut Builder, bytes: Value) {
     store(builder, Field::Wanted, bytes);
     host.count_for_line(builder, None);
@@ -100,6 +138,8 @@ pub fn push_object(host: &mut JuliaHost, builder: &mut Builder, object: Value) {
             let tape = tape(builder);
             host.call(builder, "grow_objects!", &[tape]);
         });
+        // The package may have emptied the stack, if the tape is being discarded.
+        let count = load(builder, Field::ObjectCount, word);
         let (objects, address) = object_entry(builder, count);
         builder.store(params[0], address, Access::new(AliasClass::Tape, 8));
         write_barrier(host, builder, objects, params[0]);

@@ -38,6 +38,7 @@ pub use loop_exits::{merge_loop_exits, merge_returns};
 pub use marks::{must_stay_a_call, prepare_marks, release_rules};
 pub use masked::expand_masked_accesses;
 pub use opaque_values::{make_comparisons_opaque, remove_opaque_markers};
+pub use open_handlers::closes_outer_handler;
 pub use pointer_phis::split_pointer_phis;
 pub use preserves::use_preserved_objects;
 pub use retype::retype;

@@ -33,6 +33,22 @@ pub fn has_handlers(function: &Function) -> bool {
     function.all_insts().any(|inst| function[inst].op.meaning() == Some(&Meaning::EnterHandler))
 }
 
+/// Whether these blocks, which are in reverse postorder, close a handler that was open before the first of them.
+pub fn closes_outer_handler(function: &Function, blocks: &[Block]) -> bool {
+    let mut open: SecondaryMap<Block, usize> = SecondaryMap::new();
+    for &block in blocks {
+        let at_end = function.blocks[block].iter().try_fold(open[block], |count, &inst| {
+            let opens = function[inst].op.meaning() == Some(&Meaning::EnterHandler);
+            (count + usize::from(opens)).checked_sub(closed_handlers(function, inst))
+        });
+        let Some(at_end) = at_end else { return true };
+        for next in function.successors(block) {
+            open[next] = at_end;
+        }
+    }
+    false
+}
+
 /// Ends a block wherever a handler is closed.
 pub fn split_at_closings(function: &mut Function, module: &Module) {
     let builder = &mut Builder::new(function, module);

@@ -21,10 +21,15 @@ pub struct Callable {
     pub uses_tape: bool,
     /// Whether the package may leave the elements of an array's temporary shadow null until they are loaded.
     pub defers_shadows: bool,
+    /// The bitcode of the copies of the loops that can be handed over, if there are any. Its entry is also [`ENTRY`].
+    pub loops: Option<Vec<u8>>,
 }
 
 /// The name of the function that [`differentiate_for_julia`] adds.
 pub const ENTRY: &str = "enzymers_entry";
+
+/// The name of the entry to the copies of loops, until they have their own module.
+const RESUME: &str = "enzymers_resume";
 
 /// What backtraces and profiles call the first sweep and the second.
 fn sweep_names(mode: Mode) -> [&'static str; 2] {
@@ -56,7 +61,9 @@ pub fn differentiate_for_julia(
     let inner_params =
         signature.starts_level.then(|| parts.iter().map(|&part| signature.is_active_inside(part)).collect());
     let goal = Goal { table: &table, seeds, inner_params, may_alias: true };
-    compilation.derive(&mut JuliaHost::new(module, program, objects, task), goal, |host, activity, derivative| {
+    let mut host = JuliaHost::new(module, program, objects, task);
+    host.has_checkpoints = true;
+    compilation.derive(&mut host, goal, |host, activity, derivative| {
         let (entry, shadowed) = julia::add_entry(host, &derivative, &parts, signature, options);
         let writes = |argument| {
             let params = parts
@@ -70,13 +77,30 @@ pub fn differentiate_for_julia(
         let constants = (0..objects).map(|index| activity.writes_in_constant(ROOT, index));
         let (written, restructured) = (0..signature.arguments.len()).map(writes).chain(constants).unzip();
 
-        let functions = derive::link(host, &[entry])?;
+        let entries: Vec<_> = [entry].into_iter().chain(julia::add_resume_entry(host)).collect();
+        let functions = derive::link(host, &entries)?;
         let uses_tape = julia::pass_context(host, &functions, true);
-        let frames: Vec<_> =
-            derivative.sweeps().into_iter().zip(sweep_names(options.mode)).chain([(entry, "")]).collect();
-        compilation.lower(host, &functions, &[ENTRY], Some(&frames))?;
+        let frames: Vec<_> = derivative
+            .sweeps()
+            .into_iter()
+            .zip(sweep_names(options.mode))
+            .chain(entries.iter().map(|&id| (id, "")))
+            .collect();
+        compilation.lower(host, &functions, &[ENTRY, RESUME][..entries.len()], Some(&frames))?;
+        let loops = split_off_loops(module)?;
         let (requests, defers_shadows) =
             (std::mem::take(&mut host.requests), derive::allows_pending_elements(activity, options));
-        Ok(Callable { requests, shadowed, written, restructured, uses_tape, defers_shadows })
+        Ok(Callable { requests, shadowed, written, restructured, uses_tape, defers_shadows, loops })
     })
+}
+
+/// Moves [`RESUME`] to a module of its own, with copies of all that it calls, and returns that module's bitcode.
+fn split_off_loops(module: &Module) -> Result<Option<Vec<u8>>, Error> {
+    let Some(loops) = module.function(RESUME).map(|_| module.clone()) else { return Ok(None) };
+    for (part, unwanted) in [(module, RESUME), (&loops, ENTRY)] {
+        find(part, unwanted)?.erase();
+        part.run_passes("globaldce").map_err(Error::Internal)?;
+    }
+    find(&loops, RESUME)?.set_name(ENTRY);
+    Ok(Some(loops.to_bitcode()))
 }

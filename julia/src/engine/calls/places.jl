@@ -23,12 +23,14 @@ end
 "`getglobal(scope, name)`"
 function read_global_call(site::BoxedSite, tape::Tape, operands::Operands)
     scope, name = operands[2]::Module, operands[3]::Symbol
+    notice(scope, name)
     return load_place(site, tape, GlobalRef(scope, name), getglobal(scope, name))
 end
 
 "`setglobal!(scope, name, value)`"
 function write_global_call(tape::Tape, operands::Operands)
     scope, name = operands[2]::Module, operands[3]::Symbol
+    notice(scope, name)
     setglobal!(scope, name, operands[4])
     return store_place!(tape, GlobalRef(scope, name), operand_at(operands, 4))
 end

@@ -141,9 +141,11 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         $(Expr(:meta, :noinline))
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
         $(defers ? :(in_reverse || (context.shared.deferred.is_allowed = true)) : nothing)
+        $(order.mode === :split && !isempty(compiled.changeable) ? :(notice($(compiled.changeable))) : nothing)
         $check_before
         structure = $(isempty(restored) ? () : :(save_structure($(Expr(:tuple, restored...)))))
         returned = $(with_borrowed_tables(order, compiled, call))
+        $(owns_tape ? :(end_reverse_sweep!(context)) : nothing)
         restore_structure!(structure)
         $check_after
         $(is_outermost && (owns_tape || has_tape) ? :(check_constants(context)) : nothing)

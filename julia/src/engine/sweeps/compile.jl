@@ -42,6 +42,8 @@ struct Compiled
     # Bitcode, or text if that was asked for.
     code::String
     objects::Core.SimpleVector
+    # The constants among them that can change.
+    changeable::Core.SimpleVector
     # Whether the function can return at all, and the type of what the derivative then returns.
     returns::Bool
     returned::DataType
@@ -81,6 +83,10 @@ function needed_object(order::Order, program::Program, @nospecialize(need))
     need isa Native.NeededFunction && return getglobal(@__MODULE__, Symbol(need.name))
     need isa Native.NeededTapeLine && return TapeLine(user_frames(need.frames))
     need isa Native.NeededShadow && return ShadowLookup(need.lane)
+    need isa Native.NeededLoop &&
+        return LoopSite(need, user_frames(need.frames), order.config, "", Core.svec(), program.changeable)
+    need isa Native.NeededUnseenCall &&
+        return UnseenCall(need.builtin === nothing ? nothing : builtin_named(need.builtin))
     need isa EnzymeRSError && return EnzymeRSError(need.message, need.hint, user_frames(need.frames), need.code)
     need isa Native.NeededTypedCall &&
         return TypedSite(call_site(order, need.call), program.typed_calls[need.number], need.in_reverse)
@@ -142,9 +148,14 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         push!(objects, needed_object(order, program, need))
     end
     (; code, uses_tape, defers_shadows, shadowed, written, restructured) = derivative
+    table = Core.svec(objects...)
+    for site in objects
+        site isa LoopSite && ((site.bitcode, site.table) = (derivative.loops::String, table))
+    end
     return Compiled(
         code,
-        Core.svec(objects...),
+        table,
+        program.changeable,
         returns,
         returned,
         uses_tape,

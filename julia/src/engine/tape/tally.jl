@@ -7,15 +7,17 @@ mutable struct Tally
     const by_line::Dict{String, Int}
     const seen::IdSet{Any}
     unclaimed::Int
+    # The line of each checkpointed loop, and what is to be said of it.
+    const loops::Vector{Pair{String, String}}
 end
 
-Tally() = Tally(ReentrantLock(), Dict{String, Int}(), IdSet{Any}(), 0)
+Tally() = Tally(ReentrantLock(), Dict{String, Int}(), IdSet{Any}(), 0, Pair{String, String}[])
 
 const TALLY = Base.ScopedValues.ScopedValue{Tally}()
 
 "Runs `body` without counting its bytes, for a tape that is discarded afterwards."
-function unmeasured(body::F, site::BoxedSite) where {F}
-    return is_measured(site.config) ? Base.ScopedValues.with(body, TALLY => Tally()) : body()
+Base.@nospecializeinfer function unmeasured(@nospecialize(body))
+    return isassigned(TALLY) ? Base.ScopedValues.with(body, TALLY => Tally()) : body()
 end
 
 function is_library_frame(frame::String)
@@ -30,6 +32,14 @@ struct TapeLine
 end
 
 TapeLine(frames::Vector{String}) = TapeLine(get(filter(!is_library_frame, frames), 1, nothing))
+
+"Notes a loop that has run `count` iterations under checkpoints. Without any `snapshots` it has kept its records."
+function note_loop!(frames::Vector{String}, count::Int, snapshots::Union{Nothing, Int})
+    isassigned(TALLY) && snapshots !== nothing || return nothing
+    line, tally = something(TapeLine(frames).frame, "Julia's library"), TALLY[]
+    @lock tally.lock push!(tally.loops, line => "$count iterations, $snapshots snapshots")
+    return nothing
+end
 
 function count_bytes!(line::TapeLine, bytes::Int, objects::Vector{Any})
     tally = TALLY[]

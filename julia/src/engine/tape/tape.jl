@@ -1,5 +1,5 @@
 # The state of one differentiated call, and the pool from which calls take it. Generated code reads and writes the first
-# nine fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
+# sixteen fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
 
 mutable struct Tape
     # The stack of plain data: its top, and the end of its room, both within `bytes`.
@@ -22,10 +22,21 @@ mutable struct Tape
     # The last exception that differentiated code threw, and its shadows.
     exception::Core.SimpleVector
     bytes::Memory{UInt8}
+    # These serve checkpoints. `size.jl` raises the level, and `stacks.jl` sets the floor.
+    level::Int
+    floor::Ptr{UInt8}
+    # How many loops of the reverse sweep still read bytes that they have popped, and the least that this has been
+    # since the stacks in use were put there.
+    readers::Int
+    fewest_readers::Int
     # What owns `bytes` once the tape is large.
     allocation::Union{Nothing, Compat.Allocation}
     # A stack of the pullbacks of boxed calls, or in split forward mode their `RecordedCall`s.
-    const pullbacks::Vector{Any}
+    pullbacks::Vector{Any}
+    const account::Account
+    # The loop whose dropped records lie beneath the stacks in use, and the ledger of all such loops. Or `nothing`.
+    beneath::Any
+    checkpoints::Any
     # `nothing` while only tasks have used the tape.
     own_shared::Union{Nothing, Shared}
     # Whether other tasks may be reversed at the same time as this tape.
@@ -36,8 +47,6 @@ mutable struct Tape
     reuses_shadows::Bool
     const spare_shadows::Vector{Any}
     spares_used::Int
-    # The heap size at which `check_kept_objects` next measures, or zero before its first call.
-    next_check::Int
     # Storage for the `Watched` memory of `sweeps/shared_memory.jl`: each part with a copy of it.
     const shared_parts::Vector{Pair{Any, Any}}
     # In a record sweep: the boxed call that is running, and the turn of `tasks/turns.jl` that it is in.
@@ -74,14 +83,20 @@ function Tape(shared::Shared, own_shared::Union{Nothing, Shared}, byte_count::In
         false,
         Core.svec(),
         bytes,
+        0,
+        C_NULL,
+        0,
+        0,
         nothing,
         Any[],
+        Account(),
+        nothing,
+        nothing,
         own_shared,
         false,
         Any[],
         false,
         Any[],
-        0,
         0,
         Pair{Any, Any}[],
         nothing,
@@ -118,8 +133,13 @@ leave a lock held.
 """
 const IDLE_TAPES = AtomicMemory{Any}(undef, 256)
 
-function take_idle_tape()::Union{Nothing, Tape}
-    for i in eachindex(IDLE_TAPES)
+"Stacks that checkpoints have parked use the pool from its end, so that the next call's stacks have the same roles."
+pool_slots(is_parked::Bool) = is_parked ?
+    (length(IDLE_TAPES):-1:(length(IDLE_TAPES) - 7)) :
+    (1:1:(length(IDLE_TAPES) - 8))
+
+function take_idle_tape(is_parked::Bool = false)::Union{Nothing, Tape}
+    for i in pool_slots(is_parked)
         (@atomic :monotonic IDLE_TAPES[i]) === nothing && continue
         idle = @atomicswap IDLE_TAPES[i] = nothing
         idle isa WeakRef && (idle = idle.value)
@@ -128,8 +148,8 @@ function take_idle_tape()::Union{Nothing, Tape}
     return nothing
 end
 
-function put_idle_tape(@nospecialize(idle))
-    for i in eachindex(IDLE_TAPES)
+function put_idle_tape(@nospecialize(idle), is_parked::Bool)
+    for i in pool_slots(is_parked)
         (@atomic :monotonic IDLE_TAPES[i]) === nothing || continue
         (@atomicreplace IDLE_TAPES[i] nothing => idle).success && break
     end
@@ -150,26 +170,29 @@ end
 @inline function start_call!(tape::Tape, reuses_shadows::Bool)
     tape.reuses_shadows, tape.spares_used = reuses_shadows, 0
     tape.cursor = pointer(tape.bytes)
-    tape.limit = tape.cursor + min(length(tape.bytes), TAPE_LIMIT[])
-    tape.object_capacity, tape.next_check, tape.stack = min(FIRST_OBJECTS, length(tape.objects)), 0, NO_STACK
+    tape.limit, tape.floor = tape.cursor + min(length(tape.bytes), first_stride()), C_NULL
+    tape.readers = tape.fewest_readers = 0
+    tape.object_capacity, tape.stack = min(objects_per_check(), length(tape.objects)), NO_STACK
+    open_account!(tape.account, first_stride())
     return tape
 end
 
 "What an idle tape without a `Shared` of its own points to, so that it keeps no call's state alive."
 const NO_CALL = Shared()
 
-function release_tape(tape::Tape)
+function release_tape(tape::Tape, is_parked::Bool = false)
+    end_reverse_sweep!(tape)
     own = tape.own_shared
     tape.shared, tape.in_task = own === nothing ? NO_CALL : reset!(own), false
     resize!(tape.spare_shadows, tape.spares_used)
     tape.exception, tape.turn = Core.svec(), nothing
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
-    return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape)
+    return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape, is_parked)
 end
 
 "A tape for a new task of the call whose state is `shared`. A call may have very many tasks, so a new one is tiny."
-function task_tape(shared::Shared)::Tape
-    tape = @something take_idle_tape() Tape(shared, nothing, 64, 4)
+function task_tape(shared::Shared, is_parked::Bool = false)::Tape
+    tape = @something take_idle_tape(is_parked) Tape(shared, nothing, 64, 4)
     tape.shared, tape.in_task = shared, Threads.nthreads() > 1
     return start_call!(tape, false)
 end

@@ -19,6 +19,8 @@ function observe(::typeof(perform_output), site::BoxedSite, tape::Tape, operands
     return constant_result(site, tape, run_marked(operands))
 end
 
+observe(::Once, site::BoxedSite, tape::Tape, operands::Operands) = constant_result(site, tape, run_marked(operands))
+
 "A key of `Shared.places` for the value with which a waiting task is woken."
 struct Message
     task::Task

@@ -47,7 +47,8 @@ end
 function primitive_call(::Primitive{:new_task}, site, tape, operands)
     (; shared), call = tape, pick(operands, Any[2])
     record = TaskRecord(tape, task_tape(shared), unguarded_site(site), is_recording(tape), nothing, false, false, false)
-    task = Task(() -> run_task(record, call), operands[3]::Int)
+    journal, run = current_journal(), () -> run_task(record, call)
+    task = Task(journal === nothing ? run : () -> with_journal(run, journal), operands[3]::Int)
     @lock shared.lock begin
         shared.tasks[task] = record
         shared.outside.caller = something(shared.outside.caller, current_task())
@@ -101,6 +102,7 @@ function join_task(site::BoxedSite, tape::Tape, task::Task)
     elseif !record.is_joined && site.mode === :split
         record.is_joined = true
         push!(tape.pullbacks, FirstJoin(record))
+        count_task!(tape, record.tape)
     end
     return nothing
 end

@@ -6,8 +6,9 @@
 //! arguments.
 
 use cranelift_entity::EntitySet;
+use rustc_hash::FxHashMap;
 
-use super::{Linearizer, Role};
+use super::{Linearizer, Referent, Role};
 use crate::{
     Frame, Refusal,
     derive::Host,
@@ -36,6 +37,10 @@ pub struct Marks {
     pub elementwise_shadows: EntitySet<Value>,
     /// On a device, the results of loads from memory that is still allocated after the forward sweep.
     pub lasting: EntitySet<Value>,
+    /// The pointers to shadows whose floats are adjoints.
+    pub to_adjoints: EntitySet<Value>,
+    /// What the parameters that are not objects point to, where the front end has said so.
+    pub referents: FxHashMap<Value, Referent>,
     /// The function may call itself, so its frames should be small.
     pub recursive: bool,
     /// A chain of calls that leads to the function, innermost first.

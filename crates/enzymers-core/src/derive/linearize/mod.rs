@@ -38,6 +38,7 @@ mod memory;
 mod nested;
 mod pending;
 mod poles;
+mod referents;
 mod registered;
 mod structure;
 mod threads;
@@ -45,7 +46,9 @@ mod ties;
 mod typed_rules;
 mod unknown_calls;
 
+pub use marks::Marks;
 pub use pending::allows_pending_elements;
+pub use referents::Referent;
 
 use std::cell::OnceCell;
 
@@ -107,7 +110,7 @@ pub struct Linearized {
     pub partials: EntitySet<Value>,
     /// Results of loads from memory that is not overwritten before the reverse sweep.
     pub repeatable: EntitySet<Value>,
-    pub marks: marks::Marks,
+    pub marks: Marks,
 }
 
 struct Linearizer<'a, 'e, 'r> {
@@ -158,6 +161,9 @@ pub(super) fn linearize(engine: &mut Engine, instances: Instances, id: FunctionI
     linearizer.signature();
     linearizer.mark_signature();
     linearizer.body(&memory.cfgs[id]);
+    if linearizer.engine.options.mode.is_reverse() {
+        linearizer.mark_pointers();
+    }
     let mut out = linearizer.out;
     out.marks.recursive = memory.sccs[memory.scc_of(id)].recursive;
     Linearized { function, ..out }

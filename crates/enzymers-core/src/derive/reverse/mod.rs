@@ -21,7 +21,8 @@
 //! 3. [`control`] finds what the reverse sweep must know to retrace the path that was taken.
 //! 4. [`plan`] decides which of the values that it needs are taped, and which are recomputed. Where it is
 //!    cheaper, [`undo`] has stores tape what they overwrite, so that loads can be repeated.
-//! 5. [`record`] lays the taped values out. The large [`arms`] of branches get records of their own.
+//! 5. [`record`] lays the taped values out. The large [`arms`] of branches get records of their own, and the host may
+//!    drop those of [`time_loops`].
 //! 6. [`transpose`] builds the reverse sweep, and [`versioning`] gives innermost loops a version that vectorises.
 //!
 //! A *scope* is one iteration of a loop, or the function outside its loops. Each scope writes one *record* at its end,
@@ -46,6 +47,7 @@ mod record;
 mod references;
 mod sink;
 mod sweeps;
+mod time_loops;
 mod transpose;
 mod undo;
 mod updates;
@@ -133,12 +135,23 @@ pub(super) fn reverse_all(
         let control = control::Control::prepare(&mut subject, host.module);
         undo::undo_stores(&mut subject, &control, &sweeps[&id], host.module);
         let plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], host.module.data_layout())?;
-        let records = record::Records::lay_out(&subject, &control, &plan, host.module);
+        let mut records = record::Records::lay_out(&subject, &control, &plan, host.module);
+        let time_loops = if subject.tape.has_checkpoints {
+            time_loops::choose(&subject, &control, &mut records)
+        } else {
+            Vec::new()
+        };
+        sweeps[&id].pushes.set(!records.is_empty() || subject.calls_pushing(&subject.cfg.order));
         host.program[sweeps[&id].reverse] =
             transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], host);
         subject.fault.take().map_or(Ok(()), Err)?;
         records.write(&mut subject, &control, host, options.measured);
-        host.program[id] = subject.into_forward_sweep(&sweeps[&id]);
+        let marks = std::mem::take(&mut subject.linearized.marks);
+        let mut forward = subject.into_forward_sweep(&sweeps[&id]);
+        if !time_loops.is_empty() {
+            host.allow_checkpoints(&mut forward, &time_loops, &marks);
+        }
+        host.program[id] = forward;
     }
     Ok(sweeps.iter().map(|(&id, sweeps)| (id, sweeps.reverse)).collect())
 }
@@ -189,6 +202,15 @@ impl Subject<'_> {
     fn has_calls(&self, blocks: &[Block]) -> bool {
         let mut insts = blocks.iter().flat_map(|&block| &self.function().blocks[block]);
         insts.any(|&inst| self.callee(inst).is_some() || matches!(self.function()[inst].op, Op::ReverseBoxed))
+    }
+
+    /// Whether any of those calls may push on the tape.
+    fn calls_pushing(&self, blocks: &[Block]) -> bool {
+        let pushes = |inst: Inst| match self.callee(inst) {
+            Some(callee) => callee.pushes.get(),
+            None => matches!(self.function()[inst].op, Op::ReverseBoxed),
+        };
+        blocks.iter().flat_map(|&block| &self.function().blocks[block]).copied().any(pushes)
     }
 
     /// The values of the forward sweep that the reversal of an instruction uses.

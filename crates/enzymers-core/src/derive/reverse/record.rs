@@ -45,6 +45,8 @@ pub struct Record {
     invariant: Fields,
     objects: Vec<Value>,
     pub in_columns: bool,
+    /// It belongs to a [time loop](super::time_loops), so it takes a word of the tape even if it has no values.
+    pub is_of_time_loop: bool,
 }
 
 pub struct Records {
@@ -132,6 +134,16 @@ impl Records {
 
     pub fn of(&self, scope: Scope) -> Option<&Record> {
         self.scopes.get(&scope)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.scopes.is_empty() && self.arms.is_empty()
+    }
+
+    /// Makes a loop a time loop. The loops around it have no columns, since it has a record or makes calls.
+    pub fn push_in_each_iteration(&mut self, id: Loop) {
+        let record = self.scopes.entry(Some(id)).or_default();
+        (record.in_columns, record.is_of_time_loop) = (false, true);
     }
 
     /// The record of the arm that ends in this block.
@@ -259,6 +271,11 @@ impl Record {
         }
     }
 
+    /// Whether the record has at least `least` values, and would be no larger without columns.
+    pub fn may_leave_columns(&self, least: usize) -> bool {
+        self.invariant.is_empty() && self.own.values().count() >= least
+    }
+
     /// Whether each iteration finds its record by its number, and so in any order.
     pub fn is_indexed(&self) -> bool {
         self.in_columns && self.objects.is_empty()
@@ -323,7 +340,13 @@ impl Record {
                 let parts = [(&self.own, start), (&self.invariant, invariant)];
                 parts.into_iter().flat_map(|(fields, start)| fields.in_columns(builder, start, rows, index)).collect()
             }
-            None if self.own.is_empty() => Vec::new(),
+            None if self.own.is_empty() => {
+                if self.is_of_time_loop {
+                    let word = builder.word(8);
+                    claim(builder, word);
+                }
+                Vec::new()
+            }
             None => self.own.side_by_side(builder, claim),
         }
     }

@@ -1,6 +1,6 @@
 //! What the two sweeps of a function take and return, and the order in which functions are reversed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,11 +18,13 @@ pub struct Sweeps {
     /// because a caller can often recompute them for free. The function's own plan sets this, unless it is the root or
     /// a caller in a recursive cycle is planned first. Then the list is empty.
     pub asked_for: OnceCell<Vec<usize>>,
+    /// Whether the forward sweep may push on the tape. That is assumed until the function has been planned.
+    pub pushes: Cell<bool>,
 }
 
 impl Sweeps {
     pub fn new(reverse: FunctionId, params: Vec<Role>, results: Vec<Role>) -> Self {
-        Self { reverse, params, results, asked_for: OnceCell::new() }
+        Self { reverse, params, results, asked_for: OnceCell::new(), pushes: Cell::new(true) }
     }
 
     /// Those of a call's arguments, or of the function's parameters, that the reverse sweep takes.

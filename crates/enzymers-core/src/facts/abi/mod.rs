@@ -6,7 +6,7 @@
 
 mod symbols;
 
-pub use symbols::{Symbol, is_builtin, lazily_bound_name, plain_name, runtime_symbols, shape_of};
+pub use symbols::{Symbol, calls_its_argument, is_builtin, lazily_bound_name, plain_name, runtime_symbols, shape_of};
 
 /// The address spaces by which Julia's code tells the collector what a pointer points to.
 pub mod space {

@@ -144,6 +144,11 @@ pub fn is_builtin(name: &str) -> bool {
     name.starts_with("jl_f_")
 }
 
+/// Whether the builtin function with this entry point calls a function that it is given.
+pub fn calls_its_argument(name: &str) -> bool {
+    ["jl_f__apply_iterate", "jl_f_invoke", "jl_f_invokelatest", "jl_f_invoke_in_world"].contains(&name)
+}
+
 /// The C function whose address a global variable holds, once the first `ccall` has looked it up.
 pub fn lazily_bound_name(variable: &str) -> Option<&str> {
     let slot = variable.strip_prefix("jlplt_").and_then(|rest| rest.strip_suffix("_got"));

@@ -55,12 +55,23 @@ impl Transposer<'_, '_> {
             let is_kept = record.invariant_in(&self.subject.loops, id).map(|outer| {
                 let outer = self.control.iterations[&outer];
                 let (counter, last) = (self.get(outer.counter), self.get(outer.last));
-                self.builder.compare_ints(LLVMIntEQ, counter, last)
+                let is_kept = self.builder.compare_ints(LLVMIntEQ, counter, last);
+                if self.subject.tape.has_checkpoints {
+                    // The invariant columns are read from the outer loop's last iteration back to its first.
+                    let (is_first, word) = (self.builder.is_zero(counter), self.builder.word_type());
+                    let [starts, ends] = [is_kept, is_first].map(|flag| self.builder.cast(LLVMZExt, flag, word));
+                    let change = self.builder.binary(LLVMSub, starts, ends);
+                    self.host.count_readers(&mut self.builder, change);
+                }
+                is_kept
             });
             record.pop_columns(&mut self.builder, self.host, last, is_kept)
         });
         let addresses = Addresses { subject: self.subject, control: self.control, id, ascending: false };
-        let Some(version) = FastVersion::plan(addresses, &self.lookup, &mut self.builder, record) else {
+        // A fast version keeps adjoints in registers, where a replay would not find them.
+        let may_be_fast = record.is_none_or(|record| !record.is_of_time_loop);
+        let version = may_be_fast.then(|| FastVersion::plan(addresses, &self.lookup, &mut self.builder, record));
+        let Some(version) = version.flatten() else {
             return self.start_iterations(id, last, columns, None);
         };
         if let Some(columns) = columns.filter(|_| version.ascending) {
@@ -131,6 +142,9 @@ impl Transposer<'_, '_> {
         let ascending = self.fast_versions.get(&id).is_some_and(|version| version.ascending);
         let counter = if ascending { self.builder.flagged(LLVMSub, flags, last, remaining) } else { remaining };
         self.lookup.available.insert(self.control.iterations[&id].counter, counter);
+        if self.records.of(Some(id)).is_some_and(|record| record.is_of_time_loop) {
+            self.host.refill_tape(&mut self.builder);
+        }
         self.read_record(Some(id), columns.map(|columns| (columns, counter)));
         self.builder.jump(self.blocks[&self.subject.loops.all[id].latch]);
     }

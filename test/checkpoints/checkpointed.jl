@@ -93,28 +93,31 @@ end
     for n in 2:40, s in 1:4
         fewest[n, s] = s == 1 ? n * (n - 1) ÷ 2 : minimum(m -> m + fewest[m, s] + fewest[n - m, s - 1], 1:(n - 1))
     end
-    calls = Ref(0)
-    counted!(u, _) = (calls[] += 1; u[1] = sin(u[1]))
-    for n in 1:40, snapshots in 1:4
-        calls[] = 0
-        gradient(Reverse, x -> checkpointed(counted!, copy(x), n; snapshots)[1], [1.0])
-        # The steps after the last snapshot, `repetitions + 1` at most, also run in the first sweep.
-        repetitions = findfirst(r -> binomial(snapshots + r, r) >= n, 1:n)
-        @test n < calls[] <= fewest[n, snapshots] + n + repetitions + 1
+    function advanced(n, s)
+        n == 1 && return 0
+        distance = EnzymeRS.Checkpoints.distance_to_snapshot(n, s - 1)
+        return distance + advanced(distance, s) + (distance == n - 1 ? 0 : advanced(n - distance, s - 1))
     end
+    @test [advanced(n, s) for n in 1:40, s in 1:4] == fewest
+end
+
+@testset "random numbers, captured totals and unions" begin
+    function with(loop, x)
+        total, u = Ref(1.0), Union{Missing, Float64}[x[1], missing]
+        Random.seed!(1)
+        loop(u, 7; snapshots = 2) do u, i
+            u[1 + i % 2], u[2 - i % 2] = sin(u[2 - i % 2]::Float64) * rand(), missing
+            return total[] *= u[1 + i % 2]::Float64
+        end
+        return total[] + u[2]::Float64
+    end
+    @test gradient(Reverse, x -> with(checkpointed, x), [1.0])[1] ≈
+        gradient(Reverse, x -> with(plain_loop, x), [1.0])[1]
 end
 
 @testset "a replay that differs is refused" begin
-    noisy(x) = sum(checkpointed((u, _) -> u .*= rand(), copy(x), 5; snapshots = 2))
+    noisy(x) = sum(checkpointed((u, _) -> u .*= ccall(:drand48, Cdouble, ()), copy(x), 5; snapshots = 2))
     @test occursin("did not reproduce the state", refusal(() -> gradient(Reverse, noisy, [1.0])))
-    function totalled(x)
-        total = Ref(1.0)
-        checkpointed((u, _) -> total[] *= (u[1] += 1), copy(x), 5; snapshots = 2)
-        return total[]
-    end
-    @test occursin("captures", refusal(() -> gradient(Reverse, totalled, [1.0])))
-    partial(x) = checkpointed((u, _) -> u[1] *= 2, Union{Missing, Float64}[x[1]], 2)[1]::Float64
-    @test occursin("union", refusal(() -> gradient(Reverse, partial, [1.0])))
     @test_throws ArgumentError checkpointed(+, 1, 1; snapshots = 0)
 end
 
@@ -125,21 +128,18 @@ end
     @test allocations(gradient, Reverse, long, x) < 15 * sizeof(x)
 end
 
+deepened(u, n) = n == 0 ? u : deepened(sin.(u), n - 1) .+ 1
+
 @testset "a tape beyond the limit" begin
-    in_place!(u, _) = (foreach(i -> u[i] = sin(u[i]), eachindex(u)); nothing)
-    allocating!(u, _) = (u .= sin.(u .* 1 .+ 0 * u); nothing)
-    long(x, loop, step!) = sum(loop(step!, copy(x), 2000; snapshots = 12))
-    x = wave(1000)
-    for step! in (in_place!, allocating!)
-        expected = gradient(Reverse, long, x, Const(plain_loop), Const(step!))[1]
-        @test set_tape_limit!(4.0e6) === nothing
-        try
-            message = refusal(() -> gradient(Reverse, long, x, Const(plain_loop), Const(step!)))
+    @test set_tape_limit!(4.0e6) === nothing
+    try
+        # Neither has a loop to checkpoint.
+        for long in (x -> (y = repeat(x, 2000); sum(y .= sin.(y))), x -> sum(deepened(x, 2000)))
+            message = refusal(() -> gradient(Reverse, long, wave(1000)))
             @test occursin("checkpointed", message) && occursin("tape_report", message)
-            @test gradient(Reverse, long, x, Const(checkpointed), Const(step!))[1] ≈ expected
-        finally
-            @test set_tape_limit!(nothing) == 4_000_000
         end
+    finally
+        @test set_tape_limit!(nothing) == 4_000_000
     end
     # The loop reads active memory at changing places, since it would need no tape otherwise.
     function endless(y, n)
