@@ -4,7 +4,7 @@
 #
 # Without a GPU it still compiles and assembles each kernel, and reports what a thread needs.
 
-using EnzymeRS, LinearAlgebra, Printf, Random
+using EnzymeRS, LinearAlgebra, Printf
 
 include("../test/support/device/intrinsics.jl")
 include("../test/support/device/kernels.jl")
@@ -13,18 +13,7 @@ include("../test/support/device/backend.jl")
 include("gpu/driver.jl")
 include("gpu/measure.jl")
 
-const CASES = merge(
-    cases(; n = 2^25, threads = 256, order = 1024, tile = 16),
-    workloads(; n = 2^25, threads = 256, columns = 256, tiles = 8),
-)
-
-# No two threads of these use the same element.
-const ELEMENTWISE = (:map, :loop, :shuffle, :softmax, :divergent)
-
-function modes(name::Symbol)
-    all = ("primal" => nothing, "forward" => Forward, "reverse" => Reverse)
-    return name in ELEMENTWISE ? (all..., "elementwise" => set_elementwise(Reverse)) : all
-end
+const CASES = large_cases(2^25)
 
 # Without a GPU, an argument serves only for its type.
 upload(::Nothing, host::Vector) = DeviceVector(host)

@@ -3,6 +3,31 @@
 const ROUNDS = 21
 const TOLERANCE = 1.0e-3
 
+"The cases whose times are of interest, for `n` elements."
+function large_cases(n::Int)
+    return merge(
+        cases(; n, threads = 256, order = 1024, tile = 16),
+        workloads(; n, threads = 256, columns = 256, tiles = 8),
+    )
+end
+
+# No two threads of these use the same element.
+const ELEMENTWISE = (:map, :loop, :shuffle, :softmax, :divergent)
+
+function modes(name::Symbol)
+    all = ("primal" => nothing, "forward" => Forward, "reverse" => Reverse)
+    return name in ELEMENTWISE ? (all..., "elementwise" => set_elementwise(Reverse)) : all
+end
+
+"A float from 0 to 1 that looks random. `check.c` computes the same, so that inputs need no files."
+function uniform(seed::Int, index::Int)::Float32
+    bits = UInt64(seed << 32 + index) * 0x9e3779b97f4a7c15
+    return Float32(((bits ⊻ bits >> 32) * 0xd6e8feb86659fd93) >> 40) / 2^24
+end
+
+"The seed of the `k`th array that has this role in a `Problem`."
+seed_of(role::Symbol, k::Int)::Int = 3k + (input = 0, direction = 1, seed = 2)[role]
+
 "The inputs of a case, and what the host makes of them in `Float64`."
 struct Problem
     inputs::Vector{Vector{Float32}}
@@ -20,9 +45,9 @@ function weighted(reference::F, seed::Vector{Float64}, inputs::Tuple, constants:
 end
 
 function Problem(case::Case)
-    rng, step = Xoshiro(1), 1.0e-6
-    inputs, direction = ([rand(rng, Float32, n) for n in case.inputs] for _ in 1:2)
-    seed = rand(rng, Float32, case.outputs)
+    random(role::Symbol, counts::Vector{Int}) = [uniform.(seed_of(role, k), 1:n) for (k, n) in enumerate(counts)]
+    inputs, direction, step = random(:input, case.inputs), random(:direction, case.inputs), 1.0e-6
+    seed = only(random(:seed, [case.outputs]))
     moved(t) = Tuple(x .+ t .* v for (x, v) in zip(inputs, direction))
     reference(t) = case.reference(moved(t)..., case.constants...)
     gradient = [zeros(n) for n in case.inputs]
@@ -57,6 +82,13 @@ function kernel_call(device, case::Case, mode, arrays::Vector, shadows::Vector):
     return (derivative_kernel, mode, case.kernel, args...)
 end
 
+"Each array that a kernel computes in this mode, and what it should hold."
+function results(problem::Problem, mode, arrays::Vector, shadows::Vector)::Vector
+    value = [arrays[1] => problem.value]
+    mode isa ForwardMode && return [value; shadows[1] => problem.tangent]
+    return mode === nothing ? value : [value; map(Pair, shadows[2:end], problem.gradient)]
+end
+
 """
 Compares the results of a kernel with the host's, and gives its median time.
 Each launch starts from the same data.
@@ -74,13 +106,10 @@ function measure(device, case::Case, mode, problem::Problem)
         foreach((to, from) -> copy_within!(device, to, from), [arrays[1:1]; shadows], originals)
         return launch(device, kernel, case)
     end
-    results = [arrays[1] => problem.value]
-    if is_forward
-        push!(results, shadows[1] => problem.tangent)
-    elseif mode !== nothing
-        append!(results, map(Pair, shadows[2:end], problem.gradient))
-    end
-    worst = maximum(((found, wanted),) -> deviation(download(device, found), wanted), results)
+    worst = maximum(
+        ((found, wanted),) -> deviation(download(device, found), wanted),
+        results(problem, mode, arrays, shadows),
+    )
     free_all!(device)
     return (; kernel, seconds = sort(times)[cld(ROUNDS, 2)], deviation = worst)
 end

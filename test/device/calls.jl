@@ -57,6 +57,22 @@ end
     @test_throws Trap on_device(set_check_nan(Forward), pole, Duplicated, Duplicated(0.0, 1.0))
 end
 
+@inline shift!(y, x) = (y[1] = x[1] * x[2]; nothing)
+
+@testset "arguments that overlap in part" begin
+    x, dx = [2.0, 3.0, 4.0], [1.0, 1.0, 1.0]
+    part(from::Int, to::Int, shadow::Int = from) = Duplicated(
+        DeviceVector(pointer(DeviceVector(x), from), to - from + 1),
+        DeviceVector(pointer(DeviceVector(dx), shadow), to - from + 1),
+    )
+    GC.@preserve x dx begin
+        @test_throws Trap on_device(Reverse, shift!, Const, part(2, 3), part(1, 2))
+        @test_throws Trap on_device(Forward, shift!, Const, part(2, 2, 3), part(1, 2))
+        on_device(Reverse, shift!, Const, part(3, 3), part(1, 2))
+        @test dx == [4.0, 3.0, 0.0]
+    end
+end
+
 const X = Duplicated(DeviceVector(Float64[]), DeviceVector(Float64[]))
 const C = Const(X.val)
 const GPU = Launch(NVPTX(), 1)

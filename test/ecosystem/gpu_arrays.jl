@@ -5,20 +5,7 @@
 using EnzymeRS, JLArrays, KernelAbstractions, Random, Test, Main.Support
 using JLArrays.GPUArrays: @allowscalar, unsafe_free!
 
-JLArrays.GPUArrays.allowscalar(false)
-
-"Checks `f` on a `JLArray` in reverse and forward mode, against finite differences on an `Array`."
-function check_on_device(f, x::Array{Float64})
-    expected, direction = finite_gradient(f, x), reshape(wave(length(x)), size(x))
-    input = JLArray(x)
-    (; derivs, val) = gradient(ReverseWithPrimal, f, input)
-    @test val == f(JLArray(x))
-    @test derivs[1] isa JLArray
-    @test Array(derivs[1]) ≈ expected rtol = 1.0e-6
-    @test Array(input) == x
-    @test autodiff(Forward, f, Duplicated(input, JLArray(direction)))[1] ≈ sum(expected .* direction) rtol = 1.0e-6
-    return nothing
-end
+include("../support/gpu_arrays.jl")
 
 @kernel function smooth!(out, @Const(u), rate)
     i = @index(Global)
@@ -143,6 +130,10 @@ launched(kernel!, x, rest...) = (y = zero(x); kernel!(get_backend(x), 8)(y, x, r
     reindexed(x) = (total = launched(pick!, x, indices, launches); fill!(indices, 3); total)
     @test Array(gradient(Reverse, reindexed, JLArray([1.0, 2.0, 3.0]))[1]) == [4.0, 4.0, 0.0]
     @test Array(launches) == [1] && Array(indices) == [3, 3, 3]
+
+    # The second launch may share the first one's copy of `u`, but the third must not.
+    rewritten(x) = (u = copy(x); total = sum(u .* u) + sum(sin.(u)); u .= cos.(u); total + sum(u .* x))
+    check_on_device(rewritten, wave(4))
 
     @test occursin("ran it again", refusal(() -> gradient(Reverse, x -> launched(drift!, x), JLArray(ones(3)))))
 end

@@ -82,7 +82,7 @@ end
     @test slope(redefined, 1.0; world = EARLIER_WORLD) == 2
 end
 
-@noinline frozen(x::Float64) = x * x
+frozen(x::Float64) = x * x
 EnzymeRules.inactive(::typeof(frozen), _) = nothing
 
 @noinline spread(v::SVector{3, Float64}, k::Int) = (v .* v[k], k)
@@ -97,8 +97,19 @@ function local_arrays(x::Float64)
     return powers[2 + (x > 0)] + sum(spread(SVector(x, 2x, 1.0), 1 + (x > 0))[1])
 end
 
+struct Setting
+    value::Float64
+end
+
+EnzymeRules.inactive_type(::Type{Setting}) = true
+@noinline value_of(setting::Setting) = setting.value
+
 @testset "ordinary Julia: $name" for (name, f, x) in (
-        ("Base's mathematics", x -> sin(x) * exp(x) + @noinline(x^2.5) + log1p(x) + sum(sincos(x)), 0.7),
+        (
+            "Base's mathematics",
+            x -> sin(x) * exp(x) + x^2.5 + x^(2 + (x > 0)) + rem(x, 0.3) + log1p(x) + sum(sincos(x)),
+            0.7,
+        ),
         ("calls and local arrays", local_arrays, 0.7),
         (
             "a closure",
@@ -108,11 +119,15 @@ end
             0.7,
         ),
         ("inactive functions", x -> frozen(x) * x + ignore_derivatives(x) * x + within_autodiff() * x, 0.7),
-        ("complex functions on an axis", x -> imag(@noinline exp(Complex(1.0, x))), 0.0),
-        ("the same, inlined", x -> imag(@inline exp(Complex(1.0, x))), 0.0),
-        ("an overlay that stays a call", x -> imag(@noinline sinpi(Complex(1.0, x))), 0.0),
+        ("complex functions on an axis", x -> imag(exp(Complex(1.0, x)) + @inline sinpi(Complex(1.0, x))), 0.0),
+        ("the fields of an inactive type", x -> x * value_of(Setting(x)), 0.7),
+        ("a removable pole", x -> 3 / (1 + 2 / x), 0.0),
     )
     @test slope(f, x) ≈ only(gradient(Reverse, f, x))
+end
+
+@testset "code that builds strings is invalid, as without a derivative" begin
+    @test_throws GPUCompiler.InvalidIRError slope(x -> (x:0.25:2.0)[2], 0.5)
 end
 
 function both_thunks!(out, ::Val{Tape}, f::F, x::Float64) where {Tape, F}
@@ -135,7 +150,7 @@ end
 end
 
 module Benchmark
-    using EnzymeRS, LinearAlgebra, Random
+    using EnzymeRS, LinearAlgebra
     using Main.Device: NVPTX, Case, annotations, derivative_kernel, with_constants_on
     using Main.Device: copy_within!, download, free_all!, launch, load_kernel, upload
 
@@ -177,35 +192,24 @@ end
 const FIRST_LINE = @__LINE__() + 1
 dynamic(x::Float64) = Base.inferencebarrier(abs)(x)::Float64
 unstable(x::Float64) = Base.inferencebarrier(x)
-inlined_inactive(x::Float64) = x
-ruled(x::Float64) = 2x
+boxing(x::Float64) = ruled(Ref(x))
 @noinline recursive(x::Float64) = x > 1 ? x * recursive(x / 2) + recursive(x / 3) : x
 nested(x::Float64) = autodiff_deferred(Reverse, Const(abs2), Active, Active(x))[1][1]
 copy_first!(y, x) = (y[1] = x[1]; nothing)
-on_axis(x::Float64) = imag(@inline sinpi(Complex(1.0, x)))
-configured(x::Float64) = x * Setting(x).value
+ruled(x::Ref) = 2x[]
 
-struct Setting
-    value::Float64
-end
-
-EnzymeRules.inactive_type(::Type{Setting}) = true
-EnzymeRules.inactive(::typeof(inlined_inactive), _) = nothing
-EnzymeRules.forward(_, ::Const{typeof(ruled)}, _, x) = x
+EnzymeRules.augmented_primal(_, ::Const{typeof(ruled)}, _, x) = x
 
 @testset "errors name the line" begin
     x = DeviceVector(Float64[])
     for (offset, (message, attempt)) in enumerate((
             "dispatched at run time" => () -> slope(dynamic, 1.0),
             "cannot return a value of type Any" => () -> slope(unstable, 1.0),
-            "has inlined it" => () -> slope(x -> x * inlined_inactive(x), 1.0),
-            "has a custom rule" => () -> slope(x -> x * ruled(x), 1.0),
+            "cannot run on these types" => () -> slope(boxing, 1.0),
             "recursive" => () -> slope(recursive, 1.0),
             "inside a derivative" => () -> slope(nested, 1.0),
             "stored into `Const` memory" =>
                 () -> compiled(derivative_kernel, Reverse, copy_first!, Const(x), Duplicated(x, x)),
-            "needs a special derivative" => () -> slope(on_axis, 0.0),
-            "declared an inactive type" => () -> slope(configured, 1.0),
         ))
         text = refusal(attempt)
         @test contains(text, message)
@@ -233,6 +237,59 @@ end
         script = "pushfirst!(LOAD_PATH, ARGS[1]); pushfirst!(DEPOT_PATH, ARGS[1]); using Deferring; print(Deferring.slope(3.0))"
         command = `$(Base.julia_cmd()) --project=$(Base.active_project()) -e $script $directory`
         @test read(pipeline(command; stderr = devnull), String) == "6.0"
+    end
+end
+
+struct Zeroing <: GPUCompiler.AbstractCompilerParams end
+
+GPUCompiler.runtime_module(::CompilerJob{<:Any, Zeroing}) = Main.Device.Runtime
+
+# AMDGPU.jl does this for the shared arrays that it finds in the module of a kernel.
+function GPUCompiler.finish_module!(
+    job::CompilerJob{GPUCompiler.GCNCompilerTarget, Zeroing},
+    mod::LLVM.Module,
+    entry::LLVM.Function,
+)
+    entry = @invoke GPUCompiler.finish_module!(
+        job::CompilerJob{GPUCompiler.GCNCompilerTarget},
+        mod::LLVM.Module,
+        entry::LLVM.Function,
+    )
+    LLVM.callconv(entry) == LLVM.API.LLVMAMDGPUKERNELCallConv || return entry
+    LLVM.IRBuilder() do builder
+        LLVM.position!(builder, first(LLVM.instructions(first(LLVM.blocks(entry)))))
+        for array in Iterators.filter(array -> startswith(LLVM.name(array), "__zeroinit"), LLVM.globals(mod))
+            LLVM.memset!(builder, array, LLVM.ConstantInt(0x00), LLVM.ConstantInt(256), 8)
+        end
+    end
+    return entry
+end
+
+function zeroed_kernel!(y, x, i::Int)
+    sums = Main.Device.shared(Float64, Val(32), Val(:__zeroinit_sums))
+    sums[i] += x[1]
+    y[1] = sums[2i]^2
+    return nothing
+end
+
+@testset "a back end starts the kernel with code for the derivative's variables" begin
+    x = Duplicated(DeviceVector(Float64[]), DeviceVector(Float64[]))
+    ir = kernel_ir(kernel_job(
+        AMDGCN(),
+        derivative_kernel,
+        (Forward, zeroed_kernel!, x, x, Const(1));
+        params = Zeroing(),
+    ))
+    @test all(name -> contains(ir, Regex("llvm.memset.*@$name,")), ("__zeroinit_sums", "__zeroinit_sums_shadow0"))
+end
+
+@testset "the atomic operations of Metal.jl before 1.10.1" begin
+    GPUCompiler.JuliaContext() do _
+        mod, _ = GPUCompiler.compile(:llvm, job_of(CASES.stencil, AIR(), Reverse))
+        Base.get_extension(EnzymeRS, :EnzymeRSGPUCompilerExt).use_legacy_atomics!(mod)
+        LLVM.verify(mod)
+        calls = collect(eachmatch(r"call .*@air\.atomic.*", string(mod)))
+        @test !isempty(calls) && all(call -> count(',', call.match) == 4 && contains(call.match, "i1 true"), calls)
     end
 end
 

@@ -6,19 +6,22 @@ end implements in its own way.
 module EnzymeRSGPUArraysExt
 
 using EnzymeRS
-using EnzymeRS: Compat, Layouts, Annotations, Shadows, Overlays, Engine, Checkpoints
+using EnzymeRS: Compat, Layouts, Annotations, Shadows, Overlays, Engine, Checkpoints, Libraries
 using EnzymeRS.Errors: refuse
-using EnzymeRS.Layouts: holds_floats
+using EnzymeRS.Layouts: FloatNumber, holds_floats
 using EnzymeRS.Compat: Primitive
-using EnzymeRS.Overlays: Refusal, call_inactive, call_primitive
+using EnzymeRS.Overlays: Refusal, call_inactive, call_primitive, can_vary
+using EnzymeRS.Libraries: ExactNumber
 using EnzymeRS.Engine: BoxedSite, Operands, Tape
 using GPUArrays: GPUArrays, AbstractDeviceArray, AbstractGPUArray, AnyGPUArray, DataRef
 using GPUArrays.Adapt: Adapt
 using GPUArrays.KernelAbstractions: get_backend, @index, @kernel
+using LinearAlgebra: LinearAlgebra, Adjoint, Transpose, axpby!, axpy!, dot, lmul!, mul!, norm, rmul!
 using Random: Random
 
 include("shadows.jl")
 include("memory.jl")
 include("reductions.jl")
+include("linear_algebra.jl")
 
 end

@@ -4,7 +4,7 @@
 # Every back end reaches an array's memory by `getindex` or `copy` on its `DataRef`. Refusing those two therefore
 # catches every operation that has no overlay.
 const RAW_MEMORY = Refusal(
-    "An operation without a derivative uses the memory of a GPU array, as a vendor library, `resize!` or a kernel launched without KernelAbstractions does.",
+    "An operation without a derivative uses the memory of a GPU array, as a vendor library, `resize!` or a launch by `@roc` or `@metal` does.",
     "Write it with broadcasting or KernelAbstractions, or give it a rule.",
 )
 

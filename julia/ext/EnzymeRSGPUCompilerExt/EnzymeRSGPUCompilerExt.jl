@@ -3,15 +3,21 @@ module EnzymeRSGPUCompilerExt
 
 using Core: CodeInstance, MethodInstance
 using EnzymeRS
-using EnzymeRS: Compat, Layouts, Annotations, Native, Overlays, Engine, Device, Frontend
+using EnzymeRS: Compat, Layouts, Annotations, Native, Engine, Device, Frontend
 using EnzymeRS.Errors: refuse
 using EnzymeRS.Device: DeviceCall, DevicePlan, KernelMode
 using GPUCompiler: GPUCompiler, CompilerConfig, CompilerJob, LLVM
 
 include("objects.jl")
 include("deferral.jl")
+include("emit.jl")
 include("rules.jl")
+include("setup.jl")
+include("metal.jl")
 include("compile.jl")
+include("worlds.jl")
+
+__init__() = advance_frozen_worlds!()
 
 function EnzymeRS.tape_type(
     job::CompilerJob,

@@ -6,15 +6,16 @@
 # So its entry is of the second kind, with a `Request` in place of the function, and the methods below turn that into a
 # `DerivativeJob`.
 
-"The function in an entry of `deferred_codegen_jobs`. `call` is a `DeviceCall` type."
+"The function in an entry of `deferred_codegen_jobs`. `call` is a `DeviceCall` type, and `id` its first entry."
 struct Request
     call::DataType
+    id::Int
 end
 
 struct DerivativeTarget <: GPUCompiler.AbstractCompilerTarget end
 
 struct DerivativeParams <: GPUCompiler.AbstractCompilerParams
-    call::DataType
+    request::Request
     kernel::CompilerConfig
 end
 
@@ -53,7 +54,7 @@ GPUCompiler's own are positive. They are random, so that an id in a package imag
 function register(call::DataType)::Int
     id = -2 * Int(hash(time_ns(), objectid(call)) >> 2) - 2
     for number in (id, id + 1)
-        GPUCompiler.deferred_codegen_jobs[number] = (Request(call), Tuple{})
+        GPUCompiler.deferred_codegen_jobs[number] = (Request(call, id), Tuple{})
     end
     return id
 end
@@ -66,15 +67,16 @@ end
 GPUCompiler.methodinstance(request::Request, ::Type, ::Integer) = request
 
 function GPUCompiler.CompilerJob(request::Request, kernel::CompilerConfig, world::UInt)
-    params = DerivativeParams(request.call, kernel)
+    params = DerivativeParams(request, kernel)
     config = CompilerConfig(DerivativeTarget(), params; kernel = false, toplevel = false)
     # A job must have a source, though this one is never compiled.
     return CompilerJob(GPUCompiler.methodinstance(typeof(identity), Tuple{Nothing}, world), config, world)
 end
 
 function GPUCompiler.compile_unhooked(::Symbol, job::DerivativeJob)
-    (; call, kernel) = job.config.params
-    derivative = compile_derivative(call, kernel, job.world)
+    (; request, kernel) = job.config.params
+    derivative = compile_derivative(request.call, kernel, job.world)
+    add_setup!(derivative.job, derivative.entry, calling_kernels(request.id))
     return derivative.mod, (; derivative.entry, compiled = Dict(), OBJECT_TABLE => derivative.objects)
 end
 

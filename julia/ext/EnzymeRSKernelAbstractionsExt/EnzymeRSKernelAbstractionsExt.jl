@@ -14,6 +14,7 @@ using EnzymeRS.Compat: Primitive
 using EnzymeRS.Overlays: call_primitive
 using EnzymeRS.Engine: BoxedSite, Job, Operands, Tape
 using KernelAbstractions: KernelAbstractions, Adapt, Backend, GPU, Kernel, @atomic
+using KernelAbstractions.NDIteration: DynamicSize
 using Random: Random
 
 include("work_items.jl")

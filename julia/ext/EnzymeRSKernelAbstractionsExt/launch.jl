@@ -22,6 +22,30 @@ end
 
 processor(kernel::Kernel) = KernelAbstractions.isgpu(kernel.backend) ? OnDevice{Device.LAUNCH_TAPE_BYTES[]}() : OnHost()
 
+"A work group of this many items fits any device, however many registers a derivative needs."
+const WORKGROUP_ITEMS = 256
+
+"""
+`options` with a size for the work groups, unless the launch has one. A device's back end would choose one for the kernel
+and another for its derivative, by the registers that each needs.
+"""
+function with_workgroup_size(kernel::Kernel, options::NamedTuple)::NamedTuple
+    is_open = KernelAbstractions.workgroupsize(kernel) <: DynamicSize &&
+        get(options, :workgroupsize, nothing) === nothing
+    is_open && KernelAbstractions.isgpu(kernel.backend) || return options
+    Range, left = KernelAbstractions.ndrange(kernel), WORKGROUP_ITEMS
+    range = Range <: DynamicSize ? get(options, :ndrange, nothing) : KernelAbstractions.get(Range)
+    range === nothing && return options
+    sizes = Int[]
+    for count in range
+        left ÷= last(push!(sizes, clamp(count, 1, left)))
+    end
+    return (; options..., workgroupsize = Tuple(sizes))
+end
+
+"How far back a launch looks for copies of its arrays."
+const SEARCHED_PULLBACKS = 64
+
 function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape::Tape, operands::Operands)
     kernel, options, call = operands[2], operands[3], operands[4]
     (site.mode === :error || Engine.is_recording(tape) || Annotations.is_nested(site.config)) &&
@@ -36,7 +60,10 @@ function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape
     elseif !holds_floats(typeof(call))
         launch(kernel, options, call)
     else
-        replay = Replay(() -> launch(kernel, options, call), call)
+        options = with_workgroup_size(kernel, options)
+        replay = Replay(() -> launch(kernel, options, call), call, Device.launch_generator(kernel.backend))
+        recent = Iterators.take(Iterators.reverse(tape.pullbacks), SEARCHED_PULLBACKS)
+        share_copies!(replay, Replay[pullback.replay for pullback in recent if pullback isa LaunchPullback])
         push!(tape.pullbacks, LaunchPullback(site, kernel, options, replay, Any[lane[4] for lane in operands.lanes]))
     end
     return Engine.constant_result(site, tape, nothing)
@@ -54,7 +81,8 @@ end
 function ((; site, kernel, options, replay, shadows)::LaunchPullback)(::Tape)
     derivative = similar(kernel, Pullback(processor(kernel), site.config))
     with_numbered_scalars(site, kernel.backend, shadows) do sums
-        return run_again((call, lanes) -> derivative(call, lanes, sums; options...), site, replay, Tuple(shadows))
+        run(call, lanes) = derivative(call, lanes, sums; options...)
+        return run_again(run, site, replay, Tuple(shadows), Device.launch_generator(kernel.backend))
     end
     return nothing
 end

@@ -14,43 +14,68 @@ function arrays_of(call::Tuple)
     return found
 end
 
-struct Replay
+# A back end that the host emulates draws from the launching task's generator, and most others take a seed from it.
+Device.launch_generator(::Backend) = Random.default_rng()
+
+mutable struct Replay
     # A copy of the kernel's function and arguments from before the launch.
     call::Tuple
     # The copy of each array without floats. Such an array is its own shadow, so shadows must lead to the copy too.
-    constants::IdDict{DenseArray, DenseArray}
-    # A back end that the host emulates draws from the launching task's generator.
-    generator::Random.Xoshiro
+    const constants::IdDict{DenseArray, DenseArray}
+    # The state of the back end's generator.
+    const generator::Random.Xoshiro
     # Each array of `call` that the first run has changed, and what it made of that.
-    results::Vector{Pair{DenseArray, DenseArray}}
+    const results::Vector{Pair{DenseArray, DenseArray}}
+    # A copy of each array as the first run left it, by the `objectid` of the array itself.
+    const versions::Dict{UInt, DenseArray}
 end
 
 "Calls `launch()`, which runs `call`, and keeps what its replay needs."
-function Replay(launch::F, call::Tuple) where {F}
+function Replay(launch::F, call::Tuple, generator::Random.AbstractRNG) where {F}
     constants = IdDict{DenseArray, DenseArray}()
     own(x::DenseArray) = holds_floats(eltype(x)) ? x : get!(() -> copy(x), constants, x)::typeof(x)
-    replay = Replay(Adapt.adapt(EachArray(own), Shadows.copy_floats(call)), constants, copy(Random.default_rng()), [])
+    replay = Replay(Adapt.adapt(EachArray(own), Shadows.copy_floats(call)), constants, copy(generator), [], Dict())
     launch()
     for (before, after) in zip(arrays_of(replay.call), arrays_of(call))
-        isequal(before, after) || push!(replay.results, before => copy(after))
+        version = isequal(before, after) ? before : last(last(push!(replay.results, before => copy(after))))
+        replay.versions[objectid(after)] = version
     end
     return replay
 end
 
+"""
+Drops the copies of the arrays that a launch has left as they were, where an `earlier` one has an equal copy. Those
+replays run later, so they cannot have changed it. The contents are compared, since anything may have written the array.
+"""
+function share_copies!(replay::Replay, earlier::Vector{Replay})
+    shared, changed = IdDict{DenseArray, DenseArray}(), IdSet{DenseArray}(map(last, replay.results))
+    for (id, own) in collect(replay.versions)
+        index = own in changed ? nothing : findfirst(other -> haskey(other.versions, id), earlier)
+        known = index === nothing ? nothing : earlier[index].versions[id]
+        typeof(known) === typeof(own) && isequal(known, own) || continue
+        # A replay must see in one array what it writes through another.
+        any(other -> other !== own && Base.mightalias(other, own), arrays_of(replay.call)) && continue
+        shared[own] = replay.versions[id] = known
+    end
+    isempty(shared) && return nothing
+    replay.call = Adapt.adapt(EachArray(x -> get(shared, x, x)::typeof(x)), replay.call)
+    map!(x -> get(shared, x, x), values(replay.constants))
+    return nothing
+end
+
 "Calls `launch(call, shadows)`, and refuses a run that differs from the first."
-function run_again(launch::F, site::BoxedSite, replay::Replay, shadows::Tuple) where {F}
-    own, present = Adapt.adapt(EachArray(x -> get(replay.constants, x, x)::typeof(x)), shadows),
-        copy(Random.default_rng())
-    copy!(Random.default_rng(), replay.generator)
+function run_again(launch::F, site::BoxedSite, replay::Replay, shadows::Tuple, generator::Random.AbstractRNG) where {F}
+    own, present = Adapt.adapt(EachArray(x -> get(replay.constants, x, x)::typeof(x)), shadows), copy(generator)
+    copy!(generator, replay.generator)
     try
         launch(replay.call, own)
     finally
-        copy!(Random.default_rng(), present)
+        copy!(generator, present)
     end
     all(((again, first),) -> isequal(again, first) || differs_by_rounding(again, first, replay.call), replay.results) ||
         refuse(
             site,
-            "Give the launch a `workgroupsize`, and take slots from atomic counters in an earlier kernel that has no floats.",
+            "Take slots from atomic counters in an earlier kernel that has no floats.",
             "A kernel has given other results when the reverse sweep ran it again.",
         )
     return nothing

@@ -41,6 +41,7 @@ include("redirected_calls.jl")
 include("closures.jl")
 include("codegen.jl")
 include("native_code.jl")
+include("device_code.jl")
 include("stack.jl")
 
 end

@@ -60,7 +60,7 @@ end
 
 "A body that never returns, for a function of which only the declaration is wanted."
 function placeholder_source(inference::SelectiveInference, code::CodeInstance)::CodeInfo
-    source = Compiler.codeinfo_for_const(inference.interpreter, code.def::MethodInstance, nothing)
+    source = Compiler.codeinfo_for_const(Compiler.NativeInterpreter(inference.world), code.def::MethodInstance, nothing)
     source.code = Any[Core.ReturnNode()]
     source.ssavaluetypes = Any[Union{}]
     source.rettype = code.rettype

@@ -19,7 +19,8 @@ const MAX_INLINING_DEPTH = 100
 mutable struct SelectiveInference{Policy}
     const world::UInt
     const policy::Policy
-    const interpreter::Compiler.NativeInterpreter
+    # Julia's own, or that of a GPU's back end.
+    const interpreter::Compiler.AbstractInterpreter
     # What the results depend on, in the form of the edges of a `CodeInfo`.
     const edges::Vector{Any}
     const known_edges::IdSet{Any}
@@ -34,10 +35,37 @@ mutable struct SelectiveInference{Policy}
     depth::Int
 end
 
-function SelectiveInference(world::UInt, policy, edges::Vector{Any})
-    interpreter, replacements = Compiler.NativeInterpreter(world), IdDict{Any, Union{Nothing, InferenceResult}}()
+function SelectiveInference(world::UInt, policy, edges::Vector{Any}, @nospecialize(interpreter))
+    interpreter === nothing && (interpreter = Compiler.NativeInterpreter(world))
+    replacements = IdDict{Any, Union{Nothing, InferenceResult}}()
     known, lines, rules = IdSet{Any}(), Dict{Ptr{Cvoid}, Bool}(), IdDict{CodeInstance, Bool}()
     return SelectiveInference(world, policy, interpreter, edges, known, lines, Any[], replacements, rules, 0)
+end
+
+is_native(inference::SelectiveInference) = inference.interpreter isa Compiler.NativeInterpreter
+
+"`in_compiler`, for a call that depends on the interpreter. The methods of a back end's are newer than that world."
+function with_interpreter(inference::SelectiveInference, @nospecialize(call...))
+    return is_native(inference) ? in_compiler(call...) : Base.invokelatest(call...)
+end
+
+function cached_code(inference::SelectiveInference, instance::MethodInstance)
+    interpreter = inference.interpreter
+    interpreter isa Compiler.NativeInterpreter && return get(Compiler.code_cache(interpreter), instance, nothing)
+    return Base.invokelatest(get, Base.invokelatest(Compiler.code_cache, interpreter), instance, nothing)
+end
+
+# A back end's interpreter has the same lattice as Julia's.
+new_result(instance::MethodInstance) = InferenceResult(instance, Compiler.fallback_lattice)
+
+"Like `only_match`, in the interpreter's table, where a back end overrides methods."
+function dispatched_match(inference::SelectiveInference, signature::DataType)::Union{Nothing, MethodMatch}
+    is_native(inference) && return only_match(signature, inference.world)
+    table = Base.invokelatest(Compiler.method_table, inference.interpreter)
+    found = Base.invokelatest(Compiler.findall, signature, table)::Union{Nothing, Compiler.MethodLookupResult}
+    (found === nothing || length(found.matches) != 1) && return nothing
+    match = found.matches[1]::MethodMatch
+    return match.fully_covers ? match : nothing
 end
 
 "`must_stay_a_call(inference, signature)`: whether such a call must not be inlined."
@@ -101,7 +129,13 @@ end
 
 "Julia's own result for `instance`. The inference then depends on it."
 function infer(inference::SelectiveInference, instance::MethodInstance)::Union{Nothing, CodeInstance}
-    code = in_compiler(Compiler.typeinf_ext, inference.interpreter, instance, Compiler.SOURCE_MODE_NOT_REQUIRED)
+    code = with_interpreter(
+        inference,
+        Compiler.typeinf_ext,
+        inference.interpreter,
+        instance,
+        Compiler.SOURCE_MODE_NOT_REQUIRED,
+    )
     code isa CodeInstance || return nothing
     depend_on!(inference, instance, code)
     return code
@@ -121,7 +155,7 @@ end
 
 "The method instance that dispatch picks for a signature. The inference then depends on that choice."
 function dispatch(inference::SelectiveInference, signature::DataType)::Union{Nothing, MethodInstance}
-    match = only_match(signature, inference.world)
+    match = dispatched_match(inference, signature)
     match === nothing && return nothing
     instance = method_instance(match)
     add_edges!(inference, Any[instance])
@@ -138,9 +172,9 @@ function inferred_frame!(inference::SelectiveInference, result::InferenceResult,
     source isa CodeInfo || return nothing
     must_keep_finally(inference, result.linfo.def::Method) && keep_finally_handlers!(source, result.linfo)
     foreach(index -> hide_result!(source, index), hidden)
-    frame = in_compiler(Compiler.InferenceState, result, source, Compiler.CACHE_MODE_NULL, interpreter)
+    frame = with_interpreter(inference, Compiler.InferenceState, result, source, Compiler.CACHE_MODE_NULL, interpreter)
     frame isa Compiler.InferenceState || return nothing
-    in_compiler(Compiler.typeinf, interpreter, frame)
+    with_interpreter(inference, Compiler.typeinf, interpreter, frame)
     (Compiler.is_inferred(frame) && !(result.result isa Compiler.LimitedAccuracy)) || return nothing
     folded = filter!(!in(hidden), folded_rule_calls(inference, frame))
     if !isempty(folded)
@@ -176,10 +210,10 @@ function infer_selectively!(inference::SelectiveInference, result::InferenceResu
         end
     end
     inference.depth -= 1
-    state = Compiler.OptimizationState(frame, interpreter)
-    in_compiler(Compiler.optimize, interpreter, state, result)
-    result.src = in_compiler(Compiler.ir_to_codeinf!, state)
-    add_edges!(inference, state.inlining.edges)
+    state = with_interpreter(inference, Compiler.OptimizationState, frame, interpreter)::Compiler.OptimizationState
+    with_interpreter(inference, Compiler.optimize, interpreter, state, result)
+    result.src = with_interpreter(inference, Compiler.ir_to_codeinf!, state)
+    add_edges!(inference, getfield(getfield(state, :inlining), :edges)::Vector{Any})
     return true
 end
 
@@ -245,12 +279,11 @@ function code_to_inline(inference::SelectiveInference, match::MethodMatch, @nosp
         return replacement_result(inference, types, InferenceResult(known.edge.def, types, nothing), known.edge)
     elseif known === nothing
         instance = method_instance(match)
-        code = get(Compiler.code_cache(inference.interpreter), instance, nothing)
+        code = cached_code(inference, instance)
         code isa CodeInstance || return known
         would_inline(@atomic(:monotonic, code.inferred), flag) || return known
         has_lost_calls(inference, code.debuginfo, code) || return known
-        lattice = Compiler.typeinf_lattice(inference.interpreter)
-        return replacement_result(inference, instance, InferenceResult(instance, lattice), code)
+        return replacement_result(inference, instance, new_result(instance), code)
     end
     old = known isa Compiler.ConstPropResult ? known.result : (known::Compiler.VolatileInferenceResult).inf_result
     source = old.src
@@ -299,7 +332,8 @@ function replacement_result(
 end
 
 function cached_source(inference::SelectiveInference, code::CodeInstance)::Union{Nothing, CodeInfo}
-    source = get(inference.interpreter.codegen, code, @atomic(:monotonic, code.inferred))
+    interpreter, source = inference.interpreter, @atomic(:monotonic, code.inferred)
+    interpreter isa Compiler.NativeInterpreter && (source = get(interpreter.codegen, code, source))
     source isa String && return Base._uncompressed_ir(code, source)
     return source isa CodeInfo ? copy(source) : nothing
 end
@@ -312,7 +346,7 @@ function selective_source(inference::SelectiveInference, code::CodeInstance)::Co
         cached_source(inference, code)
     if source === nothing
         if !haskey(inference.replacements, code)
-            result = InferenceResult(instance, Compiler.typeinf_lattice(inference.interpreter))
+            result = new_result(instance)
             infer_selectively!(inference, result) ||
                 refuse(
                     "Write a rule for this function, or mark it with `EnzymeRules.inactive`.",

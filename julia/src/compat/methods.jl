@@ -62,23 +62,8 @@ has_constant_result(code::CodeInstance)::Bool = Compiler.use_const_api(code)
     return Compiler.is_inaccessiblememonly(effects) || Compiler.is_inaccessiblemem_or_argmemonly(effects)
 end
 
-is_declared_noinline(method::Method)::Bool = Compiler.is_declared_noinline(method)
-
-"Adds the methods that Julia has inlined into `code`, at any depth."
-function add_inlined_methods!(methods::Set{Method}, code::CodeInstance)
-    seen, pending = IdSet{Any}(), isdefined(code, :debuginfo) ? Any[code.debuginfo] : Any[]
-    while !isempty(pending)
-        lines = pop!(pending)
-        (lines isa DebugInfo && !(lines in seen)) || continue
-        push!(seen, lines)
-        push!(pending, lines.linetable)
-        for inlined in lines.edges
-            inlined.def isa MethodInstance && push!(methods, inlined.def.def)
-            push!(pending, inlined)
-        end
-    end
-    return methods
-end
+"The top-level modules that have been loaded."
+loaded_packages()::Vector{Module} = Base.loaded_modules_array()
 
 "The name of the package that the top-level module `root` is, or is an extension of."
 function package_name(root::Module)::Symbol

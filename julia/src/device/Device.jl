@@ -3,11 +3,13 @@ Derivatives inside GPU kernels, as far as they do not need GPUCompiler. Its exte
 `DeviceCall`, and supplies its address.
 
 A kernel and its derivative exchange only scalars. `plan.jl` decides which, `call.jl` generates the kernel's side of the
-call, and `compile.jl` asks the core for the derivative's side.
+call, and `compile.jl` asks the core for the derivative's side. `rules.jl` runs the rules that it calls.
 """
 module Device
 
 using ..Errors, ..Layouts, ..Annotations, ..Native, ..Engine
+using ..EnzymeRules: EnzymeRules
+using ..Shadows: zero_inline
 
 export DeviceCall, DevicePlan, DeviceTape, KernelMode, LAUNCH_TAPE_BYTES, call_on_device, device_address, device_call
 export device_tape_type, device_thunks, differentiate_for_device, has_device_compiler, host_mode, is_for_device
@@ -19,5 +21,6 @@ include("plan.jl")
 include("call.jl")
 include("deferred.jl")
 include("compile.jl")
+include("rules.jl")
 
 end

@@ -3,7 +3,7 @@
 # a::Duplicated{V})`, where a `V` is a pointer and a length, that is:
 #
 #     size(a.val) == size(a.dval) || throw(SHADOW_SIZE)
-#     results = address(x.val, a.val.pointer, a.dval.pointer, a.val.length, 1f0)
+#     results = address(x.val, a.val.pointer, a.dval.pointer, 4 * a.val.length, a.val.length, 1f0)
 #     return ((results[2], nothing),)
 
 const SHADOW_SIZE = EnzymeRSError("A shadow does not have the size of its array.")
@@ -68,16 +68,22 @@ function check_operands!(site::KernelCall)
     return nothing
 end
 
+"The expression for the bytes that a pointer in `value`, a `T`, leads to. Unless an array holds it, that is one element."
+function extent_code(@nospecialize(value), @nospecialize(T::DataType), leaf::Leaf)
+    element, path = leaf.type.parameters[1], leaf.path[1:(end - 1)]
+    bytes, Owner = isbitstype(element) ? max(sizeof(element), 1) : 1, foldl(fieldtype, path; init = T)
+    return Owner <: AbstractArray{element} ? :($bytes * Int(length($(read_leaf(value, Leaf(Owner, path)))))) : bytes
+end
+
 function pass_operands!(site::KernelCall)
     (; plan) = site
-    for (i, operand) in enumerate(plan.operands)
-        for (leaf, active) in zip(operand.leaves, operand.active)
-            pass!(site, value_code(i), leaf)
-            (active && (plan.sweep === :forward || is_pointer(leaf))) || continue
-            for lane in 1:(plan.width)
-                pass!(site, shadow_code(plan, i, lane), leaf)
-            end
+    for (i, operand) in enumerate(plan.operands), (leaf, active) in zip(operand.leaves, operand.active)
+        pass!(site, value_code(i), leaf)
+        has_lanes = active && (plan.sweep === :forward || is_pointer(leaf))
+        for lane in 1:(has_lanes ? plan.width : 0)
+            pass!(site, shadow_code(plan, i, lane), leaf)
         end
+        is_pointer(leaf) && pass!(site, extent_code(value_code(i), operand.type, leaf), Leaf(Int, Int[]))
     end
     return nothing
 end

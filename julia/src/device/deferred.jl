@@ -60,3 +60,10 @@ end
     call = ntuple(i -> args[i], Val(N - extra))
     return run_sweep(thunk, call, RA <: Active ? args[N - 1] : nothing, Ref(last(args)::DeviceTape{Words}))
 end
+
+"""
+    launch_generator(backend)
+
+The host's generator that decides the random numbers of a kernel on this back end of KernelAbstractions.
+"""
+function launch_generator end

@@ -2,6 +2,8 @@
 struct KernelMode{M <: Mode, Elementwise, Overlapping, TapeBytes} end
 
 const DEFAULT_TAPE_BYTES = 2048
+# A kernel would not fold the power, since back ends override what that throws.
+const MOST_TAPE_BYTES = 2^24
 
 kernel_mode(mode::KernelMode) = mode
 kernel_mode(::M) where {M <: Mode} = KernelMode{M, false, false, DEFAULT_TAPE_BYTES}()
@@ -41,7 +43,7 @@ place of $DEFAULT_TAPE_BYTES bytes. A thread that needs more traps. The result i
 set_tape_bytes(mode::Mode, bytes::Val) = set_tape_bytes(kernel_mode(mode), bytes)
 
 function set_tape_bytes(::KernelMode{M, E, O}, ::Val{Bytes}) where {M, E, O, Bytes}
-    Bytes isa Int && 0 <= Bytes <= 2^24 ||
+    Bytes isa Int && 0 <= Bytes <= MOST_TAPE_BYTES ||
         refuse("Pass an `Int` from 0 to 2^24.", "A tape of ", Bytes, " bytes is not valid.")
     return KernelMode{M, E, O, Bytes}()
 end

@@ -7,7 +7,8 @@ facts that the core reads. The module does not depend on the mode of differentia
 2. `rewrite.jl` replaces those calls. For each other callee, `callees.jl` decides whether the module needs its body.
 3. `emit.jl` has Julia's code generator emit all the bodies into one module.
 
-Most other files are rewrites that `rewrite.jl` applies to one kind of statement.
+Most other files are rewrites that `rewrite.jl` applies to one kind of statement. `device.jl` takes its place in a
+GPU kernel.
 """
 module Frontend
 
@@ -46,6 +47,7 @@ include("unions.jl")
 include("typed.jl")
 include("objects.jl")
 include("emit.jl")
+include("device.jl")
 include("precompile.jl")
 
 end

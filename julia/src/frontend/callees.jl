@@ -52,9 +52,9 @@ struct CallGraph
     second_names::IdDict{MethodInstance, Bool}
 end
 
-function CallGraph(world::UInt, rule_calls::RuleCalls, order::Int)
+function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
     return CallGraph(
-        new_inference(world),
+        inference,
         Callee[],
         IdDict{MethodInstance, Callee}(),
         Callee[],
@@ -75,7 +75,8 @@ function declare!(graph::CallGraph, code::CodeInstance, caller::Union{Nothing, C
         known.asks_for_autodiff && note_autodiff_query!(caller)
         return known
     end
-    emitted = Compat.new_code(instance, passed_type(code.rettype), graph.inference.world, nothing)
+    result = is_on_device(graph) ? code.rettype : passed_type(code.rettype)
+    emitted = Compat.new_code(instance, result, graph.inference.world, nothing)
     callee = Callee(code, emitted, caller, Callee[], false, false, nothing, nothing)
     push!(graph.callees, callee)
     return graph.by_instance[instance] = callee

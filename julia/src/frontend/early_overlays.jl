@@ -53,7 +53,7 @@ end
 
 "Inference whose edges break when `early_overlay` gets a method."
 function early_inference(world::UInt)
-    return SelectiveInference(world, nothing, Compat.add_method_edges!(Any[], typeof(early_overlay), world))
+    return SelectiveInference(world, nothing, Compat.add_method_edges!(Any[], typeof(early_overlay), world), nothing)
 end
 
 "The instance that a call runs, if that can reach an early overlay. Otherwise `nothing`."

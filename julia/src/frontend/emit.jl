@@ -23,7 +23,7 @@ function call_graph(
     rule_calls::RuleCalls = TYPED_RULES,
     order::Int = 1,
 )::CallGraph
-    graph = CallGraph(world, rule_calls, order)
+    graph = CallGraph(new_inference(world), rule_calls, order)
     root = signature isa DataType ? dispatch(graph.inference, signature) : nothing
     code = root !== nothing && allows_specsig(root) ? infer(graph.inference, root) : nothing
     code === nothing &&

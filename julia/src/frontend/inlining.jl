@@ -21,9 +21,10 @@ function has_other_rules(world::UInt)::Bool
     return false
 end
 
-function new_inference(world::UInt)::Inference
+"`interpreter` is that of a GPU's back end, or `nothing` for Julia's own."
+function new_inference(world::UInt, @nospecialize(interpreter = nothing))::Inference
     cache = TableCache(IdDict{Any, Bool}(), IdDict{Any, Symbol}(), IdDict{Any, Bool}(), has_other_rules(world))
-    return SelectiveInference(world, cache, table_edges(world))
+    return SelectiveInference(world, cache, table_edges(world), interpreter)
 end
 
 "[`call_kind`](@ref), cached. The inference then depends on the methods that gave the answer."

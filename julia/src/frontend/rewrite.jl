@@ -100,6 +100,7 @@ end
 
 "Calls the method of `target`, specialised for `signature`, with a body if it needs one."
 function call_method!(cursor::Cursor, target::MethodInstance, signature::DataType, arguments::Vector{Any})
+    is_on_device(cursor.graph) && return call_on_device!(cursor, target, arguments, true)
     inference, method = cursor.graph.inference, target.def::Method
     signature.parameters[1] === typeof(rethrow) && announce_exception!(cursor, arguments)
     if is_library(method.module) && nameof(method.module) === :Printf

@@ -13,7 +13,7 @@ export CHECKS_STRUCTURE, Detached, Formatting, Guess, INSPECTING_BUILTINS, Libra
 export MOST_GUESSED_ARGUMENTS, OPAQUE_FIELD, Output, PatternFlag, Query, Refusal, RuleFamily, RuleMarker, TYPE_PARAMETER
 export ValueError, Watch, c_function, call_inactive, call_observed, call_primitive, call_reading, call_watched
 export call_with_slopes, can_vary, check_constant, check_elements, check_field_test, check_lookup, constant_field
-export copy_elements!, cut, essential_overlay, evaluate, field_at, give_up_lock, graft, graft_parts, has_acquired
+export copy_elements!, cut, evaluate, field_at, give_up_lock, graft, graft_parts, has_acquired
 export has_derivative, has_waited, held_locks, ignore_derivatives, is_active_zero, is_constant, is_first_use
 export is_matrix_library, is_predicate, map_floats, math_name, may_see_patterns, note_new_entry, original, overlay
 export overlay_within, pause, perform_output, read_element, read_global, read_member, release_locks, require_constant

@@ -14,17 +14,16 @@ branchless(::typeof(sinpi), z::Complex) = sine(sinpi(z.re), cospi(z.re), π * z.
 branchless(::typeof(cospi), z::Complex) = sine(cospi(z.re), -sinpi(z.re), π * z.im)
 
 for f in (asin, acos, sinpi, cospi)
-    @eval @essential function overlay(f::typeof($f), z::ComplexFloat)
+    @eval function overlay(f::typeof($f), z::ComplexFloat)
         # The real functions throw for an infinite angle.
         isfinite(z) || return original(f, z)
         return graft_parts(call_inactive(f, z), branchless(f, z))
     end
 end
 
-@essential overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
+overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
 
-@essential function overlay(f::typeof(Compat._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <:
-    Float}
+function overlay(f::typeof(Compat._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <: Float}
     value = call_inactive(f, z, p)
     if !iszero(z)
         exponent = p * log(complex(z))

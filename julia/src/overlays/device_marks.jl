@@ -1,5 +1,5 @@
-# A GPU's compiler inlines `ignore_derivatives` before EnzymeRS sees it, so it leaves a mark in the
-# IR. The mark is a selection that LLVM removes as soon as it optimises.
+# On a device `ignore_derivatives` cannot give an array a temporary shadow. Its own code leaves a mark on each float and
+# pointer instead. The mark is a selection that LLVM removes as soon as it optimises.
 
 function inactive_selection(type::String)::String
     return """

@@ -16,25 +16,6 @@ function by which a package asks whether it is being differentiated. All callers
 """
 function early_overlay end
 
-"Has a method for the signature of each overlay that is marked `@essential`."
-function essential_overlay end
-
-"""
-    @essential function overlay(f, args...) ... end
-
-Defines an overlay without which the function's own code gives a wrong derivative and no error. A device's
-compiler may inline the function before the overlay can be applied, and the derivative is then refused.
-"""
-macro essential(definition::Expr)
-    signature = copy(definition.args[1])
-    call = signature
-    while call.head === :where
-        call = call.args[1]
-    end
-    call.args[1] = :(::$(typeof(essential_overlay)))
-    return esc(Expr(:block, Expr(:function, signature, Expr(:block, __source__, nothing)), definition))
-end
-
 "What takes the place of `overlay` for a function of this type, where `caller` calls it."
 overlay_within(caller::Method, @nospecialize(F::Type)) = overlay
 

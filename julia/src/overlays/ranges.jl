@@ -13,44 +13,44 @@ function graft_range(r::StepRangeLen, start::T, step::T) where {T <: Float}
     return typeof(r)(reference, graft_extended(r.step, step), r.len, r.offset)
 end
 
-@essential function overlay(::Colon, start::T, step::T, stop::T) where {T <: Float}
+function overlay(::Colon, start::T, step::T, stop::T) where {T <: Float}
     return graft_range(call_inactive(:, start, step, stop), start, step)
 end
 
-@essential function overlay(f::typeof(Compat.range_start_stop_length), start::T, stop::T, n::Integer) where {T <: Float}
+function overlay(f::typeof(Compat.range_start_stop_length), start::T, stop::T, n::Integer) where {T <: Float}
     step = (stop - start) / T(max(n - 1, 1))
     return graft_range(call_inactive(f, start, stop, n), start, step)
 end
 
-@essential function overlay(f::typeof(Compat.range_start_step_length), start::T, step::T, n::Integer) where {T <: Float}
+function overlay(f::typeof(Compat.range_start_step_length), start::T, step::T, n::Integer) where {T <: Float}
     return graft_range(call_inactive(f, start, step, n), start, step)
 end
 
-@essential function overlay(f::typeof(Compat.range_step_stop_length), step::T, stop::T, n::Integer) where {T <: Float}
+function overlay(f::typeof(Compat.range_step_stop_length), step::T, stop::T, n::Integer) where {T <: Float}
     return graft_range(call_inactive(f, step, stop, n), stop - T(n - 1) * step, step)
 end
 
 const FloatRange = AbstractRange{<:Float}
 
-@essential function overlay(f::typeof(Compat._convertSRL), ::Type{R}, r::FloatRange) where {R <: StepRangeLen{<:Float}}
+function overlay(f::typeof(Compat._convertSRL), ::Type{R}, r::FloatRange) where {R <: StepRangeLen{<:Float}}
     return graft_range(call_inactive(f, R, r), promote(first(r), step(r))...)
 end
 
 rounded(x::Compat.TwicePrecision) = x.hi + x.lo
 
 # Where the result is zero, Base returns it as both parts, which would double its derivative.
-@essential function overlay(f::Union{typeof(*), typeof(/)}, x::P, y::P) where {P <: Compat.TwicePrecision{<:Float}}
+function overlay(f::Union{typeof(*), typeof(/)}, x::P, y::P) where {P <: Compat.TwicePrecision{<:Float}}
     return graft_extended(call_inactive(f, x, y), f(rounded(x), rounded(y)))
 end
 
-@essential function overlay(f::typeof(Compat.div12), x::T, y::T) where {T <: Float}
+function overlay(f::typeof(Compat.div12), x::T, y::T) where {T <: Float}
     high, low = call_inactive(f, x, y)
     return (graft(high, x / y), low)
 end
 
 # `logrange` uses these two, which work on bits.
-@essential overlay(f::typeof(Compat._log_twice64_unchecked), x::Float64) = graft_extended(call_inactive(f, x), log(x))
+overlay(f::typeof(Compat._log_twice64_unchecked), x::Float64) = graft_extended(call_inactive(f, x), log(x))
 
-@essential function overlay(f::typeof(Compat._exp_allowing_twice64), x::Compat.TwicePrecision{Float64})
+function overlay(f::typeof(Compat._exp_allowing_twice64), x::Compat.TwicePrecision{Float64})
     return graft(call_inactive(f, x), exp(rounded(x)))
 end

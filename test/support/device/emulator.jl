@@ -21,6 +21,7 @@ mutable struct Thread
 end
 
 const RUNNING = Ref{Thread}()
+const GRID = Ref{@NamedTuple{threads::Int, rows::Int, blocks::Int, shared_bytes::Int}}()
 const SCHEDULER = Ref{Task}()
 const INTRINSICS = Tuple{String, Vector{String}}[]
 
@@ -33,11 +34,26 @@ as_float(bits::UInt64, type::String) = type == "float" ?
     reinterpret(Float64, bits)
 as_bits(x::Union{Float32, Float64}) = UInt64(reinterpret(Base.uinttype(typeof(x)), x))
 
-const LIBRARY = Dict("pow" => ^, "atan2" => atan, "rsqrt" => inv ∘ sqrt, "rcp" => inv, "fdivide" => /, "ex2" => exp2)
+const LIBRARY = Dict(
+    "pow" => ^,
+    "atan2" => atan,
+    "rsqrt" => inv ∘ sqrt,
+    "rcp" => inv,
+    "fdivide" => /,
+    "ex2" => exp2,
+    "fmod" => rem,
+    "fabs" => abs,
+    "isin" => isinf,
+    "isinfd" => isinf,
+    "isnand" => isnan,
+    "finite" => isfinite,
+    "isfinited" => isfinite,
+)
 
 function call_library(name::String, args::Vector{UInt64}, types::Vector{String})::UInt64
     stem = only(match(r"^(?:__nv_|__ocml_|air\.|llvm\.nvvm\.)(?:fast_)?([a-z0-9]+?)(?:f|_f\d+|\..*)?$", name))
-    return as_bits(get(() -> getfield(Base, Symbol(stem)), LIBRARY, stem)(map(as_float, args, types)...))
+    result = get(() -> getfield(Base, Symbol(stem)), LIBRARY, stem)(map(as_float, args, types)...)
+    return result isa Bool ? result : as_bits(result)
 end
 
 function air_atomic(name::String, address::UInt64, value::UInt64)::UInt64
@@ -55,7 +71,15 @@ function intrinsic(number::Int, pointer::Ptr{UInt64})::UInt64
         yieldto(SCHEDULER[])
         return thread.reply
     end
-    name == "llvm.trap" && throw(Trap())
+    name in ("llvm.trap", "llvm.nvvm.exit") && throw(Trap())
+    name in ("llvm.nvvm.vprintf", "llvm.nvvm.membar.gl", "llvm.nvvm.membar.sys") && return 0
+    name == "llvm.nvvm.dynamic_smem_size" && return GRID[].shared_bytes
+    endswith(name, ".warpsize") && return thread.warp_size
+    endswith(name, ".ntid.x") && return GRID[].threads
+    endswith(name, ".ntid.y") && return GRID[].rows
+    endswith(name, ".nctaid.x") && return GRID[].blocks
+    endswith(name, r"\.(ntid\.z|nctaid\.[yz])") && return 1
+    endswith(name, r"\.(tid\.z|ctaid\.[yz])") && return 0
     name == "julia.gpu.state_getter" && return STATE
     endswith(name, ".tid.y") && return thread.index ÷ thread.row_length
     occursin(r"\.tid\.x|workitem|index_in_threadgroup", name) && return thread.index % thread.row_length
@@ -124,8 +148,8 @@ function run_thread(@nospecialize(body))
 end
 
 "Calls `body()` in each thread of a grid."
-function emulate(@nospecialize(body), target; threads::Int = 1, rows::Int = 1, blocks::Int = 1)
-    SCHEDULER[] = current_task()
+function emulate(@nospecialize(body), target; threads::Int = 1, rows::Int = 1, blocks::Int = 1, shared_bytes::Int = 0)
+    SCHEDULER[], GRID[] = current_task(), (; threads, rows, blocks, shared_bytes)
     warp_size = target isa AMDGCN ? 64 : 32
     for block in 0:(blocks - 1)
         live = [

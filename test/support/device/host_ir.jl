@@ -23,16 +23,32 @@ end
 
 const DEVICE_NAME = raw"((?:llvm\.(?:nvvm|amdgcn|trap)|__nv_|__ocml_|air\.|julia\.air\.|julia\.gpu\.)[\w.]*)"
 
+"The inline assembly of CUDA.jl, with the result and the name of an intrinsic for each."
+const ASSEMBLY = (
+    (r"asm (?:sideeffect )?\"exit;\", \"[^\"]*\"\(\)", "void", "exit"),
+    (r"asm (?:sideeffect )?\"[^\"]*%dynamic_smem_size;\", \"[^\"]*\"\(\)", "i32", "dynamic_smem_size"),
+)
+
 "Turns a module for a device into one for `Base.llvmcall`."
 function for_host(ir::String)::String
     place = 0
     ir = replace(ir, r"asm sideeffect \"activemask[^(]*\(\)" => _ -> "@llvm.nvvm.activemask(i32 $(place += 1))")
     place > 0 && (ir *= "\ndeclare i32 @llvm.nvvm.activemask(i32)")
+    for (pattern, result, name) in ASSEMBLY
+        contains(ir, pattern) &&
+            (ir = replace(ir, pattern => "@llvm.nvvm.$name()") * "\ndeclare $result @llvm.nvvm.$name()")
+    end
+    # The host's assembler would end the process.
+    unknown = match(r"call [^\n]* asm [^\n]*", ir)
+    unknown === nothing || error("the emulator cannot run ", unknown.match)
+    ir = replace(ir, "@vprintf(" => "@llvm.nvvm.vprintf(")
     declaration = Regex(
         "^declare (?:[a-z]+ )*?(void|float|double|i\\d+|\\[1 x i64\\]) @$DEVICE_NAME\\((.*?)\\)(?: [a-z_]+)*(?: #\\d+)?\$",
         "m",
     )
     ir = replace(ir, declaration => text -> trampoline(match(declaration, text)...))
+    unknown = match(Regex("^declare [^\\n]*@$DEVICE_NAME\\(", "m"), ir)
+    unknown === nothing || error("the emulator cannot run ", unknown.match)
     poison(text) = let size = match(r"\[(\d+)", text)[1]
         "addrspace(3) global [$size x i8] c\"$("\\FF"^parse(Int, size))\""
     end
@@ -40,6 +56,8 @@ function for_host(ir::String)::String
         ir,
         Regex("@$DEVICE_NAME\\(") => s"@emulated.\1(",
         r"addrspace\(3\) global \[\d+ x i8\] undef" => poison,
+        r"external [a-z_ ]*addrspace\(3\) global \[0 x i8\]" =>
+            "internal addrspace(3) global [49152 x i8] zeroinitializer",
         r"^(target |!nvvm\.annotations|!julia\.kernel|!llvm\.module\.flags).*$"m => "",
         "ptx_kernel " => "",
     )

@@ -113,13 +113,15 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
     fn reverse_boxed_call(&mut self, builder: &mut Builder);
 
     /// Runs one sweep of a call with a rule on the `given` leaves, and returns the `wanted` ones. A reverse sweep adds
-    /// to the adjoints of the operands that it is given.
+    /// to the adjoints of the operands that it is given. What a first sweep returns beyond the `wanted` leaves comes
+    /// back as `saved`.
     fn typed_call(
         &mut self,
         builder: &mut Builder,
         call: &TypedCall,
         sweep: RuleSweep,
         given: &[(CallLeaf, Value)],
+        saved: &[Value],
         wanted: &[CallLeaf],
     ) -> Values;
 

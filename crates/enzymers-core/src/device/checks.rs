@@ -5,13 +5,17 @@
 
 use super::{
     Kernel, ROOT,
+    inactive::stores_floats,
     intrinsics::{barrier_with_fences, external_callee, is_barrier, is_fence, is_unmirrored},
     shared::SharedArray,
 };
 use crate::{
     Error, Frame, Mode, Refusal,
     analysis::{Activity, Instance, Memory, is_bit_cast},
-    facts::{SHARED, abi::Symbol},
+    facts::{
+        SHARED,
+        abi::{Symbol, space},
+    },
     ir::{Function, Inst, Meaning, Op, Value},
     llvm::{self, Module},
 };
@@ -37,6 +41,10 @@ const CONSTANT_STORE: Objection = (
     "an active value is stored into `Const` memory, which has no shadow on a device",
     "Pass that array as `Duplicated`, or store `ignore_derivatives(value)`.",
 );
+const INACTIVE_STORE: Objection = (
+    "an inactive function stores floats and is given active memory, whose shadow a device cannot keep in step",
+    "Store `ignore_derivatives(value)` in the caller, or pass `ignore_derivatives(array)` if the array is only read.",
+);
 const CONSTANT_MIXED: Objection = (
     "one pointer may lead to `Const` memory or to active memory, and the first has no shadow on a device",
     "Pass both arrays as `Duplicated`, or choose between their elements and not between the arrays.",
@@ -59,12 +67,19 @@ const UNMIRRORED: Objection = (
     "threads are synchronised in a way that the reverse sweep cannot mirror",
     "Use barriers of the block or the warp outside inactive functions, and separate kernels in place of fences.",
 );
+const RULE_ON_SHARED: Objection =
+    ("a function with a rule is given shared memory", "Pass it the elements, or call a function without a rule.");
+const RACING_RULE: Objection = (
+    "a function with a reverse rule is given an active array, whose shadow other threads may add to at the same time",
+    "Pass it the elements, or use `set_elementwise` if no two threads use the same element.",
+);
 
 struct Checker<'a> {
     root: &'a Function,
     memory: &'a Memory<'a>,
     instance: Instance<'a>,
     mode: Mode,
+    is_elementwise: bool,
     /// The nodes that constant parameters reach.
     constant: fixedbitset::FixedBitSet,
     /// The nodes of all parameters but the shared arrays.
@@ -94,11 +109,17 @@ pub fn check(
     };
     let constant = memory.sccs[memory.scc_of(ROOT)].graph.reachable(nodes(|active| !active));
     let (instance, given) = (activity.instance(Activity::ROOT, ROOT), nodes(|_| true).collect());
-    let checker = Checker { root, memory, instance, mode, constant, given, shared };
+    let checker = Checker { root, memory, instance, mode, is_elementwise: kernel.elementwise, constant, given, shared };
     let insts: Vec<Inst> = memory.cfgs[ROOT].returning_insts(root).collect();
     // The order matters: a failure of an early test makes everything active, and so causes failures of the later ones.
-    let tests =
-        [Checker::nesting, Checker::runtime, Checker::constant_store, Checker::memory, Checker::synchronisation];
+    let tests = [
+        Checker::nesting,
+        Checker::runtime,
+        Checker::constant_store,
+        Checker::inactive_store,
+        Checker::memory,
+        Checker::synchronisation,
+    ];
     for test in tests {
         if let Some((objection, inst)) = insts.iter().find_map(|&inst| Some((test(&checker, inst)?, inst))) {
             return Err(error(objection, root[inst].origin));
@@ -122,10 +143,18 @@ impl Checker<'_> {
     fn runtime(&self, inst: Inst) -> Option<Objection> {
         let data = &self.root[inst];
         match data.op.meaning()? {
-            Meaning::Boxed | Meaning::TypedRule(_) => Some(DYNAMIC),
+            Meaning::Boxed => Some(DYNAMIC),
+            Meaning::TypedRule(_) => data.args.iter().find_map(|&leaf| self.rule_operand(leaf)),
             Meaning::Unknown(name) if Symbol::GetNthField.is(name) => Some(DYNAMIC),
             _ => None,
         }
+    }
+
+    fn rule_operand(&self, leaf: Value) -> Option<Objection> {
+        if self.root.address_space(leaf)? == SHARED {
+            return Some(RULE_ON_SHARED);
+        }
+        (self.mode.is_reverse() && !self.is_elementwise && self.instance.has_shadow(leaf)).then_some(RACING_RULE)
     }
 
     fn nesting(&self, inst: Inst) -> Option<Objection> {
@@ -139,6 +168,22 @@ impl Checker<'_> {
         let node = is_active_store.then(|| self.node(data.args[1]))??;
         let is_mixed = self.given.iter().filter(|&&given| given == node).count() > 1;
         (self.constant.contains(node) && !is_mixed).then_some(CONSTANT_STORE)
+    }
+
+    fn inactive_store(&self, inst: Inst) -> Option<Objection> {
+        let (root, data) = (self.root, &self.root[inst]);
+        data.origin
+            .filter(|_| data.op.meaning() == Some(&Meaning::Inactive))?
+            .called_function()
+            .filter(|&callee| stores_floats(callee))?;
+        let graph = &self.memory.sccs[self.memory.scc_of(ROOT)].graph;
+        let reached = graph.reachable(data.args.iter().filter_map(|&arg| self.node(arg)));
+        // An immutable value is passed by reference too, but the callee cannot change that.
+        let objects = data.args.iter().filter(|&&arg| root.address_space(arg) == Some(space::OBJECT));
+        let is_reached = |&pointer: &Value| {
+            self.node(pointer).is_some_and(|node| reached.contains(node)) && self.instance.holds_active_floats(pointer)
+        };
+        root.params.iter().chain(objects).any(is_reached).then_some(INACTIVE_STORE)
     }
 
     fn memory(&self, inst: Inst) -> Option<Objection> {
@@ -212,10 +257,6 @@ pub fn refused(refusal: &Refusal, frames: Vec<Frame>) -> Error {
         Refusal::Atomic | Refusal::UntypedMemory => (
             "active memory is updated atomically or moved as bytes, in a way that has no derivative".into(),
             "Load and store floats as floats. The only atomic operation is an addition whose result is unused.",
-        ),
-        Refusal::FloatBits => (
-            refusal.to_string(),
-            "If that happens inside one of Base's mathematical functions, write `@noinline` before its call.",
         ),
         _ => (refusal.to_string(), refusal.hint()),
     };

@@ -7,14 +7,16 @@
 //! | split, forward sweep | as in reverse, with the tape in place of the adjoints | the root's |
 //! | split, reverse sweep | as in reverse; the tape | the adjoints of the active floats |
 //!
-//! The lanes of a batch are adjacent. A split tape is the address of a word and the bytes after it.
-//! The word has the number of bytes in use, and a fingerprint of the sweep that wrote them.
+//! The lanes of a batch are adjacent. After a pointer and its shadows comes the size of its array in bytes.
+//! A split tape is the address of a word and the bytes after it. The word
+//! has the number of bytes in use, and a fingerprint of the sweep that wrote them.
 
 use std::hash::BuildHasher;
 
 use super::{
     Kernel, ROOT,
     intrinsics::{is_block_barrier, repeat_barrier},
+    overlap::{self, Extent},
     shared::SharedArray,
     tape::State,
     trap::trap,
@@ -24,7 +26,7 @@ use crate::{
     analysis::{Activity, Instance},
     derive::{Derivative, Role, Workspace},
     facts::abi::space,
-    ir::{Access, AliasClass, Builder, Function, FunctionId, Op, Program, Value, Values},
+    ir::{Access, AliasClass, Builder, Function, FunctionId, Program, Value, Values},
     llvm::{IntPredicate::*, Opcode::*, Type},
 };
 
@@ -53,7 +55,10 @@ pub fn add(workspace: &mut Workspace, parts: &Parts) -> Result<FunctionId, Error
     let (root, instance) = (&parts.activity.memory.program[ROOT], parts.activity.instance(Activity::ROOT, ROOT));
     let builder = Builder::new(&mut function, workspace.module);
     let mut entry = Entry { parts, root, instance, program: &mut workspace.program, builder, arguments: Vec::new() };
-    entry.take_arguments();
+    let extents = entry.take_arguments();
+    if !parts.kernel.reverse_sweep && !parts.kernel.overlapping {
+        overlap::check(&mut entry.builder, parts.activity.memory, &extents, parts.options.mode);
+    }
     let results = match parts.options.mode {
         Mode::Reverse => entry.both_sweeps(),
         Mode::Split => entry.one_sweep()?,
@@ -72,11 +77,17 @@ impl Entry<'_> {
         (0..count).map(|_| self.builder.function.add_param(ty)).collect()
     }
 
-    fn take_arguments(&mut self) {
+    fn take_arguments(&mut self) -> Vec<Extent> {
+        let mut extents = Vec::new();
         for (&param, &active) in self.root.params.iter().zip(&self.parts.kernel.params) {
             let ty = self.root.ty(param);
             let has_lanes = active && (ty.is_pointer() || !self.parts.options.mode.is_reverse());
             let values = self.parameters(ty, 1 + self.width() * usize::from(has_lanes));
+            if ty.is_pointer() {
+                let bytes = self.parameters(self.builder.word_type(), 1)[0];
+                let node = self.parts.activity.memory.node(ROOT, param);
+                extents.extend(node.map(|node| Extent { node, start: values[0], shadows: values[1..].into(), bytes }));
+            }
             self.arguments.push(values);
         }
         for array in self.parts.shared {
@@ -85,6 +96,7 @@ impl Entry<'_> {
             let globals = [array.global].into_iter().chain(lanes.map(|lane| array.add_shadow(module, lane)));
             self.arguments.push(globals.map(|global| self.builder.function.constant(global)).collect());
         }
+        extents
     }
 
     fn is_active_result(&self, index: usize) -> bool {
@@ -153,7 +165,6 @@ impl Entry<'_> {
 
     fn both_sweeps(&mut self) -> Vec<Value> {
         let seeds = self.take_seeds();
-        self.check_overlap();
         let bytes = self.parts.bound.unwrap_or(self.parts.kernel.tape_bytes);
         let slab = self.builder.alloca(self.builder.word_type().array(bytes.div_ceil(8)), false);
         let limit = self.parts.bound.is_none().then(|| self.builder.field(slab, bytes));
@@ -161,44 +172,6 @@ impl Entry<'_> {
         let (mut results, record) = self.forward_sweep(&tape);
         results.extend(self.reverse_sweep(&[&seeds[..], &record].concat(), &tape));
         results
-    }
-
-    /// The reverse sweep reads again from arrays that the root does not write. That is wrong if the
-    /// root writes them under another name.
-    fn check_overlap(&mut self) {
-        let (root, memory) = (self.root, self.parts.activity.memory);
-        let reverse = &self.program[self.parts.derivative.reverse.expect("a reverse sweep")];
-        let is_reload = |op: &Op| matches!(op, Op::Load(access) if !matches!(access.class, AliasClass::Shadow | AliasClass::Borrowed | AliasClass::Stack | AliasClass::Tape | AliasClass::TapeState));
-        let reloads: Vec<_> =
-            reverse.all_insts().filter(|&inst| is_reload(&reverse[inst].op)).map(|inst| reverse[inst].origin).collect();
-        let (mut read, mut written) = (Vec::new(), Vec::new());
-        for data in root.all_insts().map(|inst| &root[inst]) {
-            match data.op {
-                Op::Load(_) if reloads.contains(&data.origin) => read.extend(memory.node(ROOT, data.args[0])),
-                Op::Store(_) | Op::AtomicAdd(_) => written.extend(memory.node(ROOT, data.args[1])),
-                _ => {}
-            }
-        }
-        let among = |nodes: &[usize]| -> Vec<Value> {
-            let params = root.params.iter().zip(&self.arguments).take(self.parts.kernel.params.len());
-            params
-                .filter(|(param, _)| memory.node(ROOT, **param).is_some_and(|node| nodes.contains(&node)))
-                .map(|(_, values)| values[0])
-                .collect()
-        };
-        written.retain(|node| !read.contains(node));
-        let (read, written, builder) = (among(&read), among(&written), &mut self.builder);
-        for (&left, &right) in read.iter().flat_map(|left| written.iter().map(move |right| (left, right))) {
-            if builder.ty(left) == builder.ty(right) {
-                // Empty arrays may all be null.
-                let null = builder.zero(builder.ty(left));
-                let (same, exists) =
-                    (builder.compare_ints(LLVMIntEQ, left, right), builder.compare_ints(LLVMIntNE, left, null));
-                let overlap = builder.binary(LLVMAnd, same, exists);
-                builder
-                    .when(overlap, |builder| trap(builder, "two arguments are the same array: use `set_overlapping`"));
-            }
-        }
     }
 
     fn fingerprint(&self) -> i64 {

@@ -150,5 +150,6 @@ pub fn finish(module: &Module) -> Result<(), Error> {
         }
     }
     module.run_passes("always-inline,function(dce),globaldce").map_err(Error::Internal)?;
+    objects::restore_addresses(module);
     module.verify().map_err(|report| Error::Internal(report.lines().take(3).collect::<Vec<_>>().join("; ")))
 }

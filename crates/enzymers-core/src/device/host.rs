@@ -3,7 +3,11 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::{Kernel, ROOT, atomics, checks, entry, hoist, intrinsics, restore, shared, shuffle, tape, trap};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Kernel, ROOT, atomics, checks, entry, hoist, intrinsics, poles, restore, rules, shared, shuffle, tape, trap,
+};
 use crate::{
     Error, Mode, Options, Refusal,
     analysis::{Activity, Memory},
@@ -20,6 +24,7 @@ pub struct DeviceHost<'m> {
     /// The nodes of shared memory whose shadows the forward sweep clears, as it writes them.
     cleared_nodes: Vec<usize>,
     restored: restore::Restored,
+    pub(super) saved_words: FxHashMap<usize, usize>,
     /// The first thing that was asked for and cannot be done.
     failure: Option<Error>,
 }
@@ -44,7 +49,8 @@ impl<'m> DeviceHost<'m> {
         intrinsics::recognise(&mut program[ROOT], module);
         let shared = shared::make_parameters(&mut program[ROOT], module);
         let (cleared_nodes, restored, failure) = Default::default();
-        Self { workspace: Workspace::new(module, program), kernel, options, shared, cleared_nodes, restored, failure }
+        let (workspace, saved_words) = (Workspace::new(module, program), rules::saved_words(module));
+        Self { workspace, kernel, options, shared, cleared_nodes, restored, saved_words, failure }
     }
 
     /// For each parameter of the root, whether it comes with a derivative. The shared arrays do not.
@@ -66,6 +72,7 @@ impl<'m> DeviceHost<'m> {
         let (kernel, options, bound) = (self.kernel, self.options, tape::bound(&self.program, derivative.forward));
         let parts = entry::Parts { kernel, options, activity, derivative, shared: &self.shared, bound };
         let entry = entry::add(&mut self.workspace, &parts)?;
+        poles::expand(&mut self.workspace, &activity.memory.program[ROOT], &derivative.sweeps());
         for sweep in derivative.sweeps() {
             shuffle::expand(&mut self.program[sweep], module);
             self.program[sweep].always_inline = true;
@@ -92,7 +99,12 @@ impl<'m> Host<'m> for DeviceHost<'m> {
 
     fn link(&mut self, function: &mut Function) -> Result<(), Error> {
         trap::expand_nan_checks(function, self);
+        rules::expand_plain_calls(self, function);
         Ok(())
+    }
+
+    fn can_watch_poles(&self) -> bool {
+        true
     }
 
     /// Only a NaN is left to be found at run time, where it traps.
@@ -143,12 +155,12 @@ impl<'m> Host<'m> for DeviceHost<'m> {
         &mut self,
         builder: &mut Builder,
         call: &TypedCall,
-        _: RuleSweep,
-        _: &[(CallLeaf, Value)],
+        sweep: RuleSweep,
+        given: &[(CallLeaf, Value)],
+        saved: &[Value],
         wanted: &[CallLeaf],
     ) -> Values {
-        self.lacks_objects(builder);
-        wanted.iter().map(|leaf| builder.zero(call.leaves[leaf.position])).collect()
+        rules::call(self, builder, call, sweep, given, saved, wanted)
     }
 
     fn reverse_boxed_call(&mut self, builder: &mut Builder) {

@@ -7,9 +7,9 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
-    facts::abi::space,
+    facts::abi::{Symbol, space},
     ir::{Meaning, reverse_postorder},
-    llvm::{Block, Builder, Function, Instruction, Module, Opcode::*, Value},
+    llvm::{Block, Builder, Function, Instruction, Module, Opcode::*, Type, Value},
 };
 
 fn meaning(instruction: Instruction) -> Option<Meaning> {
@@ -74,6 +74,26 @@ pub fn move_to_stack(module: &Module, root: Function) {
     for hint in [Meaning::WriteBarrier, Meaning::EndPreserve, Meaning::Preserve] {
         for call in calls(hint).into_iter().filter(|call| call.users().is_empty()) {
             call.erase();
+        }
+    }
+}
+
+/// Gives Julia's own form back to the addresses that [`move_to_stack`] has made casts, where the object is not on the
+/// stack after all, such as a constant. Julia's passes abort the process on such a cast.
+pub fn restore_addresses(module: &Module) {
+    let (builder, interior) = (Builder::new(module.context()), module.context().pointer(space::INTERIOR));
+    let is_illegal = |cast: &Instruction| {
+        cast.opcode() == LLVMAddrSpaceCast
+            && cast.ty().address_space() == Some(space::RAW)
+            && matches!(cast.operand(0).ty().address_space(), Some(space::OBJECT | space::INTERIOR))
+    };
+    for cast in module.functions().into_iter().flat_map(Function::instructions).filter(is_illegal).collect::<Vec<_>>() {
+        if cast.base_pointer().operation() != Some(LLVMAlloca) {
+            let address = module.declare(Symbol::AddressOfObject.name(), Type::function(cast.ty(), &[interior], false));
+            builder.move_before(cast);
+            let object = builder.cast(LLVMAddrSpaceCast, cast.operand(0), interior);
+            cast.replace_uses_with(*builder.call(address.signature(), *address, &[object], &[]));
+            cast.erase();
         }
     }
 }

@@ -32,6 +32,24 @@ pub fn trap(builder: &mut Builder, reason: &str) {
     builder.call_external(trapping_function(builder.module, reason), &[]);
 }
 
+/// Traps if the condition holds, without adding a block to the builder's function.
+pub fn trap_if(builder: &mut Builder, workspace: &mut Workspace, condition: Value, reason: &str) {
+    let mut check = Function::inlined("trap_if");
+    let param = check.add_param(builder.ty(condition));
+    let inner = &mut Builder::new(&mut check, workspace.module);
+    inner.when(param, |builder| trap(builder, reason));
+    inner.ret(&[]);
+    builder.call(workspace.program.push(check), &[condition], &[]);
+}
+
+/// Whether a condition holds, for any element if it is a vector.
+pub fn any(builder: &mut Builder, condition: Value) -> Value {
+    match builder.ty(condition).vector_length() {
+        Some(_) => builder.intrinsic("llvm.vector.reduce.or", &[builder.ty(condition)], &[condition])[0],
+        None => condition,
+    }
+}
+
 /// A tangent or an adjoint that is NaN traps, with the source position in the reason.
 pub fn expand_nan_checks(function: &mut Function, workspace: &mut Workspace) {
     function.rewrite(workspace.module, function.blocks.keys(), |builder, inst| {
@@ -41,19 +59,9 @@ pub fn expand_nan_checks(function: &mut Function, workspace: &mut Workspace) {
         let frame = frames.iter().find(|frame| frame.file.contains(['/', '\\'])).or(frames.first());
         let reason =
             format!("a derivative became NaN{}", frame.map(|frame| format!(" in {frame}")).unwrap_or_default());
-        let mut check = Function::inlined("check_nan");
-        let param = check.add_param(builder.ty(tangent));
-        build_nan_check(&mut Builder::new(&mut check, workspace.module), param, &reason);
-        builder.call(workspace.program.push(check), &[tangent], &[]);
+        let is_nan = builder.compare_floats(FloatPredicate::LLVMRealUNO, tangent, tangent);
+        let is_nan = any(builder, is_nan);
+        trap_if(builder, workspace, is_nan, &reason);
         Some([tangent].into_iter().collect())
     });
-}
-
-fn build_nan_check(builder: &mut Builder, value: Value, reason: &str) {
-    let mut is_nan = builder.compare_floats(FloatPredicate::LLVMRealUNO, value, value);
-    if builder.ty(is_nan).vector_length().is_some() {
-        is_nan = builder.intrinsic("llvm.vector.reduce.or", &[builder.ty(is_nan)], &[is_nan])[0];
-    }
-    builder.when(is_nan, |builder| trap(builder, reason));
-    builder.ret(&[]);
 }

@@ -274,6 +274,7 @@ impl<'m> Host<'m> for JuliaHost<'m> {
         call: &TypedCall,
         sweep: RuleSweep,
         given: &[(CallLeaf, Value)],
+        _: &[Value],
         wanted: &[CallLeaf],
     ) -> Values {
         typed_calls::call(self, builder, call, sweep, given, wanted)

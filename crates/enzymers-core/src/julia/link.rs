@@ -70,7 +70,7 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
                 let call = TypedCall::new(builder, &data, rule, Vec::new());
                 let given: Vec<_> = CallLeaf::primals(0..args.len()).zip(args.iter().copied()).collect();
                 let wanted: Vec<_> = CallLeaf::primals(args.len()..call.leaves.len()).collect();
-                Some(host.typed_call(builder, &call, RuleSweep::Plain, &given, &wanted))
+                Some(host.typed_call(builder, &call, RuleSweep::Plain, &given, &[], &wanted))
             }
             (Op::Call(call), _) => {
                 native_call(host, builder, inst, call, !cfg.can_return(data.block), &mut early_addresses)

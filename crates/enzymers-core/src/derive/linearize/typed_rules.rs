@@ -7,7 +7,8 @@
 //!                 reverse sweep:    adjoint(x) += reverse sweep (adjoint(y))
 //! ```
 //!
-//! The first sweep of a reverse rule pushes all that its reverse sweep needs on the tape, as any callee does.
+//! The first sweep of a reverse rule pushes all that its reverse sweep needs on the tape, as any callee does. A
+//! device returns that as values instead.
 
 use super::{Linearizer, Role};
 use crate::{
@@ -80,17 +81,18 @@ impl Linearizer<'_, '_, '_> {
             .filter(|leaf| source.ty(value(leaf)).is_float() || self.activity.is_shadowed(value(leaf)))
             .partition(is_linear);
         wanted.extend(CallLeaf::primals(outputs));
-        let returned = self.engine.host.typed_call(&mut self.builder, &call, RuleSweep::First, &given, &wanted);
+        let returned = self.engine.host.typed_call(&mut self.builder, &call, RuleSweep::First, &given, &[], &wanted);
+        let saved = Values::from_slice(&returned[wanted.len()..]);
         let mut results: Vec<(CallLeaf, Value)> = wanted.into_iter().zip(returned).collect();
 
         if mode.is_reverse() {
             let floats: Vec<CallLeaf> = inputs.into_iter().filter(is_linear).collect();
             let tangents: Values = floats.iter().map(|leaf| self.lane(value(leaf), leaf.lane - 1)).collect();
             let types: Vec<Type> = seeds.iter().map(|leaf| source.ty(value(leaf))).collect();
-            let tangents = self.in_reverse(&[], &tangents, &types, |host, builder, _, adjoints| {
+            let tangents = self.in_reverse(&saved, &tangents, &types, |host, builder, saved, adjoints| {
                 let mut given: Vec<_> = seeds.iter().copied().zip(adjoints.iter().copied()).collect();
                 given.extend(floats.iter().map(|leaf| (*leaf, builder.zero(source.ty(value(leaf))))));
-                host.typed_call(builder, &call, RuleSweep::Reverse, &given, &floats)
+                host.typed_call(builder, &call, RuleSweep::Reverse, &given, saved, &floats)
             });
             results.extend(seeds.into_iter().zip(tangents));
         }
