@@ -42,6 +42,7 @@ if Compat.generating_output() && load_library_for_image()
         autodiff(Forward, sample_dynamic, Duplicated(x, copy(x)), Const(Any[sample_step]))
     end
     drop_idle_tapes()
+    precompile(copy_arrays!, (Tape,))
     precompile(grow_bytes!, (Tape,))
     precompile(grow_objects!, (Tape,))
 end

@@ -16,6 +16,10 @@ const BEFORE: &str = "always-inline,globaldce,function(sroa,early-cse<memssa>,si
     loop-mssa(loop-rotate,licm),gvn<no-load-pre>,instcombine<no-verify-fixpoint>,loop-mssa(licm),dse,adce,simplifycfg,\
     lowerswitch,fix-irreducible,loop-simplify,lcssa)";
 
+/// Inlines and unrolls only what is [marked](crate::normalize::mark_nests).
+const RESHAPE: &str = "always-inline,\
+    function(loop-unroll<no-partial;no-peeling;no-runtime;no-upperbound;no-profile-peeling;full-unroll-max=0>)";
+
 /// Julia optimises the result; this only makes it small. An unused function would crash `llvmcall`.
 const AFTER: &str = "always-inline,function(sroa,early-cse,simplifycfg),globaldce";
 
@@ -62,6 +66,11 @@ pub fn before_differentiation(module: &Module) -> Result<(), Error> {
         getter.remove_attribute(Position::Function, "memory");
     }
     Ok(())
+}
+
+pub fn reshape_nests(module: &Module) -> Result<(), Error> {
+    module.run_passes(RESHAPE).map_err(Error::Internal)?;
+    before_differentiation(module)
 }
 
 /// Has LLVM inline the functions that only `root` calls, and only once. What they compute outside

@@ -14,6 +14,7 @@ import ..Frontend: note_bytes!, note_store!
 
 export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
 export TALLY, Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
+export copy_arrays!
 export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, generic_call, grow_bytes!, grow_objects!
 export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_call, propagates_nans, push_sweep
 export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_sweep, reverse_sweeps, rule_signature
@@ -42,6 +43,7 @@ include("tape/tape.jl")
 include("tape/size.jl")
 include("tape/stacks.jl")
 include("tape/progress.jl")
+include("tape/copies.jl")
 include("tape/pages.jl")
 include("tape/temporary.jl")
 include("tape/deferred.jl")

@@ -98,3 +98,62 @@ end
     check_reverse(rarely_mixed, [0.3, 0.8])
     @test tape_bytes(rarely_mixed, [0.3, 0.8], Const(1000), Const(1000)) < 40_000
 end
+
+@noinline function diffuse!(new, old, conductivity, columns)
+    for j in columns, i in 2:(size(old, 1) - 1)
+        flux = zero(eltype(old))
+        for d in 1:2
+            di, dj = Int(d == 1), Int(d == 2)
+            @inbounds flux += conductivity[i, j] * old[i - di, j - dj] +
+                conductivity[i + di, j + dj] * old[i + di, j + dj]
+        end
+        @inbounds new[i, j] = 0.2flux * old[i, j]
+    end
+    return nothing
+end
+
+# `target` may give the sweep its input or its coefficients to write to, under another name.
+function diffused(x, steps, columns, target, is_changed)
+    old, new, conductivity = copy(x), copy(x), copy(x)
+    for step in 1:steps
+        Base.inferencebarrier(diffuse!)((new, old, conductivity)[target], old, conductivity, columns)
+        is_changed && (conductivity[end - 1, end - 1] *= 1.5)
+        old, new = new, old
+    end
+    return sum(old) + sum(conductivity)
+end
+
+@testset "a stencil's arrays are copied, and equal copies are shared" begin
+    x, v = 1 .+ reshape(wave(40 * 30), 40, 30) / 4, reshape(cos.(1:1200), 40, 30)
+    for case in ((2:29, 1, false), (2:29, 1, true), (2:29, 2, false), (2:29, 3, false), (2:2, 1, true), (2:1, 1, true))
+        slope = imag(diffused(x + 1.0e-30im * v, 3, case...)) / 1.0e-30
+        @test sum(gradient(Reverse, diffused, x, Const(3), map(Const, case)...)[1] .* v) ≈ slope rtol = 1.0e-10
+    end
+    replayed = with_least_budget(() -> gradient(Reverse, diffused, x, Const(12), map(Const, (2:29, 1, true))...)[1])
+    @test replayed ≈ gradient(Reverse, diffused, x, Const(12), map(Const, (2:29, 1, true))...)[1] rtol = 1.0e-12
+    bytes(case...) = tape_bytes(diffused, x, Const(20), map(Const, case)...) / (20sizeof(x))
+    @test bytes(2:29, 1, false) < 1.6
+    @test bytes(2:29, 1, true) < 2.6
+    @test bytes(2:2, 1, true) < 0.9
+end
+
+function limited(x, passes = 1)
+    u = copy(x)
+    for _ in 1:passes, i in 2:(length(u) - 1)
+        a, b, c = u[i - 1], u[i], u[i > 20 ? i ÷ 3 : i + 1]
+        Base.Cartesian.@nexprs 3 k -> begin
+            if a > b
+                b > c ? (u[i] = a / 2 + c / 4) : (u[i - 1] = b / 3)
+            else
+                a > c ? (u[i + 1] = c / 2 - a) : (u[i] = 0.9b)
+            end
+            a, b, c = c + k / 8, a, b
+        end
+    end
+    return sum(abs2, u)
+end
+
+@testset "the flags of a loop's branches share a word" begin
+    check_reverse(limited, wave(40))
+    @test tape_bytes(limited, wave(1000), Const(4)) < 4 * 1000 * 7
+end

@@ -46,6 +46,15 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
     /// Runs when `bytes` more do not fit. It makes room, which may move the stack, or ends the derivative.
     fn grow_tape(&mut self, builder: &mut Builder, bytes: Value);
 
+    /// Makes sure that the tape has a copy of each `Memory` in `read`. Returns the number of bytes that this has pushed,
+    /// and then a *shift* for each: the position of its copy on the tape, less the address of its elements.
+    ///
+    /// The number is negative, and nothing is pushed, if one of them overlaps a `Memory` in `written`, or if the copies
+    /// are not worth the `saved` bytes. Only a host whose tape can grow is asked.
+    fn copy_arrays(&mut self, _builder: &mut Builder, _read: &[Value], _written: &[Value], _saved: Value) -> Values {
+        unreachable!("this host's tape cannot grow")
+    }
+
     /// Pushes an object, which may be null, on a second stack, which keeps it alive.
     fn push_object(&mut self, builder: &mut Builder, object: Value);
 

@@ -24,6 +24,11 @@ impl<'m> Workspace<'m> {
         Self { module, program, callers: Vec::new(), helpers: FxHashMap::default() }
     }
 
+    /// The helper with this name, if anything has called it.
+    pub fn helper(&self, name: &str) -> Option<FunctionId> {
+        self.helpers.get(name).copied()
+    }
+
     /// The source position of the builder's origin, with the callers.
     pub fn frames(&self, builder: &Builder) -> Vec<Frame> {
         let own = builder.origin.and_then(|origin| origin.location()).map(|location| location.frames());

@@ -155,6 +155,10 @@ pub enum Op {
     AddTo(Access),
     /// `float, address`: the reverse sweep stores the float there, to undo the store that follows.
     Restore(Access),
+    /// `bytes`: the reverse sweep pops this many off the tape, which the host has pushed before this point.
+    PopBytes,
+    /// `position`: the address of that byte of the tape. It is good until the next push.
+    TapeAddress,
     /// In the reverse sweep, the arguments stay alive until it has passed this point.
     KeepAlive,
     /// In the reverse sweep, Julia reverses the boxed call that comes before this point.
@@ -223,6 +227,7 @@ impl Op {
             Op::Call(call) => call.meaning.is_pure(),
             Op::Alloca { .. } | Op::Load(_) | Op::Store(_) | Op::Opaque(_) | Op::Phi(_) => false,
             Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) | Op::KeepAlive | Op::ReverseBoxed => false,
+            Op::PopBytes | Op::TapeAddress => false,
             op => !op.is_terminator(),
         }
     }
@@ -237,7 +242,7 @@ impl Op {
                         Ordering::LLVMAtomicOrderingNotAtomic | Ordering::LLVMAtomicOrderingUnordered
                     )
             }
-            Op::Alloca { .. } | Op::Phi(_) => true,
+            Op::Alloca { .. } | Op::Phi(_) | Op::TapeAddress => true,
             op => op.is_pure(),
         }
     }

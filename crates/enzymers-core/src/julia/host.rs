@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{LoopSite, TaskLayout, guard, hand_over, link, tape as julia_tape, typed_calls, watches};
+use super::{LoopSite, TaskLayout, copies, guard, hand_over, link, tape as julia_tape, typed_calls, watches};
 use crate::{
     Error, Frame, Refusal,
     derive::{
@@ -165,7 +165,9 @@ impl<'m> JuliaHost<'m> {
     /// Calls the counter of the builder's origin, which does not depend on the callers.
     pub(super) fn count_for_line(&mut self, builder: &mut Builder, object: Option<Value>) {
         let frames = builder.origin.and_then(|origin| origin.location()).map(|location| location.frames());
-        let line = self.object(builder, Request::TapeLine, frames.unwrap_or_default());
+        // The code that a macro has generated may have frames without a line.
+        let frames = frames.into_iter().flatten().filter(|frame| frame.line > 0).collect();
+        let line = self.object(builder, Request::TapeLine, frames);
         let args: Values = [tape(builder)].into_iter().chain(object).collect();
         builder.call_boxed(Symbol::ApplyGeneric, line, &args);
     }
@@ -197,6 +199,10 @@ impl<'m> Host<'m> for JuliaHost<'m> {
 
     fn grow_tape(&mut self, builder: &mut Builder, bytes: Value) {
         julia_tape::grow(self, builder, bytes);
+    }
+
+    fn copy_arrays(&mut self, builder: &mut Builder, read: &[Value], written: &[Value], saved: Value) -> Values {
+        copies::copy_arrays(self, builder, read, written, saved)
     }
 
     fn push_object(&mut self, builder: &mut Builder, object: Value) {

@@ -45,6 +45,7 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
                 check_nan(host, builder, args[0], args[1]);
                 one(args[0])
             }
+            (Op::TapeAddress, _) => one(tape::address_of(builder, args[0])),
             (_, Some(Meaning::Marker(Marker::Threw))) => one(tape::threw(builder)),
             (_, Some(Meaning::Marker(Marker::Caught))) => {
                 tape::stop_unwinding(builder);

@@ -3,6 +3,7 @@
 //! A derivative holds no addresses. It is passed a table of objects, which holds the program's
 //! constants and whatever the core [requests](Request), and a tape.
 
+mod copies;
 mod entry;
 mod guard;
 mod hand_over;

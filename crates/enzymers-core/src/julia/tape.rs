@@ -9,7 +9,7 @@ use crate::{
         write_barrier,
     },
     facts::abi::{Symbol, offset, space},
-    ir::{Access, AliasClass, Builder, Function, Value},
+    ir::{Access, AliasClass, Builder, Function, Op, Value},
     llvm::{IntPredicate::*, Opcode::*, Type},
 };
 
@@ -21,14 +21,16 @@ enum Field {
     ObjectCapacity,
     /// A `Memory{Any}`.
     Objects,
-    /// The frame of the typed call that is about to run.
+    /// The frame of the typed call that is about to run, or of the copying of arrays.
     Frame,
     /// The state of the whole call, whose first field is its `PoleEvents`.
     Shared,
     /// Whether an exception is on its way to a `catch` block.
     Threw,
+    /// The `Memory{UInt8}` of the stack of bytes. It follows the last exception.
+    Bytes = 8,
     /// Rises as the tape takes up its budget, and so tells a loop when to [hand itself over](super::hand_over).
-    Level = 9,
+    Level,
     /// The reversal of a time loop calls the package if the tape's top is at this address or below.
     Floor,
     /// The number of [readers](crate::derive::Host::count_readers), and the least that it has been since the package
@@ -114,6 +116,13 @@ pub fn refill(host: &mut JuliaHost, builder: &mut Builder) {
         });
         builder.ret(&[]);
     });
+}
+
+pub fn address_of(builder: &mut Builder, position: Value) -> Value {
+    let (bytes, raw) = (load(builder, Field::Bytes, builder.object_type()), builder.context().pointer(space::RAW));
+    let header = builder.field(bytes, offset::MEMORY_DATA);
+    let start = builder.load(raw, header, Access::new(AliasClass::MemoryHeader, 8));
+    builder.value(Op::Offset { in_bounds: false }, &[start, position], raw)
 }
 
 pub fn measure_bytes(host: &mut JuliaHost, builder: &mut Builder, bytes: Value) {

@@ -17,9 +17,10 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
+use super::clone_loop::{ClonedLoop, clone_loop, open_loops};
 use crate::{
     analysis::{Loop, Loops},
-    ir::{Block, Builder, Cfg, Function, Inst, InstData, Math, Op, Value, Values},
+    ir::{Block, Builder, Cfg, Function, InstData, Math, Op, Value},
     llvm::{Module, Opcode::*},
 };
 
@@ -29,20 +30,8 @@ const LONGEST_LOOP: usize = 400;
 pub fn unswitch_broadcasts(function: &mut Function, module: &Module) {
     let cfg = Cfg::new(function);
     let Some(loops) = Loops::find(&cfg) else { return };
-    let mut excluded: EntitySet<Loop> = EntitySet::new();
-    for parent in loops.all.values().filter_map(|data| data.parent) {
-        excluded.insert(parent);
-    }
-    // Exclude loops that are not in LCSSA form. A value must leave through a phi to be merged with its clone.
-    for data in cfg.order.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]) {
-        for (position, &arg) in data.args.iter().enumerate() {
-            let used_in = if let Op::Phi(from) = &data.op { from[position] } else { data.block };
-            let own_loop = loops.of_block[function.block_of(arg)];
-            if let Some(id) = own_loop.filter(|_| loops.of_block[used_in] != own_loop) {
-                excluded.insert(id);
-            }
-        }
-    }
+    let mut excluded = open_loops(function, &cfg, &loops);
+    excluded.extend(loops.all.values().filter_map(|data| data.parent));
     let mut decided = FxHashMap::default();
     for id in loops.all.keys().filter(|&id| !excluded.contains(id)) {
         let choices = is_simple(function, &cfg, &loops, id).then(|| moving_choices(function, &cfg, &loops, id));
@@ -106,44 +95,19 @@ fn moving_choices(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Ve
 /// Clones the loop, and enters the clone if all conditions are as in `choices`. Gives the result of each select in the
 /// clone that this decides, with the value to replace it by.
 fn add_version(builder: &mut Builder, loops: &Loops, id: Loop, choices: &[(Value, bool)]) -> Vec<(Value, Value)> {
-    let data = &loops.all[id];
-    let [test, usual_entry] = [(); 2].map(|()| builder.function.add_block());
-    builder.function.retarget(data.preheader, data.header, test);
-    builder.function.rename_predecessor(data.header, data.preheader, usual_entry);
-    builder.within(usual_entry, |builder| builder.jump(data.header));
+    let ClonedLoop { test, usual_entry, entry, blocks, .. } = clone_loop(builder, loops, id);
     builder.block = test;
     let flag = builder.context().int(1);
     let all_move = choices.iter().fold(builder.int(flag, 1), |all, &(condition, outcome)| {
         let holds = builder.with_constant(LLVMXor, condition, (!outcome).into());
         builder.binary(LLVMAnd, all, holds)
     });
-    let (blocks, values) = builder.copy_blocks(&[&[usual_entry], &data.blocks[..]].concat());
-    builder.branch(all_move, blocks[&usual_entry], usual_entry);
-    for &from in &data.blocks {
-        for to in builder.successors(from).into_iter().filter(|to| !blocks.contains_key(to)) {
-            let phis = builder.phis(to);
-            let leaving: Values = phis.iter().filter_map(|&phi| builder.function.take_incoming(phi, from)).collect();
-            let copied: Values = leaving.iter().map(|value| *values.get(value).unwrap_or(value)).collect();
-            leave_through_own_block(builder, (from, to), &phis, &leaving);
-            leave_through_own_block(builder, (blocks[&from], to), &phis, &copied);
-        }
-    }
-    let copies = data.blocks.iter().flat_map(|block| &builder.blocks[blocks[block]]).map(|&inst| &builder[inst]);
+    builder.branch(all_move, entry, usual_entry);
+    let cloned = loops.all[id].blocks.iter().map(|block| blocks[block]);
+    let copies = cloned.flat_map(|block| &builder.blocks[block]).map(|&inst| &builder[inst]);
     let decide = |select: &InstData| {
         let &(_, outcome) = choices.iter().find(|choice| choice.0 == select.args[0])?;
         Some((select.result(), select.args[if outcome { 1 } else { 2 }]))
     };
     copies.filter(|data| matches!(data.op, Op::Select(_))).filter_map(decide).collect()
-}
-
-/// Gives an exit edge a block of its own with a phi for each value that leaves, as loop-simplify and LCSSA form
-/// require.
-fn leave_through_own_block(builder: &mut Builder, (from, to): (Block, Block), phis: &[Inst], values: &[Value]) {
-    builder.block = builder.function.add_block();
-    builder.function.retarget(from, to, builder.block);
-    for (&phi, &value) in phis.iter().zip(values) {
-        let left = builder.phi(builder.ty(value), &[(from, value)]);
-        builder.function.add_incoming(builder[phi].result(), builder.block, left);
-    }
-    builder.jump(to);
 }

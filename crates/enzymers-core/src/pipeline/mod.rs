@@ -143,6 +143,10 @@ impl<'a> Compilation<'a> {
         let _span = info_span!("lift").entered();
         let mut program = self.lift(root)?;
         let (mode, is_cpu) = (self.options.mode, Target::of(self.module).is_none());
+        if is_cpu && mode.is_reverse() && normalize::mark_nests(&program, self.module) {
+            simplify::reshape_nests(self.module)?;
+            program = self.lift(root)?;
+        }
         let stages = [
             (Stage::LongFunctions, is_cpu),
             // A bound on rounding errors is about the arithmetic that ran, and no other.

@@ -1,6 +1,9 @@
 # The state of one differentiated call, and the pool from which calls take it. Generated code reads and writes the first
 # sixteen fields directly, so they must match `crates/enzymers-core/src/julia/tape.rs`.
 
+"The address of a `Memory`'s elements, and their size in bytes."
+const ByteSpan = NTuple{2, Int}
+
 mutable struct Tape
     # The stack of plain data: its top, and the end of its room, both within `bytes`.
     cursor::Ptr{UInt8}
@@ -57,6 +60,8 @@ mutable struct Tape
     call_count::Int
     # The `BoxedSite` of the typed call whose rule is running, or `nothing`.
     running_rule::Any
+    # The position in `bytes` of the last copy of each array, or `nothing` before the first. See `copies.jl`.
+    copies::Union{Nothing, Dict{ByteSpan, Int}}
 end
 
 const FIRST_BYTES = 4096
@@ -103,6 +108,7 @@ function Tape(shared::Shared, own_shared::Union{Nothing, Shared}, byte_count::In
         nothing,
         NO_STACK,
         0,
+        nothing,
         nothing,
     )
 end
@@ -186,6 +192,7 @@ function release_tape(tape::Tape, is_parked::Bool = false)
     tape.shared, tape.in_task = own === nothing ? NO_CALL : reset!(own), false
     resize!(tape.spare_shadows, tape.spares_used)
     tape.exception, tape.turn = Core.svec(), nothing
+    tape.copies === nothing || isempty(tape.copies) || empty!(tape.copies)
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
     return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape, is_parked)
 end

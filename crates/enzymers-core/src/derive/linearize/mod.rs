@@ -113,6 +113,19 @@ pub struct Linearized {
     pub marks: Marks,
 }
 
+impl Linearized {
+    /// Says of `new` all that is known of `old`, whose instruction it repeats.
+    pub fn copy_marks(&mut self, old: Value, new: Value) {
+        let marks = &mut self.marks;
+        let own = [&mut self.tangents, &mut self.shadows, &mut self.partials, &mut self.repeatable];
+        let others =
+            [&mut marks.recomputed, &mut marks.elementwise_shadows, &mut marks.lasting, &mut marks.to_adjoints];
+        for set in own.into_iter().chain(others) {
+            set.extend(set.contains(old).then_some(new));
+        }
+    }
+}
+
 struct Linearizer<'a, 'e, 'r> {
     engine: &'a mut Engine<'e, 'r>,
     source: &'e Function,

@@ -26,7 +26,8 @@ const DEEPEST_ADDRESS: u32 = 16;
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Affine {
     pub base: Option<Value>,
-    terms: BTreeMap<Value, i64>,
+    /// The factor of each value, or of a product of two.
+    terms: BTreeMap<(Value, Option<Value>), i64>,
     pub stride: i64,
     pub constant: i64,
 }
@@ -44,52 +45,79 @@ impl Addresses<'_> {
     pub fn of(&self, lookup: &Lookup, address: Value) -> Option<Affine> {
         let mut sum = Affine::default();
         self.add(lookup, &mut sum, address, 1, 0)?;
+        sum.terms.retain(|_, factor| *factor != 0);
         // Later arithmetic on these numbers must not overflow.
         let is_modest = [sum.stride, sum.constant].iter().all(|number| number.unsigned_abs() < 1 << 40);
         (sum.base.is_some() && is_modest).then_some(sum)
     }
 
-    /// Adds `factor * value` to `sum`.
+    /// Adds `factor * value` to `sum`. The arithmetic wraps, as that of addresses does. LLVM relies on that where it
+    /// writes `4 * (i - 1)` as `4 * (i + 2^62 - 1)`.
     fn add(&self, lookup: &Lookup, sum: &mut Affine, value: Value, factor: i64, depth: u32) -> Option<()> {
         let (function, value) = (self.subject.function(), self.control.resolve(value));
         if let Some(number) = function.as_int(value) {
-            sum.constant = sum.constant.checked_add(number.checked_mul(factor)?)?;
+            sum.constant = sum.constant.wrapping_add(number.wrapping_mul(factor));
             return Some(());
         }
         let iterations = self.control.iterations[&self.id];
         if value == iterations.counter && self.ascending {
-            *sum.terms.entry(iterations.last).or_default() += factor;
-            sum.stride = sum.stride.checked_sub(factor)?;
+            sum.add_term((iterations.last, None), factor);
+            sum.stride = sum.stride.wrapping_sub(factor);
             return Some(());
         } else if value == iterations.counter {
-            sum.stride = sum.stride.checked_add(factor)?;
+            sum.stride = sum.stride.wrapping_add(factor);
             return Some(());
         }
         let data = function.definition(value).filter(|_| depth < DEEPEST_ADDRESS && !lookup.is_taped(value));
         let right = data.and_then(|data| function.as_int(*data.args.get(1)?));
+        let is_word = function.ty(value).int_width() == Some(64);
         let operands = match (data.map(|data| (&data.op, &data.args[..])), right) {
             (Some((Op::Offset { .. } | Op::Binary(LLVMAdd, _), &[left, right])), _) => {
                 vec![(left, factor), (right, factor)]
             }
-            (Some((Op::Binary(LLVMSub, _), &[left, right])), _) => vec![(left, factor), (right, factor.checked_neg()?)],
-            (Some((Op::Binary(LLVMMul, _), &[left, _])), Some(by)) => vec![(left, factor.checked_mul(by)?)],
-            (Some((Op::Binary(LLVMShl, _), &[left, _])), Some(by @ 0..32)) => {
-                vec![(left, factor.checked_mul(1 << by)?)]
-            }
+            (Some((Op::Binary(LLVMSub, _), &[left, right])), _) => vec![(left, factor), (right, factor.wrapping_neg())],
+            (Some((Op::Binary(LLVMMul, _), &[left, _])), Some(by)) => vec![(left, factor.wrapping_mul(by))],
+            (Some((Op::Binary(LLVMShl, _), &[left, _])), Some(by @ 0..32)) => vec![(left, factor << by)],
             _ if !lookup.is_invariant(self.id, value) => return None,
             _ if function.ty(value).is_pointer() => return sum.base.replace(value).is_none().then_some(()),
+            // The constants are multiplied out, so that all the ways to write the start of one row have the same terms.
+            (Some((Op::Binary(LLVMMul, _), &[left, right])), _) if is_word => {
+                let [(left, to_left), (right, to_right)] = [left, right].map(|it| self.without_constant(lookup, it));
+                sum.add_term((left.min(right), Some(left.max(right))), factor);
+                sum.add_term((left, None), factor.wrapping_mul(to_right));
+                sum.add_term((right, None), factor.wrapping_mul(to_left));
+                sum.constant = sum.constant.wrapping_add(factor.wrapping_mul(to_left).wrapping_mul(to_right));
+                return Some(());
+            }
             _ => {
-                *sum.terms.entry(value).or_default() += factor;
-                return (function.ty(value).int_width() == Some(64)).then_some(());
+                sum.add_term((value, None), factor);
+                return is_word.then_some(());
             }
         };
         operands.into_iter().try_for_each(|(operand, factor)| self.add(lookup, sum, operand, factor, depth + 1))
+    }
+
+    /// Splits an invariant into another and the constant that is added to that.
+    fn without_constant(&self, lookup: &Lookup, mut value: Value) -> (Value, i64) {
+        let (function, mut constant) = (self.subject.function(), 0i64);
+        while let Some(data) = function.definition(value).filter(|_| !lookup.is_taped(value))
+            && let (Op::Binary(LLVMAdd, _), &[left, right]) = (&data.op, &data.args[..])
+            && let Some(number) = function.as_int(right)
+        {
+            (value, constant) = (left, constant.wrapping_add(number));
+        }
+        (value, constant)
     }
 }
 
 impl Affine {
     pub fn offsets(&self) -> impl Iterator<Item = Value> + '_ {
-        self.terms.keys().copied()
+        self.terms.keys().flat_map(|&(first, second)| [first].into_iter().chain(second))
+    }
+
+    fn add_term(&mut self, term: (Value, Option<Value>), factor: i64) {
+        let own = self.terms.entry(term).or_default();
+        *own = own.wrapping_add(factor);
     }
 
     pub fn with_constant(&self, constant: i64) -> Self {
@@ -104,8 +132,12 @@ impl Affine {
     /// The address at `counter` in the loop `id`, plus `bytes`.
     pub fn at(&self, builder: &mut Builder, lookup: &mut Lookup, id: Loop, counter: Value, bytes: i64) -> Value {
         let mut offset = builder.with_constant(LLVMMul, counter, self.stride);
-        for (&term, &factor) in &self.terms {
-            let term = lookup.get(builder, Some(id), term);
+        for (&(first, second), &factor) in &self.terms {
+            let mut term = lookup.get(builder, Some(id), first);
+            if let Some(second) = second {
+                let second = lookup.get(builder, Some(id), second);
+                term = builder.binary(LLVMMul, term, second);
+            }
             let term = builder.with_constant(LLVMMul, term, factor);
             offset = builder.binary(LLVMAdd, offset, term);
         }

@@ -38,16 +38,21 @@ impl TapeScopes {
     pub fn of(&self, value: Value) -> Scope {
         self.0[value]
     }
+
+    pub fn set(&mut self, value: Value, scope: Scope) {
+        self.0[value] = scope;
+    }
 }
 
 /// The number of enclosing loops, from the innermost, in which an instruction gives the same result for the same
 /// operands.
 fn invariant_loops(subject: &Subject, data: &InstData) -> usize {
     let Some(own) = subject.loops.of_block[data.block] else { return 0 };
+    // A float that not every iteration computes stays in its loop. Keeping its last result would prevent vectorisation.
+    // A loop that loads an array's size or address under a condition is not vectorised anyway.
+    let is_structure = || subject.tape.can_grow && data.results.iter().all(|&it| !subject.function().ty(it).is_float());
     match data.op {
-        // An instruction that not every iteration runs stays in its loop. Keeping its last result would prevent
-        // vectorisation.
-        _ if !subject.cfg.dominates(data.block, subject.loops.all[own].latch) => 0,
+        _ if !subject.cfg.dominates(data.block, subject.loops.all[own].latch) && !is_structure() => 0,
         Op::Load(access) => access.invariant_loops.into(),
         ref op if op.is_pure() => usize::MAX,
         _ => 0,

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{Subject, control::Control, plan::TapePlan, record::Scope};
 use crate::{
     analysis::Loop,
-    ir::{Block, Builder, Op, Value, Values},
+    ir::{Access, AliasClass, Block, Builder, Op, Value, Values},
 };
 
 pub struct Lookup<'a> {
@@ -35,7 +35,7 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn is_taped(&self, value: Value) -> bool {
-        self.plan.taped.binary_search(&value).is_ok()
+        self.plan.taped.binary_search(&value).is_ok() || self.plan.unpacked.contains_key(&value)
     }
 
     /// Whether a value that the reverse sweep needs is the same in each iteration of a loop, and can
@@ -51,7 +51,8 @@ impl<'a> Lookup<'a> {
         }
         let is_computed = !matches!(data.op, Op::Phi(_));
         let always_runs = self.subject.cfg.dominates(data.block, loops.all[id].latch);
-        let invariant = is_computed && always_runs && data.args.iter().all(|&arg| self.is_invariant(id, arg));
+        let invariant =
+            is_computed && always_runs && self.subject.operands(data).iter().all(|&arg| self.is_invariant(id, arg));
         self.invariant.borrow_mut().insert((id, value), invariant);
         invariant
     }
@@ -60,7 +61,7 @@ impl<'a> Lookup<'a> {
     /// computed before the loops in between.
     pub fn get(&mut self, builder: &mut Builder, scope: Scope, value: Value) -> Value {
         let (function, loops) = (self.subject.function(), &self.subject.loops);
-        let value = self.control.resolve(value);
+        let value = self.control.resolve(*self.plan.unpacked.get(&value).unwrap_or(&value));
         if let Some(constant) = function.as_constant(value) {
             return builder.function.constant(constant);
         }
@@ -78,10 +79,16 @@ impl<'a> Lookup<'a> {
             return copy;
         }
         let inst = function.defining_inst(value).expect("the plan tapes what cannot be computed");
-        let origin = builder.origin;
+        let (origin, operands) = (builder.origin, self.subject.operands(&function[inst]));
         let copy = builder.within(block, |builder| {
-            let args: Values = function[inst].args.iter().map(|&arg| self.get(builder, inner.or(scope), arg)).collect();
-            builder.copy(function, inst, &args)[0]
+            let args: Values = operands.iter().map(|&arg| self.get(builder, inner.or(scope), arg)).collect();
+            match function[inst].op {
+                Op::Load(access) if self.subject.copies.addresses.contains_key(&value) => {
+                    builder.origin = function[inst].origin;
+                    builder.load(function.ty(value), args[0], Access::new(AliasClass::Tape, access.alignment.min(8)))
+                }
+                _ => builder.copy(function, inst, &args)[0],
+            }
         });
         builder.origin = origin;
         if matches!(function[inst].op, Op::Alloca { .. }) {

@@ -18,9 +18,11 @@
 //!
 //! 1. [`preaccumulate`] replaces the linear part of a loop that has few inputs by a Jacobian.
 //! 2. [`updates`] recognises `a[i] += t`, and [`sink`] moves linear instructions into the branches that use them.
+//!    [`selects`] replace phis of integers.
 //! 3. [`control`] finds what the reverse sweep must know to retrace the path that was taken.
 //! 4. [`plan`] decides which of the values that it needs are taped, and which are recomputed. Where it is
-//!    cheaper, [`undo`] has stores tape what they overwrite, so that loads can be repeated.
+//!    cheaper, [`undo`] has stores tape what they overwrite, so that loads can be repeated, or a loop nest
+//!    [`copies`] the arrays that it reads. The [`flags`] of a loop's branches are packed into words.
 //! 5. [`record`] lays the taped values out. The large [`arms`] of branches get records of their own, and the host may
 //!    drop those of [`time_loops`].
 //! 6. [`transpose`] builds the reverse sweep, and [`versioning`] gives innermost loops a version that vectorises.
@@ -34,7 +36,9 @@ mod adjoints;
 mod affine;
 mod arms;
 mod control;
+mod copies;
 mod fields;
+mod flags;
 mod gather;
 mod independence;
 mod invariants;
@@ -45,6 +49,7 @@ mod preaccumulate;
 mod privatize;
 mod record;
 mod references;
+mod selects;
 mod sink;
 mod sweeps;
 mod time_loops;
@@ -58,13 +63,13 @@ use std::cell::OnceCell;
 use rustc_hash::FxHashMap;
 
 use self::sweeps::{Sweeps, callees, with_role};
-use super::{Role, linearize::Linearized};
+use super::{Role, host::THROW_IF, linearize::Linearized};
 use crate::{
     Diagnostic, Error, Options,
     analysis::{Loop, Loops},
     derive::{Host, TapeProperties},
     facts::Target,
-    ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, Meaning, Op, Value, Values},
+    ir::{AliasClass, Block, Cfg, Function, FunctionId, Inst, InstData, Meaning, Op, Value, Values},
 };
 
 /// The linearised function that is being reversed, with its analyses. At the end it becomes the forward sweep.
@@ -78,6 +83,11 @@ struct Subject<'a> {
     in_registers: bool,
     accumulator: accumulate::Accumulator,
     tape: TapeProperties,
+    /// Whether the forward sweep reports what each line tapes.
+    measured: bool,
+    /// The helper that throws if a condition holds, and does nothing else.
+    throw_if: Option<FunctionId>,
+    copies: copies::Copies,
     /// The first ill-typed addition to an adjoint, which is reported once the sweep has been built.
     fault: OnceCell<Diagnostic>,
     leaving: OnceCell<FxHashMap<Loop, Vec<Value>>>,
@@ -118,6 +128,9 @@ pub(super) fn reverse_all(
             in_registers: in_registers == Some(id),
             accumulator,
             tape: host.tape_properties(),
+            measured: options.measured,
+            throw_if: host.helper(THROW_IF),
+            copies: copies::Copies::default(),
             fault: OnceCell::new(),
             leaving: OnceCell::new(),
         };
@@ -128,13 +141,24 @@ pub(super) fn reverse_all(
             (subject.cfg, subject.loops) = control_flow(subject.function())?;
             subject.leaving.take();
         }
+        if subject.tape.can_grow {
+            selects::convert_phis(&mut subject, host.module);
+        }
         if accumulator.is_plain() {
             updates::recognise(&mut subject, host.module.data_layout());
             sink::sink_into_branches(&mut subject);
         }
-        let control = control::Control::prepare(&mut subject, host.module);
+        let mut control = control::Control::prepare(&mut subject, host.module);
         undo::undo_stores(&mut subject, &control, &sweeps[&id], host.module);
-        let plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], host.module.data_layout())?;
+        if subject.tape.can_grow && copies::copy_arrays(&mut subject, &control, &sweeps[&id], host) {
+            (subject.cfg, subject.loops) = control_flow(subject.function())?;
+            subject.leaving.take();
+            control = control::Control::prepare(&mut subject, host.module);
+        }
+        let mut plan = plan::TapePlan::choose(&subject, &control, &sweeps[&id], host.module.data_layout())?;
+        if subject.tape.can_grow {
+            flags::pack_flags(&mut subject, &mut plan, host.module);
+        }
         let mut records = record::Records::lay_out(&subject, &control, &plan, host.module);
         let time_loops = if subject.tape.has_checkpoints {
             time_loops::choose(&subject, &control, &mut records)
@@ -145,7 +169,7 @@ pub(super) fn reverse_all(
         host.program[sweeps[&id].reverse] =
             transpose::reverse_sweep(&subject, &control, &plan, &records, &sweeps[&id], host);
         subject.fault.take().map_or(Ok(()), Err)?;
-        records.write(&mut subject, &control, host, options.measured);
+        records.write(&mut subject, &control, host);
         let marks = std::mem::take(&mut subject.linearized.marks);
         let mut forward = subject.into_forward_sweep(&sweeps[&id]);
         if !time_loops.is_empty() {
@@ -187,7 +211,7 @@ impl Subject<'_> {
         let data = &self.function()[inst];
         match data.op {
             Op::Store(access) | Op::AtomicAdd(access) => access.class == AliasClass::Shadow,
-            Op::AddTo(_) | Op::Restore(_) | Op::KeepAlive | Op::ReverseBoxed => true,
+            Op::AddTo(_) | Op::Restore(_) | Op::PopBytes | Op::KeepAlive | Op::ReverseBoxed => true,
             Op::Call(_) => false,
             _ => data.results.first().is_some_and(|&result| self.is_tangent(result)),
         }
@@ -198,17 +222,19 @@ impl Subject<'_> {
         self.is_linear(inst) || self.callee(inst).is_some()
     }
 
-    /// Whether these blocks call anything that has a reverse sweep.
+    /// Whether these blocks call anything that may push on the tape.
     fn has_calls(&self, blocks: &[Block]) -> bool {
         let mut insts = blocks.iter().flat_map(|&block| &self.function().blocks[block]);
-        insts.any(|&inst| self.callee(inst).is_some() || matches!(self.function()[inst].op, Op::ReverseBoxed))
+        insts.any(|&inst| {
+            self.callee(inst).is_some() || matches!(self.function()[inst].op, Op::ReverseBoxed | Op::PopBytes)
+        })
     }
 
     /// Whether any of those calls may push on the tape.
     fn calls_pushing(&self, blocks: &[Block]) -> bool {
         let pushes = |inst: Inst| match self.callee(inst) {
             Some(callee) => callee.pushes.get(),
-            None => matches!(self.function()[inst].op, Op::ReverseBoxed),
+            None => matches!(self.function()[inst].op, Op::ReverseBoxed | Op::PopBytes),
         };
         blocks.iter().flat_map(|&block| &self.function().blocks[block]).copied().any(pushes)
     }
@@ -223,6 +249,12 @@ impl Subject<'_> {
             None => Values::new(),
         };
         needed.into_iter().filter(|&value| function.as_constant(value).is_none()).collect()
+    }
+
+    /// The values from which the reverse sweep would compute an instruction's result.
+    fn operands<'a>(&'a self, data: &'a InstData) -> &'a [Value] {
+        let in_copy = data.results.first().and_then(|result| self.copies.addresses.get(result));
+        in_copy.map_or(&data.args, std::slice::from_ref)
     }
 
     /// Whether having the address keeps its memory alive.

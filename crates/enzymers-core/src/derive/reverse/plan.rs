@@ -46,6 +46,8 @@ const TAPE_COST_PER_BYTE: u64 = 4;
 /// Divides the cost of taping a value that is [invariant in the outer loop](super::outer_invariants), and a parameter
 /// that the caller can pass again.
 const DISCOUNT: u64 = 3;
+/// Multiplies the cost of taping a float in a loop that is known to be long, whose records do not stay in the first cache.
+const LONG_LOOP_FACTOR: u64 = 3;
 const OBJECT_TAPE_COST: u64 = 200;
 /// The assumed trip count of a loop, and the depth beyond which loops count no further.
 const TRIPS: u64 = 16;
@@ -53,7 +55,12 @@ const DEEPEST: u32 = 6;
 const IMPOSSIBLE: u64 = 1 << 52;
 
 pub struct TapePlan {
+    /// Sorted.
     pub taped: Vec<Value>,
+    pub recomputed: EntitySet<Value>,
+    pub cost: u64,
+    /// For each flag that is taped [in a word](super::flags), the value that takes it out again.
+    pub unpacked: FxHashMap<Value, Value>,
     pub tape_scopes: TapeScopes,
     pub outer_invariants: EntitySet<Value>,
 }
@@ -70,9 +77,10 @@ struct Costs<'a> {
 }
 
 impl TapePlan {
-    /// The cost of the best plan, if there is any.
-    pub fn least_cost(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Option<u64> {
-        Costs::new(subject, control, data_layout).cheapest_tape(control, own).ok().map(|cut| cut.0)
+    /// The best plan, if there is any, without settling which parameters are passed again.
+    pub fn trial(subject: &Subject, control: &Control, own: &Sweeps, data_layout: DataLayout) -> Option<Self> {
+        let costs = Costs::new(subject, control, data_layout);
+        costs.cheapest_tape(control, own).ok().map(|cut| costs.into_plan(cut))
     }
 
     /// Plans the tape. If [`Sweeps::asked_for`] is not settled yet, this also decides which parameters the reverse
@@ -84,27 +92,34 @@ impl TapePlan {
             // Floats are never asked for. The caller might recompute one with other rounding, and a branch on it would
             // then go the other way.
             costs.askable = params.iter().copied().filter(|&param| !subject.function().ty(param).is_float()).collect();
-            let mut taped = costs.cheapest_tape(control, own)?.1;
-            let is_asked_for = |value: &Value| costs.askable.contains(value) && taped.binary_search(value).is_ok();
+            let mut cut = costs.cheapest_tape(control, own)?;
+            let is_asked_for = |value: &Value| costs.askable.contains(value) && cut.taped.binary_search(value).is_ok();
             own.asked_for.get_or_init(|| (0..params.len()).filter(|&at| is_asked_for(&params[at])).collect());
             // A recursive function is its own caller, so it now needs those arguments too and is planned again.
             if !subject.linearized.marks.recursive {
-                taped.retain(|value| !costs.askable.contains(value));
-                return Ok(Self { taped, tape_scopes: costs.tape_scopes, outer_invariants: costs.outer_invariants });
+                cut.taped.retain(|value| !costs.askable.contains(value));
+                return Ok(costs.into_plan(cut));
             }
             costs.askable.clear();
         }
-        Ok(Self {
-            taped: costs.cheapest_tape(control, own)?.1,
-            tape_scopes: costs.tape_scopes,
-            outer_invariants: costs.outer_invariants,
-        })
+        let cut = costs.cheapest_tape(control, own)?;
+        Ok(costs.into_plan(cut))
     }
 }
 
+struct Cut {
+    cost: u64,
+    taped: Vec<Value>,
+    recomputed: EntitySet<Value>,
+}
+
 impl Costs<'_> {
-    /// The cost of the cut, and the values to tape, sorted.
-    fn cheapest_tape(&self, control: &Control, own: &Sweeps) -> Result<(u64, Vec<Value>), Error> {
+    fn into_plan(self, Cut { cost, taped, recomputed }: Cut) -> TapePlan {
+        let Self { tape_scopes, outer_invariants, .. } = self;
+        TapePlan { taped, recomputed, cost, unpacked: FxHashMap::default(), tape_scopes, outer_invariants }
+    }
+
+    fn cheapest_tape(&self, control: &Control, own: &Sweeps) -> Result<Cut, Error> {
         let (subject, function) = (self.subject, self.subject.function());
         let mut free: FxHashSet<Value> = own.replayed(&function.params).collect();
         for iterations in control.iterations.values() {
@@ -128,7 +143,7 @@ impl Costs<'_> {
                 graph.add_edge(source, computed, recomputing.unwrap_or(IMPOSSIBLE));
                 graph.add_edge(computed, available, self.of_taping(value).unwrap_or(IMPOSSIBLE));
                 if let Some(data) = function.definition(value).filter(|_| recomputing.is_some()) {
-                    pending.extend(data.args.iter().map(|&arg| (arg, computed)));
+                    pending.extend(subject.operands(data).iter().map(|&arg| (arg, computed)));
                 }
                 (computed, available)
             });
@@ -158,9 +173,11 @@ impl Costs<'_> {
         let is_cut = |(computed, available): (NodeIndex, NodeIndex)| {
             !in_reverse[computed.index()] && in_reverse[available.index()]
         };
+        let mut recomputed = EntitySet::new();
+        recomputed.extend(vertices.iter().filter(|entry| in_reverse[entry.1.0.index()]).map(|entry| *entry.0));
         let mut taped: Vec<Value> = vertices.into_iter().filter(|entry| is_cut(entry.1)).map(|entry| entry.0).collect();
         taped.sort();
-        Ok((cost, taped))
+        Ok(Cut { cost, taped, recomputed })
     }
 }
 
@@ -208,24 +225,26 @@ impl<'a> Costs<'a> {
                 // Shared memory is at other addresses in the kernel of a split reverse sweep.
                 let moves =
                     !self.subject.in_registers && function.address_space(function.base_pointer(value)) == Some(SHARED);
-                (!moves && !self.may_be_stack(value)).then_some(TAPE_COST + TAPE_COST_PER_BYTE * 8)?
+                (!moves && !self.may_move(value)).then_some(TAPE_COST + TAPE_COST_PER_BYTE * 8)?
             }
             Some(space::OBJECT) => OBJECT_TAPE_COST,
-            Some(address_space) if address_space > space::OBJECT || self.may_be_stack(value) => return None,
+            Some(address_space) if address_space > space::OBJECT || self.may_move(value) => return None,
             _ => TAPE_COST + TAPE_COST_PER_BYTE * self.data_layout.store_size(function.ty(value)),
         };
-        let cost = self.subject.tape.cost_factor * cost;
+        let is_long = function.ty(value).is_float() && self.subject.copies.blocks.contains(function.block_of(value));
+        let cost = self.subject.tape.cost_factor * if is_long { LONG_LOOP_FACTOR * cost } else { cost };
         let cost =
             if self.outer_invariants.contains(value) || self.askable.contains(&value) { cost / DISCOUNT } else { cost };
         Some(if self.subject.in_registers && self.depth(value) == 0 { 1 } else { self.weigh(value, cost) })
     }
 
-    fn may_be_stack(&self, pointer: Value) -> bool {
+    /// Whether an address may be another in the reverse sweep, as those on the stack and in the tape are.
+    fn may_move(&self, pointer: Value) -> bool {
         let function = self.subject.function();
         let base = function.base_pointer(pointer);
         match function.definition(base) {
-            Some(data) if matches!(data.op, Op::Select(_)) => data.args[1..].iter().any(|&arg| self.may_be_stack(arg)),
-            Some(data) => matches!(data.op, Op::Alloca { .. }),
+            Some(data) if matches!(data.op, Op::Select(_)) => data.args[1..].iter().any(|&arg| self.may_move(arg)),
+            Some(data) => matches!(data.op, Op::Alloca { .. } | Op::TapeAddress),
             None if self.subject.tape.holds_addresses => false,
             None => function.as_constant(base).is_none() && !function.is_object(base),
         }
@@ -238,6 +257,8 @@ impl<'a> Costs<'a> {
         let cost = match &data.op {
             // A shadow on the stack is zero until the reverse sweep, which has its own.
             Op::Alloca { zeroed: true, .. } => 0,
+            Op::TapeAddress => 0,
+            Op::Load(_) if self.subject.copies.addresses.contains_key(&value) => LOAD_COST,
             Op::Load(access)
                 if access.class == AliasClass::Constant || self.subject.linearized.repeatable.contains(value) =>
             {

@@ -67,8 +67,8 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// Prefetches the part of the tape below these columns. An ascending loop reads its columns upwards, so the
-    /// processor cannot tell that the tape as a whole is read downwards.
+    /// Prefetches the part of the tape below these columns. The processor cannot tell that the tape as a whole is read
+    /// downwards if a loop reads its columns upwards, or if it reads several short ones side by side.
     pub fn prefetch_earlier(self, builder: &mut Builder, host: &mut dyn Host) {
         host.prefetch_below(builder, self.start, self.bytes);
     }
@@ -152,7 +152,8 @@ impl Records {
     }
 
     /// Adds the writing of the tape to the forward sweep.
-    pub fn write(&self, subject: &mut Subject, control: &Control, host: &mut dyn Host, measured: bool) {
+    pub fn write(&self, subject: &mut Subject, control: &Control, host: &mut dyn Host) {
+        let measured = subject.measured;
         if measured {
             count_calls(subject, host);
         }
@@ -166,7 +167,10 @@ impl Records {
                 return value;
             }
             let (ty, access) = (builder.ty(value), Access::new(AliasClass::Stack, 1));
-            let (slot, placeholder) = (builder.alloca(ty, false), builder.function.placeholder(ty));
+            // But the tests before a loop's fast version may branch on an invariant of that loop.
+            let is_tested = !ty.is_float() && loops.of_block[builder.block_of(value)] != loops.of_block[start];
+            let placeholder = if is_tested { builder.zero(ty) } else { builder.function.placeholder(ty) };
+            let slot = builder.alloca(ty, false);
             builder.within(start, |builder| builder.store(placeholder, slot, access));
             builder.within(builder.block_of(value), |builder| builder.store(value, slot, access));
             builder.within(end, |builder| builder.load(ty, slot, access))
@@ -235,7 +239,7 @@ fn source_of(function: &Function, value: Value) -> Option<Instruction> {
     })
     .take(32)
     .flatten()
-    .find(|origin| origin.location().is_some_and(|location| location.frames().iter().all(|frame| frame.line > 0)))
+    .find(|origin| origin.location().is_some_and(|location| location.frames().first().is_some_and(|it| it.line > 0)))
 }
 
 /// For the tape's report: after each call, attributes to the call's line the bytes that the callee taped inside Julia's

@@ -45,7 +45,10 @@ pub fn choose(subject: &Subject, control: &Control, records: &mut Records) -> Ve
             }
         };
         let is_simd = function.terminator(data.latch).is_some_and(|last| function[last].op.is_simd_back_edge());
-        if is_time_loop && !is_simd && constant_trip_count(function, loops, id, FEW_ITERATIONS).is_none() {
+        // A nest finds its copies by their positions, so it must not change stacks. A long one runs without copies.
+        let has_copies = subject.copies.blocks.contains(data.header);
+        if is_time_loop && !is_simd && !has_copies && constant_trip_count(function, loops, id, FEW_ITERATIONS).is_none()
+        {
             records.push_in_each_iteration(id);
             chosen.push(data.header);
         }

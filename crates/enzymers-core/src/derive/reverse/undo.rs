@@ -39,7 +39,7 @@ struct Region {
 
 pub fn undo_stores(subject: &mut Subject, control: &Control, own: &Sweeps, module: &Module) {
     let regions = promising_regions(subject);
-    let cost = |subject: &Subject| TapePlan::least_cost(subject, control, own, module.data_layout());
+    let cost = |subject: &Subject| TapePlan::trial(subject, control, own, module.data_layout()).map(|plan| plan.cost);
     let Some(mut least) = regions.first().and_then(|_| cost(subject)) else { return };
     for region in regions.into_iter().take(MOST_TRIALS) {
         let before = (subject.function().blocks.clone(), subject.linearized.repeatable.clone());

@@ -380,14 +380,14 @@ fn set_flag(op: &mut Op, flag: &str) -> Parsed<()> {
 fn has_counts(op: &Op, args: usize, results: usize) -> bool {
     let expected = match op {
         Op::Alloca { .. } | Op::TaskState | Op::ObjectTable | Op::Tape => (0, 1),
-        Op::Negate(_) | Op::Cast(_) | Op::Freeze | Op::Load(_) => (1, 1),
+        Op::Negate(_) | Op::Cast(_) | Op::Freeze | Op::Load(_) | Op::TapeAddress => (1, 1),
         Op::Binary(..) | Op::CompareInts(_) | Op::CompareFloats(..) | Op::Offset { .. } => (2, 1),
         Op::ExtractElement | Op::Shuffle(_) | Op::Scale { .. } | Op::CheckNan | Op::Watch(..) => (2, 1),
         Op::Select(_) | Op::InsertElement => (3, 1),
         Op::Store(_) | Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) => (2, 0),
         Op::Phi(blocks) => (blocks.len(), 1),
         Op::ReverseBoxed | Op::Jump { .. } | Op::Unreachable => (0, 0),
-        Op::Branch { .. } => (1, 0),
+        Op::Branch { .. } | Op::PopBytes => (1, 0),
         Op::Switch(targets) => return args == targets.len() && args > 0 && results == 0,
         Op::KeepAlive | Op::Return => (args, 0),
         Op::Call(call) => return args >= call.roots + usize::from(call.callee == Callee::Indirect),

@@ -70,13 +70,14 @@ impl Transposer<'_, '_> {
         let addresses = Addresses { subject: self.subject, control: self.control, id, ascending: false };
         // A fast version keeps adjoints in registers, where a replay would not find them.
         let may_be_fast = record.is_none_or(|record| !record.is_of_time_loop);
-        let version = may_be_fast.then(|| FastVersion::plan(addresses, &self.lookup, &mut self.builder, record));
-        let Some(version) = version.flatten() else {
-            return self.start_iterations(id, last, columns, None);
-        };
-        if let Some(columns) = columns.filter(|_| version.ascending) {
+        let version =
+            may_be_fast.then(|| FastVersion::plan(addresses, &self.lookup, &mut self.builder, record)).flatten();
+        let is_long = self.subject.copies.blocks.contains(self.subject.loops.all[id].header);
+        if let Some(columns) = columns.filter(|_| is_long || version.as_ref().is_some_and(|version| version.ascending))
+        {
             columns.prefetch_earlier(&mut self.builder, self.host);
         }
+        let Some(version) = version else { return self.start_iterations(id, last, columns, None) };
         if version.apart.is_empty() {
             return self.start_fast_version(id, last, columns, version);
         }

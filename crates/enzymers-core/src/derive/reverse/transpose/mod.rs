@@ -197,6 +197,10 @@ impl Transposer<'_, '_> {
         match data.op {
             Op::Call(_) => self.call(inst),
             Op::ReverseBoxed => self.host.reverse_boxed_call(&mut self.builder),
+            Op::PopBytes => {
+                let bytes = self.get(data.args[0]);
+                self.host.pop_bytes(&mut self.builder, bytes);
+            }
             Op::KeepAlive => {
                 let objects: Values = data.args.iter().map(|&object| self.get(object)).collect();
                 let token = self.builder.preserve(&objects);
