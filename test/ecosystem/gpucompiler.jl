@@ -288,6 +288,7 @@ end
         mod, _ = GPUCompiler.compile(:llvm, job_of(CASES.stencil, AIR(), Reverse))
         Base.get_extension(EnzymeRS, :EnzymeRSGPUCompilerExt).use_legacy_atomics!(mod)
         LLVM.verify(mod)
+        LLVM.strip_debuginfo!(mod)
         calls = collect(eachmatch(r"call .*@air\.atomic.*", string(mod)))
         @test !isempty(calls) && all(call -> count(',', call.match) == 4 && contains(call.match, "i1 true"), calls)
     end
