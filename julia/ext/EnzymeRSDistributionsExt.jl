@@ -12,8 +12,9 @@ using Random: AbstractRNG
 
 const Real64 = Union{Float32, Float64}
 
+# These overlays supply their own slopes. They test a `cut` value, which the core does not take for a shortcut.
 function overlay(f::typeof(Distributions.lkj_logc0), size::Integer, η::Real64)
-    isone(η) && size > 1 || return original(f, size, η)
+    isone(cut(η)) && size > 1 || return original(f, size, η)
     return graft(call_inactive(f, size, η), -Distributions.lkj_onion_loginvconst(size, η))
 end
 
@@ -64,7 +65,7 @@ end
 
 "Whether a mixture skips a component whose weight is zero, but has a derivative."
 skips_component(d::MixtureModel) = any(
-    weight -> weight isa Real64 && iszero(weight) && has_derivative(weight),
+    weight -> weight isa Real64 && iszero(cut(weight)) && has_derivative(weight),
     probs(d),
 )
 

@@ -107,16 +107,13 @@ end
         regular = filter(v -> is_regular(make, v), points(generic, xs))
         # A density is the exponential of its logarithm, whose pole gives the slope zero.
         name === :pdf && filter!(v -> evaluate(v, make, name) > 0, regular)
-        family in (:InverseGamma, :InverseGaussian) && name in (:cdf, :logccdf) && filter!(v -> v[end] > 0, regular)
         @test (name, mapreduce(v -> mismatches(evaluate, v, make, name), vcat, regular)) == (name, [])
     end
 end
 
-# The distribution functions of the inverse families divide by the point, and that pole is not followed.
-@testset "an inverse family at zero" begin
-    below(x) = cdf(InverseGamma(1.3, 0.7), x)
-    @test occursin("pole", refusal(() -> gradient(Reverse, below, 0.0)))
-    @test gradient(Reverse, α -> cdf(InverseGamma(α, 0.7), 0.0), 1.3) == (0.0,)
+# The tail of a gamma distribution is flat at the infinity of a quotient, but not at that of a logarithm.
+@testset "a tail at a logarithm's pole" begin
+    @test occursin("pole", refusal(() -> gradient(Reverse, p -> ccdf(Gamma(1.0, 1.0), -log(p)), 0.0)))
 end
 
 covariance(v) = [v[1] v[2]; v[2] v[3]]

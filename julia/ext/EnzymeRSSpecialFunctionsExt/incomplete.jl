@@ -115,6 +115,9 @@ over_density(slope::Real, density::Float64) = iszero(density) ? 0.0 : slope / de
 @easy_rule(gamma(a::Parameter, x::Scalar), (Ω * loggamma_shape_slope(a, x), -x^(a - 1) * exp(-x)))
 @easy_rule(loggamma(a::Parameter, x::Scalar), (loggamma_shape_slope(a, x), -exp(log_power(x, a - 1) - x - Ω)))
 
+# The upper tail falls exponentially, so it is flat at the infinity of a quotient.
+Overlays.tail_variable(::typeof(gamma_inc), x::Real64) = cosh(x)
+
 # Where two arguments must add up to one, the derivative comes from the first.
 @easy_rule(
     gamma_inc(a::RealParameter, x::RealParameter, ::Integer),

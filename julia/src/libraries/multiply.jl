@@ -75,7 +75,9 @@ function multiply_add!(C::DenseVectorOrMatrix{T}, first::Factor{T}, second::Fact
 end
 
 function is_skipped(coefficient::Number)
-    return coefficient isa FloatNumber && (iszero(coefficient) || isone(coefficient)) && can_vary(coefficient)
+    return coefficient isa FloatNumber &&
+        (iszero(cut_bits(coefficient)) || isone(cut_bits(coefficient))) &&
+        can_vary(coefficient)
 end
 
 "`factor * x`, except that a factor of zero gives zero even if `x` is not finite."

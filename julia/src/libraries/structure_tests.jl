@@ -36,13 +36,13 @@ end
 
 # The norm of order zero counts entries and is not a limit of the others, so this test of an active `p` must hold.
 function overlay(f::typeof(LinearAlgebra.norm), x, p::Float)
-    return iszero(p) ? f(x, 0) : original(f, x, p)
+    return iszero(cut(p)) ? f(x, 0) : original(f, x, p)
 end
 
 # The general formula divides by zero where this takes its shortcuts.
 function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <: FloatNumber}
     # The rotation is discontinuous here, so it keeps the derivative of LinearAlgebra's own code.
-    iszero(a) && (T <: Complex || iszero(b)) && return original(f, a, b)
+    iszero(cut_bits(a)) && (T <: Complex || iszero(cut_bits(b))) && return original(f, a, b)
     cosine, sine, r = call_inactive(f, a, b)
     radius = hypot(a, b) * (T <: Real ? sign(r) : sign(a))
     return graft_parts(cosine, oftype(cosine, real(a / radius))),

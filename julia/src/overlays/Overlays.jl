@@ -22,7 +22,7 @@ export update_global!, will_release, within_autodiff, wraps_iszero, write_elemen
 export CFunction, call_declared_inactive, call_rarely, call_rooted, derivative_order, early_overlay, will_write
 export AbstractJournal, Once, UnseenCall, current_journal, forbid_replay!, note_effect, notice, notice!, run_once
 export run_unseen, with_journal
-export Solving, absorb, activate!, call_solver, ranks_first_higher
+export Solving, absorb, activate!, call_solver, cut_bits, ranks_first_higher
 
 # Functions with methods in several files.
 function overlay_within end

@@ -25,10 +25,12 @@ overlay(::typeof(sincospi), z::ComplexFloat) = (sinpi(z), cospi(z))
 
 function overlay(f::typeof(Compat._cpow), z::Union{T, Complex{T}}, p::Union{T, Complex{T}}) where {T <: Float}
     value = call_inactive(f, z, p)
-    if !iszero(z)
+    # Each case supplies its own slope, so none is a shortcut.
+    base, power = cut_bits(z), cut_bits(p)
+    if !iszero(base)
         exponent = p * log(complex(z))
         isfinite(exponent) && return graft_parts(value, exp(exponent))
-    elseif isreal(p) && real(p) in (0, 1, 2)
+    elseif isreal(power) && real(power) in (0, 1, 2)
         return graft_parts(value, complex(z)^Int(real(p)))
     elseif real(p) > 1
         return value

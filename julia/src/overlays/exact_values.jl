@@ -1,7 +1,7 @@
 # Helpers for code that has a special case for one exact value, and so needs to know whether a float is active.
 
 can_vary(x::Number) = any(has_derivative, reim(x))
-is_active_zero(x::FloatNumber) = iszero(x) && can_vary(x)
+is_active_zero(x::FloatNumber) = iszero(cut_bits(x)) && can_vary(x)
 is_active_zero(::Number) = false
 
 "`x` with `change(float)` in place of each float in its immutable fields and in its arrays."

@@ -6,13 +6,18 @@
     wanted = map(x -> x isa Float && has_derivative(x), args)
     any(wanted) || return call_reading(f, args...)
     y, rows = call_reading(EnzymeRules.scalar_slopes, Const(f), wanted, map(Const, args)...)
-    return y isa Tuple ? map((value, row) -> graft_slopes(value, row, args), y, rows) : graft_slopes(y, rows[1], args)
+    return y isa Tuple ?
+        map((value, row) -> graft_slopes(f, value, row, args), y, rows) :
+        graft_slopes(f, y, rows[1], args)
 end
 
-@inline function graft_slopes(y, slopes::Tuple, args::Tuple)
+"A float of which `f` is taken to fall like a power, where it is flat at an infinite argument `x`."
+tail_variable(f, x::Float) = x
+
+@inline function graft_slopes(f::F, y, slopes::Tuple, args::Tuple) where {F}
     y isa Float || return y
     # A function that is flat at an infinite argument hides that argument's derivative, which is infinite too.
-    term(slope, x) = iszero(slope) & isinf(x) ? oftype(y, absorb(x)) : oftype(y, slope * x)
+    term(slope, x) = iszero(slope) & isinf(x) ? oftype(y, absorb(tail_variable(f, x))) : oftype(y, slope * x)
     terms = map((slope, x) -> slope === nothing ? -zero(y) : term(slope, x), slopes, args)
     return graft(y, +(terms...))
 end

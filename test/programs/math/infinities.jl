@@ -75,7 +75,10 @@ plain_harmonic_means(x) = (length(x) + 1) * x[1] / (1 + x[1] * sum(inv, x[2:end]
 end
 
 @testset "poles that are not absorbed, or that meet" begin
-    @test occursin("the infinity of a pole", refusal(() -> gradient(Reverse, x -> 1 / sum(inv, x), [0.0, 0.0, 1.0])))
+    harmonic(x, i) = 1 / sum(inv, x) + 1 / (1 / x[1] + 1 / x[i])
+    @test gradient(Reverse, harmonic, [0.0, 0.0, 1.0], Const(2))[1] == zeros(3)
+    @test gradient(Reverse, harmonic, [0.0; ones(40); 0.0], Const(42))[1] == zeros(42)
+    @test occursin("the infinity of a pole", refusal(() -> gradient(Reverse, harmonic, [0.0, 0.0, 1.0], Const(1))))
     both(w) = (logs = log.(w); sum(exp, logs) + sum(logs))
     @test gradient(Reverse, both, [0.0, 1.0]) == ([Inf, 2],)
 end

@@ -141,29 +141,58 @@ end
 
 @noinline logarithm(v) = log(v)
 EnzymeRules.@easy_rule(logarithm(v::Real), (1 / v,))
-with_rule(x) = iszero(x[1]) ? 0.0 : x[1] * logarithm(x[2])
+with_rule(x) = iszero(x[1]) ? logarithm(abs(x[2])) : x[1] * logarithm(x[2]) + logarithm(abs(x[2]))
 with_copy(x) = iszero(x[1]) ? x[2] : (y = copy(x); y[2] += y[1]; y[2] + y[1] * dot(x, x))
 filtered(x) = sum(3w for w in x if !iszero(w))
 weighted(p, m) = sum(w * m[i] for (i, w) in enumerate(p) if !iszero(w))
 
-function own_slope(x)
-    p = [x[1], 1 - x[1]]
-    any(iszero, p) || return weighted(p, x[2:3])
-    return EnzymeRS.Overlays.graft(EnzymeRS.Overlays.call_inactive(weighted, p, x[2:3]), p[1] * x[2] + p[2] * x[3])
+# The shortcut reads the tested float again, through an address that its loop carries.
+@noinline function own_slope(p, m)
+    any(iszero, p) || return weighted(p, m)
+    total = 0.0
+    for (i, w) in enumerate(p)
+        total += w * m[i]
+    end
+    return total
 end
 
 @noinline shifted(a, y) = iszero(a) ? y : y .+ a
 
 @testset "general sides with calls and arrays in $mode" for mode in (Forward, Reverse)
     slope(f, x) = collect(gradient(mode, f, x)[1])
-    @test slope(with_rule, [0.0, 2.0]) == [log(2), 0]
+    @test slope(with_rule, [0.0, 2.0]) == [log(2), 0.5]
     # The rule would throw.
-    @test slope(with_rule, [0.0, -2.0]) == [0, 0]
+    @test slope(with_rule, [0.0, -2.0]) == [0, -0.5]
     @test isempty(current_exceptions())
     @test slope(with_copy, [0.0, 2.0]) == [5, 1]
-    @test slope(own_slope, [0.0, 1.0, 3.0]) == [-2, 0, 1]
+    @test slope(x -> own_slope([x[1], 1 - x[1]], x[2:3]), [0.0, 1.0, 3.0]) == [-2, 0, 1]
     @test slope(filtered, [0.0, 2.0, 0.0]) == [3, 3, 3]
     @test occursin("a shortcut at one exact value", refusal(() -> slope(x -> shifted(x[1], x)[2], [0.0, 2.0])))
+end
+
+@noinline power(v, n) = n == 0 ? 1.0 : v * power(v, n - 1)
+factorial_of(v) = v == 0 ? 1.0 : v * factorial_of(v - 1)
+
+# Each term takes its shortcut where its own float is zero.
+function untried(x)
+    total = iszero(x[1]) ? 0.0 : x[1] * sum([1.0 2.0; 3.0 4.0] * [x[2], x[3]])
+    total += iszero(x[2]) ? 1.0 : power(1 + x[2], 3)
+    return total + (iszero(x[3]) ? 1.0 : Base.inferencebarrier(exp)(x[3])::Float64)
+end
+
+# A base case, a zero without a slope, and a maximum that is one of its operands.
+function nothing_lost(x)
+    rectified, top = max(-x[1], 0), max(x[1], x[2])
+    total = factorial_of(x[1]) + (rectified == 0 ? 0.0 : power(rectified, 1))
+    return total + (top == x[1] ? 1.0 : power(1 + top - x[1], 2))
+end
+
+@testset "general sides that cannot be tried" begin
+    for i in 1:3
+        @test occursin("a shortcut at one exact", refusal(() -> gradient(Reverse, untried, Float64.(1:3 .!= i))))
+    end
+    @test gradient(Reverse, untried, ones(3))[1] ≈ [10, 16, 6 + ℯ]
+    @test gradient(Reverse, nothing_lost, [2.0, 1.0]) == ([3, 0],)
 end
 
 const COUNT = Ref(0)

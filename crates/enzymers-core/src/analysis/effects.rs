@@ -78,6 +78,11 @@ pub fn has_outside_effects(call: &InstData) -> bool {
         && callee.attribute_text(Position::Function, facts::WRITES).as_deref() == Some("outside")
 }
 
+/// Whether a call without a derivative writes no floats but its results.
+pub fn writes_no_floats(call: &InstData) -> bool {
+    Declared::of(call).is_some()
+}
+
 /// The arguments of a call of Julia's code that may be buffers for its results. They come before the task's state.
 pub(super) fn result_buffers<'a>(function: &'a Function, call: &'a InstData) -> impl Iterator<Item = Value> + 'a {
     let is_state = |index: usize| {

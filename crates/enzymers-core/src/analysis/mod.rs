@@ -35,7 +35,7 @@ mod types;
 pub use activity::{Activity, Instance, InstanceId, Seeds};
 pub use bytes::{Byte, TypeTable};
 pub use differences::Differences;
-pub use effects::{Effects, Writes, has_outside_effects, writes_nothing};
+pub use effects::{Effects, Writes, has_outside_effects, writes_no_floats, writes_nothing};
 pub use float_bits::{FloatBits, is_bit_cast, is_funnel_shift};
 pub use induction::{Induction, constant_trip_count, inductions, last_iteration};
 pub use infinities::{Guard, find_guards, is_positive};

@@ -47,7 +47,7 @@ fn expand(builder: &mut Builder, inst: Inst, program: &Program) -> Option<Values
             Marker::Threw | Marker::Caught | Marker::ExceptionDepth | Marker::Dropped | Marker::Agree => return None,
             Marker::Untyped | Marker::Throws | Marker::ObjectAddress | Marker::Hidden => None,
             Marker::Bits | Marker::Payload => Some(builder.cast(LLVMBitCast, args[0], builder.ty(data.result()))),
-            Marker::HasDerivative | Marker::RanksFirstHigher | Marker::Absorb => {
+            Marker::HasDerivative | Marker::RanksFirstHigher | Marker::Absorb | Marker::AbsorbLogarithm => {
                 Some(builder.zero(builder.ty(data.result())))
             }
             _ => Some(args[0]),

@@ -30,7 +30,7 @@ pub enum Refusal {
     NotANumber,
     #[error("the infinity of a pole, such as `log(0)`, is made finite again where its slope cannot be followed")]
     LostPole,
-    #[error("a shortcut at one exact value gives an array, which lacks the slope of the general side")]
+    #[error("a shortcut at one exact value may lack the slope of the general side, which cannot be added to it")]
     HiddenSlope,
 }
 

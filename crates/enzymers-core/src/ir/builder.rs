@@ -274,6 +274,21 @@ impl<'a> Builder<'a> {
         self.call_external(marker.declare(self.module, result, &parameters), args)
     }
 
+    /// `value` without its derivative.
+    pub fn cut(&mut self, value: Value) -> Value {
+        let has_none = !self.ty(value).is_float() || self.as_constant(value).is_some();
+        if has_none { value } else { self.marker(Marker::Cut, self.ty(value), &[value])[0] }
+    }
+
+    /// `value` with the derivative of `surrogate`.
+    pub fn graft(&mut self, value: Value, surrogate: Value) -> Value {
+        self.marker(Marker::Graft, self.ty(value), &[value, surrogate])[0]
+    }
+
+    pub fn magnitude(&mut self, value: Value) -> Value {
+        self.intrinsic("llvm.fabs", &[self.ty(value)], &[value])[0]
+    }
+
     /// Sets `bytes` bytes to zero.
     pub fn clear(&mut self, address: Value, bytes: Value, volatile: bool) {
         let (zero, volatile) = (self.zero(self.context().int(8)), self.int(self.context().int(1), volatile.into()));

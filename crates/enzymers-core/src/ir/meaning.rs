@@ -59,6 +59,8 @@ pub enum Marker {
     Finally,
     /// See [`facts::ABSORB`].
     Absorb,
+    /// Like `Absorb`, for an exponential. That is flat at any infinity but a logarithm's.
+    AbsorbLogarithm,
     /// See [`facts::RANKS_FIRST_HIGHER`].
     RanksFirstHigher,
     /// Returns the operand of an absorber that has been given its true slope.
@@ -99,6 +101,7 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Spill, "enzymers.spill"),
     (Marker::Finally, facts::FINALLY),
     (Marker::Absorb, facts::ABSORB),
+    (Marker::AbsorbLogarithm, "enzymers.logarithm_absorber"),
     (Marker::RanksFirstHigher, facts::RANKS_FIRST_HIGHER),
     (Marker::Followed, "enzymers.followed"),
     (Marker::WatchPole, "enzymers.watch_pole"),

@@ -1,18 +1,27 @@
 # Compares the objects that the two sides of a shortcut give, for the core's `derive/shortcuts`.
 
-"Whether two objects have the same structure, and the same finite floats but for rounding."
-Base.@nospecializeinfer function sides_agree(@nospecialize(x), @nospecialize(y), depth::Int = 8)::Bool
-    typeof(x) === typeof(y) && depth > 0 || return false
-    x isa Float && return floats_agree(x, y)
-    holds_floats(typeof(x)) || return true
-    if x isa Union{Array, Memory}
-        size(x) == size(y) || return false
-        isconcretetype(eltype(x)) && eltype(x) <: Float && return elements_agree(x, y)
-        return all(i -> isassigned(x, i) && isassigned(y, i) && sides_agree(x[i], y[i], depth - 1), eachindex(x))
-    end
-    is_same(i::Int) = isdefined(x, i) && isdefined(y, i) && sides_agree(getfield(x, i), getfield(y, i), depth - 1)
-    return all(is_same, 1:nfields(x))
+mutable struct Agreement <: Visitor
+    holds::Bool
 end
 
+scope(::Agreement) = Scope(; everything = true, lenient = true)
+
+substitute(agreement::Agreement, @nospecialize(x), @nospecialize(y)) = (agreement.holds = false; y)
+
 floats_agree(x::T, y::T) where {T <: Float} = abs(x - y) - 32eps(T) * abs(x) <= 0
-elements_agree(x::AbstractArray, y::AbstractArray) = all(i -> floats_agree(x[i], y[i]), eachindex(x))
+
+visit(agreement::Agreement, x, y) = agreement.holds && holds_floats(typeof(x))
+visit(agreement::Agreement, x::T, y::T) where {T <: Float} = agreement.holds &= floats_agree(x, y)
+
+function visit(agreement::Agreement, x::T, y::T) where {T <: Union{Array, Memory}}
+    is_plain = isconcretetype(eltype(T)) && eltype(T) <: Float
+    agreement.holds &= size(x) == size(y) && (!is_plain || all(splat(floats_agree), zip(x, y)))
+    return agreement.holds && !is_plain && holds_floats(T)
+end
+
+"Whether two objects have the same structure, and the same finite floats but for rounding."
+Base.@nospecializeinfer function sides_agree(@nospecialize(x), @nospecialize(y))::Bool
+    agreement = Agreement(true)
+    walk_object(agreement, x, y)
+    return agreement.holds
+end

@@ -60,7 +60,8 @@ function mark_in(tape::Tape, shadows::Vector{Any})::Int
     largest = Ref(0)
     for part in float_parts(nothing, shadows).found
         each_float_address(part) do float
-            mark = load_mark(float)
+            # An infinity beside the pole may have made a plain NaN, which then hides the mark in a sum.
+            mark = load_mark(float) == 0 && tape.shared.poles.failure !== nothing ? POLE_MARK : load_mark(float)
             return largest[] < mark && marked_failure(tape.shared, mark) !== nothing && (largest[] = mark)
         end
     end

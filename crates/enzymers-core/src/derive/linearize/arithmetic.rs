@@ -38,7 +38,7 @@ impl Linearizer<'_, '_, '_> {
                 self.with_watches(data, math, |this| this.nested_math(data, math))
             }
             (Some(math), _) => self.with_watches(data, math, |this| this.math(data, math)),
-            (_, Some(Meaning::Marker(Marker::Absorb))) => self.absorb(data),
+            (_, Some(Meaning::Marker(Marker::Absorb | Marker::AbsorbLogarithm))) => self.absorb(data),
             (_, Some(Meaning::Marker(Marker::WatchPole))) => self.marked_watch(data, Watch::Pole),
             (_, Some(Meaning::Marker(Marker::WatchAbsorber))) => self.marked_watch(data, Watch::Absorber),
             (_, Some(Meaning::Marker(Marker::WatchLoss))) => self.marked_watch(data, Watch::Loss),
@@ -73,13 +73,9 @@ impl Linearizer<'_, '_, '_> {
         self.engine.options.mode == Mode::RoundingError
     }
 
-    fn magnitude(&mut self, value: Value) -> Value {
-        self.builder.intrinsic("llvm.fabs", &[self.builder.ty(value)], &[value])[0]
-    }
-
     fn scale(&mut self, tangent: Value, mut factor: Value, divide: bool, strong: bool) -> Value {
         if self.bounds_errors() {
-            factor = self.magnitude(factor);
+            factor = self.builder.magnitude(factor);
         }
         self.linear(
             Op::Scale { divide, strong: strong || self.engine.options.strong_zero || self.bounds_errors() },
@@ -93,7 +89,7 @@ impl Linearizer<'_, '_, '_> {
         let tangent = tangent.unwrap_or_else(|| self.builder.zero(ty));
         let Some(kind) = FloatKind::of(ty).filter(|_| self.bounds_errors() && units > 0.0) else { return tangent };
         let (value, epsilon) = (self.primal(result), 0.5f64.powi(kind.significand_width() as i32));
-        let (magnitude, epsilon) = (self.magnitude(value), self.builder.float(ty, units * epsilon));
+        let (magnitude, epsilon) = (self.builder.magnitude(value), self.builder.float(ty, units * epsilon));
         let error = self.builder.binary(LLVMFMul, magnitude, epsilon);
         self.builder.binary(LLVMFAdd, tangent, error)
     }

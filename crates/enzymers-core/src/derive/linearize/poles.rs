@@ -17,7 +17,7 @@ use crate::{
 impl Linearizer<'_, '_, '_> {
     fn is_infinite(&mut self, value: Value) -> Value {
         let ty = self.builder.ty(value);
-        let magnitude = self.builder.intrinsic("llvm.fabs", &[ty], &[value])[0];
+        let magnitude = self.builder.magnitude(value);
         let infinity = self.builder.float(ty, f64::INFINITY);
         self.builder.compare_floats(LLVMRealOEQ, magnitude, infinity)
     }

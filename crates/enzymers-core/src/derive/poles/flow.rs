@@ -1,22 +1,14 @@
-//! Finds the floats that may carry an infinity from a pole to an absorber.
+//! The graph in which an infinity goes from a pole to an absorber.
 //!
 //! The graph has a vertex for each active float and for each node of the points-to graph, and an edge for each
 //! dependence. A callee has vertices of its own for each call, its *context*, so that a `sum` over packed infinities
 //! stays apart from a `sum` over the caller's argument.
-//!
-//! Any set of carriers gives a correct program, and each carrier costs time at ordinary points too. So the set is kept
-//! small. A carrier lies on a short path, and these are left out:
-//!
-//! - a pole whose operand cannot be zero, or comes only from exponentials and roots, which have no slope at zero;
-//! - a product in a loop that has no pole and no absorber, such as that of a matrix product;
-//! - but for straight-line arithmetic, a division that feeds its own divisor, as those of a simulation do.
 
 use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 use petgraph::{
-    Direction::{self, Incoming, Outgoing},
-    algo::kosaraju_scc,
+    Direction::Incoming,
     graph::{DiGraph, NodeIndex},
     visit::EdgeRef,
 };
@@ -36,26 +28,13 @@ const MOST_VERTICES: usize = 200_000;
 /// The length of a product in a path. That of a sum is one, and that of a move is zero.
 const PRODUCT: u8 = 4;
 
-/// A kind of path, and how long it may be.
-struct Search {
-    growth: Growth,
-    is_straight: bool,
-    longest: u8,
-}
-
-const SEARCHES: [Search; 3] = [
-    Search { growth: Growth::Logarithmic, is_straight: false, longest: 24 },
-    Search { growth: Growth::Reciprocal, is_straight: true, longest: 16 },
-    Search { growth: Growth::Reciprocal, is_straight: false, longest: 10 },
-];
-
 #[derive(Clone, Copy, Default)]
 pub(super) struct Edge {
     /// For each growth, if such an infinity passes with its parts.
     pub lengths: [Option<u8>; 2],
     /// The position of the source among the operands of the target, unless this only moves a float.
     pub operand: Option<usize>,
-    is_arithmetic: bool,
+    pub is_arithmetic: bool,
     /// The result has no slope where it is zero.
     flattens: bool,
 }
@@ -77,43 +56,47 @@ pub(super) struct FloatInContext {
     pub value: Value,
 }
 
-struct Pole {
-    growth: Growth,
-    result: NodeIndex,
-    operand: NodeIndex,
+pub(super) struct Pole {
+    pub growth: Growth,
+    pub result: NodeIndex,
+    pub operand: NodeIndex,
 }
 
 /// An operand that leaves its function for memory, a parameter or a result.
-struct Exit {
-    context: usize,
-    function: FunctionId,
-    operand: (Inst, usize),
-    target: NodeIndex,
+pub(super) struct Exit {
+    pub context: usize,
+    pub function: FunctionId,
+    pub operand: (Inst, usize),
+    pub target: NodeIndex,
 }
 
 pub(super) struct PoleGraph<'a> {
     pub activity: &'a Activity<'a>,
     pub graph: DiGraph<Option<FloatInContext>, Edge>,
+    /// The first vertices are the nodes that the root's caller can reach.
+    pub argument_nodes: usize,
     /// The vertices that other derivatives may read or write.
     pub outside: Vec<NodeIndex>,
     /// Whether a call may run another derivative.
     dispatches: bool,
     /// For each call of a rule, the vertices that it reads and those that it writes.
     pub rules: Vec<(Vec<NodeIndex>, Vec<NodeIndex>)>,
+    /// The floats that are refused if they have a derivative, since a shortcut would lose it.
+    pub tested: Vec<NodeIndex>,
     /// The vertices that have been given parts, and the poles among them.
     pub carriers: FxHashSet<NodeIndex>,
     pub followed: FxHashSet<NodeIndex>,
     /// The vertices that code without a plan reads or writes.
-    exposed: FxHashSet<NodeIndex>,
-    poles: Vec<Pole>,
-    absorbed: Vec<(Growth, NodeIndex)>,
+    pub exposed: FxHashSet<NodeIndex>,
+    pub poles: Vec<Pole>,
+    pub absorbed: Vec<(Growth, NodeIndex)>,
     /// Each float that enters a function, after the vertex that says whether it is packed.
-    entries: Vec<(NodeIndex, NodeIndex)>,
-    exits: Vec<Exit>,
+    pub entries: Vec<(NodeIndex, NodeIndex)>,
+    pub exits: Vec<Exit>,
     /// Callers come before the callees that they have added.
     pub contexts: Vec<Planned>,
     /// The contexts in the order in which they were completed.
-    completed: Vec<usize>,
+    pub completed: Vec<usize>,
     /// If contexts are shared, that of each instance.
     pub shared: Option<FxHashMap<InstanceId, usize>>,
 }
@@ -127,24 +110,6 @@ struct Frame {
     results: FxHashMap<(FunctionId, usize), NodeIndex>,
 }
 
-/// The contexts, with callees before their callers.
-pub fn find_plans(activity: &Activity, root: FunctionId, wanted: &[Growth], is_called: bool) -> Vec<Planned> {
-    let mut flow = PoleGraph::new(activity, root, is_called);
-    let steep = flow.find_steep();
-    flow.poles.retain(|pole| steep[pole.operand.index()]);
-    for &growth in wanted {
-        flow.plan(growth);
-    }
-    flow.note_lost_operands();
-    let positions: FxHashMap<usize, usize> = flow.completed.iter().copied().zip(0..).collect();
-    let renumbered = |&context: &usize| {
-        let mut planned = std::mem::take(&mut flow.contexts[context]);
-        planned.calls.iter_mut().for_each(|call| call.2 = positions[&call.2]);
-        planned
-    };
-    flow.completed.iter().map(renumbered).collect()
-}
-
 impl<'a> PoleGraph<'a> {
     /// `is_called` says that another derivative passes the root's arguments and takes its results.
     pub fn new(activity: &'a Activity<'a>, root: FunctionId, is_called: bool) -> Self {
@@ -153,25 +118,25 @@ impl<'a> PoleGraph<'a> {
     }
 
     fn build(activity: &'a Activity<'a>, root: FunctionId, is_called: bool, shares_contexts: bool) -> Option<Self> {
-        let (outside, rules, carriers, followed) = Default::default();
-        let (graph, exposed, poles, absorbed, entries, exits, contexts, completed) = Default::default();
-        let shared = shares_contexts.then(FxHashMap::default);
+        let memory = activity.memory;
         let mut flow = Self {
             activity,
-            graph,
-            outside,
+            argument_nodes: memory.sccs[memory.scc_of(root)].interface,
+            shared: shares_contexts.then(FxHashMap::default),
+            graph: DiGraph::new(),
+            outside: Vec::new(),
             dispatches: false,
-            rules,
-            carriers,
-            followed,
-            exposed,
-            poles,
-            absorbed,
-            entries,
-            exits,
-            contexts,
-            completed,
-            shared,
+            rules: Vec::new(),
+            tested: Vec::new(),
+            carriers: FxHashSet::default(),
+            followed: FxHashSet::default(),
+            exposed: FxHashSet::default(),
+            poles: Vec::new(),
+            absorbed: Vec::new(),
+            entries: Vec::new(),
+            exits: Vec::new(),
+            contexts: Vec::new(),
+            completed: Vec::new(),
         };
         let mut frame = flow.add_context(Activity::ROOT, root, Vec::new())?;
         let function = &activity.memory.program[root];
@@ -289,6 +254,10 @@ impl<'a> PoleGraph<'a> {
                 (_, Some(Meaning::Boxed | Meaning::Ruled | Meaning::TypedRule(_))) => {
                     self.add_unseen_call(frame, id, data)
                 }
+                (_, Some(Meaning::Marker(Marker::Hidden))) => {
+                    let vertex = self.vertex(frame, id, data.args[0]);
+                    self.tested.push(vertex);
+                }
                 (op, _) if op.is_pure() || matches!(op, Op::Phi(_)) => {
                     let scales = |growth| loop_of(data).is_none() || costly.contains(&(growth, loop_of(data)));
                     self.add_operation(frame, id, data, Growth::ALL.map(scales));
@@ -379,7 +348,7 @@ impl<'a> PoleGraph<'a> {
             let length = |growth: Growth| {
                 length(data, index, growth).filter(|&length| is_scalar && (length < PRODUCT || scales[growth as usize]))
             };
-            let flattens = matches!(math, Some(Math::Exp | Math::Sqrt));
+            let flattens = matches!(math, Some(Math::Exp | Math::Erfcx | Math::Sqrt));
             let edge = Edge {
                 lengths: Growth::ALL.map(length),
                 operand: Some(index),
@@ -406,76 +375,6 @@ impl<'a> PoleGraph<'a> {
             }
         }
         steep
-    }
-
-    /// The length of the shortest path to each vertex that is within reach of `starts`.
-    fn distances(&self, search: &Search, starts: Vec<NodeIndex>, direction: Direction) -> FxHashMap<NodeIndex, u8> {
-        let mut found = FxHashMap::default();
-        let mut pending = vec![Vec::new(); usize::from(search.longest) + 1];
-        pending[0] = starts;
-        for distance in 0..=search.longest {
-            while let Some(vertex) = pending[usize::from(distance)].pop() {
-                if self.exposed.contains(&vertex) || found.contains_key(&vertex) {
-                    continue;
-                }
-                found.insert(vertex, distance);
-                for edge in self.graph.edges_directed(vertex, direction) {
-                    let Edge { lengths, is_arithmetic, .. } = *edge.weight();
-                    let length = lengths[search.growth as usize].filter(|_| is_arithmetic || !search.is_straight);
-                    if let Some(later) = length.and_then(|length| pending.get_mut(usize::from(distance + length))) {
-                        later.push(if direction == Outgoing { edge.target() } else { edge.source() });
-                    }
-                }
-            }
-        }
-        found
-    }
-
-    /// The poles that a search starts from.
-    fn starts(&self, search: &Search) -> Vec<NodeIndex> {
-        let mut poles: Vec<&Pole> = self.poles.iter().filter(|pole| pole.growth == search.growth).collect();
-        if search.growth == Growth::Reciprocal && !search.is_straight && !poles.is_empty() {
-            let components = kosaraju_scc(&self.graph).into_iter().enumerate();
-            let cycles: FxHashMap<NodeIndex, usize> =
-                components.flat_map(|(number, members)| members.into_iter().map(move |one| (one, number))).collect();
-            poles.retain(|pole| cycles[&pole.result] != cycles[&pole.operand]);
-        }
-        poles.into_iter().map(|pole| pole.result).collect()
-    }
-
-    fn plan_of(&mut self, context: usize, function: FunctionId) -> &mut Plan {
-        self.contexts[context].plans.entry(function).or_default()
-    }
-
-    fn plan(&mut self, growth: Growth) {
-        let (mut carriers, mut poles) = (FxHashSet::default(), FxHashSet::default());
-        for search in SEARCHES.iter().filter(|search| search.growth == growth) {
-            let starts = self.starts(search);
-            let ends = self.absorbed.iter().filter(|entry| entry.0 == growth).map(|entry| entry.1).collect();
-            let (from, to) = (self.distances(search, starts.clone(), Outgoing), self.distances(search, ends, Incoming));
-            let is_on_path = |vertex: &NodeIndex| to.get(vertex).is_some_and(|to| from[vertex] + to <= search.longest);
-            carriers.extend(from.keys().copied().filter(is_on_path));
-            poles.extend(starts.into_iter().filter(|start| to.contains_key(start)));
-        }
-        for &vertex in &carriers {
-            if let Some(FloatInContext { context, function, value }) = self.graph[vertex] {
-                let plan = self.plan_of(context, function);
-                plan.carriers.insert((value, growth));
-                plan.poles.extend(poles.contains(&vertex).then_some(value));
-            }
-        }
-        for (source, vertex) in self.entries.clone().into_iter().filter(|entry| carriers.contains(&entry.0)) {
-            let FloatInContext { context, function, value } = self.graph[vertex].expect("a float");
-            self.plan_of(context, function).unpacked.insert(value, growth);
-            // A float is packed in one way only.
-            self.exposed.insert(source);
-        }
-        for exit in self.exits.iter().filter(|exit| carriers.contains(&exit.target)) {
-            self.contexts[exit.context].plans.entry(exit.function).or_default().packed.insert(exit.operand, growth);
-            self.exposed.insert(exit.target);
-        }
-        self.followed.extend(poles.intersection(&carriers));
-        self.carriers.extend(carriers);
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Watched {
     pub absorbers: FxHashSet<(FunctionId, Value, usize)>,
     /// Floats that a rule reads, and may absorb.
     pub handed: FxHashSet<(FunctionId, Value)>,
-    /// Products that may make the zero at a pole. If a factor is zero, the mark of that pole must not pass it.
+    /// Products that may make the zero at a pole or at a shortcut. If a factor is zero, their mark must not pass it.
     pub masks: FxHashSet<(FunctionId, Value)>,
 }
 
@@ -71,6 +71,7 @@ fn absorbed_by(function: &Function, data: &InstData, index: usize) -> Growths {
         (Some(Exp | Exp2 | Exp10 | Expm1 | Tanh), _) | (Some(Pow), 1) => LOGARITHM,
         (Some(Erf | Erfc | NormalCdf), _) => QUANTILE,
         _ if data.op.meaning() == Some(&Meaning::Marker(Marker::Absorb)) => ANY,
+        _ if data.op.meaning() == Some(&Meaning::Marker(Marker::AbsorbLogarithm)) => LOGARITHM,
         _ => 0,
     }
 }
@@ -87,7 +88,7 @@ fn passed_by(data: &InstData, index: usize, growth: Growths) -> Growths {
         (Some(Exp | Exp2 | Exp10 | Expm1 | Sinh | Cosh), _) | (Some(Pow), 1) => only(LOGARITHM, POWER),
         (Some(Log | Log2 | Log10 | Log1p | Asinh | Acosh), _) => only(POWER, LOGARITHM),
         (Some(_), _) => 0,
-        _ if data.op.meaning() == Some(&Meaning::Marker(Marker::Absorb)) => 0,
+        _ if matches!(data.op.meaning(), Some(Meaning::Marker(Marker::Absorb | Marker::AbsorbLogarithm))) => 0,
         _ => growth,
     }
 }
@@ -168,30 +169,39 @@ impl PoleGraph<'_> {
         }
     }
 
-    /// The products, and the functions that underflow, from which a zero can come to these vertices.
-    fn find_masks(&self, mut pending: Vec<NodeIndex>) -> FxHashSet<(FunctionId, Value)> {
+    /// The products, and the functions that underflow, from which a zero can come to these vertices. With `through_sums`
+    /// it may be a sum of zeros, such as a norm, and the search ends at the first product.
+    fn find_masks(&self, mut pending: Vec<NodeIndex>, through_sums: bool) -> FxHashSet<(FunctionId, Value)> {
+        use Math::*;
         let (mut seen, mut masks) = (FxHashSet::default(), FxHashSet::default());
         while let Some(vertex) = pending.pop() {
-            match self.definition(vertex).and_then(|(site, _, data)| Some((site, Math::of_op(&data.op)?))) {
-                _ if !seen.insert(vertex) => continue,
-                Some((site, Math::Multiply | Math::Divide | Math::Exp)) => {
-                    masks.insert((site.function, site.value));
-                }
-                Some((_, Math::Negate | Math::Abs)) | None => {}
-                Some(_) => continue,
+            let found = self.definition(vertex).and_then(|(site, _, data)| Some((site, Math::of_op(&data.op)?)));
+            let (is_mask, goes_on) = match found.map(|found| found.1) {
+                Some(Negate) | None => (false, true),
+                Some(Abs) => (through_sums, !through_sums),
+                Some(Multiply | Divide | Exp) => (true, !through_sums),
+                Some(Add | Subtract | Sum | Sqrt | Maximum) => (false, through_sums),
+                Some(MultiplyAdd | Hypot) => (through_sums, false),
+                Some(_) => (false, false),
+            };
+            if seen.insert(vertex) {
+                masks.extend(found.filter(|_| is_mask).map(|(site, _)| (site.function, site.value)));
+                let is_addend = |edge: &Edge| through_sums && edge.operand == Some(2);
+                let edges = self.graph.edges_directed(vertex, Incoming);
+                pending.extend(edges.filter(|edge| goes_on || is_addend(edge.weight())).map(|edge| edge.source()));
             }
-            pending.extend(self.graph.neighbors_directed(vertex, Incoming));
         }
         masks
     }
 }
 
-/// Whether an instruction may make, absorb or hand on an infinity.
+/// Whether an instruction may make, absorb or hand on an infinity, or mark an adjoint.
 fn is_involved(function: &Function, data: &InstData) -> bool {
     let variables = Math::operands(function, data).iter().enumerate();
     let mut variables = variables.filter(|entry| function.as_constant(*entry.1).is_none());
     let pole = Math::of_op(&data.op).map(pole_operand);
     RuleCall::of(function, data).is_some()
+        || data.op.meaning() == Some(&Meaning::Marker(Marker::Hidden))
         || matches!(data.op, Op::Call(_) | Op::Binary(..))
             && variables.any(|(index, _)| {
                 absorbed_by(function, data, index) != 0 || Some(index) == pole && made_by(function, data) != 0
@@ -222,9 +232,13 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
             ends.push((edge.source(), growths));
         }
     }
-    // Watching all that any other derivative could hand to a rule would slow down each layer of a network.
-    let reached = flow.spread(poles.clone(), Outgoing);
-    for &operand in flow.rules.iter().flat_map(|rule| &rule.0).filter(|operand| reached[operand.index()] != 0) {
+    // Watching all arrays that any other derivative could hand to a rule would slow down each layer of a network.
+    let from_poles = flow.spread(poles.clone(), Outgoing);
+    for &operand in flow.rules.iter().flat_map(|rule| &rule.0) {
+        let reached = if flow.graph[operand].is_some() { &reached } else { &from_poles };
+        if reached[operand.index()] == 0 {
+            continue;
+        }
         let stored = flow.graph.neighbors_directed(operand, Incoming).filter(|_| flow.graph[operand].is_none());
         let floats = stored.chain([operand]).filter(|float| reached[float.index()] != 0);
         watched.handed.extend(floats.filter_map(|float| flow.graph[float]).map(|site| (site.function, site.value)));
@@ -243,5 +257,6 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
             zeros.extend(operands.filter(|edge| edge.weight().operand == index).map(|edge| edge.source()));
         }
     }
-    Watched { masks: flow.find_masks(zeros), ..watched }
+    let masks = &flow.find_masks(zeros, false) | &flow.find_masks(flow.tested.clone(), true);
+    Watched { masks, ..watched }
 }

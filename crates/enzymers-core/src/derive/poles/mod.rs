@@ -7,7 +7,7 @@
 //! # Method
 //!
 //! A *pole* is a logarithm of, or a division by, an active float `t` that may be zero. An *absorber* is an exponential
-//! or a divisor, which makes such an infinity finite again. [`flow`] finds the floats that may carry an infinity from
+//! or a divisor, which makes such an infinity finite again. [`paths`] finds the floats that may carry an infinity from
 //! the one to the other. Each is `k + a * log(t)` or `k + a / t`, and these finite [`parts`] are computed beside it.
 //! Where its operand is infinite, an absorber takes the derivative of the same function written in those parts:
 //!
@@ -24,13 +24,15 @@
 //! # What it does not follow
 //!
 //! Parts cost time, and other code would not unpack an infinity. So they go only along short paths, and not through
-//! memory that other code can see. Nor do they serve where two poles meet, or where a packed `exp(k)` is out of range.
-//! In all these cases the slope is [`lost`]. The derivative [watches](crate::ir::Watch) for that as it runs, and is
-//! refused if it needs that slope.
+//! memory that other code can see. Nor do they serve where two poles meet that may be one [input](inputs), or where a
+//! packed `exp(k)` is out of range. In all these cases the slope is [`lost`]. The derivative [watches](crate::ir::Watch)
+//! for that as it runs, and is refused if it needs that slope.
 
 mod flow;
+mod inputs;
 mod lost;
 mod parts;
+mod paths;
 mod rewrite;
 
 pub(super) use lost::{Watched, find_watched, pole_operand};
@@ -89,6 +91,8 @@ struct Plan {
     carriers: BTreeSet<(Value, Growth)>,
     /// The carriers that may be poles themselves.
     poles: BTreeSet<Value>,
+    /// Those of the poles whose operand is a float of the arguments.
+    inputs: BTreeMap<Value, inputs::Input>,
     /// The parameters, loaded floats and results of calls that arrive packed.
     unpacked: BTreeMap<Value, Growth>,
     /// The operands of stores, calls and returns that must leave packed.
@@ -117,7 +121,7 @@ pub fn correct_poles(
     }
     let memory = Memory::analyse(program, root);
     let activity = Activity::analyse(&memory, root, &seeds(&program[root])?);
-    let contexts = flow::find_plans(&activity, root, &wanted, options.called_by_derivative);
+    let contexts = paths::find_plans(&activity, root, &wanted, options.called_by_derivative);
 
     // Calls with the same plans share one copy of their callee. The root's SCC comes last, and is rewritten in place.
     let mut copies: FxHashMap<BTreeMap<FunctionId, Plan>, BTreeMap<FunctionId, FunctionId>> = FxHashMap::default();

@@ -13,9 +13,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Growth, Plan, last_operand};
+use super::{Growth, Plan, inputs::tag, last_operand};
 use crate::{
-    ir::{Builder, Flags, Function, InstData, Marker, Math, Op, Value},
+    ir::{Builder, Flags, Function, InstData, Math, Op, Value},
     llvm::{FloatPredicate, FloatPredicate::*, Opcode, Opcode::*},
 };
 
@@ -29,6 +29,8 @@ pub struct FiniteParts {
     /// How many poles have met in the float, or infinity if two have been multiplied. The other parts give a slope
     /// only if that is one.
     pub n: Option<Value>,
+    /// An integer: the bitwise or of those poles' [tags](super::inputs).
+    pub tags: Option<Value>,
     /// `a` has not been made zero where `n` is. That is put off, since it is often one constant for all poles.
     is_unmasked: bool,
     /// `n` may be more than one.
@@ -36,16 +38,16 @@ pub struct FiniteParts {
 }
 
 impl FiniteParts {
-    fn all(self) -> [Option<Value>; 4] {
-        [self.k, self.a, self.t, self.n]
+    fn all(self) -> [Option<Value>; 5] {
+        [self.k, self.a, self.t, self.n, self.tags]
     }
 
-    fn of([k, a, t, n]: [Option<Value>; 4]) -> Self {
-        Self { k, a, t, n, is_unmasked: false, may_meet: false }
+    fn of([k, a, t, n, tags]: [Option<Value>; 5]) -> Self {
+        Self { k, a, t, n, tags, is_unmasked: false, may_meet: false }
     }
 
     fn pole(a: Value, t: Value, one: Value) -> Self {
-        Self { k: None, a: Some(a), t: Some(t), n: Some(one), is_unmasked: true, may_meet: false }
+        Self { a: Some(a), t: Some(t), n: Some(one), is_unmasked: true, ..Self::default() }
     }
 
     fn masked(self, builder: &mut Builder) -> Self {
@@ -68,14 +70,9 @@ pub struct Splitter<'a> {
     pub pending: Vec<(Value, Growth)>,
 }
 
-pub fn cut(builder: &mut Builder, value: Value) -> Value {
-    let is_constant = builder.as_constant(value).is_some();
-    if is_constant { value } else { builder.marker(Marker::Cut, builder.ty(value), &[value])[0] }
-}
-
 /// The test is of a constant, so that it is not taken for a shortcut.
 pub fn compare(builder: &mut Builder, value: Value, predicate: FloatPredicate, number: f64) -> Value {
-    let (value, number) = (cut(builder, value), builder.float(builder.ty(value), number));
+    let (value, number) = (builder.cut(value), builder.float(builder.ty(value), number));
     builder.compare_floats(predicate, value, number)
 }
 
@@ -84,20 +81,23 @@ pub fn equals(builder: &mut Builder, value: Value, number: f64) -> Value {
 }
 
 pub fn is_infinite(builder: &mut Builder, value: Value) -> Value {
-    let value = cut(builder, value);
-    let magnitude = builder.intrinsic("llvm.fabs", &[builder.ty(value)], &[value])[0];
+    let value = builder.cut(value);
+    let magnitude = builder.magnitude(value);
     equals(builder, magnitude, f64::INFINITY)
 }
 
 /// `size` with the sign of `value`, as a constant.
 pub fn with_sign(builder: &mut Builder, size: f64, value: Value) -> Value {
-    let (ty, value) = (builder.ty(value), cut(builder, value));
+    let (ty, value) = (builder.ty(value), builder.cut(value));
     let size = builder.float(ty, size);
     builder.intrinsic("llvm.copysign", &[ty], &[size, value])[0]
 }
 
 fn add(builder: &mut Builder, left: Option<Value>, right: Option<Value>) -> Option<Value> {
-    let sum = left.zip(right).map(|(x, y)| builder.flagged(LLVMFAdd, Flags::fast(Flags::REASSOCIATE), x, y));
+    let sum = left.zip(right).map(|(x, y)| match builder.ty(x).is_float() {
+        true => builder.flagged(LLVMFAdd, Flags::fast(Flags::REASSOCIATE), x, y),
+        false => builder.binary(LLVMOr, x, y),
+    });
     sum.or(left).or(right)
 }
 
@@ -115,7 +115,7 @@ fn combine(
     let is_shared = both.iter().all(|parts| parts.a.is_none() || parts.is_unmasked && parts.a == shared);
     let [left, right] =
         both.map(|parts| if is_shared { FiniteParts { a: None, ..parts } } else { parts.masked(builder) });
-    let joined = FiniteParts::of([0, 1, 2, 3].map(|at| join(builder, left.all()[at], right.all()[at])));
+    let joined = FiniteParts::of(std::array::from_fn(|at| join(builder, left.all()[at], right.all()[at])));
     let joined = FiniteParts { may_meet: left.may_meet || right.may_meet, ..joined };
     if is_shared { FiniteParts { a: shared, is_unmasked: true, ..joined } } else { joined }
 }
@@ -177,7 +177,7 @@ impl Splitter<'_> {
 
     /// `k` and `a` only ever multiply `t`, which is zero, so a first derivative needs none of theirs.
     pub fn coefficient(&self, builder: &mut Builder, value: Value) -> Value {
-        if self.levels > 1 { value } else { cut(builder, value) }
+        if self.levels > 1 { value } else { builder.cut(value) }
     }
 
     fn finite(&self, builder: &mut Builder, value: Value) -> FiniteParts {
@@ -209,7 +209,7 @@ impl Splitter<'_> {
             }
             Growth::Reciprocal => one,
         };
-        let t = builder.marker(Marker::Graft, ty, &[zero, packed])[0];
+        let t = builder.graft(zero, packed);
         let (is_pole, finite) = (is_infinite(builder, packed), self.finite(builder, packed));
         select(builder, is_pole, FiniteParts::pole(a, t, one), finite)
     }
@@ -219,9 +219,10 @@ impl Splitter<'_> {
         let (value, operands) = (data.result(), Math::operands(self.source, data));
         let (ty, math) = (builder.ty(value), Math::of_op(&data.op));
         if let Op::Phi(_) = data.op {
-            let parts =
-                builder.within(data.block, |builder| FiniteParts::of([(); 4].map(|()| Some(builder.phi(ty, &[])))));
-            let parts = FiniteParts { may_meet: true, ..parts };
+            let has_tags = growth == Growth::Reciprocal && !self.plan.inputs.is_empty();
+            let types = [Some(ty), Some(ty), Some(ty), Some(ty), has_tags.then(|| builder.word_type())];
+            let phis = builder.within(data.block, |builder| types.map(|ty| Some(builder.phi(ty?, &[]))));
+            let parts = FiniteParts { may_meet: true, ..FiniteParts::of(phis) };
             self.phis.insert((value, growth), parts);
             self.pending.push((value, growth));
             return parts;
@@ -244,7 +245,7 @@ impl Splitter<'_> {
                         sum(builder, left, right)
                     }
                     Some(Minimum) => {
-                        let [result, first] = [value, operands[0]].map(|value| cut(builder, value));
+                        let [result, first] = [value, operands[0]].map(|value| builder.cut(value));
                         let is_first = builder.compare_floats(LLVMRealOEQ, result, first);
                         select(builder, is_first, left, right)
                     }
@@ -271,8 +272,8 @@ impl Splitter<'_> {
             }
             (_, &Op::Cast(opcode)) => {
                 let only = of(self, builder, 0).masked(builder);
-                let parts = FiniteParts::of(only.all().map(|part| Some(builder.cast(opcode, part?, ty))));
-                FiniteParts { may_meet: only.may_meet, ..parts }
+                let [k, a, t, n] = [only.k, only.a, only.t, only.n].map(|part| Some(builder.cast(opcode, part?, ty)));
+                FiniteParts { k, a, t, n, ..only }
             }
             // A graft has the parts of its surrogate.
             (None, op) if op.is_pure() => of(self, builder, operands.len() - 1),
@@ -284,8 +285,8 @@ impl Splitter<'_> {
         let one = builder.float(ty, 1.0);
         let t = if math == Some(Log1p) { builder.binary(LLVMFAdd, one, operands[0]) } else { last_operand(data) };
         let a = if math == Some(Divide) { self.coefficient(builder, operands[0]) } else { one };
-        let is_pole = equals(builder, t, 0.0);
-        select(builder, is_pole, FiniteParts::pole(a, t, one), parts)
+        let (is_pole, tags) = (equals(builder, t, 0.0), self.plan.inputs.get(&value).map(|input| tag(builder, input)));
+        select(builder, is_pole, FiniteParts { tags, ..FiniteParts::pole(a, t, one) }, parts)
     }
 }
 

@@ -15,8 +15,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Growth, Plan, last_operand,
-    parts::{FiniteParts, Splitter, compare, cut, equals, is_infinite, with_sign},
+    Growth, Plan,
+    inputs::may_be_one_input,
+    last_operand,
+    parts::{FiniteParts, Splitter, compare, equals, is_infinite, with_sign},
 };
 use crate::{
     derive::shortcuts::graft_in_place,
@@ -92,7 +94,7 @@ fn unpack_all(builder: &mut Builder, plan: &Plan) -> FxHashMap<Value, (Value, Gr
         let (is_pole, zero, one) = (is_infinite(builder, packed), builder.negate(zero), builder.float(ty, 1.0));
         let divisor = builder.select(is_pole, zero, one);
         let surrogate = builder.binary(LLVMFDiv, packed, divisor);
-        let plain = builder.marker(Marker::Graft, ty, &[packed, surrogate])[0];
+        let plain = builder.graft(packed, surrogate);
         builder.function.blocks[block].extend(rest);
         replacements.insert(packed, plain);
         arrivals.insert(plain, (packed, growth));
@@ -110,12 +112,12 @@ fn pack(builder: &mut Builder, splitter: &mut Splitter, value: Value, growth: Gr
     // An infinity of another kind stands for a zero that has no slope.
     let zero = match splitter.plan.carriers.contains(&(value, growth)) {
         true => vanishing(builder, splitter, value, growth, None),
-        false if splitter.plan.has_lost_operands => builder.marker(Marker::Absorb, builder.ty(value), &[value])[0],
+        false if splitter.plan.has_lost_operands => lost_operand(builder, value, growth),
         false => builder.zero(builder.ty(value)),
     };
     let is_pole = is_infinite(builder, value);
     let surrogate = builder.select(is_pole, zero, value);
-    builder.marker(Marker::Graft, builder.ty(value), &[value, surrogate])[0]
+    builder.graft(value, surrogate)
 }
 
 fn absorb(builder: &mut Builder, splitter: &mut Splitter, inst: Inst, growth: Growth) {
@@ -162,8 +164,14 @@ fn vanishing(
     let Some(k) = parts.k.filter(|_| splitter.plan.has_lost_operands) else { return term };
     let is_whole = is_finite(builder, k);
     let other_kind = builder.select(is_whole, zero, value);
-    let lost = builder.marker(Marker::Absorb, ty, &[other_kind])[0];
+    let lost = lost_operand(builder, other_kind, growth);
     builder.binary(LLVMFAdd, term, lost)
+}
+
+/// A zero, which is watched where `value` is an infinity that has come without its parts.
+fn lost_operand(builder: &mut Builder, value: Value, growth: Growth) -> Value {
+    let marker = if growth == Growth::Logarithmic { Marker::AbsorbLogarithm } else { Marker::Absorb };
+    builder.marker(marker, builder.ty(value), &[value])[0]
 }
 
 /// `factor / (k + a / t)`, for its derivative at `t = 0`.
@@ -187,9 +195,12 @@ fn reciprocal(
     if !parts.may_meet {
         return term;
     }
-    // A product of poles has no first derivative to lose.
     let mut conditions = vec![compare(builder, n, LLVMRealOGT, 1.0), is_finite(builder, k)];
-    conditions.extend((splitter.levels == 1).then(|| compare(builder, n, LLVMRealOLT, f64::INFINITY)));
+    if splitter.levels == 1 {
+        // Neither a product of poles nor a sum of those of different inputs has a partial derivative to lose.
+        conditions.push(compare(builder, n, LLVMRealOLT, f64::INFINITY));
+        conditions.extend(parts.tags.map(|tags| may_be_one_input(builder, tags)));
+    }
     let is_lost = all(builder, &conditions);
     let lost = watch(builder, Marker::WatchLoss, t, is_lost);
     builder.select(is_lost, lost, term)
@@ -200,7 +211,7 @@ fn reciprocal(
 fn exponential(builder: &mut Builder, splitter: &Splitter, parts: FiniteParts, is_absorbed: bool, ty: Type) -> Value {
     let (zero, double) = (builder.zero(ty), builder.context().double());
     let [k, a, t, n] = [parts.k, parts.a, parts.t, parts.n].map(|part| part.unwrap_or(zero));
-    let order = if is_absorbed { a } else { builder.intrinsic("llvm.fabs", &[ty], &[a])[0] };
+    let order = if is_absorbed { a } else { builder.magnitude(a) };
     let exponent = builder.binary(LLVMFMul, a, k);
     let wide = builder.cast(LLVMFPExt, exponent, double);
     let power = builder.intrinsic("llvm.exp", &[double], &[wide])[0];
@@ -261,7 +272,7 @@ fn all(builder: &mut Builder, conditions: &[Value]) -> Value {
 }
 
 fn is_finite(builder: &mut Builder, value: Value) -> Value {
-    let value = cut(builder, value);
+    let value = builder.cut(value);
     let difference = builder.binary(LLVMFSub, value, value);
     equals(builder, difference, 0.0)
 }

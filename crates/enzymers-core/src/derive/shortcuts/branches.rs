@@ -2,7 +2,8 @@
 //!
 //! New blocks on the edge to the shortcut first try the general side without derivatives. If it agrees with the
 //! shortcut, they compute the [three terms](super) of the correction and go straight to the merge. If a speculative
-//! copy gives up, or the sides do not agree, the shortcut runs as it was written.
+//! copy gives up, or the sides do not agree, the shortcut runs as it was written. It does so too after a
+//! [test](super::refusals) that it loses no slope, if there can be no correction.
 //!
 //! ```text
 //! branch ─ shortcut ─ merge      branch ─ entry ─────────────────────────── give up ─ shortcut ─ merge
@@ -21,28 +22,27 @@ use super::{
     inputs::is_special_case,
     is_scalar_float,
     pins::{Pins, has_no_value},
-    speculate::{Inputs, Region, SideResult, Speculation, Write, successors_without_throw},
+    refusals::{are_base_cases, may_hide_slope, refuse_slope},
+    speculate::{Context, Inputs, Region, Side, SideResult, Write, speculate, successors_without_throw},
 };
 use crate::{
     analysis::{Loop, Loops},
-    facts::Target,
     ir::{Access, Block, Builder, Cfg, Function, Marker, Op, Program, Value},
     llvm::Opcode::*,
 };
 
-/// The most blocks between a branch and its merge.
-const LARGEST_REGION: usize = 300;
-
 /// A branch with a shortcut, in the function as it was before any was corrected.
-struct Fork {
-    condition: Condition,
-    branch: Block,
+pub struct Fork {
+    pub condition: Condition,
+    pub branch: Block,
     shortcut: Block,
-    general: Block,
-    merge: Block,
+    pub general: Block,
+    pub merge: Block,
     /// The loop that the shortcut leaves.
-    left: Option<Loop>,
-    blocks: FxHashSet<Block>,
+    pub left: Option<Loop>,
+    pub blocks: FxHashSet<Block>,
+    /// The headers of the loops around the branch.
+    pub headers: Vec<Block>,
 }
 
 struct Shape {
@@ -95,13 +95,13 @@ impl Shape {
             let next = successors_without_throw(function, block).into_iter();
             frontier.extend(next.filter(|to| !blocks.contains(to) && is_inside(*to)).map(|to| self.positions[to]));
         }
-        while frontier.len() > 1 && blocks.len() < LARGEST_REGION {
+        while frontier.len() > 1 {
             let block = self.cfg.order[frontier.pop_first()?];
             blocks.insert(block);
             let next = successors_without_throw(function, block).into_iter();
             frontier.extend(next.filter(|&to| is_inside(to) && is_ahead(block, to)).map(|to| self.positions[to]));
         }
-        let merge = self.cfg.order[frontier.pop_first().filter(|_| frontier.is_empty())?];
+        let merge = self.cfg.order[frontier.pop_first()?];
         // A new edge to the merge must bypass nothing that is used after it.
         let is_join =
             self.loops.of_block[merge] == scope && self.loops.with_header(merge).is_none() && is_ahead(branch, merge);
@@ -113,6 +113,9 @@ impl Shape {
             merge,
             left,
             blocks,
+            headers: std::iter::successors(own, |&id| self.loops.all[id].parent)
+                .map(|id| self.loops.all[id].header)
+                .collect(),
         })
     }
 }
@@ -127,12 +130,12 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
         .filter_map(|block| shape.fork(builder, block, known.tests))
         .collect();
     let (first_block, first_value) = (builder.blocks.len(), builder.values.len());
-    let mut entries = FxHashMap::default();
+    let (mut entries, can_refuse) = (FxHashMap::default(), !are_base_cases(builder, &forks, known));
     // Later forks come first, so that the copy of a shortcut has the corrections within it.
     for fork in forks.iter().rev() {
         let contains = |block: Block| block.index() >= first_block || fork.blocks.contains(&block);
         let is_later = |user: &Block| fork.blocks.contains(user) && !shape.cfg.dominates(*user, fork.branch);
-        let fresh = &known.nodes[known.id].fresh_in(builder, |block| is_later(&block));
+        let fresh = known.nodes[known.id].fresh_in(builder, |block| is_later(&block));
         let owns = |slot: Value| {
             slot.index() >= first_value || shape.slots.get(&slot).is_some_and(|users| users.iter().all(is_later))
         };
@@ -146,14 +149,29 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
             header,
             owns: &owns,
         };
-        let [entry, give_up, start] = [(); 3].map(|()| builder.function.add_block());
+        let [entry, give_up, undecided, mut start] = [(); 4].map(|()| builder.function.add_block());
+        let (is_undecided, has_effect) = Default::default();
+        let context = Context { program, nodes: known.nodes, region, give_up, undecided, is_undecided, has_effect };
         builder.block = start;
-        let correction = Correction { program, fork, region: &region, give_up, entries: &entries, known };
-        if correction.build(builder).is_none() {
+        let is_built = Correction { fork, context: &context, entries: &entries, known }.build(builder).is_some();
+        if !is_built {
             for block in entry.index()..builder.blocks.len() {
                 builder.function.blocks[Block::new(block)].clear();
             }
+            start = undecided;
+        }
+        // A copy that has been dropped cannot find at run time that the side has an effect.
+        let is_in_doubt = context.is_undecided.get() && (is_built || !context.has_effect.get());
+        let refuses = is_in_doubt && can_refuse && may_hide_slope(builder, fork, known);
+        if !is_built && !refuses {
             continue;
+        }
+        if is_in_doubt {
+            builder.block = undecided;
+            if refuses {
+                refuse_slope(builder, fork, known);
+            }
+            builder.jump(give_up);
         }
         builder.block = entry;
         let is_exact = fork.condition.is_exact(builder);
@@ -188,67 +206,41 @@ fn close_loop(builder: &mut Builder, loops: &Loops, fork: &Fork, entry: Block) {
 }
 
 struct Correction<'a> {
-    program: &'a Program,
     fork: &'a Fork,
-    region: &'a Region<'a>,
-    give_up: Block,
+    context: &'a Context<'a>,
     /// The entry of each correction so far, and where it gives up.
     entries: &'a FxHashMap<Block, Block>,
     known: &'a Known<'a>,
 }
 
 impl Correction<'_> {
-    fn side(&self, builder: &mut Builder, is_general: bool, inputs: Inputs, expected: &[Write]) -> Option<SideResult> {
-        // Corrections in copies of the general side would double with each `elseif`.
-        let none = FxHashMap::default();
-        let (first, bypassed) =
-            if is_general { (self.fork.general, self.entries) } else { (self.fork.shortcut, &none) };
-        let (program, region, give_up, start) = (self.program, self.region, self.give_up, builder.block);
-        let (nodes, stored) = (self.known.nodes, Vec::new());
-        Speculation {
-            builder,
-            program,
-            nodes,
-            stored,
-            region,
-            give_up,
-            bypassed,
-            inputs,
-            expected,
-            start,
-            copied: 0,
-            fuel: None,
-            own: Default::default(),
-            is_general,
-        }
-        .run(first)
+    fn shortcut(&self, builder: &mut Builder, pins: &mut Pins) -> Option<SideResult> {
+        let side =
+            Side { first: self.fork.shortcut, is_general: false, bypassed: &FxHashMap::default(), expected: &[] };
+        speculate(builder, self.context, side, Inputs::Pinned(pins))
     }
 
-    /// Refuses a derivative across the surface if the objects of both sides agree, and then takes the shortcut.
-    fn refuse_if_same(
-        &self,
-        builder: &mut Builder,
-        objects: &[(Value, Value)],
-        pins: &mut Pins,
-        expected: &[Write],
-    ) -> Option<()> {
-        (Target::of(builder.module).is_none() && self.fork.left.is_none()).then_some(())?;
-        let origin = builder[builder.terminator(self.fork.branch)?].origin;
+    fn general(&self, builder: &mut Builder, inputs: Inputs, expected: &[Write]) -> Option<SideResult> {
+        // Corrections in copies of the general side would double with each `elseif`.
+        let side = Side { first: self.fork.general, is_general: true, bypassed: self.entries, expected };
+        speculate(builder, self.context, side, inputs)
+    }
+
+    fn give_up_unless(&self, builder: &mut Builder, condition: Value) {
+        let rest = builder.function.add_block();
+        builder.branch(condition, rest, self.context.give_up);
+        builder.block = rest;
+    }
+
+    /// Goes to the refusal if the objects of both sides agree, as their floats have.
+    fn refuse_if_same(&self, builder: &mut Builder, objects: &[(Value, Value)]) -> Option<()> {
+        self.context.is_undecided.set(true);
+        may_hide_slope(builder, self.fork, self.known).then_some(())?;
         for &(shortcut, general) in objects {
             let agrees = builder.marker(Marker::Agree, builder.context().int(1), &[shortcut, general])[0];
-            let rest = builder.function.add_block();
-            builder.branch(agrees, rest, self.give_up);
-            builder.block = rest;
+            self.give_up_unless(builder, agrees);
         }
-        // A general side that does not use the tested floats has no slope to lose.
-        self.side(builder, true, Inputs::Pinned(pins), expected)?;
-        pins.are_used().then_some(())?;
-        builder.origin = origin;
-        for difference in pins.differences(builder) {
-            let wide = builder.cast(LLVMFPExt, difference, builder.context().double());
-            builder.marker(Marker::Hidden, builder.context().void(), &[wide]);
-        }
-        builder.jump(self.give_up);
+        builder.jump(self.context.undecided);
         Some(())
     }
 
@@ -256,17 +248,24 @@ impl Correction<'_> {
     fn build(&self, builder: &mut Builder) -> Option<()> {
         let (fork, uncorrected) = (self.fork, FxHashMap::default());
         let mut pins = Pins::new(builder, &fork.condition, self.known.repeatable, &uncorrected, builder.block);
-        let mut shortcut = self.side(builder, false, Inputs::Pinned(&mut pins), &[])?;
+        let Some(mut shortcut) = self.shortcut(builder, &mut pins) else {
+            // Only a general side that may have a value and no effects is a reason to refuse.
+            if self.context.is_undecided.replace(false) {
+                builder.block = builder.function.add_block();
+                let has_value = self.general(builder, Inputs::Constant, &[]).is_some();
+                self.context.is_undecided.set(has_value || self.context.is_undecided.get());
+            }
+            return None;
+        };
         let is_float = |builder: &Builder, write: &Write| is_scalar_float(builder, write.value);
         let expected: Vec<Write> = shortcut.writes.iter().copied().filter(|write| is_float(builder, write)).collect();
         // A shortcut to an infinity is often there because the general side would fail.
         for value in shortcut.floats(builder) {
-            let (is_finite, rest) = (agree(builder, value, value, 0.0), builder.function.add_block());
-            builder.branch(is_finite, rest, self.give_up);
-            builder.block = rest;
+            let is_finite = agree(builder, value, value, 0.0);
+            self.give_up_unless(builder, is_finite);
         }
         // The trial has no derivatives. If the general side is NaN here, that NaN must not be multiplied by an adjoint.
-        let trial = self.side(builder, true, Inputs::Constant, &expected)?;
+        let trial = self.general(builder, Inputs::Constant, &expected)?;
         if expected.is_empty() {
             // A shortcut that skips an update of memory stands for a store of the old value.
             let skipped: Vec<Write> = trial.writes.iter().copied().filter(|write| is_float(builder, write)).collect();
@@ -284,31 +283,34 @@ impl Correction<'_> {
             let agrees = agree(builder, kept, general, fork.condition.scale(builder));
             applies = builder.binary(LLVMAnd, applies, agrees);
         }
-        let agreed = builder.function.add_block();
-        builder.branch(applies, agreed, self.give_up);
-        builder.block = agreed;
-        let is_new = |&(_, general): &(Value, Value)| !trial.own.is_empty() && trial.own.contains(builder, general);
+        self.give_up_unless(builder, applies);
+        // An object that the pinned copy has filled lacks a slope too, even if it is no result.
+        let has_filled = !shortcut.own.is_empty();
+        let is_new = |&(_, general): &(Value, Value)| {
+            has_filled || !trial.own.is_empty() && trial.own.contains(builder, general)
+        };
         let objects: Vec<_> = shortcut.objects.iter().copied().zip(trial.objects.clone()).filter(is_new).collect();
-        if !objects.is_empty() {
-            return self.refuse_if_same(builder, &objects, &mut pins, &expected);
+        if has_filled || !objects.is_empty() {
+            return self.refuse_if_same(builder, &objects);
         }
-        // An object that the pinned copy has filled lacks a slope.
-        shortcut.own.is_empty().then_some(())?;
 
-        let free = self.side(builder, true, Inputs::Free, &expected)?.floats(builder);
-        let general = self.side(builder, true, Inputs::Pinned(&mut pins), &expected)?;
+        let free = self.general(builder, Inputs::Free, &expected)?.floats(builder);
+        let general = self.general(builder, Inputs::Pinned(&mut pins), &expected)?;
         let pinned = general.floats(builder);
         let is_undefined = free.iter().any(|&value| has_no_value(builder, &fork.condition, value));
-        (pins.are_used() && !kept.is_empty() && !is_undefined).then_some(())?;
-        let computed = [&pinned[..], &general.stored].concat();
-        is_special_case(builder, &pins, &kept, &computed, self.known.is_active).then_some(())?;
+        (pins.are_used() && !kept.is_empty()).then_some(())?;
+        let (own, computed) = ([&kept[..], &shortcut.stored].concat(), [&pinned[..], &general.stored].concat());
+        if is_undefined || !is_special_case(builder, &pins, &own, &computed, self.known.is_active) {
+            self.context.is_undecided.set(false);
+            return None;
+        }
 
         builder.origin = builder[builder.terminator(fork.branch)?].origin;
         let (last, mut corrected) = (builder.block, FxHashMap::default());
         for ((kept, free), pinned) in kept.into_iter().zip(free).zip(pinned) {
             let across = builder.binary(LLVMFSub, free, pinned);
             let surrogate = builder.binary(LLVMFAdd, kept, across);
-            corrected.insert(kept, builder.marker(Marker::Graft, builder.ty(kept), &[kept, surrogate])[0]);
+            corrected.insert(kept, builder.graft(kept, surrogate));
         }
         let corrected = |value: Value| *corrected.get(&value).unwrap_or(&value);
         for write in shortcut.writes {

@@ -158,6 +158,19 @@ impl Condition {
         builder.value(op, &args, builder.ty(part))
     }
 
+    /// Whether nothing but the tests can lead to the shortcut.
+    pub fn has_only_tests(&self, function: &Function) -> bool {
+        let mut pending = vec![self.value];
+        while let Some(part) = pending.pop() {
+            let inner = parts(function, part);
+            if inner.is_empty() && self.tests.iter().all(|test| test.result != part) {
+                return false;
+            }
+            pending.extend(inner.into_iter().map(|entry| entry.0));
+        }
+        true
+    }
+
     /// The size of the largest constant that is tested for.
     pub fn scale(&self, function: &Function) -> f64 {
         let operands = self.tests.iter().flat_map(|test| test.operands);

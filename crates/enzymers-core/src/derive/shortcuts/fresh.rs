@@ -63,6 +63,17 @@ impl Nodes {
         fresh
     }
 
+    /// These nodes, and all from which they can be reached.
+    pub fn reaching(&self, mut pending: Vec<usize>) -> FixedBitSet {
+        let mut found = FixedBitSet::with_capacity(self.targets.len());
+        while let Some(node) = pending.pop() {
+            if !found.put(node) {
+                pending.extend((0..self.targets.len()).filter(|&holder| self.targets[holder].contains(&node)));
+            }
+        }
+        found
+    }
+
     /// The fresh nodes of the callee of one of this function's calls.
     pub fn fresh_in_callee(&self, call: Inst, fresh: &FixedBitSet, callee: &Self) -> FixedBitSet {
         let passed = self.of_call.get(&call).into_iter().flatten().enumerate();

@@ -1,7 +1,6 @@
 //! The run-time tests that make it safe to [speculate](super::speculate) an instruction: domain checks for mathematical
 //! functions, and bounds checks for loads and stores.
 
-use super::magnitude;
 use crate::{
     facts::abi::{
         offset::{ARRAY_MEMORY, MEMORY_DATA, MEMORY_LENGTH},
@@ -24,11 +23,11 @@ pub fn outside_domain(builder: &mut Builder, math: Math, operands: &[Value]) -> 
         Log1p => compare(builder, x, LLVMRealOLT, -1.0),
         Acosh => compare(builder, x, LLVMRealOLT, 1.0),
         Asin | Acos | Atanh | ErfInverse => {
-            let size = magnitude(builder, x);
+            let size = builder.magnitude(x);
             compare(builder, size, LLVMRealUGT, 1.0)
         }
         Sin(_) | Cos(_) | Tan(_) | Shift => {
-            let size = magnitude(builder, x);
+            let size = builder.magnitude(x);
             compare(builder, size, LLVMRealUEQ, f64::INFINITY)
         }
         ErfcInverse => {

@@ -8,7 +8,10 @@
 use rustc_hash::FxHashSet;
 
 use super::{guards::split_address, pins::Pins};
-use crate::ir::{Function, Marker, Math, Meaning, Op, Value};
+use crate::{
+    analysis::RuleCall,
+    ir::{Function, Marker, Math, Meaning, Op, Value},
+};
 
 const MOST_VALUES: usize = 4000;
 
@@ -19,13 +22,19 @@ fn sources(function: &Function, value: Value) -> Option<Vec<Value>> {
     }
     let data = function.definition(value)?;
     let args = match data.op.meaning() {
-        Some(Meaning::Marker(Marker::Cut)) => &[][..],
+        Some(Meaning::Marker(Marker::Cut) | Meaning::Inactive) => &[][..],
         Some(Meaning::Marker(Marker::Graft)) => &data.args[1..],
-        Some(Meaning::Defined) => &data.args[..],
+        Some(Meaning::Defined | Meaning::TypedRule(_)) => &data.args[..],
+        // The floats that a boxed rule is given count as stored by their side.
+        _ if matches!(data.op, Op::Load(_)) && is_result_of_rule(function, data.args[0]) => &[][..],
         _ if data.op.is_pure() || matches!(data.op, Op::Phi(_)) => &data.args[..],
         _ => return None,
     };
     Some(args.iter().copied().filter(|&arg| function.ty(arg).is_float()).collect())
+}
+
+fn is_result_of_rule(function: &Function, address: Value) -> bool {
+    function.definition(function.base_pointer(address)).is_some_and(|call| RuleCall::of(function, call).is_some())
 }
 
 /// `roots` and what they are computed from, nearest first, without looking behind the values at which it `stops`.

@@ -27,18 +27,21 @@
 //! loop-simplify and LCSSA forms.
 //!
 //! A shortcut that gives an object cannot be corrected, since that may be an older one, as in `a == 0 ? y : y + a * x`.
-//! Where its sides agree, the derivative is refused unless `a - b` has none.
+//! Nor can one whose sides cannot be copied. There the derivative is [refused](refusals) unless `a - b` has none.
 
 mod branches;
 mod conditions;
 mod fresh;
 mod guards;
 mod inputs;
+mod operations;
 mod own;
 mod pinned_phis;
 mod pins;
+mod refusals;
 mod selects;
 mod speculate;
+mod trial_calls;
 
 use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashSet;
@@ -52,6 +55,7 @@ use crate::{
 };
 use conditions::ExactTests;
 use fresh::Nodes;
+pub(super) use guards::{array_header, split_address};
 
 /// Two sides agree if they differ by no more than this many units in the last place.
 const TOLERANCE: f64 = 32.0;
@@ -63,6 +67,11 @@ struct Known<'a> {
     nodes: &'a PrimaryMap<FunctionId, Nodes>,
     /// The callees that [can be called again](pins::is_repeatable).
     repeatable: &'a EntitySet<FunctionId>,
+    /// Those that [find an extremum](refusals::finds_extremum).
+    extrema: &'a EntitySet<FunctionId>,
+    /// The functions of its SCC, if that is recursive.
+    recursion: &'a [FunctionId],
+    /// Whether a value has a tangent or a shadow.
     is_active: &'a dyn Fn(Value) -> bool,
     /// Instructions from this one on belong to corrections.
     first_new: Inst,
@@ -84,11 +93,20 @@ pub fn correct_shortcuts(
     }
     let memory = Memory::analyse(program, root);
     let active = find_active(&Activity::analyse(&memory, root, &seeds(&program[root])?), root);
-    let callees_first: Vec<FunctionId> = memory.sccs.iter().flat_map(|scc| scc.members.clone()).collect();
+    let callees_first: Vec<(FunctionId, Vec<FunctionId>)> = memory
+        .sccs
+        .iter()
+        .flat_map(|scc| {
+            scc.members.iter().map(move |&id| (id, if scc.recursive { scc.members.clone() } else { Vec::new() }))
+        })
+        .collect();
     let nodes = program.keys().map(|id| Nodes::find(&memory, id)).collect();
-    let mut repeatable = EntitySet::new();
-    for id in callees_first {
+    let (mut repeatable, mut extrema) = (EntitySet::new(), EntitySet::new());
+    for (id, recursion) in callees_first {
         let mut function = std::mem::take(&mut program[id]);
+        if refusals::finds_extremum(&function, id, &extrema) {
+            extrema.insert(id);
+        }
         let (count, first_new) = (function.values.len(), function.insts.next_key());
         let is_active = |value: Value| value.index() >= count || active[id].contains(value);
         tests[id].retain(|test| test.operands.into_iter().any(is_active));
@@ -99,6 +117,8 @@ pub fn correct_shortcuts(
                 tests: &tests[id],
                 nodes: &nodes,
                 repeatable: &repeatable,
+                extrema: &extrema,
+                recursion: &recursion,
                 is_active: &is_active,
                 first_new,
             };
@@ -120,7 +140,7 @@ fn find_active(activity: &Activity, root: FunctionId) -> SecondaryMap<FunctionId
     while let Some((instance, id)) = pending.pop() {
         if seen.insert((instance, id)) {
             let (view, function) = (activity.instance(instance, id), &activity.memory.program[id]);
-            for value in function.values.keys().filter(|&value| view.is_active(value)) {
+            for value in function.values.keys().filter(|&value| view.has_shadow(value)) {
                 active[id].insert(value);
             }
             pending.extend(
@@ -145,10 +165,6 @@ fn is_piecewise_constant(function: &Function, value: Value) -> bool {
     is_constant(value) || function.definition(value).is_some_and(is_flat)
 }
 
-fn magnitude(builder: &mut Builder, value: Value) -> Value {
-    builder.intrinsic("llvm.fabs", &[builder.ty(value)], &[value])[0]
-}
-
 /// Whether two floats are finite and the same but for rounding, either of theirs or of a number of size `scale`.
 fn agree(builder: &mut Builder, shortcut: Value, general: Value, scale: f64) -> Value {
     let ty = builder.ty(shortcut);
@@ -160,7 +176,7 @@ fn agree(builder: &mut Builder, shortcut: Value, general: Value, scale: f64) -> 
     // Fast-math flags may have made poison of a general side that is NaN.
     let general = builder.value(Op::Freeze, &[general], ty);
     let difference = builder.binary(LLVMFSub, general, shortcut);
-    let (error, size) = (magnitude(builder, difference), magnitude(builder, shortcut));
+    let (error, size) = (builder.magnitude(difference), builder.magnitude(shortcut));
     let (relative, absolute) = (builder.float(ty, TOLERANCE * epsilon), builder.float(ty, TOLERANCE * epsilon * scale));
     let allowed = builder.binary(LLVMFMul, size, relative);
     let excess = builder.binary(LLVMFSub, error, allowed);
@@ -172,7 +188,7 @@ pub(super) fn graft_in_place(builder: &mut Builder, inst: Inst, term: Value) -> 
     let (data, ty) = (builder[inst].clone(), builder.ty(term));
     let plain = builder.value(data.op, &data.args, ty);
     let surrogate = builder.binary(LLVMFAdd, plain, term);
-    builder.marker(Marker::Graft, ty, &[plain, surrogate]);
+    builder.graft(plain, surrogate);
     let graft = builder.function.blocks[builder.block].pop().expect("the marker, in a block that has no end yet");
     (builder.function[inst].op, builder.function[inst].args) = (builder[graft].op.clone(), builder[graft].args.clone());
     let home = &mut builder.function.blocks[data.block];

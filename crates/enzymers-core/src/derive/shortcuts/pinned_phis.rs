@@ -14,7 +14,10 @@
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{pins::can_repeat, strict};
+use super::{
+    pins::{can_repeat, pinned_to},
+    strict,
+};
 use crate::{
     analysis::Loops,
     ir::{Block, Builder, Cfg, Function, FunctionId, Marker, Math, Meaning, Op, Value},
@@ -93,12 +96,7 @@ impl PinnedPhis<'_> {
             }
         }
         let mut pending = users.remove(&float)?;
-        self.made.entry(float).or_insert_with(|| {
-            after(builder, latest, |builder| match target {
-                Some(target) => builder.marker(Marker::Graft, builder.ty(float), &[float, target])[0],
-                None => builder.marker(Marker::Cut, builder.ty(float), &[float])[0],
-            })
-        });
+        self.made.entry(float).or_insert_with(|| after(builder, latest, |builder| pinned_to(builder, float, target)));
         let mut new = Vec::new();
         while let Some(value) = pending.pop() {
             pending.extend(users.remove(&value).into_iter().flatten());

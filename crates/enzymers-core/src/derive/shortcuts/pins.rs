@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::{conditions::Condition, guards::split_address, is_piecewise_constant, pinned_phis::PinnedPhis, strict};
 use crate::{
-    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value, Values},
+    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Math, Meaning, Op, Value, Values},
     llvm::{FloatPredicate::LLVMRealOEQ, IntPredicate::LLVMIntEQ, Opcode::*},
 };
 
@@ -90,16 +90,27 @@ fn solve(function: &Function, operands: [Value; 2]) -> (Value, Option<Value>) {
 
 /// Emits a test that two loads have read the same float from the same address. `None` if they cannot have.
 fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Value> {
-    let place = |value: Value| {
-        let load = builder.as_load(value)?;
-        let (base, offsets) = split_address(builder, load.args[0]);
+    let addresses = [builder.as_load(one)?.args[0], builder.as_load(other)?.args[0]];
+    (builder.ty(one) == builder.ty(other)).then_some(())?;
+    let (same_place, same_value) =
+        (is_same_address(builder, addresses)?, builder.compare_floats(LLVMRealOEQ, one, other));
+    Some(builder.binary(LLVMAnd, same_place, same_value))
+}
+
+fn is_same_address(builder: &mut Builder, addresses: [Value; 2]) -> Option<Value> {
+    let [(first, added), (second, subtracted)] = addresses.map(|address| split_address(builder, address));
+    // A choice of addresses, such as the pointer that a loop advances, hides the offset in its base.
+    let is_chosen = |base| builder.definition(base).is_some_and(|data| matches!(data.op, Op::Phi(_) | Op::Select(_)));
+    if (is_chosen(first) || is_chosen(second)) && builder.ty(addresses[0]) == builder.ty(addresses[1]) {
+        return Some(builder.compare_ints(LLVMIntEQ, addresses[0], addresses[1]));
+    }
+    let [first, second] = [first, second].map(|base| {
         let elements = builder.definition(base).filter(|data| data.op.meaning() == Some(&Meaning::Loaded));
-        let constant: Option<i64> = offsets.iter().map(|&offset| builder.as_int(offset)).sum();
-        Some((elements.map_or(base, |data| data.args[1]), offsets, constant))
-    };
-    let ((first, added, first_constant), (second, subtracted, second_constant)) = (place(one)?, place(other)?);
-    let are_apart = first_constant.zip(second_constant).is_some_and(|(left, right)| left != right);
-    if are_apart || builder.ty(one) != builder.ty(other) || builder.ty(first) != builder.ty(second) {
+        elements.map_or(base, |data| data.args[1])
+    });
+    let constant = |offsets: &[Value]| offsets.iter().map(|&offset| builder.as_int(offset)).sum::<Option<i64>>();
+    let are_apart = constant(&added).zip(constant(&subtracted)).is_some_and(|(left, right)| left != right);
+    if are_apart || builder.ty(first) != builder.ty(second) {
         return None;
     }
     // Bases and offsets are compared separately, so that a vectorised loop needs no vector of pointers.
@@ -110,9 +121,15 @@ fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Va
         }
     }
     let (same_base, same_offset) = (builder.compare_ints(LLVMIntEQ, first, second), builder.is_zero(distance));
-    let (same_place, same_value) =
-        (builder.binary(LLVMAnd, same_base, same_offset), builder.compare_floats(LLVMRealOEQ, one, other));
-    Some(builder.binary(LLVMAnd, same_place, same_value))
+    Some(builder.binary(LLVMAnd, same_base, same_offset))
+}
+
+/// `float` with the derivative of `target`, which is `None` for a constant.
+pub fn pinned_to(builder: &mut Builder, float: Value, target: Option<Value>) -> Value {
+    match target {
+        Some(target) => builder.graft(float, target),
+        None => builder.cut(float),
+    }
 }
 
 impl<'a> Pins<'a> {
@@ -160,7 +177,9 @@ impl<'a> Pins<'a> {
         let pins = self.pins.clone();
         let difference = |pin: Pin| {
             let pinned = self.pinned(builder, pin.float);
-            builder.binary(LLVMFSub, pin.float, pinned)
+            let (difference, zero) = (builder.binary(LLVMFSub, pin.float, pinned), builder.zero(builder.ty(pinned)));
+            let is_same = pin.target.and_then(|target| is_same_element(builder, pin.float, target));
+            is_same.map_or(difference, |is_same| builder.select(is_same, zero, difference))
         };
         pins.into_iter().map(difference).collect()
     }
@@ -200,7 +219,7 @@ impl<'a> Pins<'a> {
         for pin in self.pins.clone() {
             if let Some(is_same) = is_same_element(builder, pin.float, value) {
                 let pinned = self.pinned(builder, pin.float);
-                let copy = builder.marker(Marker::Graft, builder.ty(value), &[value, pinned])[0];
+                let copy = builder.graft(value, pinned);
                 result = builder.select(is_same, copy, result);
             }
         }
@@ -208,17 +227,13 @@ impl<'a> Pins<'a> {
     }
 
     fn pin(&mut self, builder: &mut Builder, pin: Pin) -> Value {
-        let ty = builder.ty(pin.float);
         let target = pin.target.map(|target| {
             // Another test may pin the target in turn. If it is computed from this float, it stays as it is.
             self.pinned.insert(pin.float, pin.float);
             let is_pinned = self.pins.iter().any(|other| other.float == target);
             if is_pinned { self.pinned_at(builder, target, 0) } else { *self.pinned.entry(target).or_insert(target) }
         });
-        let pinned = match target {
-            Some(target) => builder.marker(Marker::Graft, ty, &[pin.float, target])[0],
-            None => builder.marker(Marker::Cut, ty, &[pin.float])[0],
-        };
+        let pinned = pinned_to(builder, pin.float, target);
         if self.condition.tests.len() == 1 {
             return pinned;
         }

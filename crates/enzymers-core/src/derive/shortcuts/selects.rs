@@ -79,7 +79,7 @@ pub fn correct_selects(builder: &mut Builder, known: &Known) {
                     }
                 }
                 (op, Some((_, jump))) if op.meaning() == Some(&Meaning::Marker(Marker::Cut)) => {
-                    let sides = jump.sides.map(|side| builder.marker(Marker::Cut, builder.ty(side), &[side])[0]);
+                    let sides = jump.sides.map(|side| builder.cut(side));
                     jumps.insert(result, Jump { sides, ..jump });
                 }
                 _ => {}

@@ -1,36 +1,28 @@
 //! Speculative execution: a copy of one side of a branch that can run although the program does not take it.
 //!
 //! The copy has no effect that the program can see, never throws, and has no endless loop. Wherever it cannot keep to
-//! that, it *gives up*, by a jump to a block from which the program goes on as it was written.
+//! that, it *gives up*, by a jump to a block from which the program goes on as it was written. This file copies the
+//! control flow, and [`operations`](super::operations) the other instructions.
 //!
-//! - Callees are inlined. An edge to a throw gives up, and so does an operand that fails its [guard](super::guards).
-//! - A store is made only to a stack slot that nothing else uses, or to an object that the copy has
-//!   [made for itself](super::fresh), or [is to return](super::own). Others are held back, and count as results.
-//! - The general side makes a call with a rule, or without a derivative, if that writes nothing. It gives up if the call
-//!   throws.
+//! - Callees are inlined, and an edge to a throw gives up.
 //! - Each back edge uses up fuel, since a loop may end only for the values that the shortcut does not take.
+//! - Where the copy cannot tell whether the side has an effect, it leaves by another block, which
+//!   [may refuse](super::refusals).
+
+use std::cell::Cell;
 
 use cranelift_entity::PrimaryMap;
 use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    fresh::Nodes,
-    guards::{Readable, array_header, outside_domain, readable, readable_in_slot},
-    is_scalar_float,
-    own::OwnPointers,
-    pins::Pins,
-    strict,
+    fresh::Nodes, guards::array_header, is_scalar_float, operations::is_bookkeeping, own::OwnPointers, pins::Pins,
 };
 use crate::{
-    analysis::{RuleCall, writes_nothing},
-    facts::{
-        Target,
-        abi::{Symbol, space},
-    },
+    facts::abi::space,
     ir::{
-        Access, AliasClass, Block, Builder, Call, Callee, Function, FunctionId, Inst, InstData, Marker, Math, Meaning,
-        Op, Program, Value, Values, reverse_postorder,
+        Access, AliasClass, Block, Builder, Cfg, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Program,
+        Value, Values, reverse_postorder,
     },
     llvm::{IntPredicate, Opcode::*, Type},
 };
@@ -45,7 +37,7 @@ const UNCOUNTED_ITERATION: i64 = 1 << 12;
 pub struct Region<'a> {
     pub function: FunctionId,
     /// Its fresh nodes.
-    pub fresh: &'a FixedBitSet,
+    pub fresh: FixedBitSet,
     pub branch: Block,
     pub merge: Block,
     /// The blocks that a copy may enter.
@@ -54,6 +46,40 @@ pub struct Region<'a> {
     pub header: Option<Block>,
     /// Whether nothing outside the region uses a stack slot.
     pub owns: &'a dyn Fn(Value) -> bool,
+}
+
+/// Why a copy stops at an instruction.
+#[derive(Clone, Copy, Debug)]
+pub enum Obstacle {
+    /// The side throws, or does not end.
+    NoValue,
+    Effect,
+    /// It may or may not have an effect and a value, as with a call by run-time dispatch.
+    Unknown,
+}
+
+/// What all copies for one branch share.
+pub struct Context<'a> {
+    pub program: &'a Program,
+    pub nodes: &'a PrimaryMap<FunctionId, Nodes>,
+    pub region: Region<'a>,
+    pub give_up: Block,
+    /// Where a copy goes at an [`Obstacle::Unknown`], and whether any does.
+    pub undecided: Block,
+    pub is_undecided: Cell<bool>,
+    /// Whether the general side has met an effect.
+    pub has_effect: Cell<bool>,
+}
+
+/// The side to copy.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub first: Block,
+    pub is_general: bool,
+    /// Blocks whose branch is to be copied as a jump, and its target.
+    pub bypassed: &'a FxHashMap<Block, Block>,
+    /// The floats that the other side has written. If there are any, this side must write to the same addresses.
+    pub expected: &'a [Write],
 }
 
 /// A store that is held back.
@@ -100,11 +126,13 @@ type Place = (Block, bool);
 
 /// The copy of the region, or of one callee.
 #[derive(Default)]
-struct Frame {
-    callee: Option<FunctionId>,
+pub(super) struct Frame {
+    pub callee: Option<FunctionId>,
+    /// The callee's control flow.
+    cfg: Option<Cfg>,
     /// The callees that are being inlined, with this one.
     stack: Vec<FunctionId>,
-    fresh: FixedBitSet,
+    pub fresh: FixedBitSet,
     values: FxHashMap<(Value, bool), Value>,
     /// The copy of each block that an edge leads to, and the writes that are held back at its start.
     blocks: FxHashMap<Place, (Block, Vec<Write>)>,
@@ -127,33 +155,29 @@ pub enum Inputs<'a, 'p> {
     Pinned(&'a mut Pins<'p>),
 }
 
-pub struct Speculation<'a, 'b, 'p> {
+pub(super) struct Speculation<'a, 'b, 'p> {
     pub builder: &'a mut Builder<'b>,
-    pub program: &'a Program,
-    pub nodes: &'a PrimaryMap<FunctionId, Nodes>,
-    pub stored: Vec<Value>,
-    pub region: &'a Region<'a>,
-    pub give_up: Block,
-    /// Blocks whose branch is to be copied as a jump, and its target.
-    pub bypassed: &'a FxHashMap<Block, Block>,
+    pub context: &'a Context<'a>,
+    side: Side<'a>,
     pub inputs: Inputs<'a, 'p>,
-    /// The floats that the other side has written. If there are any, this side must write to the same addresses.
-    pub expected: &'a [Write],
     /// The block that the copy is appended to.
     pub start: Block,
-    pub copied: usize,
-    pub fuel: Option<Value>,
+    pub stored: Vec<Value>,
     pub own: OwnPointers,
-    /// Whether this is the general side. A shortcut that calls code without a derivative may be there to supply the
-    /// slope itself, which a correction would add a second time.
-    pub is_general: bool,
+    copied: usize,
+    fuel: Option<Value>,
+}
+
+/// Appends a copy of a side, and leaves the builder at its end. Gives `None` if no path gets there.
+pub fn speculate(builder: &mut Builder, context: &Context, side: Side, inputs: Inputs) -> Option<SideResult> {
+    let (start, (stored, own)) = (builder.block, Default::default());
+    Speculation { builder, context, side, inputs, start, stored, own, copied: 0, fuel: None }.run(side.first)
 }
 
 impl Speculation<'_, '_, '_> {
-    /// Appends a copy of the side that starts at `first`, and leaves the builder at its end.
-    pub fn run(mut self, first: Block) -> Option<SideResult> {
-        let mut frame = Frame { fresh: self.region.fresh.clone(), ..Frame::default() };
-        let target = self.edge(&mut frame, (self.region.branch, false), first, &[]);
+    fn run(mut self, first: Block) -> Option<SideResult> {
+        let mut frame = Frame { fresh: self.context.region.fresh.clone(), ..Frame::default() };
+        let target = self.edge(&mut frame, (self.context.region.branch, false), first, &[]);
         self.builder.jump(target);
         self.copy_blocks(&mut frame, first);
         if let Some(fuel) = self.fuel {
@@ -172,8 +196,8 @@ impl Speculation<'_, '_, '_> {
         Some(SideResult { results, writes, stored: self.stored, objects, own: self.own })
     }
 
-    fn source(&self, frame: &Frame) -> &Function {
-        frame.callee.map_or(self.builder, |callee| &self.program[callee])
+    pub(super) fn source(&self, frame: &Frame) -> &Function {
+        frame.callee.map_or(self.builder, |callee| &self.context.program[callee])
     }
 
     fn join(&mut self, frame: &Frame) -> Option<Values> {
@@ -196,14 +220,14 @@ impl Speculation<'_, '_, '_> {
         }
         debug_assert!(frame.callee.is_none(), "a callee has no values from outside");
         match &mut self.inputs {
-            Inputs::Constant => self.builder.within(self.start, |builder| cut(builder, value)),
+            Inputs::Constant => self.builder.within(self.start, |builder| builder.cut(value)),
             Inputs::Free => value,
             Inputs::Pinned(pins) => pins.pinned(self.builder, value),
         }
     }
 
     fn successors(&self, frame: &Frame, block: Block) -> Vec<Block> {
-        match self.bypassed.get(&block).filter(|_| frame.callee.is_none()) {
+        match self.side.bypassed.get(&block).filter(|_| frame.callee.is_none()) {
             Some(&target) => vec![target],
             None => successors_without_throw(self.source(frame), block),
         }
@@ -211,12 +235,11 @@ impl Speculation<'_, '_, '_> {
 
     /// Where an edge leads in the source, unless it ends the copy.
     fn place(&self, frame: &Frame, from: Place, to: Block) -> Option<Place> {
-        if frame.callee.is_some() {
-            let ends = self.source(frame).terminator(to).map(|inst| &self.source(frame)[inst].op);
-            return (!matches!(ends, Some(Op::Unreachable))).then_some((to, false));
+        if let Some(cfg) = &frame.cfg {
+            return cfg.can_return(to).then_some((to, false));
         }
-        (to != self.region.merge && (self.region.contains)(to))
-            .then_some((to, from.1 || self.region.header == Some(to)))
+        (to != self.context.region.merge && (self.context.region.contains)(to))
+            .then_some((to, from.1 || self.context.region.header == Some(to)))
     }
 
     fn copy_blocks(&mut self, frame: &mut Frame, first: Block) {
@@ -230,9 +253,10 @@ impl Speculation<'_, '_, '_> {
             let Some((block, mut writes)) = frame.blocks.get(&place).cloned() else { continue };
             self.builder.block = block;
             for inst in self.source(frame).blocks[place.0].clone() {
-                self.copied += 1;
-                if self.copied > LONGEST || self.instruction(frame, place, inst, &mut writes, &mut phis).is_none() {
-                    self.builder.jump(self.give_up);
+                if let Err(obstacle) = self.instruction(frame, place, inst, &mut writes, &mut phis) {
+                    tracing::trace!("a copy stops at {inst:?} in {}: {obstacle:?}", self.source(frame).name);
+                    let exit = self.note(obstacle);
+                    self.builder.jump(exit);
                     break;
                 }
             }
@@ -245,7 +269,20 @@ impl Speculation<'_, '_, '_> {
         }
     }
 
-    /// Gives `None` if the copy must give up here.
+    /// Notes an obstacle, and gives the block for a copy that stops there. The effects of the shortcut do not settle
+    /// whether a slope is lost.
+    pub(super) fn note(&self, obstacle: Obstacle) -> Block {
+        match obstacle {
+            Obstacle::NoValue => {}
+            Obstacle::Effect if self.side.is_general => self.context.has_effect.set(true),
+            Obstacle::Effect | Obstacle::Unknown => {
+                self.context.is_undecided.set(true);
+                return self.context.undecided;
+            }
+        }
+        self.context.give_up
+    }
+
     fn instruction(
         &mut self,
         frame: &mut Frame,
@@ -253,7 +290,11 @@ impl Speculation<'_, '_, '_> {
         inst: Inst,
         writes: &mut Vec<Write>,
         phis: &mut Vec<(Place, InstData, Value)>,
-    ) -> Option<()> {
+    ) -> Result<(), Obstacle> {
+        self.copied += 1;
+        if self.copied > LONGEST {
+            return Err(Obstacle::Unknown);
+        }
         let data = self.source(frame)[inst].clone();
         let types: Vec<Type> = data.results.iter().map(|&result| self.source(frame).ty(result)).collect();
         self.builder.origin = data.origin;
@@ -281,7 +322,7 @@ impl Speculation<'_, '_, '_> {
             self.operation(frame, inst, &InstData { args, ..data.clone() }, &types, writes)?
         };
         frame.values.extend(data.results.iter().map(|&result| (result, place.1)).zip(results));
-        Some(())
+        Ok(())
     }
 
     /// The value of a phi of elements' addresses, if all paths to it but one have given up. A broadcast has such a phi
@@ -298,175 +339,30 @@ impl Speculation<'_, '_, '_> {
         Some((phi.incoming_from(from.0)?, from.1))
     }
 
-    fn nodes_of(&self, frame: &Frame) -> &Nodes {
-        &self.nodes[frame.callee.unwrap_or(self.region.function)]
-    }
-
-    /// Whether an instruction of the source accesses or allocates a fresh object.
-    fn targets_fresh_object(&self, frame: &Frame, inst: Inst) -> bool {
-        let data = &self.source(frame)[inst];
-        let target = match (&data.op, data.op.meaning()) {
-            (Op::Store(_), _) => data.args[1],
-            (Op::Load(_), _) | (_, Some(Meaning::Fill | Meaning::WriteBarrier)) => data.args[0],
-            (_, Some(Meaning::Allocate | Meaning::AllocateMemory)) => data.result(),
-            _ => return false,
-        };
-        self.nodes_of(frame).of_pointer[target].is_some_and(|node| frame.fresh.contains(node))
-    }
-
-    fn is_private(&self, address: Value) -> bool {
-        let slot = self.builder.base_pointer(address);
-        self.builder.definition(slot).is_some_and(|data| matches!(data.op, Op::Alloca { .. }))
-            && (self.region.owns)(slot)
-    }
-
-    fn give_up_if(&mut self, condition: Value) {
+    pub(super) fn give_up_if(&mut self, condition: Value) {
         let rest = self.builder.function.add_block();
-        self.builder.branch(condition, self.give_up, rest);
+        self.builder.branch(condition, self.context.give_up, rest);
         self.builder.block = rest;
     }
 
-    fn guard_access(&mut self, address: Value, ty: Type, access: Access, is_fresh: bool) -> Option<()> {
-        let found = match readable(self.builder, address, ty, access) {
-            // An older slot may hold a copy of the tested float, which would not be pinned.
-            Readable::Unknown if is_fresh => readable_in_slot(self.builder, address, ty)?,
-            found => found,
-        };
-        match found {
-            Readable::Always => {}
-            Readable::Unless(is_outside) => self.give_up_if(is_outside),
-            Readable::Unknown => return None,
-        }
-        Some(())
-    }
-
-    /// `data` is that of `inst`, with the arguments of the copy.
-    fn operation(
-        &mut self,
-        frame: &Frame,
-        inst: Inst,
-        data: &InstData,
-        types: &[Type],
-        writes: &mut Vec<Write>,
-    ) -> Option<Values> {
-        let (args, is_julia_call) = (&data.args, Math::is_julia_call(self.builder, data));
-        let is_fresh = self.targets_fresh_object(frame, inst);
-        let is_own = !is_fresh && self.own.is_target(self.builder, data);
-        let is_fresh = is_fresh || is_own;
-        match (&data.op, data.op.meaning()) {
-            (_, Some(Meaning::Preserve | Meaning::BoxFloat)) => {}
-            (_, Some(Meaning::EndPreserve)) => (self.builder.block_of(args[0]) >= self.start).then_some(())?,
-            (Op::Call(call), _) if self.is_general && self.can_try(data, writes) => {
-                return Some(self.attempt(call, args, types));
-            }
-            (&Op::Load(access), _) => {
-                let is_stale = !is_fresh
-                    && !self.is_private(args[0])
-                    && writes.iter().any(|write| may_overlap(write.access, access));
-                (data.op.is_removable() && !is_stale).then_some(())?;
-                self.guard_access(args[0], types[0], access, is_fresh)?;
-            }
-            (&Op::Store(access), _) => {
-                self.guard_access(args[1], self.builder.ty(args[0]), access, is_fresh)?;
-                if is_fresh {
-                    self.stored.extend(is_scalar_float(self.builder, args[0]).then_some(args[0]));
-                } else if !self.is_private(args[1]) {
-                    // An object that is stored in another needs a write barrier.
-                    let is_plain = !self.builder.ty(args[0]).is_pointer()
-                        || self.builder.address_space(args[1]) == Some(space::RAW);
-                    (is_plain && frame.callee.is_none() && Op::Load(access).is_removable()).then_some(())?;
-                    writes.push(Write { value: args[0], address: args[1], access, origin: data.origin });
-                    return Some(Values::new());
-                }
-            }
-            (Op::Call(call), Some(Meaning::Defined)) => {
-                return self.inline(frame, inst, data.op.defined_callee()?, call.arguments(args), writes);
-            }
-            (_, Some(&Meaning::Math(math))) if is_julia_call => {
-                let operands = Math::operands(self.builder, data);
-                if let Some(throws) = outside_domain(self.builder, math, operands) {
-                    self.give_up_if(throws);
-                }
-            }
-            (Op::Alloca { .. }, _) => {}
-            (Op::Call(call), _) if is_fresh && !call.guarded => {}
-            (op, _) => op.is_pure().then_some(())?,
-        }
-        let copy = self.builder.inst(strict(&data.op, is_julia_call), args, types);
-        let mut results = self.builder[copy].results.clone();
-        if is_own {
-            self.own.add_result(self.builder, &self.builder[copy]);
-        }
-        match (&data.op, &mut self.inputs) {
-            (Op::Load(_), Inputs::Constant) => results[0] = cut(self.builder, results[0]),
-            (Op::Load(_), Inputs::Pinned(pins)) => results[0] = pins.loaded(self.builder, results[0]),
-            _ => {}
-        }
-        Some(results)
-    }
-
-    /// Whether a call that cannot be inlined has no effects. An `@easy_rule` on floats has become a call without a
-    /// derivative, which gives the value and the slopes through a stack slot.
-    fn can_try(&self, data: &InstData, writes: &[Write]) -> bool {
-        let function = &*self.builder;
-        let op = |value: Value| function.definition(value).map(|data| &data.op);
-        let has_no_effects = match RuleCall::of(function, data) {
-            // The floats in an older object could be neither cut nor pinned.
-            Some(rule) => {
-                let is_plain = |&arg: &Value| {
-                    let is_box = matches!(op(arg).and_then(Op::meaning), Some(Meaning::Allocate | Meaning::BoxFloat));
-                    !function.ty(arg).is_pointer()
-                        || function.as_object(arg).is_some()
-                        || is_box && function.block_of(arg) >= self.start
-                };
-                let only_reads = !rule.effects.writes_elsewhere && rule.written().next().is_none();
-                only_reads && rule.operands.concat().iter().all(is_plain)
-            }
-            None => {
-                let is_valid = |&arg: &Value| {
-                    function.address_space(arg) != Some(space::RAW)
-                        || matches!(op(arg), Some(Op::TaskState))
-                        || self.is_private(arg)
-                        || array_header(function, arg).is_some()
-                };
-                writes_nothing(data) && data.args.iter().all(is_valid)
-            }
-        };
-        // The callee would not see a store that is held back, and a device cannot catch an exception.
-        has_no_effects && writes.is_empty() && Target::of(self.builder.module).is_none()
-    }
-
-    /// Makes a call, and gives up if it throws.
-    fn attempt(&mut self, call: &Call, args: &[Value], types: &[Type]) -> Values {
-        let (builder, give_up) = (&mut *self.builder, self.give_up);
-        let depth = builder.marker(Marker::ExceptionDepth, builder.word_type(), &[])[0];
-        let copy = builder.inst(Op::Call(Call { guarded: true, ..call.clone() }.into()), args, types);
-        let threw = builder.marker(Marker::Threw, builder.context().int(1), &[])[0];
-        let [caught, rest] = [(); 2].map(|()| builder.function.add_block());
-        builder.branch(threw, caught, rest);
-        builder.within(caught, |builder| {
-            builder.marker(Marker::Dropped, builder.context().void(), &[depth]);
-            builder.jump(give_up);
-        });
-        builder.block = rest;
-        builder[copy].results.clone()
-    }
-
-    fn inline(
+    pub(super) fn inline(
         &mut self,
         caller: &Frame,
         call: Inst,
         callee: FunctionId,
         args: &[Value],
         writes: &[Write],
-    ) -> Option<Values> {
-        // Recursion gives up. The function that is being rewritten is missing from the program, and has no blocks.
-        let source = &self.program[callee];
-        (!caller.stack.contains(&callee) && (1..=LONGEST).contains(&source.blocks.len())).then_some(())?;
+    ) -> Result<Values, Obstacle> {
+        // Recursion is not followed. The function that is being rewritten is missing from the program, and has no blocks.
+        let source = &self.context.program[callee];
+        if caller.stack.contains(&callee) || !(1..=LONGEST).contains(&source.blocks.len()) {
+            return Err(Obstacle::Unknown);
+        }
         let values = source.params.iter().map(|&param| (param, false)).zip(args.iter().copied()).collect();
-        let fresh = self.nodes_of(caller).fresh_in_callee(call, &caller.fresh, &self.nodes[callee]);
+        let fresh = self.nodes_of(caller).fresh_in_callee(call, &caller.fresh, &self.context.nodes[callee]);
         let mut frame = Frame {
             callee: Some(callee),
+            cfg: Some(Cfg::new(source)),
             fresh,
             stack: [&caller.stack[..], &[callee]].concat(),
             values,
@@ -479,7 +375,7 @@ impl Speculation<'_, '_, '_> {
         if results.is_none() {
             self.builder.block = self.builder.function.add_block();
         }
-        results
+        results.ok_or(Obstacle::NoValue)
     }
 
     fn terminator(
@@ -489,16 +385,16 @@ impl Speculation<'_, '_, '_> {
         data: &InstData,
         args: Values,
         writes: &[Write],
-    ) -> Option<()> {
+    ) -> Result<(), Obstacle> {
         if matches!(data.op, Op::Return) && frame.callee.is_some() {
             let end = self.arrive(frame, args, writes);
             self.builder.jump(end);
-            return Some(());
+            return Ok(());
         }
         let successors = self.successors(frame, from.0);
         let is_fork = matches!(data.op, Op::Branch { .. }) && successors.len() == 2;
         let edge = |(side, &to)| match is_fork && finds_shared_elements(self.source(frame), data.args[0], side == 0) {
-            true => self.give_up,
+            true => self.context.give_up,
             false => self.edge(frame, from, to, writes),
         };
         let targets: Vec<Block> = successors.iter().enumerate().map(edge).collect();
@@ -509,25 +405,22 @@ impl Speculation<'_, '_, '_> {
                 let copy = |case| targets[successors.iter().position(|to| to == case).expect("a successor")];
                 self.builder.inst(Op::Switch(cases.iter().map(copy).collect()), &args, &[]);
             }
-            _ => return None,
+            _ => return Err(Obstacle::NoValue),
         }
-        Some(())
+        Ok(())
     }
 
     /// The target for the copy of an edge, which is to leave from the current block.
     fn edge(&mut self, frame: &mut Frame, from: Place, to: Block, writes: &[Write]) -> Block {
-        if frame.callee.is_none() && to == self.region.merge {
+        if frame.callee.is_none() && to == self.context.region.merge {
             return self.reach_merge(frame, from, writes);
         }
-        let Some(place) = self.place(frame, from, to) else { return self.give_up };
+        let Some(place) = self.place(frame, from, to) else { return self.context.give_up };
         let (target, held) =
             frame.blocks.entry(place).or_insert_with(|| (self.builder.function.add_block(), writes.to_vec())).clone();
-        if !held
-            .iter()
-            .map(|write| (write.value, write.address))
-            .eq(writes.iter().map(|write| (write.value, write.address)))
-        {
-            return self.give_up;
+        let key = |write: &Write| (write.value, write.address);
+        if !held.iter().map(key).eq(writes.iter().map(key)) {
+            return self.note(Obstacle::Unknown);
         }
         let is_back_edge = frame.started.contains(&place);
         if !is_back_edge && place.1 == from.1 {
@@ -567,27 +460,26 @@ impl Speculation<'_, '_, '_> {
 
     fn reach_merge(&mut self, frame: &mut Frame, from: Place, writes: &[Write]) -> Block {
         let incoming = |&phi: &Inst| self.builder[phi].incoming_from(from.0).expect("a value for each edge");
-        let results: Values = self.builder.phis(self.region.merge).iter().map(incoming).collect();
+        let results: Values = self.builder.phis(self.context.region.merge).iter().map(incoming).collect();
         let results = results.into_iter().map(|result| self.value(frame, result, from.1)).collect();
-        if self.expected.is_empty() {
+        if self.side.expected.is_empty() {
             // The addresses of writes are those of the first path, so there can be no second.
             let has_writes = !writes.is_empty() || frame.arrivals.iter().any(|arrival| !arrival.2.is_empty());
-            return if has_writes && !frame.arrivals.is_empty() {
-                self.give_up
-            } else {
-                frame.written = writes.iter().map(|write| write.value).collect();
-                self.arrive(frame, results, writes)
-            };
+            if has_writes && !frame.arrivals.is_empty() {
+                return self.note(Obstacle::Unknown);
+            }
+            frame.written = writes.iter().map(|write| write.value).collect();
+            return self.arrive(frame, results, writes);
         }
         let floats: Vec<Write> =
             writes.iter().copied().filter(|write| is_scalar_float(self.builder, write.value)).collect();
         let types = |write: &Write| (self.builder.ty(write.value), self.builder.ty(write.address));
-        if !floats.iter().map(types).eq(self.expected.iter().map(types)) {
-            return self.give_up;
+        if !floats.iter().map(types).eq(self.side.expected.iter().map(types)) {
+            return self.context.give_up;
         }
         let (here, bridge) = (self.builder.block, self.builder.function.add_block());
         self.builder.block = bridge;
-        for (own, other) in floats.iter().zip(self.expected) {
+        for (own, other) in floats.iter().zip(self.side.expected) {
             let differs = self.builder.compare_ints(IntPredicate::LLVMIntNE, own.address, other.address);
             self.give_up_if(differs);
         }
@@ -613,25 +505,4 @@ fn finds_shared_elements(function: &Function, condition: Value, truth: bool) -> 
         }
         _ => false,
     }
-}
-
-fn cut(builder: &mut Builder, value: Value) -> Value {
-    let ty = builder.ty(value);
-    if ty.is_float() { builder.marker(Marker::Cut, ty, &[value])[0] } else { value }
-}
-
-/// Whether a copy can do without an instruction. An assumption need not hold there, and nothing in it throws.
-fn is_bookkeeping(data: &InstData) -> bool {
-    let Some(call) = data.op.as_call() else { return false };
-    let name = if let Callee::External(callee) = call.callee { callee.name() } else { String::new() };
-    let is_domain_check = call.guarded && call.meaning == Meaning::Inactive && name.ends_with("_check");
-    is_domain_check
-        || call.meaning == Meaning::Marker(Marker::Threw)
-        || name == "llvm.assume"
-        || Symbol::Safepoint.is(&name)
-}
-
-fn may_overlap(store: Access, load: Access) -> bool {
-    let is_vague = |access: Access| matches!(access.class, AliasClass::Unknown | AliasClass::Object);
-    store.class == load.class || is_vague(store) || is_vague(load)
 }

@@ -1,0 +1,161 @@
+//! Refuses the derivative at a shortcut that may hide a slope and cannot be corrected.
+//!
+//! That is a shortcut which gives an object, or one with a side that no [speculative copy](super::speculate) can finish,
+//! although it may have no effects. It loses nothing unless `a - b` has a derivative, so that is tested as it runs:
+//!
+//! ```text
+//! branch a == b, shortcut, general      =>      branch a == b, refusal, general
+//!                                               refusal:  hidden(a - graft(a, b));  jump shortcut
+//! ```
+//!
+//! The rest of this file finds the branches that need no such test. Reverse mode makes it by a NaN, which does not cancel
+//! where `a` and `b` are the same float, so those cases are looked for too.
+
+use cranelift_entity::EntitySet;
+use rustc_hash::FxHashSet;
+
+use super::{
+    Known,
+    branches::Fork,
+    operations::is_result_buffer,
+    pins::{Pins, has_no_value},
+    speculate::successors_without_throw,
+};
+use crate::{
+    facts::Target,
+    ir::{Block, Builder, Function, FunctionId, InstData, Marker, Math, Op, Value, reverse_postorder},
+    llvm::Opcode::LLVMFPExt,
+};
+
+/// Emits the test at the builder's position.
+pub fn refuse_slope(builder: &mut Builder, fork: &Fork, known: &Known) {
+    builder.origin = builder.terminator(fork.branch).and_then(|inst| builder[inst].origin);
+    let uncorrected = Default::default();
+    let mut pins = Pins::new(builder, &fork.condition, known.repeatable, &uncorrected, builder.block);
+    for difference in pins.differences(builder) {
+        let wide = builder.cast(LLVMFPExt, difference, builder.context().double());
+        builder.marker(Marker::Hidden, builder.context().void(), &[wide]);
+    }
+}
+
+/// Whether a branch is one to refuse, if it cannot be corrected.
+pub fn may_hide_slope(builder: &Builder, fork: &Fork, known: &Known) -> bool {
+    let is_undefined = |&phi| builder[phi].args.iter().any(|&arg| has_no_value(builder, &fork.condition, arg));
+    let is_range = |[left, right]: [Value; 2]| {
+        is_extremum_of(builder, fork, known, left, right) || is_extremum_of(builder, fork, known, right, left)
+    };
+    // A device cannot make the test, and a loop that ends early has the slope of the steps that it took.
+    Target::of(builder.module).is_none()
+        && fork.left.is_none()
+        && has_results(builder, fork, known)
+        && !builder.phis(fork.merge).iter().any(is_undefined)
+        && !fork.condition.tests.iter().all(|test| is_range(test.operands))
+        && reads_tested_float(builder, fork, known)
+}
+
+fn instructions<'a>(function: &'a Function, blocks: &'a FxHashSet<Block>) -> impl Iterator<Item = &'a InstData> {
+    blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst])
+}
+
+/// Whether anything active comes out of the sides, other than by their effects.
+fn has_results(function: &Function, fork: &Fork, known: &Known) -> bool {
+    let fills_buffer = |data: &InstData| {
+        matches!(data.op, Op::Store(_))
+            && is_result_buffer(function, data.args[1])
+            && function.params.contains(&function.base_pointer(data.args[1]))
+            && (known.is_active)(data.args[0])
+    };
+    function.phis(fork.merge).into_iter().any(|phi| (known.is_active)(function[phi].result()))
+        || instructions(function, &fork.blocks).any(fills_buffer)
+}
+
+/// Whether the sides use what is computed from a tested float, or can reach the memory that it was loaded from.
+fn reads_tested_float(function: &Function, fork: &Fork, known: &Known) -> bool {
+    let (nodes, uncorrected) = (&known.nodes[known.id], Default::default());
+    let pins = Pins::new(function, &fork.condition, known.repeatable, &uncorrected, fork.branch);
+    let (floats, targets) = pins.floats_and_targets();
+    let mut dependent = FxHashSet::from_iter(floats.into_iter().chain(targets));
+    let address = |&float: &Value| Some(function.as_load(float)?.args[0]);
+    let mut holders: Vec<usize> = dependent.iter().filter_map(|float| nodes.of_pointer[address(float)?]).collect();
+    let before = reverse_postorder(Function::ENTRY, |block| match block == fork.branch {
+        true => Vec::new(),
+        false => function.successors(block).into_vec(),
+    });
+    for data in before.into_iter().flat_map(|block| &function.blocks[block]).map(|&inst| &function[inst]) {
+        if data.args.iter().any(|arg| dependent.contains(arg)) {
+            dependent.extend(data.results.iter().filter(|&&result| (known.is_active)(result)));
+            holders.extend(matches!(data.op, Op::Store(_)).then(|| nodes.of_pointer[data.args[1]]).flatten());
+        }
+    }
+    let reaching = nodes.reaching(holders);
+    let depends = |arg: &Value| dependent.contains(arg) || nodes.of_pointer[*arg].is_some_and(|node| reaching[node]);
+    instructions(function, &fork.blocks).any(|data| data.args.iter().any(depends))
+}
+
+fn is_extremum(function: &Function, data: &InstData) -> bool {
+    let is_ranked = || {
+        let test = function.definition(data.args[0]).filter(|test| matches!(test.op, Op::CompareFloats(..)));
+        test.is_some_and(|test| data.args[1..].iter().all(|arg| test.args.contains(arg)))
+    };
+    matches!(Math::of_op(&data.op), Some(Math::Maximum | Math::Minimum))
+        || matches!(data.op, Op::Select(_)) && is_ranked()
+}
+
+/// Whether a function finds a largest or a smallest float, and does no arithmetic. `known` has such callees.
+pub fn finds_extremum(function: &Function, id: FunctionId, known: &EntitySet<FunctionId>) -> bool {
+    let (mut found, gives_float) = (false, |data: &InstData| data.results.iter().any(|&r| function.ty(r).is_float()));
+    for data in function.all_insts().map(|inst| &function[inst]).filter(|data| gives_float(data)) {
+        match data.op.defined_callee() {
+            Some(callee) if known.contains(callee) => found = true,
+            Some(callee) if callee == id => {}
+            _ if is_extremum(function, data) => found = true,
+            _ if Math::of_op(&data.op).is_some() || matches!(data.op, Op::Call(_)) => return false,
+            _ => {}
+        }
+    }
+    found
+}
+
+/// Whether `value` is the largest or the smallest of several floats, with `member` among them. The two are then equal
+/// on a whole range, and not at one exact value.
+fn is_extremum_of(function: &Function, fork: &Fork, known: &Known, value: Value, member: Value) -> bool {
+    let nodes = &known.nodes[known.id];
+    let holder = function.as_load(member).and_then(|load| nodes.of_pointer[load.args[0]]);
+    let holds_member = |pointer: Value| nodes.of_pointer[pointer].is_some_and(|node| Some(node) == holder);
+    let reaches_member =
+        |pointer: Value| nodes.of_pointer[pointer].is_some_and(|node| nodes.reaching(Vec::from_iter(holder))[node]);
+    let (mut pending, mut seen) = (vec![(value, false)], FxHashSet::default());
+    while let Some((value, is_ranked)) = pending.pop() {
+        if is_ranked && (value == member || function.as_load(value).is_some_and(|load| holds_member(load.args[0]))) {
+            return true;
+        }
+        let Some(data) = function.definition(value).filter(|_| seen.insert((value, is_ranked))) else { continue };
+        let is_found_by_call = data.op.defined_callee().is_some_and(|callee| known.extrema.contains(callee));
+        if is_found_by_call && data.args.iter().any(|&arg| reaches_member(arg)) {
+            return true;
+        }
+        let ranks = is_found_by_call || is_extremum(function, data);
+        // What a loop carries is the extremum of its earlier elements only.
+        if ranks || matches!(data.op, Op::Phi(_)) && !fork.headers.contains(&data.block) {
+            pending.extend(data.args.iter().map(|&arg| (arg, is_ranked || ranks)));
+        }
+    }
+    false
+}
+
+/// Whether a function can end its recursion only at these shortcuts. They are then its base cases, as in a factorial, and
+/// their general sides do not end.
+pub fn are_base_cases(function: &Function, forks: &[Fork], known: &Known) -> bool {
+    let recurses = |block: Block| {
+        let mut callees = function.blocks[block].iter().filter_map(|&inst| function[inst].op.defined_callee());
+        callees.any(|callee| known.recursion.contains(&callee))
+    };
+    let next = |block: Block| match forks.iter().find(|fork| fork.branch == block) {
+        _ if recurses(block) => Vec::new(),
+        Some(fork) if fork.condition.has_only_tests(function) => vec![fork.general],
+        _ => successors_without_throw(function, block),
+    };
+    let returns = |block: Block| function.terminator(block).is_some_and(|inst| matches!(function[inst].op, Op::Return));
+    !known.recursion.is_empty()
+        && !reverse_postorder(Function::ENTRY, next).into_iter().any(|block| returns(block) && !recurses(block))
+}
