@@ -55,6 +55,9 @@ function inlined_frames(ir::IRCode, index::Int)::Vector{Union{Method, MethodInst
     return frames
 end
 
+"The C function that makes a task. Its first argument is the function that the task runs."
+const NEW_TASK = :jl_new_task
+
 "The parts of a `:foreigncall` statement."
 struct ForeignCall
     # The C function, or `nothing` if the statement has a library or a pointer too.

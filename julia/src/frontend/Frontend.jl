@@ -21,7 +21,7 @@ using ..EnzymeRules: EnzymeRules
 
 export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
 export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
-export is_library, is_output, may_have_effects, written_operands
+export is_library, is_output, may_have_effects, written_operands, written_paths
 
 include("tables.jl")
 include("library_code.jl")

@@ -2,7 +2,8 @@
 # the terms. The search goes into callees, overlays and rules, and into what holds a part, such as a view, a closure or
 # a global.
 
-const MAX_ALIAS_FUNCTIONS = 150
+"A part that is passed on after this many functions have been searched counts as written."
+const MAX_ALIAS_FUNCTIONS = 5000
 
 "A value is, or holds at the end of the steps `outer`, the part of the alias that is at `path`."
 struct AliasPart
@@ -12,8 +13,9 @@ end
 
 const AliasParts = Vector{AliasPart}
 
-"No path is followed beyond this length, and no value has more parts than this."
-const MAX_ALIAS_PARTS = 8
+"A longer path stands for all that its start leads to. This ends the search in a recursive type."
+const MAX_ALIAS_STEPS = 8
+const MAX_ALIAS_PARTS = 32
 
 struct AliasSearch
     inference::Inference
@@ -22,19 +24,44 @@ struct AliasSearch
     globals::IdDict{Any, AliasParts}
     # For each callee and the parts in its arguments, those in its result.
     seen::Dict{Tuple{CodeInstance, Vector{AliasParts}}, AliasParts}
+    # The callees in which a part goes to a call by run-time dispatch.
+    dispatching::IdSet{CodeInstance}
 end
+
+AliasSearch(inference::Inference) = AliasSearch(
+    inference,
+    Set{Tuple}(),
+    IdDict{Any, AliasParts}(),
+    Dict(),
+    IdSet{CodeInstance}(),
+)
 
 "One function in a search, with the parts in each of its values."
 struct AliasFrame
     search::AliasSearch
     ir::IRCode
     parts::Dict{Union{SSAValue, Argument}, AliasParts}
+    # The statements that give a part to run-time dispatch, and so may give one back.
+    dispatches::Vector{Int}
 end
+
+AliasFrame(search::AliasSearch, ir::IRCode) = AliasFrame(
+    search,
+    ir,
+    Dict{Union{SSAValue, Argument}, AliasParts}(),
+    Int[],
+)
 
 const Container = Union{Array, GenericMemory, GenericMemoryRef}
 
 "Functions whose result addresses the same elements as an operand."
-const ADDRESSING = Any[Core.memoryrefnew, typeassert, Core.Intrinsics.bitcast, Core.Intrinsics.add_ptr]
+const ADDRESSING = Any[
+    Core.memoryrefnew,
+    typeassert,
+    Core.compilerbarrier,
+    Core.Intrinsics.bitcast,
+    Core.Intrinsics.add_ptr,
+]
 
 "Functions that write to the elements of their first argument. All but the builtins are left to run-time dispatch."
 const ELEMENT_WRITES = Any[
@@ -45,6 +72,8 @@ const ELEMENT_WRITES = Any[
     copyto!,
     Broadcast.materialize!,
 ]
+
+const DISPATCHING_BUILTINS = Any[Compat._apply_iterate, Core.invokelatest, Core.invoke_in_world, invoke]
 
 "The table that has the parts in a value, and its key there."
 function alias_entry(frame::AliasFrame, @nospecialize(value))
@@ -65,9 +94,10 @@ function alias_parts(frame::AliasFrame, values::Vector{Any})::AliasParts
 end
 
 function add_alias_parts!(table::AbstractDict, @nospecialize(key), parts::AliasParts)
-    for part in parts
+    for (; outer, path) in parts
+        part = AliasPart(outer, length(path) > MAX_ALIAS_STEPS ? path[1:MAX_ALIAS_STEPS] : path)
         known = get!(AliasParts, table, key)
-        max(length(known), length(part.outer), length(part.path)) < MAX_ALIAS_PARTS && union!(known, AliasPart[part])
+        length(outer) > MAX_ALIAS_STEPS || length(known) >= MAX_ALIAS_PARTS || part in known || push!(known, part)
     end
     return nothing
 end
@@ -80,7 +110,7 @@ function read_at(parts::AliasParts, @nospecialize(step))::AliasParts
     found = AliasPart[]
     for (; outer, path) in parts
         if isempty(outer)
-            step === nothing || push!(found, AliasPart((), (path..., step)))
+            push!(found, AliasPart((), (path..., something(step, :))))
         elseif step === nothing || step === outer[1]
             push!(found, AliasPart(Base.tail(outer), path))
         end
@@ -176,7 +206,7 @@ function search_writes!(frame::AliasFrame, start::Int)::AliasParts
         current, T = ir.stmts.stmt[index], type_at(ir, index)
         current isa ReturnNode && isdefined(current, :val) && union!(returned, alias_parts(frame, current.val))
         current isa Expr && search_write!(frame, current)
-        parts = Meta.isexpr(current, (:invoke, :call)) ? search_call!(frame, current) : nothing
+        parts = Meta.isexpr(current, (:invoke, :call)) ? search_call!(frame, current, index) : nothing
         may_reach_floats(T) &&
             add_alias_parts!(frame.parts, SSAValue(index), @something parts result_parts(frame, current, T))
     end
@@ -187,7 +217,7 @@ end
 Searches what is differentiated for a call, which may be an overlay or a rule, and gives the parts in its result. That is
 `nothing` for a builtin, and for a method that only run-time dispatch finds.
 """
-function search_call!(frame::AliasFrame, call::Expr)::Union{Nothing, AliasParts}
+function search_call!(frame::AliasFrame, call::Expr, index::Int)::Union{Nothing, AliasParts}
     (; inference, globals), arguments = frame.search, call_arguments(call)
     isempty(globals) && isempty(alias_parts(frame, arguments)) && return nothing
     signature = signature_of(frame.ir, arguments)
@@ -195,7 +225,7 @@ function search_call!(frame::AliasFrame, call::Expr)::Union{Nothing, AliasParts}
     instance = call.head === :invoke ?
         method_instance(call.args[1]) :
         is_known ? dispatch(inference, signature) : nothing
-    instance isa MethodInstance || return nothing
+    instance isa MethodInstance || return note_dispatch!(frame, arguments, index)
     kind = is_known ? cached_call_kind(inference, signature) : :none
     if kind === :rule
         positional = without_keywords(signature)
@@ -205,23 +235,37 @@ function search_call!(frame::AliasFrame, call::Expr)::Union{Nothing, AliasParts}
         end
     end
     replacement = kind === :overlay ? dispatch(inference, prepend(overlay, signature)) : nothing
-    replacement === nothing && return search_callee!(frame, instance, arguments)
-    return search_callee!(frame, replacement, Any[overlay, arguments...])
+    replacement === nothing && return search_callee!(frame, instance, arguments, index)
+    return search_callee!(frame, replacement, Any[overlay, arguments...], index)
 end
 
-function search_callee!(frame::AliasFrame, instance::MethodInstance, arguments::Vector{Any})::AliasParts
+function note_dispatch!(frame::AliasFrame, arguments::Vector{Any}, index::Int)
+    f = constant(frame.ir, arguments[1])
+    f isa Core.Builtin && !is_among(f, DISPATCHING_BUILTINS) && return nothing
+    (type_at(frame.ir, index) === Union{} || isempty(alias_parts(frame, arguments))) && return nothing
+    push!(frame.dispatches, index)
+    return nothing
+end
+
+function search_callee!(frame::AliasFrame, instance::MethodInstance, arguments::Vector{Any}, index::Int)::AliasParts
     (; search), method = frame, instance.def::Method
     count = method.nargs - method.isva
     passed = AliasParts[copy(alias_parts(frame, argument)) for argument in arguments[1:count]]
     method.isva && push!(passed, held_in_order(frame, arguments[(count + 1):end]))
     is_wanted = any(!isempty, passed) || !isempty(search.globals) && !is_library(method.module)
-    code = is_wanted && length(search.seen) < MAX_ALIAS_FUNCTIONS ? infer(search.inference, instance) : nothing
+    if length(search.seen) >= MAX_ALIAS_FUNCTIONS
+        foreach(parts -> note_written!(frame, parts), passed)
+        return AliasPart[]
+    end
+    code = is_wanted ? infer(search.inference, instance) : nothing
     (code === nothing || is_effect_free(code) && !may_reach_floats(code.rettype)) && return AliasPart[]
+    code in search.dispatching && push!(frame.dispatches, index)
     haskey(search.seen, (code, passed)) && return search.seen[(code, passed)]
     search.seen[(code, passed)] = AliasPart[]
-    callee = AliasFrame(search, inferred_ir(search.inference, code), Dict{Union{SSAValue, Argument}, AliasParts}())
+    callee = AliasFrame(search, inferred_ir(search.inference, code))
     foreach(i -> add_alias_parts!(callee.parts, Argument(i), passed[i]), eachindex(passed))
     returned = search.seen[(code, passed)] = search_writes!(callee, 1)
+    isempty(callee.dispatches) || (push!(search.dispatching, code); push!(frame.dispatches, index))
     for i in 1:count
         hold!(frame, arguments[i], setdiff(get(AliasParts, callee.parts, Argument(i)), passed[i]))
     end

@@ -8,71 +8,147 @@
 #                                            call_watched(will_write, ((:u,),), y, s)
 #     y.u[1] = 0.0                           y.u[1] = 0.0
 #
-# A *path* leads from the result to such a part. Each step is a field, or `:` for the elements of an array.
+# A *path* leads from the result to such a part. Each step is a field, or `:` for any element or field.
 # `alias_search.jl` finds the paths.
 #
-# The engine ignores a result that turns out to be no second name. So a function that may only return one is treated
-# like the call that makes it.
+# The engine ignores an object that turns out to be no second name. So wherever one may come out of a call, in its
+# result, an argument or a constant, the search starts again. The engine also remembers the second names that it has been
+# told of, and asks for a search of each call that it dispatches from then on.
 
-"Whether a function of the user's may return what `ignore_derivatives` or an inactive function has given it."
-function may_return_second_name(graph::CallGraph, instance::MethodInstance)::Bool
-    (; inference, second_names) = graph
-    haskey(second_names, instance) && return second_names[instance]
-    second_names[instance] = false
-    code = is_library((instance.def::Method).module) ? nothing : infer(inference, instance)
-    code !== nothing && has_mutable_floats(code.rettype) && !has_constant_result(code) || return false
-    ir = inferred_ir(inference, code)
-    for index in 1:length(ir.stmts)
-        current = ir.stmts.stmt[index]
-        Meta.isexpr(current, :invoke) && has_mutable_floats(type_at(ir, index)) || continue
-        callee = method_instance(current.args[1])::MethodInstance
-        call = callee.specTypes
-        is_second_name = cached_call_kind(inference, call) === :none ?
-            may_return_second_name(graph, callee) :
-            constant(ir, current.args[2]) === ignore_derivatives ||
-                call isa DataType && is_declared(call, inference.world)
-        is_second_name && return second_names[instance] = true
-    end
-    return false
+"A value that may hold a second name at the end of some steps. In a summary, `ReturnNode()` stands for the result."
+const Holding = Pair{Any, Tuple}
+
+"Whether a call itself may give a second name for an argument."
+function is_naming(inference::Inference, callee::MethodInstance)::Bool
+    call = callee.specTypes
+    call isa DataType && cached_call_kind(inference, call) !== :none || return false
+    return call.parameters[1] === typeof(ignore_derivatives) || is_declared(call, inference.world)
 end
 
-"`announce_alias_writes!` for a rewritten call of a method that is differentiated."
-function announce_returned_alias!(cursor::Cursor, target::MethodInstance, arguments::Vector{Any})
-    has_source = any(argument -> has_mutable_floats(type_of(cursor.ir, argument)), arguments)
-    has_source && !cursor.is_cold && may_return_second_name(cursor.graph, target) || return nothing
-    return announce_alias_writes!(cursor, nothing, arguments)
+"Where a function of the user's may leave second names for its caller."
+function holdings(graph::CallGraph, instance::MethodInstance)::Vector{Holding}
+    (; inference, second_names) = graph
+    haskey(second_names, instance) && return second_names[instance]
+    found = second_names[instance] = Holding[]
+    call = Base.unwrap_unionall(instance.specTypes)::DataType
+    is_plain = !is_library((instance.def::Method).module) && cached_call_kind(inference, instance.specTypes) === :none
+    has_source = is_plain && any(T -> !(T isa Type) || has_mutable_floats(T), call.parameters)
+    code = has_source ? infer(inference, instance) : nothing
+    (code === nothing || has_constant_result(code) || code.rettype === Union{}) && return found
+    is_effect_free(code) && !has_mutable_floats(code.rettype) && return found
+    for (index, current) in enumerate(Compat.selective_source(inference, code).code)
+        callee = Meta.isexpr(current, :invoke) ? method_instance(current.args[1]) : nothing
+        callee isa MethodInstance && (is_naming(inference, callee) || !isempty(holdings(graph, callee))) || continue
+        ir = inferred_ir(inference, code)
+        for holding in holdings_after(graph, ir, index, callee)
+            union!(found, search_after(inference, ir, index, holding)[2])
+        end
+    end
+    return found
+end
+
+"Where the call at `index` may leave second names, in the terms of its caller."
+function holdings_after(graph::CallGraph, ir::IRCode, index::Int, callee::MethodInstance)::Vector{Holding}
+    arguments, method, found = call_arguments(ir.stmts.stmt[index]), callee.def::Method, Holding[]
+    if is_naming(graph.inference, callee)
+        is_alias = may_alias_arguments(ir, index, arguments) && !returns_new_objects(graph.inference, callee)
+        return is_alias ? push!(found, SSAValue(index) => ()) : found
+    end
+    for (holder, steps) in holdings(graph, callee)
+        if !(holder isa Argument)
+            push!(found, (holder isa ReturnNode ? SSAValue(index) : holder) => steps)
+        elseif !(method.isva && holder.n == method.nargs)
+            push!(found, arguments[holder.n] => steps)
+        elseif !isempty(steps) && steps[1] isa Int
+            push!(found, arguments[holder.n + steps[1] - 1] => Base.tail(steps))
+        end
+    end
+    return found
+end
+
+function may_alias_arguments(ir::IRCode, index::Int, arguments::Vector{Any})::Bool
+    return has_mutable_floats(type_at(ir, index)) && any(value -> has_mutable_floats(type_of(ir, value)), arguments)
 end
 
 "Whether a call is known to return only objects that it has made."
-Base.@nospecializeinfer function returns_new_objects(
-    inference::Inference,
-    @nospecialize(target::Union{Nothing, MethodInstance}),
-)::Bool
-    code = target === nothing ? nothing : infer(inference, target)
+function returns_new_objects(inference::Inference, target::MethodInstance)::Bool
+    code = infer(inference, target)
     (code === nothing || has_constant_result(code)) && return false
     ir = inferred_ir(inference, code)
     is_old(@nospecialize(exit)) = exit isa ReturnNode && isdefined(exit, :val) && is_old_with_floats(ir, exit.val)
     return !any(is_old, ir.stmts.stmt)
 end
 
-"Announces the writes to the result of a rewritten call, if that result may be an alias."
-Base.@nospecializeinfer function announce_alias_writes!(
-    cursor::Cursor,
-    @nospecialize(target::Union{Nothing, MethodInstance}),
-    arguments::Vector{Any},
-)
-    (; ir, index), inference = cursor, cursor.graph.inference
-    sources = filter(argument -> has_mutable_floats(type_of(ir, argument)), arguments)
-    (isempty(sources) || !has_mutable_floats(statement_type(cursor))) && return nothing
-    search = AliasSearch(inference, Set{Tuple}(), IdDict{Any, AliasParts}(), Dict())
-    search_writes!(AliasFrame(search, ir, Dict(SSAValue(index) => [AliasPart((), ())])), index + 1)
-    (isempty(search.written) || returns_new_objects(inference, target)) && return nothing
-    result = insert_before!(ir, index, statement(cursor), statement_type(cursor))
-    announcement = expression(
-        :call,
-        call_watched,
-        Any[will_write, QuoteNode(Tuple(search.written)), result, sources...],
-    )
-    insert_before!(ir, index, announcement, Any)
-    return set_statement!(cursor, result)
+"The first statement that may run after the one at `index`."
+function first_successor(ir::IRCode, index::Int)::Int
+    start = index + 1
+    for block in Iterators.reverse(ir.cfg.blocks), next in (last(block.stmts) >= start - 1 ? block.succs : Int[])
+        start = min(start, first(ir.cfg.blocks[next].stmts))
+    end
+    return start
+end
+
+"Searches what follows the statement at `index`. Gives the frame, and where the function leaves the second name."
+function search_after(inference::Inference, ir::IRCode, index::Int, (holder, steps)::Holding)
+    frame = AliasFrame(AliasSearch(inference), ir)
+    hold!(frame, holder, AliasPart[AliasPart(steps, steps)])
+    returned, start = search_writes!(frame, index + 1), first_successor(ir, index)
+    start <= index && union!(returned, search_writes!(frame, start))
+    left = Holding[ReturnNode() => part.outer for part in returned]
+    for (value, parts) in frame.parts
+        value isa Argument && append!(left, Holding[value => part.outer for part in parts])
+    end
+    for (object, parts) in frame.search.globals
+        object isa GlobalRef || append!(left, Holding[QuoteNode(object) => part.outer for part in parts])
+    end
+    return frame, left
+end
+
+"Announces the writes to the second names that a rewritten call may have given. It is a naming if it has no `target`."
+function announce_alias_writes!(cursor::Cursor, @nospecialize(target::Union{Nothing, MethodInstance}))
+    (; graph, caller, index), inference = cursor, cursor.graph.inference
+    is_own = target === nothing || is_naming(inference, target)
+    may_give = is_own ?
+        has_mutable_floats(statement_type(cursor)) :
+        !cursor.is_cold && !isempty(holdings(graph, target))
+    may_give || return nothing
+    # The statements before this one have been rewritten, and a loop may lead back to them.
+    ir = inferred_ir(inference, caller.inferred)
+    arguments = call_arguments(ir.stmts.stmt[index])
+    found = target !== nothing ?
+        holdings_after(graph, ir, index, target) :
+        may_alias_arguments(ir, index, arguments) ? Holding[SSAValue(index) => ()] : Holding[]
+    result = nothing
+    for holding in found
+        frame, left = search_after(inference, ir, index, holding)
+        (; search), is_result = frame, holding.first === SSAValue(index)
+        foreach(later -> push!(graph.alias_dispatches, (caller, later)), frame.dispatches)
+        # The engine must know a second name that goes where this search does not. Only a call's result can be new to it.
+        is_left(holding::Holding) = !(holding.first isa ReturnNode) || caller === graph.callees[1]
+        is_lost = !isempty(frame.dispatches) ||
+            any(is_left, left) ||
+            any(key -> key isa GlobalRef, keys(search.globals))
+        isempty(search.written) && !(is_result && is_lost) && continue
+        result = @something result insert_before!(cursor.ir, index, statement(cursor), statement_type(cursor))
+        sources = is_result ? filter(value -> has_mutable_floats(type_of(ir, value)), arguments) : Any[]
+        operands = Any[will_write, QuoteNode(Tuple(search.written)), is_result ? result : holding.first, sources...]
+        insert_before!(cursor.ir, index, expression(:call, call_watched, operands), Any)
+    end
+    return result === nothing ? nothing : set_statement!(cursor, result)
+end
+
+searched_call(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
+
+"The paths to what a call with this signature may write. They start from a tuple of its function and its arguments."
+function written_paths(signature::DataType)::Vector{Tuple}
+    inference = new_inference(Compat.tls_world_age())
+    entry = dispatch(inference, prepend(searched_call, signature))
+    code = entry === nothing ? nothing : infer(inference, entry)
+    (code === nothing || has_constant_result(code)) && return Tuple[]
+    frame = AliasFrame(AliasSearch(inference), inferred_ir(inference, code))
+    frame.parts[Argument(2)] = AliasPart[AliasPart((), (1,))]
+    positions = filter(i -> has_mutable_floats(signature.parameters[i]), 2:length(signature.parameters))
+    frame.parts[Argument(3)] = AliasPart[AliasPart((i - 1,), (i,)) for i in positions]
+    search_writes!(frame, 1)
+    return collect(frame.search.written)
 end

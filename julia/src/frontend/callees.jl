@@ -48,8 +48,9 @@ struct CallGraph
     order::Int
     # For each number of a typed call, a tuple type with the types of its operands and then that of its result.
     typed_calls::Vector{Any}
-    # The answers of `may_return_second_name`.
-    second_names::IdDict{MethodInstance, Bool}
+    # The answers of `holdings`, and the statements at which run-time dispatch may return a second name.
+    second_names::IdDict{MethodInstance, Vector{Pair{Any, Tuple}}}
+    alias_dispatches::IdSet{Tuple{Callee, Int}}
 end
 
 function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
@@ -62,7 +63,8 @@ function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
         rule_calls,
         order,
         Any[],
-        IdDict{MethodInstance, Bool}(),
+        IdDict{MethodInstance, Vector{Pair{Any, Tuple}}}(),
+        IdSet{Tuple{Callee, Int}}(),
     )
 end
 

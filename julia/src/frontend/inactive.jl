@@ -130,7 +130,7 @@ Base.@nospecializeinfer function call_inactive!(
     inference, F = cursor.graph.inference, without_keywords(signature).parameters[1]
     if is_declared(signature, inference.world)
         call_declared!(cursor, target, signature, arguments)
-        announce_alias_writes!(cursor, target, arguments)
+        announce_alias_writes!(cursor, target)
         return true
     end
     F <: LibraryFunction || return call_natively!(cursor, target, signature, arguments)

@@ -164,7 +164,7 @@ function call_overlay!(cursor::Cursor, arguments::Vector{Any})
     constant(cursor.ir, arguments[1]) === within_autodiff && note_autodiff_query!(cursor.caller)
     call_in_place!(cursor, Any[replacement, arguments...])
     is_cut = constant(cursor.ir, arguments[1]) === ignore_derivatives
-    return is_cut ? announce_alias_writes!(cursor, nothing, arguments) : nothing
+    return is_cut ? announce_alias_writes!(cursor, nothing) : nothing
 end
 
 "Replaces the statement by a call, and asserts the old statement's type, on which the code around it relies."
@@ -229,7 +229,7 @@ Base.@nospecializeinfer function rewrite_call!(
     answer !== :none && call_inactive!(cursor, target, signature, arguments) && return nothing
     if target !== nothing
         call_method!(cursor, target, signature, arguments)
-        return announce_returned_alias!(cursor, target, arguments)
+        return announce_alias_writes!(cursor, target)
     end
     return Base.isdispatchtuple(signature) ?
         call_function!(cursor, arguments) :
@@ -342,7 +342,11 @@ function rewritten_source(graph::CallGraph, callee::Callee)::CodeInfo
     ir = Compat.editable_ir(source, instance_of(callee))
     cold = cold_blocks(ir)
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
-        rewrite_statement!(Cursor(graph, callee, ir, index, cold[number]))
+        cursor = Cursor(graph, callee, ir, index, cold[number])
+        rewrite_statement!(cursor)
+        !isempty(graph.alias_dispatches) &&
+            (callee, index) in graph.alias_dispatches &&
+            announce_alias_writes!(cursor, nothing)
     end
     ir = Compat.compacted(ir)
     box_ambiguous_unions!(ir)

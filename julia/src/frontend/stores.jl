@@ -8,7 +8,8 @@
 #     invoke helper!(state)                  =>    memoryrefset!(ref, value)
 #                                                  log(helper!, state)
 #
-# Calling the log instruments `helper!` in turn. Stores by C functions other than `COPYING_FUNCTIONS` are not seen.
+# Calling the log instruments `helper!` in turn, and so the function of a new task.
+# Stores by C functions other than `COPYING_FUNCTIONS` are not seen.
 
 "The type of a log. A subtype implements `note_bytes!` and `note_store!`, and `log(f, args...)` to run a callee."
 abstract type StoreObserver end
@@ -23,6 +24,8 @@ const COPYING_FUNCTIONS = (:memmove, :memcpy, :memset)
 
 # Inlining resolves the callee's static parameters and its varargs, which an opaque closure cannot have.
 inlined_call(log::StoreObserver, f::F, args::Vararg{Any, N}) where {F, N} = @inline f(args...)
+
+logged_task(log::StoreObserver, @nospecialize(f)) = () -> log(f)
 
 """
 The instrumented code for a call with this signature, as an opaque closure that takes the log, the function and a tuple
@@ -66,6 +69,10 @@ function report_store!(inference::Inference, ir::IRCode, index::Int, Log::DataTy
     end
     if Meta.isexpr(current, :foreigncall)
         (; name, arguments) = ForeignCall(current)
+        if name === Compat.NEW_TASK
+            current.args[6] = emit(Any, logged_task, LOG_ARGUMENT, arguments[1])
+            return true
+        end
         return name in COPYING_FUNCTIONS && report_bytes(arguments[1], unless_in_place(arguments[1:3]...))
     end
     f = Meta.isexpr(current, :call) ? constant(ir, current.args[1]) : nothing

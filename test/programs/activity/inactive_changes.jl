@@ -190,6 +190,7 @@ end
 @noinline first_part(list) = view(hidden(list), 1:1)
 const KEPT = Ref(zeros(2))
 @noinline clip_kept!() = clip!(KEPT[])
+@noinline keep!(s, list) = (s.v = ignore_derivatives(list); nothing)
 
 @testset "floats that are written under a second name" begin
     programs = (
@@ -203,6 +204,8 @@ const KEPT = Ref(zeros(2))
         x -> (list = 2x; clip!(first_part(list)); sum(list)),
         x -> (list = 2x; KEPT[] = stop(list); clip_kept!(); sum(list)),
         x -> (list = 2x; mul!(stop(list), [1.0 0.0; 1.0 1.0], [1.0, 2.0]); sum(list)),
+        x -> (list = 2x; s = State(x, x, 0, 0); keep!(s, list); s.v[1] = 0; sum(list)),
+        x -> (list = 2x; Base.inferencebarrier(clip!)(stop(list)); sum(list)),
     )
     for f in indirect
         @test occursin("under their first name", refusal(() -> gradient(Reverse, f, [1.0, 2.0])))
@@ -214,6 +217,13 @@ const KEPT = Ref(zeros(2))
         v .= x.^2
         return weighted(s.u) * s.time + sum(v)
     end
+end
+
+@noinline clip_below!(list, depth) = (depth == 0 ? clip!(list) : clip_below!(list, depth - 1); nothing)
+@inactive clip_in_task!(list) = wait(Threads.@spawn clip_below!(list, 20))
+
+@testset "a store of the same value, by a task and deep in its calls" begin
+    @test gradient(Reverse, x -> (list = 2x; clip_in_task!(list); sum(list)), [0.0, 1.0]) == ([0, 2],)
 end
 
 @testset "an argument does not grow into capacity that its shadow lacks" begin

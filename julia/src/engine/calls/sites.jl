@@ -119,7 +119,8 @@ end
     callee isa Refusal && return require_constant_call(site, tape, callee, Operands(site, all))
     callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
     callee === nothing || return builtin_call(site, tape, Operands(all, operand_count(site, all), callee))
-    cached = find_cached_call(site, tape, all)
+    # A call that may write to a second name must be seen each time.
+    cached = isempty(tape.shared.second_names) ? find_cached_call(site, tape, all) : nothing
     return cached === nothing ? generic_call(site, tape, Operands(site, all)) : run_cached_call(cached, site, tape, all)
 end
 

@@ -6,19 +6,30 @@ mutable struct Extent
     const start::UInt
     const stop::UInt
     # Empty until the first store.
-    const stored::BitVector
+    const stored::Vector{Bool}
+    @atomic has_stores::Bool
 end
 
 "Stores are logged in units of this many bytes, the size of the smallest float."
 const GRANULE = 2
 
-"How many levels of calls that are not inlined report their stores. Each is compiled again and dispatched at run time."
-const MAX_REPORTING_DEPTH = 8
+"Results for signatures, each with the world age that it is for."
+const WorldTable = IdDict{DataType, Pair{UInt, Any}}
+
+task_table(key::Function) = get!(WorldTable, task_local_storage(), key)::WorldTable
+
+function cached_for_world(compute::F, known::WorldTable, signature::DataType) where {F}
+    entry, world = get(known, signature, nothing), Compat.tls_world_age()
+    entry !== nothing && entry.first == world && return entry.second
+    return (known[signature] = Pair{UInt, Any}(world, compute(signature))).second
+end
 
 mutable struct StoreLog <: StoreObserver
     # In the order of their addresses.
     const extents::Vector{Extent}
-    depth::Int
+    # The reporting versions of callees. The tasks that the function starts share these.
+    const closures::WorldTable
+    const lock::ReentrantLock
 end
 
 function StoreLog(objects)
@@ -27,9 +38,9 @@ function StoreLog(objects)
         object isa Array && continue
         start = UInt(address(object))
         bytes = object isa GenericMemory ? element_bytes(object) : (start:(start + Core.sizeof(object) - 1))
-        isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), BitVector()))
+        isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), Bool[], false))
     end
-    return StoreLog(sort!(extents; by = extent -> extent.start), 0)
+    return StoreLog(sort!(extents; by = extent -> extent.start), task_table(reporting_closure), ReentrantLock())
 end
 
 "The extent that holds the byte at `start`, or `nothing`."
@@ -48,7 +59,12 @@ end
     extent = count == 0 ? nothing : extent_at(log, start)
     extent === nothing && return nothing
     (; stored) = extent
-    isempty(stored) && fill!(resize!(stored, Int((extent.stop - extent.start) ÷ GRANULE + 1)), false)
+    if !(@atomic :acquire extent.has_stores)
+        @lock log.lock if isempty(stored)
+            fill!(resize!(stored, Int((extent.stop - extent.start) ÷ GRANULE + 1)), false)
+            @atomic :release extent.has_stores = true
+        end
+    end
     fill!(view(stored, granules(extent, start, count)), true)
     return nothing
 end
@@ -86,20 +102,10 @@ function was_stored(log::Union{Nothing, StoreLog}, memory::GenericMemory)
     return extent !== nothing && !isempty(extent.stored)
 end
 
-"Calls `f(args...)` through a version that reports its stores. Each task caches those versions for one world age."
+"Calls `f(args...)` through a version that reports its stores."
 Base.@nospecializeinfer function (log::StoreLog)(@nospecialize(f), @nospecialize(args...))
-    log.depth < MAX_REPORTING_DEPTH || return f(args...)
-    known = get!(IdDict{DataType, Pair{UInt, Any}}, task_local_storage(), StoreLog)::IdDict{DataType, Pair{UInt, Any}}
-    signature, world = Compat.typesof(f, args...), Compat.tls_world_age()
-    entry = get(known, signature, nothing)
-    if entry === nothing || entry.first != world
-        entry = known[signature] = Pair{UInt, Any}(world, reporting_closure(StoreLog, signature))
-    end
-    entry.second === nothing && return f(args...)
-    log.depth += 1
-    try
-        return entry.second(log, f, args)
-    finally
-        log.depth -= 1
-    end
+    isempty(log.extents) && return f(args...)
+    compile(signature::DataType) = reporting_closure(StoreLog, signature)
+    closure = @lock log.lock cached_for_world(compile, log.closures, Compat.typesof(f, args...))
+    return closure === nothing ? f(args...) : closure(log, f, args)
 end

@@ -15,7 +15,11 @@ struct Party
     is_written::Bool
     is_resized::Bool
     is_active_array::Bool
+    # Whether it is a constant that is one array of floats.
+    is_whole::Bool
 end
+
+is_float_array(@nospecialize(T)) = T <: Array && is_flat(eltype(T))
 
 is_active_array(order::Order, i::Int) = order.active[i] && order.cells[i].parameters[1] <: Array
 
@@ -28,14 +32,15 @@ function parties(order::Order, compiled::Compiled)::Vector{Party}
         shadows = order.active[i] ? :(getfield(shadows, $i)) : nothing
         # With a boxed call, the core reports every argument as restructured, which says nothing.
         is_resized = restructured[k] && !has_boxed_calls(compiled)
-        push!(found, Party(:(getfield(primals, $i)), shadows, written[k], is_resized, is_active_array(order, i)))
+        value, is_whole = :(getfield(primals, $i)), !order.active[i] && is_float_array(order.cells[i].parameters[1])
+        push!(found, Party(value, shadows, written[k], is_resized, is_active_array(order, i), is_whole))
     end
     # Globals are checked only for a user's call. A callee's arguments may be globals, along with their temporary
     # shadows.
     for k in (length(positions) + 1):(order.caller === :user ? length(written) : 0)
         object = objects[k - length(positions)]
         (written[k] || restructured[k]) && has_mutable_floats(typeof(object)) || continue
-        push!(found, Party(QuoteNode(object), nothing, true, restructured[k], false))
+        push!(found, Party(QuoteNode(object), nothing, true, restructured[k], false, false))
     end
     return found
 end
@@ -51,9 +56,11 @@ function overlap_checks(order::Order, compiled::Compiled)
         is_written = a.is_written || b.is_written
         active > 0 && (is_written || has_boxed_calls(compiled)) || continue
         # Aliasing with a constant is only watched, even if the constant is written. A constant often just holds the
-        # argument, as a closure holds a problem's parameters, and the writes go to its other parts.
+        # argument, as a closure holds a problem's parameters, and the writes go to its other parts. An array of floats
+        # has no other parts.
         is_unsafe = (a.is_resized || b.is_resized) && !(a.is_active_array || b.is_active_array)
-        is_refused = is_written && (active == 2 || is_unsafe)
+        is_refused = is_written && (active == 2 || is_unsafe) ||
+            any(party -> party.is_written && party.is_whole, (a, b))
         # A record sweep does not know the shadows that will be pushed.
         operands = active == 2 && order.mode !== :split_forward ?
             Any[a.value, a.shadows, b.value, b.shadows] :

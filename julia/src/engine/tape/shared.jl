@@ -77,6 +77,8 @@ mutable struct Shared
     const unknown::Vector{EnzymeRSError}
     # For each part of a constant that a rule has returned, the site and a copy (`rules/shared_constants.jl`).
     const returned_constants::IdDict{Any, Pair{Any, Any}}
+    # For the first shadow of a second name, the shadows under the first name (`inactive/aliases.jl`).
+    const second_names::IdDict{Any, Vector{Any}}
     has_rules_in_tasks::Bool
     # In a nested derivative, the state of the enclosing one. Its `outer_width` lanes are the first of these `width`.
     const outer::Union{Nothing, Shared}
@@ -94,6 +96,7 @@ Shared() = Shared(
     Outside(),
     Deferred([], false, false),
     EnzymeRSError[],
+    IdDict(),
     IdDict(),
     false,
     nothing,
@@ -123,6 +126,7 @@ function derived(
         base.deferred,
         base.unknown,
         base.returned_constants,
+        base.second_names,
         false,
         outer,
         outer_width,
@@ -200,6 +204,7 @@ function reset!(shared::Shared)
     outside.caller, outside.has_signalled = nothing, false
     empty!(shared.unknown)
     empty_in_place!(shared.returned_constants)
+    empty_in_place!(shared.second_names)
     empty!(order.records)
     empty!(order.turns)
     shared.has_rules_in_tasks = order.is_serial = order.is_settled = false
