@@ -27,7 +27,7 @@ end
 function overlay(f::typeof(DiffEqBase.find_callback_time), integrator::Integrator, callback, position)
     t, sign, has_occurred, index, residual = original(f, integrator, callback, position)
     is_root = has_occurred && callback.rootfind != SciMLBase.NoRootFind && !SciMLBase.isdiscrete(integrator.alg)
-    if is_root && iszero(residual)
+    if is_root && iszero(ignore_derivatives(residual))
         entry = callback isa SciMLBase.VectorContinuousCallback ? Int(index) : 1
         t = event_time(
             s -> DiffEqBase.get_condition(integrator, callback, s)[entry],
