@@ -13,7 +13,7 @@ use super::{
     speculate::{Obstacle, Speculation, Write},
 };
 use crate::{
-    analysis::{BoxedCall, RuleCall, writes_no_floats, writes_nothing},
+    analysis::{BoxedCall, RuleCall, has_outside_effects, writes_no_floats, writes_nothing},
     facts::{Target, abi::space},
     ir::{Call, InstData, Marker, Meaning, Op, Value, Values},
     llvm::Type,
@@ -34,6 +34,7 @@ impl Speculation<'_, '_, '_> {
                 _ => return Err(Obstacle::Effect),
             },
             (_, Meaning::Throw | Meaning::Marker(Marker::Throws)) => return Err(Obstacle::NoValue),
+            _ if has_outside_effects(data) => return Err(Obstacle::Effect),
             (_, Meaning::Inactive | Meaning::Unknown(_) | Meaning::Release(_)) if !writes_no_floats(data) => {
                 return Err(Obstacle::Effect);
             }
