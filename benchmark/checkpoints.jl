@@ -1,4 +1,4 @@
-# Reverses a long simulation with and without checkpoints, and follows the memory that is in use.
+# Reverses a long simulation with its full tape, under a limit, and with `checkpointed`, and follows the memory in use.
 #
 #     scripts/julia benchmark/checkpoints.jl
 
@@ -6,25 +6,26 @@ using EnzymeRS
 
 include("timing.jl")
 
+const LIMIT = 16.0e6
 const PEAK = Ref(0)
-const IS_WATCHED = Ref(false)
 
-function note_memory(i::Int)
-    IS_WATCHED[] && i % 500 == 0 || return nothing
-    GC.gc()
-    PEAK[] = max(PEAK[], Base.gc_live_bytes())
-    return nothing
+"Does nothing. Its rule samples the memory, since a rule runs in each replay too."
+sample_memory(_::Vector, _::Int) = nothing
+
+function EnzymeRules.augmented_primal(_, ::Const{typeof(sample_memory)}, ::Type, _, step::Const)
+    step.val % 500 == 0 && (GC.gc(); PEAK[] = max(PEAK[], Base.gc_live_bytes()))
+    return EnzymeRules.AugmentedReturn(nothing, nothing, nothing)
 end
 
-EnzymeRules.inactive(::typeof(note_memory), _) = nothing
+EnzymeRules.reverse(_, ::Const{typeof(sample_memory)}, ::Type, _, _, _) = (nothing, nothing)
 
 plain_loop(step!, state, n; snapshots) = (foreach(i -> step!(state, i), 1:n); state)
 
 "Burgers' equation on a ring."
-function burgers(x::Vector, loop::L, steps::Int) where {L}
+function burgers(x::Vector, loop::L, steps::Int, watch::W) where {L, W}
     flux = similar(x)
     state = loop(copy(x), steps; snapshots = 20) do u, i
-        note_memory(i)
+        watch(u, i)
         @views @. flux[2:end] = (u[1:(end - 1)]^2 + u[2:end]^2) / 4 - (u[2:end] - u[1:(end - 1)])
         flux[1] = (u[end]^2 + u[1]^2) / 4 - (u[1] - u[end])
         @views @. u[1:(end - 1)] -= 0.1 * (flux[2:end] - flux[1:(end - 1)])
@@ -33,25 +34,32 @@ function burgers(x::Vector, loop::L, steps::Int) where {L}
     return sum(abs2, state)
 end
 
-function peak_megabytes(run)
+const START = sinpi.((1:4000) ./ 2000)
+
+function slope(loop, limit, steps::Int, watch = Returns(nothing))
+    EnzymeRS.set_tape_limit!(limit)
+    return gradient(Reverse, burgers, START, Const(loop), Const(steps), Const(watch))[1]
+end
+
+function peak_megabytes(loop, limit, steps::Int)
+    slope(loop, limit, 1000, sample_memory)
+    EnzymeRS.Engine.drop_idle_tapes()
+    GC.gc()
     GC.gc()
     PEAK[] = before = Base.gc_live_bytes()
-    IS_WATCHED[] = true
-    run()
-    IS_WATCHED[] = false
+    slope(loop, limit, steps, sample_memory)
     return (PEAK[] - before) / 1.0e6
 end
 
 function main()
-    x = sinpi.((1:4000) ./ 2000)
-    slope(loop, steps) = gradient(Reverse, burgers, x, Const(loop), Const(steps))[1]
-    slope(EnzymeRS.checkpointed, 100) ≈ slope(plain_loop, 100) || error("the gradients differ")
-    print_header("Steps", "Checkpointed (MB)", "Its time / plain", "Taped (MB)", "Its time / plain")
-    for steps in (1000, 10_000)
-        runs = map(loop -> () -> slope(loop, steps), (EnzymeRS.checkpointed, plain_loop))
-        memory = map(peak_megabytes, runs)
-        plain, times... = least_times(() -> burgers(x, plain_loop, steps), runs...)
-        print_row(steps, memory[1], times[1] / plain, memory[2], times[2] / plain)
+    ways = [(plain_loop, nothing), (plain_loop, LIMIT), (EnzymeRS.checkpointed, nothing)]
+    all(way -> slope(way..., 1000) ≈ slope(ways[1]..., 1000), ways) || error("the gradients differ")
+    print_header("Steps", "Full tape (MB)", "Time", "Limit of 16 MB (MB)", "Time", "`checkpointed` (MB)", "Time")
+    for steps in (1000, 10_000, 50_000)
+        memory = [peak_megabytes(way..., steps) for way in ways]
+        runs = [() -> slope(way..., steps) for way in ways]
+        plain, times... = least_times(() -> burgers(START, plain_loop, steps, Returns(nothing)), runs...)
+        print_row(steps, Iterators.flatten(zip(memory, times ./ plain))...)
     end
 end
 

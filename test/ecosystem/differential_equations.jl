@@ -17,6 +17,11 @@ const PREDATORS = ODEProblem(predators!, [1.0, 1.0], (0.0, 3.0), [1.5, 1.0, 3.0,
     check_unbatched(misfit, [1.4, 1.1, 2.9, 0.9])
 end
 
+@testset "a solve whose time loop is checkpointed, with a growing solution" begin
+    misfit(p) = sum(abs2, Array(solve(remake(PREDATORS; p, tspan = (0.0, 30.0)), Tsit5(); TIGHT...)) .- 1)
+    check_checkpoints(misfit, [1.4, 1.1, 2.9, 0.9], 3.0e6)
+end
+
 falling!(du, u, p, t) = (du[1] = u[2]; du[2] = -p[1] - 0.1sin(t); nothing)
 
 const EVENTS = CallbackSet(

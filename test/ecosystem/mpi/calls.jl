@@ -113,6 +113,19 @@ settings(x) = x[1] * MPI.bcast((rate = 2.0,), COMM).rate::Float64
         @test_throws "nested derivative" hvp(ring, x, ones(4))
     end
 
+    @testset "a plain loop that communicates is not checkpointed" begin
+        function mixed(x)
+            u = copy(x)
+            for _ in 1:200
+                u .= sin.(u) .+ total(u[1]) / 9
+            end
+            return sum(u)
+        end
+        EnzymeRS.set_tape_limit!(100_000)
+        @test_throws "calls `MPI`" gradient(Reverse, mixed, ones(1000))
+        EnzymeRS.set_tape_limit!(nothing)
+    end
+
     @testset "all ranks refuse together" begin
         record, push = autodiff_thunk(ForwardSplit, Const{typeof(ring)}, Duplicated, Duplicated{Vector{Float64}})
         call = (Const(ring), Duplicated(ones(2), ones(2)))

@@ -14,7 +14,7 @@ let environment = mktempdir()
     insert!(LOAD_PATH, 2, environment)
 end
 
-using EnzymeRS, StaticArrays, Test, WaterLily
+using EnzymeRS, StaticArrays, Test, WaterLily, Main.Support
 import ForwardDiff
 
 @test WaterLily.backend == BACKEND
@@ -26,20 +26,26 @@ function both_modes(f, x::AbstractFloat)
     return (reverse_value, reverse_slope), (forward_value, forward_slope)
 end
 
-function cylinder_force(r::Float64)
+function cylinder_force(r::Float64, steps::Int)
     body = AutoBody((x, t) -> √sum(abs2, x - SA[10.0, 8.1]) - r)
     sim = Simulation((32, 16), (1, 0), 6; ν = 0.05, T = Float64, body)
-    for _ in 1:5
+    for _ in 1:steps
         sim_step!(sim)
     end
     return WaterLily.total_force(sim)[1]
 end
 
 @testset "the force on a cylinder by its radius" begin
-    for (value, slope) in both_modes(cylinder_force, 3.0)
+    for (value, slope) in both_modes(Base.Fix2(cylinder_force, 5), 3.0)
         @test value ≈ -6.39822759457509 rtol = 1.0e-12
         @test slope ≈ -4.293253281733819 rtol = 1.0e-12
     end
+end
+
+@testset "a long laminar run, which is checkpointed" begin
+    reverse, forward = with_tape_limit(() -> both_modes(Base.Fix2(cylinder_force, 500), 3.0), 2.0e7)
+    @test reverse[1] ≈ forward[1] rtol = 1.0e-10
+    @test reverse[2] ≈ forward[2] rtol = 1.0e-8
 end
 
 const CHORD = 8
