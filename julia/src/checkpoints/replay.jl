@@ -36,7 +36,6 @@ end
 "Puts the stacks that `tape` has just `emptied` back into the pool, or keeps them for as long as they are read."
 function retire!(ledger::Ledger, tape::Tape, emptied::Tape)
     written(stacks::Tape) = Int(stacks.limit - pointer(stacks.bytes))
-    emptied.beneath = nothing
     while !isempty(ledger.in_use) && last(ledger.in_use).second >= tape.fewest_readers
         stacks = pop!(ledger.in_use).first
         ledger.fixed -= written(stacks)

@@ -191,7 +191,7 @@ function release_tape(tape::Tape, is_parked::Bool = false)
     own = tape.own_shared
     tape.shared, tape.in_task = own === nothing ? NO_CALL : reset!(own), false
     resize!(tape.spare_shadows, tape.spares_used)
-    tape.exception, tape.turn = Core.svec(), nothing
+    tape.exception, tape.turn, tape.beneath = Core.svec(), nothing, nothing
     tape.copies === nothing || isempty(tape.copies) || empty!(tape.copies)
     size = sizeof(tape.bytes) + sizeof(tape.objects) + sizeof(tape.pullbacks.ref.mem)
     return put_idle_tape(size > LARGEST_IDLE_TAPE ? WeakRef(tape) : tape, is_parked)
