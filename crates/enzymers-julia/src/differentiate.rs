@@ -102,12 +102,13 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
             let call = record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames });
             record!(NeededTypedCall { call: call, number: number, in_reverse: sweep == RuleSweep::Reverse })
         }
-        Request::Loop(LoopSite { number, size, checked, pointers, is_shadow }) => record!(NeededLoop {
+        Request::Loop(LoopSite { number, size, checked, pointers, is_shadow, unchecked }) => record!(NeededLoop {
             number: number,
             size: size,
             checked: checked,
             pointers: pointers,
             is_shadow: is_shadow,
+            unchecked: unchecked,
             frames: frames,
         }),
         Request::UnseenCall(builtin) => record!(NeededUnseenCall { builtin: builtin }),

@@ -7,7 +7,7 @@ the matrix's stored entries, whose shadow holds their derivatives. A solve is a 
 """
 module EnzymeRSSparseArraysExt
 
-using EnzymeRS: EnzymeRS, EnzymeRules, Errors, Shadows, Libraries
+using EnzymeRS: EnzymeRS, Checkpoints, EnzymeRules, Errors, Shadows, Libraries
 using EnzymeRS.Layouts: Float, FloatNumber, Sealed
 using EnzymeRS.Overlays: Refusal, call_inactive, check_constant, graft_parts, is_active_zero, may_see_patterns
 using EnzymeRS.Overlays: original

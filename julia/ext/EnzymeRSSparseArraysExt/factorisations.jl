@@ -12,6 +12,9 @@ function matrix_of(F::UmfpackLU)
     )
 end
 
+# A solve overwrites these, and the first has its run time.
+Checkpoints.skip_scratch!(seen::IdSet{Any}, F::UmfpackLU) = push!(seen, F.info, F.workspace.Wi, F.workspace.W)
+
 "A `Divisor` for the factors that `F` has at this point. If `lu!` replaces them before a use, they are recomputed."
 function current_factors(F::UmfpackLU)
     A, numeric = matrix_of(F), F.numeric

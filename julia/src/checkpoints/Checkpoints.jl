@@ -11,10 +11,11 @@ import ..Shadows: scope, visit, visit_box
 import ..Overlays: forbid_replay!, notice!, overlay, run_once, run_unseen
 import ..Engine: close!, hand_over, obstacle_of, primitive_call, refill!, review!, work_left
 
-export Fingerprint, add_contents!, checkpointed, has_links
+export Fingerprint, add_contents!, checkpointed, has_links, skip_scratch!
 
 # Functions with methods in several files.
 function checked_words end
+function is_checked end
 function is_shadow end
 function iterate! end
 function restore! end
@@ -24,6 +25,7 @@ include("objects.jl")
 include("fingerprint.jl")
 include("snapshot.jl")
 include("state.jl")
+include("outcome.jl")
 include("journal.jl")
 include("unseen_calls.jl")
 include("loop.jl")

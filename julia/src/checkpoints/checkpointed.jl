@@ -39,6 +39,7 @@ struct Steps <: LoopBody
 end
 
 is_shadow(steps::Steps, i::Int) = i > 2 && holds_adjoints(levels_of(steps.site), (i - 1) ÷ 2)
+is_checked(::Steps, ::Int) = true
 checked_words(::Steps) = HAS_ENDED
 
 function call_steps(site::BoxedSite, tape::Tape, operands::Operands, range::UnitRange{Int})

@@ -2,16 +2,29 @@
 
 "Addresses, padding and spare capacity do not count, so it is the same after a replay that allocated its objects anew."
 mutable struct Fingerprint <: Visitor
-    # Whether parts without floats count too.
-    const has_everything::Bool
     const seen::IdSet{Any}
     hash::UInt
 end
 
+"A hash of what `roots` hold. `objects` are the mutable objects that they reach."
+function fingerprint(roots::Vector{Any}, objects::Vector{Any})::UInt
+    seen = IdSet{Any}()
+    foreach(x -> skip_scratch!(seen, x), objects)
+    result = Fingerprint(seen, 0)
+    foreach(root -> walk_object(result, root; seen), roots)
+    return result.hash
+end
+
+"Adds the parts of `x` that are not to be hashed to `seen`."
+skip_scratch!(seen::IdSet{Any}, @nospecialize(x)) = seen
+
+# A `Memory` is hashed through its array, which leaves out the spare capacity.
+skip_scratch!(seen::IdSet{Any}, @nospecialize(x::Array)) = push!(seen, getfield(getfield(x, :ref), :mem))
+
 scope(::Fingerprint) = Scope(; everything = true)
 
 Base.@nospecializeinfer function visit(result::Fingerprint, @nospecialize(x), @nospecialize(dx))
-    (x isa Ptr || !is_restorable(x) || !(result.has_everything || outline(x).holds_floats)) && return false
+    (x isa Ptr || !is_restorable(x)) && return false
     isbits(x) || return add_contents!(result, x)::Bool
     result.hash = hash(objectid(x), result.hash)
     return false

@@ -16,7 +16,7 @@ function start_loop(
     ledger, tables = ledger_of(tape), ShadowTables(tape, config)
     journal = @something current_journal() Journal(tables, ledger.store)
     notice!(journal, constants)
-    roots = reachable(frame_roots(body, frame))
+    roots = reachable(frame_roots(body, frame; only_checked = true))
     loop = Loop(; body, frames, parent = ledger.active, tables, journal, roots, capacity)
     state = State(loop, frame)
     enter!(ledger, tape, loop, frame, state)

@@ -39,6 +39,7 @@ iterate!((; site, key)::Resumed, tape::Tape, frame::LoopFrame) = resume(
     tape,
 )
 is_shadow(body::Resumed, i::Int) = body.site.layout.is_shadow[i]
+is_checked(body::Resumed, i::Int) = !(i - 1 in body.site.layout.unchecked)
 checked_words(body::Resumed) = body.site.layout.checked ÷ sizeof(Int)
 
 function hand_over(site::LoopSite, tape::Tape, objects::Core.SimpleVector)::Core.SimpleVector

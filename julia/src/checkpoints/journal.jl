@@ -1,23 +1,15 @@
 # The journal of a checkpointed loop, which makes its effects happen once. `overlays/effects.jl` has the calls that lead
 # here.
 #
-# The first run makes each call with effects, and records what the program can see of it: the result, and the random
-# numbers that it has drawn. A replay takes those from the record. The journal also learns which constants and global
-# variables the loop uses, since run-time dispatch may reach them at any time, and keeps each as it was before.
-
-"What a record takes, apart from the objects of its result."
-const BYTES_PER_RECORD = 64
+# The first run makes each call with effects, and records its outcome (`outcome.jl`), which a replay takes in place of
+# the call. The journal also learns which constants and global variables the loop uses, since run-time dispatch may reach
+# them at any time, and keeps each as it was before. Task-local storage counts as such a constant.
 
 struct Record
-    # The result, or the exception if `has_thrown`.
-    result::Box
-    has_thrown::Bool
-    # The contents of the result at that time, if it has any that can change.
-    contents::Union{Nothing, SavedState}
-    # The task's generator afterwards, if the call has used it.
-    generator::Union{Nothing, Random.Xoshiro}
-    # Whether the call has changed its arguments, so that a replay must make it again.
-    is_repeated::Bool
+    outcome::Outcome
+    # How many of the journal's constants and variables the call may have changed.
+    noticed::Int
+    variables::Int
 end
 
 "Constants or a variable that the loop has come to use, as they were before."
@@ -30,6 +22,7 @@ mutable struct Journal <: AbstractJournal
     const lock::ReentrantLock
     const tables::ShadowTables
     const store::Store
+    const task_storage::IdDict{Any, Any}
     # The records of each type of call, and how many of them the running code has passed. Tasks may make calls of
     # different types in any order.
     const records::IdDict{Any, Vector{Record}}
@@ -44,10 +37,13 @@ mutable struct Journal <: AbstractJournal
 end
 
 function Journal(tables::ShadowTables, store::Store)
-    return Journal(
+    # A restore must not take this package's own entry away.
+    own_storage()
+    journal = Journal(
         ReentrantLock(),
         tables,
         store,
+        task_local_storage(),
         IdDict(),
         IdDict(),
         IdDict(),
@@ -56,6 +52,8 @@ function Journal(tables::ShadowTables, store::Store)
         Noticed[],
         nothing,
     )
+    notice_roots!(journal, Objects(Any[journal.task_storage], Any[]), GlobalRef[])
+    return journal
 end
 
 forbid_replay!(journal::Journal, reason::String) = (journal.obstacle = something(journal.obstacle, reason); nothing)
@@ -73,72 +71,47 @@ function notice!(journal::Journal, used::Union{GlobalRef, Core.SimpleVector})
                 push!(names, name)
             end
         end
-        append!(journal.variables, names)
-        state = State(roots, names, journal.tables)
-        isempty(state.objects.values) && isempty(names) && return nothing
-        push!(journal.noticed, Noticed(state.objects, SavedState(state, Store())))
+        return notice_roots!(journal, roots, names)
     end
+end
+
+function notice_roots!(journal::Journal, roots::Objects, names::Vector{GlobalRef})
+    append!(journal.variables, names)
+    state = State(roots, names, journal.tables)
+    isempty(state.objects.values) && isempty(names) && return nothing
+    push!(journal.noticed, Noticed(state.objects, SavedState(state, Store())))
     return nothing
 end
 
 is_in_memory(@nospecialize(x)) = x isa Union{IOBuffer, IOContext{IOBuffer}}
 
 """
-Makes the `call`, which is a function and its arguments, or gives what the first run has recorded of it. If it `may_write`
-to its arguments, they are compared before and after. `run()` makes the call, and `has_stored()` may know of more writes.
+Makes the `call`, which is a function and its arguments, or gives what the first run has recorded of it. `run()` makes the
+call, whose stores go to the `log`.
 """
 function run_once(
     journal::Journal,
     call::Core.SimpleVector,
-    may_write::Bool,
+    reach::Reach,
     @nospecialize(run = () -> call[1](call[2:end]...)),
-    @nospecialize(has_stored = Returns(false)),
+    log::Union{Nothing, StoreLog} = nothing,
 )
     # A snapshot has the text of a buffer, so a replay must write it again.
-    !may_write && any(is_in_memory, call) && return run()
+    reach === WRITES_NOTHING && any(is_in_memory, call) && return run()
     key = Core.svec(Any[typeof(x) for x in call]...)
-    record = @lock journal.lock begin
+    record, noticed, variables = @lock journal.lock begin
         position = journal.positions[key] = get(journal.positions, key, 0) + 1
-        get(get!(Vector{Record}, journal.records, key), position, nothing)
+        found = get(get!(Vector{Record}, journal.records, key), position, nothing)
+        found !== nothing ? (found, found.noticed, found.variables) :
+        reach === WRITES_GLOBALS ? (nothing, length(journal.noticed), length(journal.variables)) : (nothing, 0, 0)
     end
-    if record === nothing
-        record = first_call(journal, collect(Any, call), may_write, run, has_stored)
-        @lock journal.lock push!(journal.records[key], record)
-    elseif record.is_repeated
-        return with_journal(() -> silently(run), nothing)
-    else
-        record.contents === nothing || restore!(record.contents, journal.tables)
-        record.generator === nothing || copy!(default_rng(), record.generator)
+    arguments = reach === WRITES_NOTHING ? Any[] : collect(Any, call)
+    scene = @lock journal.lock begin
+        constants = Any[x for i in 1:noticed for x in journal.noticed[i].objects.values]
+        Scene(arguments, constants, journal.variables[1:variables])
     end
-    return record.has_thrown ? throw(record.result.value) : record.result.value
-end
-
-function first_call(journal::Journal, call::Vector{Any}, may_write::Bool, @nospecialize(run), @nospecialize(has_stored))
-    before, generator = may_write ? fingerprint(call) : zero(UInt), copy(default_rng())
-    result, has_thrown = try
-        Box(with_journal(run, nothing)), false
-    catch failure
-        failure isa Abandonment && rethrow()
-        Box(failure), true
-    end
-    @lock journal.lock journal.store.size += BYTES_PER_RECORD
-    if may_write && (has_stored() || fingerprint(call) != before)
-        any(x -> x isa IO && !is_in_memory(x), call) &&
-            forbid_replay!(journal, "calls `$(call[1])`, which both uses a stream and changes its arguments")
-        return Record(result, has_thrown, nothing, nothing, true)
-    end
-    state = isbits(result.value) ? nothing : State(Objects(Any[result.value], Any[]), GlobalRef[], journal.tables)
-    contents = state === nothing || isempty(state.objects.values) ?
-        nothing :
-        @lock journal.lock SavedState(state, journal.store)
-    return Record(result, has_thrown, contents, copy(default_rng()) == generator ? nothing : copy(default_rng()), false)
-end
-
-const SILENCE = ReentrantLock()
-
-"Runs `body()` without the standard streams and without a logger."
-function silently(@nospecialize(body))
-    @lock SILENCE redirect_stdio(; stdout = devnull, stderr = devnull) do
-        return Base.CoreLogging.with_logger(body, Base.CoreLogging.NullLogger())
-    end
+    record === nothing || return repeat!(record.outcome, scene, journal.tables, log)
+    outcome = Outcome(() -> with_journal(run, nothing), scene, journal.tables, journal.store, journal.lock, log)
+    @lock journal.lock push!(journal.records[key], Record(outcome, noticed, variables))
+    return outcome.has_thrown ? throw(outcome.result.value) : outcome.result.value
 end

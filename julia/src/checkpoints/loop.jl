@@ -29,6 +29,7 @@ The code of a loop. It has methods of these:
 
 - `iterate!(body, tape, frame)` runs iterations until the loop ends, or until the frame's count has come to its stop.
 - `is_shadow(body, i)` says whether the frame's object `i` is a shadow with adjoints.
+- `is_checked(body, i)` says whether a replay must reproduce that object.
 - `checked_words(body)` is the number of the frame's first words that a replay must reproduce.
 """
 abstract type LoopBody end
@@ -96,9 +97,10 @@ end
 
 work(loop::Loop, pieces::Int = length(loop.pieces)) = pieces == 0 ? 0 : loop.pieces[pieces].work
 
-function frame_roots(body::LoopBody, frame::LoopFrame)::Objects
+function frame_roots(body::LoopBody, frame::LoopFrame; only_checked::Bool = false)::Objects
     roots = Objects()
     for i in eachindex(frame.objects)
+        only_checked && !is_checked(body, i) && continue
         is_null = GC.@preserve frame unsafe_load(Ptr{Ptr{Cvoid}}(address(frame.objects)), 1 + i) == C_NULL
         is_null || push!(is_shadow(body, i) ? roots.shadows : roots.values, frame.objects[i])
     end
@@ -110,15 +112,15 @@ joined(groups::Vector{Objects}) = Objects(
     Any[x for group in groups for x in group.shadows]
 )
 
-own_roots(loop::Loop, frame::LoopFrame) = joined(Objects[loop.roots, frame_roots(loop.body, frame)])
-constant_roots(loop::Loop) = joined(Objects[noticed.objects for noticed in loop.journal.noticed])
-
-function State(loop::Loop, frame::LoopFrame)
-    return State(joined(Objects[own_roots(loop, frame), constant_roots(loop)]), loop.journal.variables, loop.tables)
+function all_roots(loop::Loop, frame::LoopFrame; only_checked::Bool = false)::Objects
+    constants = Objects[noticed.objects for noticed in loop.journal.noticed]
+    return joined(Objects[loop.roots, frame_roots(loop.body, frame; only_checked), constants...])
 end
 
+State(loop::Loop, frame::LoopFrame) = State(all_roots(loop, frame), loop.journal.variables, loop.tables)
+
 function Boundary(loop::Loop, frame::LoopFrame, state::State)
-    objects = fingerprint(state, own_roots(loop, frame).values, constant_roots(loop).values)
+    objects = fingerprint(state, all_roots(loop, frame; only_checked = true).values)
     return Boundary(foldr(hash, view(frame.words, COUNT:checked_words(loop.body)); init = objects), state.holders)
 end
 

@@ -24,6 +24,8 @@ scope(::Collector) = Scope(; everything = true, storage = true, unowned = true)
 "The positions of the raw pointers to floats among the fields of `x`, or `nothing` unless it `is_restorable`."
 Base.@nospecializeinfer @noinline function uncached_pointer_fields(@nospecialize(x))
     is_owned = outline(x).is_owned && !(x isa Union{Opaque, Channel, Regex, Base.CoreLogging.AbstractLogger})
+    # Task-local storage holds these.
+    (x isa OwnStorage || ismutable(x) && nameof(parentmodule(typeof(x))) === :Test) && return nothing
     is_owned || x isa Union{IOBuffer, IOContext, MersenneTwister} || return nothing
     x isa GenericMemory && return Int[]
     return findall(F -> F <: Ptr && F isa DataType && holds_floats(eltype(F)), collect(Any, fieldtypes(typeof(x))))
@@ -33,7 +35,7 @@ const POINTER_FIELDS = TypeCache{Union{Nothing, Vector{Int}}}()
 
 Base.@nospecializeinfer pointer_fields(@nospecialize(x)) = cached_answer(uncached_pointer_fields, POINTER_FIELDS, x)
 
-"Whether a snapshot may put `x` back as it was. Streams, loggers and the runtime's own objects are left alone."
+"Whether a snapshot may put `x` back as it was. Streams, loggers, test sets and the runtime's own objects are left alone."
 Base.@nospecializeinfer is_restorable(@nospecialize(x)) = pointer_fields(x) !== nothing
 
 Base.@nospecializeinfer function visit(collector::Collector, @nospecialize(x), @nospecialize(dx))

@@ -56,7 +56,8 @@ function begin_replays!(ledger::Ledger, loop::Loop)
     (; tables, journal), objects = loop, swapfield!(loop, :last_objects, nothing)::Objects
     loop.is_replaying, loop.outer_active, ledger.active = true, ledger.active, loop
     loop.outer_active === nothing || return nothing
-    for records in values(journal.records), (; contents) in records
+    for records in values(journal.records), record in records
+        (; contents) = record.outcome
         contents === nothing || append!(objects.values, keys(contents.snapshot.values))
     end
     # The loop may have reached other constants through code without a derivative.
@@ -70,7 +71,9 @@ function begin_replays!(ledger::Ledger, loop::Loop)
 end
 
 function replay_last_piece!(ledger::Ledger, tape::Tape, loop::Loop)
-    generator, positions = copy(default_rng()), loop.journal.positions
+    generator, positions, task = copy(default_rng()), loop.journal.positions, current_task()
+    # The reverse sweep of a split mode may run in another task than the forward one.
+    storage = Compat.exchange_storage!(task, loop.journal.task_storage)
     replay() = with_journal(() -> unmeasured(() -> replay!(ledger, tape, loop)), loop.journal)
     try
         Compat.in_scope(() -> Base.invoke_in_world(loop.world, replay), loop.scope)
@@ -80,6 +83,7 @@ function replay_last_piece!(ledger::Ledger, tape::Tape, loop::Loop)
     finally
         copy!(default_rng(), generator)
         loop.journal.positions = positions
+        Compat.exchange_storage!(task, storage)
     end
     return nothing
 end
@@ -128,10 +132,11 @@ function advance!(ledger::Ledger, tape::Tape, loop::Loop, size::Int)::LoopFrame
     return frame
 end
 
+const REPLAY_HINT = "Make each iteration depend only on the loop's own data and on Julia's random numbers, and set all elements of the arrays that it keeps."
+
 function refuse_replay(loop::Loop, count::Int)
-    hint = "Make each iteration depend only on the loop's own data and on Julia's random numbers, and set all elements of the arrays that it keeps."
     message = loop.body isa Steps ?
         "A replay of `checkpointed` did not reproduce the state after step $count." :
         "The tape outgrew its budget, so a loop was checkpointed. A replay of that loop did not reproduce its state."
-    throw(EnzymeRSError(message; hint, loop.frames))
+    throw(EnzymeRSError(message; hint = REPLAY_HINT, loop.frames))
 end

@@ -31,14 +31,19 @@ struct Variable
     boxes::Union{Nothing, Core.SimpleVector}
 end
 
+global_value(name::GlobalRef) = isdefinedglobal(name.mod, name.name) ? Box(getglobal(name.mod, name.name)) : nothing
+
+function is_value_of(name::GlobalRef, value::Union{Nothing, Box})::Bool
+    now = global_value(name)
+    return now === nothing || value !== nothing && address(now.value) == address(value.value)
+end
+
 function Variable(name::GlobalRef, (; shared)::ShadowTables)
-    value = isdefinedglobal(name.mod, name.name) ? Box(getglobal(name.mod, name.name)) : nothing
-    return Variable(name, value, @lock shared.lock get(shared.places, name, nothing))
+    return Variable(name, global_value(name), @lock shared.lock get(shared.places, name, nothing))
 end
 
 function restore!((; name, value, boxes)::Variable, (; shared)::ShadowTables)
-    is_same = value === nothing || address(getglobal(name.mod, name.name)) == address(value.value)
-    is_same || setglobal!(name.mod, name.name, value.value)
+    value === nothing || is_value_of(name, value) || setglobal!(name.mod, name.name, value.value)
     @lock shared.lock boxes === nothing ? delete!(shared.places, name) : (shared.places[name] = boxes)
     return nothing
 end
@@ -54,13 +59,14 @@ struct State
     outside::Vector{Any}
 end
 
-function State(roots::Objects, names::Vector{GlobalRef}, tables::ShadowTables)
+"The state that `roots` and those variables reach, other than through the objects that are `seen` already."
+function State(roots::Objects, names::Vector{GlobalRef}, tables::ShadowTables, seen::IdSet{Any} = IdSet{Any}())
     variables, more = Variable[Variable(name, tables) for name in names], Objects()
     for (; value, boxes) in variables
         value === nothing || push!(more.values, value.value)
         boxes === nothing || add_boxes!(more, tables, boxes)
     end
-    values = collect_from!(collect_from!(Collector(), roots.values), more.values)
+    values = collect_from!(collect_from!(Collector(seen), roots.values), more.values)
     temporary, constants = IdDict{Any, Any}[], copy(values.objects)
     @lock tables.shared.lock for (lane, is_adjoint) in enumerate(tables.holds_adjoints)
         table, found = shadow_table(tables.shared, lane), last(push!(temporary, IdDict{Any, Any}()))
@@ -100,23 +106,10 @@ function restore!(saved::SavedState, tables::ShadowTables)
     return nothing
 end
 
-"A hash of what `roots` hold. Of `constants` only the floats count, since code without a derivative may change the rest."
-function fingerprint(state::State, roots::Vector{Any}, constants::Vector{Any})::UInt
-    # An array's `Memory` is hashed through the array, which leaves out its spare capacity.
-    seen = IdSet{Any}(x.ref.mem for x in state.objects.values if x isa Array)
-    everything, floats = Fingerprint(true, seen, 0), Fingerprint(false, seen, 0)
-    foreach(root -> walk_object(everything, root; seen), roots)
-    foreach(
-        variable -> variable.value === nothing || walk_object(everything, variable.value.value; seen),
-        state.variables,
-    )
-    foreach(constant -> walk_object(floats, constant; seen), constants)
-    return hash(everything.hash, floats.hash)
-end
-
-function fingerprint(roots::Vector{Any})::UInt
-    objects = reachable(Objects(roots, Any[]))
-    return fingerprint(State(objects, Variable[], IdDict{Any, Any}[], Any[], Any[]), roots, Any[])
+"A hash of what `roots` and the variables of `state` hold."
+function fingerprint(state::State, roots::Vector{Any})::UInt
+    variables = Any[value.value for (; value) in state.variables if value !== nothing]
+    return fingerprint(append!(variables, roots), state.objects.values)
 end
 
 "Whether a raw pointer is null, or points into one of these objects."

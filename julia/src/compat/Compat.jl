@@ -14,7 +14,7 @@ using ..Errors
 
 export C_PRIMITIVES, Compat, Primitive, Table, address, box_at, box_vector, call_boxes, check_stack
 export inferred_return_type, is_among, lacks_code, matches, method_instance, only_match, raw_getfield, raw_setfield!
-export resolve_native, shallow_copy, store_pointer!, thrown_exception
+export OwnStorage, own_storage, resolve_native, shallow_copy, store_pointer!, thrown_exception
 
 const JULIA_RELEASE = string(VERSION)
 const JULIA_SERIES = string(VERSION.major, '.', VERSION.minor)
@@ -42,6 +42,7 @@ include("closures.jl")
 include("codegen.jl")
 include("native_code.jl")
 include("device_code.jl")
+include("storage.jl")
 include("stack.jl")
 
 end

@@ -51,7 +51,7 @@ end
 "The addresses of the stack or the segment that is in use, without the part that is kept free."
 @noinline function usable_stack()::UnitRange{UInt}
     stack = own_stack()
-    stack_pointer() in stack || (stack = get(task_local_storage(), StackSegment, stack)::UnitRange{UInt})
+    stack_pointer() in stack || (stack = get(own_storage(), StackSegment, stack)::UnitRange{UInt})
     return (first(stack) + min(RESERVED_STACK_BYTES, length(stack) ÷ 4)):last(stack)
 end
 
@@ -63,7 +63,7 @@ check_stack() = is_stack_low() ? throw(StackOverflowError()) : nothing
 
 "Runs `body()` on a new segment. A task gets only one at a time, so that an endless recursion still overflows."
 Base.@nospecializeinfer function on_stack_segment(@nospecialize(body))
-    storage = task_local_storage()
+    storage = own_storage()
     # With that variable set, a switch of tasks copies all that lies between the stack pointer and the stack's base.
     (haskey(storage, StackSegment) || haskey(ENV, "JULIA_COPY_STACKS")) && throw(StackOverflowError())
     segment = acquire_segment()

@@ -22,6 +22,7 @@ export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table,
 export LoopSite, Review, TaskOrder, budget, bytes_so_far, clear_stacks!, close!, complete_shadows!, exchange_stacks!
 export free_stacks!, hand_over, note_loop!, obstacle_of, park_stacks!, own_size, reach_floor!, refill!, review!
 export show_progress!, tape_size, update_shadows, used_bytes, work_left
+export StoreLog, changed_fields, changed_positions, note_store!, was_stored
 export Shared, add_adjoint!, box_list, finish_components, prepare_nesting!, start_nested
 
 # Functions with methods in several files.

@@ -12,7 +12,7 @@ mutable struct UnaffectedCode
 end
 
 function unaffected_code(world::UInt)::IdSet{Any}
-    cache = get!(() -> UnaffectedCode(world, IdSet{Any}()), task_local_storage(), UnaffectedCode)::UnaffectedCode
+    cache = get!(() -> UnaffectedCode(world, IdSet{Any}()), own_storage(), UnaffectedCode)::UnaffectedCode
     cache.world == world || ((cache.world, cache.known) = (world, IdSet{Any}()))
     return cache.known
 end
@@ -61,7 +61,7 @@ function affected_instance(inference::SelectiveInference, signature::DataType)::
     isempty(early_signatures(inference.world)) && return nothing
     signature.parameters[1] <: Union{Core.Builtin, typeof(with_early_overlays)} && return nothing
     # If a function takes its own derivative, inferring it comes back here. The error leaves that call to run time.
-    in_progress = get!(Vector{Any}, task_local_storage(), affected_instance)::Vector{Any}
+    in_progress = get!(Vector{Any}, own_storage(), affected_instance)::Vector{Any}
     is_among(signature, in_progress) && error("this call is being inferred")
     push!(in_progress, signature)
     try

@@ -1,7 +1,7 @@
 # Finds the calls that act outside the program's objects, so that the replay of a checkpointed loop does not repeat them.
 # `overlays/effects.jl` has what they are replaced by.
 #
-#     invoke open(path)          =>   invoke Once{IOStream}()(open, path)      a replay gets the recorded result
+#     invoke open(path)          =>   invoke Once{IOStream, ...}()(open, path) a replay gets the recorded result
 #     ccall(:put_frame, ...)     =>   note_effect(Val(:put_frame)); ccall...   the loop cannot be replayed
 
 "Whether a `T` is a connection to the outside, as opposed to text in memory."
@@ -40,7 +40,8 @@ const C_STREAM_FUNCTIONS = r"^(ios_|uv_|jl_uv_|jl_fs_|f?put[sc]|f?printf|f?write
 function has_effects(call::ForeignCall, method::Method)::Bool
     call.name === nothing || return occursin(C_STREAM_FUNCTIONS, String(call.name))
     (is_library(method.module) || is_own(method)) && return false
-    return !(call.result isa Type && call.result <: Float && all(T -> T isa Type && T <: Number, call.types))
+    return !(call.result isa Type && call.result <: Float && all(T -> T isa Type && T <: Number, call.types)) ||
+        isempty(call.types)
 end
 
 "Whether a global of the user's can change and has no floats. Nothing tells a derivative that an inactive call uses it."
@@ -50,19 +51,21 @@ function is_hidden_state(ir::IRCode, @nospecialize(value))::Bool
     return !(known isa Core.Const) || changeability(known.val) == MUTABLE
 end
 
-"Whether a statement of an inactive function acts on the outside, or on such a global, other than through its callees."
+"Whether a statement uses such a global, or assigns to any."
+function uses_hidden_state(ir::IRCode, @nospecialize(current))::Bool
+    is_call_of(ir, current, Any[setglobal!, modifyglobal!, swapglobal!]) && return true
+    return is_hidden_state(ir, current) || any(value -> is_hidden_state(ir, value), Compat.used_values(current))
+end
+
+"Whether a statement of an inactive function acts on the outside, other than through its callees."
 function has_effects(ir::IRCode, index::Int, method::Method)::Bool
     current = ir.stmts.stmt[index]
-    (is_hidden_state(ir, current) || any(value -> is_hidden_state(ir, value), Compat.used_values(current))) &&
-        return true
     Meta.isexpr(current, :foreigncall) && return has_effects(ForeignCall(current), method)
     Meta.isexpr(current, (:call, :invoke)) || return false
     arguments = current.head === :call ? current.args : current.args[2:end]
     signature = signature_of(ir, arguments)
     signature === nothing && return false
-    F = without_keywords(signature).parameters[1]
-    F <: Union{typeof(setglobal!), typeof(modifyglobal!), typeof(swapglobal!)} && return true
-    F <: Output && return is_output(signature)
+    without_keywords(signature).parameters[1] <: Output && return is_output(signature)
     target = current.head === :invoke ? method_instance(current.args[1]) : nothing
     return target !== nothing && is_external(target.def::Method, signature, type_at(ir, index))
 end
@@ -76,13 +79,13 @@ function may_have_effects(signature::DataType, world::UInt)::Bool
     is_own(instance.def::Method) && return false
     (is_output(signature) || is_external(instance.def::Method, signature, code.rettype)) && return true
     found = footprint(inference, instance)
-    return found.has_effects || found.writes && !isempty(found.globals)
+    return found.effects !== nothing || found.writes && !isempty(found.globals)
 end
 
 "Makes the statement a call of Julia's compiled code that a replay leaves out."
-function call_once!(cursor::Cursor, arguments::Vector{Any})
+function call_once!(cursor::Cursor, arguments::Vector{Any}, reach::Reach = WRITES_ARGUMENTS)
     result = statement_type(cursor)
-    call = Any[(Once{Base.has_free_typevars(result) ? Any : result}::DataType).instance, arguments...]
+    call = Any[(Once{Base.has_free_typevars(result) ? Any : result, reach}::DataType).instance, arguments...]
     call_natively!(cursor, nothing, signature_of(cursor.ir, call)::DataType, call)
     # The core knows a direct call of it by `written_by`, and another by this marker.
     Meta.isexpr(statement(cursor), :call) && call!(cursor, call_observed, call)

@@ -14,15 +14,15 @@ mutable struct Footprint
     writes::Bool
     # Whether all callees are known, so that the call reaches only its arguments and `globals`.
     is_complete::Bool
-    # Whether it may do output, or change anything else that a snapshot of its operands would miss.
-    has_effects::Bool
+    # What it may change if it does output, or uses anything else that a snapshot of its operands would miss.
+    effects::Union{Nothing, Reach}
     # The globals with mutable floats that the call uses: the object for a constant, and a `GlobalRef` for a variable.
     const globals::IdSet{Any}
     const seen::IdSet{CodeInstance}
     const pending::Vector{CodeInstance}
 end
 
-Footprint() = Footprint(false, true, false, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
+Footprint() = Footprint(false, true, nothing, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
 
 function inferred_ir(inference::Inference, code::CodeInstance)::IRCode
     return Compat.editable_ir(Compat.selective_source(inference, code), code.def::MethodInstance)
@@ -37,17 +37,20 @@ Base.@nospecializeinfer function footprint(
     while !isempty(found.pending)
         code = pop!(found.pending)
         ir, method = inferred_ir(inference, code), (code.def::MethodInstance).def::Method
-        cold = cold_blocks(ir)
+        cold, wrote = cold_blocks(ir), found.writes
         for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
             add_statement!(found, inference, ir, ir.stmts.stmt[index], cold[number])
-            found.has_effects |= !cold[number] && has_effects(ir, index, method)
+            cold[number] && continue
+            uses_hidden_state(ir, ir.stmts.stmt[index]) && (found.effects = WRITES_GLOBALS)
+            found.effects === nothing && has_effects(ir, index, method) && (found.effects = WRITES_ARGUMENTS)
         end
+        is_effect_free(code) && (found.writes = wrote)
     end
     return found
 end
 
 function add_unknown!(found::Footprint)
-    found.writes, found.is_complete, found.has_effects = true, false, true
+    found.writes, found.is_complete, found.effects = true, false, WRITES_GLOBALS
     return found
 end
 
@@ -58,8 +61,10 @@ Base.@nospecializeinfer function add_callee!(
 )
     code = target === nothing ? nothing : infer(inference, target)
     (code === nothing || length(found.seen) > MAX_FOOTPRINT_FUNCTIONS) && return add_unknown!(found)
-    may_return_global = has_mutable_floats(code.rettype) && !touches_only_arguments(code)
-    (is_effect_free(code) && !may_return_global || code in found.seen) && return nothing
+    # Code without effects matters only for a global that it returns, or for one of the user's that it reads.
+    may_use_global = !touches_only_arguments(code) &&
+        (has_mutable_floats(code.rettype) || !is_library((target.def::Method).module))
+    (is_effect_free(code) && !may_use_global || code in found.seen) && return nothing
     push!(found.seen, code)
     push!(found.pending, code)
     return nothing

@@ -74,7 +74,7 @@ function call_watched!(cursor::Cursor, found::Footprint, is_declared::Bool, argu
             push!(globals, insert_before!(cursor.ir, cursor.index, read, Any))
         end
     end
-    watch = (Watch{length(globals), found.is_complete, is_declared, found.has_effects}::DataType).instance
+    watch = (Watch{length(globals), found.is_complete, is_declared, found.effects}::DataType).instance
     call!(cursor, call_watched, Any[watch, globals..., arguments...])
     isbitstype(statement_type(cursor)) && holds_floats(statement_type(cursor)) && cut_result!(cursor)
     return true
@@ -90,12 +90,13 @@ Base.@nospecializeinfer function call_declared!(
     inference = cursor.graph.inference
     found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
     # A replay solves again, since the roots of all steps could be too many to keep.
-    found.has_effects &= !cursor.is_cold && !any(==(Solving), signature.parameters)
+    (cursor.is_cold || any(==(Solving), signature.parameters)) && (found.effects = nothing)
     if declared_writes(inference, without_keywords(signature)) != Int[]
         reaches_floats = !found.is_complete || !isempty(found.globals) || any(has_mutable_floats, signature.parameters)
         found.writes && reaches_floats && return call_watched!(cursor, found, true, arguments)
     end
-    return found.has_effects ? call_once!(cursor, arguments) : call_natively!(cursor, target, signature, arguments)
+    (; effects) = found
+    return effects === nothing ? call_natively!(cursor, target, signature, arguments) : call_once!(cursor, arguments, effects)
 end
 
 "Rewrites a call that makes or writes text. Returns false if its body must be differentiated."

@@ -185,6 +185,7 @@ struct NeededLoop
     checked::Int
     pointers::Vector{Integer}
     is_shadow::Vector{Bool}
+    unchecked::Vector{Integer}
     frames::Vector{String}
 end
 

@@ -20,6 +20,7 @@ export overlay_within, pause, perform_output, read_element, read_global, read_me
 export rule_family, shows_its_floats, skips_by_value, source_name, splat_new, step_part, take_lock, try_lock
 export update_global!, will_release, within_autodiff, wraps_iszero, write_element!, write_global!, write_member!
 export CFunction, call_declared_inactive, call_rarely, call_rooted, derivative_order, early_overlay, will_write
+export Reach, WRITES_ARGUMENTS, WRITES_GLOBALS, WRITES_NOTHING
 export AbstractJournal, Once, UnseenCall, current_journal, forbid_replay!, note_effect, notice, notice!, run_once
 export run_unseen, with_journal
 export Solving, absorb, activate!, call_solver, cut_bits, ranks_first_higher

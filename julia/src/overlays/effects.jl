@@ -38,18 +38,21 @@ Base.@nospecializeinfer function with_journal(@nospecialize(body), journal::Unio
     end
 end
 
-"`Once{R}()(f, args...)` gives `f(args...)`, which is an `R`. A replay gets that result from the journal."
-struct Once{R} end
+"What a call with effects may change of the program's own objects."
+@enum Reach WRITES_NOTHING WRITES_ARGUMENTS WRITES_GLOBALS
 
-@noinline function (::Once{R})(f::F, args::Vararg{Any, N}) where {R, F, N}
+"`Once{R, reach}()(f, args...)` gives `f(args...)`, which is an `R`. A replay gets that result from the journal."
+struct Once{R, reach} end
+
+@noinline function (::Once{R, reach})(f::F, args::Vararg{Any, N}) where {R, reach, F, N}
     journal = current_journal()
-    return journal === nothing ? f(args...)::R : call_rarely(run_once, journal, Core.svec(f, args...), true)::R
+    return journal === nothing ? f(args...)::R : call_rarely(run_once, journal, Core.svec(f, args...), reach)::R
 end
 
 "Stands for output, which changes none of its arguments, and lets other tasks run while it blocks."
 function perform_output(f::F, args::Vararg{Any, N}) where {F, N}
     journal = current_journal()
-    return journal === nothing ? f(args...) : call_rarely(run_once, journal, Core.svec(f, args...), false)
+    return journal === nothing ? f(args...) : call_rarely(run_once, journal, Core.svec(f, args...), WRITES_NOTHING)
 end
 
 "Calls the `builtin` on its arguments, or else the first of them on the others, where they need no derivative."

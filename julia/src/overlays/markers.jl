@@ -64,14 +64,14 @@ derivative hands the call to `watched_call`, in `engine/inactive/watched.jl`.
 """
 A call of `Watch{Globals}()(globals..., f, args...)` calls `f(args...)`, which may change its arguments and those
 `Globals` constants. Unless `IsComplete`, it may reach further constants. If `IsDeclared`, the user has said that the
-floats which it writes are constants. If `HasEffects`, it may also act outside those objects.
+floats which it writes are constants. `Effects` is its `Reach` if it may also act outside those objects, and else `nothing`.
 """
-struct Watch{Globals, IsComplete, IsDeclared, HasEffects} end
+struct Watch{Globals, IsComplete, IsDeclared, Effects} end
 
-function (::Watch{Globals, C, D, HasEffects})(all::Vararg{Any, N}) where {Globals, C, D, HasEffects, N}
+function (::Watch{Globals, C, D, Effects})(all::Vararg{Any, N}) where {Globals, C, D, Effects, N}
     run() = all[Globals + 1](all[(Globals + 2):end]...)
-    journal = HasEffects ? current_journal() : nothing
-    return journal === nothing ? run() : call_rarely(run_once, journal, Core.svec(all...), true, run)
+    journal = Effects === nothing ? nothing : current_journal()
+    return journal === nothing ? run() : call_rarely(run_once, journal, Core.svec(all...), Effects, run)
 end
 
 "Differentiated code that calls this by run-time dispatch throws an error with its source line."

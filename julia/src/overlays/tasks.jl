@@ -37,7 +37,7 @@ overlay(::typeof(istaskdone), task::Task) = observed(istaskdone, task)::Bool
 "The key of the task-local list of the locks that differentiated code holds."
 struct HeldLocks end
 
-held_locks() = get!(Vector{Lock}, task_local_storage(), HeldLocks())::Vector{Lock}
+held_locks() = get!(Vector{Lock}, own_storage(), HeldLocks())::Vector{Lock}
 
 # The second argument is the channel that the lock guards.
 take_lock(l::Lock, _ = nothing) = (lock(l); push!(held_locks(), l); nothing)

@@ -42,7 +42,7 @@ pub use marks::{must_stay_a_call, prepare_marks, release_rules};
 pub use masked::expand_masked_accesses;
 pub use nests::mark_nests;
 pub use opaque_values::{make_comparisons_opaque, remove_opaque_markers};
-pub use open_handlers::closes_outer_handler;
+pub use open_handlers::up_to_outer_handlers;
 pub use pointer_phis::split_pointer_phis;
 pub use preserves::use_preserved_objects;
 pub use retype::retype;

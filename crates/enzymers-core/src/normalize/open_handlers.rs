@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     facts::abi::Symbol,
-    ir::{Block, Builder, Callee, Cfg, Function, Inst, Meaning},
+    ir::{Block, Builder, Callee, Cfg, Function, Inst, Marker, Meaning},
     llvm::Module,
 };
 
@@ -33,20 +33,29 @@ pub fn has_handlers(function: &Function) -> bool {
     function.all_insts().any(|inst| function[inst].op.meaning() == Some(&Meaning::EnterHandler))
 }
 
-/// Whether these blocks, which are in reverse postorder, close a handler that was open before the first of them.
-pub fn closes_outer_handler(function: &Function, blocks: &[Block]) -> bool {
-    let mut open: SecondaryMap<Block, usize> = SecondaryMap::new();
+/// Splits up `blocks`, which are in reverse postorder. The first list has those that run before an exception reaches a
+/// handler that was open at their start, and the second the blocks in which it does. Gives `None` if such a handler is
+/// closed in another way.
+pub fn up_to_outer_handlers(function: &Function, blocks: &[Block]) -> Option<(Vec<Block>, Vec<Block>)> {
+    let (mut inner, mut landings) = (Vec::new(), Vec::new());
+    let mut open: SecondaryMap<Block, Option<usize>> = SecondaryMap::new();
+    open[*blocks.first()?] = Some(0);
     for &block in blocks {
-        let at_end = function.blocks[block].iter().try_fold(open[block], |count, &inst| {
-            let opens = function[inst].op.meaning() == Some(&Meaning::EnterHandler);
-            (count + usize::from(opens)).checked_sub(closed_handlers(function, inst))
-        });
-        let Some(at_end) = at_end else { return true };
+        let Some(mut count) = open[block] else { continue };
+        let has = |meaning: Meaning| move |inst: &Inst| function[*inst].op.meaning() == Some(&meaning);
+        if count == 0 && function.blocks[block].iter().any(has(Meaning::Marker(Marker::Caught))) {
+            landings.push(block);
+            continue;
+        }
+        for inst in &function.blocks[block] {
+            count = (count + usize::from(has(Meaning::EnterHandler)(inst))).checked_sub(closed_handlers(function, *inst))?;
+        }
+        inner.push(block);
         for next in function.successors(block) {
-            open[next] = at_end;
+            open[next] = Some(count);
         }
     }
-    false
+    Some((inner, landings))
 }
 
 /// Ends a block wherever a handler is closed.

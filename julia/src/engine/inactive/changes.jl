@@ -77,6 +77,17 @@ function changed_positions(before::Union{Nothing, GenericMemory}, now::GenericMe
     return Int[i for i in eachindex(now) if isassigned(now, i) && is_changed(i)]
 end
 
+"The fields of `now` that differ from those of `before`, or that were stored to."
+Base.@nospecializeinfer function changed_fields(@nospecialize(before), @nospecialize(now), log::Union{Nothing, StoreLog})
+    changed = Int[]
+    for i in 1:nfields(now)
+        isdefined(now, i) || continue
+        is_kept = isdefined(before, i) && raw_getfield(before, i) === raw_getfield(now, i)
+        is_kept && (now isa Array || !was_stored(log, now, i)) || push!(changed, i)
+    end
+    return changed
+end
+
 positions(array::Array) = range(Core.memoryrefoffset(array.ref); length = length(array))
 
 """
@@ -135,13 +146,9 @@ function find_changes(tracked::TrackedObjects, log::Union{Nothing, StoreLog})
     fields, moved = FieldChange[], ElementChange[]
     for (; object, before) in values(tracked)
         object isa GenericMemory && continue
-        count = length(fields)
-        for i in 1:nfields(object)
-            isdefined(object, i) || continue
-            is_kept = isdefined(before, i) && raw_getfield(before, i) === raw_getfield(object, i)
-            is_kept && (object isa Array || !was_stored(log, object, i)) || push!(fields, FieldChange(object, i))
-        end
-        length(fields) > count && moved_entries!(moved, tracked, before, object, log)
+        changed = changed_fields(before, object, log)
+        foreach(i -> push!(fields, FieldChange(object, i)), changed)
+        isempty(changed) || moved_entries!(moved, tracked, before, object, log)
     end
     elements = filter(change -> change.source !== change.target, moved)
     in_place = IdDict{Any, ElementChange}(c.target => c for c in moved if c.source === c.target)

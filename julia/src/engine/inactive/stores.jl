@@ -16,7 +16,7 @@ const GRANULE = 2
 "Results for signatures, each with the world age that it is for."
 const WorldTable = IdDict{DataType, Pair{UInt, Any}}
 
-task_table(key::Function) = get!(WorldTable, task_local_storage(), key)::WorldTable
+task_table(key::Function) = get!(WorldTable, own_storage(), key)::WorldTable
 
 function cached_for_world(compute::F, known::WorldTable, signature::DataType) where {F}
     entry, world = get(known, signature, nothing), Compat.tls_world_age()

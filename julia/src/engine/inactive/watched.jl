@@ -179,11 +179,11 @@ end
 
 # The operands are `call_watched, watch, globals..., f, args...`.
 function watched_call(
-    ::Watch{Globals, IsComplete, IsDeclared, HasEffects},
+    ::Watch{Globals, IsComplete, IsDeclared, Effects},
     site::BoxedSite,
     tape::Tape,
     operands::Operands,
-) where {Globals, IsComplete, IsDeclared, HasEffects}
+) where {Globals, IsComplete, IsDeclared, Effects}
     tracked = TrackedObjects()
     for i in 3:length(operands)
         track!(tracked, Any[operand_at(operands, i)[1:(is_recording(tape) ? 1 : end)]...], true)
@@ -194,9 +194,8 @@ function watched_call(
     call = operands.values[(3 + Globals):end]
     is_solver = get(call, 2, nothing) isa Solving
     run() = is_solver ? run_solver(stores, call[3:end]) : IsDeclared ? stores(call...) : run_marked(operands)
-    journal = HasEffects ? current_journal() : nothing
-    has_stored() = stores !== nothing && any(extent -> !isempty(extent.stored), stores.extents)
-    once() = call_rarely(run_once, journal, Core.svec(operands.values[3:end]...), true, run, has_stored)
+    journal = Effects === nothing ? nothing : current_journal()
+    once() = call_rarely(run_once, journal, Core.svec(operands.values[3:end]...), Effects, run, stores)
     body() = journal === nothing ? run() : once()
     on_change() = IsDeclared || refuse_printing(site)
     return run_tracked(body, on_change, site, tape, tracked; operands, log = stores, is_solver)

@@ -178,7 +178,7 @@ Base.@nospecializeinfer @noinline function adaptations(@nospecialize(call::RuleC
     Nothing,
     Vector{Adaptation},
 }
-    known = get!(IdDict{DataType, Pair{UInt, Any}}, task_local_storage(), Adaptation)::IdDict{DataType, Pair{UInt, Any}}
+    known = get!(IdDict{DataType, Pair{UInt, Any}}, own_storage(), Adaptation)::IdDict{DataType, Pair{UInt, Any}}
     world, entry = Compat.tls_world_age(), get(known, typeof(call), nothing)
     entry !== nothing && entry.first == world && return entry.second
     found = find_adaptations(call, world)

@@ -15,7 +15,7 @@ struct Generation
     failures::IdDict{Any, Any}
 end
 
-generation() = get!(() -> Generation(Any[], IdDict{Any, Any}()), task_local_storage(), Generation)::Generation
+generation() = get!(() -> Generation(Any[], IdDict{Any, Any}()), own_storage(), Generation)::Generation
 
 "Stands for the job `J` in the `N`th attempt to generate its derivative."
 struct Attempt{J <: Job, N} end

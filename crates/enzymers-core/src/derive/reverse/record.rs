@@ -280,6 +280,10 @@ impl Record {
         self.invariant.is_empty() && self.own.values().count() >= least
     }
 
+    pub fn keeps_objects(&self) -> bool {
+        !self.objects.is_empty()
+    }
+
     /// Whether each iteration finds its record by its number, and so in any order.
     pub fn is_indexed(&self) -> bool {
         self.in_columns && self.objects.is_empty()

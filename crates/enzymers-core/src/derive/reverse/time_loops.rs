@@ -38,13 +38,16 @@ pub fn choose(subject: &Subject, control: &Control, records: &mut Records) -> Ve
     for (id, data) in loops.all.iter().rev().filter(|entry| control.iterations.contains_key(&entry.0)) {
         let record = records.of(Some(id));
         let is_time_loop = match record.filter(|record| record.in_columns) {
+            Some(record) if record.keeps_objects() => record.may_leave_columns(0) && carries_state(subject, id),
             Some(record) => record.may_leave_columns(LEAST_WITHOUT_COLUMNS) && has_scalar_state(subject, id),
             None => {
                 let has_records = data.blocks.iter().any(|&block| records.of(loops.of_block[block]).is_some());
                 subject.calls_pushing(&data.blocks) || has_records && carries_state(subject, id)
             }
         };
-        let is_simd = function.terminator(data.latch).is_some_and(|last| function[last].op.is_simd_back_edge());
+        // A loop that makes calls is not vectorised, whatever its mark says.
+        let is_simd = function.terminator(data.latch).is_some_and(|last| function[last].op.is_simd_back_edge())
+            && !subject.calls_pushing(&data.blocks);
         // A nest finds its copies by their positions, so it must not change stacks. A long one runs without copies.
         let has_copies = subject.copies.blocks.contains(data.header);
         if is_time_loop && !is_simd && !has_copies && constant_trip_count(function, loops, id, FEW_ITERATIONS).is_none()

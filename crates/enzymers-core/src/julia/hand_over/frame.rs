@@ -65,6 +65,7 @@ pub struct Frame {
     checked: u64,
     pointers: Vec<usize>,
     is_shadow: Vec<bool>,
+    unchecked: Vec<usize>,
     copied_back: FxHashSet<Value>,
 }
 
@@ -97,8 +98,12 @@ impl Frame {
                 frame.add(builder, Part::Bytes { slot: slot.pointer, size: slot.size }, builder.word_type(), false);
                 continue;
             };
+            let first = frame.is_shadow.len();
             for &(offset, ty) in leaves {
                 frame.add(builder, Part::Leaf { slot: slot.pointer, offset }, ty, slot.holds_shadows);
+            }
+            if slot.is_temporary {
+                frame.unchecked.extend(first..frame.is_shadow.len());
             }
         }
         frame
@@ -117,7 +122,8 @@ impl Frame {
 
     pub fn site(&self, number: usize) -> LoopSite {
         let (size, checked) = (self.size as usize, self.checked as usize);
-        LoopSite { number, size, checked, pointers: self.pointers.clone(), is_shadow: self.is_shadow.clone() }
+        let (pointers, is_shadow, unchecked) = (self.pointers.clone(), self.is_shadow.clone(), self.unchecked.clone());
+        LoopSite { number, size, checked, pointers, is_shadow, unchecked }
     }
 
     pub fn parts(&self) -> impl Iterator<Item = Part> + '_ {

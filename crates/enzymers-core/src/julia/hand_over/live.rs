@@ -12,7 +12,7 @@ use crate::{
     facts::abi::space,
     ir::{Block, Builder, Cfg, Function, Inst, InstData, Meaning, Op, Value, Values, reverse_postorder},
     llvm::Type,
-    normalize::closes_outer_handler,
+    normalize::up_to_outer_handlers,
 };
 
 /// A loop that would need a slot with more objects is not handed over, since each is copied by code of its own.
@@ -27,12 +27,16 @@ pub struct Slot {
     /// Whether an iteration may read what was stored before it began.
     pub is_carried: bool,
     pub is_used_outside: bool,
+    /// Whether only the loop uses it. It then starts undefined, so it is unlikely to hold a part of the loop's state.
+    pub is_temporary: bool,
     pub holds_shadows: bool,
 }
 
 pub struct Live {
     /// The blocks of the loop and those that it throws from, in reverse postorder.
     pub blocks: Vec<Block>,
+    /// Where its exceptions reach a `try` block around it, whose handler never returns.
+    pub landings: Vec<Block>,
     in_loop: EntitySet<Block>,
     pub after: Block,
     /// The values from before the loop that it uses, and objects that keep the memory of its raw pointers alive.
@@ -113,9 +117,8 @@ impl Live {
         let after = function.successors(data.latch).into_iter().find(|&next| next != data.header)?;
         let within = |block| function.successors(block).into_iter().filter(|&next| next != after).collect();
         let (in_loop, inputs, pointers, phis, slots, outputs, later_uses) = Default::default();
-        let blocks = reverse_postorder(data.header, within);
-        (!closes_outer_handler(function, &blocks)).then_some(())?;
-        let mut live = Self { blocks, in_loop, after, inputs, pointers, phis, slots, outputs, later_uses };
+        let (blocks, landings) = up_to_outer_handlers(function, &reverse_postorder(data.header, within))?;
+        let mut live = Self { blocks, landings, in_loop, after, inputs, pointers, phis, slots, outputs, later_uses };
         live.in_loop.extend(data.blocks.iter().copied());
         live.phis = function.phis(data.header).into_iter().map(|phi| function[phi].result()).collect();
         live.find_outputs(function, cfg);
@@ -224,7 +227,7 @@ impl Slot {
     /// An argument that is passed by reference, which the function does not write to.
     fn borrowed(pointer: Value, size: u64, leaves: Option<Vec<(u64, Type)>>, marks: &Marks) -> Self {
         let holds_shadows = marks.to_adjoints.contains(pointer);
-        Self { pointer, size, leaves, is_carried: true, is_used_outside: false, holds_shadows }
+        Self { pointer, size, leaves, is_carried: true, is_used_outside: false, is_temporary: false, holds_shadows }
     }
 }
 
@@ -277,7 +280,8 @@ impl SlotUses {
         });
         let fits = |leaf: &(u64, Type)| leaf.1.address_space().is_none_or(|it| it == space::RAW || it == space::OBJECT);
         leaves.as_ref().is_none_or(|leaves| leaves.len() <= MOST_LEAVES && leaves.iter().all(fits)).then_some(())?;
-        Some(Slot { pointer, size: layout.size(ty) * count, leaves, is_carried, is_used_outside, holds_shadows })
+        let (size, is_temporary) = (layout.size(ty) * count, !is_used_outside);
+        Some(Slot { pointer, size, leaves, is_carried, is_used_outside, is_temporary, holds_shadows })
     }
 }
 

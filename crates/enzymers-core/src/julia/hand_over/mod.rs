@@ -57,6 +57,8 @@ pub struct LoopSite {
     pub pointers: Vec<usize>,
     /// For each of the frame's objects, whether its floats are adjoints.
     pub is_shadow: Vec<bool>,
+    /// The objects that may be left over from an earlier iteration, so that replays are not compared by them.
+    pub unchecked: Vec<usize>,
 }
 
 /// Adds the hand-over to each loop whose live values can all be put into a frame.

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     analysis::LoopData,
-    facts::abi::space,
-    ir::{Access, Block, Builder, Function, FunctionId, Inst, Meaning, Op, Value},
+    facts::abi::{Symbol, space},
+    ir::{Access, Block, Builder, Function, FunctionId, Inst, Marker, Meaning, Op, Value},
     julia::JuliaHost,
     llvm::{IntPredicate::LLVMIntSGE, Opcode::LLVMAdd},
 };
@@ -39,7 +39,8 @@ pub fn copy_loop(source: &Builder, data: &LoopData, live: &Live, frame: &Frame) 
     let mut function = Function::new(format!("{}_resume", source.name));
     let [bytes, objects] =
         [source.context().pointer(space::RAW), source.object_type()].map(|ty| function.add_param(ty));
-    let blocks = live.blocks.iter().chain([&live.after]).map(|&block| (block, function.add_block())).collect();
+    let blocks = live.blocks.iter().chain(&live.landings).chain([&live.after]);
+    let blocks = blocks.map(|&block| (block, function.add_block())).collect();
     let mut copier =
         Copier { builder: Builder::new(&mut function, source.module), source, values: FxHashMap::default(), blocks };
     for slot in &live.slots {
@@ -53,6 +54,9 @@ pub fn copy_loop(source: &Builder, data: &LoopData, live: &Live, frame: &Frame) 
     copier.values.extend(read.iter().filter(|it| matches!(it.0, Part::Input(_))).map(|it| (it.0.value(), it.1)));
     copier.builder.jump(copier.blocks[&data.header]);
     copier.copy_blocks(live);
+    for landing in &live.landings {
+        copier.rethrow_in(copier.blocks[landing]);
+    }
     for (part, start) in read.into_iter().filter(|entry| matches!(entry.0, Part::Carried(_))) {
         copier.builder.function.add_incoming(copier.values[&part.value()], Function::ENTRY, start);
     }
@@ -125,6 +129,15 @@ impl Copier<'_> {
         }
         let hints = source.loop_hints.iter().filter_map(|(block, &hint)| Some((*self.blocks.get(block)?, hint)));
         self.builder.function.loop_hints.extend(hints);
+    }
+
+    /// The exception then reaches the real handler around the hand-over, which runs any `finally` block.
+    fn rethrow_in(&mut self, block: Block) {
+        let (void, builder) = (self.builder.context().void(), &mut self.builder);
+        builder.block = block;
+        builder.marker(Marker::Caught, void, &[]);
+        builder.call_runtime(Symbol::Rethrow, void, &[]);
+        builder.inst(Op::Unreachable, &[], &[]);
     }
 
     /// Counts in the frame, where the package may also lower `stop` while an iteration runs. Returns the empty block
