@@ -16,7 +16,9 @@ function stepped(effect::F, x) where {F}
     return sum(abs2, u)
 end
 
-limited_gradient(effect) = with_tape_limit(() -> gradient(Reverse, x -> stepped(effect, x), wave(200))[1], LIMIT)
+function limited_gradient(effect, limit = LIMIT)
+    return with_tape_limit(() -> gradient(Reverse, x -> stepped(effect, x), wave(200))[1], limit)
+end
 
 const PLAIN = gradient(Reverse, x -> stepped((_, _) -> 1.0, x), wave(200))[1]
 
@@ -72,13 +74,72 @@ end
     end
 end
 
+const TICKS, GENERATOR, LOG = Ref(0), Xoshiro(1), tempname()
+
+tick!() = (TICKS[] += 1; nothing)
+@noinline ticks() = TICKS[]
+noise() = rand(GENERATOR)
+keep!(frames, u) = (push!(frames, (length(frames), u)); u[1] = u[1]; open(io -> println(io, u[2]), LOG, "a"); u)
+read_into!(io, buffer) = read!(io, buffer)
+for f in (tick!, ticks, noise, keep!, read_into!)
+    @eval EnzymeRules.inactive(::typeof($f), _...) = nothing
+end
+
+"`amplitude` is zero, so the state would not show that a replay has a wrong `signal()`."
+function forced(signal::F, amplitude, x) where {F}
+    u = copy(x)
+    for _ in 1:STEPS
+        u .+= 0.001 .* sin.(u) .+ amplitude * signal()
+    end
+    return sum(u)
+end
+
+@testset "state that inactive functions or task-local storage hide" begin
+    counter = OncePerTask{Vector{Int}}(() -> [0])
+    signals = (
+        () -> (tick!(); TICKS[]),
+        () -> (tick!(); ticks()),
+        () -> noise() + randn(GENERATOR),
+        () -> task_local_storage(:steps, task_local_storage(:steps)::Int + 1) + (counter()[1] += 1),
+    )
+    for signal in signals
+        function run(limit)
+            TICKS[] = counter()[1] = task_local_storage(:steps, 0)
+            Random.seed!(GENERATOR, 1)
+            slope = with_tape_limit(() -> gradient(Reverse, a -> forced(signal, a, wave(200)), 0.0)[1], limit)
+            return [slope, TICKS[], counter()[1], task_local_storage(:steps), rand(GENERATOR)]
+        end
+        @test run(nothing) ≈ run(LIMIT)
+    end
+end
+
+@testset "an inactive function that has effects and changes its arguments" begin
+    function saving(x)
+        u, frames = copy(x), Tuple{Int, Vector{Float64}}[]
+        for i in 1:STEPS
+            u = u .+ 0.001 .* sin.(u) .* x
+            i % 50 == 0 && (keep!(frames, u)[3] *= x[3])
+        end
+        return sum(u) + sum(((n, frame),) -> n * x[1] * frame[3], frames)
+    end
+    expected = gradient(Reverse, saving, wave(200))[1]
+    write(LOG, "")
+    @test with_tape_limit(() -> gradient(Reverse, saving, wave(200))[1], 2LIMIT) ≈ expected
+    @test countlines(LOG) == 20
+end
+
 @testset "clocks and input" begin
     times, path = UInt64[], tempname()
     write(path, "1.0\n"^STEPS)
     open(path) do io
-        @test limited_gradient((_, _) -> (push!(times, time_ns()); parse(Float64, readline(io)))) ≈ PLAIN
+        @test limited_gradient((_, _) -> (push!(times, time_ns()); parse(Float64, readline(io))), 4LIMIT) ≈ PLAIN
     end
     @test length(times) == STEPS && issorted(times)
+
+    write(path, repeat([0.0, 0.5, 0.5], STEPS))
+    open(path) do io
+        @test limited_gradient((_, _) -> sum(read_into!(io, zeros(3))), 4LIMIT) ≈ PLAIN
+    end
 end
 
 @testset "a loop that cannot be replayed is refused only when its tape is full" begin
@@ -88,12 +149,14 @@ end
     @test occursin(r"stepped at .*effects.jl:1[0-5]\n", message)
     @test with_tape_limit(() -> gradient(Reverse, x -> stepped(foreign, x), wave(200))[1], 6.0e6) ≈ PLAIN
 
+    @test occursin("`drand48`", refusal(() -> limited_gradient((_, _) -> ccall(:drand48, Cdouble, ()))))
+
     tasks = Task[]
     @test occursin("task", refusal(() -> limited_gradient((_, u) -> fetch(last(push!(tasks, @async u[1])))::Float64)))
 end
 
 @testset "a replay that differs throws" begin
-    unrepeatable(_, _) = Float64(ccall(:drand48, Cdouble, ()))
+    unrepeatable(i, _) = 1.0 + (objectid(Base.inferencebarrier(Ref(i)))::UInt % 8)
     @test occursin("did not reproduce", refusal(() -> limited_gradient(unrepeatable)))
     @test limited_gradient((_, _) -> 1.0) ≈ PLAIN
 end

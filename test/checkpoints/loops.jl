@@ -1,6 +1,6 @@
 # Loops that are checkpointed without being asked. Each has a full tape of some megabytes, and gets 200 kB.
 
-using EnzymeRS, LinearAlgebra, Test, Main.Support
+using EnzymeRS, LinearAlgebra, SparseArrays, Test, Main.Support
 
 function swapping(x)
     u, v = copy(x), similar(x)
@@ -126,6 +126,62 @@ end
         end
         return sum(abs2, state)
     end
+end
+
+function relax!(u)
+    for i in 2:length(u)
+        u[i] += 0.001 * (sin(u[i - 1] * u[i]) - u[i])
+    end
+    return u
+end
+
+@testset "temporary objects in each step" begin
+    check_checkpoints(wave(50)) do x
+        u = copy(x)
+        for _ in 1:3000
+            w = zero(u)
+            for i in 2:49
+                w[i] = u[i + 1] - u[i - 1]
+            end
+            for i in 2:49
+                u[i] += 1.0e-4 * sin(w[i])
+            end
+        end
+        return sum(u)
+    end
+    check_checkpoints(wave(50), 400_000) do x
+        u = copy(x)
+        for _ in 1:1000
+            table = Dict(i => u[i] for i in 1:5)
+            relax!(u)[1] += 1.0e-5 * sum(sin, values(table))
+        end
+        return sum(u)
+    end
+end
+
+@testset "a reduction, and a sparse factorisation" begin
+    check_checkpoints(x -> (u = copy(x); sum(_ -> relax!(u)[end]^2, 1:1000)), wave(200))
+    F = lu(spdiagm(0 => fill(1.001, 50), 1 => fill(-1.0e-4, 49)))
+    check_checkpoints(x -> sum(foldl((u, _) -> relax!(F \ u), 1:1000; init = x)), wave(50), 400_000)
+end
+
+@testset "a loop in a `try` block" begin
+    cleanups = Ref(0)
+    function guarded(x, failing_step)
+        u = copy(x)
+        try
+            for i in 1:1000
+                relax!(u)[1] += 1.0e-5 * sqrt(i == failing_step ? -1.0 : u[2]^2)
+            end
+        finally
+            cleanups[] += 1
+        end
+        return sum(u)
+    end
+    check_checkpoints(x -> guarded(x, 0), wave(200))
+    cleanups[] = 0
+    @test_throws DomainError with_tape_limit(() -> gradient(Reverse, guarded, wave(200), Const(900)), 200_000)
+    @test cleanups[] == 1
 end
 
 @testset "threads and rules" begin

@@ -51,6 +51,8 @@ struct CallGraph
     # The answers of `holdings`, and the statements at which run-time dispatch may return a second name.
     second_names::IdDict{MethodInstance, Vector{Pair{Any, Tuple}}}
     alias_dispatches::IdSet{Tuple{Callee, Int}}
+    # The `hidden` globals of inactive callees, which the module does not show.
+    hidden::IdSet{Any}
 end
 
 function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
@@ -65,6 +67,7 @@ function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
         Any[],
         IdDict{MethodInstance, Vector{Pair{Any, Tuple}}}(),
         IdSet{Tuple{Callee, Int}}(),
+        IdSet{Any}(),
     )
 end
 

@@ -38,23 +38,23 @@ const C_STREAM_FUNCTIONS = r"^(ios_|uv_|jl_uv_|jl_fs_|f?put[sc]|f?printf|f?write
 
 "Whether a `ccall` in `method` may act on the outside. Another library's function of numbers is taken to be a formula."
 function has_effects(call::ForeignCall, method::Method)::Bool
-    call.name === nothing || return occursin(C_STREAM_FUNCTIONS, String(call.name))
-    (is_library(method.module) || is_own(method)) && return false
-    return !(call.result isa Type && call.result <: Float && all(T -> T isa Type && T <: Number, call.types)) ||
-        isempty(call.types)
+    name = call.name === nothing ? "" : String(call.name)
+    occursin(C_STREAM_FUNCTIONS, name) && return true
+    (is_library(method.module) || is_own(method) || startswith(name, r"i?jl_|llvm\.")) && return false
+    # Without arguments, it must have a state.
+    isempty(call.types) && return true
+    return isempty(name) && !(call.result isa Type && call.result <: Float && all(T -> T isa Type && T <: Number, call.types))
 end
 
-"Whether a global of the user's can change and has no floats. Nothing tells a derivative that an inactive call uses it."
-function is_hidden_state(ir::IRCode, @nospecialize(value))::Bool
-    value isa GlobalRef && !is_library(value.mod) && !has_mutable_floats(type_of(ir, value)) || return false
+"""
+Adds `value` to `hidden` if it is a global of the user's that can change and has no floats: the object for a constant, and
+the `GlobalRef` for a variable.
+"""
+function add_hidden!(hidden::IdSet{Any}, ir::IRCode, @nospecialize(value))
+    value isa GlobalRef && !is_library(value.mod) && !has_mutable_floats(type_of(ir, value)) || return hidden
     known = inferred_value(ir, value)
-    return !(known isa Core.Const) || changeability(known.val) == MUTABLE
-end
-
-"Whether a statement uses such a global, or assigns to any."
-function uses_hidden_state(ir::IRCode, @nospecialize(current))::Bool
-    is_call_of(ir, current, Any[setglobal!, modifyglobal!, swapglobal!]) && return true
-    return is_hidden_state(ir, current) || any(value -> is_hidden_state(ir, value), Compat.used_values(current))
+    known isa Core.Const || return push!(hidden, value)
+    return changeability(known.val) == MUTABLE ? push!(hidden, known.val) : hidden
 end
 
 "Whether a statement of an inactive function acts on the outside, other than through its callees."
@@ -79,7 +79,7 @@ function may_have_effects(signature::DataType, world::UInt)::Bool
     is_own(instance.def::Method) && return false
     (is_output(signature) || is_external(instance.def::Method, signature, code.rettype)) && return true
     found = footprint(inference, instance)
-    return found.effects !== nothing || found.writes && !isempty(found.globals)
+    return found.effects !== nothing || !isempty(found.hidden) || found.writes && !isempty(found.globals)
 end
 
 "Makes the statement a call of Julia's compiled code that a replay leaves out."

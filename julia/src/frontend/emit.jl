@@ -90,7 +90,8 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
         push!(functions, Native.EmittedFunction(handle, name, arguments, result, has_body, math, writes, index))
     end
     entry = ask(Native.Annotate(llvm, functions, constants, Opaque, INSPECTING_NAMES))
-    changeable = Core.svec(Any[constant.object for constant in constants if constant.kind === :mutable]...)
+    mutables = Any[constant.object for constant in constants if constant.kind === :mutable]
+    changeable = Core.svec(mutables..., graph.hidden...)
     result = graph.callees[1].inferred.rettype
     return Program(llvm, entry, objects, graph.inference.edges, result, graph.typed_calls, changeable)
 end

@@ -14,15 +14,17 @@ mutable struct Footprint
     writes::Bool
     # Whether all callees are known, so that the call reaches only its arguments and `globals`.
     is_complete::Bool
-    # What it may change if it does output, or uses anything else that a snapshot of its operands would miss.
+    # What it may change if it does output, or anything else that a replay must not repeat.
     effects::Union{Nothing, Reach}
     # The globals with mutable floats that the call uses: the object for a constant, and a `GlobalRef` for a variable.
     const globals::IdSet{Any}
+    # The same for those without floats.
+    const hidden::IdSet{Any}
     const seen::IdSet{CodeInstance}
     const pending::Vector{CodeInstance}
 end
 
-Footprint() = Footprint(false, true, nothing, IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
+Footprint() = Footprint(false, true, nothing, IdSet{Any}(), IdSet{Any}(), IdSet{CodeInstance}(), CodeInstance[])
 
 function inferred_ir(inference::Inference, code::CodeInstance)::IRCode
     return Compat.editable_ir(Compat.selective_source(inference, code), code.def::MethodInstance)
@@ -40,13 +42,20 @@ Base.@nospecializeinfer function footprint(
         cold, wrote = cold_blocks(ir), found.writes
         for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
             add_statement!(found, inference, ir, ir.stmts.stmt[index], cold[number])
-            cold[number] && continue
-            uses_hidden_state(ir, ir.stmts.stmt[index]) && (found.effects = WRITES_GLOBALS)
-            found.effects === nothing && has_effects(ir, index, method) && (found.effects = WRITES_ARGUMENTS)
+            cold[number] || add_effects!(found, ir, index, method)
         end
         is_effect_free(code) && (found.writes = wrote)
     end
+    found.effects === nothing || isempty(found.hidden) || (found.effects = WRITES_GLOBALS)
     return found
+end
+
+function add_effects!(found::Footprint, ir::IRCode, index::Int, method::Method)
+    current = ir.stmts.stmt[index]
+    foreach(value -> add_hidden!(found.hidden, ir, value), Any[current, Compat.used_values(current)...])
+    is_call_of(ir, current, Any[setglobal!, modifyglobal!, swapglobal!]) && (found.effects = WRITES_GLOBALS)
+    found.effects === nothing && has_effects(ir, index, method) && (found.effects = WRITES_ARGUMENTS)
+    return nothing
 end
 
 function add_unknown!(found::Footprint)

@@ -91,6 +91,8 @@ Base.@nospecializeinfer function call_declared!(
     found = footprint(inference, Base.isdispatchtuple(signature) ? dispatch(inference, signature) : target)
     # A replay solves again, since the roots of all steps could be too many to keep.
     (cursor.is_cold || any(==(Solving), signature.parameters)) && (found.effects = nothing)
+    # A call that a replay makes again needs its globals in the snapshots.
+    found.effects === nothing && union!(cursor.graph.hidden, found.hidden)
     if declared_writes(inference, without_keywords(signature)) != Int[]
         reaches_floats = !found.is_complete || !isempty(found.globals) || any(has_mutable_floats, signature.parameters)
         found.writes && reaches_floats && return call_watched!(cursor, found, true, arguments)

@@ -48,7 +48,8 @@ pub fn up_to_outer_handlers(function: &Function, blocks: &[Block]) -> Option<(Ve
             continue;
         }
         for inst in &function.blocks[block] {
-            count = (count + usize::from(has(Meaning::EnterHandler)(inst))).checked_sub(closed_handlers(function, *inst))?;
+            count = (count + usize::from(has(Meaning::EnterHandler)(inst)))
+                .checked_sub(closed_handlers(function, *inst))?;
         }
         inner.push(block);
         for next in function.successors(block) {
