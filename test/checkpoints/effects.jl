@@ -81,7 +81,8 @@ tick!() = (TICKS[] += 1; nothing)
 noise() = rand(GENERATOR)
 keep!(frames, u) = (push!(frames, (length(frames), u)); u[1] = u[1]; open(io -> println(io, u[2]), LOG, "a"); u)
 read_into!(io, buffer) = read!(io, buffer)
-for f in (tick!, ticks, noise, keep!, read_into!)
+stored_tick!() = task_local_storage(:steps, task_local_storage(:steps)::Int + 1)
+for f in (tick!, ticks, stored_tick!, noise, keep!, read_into!)
     @eval EnzymeRules.inactive(::typeof($f), _...) = nothing
 end
 
@@ -99,6 +100,7 @@ end
     signals = (
         () -> (tick!(); TICKS[]),
         () -> (tick!(); ticks()),
+        stored_tick!,
         () -> noise() + randn(GENERATOR),
         () -> task_local_storage(:steps, task_local_storage(:steps)::Int + 1) + (counter()[1] += 1),
     )

@@ -152,8 +152,9 @@ end
     check_checkpoints(wave(50), 400_000) do x
         u = copy(x)
         for _ in 1:1000
-            table = Dict(i => u[i] for i in 1:5)
-            relax!(u)[1] += 1.0e-5 * sum(sin, values(table))
+            table, partly_set = Dict(i => u[i] for i in 1:5), similar(u, 60)
+            partly_set[1:50] .= u
+            relax!(u)[1] += 1.0e-5 * sum(sin, values(table)) * partly_set[50]
         end
         return sum(u)
     end

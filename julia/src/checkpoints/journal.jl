@@ -3,7 +3,7 @@
 #
 # The first run makes each call with effects, and records its outcome (`outcome.jl`), which a replay takes in place of
 # the call. The journal also learns which constants and global variables the loop uses, since run-time dispatch may reach
-# them at any time, and keeps each as it was before. Task-local storage counts as such a constant.
+# them at any time, and keeps each as it was before. The function `task_local_storage` stands for that storage.
 
 struct Record
     outcome::Outcome
@@ -37,9 +37,9 @@ mutable struct Journal <: AbstractJournal
 end
 
 function Journal(tables::ShadowTables, store::Store)
-    # A restore must not take this package's own entry away.
+    # A restore of task-local storage must not take this package's own entry away.
     own_storage()
-    journal = Journal(
+    return Journal(
         ReentrantLock(),
         tables,
         store,
@@ -52,8 +52,6 @@ function Journal(tables::ShadowTables, store::Store)
         Noticed[],
         nothing,
     )
-    notice_roots!(journal, Objects(Any[journal.task_storage], Any[]), GlobalRef[])
-    return journal
 end
 
 forbid_replay!(journal::Journal, reason::String) = (journal.obstacle = something(journal.obstacle, reason); nothing)
@@ -66,20 +64,16 @@ function notice!(journal::Journal, used::Union{GlobalRef, Core.SimpleVector})
         for item in (used isa GlobalRef ? (used,) : used)
             name = item isa Core.Binding ? Compat.global_name(item) : item
             if !(name isa GlobalRef)
-                push!(roots.values, item)
+                push!(roots.values, item === task_local_storage ? journal.task_storage : item)
             elseif !isconst(name.mod, name.name) && !is_library(name.mod) && !(name in journal.variables)
                 push!(names, name)
             end
         end
-        return notice_roots!(journal, roots, names)
+        append!(journal.variables, names)
+        state = State(roots, names, journal.tables)
+        isempty(state.objects.values) && isempty(names) && return nothing
+        push!(journal.noticed, Noticed(state.objects, SavedState(state, Store())))
     end
-end
-
-function notice_roots!(journal::Journal, roots::Objects, names::Vector{GlobalRef})
-    append!(journal.variables, names)
-    state = State(roots, names, journal.tables)
-    isempty(state.objects.values) && isempty(names) && return nothing
-    push!(journal.noticed, Noticed(state.objects, SavedState(state, Store())))
     return nothing
 end
 
@@ -102,8 +96,9 @@ function run_once(
     record, noticed, variables = @lock journal.lock begin
         position = journal.positions[key] = get(journal.positions, key, 0) + 1
         found = get(get!(Vector{Record}, journal.records, key), position, nothing)
-        found !== nothing ? (found, found.noticed, found.variables) :
-        reach === WRITES_GLOBALS ? (nothing, length(journal.noticed), length(journal.variables)) : (nothing, 0, 0)
+        found !== nothing ?
+            (found, found.noticed, found.variables) :
+            reach === WRITES_GLOBALS ? (nothing, length(journal.noticed), length(journal.variables)) : (nothing, 0, 0)
     end
     arguments = reach === WRITES_NOTHING ? Any[] : collect(Any, call)
     scene = @lock journal.lock begin

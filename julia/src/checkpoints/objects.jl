@@ -21,11 +21,14 @@ Collector(seen::IdSet{Any} = IdSet{Any}(), outside::Vector{Any} = Any[]) = Colle
 
 scope(::Collector) = Scope(; everything = true, storage = true, unowned = true)
 
+"Whether `x` is a `Ref` of plain data with untyped pointers, which C may have freed by the time of a restore."
+is_c_struct(@nospecialize(x)) = x isa Base.RefValue && isbitstype(eltype(x)) && Ptr{Cvoid} in fieldtypes(eltype(x))
+
 "The positions of the raw pointers to floats among the fields of `x`, or `nothing` unless it `is_restorable`."
 Base.@nospecializeinfer @noinline function uncached_pointer_fields(@nospecialize(x))
     is_owned = outline(x).is_owned && !(x isa Union{Opaque, Channel, Regex, Base.CoreLogging.AbstractLogger})
-    # Task-local storage holds these.
-    (x isa OwnStorage || ismutable(x) && nameof(parentmodule(typeof(x))) === :Test) && return nothing
+    # Task-local storage holds such objects.
+    (x isa OwnStorage || is_c_struct(x) || ismutable(x) && nameof(parentmodule(typeof(x))) === :Test) && return nothing
     is_owned || x isa Union{IOBuffer, IOContext, MersenneTwister} || return nothing
     x isa GenericMemory && return Int[]
     return findall(F -> F <: Ptr && F isa DataType && holds_floats(eltype(F)), collect(Any, fieldtypes(typeof(x))))

@@ -57,7 +57,11 @@ Base.@nospecializeinfer function Writes(@nospecialize(object), slots::Vector{Int
 end
 
 "What has been written to `object` since it had the contents `before`, or `nothing`."
-Base.@nospecializeinfer function writes_since(@nospecialize(object), @nospecialize(before), log::Union{Nothing, StoreLog})
+Base.@nospecializeinfer function writes_since(
+    @nospecialize(object),
+    @nospecialize(before),
+    log::Union{Nothing, StoreLog},
+)
     outline(object).kind === FOREIGN &&
         return is_unchanged(object, before) ? nothing : Writes(object, Int[], saved_contents(object))
     slots = if !(object isa GenericMemory)
@@ -91,7 +95,9 @@ function Outcome(
     end
     writes = Writes[it for it in map((x, before) -> writes_since(x, before, log), objects, copies) if it !== nothing]
     assignments = Pair{GlobalRef, Box}[
-        name => global_value(name) for (name, before) in zip(variables, values) if !is_value_of(name, before)
+        name => global_value(name)
+        for (name, before) in zip(variables, values)
+        if !is_value_of(name, before)
     ]
     roots = Any[result.value; Any[value.value for (_, value) in assignments]]
     foreach(it -> has_links(it.object) && append!(roots, it.values), writes)
@@ -156,5 +162,8 @@ function write_slots!(target, slots::Vector{Int}, values::Vector, log::Union{Not
 end
 
 function refuse_repeat()
-    return refuse(REPLAY_HINT, "The replay of a checkpointed loop did not reproduce the arguments of a call with effects.")
+    return refuse(
+        REPLAY_HINT,
+        "The replay of a checkpointed loop did not reproduce the arguments of a call with effects.",
+    )
 end

@@ -8,5 +8,7 @@ function run_unseen(journal::Journal, call::Core.SimpleVector)
     has_effects = @lock journal.lock get!(journal.has_effects, signature) do
         return may_have_effects(signature, start == 1 ? Compat.tls_world_age() : Base.get_world_counter())
     end
-    return has_effects ? run_once(journal, call, is_output(signature) ? WRITES_NOTHING : WRITES_GLOBALS) : call[1](call[2:end]...)
+    return has_effects ?
+        run_once(journal, call, is_output(signature) ? WRITES_NOTHING : WRITES_GLOBALS) :
+        call[1](call[2:end]...)
 end

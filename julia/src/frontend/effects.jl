@@ -43,7 +43,8 @@ function has_effects(call::ForeignCall, method::Method)::Bool
     (is_library(method.module) || is_own(method) || startswith(name, r"i?jl_|llvm\.")) && return false
     # Without arguments, it must have a state.
     isempty(call.types) && return true
-    return isempty(name) && !(call.result isa Type && call.result <: Float && all(T -> T isa Type && T <: Number, call.types))
+    return isempty(name) &&
+        !(call.result isa Type && call.result <: Float && all(T -> T isa Type && T <: Number, call.types))
 end
 
 """
@@ -55,6 +56,15 @@ function add_hidden!(hidden::IdSet{Any}, ir::IRCode, @nospecialize(value))
     known = inferred_value(ir, value)
     known isa Core.Const || return push!(hidden, value)
     return changeability(known.val) == MUTABLE ? push!(hidden, known.val) : hidden
+end
+
+function uses_task_storage(ir::IRCode, @nospecialize(current))::Bool
+    if Meta.isexpr(current, :invoke)
+        return type_of(ir, current.args[2]) <: Union{typeof(task_local_storage), OncePerTask}
+    end
+    return is_call_of(ir, current, Any[getfield]) &&
+        type_of(ir, current.args[2]) === Task &&
+        constant(ir, current.args[3]) === :storage
 end
 
 "Whether a statement of an inactive function acts on the outside, other than through its callees."

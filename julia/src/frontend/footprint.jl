@@ -18,7 +18,7 @@ mutable struct Footprint
     effects::Union{Nothing, Reach}
     # The globals with mutable floats that the call uses: the object for a constant, and a `GlobalRef` for a variable.
     const globals::IdSet{Any}
-    # The same for those without floats.
+    # The same for those without floats, and the function `task_local_storage` for that storage.
     const hidden::IdSet{Any}
     const seen::IdSet{CodeInstance}
     const pending::Vector{CodeInstance}
@@ -53,6 +53,7 @@ end
 function add_effects!(found::Footprint, ir::IRCode, index::Int, method::Method)
     current = ir.stmts.stmt[index]
     foreach(value -> add_hidden!(found.hidden, ir, value), Any[current, Compat.used_values(current)...])
+    uses_task_storage(ir, current) && push!(found.hidden, task_local_storage)
     is_call_of(ir, current, Any[setglobal!, modifyglobal!, swapglobal!]) && (found.effects = WRITES_GLOBALS)
     found.effects === nothing && has_effects(ir, index, method) && (found.effects = WRITES_ARGUMENTS)
     return nothing

@@ -98,7 +98,9 @@ Base.@nospecializeinfer function call_declared!(
         found.writes && reaches_floats && return call_watched!(cursor, found, true, arguments)
     end
     (; effects) = found
-    return effects === nothing ? call_natively!(cursor, target, signature, arguments) : call_once!(cursor, arguments, effects)
+    return effects === nothing ?
+        call_natively!(cursor, target, signature, arguments) :
+        call_once!(cursor, arguments, effects)
 end
 
 "Rewrites a call that makes or writes text. Returns false if its body must be differentiated."
@@ -136,6 +138,7 @@ Base.@nospecializeinfer function call_inactive!(
         announce_alias_writes!(cursor, target)
         return true
     end
+    F === typeof(Compat.get_task_tls) && !cursor.is_cold && push!(cursor.graph.hidden, task_local_storage)
     F <: LibraryFunction || return call_natively!(cursor, target, signature, arguments)
     known = with_known_streams(cursor.ir, signature, arguments)
     is_foreign_call = target === nothing ?

@@ -78,7 +78,11 @@ function changed_positions(before::Union{Nothing, GenericMemory}, now::GenericMe
 end
 
 "The fields of `now` that differ from those of `before`, or that were stored to."
-Base.@nospecializeinfer function changed_fields(@nospecialize(before), @nospecialize(now), log::Union{Nothing, StoreLog})
+Base.@nospecializeinfer function changed_fields(
+    @nospecialize(before),
+    @nospecialize(now),
+    log::Union{Nothing, StoreLog},
+)
     changed = Int[]
     for i in 1:nfields(now)
         isdefined(now, i) || continue

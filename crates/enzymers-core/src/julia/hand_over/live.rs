@@ -27,7 +27,7 @@ pub struct Slot {
     /// Whether an iteration may read what was stored before it began.
     pub is_carried: bool,
     pub is_used_outside: bool,
-    /// Whether only the loop uses it. It then starts undefined, so it is unlikely to hold a part of the loop's state.
+    /// Whether only the loop uses it. It then starts empty, so it is unlikely to hold a part of the loop's state.
     pub is_temporary: bool,
     pub holds_shadows: bool,
 }
@@ -263,6 +263,11 @@ impl SlotUses {
         let layout = builder.module.data_layout();
         let uses: Vec<&InstData> = self.0.get(&pointer).into_iter().flatten().map(|&inst| &builder[inst]).collect();
         let stored = |data: &InstData| matches!(data.op, Op::Store(_)).then(|| data.args[0]);
+        // Julia clears each slot for objects at the function's entry.
+        let clears = |data: &InstData| {
+            data.block == Function::ENTRY && stored(data).and_then(|it| builder.as_int(it)) == Some(0)
+        };
+        let uses: Vec<&InstData> = uses.into_iter().filter(|data| !clears(data)).collect();
         let is_used_outside = uses.iter().any(|data| !live.blocks.contains(&data.block));
         let is_read = uses.iter().any(|data| stored(data).is_none() && live.contains(data.block));
         let is_overwritten = uses.first().is_some_and(|first| {
