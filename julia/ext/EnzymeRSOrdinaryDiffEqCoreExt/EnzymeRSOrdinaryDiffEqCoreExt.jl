@@ -24,6 +24,13 @@ include("rest.jl")
 overlay(::typeof(SciMLBase.value), x::Float) = cut(x)
 
 overlay(f::typeof(ODE.set_EEst!), integrator::ODEIntegrator, norm) = original(f, integrator, ignore_derivatives(norm))
+
+# This array only leads to that norm, so it does not matter what its shadow holds.
+function overlay(f::typeof(DiffEqBase.calculate_residuals!), scaled::Array{<:Float}, args::Vararg{Any, N}) where {N}
+    call_inactive(f, scaled, args...)
+    return nothing
+end
+
 overlay(f::typeof(SciMLBase.check_error), integrator::ODEIntegrator) = call_reading(f, integrator)
 
 "What `stepsize_controller!` returns, and the one field that it sets."

@@ -7,13 +7,23 @@
 #
 #   - A component that has come to rest needs only stable steps, since its derivative has settled with it.
 #   - One that has never moved needs accurate steps, unless the moving ones are as fast and already enforce those.
+#
+# An estimate costs as much as many steps. So step sizes are divided into geometric *levels*, and one is made only where
+# the step rises to another level, and now and then. A limit is rounded down to the start of a level. That is how the
+# following steps know that it holds, since the integrator has no field for it.
+
+const LEVEL_RATIO = 1.1
+
+level(dt::Real) = log(LEVEL_RATIO, abs(Float64(dt)))
 
 function overlay(f::typeof(ODE.fix_dt_at_bounds!), integrator::Integrator)
-    if can_be_limited(integrator) && call_reading(needs_limit, integrator)
-        (; opts, sol, p, t, u, dt) = integrator
-        order, steps = ODE.get_current_alg_order(integrator.alg, integrator.cache), opts.maxiters - integrator.iter
-        state = (; u, start = sol.prob.u0, t, dt, opts.abstol, opts.reltol, order, steps, stop = sol.prob.tspan[2])
-        limit = call_solver(longest_step, integrator.f, p, state)[1]::Float64
+    if can_be_limited(integrator)
+        (; opts, sol, p, t, u, dt), limit = integrator, call_reading(known_limit, integrator)
+        if isnan(limit)
+            order, steps = ODE.get_current_alg_order(integrator.alg, integrator.cache), opts.maxiters - integrator.iter
+            state = (; u, start = sol.prob.u0, t, dt, opts.abstol, opts.reltol, order, steps, stop = sol.prob.tspan[2])
+            limit = call_solver(longest_step, integrator.f, p, state)[1]::Float64
+        end
         limit < abs(dt) && (integrator.dt = integrator.tdir * limit)
     end
     return original(f, integrator)
@@ -41,11 +51,21 @@ is_resting(u, change, start, tolerance) = abs(change) <= (has_moved(u, start, to
 entry(x::Number, _::Int) = x
 entry(x::AbstractArray, i::Int) = x[begin + min(i, length(x)) - 1]
 
-"Whether the next step must be tested. One that is no longer than the last is tested only now and then."
-function needs_limit(integrator::Integrator)
+"The limit of the next step, or NaN if it must be estimated."
+function known_limit(integrator::Integrator)::Float64
+    (; t, tprev, dt, iter) = integrator
+    if iter % (iter < 256 ? 8 : 128) != 0 && !integrator.reeval_fsal && t != tprev
+        last = level(t - tprev)
+        limit = LEVEL_RATIO^round(last)
+        abs(abs(t - tprev) - limit) <= 2eps(max(abs(t), abs(tprev))) && return limit
+        level(dt) < floor(last) + 1 && return Inf
+    end
+    return has_resting_parts(integrator) ? NaN : Inf
+end
+
+function has_resting_parts(integrator::Integrator)
     (; alg, cache, opts, u, dt) = integrator
-    is_due = abs(dt) > 1.05abs(integrator.t - integrator.tprev) || integrator.iter % 8 == 0 || integrator.reeval_fsal
-    is_due && is_explicit(alg, cache) || return false
+    is_explicit(alg, cache) || return false
     ODE.get_current_isfsal(alg, cache) || return true
     return any(1:length(u)) do i
         allowed = tolerance(entry(u, i), entry(opts.abstol, i), entry(opts.reltol, i))
@@ -99,7 +119,7 @@ function longest_step(f::F, p, (; u, start, t, dt, abstol, reltol, order, steps,
         rate > 1.25rate_among(slopes, x, .!resting) && (limit = min(limit, accurate / rate))
     end
     limit < abs(dt) && steps * limit < abs(stop - t) < Inf && refuse_stiff(limit)
-    return Float64(limit)
+    return limit < abs(dt) ? LEVEL_RATIO^floor(level(limit)) : Inf
 end
 
 function refuse_stiff(limit::Real)

@@ -9,7 +9,7 @@ using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Fro
 using ..Shadows: FOREIGN, part
 import ..Shadows: scope, visit, visit_box
 import ..Overlays: forbid_replay!, notice!, overlay, run_once, run_unseen
-import ..Engine: close!, hand_over, obstacle_of, primitive_call, refill!, review!, work_left
+import ..Engine: close!, hand_over, obstacle_of, primitive_call, refill!, review!, trim_stack!, work_left
 
 export Fingerprint, add_contents!, checkpointed, has_links, skip_scratch!
 

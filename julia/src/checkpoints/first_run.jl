@@ -28,7 +28,7 @@ Runs one more piece, of the iterations up to `stop`, or of fewer if their tape w
 Returns whether its records were dropped.
 """
 function run_piece!(ledger::Ledger, tape::Tape, loop::Loop, stop::Int, size::Int, marks::NTuple{2, Int})::Bool
-    frame, start, was_discarding = loop.frame::LoopFrame, bytes_so_far(tape), tape.account.discards
+    frame, start = loop.frame::LoopFrame, bytes_so_far(tape)
     loop.piece_end = start + min(size, typemax(Int) - start)
     with_journal(() -> run_until!(loop, tape, frame, stop), loop.journal)
     push!(loop.pieces, Piece(frame.words[COUNT], work(loop) + max(bytes_so_far(tape) - start, 1)))
@@ -38,8 +38,8 @@ function run_piece!(ledger::Ledger, tape::Tape, loop::Loop, stop::Int, size::Int
     tape.account.discards || return false
     loop.obstacle === nothing || refuse_loop(ledger, loop)
     isempty(records) || require_forgotten(ledger, loop, records, State(loop, frame))
-    was_discarding || free_stacks!(park_stacks!(tape, loop))
     clear_stacks!(tape)
+    trim_stack!(ledger, tape)
     forget_tasks!(tape.shared, records, turns)
     sweep_constants!(tape.shared, ledger.swept, room(ledger, tape) ÷ 8)
     return true

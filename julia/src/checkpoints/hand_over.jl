@@ -69,6 +69,15 @@ function is_ready(tape::Tape, site::LoopSite)::Bool
     return reason === nothing
 end
 
+"A tape of this size stays in a processor's last cache, and takes much longer to write than a small state takes to save."
+const CACHED_BYTES = 1 << 24
+
+"Pieces are small for as long as there is plenty of room for their checkpoints."
+function piece_size(ledger::Ledger, tape::Tape)::Int
+    largest = room(ledger, tape) ÷ 4
+    return checkpoint_bytes(ledger) < largest ÷ 2 ? min(largest, max(CACHED_BYTES, 32ledger.state_size)) : largest
+end
+
 "Runs a loop of unknown length. Once it has had to drop its records, it saves the state after each piece."
 function run_online!(tape::Tape, body::Resumed, frame::LoopFrame)
     (; site), (; outside), marks = body, tape.shared, task_marks(tape.shared)
@@ -76,7 +85,7 @@ function run_online!(tape::Tape, body::Resumed, frame::LoopFrame)
     ledger, had_signalled = ledger_of(tape), outside.has_signalled
     loop.obstacle = unsaved_part(site, frame, state)
     while !has_ended(frame)
-        has_dropped = run_piece!(ledger, tape, loop, typemax(Int), room(ledger, tape) ÷ 4, marks)
+        has_dropped = run_piece!(ledger, tape, loop, typemax(Int), piece_size(ledger, tape), marks)
         outside.has_signalled > had_signalled && (loop.obstacle = "hands work to a task that it has not started")
         has_dropped || continue
         can_replay!(ledger, loop) || refuse_loop(ledger, loop)

@@ -108,6 +108,16 @@ function free_kept!(ledger::Ledger, loop::Loop)
     return forget_tasks!(loop.tables.shared, swapfield!(loop, :tasks, nothing)...)
 end
 
+"An emptied stack keeps up to this many bytes for the next call, since fresh pages cost more than the steps that fill them."
+const RETAINED_BYTES = 1 << 28
+
+"Makes an empty stack leave room for the checkpoints."
+function trim_stack!(ledger::Ledger, tape::Tape)
+    free = budget(tape) - held_bytes(ledger)
+    length(tape.bytes) > min(free, max(RETAINED_BYTES, room(ledger, tape) ÷ 4)) || return nothing
+    return trim_stack!(tape, max(min(free - free ÷ 8, RETAINED_BYTES), 1))
+end
+
 "Parks the stacks from before a loop, and saves its first state."
 function enter!(ledger::Ledger, tape::Tape, loop::Loop, frame::LoopFrame, state::State)
     loop.before = park_stacks!(tape, loop)

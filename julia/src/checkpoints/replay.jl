@@ -126,6 +126,7 @@ function advance!(ledger::Ledger, tape::Tape, loop::Loop, size::Int)::LoopFrame
             sweep_constants!(tape.shared, ledger.swept, budget(tape) ÷ 8)
         end
         position < length(pieces) - 1 && checkpoint!(ledger, loop, position, frame)
+        trim_stack!(ledger, tape)
     end
     tape.account.discards = false
     sweep_constants!(tape.shared, ledger.swept, budget(tape) ÷ 8)

@@ -21,7 +21,7 @@ export record_sweep, release_tape, reset!, result_type, reverse_of, reverse_swee
 export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table, unguarded_site, unmeasured
 export LoopSite, Review, TaskOrder, budget, bytes_so_far, clear_stacks!, close!, complete_shadows!, exchange_stacks!
 export free_stacks!, hand_over, note_loop!, obstacle_of, park_stacks!, own_size, reach_floor!, refill!, review!
-export show_progress!, tape_size, update_shadows, used_bytes, work_left
+export show_progress!, tape_size, trim_stack!, update_shadows, used_bytes, work_left
 export StoreLog, changed_fields, changed_positions, note_store!, was_stored
 export Shared, add_adjoint!, box_list, finish_components, prepare_nesting!, start_nested
 

@@ -24,9 +24,11 @@ end
 "The elements of the frame's array number `i`. Another kind of memory gets a size that no copy is worth."
 function elements_in(frame::CopyFrame, i::Int)::ByteSpan
     memory = unsafe_load(frame.objects, i)
-    memory isa Memory || return (0, typemax(Int) >> 16)
+    # `isa Memory` would be a call of the subtyping algorithm.
+    T = typeof(memory)::DataType
+    T.name === Memory{UInt8}.name && T.parameters[1] === :not_atomic || return (0, typemax(Int) >> 16)
     header = Ptr{Int}(address(memory))
-    return (unsafe_load(header, 2), unsafe_load(header, 1) * Int(Compat.datatype_layoutsize(typeof(memory))))
+    return (unsafe_load(header, 2), unsafe_load(header, 1) * Int(Compat.datatype_layoutsize(T)))
 end
 
 spans_meet((a, m)::ByteSpan, (b, n)::ByteSpan) = a < b + n && b < a + m

@@ -68,6 +68,14 @@ function free_stacks!(parked::Tape)
     return nothing
 end
 
+"Gives back the memory of an empty stack of bytes beyond this `size`."
+function trim_stack!(tape::Tape, size::Int)
+    tape.allocation !== nothing && length(tape.bytes) > size || return nothing
+    tape.bytes = Compat.resize_allocation!(tape.allocation, size)
+    tape.cursor = tape.limit = pointer(tape.bytes)
+    return set_floor!(tape)
+end
+
 "A count of bytes that rises by at least as much as the tape would, even while that is discarded."
 bytes_so_far(tape::Tape) = tape.account.passed + used_bytes(tape) + tape.account.tasks + Int(Compat.gc_bytes())
 
