@@ -5,7 +5,7 @@ include("../support/manual.jl")
 
 # The errors of devices, of the passes and of loading the library are on their own pages.
 const OWN_PAGES = ("device", "native")
-const DEVICE_EXTENSIONS = r"GPU|KernelAbstractions"
+const DEVICE_EXTENSIONS = r"GPU|CUDA|KernelAbstractions"
 
 files_in(folder::String) = [joinpath(directory, name) for (directory, _, names) in walkdir(folder) for name in names]
 

@@ -9,7 +9,7 @@ using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Overlays, ..Fro
 using ..Shadows: FOREIGN, part
 import ..Shadows: scope, visit, visit_box
 import ..Overlays: forbid_replay!, notice!, overlay, run_once, run_unseen
-import ..Engine: close!, hand_over, obstacle_of, primitive_call, refill!, review!, trim_stack!, work_left
+import ..Engine: close!, hand_over, obstacle_of, primitive_call, refill!, review!, work_left
 
 export Fingerprint, add_contents!, checkpointed, has_links, skip_scratch!
 
@@ -25,7 +25,7 @@ include("objects.jl")
 include("fingerprint.jl")
 include("snapshot.jl")
 include("state.jl")
-include("outcome.jl")
+include("effects.jl")
 include("journal.jl")
 include("unseen_calls.jl")
 include("loop.jl")

@@ -39,7 +39,7 @@ function run_piece!(ledger::Ledger, tape::Tape, loop::Loop, stop::Int, size::Int
     loop.obstacle === nothing || refuse_loop(ledger, loop)
     isempty(records) || require_forgotten(ledger, loop, records, State(loop, frame))
     clear_stacks!(tape)
-    trim_stack!(ledger, tape)
+    leave_room!(ledger, tape)
     forget_tasks!(tape.shared, records, turns)
     sweep_constants!(tape.shared, ledger.swept, room(ledger, tape) ÷ 8)
     return true

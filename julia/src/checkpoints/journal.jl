@@ -1,12 +1,12 @@
 # The journal of a checkpointed loop, which makes its effects happen once. `overlays/effects.jl` has the calls that lead
 # here.
 #
-# The first run makes each call with effects, and records its outcome (`outcome.jl`), which a replay takes in place of
+# The first run makes each call with effects, and records its effect (`effects.jl`), which a replay takes in place of
 # the call. The journal also learns which constants and global variables the loop uses, since run-time dispatch may reach
 # them at any time, and keeps each as it was before. The function `task_local_storage` stands for that storage.
 
 struct Record
-    outcome::Outcome
+    effect::Effect
     # How many of the journal's constants and variables the call may have changed.
     noticed::Int
     variables::Int
@@ -105,8 +105,8 @@ function run_once(
         constants = Any[x for i in 1:noticed for x in journal.noticed[i].objects.values]
         Scene(arguments, constants, journal.variables[1:variables])
     end
-    record === nothing || return repeat!(record.outcome, scene, journal.tables, log)
-    outcome = Outcome(() -> with_journal(run, nothing), scene, journal.tables, journal.store, journal.lock, log)
-    @lock journal.lock push!(journal.records[key], Record(outcome, noticed, variables))
-    return outcome.has_thrown ? throw(outcome.result.value) : outcome.result.value
+    record === nothing || return repeat!(record.effect, scene, journal.tables, log)
+    effect = Effect(() -> with_journal(run, nothing), scene, journal.tables, journal.store, journal.lock, log)
+    @lock journal.lock push!(journal.records[key], Record(effect, noticed, variables))
+    return effect.has_thrown ? throw(effect.result.value) : effect.result.value
 end

@@ -112,7 +112,7 @@ end
 const RETAINED_BYTES = 1 << 28
 
 "Makes an empty stack leave room for the checkpoints."
-function trim_stack!(ledger::Ledger, tape::Tape)
+function leave_room!(ledger::Ledger, tape::Tape)
     free = budget(tape) - held_bytes(ledger)
     length(tape.bytes) > min(free, max(RETAINED_BYTES, room(ledger, tape) ÷ 4)) || return nothing
     return trim_stack!(tape, max(min(free - free ÷ 8, RETAINED_BYTES), 1))

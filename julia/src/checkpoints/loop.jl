@@ -120,7 +120,7 @@ end
 State(loop::Loop, frame::LoopFrame) = State(all_roots(loop, frame), loop.journal.variables, loop.tables)
 
 function Boundary(loop::Loop, frame::LoopFrame, state::State)
-    objects = fingerprint(state, all_roots(loop, frame; only_checked = true).values)
+    objects = hash_state(state, all_roots(loop, frame; only_checked = true).values)
     return Boundary(foldr(hash, view(frame.words, COUNT:checked_words(loop.body)); init = objects), state.holders)
 end
 

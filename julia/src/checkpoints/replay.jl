@@ -57,7 +57,7 @@ function begin_replays!(ledger::Ledger, loop::Loop)
     loop.is_replaying, loop.outer_active, ledger.active = true, ledger.active, loop
     loop.outer_active === nothing || return nothing
     for records in values(journal.records), record in records
-        (; contents) = record.outcome
+        (; contents) = record.effect
         contents === nothing || append!(objects.values, keys(contents.snapshot.values))
     end
     # The loop may have reached other constants through code without a derivative.
@@ -76,7 +76,8 @@ function replay_last_piece!(ledger::Ledger, tape::Tape, loop::Loop)
     storage = Compat.exchange_storage!(task, loop.journal.task_storage)
     replay() = with_journal(() -> unmeasured(() -> replay!(ledger, tape, loop)), loop.journal)
     try
-        Compat.in_scope(() -> Base.invoke_in_world(loop.world, replay), loop.scope)
+        # A loop may end inside a `catch` block, whose rest is not replayed.
+        Compat.dropping_exceptions(() -> Compat.in_scope(() -> Base.invoke_in_world(loop.world, replay), loop.scope))
     catch
         close!(ledger)
         rethrow()
@@ -126,7 +127,7 @@ function advance!(ledger::Ledger, tape::Tape, loop::Loop, size::Int)::LoopFrame
             sweep_constants!(tape.shared, ledger.swept, budget(tape) ÷ 8)
         end
         position < length(pieces) - 1 && checkpoint!(ledger, loop, position, frame)
-        trim_stack!(ledger, tape)
+        leave_room!(ledger, tape)
     end
     tape.account.discards = false
     sweep_constants!(tape.shared, ledger.swept, budget(tape) ÷ 8)

@@ -107,7 +107,7 @@ function restore!(saved::SavedState, tables::ShadowTables)
 end
 
 "A hash of what `roots` and the variables of `state` hold."
-function fingerprint(state::State, roots::Vector{Any})::UInt
+function hash_state(state::State, roots::Vector{Any})::UInt
     variables = Any[value.value for (; value) in state.variables if value !== nothing]
     return fingerprint(append!(variables, roots), state.objects.values)
 end

@@ -68,6 +68,13 @@ function resize_allocation!(allocation::Allocation, size::Int)::Memory{UInt8}
     return unsafe_wrap(Memory{UInt8}, allocation.start, size)
 end
 
+"Runs `body()`, and pops the exceptions that it has caught without coming to the end of their `catch` blocks."
+Base.@nospecializeinfer function dropping_exceptions(@nospecialize(body))
+    depth = ccall(:jl_excstack_state, Csize_t, (Any,), current_task())
+    body()
+    return ccall(:jl_restore_excstack, Cvoid, (Any, Csize_t), current_task(), depth)
+end
+
 "The global variable that a binding is for."
 global_name(binding::Core.Binding) = binding.globalref::GlobalRef
 

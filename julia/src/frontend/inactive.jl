@@ -144,9 +144,9 @@ Base.@nospecializeinfer function call_inactive!(
     is_foreign_call = target === nothing ?
         has_foreign_method(known, inference.world) :
         !is_library((target.def::Method).module)
-    F <: Union{typeof(time), typeof(time_ns)} && !cursor.is_cold && return call_once!(cursor, arguments)
     # A user's method may move floats, so it is differentiated. Before a throw, that matters only if it returns floats.
     is_foreign_call && (!cursor.is_cold || target !== nothing && holds_floats(statement_type(cursor))) && return false
+    F <: Union{typeof(time), typeof(time_ns)} && !cursor.is_cold && return call_once!(cursor, arguments)
     F <: Union{Output, Formatting} && return call_formatting!(cursor, target, signature, arguments)
     if F <: Query && Base.isdispatchtuple(signature) && dispatch(inference, prepend(overlay, signature)) !== nothing
         call_overlay!(cursor, arguments)

@@ -86,7 +86,7 @@ function overlay(
     p::Union{Float, Rational, AbstractIrrational},
 )
     # These two cases take long to compile. The inference barriers put that off until one is reached.
-    Y = isinteger(p) ? whole_power(A, p) : Base.inferencebarrier(fractional_power)(A, p)
+    Y = isinteger(p isa Float ? cut(p) : p) ? whole_power(A, p) : Base.inferencebarrier(fractional_power)(A, p)
     p isa Float && has_derivative(p) && Base.inferencebarrier(vary_exponent!)(Y, A, p)
     return Y
 end

@@ -12,8 +12,9 @@ end
 sine(s::T, c::T, y::T) where {T <: Float} = Complex(s * cosh(y), c * sinh(y))
 branchless(::typeof(sinpi), z::Complex) = sine(sinpi(z.re), cospi(z.re), π * z.im)
 branchless(::typeof(cospi), z::Complex) = sine(cospi(z.re), -sinpi(z.re), π * z.im)
+branchless(::typeof(log1p), z::Complex) = log(1 + z)
 
-for f in (asin, acos, sinpi, cospi)
+for f in (asin, acos, sinpi, cospi, log1p)
     @eval function overlay(f::typeof($f), z::ComplexFloat)
         # The real functions throw for an infinite angle.
         isfinite(z) || return original(f, z)

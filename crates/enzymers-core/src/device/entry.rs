@@ -16,7 +16,7 @@ use std::hash::BuildHasher;
 use super::{
     Kernel, ROOT,
     intrinsics::{is_block_barrier, repeat_barrier},
-    overlap::{self, Extent},
+    overlap::{self, PointerSpan},
     shared::SharedArray,
     tape::State,
     trap::trap,
@@ -77,7 +77,7 @@ impl Entry<'_> {
         (0..count).map(|_| self.builder.function.add_param(ty)).collect()
     }
 
-    fn take_arguments(&mut self) -> Vec<Extent> {
+    fn take_arguments(&mut self) -> Vec<PointerSpan> {
         let mut extents = Vec::new();
         for (&param, &active) in self.root.params.iter().zip(&self.parts.kernel.params) {
             let ty = self.root.ty(param);
@@ -86,7 +86,12 @@ impl Entry<'_> {
             if ty.is_pointer() {
                 let bytes = self.parameters(self.builder.word_type(), 1)[0];
                 let node = self.parts.activity.memory.node(ROOT, param);
-                extents.extend(node.map(|node| Extent { node, start: values[0], shadows: values[1..].into(), bytes }));
+                extents.extend(node.map(|node| PointerSpan {
+                    node,
+                    start: values[0],
+                    shadows: values[1..].into(),
+                    bytes,
+                }));
             }
             self.arguments.push(values);
         }

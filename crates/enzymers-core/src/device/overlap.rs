@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A pointer parameter of the root, as the entry receives it.
-pub struct Extent {
+pub struct PointerSpan {
     pub node: usize,
     pub start: Value,
     pub shadows: Vec<Value>,
@@ -42,9 +42,9 @@ fn accessed_nodes(memory: &Memory) -> [FxHashSet<usize>; 2] {
     [read, written].map(|pointers| pointers.into_iter().filter_map(|pointer| memory.node(ROOT, pointer)).collect())
 }
 
-pub fn check(builder: &mut Builder, memory: &Memory, extents: &[Extent], mode: Mode) {
+pub fn check(builder: &mut Builder, memory: &Memory, extents: &[PointerSpan], mode: Mode) {
     let ([read, written], mut is_wrong) = (accessed_nodes(memory), None);
-    let is_used = |extent: &Extent| read.contains(&extent.node) || written.contains(&extent.node);
+    let is_used = |extent: &PointerSpan| read.contains(&extent.node) || written.contains(&extent.node);
     for (index, left) in extents.iter().enumerate() {
         for right in &extents[..index] {
             let conflicts = is_used(left) && is_used(right) && [left, right].iter().any(|a| written.contains(&a.node));
@@ -88,7 +88,7 @@ fn overlaps(builder: &mut Builder, apart: Value, first: Value, second: Value) ->
     builder.binary(LLVMOr, inside_first, inside_second)
 }
 
-fn shadows_differ(builder: &mut Builder, apart: Value, left: &Extent, right: &Extent) -> Value {
+fn shadows_differ(builder: &mut Builder, apart: Value, left: &PointerSpan, right: &PointerSpan) -> Value {
     let never = builder.zero(builder.context().int(1));
     left.shadows.iter().zip(&right.shadows).fold(never, |earlier, (&left, &right)| {
         let own = distance(builder, left, right);

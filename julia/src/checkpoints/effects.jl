@@ -23,7 +23,7 @@ struct Writes
     values::Any
 end
 
-struct Outcome
+struct Effect
     # The result, or the exception if `has_thrown`.
     result::Box
     has_thrown::Bool
@@ -39,16 +39,19 @@ struct Outcome
     fingerprint::UInt
 end
 
-"What an outcome takes besides its objects and its writes."
-const BYTES_PER_OUTCOME = 192
+"What an effect takes besides its objects and its writes."
+const BYTES_PER_EFFECT = 192
 
 "`x`, with `f` applied to each of its outermost mutable objects."
 Base.@nospecializeinfer function replace_objects(@nospecialize(f), @nospecialize(x))
     ismutable(x) && return f(x)
     x isa GenericMemoryRef && return Core.memoryrefnew(Core.memoryrefnew(f(x.mem)), Core.memoryrefoffset(x), false)
     isbits(x) && return x
-    fields = Any[replace_objects(f, raw_getfield(x, i)) for i in 1:nfields(x) if isdefined(x, i)]
-    return ccall(:jl_new_structv, Any, (Any, Ptr{Any}, UInt32), typeof(x), fields, length(fields))
+    box = shallow_copy(x)
+    for i in 1:nfields(x)
+        isdefined(x, i) && raw_setfield!(box, i, replace_objects(f, raw_getfield(x, i)))
+    end
+    return box
 end
 
 Base.@nospecializeinfer function Writes(@nospecialize(object), slots::Vector{Int})
@@ -77,7 +80,7 @@ Base.@nospecializeinfer function writes_since(
 end
 
 "Runs `run()`, and records what it does to `scene`. The `lock` guards the `store`."
-function Outcome(
+function Effect(
     @nospecialize(run),
     scene::Scene,
     tables::ShadowTables,
@@ -104,16 +107,16 @@ function Outcome(
     new = State(Objects(roots, Any[]), GlobalRef[], tables, IdSet{Any}(objects))
     older = find_older!(writes, roots, new.objects.values, objects)
     contents = @lock lock begin
-        store.size += BYTES_PER_OUTCOME + sum(it -> sizeof(it.slots) + sizeof(it.values), writes; init = 0)
+        store.size += BYTES_PER_EFFECT + sum(it -> sizeof(it.slots) + sizeof(it.values), writes; init = 0)
         isempty(new.objects.values) ? nothing : SavedState(new, store)
     end
     drawn = copy(default_rng()) == generator ? nothing : copy(default_rng())
-    return Outcome(result, has_thrown, writes, assignments, older, contents, drawn, fingerprint(scene))
+    return Effect(result, has_thrown, writes, assignments, older, contents, drawn, hash_arguments(scene))
 end
 
-fingerprint((; arguments)::Scene) = fingerprint(arguments, collect_from!(Collector(), arguments).objects)
+hash_arguments((; arguments)::Scene) = fingerprint(arguments, collect_from!(Collector(), arguments).objects)
 
-"Finds the `old` objects that an outcome refers to. The slots of `new` objects that do so are added to the `writes`."
+"Finds the `old` objects that an effect refers to. The slots of `new` objects that do so are added to the `writes`."
 function find_older!(writes::Vector{Writes}, roots::Vector{Any}, new::Vector{Any}, old::Vector{Any})
     positions, older = IdDict{Any, Int}(x => i for (i, x) in enumerate(old)), IdDict{Any, Int}()
     function refers_to_older(@nospecialize(value))
@@ -134,12 +137,12 @@ function find_older!(writes::Vector{Writes}, roots::Vector{Any}, new::Vector{Any
 end
 
 "Does to `scene` what the call did, and returns its result or throws its exception."
-function repeat!(outcome::Outcome, scene::Scene, tables::ShadowTables, log::Union{Nothing, StoreLog})
-    counterparts = IdDict{Any, Any}(x => get(scene.objects, position, nothing) for (x, position) in outcome.older)
+function repeat!(effect::Effect, scene::Scene, tables::ShadowTables, log::Union{Nothing, StoreLog})
+    counterparts = IdDict{Any, Any}(x => get(scene.objects, position, nothing) for (x, position) in effect.older)
     all(((x, y),) -> typeof(x) === typeof(y) && Core.sizeof(x) == Core.sizeof(y), counterparts) || refuse_repeat()
     counterpart(@nospecialize(value)) = replace_objects(x -> get(counterparts, x, x), value)
-    outcome.contents === nothing || restore!(outcome.contents, tables)
-    for (; object, slots, values) in outcome.writes
+    effect.contents === nothing || restore!(effect.contents, tables)
+    for (; object, slots, values) in effect.writes
         target = counterpart(object)
         if outline(target).kind === FOREIGN
             copy_contents!(target, values)
@@ -147,10 +150,10 @@ function repeat!(outcome::Outcome, scene::Scene, tables::ShadowTables, log::Unio
             write_slots!(target, slots, has_links(target) ? Any[counterpart(value) for value in values] : values, log)
         end
     end
-    foreach(((name, value),) -> setglobal!(name.mod, name.name, counterpart(value.value)), outcome.assignments)
-    outcome.generator === nothing || copy!(default_rng(), outcome.generator)
-    fingerprint(scene) == outcome.fingerprint || refuse_repeat()
-    return outcome.has_thrown ? throw(counterpart(outcome.result.value)) : counterpart(outcome.result.value)
+    foreach(((name, value),) -> setglobal!(name.mod, name.name, counterpart(value.value)), effect.assignments)
+    effect.generator === nothing || copy!(default_rng(), effect.generator)
+    hash_arguments(scene) == effect.fingerprint || refuse_repeat()
+    return effect.has_thrown ? throw(counterpart(effect.result.value)) : counterpart(effect.result.value)
 end
 
 function write_slots!(target, slots::Vector{Int}, values::Vector, log::Union{Nothing, StoreLog})
@@ -164,6 +167,6 @@ end
 function refuse_repeat()
     return refuse(
         REPLAY_HINT,
-        "The replay of a checkpointed loop did not reproduce the arguments of a call with effects.",
+        "A replay of a checkpointed loop did not reproduce the arguments of a call with effects.",
     )
 end
