@@ -19,7 +19,7 @@ function tape_report(io::IO, mode::Mode, f, args...)
     end
     tally = Tally()
     mutable_objects(Returns(true), Any[primals, shadows], tally.seen)
-    Base.ScopedValues.with(TALLY => tally) do
+    with_tally(tally) do
         config = Config{width, strong_zero(mode), false, (), true}()
         R = result_type(primals)
         if mode isa ReverseMode && isconcretetype(R)

@@ -109,16 +109,17 @@ struct InnerGradient
 end
 
 function (pullback::InnerGradient)(::Tape)
-    present, generator = Snapshot(Objects(pullback.snapshot)), copy(default_rng())
+    present = Snapshot(Objects(pullback.snapshot))
     try
         restore!(pullback.snapshot)
-        copy!(default_rng(), pullback.generator)
         (; site, operands) = pullback
         call = (pullback, site.config, operands[CONFIG], operands[PRIMALS], shallow_copy(pullback.adjoints[2]))
-        unmeasured(() -> Base.invoke_in_world(pullback.world, replay, call...))
+        with_generator(
+            () -> unmeasured(() -> Base.invoke_in_world(pullback.world, replay, call...)),
+            pullback.generator,
+        )
     finally
         restore!(present)
-        copy!(default_rng(), generator)
     end
     return nothing
 end

@@ -71,10 +71,10 @@ function begin_replays!(ledger::Ledger, loop::Loop)
 end
 
 function replay_last_piece!(ledger::Ledger, tape::Tape, loop::Loop)
-    generator, positions, task = copy(default_rng()), loop.journal.positions, current_task()
+    positions, task = loop.journal.positions, current_task()
     # The reverse sweep of a split mode may run in another task than the forward one.
     storage = Compat.exchange_storage!(task, loop.journal.task_storage)
-    replay() = with_journal(() -> unmeasured(() -> replay!(ledger, tape, loop)), loop.journal)
+    replay() = with_generator(() -> with_journal(() -> unmeasured(() -> replay!(ledger, tape, loop)), loop.journal))
     try
         # A loop may end inside a `catch` block, whose rest is not replayed.
         Compat.dropping_exceptions(() -> Compat.in_scope(() -> Base.invoke_in_world(loop.world, replay), loop.scope))
@@ -82,7 +82,6 @@ function replay_last_piece!(ledger::Ledger, tape::Tape, loop::Loop)
         close!(ledger)
         rethrow()
     finally
-        copy!(default_rng(), generator)
         loop.journal.positions = positions
         Compat.exchange_storage!(task, storage)
     end

@@ -4,7 +4,7 @@ dispatch, rules, tasks and exceptions. It works on values and shadows, and leave
 """
 module Engine
 
-using Random: default_rng
+using Random: Xoshiro, default_rng
 using ..Errors, ..Compat, ..Layouts, ..Annotations, ..Shadows, ..Native, ..Overlays, ..Frontend
 using ..EnzymeRules: EnzymeRules, AugmentedReturn, FwdConfig, RevConfig, by_lane, needs_shadow
 import ..Errors: refuse
@@ -13,7 +13,7 @@ import ..Shadows: reach, scope, substitute, visit
 import ..Frontend: note_bytes!, note_store!
 
 export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
-export TALLY, Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
+export Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
 export copy_arrays!
 export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, generic_call, grow_bytes!, grow_objects!
 export inside, is_inactive, is_recording, lanewise, other_rule, pick, primitive_call, propagates_nans, push_sweep
@@ -22,7 +22,7 @@ export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table,
 export LoopSite, Review, TaskOrder, budget, bytes_so_far, clear_stacks!, close!, complete_shadows!, exchange_stacks!
 export free_stacks!, hand_over, note_loop!, obstacle_of, park_stacks!, own_size, reach_floor!, refill!, review!
 export show_progress!, tape_size, trim_stack!, update_shadows, used_bytes, work_left
-export StoreLog, changed_fields, changed_positions, note_store!, was_stored
+export StoreLog, changed_fields, changed_positions, note_store!, was_stored, with_generator, with_tally
 export Shared, add_adjoint!, box_list, finish_components, prepare_nesting!, start_nested
 
 # Functions with methods in several files.

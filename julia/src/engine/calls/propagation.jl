@@ -90,13 +90,19 @@ Each push sweep runs that on copies of the operands, and draws the same random n
 function record_on_copies(call::F, site::BoxedSite, tape::Tape, operands::Operands) where {F}
     saved, generator, world = copy_values(operands.values), copy(default_rng()), Compat.tls_world_age()
     return record_step!(tape, operands, run_primal(operands)) do reader, (; lanes)
-        current = copy(default_rng())
-        copy!(default_rng(), generator)
-        try
-            return Base.invoke_in_world(world, call, site, reader, Operands(copy_values(saved), lanes))
-        finally
-            copy!(default_rng(), current)
-        end
+        again = Operands(copy_values(saved), lanes)
+        return with_generator(() -> Base.invoke_in_world(world, call, site, reader, again), generator)
+    end
+end
+
+"Runs `body()` with the task's generator in that `state`, and then puts the generator back."
+Base.@nospecializeinfer function with_generator(@nospecialize(body), state::Xoshiro = copy(default_rng()))
+    outer = copy(default_rng())
+    try
+        copy!(default_rng(), state)
+        return body()
+    finally
+        copy!(default_rng(), outer)
     end
 end
 

@@ -13,11 +13,15 @@ end
 
 Tally() = Tally(ReentrantLock(), Dict{String, Int}(), IdSet{Any}(), 0, Pair{String, String}[])
 
-const TALLY = Base.ScopedValues.ScopedValue{Tally}()
+"A program that reads its scope, as logging does, would get a shadow of all that an unsealed tally has seen."
+const TALLY = Base.ScopedValues.ScopedValue{Sealed}()
+
+with_tally(@nospecialize(body), tally::Tally) = Base.ScopedValues.with(body, TALLY => Sealed(tally))
+current_tally() = TALLY[].value::Tally
 
 "Runs `body` without counting its bytes, for a tape that is discarded afterwards."
 Base.@nospecializeinfer function unmeasured(@nospecialize(body))
-    return isassigned(TALLY) ? Base.ScopedValues.with(body, TALLY => Tally()) : body()
+    return isassigned(TALLY) ? with_tally(body, Tally()) : body()
 end
 
 function is_library_frame(frame::String)
@@ -36,13 +40,13 @@ TapeLine(frames::Vector{String}) = TapeLine(get(filter(!is_library_frame, frames
 "Notes a loop that has run `count` iterations under checkpoints. Without any `snapshots` it has kept its records."
 function note_loop!(frames::Vector{String}, count::Int, snapshots::Union{Nothing, Int})
     isassigned(TALLY) && snapshots !== nothing || return nothing
-    line, tally = something(TapeLine(frames).frame, "Julia's library"), TALLY[]
+    line, tally = something(TapeLine(frames).frame, "Julia's library"), current_tally()
     @lock tally.lock push!(tally.loops, line => "$count iterations, $snapshots snapshots")
     return nothing
 end
 
 function count_bytes!(line::TapeLine, bytes::Int, objects::Vector{Any})
-    tally = TALLY[]
+    tally = current_tally()
     @lock tally.lock begin
         tally.unclaimed += bytes + kept_size(objects, tally.seen)
         if line.frame !== nothing && tally.unclaimed > 0
