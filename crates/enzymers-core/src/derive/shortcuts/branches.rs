@@ -23,7 +23,7 @@ use super::{
     is_scalar_float,
     pins::{Pins, has_no_value},
     refusals::{are_base_cases, may_hide_slope, refuse_slope},
-    speculate::{Context, Inputs, Region, Side, SideResult, Write, speculate, successors_without_throw},
+    speculate::{BranchSide, Context, Inputs, Region, SideResult, Write, speculate, successors_without_throw},
 };
 use crate::{
     analysis::{Loop, Loops},
@@ -216,13 +216,13 @@ struct Correction<'a> {
 impl Correction<'_> {
     fn shortcut(&self, builder: &mut Builder, pins: &mut Pins) -> Option<SideResult> {
         let side =
-            Side { first: self.fork.shortcut, is_general: false, bypassed: &FxHashMap::default(), expected: &[] };
+            BranchSide { first: self.fork.shortcut, is_general: false, bypassed: &FxHashMap::default(), expected: &[] };
         speculate(builder, self.context, side, Inputs::Pinned(pins))
     }
 
     fn general(&self, builder: &mut Builder, inputs: Inputs, expected: &[Write]) -> Option<SideResult> {
         // Corrections in copies of the general side would double with each `elseif`.
-        let side = Side { first: self.fork.general, is_general: true, bypassed: self.entries, expected };
+        let side = BranchSide { first: self.fork.general, is_general: true, bypassed: self.entries, expected };
         speculate(builder, self.context, side, inputs)
     }
 

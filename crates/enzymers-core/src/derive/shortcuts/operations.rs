@@ -9,7 +9,7 @@ use super::{
     fresh::Nodes,
     guards::{Readable, outside_domain, readable, readable_in_slot},
     is_scalar_float,
-    speculate::{Frame, Inputs, Obstacle, Speculation, Write},
+    speculate::{Activation, Inputs, Obstacle, Speculation, Write},
     strict,
 };
 use crate::{
@@ -19,12 +19,12 @@ use crate::{
 };
 
 impl Speculation<'_, '_, '_> {
-    pub(super) fn nodes_of(&self, frame: &Frame) -> &Nodes {
+    pub(super) fn nodes_of(&self, frame: &Activation) -> &Nodes {
         &self.context.nodes[frame.callee.unwrap_or(self.context.region.function)]
     }
 
     /// Whether an instruction of the source accesses or allocates a fresh object.
-    fn targets_fresh_object(&self, frame: &Frame, inst: Inst) -> bool {
+    fn targets_fresh_object(&self, frame: &Activation, inst: Inst) -> bool {
         let data = &self.source(frame)[inst];
         let target = match (&data.op, data.op.meaning()) {
             (Op::Store(_), _) => data.args[1],
@@ -56,7 +56,7 @@ impl Speculation<'_, '_, '_> {
     }
 
     /// Keeps a store to older memory for the merge.
-    fn hold_back(&mut self, frame: &Frame, write: Write, writes: &mut Vec<Write>) -> Result<Values, Obstacle> {
+    fn hold_back(&mut self, frame: &Activation, write: Write, writes: &mut Vec<Write>) -> Result<Values, Obstacle> {
         let is_raw = self.builder.address_space(write.address) == Some(space::RAW);
         // An object that is stored in another needs a write barrier.
         let is_plain = is_raw || !self.builder.ty(write.value).is_pointer();
@@ -73,7 +73,7 @@ impl Speculation<'_, '_, '_> {
     /// `data` is that of `inst`, with the arguments of the copy.
     pub(super) fn operation(
         &mut self,
-        frame: &Frame,
+        frame: &Activation,
         inst: Inst,
         data: &InstData,
         types: &[Type],

@@ -73,7 +73,7 @@ pub struct Context<'a> {
 
 /// The side to copy.
 #[derive(Clone, Copy)]
-pub struct Side<'a> {
+pub struct BranchSide<'a> {
     pub first: Block,
     pub is_general: bool,
     /// Blocks whose branch is to be copied as a jump, and its target.
@@ -126,7 +126,7 @@ type Place = (Block, bool);
 
 /// The copy of the region, or of one callee.
 #[derive(Default)]
-pub(super) struct Frame {
+pub(super) struct Activation {
     pub callee: Option<FunctionId>,
     /// The callee's control flow.
     cfg: Option<Cfg>,
@@ -158,7 +158,7 @@ pub enum Inputs<'a, 'p> {
 pub(super) struct Speculation<'a, 'b, 'p> {
     pub builder: &'a mut Builder<'b>,
     pub context: &'a Context<'a>,
-    side: Side<'a>,
+    side: BranchSide<'a>,
     pub inputs: Inputs<'a, 'p>,
     /// The block that the copy is appended to.
     pub start: Block,
@@ -169,14 +169,14 @@ pub(super) struct Speculation<'a, 'b, 'p> {
 }
 
 /// Appends a copy of a side, and leaves the builder at its end. Gives `None` if no path gets there.
-pub fn speculate(builder: &mut Builder, context: &Context, side: Side, inputs: Inputs) -> Option<SideResult> {
+pub fn speculate(builder: &mut Builder, context: &Context, side: BranchSide, inputs: Inputs) -> Option<SideResult> {
     let (start, (stored, own)) = (builder.block, Default::default());
     Speculation { builder, context, side, inputs, start, stored, own, copied: 0, fuel: None }.run(side.first)
 }
 
 impl Speculation<'_, '_, '_> {
     fn run(mut self, first: Block) -> Option<SideResult> {
-        let mut frame = Frame { fresh: self.context.region.fresh.clone(), ..Frame::default() };
+        let mut frame = Activation { fresh: self.context.region.fresh.clone(), ..Activation::default() };
         let target = self.edge(&mut frame, (self.context.region.branch, false), first, &[]);
         self.builder.jump(target);
         self.copy_blocks(&mut frame, first);
@@ -196,11 +196,11 @@ impl Speculation<'_, '_, '_> {
         Some(SideResult { results, writes, stored: self.stored, objects, own: self.own })
     }
 
-    pub(super) fn source(&self, frame: &Frame) -> &Function {
+    pub(super) fn source(&self, frame: &Activation) -> &Function {
         frame.callee.map_or(self.builder, |callee| &self.context.program[callee])
     }
 
-    fn join(&mut self, frame: &Frame) -> Option<Values> {
+    fn join(&mut self, frame: &Activation) -> Option<Values> {
         self.builder.block = frame.end?;
         let phi = |position: usize| {
             let incoming: Vec<_> = frame.arrivals.iter().map(|arrival| (arrival.0, arrival.1[position])).collect();
@@ -211,7 +211,7 @@ impl Speculation<'_, '_, '_> {
         Some((0..frame.arrivals[0].1.len()).map(phi).collect())
     }
 
-    fn value(&mut self, frame: &Frame, value: Value, is_second: bool) -> Value {
+    fn value(&mut self, frame: &Activation, value: Value, is_second: bool) -> Value {
         if let Some(&copy) = frame.values.get(&(value, is_second)) {
             return copy;
         }
@@ -226,7 +226,7 @@ impl Speculation<'_, '_, '_> {
         }
     }
 
-    fn successors(&self, frame: &Frame, block: Block) -> Vec<Block> {
+    fn successors(&self, frame: &Activation, block: Block) -> Vec<Block> {
         match self.side.bypassed.get(&block).filter(|_| frame.callee.is_none()) {
             Some(&target) => vec![target],
             None => successors_without_throw(self.source(frame), block),
@@ -234,7 +234,7 @@ impl Speculation<'_, '_, '_> {
     }
 
     /// Where an edge leads in the source, unless it ends the copy.
-    fn place(&self, frame: &Frame, from: Place, to: Block) -> Option<Place> {
+    fn place(&self, frame: &Activation, from: Place, to: Block) -> Option<Place> {
         if let Some(cfg) = &frame.cfg {
             return cfg.can_return(to).then_some((to, false));
         }
@@ -242,7 +242,7 @@ impl Speculation<'_, '_, '_> {
             .then_some((to, from.1 || self.context.region.header == Some(to)))
     }
 
-    fn copy_blocks(&mut self, frame: &mut Frame, first: Block) {
+    fn copy_blocks(&mut self, frame: &mut Activation, first: Block) {
         let Some(first) = self.place(frame, (first, false), first) else { return };
         let order = reverse_postorder(first, |from: Place| {
             self.successors(frame, from.0).into_iter().filter_map(|to| self.place(frame, from, to)).collect()
@@ -285,7 +285,7 @@ impl Speculation<'_, '_, '_> {
 
     fn instruction(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut Activation,
         place: Place,
         inst: Inst,
         writes: &mut Vec<Write>,
@@ -327,7 +327,7 @@ impl Speculation<'_, '_, '_> {
 
     /// The value of a phi of elements' addresses, if all paths to it but one have given up. A broadcast has such a phi
     /// of an array and its copy, and the guard of an access must know which array it is.
-    fn only_address(&self, frame: &Frame, place: Place, phi: &InstData) -> Option<(Value, bool)> {
+    fn only_address(&self, frame: &Activation, place: Place, phi: &InstData) -> Option<(Value, bool)> {
         let source = self.source(frame);
         let &[(from, _)] = &frame.edges.get(&place).filter(|_| phi.incoming().count() > 1)?[..] else { return None };
         // Neither a latch nor a block that leaves a loop is like this, so the phi is not one that a loop needs.
@@ -347,7 +347,7 @@ impl Speculation<'_, '_, '_> {
 
     pub(super) fn inline(
         &mut self,
-        caller: &Frame,
+        caller: &Activation,
         call: Inst,
         callee: FunctionId,
         args: &[Value],
@@ -360,13 +360,13 @@ impl Speculation<'_, '_, '_> {
         }
         let values = source.params.iter().map(|&param| (param, false)).zip(args.iter().copied()).collect();
         let fresh = self.nodes_of(caller).fresh_in_callee(call, &caller.fresh, &self.context.nodes[callee]);
-        let mut frame = Frame {
+        let mut frame = Activation {
             callee: Some(callee),
             cfg: Some(Cfg::new(source)),
             fresh,
             stack: [&caller.stack[..], &[callee]].concat(),
             values,
-            ..Frame::default()
+            ..Activation::default()
         };
         let entry = self.edge(&mut frame, (Function::ENTRY, false), Function::ENTRY, writes);
         self.builder.jump(entry);
@@ -380,7 +380,7 @@ impl Speculation<'_, '_, '_> {
 
     fn terminator(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut Activation,
         from: Place,
         data: &InstData,
         args: Values,
@@ -411,7 +411,7 @@ impl Speculation<'_, '_, '_> {
     }
 
     /// The target for the copy of an edge, which is to leave from the current block.
-    fn edge(&mut self, frame: &mut Frame, from: Place, to: Block, writes: &[Write]) -> Block {
+    fn edge(&mut self, frame: &mut Activation, from: Place, to: Block, writes: &[Write]) -> Block {
         if frame.callee.is_none() && to == self.context.region.merge {
             return self.reach_merge(frame, from, writes);
         }
@@ -439,7 +439,7 @@ impl Speculation<'_, '_, '_> {
         bridge
     }
 
-    fn use_fuel(&mut self, frame: &Frame, latch: Block) {
+    fn use_fuel(&mut self, frame: &Activation, latch: Block) {
         let source = self.source(frame);
         let condition = source.terminator(latch).and_then(|inst| source.definition(*source[inst].args.first()?));
         let cost =
@@ -453,12 +453,12 @@ impl Speculation<'_, '_, '_> {
         self.give_up_if(is_empty);
     }
 
-    fn arrive(&mut self, frame: &mut Frame, results: Values, writes: &[Write]) -> Block {
+    fn arrive(&mut self, frame: &mut Activation, results: Values, writes: &[Write]) -> Block {
         frame.arrivals.push((self.builder.block, results, writes.to_vec()));
         *frame.end.get_or_insert_with(|| self.builder.function.add_block())
     }
 
-    fn reach_merge(&mut self, frame: &mut Frame, from: Place, writes: &[Write]) -> Block {
+    fn reach_merge(&mut self, frame: &mut Activation, from: Place, writes: &[Write]) -> Block {
         let incoming = |&phi: &Inst| self.builder[phi].incoming_from(from.0).expect("a value for each edge");
         let results: Values = self.builder.phis(self.context.region.merge).iter().map(incoming).collect();
         let results = results.into_iter().map(|result| self.value(frame, result, from.1)).collect();

@@ -27,7 +27,7 @@ pub const HAS_ENDED: u64 = 16;
 const HEADER: u64 = 24;
 
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum FramePart {
     /// A phi of the header, with its value in the next iteration.
     Carried(Value),
     Output(Value),
@@ -42,7 +42,7 @@ pub enum Part {
     },
 }
 
-impl Part {
+impl FramePart {
     /// The value itself, or the address of the slot.
     pub fn value(self) -> Value {
         match self {
@@ -59,8 +59,8 @@ enum Place {
 }
 
 #[derive(Default)]
-pub struct Frame {
-    entries: Vec<(Part, Type, Place)>,
+pub struct LoopFrame {
+    entries: Vec<(FramePart, Type, Place)>,
     size: u64,
     checked: u64,
     pointers: Vec<usize>,
@@ -73,19 +73,20 @@ pub fn access() -> Access {
     Access::new(AliasClass::Unknown, 1)
 }
 
-impl Frame {
+impl LoopFrame {
     pub fn lay_out(builder: &Builder, live: &Live, marks: &Marks) -> Self {
         let mut frame = Self { size: HEADER, ..Self::default() };
-        let phis = live.phis.iter().map(|&phi| Part::Carried(phi));
-        let changing = phis.chain(live.outputs.iter().map(|&value| Part::Output(value)));
-        let (pointers, numbers): (Vec<Part>, Vec<Part>) = changing.partition(|it| builder.ty(it.value()).is_pointer());
+        let phis = live.phis.iter().map(|&phi| FramePart::Carried(phi));
+        let changing = phis.chain(live.outputs.iter().map(|&value| FramePart::Output(value)));
+        let (pointers, numbers): (Vec<FramePart>, Vec<FramePart>) =
+            changing.partition(|it| builder.ty(it.value()).is_pointer());
         for part in numbers {
             frame.add(builder, part, builder.ty(part.value()), false);
         }
         frame.checked = frame.size;
-        for part in pointers.into_iter().chain(live.inputs.iter().map(|&value| Part::Input(value))) {
+        for part in pointers.into_iter().chain(live.inputs.iter().map(|&value| FramePart::Input(value))) {
             let value = part.value();
-            let is_listed = live.pointers.contains(&value) && !matches!(part, Part::Output(_));
+            let is_listed = live.pointers.contains(&value) && !matches!(part, FramePart::Output(_));
             frame.pointers.extend(is_listed.then_some(frame.size as usize));
             frame.add(builder, part, builder.ty(value), marks.to_adjoints.contains(value));
         }
@@ -95,12 +96,17 @@ impl Frame {
                 frame.pointers.extend(pointers.iter().map(|offset| (frame.size + offset) as usize));
             }
             let Some(leaves) = &slot.leaves else {
-                frame.add(builder, Part::Bytes { slot: slot.pointer, size: slot.size }, builder.word_type(), false);
+                frame.add(
+                    builder,
+                    FramePart::Bytes { slot: slot.pointer, size: slot.size },
+                    builder.word_type(),
+                    false,
+                );
                 continue;
             };
             let first = frame.is_shadow.len();
             for &(offset, ty) in leaves {
-                frame.add(builder, Part::Leaf { slot: slot.pointer, offset }, ty, slot.holds_shadows);
+                frame.add(builder, FramePart::Leaf { slot: slot.pointer, offset }, ty, slot.holds_shadows);
             }
             if slot.is_temporary {
                 frame.unchecked.extend(first..frame.is_shadow.len());
@@ -109,13 +115,13 @@ impl Frame {
         frame
     }
 
-    fn add(&mut self, builder: &Builder, part: Part, ty: Type, is_shadow: bool) {
+    fn add(&mut self, builder: &Builder, part: FramePart, ty: Type, is_shadow: bool) {
         if ty.address_space() == Some(space::OBJECT) {
             self.entries.push((part, ty, Place::Object(self.is_shadow.len())));
             self.is_shadow.push(is_shadow);
         } else {
             self.entries.push((part, ty, Place::Bytes(self.size)));
-            let size = if let Part::Bytes { size, .. } = part { size } else { builder.size_of(ty) };
+            let size = if let FramePart::Bytes { size, .. } = part { size } else { builder.size_of(ty) };
             self.size += size.next_multiple_of(8);
         }
     }
@@ -126,7 +132,7 @@ impl Frame {
         LoopSite { number, size, checked, pointers, is_shadow, unchecked }
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = Part> + '_ {
+    pub fn parts(&self) -> impl Iterator<Item = FramePart> + '_ {
         self.entries.iter().map(|entry| entry.0)
     }
 
@@ -144,19 +150,19 @@ impl Frame {
         &self,
         builder: &mut Builder,
         bytes: Value,
-        mut source: impl FnMut(&mut Builder, Part) -> Option<Value>,
+        mut source: impl FnMut(&mut Builder, FramePart) -> Option<Value>,
     ) -> Value {
         let mut objects = vec![builder.zero(builder.object_type()); self.is_shadow.len()];
         for &(part, ty, place) in &self.entries {
             let Some(mut value) = source(builder, part) else { continue };
-            if let Part::Leaf { offset, .. } = part {
+            if let FramePart::Leaf { offset, .. } = part {
                 let address = builder.field(value, offset);
                 value = builder.load(ty, address, access());
             }
             match place {
                 Place::Object(index) => objects[index] = value,
                 Place::Bytes(offset) => match (part, builder.field(bytes, offset)) {
-                    (Part::Bytes { size, .. }, address) => copy(builder, address, value, size),
+                    (FramePart::Bytes { size, .. }, address) => copy(builder, address, value, size),
                     (_, address) => builder.store(value, address, access()),
                 },
             }
@@ -171,22 +177,22 @@ impl Frame {
         builder: &mut Builder,
         bytes: Value,
         objects: Value,
-        target: impl Fn(Part) -> Option<Value>,
-    ) -> Vec<(Part, Value)> {
+        target: impl Fn(FramePart) -> Option<Value>,
+    ) -> Vec<(FramePart, Value)> {
         let mut values = Vec::new();
         for &(part, ty, place) in &self.entries {
             let Some(target) = target(part) else { continue };
             let value = match place {
                 Place::Object(index) => element(builder, objects, index, ty, access()),
                 Place::Bytes(offset) => match (part, builder.field(bytes, offset)) {
-                    (Part::Bytes { size, .. }, address) => {
+                    (FramePart::Bytes { size, .. }, address) => {
                         copy(builder, target, address, size);
                         continue;
                     }
                     (_, address) => builder.load(ty, address, access()),
                 },
             };
-            if let Part::Leaf { offset, .. } = part {
+            if let FramePart::Leaf { offset, .. } = part {
                 let address = builder.field(target, offset);
                 builder.store(value, address, access());
             } else {

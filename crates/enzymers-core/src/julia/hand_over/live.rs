@@ -19,7 +19,7 @@ use crate::{
 const MOST_LEAVES: usize = 256;
 
 /// Stack memory that the loop uses: the result of an `alloca`, or a parameter that is passed by reference.
-pub struct Slot {
+pub struct LiveSlot {
     pub pointer: Value,
     pub size: u64,
     /// The offset and the type of each part, if it is copied part by part. Otherwise it is copied as bytes.
@@ -44,7 +44,7 @@ pub struct Live {
     /// Those of the inputs and the phis that are raw pointers through which the loop may reach floats.
     pub pointers: Vec<Value>,
     pub phis: Vec<Value>,
-    pub slots: Vec<Slot>,
+    pub slots: Vec<LiveSlot>,
     /// The values of the loop that later code needs.
     pub outputs: Vec<Value>,
     /// The operands of later instructions that are values of the loop, apart from those of the phis of `after`.
@@ -136,10 +136,12 @@ impl Live {
                     slot.is_carried &= value != scratch;
                     live.slots.push(slot);
                 }
-                (_, Some(&Referent::Bytes { size, .. })) => live.slots.push(Slot::borrowed(value, size, None, marks)),
+                (_, Some(&Referent::Bytes { size, .. })) => {
+                    live.slots.push(LiveSlot::borrowed(value, size, None, marks))
+                }
                 (_, Some(&Referent::Objects(count))) => {
                     let leaves = (0..count).map(|index| (8 * index, builder.object_type())).collect();
-                    live.slots.push(Slot::borrowed(value, 8 * count, Some(leaves), marks));
+                    live.slots.push(LiveSlot::borrowed(value, 8 * count, Some(leaves), marks));
                 }
                 // An undescribed parameter may point to the stack.
                 (None, None) if function.ty(value).is_pointer() && !function.is_object(value) => return None,
@@ -223,7 +225,7 @@ fn points_to_floats(param: Value, marks: &Marks) -> bool {
     matches!(marks.referents.get(&param), Some(Referent::Elements { has_floats: true }))
 }
 
-impl Slot {
+impl LiveSlot {
     /// An argument that is passed by reference, which the function does not write to.
     fn borrowed(pointer: Value, size: u64, leaves: Option<Vec<(u64, Type)>>, marks: &Marks) -> Self {
         let holds_shadows = marks.to_adjoints.contains(pointer);
@@ -259,7 +261,7 @@ impl SlotUses {
         live: &Live,
         (pointer, ty, count): (Value, Type, u64),
         marks: &Marks,
-    ) -> Option<Slot> {
+    ) -> Option<LiveSlot> {
         let layout = builder.module.data_layout();
         let uses: Vec<&InstData> = self.0.get(&pointer).into_iter().flatten().map(|&inst| &builder[inst]).collect();
         let stored = |data: &InstData| matches!(data.op, Op::Store(_)).then(|| data.args[0]);
@@ -286,7 +288,7 @@ impl SlotUses {
         let fits = |leaf: &(u64, Type)| leaf.1.address_space().is_none_or(|it| it == space::RAW || it == space::OBJECT);
         leaves.as_ref().is_none_or(|leaves| leaves.len() <= MOST_LEAVES && leaves.iter().all(fits)).then_some(())?;
         let (size, is_temporary) = (layout.size(ty) * count, !is_used_outside);
-        Some(Slot { pointer, size, leaves, is_carried, is_used_outside, is_temporary, holds_shadows })
+        Some(LiveSlot { pointer, size, leaves, is_carried, is_used_outside, is_temporary, holds_shadows })
     }
 }
 

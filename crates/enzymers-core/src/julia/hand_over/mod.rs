@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::resume::add_entry as add_resume_entry;
 use self::{
-    frame::{Frame, Part},
+    frame::{FramePart, LoopFrame},
     live::{Live, rematerialise},
 };
 use super::{JuliaHost, Request, tape as julia_tape};
@@ -72,7 +72,7 @@ pub fn allow_checkpoints(host: &mut JuliaHost, sweep: &mut Function, headers: &[
         let Some(loops) = Loops::find(&cfg) else { return };
         let Some(data) = loops.with_header(header).map(|id| &loops.all[id]) else { continue };
         let Some(live) = Live::find(builder, &cfg, data, marks, bytes) else { continue };
-        let frame = Frame::lay_out(builder, &live, marks);
+        let frame = LoopFrame::lay_out(builder, &live, marks);
         let site = frame.site(host.resumable.len());
         let copy = resume::copy_loop(builder, data, &live, &frame);
         let copy = host.program.push(copy);
@@ -115,18 +115,24 @@ fn add_check(builder: &mut Builder, data: &LoopData) -> (Block, Block) {
 
 /// Hands the frame to the package, and returns the values with which the loop has ended. `back` is the block from which
 /// the header's phis get their next values.
-fn call_site(builder: &mut Builder, site: Value, bytes: Value, frame: &Frame, back: Block) -> FxHashMap<Value, Value> {
+fn call_site(
+    builder: &mut Builder,
+    site: Value,
+    bytes: Value,
+    frame: &LoopFrame,
+    back: Block,
+) -> FxHashMap<Value, Value> {
     let objects = frame.write(builder, bytes, |builder, part| match part {
-        Part::Carried(phi) => builder.definition(phi)?.incoming_from(back),
-        Part::Output(_) => None,
+        FramePart::Carried(phi) => builder.definition(phi)?.incoming_from(back),
+        FramePart::Output(_) => None,
         _ => Some(part.value()),
     });
     julia_tape::set_frame(builder, bytes);
     let tape = tape(builder);
     let objects = builder.call_boxed(Symbol::ApplyGeneric, site, &[tape, objects]);
     let read = frame.read(builder, bytes, objects, |part| match part {
-        Part::Output(value) => Some(value),
-        Part::Leaf { slot, .. } | Part::Bytes { slot, .. } => frame.is_copied_back(slot).then_some(slot),
+        FramePart::Output(value) => Some(value),
+        FramePart::Leaf { slot, .. } | FramePart::Bytes { slot, .. } => frame.is_copied_back(slot).then_some(slot),
         _ => None,
     });
     read.into_iter().map(|(part, value)| (part.value(), value)).collect()

@@ -13,8 +13,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    frame::{COUNT, Frame, HAS_ENDED, Part, STOP, access},
-    live::{Live, Slot, rematerialise},
+    frame::{COUNT, FramePart, HAS_ENDED, LoopFrame, STOP, access},
+    live::{Live, LiveSlot, rematerialise},
     unseen::expose_effects,
 };
 use crate::{
@@ -35,7 +35,7 @@ struct Copier<'a> {
     blocks: FxHashMap<Block, Block>,
 }
 
-pub fn copy_loop(source: &Builder, data: &LoopData, live: &Live, frame: &Frame) -> Function {
+pub fn copy_loop(source: &Builder, data: &LoopData, live: &Live, frame: &LoopFrame) -> Function {
     let mut function = Function::new(format!("{}_resume", source.name));
     let [bytes, objects] =
         [source.context().pointer(space::RAW), source.object_type()].map(|ty| function.add_param(ty));
@@ -48,27 +48,29 @@ pub fn copy_loop(source: &Builder, data: &LoopData, live: &Live, frame: &Frame) 
     }
     let slots = copier.values.clone();
     let read = frame.read(&mut copier.builder, bytes, objects, |part| match part {
-        Part::Output(_) => None,
+        FramePart::Output(_) => None,
         _ => Some(*slots.get(&part.value()).unwrap_or(&part.value())),
     });
-    copier.values.extend(read.iter().filter(|it| matches!(it.0, Part::Input(_))).map(|it| (it.0.value(), it.1)));
+    copier.values.extend(read.iter().filter(|it| matches!(it.0, FramePart::Input(_))).map(|it| (it.0.value(), it.1)));
     copier.builder.jump(copier.blocks[&data.header]);
     copier.copy_blocks(live);
     for landing in &live.landings {
         copier.rethrow_in(copier.blocks[landing]);
     }
-    for (part, start) in read.into_iter().filter(|entry| matches!(entry.0, Part::Carried(_))) {
+    for (part, start) in read.into_iter().filter(|entry| matches!(entry.0, FramePart::Carried(_))) {
         copier.builder.function.add_incoming(copier.values[&part.value()], Function::ENTRY, start);
     }
 
     let pause = copier.count_iterations(data, bytes);
     for (block, has_ended) in [(pause, false), (copier.blocks[&live.after], true)] {
-        let mut value_of = |part: Part| match part {
-            Part::Carried(phi) if !has_ended => Some(copier.value(source.definition(phi)?.incoming_from(data.latch)?)),
-            Part::Carried(_) => None,
-            Part::Output(_) if !has_ended => None,
+        let mut value_of = |part: FramePart| match part {
+            FramePart::Carried(phi) if !has_ended => {
+                Some(copier.value(source.definition(phi)?.incoming_from(data.latch)?))
+            }
+            FramePart::Carried(_) => None,
+            FramePart::Output(_) if !has_ended => None,
             // The bytes of an input are still in the frame.
-            Part::Input(value) if !source.is_object(value) => None,
+            FramePart::Input(value) if !source.is_object(value) => None,
             _ => Some(copier.value(part.value())),
         };
         let values: Vec<Option<Value>> = frame.parts().map(&mut value_of).collect();
@@ -89,7 +91,7 @@ impl Copier<'_> {
         self.builder.within(Function::ENTRY, |builder| rematerialise(builder, source, values, value, &|_, _| false))
     }
 
-    fn add_slot(&mut self, slot: &Slot) {
+    fn add_slot(&mut self, slot: &LiveSlot) {
         let (context, builder) = (self.builder.context(), &mut self.builder);
         let (ty, count, alignment) = match self.source.definition(slot.pointer).map(|data| &data.op) {
             Some(&Op::Alloca { ty, count, alignment, .. }) => (ty, count, alignment),
