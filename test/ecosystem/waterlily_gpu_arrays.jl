@@ -6,7 +6,7 @@ using EnzymeRS, JLArrays, StaticArrays, Test, WaterLily, Main.Support
 
 function cylinder_force(radius::Float64, mem::M) where {M}
     body = AutoBody((x, t) -> √sum(abs2, x - SA[10.0, 8.1]) - radius)
-    sim = Simulation((32, 16), (1, 0), 6; ν = 0.05, T = Float64, body, mem)
+    sim = Simulation((32, 16), (1, 0), 6; ν = 0.3, T = Float64, body, mem)
     for _ in 1:60
         sim_step!(sim)
     end

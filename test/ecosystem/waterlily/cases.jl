@@ -26,9 +26,9 @@ function both_modes(f, x::AbstractFloat)
     return (reverse_value, reverse_slope), (forward_value, forward_slope)
 end
 
-function cylinder_force(r::Float64, steps::Int)
+function cylinder_force(r::Float64, steps::Int, ν::Float64)
     body = AutoBody((x, t) -> √sum(abs2, x - SA[10.0, 8.1]) - r)
-    sim = Simulation((32, 16), (1, 0), 6; ν = 0.05, T = Float64, body)
+    sim = Simulation((32, 16), (1, 0), 6; ν, T = Float64, body)
     for _ in 1:steps
         sim_step!(sim)
     end
@@ -36,16 +36,19 @@ function cylinder_force(r::Float64, steps::Int)
 end
 
 @testset "the force on a cylinder by its radius" begin
-    for (value, slope) in both_modes(Base.Fix2(cylinder_force, 5), 3.0)
+    for (value, slope) in both_modes(r -> cylinder_force(r, 5, 0.05), 3.0)
         @test value ≈ -6.39822759457509 rtol = 1.0e-12
         @test slope ≈ -4.293253281733819 rtol = 1.0e-12
     end
 end
 
 @testset "a long laminar run, which is checkpointed" begin
-    reverse, forward = with_tape_limit(() -> both_modes(Base.Fix2(cylinder_force, 500), 3.0), 2.0e7)
+    # With a viscosity of 0.05 the flow amplifies rounding, and ForwardDiff's slope after 500 steps is 4e87.
+    force(r) = cylinder_force(r, 500, 0.3)
+    reverse, forward = with_tape_limit(() -> both_modes(force, 3.0), 2.0e7)
     @test reverse[1] ≈ forward[1] rtol = 1.0e-10
     @test reverse[2] ≈ forward[2] rtol = 1.0e-8
+    @test reverse[2] ≈ (force(3 + 1.0e-6) - force(3 - 1.0e-6)) / 2.0e-6 rtol = 1.0e-7
 end
 
 const CHORD = 8
