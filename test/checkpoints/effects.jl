@@ -115,6 +115,17 @@ end
     end
 end
 
+struct Banner end
+Base.show(io::IO, ::Banner) = task_local_storage(() -> print(io, "step"), :is_printing, true)
+
+@testset "output that sets a task-local entry and deletes it again" begin
+    task_local_storage(:factor, 1.0)
+    open(LOG, "w") do io
+        @test limited_gradient((_, _) -> (print(io, Banner()); task_local_storage(:factor)::Float64), 4LIMIT) ≈ PLAIN
+    end
+    @test read(LOG, String) == "step"^STEPS
+end
+
 @testset "an inactive function that has effects and changes its arguments" begin
     function saving(x)
         u, frames = copy(x), Tuple{Int, Vector{Float64}}[]

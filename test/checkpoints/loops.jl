@@ -209,3 +209,32 @@ end
     end
     @test with_tape_limit(() -> hvp(growing, wave(100), ones(100)), 200_000) ≈ hvp(growing, wave(100), ones(100))
 end
+
+@testset "a shadow that leaves an inner loop and then the outer one" begin
+    check_checkpoints(wave(50), 400_000) do x
+        u = copy(x)
+        for _ in 1:2000
+            large = Float64[]
+            for i in 1:50
+                u[i] > 0.5 && push!(large, u[i])
+            end
+            u[1] += 1.0e-5 * sum(sin, large)
+            u .+= 1.0e-3 .* sin.(u)
+        end
+        return sum(u)
+    end
+end
+
+@testset "a new grid in each step, whose corners are never set" begin
+    check_checkpoints(reshape(wave(100), 10, 10)) do x
+        u = x
+        for _ in 1:1000
+            v = similar(u)
+            for j in axes(u, 2), i in axes(u, 1)
+                i in (1, 10) && j in (1, 10) || (v[i, j] = u[i, j] + 1.0e-3 * sin(u[5, 5] * u[i, j]))
+            end
+            u = v
+        end
+        return sum(u[2:9, :])
+    end
+end

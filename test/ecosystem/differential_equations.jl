@@ -88,5 +88,11 @@ end
     @test occursin("is at rest", refusal(() -> gradient(Reverse, angle, zeros(2), Const(1.0e18))))
 end
 
+@testset "a force of zero amplitude on a state at rest" begin
+    forced!(du, u, p, t) = (du[1] = p[1] * cos(10t) - 0.1u[1]; nothing)
+    response(p) = solve(ODEProblem(forced!, [0.0], (0.0, 10.0), p), Tsit5()).u[end][1]
+    @test gradient(Reverse, response, [0.0])[1] ≈ [(0.1cos(100) + 10sin(100) - 0.1exp(-1)) / 100.01] rtol = 1.0e-6
+end
+
 include("../support/manual.jl")
 run_examples_needing("OrdinaryDiffEqTsit5", "SciMLBase")

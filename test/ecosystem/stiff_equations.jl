@@ -23,3 +23,12 @@ end
 @testset "`AutoEnzymeRS()` for the solver's own Jacobian" begin
     @test misfit(RATES, Rodas5P(; autodiff = AutoEnzymeRS())) ≈ misfit(RATES, Rodas5P())
 end
+
+@testset "a start at a steady state" begin
+    function relax!(du, u, p, _)
+        du[1], du[2] = p[1] - u[1], 1.0e4 * (u[1] - u[2])
+        return nothing
+    end
+    follower(p) = solve(ODEProblem(relax!, [1.0, 1.0], (0.0, 2.0), p), Rodas5P()).u[end][2]
+    @test gradient(Reverse, follower, [1.0])[1] ≈ [1 - exp(-2) / (1 - 1.0e-4)] rtol = 1.0e-6
+end

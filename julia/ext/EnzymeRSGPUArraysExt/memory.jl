@@ -27,7 +27,9 @@ end
 (::Primitive{:allocate})(A::Type, dims::Dims) = A(undef, dims)
 
 function Engine.primitive_call(allocate::Primitive{:allocate}, site, tape, operands)
-    y = allocate(operands[2], operands[3])
+    unset = allocate(operands[2], operands[3])
+    # Elements that are never set must be the same in each replay of a checkpointed loop.
+    y = Overlays.current_journal() === nothing ? unset : Shadows.foreign_copy(unset, IdDict{Any, Any}(), true)
     return Engine.lanewise(_ -> make_zero(y), tape, operands, y)
 end
 

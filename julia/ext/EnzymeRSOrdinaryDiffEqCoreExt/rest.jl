@@ -1,4 +1,4 @@
-# Limits the steps of an explicit method while components of the state are at rest.
+# Limits a solver's steps while components of the state are at rest.
 #
 # Error control sees only the solution. A component at rest has no error, so it lets the steps grow without bound. But its
 # derivative need not be at rest, and follows the linearised equation, for which such steps are unstable. Reverse mode
@@ -7,6 +7,10 @@
 #
 #   - A component that has come to rest needs only stable steps, since its derivative has settled with it.
 #   - One that has never moved needs accurate steps, unless the moving ones are as fast and already enforce those.
+#   - A stiff method is always stable. Its steps may grow in proportion to the time that has passed, since the faster
+#     parts of the derivative have decayed by then.
+#   - If nothing has moved, nothing shows how fast a force of zero amplitude varies. The steps are then a fixed share of
+#     the time span.
 #
 # An estimate costs as much as many steps. So step sizes are divided into geometric *levels*, and one is made only where
 # the step rises to another level, and now and then. A limit is rounded down to the start of a level. That is how the
@@ -21,7 +25,8 @@ function overlay(f::typeof(ODE.fix_dt_at_bounds!), integrator::Integrator)
         (; opts, sol, p, t, u, dt), limit = integrator, call_reading(known_limit, integrator)
         if isnan(limit)
             order, steps = ODE.get_current_alg_order(integrator.alg, integrator.cache), opts.maxiters - integrator.iter
-            state = (; u, start = sol.prob.u0, t, dt, opts.abstol, opts.reltol, order, steps, stop = sol.prob.tspan[2])
+            is_stiff = !is_explicit(integrator.alg, integrator.cache)
+            state = (; u, start = sol.prob.u0, t, dt, opts.abstol, opts.reltol, order, steps, sol.prob.tspan, is_stiff)
             limit = call_solver(longest_step, integrator.f, p, state)[1]::Float64
         end
         limit < abs(dt) && (integrator.dt = integrator.tdir * limit)
@@ -65,11 +70,14 @@ end
 
 function has_resting_parts(integrator::Integrator)
     (; alg, cache, opts, u, dt) = integrator
-    is_explicit(alg, cache) || return false
-    ODE.get_current_isfsal(alg, cache) || return true
+    is_stiff = !is_explicit(alg, cache)
+    is_stiff || ODE.get_current_isfsal(alg, cache) || return true
     return any(1:length(u)) do i
-        allowed = tolerance(entry(u, i), entry(opts.abstol, i), entry(opts.reltol, i))
-        return is_resting(entry(u, i), dt * entry(integrator.fsalfirst, i), entry(integrator.sol.prob.u0, i), allowed)
+        x, start = entry(u, i), entry(integrator.sol.prob.u0, i)
+        allowed = tolerance(x, entry(opts.abstol, i), entry(opts.reltol, i))
+        return is_stiff ?
+            !has_moved(x, start, allowed) :
+            is_resting(x, dt * entry(integrator.fsalfirst, i), start, allowed)
     end
 end
 
@@ -103,28 +111,36 @@ function rate_among(slopes::F, x::Vector, chosen::AbstractVector{Bool}) where {F
     return sqrt(growth[end - 1] * growth[end])
 end
 
-function longest_step(f::F, p, (; u, start, t, dt, abstol, reltol, order, steps, stop)::NamedTuple) where {F}
+"While nothing has moved, steps are accurate for a force that goes through this many radians in the time span."
+const RADIANS_PER_SPAN = 200
+
+function longest_step(f::F, p, state::NamedTuple) where {F}
+    (; u, start, t, dt, abstol, reltol, order, steps, tspan, is_stiff) = state
     x, slopes = as_vector(u), entries -> slopes_at(f, entries, u, p, t)
     starts = [entry(start, i) for i in eachindex(x)]
     allowed = [tolerance(x[i], entry(abstol, i), entry(reltol, i)) for i in eachindex(x)]
     resting = is_resting.(x, dt .* slopes(x), starts, allowed)
+    unmoved = resting .& .!has_moved.(x, starts, allowed)
     # These are products of a rate and a step. The local error of a perturbation is like a term of the exponential series.
     stable = min(order, 5) / 2
     accurate = clamp((prod(1.0:(order + 1)) * minimum(reltol))^(1 / (order + 1)), 0.2, stable)
-    rate = rate_among(slopes, x, resting)
-    limit = stable / rate
+    rate = rate_among(slopes, x, is_stiff ? unmoved : resting)
+    limit = is_stiff ? Inf : stable / rate
     if abs(dt) * rate > accurate
-        unmoved = resting .& .!has_moved.(x, starts, allowed)
-        rate = unmoved == resting ? rate : rate_among(slopes, x, unmoved)
-        rate > 1.25rate_among(slopes, x, .!resting) && (limit = min(limit, accurate / rate))
+        rate = is_stiff || unmoved == resting ? rate : rate_among(slopes, x, unmoved)
+        decayed = is_stiff ? abs(t - tspan[1]) / 3 : 0
+        rate > 1.25rate_among(slopes, x, .!resting) && (limit = min(limit, accurate * max(1 / rate, decayed)))
     end
-    limit < abs(dt) && steps * limit < abs(stop - t) < Inf && refuse_stiff(limit)
+    blind = all(unmoved) ? accurate * abs(tspan[2] - tspan[1]) / RADIANS_PER_SPAN : Inf
+    limit = min(limit, blind)
+    lasting = is_stiff ? blind : limit
+    lasting < abs(dt) && steps * lasting < abs(tspan[2] - t) < Inf && refuse_steps(lasting, is_stiff)
     return limit < abs(dt) ? LEVEL_RATIO^floor(level(limit)) : Inf
 end
 
-function refuse_stiff(limit::Real)
+function refuse_steps(limit::Real, is_stiff::Bool)
     return refuse(
-        "Use a stiff solver, or raise `maxiters`.",
+        is_stiff ? "Raise `maxiters`." : "Use a stiff solver, or raise `maxiters`.",
         "A component of the differential equation is at rest, and its derivative needs steps of at most ",
         round(limit; sigdigits = 2),
         ", which are more than `maxiters` allows.",

@@ -49,3 +49,10 @@ function add_contents!(result::Fingerprint, dict::Dict)
     walk_object(result, collect(keys(dict)); result.seen)
     return true
 end
+
+# Its table keeps a count of deletions, which code without a derivative may have raised in the first run alone. The order
+# of the entries does count, since adjoints are matched by position.
+function add_contents!(result::Fingerprint, dict::IdDict)
+    walk_object(result, Any[x for entry in dict for x in entry]; result.seen)
+    return false
+end

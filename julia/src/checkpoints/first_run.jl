@@ -13,6 +13,7 @@ function start_loop(
     # A snapshot must find each shadow whole, and the spares would keep every temporary one alive.
     complete_shadows!(tape)
     tape.reuses_shadows = false
+    tape.clears_memory = true
     ledger, tables = ledger_of(tape), ShadowTables(tape, config)
     journal = @something current_journal() Journal(tables, ledger.store)
     notice!(journal, constants)

@@ -72,9 +72,12 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
 
     // Checkpoints. Only a host whose tape [has them](TapeProperties::has_checkpoints) is asked.
 
+    /// Makes a finished forward sweep leave the same state each time that a checkpointed loop runs it.
+    fn allow_replays(&mut self, _sweep: &mut Function, _marks: &Marks) {}
+
     /// Makes a finished forward sweep hand a *time loop* to the host if its tape grows too large. Those are loops that
     /// carry a state, and push in each iteration. The headers of inner ones come first.
-    fn allow_checkpoints(&mut self, _sweep: &mut Function, _headers: &[Block], _marks: &Marks) {}
+    fn allow_checkpoints(&mut self, _sweep: &mut Function, _headers: &[Block], _marks: Marks) {}
 
     /// Comes before the reversal of each iteration of a time loop, and brings back its records if they were dropped.
     fn refill_tape(&mut self, _builder: &mut Builder) {}

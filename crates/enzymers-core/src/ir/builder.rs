@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::{
-    Access, Block, Call, Callee, Definition, Flags, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Value,
-    ValueData, Values,
+    Access, AliasClass, Block, Call, Callee, Definition, Flags, Function, FunctionId, Inst, InstData, Marker, Meaning,
+    Op, Value, ValueData, Values,
 };
 use crate::{
-    facts::abi::{Symbol, space},
+    facts::abi::{Symbol, offset::MEMORY_DATA, space},
     llvm::{self, ContextRef, FloatPredicate, IntPredicate, Module, Opcode, Type},
 };
 
@@ -293,6 +293,14 @@ impl<'a> Builder<'a> {
     pub fn clear(&mut self, address: Value, bytes: Value, volatile: bool) {
         let (zero, volatile) = (self.zero(self.context().int(8)), self.int(self.context().int(1), volatile.into()));
         self.intrinsic("llvm.memset", &[self.ty(address), self.ty(bytes)], &[address, zero, bytes, volatile]);
+    }
+
+    /// Zeroes `bytes` bytes of the elements of a `Memory` that has just been allocated, and has no length yet.
+    pub fn clear_new_memory(&mut self, memory: Value, bytes: Value) {
+        let (start, length, address) = (self.field(memory, 0), self.word(0), self.field(memory, MEMORY_DATA));
+        self.store(length, start, Access { volatile: true, ..Access::new(AliasClass::Unknown, 8) });
+        let elements = self.load(self.context().pointer(space::RAW), address, Access::new(AliasClass::MemoryHeader, 8));
+        self.clear(elements, bytes, false);
     }
 
     /// Copies `bytes` bytes, which may overlap.

@@ -228,7 +228,11 @@ impl<'m> Host<'m> for JuliaHost<'m> {
         self.count_for_line(builder, Some(object));
     }
 
-    fn allow_checkpoints(&mut self, sweep: &mut Function, headers: &[Block], marks: &Marks) {
+    fn allow_replays(&mut self, sweep: &mut Function, marks: &Marks) {
+        hand_over::clear_new_memory(self, sweep, marks);
+    }
+
+    fn allow_checkpoints(&mut self, sweep: &mut Function, headers: &[Block], marks: Marks) {
         hand_over::allow_checkpoints(self, sweep, headers, marks);
     }
 

@@ -62,6 +62,12 @@ pub fn threw(builder: &mut Builder) -> Value {
     builder.cast(LLVMTrunc, flag, builder.context().int(1))
 }
 
+/// The last of the three flags that start at [`Field::Threw`].
+pub fn clears_memory(builder: &mut Builder) -> Value {
+    let flag = load_field(builder, HOST_FIELDS + 8 * Field::Threw as u64 + 2, builder.context().int(8));
+    builder.cast(LLVMTrunc, flag, builder.context().int(1))
+}
+
 pub fn stop_unwinding(builder: &mut Builder) {
     let flag = builder.zero(builder.context().int(8));
     store(builder, Field::Threw, flag);

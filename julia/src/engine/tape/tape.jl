@@ -22,6 +22,8 @@ mutable struct Tape
     threw::Bool
     # Whether an exception has cut a callee's derivative short, so that the tape cannot be reversed.
     is_broken::Bool
+    # Whether generated code zeroes each new `Memory`, so that unset elements are the same in a replay.
+    clears_memory::Bool
     # The last exception that differentiated code threw, and its shadows.
     exception::Core.SimpleVector
     bytes::Memory{UInt8}
@@ -84,6 +86,7 @@ function Tape(shared::Shared, own_shared::Union{Nothing, Shared}, byte_count::In
         objects,
         C_NULL,
         shared,
+        false,
         false,
         false,
         Core.svec(),
@@ -178,6 +181,7 @@ end
     tape.cursor = pointer(tape.bytes)
     tape.limit, tape.floor = tape.cursor + min(length(tape.bytes), first_stride()), C_NULL
     tape.readers = tape.fewest_readers = 0
+    tape.clears_memory = current_journal() !== nothing
     tape.object_capacity, tape.stack = min(objects_per_check(), length(tape.objects)), NO_STACK
     open_account!(tape.account, first_stride())
     return tape

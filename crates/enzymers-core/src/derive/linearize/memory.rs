@@ -23,7 +23,7 @@ use crate::{
     derive::write_barrier,
     facts::{
         self,
-        abi::{Symbol, offset::MEMORY_DATA, space},
+        abi::{Symbol, space},
     },
     ir::{Access, AliasClass, Function, Inst, Meaning, Object, Op, Side, Value, Values},
     llvm::Opcode::*,
@@ -250,14 +250,10 @@ impl Linearizer<'_, '_, '_> {
     }
 
     fn clear_new_object(&mut self, object: Value, bytes: Value, is_memory: bool, has_pointers: bool) {
-        let start = self.builder.field(object, 0);
         if is_memory {
-            let (length, address) = (self.builder.word(0), self.builder.field(object, MEMORY_DATA));
-            self.builder.store(length, start, Access { volatile: true, ..Access::new(AliasClass::Unknown, 8) });
-            let raw = self.builder.context().pointer(space::RAW);
-            let elements = self.builder.load(raw, address, Access::new(AliasClass::MemoryHeader, 8));
-            self.builder.clear(elements, bytes, false);
+            self.builder.clear_new_memory(object, bytes);
         } else {
+            let start = self.builder.field(object, 0);
             self.builder.clear(start, bytes, has_pointers);
         }
     }

@@ -172,8 +172,11 @@ pub(super) fn reverse_all(
         records.write(&mut subject, &control, host);
         let marks = std::mem::take(&mut subject.linearized.marks);
         let mut forward = subject.into_forward_sweep(&sweeps[&id]);
+        if host.tape_properties().has_checkpoints && sweeps[&id].pushes.get() {
+            host.allow_replays(&mut forward, &marks);
+        }
         if !time_loops.is_empty() {
-            host.allow_checkpoints(&mut forward, &time_loops, &marks);
+            host.allow_checkpoints(&mut forward, &time_loops, marks);
         }
         host.program[id] = forward;
     }

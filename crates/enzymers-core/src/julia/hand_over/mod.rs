@@ -24,6 +24,7 @@ mod live;
 mod resume;
 mod unseen;
 
+use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::resume::add_entry as add_resume_entry;
@@ -36,7 +37,7 @@ use crate::{
     analysis::{LoopData, Loops},
     derive::{Marks, tape::rarely, tape::tape},
     facts::abi::{Symbol, space},
-    ir::{Block, Builder, Cfg, Function, Inst, Op, Value},
+    ir::{Block, Builder, Cfg, Function, Inst, Meaning, Op, Value},
     llvm::{IntPredicate::LLVMIntSGT, Opcode::LLVMAdd},
 };
 
@@ -61,8 +62,25 @@ pub struct LoopSite {
     pub unchecked: Vec<usize>,
 }
 
+/// Zeroes each new `Memory` of the program while a loop is checkpointed. Elements that the program never sets, such as
+/// the corners of a grid, would otherwise differ between replays.
+pub fn clear_new_memory(host: &JuliaHost, sweep: &mut Function, marks: &Marks) {
+    sweep.rewrite(host.module, sweep.blocks.keys(), |builder, inst| {
+        let data = &builder[inst];
+        if data.op.meaning() != Some(&Meaning::AllocateMemory) || marks.to_adjoints.contains(data.result()) {
+            return None;
+        }
+        let (memory, size) = (data.result(), data.args[1]);
+        builder.place(inst);
+        let (is_wanted, none) = (julia_tape::clears_memory(builder), builder.word(0));
+        let bytes = builder.select(is_wanted, size, none);
+        builder.clear_new_memory(memory, bytes);
+        Some([memory].into_iter().collect())
+    });
+}
+
 /// Adds the hand-over to each loop whose live values can all be put into a frame.
-pub fn allow_checkpoints(host: &mut JuliaHost, sweep: &mut Function, headers: &[Block], marks: &Marks) {
+pub fn allow_checkpoints(host: &mut JuliaHost, sweep: &mut Function, headers: &[Block], mut marks: Marks) {
     let builder = &mut Builder::new(sweep, host.module);
     // The loops share one stack slot for their frames' bytes, since the package copies those at once.
     let (ty, raw) = (builder.word_type(), builder.context().pointer(space::RAW));
@@ -71,8 +89,9 @@ pub fn allow_checkpoints(host: &mut JuliaHost, sweep: &mut Function, headers: &[
         let cfg = Cfg::new(builder);
         let Some(loops) = Loops::find(&cfg) else { return };
         let Some(data) = loops.with_header(header).map(|id| &loops.all[id]) else { continue };
-        let Some(live) = Live::find(builder, &cfg, data, marks, bytes) else { continue };
-        let frame = LoopFrame::lay_out(builder, &live, marks);
+        mark_derived_pointers(builder, &mut marks.to_adjoints);
+        let Some(live) = Live::find(builder, &cfg, data, &marks, bytes) else { continue };
+        let frame = LoopFrame::lay_out(builder, &live, &marks);
         let site = frame.site(host.resumable.len());
         let copy = resume::copy_loop(builder, data, &live, &frame);
         let copy = host.program.push(copy);
@@ -92,6 +111,24 @@ pub fn allow_checkpoints(host: &mut JuliaHost, sweep: &mut Function, headers: &[
         let site = host.object(builder, Request::Loop(site), frames);
         let outputs = call_site(builder, site, bytes, &frame, back);
         join_outputs(builder, data, &live, outputs);
+    }
+}
+
+/// Adds the pointers that are derived from those `to_adjoints`, such as the phis after an earlier hand-over. The package
+/// takes any other pointer for a part of the loop's state, so a replay would reset its adjoints.
+fn mark_derived_pointers(sweep: &Function, to_adjoints: &mut EntitySet<Value>) {
+    let mut derived = FxHashMap::<Value, Vec<Value>>::default();
+    for data in sweep.all_insts().map(|inst| &sweep[inst]) {
+        let derives = matches!(data.op, Op::Phi(_) | Op::Select(_) | Op::Cast(_) | Op::Offset { .. } | Op::Load(_));
+        if derives && sweep.ty(data.result()).is_pointer() {
+            for &arg in data.args.iter().filter(|&&arg| sweep.as_constant(arg).is_none()) {
+                derived.entry(arg).or_default().push(data.result());
+            }
+        }
+    }
+    let mut pending: Vec<Value> = derived.keys().copied().filter(|&value| to_adjoints.contains(value)).collect();
+    while let Some(value) = pending.pop() {
+        pending.extend(derived.remove(&value).into_iter().flatten().filter(|&user| to_adjoints.insert(user)));
     }
 }
 
