@@ -225,6 +225,17 @@ end
     end
 end
 
+@testset "a new mask in each step" begin
+    check_checkpoints(wave(100)) do x
+        u, mask = copy(x), x .> 0
+        for _ in 1:1000
+            u[mask] .+= 1.0e-3 .* sin.(u[mask])
+            mask = u .> 0.1
+        end
+        return sum(u) * count(mask)
+    end
+end
+
 @testset "a new grid in each step, whose corners are never set" begin
     check_checkpoints(reshape(wave(100), 10, 10)) do x
         u = x

@@ -56,3 +56,10 @@ function add_contents!(result::Fingerprint, dict::IdDict)
     walk_object(result, Any[x for entry in dict for x in entry]; result.seen)
     return false
 end
+
+# A `BitVector` never sets its field `dims`.
+function add_contents!(result::Fingerprint, bits::BitArray)
+    result.hash = hash(size(bits), result.hash)
+    walk_object(result, bits.chunks; result.seen)
+    return false
+end

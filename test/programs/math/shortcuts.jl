@@ -195,6 +195,20 @@ end
     @test gradient(Reverse, nothing_lost, [2.0, 1.0]) == ([3, 0],)
 end
 
+dispatched(x) = sum(sin, Base.inferencebarrier(x))::Float64
+
+@testset "a first test that holds, and a later one that leads to the general side, in $mode" for mode in (
+        Forward,
+        Reverse,
+    )
+    all_zero(x) = iszero(x) ? 0.0 : dispatched(x)
+    both_zero(x) = x[1] == 0 && x[2] == 0 ? 0.0 : dispatched(x)
+    for f in (all_zero, both_zero)
+        @test gradient(mode, f, [0.0, 2.0])[1] ≈ [1, cos(2)]
+        @test occursin("a shortcut at one exact", refusal(() -> gradient(mode, f, zeros(2))))
+    end
+end
+
 const COUNT = Ref(0)
 
 function interpolated(x)

@@ -23,6 +23,7 @@ use super::{
     is_scalar_float,
     pins::{Pins, has_no_value},
     refusals::{are_base_cases, may_hide_slope, refuse_slope},
+    rejoin::skip_if_rejoined,
     speculate::{BranchSide, Context, Inputs, Region, SideResult, Write, speculate, successors_without_throw},
 };
 use crate::{
@@ -35,7 +36,7 @@ use crate::{
 pub struct Fork {
     pub condition: Condition,
     pub branch: Block,
-    shortcut: Block,
+    pub shortcut: Block,
     pub general: Block,
     pub merge: Block,
     /// The loop that the shortcut leaves.
@@ -169,6 +170,7 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
         if is_in_doubt {
             builder.block = undecided;
             if refuses {
+                skip_if_rejoined(builder, fork, &context, &entries);
                 refuse_slope(builder, fork, known);
             }
             builder.jump(give_up);

@@ -39,6 +39,7 @@ mod own;
 mod pinned_phis;
 mod pins;
 mod refusals;
+mod rejoin;
 mod selects;
 mod speculate;
 mod trial_calls;
