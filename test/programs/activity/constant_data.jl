@@ -33,3 +33,28 @@ const DESIGN, TARGETS = reshape(wave(20_000), :, 100), wave(200)
     @test gradient(Reverse, misfit, wave(100))[1] ≈ 2DESIGN' * (DESIGN * wave(100) - TARGETS)
     @test allocations(gradient, Reverse, misfit, wave(100)) < sizeof(DESIGN) ÷ 4
 end
+
+struct Workspace
+    buffer::Vector{Float64}
+end
+
+const WORKSPACE, GARBAGE = Workspace(zeros(2)), Ref{Any}()
+
+"Frees what nothing refers to, and writes over it."
+churn() = (GC.gc(); GARBAGE[] = [Ref{Any}(:garbage) for _ in 1:500_000]; nothing)
+EnzymeRules.inactive(::typeof(churn)) = nothing
+
+buffer_of(workspace, _) = workspace.buffer
+
+function EnzymeRules.forward(_, ::Const{typeof(buffer_of)}, ::Type, workspace::Duplicated, _)
+    return Duplicated(workspace.val.buffer, workspace.dval.buffer)
+end
+
+@testset "the shadow of an immutable constant outlives a collection" begin
+    function through_workspace(x)
+        buffer_of(WORKSPACE, x) .= x
+        churn()
+        return sum(abs2, buffer_of(WORKSPACE, x))
+    end
+    @test autodiff(Forward, through_workspace, Duplicated([1.0, 2.0], [1.0, 1.0])) == (6.0,)
+end

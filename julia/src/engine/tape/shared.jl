@@ -79,6 +79,8 @@ mutable struct Shared
     const returned_constants::IdDict{Any, Pair{Any, Any}}
     # For the first shadow of a second name, the shadows under the first name (`inactive/aliases.jl`).
     const second_names::IdDict{Any, Vector{Any}}
+    # The shadows of immutable constants, which `kept_box` keeps alive.
+    const kept_boxes::IdDict{Any, Core.SimpleVector}
     has_rules_in_tasks::Bool
     # In a nested derivative, the state of the enclosing one. Its `outer_width` lanes are the first of these `width`.
     const outer::Union{Nothing, Shared}
@@ -96,6 +98,7 @@ Shared() = Shared(
     Outside(),
     Deferred([], false, false),
     EnzymeRSError[],
+    IdDict(),
     IdDict(),
     IdDict(),
     false,
@@ -127,6 +130,7 @@ function derived(
         base.unknown,
         base.returned_constants,
         base.second_names,
+        base.kept_boxes,
         false,
         outer,
         outer_width,
@@ -205,6 +209,7 @@ function reset!(shared::Shared)
     empty!(shared.unknown)
     empty_in_place!(shared.returned_constants)
     empty_in_place!(shared.second_names)
+    empty_in_place!(shared.kept_boxes)
     empty!(order.records)
     empty!(order.turns)
     shared.has_rules_in_tasks = order.is_serial = order.is_settled = false

@@ -53,10 +53,26 @@ struct ShadowLookup
     lane::Int
 end
 
-function ((; lane)::ShadowLookup)(tape::Tape, @nospecialize(x))
+function (lookup::ShadowLookup)(tape::Tape, @nospecialize(x))
+    ismutable(x) || return kept_box(tape.shared, lookup, temporary_shadow(tape, x, lookup.lane))
     # `constant_shadow` is compiled for each type, which pays only if the type may have spares.
-    may_reuse = tape.reuses_shadows && ismutable(x) && outline(x).is_tree
-    return may_reuse ? constant_shadow(tape, x, lane) : temporary_shadow(tape, x, lane)
+    may_reuse = tape.reuses_shadows && outline(x).is_tree
+    return may_reuse ? constant_shadow(tape, x, lookup.lane) : temporary_shadow(tape, x, lookup.lane)
+end
+
+"""
+A box of the immutable `shadow` that lives until the call ends. Generated code reads a constant through a raw pointer, and
+so its shadow too. Equal shadows share a box, so that a callee in a loop does not add one each time.
+"""
+Base.@nospecializeinfer function kept_box(shared::Shared, lookup::ShadowLookup, @nospecialize(shadow))
+    # The reverse sweep may add adjoints to a box, so the key has a copy.
+    key = Core.svec(lookup, shallow_copy(shadow))
+    @lock shared.lock begin
+        kept = get(shared.kept_boxes, key, nothing)
+        kept !== nothing && kept[1] === shadow && return kept[1]
+        shared.kept_boxes[key] = Core.svec(shadow, kept)
+    end
+    return shadow
 end
 
 (lookup::ShadowLookup)(tape::Tape, x::Array) = constant_shadow(tape, x, lookup.lane)
