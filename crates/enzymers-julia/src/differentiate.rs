@@ -84,7 +84,8 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
     match request {
         Request::Function(name) => record!(NeededFunction { name: name.to_owned() }),
         Request::TapeLine => record!(NeededTapeLine { frames: frames }),
-        Request::TemporaryShadow(lane) => record!(NeededShadow { lane: lane + 1 }),
+        Request::TemporaryShadow(lane) => record!(NeededShadow { lane: lane + 1, is_literal: false }),
+        Request::LiteralShadow(lane) => record!(NeededShadow { lane: lane + 1, is_literal: true }),
         Request::Call { callee, guarded } => {
             let callee = match callee {
                 BoxedCallee::Generic => Data::Nothing,

@@ -171,6 +171,8 @@ end
 "A function that gives the temporary shadow of a constant object in this lane."
 struct NeededShadow
     lane::Int
+    # Whether the object's address is in the code.
+    is_literal::Bool
 end
 
 "A call that a loop makes without a derivative. `builtin` names its entry point, unless it is dispatched."

@@ -90,6 +90,12 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
     /// The shadow in one lane of a constant object. It is the same one throughout the outermost call.
     fn temporary_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value;
 
+    /// The same for an object whose address is in the code. Such an object needs no root, and is read through raw
+    /// pointers, so the host must keep its shadow alive.
+    fn literal_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
+        self.temporary_shadow(builder, object, lane)
+    }
+
     /// The same for an element that the shadow of an array lacks. Throws `error` if the host has left no element
     /// [pending](super::allows_pending_elements).
     fn pending_shadow(&mut self, builder: &mut Builder, object: Value, _lane: usize, error: Value) -> Value {

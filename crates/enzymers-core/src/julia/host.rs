@@ -31,6 +31,8 @@ pub enum Request {
     /// `(tape, object)`: the temporary shadow of a constant object in this lane.
     /// For a pending element, an error is a third argument.
     TemporaryShadow(usize),
+    /// The same for a literal. The package keeps that shadow alive.
+    LiteralShadow(usize),
     /// `(tape, svec(f, args..., the same for each lane...))`: a vector of the result and its shadows.
     /// If it is `guarded`, the program catches what it throws.
     Call {
@@ -249,6 +251,11 @@ impl<'m> Host<'m> for JuliaHost<'m> {
         builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object])
     }
 
+    fn literal_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize) -> Value {
+        let (function, tape) = (self.object(builder, Request::LiteralShadow(lane), Vec::new()), tape(builder));
+        builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object])
+    }
+
     fn pending_shadow(&mut self, builder: &mut Builder, object: Value, lane: usize, error: Value) -> Value {
         let (function, tape) = (self.object(builder, Request::TemporaryShadow(lane), Vec::new()), tape(builder));
         builder.call_boxed(Symbol::ApplyGeneric, function, &[tape, object, error])
@@ -301,7 +308,7 @@ impl<'m> Host<'m> for JuliaHost<'m> {
 
     fn hook_of(&self, function: &Function, call: &InstData) -> Option<Hook> {
         match self.called_request(function, call)? {
-            Request::TemporaryShadow(_) => Some(Hook::TemporaryShadow),
+            Request::TemporaryShadow(_) | Request::LiteralShadow(_) => Some(Hook::TemporaryShadow),
             Request::Function(PUSH_BOXED_CALL) => Some(Hook::PushBoxedCall),
             Request::Function(REMEMBER_EXCEPTION) => Some(Hook::RememberException),
             _ => None,

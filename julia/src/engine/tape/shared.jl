@@ -79,7 +79,7 @@ mutable struct Shared
     const returned_constants::IdDict{Any, Pair{Any, Any}}
     # For the first shadow of a second name, the shadows under the first name (`inactive/aliases.jl`).
     const second_names::IdDict{Any, Vector{Any}}
-    # The shadows of immutable constants, which `kept_box` keeps alive.
+    # The shadows of immutable literals, which `LiteralLookup` keeps alive.
     const kept_boxes::IdDict{Any, Core.SimpleVector}
     has_rules_in_tasks::Bool
     # In a nested derivative, the state of the enclosing one. Its `outer_width` lanes are the first of these `width`.

@@ -53,29 +53,35 @@ struct ShadowLookup
     lane::Int
 end
 
-function (lookup::ShadowLookup)(tape::Tape, @nospecialize(x))
-    ismutable(x) || return kept_box(tape.shared, lookup, temporary_shadow(tape, x, lookup.lane))
+function ((; lane)::ShadowLookup)(tape::Tape, @nospecialize(x))
     # `constant_shadow` is compiled for each type, which pays only if the type may have spares.
-    may_reuse = tape.reuses_shadows && outline(x).is_tree
-    return may_reuse ? constant_shadow(tape, x, lookup.lane) : temporary_shadow(tape, x, lookup.lane)
-end
-
-"""
-A box of the immutable `shadow` that lives until the call ends. Generated code reads a constant through a raw pointer, and
-so its shadow too. Equal shadows share a box, so that a callee in a loop does not add one each time.
-"""
-Base.@nospecializeinfer function kept_box(shared::Shared, lookup::ShadowLookup, @nospecialize(shadow))
-    # The reverse sweep may add adjoints to a box, so the key has a copy.
-    key = Core.svec(lookup, shallow_copy(shadow))
-    @lock shared.lock begin
-        kept = get(shared.kept_boxes, key, nothing)
-        kept !== nothing && kept[1] === shadow && return kept[1]
-        shared.kept_boxes[key] = Core.svec(shadow, kept)
-    end
-    return shadow
+    may_reuse = tape.reuses_shadows && ismutable(x) && outline(x).is_tree
+    return may_reuse ? constant_shadow(tape, x, lane) : temporary_shadow(tape, x, lane)
 end
 
 (lookup::ShadowLookup)(tape::Tape, x::Array) = constant_shadow(tape, x, lookup.lane)
+
+"""
+The `ShadowLookup` for an object whose address is in the code. Generated code reads it through a raw pointer, and so its
+shadow too, which must therefore live until the call ends. The shadow table sees to that only for mutable objects.
+"""
+struct LiteralLookup
+    lane::Int
+end
+
+function (lookup::LiteralLookup)(tape::Tape, @nospecialize(x))
+    shadow = ShadowLookup(lookup.lane)(tape, x)
+    (ismutable(x) || !value_holds_floats(x)) && return shadow
+    # Equal shadows share a box, so that a callee in a loop does not add one each time. Nothing reads the adjoints that
+    # the reverse sweep adds to a literal's box, but they would change the key, so that has a copy.
+    (; kept_boxes, lock), key = tape.shared, Core.svec(lookup, shallow_copy(shadow))
+    @lock lock begin
+        kept = get(kept_boxes, key, nothing)
+        kept !== nothing && kept[1] === shadow && return kept[1]
+        kept_boxes[key] = Core.svec(shadow, kept)
+    end
+    return shadow
+end
 
 "Whether a spare can be refilled to shadow any `T`: its floats are all in flat arrays and in settable fields."
 Base.@assume_effects :foldable function is_reusable(@nospecialize(T))::Bool

@@ -94,7 +94,7 @@ impl Linearizer<'_, '_, '_> {
             let raw = self.builder.copy(self.source, inst, &[])[0];
             let primal = self.builder.in_space(raw, space::OBJECT);
             let shadows = (0..self.width())
-                .map(|lane| self.engine.host.temporary_shadow(&mut self.builder, primal, lane))
+                .map(|lane| self.engine.host.literal_shadow(&mut self.builder, primal, lane))
                 .collect();
             self.constant_shadows.insert(object.index, shadows);
             self.builder.function.blocks[Function::ENTRY].extend(rest);
