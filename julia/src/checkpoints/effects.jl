@@ -21,6 +21,8 @@ struct Writes
     object::Any
     slots::Vector{Int}
     values::Any
+    # What the log of a watched call knew of each slot, so that a replay does the same to the shadows. Or empty.
+    touches::Vector{Touch}
 end
 
 struct Effect
@@ -54,9 +56,13 @@ Base.@nospecializeinfer function replace_objects(@nospecialize(f), @nospecialize
     return box
 end
 
-Base.@nospecializeinfer function Writes(@nospecialize(object), slots::Vector{Int})
+Base.@nospecializeinfer function Writes(
+    @nospecialize(object),
+    slots::Vector{Int},
+    log::Union{Nothing, StoreLog} = nothing,
+)
     values = object isa GenericMemory ? collect(view(object, slots)) : Any[raw_getfield(object, i) for i in slots]
-    return Writes(object, slots, values)
+    return Writes(object, slots, values, is_touched(log, object) ? touches_at(log, object, slots) : Touch[])
 end
 
 "What has been written to `object` since it had the contents `before`, or `nothing`."
@@ -66,17 +72,18 @@ Base.@nospecializeinfer function writes_since(
     log::Union{Nothing, StoreLog},
 )
     outline(object).kind === FOREIGN &&
-        return is_unchanged(object, before) ? nothing : Writes(object, Int[], saved_contents(object))
+        return is_unchanged(object, before) ? nothing : Writes(object, Int[], saved_contents(object), Touch[])
     slots = if !(object isa GenericMemory)
         changed_fields(before, object, log)
-    elseif has_contents(object, before) && !was_stored(log, object)
+    elseif has_contents(object, before) && !is_touched(log, object)
         Int[]
     else
         changed = changed_positions(before, object, log)
         # A buffer that is mostly overwritten was probably filled, and may have been uninitialised.
         2length(changed) > length(object) && !has_links(object) ? collect(eachindex(object)) : changed
     end
-    return isempty(slots) ? nothing : Writes(object, slots)
+    union!(slots, exposed_slots(log, object))
+    return isempty(slots) ? nothing : Writes(object, slots, log)
 end
 
 "Runs `run()`, and records what it does to `scene`. The `lock` guards the `store`."
@@ -142,12 +149,13 @@ function repeat!(effect::Effect, scene::Scene, tables::ShadowTables, log::Union{
     all(((x, y),) -> typeof(x) === typeof(y) && Core.sizeof(x) == Core.sizeof(y), counterparts) || refuse_repeat()
     counterpart(@nospecialize(value)) = replace_objects(x -> get(counterparts, x, x), value)
     effect.contents === nothing || restore!(effect.contents, tables)
-    for (; object, slots, values) in effect.writes
+    for (; object, slots, values, touches) in effect.writes
         target = counterpart(object)
         if outline(target).kind === FOREIGN
             copy_contents!(target, values)
         else
-            write_slots!(target, slots, has_links(target) ? Any[counterpart(value) for value in values] : values, log)
+            write_slots!(target, slots, has_links(target) ? Any[counterpart(value) for value in values] : values)
+            log === nothing || note_slots!(log, target, slots, touches)
         end
     end
     foreach(((name, value),) -> setglobal!(name.mod, name.name, counterpart(value.value)), effect.assignments)
@@ -156,10 +164,9 @@ function repeat!(effect::Effect, scene::Scene, tables::ShadowTables, log::Union{
     return effect.has_thrown ? throw(counterpart(effect.result.value)) : counterpart(effect.result.value)
 end
 
-function write_slots!(target, slots::Vector{Int}, values::Vector, log::Union{Nothing, StoreLog})
+function write_slots!(target, slots::Vector{Int}, values::Vector)
     for (i, value) in zip(slots, values)
         target isa GenericMemory ? (target[i] = value) : raw_setfield!(target, i, value)
-        log === nothing || note_store!(log, target isa GenericMemory ? memoryref(target, i) : target, i)
     end
     return nothing
 end

@@ -55,6 +55,11 @@ function inlined_frames(ir::IRCode, index::Int)::Vector{Union{Method, MethodInst
     return frames
 end
 
+"The lines of the statement at `index`, and of the calls through which it was inlined."
+function source_lines(ir::IRCode, index::Int)::Vector{Int}
+    return Int[frame.line for frame in Base.IRShow.buildLineInfoNode(ir.debuginfo, ir.debuginfo.def, index)]
+end
+
 "The C function that makes a task. Its first argument is the function that the task runs."
 const NEW_TASK = :jl_new_task
 

@@ -10,7 +10,7 @@ using ..EnzymeRules: EnzymeRules, AugmentedReturn, FwdConfig, RevConfig, by_lane
 import ..Errors: refuse
 import ..Annotations: batch_size, levels_of
 import ..Shadows: reach, scope, substitute, visit
-import ..Frontend: note_bytes!, note_store!
+import ..Frontend: note_bytes!, note_output!, note_store!
 
 export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
 export Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
@@ -22,7 +22,8 @@ export run_pullback, run_sweeps, seed!, selected, set_tape_limit!, shadow_table,
 export LoopSite, Review, TaskOrder, budget, bytes_so_far, clear_stacks!, close!, complete_shadows!, exchange_stacks!
 export free_stacks!, hand_over, note_loop!, obstacle_of, park_stacks!, own_size, reach_floor!, refill!, review!
 export show_progress!, tape_size, trim_stack!, update_shadows, used_bytes, work_left
-export StoreLog, changed_fields, changed_positions, note_store!, was_stored, with_generator, with_tally
+export StoreLog, Touch, changed_fields, changed_positions, exposed_slots, is_touched, note_slots!, touches_at
+export with_generator, with_tally
 export Shared, add_adjoint!, box_list, finish_components, prepare_nesting!, start_nested
 
 # Functions with methods in several files.
@@ -75,11 +76,13 @@ include("inactive/constancy.jl")
 include("inactive/shortcuts.jl")
 include("inactive/stores.jl")
 include("inactive/changes.jl")
+include("inactive/unseen_stores.jl")
 include("inactive/watched.jl")
 include("inactive/solvers.jl")
 include("inactive/recorded_changes.jl")
 include("inactive/caches.jl")
 include("inactive/aliases.jl")
+include("inactive/dispatched_writes.jl")
 
 include("rules/arguments.jl")
 include("rules/without_value.jl")

@@ -19,9 +19,17 @@ using ..Compat: has_constant_result, has_native_specsig, infer, inferred_value, 
 using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 
-export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
+export BOXED_RULES,
+    DISPATCHING_BUILTINS,
+    Program,
+    SCALAR_RULES,
+    StoreObserver,
+    TYPED_RULES,
+    native_instance,
+    note_bytes!,
+    note_store!
 export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
-export is_library, is_output, may_have_effects, written_operands, written_paths
+export is_library, is_output, may_have_effects, note_output!, paths_written_after, written_operands, written_paths
 
 include("tables.jl")
 include("library_code.jl")
@@ -39,9 +47,11 @@ include("footprint.jl")
 include("inactive.jl")
 include("alias_search.jl")
 include("aliases.jl")
+include("dispatched_writes.jl")
 include("checks.jl")
 include("caches.jl")
 include("stores.jl")
+include("c_stores.jl")
 include("primitives.jl")
 include("unions.jl")
 include("typed.jl")

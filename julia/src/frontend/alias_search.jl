@@ -17,23 +17,41 @@ const AliasParts = Vector{AliasPart}
 const MAX_ALIAS_STEPS = 8
 const MAX_ALIAS_PARTS = 32
 
-struct AliasSearch
-    inference::Inference
-    written::Set{Tuple}
-    # The parts in constants, and in global variables by their `GlobalRef`s.
-    globals::IdDict{Any, AliasParts}
-    # For each callee and the parts in its arguments, those in its result.
-    seen::Dict{Tuple{CodeInstance, Vector{AliasParts}}, AliasParts}
-    # The callees in which a part goes to a call by run-time dispatch.
-    dispatching::IdSet{CodeInstance}
+"What a search has found in a callee: the parts in its result, and those that it adds to each argument."
+struct AliasSummary
+    returned::AliasParts
+    held::Vector{AliasParts}
+    has_source::Bool
 end
 
-AliasSearch(inference::Inference) = AliasSearch(
+"A call by run-time dispatch with operands of these `types`, on this `line` unless that is zero."
+struct DispatchedCall
+    types::Core.SimpleVector
+    line::Int
+end
+
+mutable struct AliasSearch
+    const inference::Inference
+    const written::IdSet{Tuple}
+    # The parts in constants, and in global variables by their `GlobalRef`s.
+    const globals::IdDict{Any, AliasParts}
+    # By the callee, the parts in its arguments, and `follows_globals`.
+    const seen::Dict{Tuple{CodeInstance, Vector{AliasParts}, Bool}, AliasSummary}
+    # The callees in which a part goes to a call by run-time dispatch.
+    const dispatching::IdSet{CodeInstance}
+    # A call whose operands and result become parts where the search meets it. Each global is one from then on.
+    const source::Union{Nothing, DispatchedCall}
+    follows_globals::Bool
+end
+
+AliasSearch(inference::Inference, source::Union{Nothing, DispatchedCall} = nothing) = AliasSearch(
     inference,
-    Set{Tuple}(),
+    IdSet{Tuple}(),
     IdDict{Any, AliasParts}(),
     Dict(),
     IdSet{CodeInstance}(),
+    source,
+    false,
 )
 
 "One function in a search, with the parts in each of its values."
@@ -43,12 +61,15 @@ struct AliasFrame
     parts::Dict{Union{SSAValue, Argument}, AliasParts}
     # The statements that give a part to run-time dispatch, and so may give one back.
     dispatches::Vector{Int}
+    # The statements that are the search's source, or lead to it.
+    sources::Vector{Int}
 end
 
 AliasFrame(search::AliasSearch, ir::IRCode) = AliasFrame(
     search,
     ir,
     Dict{Union{SSAValue, Argument}, AliasParts}(),
+    Int[],
     Int[],
 )
 
@@ -63,16 +84,6 @@ const ADDRESSING = Any[
     Core.Intrinsics.add_ptr,
 ]
 
-"Functions that write to the elements of their first argument. All but the builtins are left to run-time dispatch."
-const ELEMENT_WRITES = Any[
-    Core.memoryrefset!,
-    Core.Intrinsics.pointerset,
-    setindex!,
-    fill!,
-    copyto!,
-    Broadcast.materialize!,
-]
-
 const DISPATCHING_BUILTINS = Any[Compat._apply_iterate, Core.invokelatest, Core.invoke_in_world, invoke]
 
 "The table that has the parts in a value, and its key there."
@@ -84,7 +95,17 @@ end
 
 function alias_parts(frame::AliasFrame, @nospecialize(value))::AliasParts
     table, key = alias_entry(frame, value)
-    return haskey(table, key) ? table[key] : AliasPart[]
+    parts = haskey(table, key) ? table[key] : AliasPart[]
+    root = frame.search.follows_globals ? global_root(frame.ir, value) : nothing
+    return root === nothing ? parts : AliasPart[parts; AliasPart((), (root,))]
+end
+
+"The first step of a path that starts at this constant or global variable, or `nothing` if it is neither."
+function global_root(ir::IRCode, @nospecialize(value))
+    has_mutable_floats(type_of(ir, value)) || return nothing
+    object = constant_value(ir, value)
+    object === nothing && return value isa GlobalRef && !is_library(value.mod) ? value : nothing
+    return object isa Memory && isempty(object) ? nothing : QuoteNode(object)
 end
 
 function alias_parts(frame::AliasFrame, values::Vector{Any})::AliasParts
@@ -140,11 +161,24 @@ function named_global(ir::IRCode, arguments::Vector{Any})
     return scope isa Module && name isa Symbol ? GlobalRef(scope, name) : nothing
 end
 
-"Notes that `holder` has been given these parts, and so has what it was read from."
+"Notes that `holder` has been given these parts, and so has what it was read from or built of."
 function hold!(frame::AliasFrame, @nospecialize(holder), parts::AliasParts)
     (holder === nothing || isempty(parts)) && return nothing
+    known = length(alias_parts(frame, holder))
     add_alias_parts!(alias_entry(frame, holder)..., parts)
+    length(alias_parts(frame, holder)) > known || return nothing
     source = holder isa SSAValue && holder.id <= length(frame.ir.stmts) ? frame.ir.stmts.stmt[holder.id] : nothing
+    source isa GlobalRef && return hold!(frame, source, parts)
+    if source isa Union{PiNode, PhiNode} || is_call_of(frame.ir, source, Any[typeassert, Core.compilerbarrier])
+        same = filter(value -> has_mutable_floats(type_of(frame.ir, value)), Compat.used_values(source))
+        return foreach(value -> hold!(frame, value, parts), same)
+    end
+    if Meta.isexpr(source, :new) && !(type_of(frame.ir, holder) <: Container) ||
+            is_call_of(frame.ir, source, Any[tuple])
+        for (i, field) in enumerate(source.args[2:end])
+            has_mutable_floats(type_of(frame.ir, field)) && hold!(frame, field, read_at(parts, i))
+        end
+    end
     step = read_step(frame.ir, source)
     (step === false || step === nothing) && return nothing
     return hold!(frame, source.args[2], step === () ? parts : held_at(parts, step))
@@ -153,7 +187,8 @@ end
 "The parts in the value of a statement that calls no method."
 function result_parts(frame::AliasFrame, @nospecialize(current), @nospecialize(T))::AliasParts
     current isa GlobalRef && return alias_parts(frame, current)
-    current isa Union{PiNode, PhiNode} && return alias_parts(frame, Compat.used_values(current))
+    current isa Union{PiNode, PhiNode, Core.PhiCNode, Core.UpsilonNode} &&
+        return alias_parts(frame, Compat.used_values(current))
     current isa Expr && current.head in (:call, :new) && length(current.args) > 1 || return AliasPart[]
     f, step = constant(frame.ir, current.args[1]), read_step(frame.ir, current)
     (is_among(f, ADDRESSING) || current.head === :new && T <: Container) && return alias_parts(frame, current.args)
@@ -172,35 +207,60 @@ end
 
 note_written!(frame::AliasFrame, parts::AliasParts) = foreach(part -> push!(frame.search.written, part.path), parts)
 
-"The parts that a value is itself."
-own_parts(frame::AliasFrame, @nospecialize(value)) = filter(part -> isempty(part.outer), alias_parts(frame, value))
+"Notes a store to the field `step` of `holder`, or with `:` to its elements."
+function note_stored!(frame::AliasFrame, @nospecialize(holder), @nospecialize(step))
+    for (; outer, path) in alias_parts(frame, holder)
+        isempty(outer) && push!(frame.search.written, length(path) < MAX_ALIAS_STEPS ? (path..., Some(step)) : path)
+    end
+    return nothing
+end
 
 "Notes what a statement writes itself, and where it stores parts."
 function search_write!(frame::AliasFrame, current::Expr)
     (; ir), arguments = frame, current.args
     if current.head === :foreigncall
         call = ForeignCall(current)
-        call.name in (:memmove, :memcpy, :memset) && note_written!(frame, own_parts(frame, call.arguments[1]))
+        call.name in (:memmove, :memcpy, :memset) && note_stored!(frame, call.arguments[1], :)
     end
     current.head === :call && length(arguments) > 2 || return nothing
     f = constant(ir, arguments[1])
     if (f === setfield! || f === setproperty!) && length(arguments) > 3
-        step, parts = field_step(ir, arguments), own_parts(frame, arguments[2])
-        note_written!(frame, step === () ? parts : read_at(parts, step))
+        step = field_step(ir, arguments)
+        note_stored!(frame, arguments[2], step isa Union{Symbol, Int} ? step : (:))
         step isa Union{Symbol, Int} && hold!(frame, arguments[2], held_at(alias_parts(frame, arguments[4]), step))
     elseif f === setglobal! && length(arguments) > 3
         hold!(frame, named_global(ir, arguments), alias_parts(frame, arguments[4]))
     elseif f === Core.memoryrefset! || f === setindex!
-        note_written!(frame, own_parts(frame, arguments[2]))
+        note_stored!(frame, arguments[2], :)
         hold!(frame, arguments[2], held_at(alias_parts(frame, arguments[3]), :))
-    elseif is_among(f, ELEMENT_WRITES)
-        note_written!(frame, alias_parts(frame, arguments[2]))
+    elseif f === Core.Intrinsics.pointerset
+        note_stored!(frame, arguments[2], :)
     end
     return nothing
 end
 
 "Searches the statements from `start` on, and gives the parts in the function's result."
 function search_writes!(frame::AliasFrame, start::Int)::AliasParts
+    (; ir), returned = frame, search_once!(frame, start)
+    # A loop leads back from the source, and may carry a part round in a phi.
+    again = minimum(index -> first_successor(ir, index), frame.sources; init = length(ir.stmts) + 1)
+    again > maximum(frame.sources; init = 0) && (again = length(ir.stmts) + 1)
+    is_behind(i::Int) = ir.stmts.stmt[i] isa PhiNode &&
+        !(result_parts(frame, ir.stmts.stmt[i], Any) ⊆ alias_parts(frame, SSAValue(i)))
+    behind = findfirst(is_behind, start:(again - 1))
+    return union!(returned, search_once!(frame, behind === nothing ? again : start + behind - 1))
+end
+
+"The first statement that may run after the one at `index`."
+function first_successor(ir::IRCode, index::Int)::Int
+    start = index + 1
+    for block in Iterators.reverse(ir.cfg.blocks), next in (last(block.stmts) >= start - 1 ? block.succs : Int[])
+        start = min(start, first(ir.cfg.blocks[next].stmts))
+    end
+    return start
+end
+
+function search_once!(frame::AliasFrame, start::Int)::AliasParts
     (; ir), returned = frame, AliasPart[]
     for index in start:length(ir.stmts)
         current, T = ir.stmts.stmt[index], type_at(ir, index)
@@ -218,8 +278,9 @@ Searches what is differentiated for a call, which may be an overlay or a rule, a
 `nothing` for a builtin, and for a method that only run-time dispatch finds.
 """
 function search_call!(frame::AliasFrame, call::Expr, index::Int)::Union{Nothing, AliasParts}
-    (; inference, globals), arguments = frame.search, call_arguments(call)
-    isempty(globals) && isempty(alias_parts(frame, arguments)) && return nothing
+    (; inference), arguments = frame.search, call_arguments(call)
+    call.head === :call && is_source(frame, arguments, index) && return start_parts!(frame, arguments, index)
+    !looks_everywhere(frame.search) && isempty(alias_parts(frame, arguments)) && return nothing
     signature = signature_of(frame.ir, arguments)
     is_known = signature !== nothing && Base.isdispatchtuple(signature) && !(signature.parameters[1] <: Core.Builtin)
     instance = call.head === :invoke ?
@@ -239,6 +300,27 @@ function search_call!(frame::AliasFrame, call::Expr, index::Int)::Union{Nothing,
     return search_callee!(frame, replacement, Any[overlay, arguments...], index)
 end
 
+"Whether a call may matter although it is given no part."
+looks_everywhere(search::AliasSearch) = !isempty(search.globals) || search.follows_globals || search.source !== nothing
+
+function is_source(frame::AliasFrame, arguments::Vector{Any}, index::Int)::Bool
+    (; types, line), (; ir) = (@something frame.search.source return false), frame
+    # The front end adds an empty tuple to a splat.
+    length(types) == length(arguments) + (constant(ir, arguments[1]) === Compat._apply_iterate) || return false
+    return all(i -> types[i] <: type_of(ir, arguments[i]), eachindex(arguments)) &&
+        (line == 0 || line in Compat.source_lines(ir, index))
+end
+
+"Makes each operand of the source a part, and gives that of its result. Their paths start with their positions."
+function start_parts!(frame::AliasFrame, arguments::Vector{Any}, index::Int)::AliasParts
+    for (i, argument) in enumerate(arguments)
+        has_mutable_floats(type_of(frame.ir, argument)) && hold!(frame, argument, AliasPart[AliasPart((), (i,))])
+    end
+    push!(frame.sources, index)
+    frame.search.follows_globals = true
+    return AliasPart[AliasPart((), (length(frame.search.source.types) + 1,))]
+end
+
 function note_dispatch!(frame::AliasFrame, arguments::Vector{Any}, index::Int)
     f = constant(frame.ir, arguments[1])
     f isa Core.Builtin && !is_among(f, DISPATCHING_BUILTINS) && return nothing
@@ -252,22 +334,36 @@ function search_callee!(frame::AliasFrame, instance::MethodInstance, arguments::
     count = method.nargs - method.isva
     passed = AliasParts[copy(alias_parts(frame, argument)) for argument in arguments[1:count]]
     method.isva && push!(passed, held_in_order(frame, arguments[(count + 1):end]))
-    is_wanted = any(!isempty, passed) || !isempty(search.globals) && !is_library(method.module)
+    is_wanted = any(!isempty, passed) || looks_everywhere(search) && may_run_user_code(instance)
     if length(search.seen) >= MAX_ALIAS_FUNCTIONS
         foreach(parts -> note_written!(frame, parts), passed)
         return AliasPart[]
     end
     code = is_wanted ? infer(search.inference, instance) : nothing
     (code === nothing || is_effect_free(code) && !may_reach_floats(code.rettype)) && return AliasPart[]
+    (; returned, held, has_source) = summarise(search, code, passed)
     code in search.dispatching && push!(frame.dispatches, index)
-    haskey(search.seen, (code, passed)) && return search.seen[(code, passed)]
-    search.seen[(code, passed)] = AliasPart[]
-    callee = AliasFrame(search, inferred_ir(search.inference, code))
-    foreach(i -> add_alias_parts!(callee.parts, Argument(i), passed[i]), eachindex(passed))
-    returned = search.seen[(code, passed)] = search_writes!(callee, 1)
-    isempty(callee.dispatches) || (push!(search.dispatching, code); push!(frame.dispatches, index))
-    for i in 1:count
-        hold!(frame, arguments[i], setdiff(get(AliasParts, callee.parts, Argument(i)), passed[i]))
+    has_source && push!(frame.sources, index)
+    for (i, parts) in enumerate(held)
+        i <= count && (hold!(frame, arguments[i], parts); continue)
+        foreach(k -> hold!(frame, arguments[k], read_at(parts, k - count)), i:length(arguments))
     end
     return returned
+end
+
+function may_run_user_code(instance::MethodInstance)::Bool
+    types = (Base.unwrap_unionall(instance.specTypes)::DataType).parameters
+    return !is_library((instance.def::Method).module) || !all(is_library_data, types)
+end
+
+function summarise(search::AliasSearch, code::CodeInstance, passed::Vector{AliasParts})::AliasSummary
+    key = (code, passed, search.follows_globals)
+    haskey(search.seen, key) && return search.seen[key]
+    search.seen[key] = AliasSummary(AliasPart[], AliasParts[], false)
+    callee = AliasFrame(search, inferred_ir(search.inference, code))
+    foreach(i -> add_alias_parts!(callee.parts, Argument(i), passed[i]), eachindex(passed))
+    returned = search_writes!(callee, 1)
+    isempty(callee.dispatches) || push!(search.dispatching, code)
+    held = AliasParts[setdiff(get(AliasParts, callee.parts, Argument(i)), passed[i]) for i in eachindex(passed)]
+    return search.seen[key] = AliasSummary(returned, held, !isempty(callee.sources))
 end

@@ -5,15 +5,16 @@
 # (`engine/inactive/aliases.jl`):
 #
 #     y = ignore_derivatives(s)      =>      y = ignore_derivatives(s)
-#                                            call_watched(will_write, ((:u,),), y, s)
+#                                            call_watched(will_write, ((:u, Some(:)),), y, s)
 #     y.u[1] = 0.0                           y.u[1] = 0.0
 #
-# A *path* leads from the result to such a part. Each step is a field, or `:` for any element or field.
-# `alias_search.jl` finds the paths.
+# A *path* leads from the result to such a part. Each step is a field, or `:` for any element or field. A last
+# step `Some(step)` is a store there, and without one all that the part reaches may be written. `alias_search.jl` finds
+# the paths.
 #
 # The engine ignores an object that turns out to be no second name. So wherever one may come out of a call, in its
 # result, an argument or a constant, the search starts again. The engine also remembers the second names that it has been
-# told of, and asks for a search of each call that it dispatches from then on.
+# told of, and from then on asks for searches of each call that it dispatches (`dispatched_writes.jl`).
 
 "A value that may hold a second name at the end of some steps. In a summary, `ReturnNode()` stands for the result."
 const Holding = Pair{Any, Tuple}
@@ -79,15 +80,6 @@ function returns_new_objects(inference::Inference, target::MethodInstance)::Bool
     return !any(is_old, ir.stmts.stmt)
 end
 
-"The first statement that may run after the one at `index`."
-function first_successor(ir::IRCode, index::Int)::Int
-    start = index + 1
-    for block in Iterators.reverse(ir.cfg.blocks), next in (last(block.stmts) >= start - 1 ? block.succs : Int[])
-        start = min(start, first(ir.cfg.blocks[next].stmts))
-    end
-    return start
-end
-
 "Searches what follows the statement at `index`. Gives the frame, and where the function leaves the second name."
 function search_after(inference::Inference, ir::IRCode, index::Int, (holder, steps)::Holding)
     frame = AliasFrame(AliasSearch(inference), ir)
@@ -135,20 +127,4 @@ function announce_alias_writes!(cursor::Cursor, @nospecialize(target::Union{Noth
         insert_before!(cursor.ir, index, expression(:call, call_watched, operands), Any)
     end
     return result === nothing ? nothing : set_statement!(cursor, result)
-end
-
-searched_call(f::F, args::Vararg{Any, N}) where {F, N} = f(args...)
-
-"The paths to what a call with this signature may write. They start from a tuple of its function and its arguments."
-function written_paths(signature::DataType)::Vector{Tuple}
-    inference = new_inference(Compat.tls_world_age())
-    entry = dispatch(inference, prepend(searched_call, signature))
-    code = entry === nothing ? nothing : infer(inference, entry)
-    (code === nothing || has_constant_result(code)) && return Tuple[]
-    frame = AliasFrame(AliasSearch(inference), inferred_ir(inference, code))
-    frame.parts[Argument(2)] = AliasPart[AliasPart((), (1,))]
-    positions = filter(i -> has_mutable_floats(signature.parameters[i]), 2:length(signature.parameters))
-    frame.parts[Argument(3)] = AliasPart[AliasPart((i - 1,), (i,)) for i in positions]
-    search_writes!(frame, 1)
-    return collect(frame.search.written)
 end

@@ -9,9 +9,9 @@
 #                                                  log(helper!, state)
 #
 # Calling the log instruments `helper!` in turn, and so the function of a new task.
-# Stores by C functions other than `COPYING_FUNCTIONS` are not seen.
+# `c_stores.jl` reports what is known of the stores by C functions other than `COPYING_FUNCTIONS`.
 
-"The type of a log. A subtype implements `note_bytes!` and `note_store!`, and `log(f, args...)` to run a callee."
+"The type of a log. A subtype implements the `note_` functions, and `log(f, args...)` to run a callee."
 abstract type StoreObserver end
 
 "`note_bytes!(log, address, count)` comes before a store to that memory."
@@ -41,6 +41,7 @@ function reporting_closure(Log::DataType, signature::DataType)
     any(current -> Meta.isexpr(current, (:cfunction, :new_opaque_closure)), ir.stmts.stmt) && return nothing
     cold, is_changed = cold_blocks(ir), false
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
+        is_changed |= report_c_call!(inference, ir, index, signature)
         is_changed |= report_store!(inference, ir, index, Log) || !cold[number] && report_call!(inference, ir, index)
     end
     return is_changed ? Compat.closure_from(ir) : nothing
@@ -48,7 +49,7 @@ end
 
 is_library_function(signature::DataType) = without_keywords(signature).parameters[1] <: LibraryFunction
 
-const LOG_ARGUMENT = Argument(2)
+const LOG_ARGUMENT, CALL_ARGUMENTS = Argument(2), Argument(4)
 
 "Inserts a report before the statement if it stores floats in an object that may be older than the function."
 function report_store!(inference::Inference, ir::IRCode, index::Int, Log::DataType)::Bool

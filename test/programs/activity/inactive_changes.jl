@@ -219,6 +219,46 @@ const KEPT = Ref(zeros(2))
     end
 end
 
+dispatched(f) = Base.inferencebarrier(f)
+@noinline keep_globally!(list) = (KEPT[] = stop(list); nothing)
+
+@testset "a second name that run-time dispatch makes" begin
+    returned = x -> (list = 2x; clip!(dispatched(stop)(list)::Vector{Float64}); sum(list))
+    @test occursin("under their first name", refusal(() -> gradient(Forward, returned, [1.0, 2.0])))
+    stored = x -> (list = 2x; s = State(x, x, 0, 0); dispatched(() -> keep!(s, list))(); s.v[1] = 0; sum(list))
+    for f in (returned, stored, x -> (list = 2x; dispatched(keep_globally!)(list); clip_kept!(); sum(list)))
+        @test occursin("under their first name", refusal(() -> gradient(Reverse, f, [1.0, 2.0])))
+    end
+    function only_read(x)
+        list, s = 2x, State(x, x, 0, 0)
+        dispatched(keep!)(s, list)
+        list .*= s.v
+        s.v = [1.0]
+        return sum(list)
+    end
+    @test gradient(Reverse, only_read, [1.0, 2.0]) == ([4, 8],)
+end
+
+@inactive wipe(list) = (ccall(:bzero, Cvoid, (Ptr{Float64}, Csize_t), list, 8length(list)); nothing)
+@inactive wipe!(list) = wipe(list)
+@inactive double!(list) = (BLAS.scal!(2.0, list); nothing)
+@inactive product!(y, A, v) = (BLAS.gemv!('N', 1.0, A, v, 0.0, y); nothing)
+
+@testset "a store of the same value by C" begin
+    is_refused(mode, f, x) = occursin("C code or another task", refusal(() -> gradient(mode, f, x)))
+    partly_zero = x -> (list = x .- 1; wipe(list); sum(list))
+    @test is_refused(Forward, partly_zero, [1.0, 2.0]) && is_refused(Reverse, partly_zero, [1.0, 2.0])
+    @test is_refused(Reverse, x -> (list = x .- 1; wipe!(list); sum(list)), ones(2))
+    @test is_refused(Reverse, x -> (list = 2x; product!(list, [2.0;;], [1.0]); sum(list)), ones(1))
+    function harmless(x)
+        list, scratch = x .- 1, zeros(2)
+        double!(view(list, 1:1))
+        product!(scratch, zeros(2, 2), list)
+        return sum(list .+ scratch)
+    end
+    @test gradient(Reverse, harmless, ones(2)) == ([0, 1],)
+end
+
 @noinline clip_below!(list, depth) = (depth == 0 ? clip!(list) : clip_below!(list, depth - 1); nothing)
 @inactive clip_in_task!(list) = wait(Threads.@spawn clip_below!(list, 20))
 

@@ -44,6 +44,8 @@ mutable struct BoxedSite
     const frames::Vector{String}
     # For a guarded call with a rule, the positions of the active operands that it may write.
     const watched::Vector{Int}
+    # The signature of the root whose derivative has this site, or `nothing` if the engine has made it.
+    const root::Union{Nothing, DataType}
     # For a call with a rule, the type of the function that it has last been seen with.
     function_type::Union{Nothing, DataType}
     @atomic cache::Union{Nothing, CachedCall}
@@ -57,6 +59,7 @@ function BoxedSite(
     is_guarded::Bool,
     frames::Vector{String},
     watched::Vector{Int} = Int[],
+    root::Union{Nothing, DataType} = nothing,
 )
     callee isa String && (callee = something(builtin_named(callee), callee))
     return BoxedSite(
@@ -70,6 +73,7 @@ function BoxedSite(
         is_measured(config),
         frames,
         watched,
+        root,
         nothing,
         nothing,
     )
@@ -103,7 +107,10 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     is_precompiling = Compat.generating_output()
     is_precompiling && Compat.start_saving_code()
     try
-        return boxed_call(site, tape, all)
+        known = length(tape.shared.second_names)
+        result = boxed_call(site, tape, all)
+        isempty(tape.shared.second_names) || call_rarely(announce_later_writes, site, tape, all, result, known)
+        return result
     catch failure
         rethrow(with_caller(site, failure))
     finally

@@ -8,27 +8,37 @@ const WRITTEN_ALIAS = Refusal(
     "Write through the first name, as in `x[i] = ignore_derivatives(v)`, or write to a copy.",
 )
 
-"Adds to `written` the mutable objects with floats that a write at the end of `path` changes or replaces."
-function add_written!(written::IdSet{Any}, @nospecialize(x), @nospecialize(path::Tuple))
+"""
+Adds to `written` the mutable objects with floats that a write at the end of `path` changes or replaces. A store counts
+only if it goes to one of the keys of `names`.
+"""
+function add_written!(written::IdSet{Any}, names::IdDict, @nospecialize(x), @nospecialize(path::Tuple))
     isempty(path) && return union!(written, keys(track!(TrackedObjects(), Any[x], false)))
     step, rest = first(path), Base.tail(path)
-    if step isa Colon && !(x isa Union{Array, Memory, GenericMemoryRef})
-        foreach(field -> add_written!(written, x, (field, rest...)), 1:nfields(x))
+    holder = x isa Array ? x.ref.mem : x isa GenericMemoryRef ? x.mem : x
+    if step isa Some
+        haskey(names, holder) || return written
+        step.value isa Colon && return add_written!(written, names, holder, ())
+        isdefined(x, step.value) || return written
+        old = field_at(x, step.value)
+        value_holds_floats(old) && !ismutable(old) && push!(written, x)
+        add_written!(written, names, old, ())
+    elseif step isa Colon && !(holder isa Memory)
+        foreach(field -> add_written!(written, names, x, (field, rest...)), 1:nfields(x))
     elseif step isa Colon
-        elements = x isa GenericMemoryRef ? x.mem : x
-        for i in (isbitstype(eltype(elements)) ? (1:0) : eachindex(elements))
-            isassigned(elements, i) && add_written!(written, elements[i], rest)
+        for i in (isbitstype(eltype(holder)) ? (1:0) : eachindex(holder))
+            isassigned(holder, i) && add_written!(written, names, holder[i], rest)
         end
     elseif !(x isa Module) && isdefined(x, step)
-        field = step isa Symbol ? Base.fieldindex(typeof(x), step) : step
-        isempty(rest) &&
-            value_holds_floats(raw_getfield(x, field)) &&
-            !ismutable(raw_getfield(x, field)) &&
-            push!(written, x)
-        add_written!(written, raw_getfield(x, field), rest)
+        add_written!(written, names, field_at(x, step), rest)
     end
     return written
 end
+
+field_at(@nospecialize(x), step::Union{Symbol, Int}) = raw_getfield(
+    x,
+    step isa Int ? step : Base.fieldindex(typeof(x), step),
+)
 
 "Remembers the shadows under their first names of the objects that `boxes`, a value and its shadows, give a second name."
 function note_second_names!(shared::Shared, boxes::Core.SimpleVector, sources::Vector{Core.SimpleVector})
@@ -43,12 +53,13 @@ function note_second_names!(shared::Shared, boxes::Core.SimpleVector, sources::V
     return nothing
 end
 
-"Marks the old derivatives of the second names among these `written` shadows."
-function mark_first_names!(site::BoxedSite, tape::Tape, written::IdSet{Any})
-    for shadow in written
-        first_shadows = @something (@lock tape.shared.lock get(tape.shared.second_names, shadow, nothing)) continue
-        for lane in 1:min(site.width, length(first_shadows))
-            mark_unknown!(site, tape, WRITTEN_ALIAS, FloatParts(Any[first_shadows[lane]], false), lane)
+"Marks the old derivatives of the second names that are written at the end of each path from its shadow in `starts`."
+function mark_first_names!(site::BoxedSite, tape::Tape, starts::Core.SimpleVector, paths::Vector{Tuple})
+    (; second_names), written = tape.shared, IdSet{Any}()
+    @lock tape.shared.lock begin
+        foreach(i -> add_written!(written, second_names, starts[i], paths[i]), eachindex(paths))
+        for shadow in written, (lane, first_shadow) in enumerate(get(second_names, shadow, Any[]))
+            lane <= site.width && mark_unknown!(site, tape, WRITTEN_ALIAS, FloatParts(Any[first_shadow], false), lane)
         end
     end
     return nothing
@@ -59,25 +70,10 @@ function watched_call(::typeof(will_write), site::BoxedSite, tape::Tape, operand
     # A record sweep has no shadows, but its later calls must still be searched.
     is_recording(tape) && @lock tape.shared.lock tape.shared.second_names[nothing] = Any[]
     update_shadows(tape, operands) do tape, operands
-        sources, written = Core.SimpleVector[operand_at(operands, i) for i in 5:length(operands)], IdSet{Any}()
+        sources = Core.SimpleVector[operand_at(operands, i) for i in 5:length(operands)]
         isempty(sources) || note_second_names!(tape.shared, operand_at(operands, 4), sources)
-        foreach(path -> add_written!(written, operands.lanes[1][4], path), operands[3]::Tuple)
-        return mark_first_names!(site, tape, written)
+        paths = collect(Tuple, operands[3]::Tuple)
+        return mark_first_names!(site, tape, Core.svec(Any[operands.lanes[1][4] for _ in paths]...), paths)
     end
     return constant_result(site, tape, nothing)
-end
-
-"Does for a call by run-time dispatch what the front end announces for others."
-function announce_dispatched_writes(site::BoxedSite, tape::Tape, operands::Operands)
-    length(operands) <= LONGEST_SPECIALISED_TUPLE || return nothing
-    any(x -> !isbits(x) && value_holds_floats(x), operands.values) || return nothing
-    paths = cached_for_world(written_paths, task_table(written_paths), Compat.typesof(operands.values...))::Vector{
-        Tuple,
-    }
-    isempty(paths) && return nothing
-    return update_shadows(tape, operands) do tape, operands
-        written = IdSet{Any}()
-        foreach(path -> add_written!(written, operands.lanes[1][path[1]::Int], Base.tail(path)), paths)
-        return mark_first_names!(site, tape, written)
-    end
 end

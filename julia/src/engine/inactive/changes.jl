@@ -62,7 +62,13 @@ struct FieldChange
     field::Int
 end
 
-const Changes = Tuple{Vector{FieldChange}, Vector{ElementChange}}
+"An object with `EXPOSED` granules among its `touches`."
+struct Exposure
+    object::Any
+    touches::Vector{Touch}
+end
+
+const Changes = Tuple{Vector{FieldChange}, Vector{ElementChange}, Vector{Exposure}}
 
 function is_same(before::GenericMemory, i::Int, now::GenericMemory, j::Int)
     isassigned(before, i) && isassigned(now, j) || return false
@@ -71,7 +77,7 @@ end
 
 "The positions in `now` that differ from `before`, which is `nothing` if no copy was taken, or that were stored to."
 function changed_positions(before::Union{Nothing, GenericMemory}, now::GenericMemory, log::Union{Nothing, StoreLog})
-    has_stores = was_stored(log, now)
+    has_stores = is_touched(log, now)
     before === nothing && !has_stores && return Int[]
     is_changed(i::Int) = before !== nothing && !is_same(before, i, now, i) || has_stores && was_stored(log, now, i)
     return Int[i for i in eachindex(now) if isassigned(now, i) && is_changed(i)]
@@ -102,7 +108,7 @@ of the two arrays, or if it has the same index in both.
 function array_moves(before::Array, now::Array, contents::Memory, log::Union{Nothing, StoreLog})
     from, to, memory = positions(before), positions(now), now.ref.mem
     is_in_place = memory === before.ref.mem
-    has_stores = is_in_place && was_stored(log, memory)
+    has_stores = is_in_place && STORED in touches_of(log, memory)
     # If elements are equal, only the log shows which have moved: a slot was stored to exactly if its element did.
     is_kept((i, j)::Pair) = is_same(contents, i, memory, j) && (!has_stores || was_stored(log, memory, j) == (i != j))
     stayed = Pair{Int, Int}[i => i for i in (is_in_place ? intersect(from, to) : 1:0)]
@@ -143,8 +149,8 @@ function moved_entries!(changes::Vector{ElementChange}, tracked::TrackedObjects,
 end
 
 """
-The changed fields and elements of the tracked objects. Moves between two `Memory`s are listed first, so that they are
-repeated before their source is overwritten.
+The changed fields and elements of the tracked objects, and their exposures. Moves between two `Memory`s are listed
+first, so that they are repeated before their source is overwritten.
 """
 function find_changes(tracked::TrackedObjects, log::Union{Nothing, StoreLog})
     fields, moved = FieldChange[], ElementChange[]
@@ -163,5 +169,5 @@ function find_changes(tracked::TrackedObjects, log::Union{Nothing, StoreLog})
         union!(change.overwritten, changed_positions(before, object, log))
         isempty(change.overwritten) && isempty(change.moves) || push!(elements, change)
     end
-    return fields, elements
+    return fields, elements, log === nothing ? Exposure[] : find_exposures(tracked, log, elements)
 end

@@ -65,7 +65,7 @@ function record_changes(
     site::BoxedSite,
     tape::Tape,
     tracked::TrackedObjects,
-    (fields, elements)::Changes,
+    changes::Changes,
     values::Vector{Any},
     operands::Union{Nothing, Operands},
     is_solver::Bool,
@@ -84,6 +84,6 @@ function record_changes(
     end
     return record_step!(tape, operands, values[1]) do reader, pushed_operands
         pushed = pushed_objects(site, reader, tracked, pushed_operands, constants)
-        return repeat_changes(site, reader, pushed, (fields, elements), copies, is_solver)
+        return repeat_changes(site, reader, pushed, changes, copies, is_solver)
     end
 end

@@ -15,15 +15,8 @@ even if the solver has started at the root and left it alone.
 function run_solver(log::StoreLog, call::BoxList)
     root = log(call...)
     is_buffer = root isa StridedArray{<:FloatNumber} && !isbits(root)
-    is_buffer && note_elements!(log, root)
+    is_buffer && note_elements!(log, root, STORED)
     return (root, is_buffer)
-end
-
-function note_elements!(log::StoreLog, x::StridedArray)
-    GC.@preserve x for i in 1:length(x)
-        note_bytes!(log, UInt(pointer(x, i)), UInt(sizeof(eltype(x))))
-    end
-    return nothing
 end
 
 "Marks the values that a solver has stored. `items` are the `changed_values`, each with its shadows."

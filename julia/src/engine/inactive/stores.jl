@@ -1,13 +1,16 @@
 # Logs the stores of an inactive function to tracked objects. Comparing with a copy would miss a store of the value that
 # is already there, which must still clear the derivative. `frontend/stores.jl` compiles the function to report them.
 
-"The memory of a tracked object, with a flag for each granule of it that was stored to."
+"What is known of some memory. It is `EXPOSED` if code that reports no stores may have written it (`unseen_stores.jl`)."
+@enum Touch::UInt8 UNTOUCHED EXPOSED STORED
+
+"The memory of a tracked object, with a `Touch` for each granule of it."
 mutable struct Extent
     const start::UInt
     const stop::UInt
-    # Empty until the first store.
-    const stored::Vector{Bool}
-    @atomic has_stores::Bool
+    # Empty until the first is touched.
+    const touches::Vector{Touch}
+    @atomic is_touched::Bool
 end
 
 "Stores are logged in units of this many bytes, the size of the smallest float."
@@ -32,13 +35,18 @@ mutable struct StoreLog <: StoreObserver
     const lock::ReentrantLock
 end
 
+"The addresses of the elements of a `Memory`, or of the fields of another mutable object."
+function own_bytes(@nospecialize(object))::UnitRange{UInt}
+    start = UInt(address(object))
+    return object isa GenericMemory ? element_bytes(object) : (start:(start + Core.sizeof(object) - 1))
+end
+
 function StoreLog(objects)
     extents = Extent[]
     for object in objects
         object isa Array && continue
-        start = UInt(address(object))
-        bytes = object isa GenericMemory ? element_bytes(object) : (start:(start + Core.sizeof(object) - 1))
-        isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), Bool[], false))
+        bytes = own_bytes(object)
+        isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), Touch[], false))
     end
     return StoreLog(sort!(extents; by = extent -> extent.start), task_table(reporting_closure), ReentrantLock())
 end
@@ -55,17 +63,30 @@ function granules(extent::Extent, start::UInt, count::UInt)
     return Int((start - extent.start) ÷ GRANULE + 1):Int((stop - extent.start) ÷ GRANULE + 1)
 end
 
-@noinline function note_bytes!(log::StoreLog, start::UInt, count::UInt)
+@inline function touch!(log::StoreLog, start::UInt, count::UInt, touch::Touch)
     extent = count == 0 ? nothing : extent_at(log, start)
     extent === nothing && return nothing
-    (; stored) = extent
-    if !(@atomic :acquire extent.has_stores)
-        @lock log.lock if isempty(stored)
-            fill!(resize!(stored, Int((extent.stop - extent.start) ÷ GRANULE + 1)), false)
-            @atomic :release extent.has_stores = true
+    (; touches) = extent
+    if !(@atomic :acquire extent.is_touched)
+        @lock log.lock if isempty(touches)
+            fill!(resize!(touches, Int((extent.stop - extent.start) ÷ GRANULE + 1)), UNTOUCHED)
+            @atomic :release extent.is_touched = true
         end
     end
-    fill!(view(stored, granules(extent, start, count)), true)
+    for k in granules(extent, start, count)
+        touches[k] = max(touches[k], touch)
+    end
+    return nothing
+end
+
+@noinline note_bytes!(log::StoreLog, start::UInt, count::UInt) = touch!(log, start, count, STORED)
+
+function note_elements!(log::StoreLog, x::StridedArray, touch::Touch)
+    size = UInt(Base.elsize(x))
+    GC.@preserve x begin
+        x isa DenseArray && return touch!(log, UInt(pointer(x)), size * length(x), touch)
+        foreach(i -> touch!(log, UInt(pointer(x, i)), size, touch), 1:length(x))
+    end
     return nothing
 end
 
@@ -86,21 +107,32 @@ function note_store!(log::StoreLog, @nospecialize(holder), @nospecialize(field))
     return i isa Int && i in 1:nfields(holder) ? note_bytes!(log, slot_bytes(holder, i)...) : nothing
 end
 
-"Whether the log has seen a store to field or element `i` of `object`."
-was_stored(::Nothing, @nospecialize(object), ::Int) = false
+function note_slots!(log::StoreLog, object, slots::Vector{Int}, touches::Vector{Touch})
+    return foreach((i, touch) -> touch!(log, slot_bytes(object, i)..., touch), slots, touches)
+end
 
-function was_stored(log::StoreLog, object, i::Int)
+"What the log knows of field or element `i` of `object`."
+touch_at(::Nothing, @nospecialize(object), ::Int) = UNTOUCHED
+
+function touch_at(log::StoreLog, object, i::Int)::Touch
     start, count = slot_bytes(object, i)
     extent = extent_at(log, start)
-    (extent === nothing || isempty(extent.stored) || count == 0) && return false
-    return any(k -> extent.stored[k], granules(extent, start, count))
+    (extent === nothing || isempty(extent.touches) || count == 0) && return UNTOUCHED
+    return maximum(k -> extent.touches[k], granules(extent, start, count))
 end
 
-"Whether the log has seen a store to any element."
-function was_stored(log::Union{Nothing, StoreLog}, memory::GenericMemory)
-    extent = log === nothing || isempty(memory) ? nothing : extent_at(log, UInt(memory.ptr))
-    return extent !== nothing && !isempty(extent.stored)
+touches_at(log::StoreLog, object, slots::Vector{Int}) = Touch[touch_at(log, object, i) for i in slots]
+
+was_stored(log::Union{Nothing, StoreLog}, object, i::Int) = touch_at(log, object, i) === STORED
+
+"The touches of the granules of `object`. Empty if none has been touched."
+function touches_of(log::Union{Nothing, StoreLog}, @nospecialize(object))::Vector{Touch}
+    bytes = own_bytes(object)
+    extent = log === nothing || isempty(bytes) ? nothing : extent_at(log, first(bytes))
+    return extent === nothing ? Touch[] : extent.touches
 end
+
+is_touched(log::Union{Nothing, StoreLog}, @nospecialize(object)) = !isempty(touches_of(log, object))
 
 "Calls `f(args...)` through a version that reports its stores."
 Base.@nospecializeinfer function (log::StoreLog)(@nospecialize(f), @nospecialize(args...))

@@ -77,10 +77,13 @@ function repeat_changes(
     site::BoxedSite,
     tape::Tape,
     tracked::TrackedObjects,
-    (fields, elements)::Changes,
+    (fields, elements, exposures)::Changes,
     values::Vector{Any},
     is_solver::Bool,
 )::Core.SimpleVector
+    for (; object, touches) in exposures
+        haskey(tracked, object) && mark_exposed!(site, tape, tracked[object].shadows, touches)
+    end
     items = with_shadows(site, tape, tracked, values)
     is_solver && mark_stored!(site, tape, tracked, fields, items)
     result = Core.svec(popfirst!(items)...)

@@ -102,7 +102,8 @@ function call_site(order::Order, need::Native.NeededCall)
         callee = RuleCallee(order.config, mode, is_guarded, callee, order.drops_result)
     end
     callee isa EnzymeRSError && (callee = Refusal(callee.message, callee.hint))
-    site = BoxedSite(order.config, order.width, mode, callee, is_guarded, user_frames(need.frames), watched)
+    frames = user_frames(need.frames)
+    site = BoxedSite(order.config, order.width, mode, callee, is_guarded, frames, watched, root_signature(order))
     return order.mode === :split_forward ? RecordedSite(site) : site
 end
 

@@ -1,0 +1,61 @@
+# Stores that an inactive function makes by code which cannot report them, such as C or an older task.
+#
+# A float that has changed was stored to. One that has not may have been too, and would then have to lose its derivative.
+# It is *exposed* if it is in an output of C (`frontend/c_stores.jl`), or in an array of which another element has
+# changed without a report. Its derivative is then unknown, as in `unknown_derivatives.jl`, unless that is zero anyway.
+
+const UNSEEN_STORE = Refusal(
+    "C code or another task writes to an array for an inactive function, and may or may not have overwritten an active float that is unchanged.",
+    "Write `y .= ignore_derivatives.(y)` after the call if all of `y` is overwritten, or let the function write to a copy and assign the elements that it sets.",
+)
+
+function note_output!(log::StoreLog, @nospecialize(x))
+    x isa Base.RefValue{<:FloatNumber} && return touch!(log, slot_bytes(x, 1)..., EXPOSED)
+    return x isa StridedArray{<:FloatNumber} && !isbits(x) ? note_elements!(log, x, EXPOSED) : nothing
+end
+
+function has_unreported_change(log::StoreLog, before::GenericMemory, now::GenericMemory, changed::Vector{Int})
+    return any(i -> !is_same(before, i, now, i) && touch_at(log, now, i) === UNTOUCHED, changed)
+end
+
+function find_exposures(tracked::TrackedObjects, log::StoreLog, elements::Vector{ElementChange})::Vector{Exposure}
+    for (; target, overwritten) in elements
+        before = haskey(tracked, target) && isbitstype(eltype(target)) ? tracked[target].before : nothing
+        (before === nothing || length(overwritten) == length(target)) && continue
+        bytes = own_bytes(target)
+        has_unreported_change(log, before, target, overwritten) &&
+            touch!(log, first(bytes), UInt(length(bytes)), EXPOSED)
+    end
+    return Exposure[Exposure(x, touches_of(log, x)) for x in keys(tracked) if EXPOSED in touches_of(log, x)]
+end
+
+"The fields or elements of `object` that are exposed."
+function exposed_slots(log::Union{Nothing, StoreLog}, object)::Vector{Int}
+    EXPOSED in touches_of(log, object) || return Int[]
+    return filter(i -> touch_at(log, object, i) === EXPOSED, 1:(object isa GenericMemory ? length : nfields)(object))
+end
+
+"Marks the exposed floats of a shadow that are not zero. For adjoints it is a pullback."
+struct MarkExposed
+    site::BoxedSite
+    shadow::Any
+    touches::Vector{Touch}
+end
+
+function ((; site, shadow, touches)::MarkExposed)(tape::Tape)
+    start, mark = first(own_bytes(shadow)), Ref(0)
+    return each_float_address(shadow) do float
+        magnitude_bits(float) != 0 && get(touches, (UInt(float) - start) ÷ GRANULE + 1, STORED) === EXPOSED || return
+        mark[] == 0 && (mark[] = mark_for(site, tape, UNSEEN_STORE))
+        return store_mark!(float, mark[])
+    end
+end
+
+"Comes before the changes are repeated on the `shadows`, which clears the marks of the floats that have changed."
+function mark_exposed!(site::BoxedSite, tape::Tape, shadows::Vector{Any}, touches::Vector{Touch})
+    for (lane, shadow) in enumerate(shadows)
+        step = MarkExposed(site, shadow, touches)
+        holds_adjoints(levels_of(site), lane) ? push!(tape.pullbacks, step) : step(tape)
+    end
+    return nothing
+end
