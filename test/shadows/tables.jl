@@ -66,6 +66,7 @@ end
 end
 
 const PRIOR = [1.0, 2.0]
+untyped_prior = PRIOR
 
 @testset "a global that is the argument" begin
     @test gradient(Reverse, p -> sum(p .* PRIOR), PRIOR) == ([1.0, 2.0],)
@@ -73,4 +74,24 @@ const PRIOR = [1.0, 2.0]
         @test occursin("shares memory", refusal(() -> gradient(Reverse, f, PRIOR)))
         @test PRIOR == [1.0, 2.0]
     end
+    for f in (p -> (p[1] = 5; PRIOR[1]), p -> (p[1] = 5; untyped_prior[1]::Float64))
+        @test occursin("shares memory", refusal(() -> gradient(Reverse, f, PRIOR)))
+    end
+end
+
+@noinline set_first!(list, value) = (list[1] = value; nothing)
+
+@testset "shared memory that is overwritten and restored" begin
+    x = [1.0, 2.0]
+    borrowing(p) = (old = p[1]; p[1] = p[2]^2; seen = x[1]; p[1] = old; seen)
+    @test occursin("shares memory", refusal(() -> gradient(Forward, borrowing, x)))
+    programs = (
+        p -> (set_first!(x, 5.0); seen = p[1]^2; set_first!(x, 1.0); seen),
+        p -> Base.inferencebarrier(borrowing)(p)::Float64,
+    )
+    for f in programs
+        @test occursin("shares memory", refusal(() -> gradient(Reverse, f, x)))
+    end
+    # A store that changes nothing is harmless.
+    @test gradient(Reverse, p -> (x .= p; sum(abs2, x)), x) == ([2, 4],)
 end

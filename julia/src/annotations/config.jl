@@ -5,16 +5,18 @@ struct Level
 end
 
 """
-    Config{W, StrongZero, CheckNaN, Levels, Measured}()
+    Config{W, StrongZero, CheckNaN, Levels, Measured, ChecksStores = false}()
 
 The part of a mode that changes the generated code: the number of shadows `W`, and the
 switches of [`set_strong_zero`](@ref) and [`set_check_nan`](@ref).
 
 `Levels` is empty, or for a nested derivative a tuple of `Level`s, outermost first. There is then a
 shadow for each mixed derivative, in the order that `options/levels.rs` gives. `Measured` is
-for [`tape_report`](@ref).
+for [`tape_report`](@ref), and `ChecksStores` for a call whose argument shares memory with a constant.
 """
-struct Config{W, StrongZero, CheckNaN, Levels, Measured} end
+struct Config{W, StrongZero, CheckNaN, Levels, Measured, ChecksStores} end
+
+Config{W, S, C, L, M}() where {W, S, C, L, M} = Config{W, S, C, L, M, false}()
 
 batch_size(::Config{W}) where {W} = W
 strong_zero(::Config{W, StrongZero}) where {W, StrongZero} = StrongZero
@@ -27,12 +29,14 @@ end
 
 is_nested(@nospecialize(config::Config)) = typeof(config).parameters[4] !== ()
 is_measured(@nospecialize(config::Config)) = typeof(config).parameters[5]::Bool
+checks_stores(@nospecialize(config::Config)) = typeof(config).parameters[6]::Bool
+checking_stores(::Config{W, S, C, L, M}) where {W, S, C, L, M} = Config{W, S, C, L, M, true}()
 
 lane_count(levels::Vector{Level}) = prod(level -> level.width + 1, levels; init = 1) - 1
 
 function Config(levels::Vector{Level}, strong::Bool, checked::Bool)::Config
     listed = length(levels) == 1 ? () : Tuple(levels)
-    return (Config{lane_count(levels), strong, checked, listed, false}::DataType).instance
+    return (Config{lane_count(levels), strong, checked, listed, false, false}::DataType).instance
 end
 
 """

@@ -146,7 +146,7 @@ end
 
 "The `DeviceRule` type for a call in a derivative of this `plan`. `active` and `overwritten` have a flag for each operand."
 function device_rule(plan::DevicePlan, @nospecialize(Types::DataType), active::Vector{Bool}, overwritten::Vector{Bool})
-    is_forward, config = plan.sweep === :forward, Config{plan.width, strong_zero(plan.mode), false, (), false}
+    is_forward, config = plan.sweep === :forward, Config{plan.width, strong_zero(plan.mode), false, (), false, false}
     IsActive = Tuple(active[i] && holds_floats(Types.parameters[i]) for i in eachindex(active))
     Shape = Engine.RuleShape{
         is_forward ? :forward : :split,

@@ -83,6 +83,7 @@ include("inactive/recorded_changes.jl")
 include("inactive/caches.jl")
 include("inactive/aliases.jl")
 include("inactive/dispatched_writes.jl")
+include("sweeps/shared_stores.jl")
 
 include("rules/arguments.jl")
 include("rules/without_value.jl")

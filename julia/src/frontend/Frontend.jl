@@ -18,6 +18,7 @@ using ..Compat: ForeignCall, IRCode, NativeCallee, SelectiveInference, allows_sp
 using ..Compat: has_constant_result, has_native_specsig, infer, inferred_value, insert_before!, is_effect_free
 using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
+using ..Shadows: check_shared
 
 export BOXED_RULES,
     DISPATCHING_BUILTINS,
@@ -29,6 +30,7 @@ export BOXED_RULES,
     note_bytes!,
     note_store!
 export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
+export endangered_paths
 export is_library, is_output, may_have_effects, note_output!, paths_written_after, written_operands, written_paths
 
 include("tables.jl")
@@ -52,6 +54,7 @@ include("checks.jl")
 include("caches.jl")
 include("stores.jl")
 include("c_stores.jl")
+include("shared_stores.jl")
 include("primitives.jl")
 include("unions.jl")
 include("typed.jl")

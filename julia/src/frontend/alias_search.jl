@@ -33,6 +33,8 @@ end
 mutable struct AliasSearch
     const inference::Inference
     const written::IdSet{Tuple}
+    # The paths of the parts that are given to run-time dispatch.
+    const dispatched::IdSet{Tuple}
     # The parts in constants, and in global variables by their `GlobalRef`s.
     const globals::IdDict{Any, AliasParts}
     # By the callee, the parts in its arguments, and `follows_globals`.
@@ -46,6 +48,7 @@ end
 
 AliasSearch(inference::Inference, source::Union{Nothing, DispatchedCall} = nothing) = AliasSearch(
     inference,
+    IdSet{Tuple}(),
     IdSet{Tuple}(),
     IdDict{Any, AliasParts}(),
     Dict(),
@@ -326,6 +329,7 @@ function note_dispatch!(frame::AliasFrame, arguments::Vector{Any}, index::Int)
     f isa Core.Builtin && !is_among(f, DISPATCHING_BUILTINS) && return nothing
     (type_at(frame.ir, index) === Union{} || isempty(alias_parts(frame, arguments))) && return nothing
     push!(frame.dispatches, index)
+    foreach(part -> push!(frame.search.dispatched, part.path), alias_parts(frame, arguments))
     return nothing
 end
 

@@ -53,9 +53,15 @@ struct CallGraph
     alias_dispatches::IdSet{Tuple{Callee, Int}}
     # The `hidden` globals of inactive callees, which the module does not show.
     hidden::IdSet{Any}
+    # The global variables that are read, and may hold mutable floats.
+    variables::Vector{GlobalRef}
+    # Whether `is_unseen_write` holds for any statement.
+    has_unseen_writes::Base.RefValue{Bool}
+    # Whether `shared_stores.jl` applies.
+    checks_stores::Bool
 end
 
-function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
+function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int, checks_stores::Bool = false)
     return CallGraph(
         inference,
         Callee[],
@@ -68,6 +74,9 @@ function CallGraph(inference::Inference, rule_calls::RuleCalls, order::Int)
         IdDict{MethodInstance, Vector{Pair{Any, Tuple}}}(),
         IdSet{Tuple{Callee, Int}}(),
         IdSet{Any}(),
+        GlobalRef[],
+        Ref(false),
+        checks_stores,
     )
 end
 
@@ -162,7 +171,8 @@ The reverse sweep can read again whatever no later call writes. A call of `effec
 function written_by(code::CodeInstance)::Union{Nothing, String}
     is_effect_free(code) && return "nothing"
     instance, is_contained = code.def::MethodInstance, touches_only_arguments(code)
-    (instance.specTypes::DataType).parameters[1] <: Union{Once, typeof(note_effect)} && return "outside"
+    (instance.specTypes::DataType).parameters[1] <: Union{Once, typeof(note_effect), typeof(check_shared)} &&
+        return "outside"
     is_contained || is_library((instance.def::Method).module) || return nothing
     for T in (instance.specTypes::DataType).parameters
         is_library_data(T, true) || is_contained && Base.issingletontype(T) || return nothing

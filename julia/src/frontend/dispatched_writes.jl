@@ -13,16 +13,24 @@ function entry_frame(search::AliasSearch, signature::DataType)::Union{Nothing, A
     return code === nothing || has_constant_result(code) ? nothing : AliasFrame(search, inferred_ir(inference, code))
 end
 
-"The paths to what a call with this signature may write. Its function is the first operand."
-function written_paths(signature::DataType)::Vector{Tuple}
+"The paths to what a call with this signature may write by itself. Its function is the first operand."
+written_paths(signature::DataType)::Vector{Tuple} = collect(search_from(signature).written)
+
+"The same, and the paths to what it gives to run-time dispatch."
+function endangered_paths(signature::DataType)::Vector{Tuple}
+    (; written, dispatched) = search_from(signature)
+    return collect(union!(written, dispatched))
+end
+
+function search_from(signature::DataType)::AliasSearch
     search = AliasSearch(new_inference(Compat.tls_world_age()))
-    frame = @something entry_frame(search, prepend(searched_call, signature)) return Tuple[]
+    frame = @something entry_frame(search, prepend(searched_call, signature)) return search
     positions = filter(i -> has_mutable_floats(signature.parameters[i]), 2:length(signature.parameters))
     frame.parts[Argument(2)] = AliasPart[AliasPart((), (1,))]
     frame.parts[Argument(3)] = AliasPart[AliasPart((i - 1,), (i,)) for i in positions]
     search.follows_globals = true
     search_writes!(frame, 1)
-    return collect(search.written)
+    return search
 end
 
 """

@@ -5,7 +5,8 @@
 """
 An annotated module. `llvm` is its `LLVMModuleRef` and `entry` the name of its root function. `objects` is the object
 table, which the IR indexes from zero. `edges` are the module's dependencies for Julia's invalidation: it is out of date
-once one of them changes. `typed_calls` are those of the `CallGraph`. `changeable` are the constants that can change.
+once one of them changes. `typed_calls` and `variables` are those of the `CallGraph`. `changeable` are the constants
+that can change.
 """
 struct Program
     llvm::Ptr{Cvoid}
@@ -15,6 +16,9 @@ struct Program
     return_type::Any
     typed_calls::Vector{Any}
     changeable::Core.SimpleVector
+    variables::Vector{GlobalRef}
+    # Whether floats may be written by a call that the core leaves to Julia if it finds it constant.
+    has_unseen_writes::Bool
 end
 
 function call_graph(
@@ -22,8 +26,9 @@ function call_graph(
     world::UInt,
     rule_calls::RuleCalls = TYPED_RULES,
     order::Int = 1,
+    checks_stores::Bool = false,
 )::CallGraph
-    graph = CallGraph(new_inference(world), rule_calls, order)
+    graph = CallGraph(new_inference(world), rule_calls, order, checks_stores)
     root = signature isa DataType ? dispatch(graph.inference, signature) : nothing
     code = root !== nothing && allows_specsig(root) ? infer(graph.inference, root) : nothing
     code === nothing &&
@@ -81,7 +86,8 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
         arguments = Any[T for T in (instance.specTypes::DataType).parameters if !Compat.is_ghost(T)]
         # The callee's entry in the object table, through which the derivative can call Julia's compiled code for it.
         index = nothing
-        if has_native_specsig(callee.inferred) && result === callee.inferred.rettype && !callee.asks_for_autodiff
+        differs = callee.asks_for_autodiff || graph.checks_stores && callee.has_body
+        if has_native_specsig(callee.inferred) && result === callee.inferred.rettype && !differs
             index = length(objects)
             push!(objects, NativeCallee(C_NULL, instance, result))
         end
@@ -93,11 +99,22 @@ function annotate_module(graph::CallGraph, native::Compat.NativeOutput)::Program
     mutables = Any[constant.object for constant in constants if constant.kind === :mutable]
     changeable = Core.svec(mutables..., graph.hidden...)
     result = graph.callees[1].inferred.rettype
-    return Program(llvm, entry, objects, graph.inference.edges, result, graph.typed_calls, changeable)
+    (; inference, typed_calls, variables, has_unseen_writes) = graph
+    return Program(
+        llvm,
+        entry,
+        objects,
+        inference.edges,
+        result,
+        typed_calls,
+        changeable,
+        variables,
+        has_unseen_writes[],
+    )
 end
 
 """
-    with_program(body, signature, world, rule_calls = TYPED_RULES, order = 1)
+    with_program(body, signature, world, rule_calls = TYPED_RULES, order = 1, checks_stores = false)
 
 Calls `body(program::Program)` with the code that a call of `signature` may run in `world`, and
 returns its result. The module is freed afterwards. No method of a rule table is called, so a
@@ -109,9 +126,10 @@ function with_program(
     world::UInt,
     rule_calls::RuleCalls = TYPED_RULES,
     order::Int = 1,
+    checks_stores::Bool = false,
 )
     start = time_ns()
-    graph = call_graph(signature, world, rule_calls, order)
+    graph = call_graph(signature, world, rule_calls, order, checks_stores)
     start = log_stage("infer", start)
     # An interrupt must not unwind through the code generator or the library.
     return disable_sigint(() -> with_module(body, graph, start))

@@ -302,6 +302,7 @@ copy_syntax(@nospecialize(code)) = code isa Expr ? copy(code) : code
 function rewrite_statement!(cursor::Cursor)
     current = statement(cursor)
     if current isa GlobalRef && is_float_variable(cursor, current.mod, current.name)
+        has_mutable_floats(statement_type(cursor)) && union!(cursor.graph.variables, (current,))
         return call!(cursor, read_global, Any[current.mod, QuoteNode(current.name)])
     end
     current isa Core.EnterNode && return announce_scope!(cursor, current)
@@ -343,7 +344,10 @@ function rewritten_source(graph::CallGraph, callee::Callee)::CodeInfo
     cold = cold_blocks(ir)
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
         cursor = Cursor(graph, callee, ir, index, cold[number])
+        check = graph.checks_stores ? store_check(cursor) : nothing
         rewrite_statement!(cursor)
+        graph.has_unseen_writes[] = graph.has_unseen_writes[] || is_unseen_write(cursor)
+        check === nothing || check_after!(cursor, check)
         !isempty(graph.alias_dispatches) &&
             (callee, index) in graph.alias_dispatches &&
             announce_alias_writes!(cursor, nothing)

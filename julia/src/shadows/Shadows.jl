@@ -16,6 +16,7 @@ export mutable_objects, outline, overlaps, own_header, pinned, rebox, refuse_ove
 export remake_zero!, require_same, restore_links!, restore_structure!, return_tables!, rewrite, same_offset
 export save_object!, save_objects, save_structure, saved_contents, schedule_visit!, shares_memory, substitute
 export transfer_floats!, type_outline, update_tables!, users_zero, visit, visit_box, walk, walk_object, with_copy
+export check_shared, is_quick_to_compare, with_store_checks
 export may_reach_lists, with_own_tables, with_tables_of, zero_inline, zero_shadow
 
 # Functions with methods in several files.
@@ -37,6 +38,7 @@ include("zero.jl")
 include("tables.jl")
 include("structure.jl")
 include("overlap.jl")
+include("shared_stores.jl")
 include("reachable.jl")
 
 end

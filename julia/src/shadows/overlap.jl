@@ -79,6 +79,11 @@ function has_many_parts(x::T) where {T}
     return budget.left < 0
 end
 
+"Whether `each_overlap` allocates nothing, and takes a time that does not grow with `y`."
+@inline function is_quick_to_compare(x::X, y::Y) where {X, Y}
+    return is_tree(X) && is_tree(Y) && !may_reach_lists(Y) && (has_few_parts(x) || has_few_parts(y))
+end
+
 function overlaps(x, y)
     found = Ref(false)
     each_overlap((_, _, _) -> found[] = true, x, x, y, y)

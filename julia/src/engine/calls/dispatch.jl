@@ -46,6 +46,7 @@ function generic_call(site::BoxedSite, tape::Tape, operands::Operands)::Core.Sim
     f === call_inactive && return constant_result(site, tape, run_marked(operands))
     (f === update_global! || f isa RuleMarker) && return generic_call(site, tape, tail_call(operands, 2))
     isempty(tape.shared.second_names) || call_rarely(announce_dispatched_writes, site, tape, operands)
+    isempty(tape.shared.watched) || return call_rarely(call_beside_watched, site, tape, operands)::Core.SimpleVector
     return method_call(site, tape, operands)
 end
 

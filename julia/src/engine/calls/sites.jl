@@ -126,8 +126,10 @@ end
     callee isa Refusal && return require_constant_call(site, tape, callee, Operands(site, all))
     callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
     callee === nothing || return builtin_call(site, tape, Operands(all, operand_count(site, all), callee))
-    # A call that may write to a second name must be seen each time.
-    cached = isempty(tape.shared.second_names) ? find_cached_call(site, tape, all) : nothing
+    # A call that may write to a second name or to watched memory must be seen each time.
+    cached = isempty(tape.shared.second_names) && isempty(tape.shared.watched) ?
+        find_cached_call(site, tape, all) :
+        nothing
     return cached === nothing ? generic_call(site, tape, Operands(site, all)) : run_cached_call(cached, site, tape, all)
 end
 

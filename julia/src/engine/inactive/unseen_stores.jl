@@ -54,8 +54,8 @@ end
 "Comes before the changes are repeated on the `shadows`, which clears the marks of the floats that have changed."
 function mark_exposed!(site::BoxedSite, tape::Tape, shadows::Vector{Any}, touches::Vector{Touch})
     for (lane, shadow) in enumerate(shadows)
-        step = MarkExposed(site, shadow, touches)
-        holds_adjoints(levels_of(site), lane) ? push!(tape.pullbacks, step) : step(tape)
+        marking = MarkExposed(site, shadow, touches)
+        holds_adjoints(levels_of(site), lane) ? push!(tape.pullbacks, marking) : marking(tape)
     end
     return nothing
 end

@@ -4,7 +4,7 @@
 "The outer levels of a nested derivative around a call, and whether the program catches what the call throws."
 struct Nesting{Mode, C <: Config, IsGuarded} end
 
-const NoLevels = Nesting{:forward, Config{0, false, false, (), false}, false}
+const NoLevels = Nesting{:forward, Config{0, false, false, (), false, false}, false}
 
 """
 A call as its rule sees it. `IsActive` has a flag for each operand. In reverse mode `Overwritten` has one too, which

@@ -99,7 +99,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     is_promoted(position::Int) = compiled.shadowed[position] &&
         !order.active[positions[position]] &&
         has_mutable_floats(order.cells[positions[position]])
-    check_before, check_after = overlap_checks(order, compiled)
+    check_before, check_after = overlap_checks(order, compiled, has_tape)
     owns_tape = !has_tape && (compiled.uses_tape || check_after !== nothing || any(is_promoted, eachindex(positions)))
     call = Expr(
         :call,

@@ -44,6 +44,9 @@ struct Compiled
     objects::Core.SimpleVector
     # The constants among them that can change.
     changeable::Core.SimpleVector
+    # As in the `Program`.
+    variables::Vector{GlobalRef}
+    has_unseen_writes::Bool
     # Whether the function can return at all, and the type of what the derivative then returns.
     returns::Bool
     returned::DataType
@@ -157,6 +160,8 @@ function compile(order::Order, program::Program, as_text::Bool)::Compiled
         code,
         table,
         program.changeable,
+        program.variables,
+        program.has_unseen_writes,
         returns,
         returned,
         uses_tape,

@@ -20,6 +20,8 @@ generation() = get!(() -> Generation(Any[], IdDict{Any, Any}()), own_storage(), 
 "Stands for the job `J` in the `N`th attempt to generate its derivative."
 struct Attempt{J <: Job, N} end
 
+checking_job(::Attempt{J}) where {J} = checking_job(J())
+
 next_attempt(::J) where {J <: Job} = Attempt{J, 2}()
 
 function next_attempt(::Attempt{J, N}) where {J, N}
@@ -50,7 +52,7 @@ function generated_code(world::UInt, @nospecialize(types::Tuple))
     _, job, tape, primals, shadows = types
     order, edges = Order(job <: Attempt ? job.parameters[1] : job, primals, shadows), Any[]
     levels = length(levels_of(order.config, false))
-    body = with_program(root_signature(order), world, rule_calls(order), levels) do program
+    body = with_program(root_signature(order), world, rule_calls(order), levels, checks_stores(order.config)) do program
         edges = program.edges
         try
             return sweep_code(order, compile(order, program, false), tape === Tape)

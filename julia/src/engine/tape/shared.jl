@@ -79,6 +79,8 @@ mutable struct Shared
     const returned_constants::IdDict{Any, Pair{Any, Any}}
     # For the first shadow of a second name, the shadows under the first name (`inactive/aliases.jl`).
     const second_names::IdDict{Any, Vector{Any}}
+    # For each object in memory that an argument shares with a constant, the `Watched` part with its copy.
+    const watched::IdDict{Any, Pair{Any, Any}}
     # The shadows of immutable literals, which `LiteralLookup` keeps alive.
     const kept_boxes::IdDict{Any, Core.SimpleVector}
     has_rules_in_tasks::Bool
@@ -98,6 +100,7 @@ Shared() = Shared(
     Outside(),
     Deferred([], false, false),
     EnzymeRSError[],
+    IdDict(),
     IdDict(),
     IdDict(),
     IdDict(),
@@ -130,6 +133,7 @@ function derived(
         base.unknown,
         base.returned_constants,
         base.second_names,
+        base.watched,
         base.kept_boxes,
         false,
         outer,
@@ -209,6 +213,7 @@ function reset!(shared::Shared)
     empty!(shared.unknown)
     empty_in_place!(shared.returned_constants)
     empty_in_place!(shared.second_names)
+    empty_in_place!(shared.watched)
     empty_in_place!(shared.kept_boxes)
     empty!(order.records)
     empty!(order.turns)
