@@ -141,6 +141,14 @@ end
     @test countlines(LOG) == 20
 end
 
+mostly_reset!(v) = (v[2:end] .= 1; push!(HIDDEN, time_ns() % 2); nothing)
+EnzymeRules.inactive(::typeof(mostly_reset!), _) = nothing
+
+@testset "a replay keeps the derivatives that such a function leaves alone" begin
+    effect(i, u) = i % 100 == 0 ? (v = u[1:4]; mostly_reset!(v); v[1] * v[2]) : 1.0
+    @test limited_gradient(effect) ≈ gradient(Reverse, x -> stepped(effect, x), wave(200))[1]
+end
+
 @testset "clocks and input" begin
     times, path = UInt64[], tempname()
     write(path, "1.0\n"^STEPS)

@@ -15,7 +15,8 @@ if Compat.generating_output()
     let signature = Tuple{typeof(sample_program), Vector{Float64}, Vector{Any}}
         Compat.free_native(emit_graph(call_graph(signature, Base.get_world_counter())))
     end
-    precompile(with_program, (Any, Type{<:Tuple}, UInt, RuleCalls, Int))
+    precompile(with_program, (Any, Type{<:Tuple}, UInt, RuleCalls, Int, Bool))
+    precompile(written_paths, (DataType,))
     precompile(annotate_module, (CallGraph, Ptr{Cvoid}))
     precompile(resolve_native, (NativeCallee,))
     precompile(verified_text, (Program,))
