@@ -20,17 +20,9 @@ using ..Compat: touches_only_arguments, type_at, type_of
 using ..EnzymeRules: EnzymeRules
 using ..Shadows: check_shared
 
-export BOXED_RULES,
-    DISPATCHING_BUILTINS,
-    Program,
-    SCALAR_RULES,
-    StoreObserver,
-    TYPED_RULES,
-    native_instance,
-    note_bytes!,
-    note_store!
+export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
 export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
-export endangered_paths
+export DISPATCHING_BUILTINS, endangered_paths
 export is_library, is_output, may_have_effects, note_output!, paths_written_after, written_operands, written_paths
 
 include("tables.jl")

@@ -190,7 +190,7 @@ end
 "The parts in the value of a statement that calls no method."
 function result_parts(frame::AliasFrame, @nospecialize(current), @nospecialize(T))::AliasParts
     current isa GlobalRef && return alias_parts(frame, current)
-    current isa Union{PiNode, PhiNode, Core.PhiCNode, Core.UpsilonNode} &&
+    current isa Union{PiNode, PhiNode, Compat.PhiCNode, Compat.UpsilonNode} &&
         return alias_parts(frame, Compat.used_values(current))
     current isa Expr && current.head in (:call, :new) && length(current.args) > 1 || return AliasPart[]
     f, step = constant(frame.ir, current.args[1]), read_step(frame.ir, current)

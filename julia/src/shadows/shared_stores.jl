@@ -28,7 +28,7 @@ const CHECKED_PARTS = CheckedParts(CheckedPart[])
 
 "Whether a part is as it was, given that only these `bytes` may have been stored to."
 function is_unchanged_in(part, before, bytes::UnitRange{UInt})::Bool
-    is_contiguous = part isa Union{DenseArray, Base.FastContiguousSubArray{<:Any, <:Any, <:Array}}
+    is_contiguous = part isa Union{DenseArray, Compat.FastContiguousSubArray{<:Any, <:Any, <:Array}}
     is_contiguous && isbitstype(eltype(part)) && size(part) == size(before) || return is_unchanged(part, before)
     GC.@preserve part before begin
         start = UInt(pointer(part))

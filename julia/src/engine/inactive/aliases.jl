@@ -20,7 +20,7 @@ function add_written!(written::IdSet{Any}, names::IdDict, @nospecialize(x), @nos
         haskey(names, holder) || return written
         step.value isa Colon && return add_written!(written, names, holder, ())
         isdefined(x, step.value) || return written
-        old = field_at(x, step.value)
+        old = field_by_step(x, step.value)
         value_holds_floats(old) && !ismutable(old) && push!(written, x)
         add_written!(written, names, old, ())
     elseif step isa Colon && !(holder isa Memory)
@@ -30,12 +30,12 @@ function add_written!(written::IdSet{Any}, names::IdDict, @nospecialize(x), @nos
             isassigned(holder, i) && add_written!(written, names, holder[i], rest)
         end
     elseif !(x isa Module) && isdefined(x, step)
-        add_written!(written, names, field_at(x, step), rest)
+        add_written!(written, names, field_by_step(x, step), rest)
     end
     return written
 end
 
-field_at(@nospecialize(x), step::Union{Symbol, Int}) = raw_getfield(
+field_by_step(@nospecialize(x), step::Union{Symbol, Int}) = raw_getfield(
     x,
     step isa Int ? step : Base.fieldindex(typeof(x), step),
 )

@@ -36,7 +36,7 @@ mutable struct StoreLog <: StoreObserver
 end
 
 "The addresses of the elements of a `Memory`, or of the fields of another mutable object."
-function own_bytes(@nospecialize(object))::UnitRange{UInt}
+function extent_bytes(@nospecialize(object))::UnitRange{UInt}
     start = UInt(address(object))
     return object isa GenericMemory ? element_bytes(object) : (start:(start + Core.sizeof(object) - 1))
 end
@@ -45,7 +45,7 @@ function StoreLog(objects)
     extents = Extent[]
     for object in objects
         object isa Array && continue
-        bytes = own_bytes(object)
+        bytes = extent_bytes(object)
         isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), Touch[], false))
     end
     return StoreLog(sort!(extents; by = extent -> extent.start), task_table(reporting_closure), ReentrantLock())
@@ -127,7 +127,7 @@ was_stored(log::Union{Nothing, StoreLog}, object, i::Int) = touch_at(log, object
 
 "The touches of the granules of `object`. Empty if none has been touched."
 function touches_of(log::Union{Nothing, StoreLog}, @nospecialize(object))::Vector{Touch}
-    bytes = own_bytes(object)
+    bytes = extent_bytes(object)
     extent = log === nothing || isempty(bytes) ? nothing : extent_at(log, first(bytes))
     return extent === nothing ? Touch[] : extent.touches
 end

@@ -22,7 +22,7 @@ function find_exposures(tracked::TrackedObjects, log::StoreLog, elements::Vector
     for (; target, overwritten) in elements
         before = haskey(tracked, target) && isbitstype(eltype(target)) ? tracked[target].before : nothing
         (before === nothing || length(overwritten) == length(target)) && continue
-        bytes = own_bytes(target)
+        bytes = extent_bytes(target)
         has_unreported_change(log, before, target, overwritten) &&
             touch!(log, first(bytes), UInt(length(bytes)), EXPOSED)
     end
@@ -43,7 +43,7 @@ struct MarkExposed
 end
 
 function ((; site, shadow, touches)::MarkExposed)(tape::Tape)
-    start, mark = first(own_bytes(shadow)), Ref(0)
+    start, mark = first(extent_bytes(shadow)), Ref(0)
     return each_float_address(shadow) do float
         magnitude_bits(float) != 0 && get(touches, (UInt(float) - start) ÷ GRANULE + 1, STORED) === EXPOSED || return
         mark[] == 0 && (mark[] = mark_for(site, tape, UNSEEN_STORE))

@@ -20,7 +20,8 @@ generation() = get!(() -> Generation(Any[], IdDict{Any, Any}()), own_storage(), 
 "Stands for the job `J` in the `N`th attempt to generate its derivative."
 struct Attempt{J <: Job, N} end
 
-checking_job(::Attempt{J}) where {J} = checking_job(J())
+attempted(job::Job) = job
+attempted(::Attempt{J}) where {J} = J()
 
 next_attempt(::J) where {J <: Job} = Attempt{J, 2}()
 

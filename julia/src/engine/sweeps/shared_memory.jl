@@ -61,6 +61,7 @@ function overlap_checks(order::Order, compiled::Compiled, has_tape::Bool)
     for (i, a) in enumerate(all), b in all[(i + 1):end]
         active = count(party -> party.shadows !== nothing, (a, b))
         is_written = a.is_written || b.is_written
+        # Other pairs seldom matter, and are compared only where that is cheap.
         is_likely = !b.is_bystander && (is_written || has_boxed_calls(compiled))
         active > 0 && is_likely || active == 1 && (is_written || compiled.has_unseen_writes) || continue
         # Aliasing with a constant is only watched, even if the constant is written. A constant often just holds the

@@ -1,5 +1,5 @@
-# Hands a call over to the version of its derivative that checks each store (`frontend/shared_stores.jl`). That is done only
-# if the call has `Watched` memory, and if a search of its code finds that this very memory may be written.
+# Hands a call over to the version of its derivative that checks each store (`frontend/shared_stores.jl`). That is done
+# only if the call has `Watched` memory, and a search of its code finds that this very memory may be written.
 
 "In `Tape.pullbacks`: the first sweep was that version's, and so must the second be."
 struct StoresChecked end
@@ -55,7 +55,7 @@ Base.@nospecializeinfer @noinline function run_checking_stores(
     parts = splice!(watched.parts, (watched.outer + 1):length(watched.parts))
     # A push sweep reads the tape from its start, and a reverse sweep from its end.
     mode === :split_forward && push!(tape.pullbacks, StoresChecked())
-    result = with_store_checks(() -> run_sweeps(checking_job(job), tape, rest..., false), parts)
+    result = with_store_checks(() -> run_sweeps(checking_job(attempted(job)), tape, rest..., false), parts)
     mode === :split && push!(tape.pullbacks, StoresChecked())
     return result
 end
@@ -96,7 +96,7 @@ function follow_store_checks(order::Order)
     return quote
         if !isempty(tape.pullbacks) && last(tape.pullbacks) === StoresChecked()
             pop!(tape.pullbacks)
-            checked = call_rarely(run_sweeps, checking_job(job), tape, primals, shadows, seeds, true)
+            checked = call_rarely(run_sweeps, checking_job(attempted(job)), tape, primals, shadows, seeds, true)
             return checked::$(sweep_result_type(order, true))
         end
     end
