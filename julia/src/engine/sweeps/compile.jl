@@ -85,7 +85,8 @@ end
 function needed_object(order::Order, program::Program, @nospecialize(need))
     need isa Native.NeededFunction && return getglobal(@__MODULE__, Symbol(need.name))
     need isa Native.NeededTapeLine && return TapeLine(user_frames(need.frames))
-    need isa Native.NeededShadow && return need.is_literal ? LiteralLookup(need.lane) : ShadowLookup(need.lane)
+    need isa Native.NeededShadow &&
+        return need.is_literal ? LiteralLookup(ShadowLookup(need.lane)) : ShadowLookup(need.lane)
     need isa Native.NeededLoop &&
         return LoopSite(need, user_frames(need.frames), order.config, "", Core.svec(), program.changeable)
     need isa Native.NeededUnseenCall &&

@@ -66,11 +66,12 @@ The `ShadowLookup` for an object whose address is in the code. Generated code re
 shadow too, which must therefore live until the call ends. The shadow table sees to that only for mutable objects.
 """
 struct LiteralLookup
-    lane::Int
+    # A `ShadowLookup`. Its call is dispatched, which would otherwise box it each time.
+    plain::Any
 end
 
 function (lookup::LiteralLookup)(tape::Tape, @nospecialize(x))
-    shadow = ShadowLookup(lookup.lane)(tape, x)
+    shadow = lookup.plain(tape, x)
     (ismutable(x) || !value_holds_floats(x)) && return shadow
     # Equal shadows share a box, so that a callee in a loop does not add one each time. Nothing reads the adjoints that
     # the reverse sweep adds to a literal's box, but they would change the key, so that has a copy.
