@@ -109,6 +109,18 @@ function sign_tricks(x)
 end
 @testset "sign_tricks" check_unbatched(sign_tricks, [-0.7, -1.3, 0.4])
 
+function exponent_tricks(x)
+    a, b, c = x
+    return float_of(bits(a) & 0x000fffffffffffff | bits(1.0)) * float_of(bits(b) + trunc(Int, 9c) << 52) +
+        float_of(bits(c) | bits(1.0))^2
+end
+@testset "exponent_tricks" begin
+    check_unbatched(exponent_tricks, [-0.7, -5.3, 0.4])
+    raised(a) = reinterpret(Float32, reinterpret(UInt32, a) | 0x01000000)
+    @test gradient(Reverse, raised, -1.0f-40) == (2.0f0,)
+    @test hvp(x -> float_of(bits(x[1]) + 1 << 52)^2, [0.7], [1.0]) == [8.0]
+end
+
 "Whether each mode gives the gradient or refuses."
 function is_right_or_refused(f, x)
     return all((Forward, Reverse)) do mode
@@ -136,8 +148,7 @@ end
 
 @testset "bit trick $i" for (i, f) in enumerate((
         x -> float_of(0x5fe6eb50c7b537a9 - bits(x[1]) >> 1),
-        x -> float_of(bits(x[1]) + 1 << 52),
-        x -> float_of(bits(x[1]) & 0x000fffffffffffff | bits(1.0)),
+        x -> (n = x[1] + 0x1.8p52; float_of(bits(exp2(x[1] - (n - 0x1.8p52))) + bits(n) << 52)),
         x -> Float64(bits(x[1])),
         x -> opaque_float(opaque_bits(x[1])),
         x -> ntoh(hton(x[1]))^2,

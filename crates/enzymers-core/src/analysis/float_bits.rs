@@ -12,8 +12,8 @@
 //! ```
 //!
 //! An operation that the analysis does not model taints all bits of its result. Tainted bits may be compared, or turned
-//! back into the same float with another sign or less precision. Linearisation refuses them if they become any other
-//! float, or leave the function.
+//! back into the same float with another sign, another exponent or less precision. Linearisation refuses them if they
+//! become any other float, or leave the function.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
@@ -138,27 +138,46 @@ impl FloatBits {
 
     /// The float of type `ty` whose magnitude these bits hold, perhaps with less precision.
     pub fn magnitude(&self, function: &Function, bits: Value, ty: Type) -> Option<Value> {
+        self.source_of(function, bits, ty, all_bits(function.ty(bits)) >> 1)
+    }
+
+    /// The float of type `ty` whose significand these bits hold, under any sign and exponent.
+    pub fn significand(&self, function: &Function, bits: Value, ty: Type) -> Option<Value> {
+        self.source_of(function, bits, ty, (1 << FloatKind::of(ty)?.significand_width()) - 1)
+    }
+
+    /// The float whose bits under the mask `field`, which includes the significand, have reached `bits` in their place.
+    fn source_of(&self, function: &Function, bits: Value, ty: Type, field: u64) -> Option<Value> {
         let data = function.definition(bits)?;
         if is_bit_cast(data) {
             return (function.ty(data.args[0]) == ty).then_some(data.args[0]);
         }
-        let magnitude = all_bits(function.ty(bits)) >> 1;
-        let needed = magnitude & u64::MAX << (FloatKind::of(ty)?.significand_width() - LEAST_PRECISION);
-        let is_sign = |value: Value| {
-            let narrowed = function.definition(value).and_then(|data| match data.op {
-                Op::Binary(LLVMAnd, _) => constant(function, data.args[1]),
-                Op::Binary(LLVMShl, _) => u64::MAX.checked_shl(constant(function, data.args[1])? as u32),
-                Op::Select(_) => Some(constant(function, data.args[1])? | constant(function, data.args[2])?),
-                _ => None,
-            });
-            constant(function, value).or(narrowed).is_some_and(|possible| possible & magnitude == 0)
-        };
+        let needed = field & u64::MAX << (FloatKind::of(ty)?.significand_width() - LEAST_PRECISION);
+        let sign = !(all_bits(function.ty(bits)) >> 1);
+        // An exponent that is made from a significand comes from rounding by adding a large constant. The slope of that
+        // sum is one and not zero, so the derivative would be wrong.
+        let is_above = |value: Value| possible_bits(function, value) & field == 0 && (self.0[value] & !sign == 0);
         let kept = match (&data.op, &data.args[..]) {
             (Op::Binary(LLVMAnd, _), &[kept, mask]) if constant(function, mask)? & needed == needed => kept,
-            (Op::Binary(LLVMOr | LLVMXor | LLVMAdd, _), &[kept, sign]) if is_sign(sign) => kept,
-            (Op::Binary(LLVMOr | LLVMXor | LLVMAdd, _), &[sign, kept]) if is_sign(sign) => kept,
+            (Op::Binary(LLVMOr | LLVMXor | LLVMAdd | LLVMSub, _), &[kept, other]) if is_above(other) => kept,
+            (Op::Binary(LLVMOr | LLVMXor | LLVMAdd, _), &[other, kept]) if is_above(other) => kept,
             _ => return None,
         };
-        self.magnitude(function, kept, ty)
+        self.source_of(function, kept, ty, field)
     }
+}
+
+/// The bits of an integer that may be set.
+fn possible_bits(function: &Function, value: Value) -> u64 {
+    let narrowed = function.definition(value).and_then(|data| match data.op {
+        Op::Binary(LLVMAnd, _) => constant(function, data.args[1]),
+        Op::Binary(LLVMShl, _) => u64::MAX.checked_shl(constant(function, data.args[1])? as u32),
+        Op::Binary(LLVMOr | LLVMXor | LLVMAdd, _) => {
+            let either = possible_bits(function, data.args[0]) | constant(function, data.args[1])?;
+            u64::MAX.checked_shl(either.trailing_zeros())
+        }
+        Op::Select(_) => Some(constant(function, data.args[1])? | constant(function, data.args[2])?),
+        _ => None,
+    });
+    constant(function, value).or(narrowed).unwrap_or(u64::MAX)
 }

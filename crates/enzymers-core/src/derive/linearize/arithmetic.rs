@@ -212,22 +212,41 @@ impl Linearizer<'_, '_, '_> {
     }
 
     fn float_from_bits(&mut self, data: &InstData) {
-        let result = data.result();
-        let Some(source) = self.activity.bits.magnitude(self.source, data.args[0], self.source.ty(result)) else {
-            let is_moved = self.activity.bits.cuts_floats(self.source, data.args[0]).is_some();
+        let (result, bits) = (data.result(), self.activity.bits);
+        let ty = self.source.ty(result);
+        let same_size = bits.magnitude(self.source, data.args[0], ty);
+        let Some(source) = same_size.or_else(|| bits.significand(self.source, data.args[0], ty)) else {
+            let is_moved = bits.cuts_floats(self.source, data.args[0]).is_some();
             return self.refuse(if is_moved { Refusal::SplitFloat } else { Refusal::FloatBits });
         };
         let (args, value) = (self.primals(&[source, result]), self.primal(result));
         let slope = self.partials(|this| {
+            if same_size.is_none() {
+                let word = this.source.ty(data.args[0]);
+                let [before, after] = [args[0], value].map(|float| this.significand_scale(float, word));
+                return Slope::Times(this.builder.binary(LLVMFDiv, after, before));
+            }
             let (builder, math, guard) = (&mut this.builder, Math::CopySign, Guard::ByFunction);
             Site { builder, math, op: &data.op, args: &args, result: value, complement: None, side: None, guard }
                 .slope(0)
         });
-        let ty = self.source.ty(result);
         self.for_lanes(result, |this, lane| {
             let tangent = this.lane(source, lane);
             this.sum_of_terms(&[(tangent, slope)], ty, Flags::default()).unwrap_or_else(|| this.builder.zero(ty))
         });
+    }
+
+    /// The signed power of two by which the significand of `float` is multiplied. `word` is the type of its bits.
+    fn significand_scale(&mut self, float: Value, word: Type) -> Value {
+        let (ty, builder) = (self.builder.ty(float), &mut self.builder);
+        let least_normal = 1i64 << FloatKind::of(ty).expect("a float with a significand").significand_width();
+        let bits = builder.cast(LLVMBitCast, float, word);
+        let power = builder.with_constant(LLVMAnd, bits, -least_normal);
+        let exponent = builder.with_constant(LLVMShl, power, 1);
+        let is_subnormal = builder.is_zero(exponent);
+        let raised = builder.with_constant(LLVMOr, power, least_normal);
+        let scale = builder.select(is_subnormal, raised, power);
+        builder.cast(LLVMBitCast, scale, ty)
     }
 
     /// Refuses an instruction that takes bits of an active float where they cannot be followed.
