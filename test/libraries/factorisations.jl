@@ -91,3 +91,14 @@ end
     @test occursin("repeated or zero", refusal(() -> gradient(Reverse, by_svd, identity, Const(true))))
     @test gradient(Reverse, by_svd, identity, Const(false))[1] ≈ [0 0.5; -0.5 0]
 end
+
+@testset "a Cholesky factorisation that fails keeps the block that it has finished" begin
+    A = [4.0 1.0 9.0; 1.0 3.0 2.0; 9.0 2.0 1.0]
+    entry(A, uplo, i, j) = LAPACK.potrf!(uplo, copy(A))[1][i, j]
+    slopes(mode, rest...) = gradient(mode, entry, A, Const.(rest)...)[1]
+    for mode in (Forward, Reverse), (uplo, i, j) in (('U', 1, 2), ('L', 2, 2))
+        @test slopes(mode, uplo, i, j) ≈ finite_gradient(A -> entry(A, uplo, i, j), A) rtol = 1.0e-6
+    end
+    @test all(isnan, slopes(Forward, 'L', 3, 2))
+    @test_throws "factorisation that failed" slopes(Reverse, 'L', 3, 2)
+end

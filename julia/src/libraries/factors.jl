@@ -1,5 +1,5 @@
-# The derivatives of triangular and orthogonal factors. A factorisation that failed has none: its
-# tangents are NaN, so that a program may still test for success and discard it.
+# The derivatives of triangular and orthogonal factors. A factorisation that failed has none: its tangents are NaN, so
+# that a program may still test for success and discard it. Cholesky's keeps those of the block that it has finished.
 
 const FAILED_FACTORISATION = Undefined(
     "The result depends on a factorisation that failed, which has no derivative.",
@@ -22,16 +22,36 @@ function half_triangle!(A::AbstractMatrix{T}) where {T}
     return update!((i, j) -> i < j ? A[i, j] : i == j ? T(real(A[i, i]) / 2) : zero(T), A)
 end
 
+"Calls `sweep!` on the leading blocks that `potrf!` has finished before it failed with the status `info`."
+function on_finished_block!(sweep!::F, dA::AbstractMatrix, A::AbstractMatrix, uplo::Char, info::BlasInt) where {F}
+    # Views would compile `sweep!` a second time.
+    leading(M::AbstractMatrix) = tabulate((i, j) -> M[i, j], eltype(M), Int(info) - 1, Int(info) - 1)
+    block = leading(dA)
+    info > 1 && sweep!(block, leading(A), uplo)
+    return update_triangle!((i, j) -> max(i, j) < info ? block[i, j] : dA[i, j], dA, uplo)
+end
+
 function push_tangents!((; uplo)::CholeskyFactor, info::BlasInt, (A,), (dA,))
-    info == 0 || return update_triangle!((_, _) -> eltype(A)(NaN), dA, uplo)
+    info == 0 && return push_factor!(dA, A, uplo)
+    update_triangle!((i, j) -> max(i, j) < info ? dA[i, j] : eltype(A)(NaN), dA, uplo)
+    return on_finished_block!(push_factor!, dA, A, uplo, info)
+end
+
+function pull_adjoints!((; uplo)::CholeskyFactor, info::BlasInt, (A,), (dA,))
+    info == 0 && return pull_factor!(dA, A, uplo)
+    H = upper_triangle(dA, uplo)
+    is_zero(update!((i, j) -> j < info ? zero(eltype(H)) : H[i, j], H)) || refuse(FAILED_FACTORISATION)
+    return on_finished_block!(pull_factor!, dA, A, uplo, info)
+end
+
+function push_factor!(dA::AbstractMatrix, A::AbstractMatrix, uplo::Char)
     U = upper_triangle(A, uplo)
     dU = product(half_triangle!(divide_right!(divide_left!(unfolded(dA, uplo), U, 'U', 'C'), U, 'U', 'N')), U)
     return update_triangle!((i, j) -> uplo == 'U' ? dU[i, j] : conj(dU[j, i]), dA, uplo)
 end
 
-function pull_adjoints!((; uplo)::CholeskyFactor, info::BlasInt, (A,), (dA,))
+function pull_factor!(dA::AbstractMatrix, A::AbstractMatrix, uplo::Char)
     H = upper_triangle(dA, uplo)
-    info == 0 || return is_zero(H) || refuse(FAILED_FACTORISATION)
     U = uplo == 'U' && A isa Matrix ? A : upper_triangle(A, uplo)
     pull_cholesky!(H, U, 1:size(U, 1))
     return update_triangle!((i, j) -> i == j ? H[i, i] / 2 : H[i, j], dA, uplo)
