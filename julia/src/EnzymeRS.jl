@@ -47,6 +47,7 @@ include("checkpoints/Checkpoints.jl")
 include("device/Device.jl")
 include("api/API.jl")
 include("libraries/Libraries.jl")
+include("ported/Ported.jl")
 include("precompile.jl")
 
 using .Errors: EnzymeRSError
@@ -70,5 +71,8 @@ using .API: autodiff, autodiff_deferred, autodiff_thunk, autodiff_deferred_thunk
 using .API: onehot, chunkedonehot, AutoEnzymeRS, hvp, hvp!, hvp_and_gradient!, hessian, guess_activity
 using .API: code_derivative, test_derivative, @import_frule, @import_rrule, tape_report
 using .Libraries: implicit_solve
+using .Ported: pmap, @parallel
+
+const Compiler = Ported
 
 end

@@ -43,6 +43,7 @@ function is_private(scope::Module, name::Symbol)
 end
 
 function version_dependent!(found::Vector{String}, code)
+    code == :(const Compiler = Ported) && return found # Enzyme.jl's module of that name, not Julia's
     code in (:VERSION, :Compiler, :cglobal) && push!(found, string(code))
     code isa QuoteNode && code.value === :Compiler && push!(found, "Compiler")
     code isa Expr || return found

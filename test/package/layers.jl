@@ -19,6 +19,7 @@ const LAYERS = [
     :Device => "device",
     :API => "api",
     :Libraries => "libraries",
+    :Ported => "ported",
 ]
 
 layer(name::Symbol) = getglobal(EnzymeRS, name)::Module

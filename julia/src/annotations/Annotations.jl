@@ -28,7 +28,7 @@ export checking_stores,
     primal
 export refuse_result, refuse_shadow_type, runtime_activity, set_abi, set_check_nan, set_err_if_func_written
 export set_runtime_activity, set_strong_zero, strong_zero, tape_type, unwrap_type, wants_tangent, with_parameter
-export BatchDuplicatedFunc, get_func, wrap_type
+export BatchDuplicatedFunc, cannot_receive, get_func, refuse_immutable_shadow, wrap_type
 
 # Rules call these, so they are declared before `EnzymeRules`. `Shadows` and `API` add the methods.
 function make_zero end

@@ -93,18 +93,27 @@ function check_argument(@nospecialize(mode::Mode), @nospecialize(A), position::I
             T,
             " holds floats in mutable memory or in boxes.",
         )
-    elseif position > 0 && !(A <: Union{Const, Active, Mixed}) && holds_floats(T) && !has_mutable_floats(T)
-        refuse(
-            "Use `Active(x)`, whose derivative is returned.",
-            name,
-            " is `",
-            nameof(A),
-            "`, but reverse mode cannot add to a shadow of the immutable type ",
-            T,
-            ".",
-        )
+    elseif position > 0 && cannot_receive(A) && (T <: Number || !(mode isa ReverseMode))
+        # A struct or a tuple may hold only settings, so `autodiff` waits to see whether it gets a derivative.
+        refuse_immutable_shadow(A, position)
     end
     return nothing
+end
+
+"Whether an annotation has shadows with floats, none of which reverse mode can add to."
+Base.@assume_effects :foldable function cannot_receive(@nospecialize(A::Type))::Bool
+    return !(A <: Union{Const, Active, Mixed}) && holds_floats(eltype(A)) && !has_mutable_floats(eltype(A))
+end
+
+@noinline function refuse_immutable_shadow(@nospecialize(A::Type), position::Int)
+    return refuse(
+        "Use `Active(x)`, whose derivative is returned, or `Const(x)`.",
+        "Argument $position is `",
+        nameof(A),
+        "`, but reverse mode cannot add to a shadow of the immutable type ",
+        eltype(A),
+        ".",
+    )
 end
 
 function check_return_activity(@nospecialize(mode::Mode), @nospecialize(RA))

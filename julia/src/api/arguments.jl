@@ -74,6 +74,21 @@ end
     return a isa Active ? pack(batch, shadows) : nothing
 end
 
+"Throws if an argument has got an adjoint that its immutable shadow cannot pass on to the caller."
+@inline function check_received(call::Tuple, shadows::Tuple, batch::Batch)
+    # An outer derivative may have a slope where the adjoint itself is zero.
+    is_lost = map(call, shadows) do a, updated
+        return cannot_receive(typeof(a)) && (within_autodiff() || updated !== lanes(a, batch))
+    end
+    any(Base.tail(is_lost)) && refuse_lost(map(typeof, Base.tail(call)), Base.tail(is_lost))
+    return nothing
+end
+
+@noinline function refuse_lost(@nospecialize(annotations::Tuple), @nospecialize(is_lost::Tuple))
+    position = findfirst(is_lost)::Int
+    return refuse_immutable_shadow(annotations[position], position)
+end
+
 "Delivers the adjoints of a whole call, and returns `(d1, ..., dn)`, which has no entry for the function."
 @inline function deliver_all(call::Tuple, shadows::Tuple, batch::Batch)
     return Base.tail(map((a, dxs) -> deliver(a, dxs, batch), call, shadows))

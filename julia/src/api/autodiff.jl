@@ -75,6 +75,7 @@ end
 @inline function differentiate(mode::ReverseMode, ::Type{RA}, call::Tuple, batch::Batch) where {RA}
     primals = map(primal, call)
     y, shadows = pull_back(mode, RA, primals, map(a -> accumulators(a, batch), call), batch)
+    check_received(call, shadows, batch)
     derivatives = deliver_all(call, shadows, batch)
     return needs_primal(mode) ? (derivatives, y) : (derivatives,)
 end

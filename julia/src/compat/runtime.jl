@@ -114,6 +114,17 @@ stop_saving_code() = ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
 "The same for what is compiled for `instance` at any time."
 save_code_of(instance::Core.MethodInstance) = (@atomic instance.flags = true; nothing)
 
+"Whether Julia's JIT finds a definition of the symbol `name`."
+function can_link(name::String)
+    jit = ccall(:JLJITGetJuliaOJIT, Ptr{Cvoid}, ())
+    failure = ccall(:JLJITLookup, Ptr{Cvoid}, (Ptr{Cvoid}, Ref{UInt64}, Cstring, Cint), jit, Ref{UInt64}(), name, 0)
+    failure == C_NULL ||
+        Libdl.dlopen(String(libllvm_path()::Symbol)) do llvm
+            return ccall(Libdl.dlsym(llvm, :LLVMConsumeError), Cvoid, (Ptr{Cvoid},), failure)
+        end
+    return failure == C_NULL
+end
+
 "Throws unless Julia's runtime has C functions of all these names, and those that have a `Primitive`."
 function check_runtime_symbols(names::Vector{String})
     runtime = unsafe_load(cglobal(:jl_libjulia_internal_handle, Ptr{Cvoid}))

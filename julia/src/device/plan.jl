@@ -91,6 +91,9 @@ function DevicePlan(@nospecialize(request::DataType))
             ".",
         )
     check_device_result(mode, RA, R)
+    for (position, A) in enumerate(Call.parameters[2:end])
+        mode isa ReverseMode && cannot_receive(A) && refuse_immutable_shadow(A, position)
+    end
     operands = KernelOperand[KernelOperand(A, mode isa ForwardMode) for A in Call.parameters]
     wanted = mode isa ForwardMode ? wants_tangent(RA, R) : !(RA <: Const) && holds_floats(R)
     sweep === :whole && (sweep = mode isa ForwardMode ? :forward : :reverse)

@@ -42,6 +42,19 @@ function check_object_address!(cursor::Cursor, call::ForeignCall)
     return nothing
 end
 
+"Refuses `ccall(\"extern name\", llvmcall, ...)` if nothing defines the name, since Julia's JIT would hang on it."
+function check_links(cursor::Cursor, call::ForeignCall)
+    # A name with a dot is an intrinsic or a marker, which a pass replaces.
+    declared = match(r"^extern ([^.]+)$", string(call.symbol))
+    (declared === nothing || Compat.can_link(String(declared[1]))) && return nothing
+    return refuse(
+        "Call it by `ccall` with its library, or give the Julia function around the call a rule.",
+        "The external function `$(declared[1])` is not defined in this process, but the method ",
+        instance_of(cursor.caller).def,
+        " calls it.",
+    )
+end
+
 const ATOMIC_STORES = Any[
     setfield!,
     swapfield!,

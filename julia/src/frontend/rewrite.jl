@@ -292,6 +292,7 @@ function rewrite_foreign_call!(cursor::Cursor, call::ForeignCall)
     call.name === :jl_value_ptr && return check_object_address!(cursor, call)
     call.name in C_PRIMITIVES && return call_primitive!(cursor, call)
     call_c_overlay!(cursor, call) && return nothing
+    check_links(cursor, call)
     announce_effect!(cursor, call)
     call.name === :jl_genericmemory_copyto && holds_floats(type_of(cursor.ir, call.arguments[1])) || return nothing
     return call_function!(cursor, Any[copy_elements!, call.arguments...])
