@@ -21,6 +21,8 @@ KernelAbstractions.allocate(::Grid, ::Type{T}, dims::Tuple) where {T} = KernelAb
     dims,
 )
 
+KernelAbstractions.device(::Grid) = KernelAbstractions.device(CUDABackend())
+
 Device.launch_generator(::Union{Grid, CUDABackend}) = CUDACore.launch_rng()
 
 function (kernel::Kernel{Grid})(args...; grid::NamedTuple, compiler::NamedTuple)

@@ -222,3 +222,18 @@ end
     x = wave(6)
     @test Array(gradient(Reverse, loss, CuArray(x))[1]) ≈ finite_gradient(loss, x) rtol = 1.0e-6
 end
+
+invert!(y, x) = (y[index()] = 1 / x[index()]; nothing)
+inverted(x) = (y = similar(x); @cuda threads = length(x) invert!(y, x); y)
+
+@testset "the infinity of a pole passes between launches and the host in $mode" for mode in (Forward, Reverse)
+    slope(f, x) = mode === Forward ?
+        autodiff(Forward, f, Duplicated(CuArray(x), CuArray(ones(2))))[1] :
+        sum(Array(gradient(Reverse, f, CuArray(x))[1]))
+    twice(x) = sum(Array(inverted(inverted(x))))
+    for f in (twice, x -> sum(inv, Array(inverted(x))), x -> sum(Array(inverted(CuArray(inv.(Array(x)))))))
+        @test occursin("the infinity of a pole", refusal(() -> slope(f, [0.0, 2.0])))
+    end
+    @test slope(twice, [1.0, 2.0]) ≈ 2
+    @test slope(x -> sum(Array(inverted(x))), [Inf, 2.0]) ≈ -1 / 4
+end

@@ -137,3 +137,15 @@ launched(kernel!, x, rest...) = (y = zero(x); kernel!(get_backend(x), 8)(y, x, r
 
     @test occursin("ran it again", refusal(() -> gradient(Reverse, x -> launched(drift!, x), JLArray(ones(3)))))
 end
+
+@testset "the infinity of a pole passes between launches and the host in $mode" for mode in (Forward, Reverse)
+    slope(f, x) = mode === Forward ?
+        autodiff(Forward, f, Duplicated(JLArray(x), JLArray(ones(2))))[1] :
+        sum(gradient(Reverse, f, JLArray(x))[1])
+    is_refused(f) = occursin("the infinity of a pole", refusal(() -> slope(f, [0.0, 2.0])))
+    @test is_refused(x -> sum(exp, log.(x)))
+    @test is_refused(x -> sum(exp, Array(log.(x))))
+    @test is_refused(x -> sum(exp, JLArray(log.(Array(x)))))
+    # A pole that is discarded, and then a mask.
+    @test slope(x -> (y = min.(1, 1 ./ x); sum(exp, y .+ JLArray([-Inf, 0.0]))), [0.0, 2.0]) ≈ -exp(0.5) / 4
+end

@@ -144,3 +144,10 @@ EnzymeRules.inactive(::Union{typeof(record!), typeof(peek)}, _...) = nothing
         @test contains(refusal(overwriting), "inactive function stores floats")
     end
 end
+
+decayed(x::Float64) = 1 / (1 + x)
+EnzymeRules.@easy_rule(decayed(x), (-1 / (1 + x)^2,))
+
+@testset "a rule that absorbs a pole gives a NaN" begin
+    @test isnan(in_kernel(Tuple{Tuple{Float64}}, Reverse, x -> decayed(1 / x), Active, Active(0.0))[1][1])
+end

@@ -121,6 +121,8 @@ end
 EnzymeRules.mutates(::Product, _, _, _) = Val((1,))
 Libraries.needed_values(::Product, (_, a, b)::Tuple) = (false, b, a)
 
+Engine.keeps_infinities(::Union{Scaled, Combination, Product}) = true
+
 as_matrix(A::GPUMatrix) = A isa AbstractVector ? reshape(A, :, 1) : A
 
 "Adds a product to `C`, where the flags are as in `Product`."

@@ -90,6 +90,7 @@ end
 function Engine.primitive_call(copy_range::Primitive{:copy_range}, site, tape, operands)
     to, from, count = operands[3], operands[5], operands[6]
     copy_range(operands[2], to, operands[4], from, count)
+    operands[2] isa Array && Engine.fetch_launch_events!(tape)
     holds_floats(eltype(operands[2])) &&
         count > 0 &&
         Engine.update_shadows(tape, operands) do tape, (; lanes)

@@ -25,6 +25,8 @@ function Shadows.foreign_copy(x::AbstractGPUArray, seen::IdDict{Any, Any}, zeroe
     return in_buffer(x, owner)
 end
 
+Shadows.may_hold(test::F, x::AbstractGPUArray) where {F} = !(eltype(x) <: FloatNumber) || any(test, x)
+
 function Shadows.check_part(x::AbstractGPUArray, dx)
     Shadows.require_same("size", x, size(x), size(dx))
     return Shadows.shares_memory(x, dx) && Shadows.refuse_shared(typeof(x))

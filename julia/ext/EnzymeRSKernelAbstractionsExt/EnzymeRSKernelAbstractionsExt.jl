@@ -17,6 +17,7 @@ using KernelAbstractions: KernelAbstractions, Adapt, Backend, GPU, Kernel, @atom
 using KernelAbstractions.NDIteration: DynamicSize
 using Random: Random
 
+include("poles.jl")
 include("work_items.jl")
 include("scalars.jl")
 include("replay.jl")

@@ -56,12 +56,16 @@ function Engine.primitive_call(launch::Primitive{:launch}, site::BoxedSite, tape
         )
     if site.mode === :forward
         shadows = Tuple(Any[lane[4] for lane in operands.lanes])
-        similar(kernel, Pushforward(processor(kernel), site.config))(call, shadows; options...)
+        derivative = similar(kernel, Pushforward(processor(kernel), site.config))
+        launch_forward(site, tape, kernel.backend, call) do reports, notice
+            return derivative(call, shadows, reports, notice; options...)
+        end
     elseif !holds_floats(typeof(call))
         launch(kernel, options, call)
     else
         options = with_workgroup_size(kernel, options)
         replay = Replay(() -> launch(kernel, options, call), call, Device.launch_generator(kernel.backend))
+        replay.has_infinity && Engine.note_infinity!(tape)
         recent = Iterators.take(Iterators.reverse(tape.pullbacks), SEARCHED_PULLBACKS)
         share_copies!(replay, Replay[pullback.replay for pullback in recent if pullback isa LaunchPullback])
         push!(tape.pullbacks, LaunchPullback(site, kernel, options, replay, Any[lane[4] for lane in operands.lanes]))
@@ -78,10 +82,12 @@ struct LaunchPullback
     shadows::Vector{Any}
 end
 
-function ((; site, kernel, options, replay, shadows)::LaunchPullback)(::Tape)
+function ((; site, kernel, options, replay, shadows)::LaunchPullback)(tape::Tape)
     derivative = similar(kernel, Pullback(processor(kernel), site.config))
     with_numbered_scalars(site, kernel.backend, shadows) do sums
-        run(call, lanes) = derivative(call, lanes, sums; options...)
+        run(call, lanes) = launch_reverse(site, tape, kernel.backend, replay.has_infinity) do reports, notice
+            return derivative(call, lanes, sums, reports, notice; options...)
+        end
         return run_again(run, site, replay, Tuple(shadows), Device.launch_generator(kernel.backend))
     end
     return nothing

@@ -28,16 +28,32 @@ mutable struct Replay
     const results::Vector{Pair{DenseArray, DenseArray}}
     # A copy of each array as the first run left it, by the `objectid` of the array itself.
     const versions::Dict{UInt, DenseArray}
+    # Whether any of those holds an infinity.
+    has_infinity::Bool
 end
+
+# The bits of `compare_elements`, so that one pass over an array finds both.
+const DIFFERS, INFINITE = Int32(1), Int32(2)
+
+compare_elements(before, after) = DIFFERS * !isequal(before, after) | INFINITE * is_infinite(after)
 
 "Calls `launch()`, which runs `call`, and keeps what its replay needs."
 function Replay(launch::F, call::Tuple, generator::Random.AbstractRNG) where {F}
     constants = IdDict{DenseArray, DenseArray}()
     own(x::DenseArray) = holds_floats(eltype(x)) ? x : get!(() -> copy(x), constants, x)::typeof(x)
-    replay = Replay(Adapt.adapt(EachArray(own), Shadows.copy_floats(call)), constants, copy(generator), [], Dict())
+    replay = Replay(
+        Adapt.adapt(EachArray(own), Shadows.copy_floats(call)),
+        constants,
+        copy(generator),
+        [],
+        Dict(),
+        false,
+    )
     launch()
     for (before, after) in zip(arrays_of(replay.call), arrays_of(call))
-        version = isequal(before, after) ? before : last(last(push!(replay.results, before => copy(after))))
+        found = mapreduce(compare_elements, |, before, after; init = Int32(0))
+        replay.has_infinity |= found & INFINITE != 0
+        version = found & DIFFERS == 0 ? before : last(last(push!(replay.results, before => copy(after))))
         replay.versions[objectid(after)] = version
     end
     return replay

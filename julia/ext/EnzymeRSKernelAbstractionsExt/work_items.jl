@@ -30,47 +30,53 @@ function in_mode(mode::Mode, ::OnDevice{TapeBytes}, config::Config) where {TapeB
     return set_overlapping(set_tape_bytes(checked, Val(TapeBytes)))
 end
 
-function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple)
+function (kernel::Pushforward{<:OnDevice})(context, call::Tuple, shadows::Tuple, reports, notice::Notice)
     mode, argument = in_mode(Forward, kernel.processor, kernel.config), BatchDuplicated(call, shadows, false)
-    autodiff_deferred(mode, Const(run_call), Const, Const(context), argument)
+    with_flag(reports, notice) do flag
+        @inline
+        return autodiff_deferred(Device.LaunchMode(mode, flag), Const(run_call), Const, Const(context), argument)
+    end
     return nothing
 end
 
-function (kernel::Pushforward{OnHost})(context, call::Tuple, shadows::Tuple)
+function (::Pushforward{OnHost, C})(context, call::Tuple, shadows::Tuple, reports, notice::Notice) where {C}
     values, lanes = Shadows.in_host_memory(call), map(Shadows.in_host_memory, shadows)
-    Engine.forward_sweep(kernel.config, Val(false), (run_call, context, values), (nothing, nothing, lanes))
+    job = Job{:forward, C, Nothing, false, :derivative, false}()
+    with_relay(:pole, reports, notice) do relay
+        return Engine.run_sweeps(job, relay, (run_call, context, values), (nothing, nothing, lanes), nothing, false)
+    end
     return nothing
 end
 
-function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table) where {T <: Tuple}
+function (kernel::Pullback{<:OnDevice})(context, call::T, shadows::Tuple, table, reports, notice::Notice) where {T <:
+    Tuple}
     # Floats that are passed by value must be `Active` and arrays `Duplicated`, so they become separate arguments.
     floats, others = take_apart(call)
-    (adjoints,) = autodiff_deferred(
-        in_mode(Reverse, kernel.processor, kernel.config),
-        Const(run_parts),
-        Const,
-        Const(context),
-        Const(Val(T)),
-        isempty(floats) ? Const(floats) : Active(floats),
-        BatchDuplicated(others, map(last ∘ take_apart, shadows), false),
-    )
+    (adjoints,) = with_flag(reports, notice) do flag
+        @inline
+        return autodiff_deferred(
+            Device.LaunchMode(in_mode(Reverse, kernel.processor, kernel.config), flag),
+            Const(run_parts),
+            Const,
+            Const(context),
+            Const(Val(T)),
+            isempty(floats) ? Const(floats) : Active(floats),
+            BatchDuplicated(others, map(last ∘ take_apart, shadows), false),
+        )
+    end
     isempty(floats) && return nothing
     group = Int(KernelAbstractions.__index_Group_Linear(context))
     map((shadow, lane) -> add_scalars!(table, group, first(take_apart(shadow)), lane), shadows, adjoints[3])
     return nothing
 end
 
-function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table) where {C}
+function (::Pullback{OnHost, C})(context, call::Tuple, shadows::Tuple, table, reports, notice::Notice) where {C}
     values, lanes = Shadows.in_host_memory(call), map(Shadows.in_host_memory, shadows)
     # Work groups run in parallel, so this is the derivative for a task, which adds to shadows atomically.
-    _, updated = Engine.run_sweeps(
-        Job{:reverse, C, Nothing, false, :task, false}(),
-        nothing,
-        (run_call, context, values),
-        (nothing, nothing, map(Shadows.zero_inline, lanes)),
-        nothing,
-        false,
-    )
+    job, zeroed = Job{:reverse, C, Nothing, false, :task, false}(), map(Shadows.zero_inline, lanes)
+    _, updated = with_relay(:absorber, reports, notice) do relay
+        return Engine.run_sweeps(job, relay, (run_call, context, values), (nothing, nothing, zeroed), nothing, false)
+    end
     group = KernelAbstractions.__index_Group_Linear(context, CartesianIndex())
     floats = first ∘ take_apart
     map((shadow, lane) -> add_scalars!(table, group, floats(shadow), floats(lane)), lanes, updated[3])

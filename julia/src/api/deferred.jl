@@ -15,7 +15,7 @@ end
 ```
 """
 @inline function autodiff_deferred(
-    mode::Union{Mode, KernelMode},
+    mode::Union{Mode, KernelMode, LaunchMode},
     f::F,
     ::Type{RA},
     args::Vararg{Any, N},
@@ -24,10 +24,11 @@ end
     if !(has_device_compiler(nothing) && is_for_device(call))
         return autodiff(host_mode(mode), f, RA, args...)
     end
-    request = device_call(Val(:whole), mode, RA, call)
+    sweep, flag = whole_sweep(mode)
+    request = device_call(sweep, mode, RA, call)
     address = device_address(request)
-    address == C_NULL || return call_on_device(address, request, call, nothing, nothing)
-    signature = Tuple{Ptr{Cvoid}, typeof(request), typeof(call), Nothing, Nothing}
+    address == C_NULL || return call_on_device(address, request, call, nothing, flag)
+    signature = Tuple{Ptr{Cvoid}, typeof(request), typeof(call), Nothing, typeof(flag)}
     # The barrier keeps a GPU's compiler from generating the host's derivative too. The type assertion gives both paths
     # the same return type.
     returned = Base.inferencebarrier(autodiff)(host_mode(mode), f, RA, args...)

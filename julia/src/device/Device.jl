@@ -14,7 +14,7 @@ using ..Shadows: zero_inline
 export DeviceCall, DevicePlan, DeviceTape, KernelMode, LAUNCH_TAPE_BYTES, call_on_device, device_address, device_call
 export device_tape_type, device_thunks, differentiate_for_device, has_device_compiler, host_mode, is_for_device
 export kernel_mode, parameter_types, root_type, set_elementwise, set_launch_tape_bytes!, set_overlapping
-export set_tape_bytes
+export LaunchMode, set_tape_bytes, whole_sweep
 
 include("modes.jl")
 include("plan.jl")

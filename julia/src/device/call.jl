@@ -189,6 +189,7 @@ end
 function call_code(plan::DevicePlan)::Expr
     site = KernelCall(plan, Any[], Any[], DataType[], DataType[], Any[])
     check_operands!(site)
+    plan.is_launched && pass!(site, :(UInt8(tape[])), Leaf(UInt8, Int[]))
     pass_operands!(site)
     plan.sweep in (:reverse, :pullback) && pass_seeds!(site)
     plan.sweep in (:augmented, :pullback) && pass!(site, :tape, Leaf(Ptr{Cvoid}, Int[]))
@@ -200,13 +201,14 @@ function call_code(plan::DevicePlan)::Expr
         derivatives = plan.sweep === :forward ? receive_tangents!(site) : Any[receive_adjoints!(site)]
         Expr(:tuple, derivatives..., value...)
     end
+    plan.is_launched && push!(site.after, :(tape[] = $(receive!(site, Leaf(UInt8, Int[]))) != 0))
     call = indirect_call(:address, site.arguments, site.parameters, site.results)
     return Expr(:block, Expr(:meta, :inline), site.before..., :(results = $call), site.after..., :(return $returned))
 end
 
 """
 Calls the derivative at `address`. `seeds` has the adjoints of the result for a `:pullback`, and
-`tape` is the address of a split mode's tape.
+`tape` is the address of a split mode's tape, or the flag of a `LaunchMode`.
 """
 @generated function call_on_device(address::Ptr{Cvoid}, request::DeviceCall, call::Tuple, seeds, tape)
     try

@@ -18,6 +18,7 @@ function differentiate_for_device(
         plan.width,
         strong_zero = strong_zero(plan.mode),
         check_nan = check_nan(plan.mode),
+        called_by_derivative = plan.is_launched,
         parallel = true,
     )
     kernel = Native.DifferentiateKernel(;

@@ -48,6 +48,22 @@ function set_tape_bytes(::KernelMode{M, E, O}, ::Val{Bytes}) where {M, E, O, Byt
     return KernelMode{M, E, O, Bytes}()
 end
 
+"""
+The mode of a work item in a launch by differentiated host code. `flag` is that of the core's `device/poles.rs`, which the
+derivative reads and sets.
+"""
+struct LaunchMode{K <: KernelMode}
+    mode::K
+    flag::Base.RefValue{Bool}
+end
+
+kernel_mode(launched::LaunchMode) = launched.mode
+host_mode(launched::LaunchMode) = host_mode(launched.mode)
+
+"The `Sweep` of a `DeviceCall` that runs all sweeps, and what `call_on_device` takes as its `tape`."
+whole_sweep(_) = (Val(:whole), nothing)
+whole_sweep(launched::LaunchMode) = (Val(:launched), launched.flag)
+
 const LAUNCH_TAPE_BYTES = Ref(DEFAULT_TAPE_BYTES)
 
 """

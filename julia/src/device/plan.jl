@@ -3,9 +3,9 @@
 # `crates/enzymers-core/src/device/entry.rs` gives the order of the scalars.
 
 """
-A request for a derivative that a kernel calls. `Sweep` is `:whole`, or in split mode `:augmented` for the forward sweep
-and `:pullback` for the reverse sweep. `RA` is the return activity, `Call` the tuple type of the annotated function and
-arguments, and `R` the type of the function's result.
+A request for a derivative that a kernel calls. `Sweep` is `:whole`, `:launched` for that with a `LaunchMode`, or in split
+mode `:augmented` for the forward sweep and `:pullback` for the reverse sweep. `RA` is the return activity, `Call` the tuple
+type of the annotated function and arguments, and `R` the type of the function's result.
 """
 struct DeviceCall{Sweep, K <: KernelMode, RA, Call <: Tuple, R} end
 
@@ -68,12 +68,15 @@ struct DevicePlan
     result::DataType
     # Whether the result has a derivative.
     wanted::Bool
+    is_launched::Bool
 end
 
 "Throws if a device cannot compute this derivative."
 function DevicePlan(@nospecialize(request::DataType))
     sweep, K, RA, Call, R = request.parameters
     mode = K.parameters[1].instance
+    is_launched = sweep === :launched
+    is_launched && (sweep = :whole)
     is_known = sweep === :whole ?
         mode isa ForwardMode || mode isa ReverseMode && !is_holomorphic(mode) :
         mode isa ReverseModeSplit
@@ -97,7 +100,7 @@ function DevicePlan(@nospecialize(request::DataType))
     operands = KernelOperand[KernelOperand(A, mode isa ForwardMode) for A in Call.parameters]
     wanted = mode isa ForwardMode ? wants_tangent(RA, R) : !(RA <: Const) && holds_floats(R)
     sweep === :whole && (sweep = mode isa ForwardMode ? :forward : :reverse)
-    return DevicePlan(sweep, mode, width, tupled, operands, R, wanted)
+    return DevicePlan(sweep, mode, width, tupled, operands, R, wanted, is_launched)
 end
 
 function check_device_result(@nospecialize(mode::Mode), @nospecialize(RA), @nospecialize(R))

@@ -17,7 +17,7 @@ export remake_zero!, require_same, restore_links!, restore_structure!, return_ta
 export save_object!, save_objects, save_structure, saved_contents, schedule_visit!, shares_memory, substitute
 export transfer_floats!, type_outline, update_tables!, users_zero, visit, visit_box, walk, walk_object, with_copy
 export check_shared, is_quick_to_compare, with_store_checks
-export may_reach_lists, with_own_tables, with_tables_of, zero_inline, zero_shadow
+export is_foreign, may_hold, may_reach_lists, with_own_tables, with_tables_of, zero_inline, zero_shadow
 
 # Functions with methods in several files.
 function reach end

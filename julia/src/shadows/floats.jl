@@ -4,7 +4,7 @@ const StridedView = SubArray{<:FloatNumber, <:Any, <:Array, <:Tuple{Vararg{Base.
 
 "Calls `f(pointer)` on each float that lies within an object or a box."
 Base.@nospecializeinfer function each_float_address(f::F, @nospecialize(holder)) where {F}
-    if outline(holder).kind === FOREIGN
+    if is_foreign(holder)
         elements = Array(holder)
         each_float_address(f, memory_of(elements))
         copyto!(holder, elements)

@@ -21,6 +21,15 @@ A copy of `x`, or its shadow if `zeroes`. `seen` is for the memory that arrays s
 """
 function foreign_copy end
 
+is_foreign(@nospecialize(x)) = outline(x).kind === FOREIGN
+
+"""
+    may_hold(test, x)
+
+Whether `test` may be true of a float in the foreign array `x`, found without copying that to the host.
+"""
+function may_hold end
+
 "The arguments of a kernel that the host emulates, with an `Array` in place of each device array."
 in_host_memory(call) = call
 

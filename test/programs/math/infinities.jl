@@ -100,6 +100,23 @@ far_below(x) = log_sum_exp(log.(x) .- 1000)
     @test is_refused(mode === Reverse ? through_product : far_below, [0.0, 2.0])
 end
 
+sum_exp(y::Vector{Float64}) = sum(exp, y)
+
+function EnzymeRules.augmented_primal(_, ::Const{typeof(sum_exp)}, ::Type, y::Duplicated)
+    return EnzymeRules.AugmentedReturn(sum_exp(y.val), nothing, nothing)
+end
+
+function EnzymeRules.reverse(_, ::Const{typeof(sum_exp)}, seed::Active, _, y::Duplicated)
+    y.dval .+= seed.val .* exp.(y.val)
+    return (nothing,)
+end
+
+@testset "a reverse rule that is reached by run-time dispatch absorbs a pole" begin
+    dispatched(x, mask) = sum_exp(Base.inferencebarrier(log.(x) .+ mask))::Float64
+    @test occursin("the infinity of a pole", refusal(() -> gradient(Reverse, dispatched, [0.0, 2.0], Const(zeros(2)))))
+    @test gradient(Reverse, dispatched, [1.0, 2.0], Const([-Inf, 0.0]))[1] ≈ [0, 1]
+end
+
 @testset "vertical graphs and poles in $mode" for mode in (Forward, Reverse)
     vertical(a) = sqrt(a) + cbrt(a) + a^0.25 + asin(1 - a) + acosh(1 + a)
     @test gradient(mode, vertical, 0.0) == (0.0,)

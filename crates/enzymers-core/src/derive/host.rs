@@ -103,7 +103,7 @@ pub trait Host<'m>: DerefMut<Target = Workspace<'m>> {
         object
     }
 
-    /// Whether the host links `Op::Watch`.
+    /// Whether the host links `Op::Watch` and `Op::NotePole`.
     fn can_watch_poles(&self) -> bool {
         false
     }

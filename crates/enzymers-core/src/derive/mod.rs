@@ -33,7 +33,7 @@ pub use dependence::{mark_queried_calls, trace_dependence};
 pub use host::{BoxedCallee, CallLeaf, Hook, Host, RuleOperands, RuleSweep, TapeProperties, ThreadAccess, TypedCall};
 pub use linearize::{Marks, Referent, Role, allows_pending_elements};
 pub use link::link;
-pub use poles::correct_poles;
+pub use poles::{correct_poles, find_watched};
 pub use shortcuts::correct_shortcuts;
 pub use workspace::{Workspace, call_helper, write_barrier};
 
@@ -122,7 +122,7 @@ pub fn linearize_all<'a>(
     let (watched, ids, pending) = Default::default();
     let mut engine = Engine { activity, inner, root, table, options, host, tie_breaks, guards, watched, ids, pending };
     if engine.watches_poles() {
-        engine.watched = poles::find_watched(activity, root, options.called_by_derivative);
+        engine.watched = find_watched(activity, root, options.called_by_derivative);
     }
     engine.derivative_of(Instances { all: Activity::ROOT, inner: Some(Activity::ROOT) }, root, None);
     let mut linearized: Vec<(FunctionId, Linearized)> = Vec::new();

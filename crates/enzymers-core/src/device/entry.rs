@@ -10,6 +10,7 @@
 //! The lanes of a batch are adjacent. After a pointer and its shadows comes the size of its array in bytes.
 //! A split tape is the address of a word and the bytes after it. The word
 //! has the number of bytes in use, and a fingerprint of the sweep that wrote them.
+//! If another derivative launches the kernel, the first parameter and the last result are a byte with the flag of [`poles`].
 
 use std::hash::BuildHasher;
 
@@ -17,6 +18,7 @@ use super::{
     Kernel, ROOT,
     intrinsics::{is_block_barrier, repeat_barrier},
     overlap::{self, PointerSpan},
+    poles,
     shared::SharedArray,
     tape::State,
     trap::trap,
@@ -48,23 +50,36 @@ struct Entry<'a> {
     builder: Builder<'a>,
     /// For each parameter of the root: its value, and then its tangents or shadows.
     arguments: Vec<Values>,
+    /// The address of the flag of [`poles`].
+    flag: Value,
 }
 
 pub fn add(workspace: &mut Workspace, parts: &Parts) -> Result<FunctionId, Error> {
     let mut function = Function::inlined("entry");
     let (root, instance) = (&parts.activity.memory.program[ROOT], parts.activity.instance(Activity::ROOT, ROOT));
-    let builder = Builder::new(&mut function, workspace.module);
-    let mut entry = Entry { parts, root, instance, program: &mut workspace.program, builder, arguments: Vec::new() };
+    let mut builder = Builder::new(&mut function, workspace.module);
+    let (bit, byte) = (builder.context().int(1), builder.context().int(8));
+    let given = parts.options.called_by_derivative.then(|| builder.function.add_param(byte));
+    let flag = builder.alloca(bit, false);
+    let is_set = given.map_or(builder.zero(bit), |given| builder.cast(LLVMTrunc, given, bit));
+    builder.store(is_set, flag, poles::flag_access());
+    let (program, pointer) = (&mut workspace.program, builder.ty(flag));
+    let mut entry = Entry { parts, root, instance, program, builder, arguments: Vec::new(), flag };
     let extents = entry.take_arguments();
     if !parts.kernel.reverse_sweep && !parts.kernel.overlapping {
         overlap::check(&mut entry.builder, parts.activity.memory, &extents, parts.options.mode);
     }
-    let results = match parts.options.mode {
+    let mut results = match parts.options.mode {
         Mode::Reverse => entry.both_sweeps(),
         Mode::Split => entry.one_sweep()?,
         _ => entry.forward_mode(),
     };
+    if given.is_some() {
+        let is_set = entry.builder.load(bit, flag, poles::flag_access());
+        results.push(entry.builder.cast(LLVMZExt, is_set, byte));
+    }
     entry.builder.ret(&results);
+    poles::expand(workspace, parts.activity, parts.options, &parts.derivative.sweeps(), pointer);
     Ok(workspace.program.push(function))
 }
 
@@ -118,6 +133,7 @@ impl Entry<'_> {
             self.parts.derivative.params.iter().filter(|param| wanted(param.1)).map(argument).collect();
         args.extend(rest);
         args.extend(tape.map(|tape| tape.pass_to(&mut self.builder, self.program, sweep)));
+        args.push(self.flag);
         self.builder.call(sweep, &args, &self.program[sweep].result_types)
     }
 

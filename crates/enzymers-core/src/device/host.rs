@@ -5,9 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Kernel, ROOT, atomics, checks, entry, hoist, intrinsics, poles, restore, rules, shared, shuffle, tape, trap,
-};
+use super::{Kernel, ROOT, atomics, checks, entry, hoist, intrinsics, restore, rules, shared, shuffle, tape, trap};
 use crate::{
     Error, Mode, Options, Refusal,
     analysis::{Activity, Memory},
@@ -72,7 +70,6 @@ impl<'m> DeviceHost<'m> {
         let (kernel, options, bound) = (self.kernel, self.options, tape::bound(&self.program, derivative.forward));
         let parts = entry::Parts { kernel, options, activity, derivative, shared: &self.shared, bound };
         let entry = entry::add(&mut self.workspace, &parts)?;
-        poles::expand(&mut self.workspace, &activity.memory.program[ROOT], &derivative.sweeps());
         for sweep in derivative.sweeps() {
             shuffle::expand(&mut self.program[sweep], module);
             self.program[sweep].always_inline = true;

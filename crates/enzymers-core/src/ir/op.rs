@@ -151,6 +151,8 @@ pub enum Op {
     CheckNan,
     /// `tangent, condition`: returns the tangent, which is watched where the condition holds. The frames are the error's.
     Watch(Watch, Rc<[Frame]>),
+    /// `condition`: where it holds, the forward sweep has passed a pole whose infinity a reverse rule may absorb unseen.
+    NotePole,
     /// `tangent, address`: adds to shadow memory. Only reverse mode makes it, on its way to the sweeps.
     AddTo(Access),
     /// `float, address`: the reverse sweep stores the float there, to undo the store that follows.
@@ -227,7 +229,7 @@ impl Op {
             Op::Call(call) => call.meaning.is_pure(),
             Op::Alloca { .. } | Op::Load(_) | Op::Store(_) | Op::Opaque(_) | Op::Phi(_) => false,
             Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) | Op::KeepAlive | Op::ReverseBoxed => false,
-            Op::PopBytes | Op::TapeAddress => false,
+            Op::PopBytes | Op::TapeAddress | Op::NotePole => false,
             op => !op.is_terminator(),
         }
     }

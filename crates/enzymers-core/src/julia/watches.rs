@@ -36,6 +36,8 @@ enum Event {
     Absorber,
     /// A derivative has been marked without either.
     Loss,
+    /// The forward sweep has passed a pole, so reverse rules must be searched for its infinity.
+    Infinity,
 }
 
 impl Event {
@@ -59,7 +61,8 @@ impl Event {
 
 /// A watch in a loop without calls, and the stack slot that says whether it has anything to report.
 struct Deferred {
-    watch: Watch,
+    event: Event,
+    awaited: Option<Event>,
     frames: Rc<[Frame]>,
     slot: Value,
 }
@@ -77,7 +80,7 @@ fn any(builder: &mut Builder, condition: Value) -> Value {
 
 fn report_if(host: &mut JuliaHost, builder: &mut Builder, condition: Value, event: Event, frames: &[Frame]) {
     let error = host.object(builder, Request::Error(Refusal::LostPole), frames.to_vec());
-    let name = ["note_pole!", "note_absorber!", "note_loss!"][event as usize];
+    let name = ["note_pole!", "note_absorber!", "note_loss!", "note_infinity!"][event as usize];
     call_helper(host, builder, Function::inlined(name), &[condition, error], |host, builder, params| {
         let condition = rarely(builder, params[0]);
         builder.when(condition, |builder| {
@@ -106,7 +109,8 @@ fn plain_loop(function: &Function, loops: &Loops, block: Block) -> Option<Loop> 
 }
 
 pub fn expand(host: &mut JuliaHost, function: &mut Function) {
-    let has_watch = |block: &Block| function.blocks[*block].iter().any(|&at| matches!(function[at].op, Op::Watch(..)));
+    let is_watch = |&inst: &Inst| matches!(function[inst].op, Op::Watch(..) | Op::NotePole);
+    let has_watch = |block: &Block| function.blocks[*block].iter().any(is_watch);
     let blocks: Vec<Block> = function.blocks.keys().filter(has_watch).collect();
     if blocks.is_empty() {
         return;
@@ -118,9 +122,26 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
     let mut deferred: std::collections::BTreeMap<Loop, Vec<Deferred>> = Default::default();
     function.rewrite(host.module, blocks, |builder, inst| {
         let data = builder[inst].clone();
+        let scope = plain.get(&data.block).zip(loops.as_ref());
+        let mut report = |builder: &mut Builder, applies, (event, awaited): (Event, Option<Event>), frames: Rc<[_]>| {
+            let applies = any(builder, applies);
+            if let Some((&id, _)) = scope {
+                let slot = builder.alloca(builder.ty(applies), true);
+                let before = builder.load(builder.ty(applies), slot, slot_access());
+                let after = builder.binary(LLVMOr, before, applies);
+                builder.store(after, slot, slot_access());
+                deferred.entry(id).or_default().push(Deferred { event, awaited, frames, slot });
+            } else if awaited.is_none() {
+                report_if(host, builder, applies, event, &frames);
+            }
+        };
+        if matches!(data.op, Op::NotePole) {
+            report(builder, data.args[0], (Event::Infinity, None), Rc::default());
+            return Some(Default::default());
+        }
         let Op::Watch(watch, frames) = data.op else { return None };
         let (tangent, ty, (event, awaited)) = (data.args[0], builder.ty(data.args[0]), Event::of(watch));
-        let (zero, scope) = (builder.zero(ty), plain.get(&data.block).zip(loops.as_ref()));
+        let zero = builder.zero(ty);
         let predicate = if awaited.is_some() || watch == Watch::Unseen { LLVMRealOEQ } else { LLVMRealUNE };
         let is_due = builder.compare_floats(predicate, tangent, zero);
         let mut applies = builder.binary(LLVMAnd, data.args[1], is_due);
@@ -140,16 +161,7 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
         } else {
             tangent
         };
-        let applies = any(builder, applies);
-        if let Some((&id, _)) = scope {
-            let slot = builder.alloca(builder.ty(applies), true);
-            let before = builder.load(builder.ty(applies), slot, slot_access());
-            let after = builder.binary(LLVMOr, before, applies);
-            builder.store(after, slot, slot_access());
-            deferred.entry(id).or_default().push(Deferred { watch, frames, slot });
-        } else if awaited.is_none() {
-            report_if(host, builder, applies, event, &frames);
-        }
+        report(builder, applies, (event, awaited), frames);
         Some([result].into_iter().collect())
     });
     let builder = &mut Builder::new(function, host.module);
@@ -167,14 +179,14 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
 }
 
 fn report_deferred(host: &mut JuliaHost, builder: &mut Builder, watches: &[Deferred]) {
-    let (reporting, marking): (Vec<_>, Vec<_>) = watches.iter().partition(|one| Event::of(one.watch).1.is_none());
-    for Deferred { watch, frames, slot } in reporting.iter().chain(&marking) {
-        let ((event, awaited), never) = (Event::of(*watch), builder.zero(builder.context().int(1)));
-        if awaited.is_some() && !reporting.iter().any(|other| Some(Event::of(other.watch).0) == awaited) {
+    let (reporting, marking): (Vec<_>, Vec<_>) = watches.iter().partition(|one| one.awaited.is_none());
+    for &&Deferred { event, awaited, ref frames, slot } in reporting.iter().chain(&marking) {
+        let never = builder.zero(builder.context().int(1));
+        if awaited.is_some() && !reporting.iter().any(|other| Some(other.event) == awaited) {
             continue;
         }
-        let mut applies = builder.load(builder.ty(never), *slot, slot_access());
-        builder.store(never, *slot, slot_access());
+        let mut applies = builder.load(builder.ty(never), slot, slot_access());
+        builder.store(never, slot, slot_access());
         if let Some(awaited) = awaited {
             let mark = awaited.load(builder);
             let has_happened = builder.compare_floats(LLVMRealUNO, mark, mark);

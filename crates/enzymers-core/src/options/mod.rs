@@ -34,7 +34,7 @@ pub struct Options {
     pub strong_zero: bool,
     /// Throw where a derivative first becomes NaN.
     pub check_nan: bool,
-    /// The derivative is called by another, which gives mutable constants shadows.
+    /// The derivative is called by another, which gives mutable constants shadows. On a device, another launches it.
     pub called_by_derivative: bool,
     /// Several threads run the derivative on the same shadows. The triple of a GPU implies this.
     pub parallel: bool,

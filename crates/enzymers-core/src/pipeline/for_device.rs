@@ -2,7 +2,9 @@
 
 use super::{Compilation, Goal, find};
 use crate::{
-    Error, Mode, Options, derive,
+    Error, Mode, Options,
+    analysis::Seeds,
+    derive,
     device::{self, DeviceHost, Kernel},
     facts::Target,
     llvm::Module,
@@ -25,10 +27,12 @@ pub fn differentiate_for_device(
     let function = device::prepare(module, find(module, root)?, kernel, options.mode)?;
     let table = compilation.make_typed(root)?;
     device::before_simplification(module, function);
-    let program = compilation.simplify_and_lift(function, &|_| Ok(compilation.seeds(kernel.params.clone(), false)))?;
+    // A derivative that launches the kernel shares nothing with it but the arguments.
+    let seeds_of = |params| Seeds { open_world: false, ..compilation.seeds(params, false) };
+    let program = compilation.simplify_and_lift(function, &|_| Ok(seeds_of(kernel.params.clone())))?;
 
     let mut host = DeviceHost::new(module, program, kernel, options);
-    let seeds = compilation.seeds(host.active_params(), false);
+    let seeds = seeds_of(host.active_params());
     let goal = Goal { table: &table, seeds, inner_params: None, may_alias: kernel.overlapping };
     let (entry, bound) =
         compilation.derive(&mut host, goal, |host, activity, derivative| host.add_entry(activity, &derivative))?;

@@ -59,6 +59,7 @@ end
 function mark_in(tape::Tape, shadows::Vector{Any})::Int
     largest = Ref(0)
     for part in float_parts(nothing, shadows).found
+        is_foreign(part) && !may_hold(isnan, part) && continue
         each_float_address(part) do float
             # An infinity beside the pole may have made a plain NaN, which then hides the mark in a sum.
             mark = load_mark(float) == 0 && tape.shared.poles.failure !== nothing ? POLE_MARK : load_mark(float)

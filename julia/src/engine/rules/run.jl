@@ -94,6 +94,7 @@ end
     # A forward rule computes the value along with its tangents.
     !is_reversed(call) && is_recording(tape) && return record_on_copies(rule_call, site, tape, Operands(site, all))
     has_active_keywords(call) && check_keywords(site, tape, all, call)
+    is_reversed(call) && may_absorb(tape, call.annotated) && push!(tape.pullbacks, UnseenAbsorber(site))
     if !is_reversed(call) && may_lose_marks(tape, call)
         check_unmarked(tape, Any[box for operand in shadowed_operands(site, all, call) for box in operand.tangents])
     end
@@ -208,7 +209,12 @@ end
 propagates_nans(_) = false
 
 "Whether any mark of `inactive/unknown_derivatives.jl` exists, and this call's rule might not pass it on."
-may_lose_marks(tape::Tape, call::RuleCall) = !propagates_nans(call.annotated[1].val) && !isempty(tape.shared.unknown)
+@inline function may_lose_marks(tape::Tape, call::RuleCall)
+    f = call.annotated[1].val
+    # A kernel may have made marks that the host has yet to hear of.
+    is_reversed(call) || keeps_infinities(f) || fetch_launch_events!(tape)
+    return !propagates_nans(f) && !isempty(tape.shared.unknown)
+end
 
 function shadowed_operands(site::BoxedSite, all::Core.SimpleVector, @nospecialize(call::RuleCall))
     skipped = length(all) ÷ (1 + site.width) - length(call.annotated)

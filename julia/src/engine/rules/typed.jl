@@ -61,6 +61,7 @@ function (entry::FirstEntry{Types})(site::TypedSite, tape::Tape) where {Types}
     rule === nothing && (rule = adapted_rule(site, tape, call))
     needs_boxes = rule === nothing || has_active_keywords(call) || !is_reversed(call) && may_lose_marks(tape, call)
     needs_boxes |= has_mutable_floats(Types) && !isempty(site.boxed.watched)
+    needs_boxes |= is_reversed(call) && may_absorb(tape, call.annotated)
     needs_boxes ?
         Base.inferencebarrier(call_on_boxes)(entry, site.boxed, tape) :
         run_typed(entry, site.boxed, tape, rule)

@@ -91,8 +91,9 @@ function result_code(order::Order)
     return :(in_reverse ? Finished($updated) : ($y, $dys))
 end
 
-"The body of `run_sweeps`. `has_tape` says that the caller passes a tape."
-function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
+"The body of `run_sweeps`. `Given` is the type of its `tape`."
+function sweep_code(order::Order, compiled::Compiled, Given::Type)
+    has_tape = Given === Tape
     values, types = entry_arguments(order, compiled)
     positions = passed(order)
     # A promoted argument is a constant that needs temporary shadows, which a tape must hold.
@@ -140,6 +141,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
     return quote
         $(Expr(:meta, :noinline))
         context = $(owns_tape ? :(acquire_tape($(!may_expose_shadows(order)))) : :tape)
+        $(owns_tape && Given === Relay ? :(enter_launch!(context, tape)) : nothing)
         $(defers ? :(in_reverse || (context.shared.deferred.is_allowed = true)) : nothing)
         $(order.mode === :split && !isempty(compiled.changeable) ? :(notice($(compiled.changeable))) : nothing)
         $check_before
@@ -151,6 +153,7 @@ function sweep_code(order::Order, compiled::Compiled, has_tape::Bool)
         $(is_outermost && (owns_tape || has_tape) ? :(check_constants(context)) : nothing)
         result = $(compiled.returns ? result_code(order) : :(error("unreachable")))
         $(unknown_check(order, compiled))
+        $(owns_tape && Given === Relay ? :(leave_launch!(context, tape, shadows)) : nothing)
         $(owns_tape && order.want && order.outcome === Outcome{Any} && compiled.returns ? KEEP_SPARES : nothing)
         $(owns_tape ? :(release_tape(context)) : nothing)
         return result

@@ -56,7 +56,7 @@ function generated_code(world::UInt, @nospecialize(types::Tuple))
     body = with_program(root_signature(order), world, rule_calls(order), levels, checks_stores(order.config)) do program
         edges = program.edges
         try
-            return sweep_code(order, compile(order, program, false), tape === Tape)
+            return sweep_code(order, compile(order, program, false), tape)
         catch failure
             failure isa EnzymeRSError || rethrow()
             return :(throw($failure))
@@ -71,7 +71,7 @@ end
 
 Runs the derivative of `primals[1](primals[2:end]...)`. Each entry of `shadows` is `nothing` or
 a tuple of lanes. `seeds` is a tuple of `Outcome`s or `nothing`, and in split mode a `Box` of that.
-Without a `tape`, one is taken from the pool if needed. `in_reverse` selects the second sweep of
+Without a `tape`, or with a `Relay`, one is taken from the pool if needed. `in_reverse` selects the second sweep of
 either split mode.
 """
 function run_sweeps end

@@ -55,8 +55,11 @@ mutable struct PoleEvents
     pole::Float64
     absorber::Float64
     loss::Float64
-    # The error of the first event.
+    infinity::Float64
+    # The error of the first of the other three events.
     failure::Union{Nothing, EnzymeRSError}
+    # `nothing`, or a function of the tape that fetches what kernels have reported on their device.
+    launches::Any
 end
 
 "The tables of one differentiated call. `lock` guards them against its tasks."
@@ -91,7 +94,7 @@ mutable struct Shared
 end
 
 Shared() = Shared(
-    PoleEvents(0, 0, 0, nothing),
+    PoleEvents(0, 0, 0, 0, nothing, nothing),
     ReentrantLock(),
     [],
     IdDict(),
@@ -204,7 +207,8 @@ function reset!(shared::Shared)
     empty_in_place!(shared.places)
     empty_in_place!(shared.tasks)
     (; poles, order, outside, deferred) = shared
-    poles.pole, poles.absorber, poles.loss, poles.failure = 0, 0, 0, nothing
+    poles.pole = poles.absorber = poles.loss = poles.infinity = 0
+    poles.failure = poles.launches = nothing
     empty!(deferred.memories)
     deferred.is_allowed = deferred.is_used = false
     empty!(outside.sent)

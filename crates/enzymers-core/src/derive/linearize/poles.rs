@@ -29,6 +29,17 @@ impl Linearizer<'_, '_, '_> {
         self.builder.binary(LLVMAnd, first, is_finite)
     }
 
+    fn is_pole(&mut self, math: Math, operand: Value, result: Value) -> Value {
+        match math {
+            Math::Divide | Math::Log | Math::Log2 | Math::Log10 => self.builder.is_zero(operand),
+            Math::Pow | Math::PowInt => {
+                let (is_zero, is_infinite) = (self.builder.is_zero(operand), self.is_infinite(result));
+                self.builder.binary(LLVMAnd, is_zero, is_infinite)
+            }
+            _ => self.is_only_infinity(result, operand),
+        }
+    }
+
     /// Puts a watch on each lane of a float.
     fn watch(&mut self, float: Value, watch: Watch, condition: Value) {
         let (lanes, frames) = (self.lanes[float].clone(), Rc::from(self.engine.host.frames(&self.builder)));
@@ -48,15 +59,12 @@ impl Linearizer<'_, '_, '_> {
         let unwatched = self.lanes[zero].clone();
         if self.engine.watched.poles.contains(&(id, result)) && !unwatched.is_empty() {
             let operand = self.primal(zero);
-            let is_pole = self.partials(|this| match math {
-                Math::Divide | Math::Log | Math::Log2 | Math::Log10 => this.builder.is_zero(operand),
-                Math::Pow | Math::PowInt => {
-                    let (is_zero, is_infinite) = (this.builder.is_zero(operand), this.is_infinite(value));
-                    this.builder.binary(LLVMAnd, is_zero, is_infinite)
-                }
-                _ => this.is_only_infinity(value, operand),
-            });
+            let is_pole = self.partials(|this| this.is_pole(math, operand, value));
             self.watch(zero, Watch::Pole, is_pole);
+            if self.engine.options.mode.is_reverse() && self.engine.watched.noted.contains(&(id, result)) {
+                let is_pole = self.is_pole(math, operand, value);
+                self.builder.inst(Op::NotePole, &[is_pole], &[]);
+            }
         }
         derive(self);
         self.lanes[zero] = unwatched;
@@ -113,8 +121,7 @@ impl Linearizer<'_, '_, '_> {
     /// Watches the floats that an instruction hands to a reverse rule, which may absorb them without saying so. Returns
     /// their lanes as they were.
     pub(super) fn watch_handed(&mut self, data: &InstData) -> Vec<(Value, Values)> {
-        let hands = matches!(data.op, Op::Store(_))
-            || matches!(data.op.meaning(), Some(Meaning::TypedRule(_) | Meaning::BoxFloat));
+        let hands = matches!(data.op.meaning(), Some(Meaning::TypedRule(_)));
         let mut unwatched = Vec::new();
         for &float in data.args.iter().filter(|_| hands && self.engine.options.mode.is_reverse()) {
             if self.engine.watched.handed.contains(&(self.activity.function, float)) && !self.lanes[float].is_empty() {

@@ -32,8 +32,10 @@ pub struct Watched {
     pub poles: FxHashSet<(FunctionId, Value)>,
     /// With the position of the operand.
     pub absorbers: FxHashSet<(FunctionId, Value, usize)>,
-    /// Floats that a rule reads, and may absorb.
+    /// Floats that are operands of a rule, which may absorb them.
     pub handed: FxHashSet<(FunctionId, Value)>,
+    /// The poles whose infinity may reach a rule through memory, in this derivative or another.
+    pub noted: FxHashSet<(FunctionId, Value)>,
     /// Products that may make the zero at a pole or at a shortcut. If a factor is zero, their mark must not pass it.
     pub masks: FxHashSet<(FunctionId, Value)>,
 }
@@ -232,24 +234,24 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
             ends.push((edge.source(), growths));
         }
     }
-    // Watching all arrays that any other derivative could hand to a rule would slow down each layer of a network.
-    let from_poles = flow.spread(poles.clone(), Outgoing);
-    for &operand in flow.rules.iter().flat_map(|rule| &rule.0) {
-        let reached = if flow.graph[operand].is_some() { &reached } else { &from_poles };
-        if reached[operand.index()] == 0 {
-            continue;
+    let mut in_memory = if activity.open_world { flow.with_outside(&[]) } else { Vec::new() };
+    for &operand in flow.rules.iter().flat_map(|rule| &rule.0).filter(|operand| reached[operand.index()] != 0) {
+        match flow.graph[operand] {
+            Some(site) => _ = watched.handed.insert((site.function, site.value)),
+            None => in_memory.push((operand, ANY)),
         }
-        let stored = flow.graph.neighbors_directed(operand, Incoming).filter(|_| flow.graph[operand].is_none());
-        let floats = stored.chain([operand]).filter(|float| reached[float.index()] != 0);
-        watched.handed.extend(floats.filter_map(|float| flow.graph[float]).map(|site| (site.function, site.value)));
         ends.push((operand, ANY));
     }
+    let noted = flow.spread(in_memory, Incoming);
     let [lost, followed] = [ends, followed].map(|ends| flow.spread(flow.with_outside(&ends), Incoming));
     let mut zeros = flow.outside.clone();
     for (pole, growths) in poles {
         let (site, _, data) = flow.definition(pole).expect("the result of an instruction");
         if lost[pole.index()] & growths != 0 {
             watched.poles.insert((site.function, site.value));
+        }
+        if noted[pole.index()] & growths != 0 {
+            watched.noted.insert((site.function, site.value));
         }
         if (lost[pole.index()] | followed[pole.index()]) & growths != 0 {
             let operands = flow.graph.edges_directed(pole, Incoming);

@@ -35,7 +35,8 @@ mod parts;
 mod paths;
 mod rewrite;
 
-pub(super) use lost::{Watched, find_watched, pole_operand};
+pub use lost::find_watched;
+pub(super) use lost::{Watched, pole_operand};
 
 use std::collections::{BTreeMap, BTreeSet};
 

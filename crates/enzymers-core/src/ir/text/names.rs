@@ -50,7 +50,7 @@ pub fn plain_ops() -> Vec<Op> {
     let mut ops = vec![
         Op::Negate(flags), Op::Freeze, Op::Select(flags), Op::Offset { in_bounds: false }, Op::ExtractElement,
         Op::InsertElement, Op::TaskState, Op::ObjectTable, Op::Tape, Op::Scale { divide: false, strong: false },
-        Op::CheckNan, Op::PopBytes, Op::TapeAddress, Op::KeepAlive, Op::ReverseBoxed, Op::Return, Op::Unreachable,
+        Op::CheckNan, Op::NotePole, Op::PopBytes, Op::TapeAddress, Op::KeepAlive, Op::ReverseBoxed, Op::Return, Op::Unreachable,
     ];
     ops.extend(binary.map(|opcode| Op::Binary(opcode, flags)));
     ops.extend(casts.map(Op::Cast));

@@ -387,7 +387,7 @@ fn has_counts(op: &Op, args: usize, results: usize) -> bool {
         Op::Store(_) | Op::AtomicAdd(_) | Op::AddTo(_) | Op::Restore(_) => (2, 0),
         Op::Phi(blocks) => (blocks.len(), 1),
         Op::ReverseBoxed | Op::Jump { .. } | Op::Unreachable => (0, 0),
-        Op::Branch { .. } | Op::PopBytes => (1, 0),
+        Op::Branch { .. } | Op::PopBytes | Op::NotePole => (1, 0),
         Op::Switch(targets) => return args == targets.len() && args > 0 && results == 0,
         Op::KeepAlive | Op::Return => (args, 0),
         Op::Call(call) => return args >= call.roots + usize::from(call.callee == Callee::Indirect),

@@ -154,6 +154,7 @@ impl Nest {
                     || base.is_some_and(|base| matches!(base.op, Op::Alloca { .. }))
             }
             Op::Call(call) if matches!(call.meaning, Meaning::Preserve | Meaning::EndPreserve) => true,
+            Op::NotePole => true,
             op => {
                 op.is_removable()
                     || op.is_terminator()
