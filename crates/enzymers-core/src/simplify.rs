@@ -1,10 +1,12 @@
 //! The uses of LLVM's own passes, before and after differentiation.
 
+use rustc_hash::FxHashSet;
+
 use crate::{
     Error,
     facts::{self, abi::Symbol},
     ir::{Marker, Meaning},
-    llvm::{Builder, Function, Module, Opcode, Position},
+    llvm::{Builder, FloatPredicate, Function, Instruction, Module, Opcode, Position},
     normalize::{must_stay_a_call, release_rules},
 };
 
@@ -99,18 +101,52 @@ pub fn inline_formulas(module: &Module) {
             && signature.parameters().iter().skip(1).all(|ty| ty.is_float())
             && function.instructions().nth(LONGEST_FORMULA).is_none()
             && calls().all(|call| call.called_function().is_some_and(|callee| callee.is_declaration()));
-        let users: Vec<_> = function.users().into_iter().filter_map(|user| user.as_instruction()).collect();
-        let is_inactive =
-            users.iter().any(|user| user.is_call() && user.has_attribute(Position::Function, facts::INACTIVE));
-        let is_affordable = || function.instructions().count() * users.len() <= MOST_COPIED;
-        if is_formula && is_affordable() && !is_inactive && !must_stay_a_call(function) {
-            for call in users.into_iter().filter(|user| user.is_call()) {
-                call.remove_attribute(Position::Function, "noinline");
-            }
-            function.remove_attribute(Position::Function, "noinline");
-            function.add_flag(Position::Function, "alwaysinline");
+        if is_formula {
+            inline_everywhere(function);
         }
     }
+}
+
+/// Has LLVM inline the predicates that test floats for equality, such as `==` of two arrays. A branch on their result is
+/// then seen to be a shortcut.
+pub fn inline_predicates(module: &Module) {
+    let is_predicate = |function: &Function| {
+        function.signature().result().int_width() == Some(8)
+            && function.instructions().all(|inst| inst.called_function() != Some(*function))
+    };
+    let tests_floats = |function: &Function| {
+        use FloatPredicate::*;
+        let is_equality = |inst: Instruction| {
+            inst.opcode() == Opcode::LLVMFCmp
+                && matches!(inst.float_predicate(), LLVMRealOEQ | LLVMRealUEQ | LLVMRealONE | LLVMRealUNE)
+                && inst.operand(0) != inst.operand(1)
+        };
+        function.instructions().any(is_equality)
+    };
+    let mut pending: Vec<Function> = module.functions().into_iter().filter(is_predicate).filter(tests_floats).collect();
+    let mut seen = FxHashSet::default();
+    while let Some(function) = pending.pop() {
+        if seen.insert(function) && inline_everywhere(function) {
+            let calls = function.users().into_iter().filter_map(|user| user.as_instruction());
+            pending.extend(calls.map(|call| call.block().function()).filter(is_predicate));
+        }
+    }
+}
+
+/// Gives whether it may be inlined, and is short enough.
+fn inline_everywhere(function: Function) -> bool {
+    let users: Vec<_> = function.users().into_iter().filter_map(|user| user.as_instruction()).collect();
+    let is_inactive =
+        users.iter().any(|user| user.is_call() && user.has_attribute(Position::Function, facts::INACTIVE));
+    if is_inactive || must_stay_a_call(function) || function.instructions().count() * users.len() > MOST_COPIED {
+        return false;
+    }
+    for call in users.into_iter().filter(|user| user.is_call()) {
+        call.remove_attribute(Position::Function, "noinline");
+    }
+    function.remove_attribute(Position::Function, "noinline");
+    function.add_flag(Position::Function, "alwaysinline");
+    true
 }
 
 pub fn after_differentiation(module: &Module) -> Result<(), Error> {

@@ -66,10 +66,9 @@ end
 
 function overlay(f::typeof(BLAS.nrm2), n::Integer, x::BlasVector{T}, incx::Integer) where {T <: BlasFloat}
     value = call_reading(f, n, x, incx)
-    # The origin gets the subgradient zero. Elsewhere, scaling keeps the squares in range.
-    iszero(value) && return value
-    xs = Strided(n, x, incx)
-    squares = GC.@preserve x sum_elements(a -> abs2(a / value), real(T), n, xs)
+    # Scaling keeps the squares in range. The origin gets the subgradient zero, as it does from `sqrt`.
+    xs, scale = Strided(n, x, incx), ifelse(iszero(value), one(value), value)
+    squares = GC.@preserve x sum_elements(a -> abs2(a / scale), real(T), n, xs)
     return graft(value, value * sqrt(squares))
 end
 

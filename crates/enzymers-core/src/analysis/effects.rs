@@ -177,6 +177,12 @@ impl<'a> Effects<'a> {
         writes
     }
 
+    /// Whether a function writes nothing that its caller can see.
+    pub fn only_reads(&self, id: FunctionId) -> bool {
+        let scc = self.memory.scc_of(id);
+        self.of_scc[scc].in_nodes(|node| node.is_none_or(|node| node < self.memory.sccs[scc].interface)).is_empty()
+    }
+
     /// All that these instructions may write.
     pub fn of_insts(&self, id: FunctionId, insts: &[Inst]) -> Writes {
         let mut writes = Writes::default();

@@ -51,6 +51,7 @@ pub fn differentiate_for_julia(
     let root = find(module, root)?;
     simplify::inline_callees(root);
     simplify::inline_formulas(module);
+    simplify::inline_predicates(module);
     let seeds_of = |root: &ir::Function| {
         let params = signature.parts(module, root)?.iter().map(|&part| signature.is_active(part)).collect();
         Ok(compilation.seeds(params, false))

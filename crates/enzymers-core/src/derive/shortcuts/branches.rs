@@ -19,10 +19,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     Known, agree,
     conditions::{Condition, ExactTests},
-    inputs::is_special_case,
+    inputs::{has_other_inputs, is_special_case},
     is_scalar_float,
     pins::{Pins, has_no_value},
-    refusals::{are_base_cases, may_hide_slope, refuse_slope},
+    refusals::{are_base_cases, has_unpinned_floats, may_hide_slope, refuse_slope, refuse_unpinned},
     rejoin::skip_if_rejoined,
     speculate::{BranchSide, Context, Inputs, Region, SideResult, Write, speculate, successors_without_throw},
 };
@@ -74,10 +74,7 @@ impl Shape {
     }
 
     fn fork(&self, function: &Function, branch: Block, tests: &ExactTests) -> Option<Fork> {
-        let data = &function[function.terminator(branch)?];
-        let Op::Branch { targets: [then, otherwise], .. } = data.op else { return None };
-        let condition = tests.condition(function, data.args[0])?;
-        let (shortcut, general) = if condition.general { (otherwise, then) } else { (then, otherwise) };
+        let (condition, [shortcut, general]) = tests.branch(function, branch)?;
         let (own, scope) = (self.loops.of_block[branch], self.loops.of_block[shortcut]);
         let left = own.filter(|_| own != scope);
         let is_inside =
@@ -296,18 +293,29 @@ impl Correction<'_> {
             return self.refuse_if_same(builder, &objects);
         }
 
-        let free = self.general(builder, Inputs::Free, &expected)?.floats(builder);
+        let whole = self.general(builder, Inputs::Free, &expected)?;
+        let free = whole.floats(builder);
         let general = self.general(builder, Inputs::Pinned(&mut pins), &expected)?;
         let pinned = general.floats(builder);
         let is_undefined = free.iter().any(|&value| has_no_value(builder, &fork.condition, value));
-        (pins.are_used() && !kept.is_empty()).then_some(())?;
+        (!kept.is_empty()).then_some(())?;
         let (own, computed) = ([&kept[..], &shortcut.stored].concat(), [&pinned[..], &general.stored].concat());
-        if is_undefined || !is_special_case(builder, &pins, &own, &computed, self.known.is_active) {
-            self.context.is_undecided.set(false);
-            return None;
+        builder.origin = builder[builder.terminator(fork.branch)?].origin;
+        let is_in_doubt = has_unpinned_floats(builder, &fork.condition, &pins, self.known)
+            && !is_undefined
+            && fork.left.is_none()
+            && has_other_inputs(builder, &fork.condition, &own, &[&free[..], &whole.stored].concat(), self.known);
+        if is_in_doubt {
+            let sides: Vec<[Value; 2]> = kept.iter().zip(&free).map(|(&kept, &free)| [kept, free]).collect();
+            refuse_unpinned(builder, &fork.condition, &sides);
+        }
+        if !pins.are_used() || is_undefined || !is_special_case(builder, &pins, &own, &computed, self.known.is_active) {
+            if pins.are_used() && !is_in_doubt {
+                self.context.is_undecided.set(false);
+            }
+            return is_in_doubt.then(|| builder.jump(self.context.give_up));
         }
 
-        builder.origin = builder[builder.terminator(fork.branch)?].origin;
         let (last, mut corrected) = (builder.block, FxHashMap::default());
         for ((kept, free), pinned) in kept.into_iter().zip(free).zip(pinned) {
             let across = builder.binary(LLVMFSub, free, pinned);

@@ -5,12 +5,17 @@
 //! evaluates it a second time, as if no operands were quite equal, and a correction applies only if that changes the
 //! outcome.
 
+use std::cell::LazyCell;
+
 use rustc_hash::FxHashMap;
 
-use super::is_scalar_float;
+use super::{
+    is_scalar_float,
+    magnitudes::{Survey, divisors},
+};
 use crate::{
     analysis::{Differences, Tests},
-    ir::{Builder, Cfg, Function, InstData, Math, Op, Value},
+    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Math, Op, Program, Value},
     llvm::{FloatPredicate::*, Opcode::*},
 };
 
@@ -25,17 +30,22 @@ pub struct ExactTest {
     /// The outcome that leads to the general side.
     general: bool,
     is_ordering: bool,
+    /// Whether the first operand is a magnitude that is to get a witness.
+    needs_witness: bool,
+    /// For the floats that the test singles out and that cannot be pinned, their [witness](super::witnesses).
+    pub witness: Option<Value>,
 }
 
 #[derive(Clone, Default)]
 pub struct ExactTests(FxHashMap<Value, ExactTest>);
 
 impl ExactTests {
-    /// These are `==`, `!=` and `abs(x) > 0`.
+    /// These are `==`, `!=`, `abs(x) > 0` and `norm(x) > 0`.
     ///
     /// In `x > 0 ? f(x) : x < 0 ? g(x) : 0` two orderings single out one value too,
     /// because they put it on different sides. The one that counts it as negative is then taken for the test.
-    pub fn find(function: &Function) -> Self {
+    pub fn find(program: &Program, id: FunctionId) -> Self {
+        let function = &program[id];
         if !function.all_insts().any(|inst| matches!(function[inst].op, Op::CompareFloats(..))) {
             return Self::default();
         }
@@ -47,11 +57,18 @@ impl ExactTests {
                 !as_positive && orderings.get(&difference).is_some_and(|tests| tests.as_positive)
             })
         };
+        let divisors = LazyCell::new(|| divisors(function));
+        let survey = |data: &InstData| {
+            let is_of_zero = function.as_constant(data.args[1]).is_some_and(|constant| constant.is_zero());
+            let survey = is_of_zero.then(|| Survey::of(program, id, &data.args[..1]))?;
+            (survey.has_components && survey.has_several && !divisors.contains(&data.args[0])).then_some(survey)
+        };
         let test = |data: &InstData| {
             let Op::CompareFloats(predicate, _) = data.op else { return None };
+            let magnitude = survey(data);
             let is_equality = matches!(predicate, LLVMRealOEQ | LLVMRealUEQ | LLVMRealONE | LLVMRealUNE)
                 || matches!(predicate, LLVMRealOGT | LLVMRealUGT | LLVMRealOLE | LLVMRealULE)
-                    && is_magnitude_test(function, data);
+                    && (magnitude.is_some() || is_magnitude_test(function, data));
             let general =
                 !matches!(predicate, LLVMRealOEQ | LLVMRealUEQ | LLVMRealOGE | LLVMRealUGE | LLVMRealOLE | LLVMRealULE);
             let (result, operands) = (data.result(), [data.args[0], data.args[1]]);
@@ -60,6 +77,8 @@ impl ExactTests {
                 operands,
                 general,
                 is_ordering: !is_equality,
+                needs_witness: is_equality && magnitude.is_some_and(|survey| survey.has_hidden),
+                witness: None,
             })
         };
         // Leave out tests for NaN and for infinities, where there is no derivative to restore.
@@ -77,6 +96,35 @@ impl ExactTests {
 
     pub fn retain(&mut self, keep: impl Fn(&ExactTest) -> bool) {
         self.0.retain(|_, test| keep(test));
+    }
+
+    /// The magnitudes that need a witness.
+    pub fn unwitnessed(&self) -> Vec<Value> {
+        let mut all: Vec<_> = self.0.values().filter(|test| test.needs_witness).map(|test| test.operands[0]).collect();
+        all.sort();
+        all
+    }
+
+    pub fn set_witnesses(&mut self, witnesses: &FxHashMap<Value, Value>) {
+        for test in self.0.values_mut().filter(|test| test.needs_witness) {
+            test.witness = witnesses.get(&test.operands[0]).copied();
+        }
+    }
+
+    /// Adds a test that stands for those of a [scan](super::scans) or a [flag](super::flags).
+    pub fn add_witnessed(&mut self, result: Value, general: bool, operands: [Value; 2], witness: Value) {
+        let witness = Some(witness);
+        let test = ExactTest { result, operands, general, is_ordering: false, needs_witness: false, witness };
+        self.0.insert(result, test);
+    }
+
+    /// If a block ends in a branch on any of the tests: its condition, its shortcut and its general side.
+    pub fn branch(&self, function: &Function, block: Block) -> Option<(Condition, [Block; 2])> {
+        let data = &function[function.terminator(block)?];
+        let Op::Branch { targets: [then, otherwise], .. } = data.op else { return None };
+        let condition = self.condition(function, data.args[0])?;
+        let sides = if condition.general { [otherwise, then] } else { [then, otherwise] };
+        Some((condition, sides))
     }
 
     /// The condition of a branch or a selection, if it holds any of the tests.
@@ -169,6 +217,10 @@ impl Condition {
             pending.extend(inner.into_iter().map(|entry| entry.0));
         }
         true
+    }
+
+    pub fn has_witness(&self) -> bool {
+        self.tests.iter().any(|test| test.witness.is_some())
     }
 
     /// The size of the largest constant that is tested for.

@@ -7,10 +7,16 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{guards::split_address, pins::Pins};
+use super::{
+    Known,
+    conditions::Condition,
+    guards::split_address,
+    pins::{Pins, vanishes},
+    solve::solve,
+};
 use crate::{
     analysis::RuleCall,
-    ir::{Function, Marker, Math, Meaning, Op, Value},
+    ir::{Function, InstData, Marker, Math, Meaning, Op, Value},
 };
 
 const MOST_VALUES: usize = 4000;
@@ -68,7 +74,8 @@ pub fn is_special_case(
     let shared = slice(function, &[general, &targets, &floats].concat(), is_input);
     let own = slice(function, shortcut, |value| is_input(value) || shared.contains(&value));
     let is_phi = |value: Value| function.definition(value).is_some_and(|data| matches!(data.op, Op::Phi(_)));
-    let origins = slice(function, &floats, |value| is_phi(value) || !is_active(value));
+    let mut origins = slice(function, &floats, |value| is_phi(value) || !is_active(value));
+    origins.extend(pins.factors());
     let loads: Vec<Option<i64>> = shared.iter().filter_map(|&value| load_offset(function, value)).collect();
     own.into_iter().filter(|&value| !shared.contains(&value) && !is_input(value)).all(|value| {
         match sources(function, value) {
@@ -84,4 +91,29 @@ pub fn is_special_case(
             }),
         }
     })
+}
+
+/// Whether the general side may depend on the floats behind a witness in another way than through the magnitude that is tested.
+/// It is taken to if it has any input that the shortcut lacks.
+pub fn has_other_inputs(
+    function: &Function,
+    condition: &Condition,
+    shortcut: &[Value],
+    general: &[Value],
+    known: &Known,
+) -> bool {
+    let tested: Vec<Value> = condition.tests.iter().map(|test| solve(function, test.operands).float).collect();
+    let shared = slice(function, shortcut, |_| false);
+    let stops = |value: Value| {
+        tested.contains(&value)
+            || shared.contains(&value)
+            || !(known.is_active)(value)
+            || vanishes(function, condition, value)
+    };
+    let is_memory = |&arg: &Value| function.ty(arg).is_pointer() && (known.is_active)(arg);
+    let is_input = |value: Value| {
+        let is_given_memory = |data: &InstData| data.op.defined_callee().is_some() && data.args.iter().any(is_memory);
+        sources(function, value).is_none() || function.definition(value).is_some_and(is_given_memory)
+    };
+    slice(function, general, stops).into_iter().any(|value| !stops(value) && is_input(value))
 }

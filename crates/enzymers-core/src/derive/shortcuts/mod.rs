@@ -27,36 +27,43 @@
 //! loop-simplify and LCSSA forms.
 //!
 //! A shortcut that gives an object cannot be corrected, since that may be an older one, as in `a == 0 ? y : y + a * x`.
-//! Nor can one whose sides cannot be copied. There the derivative is [refused](refusals) unless `a - b` has none.
+//! Nor can one whose sides cannot be copied. There the derivative is [refused](refusals) unless `a - b` has none. So it is
+//! at a test of a whole array, by a [scan](scans) or by a [magnitude](magnitudes), since its elements cannot be pinned.
 
 mod branches;
 mod conditions;
+mod flags;
 mod fresh;
 mod guards;
 mod inputs;
+mod magnitudes;
 mod operations;
 mod own;
 mod pinned_phis;
 mod pins;
 mod refusals;
 mod rejoin;
+mod scans;
 mod selects;
+mod solve;
 mod speculate;
 mod trial_calls;
+mod witnesses;
 
 use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashSet;
 
 use crate::{
     Error,
-    analysis::{Activity, Memory, Seeds},
-    facts::FloatKind,
+    analysis::{Activity, Effects, Memory, Seeds},
+    facts::{FloatKind, Target},
     ir::{Builder, Call, Flags, Function, FunctionId, Inst, InstData, Marker, Math, Meaning, Op, Program, Value},
     llvm::{FloatPredicate, Module, Opcode::*},
 };
 use conditions::ExactTests;
 use fresh::Nodes;
 pub(super) use guards::{array_header, split_address};
+use witnesses::Witnesses;
 
 /// Two sides agree if they differ by no more than this many units in the last place.
 const TOLERANCE: f64 = 32.0;
@@ -86,14 +93,20 @@ pub fn correct_shortcuts(
     seeds: impl FnOnce(&Function) -> Result<Seeds, Error>,
 ) -> Result<(), Error> {
     let mut tests: SecondaryMap<FunctionId, ExactTests> = SecondaryMap::new();
-    for (id, function) in program.iter() {
-        tests[id] = ExactTests::find(function);
+    for id in program.keys() {
+        tests[id] = ExactTests::find(program, id);
     }
     if tests.values().all(ExactTests::is_empty) {
         return Ok(());
     }
+    let seeds = seeds(&program[root])?;
+    // A device cannot refuse, so it has no use for witnesses.
+    let is_host = Target::of(module).is_none();
+    if is_host && tests.values().any(|tests| !tests.unwitnessed().is_empty()) {
+        add_witnesses(program, module, root, &seeds, &mut tests);
+    }
     let memory = Memory::analyse(program, root);
-    let active = find_active(&Activity::analyse(&memory, root, &seeds(&program[root])?), root);
+    let active = find_active(&Activity::analyse(&memory, root, &seeds), root);
     let callees_first: Vec<(FunctionId, Vec<FunctionId>)> = memory
         .sccs
         .iter()
@@ -108,11 +121,15 @@ pub fn correct_shortcuts(
         if refusals::finds_extremum(&function, id, &extrema) {
             extrema.insert(id);
         }
-        let (count, first_new) = (function.values.len(), function.insts.next_key());
+        let count = function.values.len();
         let is_active = |value: Value| value.index() >= count || active[id].contains(value);
         tests[id].retain(|test| test.operands.into_iter().any(is_active));
         let builder = &mut Builder::new(&mut function, module);
         if !tests[id].is_empty() {
+            if is_host {
+                flags::add_tests(builder, &mut tests[id]);
+                scans::branch_at_ends(builder, &mut tests[id]);
+            }
             let known = Known {
                 id,
                 tests: &tests[id],
@@ -121,7 +138,7 @@ pub fn correct_shortcuts(
                 extrema: &extrema,
                 recursion: &recursion,
                 is_active: &is_active,
-                first_new,
+                first_new: builder.insts.next_key(),
             };
             selects::correct_selects(builder, &known);
             branches::correct_branches(builder, program, &known);
@@ -132,6 +149,28 @@ pub fn correct_shortcuts(
         program[id] = function;
     }
     Ok(())
+}
+
+fn add_witnesses(
+    program: &mut Program,
+    module: &Module,
+    root: FunctionId,
+    seeds: &Seeds,
+    tests: &mut SecondaryMap<FunctionId, ExactTests>,
+) {
+    let memory = Memory::analyse(program, root);
+    let (active, effects) = (find_active(&Activity::analyse(&memory, root, seeds), root), Effects::analyse(&memory));
+    let mut read_only = EntitySet::new();
+    for &id in memory.sccs.iter().flat_map(|scc| &scc.members).filter(|&&id| effects.only_reads(id)) {
+        read_only.insert(id);
+    }
+    let mut witnesses = Witnesses::new(program, module, read_only);
+    for (id, tests) in tests.iter_mut() {
+        let magnitudes: Vec<Value> = tests.unwitnessed().into_iter().filter(|&it| active[id].contains(it)).collect();
+        if !magnitudes.is_empty() {
+            tests.set_witnesses(&witnesses.add(program, id, &magnitudes));
+        }
+    }
 }
 
 /// The values that are active in any instance of their function.

@@ -15,7 +15,14 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
-use super::{conditions::Condition, guards::split_address, is_piecewise_constant, pinned_phis::PinnedPhis, strict};
+use super::{
+    conditions::Condition,
+    guards::split_address,
+    is_piecewise_constant,
+    pinned_phis::PinnedPhis,
+    solve::{Solution, implied_by, solve},
+    strict,
+};
 use crate::{
     ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Math, Meaning, Op, Value, Values},
     llvm::{FloatPredicate::LLVMRealOEQ, IntPredicate::LLVMIntEQ, Opcode::*},
@@ -39,13 +46,15 @@ pub fn can_repeat(data: &InstData, repeatable: &EntitySet<FunctionId>) -> bool {
         && (data.op.is_pure() || data.op.defined_callee().is_some_and(|callee| repeatable.contains(callee)))
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Pin {
     float: Value,
     /// `None` for a constant.
     target: Option<Value>,
     /// The position of its test in the condition.
     test: usize,
+    /// For a factor of a tested product: the pairs of factors of which the first must be zero, and the second must not.
+    factors: Vec<[Value; 2]>,
 }
 
 pub struct Pins<'a> {
@@ -60,32 +69,6 @@ pub struct Pins<'a> {
     free: FxHashMap<Value, Value>,
     /// With this, the search passes through phis too.
     pub phis: Option<PinnedPhis<'a>>,
-}
-
-/// Solves a comparison for the float to pin and its target, which is `None` for a constant. For example,
-/// `2abs(x - y) == 0` pins `x` to `y`.
-fn solve(function: &Function, operands: [Value; 2]) -> (Value, Option<Value>) {
-    use Math::*;
-    let variables = |values: &[Value]| -> Values {
-        values.iter().copied().filter(|&value| function.as_constant(value).is_none()).collect()
-    };
-    let mut unknowns = variables(&operands);
-    let mut is_zero = function.as_constant(operands[1]).is_some_and(|constant| constant.is_zero());
-    while let [only] = unknowns[..] {
-        let Some(data) = function.definition(only) else { break };
-        let inner = variables(Math::operands(function, data));
-        is_zero &= !matches!(Math::of_op(&data.op), Some(Add | Subtract));
-        unknowns = match (Math::of_op(&data.op), &inner[..]) {
-            (Some(Negate | Abs | Sqrt | Add | Subtract | Multiply | Divide), [_]) | (Some(Subtract), [_, _]) => inner,
-            (Some(Multiply), [left, right]) if left == right => variables(&[*left]),
-            (Some(Divide), [numerator, _]) if is_zero => variables(&[*numerator]),
-            (None, [_]) if matches!(data.op, Op::Cast(LLVMFPExt)) => inner,
-            _ => break,
-        };
-    }
-    // The later float may be computed from the earlier one, as in `x == round(x)`.
-    unknowns.sort();
-    (unknowns[0], unknowns.get(1).copied())
 }
 
 /// Emits a test that two loads have read the same float from the same address. `None` if they cannot have.
@@ -140,14 +123,21 @@ impl<'a> Pins<'a> {
         uncorrected: &'a FxHashMap<Value, Value>,
         block: Block,
     ) -> Self {
-        let mut pins: Vec<Pin> = Vec::new();
+        let (mut pins, mut implied) = (Vec::<Pin>::new(), Vec::new());
         for (test, data) in condition.tests.iter().enumerate() {
-            let (first, second) = solve(function, data.operands);
+            let solution = solve(function, data.operands);
+            let (first, second, factors) = (solution.float, solution.target, Vec::new());
+            implied.extend(implied_by(function, &solution).into_iter().map(|solution| (test, solution)));
             let is_free = |float: Value| pins.iter().all(|pin| pin.float != float);
             match second {
-                _ if is_free(first) => pins.push(Pin { float: first, target: second, test }),
-                Some(second) if is_free(second) => pins.push(Pin { float: second, target: Some(first), test }),
+                _ if is_free(first) => pins.push(Pin { float: first, target: second, test, factors }),
+                Some(second) if is_free(second) => pins.push(Pin { float: second, target: Some(first), test, factors }),
                 _ => {}
+            }
+        }
+        for (test, Solution { float, target, factors, .. }) in implied {
+            if pins.iter().all(|pin| pin.float != float && Some(pin.float) != target) {
+                pins.push(Pin { float, target, test, factors });
             }
         }
         Self {
@@ -169,7 +159,14 @@ impl<'a> Pins<'a> {
     }
 
     pub fn floats_and_targets(&self) -> (Vec<Value>, Vec<Value>) {
-        (self.pins.iter().map(|pin| pin.float).collect(), self.pins.iter().filter_map(|pin| pin.target).collect())
+        let sure = || self.pins.iter().filter(|pin| pin.factors.is_empty());
+        (sure().map(|pin| pin.float).collect(), sure().filter_map(|pin| pin.target).collect())
+    }
+
+    /// The floats that are pinned only where they are the zero of a product, and their pinned forms.
+    pub fn factors(&self) -> impl Iterator<Item = Value> {
+        let floats = self.pins.iter().filter(|pin| !pin.factors.is_empty()).map(|pin| pin.float);
+        floats.flat_map(|float| [Some(float), self.pinned.get(&float).copied()]).flatten()
     }
 
     /// For each pinned float, a zero that has its derivative across the surface.
@@ -196,12 +193,12 @@ impl<'a> Pins<'a> {
         if !builder.ty(value).is_float() || is_piecewise_constant(builder, value) {
             return value;
         }
-        let found = if let Some(&pin) = self.pins.iter().find(|pin| pin.float == value) {
+        let found = if let Some(pin) = self.pins.iter().find(|pin| pin.float == value).cloned() {
             self.pin(builder, pin)
         } else if builder.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_))) {
             self.loaded(builder, value)
-        } else if let (Some(Op::Phi(_)), Some(phis), &[pin]) =
-            (builder.definition(value).map(|data| &data.op), &mut self.phis, &self.pins[..])
+        } else if let (Some(Op::Phi(_)), Some(phis), [_], [pin, ..]) =
+            (builder.definition(value).map(|data| &data.op), &mut self.phis, &self.condition.tests[..], &self.pins[..])
         {
             phis.of(builder, value, (pin.float, pin.target), self.repeatable).unwrap_or(value)
         } else if depth < DEEPEST && self.pinned.len() < MOST_VALUES {
@@ -233,7 +230,12 @@ impl<'a> Pins<'a> {
             let is_pinned = self.pins.iter().any(|other| other.float == target);
             if is_pinned { self.pinned_at(builder, target, 0) } else { *self.pinned.entry(target).or_insert(target) }
         });
-        let pinned = pinned_to(builder, pin.float, target);
+        let mut pinned = pinned_to(builder, pin.float, target);
+        for [own, other] in pin.factors {
+            let (is_zero, is_other_zero) = (builder.is_zero(own), builder.is_zero(other));
+            let if_zero = builder.select(is_other_zero, pin.float, pinned);
+            pinned = builder.select(is_zero, if_zero, pin.float);
+        }
         if self.condition.tests.len() == 1 {
             return pinned;
         }
@@ -282,6 +284,12 @@ impl<'a> Pins<'a> {
 pub fn has_no_value(function: &Function, condition: &Condition, value: Value) -> bool {
     let [test] = condition.tests[..] else { return false };
     Singularity { function, operands: test.operands }.is_undefined(value, 8)
+}
+
+/// Whether a float is sure to be zero where the test holds, as `w * x` is for `w == 0`.
+pub fn vanishes(function: &Function, condition: &Condition, value: Value) -> bool {
+    let [test] = condition.tests[..] else { return false };
+    Singularity { function, operands: test.operands }.is_zero(value, 8)
 }
 
 struct Singularity<'a> {

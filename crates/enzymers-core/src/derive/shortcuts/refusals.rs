@@ -17,14 +17,15 @@ use rustc_hash::FxHashSet;
 use super::{
     Known,
     branches::Fork,
+    conditions::Condition,
     operations::is_result_buffer,
     pins::{Pins, has_no_value},
     speculate::successors_without_throw,
 };
 use crate::{
     facts::Target,
-    ir::{Block, Builder, Function, FunctionId, InstData, Marker, Math, Op, Value, reverse_postorder},
-    llvm::Opcode::LLVMFPExt,
+    ir::{Block, Builder, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value, reverse_postorder},
+    llvm::Opcode::*,
 };
 
 /// Emits the test at the builder's position.
@@ -33,9 +34,60 @@ pub fn refuse_slope(builder: &mut Builder, fork: &Fork, known: &Known) {
     let uncorrected = Default::default();
     let mut pins = Pins::new(builder, &fork.condition, known.repeatable, &uncorrected, builder.block);
     for difference in pins.differences(builder) {
-        let wide = builder.cast(LLVMFPExt, difference, builder.context().double());
-        builder.marker(Marker::Hidden, builder.context().void(), &[wide]);
+        refuse_derivative(builder, difference);
     }
+    refuse_witnesses(builder, &fork.condition);
+}
+
+/// Emits the test for the floats that the condition singles out and that are not pinned.
+fn refuse_witnesses(builder: &mut Builder, condition: &Condition) {
+    for test in &condition.tests {
+        let Some(witness) = test.witness else { continue };
+        let (holds, zero) = (test.holds(builder), builder.zero(builder.ty(witness)));
+        let witness = builder.select(holds, witness, zero);
+        refuse_derivative(builder, witness);
+    }
+}
+
+/// Whether a test may single out floats that no pin reaches: it has a witness, or it is of a reduction that neither side uses.
+/// The latter is all that can be seen of `sum(x .^ 2) == 0`.
+pub fn has_unpinned_floats(builder: &Builder, condition: &Condition, pins: &Pins, known: &Known) -> bool {
+    let (floats, targets) = pins.floats_and_targets();
+    let is_unused = !pins.are_used() && targets.is_empty() && floats.iter().any(|&it| is_reduction(builder, it, known));
+    Target::of(builder.module).is_none() && (condition.has_witness() || is_unused)
+}
+
+/// Whether a float may come from a loop that sums, or from a callee that is given active memory.
+fn is_reduction(function: &Function, float: Value, known: &Known) -> bool {
+    let (mut pending, mut seen) = (vec![float], FxHashSet::default());
+    while let Some(value) = pending.pop() {
+        let Some(data) = function.definition(value).filter(|_| seen.insert(value)) else { continue };
+        let is_memory = |&arg: &Value| function.ty(arg).is_pointer() && (known.is_active)(arg);
+        let is_carried =
+            |&arg: &Value| function.definition(arg).is_some_and(|phi| phi.incoming().any(|it| it.1 == value));
+        match (&data.op, data.op.meaning()) {
+            (_, Some(Meaning::Defined)) if data.args.iter().any(is_memory) => return true,
+            (Op::Binary(LLVMFAdd, _), _) if data.args.iter().any(is_carried) => return true,
+            (Op::Phi(_), _) | (_, Some(Meaning::Marker(Marker::Graft))) => pending.extend(&data.args),
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Emits the test for such floats, where these pairs of results of the two sides agree. Without a witness, the sides must have
+/// the same derivative.
+pub fn refuse_unpinned(builder: &mut Builder, condition: &Condition, sides: &[[Value; 2]]) {
+    refuse_witnesses(builder, condition);
+    for &[shortcut, general] in sides.iter().filter(|pair| !condition.has_witness() && pair[0] != pair[1]) {
+        let difference = builder.binary(LLVMFSub, general, shortcut);
+        refuse_derivative(builder, difference);
+    }
+}
+
+fn refuse_derivative(builder: &mut Builder, float: Value) {
+    let wide = builder.cast(LLVMFPExt, float, builder.context().double());
+    builder.marker(Marker::Hidden, builder.context().void(), &[wide]);
 }
 
 /// Whether a branch is one to refuse, if it cannot be corrected.
@@ -50,7 +102,7 @@ pub fn may_hide_slope(builder: &Builder, fork: &Fork, known: &Known) -> bool {
         && has_results(builder, fork, known)
         && !builder.phis(fork.merge).iter().any(is_undefined)
         && !fork.condition.tests.iter().all(|test| is_range(test.operands))
-        && reads_tested_float(builder, fork, known)
+        && (fork.condition.has_witness() || reads_tested_float(builder, fork, known))
 }
 
 fn instructions<'a>(function: &'a Function, blocks: &'a FxHashSet<Block>) -> impl Iterator<Item = &'a InstData> {

@@ -6,10 +6,11 @@ use super::{
     Known, agree,
     conditions::Condition,
     graft_in_place,
-    inputs::is_special_case,
+    inputs::{has_other_inputs, is_special_case},
     is_piecewise_constant, is_scalar_float,
     pinned_phis::{PinnedPhis, UnsplitFlow},
     pins::{Pins, has_no_value},
+    refusals::{has_unpinned_floats, refuse_unpinned},
 };
 use crate::{
     ir::{Builder, Cfg, Inst, Marker, Math, Meaning, Op, Value},
@@ -101,16 +102,19 @@ fn correct(
         return false;
     }
     builder.origin = builder[group.selections[0]].origin;
-    let (here, aside) = (builder.block, builder.function.add_block());
+    let aside = builder.function.add_block();
     let mut pins = Pins::new(builder, condition, known.repeatable, uncorrected, aside);
     pins.phis = phis;
     let pinned: Vec<[Value; 2]> = sides.iter().map(|pair| pair.map(|side| pins.pinned(builder, side))).collect();
     let [shortcut, general] = [0, 1].map(|side| pinned.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+    if has_unpinned_floats(builder, condition, &pins, known) {
+        refuse_where_same(builder, group, known);
+    }
     if !pins.are_used() || !is_special_case(builder, &pins, &shortcut, &general, known.is_active) {
         builder.function.blocks[aside].clear();
         return false;
     }
-    let is_exact = condition.is_exact(builder);
+    let (here, is_exact) = (builder.block, condition.is_exact(builder));
     builder.block = aside;
     let (mut applies, mut terms) = (is_exact, Vec::new());
     for (pair, pinned) in sides.iter().zip(&pinned) {
@@ -154,4 +158,16 @@ fn correct(
         uncorrected.insert(result, plain);
     }
     true
+}
+
+fn refuse_where_same(builder: &mut Builder, Group { condition, sides, .. }: &Group, known: &Known) {
+    let [shortcut, general] = [0, 1].map(|side| sides.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+    if has_other_inputs(builder, condition, &shortcut, &general, known) {
+        let mut applies = condition.is_exact(builder);
+        for &[shortcut, general] in sides {
+            let agrees = agree(builder, shortcut, general, condition.scale(builder));
+            applies = builder.binary(LLVMAnd, applies, agrees);
+        }
+        builder.when(applies, |builder| refuse_unpinned(builder, condition, sides));
+    }
 }

@@ -1,0 +1,64 @@
+# Shortcuts whose test singles out several floats at once.
+
+using EnzymeRS, LinearAlgebra, Test, Main.Support
+
+linear(x) = x[1] + 2x[2] + 3x[3]
+
+function waves(x)
+    total = 0.0
+    for i in eachindex(x)
+        total += i * sin(x[i])
+    end
+    return total
+end
+
+@noinline norm_or_zero(x) = norm(x)
+@noinline function is_origin(x)
+    for v in x
+        v == 0 || return false
+    end
+    return true
+end
+
+@testset "floats that can be pinned, in $mode" for mode in (Forward, Reverse)
+    slope(f, x) = collect(gradient(mode, f, x)[1])
+    @test slope(x -> sqrt(x[1]^2 + x[2]^2 + x[3]^2) == 0 ? 0.0 : waves(x), zeros(3)) == [1, 2, 3]
+    @test slope(x -> hypot(x[1], x[2] - x[3]) > 0 ? x[1] + sin(x[2]) - sin(x[3]) : 0.0, zeros(3)) == [1, 1, -1]
+    product(x) = x[1] * x[2] == 0 ? 0.0 : sin(x[1]) * x[2]
+    @test slope(product, [0.0, 2.0]) == [2, 0]
+    @test slope(product, [1.0, 0.0]) == [0, sin(1)]
+    @test slope(x -> sin(x[1]) == 0 ? 1.0 : exp(x[1]), [0.0]) == [1]
+    # The test holds for any `x[1]`, since the other factor is a mask.
+    @test slope(x -> x[1] * max(x[2], 0) == 0 ? 0.0 : x[1], [0.0, -1.0]) == [0, 0]
+end
+
+@testset "tests of a whole array" begin
+    for (mode, f) in (
+            Reverse => x -> iszero(x) ? 0.0 : linear(x),
+            Forward => x -> is_origin(x) ? 0.0 : waves(x),
+            Reverse => x -> x == zero(x) ? 0.0 : waves(x),
+            Forward => x -> norm_or_zero(x) > 0 ? waves(x) : 0.0,
+            Reverse => x -> sum(abs2, x) == 0 ? 0.0 : linear(x),
+            Forward => x -> sum(x.^2) == 0 ? 0.0 : waves(x),
+        ), n in (3, 40)
+
+        @test occursin("a shortcut at one exact", refusal(() -> gradient(mode, f, zeros(n))))
+        @test gradient(mode, f, [0.0, 0.0, 1.0e-9, zeros(n - 3)...])[1][1:3] ≈ [1, 2, 3]
+    end
+    # These tangents add up to zero.
+    @test occursin(
+        "a shortcut at one exact",
+        refusal(() -> autodiff(Forward, x -> iszero(x) ? 0.0 : linear(x), Duplicated(zeros(3), [0.0, 1.0, -1.0]))),
+    )
+end
+
+@testset "tests of a whole array that lose nothing" begin
+    slope(f, x) = gradient(Reverse, f, x)[1]
+    # The zeros have no slope.
+    @test slope(x -> iszero(max.(x, 0)) ? 0.0 : waves(max.(x, 0)), -ones(3)) == zeros(3)
+    # The general side has another value, or none, or is a multiple of what is tested.
+    @test slope(x -> iszero(x) ? x[1] : 1 + waves(x), zeros(3)) == [1, 0, 0]
+    @test slope(x -> (n = norm_or_zero(x); n == 0 ? x : x / n)[1], zeros(3)) == [1, 0, 0]
+    @test slope(x -> ((s, y) = (sum(abs2, x), x[1]); s == 0 ? y : y + s * x[2]), zeros(3)) == [1, 0, 0]
+    @test slope(norm_or_zero, zeros(40)) == zeros(40)
+end
