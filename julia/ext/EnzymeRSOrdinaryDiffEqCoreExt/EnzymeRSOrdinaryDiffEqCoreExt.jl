@@ -27,7 +27,8 @@ overlay(f::typeof(ODE.set_EEst!), integrator::ODEIntegrator, norm) = original(f,
 
 # This array only leads to that norm, so it does not matter what its shadow holds.
 function overlay(f::typeof(DiffEqBase.calculate_residuals!), scaled::Array{<:Float}, args::Vararg{Any, N}) where {N}
-    call_inactive(f, scaled, args...)
+    # One argument is a function, on which `call_inactive` would dispatch at each step.
+    call_inactive(() -> (f(scaled, args...); nothing))
     return nothing
 end
 
@@ -47,6 +48,15 @@ end
 
 # The choice of the first step compares two slopes, which would be taken for the test of a cache.
 overlay(f::typeof(ODE._bool_equal), a, b) = call_reading(f, a, b)
+
+# So would the comparison of the parameters with themselves, in the search for ForwardDiff's numbers.
+overlay(::typeof(SciMLBase.promote_u0), u0, ::Array{<:Float}, ::Float) = u0
+
+# A step of zero means that none has been chosen yet, and is no shortcut whose slope would need a test.
+function overlay(f::typeof(ODE.handle_dt!), integrator::Integrator, given::Nothing)
+    iszero(cut(integrator.dt)) && integrator.opts.adaptive && ODE.auto_dt_reset!(integrator)
+    return original(f, integrator, given)
+end
 
 # An explicit solver wraps the right-hand side only to share compiled code. A derivative would dispatch at each call.
 function early_overlay(
