@@ -4,6 +4,11 @@ can_vary(x::Number) = any(has_derivative, reim(x))
 is_active_zero(x::FloatNumber) = iszero(cut_bits(x)) && can_vary(x)
 is_active_zero(::Number) = false
 
+# Julia compares the bits, which would hide a shortcut from the core.
+@inline function overlay(::typeof(isequal), x::T, y::T) where {T <: Base.IEEEFloat}
+    return (x == y) & (signbit(cut(x)) == signbit(cut(y))) | isnan(x) & isnan(y)
+end
+
 "`x` with `change(float)` in place of each float in its immutable fields and in its arrays."
 map_floats(change::F, x::Float) where {F} = change(x)
 

@@ -6,7 +6,6 @@ EnzymeRules.inactive(::typeof(call_declared_inactive), args...) = nothing
 
 # These read the bits of a float, and give integers or text.
 EnzymeRules.inactive(::typeof(hash), ::Float, ::UInt) = nothing
-EnzymeRules.inactive(::typeof(isequal), ::T, ::T) where {T <: Float} = nothing
 EnzymeRules.inactive(::typeof(write), ::IO, ::Union{Float, Array{<:Float}}) = nothing
 for f in (exponent, bitstring, Compat.decompose, Compat._exponent_finite_nonzero)
     @eval EnzymeRules.inactive(::typeof($f), ::Float) = nothing

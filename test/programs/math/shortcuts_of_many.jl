@@ -28,6 +28,7 @@ end
     @test slope(product, [0.0, 2.0]) == [2, 0]
     @test slope(product, [1.0, 0.0]) == [0, sin(1)]
     @test slope(x -> sin(x[1]) == 0 ? 1.0 : exp(x[1]), [0.0]) == [1]
+    @test slope(x -> isequal((x[1], x[2]), (0.0, 0.0)) ? 0.0 : x[1] + 2x[2], zeros(2)) == [1, 2]
     # The test holds for any `x[1]`, since the other factor is a mask.
     @test slope(x -> x[1] * max(x[2], 0) == 0 ? 0.0 : x[1], [0.0, -1.0]) == [0, 0]
 end
@@ -37,6 +38,7 @@ end
             Reverse => x -> iszero(x) ? 0.0 : linear(x),
             Forward => x -> is_origin(x) ? 0.0 : waves(x),
             Reverse => x -> x == zero(x) ? 0.0 : waves(x),
+            Forward => x -> isequal(x, zero(x)) ? 0.0 : linear(x),
             Forward => x -> norm_or_zero(x) > 0 ? waves(x) : 0.0,
             Reverse => x -> sum(abs2, x) == 0 ? 0.0 : linear(x),
             Forward => x -> sum(x.^2) == 0 ? 0.0 : waves(x),

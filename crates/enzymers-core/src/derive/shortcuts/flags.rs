@@ -23,14 +23,24 @@ struct Flag {
     tests: Vec<(Block, [Value; 2])>,
 }
 
-/// The last edge of a path that begins with this one, and goes on through blocks that only jump.
+/// The last edge of a path that begins with this one, and goes on through blocks that only pass values on.
 fn skip_jumps(function: &Function, mut edge: (Block, Block)) -> (Block, Block) {
-    while let [only] = function.blocks[edge.1][..]
-        && let Op::Jump { target: [next], .. } = function[only].op
+    while let [passed @ .., last] = &function.blocks[edge.1][..]
+        && passed.iter().all(|&inst| function[inst].incoming().count() == 1)
+        && let Op::Jump { target: [next], .. } = function[*last].op
     {
         edge = (edge.1, next);
     }
     edge
+}
+
+/// What a truth value is when all tests fail, if it is a constant or is made of tests.
+fn on_general_side(function: &Function, tests: &ExactTests, value: Value) -> Option<bool> {
+    match function.definition(value) {
+        Some(data) if data.incoming().count() == 1 => on_general_side(function, tests, data.args[0]),
+        Some(_) => tests.condition(function, value).map(|condition| condition.general),
+        None => function.as_int(value).map(|value| value != 0),
+    }
 }
 
 fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Vec<Flag> {
@@ -46,8 +56,8 @@ fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Ve
         }
         for phi in function.phis(merge) {
             let is_truth = matches!(function.ty(function[phi].result()).int_width(), Some(1 | 8));
-            let value = function[phi].incoming_from(from).and_then(|value| function.as_int(value));
-            let Some(general) = value.filter(|_| is_truth).map(|value| value != 0) else { continue };
+            let value = function[phi].incoming_from(from).filter(|_| is_truth);
+            let Some(general) = value.and_then(|value| on_general_side(function, tests, value)) else { continue };
             let found = condition.tests.iter().map(|test| (block, test.operands));
             match flags.iter_mut().find(|flag| flag.phi == phi) {
                 Some(flag) => flag.tests.extend(found.filter(|_| flag.general == general)),
@@ -58,8 +68,8 @@ fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Ve
     flags
 }
 
-/// The conditions that only restate a flag, each with whether it rises with it.
-fn conditions(function: &Function, cfg: &Cfg, flag: Value) -> Vec<(Value, bool)> {
+/// A flag and the values that only restate it, each with whether it rises with the flag.
+fn restatements(function: &Function, cfg: &Cfg, flag: Value) -> Vec<(Value, bool)> {
     let mut found = vec![(flag, true)];
     for data in cfg.returning_insts(function).map(|inst| &function[inst]) {
         let Some(&(_, rises)) = found.iter().find(|known| data.args.first() == Some(&known.0)) else { continue };
@@ -68,20 +78,35 @@ fn conditions(function: &Function, cfg: &Cfg, flag: Value) -> Vec<(Value, bool)>
                 found.push((data.result(), rises))
             }
             (Op::CompareInts(LLVMIntNE), Some(0)) => found.push((data.result(), rises)),
-            (Op::CompareInts(LLVMIntEQ), Some(0)) => found.push((data.result(), !rises)),
+            (Op::CompareInts(LLVMIntEQ), Some(0)) | (Op::Binary(LLVMXor, _), Some(1 | -1)) => {
+                found.push((data.result(), !rises))
+            }
             _ => {}
         }
     }
-    found.retain(|known| function.ty(known.0).int_width() == Some(1));
     found
+}
+
+/// Moves a flag on to the last phi that it is merged in, such as that with the outcome for arrays of different sizes.
+fn follow_merges(function: &Function, cfg: &Cfg, loops: &Loops, flag: &mut Flag) {
+    let mut known = restatements(function, cfg, function[flag.phi].result());
+    let merges = cfg.returning_blocks().filter(|&block| loops.with_header(block).is_none());
+    for phi in merges.flat_map(|block| function.phis(block)) {
+        if let Some(&(_, rises)) = known.iter().find(|known| function[phi].args.contains(&known.0)) {
+            (flag.phi, flag.general) = (phi, flag.general == rises);
+            known = restatements(function, cfg, function[phi].result());
+        }
+    }
 }
 
 pub fn add_tests(builder: &mut Builder, tests: &mut ExactTests) {
     let cfg = Cfg::new(builder);
     let Some(loops) = Loops::find(&cfg) else { return };
-    for flag in find(builder, &cfg, &loops, tests) {
+    for mut flag in find(builder, &cfg, &loops, tests) {
+        follow_merges(builder, &cfg, &loops, &mut flag);
         let (merge, value) = (builder[flag.phi].block, builder[flag.phi].result());
-        let conditions = conditions(builder, &cfg, value);
+        let mut conditions = restatements(builder, &cfg, value);
+        conditions.retain(|known| builder.ty(known.0).int_width() == Some(1));
         // The sum starts before all loops that the flag is not in.
         let mut start = cfg.immediate_dominator(merge);
         while let Some(id) = loops.of_block[start].filter(|&id| !loops.contains(id, merge)) {
