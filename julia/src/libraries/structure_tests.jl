@@ -13,8 +13,9 @@ overlay(test::StructureTest, A::AbstractMatrix{<:FloatNumber}) = original(test, 
 
 function overlay_within(caller::Method, ::Type{<:StructureTest})
     name = source_name(caller)
-    is_shortcut = is_matrix_library(caller.module) && !is_predicate(name) && name ∉ CHECKS_STRUCTURE
-    return is_shortcut ? has_constant_structure : overlay
+    is_matrix_library(caller.module) && !is_predicate(name) || return overlay
+    # A test of validity keeps its answer, and the core must not take it for a shortcut.
+    return name in CHECKS_STRUCTURE ? call_reading : has_constant_structure
 end
 
 "The value of `x` if that is a constant, and NaN, which equals nothing, if it is active."

@@ -62,5 +62,7 @@ end
     @test slope(x -> iszero(x) ? x[1] : 1 + waves(x), zeros(3)) == [1, 0, 0]
     @test slope(x -> (n = norm_or_zero(x); n == 0 ? x : x / n)[1], zeros(3)) == [1, 0, 0]
     @test slope(x -> ((s, y) = (sum(abs2, x), x[1]); s == 0 ? y : y + s * x[2]), zeros(3)) == [1, 0, 0]
+    # `cholesky` tests for symmetry, which is about validity.
+    @test slope(x -> logdet(cholesky([x[1] x[2]; x[2] x[3]]; check = false)), [1.0, 0, 1]) ≈ [1, 0, 1]
     @test slope(norm_or_zero, zeros(40)) == zeros(40)
 end

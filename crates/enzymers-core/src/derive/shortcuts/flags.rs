@@ -1,4 +1,4 @@
-//! Makes one test of a *flag*: a truth value that a chain of tests or a [scan](super::scans) sets, for a later branch.
+//! Makes one test of a *flag*: a truth value that a [scan](super::scans) sets, for a later branch.
 //!
 //! Its [witness](super::witnesses) sums the differences that those have tested:
 //!
@@ -112,7 +112,8 @@ pub fn add_tests(builder: &mut Builder, tests: &mut ExactTests) {
         while let Some(id) = loops.of_block[start].filter(|&id| !loops.contains(id, merge)) {
             start = loops.all[id].preheader;
         }
-        if conditions.is_empty() {
+        let is_in_scan = |test: &(Block, _)| loops.of_block[test.0].is_some_and(|id| !loops.contains(id, merge));
+        if conditions.is_empty() || !flag.tests.iter().any(is_in_scan) {
             continue;
         }
         let tally = Tally::new(builder, start, &flag.tests);
