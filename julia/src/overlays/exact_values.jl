@@ -5,7 +5,7 @@ is_active_zero(x::FloatNumber) = iszero(cut_bits(x)) && can_vary(x)
 is_active_zero(::Number) = false
 
 # Julia compares the bits, which would hide a shortcut from the core.
-@inline function overlay(::typeof(isequal), x::T, y::T) where {T <: Base.IEEEFloat}
+@inline function overlay(::typeof(isequal), x::T, y::T) where {T <: Union{Float16, Float32, Float64}}
     return (x == y) & (signbit(cut(x)) == signbit(cut(y))) | isnan(x) & isnan(y)
 end
 

@@ -20,6 +20,13 @@ end
     return true
 end
 
+function rotated(w, v)
+    angle = norm(w)
+    angle == 0 && return v + cross(w, v)
+    axis = w / angle
+    return v * cos(angle) + cross(axis, v) * sin(angle) + axis * dot(axis, v) * (1 - cos(angle))
+end
+
 @testset "floats that can be pinned, in $mode" for mode in (Forward, Reverse)
     slope(f, x) = collect(gradient(mode, f, x)[1])
     @test slope(x -> sqrt(x[1]^2 + x[2]^2 + x[3]^2) == 0 ? 0.0 : waves(x), zeros(3)) == [1, 2, 3]
@@ -62,6 +69,9 @@ end
     @test slope(x -> iszero(x) ? x[1] : 1 + waves(x), zeros(3)) == [1, 0, 0]
     @test slope(x -> (n = norm_or_zero(x); n == 0 ? x : x / n)[1], zeros(3)) == [1, 0, 0]
     @test slope(x -> ((s, y) = (sum(abs2, x), x[1]); s == 0 ? y : y + s * x[2]), zeros(3)) == [1, 0, 0]
+    @test slope(w -> sum(rotated(w, [1.0, 2, 4])), zeros(3)) == [-2, 3, -1]
+    # The general side is a penalty.
+    @test slope(x -> (A = [x[1] x[2]; x[2] x[3]]; issymmetric(A) ? tr(A * A) : Inf), [1.0, 2, 3]) ≈ [2, 8, 6]
     # `cholesky` tests for symmetry, which is about validity.
     @test slope(x -> logdet(cholesky([x[1] x[2]; x[2] x[3]]; check = false)), [1.0, 0, 1]) ≈ [1, 0, 1]
     @test slope(norm_or_zero, zeros(40)) == zeros(40)

@@ -248,10 +248,12 @@ impl Correction<'_> {
         let (fork, uncorrected) = (self.fork, FxHashMap::default());
         let mut pins = Pins::new(builder, &fork.condition, self.known.repeatable, &uncorrected, builder.block);
         let Some(mut shortcut) = self.shortcut(builder, &mut pins) else {
-            // Only a general side that may have a value and no effects is a reason to refuse.
+            // Only a general side that may have a value and no effects is a reason to refuse. One that gives a
+            // constant, as in `ishermitian(A) || return Inf`, is a penalty, and the other side is no shortcut for it.
             if self.context.is_undecided.replace(false) {
                 builder.block = builder.function.add_block();
-                let has_value = self.general(builder, Inputs::Constant, &[]).is_some();
+                let has_value =
+                    self.general(builder, Inputs::Constant, &[]).is_some_and(|side| !side.is_constant(builder));
                 self.context.is_undecided.set(has_value || self.context.is_undecided.get());
             }
             return None;

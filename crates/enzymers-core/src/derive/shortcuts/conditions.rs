@@ -57,7 +57,7 @@ impl ExactTests {
                 !as_positive && orderings.get(&difference).is_some_and(|tests| tests.as_positive)
             })
         };
-        let divisors = LazyCell::new(|| divisors(function));
+        let divisors = LazyCell::new(|| divisors(program, id));
         let survey = |data: &InstData| {
             let is_of_zero = function.as_constant(data.args[1]).is_some_and(|constant| constant.is_zero());
             let survey = is_of_zero.then(|| Survey::of(program, id, &data.args[..1]))?;

@@ -14,11 +14,12 @@ use crate::{
 
 /// Limits on the searches, which keep the whole pass linear.
 const DEEPEST: usize = 32;
+const DEEPEST_CALL: usize = 2;
 const MOST_VALUES: usize = 2000;
 
 /// What one instruction makes a magnitude from.
 #[derive(Default)]
-pub struct Terms {
+pub struct MagnitudeTerms {
     pub components: Values,
     /// Other magnitudes.
     pub parts: Values,
@@ -27,7 +28,7 @@ pub struct Terms {
 }
 
 /// `None` if the value is not built as a magnitude is. A call has no terms of its own: they are its callee's.
-pub fn terms(function: &Function, value: Value) -> Option<Terms> {
+pub fn terms(function: &Function, value: Value) -> Option<MagnitudeTerms> {
     let terms = own_terms(function, value)?;
     let data = function.definition(value);
     let adds =
@@ -35,11 +36,11 @@ pub fn terms(function: &Function, value: Value) -> Option<Terms> {
     (!adds || terms.parts.iter().all(|&part| own_terms(function, part).is_some())).then_some(terms)
 }
 
-fn own_terms(function: &Function, value: Value) -> Option<Terms> {
+fn own_terms(function: &Function, value: Value) -> Option<MagnitudeTerms> {
     use Math::*;
     is_scalar_float(function, value).then_some(())?;
     let of = |components: &[Value], parts: &[Value], are_all_zero| {
-        Some(Terms { components: components.into(), parts: parts.into(), are_all_zero })
+        Some(MagnitudeTerms { components: components.into(), parts: parts.into(), are_all_zero })
     };
     let is_positive = |value| function.as_constant(value).and_then(|it| it.as_float()).is_some_and(|it| it > 0.0);
     if let Some(constant) = function.as_constant(value) {
@@ -117,9 +118,22 @@ impl Survey {
 
 /// The floats that make a divisor zero when they are. Code that tests a magnitude and then divides by it, as to normalise a
 /// vector, has no value on its general side.
-pub fn divisors(function: &Function) -> FxHashSet<Value> {
-    let divisor = |inst| matches!(function[inst].op, Op::Binary(LLVMFDiv, _)).then(|| function[inst].args[1]);
-    let (mut found, mut pending) = (FxHashSet::default(), Vec::from_iter(function.all_insts().filter_map(divisor)));
+pub fn divisors(program: &Program, id: FunctionId) -> FxHashSet<Value> {
+    divisors_within(program, id, DEEPEST_CALL)
+}
+
+fn divisors_within(program: &Program, id: FunctionId, calls: usize) -> FxHashSet<Value> {
+    let (function, mut found, mut pending) = (&program[id], FxHashSet::default(), Vec::new());
+    for data in function.all_insts().map(|inst| &function[inst]) {
+        let takes_float = || data.args.iter().any(|&arg| is_scalar_float(function, arg));
+        if matches!(data.op, Op::Binary(LLVMFDiv, _)) {
+            pending.push(data.args[1]);
+        } else if let Some(callee) = data.op.defined_callee().filter(|_| calls > 0 && takes_float()) {
+            let inner = divisors_within(program, callee, calls - 1);
+            let passed = program[callee].params.iter().zip(&data.args);
+            pending.extend(passed.filter(|pair| inner.contains(pair.0)).map(|pair| *pair.1));
+        }
+    }
     while let Some(value) = pending.pop() {
         let Some(data) = found.insert(value).then(|| function.definition(value)).flatten() else { continue };
         let operands = Math::operands(function, data);
