@@ -14,18 +14,8 @@ export ReverseHolomorphicWithPrimal, ReverseMode, ReverseModeSplit, ReverseSplit
 export ReverseSplitWidth, ReverseSplitWithPrimal, ReverseWithPrimal, Single, Split, TypeArgument, WithPrimal, annotate
 export argument_code, batch_size, check_annotations, check_nan, check_result_type, check_width, clear_check_nan
 export clear_err_if_func_written, clear_runtime_activity, clear_strong_zero, each_lane, holds_adjoints, is_holomorphic
-export checking_stores,
-    checks_stores,
-    is_measured,
-    is_nested,
-    lane_count,
-    levels_of,
-    make_zero,
-    needs_no_seed,
-    needs_primal,
-    own,
-    pack,
-    primal
+export checking_stores, checks_stores, is_measured, is_nested, lane_count, levels_of, make_zero, needs_no_seed
+export needs_primal, own, pack, primal
 export refuse_result, refuse_shadow_type, runtime_activity, set_abi, set_check_nan, set_err_if_func_written
 export set_runtime_activity, set_strong_zero, strong_zero, tape_type, unwrap_type, wants_tangent, with_parameter
 export BatchDuplicatedFunc, cannot_receive, get_func, refuse_immutable_shadow, wrap_type
