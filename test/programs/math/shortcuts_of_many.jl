@@ -12,6 +12,7 @@ function waves(x)
     return total
 end
 
+@noinline total(x) = sum(x)
 @noinline norm_or_zero(x) = norm(x)
 @noinline function is_origin(x)
     for v in x
@@ -54,6 +55,8 @@ end
         @test occursin("a shortcut at one exact", refusal(() -> gradient(mode, f, zeros(n))))
         @test gradient(mode, f, [0.0, 0.0, 1.0e-9, zeros(n - 3)...])[1][1:3] ≈ [1, 2, 3]
     end
+    centred(x) = waves(total(x) == 0 ? x : x .- total(x) / 3)
+    @test occursin("a shortcut at one exact", refusal(() -> gradient(Reverse, centred, [-1.0, 0, 1])))
     # These tangents add up to zero.
     @test occursin(
         "a shortcut at one exact",
@@ -72,6 +75,10 @@ end
     @test slope(w -> sum(rotated(w, [1.0, 2, 4])), zeros(3)) == [-2, 3, -1]
     # The general side is a penalty.
     @test slope(x -> (A = [x[1] x[2]; x[2] x[3]]; issymmetric(A) ? tr(A * A) : Inf), [1.0, 2, 3]) ≈ [2, 8, 6]
+    # The general side of the `==` in `isapprox` leads to the same code.
+    @test slope(x -> total(x) ≈ 1 ? waves(x) : -Inf, [0.25, 0.25, 0.5]) ≈ [1, 2, 3] .* cos.([0.25, 0.25, 0.5])
+    @test slope(x -> total(x) ≈ 1 ? sum(x * x') : sum(x * x') / total(x)^2, [0.25, 0.75]) ≈ [2, 2]
+    @test slope(x -> waves(total(x) ≈ 1 ? x : x / total(x)), [0.25, 0.75]) ≈ [1, 2] .* cos.([0.25, 0.75])
     # `cholesky` tests for symmetry, which is about validity.
     @test slope(x -> logdet(cholesky([x[1] x[2]; x[2] x[3]]; check = false)), [1.0, 0, 1]) ≈ [1, 0, 1]
     @test slope(norm_or_zero, zeros(40)) == zeros(40)

@@ -167,14 +167,20 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
         if is_in_doubt {
             builder.block = undecided;
             if refuses {
-                skip_if_rejoined(builder, fork, &context, &entries);
+                skip_if_rejoined(builder, fork, [fork.shortcut, fork.general], &context, &entries);
                 refuse_slope(builder, fork, known);
             }
             builder.jump(give_up);
         }
         builder.block = entry;
         let is_exact = fork.condition.is_exact(builder);
-        builder.branch(is_exact, start, give_up);
+        let exact = builder.function.add_block();
+        builder.branch(is_exact, exact, give_up);
+        builder.block = exact;
+        if fork.left.is_none() {
+            skip_if_rejoined(builder, fork, [fork.general, fork.shortcut], &context, &entries);
+        }
+        builder.jump(start);
         builder.within(give_up, |builder| builder.jump(fork.shortcut));
         builder.function.retarget(fork.branch, fork.shortcut, entry);
         builder.function.rename_predecessor(fork.shortcut, fork.branch, give_up);

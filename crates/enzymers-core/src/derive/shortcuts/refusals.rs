@@ -121,11 +121,15 @@ fn has_results(function: &Function, fork: &Fork, known: &Known) -> bool {
         || instructions(function, &fork.blocks).any(fills_buffer)
 }
 
-/// Whether the sides use what is computed from a tested float, or can reach the memory that it was loaded from.
+/// Whether the sides may use what is computed from a tested float, or can reach the memory that it was loaded from.
 fn reads_tested_float(function: &Function, fork: &Fork, known: &Known) -> bool {
     let (nodes, uncorrected) = (&known.nodes[known.id], Default::default());
     let pins = Pins::new(function, &fork.condition, known.repeatable, &uncorrected, fork.branch);
     let (floats, targets) = pins.floats_and_targets();
+    // A side may compute a reduction again, as in `mean(x) == 0 ? x : x .- mean(x)`.
+    if floats.iter().any(|&float| is_reduction(function, float, known)) {
+        return true;
+    }
     let mut dependent = FxHashSet::from_iter(floats.into_iter().chain(targets));
     let address = |&float: &Value| Some(function.as_load(float)?.args[0]);
     let mut holders: Vec<usize> = dependent.iter().filter_map(|float| nodes.of_pointer[address(float)?]).collect();
