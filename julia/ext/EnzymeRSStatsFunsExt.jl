@@ -21,6 +21,14 @@ function overlay(f::typeof(tdistinvcdf), ν::T, p::T) where {T <: Real64}
     return is_central(ν, p - 0.5) ? implicit_solve(f, (x, ν, p) -> tdistcdf(ν, x) - p, ν, p) : original(f, ν, p)
 end
 
+# The far tail of a beta distribution is a hypergeometric series. Its closed forms, as at `β = 1`, lack the slope by the shapes.
+const HypergeometricFunctions = parentmodule(StatsFuns._₂F₁)
+
+function overlay(call::typeof(Core.kwcall), options::NamedTuple, f::typeof(StatsFuns._₂F₁), args::Vararg{Real64, 4})
+    options === (; method = :positive) && last(args) < 1 || return original(call, options, f, args...)
+    return graft(call_inactive(call, options, f, args...), HypergeometricFunctions._₂F₁positive(args...))
+end
+
 # R's C library finds these quantiles, or they come from `x^2` again.
 for family in (:beta, :gamma, :tdist), tail in (:logcdf, :logccdf)
     inverse, forward = getglobal(StatsFuns, Symbol(family, :inv, tail)), getglobal(StatsFuns, Symbol(family, tail))

@@ -149,6 +149,7 @@ const OTHERS = (
         v -> logcdf(Gamma(v[1], v[2]), 1.0e-200) + logccdf(Gamma(v[1], v[2]), 900) + logcdf(Beta(v[1], v[2]), 1.0e-200),
         [2.0, 1],
     ),
+    steep_tail = (v -> logcdf(Beta(1000v[1], v[2]), v[3]), [2.0, 1, 0.5]),
     log_quantiles = (
         v -> invlogcdf(Gamma(v[1], v[2]), v[3]) + invlogccdf(Beta(v[1], v[2]), v[3]) + invlogcdf(TDist(v[1]), v[3]),
         [2.0, 1, -1],
