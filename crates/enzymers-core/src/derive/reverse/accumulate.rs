@@ -24,15 +24,14 @@ const AMD_GLOBAL: u32 = 1;
 #[derive(Clone, Copy)]
 pub struct Accumulator {
     parallel: bool,
-    is_amd: bool,
+    target: Option<Target>,
     check_nan: bool,
 }
 
 impl Accumulator {
     pub fn new(options: &Options, host: &dyn Host) -> Self {
         let target = Target::of(host.module);
-        let (parallel, is_amd) = (options.parallel || target.is_some(), target == Some(Target::Amdgcn));
-        Self { parallel, is_amd, check_nan: options.check_nan }
+        Self { parallel: options.parallel || target.is_some(), target, check_nan: options.check_nan }
     }
 
     /// Whether every addition is a plain load, sum and store, with no atomics or checks. Only then may additions be
@@ -43,12 +42,8 @@ impl Accumulator {
 
     /// Whether another thread may add to the same element.
     fn is_contended(self, subject: &Subject, shadow: Value) -> bool {
-        let function = subject.function();
-        let base = function.base_pointer(shadow);
-        // The reverse sweep has its own shadows of stack slots and of constant tables.
-        let is_private = function.definition(base).is_some_and(|data| matches!(data.op, Op::Alloca { .. }));
-        let marks = &subject.linearized.marks;
-        self.parallel && !is_private && !marks.elementwise && !marks.elementwise_shadows.contains(base)
+        let (base, marks) = (subject.function().base_pointer(shadow), &subject.linearized.marks);
+        self.parallel && !is_private(subject, shadow) && !marks.elementwise && !marks.elementwise_shadows.contains(base)
     }
 
     fn sanitise(self, builder: &mut Builder, host: &mut dyn Host, value: Value) -> Value {
@@ -58,6 +53,12 @@ impl Accumulator {
         let error = host.error(builder, Refusal::NotANumber);
         builder.value(Op::CheckNan, &[value, error], builder.ty(value))
     }
+}
+
+/// The reverse sweep has its own shadows of stack slots and of constant tables.
+fn is_private(subject: &Subject, shadow: Value) -> bool {
+    let function = subject.function();
+    function.definition(function.base_pointer(shadow)).is_some_and(|data| matches!(data.op, Op::Alloca { .. }))
 }
 
 /// The reverse of a store: gives the adjoint in shadow memory, and leaves zero.
@@ -74,7 +75,13 @@ pub fn take(
     {
         return adjoint;
     }
-    let (adjoint, zero) = (builder.load(ty, address, access), builder.zero(ty));
+    let (adjoint, mut zero) = (builder.load(ty, address, access), builder.zero(ty));
+    // NVIDIA's GPUs are several times slower at a store to an element whose load is still under way. A zero that is
+    // chosen by the loaded value makes the store wait.
+    if subject.accumulator.target == Some(Target::Nvptx) && !is_private(subject, shadow) {
+        let is_zero = builder.is_zero(adjoint);
+        zero = builder.select(is_zero, adjoint, zero);
+    }
     builder.store(zero, address, access);
     adjoint
 }
@@ -89,7 +96,7 @@ pub fn accumulate(
     adjoint: Value,
 ) {
     let (how, ty) = (subject.accumulator, builder.ty(adjoint));
-    if how.is_amd && builder.address_space(address) == Some(AMD_CONSTANT) {
+    if how.target == Some(Target::Amdgcn) && builder.address_space(address) == Some(AMD_CONSTANT) {
         address = builder.in_space(address, AMD_GLOBAL);
     }
     if !how.is_contended(subject, shadow) {
