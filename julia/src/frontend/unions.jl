@@ -26,11 +26,13 @@ function has_object_member(@nospecialize(T))::Bool
     return !(isbitstype(T) || T === String || T === Symbol)
 end
 
+has_byte_member(@nospecialize(T))::Bool = any(member -> isbitstype(member) && sizeof(member) > 0, Base.uniontypes(T))
+
 function is_ambiguous_union(@nospecialize(T))::Bool
     T isa Union || return false
     places = float_places!(Tuple{Int, DataType}[], T, 0)
     # Julia passes such a union as one pointer, either to the unboxed bytes or to the object, and their layouts differ.
-    !isempty(places) && has_object_member(T) && return true
+    has_object_member(T) && has_byte_member(T) && holds_floats(T) && return true
     for (start, F) in places, (other_start, Other) in places
         F !== Other && other_start <= start < other_start + sizeof(Other) && return true
     end

@@ -147,3 +147,17 @@ end
     end
     check_unbatched(x -> sum(p -> sum(last(p)), (1 => x[1]^2, 2 => [1, 2], 3 => 4)), [0.3])
 end
+
+@testset "an integer beside an array in a tuple" begin
+    check_unbatched(x -> sum(abs2, [x * x' x; 0 0 1]), wave(2))
+    check_unbatched(
+        x -> (
+            total = 0.0;
+            for part in (x, 2, x')
+                total += sum(abs2, part)
+            end;
+            total
+        ),
+        wave(3),
+    )
+end
