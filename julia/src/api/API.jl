@@ -44,6 +44,7 @@ include("ignored_settings.jl")
 include("code_derivative.jl")
 include("test_derivative/test_derivative.jl")
 include("ecosystem.jl")
+include("elements.jl")
 include("nested.jl")
 include("tape_report.jl")
 

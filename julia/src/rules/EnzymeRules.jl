@@ -13,9 +13,10 @@ export forward_rule_return_type, augmented_rule_return_type
 eval(Expr(:public, :forward, :augmented_primal, :reverse, Symbol("@easy_rule"), :mutates))
 eval(Expr(:public, :inactive, :inactive_noinl, :inactive_type, :inactive_kwarg, :noalias))
 
+using LinearAlgebra: Adjoint, Transpose
 using ..Errors: refuse
 using ..Compat: matches
-using ..Annotations: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed, make_zero
+using ..Annotations: Active, Annotation, BatchDuplicated, Const, Duplicated, Mixed, MixedDuplicated, make_zero
 import ..Annotations: needs_primal, runtime_activity, strong_zero, tape_type
 
 """
@@ -226,6 +227,7 @@ A method says that the result of `f` is freshly allocated. It changes no derivat
 function noalias end
 
 include("easy_rule.jl")
+include("easy_sweeps.jl")
 include("queries.jl")
 
 end

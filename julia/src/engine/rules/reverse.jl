@@ -38,7 +38,8 @@ function run_reverse_rule((; callee, site, rule, components, operands)::RulePull
         seed = checked_seed(lane -> box_contents(typeof(returned.primal), result, 1 + lane), rule, call, returned)
         return (wrap_type(seed), returned.tape)
     end
-    derivatives = call_rule(unguarded(callee), site, tape, operands, apply_rule, rule, calls, middles)
+    run() = call_rule(unguarded(callee), site, tape, operands, apply_rule, rule, calls, middles)
+    derivatives = length(calls) == 1 ? keeping_boxes(run, calls[1]) : run()
     return foreach((component, each) -> deliver_to_boxes!(site, rule, component, each), components, derivatives)
 end
 

@@ -153,12 +153,10 @@ reverse_typed(::BoxedSite, ::Tape, ::Frame, ::Nothing) = nothing
     may_lose_marks(tape, call) && return Base.inferencebarrier(reverse_with_marks)(site, tape, frame, saved)
     tape.running_rule = site
     seed = checked_seed(lane -> with_adjoints(result_slot(frame, lane), returned.primal), rule, call, returned)
-    derivatives = apply_rule(
-        rule,
-        rule_config(call),
-        (wrap_type(seed), returned.tape),
-        call.keywords,
-        call.annotated...,
+    middle = (wrap_type(seed), returned.tape)
+    derivatives = keeping_boxes(
+        () -> @inline(apply_rule(rule, rule_config(call), middle, call.keywords, call.annotated...)),
+        call,
     )
     skipped = fieldcount(Types) - 1 - length(call.annotated)
     deliver_derivatives!(site, rule, call, derivatives) do position, lane, derivative
