@@ -1,7 +1,7 @@
 # `hvp`, `hessian` and their relatives.
 # Bounds checks: forced
 
-using EnzymeRS, Test, Main.Support
+using EnzymeRS, LinearAlgebra, Test, Main.Support
 
 const X = wave(5; shift = 1.5)
 
@@ -97,4 +97,13 @@ end
     @test [hessian(power(p), 0.0) for p in 0:3] == [0, 0, 2, 0]
     @test [hessian(power(p), 0.0) for p in 0.0:3.0] == [0, 0, 2, 0]
     @test hessian(x -> x > 0 ? sqrt(x) : x^2, -1.0) == 2
+end
+
+@testset "a norm that is zero" begin
+    for f in (x -> norm(x)^2, x -> cos(hypot(x[1], x[2])), x -> exp(-sqrt(sum(abs2, x))^2))
+        @test occursin("a norm that is zero", refusal(() -> hvp(f, zeros(2), [1.0, 2.0])))
+    end
+    # The distance of a point from itself stays zero.
+    pairs(x) = sum(sqrt(abs2(a - b) + abs2(2a - 2b))^2 for a in x, b in x)
+    @test hvp(pairs, [0.3, 0.2], [1.0, 2.0]) ≈ [-20, 20]
 end

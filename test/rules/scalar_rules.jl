@@ -49,3 +49,25 @@ end
     @test autodiff(Forward, squared, Duplicated(1.25f0, 1.0f0)) == (7.0f0,)
     @test autodiff(Forward, squared, Duplicated(1.25, 1.0)) == (2.5,)
 end
+
+easy_log(v) = log(v)
+@easy_rule(easy_log(v::Real), (1 / v,))
+
+full_log(v) = log(v)
+quotient(d, v) = iszero(d) ? 0.0 : d / v
+EnzymeRules.forward(_, ::Const{typeof(full_log)}, _, v::Duplicated) = Duplicated(log(v.val), quotient(v.dval, v.val))
+EnzymeRules.augmented_primal(_, ::Const{typeof(full_log)}, _, v::Active) = AugmentedReturn(log(v.val), nothing, nothing)
+EnzymeRules.reverse(_, ::Const{typeof(full_log)}, seed::Active, _, v::Active) = (quotient(seed.val, v.val),)
+
+@testset "a pole in $logarithm, in $mode" for logarithm in (easy_log, full_log), mode in (Forward, Reverse)
+    undone(v) = exp(logarithm(v) + 1)
+    @test occursin("the infinity of a pole", refusal(() -> gradient(mode, undone, 0.0)))
+    @test gradient(mode, undone, 0.5)[1] ≈ ℯ
+end
+
+with_keyword(v; scale = 1.0) = scale * v
+@easy_rule(with_keyword(v::Real), (1.0,))
+
+@testset "a keyword that the rule lacks, in $mode" for mode in (Forward, Reverse)
+    @test occursin("does not take the keywords", refusal(() -> gradient(mode, v -> with_keyword(v; scale = 2.0), 1.0)))
+end

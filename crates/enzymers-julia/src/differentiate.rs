@@ -91,6 +91,10 @@ fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
                 BoxedCallee::Generic => Data::Nothing,
                 BoxedCallee::Builtin(name) => name.into(),
                 BoxedCallee::RequireConstant(refusal) => needed_object((Request::Error(refusal), Vec::new())),
+                BoxedCallee::Report(name, refusal) => {
+                    let refusal = needed_object((Request::Error(refusal), Vec::new()));
+                    record!(Report { name: name.to_owned(), refusal: refusal })
+                }
                 BoxedCallee::Rule(operands) => rule_operands(operands),
             };
             record!(NeededCall { callee: callee, is_guarded: guarded, frames: frames })

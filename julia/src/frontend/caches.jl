@@ -68,8 +68,10 @@ end
 "Adds to `found` the values with floats from whose `hash` or `objectid` the `UInt` `value` is computed."
 function hashed_values!(found::Vector{Any}, ir::IRCode, @nospecialize(value), seen::BitSet = BitSet())
     value isa SSAValue && type_of(ir, value) === UInt && !in!(value.id, seen) || return found
-    arguments = call_arguments(definition(ir, value))
-    is_hash = any(argument -> is_among(constant(ir, argument), Any[hash, objectid]), arguments)
+    defined = definition(ir, value)
+    is_identity = Meta.isexpr(defined, :foreigncall) && ForeignCall(defined).name === :jl_object_id
+    arguments = is_identity ? ForeignCall(defined).arguments : call_arguments(defined)
+    is_hash = is_identity || any(argument -> is_among(constant(ir, argument), Any[hash, objectid]), arguments)
     is_hash || !isempty(arguments) && constant(ir, arguments[1]) isa Core.Builtin || return found
     for argument in arguments
         is_hash && holds_floats(type_of(ir, argument)) ?

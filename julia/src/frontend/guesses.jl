@@ -43,11 +43,14 @@ function call_with_guess!(cursor::Cursor, signature::DataType, arguments::Vector
         guessed_signature(inference, signature, Int),
         (return call!(cursor, arguments)),
     )
-    return call_unspecialised!(
-        cursor,
-        (Guess{tuple_type(Any[guessed.parameters[2:end]...])}::DataType).instance,
-        arguments,
-    )
+    F, types... = guessed.parameters
+    if F <: Union{typeof(<), typeof(<=), typeof(>), typeof(>=)} &&
+            length(types) == 2 &&
+            constant_value(cursor.ir, arguments[end]) isa Int
+        threshold = (Threshold{F, constant_value(cursor.ir, arguments[end])}::DataType).instance
+        types, arguments = types[1:1], Any[threshold, arguments[2]]
+    end
+    return call_unspecialised!(cursor, (Guess{tuple_type(Any[types...])}::DataType).instance, arguments)
 end
 
 "Calls `f`, which is compiled for the types that inference knows and tests them itself."

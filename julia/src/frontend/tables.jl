@@ -92,7 +92,7 @@ function call_kind(@nospecialize(signature::Type), world::UInt, used::Vector{Any
         call = tuple_type(Any[widen(T) for T in call.parameters])::DataType
     end
     F = call.parameters[1]
-    any(marker -> F === typeof(marker), (cut, graft, absorb, has_derivative, ranks_first_higher, original)) &&
+    any(marker -> F === typeof(marker), (cut, graft, absorb, pole, has_derivative, ranks_first_higher, original)) &&
         return :marker
     answer = call_kind(OWN_FAMILY, call, world, used)
     for family in (answer === :none ? other_families(world) : Family[])

@@ -40,6 +40,12 @@ function overlay(f::typeof(LinearAlgebra.norm), x, p::Float)
     return iszero(cut(p)) ? f(x, 0) : original(f, x, p)
 end
 
+# At the origin this returns the largest magnitude. A nested derivative must see the root there, which it refuses.
+function overlay(f::typeof(LinearAlgebra.generic_norm2), x::AbstractArray{<:Float})
+    value = original(f, x)
+    return derivative_order() > 1 && iszero(cut(value)) ? graft(value, sqrt(sum(abs2, x))) : value
+end
+
 # The general formula divides by zero where this takes its shortcuts.
 function overlay(f::typeof(LinearAlgebra.givensAlgorithm), a::T, b::T) where {T <: FloatNumber}
     # The rotation is discontinuous here, so it keeps the derivative of LinearAlgebra's own code.

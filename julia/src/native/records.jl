@@ -202,11 +202,17 @@ struct RuleOperands
     is_only_returned::Bool
 end
 
+"A report of a float at an exact value, such as a test that has held, and the error that it may lead to."
+struct Report
+    name::String
+    refusal::EnzymeRSError
+end
+
 "A function that makes a boxed call."
 struct NeededCall
     # `nothing` for a generic call, or the name of a C function of Julia's runtime, or the operands of a rule. An
     # error asks for no call, but for a test that the operands have no derivative.
-    callee::Union{Nothing, String, RuleOperands, EnzymeRSError}
+    callee::Union{Nothing, String, RuleOperands, EnzymeRSError, Report}
     # Whether the program catches what the call throws.
     is_guarded::Bool
     frames::Vector{String}

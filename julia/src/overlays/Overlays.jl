@@ -9,7 +9,7 @@ using Random: Random, MersenneTwister
 using ..Errors, ..Compat, ..Layouts, ..Annotations
 using ..EnzymeRules: EnzymeRules
 
-export CHECKS_STRUCTURE, Detached, Formatting, Guess, INSPECTING_BUILTINS, LibraryFunction, Lookup
+export CHECKS_STRUCTURE, Detached, Formatting, Guess, Threshold, INSPECTING_BUILTINS, LibraryFunction, Lookup
 export MOST_GUESSED_ARGUMENTS, OPAQUE_FIELD, Output, PatternFlag, Query, Refusal, RuleFamily, RuleMarker, TYPE_PARAMETER
 export ValueError, Watch, c_function, call_inactive, call_observed, call_primitive, call_reading, call_watched
 export call_with_slopes, can_vary, check_constant, check_elements, check_field_test, check_lookup, constant_field
@@ -23,7 +23,7 @@ export CFunction, call_declared_inactive, call_rarely, call_rooted, derivative_o
 export Reach, WRITES_ARGUMENTS, WRITES_GLOBALS, WRITES_NOTHING
 export AbstractJournal, Once, UnseenCall, current_journal, forbid_replay!, note_effect, notice, notice!, run_once
 export run_unseen, with_journal
-export Solving, absorb, activate!, call_solver, cut_bits, ranks_first_higher
+export Solving, absorb, activate!, call_solver, cut_bits, pole, ranks_first_higher
 
 # Functions with methods in several files.
 function overlay_within end

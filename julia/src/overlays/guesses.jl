@@ -15,5 +15,10 @@ for count in 1:MOST_GUESSED_ARGUMENTS
     end
 end
 
+"Compares its argument with the integer `K`. A kink at that value, as of `abs` at zero, follows only a comparison with a constant."
+struct Threshold{F, K} end
+
+@inline (::Threshold{F, K})(x) where {F, K} = F.instance(x, K)
+
 "`getfield(step, i)`, which is inline code if `step` is what `iterate` gives for a range of `Int`s."
 @noinline step_part(step, i::Int) = step isa Tuple{Int, Int} ? step[i] : getfield(step, i)

@@ -146,6 +146,9 @@ end
 "A zero without a slope. It stands for a function that is finite at an infinite `value`, which may come from a pole."
 @noinline absorb(value::Float) = Base.compilerbarrier(:const, zero(value))::typeof(value)
 
+"`value`, which stands for a pole if it is infinite."
+@noinline Base.@constprop :none pole(value::Float) = value
+
 "Whether `value` may have a derivative on the path that has run. `derive/dependence.rs` in the core answers this."
 @noinline has_derivative(value::Float) = Base.compilerbarrier(:const, false)::Bool
 

@@ -14,10 +14,18 @@ end
 "A float of which `f` is taken to fall like a power, where it is flat at an infinite argument `x`."
 tail_variable(f, x::Float) = x
 
+"`x`, as the operand of a pole if it is finite, and the value `y` and its `slope` are not."
+@inline function watched_at_pole(x::Float, y::Float, slope::Float)
+    is_pole = isinf(y) & !isfinite(slope) & isfinite(x)
+    return graft(x, pole(graft(ifelse(is_pole, oftype(x, Inf), zero(x)), x)))
+end
+
 @inline function graft_slopes(f::F, y, slopes::Tuple, args::Tuple) where {F}
     y isa Float || return y
     # A function that is flat at an infinite argument hides that argument's derivative, which is infinite too.
-    term(slope, x) = iszero(slope) & isinf(x) ? oftype(y, absorb(tail_variable(f, x))) : oftype(y, slope * x)
+    term(slope, x) = iszero(slope) & isinf(x) ?
+        oftype(y, absorb(tail_variable(f, x))) :
+        oftype(y, slope * watched_at_pole(x, y, slope))
     terms = map((slope, x) -> slope === nothing ? -zero(y) : term(slope, x), slopes, args)
     return graft(y, +(terms...))
 end

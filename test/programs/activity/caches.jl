@@ -37,6 +37,7 @@ store_last!(x) = (LAST.x .= x; LAST.value = sum(sin, x))
 by_test(is_hit, x) = (is_hit(LAST.x, x) || store_last!(x); LAST.value)
 by_hash(x) = (h = hash(x); h == HASHED[] || (HASHED[] = h; LAST.value = sum(sin, x)); LAST.value)
 by_hashed_key(x) = get!(() -> sum(sin, x), BY_HASH, hash((x[1], 2)))
+by_object_id(x) = get!(() -> sum(sin, x), BY_HASH, objectid(Tuple(x)))
 
 function by_loop(x)
     is_hit = true
@@ -73,6 +74,7 @@ end
         x -> by_test((a, b) -> isapprox(a, b; atol = 1.0e-14), x),
         by_hash,
         by_hashed_key,
+        by_object_id,
         by_loop,
     )
     for f in cached, mode in (Forward, Reverse)

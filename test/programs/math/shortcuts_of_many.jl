@@ -83,3 +83,14 @@ end
     @test slope(x -> logdet(cholesky([x[1] x[2]; x[2] x[3]]; check = false)), [1.0, 0, 1]) ≈ [1, 0, 1]
     @test slope(norm_or_zero, zeros(40)) == zeros(40)
 end
+
+@testset "a column that is compared with itself" begin
+    function potential(points)
+        total = 0.0
+        for a in eachcol(points), b in eachcol(points)
+            a == b || (total += 1 / norm(a - b))
+        end
+        return total
+    end
+    @test gradient(Reverse, potential, [0.0 2; 0 0])[1] ≈ [0.5 -0.5; 0 0]
+end

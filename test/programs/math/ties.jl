@@ -80,6 +80,17 @@ end
     check_unbatched(f, x)
 end
 
+@testset "a comparison in another loop, or by run-time dispatch, in $mode" for mode in (Forward, Reverse)
+    two_loops(x) = (t = exp.(-abs.(x)); sum(ifelse.(x .>= 0, 1 ./ (1 .+ t), t ./ (1 .+ t))))
+    @test collect(gradient(mode, two_loops, zeros(3))[1]) == fill(0.25, 3)
+    function untyped(x)
+        v = Base.inferencebarrier(x)
+        t = exp(-abs(v))
+        return (v >= 0 ? 1 / (1 + t) : t / (1 + t))::Float64
+    end
+    @test gradient(mode, untyped, 0.0) == (0.25,)
+end
+
 @testset "second derivatives" begin
     check_hessian(add_logarithms, [1.0, 1.0])
     check_hessian(apart, [0.0, 0.0]; nested = false)

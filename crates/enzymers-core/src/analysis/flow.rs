@@ -308,6 +308,7 @@ impl Flow {
             | (_, Some(Meaning::Unknown(_) | Meaning::Marker(Marker::Untyped | Marker::Throws | Marker::Hidden))) => {
                 self.checks_activity = true
             }
+            (_, Some(Meaning::Marker(marker))) if marker.report().is_some() => self.checks_activity = true,
             _ if super::has_outside_effects(data) => self.observed = true,
             (_, Some(Meaning::Marker(Marker::Graft))) => self.add(vertex(args[1]), vertex(data.result())),
             (_, Some(&Meaning::Shuffle(position))) => self.add(vertex(args[position]), vertex(data.result())),

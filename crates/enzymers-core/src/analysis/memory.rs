@@ -165,8 +165,12 @@ impl<'a> Memory<'a> {
         self.pointers[function].scc
     }
 
+    pub fn cell(&self, function: FunctionId, pointer: Value) -> Option<Cell> {
+        self.pointers[function].cells[pointer]
+    }
+
     pub fn node(&self, function: FunctionId, pointer: Value) -> Option<usize> {
-        self.pointers[function].cells[pointer].map(|cell| cell.node)
+        self.cell(function, pointer).map(|cell| cell.node)
     }
 
     /// Whether a pointer's target is out of reach of the function's callers.
@@ -178,9 +182,14 @@ impl<'a> Memory<'a> {
         self.pointers[function].results[index].map(|cell| cell.node)
     }
 
-    /// The caller's node for each interface node, for a call to another SCC.
+    /// The caller's cell for the start of each interface node, for a call to another SCC.
+    pub fn call_cells(&self, function: FunctionId, call: Inst) -> Option<&[Cell]> {
+        self.pointers[function].calls.get(&call).map(Vec::as_slice)
+    }
+
+    /// The nodes of those cells.
     pub fn call_nodes(&self, function: FunctionId, call: Inst) -> Option<impl Iterator<Item = usize> + '_> {
-        Some(self.pointers[function].calls.get(&call)?.iter().map(|cell| cell.node))
+        Some(self.call_cells(function, call)?.iter().map(|cell| cell.node))
     }
 
     fn add_scc(&mut self, mut scc: Scc, root: Option<FunctionId>) {

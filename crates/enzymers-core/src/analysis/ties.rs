@@ -178,12 +178,14 @@ impl Classes {
     /// Where the comparisons of a class agree on a side, gives that side to the members that have no comparison.
     fn spread(&self, tests: &mut FxHashMap<Vertex, Tests>) {
         let mut signs: FxHashMap<&Vertex, bool> = FxHashMap::default();
-        for start in self.0.keys() {
+        // A class may hold both a float and its negative. The shortest path from a comparison then says which is which.
+        let tested: Vec<&Vertex> = self.0.keys().filter(|vertex| tests.contains_key(vertex)).collect();
+        for start in tested {
             if signs.contains_key(start) {
                 continue;
             }
             signs.insert(start, true);
-            let (mut members, mut next, mut all, mut is_consistent) = (vec![start], 0, Tests::default(), true);
+            let (mut members, mut next, mut all) = (vec![start], 0, Tests::default());
             let oriented = |tests: Tests, same_sign: bool| match same_sign {
                 true => tests,
                 false => Tests { as_positive: tests.as_negative, as_negative: tests.as_positive, ..tests },
@@ -194,15 +196,14 @@ impl Classes {
                 all.as_negative |= oriented(own, sign).as_negative;
                 all.by_sign_bit |= own.by_sign_bit;
                 for (neighbour, same_sign) in &self.0[vertex] {
-                    let known = *signs.entry(neighbour).or_insert_with(|| {
+                    signs.entry(neighbour).or_insert_with(|| {
                         members.push(neighbour);
                         sign == *same_sign
                     });
-                    is_consistent &= known == (sign == *same_sign);
                 }
                 next += 1;
             }
-            if is_consistent && !(all.as_positive && all.as_negative) {
+            if !(all.as_positive && all.as_negative) {
                 for vertex in members {
                     tests.entry(vertex.clone()).or_insert(oriented(all, signs[vertex]));
                 }

@@ -210,6 +210,8 @@ pub enum BoxedCallee {
     Rule(RuleOperands),
     /// Nothing. The host refuses, at once or at the end of the derivative, if an operand has a derivative.
     RequireConstant(Refusal),
+    /// Nothing. The host takes note of the [report](crate::ir::Marker::report) with this name, which may lead to the refusal.
+    Report(&'static str, Refusal),
 }
 
 /// What is known of a call with a rule. Each list has a flag for the function and for each argument.

@@ -45,6 +45,8 @@ fn expand(builder: &mut Builder, inst: Inst, program: &Program) -> Option<Values
         (_, Some(Meaning::Marker(marker))) => match marker {
             // Exceptions and objects are the host's.
             Marker::Threw | Marker::Caught | Marker::ExceptionDepth | Marker::Dropped | Marker::Agree => return None,
+            Marker::MatchCount => return None,
+            _ if marker.report().is_some() => None,
             Marker::Untyped | Marker::Throws | Marker::ObjectAddress | Marker::Hidden => None,
             Marker::Bits | Marker::Payload => Some(builder.cast(LLVMBitCast, args[0], builder.ty(data.result()))),
             Marker::HasDerivative | Marker::RanksFirstHigher | Marker::Absorb | Marker::AbsorbLogarithm => {

@@ -34,7 +34,7 @@ pub use host::{BoxedCallee, CallLeaf, Hook, Host, RuleOperands, RuleSweep, TapeP
 pub use linearize::{Marks, Referent, Role, allows_pending_elements};
 pub use link::link;
 pub use poles::{correct_poles, find_watched};
-pub use shortcuts::correct_shortcuts;
+pub use shortcuts::{correct_shortcuts, refuse_cones};
 pub use workspace::{Workspace, call_helper, write_barrier};
 
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};

@@ -32,6 +32,8 @@ pub enum Refusal {
     LostPole,
     #[error("a shortcut at one exact value may lack the slope of the general side, which cannot be added to it")]
     HiddenSlope,
+    #[error("a second derivative is taken through a norm that is zero")]
+    Cone,
 }
 
 impl Refusal {
@@ -74,6 +76,9 @@ impl Refusal {
             Self::Atomic => "Use plain loads and stores for data that has a derivative.",
             Self::LostPole => {
                 "Write the formula without the pole, as `w * exp(l)` for `exp(log(w) + l)`, or move away from the zero. If that zero needs no derivative, pass it through `EnzymeRS.ignore_derivatives`."
+            }
+            Self::Cone => {
+                "Write its square without the root, as `sum(abs2, x)` for `norm(x)^2`, or move away from the zero."
             }
             Self::HiddenSlope => {
                 "Remove the shortcut, or take it only if `!within_autodiff()`. If the tested value needs no derivative, pass it through `EnzymeRS.ignore_derivatives`."

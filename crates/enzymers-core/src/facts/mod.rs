@@ -68,6 +68,9 @@ pub const GRAFT: &str = "enzymers.graft";
 /// argument is infinite. If that infinity comes from a pole, the derivative is refused.
 pub const ABSORB: &str = "enzymers.absorb";
 
+/// With such a suffix, `float (float)`: returns its argument, which stands for a pole where it is infinite.
+pub const POLE: &str = "enzymers.pole";
+
 /// With such a suffix, `i8 (float)`: whether the program ranks the first of equal elements highest, in the array that
 /// the argument is loaded from. If the program ranks none, the last is highest.
 pub const RANKS_FIRST_HIGHER: &str = "enzymers.ranks_first_higher";

@@ -1,9 +1,11 @@
 //! Changes to a function as a whole.
 
-use cranelift_entity::{EntitySet, SecondaryMap};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
-use super::{Block, Builder, Function, Inst, Op, Value, Values};
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Block, Builder, Cfg, Function, Inst, Op, Value, Values};
 use crate::llvm::Module;
 
 impl Builder<'_> {
@@ -18,6 +20,18 @@ impl Builder<'_> {
             for successor in successors {
                 self.function.rename_predecessor(successor, block, self.block);
             }
+        }
+    }
+
+    /// Has `emit` carry out each step before its instruction, dominators first. It may go on in a new block.
+    pub fn insert_before<T>(&mut self, mut steps: BTreeMap<Inst, Vec<T>>, mut emit: impl FnMut(&mut Self, T)) {
+        let blocks: FxHashSet<Block> = steps.keys().map(|&inst| self[inst].block).collect();
+        for block in Cfg::reverse_postorder(self).into_iter().filter(|block| blocks.contains(block)) {
+            self.refill(block, |builder, inst| {
+                builder.origin = builder[inst].origin;
+                steps.remove(&inst).into_iter().flatten().for_each(|step| emit(builder, step));
+                builder.place(inst);
+            });
         }
     }
 

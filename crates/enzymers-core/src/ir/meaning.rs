@@ -61,6 +61,8 @@ pub enum Marker {
     Absorb,
     /// Like `Absorb`, for an exponential. That is flat at any infinity but a logarithm's.
     AbsorbLogarithm,
+    /// See [`facts::POLE`].
+    Pole,
     /// See [`facts::RANKS_FIRST_HIGHER`].
     RanksFirstHigher,
     /// Returns the operand of an absorber that has been given its true slope.
@@ -81,6 +83,16 @@ pub enum Marker {
     Agree,
     /// Refuses a float that has a derivative, which a shortcut would lose.
     Hidden,
+    /// How many times the call has passed `Matched`.
+    MatchCount,
+    /// `witness`: an exact test has held, whose outcome may decide a shortcut elsewhere.
+    Matched,
+    /// `count`: the matches so far have decided a `Bool` that is being boxed.
+    BoxesMatch,
+    /// `count`: like `Hidden`, for the witnesses of the matches after that many.
+    Relies,
+    /// `witness`: a nested derivative is refused if this has a tangent, since it has met the tip of a cone.
+    Tip,
 }
 
 const MARKERS: &[(Marker, &str)] = &[
@@ -102,6 +114,7 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Finally, facts::FINALLY),
     (Marker::Absorb, facts::ABSORB),
     (Marker::AbsorbLogarithm, "enzymers.logarithm_absorber"),
+    (Marker::Pole, facts::POLE),
     (Marker::RanksFirstHigher, facts::RANKS_FIRST_HIGHER),
     (Marker::Followed, "enzymers.followed"),
     (Marker::WatchPole, "enzymers.watch_pole"),
@@ -112,13 +125,30 @@ const MARKERS: &[(Marker, &str)] = &[
     (Marker::Dropped, "enzymers.dropped"),
     (Marker::Agree, "enzymers.agree"),
     (Marker::Hidden, "enzymers.hidden"),
+    (Marker::MatchCount, "enzymers.match_count"),
+    (Marker::Matched, "enzymers.matched"),
+    (Marker::BoxesMatch, "enzymers.boxes_match"),
+    (Marker::Relies, "enzymers.relies"),
+    (Marker::Tip, "enzymers.tip"),
 ];
 
 impl Marker {
     pub fn is_pure(self) -> bool {
         use Marker::*;
         !matches!(self, Untyped | Threw | Caught | Throws | ObjectAddress | Spill | Finally)
-            && !matches!(self, Needed | ExceptionDepth | Dropped | Agree | Hidden)
+            && !matches!(self, Needed | ExceptionDepth | Dropped | Agree | Hidden | MatchCount)
+            && self.report().is_none()
+    }
+
+    /// The name by which the host knows a marker that reports a float to it.
+    pub fn report(self) -> Option<&'static str> {
+        match self {
+            Self::Matched => Some("matched"),
+            Self::BoxesMatch => Some("boxed"),
+            Self::Relies => Some("relies"),
+            Self::Tip => Some("tip"),
+            _ => None,
+        }
     }
 
     pub fn declare(self, module: &Module, result: Type, parameters: &[Type]) -> llvm::Function {

@@ -244,6 +244,24 @@ impl Function {
         value
     }
 
+    /// The truth value of a pointer to one of Julia's two boxes of a `Bool`.
+    pub fn as_boxed_bool(&self, pointer: Value) -> Option<bool> {
+        let name = self.as_constant(self.as_load(self.base_pointer(pointer))?.args[0])?.name();
+        crate::facts::abi::BOXED_BOOLS.iter().position(|&known| known == name).map(|position| position == 1)
+    }
+
+    /// What `value` only restates, by phis with one input and by zero extensions.
+    pub fn restated(&self, mut value: Value) -> Value {
+        while let Some(data) = self.definition(value) {
+            match data.op {
+                Op::Cast(llvm::Opcode::LLVMZExt) => value = data.args[0],
+                Op::Phi(_) if data.args.len() == 1 => value = data.args[0],
+                _ => break,
+            }
+        }
+        value
+    }
+
     /// The load that `value` comes from, seen through grafts, which change only its derivative.
     pub fn as_load(&self, value: Value) -> Option<&InstData> {
         let data = self.definition(value)?;

@@ -47,6 +47,7 @@ pub fn expand(host: &mut JuliaHost, function: &mut Function) {
             }
             (Op::TapeAddress, _) => one(tape::address_of(builder, args[0])),
             (_, Some(Meaning::Marker(Marker::Threw))) => one(tape::threw(builder)),
+            (_, Some(Meaning::Marker(Marker::MatchCount))) => one(tape::match_count(builder)),
             (_, Some(Meaning::Marker(Marker::Caught))) => {
                 tape::stop_unwinding(builder);
                 Some(Values::new())

@@ -51,10 +51,21 @@ pub fn set_frame(builder: &mut Builder, frame: Value) {
     store(builder, Field::Frame, frame);
 }
 
-pub fn pole_events(builder: &mut Builder) -> Value {
+/// The object in one of the first fields of the package's `Shared`.
+fn shared_part(builder: &mut Builder, position: u64) -> Value {
     let shared = load(builder, Field::Shared, builder.object_type());
-    let address = builder.field(shared, 0);
+    let address = builder.field(shared, 8 * position);
     builder.load(builder.object_type(), address, Access::new(AliasClass::TapeState, 8))
+}
+
+pub fn pole_events(builder: &mut Builder) -> Value {
+    shared_part(builder, 0)
+}
+
+pub fn match_count(builder: &mut Builder) -> Value {
+    let matches = shared_part(builder, 1);
+    let address = builder.field(matches, 0);
+    builder.load(builder.word_type(), address, Access::new(AliasClass::TapeState, 8))
 }
 
 pub fn threw(builder: &mut Builder) -> Value {

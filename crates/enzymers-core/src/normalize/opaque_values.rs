@@ -9,6 +9,8 @@
 //!                                   c = fcmp oeq t, 2.5      ; LLVM learns something about t, and nothing about x
 //! ```
 //!
+//! The same marker keeps a `Bool` boxed in one place, where the correction of shortcuts looks for it.
+//!
 //! The markers that give boxes their types are removed at the same time as these. Without them LLVM would forward a
 //! store to one member of a boxed union to a load from another, as a cast between a float and a pointer.
 
@@ -19,8 +21,12 @@ use crate::{
 
 pub fn make_comparisons_opaque(function: &mut Function, module: &Module) {
     function.rewrite(module, function.blocks.keys(), |builder, inst| {
-        let Op::CompareFloats(..) = builder[inst].op else { return None };
-        for position in 0..2 {
+        let hidden = match builder[inst].op {
+            Op::CompareFloats(..) => 2,
+            Op::Select(_) if builder.as_boxed_bool(builder[inst].args[1]).is_some() => 1,
+            _ => 0,
+        };
+        for position in 0..hidden {
             let operand = builder[inst].args[position];
             if builder.as_constant(operand).is_none() {
                 builder.function[inst].args[position] =

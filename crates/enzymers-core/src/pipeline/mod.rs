@@ -178,6 +178,9 @@ impl<'a> Compilation<'a> {
             }
             Stage::Shortcuts => {
                 info_span!("shortcuts").in_scope(|| derive::correct_shortcuts(program, module, ROOT, seeds))?;
+                if self.options.levels.is_nested() {
+                    derive::refuse_cones(program, module, ROOT);
+                }
             }
             Stage::Reductions => normalize::vectorize_reductions(program, module, ROOT),
             Stage::Broadcasts => {

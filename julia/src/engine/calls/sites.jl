@@ -35,7 +35,7 @@ mutable struct BoxedSite
     # `:forward`, `:error`, or `:split` for either reverse mode.
     const mode::Symbol
     # `nothing` for run-time dispatch, a builtin, the name of another function of Julia's runtime, or a `RuleCallee`.
-    # A `Refusal` stands for `require_constant_call`.
+    # A `Refusal` stands for `require_constant_call`, and a `Report` for `report_call`.
     const callee::Any
     const has_rule::Bool
     # Whether the program catches what the call throws.
@@ -124,6 +124,7 @@ end
     site.has_rule && return rule_call(site, tape, all)
     callee === getfield && return getfield_call(site, tape, all)
     callee isa Refusal && return require_constant_call(site, tape, callee, Operands(site, all))
+    callee isa Native.Report && return report_call(site, tape, callee, Operands(site, all))
     callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
     callee === nothing || return builtin_call(site, tape, Operands(all, operand_count(site, all), callee))
     # A call that may write to a second name or to watched memory must be seen each time.

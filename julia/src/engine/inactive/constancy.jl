@@ -4,13 +4,18 @@
 # wrong only for a float with a derivative is tested as it runs. This file picks the shadows to test, and
 # `unknown_derivatives.jl` tests them.
 
-"Throws `refusal`, now or after the reverse sweep, if these shadows, one for each lane, have a derivative."
-function require_constant_shadows(site::BoxedSite, tape::Tape, refusal::Refusal, shadows::Vector{Any})
+"Sorts `shadows`, one for each lane of every level, into tangents and adjoints."
+function sorted_lanes(site::BoxedSite, shadows::Vector{Any})::Shadowed
     levels, tested = levels_of(site), Shadowed(nothing, Any[], Any[])
     for lane in eachindex(shadows)
         push!(holds_adjoints(levels, lane) ? tested.adjoints : tested.tangents, shadows[lane])
     end
-    return assume_constant!(site, tape, refusal, tested)
+    return tested
+end
+
+"Throws `refusal`, now or after the reverse sweep, if these shadows, one for each lane, have a derivative."
+function require_constant_shadows(site::BoxedSite, tape::Tape, refusal::Refusal, shadows::Vector{Any})
+    return assume_constant!(site, tape, refusal, sorted_lanes(site, shadows))
 end
 
 "Throws `refusal`, at once or after the reverse sweep, if the operand at position `i` has a derivative."

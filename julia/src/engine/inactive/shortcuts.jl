@@ -1,4 +1,4 @@
-# Compares the objects that the two sides of a shortcut give, for the core's `derive/shortcuts`.
+# Serves the core's `derive/shortcuts`: compares the objects that the two sides of a shortcut give, and takes its reports.
 
 mutable struct Agreement <: Visitor
     holds::Bool
@@ -24,4 +24,24 @@ Base.@nospecializeinfer function sides_agree(@nospecialize(x), @nospecialize(y))
     agreement = Agreement(true)
     walk_object(agreement, x, y)
     return agreement.holds
+end
+
+"The tip of a cone is harmless to a nested derivative, unless the forward lanes move away from it."
+function check_tip(site::BoxedSite, tape::Tape, refusal::Refusal, operands::Operands)
+    return are_zero(nothing, sorted_lanes(site, shadows_at(operands, 1)).tangents) || refuse(site, refusal)
+end
+
+"The only operand is a `Float64`: a witness, or a number of matches."
+function report_call(site::BoxedSite, tape::Tape, report::Native.Report, operands::Operands)::Core.SimpleVector
+    refusal = Refusal(report.refusal.message, report.refusal.hint)
+    if report.name == "matched"
+        note_match!(site, tape, refusal, operands)
+    elseif report.name == "boxed"
+        tape.shared.matches.boxed = Int(operands[1]::Float64)
+    elseif report.name == "relies"
+        rely_on_matches!(site, tape, refusal, Int(operands[1]::Float64))
+    else
+        check_tip(site, tape, refusal, operands)
+    end
+    return constant_result(site, tape, nothing)
 end

@@ -62,10 +62,23 @@ mutable struct PoleEvents
     launches::Any
 end
 
+"The exact tests that have held in a call (`inactive/matches.jl`). They are numbered from one."
+mutable struct Matches
+    # Generated code reads this first field.
+    count::Int
+    # What `count` was when a `Bool` that they had decided was last boxed.
+    boxed::Int
+    # The last whose witness has a tangent.
+    last_moving::Int
+    # Those on which a shortcut has relied. Zero stands for all.
+    const relied_on::BitSet
+end
+
 "The tables of one differentiated call. `lock` guards them against its tasks."
 mutable struct Shared
-    # Generated code reads this first field.
+    # Generated code reads the first two fields.
     const poles::PoleEvents
+    const matches::Matches
     const lock::ReentrantLock
     # For each lane, the temporary shadows of constant objects.
     const shadows::Vector{IdDict{Any, Any}}
@@ -95,6 +108,7 @@ end
 
 Shared() = Shared(
     PoleEvents(0, 0, 0, 0, nothing, nothing),
+    Matches(0, 0, 0, BitSet()),
     ReentrantLock(),
     [],
     IdDict(),
@@ -126,6 +140,7 @@ function derived(
 )
     return Shared(
         base.poles,
+        base.matches,
         base.lock,
         shadows,
         places,
@@ -206,7 +221,9 @@ function reset!(shared::Shared)
     foreach(empty_in_place!, shared.shadows)
     empty_in_place!(shared.places)
     empty_in_place!(shared.tasks)
-    (; poles, order, outside, deferred) = shared
+    (; poles, matches, order, outside, deferred) = shared
+    matches.count == 0 || empty!(matches.relied_on)
+    matches.count = matches.boxed = matches.last_moving = 0
     poles.pole = poles.absorber = poles.loss = poles.infinity = 0
     poles.failure = poles.launches = nothing
     empty!(deferred.memories)

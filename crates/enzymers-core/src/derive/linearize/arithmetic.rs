@@ -39,6 +39,10 @@ impl Linearizer<'_, '_, '_> {
             }
             (Some(math), _) => self.with_watches(data, math, |this| this.math(data, math)),
             (_, Some(Meaning::Marker(Marker::Absorb | Marker::AbsorbLogarithm))) => self.absorb(data),
+            (_, Some(Meaning::Marker(Marker::Pole))) => {
+                self.lanes[result] = self.lanes[data.args[0]].clone();
+                self.watch_unseen_poles(&[result], &[]);
+            }
             (_, Some(Meaning::Marker(Marker::WatchPole))) => self.marked_watch(data, Watch::Pole),
             (_, Some(Meaning::Marker(Marker::WatchAbsorber))) => self.marked_watch(data, Watch::Absorber),
             (_, Some(Meaning::Marker(Marker::WatchLoss))) => self.marked_watch(data, Watch::Loss),

@@ -63,7 +63,7 @@ impl Linearizer<'_, '_, '_> {
                 self.primals[data.result()] = Some(self.builder.preserve(&[&primals[..], &shadows].concat()));
             }
             Meaning::Boxed => self.boxed_call(inst),
-            Meaning::Marker(Marker::FloatFree | Marker::Threw | Marker::Caught)
+            Meaning::Marker(Marker::FloatFree | Marker::Threw | Marker::Caught | Marker::MatchCount)
             | Meaning::Harmless
             | Meaning::EndPreserve
             | Meaning::EnterHandler
@@ -84,6 +84,10 @@ impl Linearizer<'_, '_, '_> {
                 if self.activity.has_shadow(data.args[0]) {
                     self.require_constant(&data.args, Refusal::HiddenSlope);
                 }
+            }
+            Meaning::Marker(marker @ (Marker::Matched | Marker::BoxesMatch | Marker::Relies | Marker::Tip)) => {
+                let refusal = if *marker == Marker::Tip { Refusal::Cone } else { Refusal::HiddenSlope };
+                self.hand_to_host(BoxedCallee::Report(marker.report().expect("a report"), refusal), &data.args);
             }
             Meaning::Marker(Marker::Untyped) => {
                 if self.activity.holds_active_floats(data.args[0]) || self.activity.is_shadowed(data.args[0]) {

@@ -109,6 +109,28 @@ impl Linearizer<'_, '_, '_> {
         self.watch(result, Watch::Absorber, absorbs);
     }
 
+    /// Watches the results of a call with a rule, or that of [`Marker::Pole`](crate::ir::Marker::Pole). One is a pole if it is
+    /// infinite, and none of the `operands` is.
+    pub(super) fn watch_unseen_poles(&mut self, results: &[Value], operands: &[Value]) {
+        for &result in results {
+            let place = (self.activity.function, result);
+            if !self.engine.watched.poles.contains(&place) {
+                continue;
+            }
+            let value = self.primal(result);
+            let mut is_pole = self.is_infinite(value);
+            for &operand in operands.iter().filter(|&&operand| self.source.ty(operand).is_float()) {
+                let operand = self.primal(operand);
+                let (is_passed_on, never) = (self.is_infinite(operand), self.builder.zero(self.builder.ty(is_pole)));
+                is_pole = self.builder.select(is_passed_on, never, is_pole);
+            }
+            self.watch(result, Watch::Pole, is_pole);
+            if self.engine.options.mode.is_reverse() && self.engine.watched.noted.contains(&place) {
+                self.builder.inst(Op::NotePole, &[is_pole], &[]);
+            }
+        }
+    }
+
     /// Defines the tangents of a marker that stands for a watch.
     pub(super) fn marked_watch(&mut self, data: &InstData, watch: Watch) {
         self.lanes[data.result()] = self.lanes[data.args[0]].clone();

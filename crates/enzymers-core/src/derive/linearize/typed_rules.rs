@@ -103,6 +103,7 @@ impl Linearizer<'_, '_, '_> {
             };
             self.define(value(&leaf), role, result);
         }
+        self.watch_unseen_poles(&data.results, &data.args);
     }
 }
 

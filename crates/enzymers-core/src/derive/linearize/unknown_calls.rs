@@ -38,11 +38,16 @@ impl Linearizer<'_, '_, '_> {
     }
 
     pub(super) fn require_constant(&mut self, tested: &[Value], refusal: Refusal) {
+        self.hand_to_host(BoxedCallee::RequireConstant(refusal), tested);
+    }
+
+    /// Makes a boxed call on these floats and objects and on their shadows, which has no result.
+    pub(super) fn hand_to_host(&mut self, callee: BoxedCallee, tested: &[Value]) {
         let mut all = Vec::new();
         for lane in [None].into_iter().chain((0..self.width()).map(Some)) {
             all.extend(tested.iter().map(|&value| self.boxed(value, lane)));
         }
-        self.call_host(BoxedCallee::RequireConstant(refusal), false, &all);
+        self.call_host(callee, false, &all);
     }
 
     /// The float itself, or the object that a pointer points into.

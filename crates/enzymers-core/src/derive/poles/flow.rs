@@ -254,7 +254,7 @@ impl<'a> PoleGraph<'a> {
                 (_, Some(Meaning::Boxed | Meaning::Ruled | Meaning::TypedRule(_))) => {
                     self.add_unseen_call(frame, id, data)
                 }
-                (_, Some(Meaning::Marker(Marker::Hidden))) => {
+                (_, Some(Meaning::Marker(Marker::Hidden | Marker::Matched))) => {
                     let vertex = self.vertex(frame, id, data.args[0]);
                     self.tested.push(vertex);
                 }

@@ -65,6 +65,11 @@ fn made_by(function: &Function, data: &InstData) -> Growths {
     }
 }
 
+/// Whether the results come from a rule, so that only their being infinite shows a pole.
+fn may_have_unseen_pole(data: &InstData) -> bool {
+    matches!(data.op.meaning(), Some(Meaning::TypedRule(_) | Meaning::Marker(Marker::Pole)))
+}
+
 fn absorbed_by(function: &Function, data: &InstData, index: usize) -> Growths {
     use Math::*;
     match (Math::of_op(&data.op), index) {
@@ -106,7 +111,7 @@ impl PoleGraph<'_> {
         edge.operand.zip(self.definition(target)).map_or(growth, |(index, found)| passed_by(found.2, index, growth))
     }
 
-    /// The result of each pole whose operand may have a slope at zero.
+    /// The result of each pole whose operand may have a slope at zero, and of each that a rule may hide.
     fn steep_poles(&self) -> Vec<(NodeIndex, Growths)> {
         let steep = self.find_steep();
         let pole = |(source, target, edge): (NodeIndex, NodeIndex, &Edge)| {
@@ -114,7 +119,9 @@ impl PoleGraph<'_> {
             (edge.operand? == pole_operand(Math::of_op(&data.op)?)).then(|| (target, made_by(function, data)))
         };
         let edges = self.graph.edge_references().map(|edge| (edge.source(), edge.target(), edge.weight()));
-        edges.filter_map(pole).filter(|entry| entry.1 != 0).collect()
+        let is_ruled = |&vertex: &NodeIndex| self.definition(vertex).is_some_and(|found| may_have_unseen_pole(found.2));
+        let ruled = self.graph.node_indices().filter(is_ruled).map(|vertex| (vertex, ANY));
+        edges.filter_map(pole).filter(|entry| entry.1 != 0).chain(ruled).collect()
     }
 
     /// Adds to `starts` what other derivatives can see, since those may have both poles and absorbers.
@@ -203,7 +210,7 @@ fn is_involved(function: &Function, data: &InstData) -> bool {
     let mut variables = variables.filter(|entry| function.as_constant(*entry.1).is_none());
     let pole = Math::of_op(&data.op).map(pole_operand);
     RuleCall::of(function, data).is_some()
-        || data.op.meaning() == Some(&Meaning::Marker(Marker::Hidden))
+        || matches!(data.op.meaning(), Some(Meaning::Marker(Marker::Hidden | Marker::Matched | Marker::Pole)))
         || matches!(data.op, Op::Call(_) | Op::Binary(..))
             && variables.any(|(index, _)| {
                 absorbed_by(function, data, index) != 0 || Some(index) == pole && made_by(function, data) != 0
@@ -255,7 +262,7 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
         }
         if (lost[pole.index()] | followed[pole.index()]) & growths != 0 {
             let operands = flow.graph.edges_directed(pole, Incoming);
-            let index = Math::of_op(&data.op).map(pole_operand);
+            let index = Some(Math::of_op(&data.op).map_or(0, pole_operand));
             zeros.extend(operands.filter(|edge| edge.weight().operand == index).map(|edge| edge.source()));
         }
     }

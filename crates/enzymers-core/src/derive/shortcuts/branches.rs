@@ -11,7 +11,7 @@
 //!                                   └──────────────────── general ───────────────────────────────┘
 //! ```
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet, ops::Deref};
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,10 +19,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     Known, agree,
     conditions::{Condition, ExactTests},
-    inputs::{has_other_inputs, is_special_case},
+    inputs::{Formula, compare_formulas, has_other_inputs},
     is_scalar_float,
     pins::{Pins, has_no_value},
-    refusals::{are_base_cases, has_unpinned_floats, may_hide_slope, refuse_slope, refuse_unpinned},
+    refusals::{
+        are_base_cases, has_unpinned_floats, may_hide_slope, may_miss_dependence, refuse_differences, refuse_slope,
+        refuse_unpinned,
+    },
     rejoin::skip_if_rejoined,
     speculate::{BranchSide, Context, Inputs, Region, SideResult, Write, speculate, successors_without_throw},
 };
@@ -35,6 +38,19 @@ use crate::{
 /// A branch with a shortcut, in the function as it was before any was corrected.
 pub struct Fork {
     pub condition: Condition,
+    pub sides: Sides,
+}
+
+impl Deref for Fork {
+    type Target = Sides;
+
+    fn deref(&self) -> &Sides {
+        &self.sides
+    }
+}
+
+/// The blocks between a branch and its merge.
+pub struct Sides {
     pub branch: Block,
     pub shortcut: Block,
     pub general: Block,
@@ -46,16 +62,16 @@ pub struct Fork {
     pub headers: Vec<Block>,
 }
 
-struct Shape {
-    cfg: Cfg,
-    loops: Loops,
+pub struct Shape {
+    pub cfg: Cfg,
+    pub loops: Loops,
     positions: SecondaryMap<Block, usize>,
     /// The blocks that use each stack slot.
     slots: FxHashMap<Value, FxHashSet<Block>>,
 }
 
 impl Shape {
-    fn of(function: &Function) -> Option<Self> {
+    pub fn of(function: &Function) -> Option<Self> {
         let cfg = Cfg::new(function);
         let (loops, mut positions, mut slots) =
             (Loops::find(&cfg)?, SecondaryMap::new(), FxHashMap::<_, FxHashSet<_>>::default());
@@ -74,7 +90,11 @@ impl Shape {
     }
 
     fn fork(&self, function: &Function, branch: Block, tests: &ExactTests) -> Option<Fork> {
-        let (condition, [shortcut, general]) = tests.branch(function, branch)?;
+        let (condition, targets) = tests.branch(function, branch)?;
+        Some(Fork { condition, sides: self.sides(function, branch, targets)? })
+    }
+
+    pub fn sides(&self, function: &Function, branch: Block, [shortcut, general]: [Block; 2]) -> Option<Sides> {
         let (own, scope) = (self.loops.of_block[branch], self.loops.of_block[shortcut]);
         let left = own.filter(|_| own != scope);
         let is_inside =
@@ -103,8 +123,7 @@ impl Shape {
         // A new edge to the merge must bypass nothing that is used after it.
         let is_join =
             self.loops.of_block[merge] == scope && self.loops.with_header(merge).is_none() && is_ahead(branch, merge);
-        (is_join && self.cfg.dominates(self.cfg.immediate_dominator(merge), branch)).then_some(Fork {
-            condition,
+        (is_join && self.cfg.dominates(self.cfg.immediate_dominator(merge), branch)).then_some(Sides {
             branch,
             shortcut,
             general,
@@ -151,7 +170,10 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
         let (is_undecided, has_effect) = Default::default();
         let context = Context { program, nodes: known.nodes, region, give_up, undecided, is_undecided, has_effect };
         builder.block = start;
-        let is_built = Correction { fork, context: &context, entries: &entries, known }.build(builder).is_some();
+        let correction =
+            Correction { fork, context: &context, entries: &entries, known, has_refusal: Cell::new(false) };
+        let is_built = correction.build(builder).is_some();
+        let has_refusal = correction.has_refusal.get();
         if !is_built {
             for block in entry.index()..builder.blocks.len() {
                 builder.function.blocks[Block::new(block)].clear();
@@ -167,7 +189,6 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
         if is_in_doubt {
             builder.block = undecided;
             if refuses {
-                skip_if_rejoined(builder, fork, [fork.shortcut, fork.general], &context, &entries);
                 refuse_slope(builder, fork, known);
             }
             builder.jump(give_up);
@@ -179,6 +200,9 @@ pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known)
         builder.block = exact;
         if fork.left.is_none() {
             skip_if_rejoined(builder, fork, [fork.general, fork.shortcut], &context, &entries);
+        }
+        if refuses || has_refusal {
+            skip_if_rejoined(builder, fork, [fork.shortcut, fork.general], &context, &entries);
         }
         builder.jump(start);
         builder.within(give_up, |builder| builder.jump(fork.shortcut));
@@ -216,6 +240,8 @@ struct Correction<'a> {
     /// The entry of each correction so far, and where it gives up.
     entries: &'a FxHashMap<Block, Block>,
     known: &'a Known<'a>,
+    /// Whether it tests that floats which it cannot correct have no derivative.
+    has_refusal: Cell<bool>,
 }
 
 impl Correction<'_> {
@@ -309,15 +335,26 @@ impl Correction<'_> {
         (!kept.is_empty()).then_some(())?;
         let (own, computed) = ([&kept[..], &shortcut.stored].concat(), [&pinned[..], &general.stored].concat());
         builder.origin = builder[builder.terminator(fork.branch)?].origin;
+        let general_floats = [&free[..], &whole.stored].concat();
         let is_in_doubt = has_unpinned_floats(builder, &fork.condition, &pins, self.known)
             && !is_undefined
             && fork.left.is_none()
-            && has_other_inputs(builder, &fork.condition, &own, &[&free[..], &whole.stored].concat(), self.known);
+            && has_other_inputs(builder, &fork.condition, &own, &general_floats, self.known);
         if is_in_doubt {
             let sides: Vec<[Value; 2]> = kept.iter().zip(&free).map(|(&kept, &free)| [kept, free]).collect();
             refuse_unpinned(builder, &fork.condition, &sides);
         }
-        if !pins.are_used() || is_undefined || !is_special_case(builder, &pins, &own, &computed, self.known.is_active) {
+        let formula = compare_formulas(builder, &pins, &own, &computed, self.known.is_active);
+        let sides = [&own[..], &general_floats];
+        let is_unseen = fork.left.is_none()
+            && !is_undefined
+            && may_miss_dependence(builder, &fork.condition, &fork.headers, &pins, formula, sides, self.known);
+        if is_unseen {
+            refuse_differences(builder, &fork.condition, self.known);
+        }
+        let is_in_doubt = is_in_doubt || is_unseen;
+        self.has_refusal.set(is_in_doubt);
+        if !pins.are_used() || is_undefined || formula != Formula::SpecialCase {
             if pins.are_used() && !is_in_doubt {
                 self.context.is_undecided.set(false);
             }

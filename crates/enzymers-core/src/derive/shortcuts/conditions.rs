@@ -5,13 +5,12 @@
 //! evaluates it a second time, as if no operands were quite equal, and a correction applies only if that changes the
 //! outcome.
 
-use std::cell::LazyCell;
-
 use rustc_hash::FxHashMap;
 
 use super::{
     is_scalar_float,
-    magnitudes::{Survey, divisors},
+    magnitudes::{Divisors, Survey},
+    matches::match_count,
 };
 use crate::{
     analysis::{Differences, Tests},
@@ -34,6 +33,8 @@ pub struct ExactTest {
     needs_witness: bool,
     /// For the floats that the test singles out and that cannot be pinned, their [witness](super::witnesses).
     pub witness: Option<Value>,
+    /// Whether it stands for the [matches](super::matches) of tests elsewhere.
+    pub is_remote: bool,
 }
 
 #[derive(Clone, Default)]
@@ -44,7 +45,7 @@ impl ExactTests {
     ///
     /// In `x > 0 ? f(x) : x < 0 ? g(x) : 0` two orderings single out one value too,
     /// because they put it on different sides. The one that counts it as negative is then taken for the test.
-    pub fn find(program: &Program, id: FunctionId) -> Self {
+    pub fn find(program: &Program, id: FunctionId, divisors: &mut Divisors) -> Self {
         let function = &program[id];
         if !function.all_insts().any(|inst| matches!(function[inst].op, Op::CompareFloats(..))) {
             return Self::default();
@@ -57,13 +58,13 @@ impl ExactTests {
                 !as_positive && orderings.get(&difference).is_some_and(|tests| tests.as_positive)
             })
         };
-        let divisors = LazyCell::new(|| divisors(program, id));
-        let survey = |data: &InstData| {
+        let mut survey = |data: &InstData| {
             let is_of_zero = function.as_constant(data.args[1]).is_some_and(|constant| constant.is_zero());
             let survey = is_of_zero.then(|| Survey::of(program, id, &data.args[..1]))?;
-            (survey.has_components && survey.has_several && !divisors.contains(&data.args[0])).then_some(survey)
+            (survey.has_components && survey.has_several && !divisors.of(program, id).contains(&data.args[0]))
+                .then_some(survey)
         };
-        let test = |data: &InstData| {
+        let mut test = |data: &InstData| {
             let Op::CompareFloats(predicate, _) = data.op else { return None };
             let magnitude = survey(data);
             let is_equality = matches!(predicate, LLVMRealOEQ | LLVMRealUEQ | LLVMRealONE | LLVMRealUNE)
@@ -79,6 +80,7 @@ impl ExactTests {
                 is_ordering: !is_equality,
                 needs_witness: is_equality && magnitude.is_some_and(|survey| survey.has_hidden),
                 witness: None,
+                is_remote: false,
             })
         };
         // Leave out tests for NaN and for infinities, where there is no derivative to restore.
@@ -114,8 +116,21 @@ impl ExactTests {
     /// Adds a test that stands for those of a [scan](super::scans) or a [flag](super::flags).
     pub fn add_witnessed(&mut self, result: Value, general: bool, operands: [Value; 2], witness: Value) {
         let witness = Some(witness);
-        let test = ExactTest { result, operands, general, is_ordering: false, needs_witness: false, witness };
-        self.0.insert(result, test);
+        let (is_ordering, needs_witness, is_remote) = (false, false, false);
+        self.0.insert(result, ExactTest { result, operands, general, is_ordering, needs_witness, witness, is_remote });
+    }
+
+    /// Adds a test for a truth value that matches elsewhere may have decided, and emits its operands.
+    pub fn add_remote(&mut self, builder: &mut Builder, result: Value, general: bool) {
+        let (count, double) = (match_count(builder), builder.context().double());
+        let has_none = builder.is_zero(count);
+        let operands = [builder.cast(LLVMUIToFP, has_none, double), builder.zero(double)];
+        let (is_ordering, needs_witness, witness, is_remote) = (false, false, None, true);
+        self.0.insert(result, ExactTest { result, operands, general, is_ordering, needs_witness, witness, is_remote });
+    }
+
+    pub fn contains(&self, value: Value) -> bool {
+        self.0.contains_key(&value)
     }
 
     /// If a block ends in a branch on any of the tests: its condition, its shortcut and its general side.
@@ -156,7 +171,7 @@ fn is_magnitude_test(function: &Function, data: &InstData) -> bool {
 }
 
 /// The operands of a logical operation, each with whether the result rises with it.
-fn parts(function: &Function, value: Value) -> Vec<(Value, bool)> {
+pub fn parts(function: &Function, value: Value) -> Vec<(Value, bool)> {
     let Some(data) = function.definition(value).filter(|_| function.ty(value).int_width() == Some(1)) else {
         return Vec::new();
     };
@@ -174,6 +189,18 @@ fn parts(function: &Function, value: Value) -> Vec<(Value, bool)> {
     }
 }
 
+/// The truth values that a condition is made of by logical operations.
+pub fn leaves(function: &Function, condition: Value) -> Vec<Value> {
+    let (mut found, mut pending) = (Vec::new(), vec![(condition, 0)]);
+    while let Some((part, depth)) = pending.pop() {
+        let inner = if depth < DEEPEST { parts(function, part) } else { Vec::new() };
+        found.extend(inner.is_empty().then_some(part));
+        pending.extend(inner.into_iter().map(|entry| (entry.0, depth + 1)));
+    }
+    found
+}
+
+#[derive(Clone)]
 pub struct Condition {
     pub value: Value,
     pub tests: Vec<ExactTest>,
@@ -208,19 +235,16 @@ impl Condition {
 
     /// Whether nothing but the tests can lead to the shortcut.
     pub fn has_only_tests(&self, function: &Function) -> bool {
-        let mut pending = vec![self.value];
-        while let Some(part) = pending.pop() {
-            let inner = parts(function, part);
-            if inner.is_empty() && self.tests.iter().all(|test| test.result != part) {
-                return false;
-            }
-            pending.extend(inner.into_iter().map(|entry| entry.0));
-        }
-        true
+        leaves(function, self.value).into_iter().all(|leaf| self.tests.iter().any(|test| test.result == leaf))
     }
 
+    pub fn is_of_equalities(&self) -> bool {
+        self.tests.iter().all(|test| !test.is_ordering)
+    }
+
+    /// Whether it singles out floats that cannot be pinned.
     pub fn has_witness(&self) -> bool {
-        self.tests.iter().any(|test| test.witness.is_some())
+        self.tests.iter().any(|test| test.witness.is_some() || test.is_remote)
     }
 
     /// The size of the largest constant that is tested for.
@@ -233,5 +257,12 @@ impl Condition {
 impl ExactTest {
     pub fn holds(&self, builder: &mut Builder) -> Value {
         builder.compare_floats(LLVMRealOEQ, self.operands[0], self.operands[1])
+    }
+
+    /// Its witness, if it has one, or zero where the test does not hold.
+    pub fn witness_where_equal(&self, builder: &mut Builder) -> Option<Value> {
+        let witness = self.witness?;
+        let (holds, zero) = (self.holds(builder), builder.zero(builder.ty(witness)));
+        Some(builder.select(holds, witness, zero))
     }
 }

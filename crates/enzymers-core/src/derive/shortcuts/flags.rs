@@ -36,11 +36,8 @@ fn skip_jumps(function: &Function, mut edge: (Block, Block)) -> (Block, Block) {
 
 /// What a truth value is when all tests fail, if it is a constant or is made of tests.
 fn on_general_side(function: &Function, tests: &ExactTests, value: Value) -> Option<bool> {
-    match function.definition(value) {
-        Some(data) if data.incoming().count() == 1 => on_general_side(function, tests, data.args[0]),
-        Some(_) => tests.condition(function, value).map(|condition| condition.general),
-        None => function.as_int(value).map(|value| value != 0),
-    }
+    let value = function.restated(value);
+    function.as_int(value).map(|value| value != 0).or_else(|| Some(tests.condition(function, value)?.general))
 }
 
 fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Vec<Flag> {
@@ -58,10 +55,13 @@ fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Ve
             let is_truth = matches!(function.ty(function[phi].result()).int_width(), Some(1 | 8));
             let value = function[phi].incoming_from(from).filter(|_| is_truth);
             let Some(general) = value.and_then(|value| on_general_side(function, tests, value)) else { continue };
-            let found = condition.tests.iter().map(|test| (block, test.operands));
-            match flags.iter_mut().find(|flag| flag.phi == phi) {
-                Some(flag) => flag.tests.extend(found.filter(|_| flag.general == general)),
-                None => flags.push(Flag { phi, general, tests: found.collect() }),
+            let mut found =
+                Flag { phi, general, tests: condition.tests.iter().map(|test| (block, test.operands)).collect() };
+            follow_merges(function, cfg, loops, &mut found);
+            match flags.iter_mut().find(|flag| flag.phi == found.phi) {
+                Some(flag) if flag.general == found.general => flag.tests.extend(found.tests),
+                Some(_) => {}
+                None => flags.push(found),
             }
         }
     }
@@ -102,8 +102,7 @@ fn follow_merges(function: &Function, cfg: &Cfg, loops: &Loops, flag: &mut Flag)
 pub fn add_tests(builder: &mut Builder, tests: &mut ExactTests) {
     let cfg = Cfg::new(builder);
     let Some(loops) = Loops::find(&cfg) else { return };
-    for mut flag in find(builder, &cfg, &loops, tests) {
-        follow_merges(builder, &cfg, &loops, &mut flag);
+    for flag in find(builder, &cfg, &loops, tests) {
         let (merge, value) = (builder[flag.phi].block, builder[flag.phi].result());
         let mut conditions = restatements(builder, &cfg, value);
         conditions.retain(|known| builder.ty(known.0).int_width() == Some(1));
@@ -116,7 +115,7 @@ pub fn add_tests(builder: &mut Builder, tests: &mut ExactTests) {
         if conditions.is_empty() || !flag.tests.iter().any(is_in_scan) {
             continue;
         }
-        let tally = Tally::new(builder, start, &flag.tests);
+        let tally = Tally::of_tests(builder, start, &flag.tests);
         let phis = builder.phis(merge).len();
         let rest = builder.function.blocks[merge].split_off(phis);
         builder.block = merge;

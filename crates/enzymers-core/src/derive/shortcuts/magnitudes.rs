@@ -4,7 +4,9 @@
 //! The magnitude has no slope there, so to [pin](super::pins) it alone would restore nothing. Components that the test
 //! can see are pinned too, and those behind a loop or a call get a [witness](super::witnesses).
 
-use rustc_hash::FxHashSet;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::is_scalar_float;
 use crate::{
@@ -116,32 +118,45 @@ impl Survey {
     }
 }
 
-/// The floats that make a divisor zero when they are. Code that tests a magnitude and then divides by it, as to normalise a
+/// Finds the floats that make a divisor zero when they are. Code that tests a magnitude and then divides by it, as to normalise a
 /// vector, has no value on its general side.
-pub fn divisors(program: &Program, id: FunctionId) -> FxHashSet<Value> {
-    divisors_within(program, id, DEEPEST_CALL)
+#[derive(Default)]
+pub struct Divisors(FxHashMap<(FunctionId, usize), Rc<FxHashSet<Value>>>);
+
+impl Divisors {
+    pub fn of(&mut self, program: &Program, id: FunctionId) -> Rc<FxHashSet<Value>> {
+        self.within(program, id, DEEPEST_CALL)
+    }
+
+    fn within(&mut self, program: &Program, id: FunctionId, calls: usize) -> Rc<FxHashSet<Value>> {
+        if let Some(known) = self.0.get(&(id, calls)) {
+            return Rc::clone(known);
+        }
+        let (function, mut pending) = (&program[id], Vec::new());
+        for data in function.all_insts().map(|inst| &function[inst]) {
+            let takes_float = || data.args.iter().any(|&arg| is_scalar_float(function, arg));
+            if matches!(data.op, Op::Binary(LLVMFDiv, _)) {
+                pending.push(data.args[1]);
+            } else if let Some(callee) = data.op.defined_callee().filter(|_| calls > 0 && takes_float()) {
+                let inner = self.within(program, callee, calls - 1);
+                let passed = program[callee].params.iter().zip(&data.args);
+                pending.extend(passed.filter(|pair| inner.contains(pair.0)).map(|pair| *pair.1));
+            }
+        }
+        Rc::clone(self.0.entry((id, calls)).or_insert(Rc::new(with_factors(function, pending))))
+    }
 }
 
-fn divisors_within(program: &Program, id: FunctionId, calls: usize) -> FxHashSet<Value> {
-    let (function, mut found, mut pending) = (&program[id], FxHashSet::default(), Vec::new());
-    for data in function.all_insts().map(|inst| &function[inst]) {
-        let takes_float = || data.args.iter().any(|&arg| is_scalar_float(function, arg));
-        if matches!(data.op, Op::Binary(LLVMFDiv, _)) {
-            pending.push(data.args[1]);
-        } else if let Some(callee) = data.op.defined_callee().filter(|_| calls > 0 && takes_float()) {
-            let inner = divisors_within(program, callee, calls - 1);
-            let passed = program[callee].params.iter().zip(&data.args);
-            pending.extend(passed.filter(|pair| inner.contains(pair.0)).map(|pair| *pair.1));
-        }
-    }
+/// These floats, and those that make one of them zero.
+fn with_factors(function: &Function, mut pending: Vec<Value>) -> FxHashSet<Value> {
+    let mut found = FxHashSet::default();
     while let Some(value) = pending.pop() {
         let Some(data) = found.insert(value).then(|| function.definition(value)).flatten() else { continue };
         let operands = Math::operands(function, data);
         match (Math::of_op(&data.op), &data.op) {
             (Some(Math::Multiply | Math::Sqrt), _) => pending.extend(operands),
             (Some(Math::Pow | Math::PowInt), _) | (_, Op::Cast(LLVMFPExt) | Op::Freeze) => pending.push(operands[0]),
-            (_, Op::Phi(_)) if operands.len() == 1 => pending.push(operands[0]),
-            _ => {}
+            _ => pending.push(function.restated(value)),
         }
     }
     found

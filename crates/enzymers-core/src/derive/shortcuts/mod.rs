@@ -29,15 +29,20 @@
 //! A shortcut that gives an object cannot be corrected, since that may be an older one, as in `a == 0 ? y : y + a * x`.
 //! Nor can one whose sides cannot be copied. There the derivative is [refused](refusals) unless `a - b` has none. So it is
 //! at a test of a whole array, by a [scan](scans) or by a [magnitude](magnitudes), since its elements cannot be pinned.
+//! And so it is where a test's [outcome](outcomes) is stored or counted first, or comes from [run-time dispatch](boxed_tests).
 
+mod boxed_tests;
 mod branches;
 mod conditions;
+mod cones;
 mod flags;
 mod fresh;
 mod guards;
 mod inputs;
 mod magnitudes;
+mod matches;
 mod operations;
+mod outcomes;
 mod own;
 mod pinned_phis;
 mod pins;
@@ -55,12 +60,13 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     Error,
-    analysis::{Activity, Effects, Memory, Seeds},
+    analysis::{Activity, Memory, Seeds},
     facts::{FloatKind, Target},
     ir::{Builder, Call, Flags, Function, FunctionId, Inst, InstData, Marker, Math, Meaning, Op, Program, Value},
     llvm::{FloatPredicate, Module, Opcode::*},
 };
 use conditions::ExactTests;
+pub use cones::refuse_cones;
 use fresh::Nodes;
 pub(super) use guards::{array_header, split_address};
 use witnesses::Witnesses;
@@ -93,20 +99,22 @@ pub fn correct_shortcuts(
     seeds: impl FnOnce(&Function) -> Result<Seeds, Error>,
 ) -> Result<(), Error> {
     let mut tests: SecondaryMap<FunctionId, ExactTests> = SecondaryMap::new();
+    let mut divisors = magnitudes::Divisors::default();
     for id in program.keys() {
-        tests[id] = ExactTests::find(program, id);
+        tests[id] = ExactTests::find(program, id, &mut divisors);
     }
-    if tests.values().all(ExactTests::is_empty) {
+    // A device cannot refuse, so it has no use for witnesses and matches.
+    let is_host = Target::of(module).is_none();
+    if tests.values().all(ExactTests::is_empty) && !(is_host && program.values().any(boxed_tests::has_boxed_tests)) {
         return Ok(());
     }
     let seeds = seeds(&program[root])?;
-    // A device cannot refuse, so it has no use for witnesses.
-    let is_host = Target::of(module).is_none();
     if is_host && tests.values().any(|tests| !tests.unwitnessed().is_empty()) {
         add_witnesses(program, module, root, &seeds, &mut tests);
     }
     let memory = Memory::analyse(program, root);
-    let active = find_active(&Activity::analyse(&memory, root, &seeds), root);
+    let activity = Activity::analyse(&memory, root, &seeds);
+    let (active, open_world) = (find_active(&activity, root), activity.open_world);
     let callees_first: Vec<(FunctionId, Vec<FunctionId>)> = memory
         .sccs
         .iter()
@@ -115,31 +123,36 @@ pub fn correct_shortcuts(
         })
         .collect();
     let nodes = program.keys().map(|id| Nodes::find(&memory, id)).collect();
+    let counts: PrimaryMap<FunctionId, usize> = program.values().map(|function| function.values.len()).collect();
+    let is_active = |id: FunctionId, value: Value| value.index() >= counts[id] || active[id].contains(value);
+    for (id, tests) in tests.iter_mut() {
+        tests.retain(|test| test.operands.into_iter().any(|operand| is_active(id, operand)));
+    }
+    if is_host {
+        add_indirect_tests(program, module, root, &mut tests);
+    }
     let (mut repeatable, mut extrema) = (EntitySet::new(), EntitySet::new());
     for (id, recursion) in callees_first {
         let mut function = std::mem::take(&mut program[id]);
         if refusals::finds_extremum(&function, id, &extrema) {
             extrema.insert(id);
         }
-        let count = function.values.len();
-        let is_active = |value: Value| value.index() >= count || active[id].contains(value);
-        tests[id].retain(|test| test.operands.into_iter().any(is_active));
         let builder = &mut Builder::new(&mut function, module);
+        let mut known = Known {
+            id,
+            tests: &tests[id],
+            nodes: &nodes,
+            repeatable: &repeatable,
+            extrema: &extrema,
+            recursion: &recursion,
+            is_active: &|value| is_active(id, value),
+            first_new: builder.insts.next_key(),
+        };
+        if is_host && open_world {
+            boxed_tests::refuse_boxed_tests(builder, &known);
+            known.first_new = builder.insts.next_key();
+        }
         if !tests[id].is_empty() {
-            if is_host {
-                flags::add_tests(builder, &mut tests[id]);
-                scans::branch_at_ends(builder, &mut tests[id]);
-            }
-            let known = Known {
-                id,
-                tests: &tests[id],
-                nodes: &nodes,
-                repeatable: &repeatable,
-                extrema: &extrema,
-                recursion: &recursion,
-                is_active: &is_active,
-                first_new: builder.insts.next_key(),
-            };
             selects::correct_selects(builder, &known);
             branches::correct_branches(builder, program, &known);
         }
@@ -151,6 +164,26 @@ pub fn correct_shortcuts(
     Ok(())
 }
 
+/// Adds the tests that stand for others: flags, outcomes that are decided elsewhere, and the ends of scans.
+fn add_indirect_tests(
+    program: &mut Program,
+    module: &Module,
+    root: FunctionId,
+    tests: &mut SecondaryMap<FunctionId, ExactTests>,
+) {
+    for (id, tests) in tests.iter_mut().filter(|entry| !entry.1.is_empty()) {
+        flags::add_tests(&mut Builder::new(&mut program[id], module), tests);
+    }
+    if tests.iter().any(|(id, tests)| !tests.is_empty() && outcomes::may_travel(&program[id], tests)) {
+        for (id, found) in outcomes::find_outcomes(&Memory::analyse(program, root), tests).iter() {
+            matches::report_matches(&mut Builder::new(&mut program[id], module), found, &mut tests[id]);
+        }
+    }
+    for (id, tests) in tests.iter_mut().filter(|entry| !entry.1.is_empty()) {
+        scans::branch_at_ends(&mut Builder::new(&mut program[id], module), tests);
+    }
+}
+
 fn add_witnesses(
     program: &mut Program,
     module: &Module,
@@ -159,12 +192,8 @@ fn add_witnesses(
     tests: &mut SecondaryMap<FunctionId, ExactTests>,
 ) {
     let memory = Memory::analyse(program, root);
-    let (active, effects) = (find_active(&Activity::analyse(&memory, root, seeds), root), Effects::analyse(&memory));
-    let mut read_only = EntitySet::new();
-    for &id in memory.sccs.iter().flat_map(|scc| &scc.members).filter(|&&id| effects.only_reads(id)) {
-        read_only.insert(id);
-    }
-    let mut witnesses = Witnesses::new(program, module, read_only);
+    let active = find_active(&Activity::analyse(&memory, root, seeds), root);
+    let mut witnesses = Witnesses::new(&memory, module);
     for (id, tests) in tests.iter_mut() {
         let magnitudes: Vec<Value> = tests.unwitnessed().into_iter().filter(|&it| active[id].contains(it)).collect();
         if !magnitudes.is_empty() {

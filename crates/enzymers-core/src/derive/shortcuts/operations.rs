@@ -9,6 +9,7 @@ use super::{
     fresh::Nodes,
     guards::{Readable, outside_domain, readable, readable_in_slot},
     is_scalar_float,
+    matches::is_about_matches,
     speculate::{Activation, Inputs, Obstacle, Speculation, Write},
     strict,
 };
@@ -120,6 +121,7 @@ impl Speculation<'_, '_, '_> {
             (_, Some(Meaning::BoxFloat)) => self.stored.push(args[0]),
             (_, Some(Meaning::Preserve | Meaning::EndPreserve)) => {}
             (_, Some(Meaning::Marker(Marker::Agree | Marker::Hidden))) => {}
+            (op, _) if is_about_matches(op) => {}
             (Op::Call(call), _) if is_fresh && !call.guarded => {}
             (op, _) if op.is_pure() => {}
             (Op::Call(_), _) => return self.try_call(data, types, writes),

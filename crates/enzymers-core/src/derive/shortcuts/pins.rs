@@ -24,7 +24,7 @@ use super::{
     strict,
 };
 use crate::{
-    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Math, Meaning, Op, Value, Values},
+    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value, Values},
     llvm::{FloatPredicate::LLVMRealOEQ, IntPredicate::LLVMIntEQ, Opcode::*},
 };
 
@@ -72,7 +72,7 @@ pub struct Pins<'a> {
 }
 
 /// Emits a test that two loads have read the same float from the same address. `None` if they cannot have.
-fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Value> {
+pub fn is_same_element(builder: &mut Builder, one: Value, other: Value) -> Option<Value> {
     let addresses = [builder.as_load(one)?.args[0], builder.as_load(other)?.args[0]];
     (builder.ty(one) == builder.ty(other)).then_some(())?;
     let (same_place, same_value) =
@@ -300,14 +300,16 @@ struct Singularity<'a> {
 impl Singularity<'_> {
     fn is_undefined(&self, value: Value, depth: usize) -> bool {
         use Math::*;
-        let Some(data) = self.function.definition(value).filter(|_| depth > 0) else { return false };
+        let Some(data) = self.function.definition(self.function.restated(value)).filter(|_| depth > 0) else {
+            return false;
+        };
         let operands = Math::operands(self.function, data);
         let is_undefined = |operand: &Value| self.is_undefined(*operand, depth - 1);
         match Math::of_op(&data.op) {
             Some(Add | Subtract | Multiply | MultiplyAdd | Negate) => operands.iter().any(is_undefined),
             Some(Divide) => self.is_zero(operands[1], depth) || is_undefined(&operands[0]),
             Some(Log | Log2 | Log10) => self.is_zero(operands[0], depth),
-            _ => matches!(data.op, Op::Phi(_)) && operands.len() == 1 && is_undefined(&operands[0]),
+            _ => false,
         }
     }
 
@@ -318,8 +320,15 @@ impl Singularity<'_> {
             return true;
         }
         let Some(data) = self.function.definition(value).filter(|_| depth > 0) else { return false };
+        let number = |value: Value| self.function.as_constant(value)?.as_float();
         match Math::of_op(&data.op) {
             Some(Subtract) => data.args[..] == [left, right] || data.args[..] == [right, left],
+            None if data.op.meaning() == Some(&Meaning::Marker(Marker::Graft)) => self.is_zero(data.args[0], depth - 1),
+            Some(Add) => data.args[0] == left && number(data.args[1]).is_some_and(|it| number(right) == Some(-it)),
+            Some(Log) => Math::operands(self.function, data)[0] == left && number(right) == Some(1.0),
+            Some(Divide | Sin(_) | Tan(_) | Sinh | Tanh | Asin | Atan | Expm1 | Log1p) => {
+                self.is_zero(Math::operands(self.function, data)[0], depth - 1)
+            }
             Some(Multiply | Negate | Abs | Sqrt) => data.args.iter().any(|&arg| self.is_zero(arg, depth - 1)),
             _ => false,
         }

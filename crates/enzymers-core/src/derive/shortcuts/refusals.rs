@@ -16,8 +16,10 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Known,
-    branches::Fork,
+    branches::{Fork, Sides},
     conditions::Condition,
+    inputs::{Formula, bypasses_pins},
+    matches::rely_on_matches,
     operations::is_result_buffer,
     pins::{Pins, has_no_value},
     speculate::successors_without_throw,
@@ -31,22 +33,62 @@ use crate::{
 /// Emits the test at the builder's position.
 pub fn refuse_slope(builder: &mut Builder, fork: &Fork, known: &Known) {
     builder.origin = builder.terminator(fork.branch).and_then(|inst| builder[inst].origin);
+    refuse_differences(builder, &fork.condition, known);
+    refuse_witnesses(builder, &fork.condition);
+}
+
+/// Emits the test for the floats that can be pinned.
+pub fn refuse_differences(builder: &mut Builder, condition: &Condition, known: &Known) {
     let uncorrected = Default::default();
-    let mut pins = Pins::new(builder, &fork.condition, known.repeatable, &uncorrected, builder.block);
+    let mut pins = Pins::new(builder, condition, known.repeatable, &uncorrected, builder.block);
     for difference in pins.differences(builder) {
         refuse_derivative(builder, difference);
     }
-    refuse_witnesses(builder, &fork.condition);
 }
 
 /// Emits the test for the floats that the condition singles out and that are not pinned.
 fn refuse_witnesses(builder: &mut Builder, condition: &Condition) {
     for test in &condition.tests {
-        let Some(witness) = test.witness else { continue };
-        let (holds, zero) = (test.holds(builder), builder.zero(builder.ty(witness)));
-        let witness = builder.select(holds, witness, zero);
-        refuse_derivative(builder, witness);
+        if let Some(witness) = test.witness_where_equal(builder) {
+            refuse_derivative(builder, witness);
+        }
     }
+    if condition.tests.iter().any(|test| test.is_remote) {
+        let any = builder.word(-1);
+        rely_on_matches(builder, any);
+    }
+}
+
+/// Whether a side may depend on a tested float in a way that no pin shows, so that a correction would be incomplete. `headers`
+/// are those of the loops around the test.
+pub fn may_miss_dependence(
+    builder: &Builder,
+    condition: &Condition,
+    headers: &[Block],
+    pins: &Pins,
+    formula: Formula,
+    [shortcut, general]: [&[Value]; 2],
+    known: &Known,
+) -> bool {
+    let is_computed = |&value: &Value| {
+        builder
+            .definition(builder.restated(value))
+            .is_some_and(|data| data.op.as_call().is_some() || Math::of_op(&data.op).is_some())
+    };
+    let is_cached = formula == Formula::OtherInputs && pins.are_used() && general.iter().any(is_computed);
+    Target::of(builder.module).is_none()
+        && (is_cached || bypasses_pins(builder, condition, pins, shortcut, general, known))
+        && !is_of_ranges(builder, condition, headers, known)
+}
+
+/// Whether each test compares an extremum with one of its members.
+fn is_of_ranges(function: &Function, condition: &Condition, headers: &[Block], known: &Known) -> bool {
+    let is_member = |extremum, member| is_extremum_of(function, headers, known, extremum, member);
+    condition
+        .tests
+        .iter()
+        .map(|test| test.operands)
+        .all(|[left, right]| is_member(left, right) || is_member(right, left))
 }
 
 /// Whether a test may single out floats that no pin reaches: it has a witness, or it is of a reduction that neither side uses.
@@ -93,15 +135,12 @@ fn refuse_derivative(builder: &mut Builder, float: Value) {
 /// Whether a branch is one to refuse, if it cannot be corrected.
 pub fn may_hide_slope(builder: &Builder, fork: &Fork, known: &Known) -> bool {
     let is_undefined = |&phi| builder[phi].args.iter().any(|&arg| has_no_value(builder, &fork.condition, arg));
-    let is_range = |[left, right]: [Value; 2]| {
-        is_extremum_of(builder, fork, known, left, right) || is_extremum_of(builder, fork, known, right, left)
-    };
     // A device cannot make the test, and a loop that ends early has the slope of the steps that it took.
     Target::of(builder.module).is_none()
         && fork.left.is_none()
         && has_results(builder, fork, known)
         && !builder.phis(fork.merge).iter().any(is_undefined)
-        && !fork.condition.tests.iter().all(|test| is_range(test.operands))
+        && !is_of_ranges(builder, &fork.condition, &fork.headers, known)
         && (fork.condition.has_witness() || reads_tested_float(builder, fork, known))
 }
 
@@ -110,7 +149,7 @@ fn instructions<'a>(function: &'a Function, blocks: &'a FxHashSet<Block>) -> imp
 }
 
 /// Whether anything active comes out of the sides, other than by their effects.
-fn has_results(function: &Function, fork: &Fork, known: &Known) -> bool {
+pub fn has_results(function: &Function, fork: &Sides, known: &Known) -> bool {
     let fills_buffer = |data: &InstData| {
         matches!(data.op, Op::Store(_))
             && is_result_buffer(function, data.args[1])
@@ -174,7 +213,7 @@ pub fn finds_extremum(function: &Function, id: FunctionId, known: &EntitySet<Fun
 
 /// Whether `value` is the largest or the smallest of several floats, with `member` among them. The two are then equal
 /// on a whole range, and not at one exact value.
-fn is_extremum_of(function: &Function, fork: &Fork, known: &Known, value: Value, member: Value) -> bool {
+fn is_extremum_of(function: &Function, headers: &[Block], known: &Known, value: Value, member: Value) -> bool {
     let nodes = &known.nodes[known.id];
     let holder = function.as_load(member).and_then(|load| nodes.of_pointer[load.args[0]]);
     let holds_member = |pointer: Value| nodes.of_pointer[pointer].is_some_and(|node| Some(node) == holder);
@@ -192,7 +231,7 @@ fn is_extremum_of(function: &Function, fork: &Fork, known: &Known, value: Value,
         }
         let ranks = is_found_by_call || is_extremum(function, data);
         // What a loop carries is the extremum of its earlier elements only.
-        if ranks || matches!(data.op, Op::Phi(_)) && !fork.headers.contains(&data.block) {
+        if ranks || matches!(data.op, Op::Phi(_)) && !headers.contains(&data.block) {
             pending.extend(data.args.iter().map(|&arg| (arg, is_ranked || ranks)));
         }
     }

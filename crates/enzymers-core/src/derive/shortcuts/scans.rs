@@ -22,6 +22,8 @@ struct Scan {
     id: Loop,
     /// The block of each test, and the floats that it compares.
     tests: Vec<(Block, [Value; 2])>,
+    /// Whether it reads outcomes that are [decided elsewhere](super::outcomes), as `all(mask)` does.
+    is_remote: bool,
     /// The edges that leave the loop. The first is that of a test which fails.
     exits: Vec<(Block, Block)>,
     /// The exits that are not those of tests.
@@ -39,10 +41,11 @@ fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Ve
             continue;
         }
         if scans.iter().all(|scan| scan.id != id) {
-            scans.push(Scan { id, tests: Vec::new(), exits: Vec::new(), ends: Vec::new() });
+            scans.push(Scan { id, tests: Vec::new(), is_remote: false, exits: Vec::new(), ends: Vec::new() });
         }
         let scan = scans.iter_mut().find(|scan| scan.id == id).expect("the scan of this loop");
         scan.tests.extend(condition.tests.iter().map(|test| (block, test.operands)));
+        scan.is_remote |= condition.tests.iter().any(|test| test.is_remote);
         scan.exits.push((block, general));
     }
     for scan in &mut scans {
@@ -82,7 +85,7 @@ pub fn branch_at_ends(builder: &mut Builder, tests: &mut ExactTests) {
     let cfg = Cfg::new(builder);
     let Some(loops) = Loops::find(&cfg) else { return };
     for scan in find(builder, &cfg, &loops, tests).into_iter().filter(|scan| !scan.ends.is_empty()) {
-        let tally = Tally::new(builder, loops.all[scan.id].preheader, &scan.tests);
+        let tally = Tally::of_tests(builder, loops.all[scan.id].preheader, &scan.tests);
         let blocks: Vec<Block> = scan.exits.iter().map(|&edge| split_exit(builder, &loops, scan.id, edge)).collect();
         let (failed, general) = (blocks[0], scan.exits[0].1);
         for (&exit, &(_, shortcut)) in blocks[blocks.len() - scan.ends.len()..].iter().zip(&scan.ends) {
@@ -100,8 +103,11 @@ pub fn branch_at_ends(builder: &mut Builder, tests: &mut ExactTests) {
             builder.function.blocks[exit].pop();
             let (operands, witness) = tally.read(builder);
             let result = builder.is_zero(operands[0]);
+            match scan.is_remote {
+                true => tests.add_remote(builder, result, false),
+                false => tests.add_witnessed(result, false, operands, witness),
+            }
             builder.branch(result, sides[0], sides[1]);
-            tests.add_witnessed(result, false, operands, witness);
         }
     }
 }

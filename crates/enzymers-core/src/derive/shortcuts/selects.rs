@@ -6,11 +6,11 @@ use super::{
     Known, agree,
     conditions::Condition,
     graft_in_place,
-    inputs::{has_other_inputs, is_special_case},
+    inputs::{Formula, compare_formulas, has_other_inputs},
     is_piecewise_constant, is_scalar_float,
     pinned_phis::{PinnedPhis, UnsplitFlow},
     pins::{Pins, has_no_value},
-    refusals::{has_unpinned_floats, refuse_unpinned},
+    refusals::{has_unpinned_floats, may_miss_dependence, refuse_differences, refuse_unpinned},
 };
 use crate::{
     ir::{Builder, Cfg, Inst, Marker, Math, Meaning, Op, Value},
@@ -107,10 +107,16 @@ fn correct(
     pins.phis = phis;
     let pinned: Vec<[Value; 2]> = sides.iter().map(|pair| pair.map(|side| pins.pinned(builder, side))).collect();
     let [shortcut, general] = [0, 1].map(|side| pinned.iter().map(|pair| pair[side]).collect::<Vec<_>>());
-    if has_unpinned_floats(builder, condition, &pins, known) {
-        refuse_where_same(builder, group, known);
+    let formula = compare_formulas(builder, &pins, &shortcut, &general, known.is_active);
+    let [own, free] = [0, 1].map(|side| sides.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+    if has_unpinned_floats(builder, condition, &pins, known) && has_other_inputs(builder, condition, &own, &free, known)
+    {
+        where_same(builder, group, |builder| refuse_unpinned(builder, condition, sides));
     }
-    if !pins.are_used() || !is_special_case(builder, &pins, &shortcut, &general, known.is_active) {
+    if may_miss_dependence(builder, condition, &[], &pins, formula, [&own, &free], known) {
+        where_same(builder, group, |builder| refuse_differences(builder, condition, known));
+    }
+    if !pins.are_used() || formula != Formula::SpecialCase {
         builder.function.blocks[aside].clear();
         return false;
     }
@@ -160,14 +166,12 @@ fn correct(
     true
 }
 
-fn refuse_where_same(builder: &mut Builder, Group { condition, sides, .. }: &Group, known: &Known) {
-    let [shortcut, general] = [0, 1].map(|side| sides.iter().map(|pair| pair[side]).collect::<Vec<_>>());
-    if has_other_inputs(builder, condition, &shortcut, &general, known) {
-        let mut applies = condition.is_exact(builder);
-        for &[shortcut, general] in sides {
-            let agrees = agree(builder, shortcut, general, condition.scale(builder));
-            applies = builder.binary(LLVMAnd, applies, agrees);
-        }
-        builder.when(applies, |builder| refuse_unpinned(builder, condition, sides));
+/// Runs what `build` emits if the shortcut is taken only at this point, and its sides agree.
+fn where_same(builder: &mut Builder, Group { condition, sides, .. }: &Group, build: impl FnOnce(&mut Builder)) {
+    let mut applies = condition.is_exact(builder);
+    for &[shortcut, general] in sides {
+        let agrees = agree(builder, shortcut, general, condition.scale(builder));
+        applies = builder.binary(LLVMAnd, applies, agrees);
     }
+    builder.when(applies, |builder| build(builder));
 }

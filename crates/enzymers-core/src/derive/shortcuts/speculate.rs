@@ -107,11 +107,7 @@ pub struct SideResult {
 impl SideResult {
     pub fn is_constant(&self, function: &Function) -> bool {
         let mut all = self.results.iter().copied().chain(self.writes.iter().map(|write| write.value));
-        let only_input = |&value: &Value| match function.definition(value) {
-            Some(phi) if phi.incoming().count() == 1 => Some(phi.args[0]),
-            _ => None,
-        };
-        all.all(|value| std::iter::successors(Some(value), only_input).any(|it| function.as_constant(it).is_some()))
+        all.all(|value| function.as_constant(function.restated(value)).is_some())
     }
 
     pub fn floats(&self, function: &Function) -> Vec<Value> {

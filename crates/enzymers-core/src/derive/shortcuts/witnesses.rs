@@ -15,8 +15,12 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::magnitudes::{Survey, returned, terms};
+use super::{
+    magnitudes::{Survey, returned, terms},
+    pins::is_same_element,
+};
 use crate::{
+    analysis::{Effects, Memory},
     ir::{
         Access, AliasClass, Block, Builder, Call, Callee, Cfg, FunctionId, InstData, Math, Meaning, Op, Program, Value,
     },
@@ -28,7 +32,7 @@ use crate::{
 const WEIGHTS: [f64; 2] = [1.000_007_3, 0.999_995_9];
 
 /// A witness for the floats of both of two witnesses.
-fn combine(builder: &mut Builder, witnesses: [Value; 2]) -> Value {
+pub fn combine(builder: &mut Builder, witnesses: [Value; 2]) -> Value {
     let [left, right] = [0, 1].map(|side| {
         let weight = builder.float(builder.ty(witnesses[side]), WEIGHTS[side]);
         builder.binary(LLVMFMul, witnesses[side], weight)
@@ -37,30 +41,53 @@ fn combine(builder: &mut Builder, witnesses: [Value; 2]) -> Value {
 }
 
 /// The witness of tests in several blocks. It is summed in a stack slot, as they run.
+#[derive(Clone, Copy)]
 pub struct Tally(Value);
 
 impl Tally {
-    /// Clears the slot at the end of `start`. Each test is given by its block and its operands.
-    pub fn new(builder: &mut Builder, start: Block, tests: &[(Block, [Value; 2])]) -> Self {
-        let (double, access) = (builder.context().double(), Access::new(AliasClass::Stack, 8));
-        builder.origin = builder.terminator(tests[0].0).and_then(|inst| builder[inst].origin);
+    fn access() -> Access {
+        Access::new(AliasClass::Stack, 8)
+    }
+
+    /// Clears the slot at the end of `start`.
+    pub fn starting_in(builder: &mut Builder, start: Block) -> Self {
+        let double = builder.context().double();
         let (slot, zero) = (builder.alloca(double, false), builder.zero(double));
-        builder.within(start, |builder| builder.store(zero, slot, access));
-        for &(block, [left, right]) in tests {
-            builder.block = block;
-            let difference = builder.binary(LLVMFSub, left, right);
-            let wide = builder.cast(LLVMFPExt, difference, double);
-            let terms = [builder.load(double, slot, access), where_zero(builder, wide, wide)];
-            let witness = combine(builder, terms);
-            builder.store(witness, slot, access);
-        }
+        builder.within(start, |builder| builder.store(zero, slot, Self::access()));
         Self(slot)
     }
 
+    /// The same, and adds each test, which is given by its block and its operands.
+    pub fn of_tests(builder: &mut Builder, start: Block, tests: &[(Block, [Value; 2])]) -> Self {
+        builder.origin = builder.terminator(tests[0].0).and_then(|inst| builder[inst].origin);
+        let tally = Self::starting_in(builder, start);
+        for &(block, [left, right]) in tests {
+            builder.block = block;
+            let difference = builder.binary(LLVMFSub, left, right);
+            let wide = builder.cast(LLVMFPExt, difference, builder.context().double());
+            let mut witness = where_zero(builder, wide, wide);
+            if let Some(is_same) = is_same_element(builder, left, right) {
+                let zero = builder.zero(builder.ty(witness));
+                witness = builder.select(is_same, zero, witness);
+            }
+            tally.add(builder, witness);
+        }
+        tally
+    }
+
+    pub fn add(self, builder: &mut Builder, witness: Value) {
+        let terms = [self.total(builder), witness];
+        let sum = combine(builder, terms);
+        builder.store(sum, self.0, Self::access());
+    }
+
+    pub fn total(self, builder: &mut Builder) -> Value {
+        builder.load(builder.context().double(), self.0, Self::access())
+    }
+
     /// Gives the operands of a test that stands for all the others, which are always equal, and the witness.
-    pub fn read(&self, builder: &mut Builder) -> ([Value; 2], Value) {
-        let double = builder.context().double();
-        let (witness, zero) = (builder.load(double, self.0, Access::new(AliasClass::Stack, 8)), builder.zero(double));
+    pub fn read(self, builder: &mut Builder) -> ([Value; 2], Value) {
+        let (witness, zero) = (self.total(builder), builder.zero(builder.context().double()));
         ([builder.graft(zero, witness), zero], witness)
     }
 }
@@ -76,8 +103,12 @@ pub struct Witnesses<'a> {
 }
 
 impl<'a> Witnesses<'a> {
-    pub fn new(program: &Program, module: &'a Module, read_only: EntitySet<FunctionId>) -> Self {
-        Self { module, source: program.clone(), read_only, copies: FxHashMap::default() }
+    pub fn new(memory: &Memory, module: &'a Module) -> Self {
+        let effects = Effects::analyse(memory);
+        let functions = memory.sccs.iter().flat_map(|scc| scc.members.iter().copied());
+        let mut read_only = EntitySet::new();
+        functions.filter(|&id| effects.only_reads(id)).for_each(|id| _ = read_only.insert(id));
+        Self { module, source: memory.program.clone(), read_only, copies: FxHashMap::default() }
     }
 
     /// Adds the witnesses of these magnitudes to a function, and gives them by their magnitudes.

@@ -56,6 +56,9 @@ pub mod tbaa {
     pub const RUNTIME: &[&str] = &["jtbaa_gcframe", "jtbaa_tag", "jtbaa_binding"];
 }
 
+/// The variables that point to the boxes of `false` and of `true`.
+pub const BOXED_BOOLS: [&str; 2] = ["jl_false", "jl_true"];
+
 /// The attribute of the parameter in which a function receives the task's state.
 pub const TASK_STATE_PARAMETER: &str = "swiftself";
 

@@ -59,7 +59,7 @@ fn fits(function: Function) -> bool {
     let (parameters, result) = (signature.parameters(), signature.result());
     let is_object = |ty: Type| ty.address_space() == Some(space::OBJECT);
     let is_own = match Meaning::of(function) {
-        Meaning::Marker(Marker::Cut | Marker::Absorb) => result.is_float() && parameters == [result],
+        Meaning::Marker(Marker::Cut | Marker::Absorb | Marker::Pole) => result.is_float() && parameters == [result],
         Meaning::Marker(Marker::Graft) => result.is_float() && parameters == [result; 2],
         Meaning::Marker(Marker::HasDerivative | Marker::RanksFirstHigher) => {
             result.int_width() == Some(8) && matches!(parameters[..], [only] if only.is_float())

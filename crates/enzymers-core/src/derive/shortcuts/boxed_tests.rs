@@ -1,0 +1,121 @@
+//! Refuses a shortcut whose test is made by run-time dispatch, as in `model.drag == 0` for a field without a type.
+//!
+//! The callee has a derivative of its own. That [reports](super::matches) if a match has decided the `Bool` that it boxes. Only
+//! then is it known which side is the shortcut, so the general side is not tried. It would have to dispatch on the tested float too.
+//!
+//! ```text
+//! b = call_boxed ==, a, 0              n = match_count;    b = call_boxed ==, a, 0
+//! branch b == true, ...        =>      if match_count != n: relies on the matches after n;    branch b == true, ...
+//! ```
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Known, agree,
+    branches::Shape,
+    conditions::leaves,
+    is_scalar_float,
+    matches::{match_count, rely_on_matches},
+    refusals::has_results,
+};
+use crate::{
+    analysis::BoxedCall,
+    ir::{Builder, Function, Inst, InstData, Marker, Meaning, Op, Value},
+    llvm::{IntPredicate::LLVMIntNE, Opcode::*},
+};
+
+/// The object that a truth value is unboxed from.
+fn unboxed_from(function: &Function, truth: Value) -> Option<Value> {
+    let data = function.definition(truth)?;
+    match data.op {
+        Op::CompareInts(_) if function.as_boxed_bool(data.args[1]).is_some() => Some(data.args[0]),
+        Op::CompareInts(_) | Op::Cast(LLVMTrunc) | Op::Binary(LLVMAnd, _) => unboxed_from(function, data.args[0]),
+        Op::Load(_) if function.ty(truth).int_width() == Some(8) => {
+            function.definition(data.args[0]).filter(|cast| matches!(cast.op, Op::Cast(_))).map(|cast| cast.args[0])
+        }
+        _ => None,
+    }
+}
+
+/// The first of the calls that may have boxed an object. A call with one operand, such as `!`, may only pass an outcome on.
+fn first_calls(function: &Function, object: Value, seen: &mut FxHashSet<Value>) -> Vec<Inst> {
+    let object = function.base_pointer(object);
+    let Some(inst) = function.defining_inst(object).filter(|_| seen.insert(object)) else { return Vec::new() };
+    let data = &function[inst];
+    match (&data.op, data.op.meaning()) {
+        (Op::Phi(_), _) => data.args.iter().flat_map(|&arg| first_calls(function, arg, seen)).collect(),
+        (_, Some(Meaning::Marker(Marker::Typed))) => first_calls(function, data.args[0], seen),
+        (_, Some(Meaning::Boxed)) if BoxedCall::of(function, data) == BoxedCall::Generic => {
+            let earlier = if let [_, _, only] = data.args[..] { first_calls(function, only, seen) } else { Vec::new() };
+            if earlier.is_empty() { vec![inst] } else { earlier }
+        }
+        (_, Some(Meaning::Defined)) => vec![inst],
+        _ => Vec::new(),
+    }
+}
+
+/// The calls that may have made the test of a branch or of a selection of floats.
+fn testing_calls(function: &Function, data: &InstData) -> Vec<Inst> {
+    let chooses = matches!(data.op, Op::Branch { .. })
+        || matches!(data.op, Op::Select(_)) && is_scalar_float(function, data.result());
+    let (tested, seen) = (if chooses { leaves(function, data.args[0]) } else { Vec::new() }, &mut FxHashSet::default());
+    let objects = tested.into_iter().filter_map(|leaf| unboxed_from(function, leaf));
+    objects.flat_map(|object| first_calls(function, object, seen)).collect()
+}
+
+pub fn has_boxed_tests(function: &Function) -> bool {
+    function.all_insts().any(|inst| !testing_calls(function, &function[inst]).is_empty())
+}
+
+/// Whether a branch gives active results, and ends neither a loop nor a recursion.
+fn may_be_shortcut(function: &Function, shape: &Shape, data: &InstData, known: &Known) -> bool {
+    let Op::Branch { targets, .. } = data.op else { return (known.is_active)(data.result()) };
+    let recurses = |&inst: &Inst| function[inst].op.defined_callee().is_some_and(|it| known.recursion.contains(&it));
+    shape.sides(function, data.block, targets).is_some_and(|sides| {
+        sides.left.is_none()
+            && has_results(function, &sides, known)
+            && !sides.blocks.iter().flat_map(|&block| &function.blocks[block]).any(recurses)
+    })
+}
+
+/// Where the matches are counted before all `calls`. That must be in no loop that the choice is outside.
+fn start_of_test(function: &Function, shape: &Shape, calls: &[Inst], choice: Inst) -> Option<Inst> {
+    let blocks = calls.iter().chain([&choice]).map(|&inst| function[inst].block);
+    let block = blocks.reduce(|one, other| shape.cfg.common_dominator(one, other))?;
+    shape.loops.of_block[block].is_none_or(|id| shape.loops.contains(id, function[choice].block)).then_some(())?;
+    let start = function.blocks[block].iter().copied().find(|inst| calls.contains(inst) || *inst == choice);
+    start.or(function.terminator(block)).filter(|&start| start != choice)
+}
+
+enum Step {
+    Count(Inst),
+    Check(Inst),
+}
+
+pub fn refuse_boxed_tests(builder: &mut Builder, known: &Known) {
+    let Some(shape) = has_boxed_tests(builder).then(|| Shape::of(builder)).flatten() else { return };
+    let mut steps = BTreeMap::<Inst, Vec<Step>>::new();
+    for choice in shape.cfg.returning_insts(builder) {
+        let calls = testing_calls(builder, &builder[choice]);
+        let is_due = !calls.is_empty() && may_be_shortcut(builder, &shape, &builder[choice], known);
+        if let Some(start) = is_due.then(|| start_of_test(builder, &shape, &calls, choice)).flatten() {
+            steps.entry(start).or_default().push(Step::Count(choice));
+            steps.entry(choice).or_default().push(Step::Check(choice));
+        }
+    }
+    let mut counts = FxHashMap::default();
+    builder.insert_before(steps, |builder, step| match step {
+        Step::Count(choice) => _ = counts.insert(choice, match_count(builder)),
+        Step::Check(choice) => {
+            let (earlier, now) = (counts[&choice], match_count(builder));
+            let mut applies = builder.compare_ints(LLVMIntNE, earlier, now);
+            if let [_, then, otherwise] = builder[choice].args[..] {
+                let agrees = agree(builder, then, otherwise, 0.0);
+                applies = builder.binary(LLVMAnd, applies, agrees);
+            }
+            builder.when(applies, |builder| rely_on_matches(builder, earlier));
+        }
+    });
+}

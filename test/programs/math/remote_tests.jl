@@ -1,0 +1,103 @@
+# Shortcuts whose test is made somewhere else: its outcome is stored, counted, or comes from run-time dispatch.
+
+using EnzymeRS, Test, Main.Support
+
+function waves(x)
+    total = 0.0
+    for i in eachindex(x)
+        total += i * sin(x[i])
+    end
+    return total
+end
+
+wave_slopes(x) = eachindex(x) .* cos.(x)
+slope(mode, f, x) = collect(gradient(mode, f, x)[1])
+is_refused(body) = occursin("a shortcut at one exact", refusal(body))
+
+@testset "masks and counts" begin
+    for (mode, f) in (
+            Reverse => x -> all(x .== 0) ? 0.0 : waves(x),
+            Forward => x -> any(x .!= 0) ? waves(x) : 0.0,
+            Forward => x -> all(map(iszero, x)) ? 0.0 : waves(x),
+            Reverse => x -> count(iszero, x) == length(x) ? 0.0 : waves(x),
+            Forward => x -> sum(x .!= 0) > 0 ? waves(x) : 0.0,
+        ), n in (3, 200)
+
+        @test is_refused(() -> gradient(mode, f, zeros(n)))
+        last_differs = [zeros(n - 1); 1.0]
+        @test slope(mode, f, last_differs) ≈ wave_slopes(last_differs)
+    end
+    @test is_refused(() -> gradient(Reverse, x -> (kept = x .!= 0; sum(kept .* x)), [0.0, 1.0]))
+end
+
+struct Drag
+    coefficient::Float64
+    is_on::Bool
+end
+
+@noinline Drag(coefficient) = Drag(coefficient, coefficient != 0)
+@noinline slowed(drag, v) = drag.is_on ? v - drag.coefficient * v^2 : v
+
+mutable struct Untyped
+    value::Any
+end
+
+@noinline boosted(gain, v) = !iszero(gain.value) ? v + sum(gain.value) * v : v
+@noinline asserted(gain, v) = (gain.value == 0)::Bool ? v : v + gain.value * v
+
+@testset "flags and run-time dispatch in $mode" for mode in (Forward, Reverse)
+    for (f, general) in (
+            (x -> slowed(Drag(x[1]), x[2])) => [-4, -3],
+            (x -> boosted(Untyped(x[1]), x[2])::Float64) => [2, 2],
+            (x -> boosted(Untyped(x[1:1]), x[2])::Float64) => [2, 2],
+            (x -> asserted(Untyped(x[1]), x[2])::Float64) => [2, 2],
+        )
+        @test is_refused(() -> gradient(mode, f, [0.0, 2.0]))
+        @test slope(mode, f, [1.0, 2.0]) == general
+    end
+    # The zero is a constant, and the match that has a derivative decides only a check.
+    function constant_gain(x)
+        Untyped(x[1]).value |> Base.inferencebarrier(iszero) || error("not at the origin")
+        return boosted(Untyped(0.0), x[1] + x[2])::Float64
+    end
+    @test slope(mode, constant_gain, [0.0, 2.0]) == [1, 1]
+end
+
+@testset "other modes" begin
+    f(x) = boosted(Untyped(x[1]), x[2])::Float64
+    x = [0.0, 2.0]
+    @test is_refused(() -> hvp(f, x, [1.0, 0.0]))
+    @test autodiff(Forward, f, BatchDuplicated(x, ([0.0, 1.0], [0.0, 2.0])))[1] == (1, 2)
+    record, push = autodiff_thunk(ForwardSplit, Const{typeof(f)}, Duplicated, Duplicated{Vector{Float64}})
+    tape = record(Const(f), Duplicated(x, zero(x)))[1]
+    @test is_refused(() -> push(Const(f), Duplicated(x, [1.0, 0.0]), tape))
+    @test push(Const(f), Duplicated(x, [0.0, 1.0]), tape) == (1.0,)
+end
+
+@testset "outcomes that lose nothing" begin
+    x = [0.0, 1.0, 2.0]
+    @test slope(Reverse, x -> 2count(iszero, x) + waves(x), x) ≈ wave_slopes(x)
+    @test slope(Reverse, x -> any(x .== 0) ? 5.0 : waves(x), x) == zeros(3)
+    @test slope(Reverse, x -> (h = max.(x .- 1.5, 0); kept = h .!= 0; sum(kept .* h)), x) == [0, 0, 1]
+    @test slope(Reverse, x -> (top = x .== maximum(x); sum(top .* x)), x) == [0, 0, 1]
+    # The count is a length.
+    @test slope(Reverse, x -> sum(abs2, x[x .!= 0]), x) == 2x
+end
+
+struct Memo
+    point::Float64
+    value::Float64
+end
+
+@noinline recalled(memo, v) = v == memo.point ? memo.value : sin(v)
+
+@testset "a side that depends on the tested float unseen, in $mode" for mode in (Forward, Reverse)
+    for f in (
+            x -> x[1] + x[2] == 0 ? 0.0 : sin(x[1]) + sin(x[2]),
+            x -> (t = x[1] + x[2]; t == 0 ? 0.0 : t + sin(x[1]) + sin(x[2])),
+            x -> recalled(Memo(x[2], sin(x[2])), x[1]),
+        )
+        @test is_refused(() -> gradient(mode, f, zeros(2)))
+    end
+    @test slope(mode, x -> (t = x[1] + x[2] - 2; t == 0 ? 1.0 : exp(t * x[2])), [0.0, 2.0]) == [2, 2]
+end
