@@ -197,7 +197,7 @@ function easy_rule(t::Translated, config, f::Annotation, ::Type{RT}, args::Varar
         return map((x, direction) -> as_operator(partial_along(terms, direction), x.val), args, directions)
     end
     t.rule === Rules.forward && return EnzymeRules.easy_forward(config, f, y, partials, args)
-    return EnzymeRules.easy_augmented(config, f, RT, y, partials)
+    return EnzymeRules.easy_augmented(config, f, RT, y, partials, args)
 end
 
 function easy_rule(

@@ -63,6 +63,23 @@ end
     @test slope(mode, constant_gain, [0.0, 2.0]) == [1, 1]
 end
 
+@noinline element(x, i) = x[i]
+
+@testset "a chain of tests that sets a flag" begin
+    function either(x)
+        is_flat = x[1] == 0 || element(x, 2) == 0
+        return ifelse(is_flat, 0.0, sin(x[3]) * element(x, 1) * element(x, 2))
+    end
+    @test all(x -> is_refused(() -> gradient(Reverse, either, x)), ([0.0, 1, 1], [1.0, 0, 1]))
+    # Both zeros are products with a zero that has no derivative.
+    function masked(x)
+        y = [0.0, 0.0, x[1]] .* x[2]
+        is_flat = y[1] == 0 && element(y, 2) == 0
+        return ifelse(is_flat, 0.0, element(y, 1) + element(y, 2)) + y[3]
+    end
+    @test slope(Reverse, masked, [2.0, 3.0]) == [3, 2]
+end
+
 @testset "other modes" begin
     f(x) = boosted(Untyped(x[1]), x[2])::Float64
     x = [0.0, 2.0]

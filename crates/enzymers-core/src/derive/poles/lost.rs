@@ -182,11 +182,15 @@ impl PoleGraph<'_> {
     /// it may be a sum of zeros, such as a norm, and the search ends at the first product.
     fn find_masks(&self, mut pending: Vec<NodeIndex>, through_sums: bool) -> FxHashSet<(FunctionId, Value)> {
         use Math::*;
+        let is_scaling = |(_, function, data): (_, &Function, &InstData)| {
+            function.as_constant(data.args[1]).is_some_and(|it| !it.is_zero())
+        };
         let (mut seen, mut masks) = (FxHashSet::default(), FxHashSet::default());
         while let Some(vertex) = pending.pop() {
             let found = self.definition(vertex).and_then(|(site, _, data)| Some((site, Math::of_op(&data.op)?)));
             let (is_mask, goes_on) = match found.map(|found| found.1) {
                 Some(Negate) | None => (false, true),
+                Some(Multiply) if self.definition(vertex).is_some_and(is_scaling) => (false, true),
                 Some(Abs) => (through_sums, !through_sums),
                 Some(Multiply | Divide | Exp) => (true, !through_sums),
                 Some(Add | Subtract | Sum | Sqrt | Maximum) => (false, through_sums),

@@ -1,4 +1,4 @@
-//! Makes one test of a *flag*: a truth value that a [scan](super::scans) sets, for a later branch.
+//! Makes one test of a *flag*: a truth value that a [scan](super::scans) or a chain of tests sets, for a later branch.
 //!
 //! Its [witness](super::witnesses) sums the differences that those have tested:
 //!
@@ -8,7 +8,11 @@
 //! merge: flag = phi [loop: 0, next: 1]          flag is a test of w, which is false on the general side
 //! ```
 
-use super::{conditions::ExactTests, witnesses::Tally};
+use super::{
+    conditions::{Condition, ExactTests},
+    outcomes::deciding_branch,
+    witnesses::Tally,
+};
 use crate::{
     analysis::Loops,
     ir::{Block, Builder, Cfg, Function, Inst, Op, Value},
@@ -40,29 +44,56 @@ fn on_general_side(function: &Function, tests: &ExactTests, value: Value) -> Opt
     function.as_int(value).map(|value| value != 0).or_else(|| Some(tests.condition(function, value)?.general))
 }
 
+/// The flags that a block sets: by the general side of its branch, or by handing on the outcome of its tests.
+fn set_by(function: &Function, cfg: &Cfg, tests: &ExactTests, block: Block) -> Vec<Flag> {
+    let flag = |phi: Inst, general: bool, condition: &Condition| {
+        let is_truth = matches!(function.ty(function[phi].result()).int_width(), Some(1 | 8));
+        let tests = condition.tests.iter().map(|test| (block, test.operands)).collect();
+        (is_truth && condition.is_of_equalities()).then_some(Flag { phi, general, tests })
+    };
+    let mut found = Vec::new();
+    if let Some((condition, [_, general])) = tests.branch(function, block).filter(|it| cfg.can_return(it.1[1])) {
+        let (from, merge) = skip_jumps(function, (block, general));
+        let set =
+            |phi: Inst| flag(phi, on_general_side(function, tests, function[phi].incoming_from(from)?)?, &condition);
+        found.extend(function.phis(merge).into_iter().filter_map(set));
+    }
+    for phi in function.successors(block).into_iter().flat_map(|merge| function.phis(merge)) {
+        let value = function[phi].incoming_from(block).filter(|_| function[phi].args.len() > 1);
+        let condition = value.and_then(|value| tests.condition(function, function.restated(value)));
+        // The tally could not tell whether another part of the condition has decided it.
+        let condition = condition.filter(|condition| condition.has_only_tests(function));
+        found.extend(condition.and_then(|condition| flag(phi, condition.general, &condition)));
+    }
+    found
+}
+
+/// The tests that set a flag by holding, as the first of `a == 0 || b == 0` does.
+fn alternatives(function: &Function, cfg: &Cfg, tests: &ExactTests, flag: &Flag) -> Vec<(Block, [Value; 2])> {
+    let phi = &function[flag.phi];
+    let is_set = |edge: &(Block, Value)| function.as_int(edge.1).is_some_and(|it| (it != 0) != flag.general);
+    let of_edge = |(from, _)| {
+        let (block, truth) = deciding_branch(function, cfg, (from, phi.block))?;
+        let (condition, _) = tests.branch(function, block).filter(|found| found.0.general != truth)?;
+        Some(condition.tests.into_iter().map(move |test| (block, test.operands)))
+    };
+    phi.incoming().filter(is_set).filter_map(of_edge).flatten().filter(|test| !flag.tests.contains(test)).collect()
+}
+
 fn find(function: &Function, cfg: &Cfg, loops: &Loops, tests: &ExactTests) -> Vec<Flag> {
     let mut flags: Vec<Flag> = Vec::new();
-    for block in cfg.returning_blocks() {
-        let Some((condition, [_, general])) = tests.branch(function, block).filter(|it| cfg.can_return(it.1[1])) else {
-            continue;
-        };
-        let (from, merge) = skip_jumps(function, (block, general));
-        // A value that a loop carries is more than the outcome of these tests.
-        if loops.with_header(merge).is_some() {
-            continue;
-        }
-        for phi in function.phis(merge) {
-            let is_truth = matches!(function.ty(function[phi].result()).int_width(), Some(1 | 8));
-            let value = function[phi].incoming_from(from).filter(|_| is_truth);
-            let Some(general) = value.and_then(|value| on_general_side(function, tests, value)) else { continue };
-            let mut found =
-                Flag { phi, general, tests: condition.tests.iter().map(|test| (block, test.operands)).collect() };
-            follow_merges(function, cfg, loops, &mut found);
-            match flags.iter_mut().find(|flag| flag.phi == found.phi) {
-                Some(flag) if flag.general == found.general => flag.tests.extend(found.tests),
-                Some(_) => {}
-                None => flags.push(found),
+    let all = cfg.returning_blocks().flat_map(|block| set_by(function, cfg, tests, block));
+    // A value that a loop carries is more than the outcome of these tests.
+    for mut found in all.filter(|flag| loops.with_header(function[flag.phi].block).is_none()) {
+        found.tests.extend(alternatives(function, cfg, tests, &found));
+        follow_merges(function, cfg, loops, &mut found);
+        match flags.iter_mut().find(|flag| flag.phi == found.phi) {
+            Some(flag) if flag.general == found.general => {
+                found.tests.retain(|test| !flag.tests.contains(test));
+                flag.tests.extend(found.tests);
             }
+            Some(_) => {}
+            None => flags.push(found),
         }
     }
     flags
@@ -111,8 +142,7 @@ pub fn add_tests(builder: &mut Builder, tests: &mut ExactTests) {
         while let Some(id) = loops.of_block[start].filter(|&id| !loops.contains(id, merge)) {
             start = loops.all[id].preheader;
         }
-        let is_in_scan = |test: &(Block, _)| loops.of_block[test.0].is_some_and(|id| !loops.contains(id, merge));
-        if conditions.is_empty() || !flag.tests.iter().any(is_in_scan) {
+        if conditions.is_empty() {
             continue;
         }
         let tally = Tally::of_tests(builder, start, &flag.tests);

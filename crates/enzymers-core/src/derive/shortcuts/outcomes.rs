@@ -208,7 +208,7 @@ fn monotone_operands(function: &Function, data: &InstData) -> Vec<(Value, bool)>
 }
 
 /// The nearest branch that leads to an edge, and whether it does so if its condition holds.
-fn deciding_branch(function: &Function, cfg: &Cfg, mut edge: (Block, Block)) -> Option<(Block, bool)> {
+pub fn deciding_branch(function: &Function, cfg: &Cfg, mut edge: (Block, Block)) -> Option<(Block, bool)> {
     loop {
         match function[function.terminator(edge.0)?].op {
             Op::Branch { targets, .. } if targets.iter().all(|&to| cfg.can_return(to)) => {
