@@ -9,7 +9,8 @@ result. They may use the arguments, the value `Ω` and what `@setup` assigns. `@
 one says that it is zero.
 
 Arguments and results are numbers or arrays of them. A partial derivative is a number, or an array
-of size `(size(result)..., size(argument)...)`.
+of size `(size(result)..., size(argument)...)`. A result must store each of its elements once, which a
+range or a `Symmetric` does not.
 
 ```julia
 softplus(x) = log1p(exp(x))

@@ -1,7 +1,8 @@
 # The sweeps of an `@easy_rule`, which multiply its partial derivatives with tangents and with adjoints.
 #
 # A partial derivative is by the elements of an array, and a shadow holds the derivatives of its stored floats. For a range, a
-# `Symmetric` or a `Vector{Real}` with integers those differ, so the map from the one to the other is differentiated (`api/elements.jl`).
+# `Symmetric` or a `Vector{Real}` with integers those differ, so the map from the one to the other is differentiated
+# (`api/elements.jl`).
 
 "Whether a value stores each of its elements once, and nothing else."
 stores_elements(_) = true

@@ -2,14 +2,7 @@
 
 using EnzymeRS, Test, Main.Support
 
-function waves(x)
-    total = 0.0
-    for i in eachindex(x)
-        total += i * sin(x[i])
-    end
-    return total
-end
-
+waves(x) = sum(i * sin(x[i]) for i in eachindex(x))
 wave_slopes(x) = eachindex(x) .* cos.(x)
 slope(mode, f, x) = collect(gradient(mode, f, x)[1])
 is_refused(body) = occursin("a shortcut at one exact", refusal(body))
