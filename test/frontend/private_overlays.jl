@@ -49,6 +49,7 @@ const PUBLIC_CALLS = [
         Vector{Float64},
     ),
     (x -> givens(x, x, 1, 2), Float64),
+    (x -> norm(x), Vector{Float64}),
     (A -> exp(A), Matrix{Float64}),
     (A -> factorize(A), Matrix{Float64}),
     (F -> ordschur(F, [false, true]), Schur{Float64, Matrix{Float64}, Vector{Float64}}),

@@ -92,6 +92,7 @@ end
     @test slope(Reverse, x -> (top = x .== maximum(x); sum(top .* x)), x) == [0, 0, 1]
     # The count is a length.
     @test slope(Reverse, x -> sum(abs2, x[x .!= 0]), x) == 2x
+    @test slope(Reverse, x -> sum(abs2, filter(!iszero, x)), x) == 2x
 end
 
 struct Memo

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Known, agree,
-    branches::Shape,
+    branches::{ControlFlow, Diamond},
     conditions::leaves,
     is_scalar_float,
     matches::{match_count, rely_on_matches},
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     analysis::BoxedCall,
-    ir::{Builder, Function, Inst, InstData, Marker, Meaning, Op, Value},
+    ir::{AliasClass, Builder, Function, Inst, InstData, Marker, Meaning, Op, Value},
     llvm::{IntPredicate::LLVMIntNE, Opcode::*},
 };
 
@@ -69,19 +69,34 @@ pub fn has_boxed_tests(function: &Function) -> bool {
     function.all_insts().any(|inst| !testing_calls(function, &function[inst]).is_empty())
 }
 
-/// Whether a branch gives active results, and ends neither a loop nor a recursion.
-fn may_be_shortcut(function: &Function, shape: &Shape, data: &InstData, known: &Known) -> bool {
+/// Whether a side assigns to a field of an older object, or dispatches a call only for its effect, as one that fills a cache does.
+fn has_effects(function: &Function, sides: &Diamond) -> bool {
+    let insts = || sides.blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]);
+    let merged = function.phis(sides.merge).into_iter().map(|phi| &function[phi]);
+    let used: FxHashSet<Value> = insts().chain(merged).flat_map(|data| data.args.clone()).collect();
+    insts().any(|data| match data.op {
+        Op::Store(access) => {
+            access.class == AliasClass::Mutable
+                && !sides.blocks.contains(&function.block_of(function.base_pointer(data.args[1])))
+        }
+        _ => data.op.meaning() == Some(&Meaning::Boxed) && !used.contains(&data.result()),
+    })
+}
+
+/// Whether a branch gives active results without effects, and ends neither a loop nor a recursion.
+fn may_be_shortcut(function: &Function, shape: &ControlFlow, data: &InstData, known: &Known) -> bool {
     let Op::Branch { targets, .. } = data.op else { return (known.is_active)(data.result()) };
     let recurses = |&inst: &Inst| function[inst].op.defined_callee().is_some_and(|it| known.recursion.contains(&it));
     shape.sides(function, data.block, targets).is_some_and(|sides| {
         sides.left.is_none()
             && has_results(function, &sides, known)
+            && !has_effects(function, &sides)
             && !sides.blocks.iter().flat_map(|&block| &function.blocks[block]).any(recurses)
     })
 }
 
 /// Where the matches are counted before all `calls`. That must be in no loop that the choice is outside.
-fn start_of_test(function: &Function, shape: &Shape, calls: &[Inst], choice: Inst) -> Option<Inst> {
+fn start_of_test(function: &Function, shape: &ControlFlow, calls: &[Inst], choice: Inst) -> Option<Inst> {
     let blocks = calls.iter().chain([&choice]).map(|&inst| function[inst].block);
     let block = blocks.reduce(|one, other| shape.cfg.common_dominator(one, other))?;
     shape.loops.of_block[block].is_none_or(|id| shape.loops.contains(id, function[choice].block)).then_some(())?;
@@ -95,7 +110,7 @@ enum Step {
 }
 
 pub fn refuse_boxed_tests(builder: &mut Builder, known: &Known) {
-    let Some(shape) = has_boxed_tests(builder).then(|| Shape::of(builder)).flatten() else { return };
+    let Some(shape) = has_boxed_tests(builder).then(|| ControlFlow::of(builder)).flatten() else { return };
     let mut steps = BTreeMap::<Inst, Vec<Step>>::new();
     for choice in shape.cfg.returning_insts(builder) {
         let calls = testing_calls(builder, &builder[choice]);

@@ -38,19 +38,19 @@ use crate::{
 /// A branch with a shortcut, in the function as it was before any was corrected.
 pub struct Fork {
     pub condition: Condition,
-    pub sides: Sides,
+    pub sides: Diamond,
 }
 
 impl Deref for Fork {
-    type Target = Sides;
+    type Target = Diamond;
 
-    fn deref(&self) -> &Sides {
+    fn deref(&self) -> &Diamond {
         &self.sides
     }
 }
 
 /// The blocks between a branch and its merge.
-pub struct Sides {
+pub struct Diamond {
     pub branch: Block,
     pub shortcut: Block,
     pub general: Block,
@@ -62,7 +62,7 @@ pub struct Sides {
     pub headers: Vec<Block>,
 }
 
-pub struct Shape {
+pub struct ControlFlow {
     pub cfg: Cfg,
     pub loops: Loops,
     positions: SecondaryMap<Block, usize>,
@@ -70,7 +70,7 @@ pub struct Shape {
     slots: FxHashMap<Value, FxHashSet<Block>>,
 }
 
-impl Shape {
+impl ControlFlow {
     pub fn of(function: &Function) -> Option<Self> {
         let cfg = Cfg::new(function);
         let (loops, mut positions, mut slots) =
@@ -94,7 +94,7 @@ impl Shape {
         Some(Fork { condition, sides: self.sides(function, branch, targets)? })
     }
 
-    pub fn sides(&self, function: &Function, branch: Block, [shortcut, general]: [Block; 2]) -> Option<Sides> {
+    pub fn sides(&self, function: &Function, branch: Block, [shortcut, general]: [Block; 2]) -> Option<Diamond> {
         let (own, scope) = (self.loops.of_block[branch], self.loops.of_block[shortcut]);
         let left = own.filter(|_| own != scope);
         let is_inside =
@@ -123,7 +123,7 @@ impl Shape {
         // A new edge to the merge must bypass nothing that is used after it.
         let is_join =
             self.loops.of_block[merge] == scope && self.loops.with_header(merge).is_none() && is_ahead(branch, merge);
-        (is_join && self.cfg.dominates(self.cfg.immediate_dominator(merge), branch)).then_some(Sides {
+        (is_join && self.cfg.dominates(self.cfg.immediate_dominator(merge), branch)).then_some(Diamond {
             branch,
             shortcut,
             general,
@@ -138,7 +138,7 @@ impl Shape {
 }
 
 pub fn correct_branches(builder: &mut Builder, program: &Program, known: &Known) {
-    let Some(shape) = Shape::of(builder) else { return };
+    let Some(shape) = ControlFlow::of(builder) else { return };
     let is_original = |block: &Block| builder.terminator(*block).is_some_and(|inst| inst < known.first_new);
     let forks: Vec<Fork> = shape
         .cfg
@@ -347,6 +347,7 @@ impl Correction<'_> {
         let formula = compare_formulas(builder, &pins, &own, &computed, self.known.is_active);
         let sides = [&own[..], &general_floats];
         let is_unseen = fork.left.is_none()
+            && !self.context.has_effect.get()
             && !is_undefined
             && may_miss_dependence(builder, &fork.condition, &fork.headers, &pins, formula, sides, self.known);
         if is_unseen {

@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     analysis::Memory,
+    facts::abi::offset,
     ir::{Access, AliasClass, Block, Callee, Cfg, Function, FunctionId, Inst, InstData, Meaning, Op, Value},
     llvm::{IntPredicate::*, Opcode::*},
 };
@@ -75,7 +76,7 @@ struct Flow<'a> {
     vertices: FxHashMap<Place, NodeIndex>,
     /// For each SCC, the fields of its interface that it or a callee accesses, with the bits of the access.
     shared: Vec<FxHashSet<(Field, u32)>>,
-    /// The integers that become the length of a `Memory`.
+    /// The integers that become the length of an array.
     lengths: Vec<NodeIndex>,
 }
 
@@ -266,11 +267,24 @@ impl Flow<'_> {
         Some(self.field(self.memory.scc_of(id), cell.node, cell.offset, bits))
     }
 
+    /// Whether an access is to the length of a `Memory`, or to that of an `Array`, which follows two pointers.
+    fn is_length(&self, id: FunctionId, address: Value, access: Access) -> bool {
+        let nodes = &self.memory.sccs[self.memory.scc_of(id)].graph.nodes;
+        let is_of_array = self.memory.cell(id, address).is_some_and(|cell| {
+            let has_pointer_at =
+                |bytes: u64| nodes[cell.node].fields.contains_key(&(cell.offset - (offset::ARRAY_SIZE - bytes) as i64));
+            has_pointer_at(0) && has_pointer_at(offset::ARRAY_MEMORY)
+        });
+        access.class == AliasClass::MemoryHeader || is_of_array && access.class != AliasClass::Mutable
+    }
+
     fn add(&mut self, id: FunctionId, inst: Inst) {
         let function = &self.memory.program[id];
         let data = &function[inst];
         match (&data.op, data.op.defined_callee()) {
-            (Op::Store(access), _) if access.class == AliasClass::MemoryHeader => {
+            (&Op::Store(access), _)
+                if function.ty(data.args[0]).int_width() == Some(64) && self.is_length(id, data.args[1], access) =>
+            {
                 let length = self.vertex(Place::Value(id, data.args[0]));
                 self.lengths.push(length);
             }

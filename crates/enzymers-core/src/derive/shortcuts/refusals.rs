@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Known,
-    branches::{Fork, Sides},
+    branches::{Diamond, Fork},
     conditions::Condition,
     inputs::{Formula, bypasses_pins},
     matches::rely_on_matches,
@@ -149,7 +149,7 @@ fn instructions<'a>(function: &'a Function, blocks: &'a FxHashSet<Block>) -> imp
 }
 
 /// Whether anything active comes out of the sides, other than by their effects.
-pub fn has_results(function: &Function, fork: &Sides, known: &Known) -> bool {
+pub fn has_results(function: &Function, fork: &Diamond, known: &Known) -> bool {
     let fills_buffer = |data: &InstData| {
         matches!(data.op, Op::Store(_))
             && is_result_buffer(function, data.args[1])
