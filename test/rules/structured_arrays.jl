@@ -49,4 +49,5 @@ end
 
 @testset "a reverse rule assigns to an untyped field of a shadow" begin
     @test gradient(Reverse, v -> squared(Untyped(3v)), 2.0) == (36,)
+    @test hvp(x -> squared(Untyped(3x[1])), [2.0], [1.0]) == [18]
 end

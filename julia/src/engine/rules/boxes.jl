@@ -42,11 +42,11 @@ function put_back!(slot::BoxedSlot)
         raw_setfield!(holder, index, box)
 end
 
-"Runs `body()`, which is the `reverse` of a rule for this call."
-@inline function keeping_boxes(body::F, call::RuleCall) where {F}
+"Runs `body()`, which is the `reverse` of a rule. `calls` has a `RuleCall` for each component."
+@inline function keeping_boxes(body::F, calls::Tuple) where {F}
     may_have_boxes(x::Annotation) = !(x isa Union{Const, Active}) && !is_tree(typeof(x.val))
-    any(map(may_have_boxes, call.annotated)) || return body()
-    slots = boxed_slots(Any[x.dval for x in call.annotated if may_have_boxes(x)])
+    any(map(may_have_boxes, calls[1].annotated)) || return body()
+    slots = boxed_slots(Any[x.dval for call in calls for x in call.annotated if may_have_boxes(x)])
     result = body()
     foreach(put_back!, slots)
     return result

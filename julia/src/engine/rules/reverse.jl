@@ -39,7 +39,7 @@ function run_reverse_rule((; callee, site, rule, components, operands)::RulePull
         return (wrap_type(seed), returned.tape)
     end
     run() = call_rule(unguarded(callee), site, tape, operands, apply_rule, rule, calls, middles)
-    derivatives = length(calls) == 1 ? keeping_boxes(run, calls[1]) : run()
+    derivatives = keeping_boxes(run, calls)
     return foreach((component, each) -> deliver_to_boxes!(site, rule, component, each), components, derivatives)
 end
 

@@ -156,7 +156,7 @@ reverse_typed(::BoxedSite, ::Tape, ::Frame, ::Nothing) = nothing
     middle = (wrap_type(seed), returned.tape)
     derivatives = keeping_boxes(
         () -> @inline(apply_rule(rule, rule_config(call), middle, call.keywords, call.annotated...)),
-        call,
+        (call,),
     )
     skipped = fieldcount(Types) - 1 - length(call.annotated)
     deliver_derivatives!(site, rule, call, derivatives) do position, lane, derivative
