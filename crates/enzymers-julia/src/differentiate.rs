@@ -69,17 +69,19 @@ fn signature(record: Record, context: ContextRef) -> Result<Signature, Failure> 
     })
 }
 
-/// Describes an object that the package must append to the derivative's object table.
-fn rule_operands(RuleOperands { active, written, overwritten, is_discarded, is_only_returned }: RuleOperands) -> Data {
+fn rule_operands(operands: RuleOperands) -> Data {
+    let RuleOperands { active, written, overwritten, is_discarded, is_only_returned, may_lose_pole } = operands;
     record!(RuleOperands {
         active: active,
         written: written,
         overwritten: overwritten,
         is_discarded: is_discarded,
-        is_only_returned: is_only_returned
+        is_only_returned: is_only_returned,
+        may_lose_pole: may_lose_pole
     })
 }
 
+/// Describes an object that the package must append to the derivative's object table.
 fn needed_object((request, frames): (Request, Vec<Frame>)) -> Data {
     match request {
         Request::Function(name) => record!(NeededFunction { name: name.to_owned() }),

@@ -57,6 +57,7 @@ fn kind(constant: Record) -> Result<String, Failure> {
         writes_elsewhere,
         keeps_operands,
         is_source: rule.get("is_source")?,
+        has_poles: rule.get("has_poles")?,
     };
     Ok(ObjectKind::Rule(effects).to_string())
 }

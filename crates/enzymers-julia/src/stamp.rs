@@ -10,7 +10,7 @@ pub extern "C" fn enzymers_stamp() -> *const c_char {
     let stamp = concat!(
         "EnzymeRS library stamp: version=",
         env!("CARGO_PKG_VERSION"),
-        " interface=14 julia=",
+        " interface=15 julia=",
         env!("ENZYMERS_JULIA_SERIES"),
         " llvm=18\0"
     );

@@ -40,6 +40,25 @@ function used_values(@nospecialize(statement))::Vector{Any}
     return values
 end
 
+"Whether the statement at `index` has no effects, cannot throw, and reads nothing that can change."
+function is_pure_at(ir::IRCode, index::Int)::Bool
+    return Compiler.has_flag(
+        ir.stmts.flag[index],
+        Compiler.IR_FLAG_EFFECT_FREE | Compiler.IR_FLAG_NOTHROW | Compiler.IR_FLAG_CONSISTENT,
+    )
+end
+
+"Deletes a statement that nothing uses."
+function erase!(ir::IRCode, index::Int)
+    ir.stmts.stmt[index], ir.stmts.type[index] = nothing, Nothing
+    return nothing
+end
+
+"Puts `renamed[value]` in the place of each such operand, except in the statements that have yet to be compacted."
+function rename_uses!(ir::IRCode, renamed::Dict{SSAValue, SSAValue})
+    return map!(current -> Compiler.ssamap(value -> get(renamed, value, value), current), ir.stmts.stmt, ir.stmts.stmt)
+end
+
 "Inserts a statement of type `T`, which is assumed to have any effect, and returns its `SSAValue`."
 @noinline function insert_before!(ir::IRCode, index::Int, @nospecialize(new), @nospecialize(T))
     instruction = Compiler.NewInstruction(new, T, Compiler.NoCallInfo(), nothing, Compiler.IR_FLAG_NULL)

@@ -154,6 +154,7 @@ function device_rule(plan::DevicePlan, @nospecialize(Types::DataType), active::V
         IsActive,
         is_forward ? () : Tuple(overwritten),
         :all,
+        nothing,
     }
     call = model_call(Types, Shape, plan.width)
     Rule, C, RT, Annotated = fitting_rule(call)

@@ -10,7 +10,7 @@ using ..EnzymeRules: EnzymeRules, AugmentedReturn, FwdConfig, RevConfig, by_lane
 import ..Errors: refuse
 import ..Annotations: batch_size, levels_of
 import ..Shadows: reach, scope, substitute, visit
-import ..Frontend: note_bytes!, note_output!, note_store!
+import ..Frontend: note_bytes!, note_handed!, note_output!, note_signal!, note_store!, note_wait!
 
 export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
 export Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
@@ -88,6 +88,7 @@ include("sweeps/shared_stores.jl")
 
 include("rules/arguments.jl")
 include("rules/without_value.jl")
+include("rules/poles.jl")
 include("rules/run.jl")
 include("rules/boxes.jl")
 include("rules/reverse.jl")

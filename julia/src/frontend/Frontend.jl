@@ -24,6 +24,7 @@ export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_in
 export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
 export DISPATCHING_BUILTINS, endangered_paths
 export is_library, is_output, may_have_effects, note_output!, paths_written_after, written_operands, written_paths
+export declared_outputs, note_handed!, note_signal!, note_wait!
 
 include("tables.jl")
 include("library_code.jl")
@@ -32,6 +33,7 @@ include("early_overlays.jl")
 include("callees.jl")
 include("rewrite.jl")
 include("guesses.jl")
+include("fusion.jl")
 include("equalities.jl")
 include("patterns.jl")
 include("rules.jl")
@@ -46,6 +48,7 @@ include("checks.jl")
 include("caches.jl")
 include("stores.jl")
 include("c_stores.jl")
+include("requests.jl")
 include("shared_stores.jl")
 include("primitives.jl")
 include("unions.jl")

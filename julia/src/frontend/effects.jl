@@ -86,7 +86,7 @@ function may_have_effects(signature::DataType, world::UInt)::Bool
     instance = signature.parameters[1] <: Core.Builtin ? nothing : dispatch(inference, signature)
     code = instance === nothing ? nothing : infer(inference, instance)
     code === nothing && return signature.parameters[1] <: Union{map(typeof, CALLING_BUILTINS)...}
-    is_own(instance.def::Method) && return false
+    is_own(instance.def::Method) && !(signature.parameters[1] <: Fused) && return false
     (is_output(signature) || is_external(instance.def::Method, signature, code.rettype)) && return true
     found = footprint(inference, instance)
     return found.effects !== nothing || !isempty(found.hidden) || found.writes && !isempty(found.globals)

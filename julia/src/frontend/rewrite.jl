@@ -151,9 +151,11 @@ function call_math!(cursor::Cursor, signature::DataType, arguments::Vector{Any})
 end
 
 "The methods that Julia has inlined at the statement, innermost first."
-function inlined_methods(cursor::Cursor)::Vector{Method}
-    return Method[frame isa Method ? frame : frame.def for frame in Compat.inlined_frames(cursor.ir, cursor.index)]
+function inlined_methods(ir::IRCode, index::Int)::Vector{Method}
+    return Method[frame isa Method ? frame : frame.def for frame in Compat.inlined_frames(ir, index)]
 end
+
+inlined_methods(cursor::Cursor)::Vector{Method} = inlined_methods(cursor.ir, cursor.index)
 
 "The method that the statement was written in."
 @noinline written_in(cursor::Cursor)::Method = get(inlined_methods(cursor), 1, instance_of(cursor.caller).def)
@@ -353,7 +355,8 @@ function rewritten_source(graph::CallGraph, callee::Callee)::CodeInfo
             (callee, index) in graph.alias_dispatches &&
             announce_alias_writes!(cursor, nothing)
     end
-    ir = Compat.compacted(ir)
+    F = (Base.unwrap_unionall(instance_of(callee).specTypes)::DataType).parameters[1]
+    ir = with_fused_calls(graph.inference, Compat.compacted(ir), F)
     box_ambiguous_unions!(ir)
     mark_types!(ir, callee.emitted.rettype)
     return Compat.finished_source(source, ir, callee.emitted.rettype)

@@ -112,7 +112,7 @@ function has_only_float_arrays(@nospecialize(T))::Bool
 end
 
 "The fields of `Native.RuleEffects`."
-const Effects = Tuple{UInt64, UInt64, UInt64, UInt64, Bool, Bool, Bool}
+const Effects = Tuple{UInt64, UInt64, UInt64, UInt64, Bool, Bool, Bool, Bool}
 
 """
 The effects of a call with a rule. With them the core gives no shadow to a constant that the call cannot write to, so
@@ -152,6 +152,7 @@ function rule_effects(inference::Inference, signature::DataType)::Effects
         written === nothing,
         keeps,
         call.parameters[1] === typeof(activate!),
+        !all(match -> is_own((match::MethodMatch).method), matches(call, inference.world)),
     )
 end
 

@@ -9,7 +9,8 @@
 #                                                  log(helper!, state)
 #
 # Calling the log instruments `helper!` in turn, and so the function of a new task.
-# `c_stores.jl` reports what is known of the stores by C functions other than `COPYING_FUNCTIONS`.
+# `c_stores.jl` reports what is known of the stores by C functions other than `COPYING_FUNCTIONS`, and `requests.jl` of
+# those by older tasks.
 
 "The type of a log. A subtype implements the `note_` functions, and `log(f, args...)` to run a callee."
 abstract type StoreObserver end
@@ -41,7 +42,7 @@ function reporting_closure(Log::DataType, signature::DataType)
     any(current -> Meta.isexpr(current, (:cfunction, :new_opaque_closure)), ir.stmts.stmt) && return nothing
     cold, is_changed = cold_blocks(ir), false
     for (number, block) in enumerate(ir.cfg.blocks), index in block.stmts
-        is_changed |= report_c_call!(inference, ir, index, signature)
+        is_changed |= report_c_call!(ir, index, signature) || !cold[number] && report_request!(ir, index)
         is_changed |= report_store!(inference, ir, index, Log) || !cold[number] && report_call!(inference, ir, index)
     end
     return is_changed ? Compat.closure_from(ir) : nothing
@@ -107,7 +108,8 @@ function report_call!(inference::Inference, ir::IRCode, index::Int)::Bool
     if current.head === :invoke
         method = method_instance(current.args[1]).def::Method
         bypasses_dispatch(method, signature, inference.world) && return false
-        is_library(method.module) && !any(value -> is_old_with_floats(ir, value), arguments) && return false
+        is_exposed(@nospecialize(value)) = is_old_with_floats(ir, value) || type_of(ir, value) <: Ptr
+        is_library(method.module) && !any(is_exposed, arguments) && return false
     end
     result = insert_before!(ir, index, expression(:call, LOG_ARGUMENT, arguments), Any)
     ir.stmts.stmt[index] = PiNode(result, type_at(ir, index))

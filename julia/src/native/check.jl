@@ -1,7 +1,7 @@
 # Refuses a library that would not work, if possible before any of it is loaded.
 # `crates/enzymers-julia/src/stamp.rs` is the other half.
 
-const INTERFACE = 14
+const INTERFACE = 15
 const STAMP_START = "EnzymeRS library stamp: "
 
 # `pkgversion` looks for the project beside `src`.

@@ -73,6 +73,7 @@ mutable struct RuleEffects
     writes_elsewhere::Bool
     keeps_operands::Bool
     is_source::Bool
+    has_poles::Bool
 end
 
 "An entry of the object table. `kind` names one of the core's `ObjectKind`s, and a `:rule` has its effects."
@@ -200,6 +201,8 @@ struct RuleOperands
     is_discarded::Bool
     # Whether the call is in the root, which only returns its result.
     is_only_returned::Bool
+    # Whether an infinity that it leaves in memory may be made finite again.
+    may_lose_pole::Bool
 end
 
 "A report of a float at an exact value, such as a test that has held, and the error that it may lead to."

@@ -23,7 +23,17 @@ export CFunction, call_declared_inactive, call_rarely, call_rooted, derivative_o
 export Reach, WRITES_ARGUMENTS, WRITES_GLOBALS, WRITES_NOTHING
 export AbstractJournal, Once, UnseenCall, current_journal, forbid_replay!, note_effect, notice, notice!, run_once
 export run_unseen, with_journal
-export Solving, absorb, activate!, call_solver, cut_bits, pole, ranks_first_higher
+export Fused,
+    FusedResult,
+    Literal,
+    read_again,
+    Solving,
+    absorb,
+    activate!,
+    call_solver,
+    cut_bits,
+    pole,
+    ranks_first_higher
 
 # Functions with methods in several files.
 function overlay_within end
@@ -45,6 +55,7 @@ include("streams.jl")
 include("complex.jl")
 include("ranges.jl")
 include("guesses.jl")
+include("fusion.jl")
 include("scalar_rules.jl")
 include("equalities.jl")
 include("patterns.jl")

@@ -56,6 +56,52 @@ end
     @test slope(mode, constant_gain, [0.0, 2.0]) == [1, 1]
 end
 
+mutable struct Switch{T}
+    is_on::T
+end
+
+@noinline set!(switch, x) = (switch.is_on = x[1] != 0; nothing)
+@noinline count_zeros(x) = count(iszero, x)
+@noinline counted(holder, x) = count(iszero, holder.value) == length(holder.value) ? 0.0 : waves(x)
+@noinline masked_all(holder, x) = all(holder.value .== 0) ? 0.0 : waves(x)
+@noinline with_mask(holder, x) = (kept = holder.value .!= 0; any(kept) ? waves(x) + 0count(kept) : 0.0)
+switched(switch, x) = (set!(switch, x); switch.is_on ? waves(x) : 0.0)
+
+@testset "predicates, boxes, and masks of unknown type" begin
+    for (mode, f) in (
+            Forward => x -> count_zeros(x) == length(x) ? 0.0 : waves(x),
+            Reverse => x -> switched(Switch(false), x),
+            Forward => x -> switched(Switch{Any}(false), x),
+            Reverse => x -> Dict{Symbol, Any}(:is_flat => iszero(x))[:is_flat] ? 0.0 : waves(x),
+            Reverse => x -> all((x .== 0) .& (x .!= 1)) ? 0.0 : waves(x),
+            Forward => x -> counted(Untyped(x), x),
+            Reverse => x -> masked_all(Untyped(x), x),
+            Reverse => x -> with_mask(Untyped(x), x),
+        )
+        @test is_refused(() -> gradient(mode, f, zeros(3)))
+        @test slope(mode, f, [2.0, 0, 0]) ≈ wave_slopes([2.0, 0, 0])
+    end
+end
+
+@testset "a sign or a mask of floats that is stored, in $mode" for mode in (Forward, Reverse)
+    @test is_refused(() -> gradient(mode, x -> (s = sign.(x); sum(s .* log1p.(abs.(x)))), [0.0, 1.0]))
+    @test is_refused(() -> gradient(mode, x -> (kept = Float64.(x .!= 0); sum(kept .* x)), [0.0, 1.0]))
+    @test slope(mode, x -> (s = sign.(x); sum(s .* max.(abs.(x) .- 0.5, 0))), [0.0, 1.0]) == [0, 1]
+end
+
+@testset "tests that lead to opposite sides, in $mode" for mode in (Forward, Reverse)
+    for f in (
+            (a, b) -> a == 0 && b != 0 ? 0.0 : sin(a) * b,
+            (a, b) -> b != 0 && a == 0 ? 0.0 : sin(a) * b,
+            (a, b) -> a != 0 || b == 1 ? sin(a) * b : 0.0,
+            (a, b) -> ifelse((a == 0) & (b != 0), 0.0, a * b),
+            (a, b) -> (a == 0) != (b == 0) ? 0.0 : a * b,
+        )
+        @test gradient(mode, f, 0.0, 2.0) == (2, 0)
+        @test gradient(mode, f, 0.0, 0.0) == (0, 0)
+    end
+end
+
 @noinline element(x, i) = x[i]
 
 @testset "a chain of tests that sets a flag" begin

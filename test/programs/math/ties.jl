@@ -108,3 +108,15 @@ end
     slope(y) = gradient(Reverse, kinks, y)[1]
     @test autodiff(ForwardWithPrimal, slope, Duplicated(x, wave(6)))[2] == expected
 end
+
+@testset "kinks whose comparison is in another loop or another dispatched call, in $mode" for mode in (Forward, Reverse)
+    slope(f, x) = collect(gradient(mode, f, x)[1])
+    logistic(t, is_upper) = sum(ifelse.(is_upper, 1 ./ (1 .+ t), t ./ (1 .+ t)))
+    @test slope(x -> logistic(exp.(.-abs.(x .- 1)), x .>= 1), ones(2)) == [0.25, 0.25]
+    function untyped(x)
+        v = Base.inferencebarrier(x)
+        return logistic(exp.(-abs.(v)), v .>= 0)::Float64
+    end
+    @test slope(untyped, zeros(2)) == [0.25, 0.25]
+    @test slope(x -> max(x[1], x[2], x[3]) + min(x[1], x[2], x[3]) + sort(x)[2], zeros(3)) == ones(3)
+end

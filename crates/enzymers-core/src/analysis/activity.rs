@@ -97,6 +97,15 @@ impl<'a> Activity<'a> {
     pub const ROOT: InstanceId = InstanceId(0);
 
     pub fn analyse(memory: &'a Memory<'a>, root: FunctionId, seeds: &Seeds) -> Self {
+        Self::run(memory, root, seeds, false)
+    }
+
+    /// Also gives an instance to each *predicate*: a callee that compares active floats, and needs no derivative.
+    pub fn with_predicates(memory: &'a Memory<'a>, root: FunctionId, seeds: &Seeds) -> Self {
+        Self::run(memory, root, seeds, true)
+    }
+
+    fn run(memory: &'a Memory<'a>, root: FunctionId, seeds: &Seeds, has_predicates: bool) -> Self {
         let bits = memory.program.values().map(FloatBits::find).collect();
         let flows = Flow::build_all(memory, &bits, seeds, |scc| find_mirrored_containers(memory, scc, root));
         let (effects, instances) = (Effects::analyse(memory), PrimaryMap::new());
@@ -113,7 +122,7 @@ impl<'a> Activity<'a> {
         if seeds.interrupted {
             activity.instances[Self::ROOT].written_later = Writes::everything(memory.sccs[scc].interface);
         }
-        activity.find_instances();
+        activity.find_instances(has_predicates);
         activity
     }
 
@@ -156,7 +165,7 @@ impl<'a> Activity<'a> {
     }
 
     /// Visits callers before callees, so that an instance knows what all its callers write later.
-    fn find_instances(&mut self) {
+    fn find_instances(&mut self, has_predicates: bool) {
         let (memory, later_writes) = (self.memory, LaterWrites::analyse(self.memory, &self.effects));
         let mut known: FxHashMap<(usize, FixedBitSet), InstanceId> = FxHashMap::default();
         let mut pending = std::collections::BinaryHeap::from([(self.instances[Self::ROOT].scc, Self::ROOT)]);
@@ -177,7 +186,7 @@ impl<'a> Activity<'a> {
                 for (call, callee_scc, written_later) in calls {
                     let callee = match self.flows[scc].calls.get(&(id, call)) {
                         None => instance,
-                        Some(_) if !self.needs_derivative(instance, id, call, callee_scc) => continue,
+                        Some(_) if !self.needs_instance(instance, id, call, has_predicates) => continue,
                         Some(shared) => {
                             let active = &self.instances[instance].active;
                             let context: FixedBitSet =
@@ -201,9 +210,15 @@ impl<'a> Activity<'a> {
     }
 
     /// Whether a call must go to the callee's derivative. If not, the original function is called.
-    fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst, callee_scc: usize) -> bool {
-        let (view, callee, data) =
-            (self.instance(instance, id), &self.flows[callee_scc], &self.memory.program[id][call]);
+    pub fn needs_derivative(&self, instance: InstanceId, id: FunctionId, call: Inst) -> bool {
+        !self.flows[self.memory.scc_of(id)].calls.contains_key(&(id, call))
+            || self.needs_instance(instance, id, call, false)
+    }
+
+    fn needs_instance(&self, instance: InstanceId, id: FunctionId, call: Inst, has_predicates: bool) -> bool {
+        let (view, data) = (self.instance(instance, id), &self.memory.program[id][call]);
+        let callee_scc = self.memory.scc_of(data.op.defined_callee().expect("a call of a defined function"));
+        let callee = &self.flows[callee_scc];
         let nodes: Vec<usize> = self.memory.call_nodes(id, call).into_iter().flatten().collect();
         let shadowed = |node: &usize| view.data.active[node_vertex(*node, Property::ReachesShadowed)];
         (callee.dynamic || callee.observed) && self.open_world
@@ -211,7 +226,7 @@ impl<'a> Activity<'a> {
             || callee.self_activating
             || data.results.iter().any(|&result| view.has_shadow(result))
             || self.effects.of_scc[callee_scc].nodes().filter_map(|node| nodes.get(node)).any(shadowed)
-            || callee.checks_activity
+            || (callee.checks_activity || has_predicates && callee.compares)
                 && (nodes.iter().any(shadowed) || data.args.iter().any(|&arg| view.is_active(arg)))
     }
 

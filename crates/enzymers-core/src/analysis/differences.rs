@@ -59,6 +59,11 @@ impl Difference {
         (f64::from_bits(coefficient) == -1.0 && self.constant == 0).then_some([left, right])
     }
 
+    /// This difference without its constant term, and the bits of that term.
+    pub fn split_constant(&self) -> (Self, u64) {
+        (Self { terms: self.terms.clone(), constant: 0 }, self.constant)
+    }
+
     /// If this is `value - constant`, those two.
     pub fn as_threshold(&self) -> Option<(Value, f64)> {
         (self.terms.len() == 1).then(|| (self.terms[0].0, -f64::from_bits(self.constant)))

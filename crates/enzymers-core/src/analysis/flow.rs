@@ -111,6 +111,8 @@ pub struct Flow {
     /// The SCC or a callee has an instruction that is refused or handed to Julia if its input is active. So it
     /// needs a derivative whenever it is given active data, even if it returns and writes none.
     pub checks_activity: bool,
+    /// Whether it compares floats.
+    pub compares: bool,
     /// The SCC or a callee accesses active floats even if nothing active is passed in.
     pub self_activating: bool,
     /// Whether calls get their reverse rules or their forward rules.
@@ -163,6 +165,7 @@ impl Flow {
             observed: false,
             refuses: false,
             checks_activity: false,
+            compares: false,
             self_activating: false,
             rules_reverse: (!seeds.rounding).then_some(seeds.reverse),
         };
@@ -259,6 +262,7 @@ impl Flow {
         let vertex = |value: Value| start + value.as_u32() as usize;
         let is_float = |value: Value| function.ty(value).is_float();
         let carries = |value: Value| is_float(value) || bits.holds_significand(value);
+        self.compares |= matches!(data.op, Op::CompareFloats(..));
         self.checks_activity |= is_bit_cast(data) || published_addresses(function, data).next().is_some();
         if returns_foreign_objects(&data.op) {
             for node in data.results.iter().filter_map(|&result| memory.node(id, result)) {
@@ -430,6 +434,7 @@ impl Flow {
             self.observed |= flow.observed;
             self.refuses |= flow.refuses;
             self.checks_activity |= flow.checks_activity;
+            self.compares |= flow.compares;
             self.self_activating |= flow.self_activating;
         }
         let rename = |vertex: usize| renamed.get(&vertex).copied().unwrap_or(vertex);

@@ -175,6 +175,28 @@ impl Classes {
         found
     }
 
+    /// Does what [`Self::spread`] does for the `kinks` at another value than zero, as of `abs(x - 1)` beside `x >= 1`.
+    fn spread_thresholds(&self, tests: &mut FxHashMap<Vertex, Tests>, kinks: &[Vertex]) {
+        let split = |vertex: &Vertex| {
+            let Vertex::Difference(id, difference) = vertex else { return None };
+            let (rest, constant) = difference.split_constant();
+            (constant != 0).then_some((constant, Vertex::Difference(*id, rest)))
+        };
+        let wanted: FxHashSet<u64> = kinks.iter().filter_map(split).map(|entry| entry.0).collect();
+        let mut by_threshold = FxHashMap::<u64, FxHashMap<Vertex, Tests>>::default();
+        for (vertex, &own) in tests.iter() {
+            if let Some((constant, rest)) = split(vertex).filter(|entry| wanted.contains(&entry.0)) {
+                by_threshold.entry(constant).or_default().insert(rest, own);
+            }
+        }
+        by_threshold.values_mut().for_each(|tests| self.spread(tests));
+        for kink in kinks {
+            if let Some(&found) = split(kink).and_then(|(constant, rest)| by_threshold.get(&constant)?.get(&rest)) {
+                tests.entry(kink.clone()).or_insert(found);
+            }
+        }
+    }
+
     /// Where the comparisons of a class agree on a side, gives that side to the members that have no comparison.
     fn spread(&self, tests: &mut FxHashMap<Vertex, Tests>) {
         let mut signs: FxHashMap<&Vertex, bool> = FxHashMap::default();
@@ -270,21 +292,30 @@ impl Rankings {
 
     /// The side of a difference of two elements at known positions of one array.
     fn of_pair(&self, memory: &Memory, id: FunctionId, difference: &Difference) -> Option<Tests> {
-        let function = &memory.program[id];
-        let place = |value: Value| {
-            let (mut base, mut bytes) = (function.as_load(value)?.args[0], 0);
-            while let Some(data) = function.definition(base).filter(|data| matches!(data.op, Op::Offset { .. })) {
-                let Some(step) = function.as_int(data.args[1]) else { break };
-                (base, bytes) = (data.args[0], step.wrapping_add(bytes));
-            }
-            Some((base, bytes))
-        };
-        let [left, right] = difference.as_pair()?.map(place);
-        let (left, right) = left.zip(right).filter(|(left, right)| left.0 == right.0)?;
-        let node = Vertex::Memory(memory.scc_of(id), memory.node(id, left.0)?);
-        let as_positive = self.later_is_larger(&node)? == (left.1 > right.1);
+        let [left, right] = difference.as_pair()?.map(|value| positions(&memory.program[id], value, DEEPEST_INDEX));
+        let ((array, left), (_, right)) = left.zip(right).filter(|(left, right)| left.0 == right.0)?;
+        let is_later = left[0] > right[1];
+        (is_later || left[1] < right[0]).then_some(())?;
+        let node = Vertex::Memory(memory.scc_of(id), memory.node(id, array)?);
+        let as_positive = self.later_is_larger(&node)? == is_later;
         Some(Tests { as_positive, as_negative: !as_positive, by_sign_bit: false })
     }
+}
+
+/// For an element at a known position, or an extremum of such elements: their array, and their first and last offsets.
+fn positions(function: &Function, value: Value, depth: usize) -> Option<(Value, [i64; 2])> {
+    let data = function.definition(value)?;
+    if depth > 0 && matches!(Math::of_op(&data.op), Some(Math::Minimum | Math::Maximum)) {
+        let [left, right] = [0, 1].map(|at| positions(function, Math::operands(function, data)[at], depth - 1));
+        let ((array, left), (_, right)) = left.zip(right).filter(|(left, right)| left.0 == right.0)?;
+        return Some((array, [left[0].min(right[0]), left[1].max(right[1])]));
+    }
+    let (mut base, mut bytes) = (function.as_load(value)?.args[0], 0);
+    while let Some(data) = function.definition(base).filter(|data| matches!(data.op, Op::Offset { .. })) {
+        let Some(step) = function.as_int(data.args[1]) else { break };
+        (base, bytes) = (data.args[0], step.wrapping_add(bytes));
+    }
+    Some((base, [bytes; 2]))
 }
 
 /// For a phi in the header of a loop, its value in the next iteration.
@@ -331,16 +362,18 @@ pub fn find_tie_breaks(memory: &Memory) -> FxHashMap<(FunctionId, Value), TieBre
             tests.insert(Vertex::Difference(id, difference), own);
         }
     }
-    let rankings = Rankings::find(memory, &differences, &classes);
+    let (rankings, mut kinks) = (Rankings::find(memory, &differences, &classes), Vec::new());
     for (id, data) in functions().flat_map(|id| insts(id).filter(|data| is_kink(data)).map(move |data| (id, data))) {
         let operands = Math::operands(&program[id], data);
-        if let Some((difference, _)) = differences[id.as_u32() as usize].between(operands[0], operands.get(1).copied())
-            && let Some(ranked) = rankings.of_pair(memory, id, &difference)
-        {
-            tests.entry(Vertex::Difference(id, difference)).or_insert(ranked);
+        let tied = differences[id.as_u32() as usize].between(operands[0], operands.get(1).copied());
+        let Some((difference, _)) = tied else { continue };
+        if let Some(ranked) = rankings.of_pair(memory, id, &difference) {
+            tests.entry(Vertex::Difference(id, difference.clone())).or_insert(ranked);
         }
+        kinks.push(Vertex::Difference(id, difference));
     }
     classes.spread(&mut tests);
+    classes.spread_thresholds(&mut tests, &kinks);
     for id in functions() {
         for data in insts(id) {
             let class = asked_about(id, &differences[id.as_u32() as usize], data);

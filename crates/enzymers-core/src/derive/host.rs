@@ -226,6 +226,8 @@ pub struct RuleOperands {
     pub is_discarded: bool,
     /// The call is in the root, which does nothing with its result but return it.
     pub is_only_returned: bool,
+    /// An infinity that the call leaves in memory may reach an absorber, so the host must look for one.
+    pub may_lose_pole: bool,
 }
 
 /// A call of a [`TypedRule`].

@@ -106,7 +106,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 7 false true false`.
+    /// A rule's name is followed by the fields of its effects, as in `rule 6 1 1 7 false true false true`.
     pub fn from_name(name: &str) -> Option<Self> {
         Some(match name.split(' ').collect::<Vec<_>>()[..] {
             ["inert"] => Self::Inert,

@@ -17,6 +17,8 @@ pub struct RuleEffects {
     pub keeps_operands: bool,
     /// What it writes is active even if no operand is, as is data that comes from another process.
     pub is_source: bool,
+    /// It is a user's function, and so may have poles of which nothing is known.
+    pub has_poles: bool,
 }
 
 impl RuleEffects {
@@ -32,9 +34,9 @@ impl RuleEffects {
         self.float_arrays >> operand.min(63) & 1 == 1
     }
 
-    /// Reads the fields in their order, as in `6 1 1 7 false true false`.
+    /// Reads the fields in their order, as in `6 1 1 7 false true false true`.
     pub(super) fn from_words(words: &[&str]) -> Option<Self> {
-        let [read_only, forward, reverse, float_arrays, writes, keeps, source] = words else { return None };
+        let [read_only, forward, reverse, float_arrays, writes, keeps, source, poles] = words else { return None };
         Some(Self {
             read_only: read_only.parse().ok()?,
             constant: [forward.parse().ok()?, reverse.parse().ok()?],
@@ -42,6 +44,7 @@ impl RuleEffects {
             writes_elsewhere: writes.parse().ok()?,
             keeps_operands: keeps.parse().ok()?,
             is_source: source.parse().ok()?,
+            has_poles: poles.parse().ok()?,
         })
     }
 }
@@ -50,14 +53,14 @@ impl fmt::Display for RuleEffects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { read_only, constant: [forward, reverse], float_arrays, .. } = self;
         write!(f, "{read_only} {forward} {reverse} {float_arrays} ")?;
-        write!(f, "{} {} {}", self.writes_elsewhere, self.keeps_operands, self.is_source)
+        write!(f, "{} {} {} {}", self.writes_elsewhere, self.keeps_operands, self.is_source, self.has_poles)
     }
 }
 
 /// A declaration that stands for a function with a rule, on operands of known types. It takes the leaves of the
 /// operands, which are scalars and objects, and returns those of the result.
 ///
-/// Its name says all this. `enzymers.rule.2.6.1.1.7.false.true.false.0_3_1` has the number 2, then its
+/// Its name says all this. `enzymers.rule.2.6.1.1.7.false.true.false.true.0_3_1` has the number 2, then its
 /// [`RuleEffects`], and operands of 0, 3 and 1 leaves.
 #[derive(Clone, PartialEq, Eq, Debug)]
 pub struct TypedRule {

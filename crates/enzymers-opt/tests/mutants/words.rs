@@ -59,7 +59,7 @@ pub const FUNCTION_ATTRIBUTES: &str = "alwaysinline|noinline|noinline optnone|na
     \"prev_fixup\" \"prev_linkage\"=\"$N\"|\"prev_fixup\" \"prev_linkage\"=\"7\" \"prev_compiler_used\"|\"prev_always_inline\"|\
     \"enzymers_ruled\"|\"enzymers_releases\"=\"$N\"|\"enzymers_native\"=\"$N\"|\"enzymers_float_free\"|\"enzymers_guarded\"|\
     \"enzymers_object\"=\"$N\"|\"enzymers_object\"=\"0\" \"enzymers_instances\"=\"$N\"|\"enzymers_name\"=\"\\00\"|\
-    \"enzymers_object\"=\"1\" \"enzymers_kind\"=\"rule 6 1 1 7 false true false\"|[ \"jl_roots\"(ptr null) ]|[ \"deopt\"(i32 1) ]|\
+    \"enzymers_object\"=\"1\" \"enzymers_kind\"=\"rule 6 1 1 7 false true false true\"|[ \"jl_roots\"(ptr null) ]|[ \"deopt\"(i32 1) ]|\
     !enzyme_derivative !{ptr $G}|!enzyme_augment !{ptr $G} !enzyme_gradient !{ptr $G}|!enzyme_derivative !{}|\
     !enzyme_augment !{ptr $G} !enzyme_splitderivative !{ptr $G}|!enzyme_derivative !{!\"x\", null}|\
     \"enzyme_allocator\"=\"0\" \"enzyme_deallocator\"=\"-1,$N\" !enzyme_deallocator_fn !{ptr $G}";

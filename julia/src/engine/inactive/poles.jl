@@ -1,7 +1,7 @@
 # The calls by which a derivative reports that it may have lost a slope at a pole. The core's `julia/watches.rs` makes
 # them, and marks the derivatives that the loss would change. Those marks are found as in `unknown_derivatives.jl`.
 #
-# Reverse rules and GPU kernels are not part of that code, so the engine reports for them.
+# Rules (`rules/poles.jl`) and GPU kernels are not part of that code, so the engine reports for them.
 
 const LOST_POLE = Refusal(
     "the infinity of a pole, such as `log(0)`, is made finite again where its slope cannot be followed",
@@ -36,41 +36,6 @@ note_loss!(tape::Tape, failure::EnzymeRSError) = note_event!(tape, :loss, failur
 note_infinity!(tape::Tape, _ = nothing) = (tape.shared.poles.infinity = HAPPENED; nothing)
 
 marks_poles(@nospecialize(object)) = object === note_pole! || object === note_absorber! || object === note_loss!
-
-"Whether a function with rules only passes infinities on, from GPU arrays to GPU arrays."
-keeps_infinities(_) = false
-
-holds_infinity(x::Union{Float32, Float64}) = isinf(x)
-
-Base.@nospecializeinfer function holds_infinity(@nospecialize(x))::Bool
-    found = Ref(false)
-    for part in float_parts(nothing, Any[x]).found
-        if is_foreign(part)
-            found[] |= may_hold(isinf, part)::Bool
-        else
-            each_float_address(float -> found[] |= is_infinity(float), part)
-        end
-    end
-    return found[]
-end
-
-is_infinity(float::Ptr{T}) where {T <: Float} = magnitude_bits(float) == mark_bits(T, 0) >> 7 << mantissa_width(T)
-
-"""
-Whether a reverse rule is given what may be the infinity of a pole. It could make that finite without saying so. Its
-operands are searched only once the call has passed a pole.
-"""
-@inline function may_absorb(tape::Tape, annotated::Tuple)
-    has_happened(tape, :infinity) && !keeps_infinities(annotated[1].val) || return false
-    return any(map(x -> !(x isa Const) && holds_infinity(x.val), annotated))
-end
-
-"The pullback that reports such a rule as an absorber."
-struct UnseenAbsorber
-    site::BoxedSite
-end
-
-((; site)::UnseenAbsorber)(tape::Tape) = note_event!(tape, :absorber, site)
 
 "Call this before the host reads floats from a device in forward mode, where it does not wait for each launch."
 @inline function fetch_launch_events!(tape::Tape)

@@ -33,6 +33,10 @@ mutable struct StoreLog <: StoreObserver
     # The reporting versions of callees. The tasks that the function starts share these.
     const closures::WorldTable
     const lock::ReentrantLock
+    # The objects that unknown code may write, or `nothing` for all that it is given.
+    const outputs::Union{Nothing, Vector{Any}}
+    # Whether the function has signalled to another task since it last waited for one.
+    @atomic has_signalled::Bool
 end
 
 "The addresses of the elements of a `Memory`, or of the fields of another mutable object."
@@ -41,14 +45,20 @@ function extent_bytes(@nospecialize(object))::UnitRange{UInt}
     return object isa GenericMemory ? element_bytes(object) : (start:(start + Core.sizeof(object) - 1))
 end
 
-function StoreLog(objects)
+function StoreLog(objects, outputs::Union{Nothing, Vector{Any}})
     extents = Extent[]
     for object in objects
         object isa Array && continue
         bytes = extent_bytes(object)
         isempty(bytes) || push!(extents, Extent(first(bytes), last(bytes), Touch[], false))
     end
-    return StoreLog(sort!(extents; by = extent -> extent.start), task_table(reporting_closure), ReentrantLock())
+    return StoreLog(
+        sort!(extents; by = extent -> extent.start),
+        task_table(reporting_closure),
+        ReentrantLock(),
+        outputs,
+        false,
+    )
 end
 
 "The extent that holds the byte at `start`, or `nothing`."

@@ -193,9 +193,10 @@ function watched_call(
     end
     IsComplete || track_constants!(tracked, site, tape, false)
     current_task().sticky && !IsComplete && end_turn!(site, tape, true)
-    stores = IsDeclared ? StoreLog(keys(tracked)) : nothing
     call = operands.values[(3 + Globals):end]
     is_solver = get(call, 2, nothing) isa Solving
+    # A solver is given its parameters to read.
+    stores = !IsDeclared ? nothing : StoreLog(keys(tracked), is_solver ? Any[] : declared_objects(collect(Any, call)))
     run() = is_solver ? run_solver(stores, call[3:end]) : IsDeclared ? stores(call...) : run_marked(operands)
     journal = Effects === nothing ? nothing : current_journal()
     once() = call_rarely(run_once, journal, Core.svec(operands.values[3:end]...), Effects, run, stores)

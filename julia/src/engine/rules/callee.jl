@@ -9,9 +9,10 @@ const NoLevels = Nesting{:forward, Config{0, false, false, (), false, false}, fa
 """
 A call as its rule sees it. `IsActive` has a flag for each operand. In reverse mode `Overwritten` has one too, which
 says that the operand may be overwritten before the reverse sweep. `Use` says what the caller needs of the result:
-`:all`, only its `:derivative`, or `:nothing`.
+`:all`, only its `:derivative`, or `:nothing`. `Written` is `nothing`, unless the call's outputs must be searched for
+the infinity of a pole. It then flags the operands that are among them.
 """
-struct RuleShape{Mode, C <: Config, IsActive, Overwritten, Use} end
+struct RuleShape{Mode, C <: Config, IsActive, Overwritten, Use, Written} end
 
 result_use(::RuleShape{M, C, A, O, Use}) where {M, C, A, O, Use} = Use
 is_discarded(shape::RuleShape) = result_use(shape) === :nothing
@@ -45,7 +46,8 @@ function RuleCallee(
         config, mode = Config(Level[innermost], strong, false), innermost.is_reverse ? :split : :forward
     end
     flags = mode === :split ? Tuple(overwritten) : ()
-    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), flags, use}
+    written = operands.may_lose_pole ? Tuple(operands.written) : nothing
+    Shape = RuleShape{mode, typeof(config), Tuple(last(active, count)), flags, use, written}
     return (RuleCallee{Shape, Outer, Tuple(first(active, count))}::DataType).instance
 end
 

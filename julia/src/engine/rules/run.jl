@@ -114,7 +114,9 @@ end
     apply = is_reversed(calls[1]) ? apply_rule : apply_forward_rule
     middles = map(call -> (wrap_type(rule_return_activity(call)),), calls)
     returned = call_rule(callee, site, tape, all, apply, rule, calls, middles)
-    return rule_result(callee, site, tape, all, rule, calls, returned)
+    result = rule_result(callee, site, tape, all, rule, calls, returned)
+    searches_outputs(calls[1]) && watch_rule_poles(site, tape, calls[1], result[1], result[2:end])
+    return result
 end
 
 """

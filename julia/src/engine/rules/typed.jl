@@ -113,6 +113,8 @@ end
     middle = (wrap_type(rule_return_activity(call)),)
     returned = apply_rule(rule, rule_config(call), middle, call.keywords, call.annotated...)
     y, shadows = (is_reversed(call) ? augmented_parts : forward_parts)(site, tape, call, returned)
+    # The core watches the floats that it gets as values.
+    searches_outputs(call) && watch_rule_poles(site, tape, call, isbits(y) ? nothing : y, shadows)
     wants_result(call) && write_result!(frame, 0, y)
     for lane in 1:(wants_result(call) ? batch_size(call) : 0)
         shadow = if shadows === nothing

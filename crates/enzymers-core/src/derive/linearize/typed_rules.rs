@@ -32,6 +32,7 @@ impl Linearizer<'_, '_, '_> {
             overwritten: operands().map(|operand| self.activity.is_overwritten(inst, operand)).collect(),
             is_discarded: !self.source[inst].results.iter().any(|result| used.contains(result)),
             is_only_returned: self.is_only_returned(inst),
+            may_lose_pole: self.engine.watched.rules.contains(&(self.activity.function, inst)),
         }
     }
 

@@ -81,6 +81,8 @@ pub(super) struct PoleGraph<'a> {
     dispatches: bool,
     /// For each call of a rule, the vertices that it reads and those that it writes.
     pub rules: Vec<(Vec<NodeIndex>, Vec<NodeIndex>)>,
+    /// The memory in which the call of a rule may leave the infinity of a pole.
+    pub rule_outputs: Vec<((FunctionId, Inst), NodeIndex)>,
     /// The floats that are refused if they have a derivative, since a shortcut would lose it.
     pub tested: Vec<NodeIndex>,
     /// The vertices that have been given parts, and the poles among them.
@@ -127,6 +129,7 @@ impl<'a> PoleGraph<'a> {
             outside: Vec::new(),
             dispatches: false,
             rules: Vec::new(),
+            rule_outputs: Vec::new(),
             tested: Vec::new(),
             carriers: FxHashSet::default(),
             followed: FxHashSet::default(),
@@ -252,7 +255,7 @@ impl<'a> PoleGraph<'a> {
                     self.exposed.extend(node(frame, pointer));
                 }
                 (_, Some(Meaning::Boxed | Meaning::Ruled | Meaning::TypedRule(_))) => {
-                    self.add_unseen_call(frame, id, data)
+                    self.add_unseen_call(frame, id, inst)
                 }
                 (_, Some(Meaning::Marker(Marker::Hidden | Marker::Matched))) => {
                     let vertex = self.vertex(frame, id, data.args[0]);
@@ -283,12 +286,15 @@ impl<'a> PoleGraph<'a> {
         found
     }
 
-    fn add_unseen_call(&mut self, frame: &mut Frame, id: FunctionId, data: &InstData) {
+    fn add_unseen_call(&mut self, frame: &mut Frame, id: FunctionId, call: Inst) {
+        let data = &self.activity.memory.program[id][call];
         let (operands, mut results) = (self.reached(frame, id, &data.args), self.reached(frame, id, &data.results));
         if let Some(rule) = RuleCall::of(&self.activity.memory.program[id], data) {
             let is_pointer = |&value: &Value| self.activity.memory.node(id, value).is_some();
             let written: Vec<Value> = rule.written().filter(is_pointer).collect();
             results.extend(self.reached(frame, id, &written));
+            let outputs = results.iter().filter(|&&vertex| rule.effects.has_poles && self.graph[vertex].is_none());
+            self.rule_outputs.extend(outputs.map(|&vertex| ((id, call), vertex)));
             self.rules.push((operands, results));
         } else if self.activity.open_world {
             let function = &self.activity.memory.program[id];

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use super::flow::{Edge, FloatInContext, PoleGraph};
 use crate::{
     analysis::{Activity, RuleCall, is_positive},
-    ir::{Angle, Function, FunctionId, InstData, Marker, Math, Meaning, Op, Value},
+    ir::{Angle, Function, FunctionId, Inst, InstData, Marker, Math, Meaning, Op, Value},
 };
 
 /// A set of the ways to grow.
@@ -36,6 +36,8 @@ pub struct Watched {
     pub handed: FxHashSet<(FunctionId, Value)>,
     /// The poles whose infinity may reach a rule through memory, in this derivative or another.
     pub noted: FxHashSet<(FunctionId, Value)>,
+    /// The calls of rules that may leave the infinity of a pole in memory, where only the host can find it.
+    pub rules: FxHashSet<(FunctionId, Inst)>,
     /// Products that may make the zero at a pole or at a shortcut. If a factor is zero, their mark must not pass it.
     pub masks: FxHashSet<(FunctionId, Value)>,
 }
@@ -129,6 +131,12 @@ impl PoleGraph<'_> {
         starts.iter().copied().chain(self.outside.iter().map(|&vertex| (vertex, ANY))).collect()
     }
 
+    /// For each vertex, the growths that reach it from these poles, from rules and from other derivatives.
+    fn reached_from(&self, poles: &[(NodeIndex, Growths)]) -> Vec<Growths> {
+        let ruled = self.rule_outputs.iter().map(|output| (output.1, ANY));
+        self.spread(self.with_outside(poles).into_iter().chain(ruled).collect(), Outgoing)
+    }
+
     /// For each vertex, the growths that reach it from the `pending` ones, or those with which it reaches them.
     fn spread(&self, mut pending: Vec<(NodeIndex, Growths)>, direction: Direction) -> Vec<Growths> {
         let mut found = vec![0; self.graph.node_count()];
@@ -166,7 +174,7 @@ impl PoleGraph<'_> {
     pub(super) fn note_lost_operands(&mut self) {
         self.connect_rules();
         let poles = self.steep_poles();
-        let reached = self.spread(self.with_outside(&poles), Outgoing);
+        let reached = self.reached_from(&poles);
         let is_lost = |vertex: &NodeIndex| reached[vertex.index()] != 0 && !self.carriers.contains(vertex);
         let operands = self.carriers.iter().flat_map(|&carrier| self.graph.edges_directed(carrier, Incoming));
         let passes = |edge: &petgraph::graph::EdgeReference<Edge>| edge.weight().lengths != [None; 2];
@@ -231,7 +239,7 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
     let mut flow = PoleGraph::new(activity, root, is_called);
     flow.connect_rules();
     let poles = flow.steep_poles();
-    let (reached, mut ends, mut followed) = (flow.spread(flow.with_outside(&poles), Outgoing), Vec::new(), Vec::new());
+    let (reached, mut ends, mut followed) = (flow.reached_from(&poles), Vec::new(), Vec::new());
     for edge in flow.graph.edge_references() {
         let Some(((site, function, data), index)) = flow.definition(edge.target()).zip(edge.weight().operand) else {
             continue;
@@ -255,6 +263,7 @@ pub fn find_watched(activity: &Activity, root: FunctionId, is_called: bool) -> W
     }
     let noted = flow.spread(in_memory, Incoming);
     let [lost, followed] = [ends, followed].map(|ends| flow.spread(flow.with_outside(&ends), Incoming));
+    watched.rules.extend(flow.rule_outputs.iter().filter(|output| lost[output.1.index()] != 0).map(|output| output.0));
     let mut zeros = flow.outside.clone();
     for (pole, growths) in poles {
         let (site, _, data) = flow.definition(pole).expect("the result of an instruction");

@@ -18,7 +18,7 @@ use super::{
     conditions::leaves,
     is_scalar_float,
     matches::{match_count, rely_on_matches},
-    refusals::has_results,
+    refusals::{has_results, instructions},
 };
 use crate::{
     analysis::BoxedCall,
@@ -52,17 +52,26 @@ fn first_calls(function: &Function, object: Value, seen: &mut FxHashSet<Value>) 
             if earlier.is_empty() { vec![inst] } else { earlier }
         }
         (_, Some(Meaning::Defined)) => vec![inst],
+        // A part of what run-time dispatch has returned.
+        (Op::Load(_), _) => {
+            let calls = first_calls(function, data.args[0], seen).into_iter();
+            calls.filter(|&call| function[call].op.defined_callee().is_none()).collect()
+        }
         _ => Vec::new(),
     }
+}
+
+/// The first of the calls that may have boxed a truth value.
+pub fn boxing_calls(function: &Function, truth: Value) -> Vec<Inst> {
+    unboxed_from(function, truth).map_or(Vec::new(), |object| first_calls(function, object, &mut FxHashSet::default()))
 }
 
 /// The calls that may have made the test of a branch or of a selection of floats.
 fn testing_calls(function: &Function, data: &InstData) -> Vec<Inst> {
     let chooses = matches!(data.op, Op::Branch { .. })
         || matches!(data.op, Op::Select(_)) && is_scalar_float(function, data.result());
-    let (tested, seen) = (if chooses { leaves(function, data.args[0]) } else { Vec::new() }, &mut FxHashSet::default());
-    let objects = tested.into_iter().filter_map(|leaf| unboxed_from(function, leaf));
-    objects.flat_map(|object| first_calls(function, object, seen)).collect()
+    let tested = if chooses { leaves(function, data.args[0]) } else { Vec::new() };
+    tested.into_iter().flat_map(|leaf| boxing_calls(function, leaf)).collect()
 }
 
 pub fn has_boxed_tests(function: &Function) -> bool {
@@ -71,7 +80,7 @@ pub fn has_boxed_tests(function: &Function) -> bool {
 
 /// Whether a side assigns to a field of an older object, or dispatches a call only for its effect, as one that fills a cache does.
 fn has_effects(function: &Function, sides: &Diamond) -> bool {
-    let insts = || sides.blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst]);
+    let insts = || instructions(function, &sides.blocks);
     let merged = function.phis(sides.merge).into_iter().map(|phi| &function[phi]);
     let used: FxHashSet<Value> = insts().chain(merged).flat_map(|data| data.args.clone()).collect();
     insts().any(|data| match data.op {
@@ -86,12 +95,12 @@ fn has_effects(function: &Function, sides: &Diamond) -> bool {
 /// Whether a branch gives active results without effects, and ends neither a loop nor a recursion.
 fn may_be_shortcut(function: &Function, shape: &ControlFlow, data: &InstData, known: &Known) -> bool {
     let Op::Branch { targets, .. } = data.op else { return (known.is_active)(data.result()) };
-    let recurses = |&inst: &Inst| function[inst].op.defined_callee().is_some_and(|it| known.recursion.contains(&it));
+    let recurses = |data: &InstData| data.op.defined_callee().is_some_and(|it| known.recursion.contains(&it));
     shape.sides(function, data.block, targets).is_some_and(|sides| {
         sides.left.is_none()
             && has_results(function, &sides, known)
             && !has_effects(function, &sides)
-            && !sides.blocks.iter().flat_map(|&block| &function.blocks[block]).any(recurses)
+            && !instructions(function, &sides.blocks).any(recurses)
     })
 }
 

@@ -1,10 +1,14 @@
-//! Finds the comparisons that single out one exact value, and the branch conditions that are made of them by `and`,
-//! `or` and `not`.
+//! Finds the comparisons that single out one exact value, and the branch conditions that are made of them by logical
+//! operations.
 //!
 //! A condition such as `w == 0 || skip` may take the shortcut for another reason too. So [`Condition::is_exact`]
 //! evaluates it a second time, as if no operands were quite equal, and a correction applies only if that changes the
 //! outcome.
+//!
+//! In `a == 0 && b != 0` the two tests lead to opposite sides, so either side may be the shortcut. Such a value is two
+//! conditions, and the second is corrected in a pass of its own, with the [opposed](ExactTests::opposed) tests.
 
+use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -35,10 +39,16 @@ pub struct ExactTest {
     pub witness: Option<Value>,
     /// Whether it stands for the [matches](super::matches) of tests elsewhere.
     pub is_remote: bool,
+    /// Whether those may have led to either outcome.
+    is_two_sided: bool,
 }
 
 #[derive(Clone, Default)]
-pub struct ExactTests(FxHashMap<Value, ExactTest>);
+pub struct ExactTests {
+    by_result: FxHashMap<Value, ExactTest>,
+    /// If these give the second condition of each value: how many values have one. The later ones belong to corrections.
+    opposed: Option<usize>,
+}
 
 impl ExactTests {
     /// These are `==`, `!=`, `abs(x) > 0` and `norm(x) > 0`.
@@ -81,6 +91,7 @@ impl ExactTests {
                 needs_witness: is_equality && magnitude.is_some_and(|survey| survey.has_hidden),
                 witness: None,
                 is_remote: false,
+                is_two_sided: false,
             })
         };
         // Leave out tests for NaN and for infinities, where there is no derivative to restore.
@@ -89,48 +100,58 @@ impl ExactTests {
             is_scalar_float(function, left) && differences.between(left, Some(right)).is_some()
         };
         let tests = cfg.returning_insts(function).filter_map(|inst| test(&function[inst])).filter(is_proper);
-        Self(tests.map(|test| (test.result, test)).collect())
+        Self { by_result: tests.map(|test| (test.result, test)).collect(), opposed: None }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_result.is_empty()
     }
 
     pub fn retain(&mut self, keep: impl Fn(&ExactTest) -> bool) {
-        self.0.retain(|_, test| keep(test));
+        self.by_result.retain(|_, test| keep(test));
     }
 
     /// The magnitudes that need a witness.
     pub fn unwitnessed(&self) -> Vec<Value> {
-        let mut all: Vec<_> = self.0.values().filter(|test| test.needs_witness).map(|test| test.operands[0]).collect();
+        let mut all: Vec<_> =
+            self.by_result.values().filter(|test| test.needs_witness).map(|test| test.operands[0]).collect();
         all.sort();
         all
     }
 
     pub fn set_witnesses(&mut self, witnesses: &FxHashMap<Value, Value>) {
-        for test in self.0.values_mut().filter(|test| test.needs_witness) {
+        for test in self.by_result.values_mut().filter(|test| test.needs_witness) {
             test.witness = witnesses.get(&test.operands[0]).copied();
         }
     }
 
     /// Adds a test that stands for those of a [scan](super::scans) or a [flag](super::flags).
     pub fn add_witnessed(&mut self, result: Value, general: bool, operands: [Value; 2], witness: Value) {
-        let witness = Some(witness);
-        let (is_ordering, needs_witness, is_remote) = (false, false, false);
-        self.0.insert(result, ExactTest { result, operands, general, is_ordering, needs_witness, witness, is_remote });
+        self.by_result
+            .insert(result, ExactTest { witness: Some(witness), ..ExactTest::equality(result, operands, general) });
     }
 
-    /// Adds a test for a truth value that matches elsewhere may have decided, and emits its operands.
-    pub fn add_remote(&mut self, builder: &mut Builder, result: Value, general: bool) {
+    /// Adds a test for a truth value that matches elsewhere may have decided, and emits its operands. `general` is
+    /// `None` if they may have decided it either way.
+    pub fn add_remote(&mut self, builder: &mut Builder, result: Value, general: Option<bool>) {
         let (count, double) = (match_count(builder), builder.context().double());
         let has_none = builder.is_zero(count);
         let operands = [builder.cast(LLVMUIToFP, has_none, double), builder.zero(double)];
-        let (is_ordering, needs_witness, witness, is_remote) = (false, false, None, true);
-        self.0.insert(result, ExactTest { result, operands, general, is_ordering, needs_witness, witness, is_remote });
+        let test = ExactTest::equality(result, operands, general == Some(true));
+        self.by_result.insert(result, ExactTest { is_remote: true, is_two_sided: general.is_none(), ..test });
+    }
+
+    /// The tests for the second pass over a function, if any of its branches and selections has two conditions.
+    pub fn opposed(&self, function: &Function) -> Option<Self> {
+        let mut all = function.all_insts().map(|inst| &function[inst]);
+        all.any(|data| {
+            matches!(data.op, Op::Branch { .. } | Op::Select(_)) && self.conditions(function, data.args[0]).len() > 1
+        })
+        .then(|| Self { by_result: self.by_result.clone(), opposed: Some(function.values.len()) })
     }
 
     pub fn contains(&self, value: Value) -> bool {
-        self.0.contains_key(&value)
+        self.by_result.contains_key(&value)
     }
 
     /// If a block ends in a branch on any of the tests: its condition, its shortcut and its general side.
@@ -144,13 +165,23 @@ impl ExactTests {
 
     /// The condition of a branch or a selection, if it holds any of the tests.
     pub fn condition(&self, function: &Function, value: Value) -> Option<Condition> {
-        let (mut found, mut pending) = (None::<Condition>, vec![(value, true, 0)]);
+        self.opposed.is_none_or(|count| value.index() < count).then_some(())?;
+        self.conditions(function, value).into_iter().nth(usize::from(self.opposed.is_some()))
+    }
+
+    /// A condition for each outcome from which a test may lead away.
+    pub fn conditions(&self, function: &Function, value: Value) -> Vec<Condition> {
+        let (mut found, mut pending) = (Vec::<Condition>::new(), vec![(value, true, 0)]);
         while let Some((part, agrees, depth)) = pending.pop() {
-            if let Some(&test) = self.0.get(&part).filter(|test| !test.is_ordering || depth == 0) {
-                let general = test.general == agrees;
-                let condition = found.get_or_insert(Condition { value, tests: Vec::new(), general });
-                if condition.general == general && condition.tests.iter().all(|other| other.result != part) {
-                    condition.tests.push(test);
+            if let Some(&test) = self.by_result.get(&part).filter(|test| !test.is_ordering || depth == 0) {
+                let other = test.is_two_sided.then_some(ExactTest { general: !test.general, ..test });
+                for test in [test].into_iter().chain(other) {
+                    let general = test.general == agrees;
+                    match found.iter_mut().find(|condition| condition.general == general) {
+                        Some(condition) if condition.tests.iter().any(|other| other.result == part) => {}
+                        Some(condition) => condition.tests.push(test),
+                        None => found.push(Condition { value, tests: vec![test], general }),
+                    }
                 }
             } else if depth < DEEPEST {
                 pending.extend(parts(function, part).into_iter().map(|(part, same)| (part, same == agrees, depth + 1)));
@@ -170,7 +201,7 @@ fn is_magnitude_test(function: &Function, data: &InstData) -> bool {
         && function.definition(data.args[0]).is_some_and(is_magnitude)
 }
 
-/// The operands of a logical operation, each with whether the result rises with it.
+/// The operands of a logical operation, each with whether the result rises with it. One that may do either comes twice.
 pub fn parts(function: &Function, value: Value) -> Vec<(Value, bool)> {
     let Some(data) = function.definition(value).filter(|_| function.ty(value).int_width() == Some(1)) else {
         return Vec::new();
@@ -179,6 +210,7 @@ pub fn parts(function: &Function, value: Value) -> Vec<(Value, bool)> {
     match (&data.op, &data.args[..]) {
         (Op::Binary(LLVMAnd | LLVMOr, _), &[left, right]) => vec![(left, true), (right, true)],
         (Op::Binary(LLVMXor, _), &[left, right]) if truth(right) == Some(true) => vec![(left, false)],
+        (Op::Binary(LLVMXor, _), &[left, right]) => vec![(left, false), (left, true), (right, false), (right, true)],
         (Op::Freeze, &[only]) => vec![(only, true)],
         (Op::Select(_), &[choice, then, otherwise]) => match (truth(then), truth(otherwise)) {
             (Some(rises), _) => vec![(choice, rises), (otherwise, true)],
@@ -255,6 +287,11 @@ impl Condition {
 }
 
 impl ExactTest {
+    fn equality(result: Value, operands: [Value; 2], general: bool) -> Self {
+        let (is_ordering, needs_witness, witness, is_remote, is_two_sided) = (false, false, None, false, false);
+        Self { result, operands, general, is_ordering, needs_witness, witness, is_remote, is_two_sided }
+    }
+
     pub fn holds(&self, builder: &mut Builder) -> Value {
         builder.compare_floats(LLVMRealOEQ, self.operands[0], self.operands[1])
     }

@@ -10,7 +10,7 @@
 
 use super::{
     conditions::{Condition, ExactTests},
-    outcomes::deciding_branch,
+    outcome_graph::deciding_branch,
     witnesses::Tally,
 };
 use crate::{

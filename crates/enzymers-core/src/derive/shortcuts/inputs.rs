@@ -133,6 +133,12 @@ pub fn bypasses_pins(
     used.into_iter().any(|value| origins.contains(&value) || reads_again && reads_memory(function, value, known))
 }
 
+/// Whether a float depends on a callee that is given active memory, where no pin reaches.
+pub fn depends_on_callee(function: &Function, float: Value, known: &Known) -> bool {
+    let is_from_callee = |value: Value| function.as_load(value).is_none() && reads_memory(function, value, known);
+    slice(function, &[float], |value| !(known.is_active)(value)).into_iter().any(is_from_callee)
+}
+
 /// Whether a float is loaded, or comes from a callee that is given active memory.
 fn reads_memory(function: &Function, float: Value, known: &Known) -> bool {
     let is_memory = |&arg: &Value| function.ty(arg).is_pointer() && (known.is_active)(arg);

@@ -20,8 +20,9 @@ use rustc_hash::FxHashMap;
 
 use super::{
     conditions::{Condition, ExactTests},
-    outcomes::Outcomes,
+    outcomes::{Nearby, Outcomes},
     pins::Pins,
+    refusals::refuse_product,
     witnesses::{Tally, combine},
 };
 use crate::{
@@ -35,9 +36,10 @@ enum Step<'a> {
     /// With the tally of its loop, if that reports later.
     Source(&'a Condition, Option<Tally>),
     Report(Tally),
-    /// A truth value, and what it is at the points nearby.
-    Choice(Value, bool),
-    Box(Value, bool),
+    Choice(Value, Nearby),
+    Box(Value, Nearby),
+    /// A float that a match may have made zero, and what it is multiplied by.
+    Product([Value; 2]),
 }
 
 /// How many matches the call has reported so far.
@@ -91,6 +93,7 @@ fn plan<'a>(builder: &mut Builder, outcomes: &'a Outcomes) -> BTreeMap<Inst, Vec
         .map(|&(value, nearby)| (after(builder, &[value]), Step::Choice(value, nearby)))
         .collect();
     ends.extend(outcomes.boxes.iter().map(|&(inst, nearby)| (inst, Step::Box(builder[inst].args[0], nearby))));
+    ends.extend(outcomes.products.iter().map(|&(inst, factors)| (inst, Step::Product(factors))));
     let may_decide = |function: &Function, block: Block| {
         let is_call = |&inst: &Inst| matches!(function[inst].op.meaning(), Some(Meaning::Defined | Meaning::Boxed));
         function.blocks[block].iter().any(is_call) || ends.iter().any(|end| function[end.0].block == block)
@@ -124,7 +127,7 @@ fn plan<'a>(builder: &mut Builder, outcomes: &'a Outcomes) -> BTreeMap<Inst, Vec
 
 /// Adds the reports to a function, and its choices to `tests`.
 pub fn report_matches(builder: &mut Builder, outcomes: &Outcomes, tests: &mut ExactTests) {
-    if outcomes.sources.is_empty() && outcomes.choices.is_empty() && outcomes.boxes.is_empty() {
+    if outcomes.is_empty() {
         return;
     }
     let steps = plan(builder, outcomes);
@@ -143,20 +146,22 @@ pub fn report_matches(builder: &mut Builder, outcomes: &Outcomes, tests: &mut Ex
         Step::Choice(value, nearby) => tests.add_remote(builder, value, nearby),
         Step::Box(value, nearby) => {
             let (count, none) = (match_count(builder), builder.word(0));
-            let nearby = builder.int(builder.ty(value), nearby.into());
-            let conditions =
-                [builder.compare_ints(LLVMIntNE, value, nearby), builder.compare_ints(LLVMIntNE, count, none)];
-            let is_decided = builder.binary(LLVMAnd, conditions[0], conditions[1]);
+            let mut is_decided = builder.compare_ints(LLVMIntNE, count, none);
+            if let Some(nearby) = nearby {
+                let nearby = builder.int(builder.ty(value), nearby.into());
+                let differs = builder.compare_ints(LLVMIntNE, value, nearby);
+                is_decided = builder.binary(LLVMAnd, differs, is_decided);
+            }
             let number = builder.cast(LLVMSIToFP, count, builder.context().double());
             builder.when(is_decided, |builder| {
                 _ = builder.marker(Marker::BoxesMatch, builder.context().void(), &[number])
             });
         }
+        Step::Product(factors) => refuse_product(builder, factors),
     });
 }
 
 /// Whether an instruction is one of the markers of this file.
 pub fn is_about_matches(op: &Op) -> bool {
-    use Marker::*;
-    matches!(op.meaning(), Some(Meaning::Marker(MatchCount | Matched | BoxesMatch | Relies)))
+    matches!(op.meaning(), Some(&Meaning::Marker(marker)) if marker == Marker::MatchCount || marker.report().is_some())
 }

@@ -42,6 +42,7 @@ mod inputs;
 mod magnitudes;
 mod matches;
 mod operations;
+mod outcome_graph;
 mod outcomes;
 mod own;
 mod pinned_phis;
@@ -113,8 +114,8 @@ pub fn correct_shortcuts(
         add_witnesses(program, module, root, &seeds, &mut tests);
     }
     let memory = Memory::analyse(program, root);
-    let activity = Activity::analyse(&memory, root, &seeds);
-    let (active, open_world) = (find_active(&activity, root), activity.open_world);
+    let activity = Activity::with_predicates(&memory, root, &seeds);
+    let ((active, differentiated), open_world) = (find_active(&activity, root), activity.open_world);
     let callees_first: Vec<(FunctionId, Vec<FunctionId>)> = memory
         .sccs
         .iter()
@@ -129,7 +130,7 @@ pub fn correct_shortcuts(
         tests.retain(|test| test.operands.into_iter().any(|operand| is_active(id, operand)));
     }
     if is_host {
-        add_indirect_tests(program, module, root, &mut tests);
+        add_indirect_tests(program, module, root, open_world, &mut tests);
     }
     let (mut repeatable, mut extrema) = (EntitySet::new(), EntitySet::new());
     for (id, recursion) in callees_first {
@@ -152,9 +153,14 @@ pub fn correct_shortcuts(
             boxed_tests::refuse_boxed_tests(builder, &known);
             known.first_new = builder.insts.next_key();
         }
-        if !tests[id].is_empty() {
-            selects::correct_selects(builder, &known);
-            branches::correct_branches(builder, program, &known);
+        // A predicate only reports its matches.
+        if !tests[id].is_empty() && differentiated.contains(id) {
+            let opposed = tests[id].opposed(builder);
+            for tests in [&tests[id]].into_iter().chain(&opposed) {
+                let known = Known { tests, ..known };
+                selects::correct_selects(builder, &known);
+                branches::correct_branches(builder, program, &known);
+            }
         }
         if pins::is_repeatable(&function, &repeatable) {
             repeatable.insert(id);
@@ -169,13 +175,14 @@ fn add_indirect_tests(
     program: &mut Program,
     module: &Module,
     root: FunctionId,
+    open_world: bool,
     tests: &mut SecondaryMap<FunctionId, ExactTests>,
 ) {
     for (id, tests) in tests.iter_mut().filter(|entry| !entry.1.is_empty()) {
         flags::add_tests(&mut Builder::new(&mut program[id], module), tests);
     }
     if tests.iter().any(|(id, tests)| !tests.is_empty() && outcomes::may_travel(&program[id], tests)) {
-        for (id, found) in outcomes::find_outcomes(&Memory::analyse(program, root), tests).iter() {
+        for (id, found) in outcomes::find_outcomes(&Memory::analyse(program, root), tests, open_world).iter() {
             matches::report_matches(&mut Builder::new(&mut program[id], module), found, &mut tests[id]);
         }
     }
@@ -192,7 +199,7 @@ fn add_witnesses(
     tests: &mut SecondaryMap<FunctionId, ExactTests>,
 ) {
     let memory = Memory::analyse(program, root);
-    let active = find_active(&Activity::analyse(&memory, root, seeds), root);
+    let (active, _) = find_active(&Activity::with_predicates(&memory, root, seeds), root);
     let mut witnesses = Witnesses::new(&memory, module);
     for (id, tests) in tests.iter_mut() {
         let magnitudes: Vec<Value> = tests.unwitnessed().into_iter().filter(|&it| active[id].contains(it)).collect();
@@ -202,22 +209,29 @@ fn add_witnesses(
     }
 }
 
-/// The values that are active in any instance of their function.
-fn find_active(activity: &Activity, root: FunctionId) -> SecondaryMap<FunctionId, EntitySet<Value>> {
-    let mut active = SecondaryMap::<FunctionId, EntitySet<Value>>::new();
-    let (mut seen, mut pending) = (FxHashSet::default(), vec![(Activity::ROOT, root)]);
-    while let Some((instance, id)) = pending.pop() {
-        if seen.insert((instance, id)) {
+/// The values that are active in any instance of their function, and the functions that are more than predicates.
+fn find_active(
+    activity: &Activity,
+    root: FunctionId,
+) -> (SecondaryMap<FunctionId, EntitySet<Value>>, EntitySet<FunctionId>) {
+    let (mut active, mut differentiated) = (SecondaryMap::<FunctionId, EntitySet<Value>>::new(), EntitySet::new());
+    let (mut seen, mut pending) = (FxHashSet::default(), vec![(Activity::ROOT, root, true)]);
+    while let Some(entry @ (instance, id, has_derivative)) = pending.pop() {
+        if seen.insert(entry) {
             let (view, function) = (activity.instance(instance, id), &activity.memory.program[id]);
             for value in function.values.keys().filter(|&value| view.has_shadow(value)) {
                 active[id].insert(value);
             }
-            pending.extend(
-                function.all_insts().filter_map(|inst| view.callee(inst).zip(function[inst].op.defined_callee())),
-            );
+            if has_derivative {
+                differentiated.insert(id);
+            }
+            pending.extend(function.all_insts().filter_map(|inst| {
+                let (inner, callee) = view.callee(inst).zip(function[inst].op.defined_callee())?;
+                Some((inner, callee, has_derivative && activity.needs_derivative(instance, id, inst)))
+            }));
         }
     }
-    active
+    (active, differentiated)
 }
 
 pub(super) fn is_scalar_float(function: &Function, value: Value) -> bool {

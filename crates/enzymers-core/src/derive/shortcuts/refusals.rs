@@ -127,6 +127,13 @@ pub fn refuse_unpinned(builder: &mut Builder, condition: &Condition, sides: &[[V
     }
 }
 
+/// Emits the test for a product whose first factor is zero only at a match, as a `sign` is. Its sides agree if the other is zero.
+pub fn refuse_product(builder: &mut Builder, factors: [Value; 2]) {
+    let [first, second] = factors.map(|factor| builder.is_zero(factor));
+    let sides_agree = builder.binary(LLVMAnd, first, second);
+    builder.when(sides_agree, |builder| refuse_derivative(builder, factors[1]));
+}
+
 fn refuse_derivative(builder: &mut Builder, float: Value) {
     let wide = builder.cast(LLVMFPExt, float, builder.context().double());
     builder.marker(Marker::Hidden, builder.context().void(), &[wide]);
@@ -144,7 +151,7 @@ pub fn may_hide_slope(builder: &Builder, fork: &Fork, known: &Known) -> bool {
         && (fork.condition.has_witness() || reads_tested_float(builder, fork, known))
 }
 
-fn instructions<'a>(function: &'a Function, blocks: &'a FxHashSet<Block>) -> impl Iterator<Item = &'a InstData> {
+pub fn instructions<'a>(function: &'a Function, blocks: &'a FxHashSet<Block>) -> impl Iterator<Item = &'a InstData> {
     blocks.iter().flat_map(|&block| &function.blocks[block]).map(|&inst| &function[inst])
 }
 

@@ -104,7 +104,7 @@ pub fn branch_at_ends(builder: &mut Builder, tests: &mut ExactTests) {
             let (operands, witness) = tally.read(builder);
             let result = builder.is_zero(operands[0]);
             match scan.is_remote {
-                true => tests.add_remote(builder, result, false),
+                true => tests.add_remote(builder, result, Some(false)),
                 false => tests.add_witnessed(result, false, operands, witness),
             }
             builder.branch(result, sides[0], sides[1]);

@@ -6,13 +6,14 @@ use super::{
     Known, agree,
     conditions::Condition,
     graft_in_place,
-    inputs::{Formula, compare_formulas, has_other_inputs},
+    inputs::{Formula, compare_formulas, depends_on_callee, has_other_inputs},
     is_piecewise_constant, is_scalar_float,
     pinned_phis::{PinnedPhis, UnsplitFlow},
     pins::{Pins, has_no_value},
-    refusals::{has_unpinned_floats, may_miss_dependence, refuse_differences, refuse_unpinned},
+    refusals::{has_unpinned_floats, may_miss_dependence, refuse_differences, refuse_product, refuse_unpinned},
 };
 use crate::{
+    facts::Target,
     ir::{Builder, Cfg, Inst, Marker, Math, Meaning, Op, Value},
     llvm::Opcode::*,
 };
@@ -76,6 +77,10 @@ pub fn correct_selects(builder: &mut Builder, known: &Known) {
                     let sides = jump.sides.map(|side| builder.binary(LLVMFMul, side, data.args[1 - at]));
                     let group = Group { condition, selections: vec![inst], sides: vec![sides] };
                     if !correct(builder, &group, known, phis(), &mut uncorrected) {
+                        if Target::of(builder.module).is_none() && depends_on_callee(builder, data.args[1 - at], known)
+                        {
+                            refuse_product(builder, [data.args[at], data.args[1 - at]]);
+                        }
                         jumps.insert(result, Jump { sides, ..jump });
                     }
                 }

@@ -1,0 +1,93 @@
+# Reports for a call with a rule what the core's watches cannot see in it (`inactive/poles.jl`): that it has made the
+# infinity of a pole, or may have made one finite again.
+
+"Whether a function with rules only passes infinities on, from GPU arrays to GPU arrays."
+keeps_infinities(_) = false
+
+"Whether `test`, which holds for no finite float, holds for any float in `x`."
+holds_special(test::F, x::Union{Float32, Float64}) where {F} = test(x)
+
+# Without an early exit, the loop is vectorised.
+function holds_special(test::F, x::Union{Array{T}, Array{Complex{T}}}) where {F, T <: Union{Float32, Float64}}
+    found = false
+    for element in x
+        found |= test(real(element)) | test(imag(element))
+    end
+    return found
+end
+
+Base.@nospecializeinfer function holds_special(test::F, @nospecialize(x))::Bool where {F}
+    found = Ref(false)
+    for part in float_parts(nothing, Any[x]).found
+        if is_foreign(part)
+            found[] |= may_hold(test, part)::Bool
+        else
+            each_float_address(float -> found[] |= test(special_value(float)), part)
+        end
+    end
+    return found[]
+end
+
+"An infinity or a NaN if the float is one, and otherwise zero. It does not convert, which `BFloat16` may not support."
+function special_value(float::Ptr{T}) where {T <: Float}
+    bits, infinity = magnitude_bits(float), mark_bits(T, 0) >> 7 << mantissa_width(T)
+    return bits < infinity ? 0.0 : bits == infinity ? Inf : NaN
+end
+
+is_infinite_operand(x::Annotation) = !(x isa Const) && holds_special(isinf, x.val)
+
+"""
+Whether a reverse rule is given what may be the infinity of a pole. It could make that finite without saying so. Its
+operands are searched only once the call has passed a pole.
+"""
+@inline function may_absorb(tape::Tape, annotated::Tuple)
+    has_happened(tape, :infinity) && !keeps_infinities(annotated[1].val) || return false
+    return any(map(is_infinite_operand, annotated))
+end
+
+"The pullback that reports such a rule as an absorber."
+struct UnseenAbsorber
+    site::BoxedSite
+end
+
+((; site)::UnseenAbsorber)(tape::Tape) = note_event!(tape, :absorber, site)
+
+searches_outputs(::RuleCall{<:RuleShape{M, C, A, O, U, Written}}) where {M, C, A, O, U, Written} = Written !== nothing
+
+"""
+Comes after the first sweep of a rule, whose result is `y`, and reports a pole if an output is infinite and no other operand
+is. `tangents` are those of `y` in forward mode.
+"""
+@inline function watch_rule_poles(
+    site::BoxedSite,
+    tape::Tape,
+    call::RuleCall{<:RuleShape{M, C, A, O, U, Written}},
+    y,
+    tangents,
+) where {M, C, A, O, U, Written}
+    (; annotated), skipped = call, length(Written) - length(call.annotated)
+    is_written = ntuple(i -> Written[skipped + i], Val(length(annotated)))
+    is_output = map((x, may_change) -> may_change && !(x isa Active) && is_infinite_operand(x), annotated, is_written)
+    is_result = holds_floats(typeof(y)) && holds_special(isinf, y)
+    is_result || any(is_output) || return nothing
+    return call_rarely(report_rule_pole, site, tape, call, is_result ? Some(tangents) : nothing, findfirst(is_output))
+end
+
+"The infinity is in the result if there are `tangents`, and otherwise in the operand at `position`."
+Base.@nospecializeinfer function report_rule_pole(
+    site::BoxedSite,
+    tape::Tape,
+    @nospecialize(call::RuleCall),
+    @nospecialize(tangents::Union{Nothing, Some}),
+    position::Union{Nothing, Int},
+)
+    operands = Any[call.annotated...]
+    output = tangents === nothing ? popat!(operands, position) : nothing
+    any(is_infinite_operand, operands) && return nothing
+    # The slope at a pole is infinite too, unlike that of a mask. Reverse mode cannot tell.
+    is_reversed(call) ||
+        holds_special(!isfinite, output === nothing ? something(tangents) : output.dval) ||
+        return nothing
+    note_infinity!(tape)
+    return note_event!(tape, :pole, site)
+end
