@@ -9,6 +9,9 @@ is_active_zero(::Number) = false
     return (x == y) & (signbit(cut(x)) == signbit(cut(y))) | isnan(x) & isnan(y)
 end
 
+# A tolerance that is relative to zero is none, but the core would take it for a range.
+@inline overlay(::typeof(isapprox), x::Float, y::Int) = y == 0 ? x == 0 : original(isapprox, x, y)
+
 "`x` with `change(float)` in place of each float in its immutable fields and in its arrays."
 map_floats(change::F, x::Float) where {F} = change(x)
 

@@ -102,6 +102,36 @@ end
     end
 end
 
+@testset "one float that is tested against two values, in $mode" for mode in (Forward, Reverse)
+    for f in (
+            p -> p == 0 || p == 1 ? 0.0 : p * (1 - p),
+            p -> p in (0, 1) ? 0.0 : p * (1 - p),
+            p -> ifelse((p == 0) | (p == 1), 0.0, p * (1 - p)),
+        )
+        @test [gradient(mode, f, p)[1] for p in (0.0, 0.25, 1.0)] == [1, 0.5, -1]
+    end
+    between_walls(y, l) = y == 0 || y == l ? 0.0 : y * (l - y)
+    @test gradient(mode, between_walls, 0.0, 2.0) == (2, 0)
+    @test gradient(mode, between_walls, 2.0, 2.0) == (-2, 2)
+end
+
+@testset "a test against a value that is no literal, in $mode" for mode in (Forward, Reverse)
+    @test gradient(mode, (k, x) -> x == k ? 1.0 : exp(x), Const(0.0), 0.0)[2] == 1
+    @test slope(mode, x -> sum((x .!= Base.inferencebarrier(0.0)) .* sin.(x))::Float64, [0.0, 1.0]) ≈ cos.([0, 1])
+    @test gradient(mode, x -> x ≈ 0 ? 1.0 : exp(x), 0.0) == (1,)
+end
+
+@testset "an outcome that is kept as a label or a sign, and a test of two extrema" begin
+    for f in (
+            x -> (regime = x[1] == 0 ? :undamped : :damped; regime == :undamped ? 1.0 : exp(-x[1])),
+            x -> (s = sign(x[1]); s == 0 ? 0.0 : sin(x[1])),
+            x -> (top = maximum(x); top == minimum(x) ? top + log(length(x)) : top + log(sum(exp.(x .- top)))),
+            x -> ((low, high) = extrema(x); low == high ? 1 / length(x) : exp(x[1] - high) / sum(exp.(x .- high))),
+        ), mode in (Forward, Reverse)
+        @test is_refused(() -> gradient(mode, f, zeros(4)))
+    end
+end
+
 @noinline element(x, i) = x[i]
 
 @testset "a chain of tests that sets a flag" begin

@@ -9,12 +9,13 @@
 //! conditions, and the second is corrected in a pass of its own, with the [opposed](ExactTests::opposed) tests.
 
 use cranelift_entity::EntityRef;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     is_scalar_float,
     magnitudes::{Divisors, Survey},
     matches::match_count,
+    solve::{Solution, solve},
 };
 use crate::{
     analysis::{Differences, Tests},
@@ -33,6 +34,8 @@ pub struct ExactTest {
     /// The outcome that leads to the general side.
     general: bool,
     is_ordering: bool,
+    /// The operand to pin, if the other is a constant or is used for nothing but tests.
+    preferred: Option<Value>,
     /// Whether the first operand is a magnitude that is to get a witness.
     needs_witness: bool,
     /// For the floats that the test singles out and that cannot be pinned, their [witness](super::witnesses).
@@ -88,6 +91,7 @@ impl ExactTests {
                 operands,
                 general,
                 is_ordering: !is_equality,
+                preferred: None,
                 needs_witness: is_equality && magnitude.is_some_and(|survey| survey.has_hidden),
                 witness: None,
                 is_remote: false,
@@ -107,8 +111,18 @@ impl ExactTests {
         self.by_result.is_empty()
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&ExactTest) -> bool) {
-        self.by_result.retain(|_, test| keep(test));
+    /// Drops the tests of constants, and chooses what to pin where only one operand matters to the sides.
+    ///
+    /// `x == k ? 1 : exp(x)` is smooth for a `k` that stays zero. Pinning `k` would change neither side.
+    pub fn retain_active(&mut self, function: &Function, is_active: impl Fn(Value) -> bool) {
+        self.by_result.retain(|_, test| test.operands.into_iter().any(&is_active));
+        let all = function.all_insts().map(|inst| &function[inst]).filter(|_| !self.by_result.is_empty());
+        let used: FxHashSet<Value> =
+            all.filter(|data| !matches!(data.op, Op::CompareFloats(..))).flat_map(|data| data.args.clone()).collect();
+        for test in self.by_result.values_mut() {
+            let [left, right] = test.operands.map(|operand| (is_active(operand), used.contains(&operand)));
+            test.preferred = (left != right).then(|| test.operands[usize::from(right > left)]);
+        }
     }
 
     /// The magnitudes that need a witness.
@@ -289,7 +303,25 @@ impl Condition {
 impl ExactTest {
     fn equality(result: Value, operands: [Value; 2], general: bool) -> Self {
         let (is_ordering, needs_witness, witness, is_remote, is_two_sided) = (false, false, None, false, false);
-        Self { result, operands, general, is_ordering, needs_witness, witness, is_remote, is_two_sided }
+        Self {
+            result,
+            operands,
+            general,
+            is_ordering,
+            preferred: None,
+            needs_witness,
+            witness,
+            is_remote,
+            is_two_sided,
+        }
+    }
+
+    pub fn solution(&self, function: &Function) -> Solution {
+        let mut found = solve(function, self.operands);
+        if let Some(target) = found.target.filter(|&target| Some(target) == self.preferred) {
+            (found.float, found.target) = (target, Some(found.float));
+        }
+        found
     }
 
     pub fn holds(&self, builder: &mut Builder) -> Value {

@@ -14,7 +14,6 @@ use super::{
     guards::split_address,
     is_piecewise_constant,
     pins::{Pins, vanishes},
-    solve::solve,
 };
 use crate::{
     analysis::RuleCall,
@@ -156,7 +155,7 @@ pub fn has_other_inputs(
     general: &[Value],
     known: &Known,
 ) -> bool {
-    let tested: Vec<Value> = condition.tests.iter().map(|test| solve(function, test.operands).float).collect();
+    let tested: Vec<Value> = condition.tests.iter().map(|test| test.solution(function).float).collect();
     let shared = slice(function, shortcut, |_| false);
     let stops = |value: Value| {
         tested.contains(&value)

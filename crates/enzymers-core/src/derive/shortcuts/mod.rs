@@ -127,7 +127,7 @@ pub fn correct_shortcuts(
     let counts: PrimaryMap<FunctionId, usize> = program.values().map(|function| function.values.len()).collect();
     let is_active = |id: FunctionId, value: Value| value.index() >= counts[id] || active[id].contains(value);
     for (id, tests) in tests.iter_mut() {
-        tests.retain(|test| test.operands.into_iter().any(|operand| is_active(id, operand)));
+        tests.retain_active(&program[id], |operand| is_active(id, operand));
     }
     if is_host {
         add_indirect_tests(program, module, root, open_world, &mut tests);

@@ -29,7 +29,7 @@ use crate::{
     analysis::Memory,
     facts::abi::offset,
     ir::{Access, AliasClass, Block, Callee, Cfg, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Value},
-    llvm::{IntPredicate::*, Opcode::*},
+    llvm::{FloatPredicate::*, IntPredicate::*, Opcode::*},
 };
 
 /// What may carry an outcome.
@@ -117,6 +117,13 @@ fn rank(function: &Function, value: Value) -> i64 {
     }
 }
 
+/// Whether a value is a constant that may name a case, such as a `Symbol`. A choice of two has no direction.
+fn is_label(function: &Function, value: Value) -> bool {
+    let definition = function.definition(function.base_pointer(value));
+    function.as_int(value).is_some()
+        || definition.is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Object(_))))
+}
+
 /// The operands with which the result of a pure instruction moves, each with whether it moves against them.
 fn monotone_operands(function: &Function, data: &InstData) -> Vec<(Value, bool)> {
     let (args, logical) = (&data.args, parts(function, data.result()));
@@ -129,9 +136,16 @@ fn monotone_operands(function: &Function, data: &InstData) -> Vec<(Value, bool)>
         Op::Cast(LLVMUIToFP | LLVMAddrSpaceCast) | Op::Binary(LLVMAnd | LLVMOr | LLVMAdd, _) => with(args),
         Op::Binary(LLVMFMul, _) if function.as_constant(args[1]).is_some() => with(&args[..1]),
         _ if is_scalar_float(function, data.result()) => Vec::new(),
-        Op::CompareInts(predicate) if function.ty(args[0]).is_pointer() => {
-            Vec::from_iter(function.as_boxed_bool(args[1]).map(|truth| (args[0], (predicate == LLVMIntEQ) != truth)))
+        Op::CompareFloats(predicate @ (LLVMRealOEQ | LLVMRealUEQ | LLVMRealONE | LLVMRealUNE), _) => {
+            let is_of_zero = function.as_constant(args[1]).is_some_and(|constant| constant.is_zero());
+            Vec::from_iter(is_of_zero.then_some((args[0], matches!(predicate, LLVMRealOEQ | LLVMRealUEQ))))
         }
+        Op::CompareInts(predicate) if function.ty(args[0]).is_pointer() => match function.as_boxed_bool(args[1]) {
+            Some(truth) => vec![(args[0], (predicate == LLVMIntEQ) != truth)],
+            None => {
+                args.iter().filter(|_| args.iter().any(|&it| is_label(function, it))).map(|&it| (it, false)).collect()
+            }
+        },
         Op::Binary(LLVMShl | LLVMLShr | LLVMAShr, _) => with(&args[..1]),
         Op::Binary(LLVMXor, _) if matches!(right, Some(1 | -1)) => vec![(args[0], true)],
         Op::Binary(LLVMSub, _) | Op::CompareInts(LLVMIntUGT | LLVMIntUGE | LLVMIntSGT | LLVMIntSGE) => pair(false),
@@ -142,7 +156,12 @@ fn monotone_operands(function: &Function, data: &InstData) -> Vec<(Value, bool)>
         Op::CompareInts(_) => pair(true),
         Op::Select(_) => {
             let order = rank(function, args[1]) - rank(function, args[2]);
-            with(&args[1..]).into_iter().chain((order != 0).then_some((args[0], order < 0))).collect()
+            let directions = match order {
+                0 if args[1..].iter().all(|&arg| is_label(function, arg)) => vec![false, true],
+                0 => Vec::new(),
+                _ => vec![order < 0],
+            };
+            with(&args[1..]).into_iter().chain(directions.into_iter().map(|reverses| (args[0], reverses))).collect()
         }
         Op::Call(_) => with(args),
         _ => Vec::new(),

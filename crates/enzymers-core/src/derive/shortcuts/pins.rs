@@ -20,7 +20,7 @@ use super::{
     guards::split_address,
     is_piecewise_constant,
     pinned_phis::PinnedPhis,
-    solve::{Solution, implied_by, solve},
+    solve::{Solution, implied_by},
     strict,
 };
 use crate::{
@@ -124,19 +124,20 @@ impl<'a> Pins<'a> {
         block: Block,
     ) -> Self {
         let (mut pins, mut implied) = (Vec::<Pin>::new(), Vec::new());
-        for (test, data) in condition.tests.iter().enumerate() {
-            let solution = solve(function, data.operands);
+        let mut solutions: Vec<_> = condition.tests.iter().map(|test| test.solution(function)).enumerate().collect();
+        // In `y == 0 || y == l` the constant must get `y`, and the other test can then pin `l`.
+        solutions.sort_by_key(|entry| entry.1.target.is_some());
+        for (test, solution) in solutions {
             let (first, second, factors) = (solution.float, solution.target, Vec::new());
             implied.extend(implied_by(function, &solution).into_iter().map(|solution| (test, solution)));
             let is_free = |float: Value| pins.iter().all(|pin| pin.float != float);
-            match second {
-                _ if is_free(first) => pins.push(Pin { float: first, target: second, test, factors }),
-                Some(second) if is_free(second) => pins.push(Pin { float: second, target: Some(first), test, factors }),
-                _ => {}
+            match second.filter(|&second| !is_free(first) && is_free(second)) {
+                Some(second) => pins.push(Pin { float: second, target: Some(first), test, factors }),
+                None => pins.push(Pin { float: first, target: second, test, factors }),
             }
         }
         for (test, Solution { float, target, factors, .. }) in implied {
-            if pins.iter().all(|pin| pin.float != float && Some(pin.float) != target) {
+            if pins.iter().all(|pin| (pin.float != float || pin.test != test) && Some(pin.float) != target) {
                 pins.push(Pin { float, target, test, factors });
             }
         }
@@ -193,8 +194,9 @@ impl<'a> Pins<'a> {
         if !builder.ty(value).is_float() || is_piecewise_constant(builder, value) {
             return value;
         }
-        let found = if let Some(pin) = self.pins.iter().find(|pin| pin.float == value).cloned() {
-            self.pin(builder, pin)
+        let found = if self.pins.iter().any(|pin| pin.float == value) {
+            let own: Vec<Pin> = self.pins.iter().filter(|pin| pin.float == value).cloned().collect();
+            own.into_iter().rev().fold(value, |otherwise, pin| self.pin(builder, pin, otherwise))
         } else if builder.definition(value).is_some_and(|data| matches!(data.op, Op::Load(_))) {
             self.loaded(builder, value)
         } else if let (Some(Op::Phi(_)), Some(phis), [_], [pin, ..]) =
@@ -223,7 +225,8 @@ impl<'a> Pins<'a> {
         result
     }
 
-    fn pin(&mut self, builder: &mut Builder, pin: Pin) -> Value {
+    /// The pinned float where the pin applies. A float has a pin for each of its tests, as in `p == 0 || p == 1`.
+    fn pin(&mut self, builder: &mut Builder, pin: Pin, otherwise: Value) -> Value {
         let target = pin.target.map(|target| {
             // Another test may pin the target in turn. If it is computed from this float, it stays as it is.
             self.pinned.insert(pin.float, pin.float);
@@ -233,14 +236,14 @@ impl<'a> Pins<'a> {
         let mut pinned = pinned_to(builder, pin.float, target);
         for [own, other] in pin.factors {
             let (is_zero, is_other_zero) = (builder.is_zero(own), builder.is_zero(other));
-            let if_zero = builder.select(is_other_zero, pin.float, pinned);
-            pinned = builder.select(is_zero, if_zero, pin.float);
+            let if_zero = builder.select(is_other_zero, otherwise, pinned);
+            pinned = builder.select(is_zero, if_zero, otherwise);
         }
         if self.condition.tests.len() == 1 {
             return pinned;
         }
         let holds = self.condition.tests[pin.test].holds(builder);
-        builder.select(holds, pinned, pin.float)
+        builder.select(holds, pinned, otherwise)
     }
 
     /// The value that [`Self::pinned`] is to be compared with: nothing is pinned, and the same corrections are left

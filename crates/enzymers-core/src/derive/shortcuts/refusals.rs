@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 use super::{
     Known,
     branches::{Diamond, Fork},
-    conditions::Condition,
+    conditions::{Condition, ExactTest},
     inputs::{Formula, bypasses_pins},
     matches::rely_on_matches,
     operations::is_result_buffer,
@@ -91,12 +91,30 @@ fn is_of_ranges(function: &Function, condition: &Condition, headers: &[Block], k
         .all(|[left, right]| is_member(left, right) || is_member(right, left))
 }
 
-/// Whether a test may single out floats that no pin reaches: it has a witness, or it is of a reduction that neither side uses.
-/// The latter is all that can be seen of `sum(x .^ 2) == 0`.
+/// Whether a test may single out floats that no pin reaches: it has a witness, or it is of a reduction that neither side uses,
+/// or of two extrema. That is all that can be seen of `sum(x .^ 2) == 0` and of `maximum(x) == minimum(x)`.
 pub fn has_unpinned_floats(builder: &Builder, condition: &Condition, pins: &Pins, known: &Known) -> bool {
     let (floats, targets) = pins.floats_and_targets();
     let is_unused = !pins.are_used() && targets.is_empty() && floats.iter().any(|&it| is_reduction(builder, it, known));
-    Target::of(builder.module).is_none() && (condition.has_witness() || is_unused)
+    let is_of_extrema = |test: &ExactTest| test.operands.iter().all(|&it| is_extremum_of_array(builder, it, known));
+    Target::of(builder.module).is_none()
+        && (condition.has_witness() || is_unused || condition.tests.iter().any(is_of_extrema))
+}
+
+/// Whether a float may come from a loop or from a callee that finds an extremum.
+fn is_extremum_of_array(function: &Function, float: Value, known: &Known) -> bool {
+    let (mut pending, mut seen) = (vec![float], FxHashSet::default());
+    while let Some(value) = pending.pop() {
+        let Some(data) = function.definition(value).filter(|_| seen.insert(value)) else { continue };
+        let is_carried =
+            |&arg: &Value| function.definition(arg).is_some_and(|phi| phi.incoming().any(|it| it.1 == value));
+        let is_found_by_call = data.op.defined_callee().is_some_and(|callee| known.extrema.contains(callee));
+        if is_found_by_call || is_extremum(function, data) && data.args.iter().any(is_carried) {
+            return true;
+        }
+        pending.extend(data.args.iter().filter(|_| matches!(data.op, Op::Phi(_)) || is_extremum(function, data)));
+    }
+    false
 }
 
 /// Whether a float may come from a loop that sums, or from a callee that is given active memory.
