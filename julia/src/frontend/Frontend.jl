@@ -22,7 +22,7 @@ using ..Shadows: check_shared
 
 export BOXED_RULES, Program, SCALAR_RULES, StoreObserver, TYPED_RULES, native_instance, note_bytes!, note_store!
 export has_plain_body, meets_early_overlay, reporting_closure, rule_methods, with_early_overlays, with_program
-export DISPATCHING_BUILTINS, endangered_paths
+export AliasStore, AliasWrites, DISPATCHING_BUILTINS, HolderField, alias_writes, alias_writes_after, endangered_paths
 export is_library, is_output, may_have_effects, note_output!, paths_written_after, written_operands, written_paths
 
 include("tables.jl")
@@ -40,6 +40,7 @@ include("effects.jl")
 include("footprint.jl")
 include("inactive.jl")
 include("alias_search.jl")
+include("holder_fields.jl")
 include("aliases.jl")
 include("dispatched_writes.jl")
 include("checks.jl")

@@ -30,6 +30,12 @@ struct DispatchedCall
     line::Int
 end
 
+"A field of the mutable objects of one type. The elements of a `Memory` have the name `:elements`."
+struct HolderField
+    type::DataType
+    name::Symbol
+end
+
 mutable struct AliasSearch
     const inference::Inference
     const written::IdSet{Tuple}
@@ -37,23 +43,33 @@ mutable struct AliasSearch
     const dispatched::IdSet{Tuple}
     # The parts in constants, and in global variables by their `GlobalRef`s.
     const globals::IdDict{Any, AliasParts}
-    # By the callee, the parts in its arguments, and `follows_globals`.
-    const seen::Dict{Tuple{CodeInstance, Vector{AliasParts}, Bool}, AliasSummary}
+    # The parts in objects that other variables may stand for, or `nothing` to leave those out (`holder_fields.jl`).
+    const holders::Union{Nothing, IdDict{Any, AliasParts}}
+    # By the callee, the parts in its arguments, `follows_globals`, and the number of `holders`.
+    const seen::Dict{Tuple{CodeInstance, Vector{AliasParts}, Bool, Int}, AliasSummary}
     # The callees in which a part goes to a call by run-time dispatch.
     const dispatching::IdSet{CodeInstance}
     # A call whose operands and result become parts where the search meets it. Each global is one from then on.
     const source::Union{Nothing, DispatchedCall}
+    # The fields that hold parts once the source has run.
+    const source_fields::Vector{HolderField}
     follows_globals::Bool
 end
 
-AliasSearch(inference::Inference, source::Union{Nothing, DispatchedCall} = nothing) = AliasSearch(
+AliasSearch(
+    inference::Inference;
+    source::Union{Nothing, DispatchedCall} = nothing,
+    fields::Union{Nothing, Vector{HolderField}} = nothing,
+) = AliasSearch(
     inference,
     IdSet{Tuple}(),
     IdSet{Tuple}(),
     IdDict{Any, AliasParts}(),
+    fields === nothing ? nothing : IdDict{Any, AliasParts}(),
     Dict(),
     IdSet{CodeInstance}(),
     source,
+    something(fields, HolderField[]),
     false,
 )
 
@@ -66,14 +82,17 @@ struct AliasFrame
     dispatches::Vector{Int}
     # The statements that are the search's source, or lead to it.
     sources::Vector{Int}
+    # The statement that has given the first part, if the search starts after one.
+    origin::Int
 end
 
-AliasFrame(search::AliasSearch, ir::IRCode) = AliasFrame(
+AliasFrame(search::AliasSearch, ir::IRCode, origin::Int = 0) = AliasFrame(
     search,
     ir,
     Dict{Union{SSAValue, Argument}, AliasParts}(),
     Int[],
     Int[],
+    origin,
 )
 
 const Container = Union{Array, GenericMemory, GenericMemoryRef}
@@ -198,7 +217,8 @@ function result_parts(frame::AliasFrame, @nospecialize(current), @nospecialize(T
     f === getglobal && length(current.args) > 2 && return alias_parts(frame, named_global(frame.ir, current.args))
     (f === tuple || current.head === :new) && return held_in_order(frame, current.args[2:end])
     step === false && return AliasPart[]
-    return step === () ? alias_parts(frame, current.args[2]) : read_at(alias_parts(frame, current.args[2]), step)
+    step === () && return alias_parts(frame, current.args[2])
+    return union!(read_at(alias_parts(frame, current.args[2]), step), parts_in_field(frame, current.args[2], step))
 end
 
 "The parts in a struct or a tuple of these `values`."
@@ -230,12 +250,12 @@ function search_write!(frame::AliasFrame, current::Expr)
     if (f === setfield! || f === setproperty!) && length(arguments) > 3
         step = field_step(ir, arguments)
         note_stored!(frame, arguments[2], step isa Union{Symbol, Int} ? step : (:))
-        step isa Union{Symbol, Int} && hold!(frame, arguments[2], held_at(alias_parts(frame, arguments[4]), step))
+        step isa Union{Symbol, Int} && hold_in_field!(frame, arguments[2], step, alias_parts(frame, arguments[4]))
     elseif f === setglobal! && length(arguments) > 3
         hold!(frame, named_global(ir, arguments), alias_parts(frame, arguments[4]))
     elseif f === Core.memoryrefset! || f === setindex!
         note_stored!(frame, arguments[2], :)
-        hold!(frame, arguments[2], held_at(alias_parts(frame, arguments[3]), :))
+        hold_in_field!(frame, arguments[2], :, alias_parts(frame, arguments[3]))
     elseif f === Core.Intrinsics.pointerset
         note_stored!(frame, arguments[2], :)
     end
@@ -304,7 +324,9 @@ function search_call!(frame::AliasFrame, call::Expr, index::Int)::Union{Nothing,
 end
 
 "Whether a call may matter although it is given no part."
-looks_everywhere(search::AliasSearch) = !isempty(search.globals) || search.follows_globals || search.source !== nothing
+function looks_everywhere(search::AliasSearch)
+    return !isempty(search.globals) || holder_count(search) > 0 || search.follows_globals || search.source !== nothing
+end
 
 function is_source(frame::AliasFrame, arguments::Vector{Any}, index::Int)::Bool
     (; types, line), (; ir) = (@something frame.search.source return false), frame
@@ -321,6 +343,7 @@ function start_parts!(frame::AliasFrame, arguments::Vector{Any}, index::Int)::Al
     end
     push!(frame.sources, index)
     frame.search.follows_globals = true
+    foreach(field -> start_at_field!(frame.search, field), frame.search.source_fields)
     return AliasPart[AliasPart((), (length(frame.search.source.types) + 1,))]
 end
 
@@ -361,7 +384,7 @@ function may_run_user_code(instance::MethodInstance)::Bool
 end
 
 function summarise(search::AliasSearch, code::CodeInstance, passed::Vector{AliasParts})::AliasSummary
-    key = (code, passed, search.follows_globals)
+    key = (code, passed, search.follows_globals, holder_count(search))
     haskey(search.seen, key) && return search.seen[key]
     search.seen[key] = AliasSummary(AliasPart[], AliasParts[], false)
     callee = AliasFrame(search, inferred_ir(search.inference, code))

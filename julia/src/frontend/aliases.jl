@@ -5,18 +5,21 @@
 # (`engine/inactive/aliases.jl`):
 #
 #     y = ignore_derivatives(s)      =>      y = ignore_derivatives(s)
-#                                            call_watched(will_write, ((:u, Some(:)),), y, s)
+#                                            call_watched(will_write, (((:u, Some(:)),), ()), y, s)
 #     y.u[1] = 0.0                           y.u[1] = 0.0
 #
 # A *path* leads from the result to such a part. Each step is a field, or `:` for any element or field. A last
 # step `Some(step)` is a store there, and without one all that the part reaches may be written. `alias_search.jl` finds
-# the paths.
+# the paths. They come with the stores of `holder_fields.jl`.
 #
 # The engine ignores an object that turns out to be no second name. So wherever one may come out of a call, in its
 # result, an argument or a constant, the search starts again. The engine also remembers the second names that it has been
 # told of, and from then on asks for searches of each call that it dispatches (`dispatched_writes.jl`).
 
-"A value that may hold a second name at the end of some steps. In a summary, `ReturnNode()` stands for the result."
+"""
+A value that may hold a second name at the end of some steps. In a summary, `ReturnNode()` stands for the result. A
+`HolderField` stands for that field of any object.
+"""
 const Holding = Pair{Any, Tuple}
 
 "Whether a call itself may give a second name for an argument."
@@ -82,8 +85,10 @@ end
 
 "Searches what follows the statement at `index`. Gives the frame, and where the function leaves the second name."
 function search_after(inference::Inference, ir::IRCode, index::Int, (holder, steps)::Holding)
-    frame = AliasFrame(AliasSearch(inference), ir)
-    hold!(frame, holder, AliasPart[AliasPart(steps, steps)])
+    frame = AliasFrame(AliasSearch(inference; fields = HolderField[]), ir, index)
+    holder isa HolderField ?
+        start_at_field!(frame.search, holder) :
+        hold!(frame, holder, AliasPart[AliasPart(steps, steps)])
     returned, start = search_writes!(frame, index + 1), first_successor(ir, index)
     start <= index && union!(returned, search_writes!(frame, start))
     left = Holding[ReturnNode() => part.outer for part in returned]
@@ -93,6 +98,7 @@ function search_after(inference::Inference, ir::IRCode, index::Int, (holder, ste
     for (object, parts) in frame.search.globals
         object isa GlobalRef || append!(left, Holding[QuoteNode(object) => part.outer for part in parts])
     end
+    append!(left, Holding[field => () for field in keys(frame.search.holders)])
     return frame, left
 end
 
@@ -120,10 +126,12 @@ function announce_alias_writes!(cursor::Cursor, @nospecialize(target::Union{Noth
         is_lost = !isempty(frame.dispatches) ||
             any(is_left, left) ||
             any(key -> key isa GlobalRef, keys(search.globals))
-        isempty(search.written) && !(is_result && is_lost) && continue
+        stores = alias_stores(search)
+        isempty(search.written) && isempty(stores) && !(is_result && is_lost) && continue
         result = @something result insert_before!(cursor.ir, index, statement(cursor), statement_type(cursor))
         sources = is_result ? filter(value -> has_mutable_floats(type_of(ir, value)), arguments) : Any[]
-        operands = Any[will_write, QuoteNode(Tuple(search.written)), is_result ? result : holding.first, sources...]
+        holder = is_result ? result : holding.first isa HolderField ? QuoteNode(holding.first) : holding.first
+        operands = Any[will_write, QuoteNode((Tuple(search.written), Tuple(stores))), holder, sources...]
         insert_before!(cursor.ir, index, expression(:call, call_watched, operands), Any)
     end
     return result === nothing ? nothing : set_statement!(cursor, result)

@@ -22,8 +22,23 @@ function endangered_paths(signature::DataType)::Vector{Tuple}
     return collect(union!(written, dispatched))
 end
 
-function search_from(signature::DataType)::AliasSearch
-    search = AliasSearch(new_inference(Compat.tls_world_age()))
+"What some code may do to second names. The `held_paths` start at a `HolderField`."
+struct AliasWrites
+    paths::Vector{Tuple}
+    held_paths::Vector{Tuple}
+    stores::Vector{AliasStore}
+end
+
+function AliasWrites(search::AliasSearch)
+    all = collect(search.written)
+    return AliasWrites(filter(!starts_at_field, all), filter(starts_at_field, all), alias_stores(search))
+end
+
+"`written_paths` for second names, which are followed through their holders' types as well."
+alias_writes(signature::DataType) = AliasWrites(search_from(signature, HolderField[]))
+
+function search_from(signature::DataType, fields::Union{Nothing, Vector{HolderField}} = nothing)::AliasSearch
+    search = AliasSearch(new_inference(Compat.tls_world_age()); fields)
     frame = @something entry_frame(search, prepend(searched_call, signature)) return search
     positions = filter(i -> has_mutable_floats(signature.parameters[i]), 2:length(signature.parameters))
     frame.parts[Argument(2)] = AliasPart[AliasPart((), (1,))]
@@ -38,9 +53,19 @@ The paths to what the function with the signature `root` may write after it has 
 `types`, on that `line`. The call's result counts as one more operand.
 """
 function paths_written_after(root::DataType, types::Core.SimpleVector, line::Int)::Vector{Tuple}
-    search = AliasSearch(new_inference(Compat.tls_world_age()), DispatchedCall(types, line))
-    frame = @something entry_frame(search, root) return Tuple[]
+    return collect(search_after_dispatch(root, DispatchedCall(types, line), nothing).written)
+end
+
+"The same for second names, where the call has stored some in these `fields`."
+function alias_writes_after(root::DataType, types::Core.SimpleVector, line::Int, fields::Vector{HolderField})
+    return AliasWrites(search_after_dispatch(root, DispatchedCall(types, line), fields))
+end
+
+function search_after_dispatch(root::DataType, source::DispatchedCall, fields::Union{Nothing, Vector{HolderField}})
+    search = AliasSearch(new_inference(Compat.tls_world_age()); source, fields)
+    frame = @something entry_frame(search, root) return search
     search_writes!(frame, 1)
     # LLVM may have merged calls from several lines, and an overlay has lines of its own.
-    return isempty(frame.sources) && line != 0 ? paths_written_after(root, types, 0) : collect(search.written)
+    is_missed = isempty(frame.sources) && source.line != 0
+    return is_missed ? search_after_dispatch(root, DispatchedCall(source.types, 0), fields) : search
 end

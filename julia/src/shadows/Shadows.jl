@@ -11,12 +11,13 @@ export CheckShadow, EachPart, FloatParts, Outline, SavedObjects, Scope, SHADOW_H
 export borrow_tables!, check_part, check_shadow, check_unchanged, clear!, clear_inline!, clear_part!, copy_contents!
 export copy_entries!, copy_floats, each_float, each_float_address, each_hidden_alias, filled_slots, find_boxes
 export float_parts, foreign_copy, foreign_outline, has_immutable_floats, has_many_parts, has_only_boxes, in_host_memory
-export is_unchanged, make_zero!, may_have_tables, may_reach, may_reach_pointers, memory_keys, move_floats!
+export is_unchanged, make_zero!, may_have_tables, may_reach, may_reach_pointers, move_floats!
 export mutable_objects, outline, overlaps, own_header, pinned, rebox, refuse_overlap, refuse_part_type, refuse_shared
 export remake_zero!, require_same, restore_links!, restore_structure!, return_tables!, rewrite, same_offset
 export save_object!, save_objects, save_structure, saved_contents, schedule_visit!, shares_memory, substitute
 export transfer_floats!, type_outline, update_tables!, users_zero, visit, visit_box, walk, walk_object, with_copy
-export check_shared, is_quick_to_compare, with_store_checks
+export PartIndex, check_shared, find_part!, has_changed, hash_parts!, index_parts!, is_quick_to_compare, is_unrolled
+export run_walk, with_store_checks
 export is_foreign, may_hold, may_reach_lists, with_own_tables, with_tables_of, zero_inline, zero_shadow
 
 # Functions with methods in several files.
@@ -38,6 +39,7 @@ include("zero.jl")
 include("tables.jl")
 include("structure.jl")
 include("overlap.jl")
+include("part_index.jl")
 include("shared_stores.jl")
 include("reachable.jl")
 

@@ -24,11 +24,12 @@ memory_keys(part) = (objectid(part),)
 "Whether the type bounds the number of parts, so that comparing all pairs is cheap."
 @generated has_few_parts(::T) where {T} = find_flat_arrays!(Any[], T, :x)
 
+"Whether `each_overlap` allocates nothing."
+@inline is_unrolled(x::X, y::Y) where {X, Y} = is_tree(X) && is_tree(Y) && (has_few_parts(x) || has_few_parts(y))
+
 "Calls `f(a, da, db)` for each part `a` of `x` and `b` of `y` that share memory, with their shadows."
 @inline function each_overlap(f::F, x::X, dx::X, y::Y, dy::Y) where {F, X, Y}
-    if is_tree(X) && is_tree(Y) && (has_few_parts(x) || has_few_parts(y))
-        return walk(EachPart(AgainstAll(f, y, dy)), x, dx)
-    end
+    is_unrolled(x, y) && return walk(EachPart(AgainstAll(f, y, dy)), x, dx)
     parts = Dict{UInt, Vector{Pair{Any, Any}}}()
     function remember(a, da)
         for key in memory_keys(a)
@@ -80,9 +81,7 @@ function has_many_parts(x::T) where {T}
 end
 
 "Whether `each_overlap` allocates nothing, and takes a time that does not grow with `y`."
-@inline function is_quick_to_compare(x::X, y::Y) where {X, Y}
-    return is_tree(X) && is_tree(Y) && !may_reach_lists(Y) && (has_few_parts(x) || has_few_parts(y))
-end
+@inline is_quick_to_compare(x, y::Y) where {Y} = is_unrolled(x, y) && !may_reach_lists(Y)
 
 function overlaps(x, y)
     found = Ref(false)

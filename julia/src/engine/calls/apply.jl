@@ -53,7 +53,9 @@ end
 function (entry::ApplyEntry{J, A, N})(site::BoxedSite, tape::Tape, all::Core.SimpleVector) where {Mode, W, J <:
     Job{Mode, <:Config{W}}, A, N}
     values, lanes = split_lanes(all, Val(N), Val(W))
+    late = length(tape.shared.search.late)
     sweep, y, dys = first_sweep(J(), tape, (A(), values), (nothing, lanes))
+    length(tape.shared.search.late) == late || call_rarely(check_finished_callee, site, tape, all)
     Mode === :split && push!(tape.pullbacks, entry)
     result = Mode === :split_forward ?
         record_push!(tape, sweep, Operands(site, all), y.value) :

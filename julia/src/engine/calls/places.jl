@@ -11,7 +11,10 @@ end
 "The value `y` that was read from `place`, and its shadows. It is a constant if other code has put it there."
 function load_place(site::BoxedSite, tape::Tape, place::P, @nospecialize(y))::Core.SimpleVector where {P}
     assigned = recall(tape.shared, place)
-    assigned !== nothing && assigned[1] === y || return constant_result(site, tape, y)
+    if assigned === nothing || assigned[1] !== y
+        place isa GlobalRef && meet_variable(tape, y)
+        return constant_result(site, tape, y)
+    end
     return is_recording(tape) ? record_step!((reader, _) -> recall(reader.shared, place), tape, nothing, y) : assigned
 end
 

@@ -107,9 +107,10 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
     is_precompiling = Compat.generating_output()
     is_precompiling && Compat.start_saving_code()
     try
-        known = length(tape.shared.second_names)
+        known, stored = length(tape.shared.second_names), length(tape.shared.stored_names.all)
         result = boxed_call(site, tape, all)
-        isempty(tape.shared.second_names) || call_rarely(announce_later_writes, site, tape, all, result, known)
+        isempty(tape.shared.second_names) || call_rarely(announce_later_writes, site, tape, all, result, known, stored)
+        isempty(tape.shared.watched) || call_rarely(check_later_writes, site, tape, all, result)
         return result
     catch failure
         rethrow(with_caller(site, failure))

@@ -8,30 +8,40 @@ const WRITTEN_ALIAS = Refusal(
     "Write through the first name, as in `x[i] = ignore_derivatives(v)`, or write to a copy.",
 )
 
+element_holder(@nospecialize(x)) = x isa Array ? x.ref.mem : x isa GenericMemoryRef ? x.mem : x
+
+"Calls `f(object, store)` on each object at the end of `path`. `store` is the path's last step if that is a `Some`."
+function each_at(@nospecialize(f), @nospecialize(x), @nospecialize(path::Tuple))
+    (isempty(path) || first(path) isa Some) && return f(x, get(path, 1, nothing))
+    step, rest, holder = first(path), Base.tail(path), element_holder(x)
+    if step isa Colon && !(holder isa Memory)
+        foreach(field -> each_at(f, x, (field, rest...)), 1:nfields(x))
+    elseif step isa Colon
+        for i in (isbitstype(eltype(holder)) ? (1:0) : eachindex(holder))
+            isassigned(holder, i) && each_at(f, holder[i], rest)
+        end
+    elseif !(x isa Module) && isdefined(x, step)
+        each_at(f, field_by_step(x, step), rest)
+    end
+    return nothing
+end
+
 """
 Adds to `written` the mutable objects with floats that a write at the end of `path` changes or replaces. A store counts
 only if it goes to one of the keys of `names`.
 """
-function add_written!(written::IdSet{Any}, names::IdDict, @nospecialize(x), @nospecialize(path::Tuple))
-    isempty(path) && return union!(written, keys(track!(TrackedObjects(), Any[x], false)))
-    step, rest = first(path), Base.tail(path)
-    holder = x isa Array ? x.ref.mem : x isa GenericMemoryRef ? x.mem : x
-    if step isa Some
-        haskey(names, holder) || return written
-        step.value isa Colon && return add_written!(written, names, holder, ())
-        isdefined(x, step.value) || return written
-        old = field_by_step(x, step.value)
+function add_written!(written::IdSet{Any}, names::IdDict, @nospecialize(start), @nospecialize(path::Tuple))
+    add_all!(@nospecialize(x)) = union!(written, keys(track!(TrackedObjects(), Any[x], false)))
+    function add!(@nospecialize(x), @nospecialize(store))
+        store === nothing && return add_all!(x)
+        haskey(names, element_holder(x)) || return written
+        store.value isa Colon && return add_all!(element_holder(x))
+        isdefined(x, store.value) || return written
+        old = field_by_step(x, store.value)
         value_holds_floats(old) && !ismutable(old) && push!(written, x)
-        add_written!(written, names, old, ())
-    elseif step isa Colon && !(holder isa Memory)
-        foreach(field -> add_written!(written, names, x, (field, rest...)), 1:nfields(x))
-    elseif step isa Colon
-        for i in (isbitstype(eltype(holder)) ? (1:0) : eachindex(holder))
-            isassigned(holder, i) && add_written!(written, names, holder[i], rest)
-        end
-    elseif !(x isa Module) && isdefined(x, step)
-        add_written!(written, names, field_by_step(x, step), rest)
+        return add_all!(old)
     end
+    each_at(add!, start, path)
     return written
 end
 
@@ -65,15 +75,22 @@ function mark_first_names!(site::BoxedSite, tape::Tape, starts::Core.SimpleVecto
     return nothing
 end
 
-# The operands are `call_watched, will_write, paths, holder, sources...`.
+# The operands are `call_watched, will_write, (paths, stores), holder, sources...`. The holder may be a `HolderField`.
 function watched_call(::typeof(will_write), site::BoxedSite, tape::Tape, operands::Operands)
+    written, stored = operands[3]::Tuple{Tuple, Tuple}
+    paths, stores = collect(Tuple, written), collect(AliasStore, stored)
     # A record sweep has no shadows, but its later calls must still be searched.
     is_recording(tape) && @lock tape.shared.lock tape.shared.second_names[nothing] = Any[]
+    if operands[4] isa HolderField
+        mark_stored_names!(site, tape, paths)
+        return constant_result(site, tape, nothing)
+    end
+    expect_stores!(tape, stores)
     update_shadows(tape, operands) do tape, operands
-        sources = Core.SimpleVector[operand_at(operands, i) for i in 5:length(operands)]
+        sources, holder = Core.SimpleVector[operand_at(operands, i) for i in 5:length(operands)], operands.lanes[1][4]
         isempty(sources) || note_second_names!(tape.shared, operand_at(operands, 4), sources)
-        paths = collect(Tuple, operands[3]::Tuple)
-        return mark_first_names!(site, tape, Core.svec(Any[operands.lanes[1][4] for _ in paths]...), paths)
+        foreach(store -> note_stored_names!(tape.shared, store, holder, store.path), stores)
+        return mark_first_names!(site, tape, Core.svec(Any[holder for _ in paths]...), paths)
     end
     return constant_result(site, tape, nothing)
 end

@@ -3,9 +3,8 @@
 # core knows of a write, the aliasing is refused before the call. Otherwise the memory is *watched*: it is copied before
 # the call and compared afterwards. `shared_stores.jl` finds a write that is undone before then.
 #
-# Searching a constant of many objects would cost as much as that constant on each call. In an open-world derivative it
-# is not needed: all parts of the active argument are copied as *suspects*, and the search is made afterwards, only for
-# one that has changed and that has a temporary shadow too.
+# An open-world derivative cannot know all its constants beforehand, and a data set among them may be too large to search
+# on each call. `constant_search.jl` searches those as the call comes to them.
 
 "An argument or a constant object that may share memory. `value` and `shadows` are expressions for generated code."
 struct Party
@@ -52,16 +51,34 @@ function parties(order::Order, compiled::Compiled)::Vector{Party}
     return found
 end
 
+"Whether a user's derivative may come to constants that it does not list, or to only a few elements of one that it does."
+function is_open_world(order::Order, compiled::Compiled)::Bool
+    order.caller === :user || return false
+    # These modes defer no shadows.
+    (order.mode === :split_forward || is_nested(order.config)) || return compiled.defers_shadows
+    is_dispatch(@nospecialize(site)) = site isa BoxedSite && (site.callee === nothing || site.callee isa Core.Builtin)
+    return any(object -> is_dispatch(object isa RecordedSite ? object.site : object), compiled.objects)
+end
+
+writes_active(all::Vector{Party}) = any(party -> party.shadows !== nothing && party.is_written, all)
+
 """
-Two expressions, to run before and after the derivative, which refuse writes to aliased memory. Either may be `nothing`.
+Code for a pair that seldom matters, where `check` compares the active `x` with the `constant`. A function that allocates
+nothing must not start to for this. A data set is searched only for a user's call that `writes` an active argument.
 """
-function overlap_checks(order::Order, compiled::Compiled, has_tape::Bool)
-    order.caller === :rule && return nothing, nothing
-    all, checks, watches = parties(order, compiled), Expr(:block), false
+function unlikely_check(compiled::Compiled, writes::Bool, @nospecialize(x), @nospecialize(constant), check::Expr)::Expr
+    writes && return :(is_unrolled($x, $constant) ? $check : push!(search.constants, $constant))
+    return :(
+        $(compiled.has_unseen_writes ? :(!has_many_parts($constant)) : :(is_quick_to_compare($x, $constant))) && $check
+    )
+end
+
+"The checks of each pair of parties, and whether any of them watches memory."
+function pair_checks(order::Order, compiled::Compiled, all::Vector{Party})::Tuple{Expr, Bool}
+    checks, watches, is_open = Expr(:block), false, is_open_world(order, compiled)
     for (i, a) in enumerate(all), b in all[(i + 1):end]
         active = count(party -> party.shadows !== nothing, (a, b))
         is_written = a.is_written || b.is_written
-        # Other pairs seldom matter, and are compared only where that is cheap.
         is_likely = !b.is_bystander && (is_written || has_boxed_calls(compiled))
         active > 0 && is_likely || active == 1 && (is_written || compiled.has_unseen_writes) || continue
         # Aliasing with a constant is only watched, even if the constant is written. A constant often just holds the
@@ -70,58 +87,61 @@ function overlap_checks(order::Order, compiled::Compiled, has_tape::Bool)
         is_unsafe = (a.is_resized || b.is_resized) && !(a.is_active_array || b.is_active_array)
         is_refused = is_written && (active == 2 || is_unsafe && is_likely) ||
             any(party -> party.is_written && party.is_whole, (a, b))
+        is_open && active == 1 && !is_refused && continue
         # A record sweep does not know the shadows that will be pushed.
         operands = active == 2 && order.mode !== :split_forward ?
             Any[a.value, a.shadows, b.value, b.shadows] :
             Any[a.value, b.value]
-        action = is_refused ? refuse_overlap : :watched
-        check = Expr(:call, each_hidden_alias, action, operands...)
+        check = Expr(:call, each_hidden_alias, is_refused ? refuse_overlap : :watched, operands...)
         x, constant = a.shadows === nothing ? (b.value, a.value) : (a.value, b.value)
-        if !is_refused && active == 1 && compiled.defers_shadows && order.caller === :user
-            check = :(has_many_parts($constant) ? (suspects = add_suspects(suspects, $x, $constant)) : $check)
-        elseif !is_likely
-            # A function that allocates nothing must not start to for this.
-            is_quick = compiled.has_unseen_writes ?
-                :(!has_many_parts($constant)) :
-                :(is_quick_to_compare($x, $constant))
-            check = :($is_quick && $check)
-        end
+        is_likely ||
+            (check = unlikely_check(compiled, order.caller === :user && writes_active(all), x, constant, check))
         push!(checks.args, b.is_bystander ? :(isbits($constant) || $check) : check)
         watches |= !is_refused
     end
-    watches || return :(in_reverse || $checks), nothing
-    order.caller === :user && compiled.returns && push!(checks.args, switch_to_store_checks(order, compiled, has_tape))
+    return checks, watches
+end
+
+"Code that starts the search of `constant_search.jl`. In a closed world that has only what `unlikely_check` has left."
+function search_start(all::Vector{Party}, is_open::Bool, is_sealed::Bool)::Expr
+    code = Expr(:block)
+    for (; value, shadows) in all
+        shadows === nothing || push!(code.args, :(index_parts!(search.arguments, $value)))
+        shadows === nothing && is_open && push!(code.args, :(push!(search.constants, $value)))
+    end
+    push!(code.args, :(start_search!(context, watched, $(is_open || is_sealed))))
+    return is_open || is_sealed ? code : :(isempty(search.constants) || $code)
+end
+
+"""
+Two expressions, to run before and after the derivative, which refuse writes to aliased memory. Either may be `nothing`.
+"""
+function overlap_checks(order::Order, compiled::Compiled, has_tape::Bool)
+    order.caller === :rule && return nothing, nothing
+    all, is_user, is_open = parties(order, compiled), order.caller === :user, is_open_world(order, compiled)
+    checks, watches = pair_checks(order, compiled, all)
+    constants = has_tape && !is_user ? searched_constants(compiled) : Any[]
+    isempty(constants) || pushfirst!(checks.args, :(meet_constants(context, $constants)))
+    # A closed world makes its calls by run-time dispatch without the engine. But if it writes no active argument
+    # itself, any change to one has come through a constant.
+    is_sealed = is_user && !is_open && compiled.has_unseen_writes && !writes_active(all)
+    is_searched = (is_open || is_sealed) && any(party -> party.shadows !== nothing, all)
+    watches || is_searched || return :(in_reverse || $checks), nothing
+    if is_user
+        pushfirst!(checks.args, :(search = reset!(context.shared.search)))
+        push!(checks.args, search_start(all, is_open, is_sealed))
+        compiled.returns && push!(checks.args, switch_to_store_checks(order, compiled, has_tape))
+    end
     for i in filter(i -> is_active_array(order, i), passed(order))
         push!(checks.args, :(primals = Base.setindex(primals, own_header(watched, primals[$i]), $i)))
     end
-    second = order.caller === :user && compiled.returns ? follow_store_checks(order) : nothing
-    before = :(watched = Watched(context.shared_parts); suspects = nothing; in_reverse ? $second : $checks)
-    return before, :(suspects === nothing || watch_aliases!(watched, context, suspects); check_unchanged(watched))
-end
-
-"A part of an active argument with a copy of it, and a constant that may hold that part too."
-struct Suspect
-    saved::Pair{Any, Any}
-    constant::Any
-end
-
-Base.@nospecializeinfer @noinline function add_suspects(
-    earlier::Union{Nothing, Vector{Suspect}},
-    @nospecialize(x),
-    @nospecialize(constant),
-)
-    suspects, holder = something(earlier, Suspect[]), Box(constant)
-    walk_object(EachPart((part, _) -> push!(suspects, Suspect(with_copy(part), holder.value))), x)
-    return suspects
-end
-
-"Adds to `watched` the suspects that have changed, and that the call has also reached as parts of their constants."
-@noinline function watch_aliases!(watched::Watched, tape::Tape, suspects::Vector{Suspect})
-    filter!(suspect -> !is_unchanged(suspect.saved...), suspects)
-    isempty(suspects) && return nothing
-    reached = Set{UInt}(key for constant in shadowed_constants(tape.shared) for key in memory_keys(constant))
-    for (; saved, constant) in suspects
-        any(in(reached), memory_keys(saved.first)) && overlaps(saved.first, constant) && push!(watched.parts, saved)
+    second = is_user && compiled.returns ? follow_store_checks(order) : nothing
+    before = :(watched = Watched(context.shared_parts); in_reverse ? $second : $checks)
+    is_user || return before, :(check_unchanged(watched))
+    after = quote
+        in_reverse || end_search!(context, watched, $is_sealed, primals)
+        check_unchanged(watched)
+        context.shared.search.written === nothing || refuse_overlap(context.shared.search.written)
     end
-    return nothing
+    return before, after
 end

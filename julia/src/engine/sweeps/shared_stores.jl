@@ -1,43 +1,97 @@
 # Hands a call over to the version of its derivative that checks each store (`frontend/shared_stores.jl`). That is done
 # only if the call has `Watched` memory, and a search of its code finds that this very memory may be written.
+#
+# It is too late for that if the code is already running when the memory is found (`constant_search.jl`), or when run-time
+# dispatch hands it over. The call is then refused if the search finds such a write.
 
 "In `Tape.pullbacks`: the first sweep was that version's, and so must the second be."
 struct StoresChecked end
 
-"Whether a write along one of the `paths`, from globals or from the operands in `call`, may go to watched memory."
-function may_write_watched((; watched)::Shared, call::BoxList, paths::Vector{Tuple})::Bool
+const WatchedObjects = IdDict{Any, Pair{Any, Any}}
+
+function watch_objects!(watched::WatchedObjects, saved::Pair{Any, Any})
+    return foreach(object -> watched[object] = saved, keys(track!(TrackedObjects(), Any[saved.first], false)))
+end
+
+"A `watched` part that a write along one of the `paths` may go to, or `nothing`. They start at globals, or in `call`."
+function endangered_part(shared::Shared, watched::WatchedObjects, call::AbstractVector{Any}, paths::Vector{Tuple})
     start_of(position::Int) = call[position]
     start_of(constant::QuoteNode) = constant.value
     start_of(variable::GlobalRef) = value_or_nothing(variable)
     written = IdSet{Any}()
-    foreach(path -> add_written!(written, watched, start_of(first(path)), Base.tail(path)), paths)
-    return any(object -> haskey(watched, object), written)
+    @lock shared.lock begin
+        foreach(path -> add_written!(written, watched, start_of(first(path)), Base.tail(path)), paths)
+        for object in written
+            haskey(watched, object) && return watched[object].first
+        end
+    end
+    return nothing
 end
+
+"The watched objects for which the code around `site` may have no checks."
+unchecked_objects(site::BoxedSite, shared::Shared) = checks_stores(site.config) ? shared.search.late : shared.watched
+
+cached_written_paths(signature::DataType)::Vector{Tuple} = cached_for_world(
+    written_paths,
+    task_table(written_paths),
+    signature,
+)
 
 """
 Whether the root's own code needs checks. If not, each call that it dispatches decides that for itself. But only an
 `is_open` derivative hands those calls to the engine.
 """
 Base.@nospecializeinfer function needs_store_checks(tape::Tape, watched::Watched, is_open::Bool, @nospecialize(call))
-    for saved in watched.parts[(watched.outer + 1):end], object in keys(track!(TrackedObjects(), Any[saved[1]], false))
-        tape.shared.watched[object] = saved
-    end
+    foreach(saved -> watch_objects!(tape.shared.watched, saved), watched.parts[(watched.outer + 1):end])
     search = is_open ? written_paths : endangered_paths
     paths = cached_for_world(search, task_table(search), Compat.typesof(call...))::Vector{Tuple}
-    may_write_watched(tape.shared, box_list(collect(Any, call)), paths) || return false
+    endangered_part(tape.shared, tape.shared.watched, collect(Any, call), paths) === nothing && return false
     empty!(tape.shared.watched)
     return true
 end
 
-"`method_call` from code without checks, in a call that has watched memory."
+"`method_call` in a call that has watched memory."
 function call_beside_watched(site::BoxedSite, tape::Tape, operands::Operands)::Core.SimpleVector
-    (; config, width, mode, is_guarded, frames), (; values) = site, operands
-    !checks_stores(config) && length(values) <= LONGEST_SPECIALISED_TUPLE || return method_call(site, tape, operands)
+    (; config, width, mode, is_guarded, frames), (; values), (; shared) = site, operands, tape
+    watched = unchecked_objects(site, shared)
+    !isempty(watched) && length(values) <= LONGEST_SPECIALISED_TUPLE || return method_call(site, tape, operands)
     paths = cached_written_paths(Compat.typesof(values...))
-    !isempty(paths) && may_write_watched(tape.shared, values, paths) || return method_call(site, tape, operands)
+    is_safe = isempty(paths) || endangered_part(shared, watched, values, paths) === nothing
+    is_safe && return method_call(site, tape, operands)
     checking = BoxedSite(checking_stores(config), width, mode, nothing, is_guarded, frames)
-    parts = collect(IdSet{Pair{Any, Any}}(Base.values(tape.shared.watched)))
+    parts = @lock shared.lock collect(IdSet{Pair{Any, Any}}(Base.values(watched)))
     return with_store_checks(() -> method_call(checking, tape, operands), parts)
+end
+
+"Has the root refuse the call if code without checks for these `watched` objects may write to one."
+function forbid_writes!(shared::Shared, watched::WatchedObjects, call::AbstractVector{Any}, paths::Vector{Tuple})
+    part = isempty(paths) ? nothing : endangered_part(shared, watched, call, paths)
+    part === nothing || (shared.search.written = part)
+    return nothing
+end
+
+"Comes after a `call` during which a late part was found."
+function check_finished(shared::Shared, call::AbstractVector{Any})
+    length(call) <= LONGEST_SPECIALISED_TUPLE || return nothing
+    return forbid_writes!(shared, shared.search.late, call, cached_written_paths(Compat.typesof(call...)))
+end
+
+check_finished_root(tape::Tape, @nospecialize(call::Tuple)) = check_finished(tape.shared, collect(Any, call))
+
+function check_finished_callee(site::BoxedSite, tape::Tape, all::Core.SimpleVector)
+    return check_finished(tape.shared, box_slice(all, 0, operand_count(site, all)))
+end
+
+"Comes after a boxed call that gave `result`, and so may have handed watched memory to its caller."
+function check_later_writes(site::BoxedSite, tape::Tape, all::Core.SimpleVector, result::Core.SimpleVector)
+    watched = unchecked_objects(site, tape.shared)
+    operands = @something (isempty(watched) ? nothing : dispatched_operands(site, all)) return nothing
+    call = push!(collect(Any, operands.values), result[1])
+    may_hold_any(tape.shared, watched, call) || return nothing
+    paths = cached_after(paths_written_after, site, operands, Nothing)::Vector{Tuple}
+    # Where the search has lost its way from an operand or a global, the caller's own search has too, and it has checks.
+    is_new(path::Tuple) = first(path) === length(call) || last(path) isa Some
+    return forbid_writes!(tape.shared, watched, call, filter(is_new, paths))
 end
 
 function checking_job(::Job{Mode, C, R, Want, Caller, IsGuarded}) where {Mode, C, R, Want, Caller, IsGuarded}

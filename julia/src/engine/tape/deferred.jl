@@ -61,6 +61,7 @@ end
 "Generated code calls this for a pending element `x`. Where there can be none, the shadow has lost its structure."
 function ((; lane)::ShadowLookup)(tape::Tape, @nospecialize(x), failure::EnzymeRSError)
     tape.shared.deferred.is_used || throw(failure)
+    meet_element(tape, x)
     return temporary_shadow(tape, x, lane)
 end
 
@@ -69,6 +70,7 @@ function complete_shadows!(tape::Tape)
     (; deferred, lock) = tape.shared
     deferred.is_allowed &&
         @lock lock begin
+            tape.shared.search.is_running && search_lists!(tape)
             # Other tasks must find the flag set for as long as anything is pending, and then wait for the lock.
             while !isempty(deferred.memories)
                 complete_memory!(tape, pop!(deferred.memories))

@@ -50,6 +50,45 @@ mutable struct Deferred
     is_used::Bool
 end
 
+"The state of `sweeps/constant_search.jl`. Its storage is reused, so that a repeated call allocates nothing for it."
+Base.@kwdef mutable struct ConstantSearch <: Visitor
+    # The parts of the active arguments, and the positions of those that a constant holds too.
+    const arguments::PartIndex = PartIndex()
+    const positions::BitSet = BitSet()
+    # Those parts with their copies, until the root takes them over.
+    const found::Vector{Pair{Any, Any}} = Pair{Any, Any}[]
+    # The entries of `Shared.watched` that were added after the call had started.
+    const late::IdDict{Any, Pair{Any, Any}} = IdDict{Any, Pair{Any, Any}}()
+    # `nothing`, or a shared part for which the call is to be refused.
+    written::Any = nothing
+    # The root's constants, and the lists in constants that have been left for later.
+    const constants::Vector{Any} = Any[]
+    const lists::IdSet{Any} = IdSet{Any}()
+    seen::IdSet{Any} = IdSet{Any}()
+    probed::IdSet{Any} = IdSet{Any}()
+    is_running::Bool = false
+    # The rest is about the walk in progress. A probe notes nothing but whether it has hit a part.
+    walk::Union{Nothing, Walk{Visitor}} = nothing
+    tape::Any = nothing
+    stops_at_lists::Bool = true
+    is_probing::Bool = false
+    has_hit::Bool = false
+end
+
+"The shadow of a second name that is stored in a `field` of some object, at the end of the steps `outer` from there."
+struct StoredName
+    field::HolderField
+    outer::Tuple
+    shadow::Any
+end
+
+"The state of `inactive/stored_names.jl`."
+struct StoredNames
+    all::Vector{StoredName}
+    # For each path that is written, how many of those it has been followed in.
+    followed::IdDict{Any, Int}
+end
+
 "What a call has met at poles (`inactive/poles.jl`). Generated code reads the floats, which are zero until then."
 mutable struct PoleEvents
     pole::Float64
@@ -95,6 +134,8 @@ mutable struct Shared
     const returned_constants::IdDict{Any, Pair{Any, Any}}
     # For the first shadow of a second name, the shadows under the first name (`inactive/aliases.jl`).
     const second_names::IdDict{Any, Vector{Any}}
+    const stored_names::StoredNames
+    const search::ConstantSearch
     # For each object in memory that an argument shares with a constant, the `Watched` part with its copy.
     const watched::IdDict{Any, Pair{Any, Any}}
     # The shadows of immutable literals, which `LiteralLookup` keeps alive.
@@ -119,6 +160,8 @@ Shared() = Shared(
     EnzymeRSError[],
     IdDict(),
     IdDict(),
+    StoredNames(StoredName[], IdDict()),
+    ConstantSearch(),
     IdDict(),
     IdDict(),
     false,
@@ -151,6 +194,8 @@ function derived(
         base.unknown,
         base.returned_constants,
         base.second_names,
+        base.stored_names,
+        base.search,
         base.watched,
         base.kept_boxes,
         false,
@@ -217,6 +262,19 @@ function empty_in_place!(table::IdDict)
     return table
 end
 
+function reset!(search::ConstantSearch)
+    isempty(search.arguments.parts) && isempty(search.constants) && return search
+    foreach(empty!, (search.arguments, search.positions, search.found, search.constants, search.lists))
+    empty_in_place!(search.late)
+    if length(search.seen) + length(search.probed) > LARGEST_KEPT_TABLE
+        search.seen, search.probed, search.walk = IdSet{Any}(), IdSet{Any}(), nothing
+    end
+    foreach(empty!, (search.seen, search.probed))
+    search.written = search.tape = nothing
+    search.is_running = false
+    return search
+end
+
 function reset!(shared::Shared)
     foreach(empty_in_place!, shared.shadows)
     empty_in_place!(shared.places)
@@ -234,6 +292,9 @@ function reset!(shared::Shared)
     empty!(shared.unknown)
     empty_in_place!(shared.returned_constants)
     empty_in_place!(shared.second_names)
+    empty!(shared.stored_names.all)
+    empty_in_place!(shared.stored_names.followed)
+    reset!(shared.search)
     empty_in_place!(shared.watched)
     empty_in_place!(shared.kept_boxes)
     empty!(order.records)
