@@ -36,8 +36,8 @@ Base.@nospecializeinfer function find_part!(index::PartIndex, @nospecialize(part
     index.is_sorted || sort!(index.keys; alg = QuickSort)
     index.is_sorted = true
     empty!(index.matches)
-    # Only arrays are worth code for their type.
-    part isa AbstractArray ? match_array!(index, part) : match_key!(index, objectid(part), part)
+    # Only arrays are worth code for their type. A test for an abstract type is slow, so the usual one comes first.
+    part isa Array || part isa AbstractArray ? match_array!(index, part) : match_key!(index, objectid(part), part)
     return index.matches
 end
 

@@ -121,6 +121,29 @@ end
     end
 end
 
+@testset "memory that is shared and only read adds nothing to each call by run-time dispatch" begin
+    many(x) = sum(_ -> ask(read_global, x) * x[1], 1:1000)
+    @test allocations(MODES.reverse, many, P) < 1.2 * allocations(MODES.reverse, many, copy(P))
+end
+
+@testset "a closure, a constant argument and a global hold the parameters" begin
+    p = copyto!(P, (2.0, 3.0))
+    function loss(x, other)
+        work = dispatched(similar)(x)::Vector{Float64}
+        work .= dispatched(identity)(x)::Vector{Float64} .* p .* other.p
+        work .*= ask(read_global, x)
+        return sum(work)
+    end
+    @test gradient(Reverse, loss, p, Const((; p)))[1] == [8, 18]
+    @test hvp(x -> x[1]^2 * ask(read_global, x), p, [1.0, 0.0]) == [4, 0]
+end
+
+@testset "a task comes to the global" begin
+    in_task(x) = fetch(Threads.@spawn read_global() * x[2])::Float64
+    @test MODES.reverse(in_task, copyto!(P, (2.0, 3.0))) == [0, 2]
+    @test is_refused(MODES.reverse, x -> while_squared(() -> dispatched(in_task)(x)::Float64, x))
+end
+
 mutable struct Holder
     values::Vector{Float64}
 end

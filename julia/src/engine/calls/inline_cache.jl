@@ -69,7 +69,7 @@ end
     world, earlier = Compat.tls_world_age(), (@atomic :acquire site.cache)
     earlier === nothing || earlier.world == world || (earlier = nothing)
     count = earlier === nothing ? 1 : earlier.count + 1
-    cached = CachedCall(types, entry, instance, caller_kind(site, tape), world, earlier, count)
+    cached = CachedCall(types, entry, instance, caller_kind(site, tape), world, earlier, count, false, false)
     # Nothing is cached while precompiling, since a world age means nothing to the process that loads the image.
     count > MOST_CACHED_CALLS || Compat.generating_output() || @atomic :release site.cache = cached
     return cached

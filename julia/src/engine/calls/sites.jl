@@ -10,7 +10,7 @@
 
 """
 An entry of a site's inline cache, for operands of these `types`. A `Symbol` among them stands for itself. The entries
-form a linked list that tasks share, so they never change. `instance` is the code for `entry(site, tape, all)`. If
+form a linked list that tasks share, so only their flags change. `instance` is the code for `entry(site, tape, all)`. If
 `entry` is `nothing`, the call needs no derivative and `instance` is the callee itself.
 """
 mutable struct CachedCall
@@ -24,6 +24,10 @@ mutable struct CachedCall
     # The rest of the list, and the length of the list with this entry.
     const earlier::Union{Nothing, CachedCall}
     const count::Int
+    # Set once a search has found that the callee writes nothing, and that the caller writes nothing which the call may
+    # have given it. Watched memory then needs no test (`sweeps/shared_stores.jl`).
+    @atomic is_callee_safe::Bool
+    @atomic is_caller_safe::Bool
 end
 
 "A boxed call in generated code."
@@ -110,7 +114,9 @@ function (site::BoxedSite)(tape::Tape, all::Core.SimpleVector)
         known, stored = length(tape.shared.second_names), length(tape.shared.stored_names.all)
         result = boxed_call(site, tape, all)
         isempty(tape.shared.second_names) || call_rarely(announce_later_writes, site, tape, all, result, known, stored)
-        isempty(tape.shared.watched) || call_rarely(check_later_writes, site, tape, all, result)
+        isempty(tape.shared.watched) ||
+            has_safe_caller(site, tape, all, result) ||
+            call_rarely(check_later_writes, site, tape, all, result)
         return result
     catch failure
         rethrow(with_caller(site, failure))
@@ -129,10 +135,9 @@ end
     callee isa String && return runtime_call(site, tape, callee, Operands(site, all))
     callee === nothing || return builtin_call(site, tape, Operands(all, operand_count(site, all), callee))
     # A call that may write to a second name or to watched memory must be seen each time.
-    cached = isempty(tape.shared.second_names) && isempty(tape.shared.watched) ?
-        find_cached_call(site, tape, all) :
-        nothing
-    return cached === nothing ? generic_call(site, tape, Operands(site, all)) : run_cached_call(cached, site, tape, all)
+    cached = isempty(tape.shared.second_names) ? find_cached_call(site, tape, all) : nothing
+    is_quick = cached !== nothing && (isempty(tape.shared.watched) || @atomic :monotonic cached.is_callee_safe)
+    return is_quick ? run_cached_call(cached, site, tape, all) : generic_call(site, tape, Operands(site, all))
 end
 
 const CALLS_PER_CHECK = 16

@@ -10,6 +10,20 @@
 
 scope(::ConstantSearch) = Scope(; storage = true)
 
+is_leaf(@nospecialize(x), shape::Outline) = x isa Array && !shape.slots[1].links_floats
+
+# The rows of a data set are quicker to compare again than to remember.
+Base.@nospecializeinfer function reach(
+    search::ConstantSearch,
+    state::Walk,
+    @nospecialize(x),
+    @nospecialize(dx),
+    shape::Outline,
+)
+    is_leaf(x, shape) && (visit(search, x, dx); return dx)
+    return @invoke reach(search::Visitor, state::Walk, x::Any, dx::Any, shape::Outline)
+end
+
 Base.@nospecializeinfer function visit(search::ConstantSearch, @nospecialize(x), @nospecialize(dx))
     is_view = x isa SubArray && has_flat_elements(x)::Bool
     (is_view || ismutable(x) && !(x isa Core.SimpleVector)) || return true
@@ -18,7 +32,7 @@ Base.@nospecializeinfer function visit(search::ConstantSearch, @nospecialize(x),
         search.is_probing ? search.has_hit = true : note_found!(search, position)
     end
     # A channel's contents may be read only under its lock.
-    (is_view || x isa Channel || x isa Array && !outline(x).slots[1].links_floats) && return false
+    (is_view || x isa Channel || is_leaf(x, outline(x))) && return false
     x isa GenericMemory && search.stops_at_lists && is_left_for_later(search, x) || return true
     search.is_probing || push!(search.lists, x)
     return false
@@ -48,9 +62,9 @@ end
 
 Base.@nospecializeinfer function search_constant!(tape::Tape, @nospecialize(constant), stops_at_lists::Bool = true)
     search = tape.shared.search
-    search.walk === nothing && (search.walk = Walk{Visitor}(search, search.seen))
+    search.walk === nothing && (search.walk = Walk{ConstantSearch}(search, search.seen))
     search.tape, search.is_probing, search.stops_at_lists = tape, false, stops_at_lists
-    run_walk(search.walk::Walk{Visitor}, constant, constant, true)
+    run_walk(search.walk::Walk{ConstantSearch}, constant, constant, true)
     return nothing
 end
 
@@ -96,7 +110,8 @@ Base.@nospecializeinfer function meet_element(tape::Tape, @nospecialize(element)
     search.is_running || return nothing
     @lock lock if !isempty(search.lists)
         search.tape, search.is_probing, search.stops_at_lists, search.has_hit = tape, true, true, false
-        walk_object(search, element; seen = search.probed)
+        search.probe === nothing && (search.probe = Walk{ConstantSearch}(search, search.probed))
+        run_walk(search.probe::Walk{ConstantSearch}, element, element, true)
         search.has_hit || return nothing
         empty!(search.probed)
         is_constant = all(entry -> entry.memory in search.lists, deferred.memories)

@@ -56,6 +56,8 @@ function call_beside_watched(site::BoxedSite, tape::Tape, operands::Operands)::C
     watched = unchecked_objects(site, shared)
     !isempty(watched) && length(values) <= LONGEST_SPECIALISED_TUPLE || return method_call(site, tape, operands)
     paths = cached_written_paths(Compat.typesof(values...))
+    cached = isempty(paths) ? find_cached_call(site, tape, flattened(operands)) : nothing
+    cached === nothing || @atomic :monotonic cached.is_callee_safe = true
     is_safe = isempty(paths) || endangered_part(shared, watched, values, paths) === nothing
     is_safe && return method_call(site, tape, operands)
     checking = BoxedSite(checking_stores(config), width, mode, nothing, is_guarded, frames)
@@ -82,6 +84,15 @@ function check_finished_callee(site::BoxedSite, tape::Tape, all::Core.SimpleVect
     return check_finished(tape.shared, box_slice(all, 0, operand_count(site, all)))
 end
 
+"Whether `check_later_writes` is known to find nothing."
+@noinline function has_safe_caller(site::BoxedSite, tape::Tape, all::Core.SimpleVector, result::Core.SimpleVector)::Bool
+    site.callee === nothing || return !is_among(site.callee, DISPATCHING_BUILTINS)
+    is_plain(@nospecialize(x)) = isbits(x) || !value_holds_floats(x)
+    is_plain(box_at(result, 1)) && Base.all(i -> is_plain(box_at(all, i)), 1:operand_count(site, all)) && return true
+    cached = find_cached_call(site, tape, all)
+    return cached !== nothing && @atomic :monotonic cached.is_caller_safe
+end
+
 "Comes after a boxed call that gave `result`, and so may have handed watched memory to its caller."
 function check_later_writes(site::BoxedSite, tape::Tape, all::Core.SimpleVector, result::Core.SimpleVector)
     watched = unchecked_objects(site, tape.shared)
@@ -91,6 +102,8 @@ function check_later_writes(site::BoxedSite, tape::Tape, all::Core.SimpleVector,
     paths = cached_after(paths_written_after, site, operands, Nothing)::Vector{Tuple}
     # Where the search has lost its way from an operand or a global, the caller's own search has too, and it has checks.
     is_new(path::Tuple) = first(path) === length(call) || last(path) isa Some
+    cached = site.callee === nothing && !any(is_new, paths) ? find_cached_call(site, tape, all) : nothing
+    cached === nothing || @atomic :monotonic cached.is_caller_safe = true
     return forbid_writes!(tape.shared, watched, call, filter(is_new, paths))
 end
 

@@ -68,7 +68,8 @@ Base.@kwdef mutable struct ConstantSearch <: Visitor
     probed::IdSet{Any} = IdSet{Any}()
     is_running::Bool = false
     # The rest is about the walk in progress. A probe notes nothing but whether it has hit a part.
-    walk::Union{Nothing, Walk{Visitor}} = nothing
+    walk::Union{Nothing, Walk{ConstantSearch}} = nothing
+    probe::Union{Nothing, Walk{ConstantSearch}} = nothing
     tape::Any = nothing
     stops_at_lists::Bool = true
     is_probing::Bool = false
@@ -267,7 +268,7 @@ function reset!(search::ConstantSearch)
     foreach(empty!, (search.arguments, search.positions, search.found, search.constants, search.lists))
     empty_in_place!(search.late)
     if length(search.seen) + length(search.probed) > LARGEST_KEPT_TABLE
-        search.seen, search.probed, search.walk = IdSet{Any}(), IdSet{Any}(), nothing
+        search.seen, search.probed, search.walk, search.probe = IdSet{Any}(), IdSet{Any}(), nothing, nothing
     end
     foreach(empty!, (search.seen, search.probed))
     search.written = search.tape = nothing
