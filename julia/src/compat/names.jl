@@ -26,7 +26,7 @@ const PRIVATE_NAMES = Pair{Module, String}[
     Base =>
         "JLOptions _include gc_bytes gc_live_bytes generating_output libllvm_path libllvm_version parsed_toml tls_world_age",
     # IR
-    Core => "PhiCNode UpsilonNode",
+    Core => "Box PhiCNode UpsilonNode",
     # Builtins
     Core =>
         "_apply_iterate _call_in_world_total _compute_sparams _expr _svec_ref _typevar current_scope throw_methoderror",

@@ -33,9 +33,9 @@ function alias_stores(search::AliasSearch)::Vector{AliasStore}
     return stores
 end
 
-"The field at `step` of a `T`, or `nothing` if that is not known. A `Core.Box` is a variable, and so has only one name."
+"The field at `step` of a `T`, or `nothing` if that is not known. The box of a captured variable has one name."
 function holder_field(@nospecialize(T), @nospecialize(step))::Union{Nothing, HolderField}
-    isconcretetype(T) && T !== Core.Box || return nothing
+    isconcretetype(T) && T !== Compat.Box || return nothing
     T <: Container && return step isa Colon ? HolderField(Memory{eltype(T)}, :elements) : nothing
     return ismutabletype(T) && step isa Int && 0 < step <= fieldcount(T) ? HolderField(T, fieldname(T, step)) : nothing
 end

@@ -16,8 +16,8 @@ export mutable_objects, outline, overlaps, own_header, pinned, rebox, refuse_ove
 export remake_zero!, require_same, restore_links!, restore_structure!, return_tables!, rewrite, same_offset
 export save_object!, save_objects, save_structure, saved_contents, schedule_visit!, shares_memory, substitute
 export transfer_floats!, type_outline, update_tables!, users_zero, visit, visit_box, walk, walk_object, with_copy
-export PartIndex, check_shared, find_part!, has_changed, hash_parts!, index_parts!, is_quick_to_compare, is_unrolled
-export run_walk, with_store_checks
+export PartIndex, check_shared, find_part!, has_changed, has_other_floats, hash_parts!, index_parts!
+export is_quick_to_compare, is_unrolled, run_walk, with_store_checks
 export is_foreign, may_hold, may_reach_lists, with_own_tables, with_tables_of, zero_inline, zero_shadow
 
 # Functions with methods in several files.

@@ -8,22 +8,25 @@ mutable struct PartIndex
     const keys::Vector{Pair{UInt, Int}}
     is_sorted::Bool
     const hashes::Vector{UInt}
+    # The length of each part that is an array of nothing but floats, and otherwise -1.
+    const lengths::Vector{Int}
     # Foreign arrays are out of reach of a hash, and may have copies instead.
     const copies::IdDict{Any, Any}
     # The positions that `find_part!` has found.
     const matches::Vector{Int}
 end
 
-PartIndex() = PartIndex(Any[], Pair{UInt, Int}[], true, UInt[], IdDict{Any, Any}(), Int[])
+PartIndex() = PartIndex(Any[], Pair{UInt, Int}[], true, UInt[], Int[], IdDict{Any, Any}(), Int[])
 
 function Base.empty!(index::PartIndex)
-    foreach(empty!, (index.parts, index.keys, index.hashes))
+    foreach(empty!, (index.parts, index.keys, index.hashes, index.lengths))
     isempty(index.copies) || empty!(index.copies)
     return index
 end
 
 function (index::PartIndex)(part, _)
     push!(index.parts, part)
+    push!(index.lengths, part isa Elements && eltype(part) <: FloatNumber ? length(part) : -1)
     foreach(key -> push!(index.keys, key => length(index.parts)), memory_keys(part))
     index.is_sorted = false
     return nothing
@@ -76,6 +79,12 @@ function has_changed((; parts, hashes, copies)::PartIndex, position::Int)::Bool
     return pop!(hashes) != hashes[position]
 end
 
+"Whether a part is an array of floats that has changed, and not by being resized."
+function has_other_floats(index::PartIndex, position::Int)::Bool
+    part, count = index.parts[position], index.lengths[position]
+    return count >= 0 && length(part)::Int == count && has_changed(index, position)
+end
+
 "One term of a hash. It is one-to-one in `word`, and the terms are summed, so that a loop over them vectorises."
 @inline function hash_term(word::UInt, position::Int)
     mixed = (word + (position % UInt) * 0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9
@@ -83,12 +92,21 @@ end
     return mixed ⊻ (mixed >> 29)
 end
 
-element_word(x::Base.IEEEFloat) = UInt(reinterpret(Unsigned, x))
-element_word(x::Complex{<:Base.IEEEFloat}) = hash_term(element_word(real(x)), 0) + element_word(imag(x))
+element_word(x::Union{Float16, Float32, Float64}) = UInt(reinterpret(Unsigned, x))
+element_word(x::Complex{<:Union{Float16, Float32, Float64}}) = hash_term(element_word(real(x)), 0) +
+    element_word(imag(x))
 element_word(x) = objectid(x)
+
+innermost(array::AbstractArray) = parent(array) === array ? array : innermost(parent(array))
+
+"Whether the elements can be read in a time like that of their memory. A view may be of a sparse or a foreign array."
+is_readable(storage::Storage) = !(storage isa AtomicMemory)
+is_readable(view::SubArray) = parent(view) isa Storage ||
+    innermost(view) isa Storage && length(view) <= 2 * length(innermost(view))
 
 function contents_hash(part::Elements)::UInt
     total, position = UInt(length(part)), 0
+    is_readable(part) || return total
     @inbounds for i in eachindex(part)
         position += 1
         (isbitstype(eltype(part)) || isassigned(part, i)) && (total += hash_term(element_word(part[i]), position))

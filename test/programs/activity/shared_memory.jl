@@ -94,6 +94,16 @@ end
     @test is_refused(MODES.reverse, x -> (dispatched(rows -> (rows[9][1] = 5.0; nothing))(ROWS); x[1]))
 end
 
+@testset "changes that go to no shared memory" begin
+    scale() = dispatched(sum)(LIST[1])::Float64
+    @test MODES.reverse(x -> (pop!(x); x[1] * scale()), [2.0, 3.0]) == [2, 0]
+    @test gradient(Reverse, x -> (reverse!(x); x[1][1] * scale()), [[1.0], [2.0]])[1] == [[0], [2]]
+    given = [2.0, 3.0]
+    head = view(given, 1:1)
+    @test MODES.reverse(x -> (x[2] *= head[1]; dispatched(sum)(x)::Float64), given) == [1, 2]
+    @test_throws "shares memory" MODES.reverse(x -> (x[1] *= x[2]; dispatched(sum)(x)::Float64 * head[1]), given)
+end
+
 const LAST = Ref(zeros(2))
 
 @testset "the call itself stores or renames the argument, $name" for (name, slopes) in pairs(MODES)

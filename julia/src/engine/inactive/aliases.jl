@@ -5,7 +5,7 @@
 
 const WRITTEN_ALIAS = Refusal(
     "Active floats are overwritten through the result of `ignore_derivatives` or of an inactive function, and then used under their first name.",
-    "Write through the first name, as in `x[i] = ignore_derivatives(v)`, or write to a copy.",
+    "Write through the first name, as in `x[i] = ignore_derivatives(v)`, or write to a copy. If the result is kept in a list or a field, keep a copy.",
 )
 
 element_holder(@nospecialize(x)) = x isa Array ? x.ref.mem : x isa GenericMemoryRef ? x.mem : x

@@ -10,7 +10,7 @@
 
 scope(::ConstantSearch) = Scope(; storage = true)
 
-is_leaf(@nospecialize(x), shape::Outline) = x isa Array && !shape.slots[1].links_floats
+is_flat_array(@nospecialize(x), shape::Outline) = x isa Array && !shape.slots[1].links_floats
 
 # The rows of a data set are quicker to compare again than to remember.
 Base.@nospecializeinfer function reach(
@@ -20,7 +20,7 @@ Base.@nospecializeinfer function reach(
     @nospecialize(dx),
     shape::Outline,
 )
-    is_leaf(x, shape) && (visit(search, x, dx); return dx)
+    is_flat_array(x, shape) && (visit(search, x, dx); return dx)
     return @invoke reach(search::Visitor, state::Walk, x::Any, dx::Any, shape::Outline)
 end
 
@@ -29,10 +29,10 @@ Base.@nospecializeinfer function visit(search::ConstantSearch, @nospecialize(x),
     (is_view || ismutable(x) && !(x isa Core.SimpleVector)) || return true
     for position in find_part!(search.arguments, x)
         position in search.positions && continue
-        search.is_probing ? search.has_hit = true : note_found!(search, position)
+        search.is_probing ? search.has_hit = true : note_found!(search, position, x)
     end
     # A channel's contents may be read only under its lock.
-    (is_view || x isa Channel || is_leaf(x, outline(x))) && return false
+    (is_view || x isa Channel || is_flat_array(x, outline(x))) && return false
     x isa GenericMemory && search.stops_at_lists && is_left_for_later(search, x) || return true
     search.is_probing || push!(search.lists, x)
     return false
@@ -50,9 +50,15 @@ Base.@nospecializeinfer function is_left_for_later(search::ConstantSearch, @nosp
     return any(entry -> entry.memory === memory, Iterators.reverse(deferred.memories))
 end
 
-function note_found!(search::ConstantSearch, position::Int)
+"Watches the argument's part at `position`, or no more of it than a view that the constant has as its `own` part."
+Base.@nospecializeinfer function note_found!(search::ConstantSearch, position::Int, @nospecialize(own))
     part = search.arguments.parts[position]
-    push!(search.positions, position)
+    if own isa SubArray && !(part isa SubArray)
+        in!(own, search.seen) && return nothing
+        part = own
+    else
+        push!(search.positions, position)
+    end
     push!(search.found, with_copy(part))
     search.is_running || return nothing
     has_changed(search.arguments, position) && (search.written = part)
@@ -122,12 +128,12 @@ end
 
 """
 Comes after the root's first sweep. Adds the late parts to `watched`, and notes whether the root may have written one. If
-the call `is_sealed`, no part at all may have changed.
+the call `is_sealed`, no array may have other floats than before.
 """
 function end_search!(tape::Tape, watched::Watched, is_sealed::Bool, call::Tuple)
     (; search) = tape.shared
     for (position, part) in enumerate(search.arguments.parts)
-        is_sealed && has_changed(search.arguments, position) && (search.written = part)
+        is_sealed && has_other_floats(search.arguments, position) && (search.written = part)
     end
     search.is_running = false
     isempty(search.late) || call_rarely(check_finished_root, tape, call)

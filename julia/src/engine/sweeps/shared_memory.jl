@@ -124,7 +124,7 @@ function overlap_checks(order::Order, compiled::Compiled, has_tape::Bool)
     isempty(constants) || pushfirst!(checks.args, :(meet_constants(context, $constants)))
     # A closed world makes its calls by run-time dispatch without the engine. But if it writes no active argument
     # itself, any change to one has come through a constant.
-    is_sealed = is_user && !is_open && compiled.has_unseen_writes && !writes_active(all)
+    is_sealed = is_user && !is_open && compiled.has_unseen_writes && !has_boxed_calls(compiled) && !writes_active(all)
     is_searched = (is_open || is_sealed) && any(party -> party.shadows !== nothing, all)
     watches || is_searched || return :(in_reverse || $checks), nothing
     if is_user
