@@ -330,6 +330,8 @@ end
 
 function is_source(frame::AliasFrame, arguments::Vector{Any}, index::Int)::Bool
     (; types, line), (; ir) = (@something frame.search.source return false), frame
+    # This IR is not fused, so any of its dispatched calls may be a part of the source.
+    types[1] <: Fused && return !(constant(ir, arguments[1]) isa Core.Builtin)
     # The front end adds an empty tuple to a splat.
     length(types) == length(arguments) + (constant(ir, arguments[1]) === Compat._apply_iterate) || return false
     return all(i -> types[i] <: type_of(ir, arguments[i]), eachindex(arguments)) &&
@@ -338,13 +340,15 @@ end
 
 "Makes each operand of the source a part, and gives that of its result. Their paths start with their positions."
 function start_parts!(frame::AliasFrame, arguments::Vector{Any}, index::Int)::AliasParts
-    for (i, argument) in enumerate(arguments)
+    (; types) = frame.search.source
+    is_fused = types[1] <: Fused
+    for (i, argument) in enumerate(is_fused ? Any[] : arguments)
         has_mutable_floats(type_of(frame.ir, argument)) && hold!(frame, argument, AliasPart[AliasPart((), (i,))])
     end
     push!(frame.sources, index)
     frame.search.follows_globals = true
     foreach(field -> start_at_field!(frame.search, field), frame.search.source_fields)
-    return AliasPart[AliasPart((), (length(frame.search.source.types) + 1,))]
+    return AliasPart[AliasPart((), is_fused ? (length(types) + 1, :, 1) : (length(types) + 1,))]
 end
 
 function note_dispatch!(frame::AliasFrame, arguments::Vector{Any}, index::Int)

@@ -222,3 +222,14 @@ end
     cost(steps) = allocations(MODES.reverse, x -> f(x, steps), [2.0, 3.0])
     @test cost(4000) < 6 * cost(1000)
 end
+
+@testset "a second name that comes out of a fused call" begin
+    function overwritten(x)
+        y = 2x
+        second = Base.inferencebarrier(ignore_derivatives)(y)
+        count_positive = count(>(0), second)
+        (second::Vector{Float64})[1] = 0.0
+        return sum(y) * count_positive::Int
+    end
+    @test occursin("under their first name", refusal(() -> gradient(Reverse, overwritten, [1.0, 2.0])))
+end

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     analysis::{Differences, Tests},
-    ir::{Block, Builder, Cfg, Function, FunctionId, InstData, Math, Op, Program, Value},
+    ir::{AliasClass, Block, Builder, Cfg, Function, FunctionId, InstData, Math, Op, Program, Value},
     llvm::{FloatPredicate::*, Opcode::*},
 };
 
@@ -119,8 +119,14 @@ impl ExactTests {
         let all = function.all_insts().map(|inst| &function[inst]).filter(|_| !self.by_result.is_empty());
         let used: FxHashSet<Value> =
             all.filter(|data| !matches!(data.op, Op::CompareFloats(..))).flat_map(|data| data.args.clone()).collect();
+        // A broadcast loads an element once for each use.
+        let may_be_used = |value: Value| {
+            let is_element =
+                |load: &InstData| matches!(load.op, Op::Load(access) if access.class == AliasClass::Elements);
+            used.contains(&value) || function.as_load(value).is_some_and(is_element)
+        };
         for test in self.by_result.values_mut() {
-            let [left, right] = test.operands.map(|operand| (is_active(operand), used.contains(&operand)));
+            let [left, right] = test.operands.map(|operand| (is_active(operand), may_be_used(operand)));
             test.preferred = (left != right).then(|| test.operands[usize::from(right > left)]);
         }
     }

@@ -22,7 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     conditions::{ExactTests, leaves, parts},
-    is_scalar_float,
+    is_piecewise_constant, is_scalar_float,
     outcomes::Nearby,
 };
 use crate::{
@@ -94,6 +94,17 @@ pub struct OutcomeGraph<'a> {
 
 pub fn is_integer(function: &Function, value: Value) -> bool {
     function.ty(value).int_width().is_some()
+}
+
+/// Whether an instruction selects zero at a match, and otherwise a piecewise constant, as `sign` does.
+pub fn vanishes_at_match(function: &Function, tests: &ExactTests, data: &InstData) -> bool {
+    let is_select = matches!(data.op, Op::Select(_)) && is_scalar_float(function, data.result());
+    let Some(condition) = is_select.then(|| tests.condition(function, data.args[0])).flatten() else { return false };
+    let [shortcut, general] = if condition.general { [2, 1] } else { [1, 2] }.map(|at| data.args[at]);
+    let is_zero = |value: Value| function.as_constant(value).is_some_and(|constant| constant.is_zero());
+    let is_tested_zero =
+        || condition.tests.iter().any(|test| test.operands[0] == shortcut && is_zero(test.operands[1]));
+    is_piecewise_constant(function, general) && (is_zero(shortcut) || is_tested_zero())
 }
 
 /// Orders the integers between which a test may choose: true and false, `n + 1` and `n`, or a bit that is set and cleared.
@@ -324,6 +335,10 @@ impl<'a> OutcomeGraph<'a> {
                 }
             }
             Op::Phi(_) => self.add_phi(id, data),
+            _ if vanishes_at_match(function, tests, data) => {
+                let reverses = tests.condition(function, data.args[0]).is_some_and(|condition| !condition.general);
+                self.pass(id, data.args[0], result, reverses);
+            }
             Op::Call(call) if matches!(call.meaning, Meaning::Marker(Marker::Typed | Marker::Cut)) => {
                 self.pass(id, data.args[0], result, false)
             }

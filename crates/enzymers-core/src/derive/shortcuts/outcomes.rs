@@ -9,8 +9,8 @@ use cranelift_entity::SecondaryMap;
 use super::{
     boxed_tests::boxing_calls,
     conditions::{Condition, ExactTests, leaves, parts},
-    is_piecewise_constant, is_scalar_float,
-    outcome_graph::{OutcomeGraph, is_integer},
+    is_scalar_float,
+    outcome_graph::{OutcomeGraph, is_integer, vanishes_at_match},
 };
 use crate::{
     analysis::Memory,
@@ -38,17 +38,6 @@ impl Outcomes {
     pub fn is_empty(&self) -> bool {
         self.sources.is_empty() && self.choices.is_empty() && self.boxes.is_empty() && self.products.is_empty()
     }
-}
-
-/// Whether an instruction selects zero at a match, and otherwise a piecewise constant, as `sign` does.
-fn vanishes_at_match(function: &Function, tests: &ExactTests, data: &InstData) -> bool {
-    let is_select = matches!(data.op, Op::Select(_)) && is_scalar_float(function, data.result());
-    let Some(condition) = is_select.then(|| tests.condition(function, data.args[0])).flatten() else { return false };
-    let [shortcut, general] = if condition.general { [2, 1] } else { [1, 2] }.map(|at| data.args[at]);
-    let is_zero = |value: Value| function.as_constant(value).is_some_and(|constant| constant.is_zero());
-    let is_tested_zero =
-        || condition.tests.iter().any(|test| test.operands[0] == shortcut && is_zero(test.operands[1]));
-    is_piecewise_constant(function, general) && (is_zero(shortcut) || is_tested_zero())
 }
 
 /// Whether an outcome may leave its function or become a number. If none does, there is nothing to follow.
@@ -86,9 +75,6 @@ pub fn find_outcomes(
             for condition in tests[id].conditions(function, result).into_iter().filter(Condition::is_of_equalities) {
                 graph.spread(id, result, condition.general);
                 sources.push((id, condition));
-            }
-            if vanishes_at_match(function, &tests[id], data) {
-                graph.spread(id, result, true);
             }
         }
     }

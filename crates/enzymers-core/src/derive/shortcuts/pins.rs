@@ -216,7 +216,11 @@ impl<'a> Pins<'a> {
     pub fn loaded(&mut self, builder: &mut Builder, value: Value) -> Value {
         let mut result = value;
         for pin in self.pins.clone() {
-            if let Some(is_same) = is_same_element(builder, pin.float, value) {
+            if let Some(mut is_same) = is_same_element(builder, pin.float, value) {
+                if self.condition.tests.len() > 1 {
+                    let holds = self.condition.tests[pin.test].holds(builder);
+                    is_same = builder.binary(LLVMAnd, is_same, holds);
+                }
                 let pinned = self.pinned(builder, pin.float);
                 let copy = builder.graft(value, pinned);
                 result = builder.select(is_same, copy, result);

@@ -108,8 +108,14 @@ fn is_extremum_of_array(function: &Function, float: Value, known: &Known) -> boo
         let Some(data) = function.definition(value).filter(|_| seen.insert(value)) else { continue };
         let is_carried =
             |&arg: &Value| function.definition(arg).is_some_and(|phi| phi.incoming().any(|it| it.1 == value));
-        let is_found_by_call = data.op.defined_callee().is_some_and(|callee| known.extrema.contains(callee));
-        if is_found_by_call || is_extremum(function, data) && data.args.iter().any(is_carried) {
+        let finds = |data: &InstData| data.op.defined_callee().is_some_and(|callee| known.extrema.contains(callee));
+        // `extrema` returns its pair through a stack slot.
+        let slot = function.as_load(value).map(|load| function.base_pointer(load.args[0]));
+        let is_filled = |slot: Value| {
+            function.all_insts().any(|inst| finds(&function[inst]) && function[inst].args.first() == Some(&slot))
+        };
+        if finds(data) || slot.is_some_and(is_filled) || is_extremum(function, data) && data.args.iter().any(is_carried)
+        {
             return true;
         }
         pending.extend(data.args.iter().filter(|_| matches!(data.op, Op::Phi(_)) || is_extremum(function, data)));
@@ -224,9 +230,10 @@ fn is_extremum(function: &Function, data: &InstData) -> bool {
 /// Whether a function finds a largest or a smallest float, and does no arithmetic. `known` has such callees.
 pub fn finds_extremum(function: &Function, id: FunctionId, known: &EntitySet<FunctionId>) -> bool {
     let (mut found, gives_float) = (false, |data: &InstData| data.results.iter().any(|&r| function.ty(r).is_float()));
-    for data in function.all_insts().map(|inst| &function[inst]).filter(|data| gives_float(data)) {
+    for data in function.all_insts().map(|inst| &function[inst]) {
         match data.op.defined_callee() {
             Some(callee) if known.contains(callee) => found = true,
+            _ if !gives_float(data) => {}
             Some(callee) if callee == id => {}
             _ if is_extremum(function, data) => found = true,
             _ if Math::of_op(&data.op).is_some() || matches!(data.op, Op::Call(_)) => return false,
