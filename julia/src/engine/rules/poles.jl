@@ -7,8 +7,10 @@ keeps_infinities(_) = false
 "Whether `test`, which holds for no finite float, holds for any float in `x`."
 holds_special(test::F, x::Union{Float32, Float64}) where {F} = test(x)
 
+const HardwareFloat = Union{Float32, Float64, ComplexF32, ComplexF64}
+
 # Without an early exit, the loop is vectorised.
-function holds_special(test::F, x::Union{Array{T}, Array{Complex{T}}}) where {F, T <: Union{Float32, Float64}}
+function holds_special(test::F, x::Union{Array{T}, SubArray{T, <:Any, <:Array}}) where {F, T <: HardwareFloat}
     found = false
     for element in x
         found |= test(real(element)) | test(imag(element))
@@ -16,7 +18,16 @@ function holds_special(test::F, x::Union{Array{T}, Array{Complex{T}}}) where {F,
     return found
 end
 
-Base.@nospecializeinfer function holds_special(test::F, @nospecialize(x))::Bool where {F}
+# A struct of arrays is searched without an allocation.
+@inline function holds_special(test::F, x::T)::Bool where {F, T}
+    holds_floats(T) || return false
+    is_plain = is_tree(T) && fieldcount(T) in 1:16 && !(T <: AbstractArray) && !may_be_partial(T) && !is_foreign(x)
+    return is_plain ?
+        any(ntuple(i -> holds_special(test, getfield(x, i)), Val(fieldcount(T)))) :
+        has_special_part(test, x)
+end
+
+Base.@nospecializeinfer function has_special_part(test::F, @nospecialize(x))::Bool where {F}
     found = Ref(false)
     for part in float_parts(nothing, Any[x]).found
         if is_foreign(part)
@@ -54,6 +65,14 @@ end
 
 searches_outputs(::RuleCall{<:RuleShape{M, C, A, O, U, Written}}) where {M, C, A, O, U, Written} = Written !== nothing
 
+"A rule may write one element of a long array. Searching that after each call would take quadratic time."
+const LONGEST_SHORT_OUTPUT, MOST_LONG_SEARCHES = 256, 64
+
+function is_worth_searching(poles::PoleEvents, output)::Bool
+    return output isa AbstractArray && length(output) <= LONGEST_SHORT_OUTPUT ||
+        (poles.searches += 1) <= MOST_LONG_SEARCHES
+end
+
 """
 Comes after the first sweep of a rule, whose result is `y`, and reports a pole if an output is infinite and no other operand
 is. `tangents` are those of `y` in forward mode.
@@ -67,8 +86,16 @@ is. `tangents` are those of `y` in forward mode.
 ) where {M, C, A, O, U, Written}
     (; annotated), skipped = call, length(Written) - length(call.annotated)
     is_written = ntuple(i -> Written[skipped + i], Val(length(annotated)))
-    is_output = map((x, may_change) -> may_change && !(x isa Active) && is_infinite_operand(x), annotated, is_written)
-    is_result = holds_floats(typeof(y)) && holds_special(isinf, y)
+    is_output = map(annotated, is_written) do x, may_change
+        may_change && !(x isa Union{Const, Active}) && has_mutable_floats(typeof(x.val)) || return false
+        return is_worth_searching(tape.shared.poles, x.val) && holds_special(isinf, x.val)
+    end
+    is_result = !any(map(
+        (x, may_change) -> may_change && !isbits(y) && shares_memory(x.val, y),
+        annotated,
+        is_written,
+    )) &&
+        holds_special(isinf, y)
     is_result || any(is_output) || return nothing
     return call_rarely(report_rule_pole, site, tape, call, is_result ? Some(tangents) : nothing, findfirst(is_output))
 end

@@ -83,14 +83,28 @@ function search_lists!(tape::Tape)
     return nothing
 end
 
-"Comes before the call, once the root has listed its constants and indexed its arguments."
+"Adds a constant of the root to a list. An immutable struct, such as a closure, is added by its fields, which saves its box."
+@generated function list_constant!(list::Vector{Any}, x::T) where {T}
+    has_mutable_floats(T) || return nothing
+    is_whole = !isstructtype(T) ||
+        ismutabletype(T) ||
+        T <: Union{SubArray, GenericMemoryRef, Detached} ||
+        may_be_partial(T)
+    is_whole && return :(push!(list, x); nothing)
+    return Expr(:block, Any[:(list_constant!(list, getfield(x, $i))) for i in 1:fieldcount(T)]...)
+end
+
+"""
+Comes before the call, once the root has listed its constants and indexed its arguments. The search `goes_on` if the call
+may come to other constants.
+"""
 function start_search!(tape::Tape, watched::Watched, goes_on::Bool)
     search = tape.shared.search
     isempty(search.arguments.parts) && return nothing
     foreach(constant -> search_constant!(tape, constant), search.constants)
     append!(watched.parts, search.found)
     empty!(search.found)
-    search.is_running = goes_on
+    search.is_running = goes_on || !isempty(search.lists)
     search.is_running && hash_parts!(search.arguments, !isempty(search.lists))
     return nothing
 end

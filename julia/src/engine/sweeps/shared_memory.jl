@@ -67,7 +67,7 @@ Code for a pair that seldom matters, where `check` compares the active `x` with 
 nothing must not start to for this. A data set is searched only for a user's call that `writes` an active argument.
 """
 function unlikely_check(compiled::Compiled, writes::Bool, @nospecialize(x), @nospecialize(constant), check::Expr)::Expr
-    writes && return :(is_unrolled($x, $constant) ? $check : push!(search.constants, $constant))
+    writes && return :(is_unrolled($x, $constant) ? $check : list_constant!(search.constants, $constant))
     return :(
         $(compiled.has_unseen_writes ? :(!has_many_parts($constant)) : :(is_quick_to_compare($x, $constant))) && $check
     )
@@ -103,13 +103,13 @@ function pair_checks(order::Order, compiled::Compiled, all::Vector{Party})::Tupl
 end
 
 "Code that starts the search of `constant_search.jl`. In a closed world that has only what `unlikely_check` has left."
-function search_start(all::Vector{Party}, is_open::Bool, is_sealed::Bool)::Expr
+function search_start(all::Vector{Party}, is_open::Bool, is_sealed::Bool, dispatches::Bool)::Expr
     code = Expr(:block)
     for (; value, shadows) in all
         shadows === nothing || push!(code.args, :(index_parts!(search.arguments, $value)))
-        shadows === nothing && is_open && push!(code.args, :(push!(search.constants, $value)))
+        shadows === nothing && is_open && push!(code.args, :(list_constant!(search.constants, $value)))
     end
-    push!(code.args, :(start_search!(context, watched, $(is_open || is_sealed))))
+    push!(code.args, :(start_search!(context, watched, $(is_open && dispatches || is_sealed))))
     return is_open || is_sealed ? code : :(isempty(search.constants) || $code)
 end
 
@@ -129,7 +129,7 @@ function overlap_checks(order::Order, compiled::Compiled, has_tape::Bool)
     watches || is_searched || return :(in_reverse || $checks), nothing
     if is_user
         pushfirst!(checks.args, :(search = reset!(context.shared.search)))
-        push!(checks.args, search_start(all, is_open, is_sealed))
+        push!(checks.args, search_start(all, is_open, is_sealed, has_boxed_calls(compiled)))
         compiled.returns && push!(checks.args, switch_to_store_checks(order, compiled, has_tape))
     end
     for i in filter(i -> is_active_array(order, i), passed(order))

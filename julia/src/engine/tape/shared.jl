@@ -100,6 +100,8 @@ mutable struct PoleEvents
     failure::Union{Nothing, EnzymeRSError}
     # `nothing`, or a function of the tape that fetches what kernels have reported on their device.
     launches::Any
+    # How often a long array that a rule has written has been searched for infinities (`rules/poles.jl`).
+    searches::Int
 end
 
 "The exact tests that have held in a call (`inactive/matches.jl`). They are numbered from one."
@@ -149,7 +151,7 @@ mutable struct Shared
 end
 
 Shared() = Shared(
-    PoleEvents(0, 0, 0, 0, nothing, nothing),
+    PoleEvents(0, 0, 0, 0, nothing, nothing, 0),
     Matches(0, 0, 0, BitSet()),
     ReentrantLock(),
     [],
@@ -283,7 +285,7 @@ function reset!(shared::Shared)
     (; poles, matches, order, outside, deferred) = shared
     matches.count == 0 || empty!(matches.relied_on)
     matches.count = matches.boxed = matches.last_moving = 0
-    poles.pole = poles.absorber = poles.loss = poles.infinity = 0
+    poles.pole = poles.absorber = poles.loss = poles.infinity = poles.searches = 0
     poles.failure = poles.launches = nothing
     empty!(deferred.memories)
     deferred.is_allowed = deferred.is_used = false
