@@ -121,10 +121,9 @@ end
     @test gradient(mode, x -> x ≈ 0 ? 1.0 : exp(x), 0.0) == (1,)
 end
 
-@testset "an outcome that is kept as a label or a sign, and a test of two extrema" begin
+@testset "an outcome that is kept as a label, and a test of two extrema" begin
     for f in (
             x -> (regime = x[1] == 0 ? :undamped : :damped; regime == :undamped ? 1.0 : exp(-x[1])),
-            x -> (s = sign(x[1]); s == 0 ? 0.0 : sin(x[1])),
             x -> (top = maximum(x); top == minimum(x) ? top + log(length(x)) : top + log(sum(exp.(x .- top)))),
             x -> ((low, high) = extrema(x); low == high ? 1 / length(x) : exp(x[1] - high) / sum(exp.(x .- high))),
         ), mode in (Forward, Reverse)

@@ -29,7 +29,7 @@ use crate::{
     analysis::Memory,
     facts::abi::offset,
     ir::{Access, AliasClass, Block, Callee, Cfg, Function, FunctionId, Inst, InstData, Marker, Meaning, Op, Value},
-    llvm::{FloatPredicate::*, IntPredicate::*, Opcode::*},
+    llvm::{IntPredicate::*, Opcode::*},
 };
 
 /// What may carry an outcome.
@@ -128,11 +128,10 @@ fn rank(function: &Function, value: Value) -> i64 {
     }
 }
 
-/// Whether a value is a constant that may name a case, such as a `Symbol`. A choice of two has no direction.
+/// Whether a value is a constant object, which may name a case, such as a `Symbol`. A choice of two has no direction.
 fn is_label(function: &Function, value: Value) -> bool {
     let definition = function.definition(function.base_pointer(value));
-    function.as_int(value).is_some()
-        || definition.is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Object(_))))
+    definition.is_some_and(|data| matches!(data.op.meaning(), Some(Meaning::Object(_))))
 }
 
 /// The operands with which the result of a pure instruction moves, each with whether it moves against them.
@@ -147,10 +146,6 @@ fn monotone_operands(function: &Function, data: &InstData) -> Vec<(Value, bool)>
         Op::Cast(LLVMUIToFP | LLVMAddrSpaceCast) | Op::Binary(LLVMAnd | LLVMOr | LLVMAdd, _) => with(args),
         Op::Binary(LLVMFMul, _) if function.as_constant(args[1]).is_some() => with(&args[..1]),
         _ if is_scalar_float(function, data.result()) => Vec::new(),
-        Op::CompareFloats(predicate @ (LLVMRealOEQ | LLVMRealUEQ | LLVMRealONE | LLVMRealUNE), _) => {
-            let is_of_zero = function.as_constant(args[1]).is_some_and(|constant| constant.is_zero());
-            Vec::from_iter(is_of_zero.then_some((args[0], matches!(predicate, LLVMRealOEQ | LLVMRealUEQ))))
-        }
         Op::CompareInts(predicate) if function.ty(args[0]).is_pointer() => match function.as_boxed_bool(args[1]) {
             Some(truth) => vec![(args[0], (predicate == LLVMIntEQ) != truth)],
             None => {
