@@ -13,19 +13,19 @@
 //! ```
 //!
 //! Each edge into the latch has an empty block of its own, which is not shown. Loops are rewritten from the innermost
-//! outwards. The input and the output are in LLVM's loop-simplify and LCSSA forms. Edges to blocks that end in a throw
-//! do not count as exits.
+//! outwards. The input is in LLVM's loop-simplify form, and the output also in [LCSSA](super::lcssa) form. Edges to blocks
+//! that end in a throw do not count as exits.
 //!
 //! An exit from inside a `try` block must close its handler before it joins other paths. The blocks up to that point,
 //! its [tail](OpenHandlers::tail), become part of the loop.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::open_handlers::{OpenHandlers, has_handlers, split_at_closings};
+use super::{lcssa::close_loops, open_handlers::{OpenHandlers, has_handlers, split_at_closings}};
 use crate::{
     Error,
     analysis::{LoopData, Loops},
-    ir::{Block, Builder, Cfg, Function, Inst, Meaning, Op, Value},
+    ir::{Block, Builder, Cfg, Function, Meaning, Op, Value},
     llvm::Module,
 };
 
@@ -48,9 +48,6 @@ pub fn merge_returns(function: &mut Function, module: &Module) {
 
 pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), Error> {
     let (mut changed, has_handlers) = (false, has_handlers(function));
-    // A tail was not in LCSSA form for the loop that it has joined, nor for the loops around that one. So after the
-    // first tail, every rewrite repairs that form.
-    let mut has_tails = false;
     if has_handlers {
         split_at_closings(function, module);
     }
@@ -83,7 +80,7 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
             }
             let tail = handlers.tail(function, &cfg, data.header, exits.iter().map(|exit| exit.1).collect());
             let builder = &mut Builder::new(function, module);
-            if tail.is_empty() && !has_tails {
+            if tail.is_empty() {
                 merge_exits(builder, data.header, data.latch, &exits);
                 outdated.extend(loops.around(data.header));
             } else {
@@ -91,12 +88,12 @@ pub fn merge_loop_exits(function: &mut Function, module: &Module) -> Result<(), 
                 if outdated.is_empty() {
                     merge_exits_after(builder, &cfg, data, &tail);
                     outdated.push(id);
-                    has_tails = true;
                 }
                 break;
             }
         }
         if outdated.is_empty() {
+            close_loops(&mut Builder::new(function, module), &cfg, &loops);
             if changed {
                 drop_stray_preserve_ends(function, &cfg);
             }
@@ -112,37 +109,11 @@ fn merge_exits_after(builder: &mut Builder, cfg: &Cfg, data: &LoopData, tail: &[
     let inside: FxHashSet<Block> = body.iter().copied().collect();
     let edges = body.iter().flat_map(|&from| builder.successors(from).into_iter().map(move |to| (from, to)));
     let exits: Vec<(Block, Block)> = edges.filter(|&(_, to)| cfg.can_return(to) && !inside.contains(&to)).collect();
-    let merged = merge_exits(builder, data.header, data.latch, &exits);
-
-    // Restore LCSSA form: values of this tail, and of the tails of inner loops, must leave the loop through phis.
-    let (now, mut leaving) = (Cfg::new(builder), FxHashMap::default());
-    let users: Vec<Inst> = now.order.iter().flat_map(|&block| builder.blocks[block].clone()).collect();
-    for inst in users {
-        for (position, value) in builder[inst].args.clone().into_iter().enumerate() {
-            let used_in = builder[inst].incoming().nth(position).map_or(builder[inst].block, |edge| edge.0);
-            let (defined_in, ty) = (builder.block_of(value), builder.ty(value));
-            let is_token = builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Preserve));
-            if inside.contains(&defined_in) && now.dominates(merged.after, used_in) && !is_token {
-                builder.function[inst].args[position] = *leaving.entry(value).or_insert_with(|| {
-                    let unused = builder.function.placeholder(ty);
-                    let on_edge =
-                        |&bridge: &Block| (bridge, if now.dominates(defined_in, bridge) { value } else { unused });
-                    let incoming: Vec<_> = now.predecessors[merged.latch].iter().map(on_edge).collect();
-                    let joined = builder.within(merged.latch, |builder| builder.phi(ty, &incoming));
-                    builder.within(merged.after, |builder| builder.phi(ty, &[(merged.latch, joined)]))
-                });
-            }
-        }
-    }
-}
-
-struct Merged {
-    latch: Block,
-    after: Block,
+    merge_exits(builder, data.header, data.latch, &exits);
 }
 
 /// Sends the back edge and all exits through a new latch, which is told by a phi where to go on.
-fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Block, Block)]) -> Merged {
+fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Block, Block)]) {
     let [new_latch, after] = [(); 2].map(|()| builder.function.add_block());
     let edges: Vec<(Block, Block)> = [(latch, header)].into_iter().chain(exits.iter().copied()).collect();
     let mut targets = Vec::new();
@@ -191,7 +162,6 @@ fn merge_exits(builder: &mut Builder, header: Block, latch: Block, exits: &[(Blo
     }
     builder.block = new_latch;
     builder.inst(Op::Branch { targets: [header, after], simd }, &[repeats], &[]);
-    Merged { latch: new_latch, after }
 }
 
 /// Removes each end of a `GC.@preserve` that its begin no longer dominates, since the begin's token cannot pass through

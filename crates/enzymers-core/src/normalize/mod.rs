@@ -12,6 +12,7 @@ mod clone_loop;
 mod exceptions;
 mod float_moves;
 mod int_pointers;
+mod lcssa;
 mod long_functions;
 mod loop_exits;
 mod marks;

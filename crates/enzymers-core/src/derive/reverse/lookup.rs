@@ -8,7 +8,7 @@
 
 use std::cell::RefCell;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Subject, control::Control, plan::TapePlan, record::Scope};
 use crate::{
@@ -25,15 +25,13 @@ pub struct Lookup<'a> {
     /// For each loop, the block of the reverse sweep that runs once before it.
     pub entries: FxHashMap<Loop, Block>,
     computed: FxHashMap<(Block, Value), Value>,
-    /// The values that are being recomputed. A cycle among them would overflow the stack, and so end the process.
-    open: FxHashSet<Value>,
     invariant: RefCell<FxHashMap<(Loop, Value), bool>>,
 }
 
 impl<'a> Lookup<'a> {
     pub fn new(subject: &'a Subject<'a>, control: &'a Control, plan: &'a TapePlan) -> Self {
-        let (available, entries, computed, open, invariant) = Default::default();
-        Self { subject, control, plan, available, entries, computed, open, invariant }
+        let (available, entries, computed, invariant) = Default::default();
+        Self { subject, control, plan, available, entries, computed, invariant }
     }
 
     pub fn is_taped(&self, value: Value) -> bool {
@@ -82,7 +80,7 @@ impl<'a> Lookup<'a> {
         }
         let inst = function.defining_inst(value).expect("the plan tapes what cannot be computed");
         let (origin, operands) = (builder.origin, self.subject.operands(&function[inst]));
-        assert!(self.open.insert(value), "the plan recomputes a value from itself");
+        assert!(!matches!(function[inst].op, Op::Phi(_)), "a loop's value is used outside it, without a phi");
         let copy = builder.within(block, |builder| {
             let args: Values = operands.iter().map(|&arg| self.get(builder, inner.or(scope), arg)).collect();
             match function[inst].op {
@@ -94,7 +92,6 @@ impl<'a> Lookup<'a> {
             }
         });
         builder.origin = origin;
-        self.open.remove(&value);
         if matches!(function[inst].op, Op::Alloca { .. }) {
             self.available.insert(value, copy);
         }

@@ -24,7 +24,7 @@
 //!
 //! A branch gets the same from [speculative copies of its sides](speculate) that have no effects and cannot throw. This
 //! is a rewrite of the program, made before it is differentiated, so it serves every mode. It keeps all values, and the
-//! loop-simplify and LCSSA forms.
+//! loop-simplify form.
 //!
 //! A shortcut that gives an object cannot be corrected, since that may be an older one, as in `a == 0 ? y : y + a * x`.
 //! Nor can one whose sides cannot be copied. There the derivative is [refused](refusals) unless `a - b` has none. So it is
