@@ -54,6 +54,17 @@ slope(mode, f, x) = collect(gradient(mode, f, x)[1])
     @test slope(mode, x -> x[1] + exp(logs(x)[2]), [0.0, 1.0]) ≈ [1, 1]
 end
 
+@testset "a long array that is written too often to be searched, in $mode" for mode in (Forward, Reverse)
+    function refilled(x)
+        padded, y = [x; ones(300)], zeros(302)
+        foreach(_ -> logs!(y, padded .+ 1), 1:64)
+        logs!(y, padded)
+        return sum(exp, y)
+    end
+    @test occursin("too often for it to be searched", refusal(() -> gradient(mode, refilled, [0.0, 1.0])))
+    @test slope(mode, refilled, [0.5, 1.0]) ≈ [1, 1]
+end
+
 @testset "an infinity with a finite tangent is a mask" begin
     @test slope(Forward, x -> sum(exp, masked(x)), [0.0]) == [1]
 end

@@ -12,7 +12,7 @@ import ..Annotations: batch_size, levels_of
 import ..Shadows: reach, scope, substitute, visit
 import ..Frontend: note_bytes!, note_handed!, note_output!, note_signal!, note_store!, note_wait!
 
-export Box, BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
+export BoxedSite, BoxList, Job, Nesting, Operands, Recording, ROUNDING_ERRORS, SPLIT_FORWARD, Suspended, Tally
 export Tape, acquire_tape, adjoint_lanes, applies, augmented_sweep, call_first, constant_result, derivative_ir
 export copy_arrays!
 export derived, drop_idle_tapes, empty_in_place!, error_sweep, forward_sweep, generic_call, grow_bytes!, grow_objects!

@@ -75,7 +75,7 @@ function fused_steps(ir::IRCode, sequence::Vector{Int})::Tuple{Tuple, Vector{Any
         known = inferred_value(ir, value)
         known isa Core.Const &&
             (isbits(known.val) || known.val isa Union{Symbol, Module}) &&
-            return (Literal{known.val}::DataType).instance
+            return (Known{known.val}::DataType).instance
         value isa SSAValue && value.id in sequence && return findfirst(==(value.id), sequence)
         return -(@something findfirst(other -> other === value, operands) length(push!(operands, value)))
     end
@@ -98,11 +98,11 @@ function fuse!(ir::IRCode, sequence::Vector{Int}, users::Vector{Vector{Int}}, re
     length(operands) <= MOST_FUSED_OPERANDS || return nothing
     emit(@nospecialize(T), call...) = insert_before!(ir, last(sequence), Expr(:call, call...), T)
     results = findall(index -> users[index] ⊈ sequence, sequence)
-    fused, Results = (Fused{steps, Tuple(results)}::DataType).instance, NTuple{length(results), FusedResult}
+    fused, Results = (Fused{steps, Tuple(results)}::DataType).instance, NTuple{length(results), Box}
     returned = emit(Any, fused, Any[value isa SSAValue ? get(renamed, value, value) : value for value in operands]...)
     returned = emit(Results, typeassert, returned, Results)
     for (position, index) in enumerate(sequence[results])
-        result, T = emit(Any, getfield, emit(FusedResult, getfield, returned, position), 1), type_at(ir, index)
+        result, T = emit(Any, getfield, emit(Box, getfield, returned, position), 1), type_at(ir, index)
         renamed[SSAValue(index)] = T === Any ? result : emit(T, typeassert, result, T)
     end
     return foreach(index -> Compat.erase!(ir, index), sequence)

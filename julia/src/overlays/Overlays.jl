@@ -23,22 +23,14 @@ export CFunction, call_declared_inactive, call_rarely, call_rooted, derivative_o
 export Reach, WRITES_ARGUMENTS, WRITES_GLOBALS, WRITES_NOTHING
 export AbstractJournal, Once, UnseenCall, current_journal, forbid_replay!, note_effect, notice, notice!, run_once
 export run_unseen, with_journal
-export Fused,
-    FusedResult,
-    Literal,
-    read_again,
-    Solving,
-    absorb,
-    activate!,
-    call_solver,
-    cut_bits,
-    pole,
-    ranks_first_higher
+export Box, Fused, Known, read_again
+export Solving, absorb, activate!, call_solver, cut_bits, pole, ranks_first_higher
 
 # Functions with methods in several files.
 function overlay_within end
 
 include("markers.jl")
+include("operands.jl")
 include("effects.jl")
 include("sources.jl")
 include("device_marks.jl")

@@ -1,29 +1,21 @@
 # The function that stands for several calls by run-time dispatch. `frontend/fusion.jl` chooses them.
 
-"An operand in the `Steps` of a `Fused` that is this constant."
-struct Literal{value} end
-
-"One result of a `Fused`, in a box of its own."
-struct FusedResult
-    value::Any
-end
-
 """
-Makes a sequence of calls, and gives a tuple with a `FusedResult` for each of the steps that `Results` numbers. Each of the
-`Steps` is a tuple of a function and its arguments. Such an operand is a `Literal`, or `i` for the result of step `i`, or `-i`
+Makes a sequence of calls, and gives a tuple with a `Box` for each of the steps that `Results` numbers. Each of the
+`Steps` is a tuple of a function and its arguments. Such an operand is `Known`, or `i` for the result of step `i`, or `-i`
 for argument `i`.
 """
 struct Fused{Steps, Results} end
 
 @generated function (::Fused{Steps, Results})(arguments::Vararg{Any, N}) where {Steps, Results, N}
     code(i::Int) = i > 0 ? Symbol(:step, i) : :(getfield(arguments, $(-i)))
-    code(literal::Literal) = QuoteNode(typeof(literal).parameters[1])
+    code(known::Known) = QuoteNode(typeof(known).parameters[1])
     body = Any[:($(code(i)) = $(Expr(:call, map(code, step)...))) for (i, step) in enumerate(Steps)]
     return Expr(
         :block,
         Expr(:meta, :noinline),
         body...,
-        Expr(:tuple, Any[Expr(:new, FusedResult, code(i)) for i in Results]...),
+        Expr(:tuple, Any[Expr(:new, Box, code(i)) for i in Results]...),
     )
 end
 

@@ -94,6 +94,16 @@ end
     @test is_refused(MODES.reverse, x -> (dispatched(rows -> (rows[9][1] = 5.0; nothing))(ROWS); x[1]))
 end
 
+@testset "the argument of an inner derivative" begin
+    outer(inner) = (f, x) -> autodiff(Forward, t -> t * inner(f, x)[2], Duplicated(1.0, 1.0))
+    with_global = x -> (x[1] *= x[2]; P[1])
+    @test is_refused(outer(MODES.forward), with_global)
+    @test is_refused(outer(MODES.reverse), with_global)
+    @test only(outer(MODES.reverse)(x -> x[2] * P[1], copyto!(P, (2.0, 3.0)))) == 2
+    through_constant(t) = only(autodiff(Forward, (s, p) -> (p[1] = s * t; P[1]), Duplicated(t, 1.0), Const(P)))
+    @test gradient(Forward, through_constant, 2.0) == (1.0,)
+end
+
 @testset "changes that go to no shared memory" begin
     scale() = dispatched(sum)(LIST[1])::Float64
     @test MODES.reverse(x -> (pop!(x); x[1] * scale()), [2.0, 3.0]) == [2, 0]

@@ -205,3 +205,7 @@ energy(m::Model) = m.scale * m.parts[1] * sum(m.parts[2]) * m.parts[3].a
         @test shadow[].parts == Any[5.0calls, [3.0, 3.0]calls, (a = 30.0calls, b = "text")]
     end
 end
+
+@testset "`donotdelete` of a value without a type" begin
+    @test gradient(Reverse, x -> (Base.donotdelete(Base.inferencebarrier(x)); x^2), 3.0) == (6.0,)
+end

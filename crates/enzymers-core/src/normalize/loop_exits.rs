@@ -21,7 +21,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{lcssa::close_loops, open_handlers::{OpenHandlers, has_handlers, split_at_closings}};
+use super::{
+    lcssa::close_loops,
+    open_handlers::{OpenHandlers, has_handlers, split_at_closings},
+};
 use crate::{
     Error,
     analysis::{LoopData, Loops},

@@ -1,9 +1,6 @@
 # Runs the derivative of a callee that is found by run-time dispatch. The call is wrapped in an `Apply`, a function of
 # a tuple of `Box`es, whose derivative is compiled for the types that the boxes hold.
 
-"In the signature of an `Apply`: the argument is this value."
-struct Known{value} end
-
 "As the function of an `Apply`: makes a `T` from its fields, as `new` does in a constructor."
 struct Construct{T} end
 

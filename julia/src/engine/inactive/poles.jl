@@ -21,11 +21,11 @@ function note_event!(tape::Tape, event::Symbol, failure::EnzymeRSError)
         setfield!(poles, event, HAPPENED)
     end
     # One sweep reports only one of the two, unless it has had no way to mark a derivative.
-    return isnan(poles.pole) && isnan(poles.absorber) ? throw(failure) : nothing
+    return isnan(poles.pole) && isnan(poles.absorber) ? throw(poles.failure) : nothing
 end
 
-function note_event!(tape::Tape, event::Symbol, site::BoxedSite)
-    return note_event!(tape, event, EnzymeRSError(LOST_POLE.message; LOST_POLE.hint, site.frames))
+function note_event!(tape::Tape, event::Symbol, site::BoxedSite, (; message, hint)::Refusal = LOST_POLE)
+    return note_event!(tape, event, EnzymeRSError(message; hint, site.frames))
 end
 
 has_happened(tape::Tape, event::Symbol) = isnan(getfield(tape.shared.poles, event)::Float64)

@@ -68,9 +68,17 @@ searches_outputs(::RuleCall{<:RuleShape{M, C, A, O, U, Written}}) where {M, C, A
 "A rule may write one element of a long array. Searching that after each call would take quadratic time."
 const LONGEST_SHORT_OUTPUT, MOST_LONG_SEARCHES = 256, 64
 
-function is_worth_searching(poles::PoleEvents, output)::Bool
-    return output isa AbstractArray && length(output) <= LONGEST_SHORT_OUTPUT ||
-        (poles.searches += 1) <= MOST_LONG_SEARCHES
+const UNSEARCHED_OUTPUT = Refusal(
+    "an infinity is made finite, and may be that of a pole, in an argument that rules write too often for it to be searched",
+    "Give the rule a view of only the elements that it writes. If the infinity is a mask, use a large finite number.",
+)
+
+"Whether an argument that a rule has written holds an infinity. One that is not searched is reported as a pole in any case."
+function has_written_infinity(site::BoxedSite, tape::Tape, output)::Bool
+    is_short = output isa AbstractArray && length(output) <= LONGEST_SHORT_OUTPUT
+    (is_short || (tape.shared.poles.searches += 1) <= MOST_LONG_SEARCHES) && return holds_special(isinf, output)
+    has_happened(tape, :pole) || call_rarely(note_event!, tape, :pole, site, UNSEARCHED_OUTPUT)
+    return false
 end
 
 """
@@ -88,7 +96,7 @@ is. `tangents` are those of `y` in forward mode.
     is_written = ntuple(i -> Written[skipped + i], Val(length(annotated)))
     is_output = map(annotated, is_written) do x, may_change
         may_change && !(x isa Union{Const, Active}) && has_mutable_floats(typeof(x.val)) || return false
-        return is_worth_searching(tape.shared.poles, x.val) && holds_special(isinf, x.val)
+        return has_written_infinity(site, tape, x.val)
     end
     is_result = !any(map(
         (x, may_change) -> may_change && !isbits(y) && shares_memory(x.val, y),

@@ -6,15 +6,6 @@ struct Cell{T}
     value::T
 end
 
-"""
-Keeps the identity of a heap box, into which adjoints may be added. If an immutable value is passed on by itself, Julia
-is free to unbox it and box it again at another address.
-"""
-struct Box
-    value::Any
-    Box(@nospecialize(value)) = new(value)
-end
-
 "Wraps the root's result. The padding makes Julia return even an empty result through memory."
 struct Outcome{R}
     value::R

@@ -18,6 +18,8 @@ struct Party
     is_whole::Bool
     # Whether it is a global variable, or a constant global that the core knows of no write to.
     is_bystander::Bool
+    # Whether it is a constant argument of an inner derivative. It has the shadows that a global of that memory has.
+    is_inner_constant::Bool
 end
 
 is_float_array(@nospecialize(T)) = T <: Array && is_flat(eltype(T))
@@ -34,19 +36,22 @@ function parties(order::Order, compiled::Compiled)::Vector{Party}
         # With a boxed call, the core reports every argument as restructured, which says nothing.
         is_resized = restructured[k] && !has_boxed_calls(compiled)
         value, is_whole = :(getfield(primals, $i)), !order.active[i] && is_float_array(order.cells[i].parameters[1])
-        push!(found, Party(value, shadows, written[k], is_resized, is_active_array(order, i), is_whole, false))
+        is_array, is_inner_constant = is_active_array(order, i), order.caller isa Tuple && order.caller[i]
+        push!(found, Party(value, shadows, written[k], is_resized, is_array, is_whole, false, is_inner_constant))
     end
-    # Globals are checked only for a user's call. A callee's arguments may be globals, along with their temporary
+    # Globals are checked only where a derivative starts. A callee's arguments may be globals, along with their temporary
     # shadows.
-    for k in (length(positions) + 1):(order.caller === :user ? length(written) : 0)
+    order.caller === :user || order.caller isa Tuple || return found
+    for k in (length(positions) + 1):length(written)
         object = objects[k - length(positions)]
         is_written = written[k] || restructured[k]
         is_data = !(object isa Core.SimpleVector) && any(constant -> constant === object, compiled.changeable)
         (is_written || is_data) && has_mutable_floats(typeof(object)) || continue
-        push!(found, Party(QuoteNode(object), nothing, is_written, restructured[k], false, false, !is_written))
+        push!(found, Party(QuoteNode(object), nothing, is_written, restructured[k], false, false, !is_written, false))
     end
-    for variable in (order.caller === :user ? compiled.variables : GlobalRef[])
-        push!(found, Party(:(value_or_nothing($(QuoteNode(variable)))), nothing, true, false, false, false, true))
+    for variable in compiled.variables
+        value = :(value_or_nothing($(QuoteNode(variable))))
+        push!(found, Party(value, nothing, true, false, false, false, true, false))
     end
     return found
 end
@@ -77,6 +82,7 @@ end
 function pair_checks(order::Order, compiled::Compiled, all::Vector{Party})::Tuple{Expr, Bool}
     checks, watches, is_open = Expr(:block), false, is_open_world(order, compiled)
     for (i, a) in enumerate(all), b in all[(i + 1):end]
+        a.is_inner_constant && b.shadows === nothing && continue
         active = count(party -> party.shadows !== nothing, (a, b))
         is_written = a.is_written || b.is_written
         is_likely = !b.is_bystander && (is_written || has_boxed_calls(compiled))

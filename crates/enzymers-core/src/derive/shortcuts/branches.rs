@@ -23,15 +23,15 @@ use super::{
     is_scalar_float,
     pins::{Pins, has_no_value},
     refusals::{
-        are_base_cases, has_unpinned_floats, may_hide_slope, may_miss_dependence, refuse_differences, refuse_slope,
-        refuse_unpinned,
+        are_base_cases, has_unpinned_floats, is_computed_in_advance, may_hide_slope, may_miss_dependence,
+        refuse_differences, refuse_slope, refuse_unpinned,
     },
     rejoin::skip_if_rejoined,
     speculate::{BranchSide, Context, Inputs, Region, SideResult, Write, speculate, successors_without_throw},
 };
 use crate::{
     analysis::{Loop, Loops},
-    ir::{Access, Block, Builder, Cfg, Function, Marker, Op, Program, Value},
+    ir::{Block, Builder, Cfg, Function, Marker, Op, Program, Value},
     llvm::Opcode::*,
 };
 
@@ -304,9 +304,7 @@ impl Correction<'_> {
             let skipped: Vec<Write> = trial.writes.iter().copied().filter(|write| is_float(builder, write)).collect();
             (skipped.is_empty() || shortcut.writes.is_empty()).then_some(())?;
             for write in skipped {
-                builder.origin = write.origin;
-                let access = Access { inherits_facts: false, ..write.access };
-                let old = builder.load(builder.ty(write.value), write.address, access);
+                let old = write.load_old_value(builder);
                 shortcut.writes.push(Write { value: pins.loaded(builder, old), ..write });
             }
         }
@@ -340,18 +338,23 @@ impl Correction<'_> {
             && !is_undefined
             && fork.left.is_none()
             && has_other_inputs(builder, &fork.condition, &own, &general_floats, self.known);
+        let pairs: Vec<[Value; 2]> = kept.iter().zip(&free).map(|(&kept, &free)| [kept, free]).collect();
         if is_in_doubt {
-            let sides: Vec<[Value; 2]> = kept.iter().zip(&free).map(|(&kept, &free)| [kept, free]).collect();
-            refuse_unpinned(builder, &fork.condition, &sides);
+            refuse_unpinned(builder, &fork.condition, &pairs);
         }
         let formula = compare_formulas(builder, &pins, &own, &computed, self.known.is_active);
         let sides = [&own[..], &general_floats];
-        let is_unseen = fork.left.is_none()
-            && !self.context.has_effect.get()
-            && !is_undefined
+        let is_promised = fork.left.is_none() && !self.context.has_effect.get() && !is_undefined;
+        let mut is_unseen = is_promised
             && may_miss_dependence(builder, &fork.condition, &fork.headers, &pins, formula, sides, self.known);
         if is_unseen {
             refuse_differences(builder, &fork.condition, self.known);
+        } else if is_promised && formula != Formula::Alternative {
+            let copies = Some((fork, self.context.give_up));
+            if let Some(applies) = is_computed_in_advance(builder, &fork.condition, copies, &pins, &pairs, self.known) {
+                builder.when(applies, |builder| refuse_differences(builder, &fork.condition, self.known));
+                is_unseen = true;
+            }
         }
         let is_in_doubt = is_in_doubt || is_unseen;
         self.has_refusal.set(is_in_doubt);

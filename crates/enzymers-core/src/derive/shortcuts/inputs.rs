@@ -23,7 +23,7 @@ use crate::{
 const MOST_VALUES: usize = 4000;
 
 /// The floats that a float's derivative comes from, or `None` if it is an input.
-fn sources(function: &Function, value: Value) -> Option<Vec<Value>> {
+pub fn sources(function: &Function, value: Value) -> Option<Vec<Value>> {
     if is_piecewise_constant(function, value) {
         return Some(Vec::new());
     }
@@ -45,7 +45,7 @@ fn is_result_of_rule(function: &Function, address: Value) -> bool {
 }
 
 /// `roots` and what they are computed from, nearest first, without looking behind the values at which it `stops`.
-fn slice(function: &Function, roots: &[Value], stops: impl Fn(Value) -> bool) -> FxHashSet<Value> {
+pub fn slice(function: &Function, roots: &[Value], stops: impl Fn(Value) -> bool) -> FxHashSet<Value> {
     let (mut seen, mut order, mut next) = (FxHashSet::from_iter(roots.iter().copied()), roots.to_vec(), 0);
     while let Some(&value) = order.get(next).filter(|_| next < MOST_VALUES) {
         if !stops(value) {
@@ -125,7 +125,8 @@ pub fn bypasses_pins(
             || vanishes(function, condition, value)
     };
     let mut origins = slice(function, &pinned, is_constant);
-    origins.retain(|&value| !stops(value));
+    // A value that is computed from a pinned factor has been pinned with it.
+    origins.retain(|&value| !stops(value) && (function.as_load(value).is_some() || !pins.reach(value)));
     // Where no pin is used, the general side may have loaded the same elements again.
     let reads_again = !pins.are_used() && origins.iter().any(|&value| reads_memory(function, value, known));
     let used = slice(function, general, stops).into_iter().filter(|&value| !stops(value));
@@ -139,7 +140,7 @@ pub fn depends_on_callee(function: &Function, float: Value, known: &Known) -> bo
 }
 
 /// Whether a float is loaded, or comes from a callee that is given active memory.
-fn reads_memory(function: &Function, float: Value, known: &Known) -> bool {
+pub fn reads_memory(function: &Function, float: Value, known: &Known) -> bool {
     let is_memory = |&arg: &Value| function.ty(arg).is_pointer() && (known.is_active)(arg);
     function.definition(float).is_some_and(|data| {
         matches!(data.op, Op::Load(_)) || data.op.defined_callee().is_some() && data.args.iter().any(is_memory)

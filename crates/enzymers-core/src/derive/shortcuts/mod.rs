@@ -29,7 +29,8 @@
 //! A shortcut that gives an object cannot be corrected, since that may be an older one, as in `a == 0 ? y : y + a * x`.
 //! Nor can one whose sides cannot be copied. There the derivative is [refused](refusals) unless `a - b` has none. So it is
 //! at a test of a whole array, by a [scan](scans) or by a [magnitude](magnitudes), since its elements cannot be pinned.
-//! And so it is where a test's [outcome](outcomes) is stored or counted first, or comes from [run-time dispatch](boxed_tests).
+//! And so it is where a test's [outcome](outcomes) is stored or counted first, or comes from [run-time dispatch](boxed_tests), and
+//! where the general side has been [computed in advance](lone_inputs).
 
 mod boxed_tests;
 mod branches;
@@ -39,6 +40,7 @@ mod flags;
 mod fresh;
 mod guards;
 mod inputs;
+mod lone_inputs;
 mod magnitudes;
 mod matches;
 mod operations;
@@ -49,6 +51,7 @@ mod pinned_phis;
 mod pins;
 mod refusals;
 mod rejoin;
+mod restate;
 mod scans;
 mod selects;
 mod solve;
@@ -101,6 +104,7 @@ pub fn correct_shortcuts(
 ) -> Result<(), Error> {
     let mut tests: SecondaryMap<FunctionId, ExactTests> = SecondaryMap::new();
     let mut divisors = magnitudes::Divisors::default();
+    program.values_mut().for_each(|function| restate::restate_tests(function, module));
     for id in program.keys() {
         tests[id] = ExactTests::find(program, id, &mut divisors);
     }

@@ -132,12 +132,25 @@ impl Speculation<'_, '_, '_> {
         if is_own {
             self.own.add_result(self.builder, &self.builder[copy]);
         }
-        match (&data.op, &mut self.inputs) {
-            (Op::Load(_), Inputs::Constant) => results[0] = self.builder.cut(results[0]),
-            (Op::Load(_), Inputs::Pinned(pins)) => results[0] = pins.loaded(self.builder, results[0]),
-            _ => {}
+        if let Op::Load(_) = data.op {
+            results[0] = self.as_input(results[0]);
         }
         Ok(results)
+    }
+
+    /// What the copy has loaded, with the derivative that its inputs get.
+    fn as_input(&mut self, loaded: Value) -> Value {
+        match &mut self.inputs {
+            Inputs::Constant => self.builder.cut(loaded),
+            Inputs::Free => loaded,
+            Inputs::Pinned(pins) => pins.loaded(self.builder, loaded),
+        }
+    }
+
+    /// For a side that skips a store of the other side: the store of the old value, which it stands for.
+    pub(super) fn unchanged(&mut self, skipped: Write) -> Write {
+        let old = skipped.load_old_value(self.builder);
+        Write { value: self.as_input(old), ..skipped }
     }
 }
 

@@ -159,6 +159,11 @@ impl<'a> Pins<'a> {
             || self.phis.as_ref().is_some_and(|phis| !phis.made.is_empty())
     }
 
+    /// Whether a value that was asked for has been found to depend on a pinned float. For a load, only that it may.
+    pub fn reach(&self, value: Value) -> bool {
+        self.pinned.get(&value).is_some_and(|&pinned| pinned != value)
+    }
+
     pub fn floats_and_targets(&self) -> (Vec<Value>, Vec<Value>) {
         let sure = || self.pins.iter().filter(|pin| pin.factors.is_empty());
         (sure().map(|pin| pin.float).collect(), sure().filter_map(|pin| pin.target).collect())
@@ -287,16 +292,14 @@ impl<'a> Pins<'a> {
     }
 }
 
-/// Whether a float is sure to be infinite or NaN where the test holds, as `sin(x) / x` is for `x == 0`.
+/// Whether a float is sure to be infinite or NaN where any of the tests holds, as `sin(x) / x` is for `x == 0`.
 pub fn has_no_value(function: &Function, condition: &Condition, value: Value) -> bool {
-    let [test] = condition.tests[..] else { return false };
-    Singularity { function, operands: test.operands }.is_undefined(value, 8)
+    condition.tests.iter().all(|test| Singularity { function, operands: test.operands }.is_undefined(value, 8))
 }
 
-/// Whether a float is sure to be zero where the test holds, as `w * x` is for `w == 0`.
+/// Whether a float is sure to be zero where any of the tests holds, as `w * x` is for `w == 0`.
 pub fn vanishes(function: &Function, condition: &Condition, value: Value) -> bool {
-    let [test] = condition.tests[..] else { return false };
-    Singularity { function, operands: test.operands }.is_zero(value, 8)
+    condition.tests.iter().all(|test| Singularity { function, operands: test.operands }.is_zero(value, 8))
 }
 
 struct Singularity<'a> {

@@ -19,6 +19,7 @@ use super::{
     branches::{Diamond, Fork},
     conditions::{Condition, ExactTest},
     inputs::{Formula, bypasses_pins},
+    lone_inputs::has_lone_input,
     matches::rely_on_matches,
     operations::is_result_buffer,
     pins::{Pins, has_no_value},
@@ -81,6 +82,22 @@ pub fn may_miss_dependence(
         && !is_of_ranges(builder, condition, headers, known)
 }
 
+/// Emits a test that the general side of one of these pairs is [computed in advance](super::lone_inputs), if it may be.
+pub fn is_computed_in_advance(
+    builder: &mut Builder,
+    condition: &Condition,
+    fork: Option<(&Fork, Block)>,
+    pins: &Pins,
+    sides: &[[Value; 2]],
+    known: &Known,
+) -> Option<Value> {
+    let headers = fork.map_or(&[][..], |(fork, _)| &fork.headers);
+    // An ordering chooses between two general sides, as an upwind scheme does.
+    let is_due = Target::of(builder.module).is_none() && condition.is_of_equalities() && !condition.has_witness();
+    (is_due && !is_of_ranges(builder, condition, headers, known)).then_some(())?;
+    has_lone_input(builder, condition, pins, sides, fork.map(|(_, copied)| copied), known)
+}
+
 /// Whether each test compares an extremum with one of its members.
 fn is_of_ranges(function: &Function, condition: &Condition, headers: &[Block], known: &Known) -> bool {
     let is_member = |extremum, member| is_extremum_of(function, headers, known, extremum, member);
@@ -101,44 +118,51 @@ pub fn has_unpinned_floats(builder: &Builder, condition: &Condition, pins: &Pins
         && (condition.has_witness() || is_unused || condition.tests.iter().any(is_of_extrema))
 }
 
-/// Whether a float may come from a loop or from a callee that finds an extremum.
-fn is_extremum_of_array(function: &Function, float: Value, known: &Known) -> bool {
+/// Whether an instruction that `is_wanted` may have made a float. The search goes through phis and what `passes_on`.
+fn may_come_from(
+    function: &Function,
+    float: Value,
+    passes_on: impl Fn(&InstData) -> bool,
+    is_wanted: impl Fn(&InstData) -> bool,
+) -> bool {
     let (mut pending, mut seen) = (vec![float], FxHashSet::default());
     while let Some(value) = pending.pop() {
-        let Some(data) = function.definition(value).filter(|_| seen.insert(value)) else { continue };
-        let is_carried =
-            |&arg: &Value| function.definition(arg).is_some_and(|phi| phi.incoming().any(|it| it.1 == value));
-        let finds = |data: &InstData| data.op.defined_callee().is_some_and(|callee| known.extrema.contains(callee));
-        // `extrema` returns its pair through a stack slot.
-        let slot = function.as_load(value).map(|load| function.base_pointer(load.args[0]));
-        let is_filled = |slot: Value| {
-            function.all_insts().any(|inst| finds(&function[inst]) && function[inst].args.first() == Some(&slot))
-        };
-        if finds(data) || slot.is_some_and(is_filled) || is_extremum(function, data) && data.args.iter().any(is_carried)
-        {
-            return true;
-        }
-        pending.extend(data.args.iter().filter(|_| matches!(data.op, Op::Phi(_)) || is_extremum(function, data)));
-    }
-    false
-}
-
-/// Whether a float may come from a loop that sums, or from a callee that is given active memory.
-fn is_reduction(function: &Function, float: Value, known: &Known) -> bool {
-    let (mut pending, mut seen) = (vec![float], FxHashSet::default());
-    while let Some(value) = pending.pop() {
-        let Some(data) = function.definition(value).filter(|_| seen.insert(value)) else { continue };
-        let is_memory = |&arg: &Value| function.ty(arg).is_pointer() && (known.is_active)(arg);
-        let is_carried =
-            |&arg: &Value| function.definition(arg).is_some_and(|phi| phi.incoming().any(|it| it.1 == value));
-        match (&data.op, data.op.meaning()) {
-            (_, Some(Meaning::Defined)) if data.args.iter().any(is_memory) => return true,
-            (Op::Binary(LLVMFAdd, _), _) if data.args.iter().any(is_carried) => return true,
-            (Op::Phi(_), _) | (_, Some(Meaning::Marker(Marker::Graft))) => pending.extend(&data.args),
+        match function.definition(value).filter(|_| seen.insert(value)) {
+            Some(data) if is_wanted(data) => return true,
+            Some(data) if matches!(data.op, Op::Phi(_)) || passes_on(data) => pending.extend(&data.args),
             _ => {}
         }
     }
     false
+}
+
+/// Whether a loop hands the result of an instruction back to it.
+fn is_carried(function: &Function, data: &InstData) -> bool {
+    let mut operands = data.args.iter().filter_map(|&arg| function.definition(arg));
+    operands.any(|phi| phi.incoming().any(|edge| edge.1 == data.result()))
+}
+
+/// Whether a float may come from a loop or from a callee that finds an extremum.
+fn is_extremum_of_array(function: &Function, float: Value, known: &Known) -> bool {
+    let finds = |data: &InstData| data.op.defined_callee().is_some_and(|callee| known.extrema.contains(callee));
+    // `extrema` returns its pair through a stack slot.
+    let calls = function.all_insts().map(|inst| &function[inst]).filter(|data| finds(data));
+    let slots: Vec<Value> = calls.filter_map(|call| call.args.first().copied()).collect();
+    let is_wanted = |data: &InstData| match data.op {
+        Op::Load(_) => slots.contains(&function.base_pointer(data.args[0])),
+        _ => finds(data) || is_extremum(function, data) && is_carried(function, data),
+    };
+    may_come_from(function, float, |data| is_extremum(function, data), is_wanted)
+}
+
+/// Whether a float may come from a loop that sums, or from a callee that is given active memory.
+fn is_reduction(function: &Function, float: Value, known: &Known) -> bool {
+    let is_memory = |&arg: &Value| function.ty(arg).is_pointer() && (known.is_active)(arg);
+    let is_wanted = |data: &InstData| match data.op {
+        Op::Binary(LLVMFAdd, _) => is_carried(function, data),
+        _ => data.op.meaning() == Some(&Meaning::Defined) && data.args.iter().any(is_memory),
+    };
+    may_come_from(function, float, |data| data.op.meaning() == Some(&Meaning::Marker(Marker::Graft)), is_wanted)
 }
 
 /// Emits the test for such floats, where these pairs of results of the two sides agree. Without a witness, the sides must have

@@ -10,7 +10,10 @@ use super::{
     is_piecewise_constant, is_scalar_float,
     pinned_phis::{PinnedPhis, UnsplitFlow},
     pins::{Pins, has_no_value},
-    refusals::{has_unpinned_floats, may_miss_dependence, refuse_differences, refuse_product, refuse_unpinned},
+    refusals::{
+        has_unpinned_floats, is_computed_in_advance, may_miss_dependence, refuse_differences, refuse_product,
+        refuse_unpinned,
+    },
 };
 use crate::{
     facts::Target,
@@ -120,6 +123,12 @@ fn correct(
     }
     if may_miss_dependence(builder, condition, &[], &pins, formula, [&own, &free], known) {
         where_same(builder, group, |builder| refuse_differences(builder, condition, known));
+    } else if formula != Formula::Alternative
+        && let Some(is_unseen) = is_computed_in_advance(builder, condition, None, &pins, sides, known)
+    {
+        where_same(builder, group, |builder| {
+            builder.when(is_unseen, |builder| refuse_differences(builder, condition, known));
+        });
     }
     if !pins.are_used() || formula != Formula::SpecialCase {
         builder.function.blocks[aside].clear();

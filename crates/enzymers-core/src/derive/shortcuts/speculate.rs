@@ -78,7 +78,8 @@ pub struct BranchSide<'a> {
     pub is_general: bool,
     /// Blocks whose branch is to be copied as a jump, and its target.
     pub bypassed: &'a FxHashMap<Block, Block>,
-    /// The floats that the other side has written. If there are any, this side must write to the same addresses.
+    /// The floats that the other side has written. If there are any, this side must write to the same addresses,
+    /// or to none.
     pub expected: &'a [Write],
 }
 
@@ -89,6 +90,13 @@ pub struct Write {
     pub address: Value,
     pub access: Access,
     pub origin: Option<crate::llvm::Instruction>,
+}
+
+impl Write {
+    pub fn load_old_value(self, builder: &mut Builder) -> Value {
+        builder.origin = self.origin;
+        builder.load(builder.ty(self.value), self.address, Access { inherits_facts: false, ..self.access })
+    }
 }
 
 /// What a side has computed when it reaches the merge.
@@ -476,8 +484,10 @@ impl Speculation<'_, '_, '_> {
             frame.written = writes.iter().map(|write| write.value).collect();
             return self.arrive(frame, results, writes);
         }
-        let floats: Vec<Write> =
-            writes.iter().copied().filter(|write| is_scalar_float(self.builder, write.value)).collect();
+        let floats: Vec<Write> = match writes {
+            [] => self.side.expected.iter().map(|&skipped| self.unchanged(skipped)).collect(),
+            _ => writes.iter().copied().filter(|write| is_scalar_float(self.builder, write.value)).collect(),
+        };
         let types = |write: &Write| (self.builder.ty(write.value), self.builder.ty(write.address));
         if !floats.iter().map(types).eq(self.side.expected.iter().map(types)) {
             return self.context.give_up;

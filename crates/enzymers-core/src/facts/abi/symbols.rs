@@ -104,7 +104,7 @@ const SYMBOLS: &[(Symbol, Option<&str>, &[&str])] = {
             "ijl_isa", "ijl_subtype", "ijl_types_equal", "ijl_object_id", "ijl_object_id_", "jl_type_hash",
             "ijl_boundp", "ijl_field_index", "jl_field_isdefined_checked", "ijl_stored_inline", "ijl_gc_queue_root",
             "ijl_gc_collect", "ijl_gc_safepoint", "ijl_hrtime", "ijl_string_ptr", "ijl_symbol_n",
-            "ijl_get_world_counter", "ijl_lazy_load_and_lookup", "ijl_load_and_lookup", "ijl_is_const",
+            "jl_f_donotdelete", "ijl_get_world_counter", "ijl_lazy_load_and_lookup", "ijl_load_and_lookup", "ijl_is_const",
             "ijl_box_int8", "ijl_box_uint8", "ijl_box_int16", "ijl_box_uint16", "ijl_box_int32", "ijl_box_uint32",
             "ijl_box_uint64", "ijl_box_char", "ijl_box_ssavalue", "jl_get_fieldtypes", "ijl_type_unionall",
             "jl_typeof", "ijl_enter_threaded_region", "ijl_exit_threaded_region", "ijl_in_threaded_region",
