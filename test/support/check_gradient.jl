@@ -5,8 +5,8 @@ Tests the value and gradient of the scalar function `f`, which must leave `x` as
 finite differences: in forward and reverse mode, with its loops checkpointed, batched at each of `widths`,
 and split in both. By default the two test workers share the batched and split forms between them.
 """
-function check_gradient(
-    f,
+Base.@nospecializeinfer function check_gradient(
+    @nospecialize(f),
     x::Array{Float64};
     rtol::Float64 = 1.0e-6,
     strong_zero::Bool = false,
@@ -16,34 +16,60 @@ function check_gradient(
     repeats::Int = 5,
 )
     # A loose tolerance is for functions that round to single precision, which need a long step.
-    value, expected = f(copy(x)), finite_gradient(f, x; step = rtol > 1.0e-6 ? 4.0e-3 : 1.0e-4)
-    function check(name::String, differentiate, mode, times::Int, options...)
-        @testset "$name" begin
-            for _ in 1:times
-                input = copy(x)
-                y, derivative = differentiate(set_strong_zero(mode, strong_zero), f, input, options...)
-                @test derivative ≈ expected rtol = rtol
-                @test y ≈ value rtol = rtol
-                @test input == x
-                # Stale tapes and lost roots show only after a collection.
-                GC.gc(false)
-            end
+    expected = finite_gradient(f, x; step = rtol > 1.0e-6 ? 4.0e-3 : 1.0e-4)
+    case = GradientCase(f, x, f(copy(x)), expected, rtol, strong_zero)
+    check_mode(case, "reverse", reverse_gradient, ReverseWithPrimal, repeats)
+    check_checkpointed(case)
+    check_mode(case, "forward", forward_gradient, ForwardWithPrimal, 2)
+    for width in widths
+        check_mode(case, "reverse, width $width", batched_reverse_gradient, ReverseSplitWithPrimal, 2, width)
+        check_mode(case, "forward, width $width", batched_forward_gradient, ForwardWithPrimal, 1, width)
+    end
+    split && check_mode(case, "split", split_gradient, ReverseSplitWithPrimal, 2)
+    split_forward && check_mode(case, "split forward", split_forward_gradient, ForwardSplit, 1)
+    return nothing
+end
+
+"Its fields have no types, so that the checks are compiled once and not for each function and mode."
+struct GradientCase
+    f::Any
+    x::Any
+    value::Any
+    expected::Any
+    rtol::Float64
+    strong_zero::Bool
+end
+
+Base.@nospecializeinfer function check_mode(
+    (; f, x, value, expected, rtol, strong_zero)::GradientCase,
+    name::String,
+    @nospecialize(differentiate),
+    @nospecialize(mode),
+    times::Int,
+    @nospecialize(options...),
+)
+    @testset "$name" begin
+        for _ in 1:times
+            input = copy(x)
+            y, derivative = differentiate(set_strong_zero(mode, strong_zero), f, input, options...)
+            @test derivative ≈ expected rtol = rtol
+            @test y ≈ value rtol = rtol
+            @test input == x
+            # Stale tapes and lost roots show only after a collection.
+            GC.gc(false)
         end
     end
-    check("reverse", reverse_gradient, ReverseWithPrimal, repeats)
+    return nothing
+end
+
+function check_checkpointed(case::GradientCase)
+    (; x, value, expected, rtol), mode = case, set_strong_zero(ReverseWithPrimal, case.strong_zero)
     @testset "reverse, with checkpoints" begin
         input = copy(x)
-        result = with_least_budget(() -> reverse_gradient(set_strong_zero(ReverseWithPrimal, strong_zero), f, input))
+        result = with_least_budget(() -> invokelatest(reverse_gradient, mode, case.f, input))
         @test result === nothing ||
             isapprox(result[2], expected; rtol) && isapprox(result[1], value; rtol) && input == x
     end
-    check("forward", forward_gradient, ForwardWithPrimal, 2)
-    for width in widths
-        check("reverse, width $width", batched_reverse_gradient, ReverseSplitWithPrimal, 2, width)
-        check("forward, width $width", batched_forward_gradient, ForwardWithPrimal, 1, width)
-    end
-    split && check("split", split_gradient, ReverseSplitWithPrimal, 2)
-    split_forward && check("split forward", split_forward_gradient, ForwardSplit, 1)
     return nothing
 end
 

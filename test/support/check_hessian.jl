@@ -9,7 +9,7 @@ function check_hessian(f, x::Array{Float64}; rtol::Float64 = 1.0e-6, nested::Boo
     along(z, direction) = autodiff(Forward, f, Duplicated(z, direction))[1]
     v = reshape(wave(length(x); shift = 0.2), size(x))
     step = rtol > 1.0e-6 ? 4.0e-3 : 1.0e-4
-    expected = finite_partial(t -> slope(x + t[1] * v), [0.0], 1, step)
+    expected = only(finite_gradient(t -> slope(x + t[1] * v), [0.0]; step))
     for _ in 1:2
         input = copy(x)
         @test hvp(f, input, v) ≈ expected rtol = rtol
