@@ -26,13 +26,13 @@ pub fn close_loops(builder: &mut Builder, cfg: &Cfg, loops: &Loops) {
             if builder.definition(value).is_some_and(|data| data.op.meaning() == Some(&Meaning::Preserve)) {
                 continue;
             }
-            for id in loops.around(builder.block_of(value)).take_while(|&id| !loops.contains(id, used_in)) {
-                // A block that throws from inside the loop is not behind its exit.
-                let exit = exit_of(builder, &loops.all[id]);
-                if cfg.dominates(exit, used_in) {
-                    let latch = loops.all[id].latch;
-                    value = *leaving.entry((id, value)).or_insert_with(|| leave(builder, cfg, (latch, exit), value));
-                }
+            let around = loops.around(builder.block_of(value)).take_while(|&id| !loops.contains(id, used_in));
+            let mut left: Vec<(Loop, Block)> = around.map(|id| (id, exit_of(builder, &loops.all[id]))).collect();
+            // A block that throws from inside a loop is not behind its exit.
+            left.truncate(left.iter().rposition(|&(_, exit)| cfg.dominates(exit, used_in)).map_or(0, |last| last + 1));
+            for (id, exit) in left {
+                let edge = (loops.all[id].latch, exit);
+                value = *leaving.entry((id, value)).or_insert_with(|| leave(builder, cfg, edge, value));
             }
             builder.function[inst].args[position] = value;
         }
@@ -51,6 +51,7 @@ fn leave(builder: &mut Builder, cfg: &Cfg, (latch, exit): (Block, Block), mut va
         let unused = builder.function.placeholder(ty);
         let on_edge = |&from: &Block| (from, if cfg.dominates(defined_in, from) { value } else { unused });
         let incoming: Vec<_> = cfg.predecessors[latch].iter().map(on_edge).collect();
+        assert!(incoming.iter().any(|edge| edge.1 == value), "a value that is used after its loop reaches the latch");
         value = builder.within(latch, |builder| builder.phi(ty, &incoming));
     }
     builder.within(exit, |builder| builder.phi(ty, &[(latch, value)]))

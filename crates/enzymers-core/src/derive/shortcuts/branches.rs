@@ -349,7 +349,7 @@ impl Correction<'_> {
             && may_miss_dependence(builder, &fork.condition, &fork.headers, &pins, formula, sides, self.known);
         if is_unseen {
             refuse_differences(builder, &fork.condition, self.known);
-        } else if is_promised && formula != Formula::Alternative {
+        } else if is_promised && formula != Formula::Alternative && whole.stored.is_empty() {
             let copies = Some((fork, self.context.give_up));
             if let Some(applies) = is_computed_in_advance(builder, &fork.condition, copies, &pins, &pairs, self.known) {
                 builder.when(applies, |builder| refuse_differences(builder, &fork.condition, self.known));

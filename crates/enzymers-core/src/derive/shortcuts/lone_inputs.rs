@@ -11,6 +11,7 @@ use super::{
     Known,
     conditions::Condition,
     inputs::{reads_memory, slice, sources},
+    operations::is_result_buffer,
     pins::{Pins, is_same_element, vanishes},
 };
 use crate::{
@@ -83,8 +84,16 @@ impl Search {
         }
         let used_once =
             users.into_iter().filter(|&(value, count)| count == 1 && is_own(value)).map(|it| it.0).collect();
-        // A phi or a call that the pins have been followed through hides nothing.
-        let is_opaque = |&value: &Value| is_input(value) && (function.as_load(value).is_some() || !pins.reach(value));
+        let shortcut_has_inputs = shared.iter().any(|&value| is_input(value) && !is_fixed(value));
+        let is_opaque = |&value: &Value| match function.as_load(value) {
+            // A copy has filled its stack slots itself, from pinned floats.
+            Some(load) => !is_copied(value) || !is_result_buffer(function, load.args[0]),
+            // A phi or a call may give one of the shortcut's inputs under another name.
+            None if function.definition(value).is_some() => {
+                is_input(value) && !is_copied(value) && !pins.reach(value) && !shortcut_has_inputs
+            }
+            None => is_input(value),
+        };
         let mut loads: Vec<Value> = both().chain(tested.iter().copied()).collect();
         loads.retain(|&value| function.as_load(value).is_some());
         loads.sort();
