@@ -63,3 +63,8 @@ end
         @test slope(mode, quotient, x) ≈ finite_gradient(quotient, x) atol = 1.0e-7
     end
 end
+
+@testset "a complex exponential on a grid that starts at zero, in $mode" for mode in (Forward, Reverse)
+    ringing(x) = sum(real(exp((im * x[2] - x[1]) * t)) for t in 0:0.1:1)
+    @test slope(mode, ringing, [1.0, 2.0]) ≈ finite_gradient(ringing, [1.0, 2.0])
+end

@@ -124,3 +124,16 @@ end
     @test gradient(mode, inv, 0.0) == (-Inf,)
     @test gradient(mode, exp, 800.0) == (Inf,)
 end
+
+@testset "a grid that passes the point of overflow, in $mode" for mode in (Forward, Reverse)
+    for (f, x) in (
+            (x -> sum(1 / (1 + exp(-x[1] * (t - x[2]))) for t in 0:1000)) => [1.0, 800.0],
+            (x -> sum(v^3 / expm1(v / x[1]) for v in 1.0:1000)) => [1.1],
+            (x -> sum(1 / cosh((t - x[1]) / x[2])^2 for t in -50:0.1:50)) => [0.03, 0.1],
+        )
+        @test collect(gradient(mode, f, x)[1]) ≈ finite_gradient(f, x; step = 1.0e-5) rtol = 1.0e-6
+    end
+    @test gradient(mode, x -> x + 1 / (1 + 1 / (Inf * x)), 2.0) == (1.0,)
+    # The quotient is tiny, and its derivative is not negligible.
+    @test gradient(mode, x -> log(1 / (1 + exp(708x))), 1.0)[1] ≈ -708
+end

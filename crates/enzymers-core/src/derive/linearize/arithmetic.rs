@@ -13,11 +13,14 @@
 //! In [`Mode::RoundingError`] the tangents are bounds on errors, so slopes are taken by magnitude and each operation
 //! adds its own rounding error.
 
-use super::Linearizer;
+use super::{Linearizer, overflow::Divisor};
 use crate::{
     Mode, Refusal,
     analysis::{Guard, is_bit_cast},
-    derive::math::{Site, Slope},
+    derive::{
+        math::{Site, Slope},
+        poles::pole_operand,
+    },
     facts::FloatKind,
     ir::{Flags, Inst, InstData, Marker, Math, Meaning, Op, Value, Watch},
     llvm::{Opcode::*, Type},
@@ -67,7 +70,7 @@ impl Linearizer<'_, '_, '_> {
         }
     }
 
-    fn linear(&mut self, op: Op, args: &[Value]) -> Value {
+    pub(super) fn linear(&mut self, op: Op, args: &[Value]) -> Value {
         let tangent = self.builder.value(op, args, self.builder.ty(args[args.len() - 1]));
         self.out.tangents.insert(tangent);
         tangent
@@ -77,7 +80,7 @@ impl Linearizer<'_, '_, '_> {
         self.engine.options.mode == Mode::RoundingError
     }
 
-    fn scale(&mut self, tangent: Value, mut factor: Value, divide: bool, strong: bool) -> Value {
+    pub(super) fn scale(&mut self, tangent: Value, mut factor: Value, divide: bool, strong: bool) -> Value {
         if self.bounds_errors() {
             factor = self.builder.magnitude(factor);
         }
@@ -139,7 +142,8 @@ impl Linearizer<'_, '_, '_> {
             let divisor = site.divisor().map(|divisor| (divisor, site.is_singular(divisor)));
             let divisor = divisor.map(|(divisor, is_singular)| {
                 let one = this.builder.float(this.builder.ty(divisor), 1.0);
-                (if shares_reciprocal { this.builder.binary(LLVMFDiv, one, divisor) } else { divisor }, is_singular)
+                let value = if shares_reciprocal { this.builder.binary(LLVMFDiv, one, divisor) } else { divisor };
+                Divisor { value, is_reciprocal: shares_reciprocal, is_singular }
             });
             (slopes, divisor)
         });
@@ -148,10 +152,15 @@ impl Linearizer<'_, '_, '_> {
                 let tangent = this.lane(arg, lane);
                 (this.stop_marks(data, tangent, slope), slope)
             };
-            let terms: Vec<_> = slopes.iter().map(term).collect();
+            let mut terms: Vec<_> = slopes.iter().map(term).collect();
+            let of_divisor = active.iter().position(|operand| operand.0 == pole_operand(math));
+            let is_early = !this.bounds_errors() && of_divisor.is_some_and(|at| this.may_overflow(terms[at].0));
+            if let Some(divisor) = divisor.filter(|_| is_early) {
+                terms.iter_mut().for_each(|term| term.0 = this.divided_early(term.0, divisor));
+            }
             let mut sum = this.sum_of_terms(&terms, this.builder.ty(result), tangent_flags(&data.op));
-            if let (Some(tangent), Some((divisor, is_singular))) = (sum, divisor) {
-                sum = Some(this.scale(tangent, divisor, !shares_reciprocal, is_singular));
+            if let (Some(tangent), Some(divisor), false) = (sum, divisor, is_early) {
+                sum = Some(this.divided(tangent, divisor));
             }
             sum = sum.map(|tangent| this.checked_for_nan(tangent));
             this.with_rounding(sum, data.result(), math.rounding())

@@ -36,6 +36,7 @@ mod heap;
 mod marks;
 mod memory;
 mod nested;
+mod overflow;
 mod pending;
 mod poles;
 mod referents;

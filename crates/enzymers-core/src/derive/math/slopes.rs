@@ -165,12 +165,14 @@ impl Site<'_, '_> {
             guard => guard == Guard::Always,
         };
         match self.plain_slope(index) {
-            Slope::Times(factor) if is_strong && self.builder.as_constant(factor).is_none() => {
-                Slope::StrongTimes(factor)
-            }
+            Slope::Times(factor) if is_strong && !self.is_finite_constant(factor) => Slope::StrongTimes(factor),
             Slope::MinusTimes(factor) if is_strong => Slope::StrongTimes(self.builder.negate(factor)),
             slope => slope,
         }
+    }
+
+    fn is_finite_constant(&self, value: Value) -> bool {
+        self.builder.as_constant(value).is_some_and(|constant| constant.as_float().is_none_or(f64::is_finite))
     }
 
     fn plain_slope(&mut self, index: usize) -> Slope {
