@@ -2,7 +2,7 @@
 module EnzymeRSStatsFunsExt
 
 using EnzymeRS: EnzymeRules, implicit_solve
-using EnzymeRS.Overlays: call_inactive, graft, original
+using EnzymeRS.Overlays: call_inactive, cut, graft, original
 import EnzymeRS.Overlays: overlay
 using StatsFuns: StatsFuns, tdistcdf, tdistinvcdf, tdistlogcdf, tdistpdf
 
@@ -27,6 +27,16 @@ const HypergeometricFunctions = parentmodule(StatsFuns._₂F₁)
 function overlay(call::typeof(Core.kwcall), options::NamedTuple, f::typeof(StatsFuns._₂F₁), args::Vararg{Real64, 4})
     options === (; method = :positive) && last(args) < 1 || return original(call, options, f, args...)
     return graft(call_inactive(call, options, f, args...), HypergeometricFunctions._₂F₁positive(args...))
+end
+
+# At `p = 1` a binomial tail is replaced by a constant. Inside the support it is still a tail of a beta distribution.
+for (tail, other) in (:cdf => :ccdf, :ccdf => :cdf, :logcdf => :logccdf, :logccdf => :logcdf)
+    binomial, beta = getglobal(StatsFuns, Symbol(:binom, tail)), getglobal(StatsFuns, Symbol(:beta, other))
+    @eval function overlay(f::typeof($binomial), n::Real, p::Real64, k::Real)
+        cut(p) == 1 || return original(f, n, p, k)
+        value = call_inactive(f, n, p, k)
+        return 0 <= k < n ? graft(value, oftype(value, $beta(floor(k) + 1, n - floor(k), p))) : value
+    end
 end
 
 # R's C library finds these quantiles, or they come from `x^2` again.

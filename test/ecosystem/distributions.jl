@@ -111,6 +111,10 @@ end
     end
 end
 
+@testset "the last step of a binomial distribution at a probability of one" begin
+    @test gradient(Reverse, p -> cdf(Binomial(4, p), 3), 1.0)[1] ≈ -4
+end
+
 # The tail of a gamma distribution is flat at the infinity of a quotient, but not at that of a logarithm.
 @testset "a tail at a logarithm's pole" begin
     @test occursin("pole", refusal(() -> gradient(Reverse, p -> ccdf(Gamma(1.0, 1.0), -log(p)), 0.0)))

@@ -26,6 +26,25 @@ end
     @test gradient(mode, x -> (ratio = sin(x) / x; isnan(ratio) ? 1.0 : ratio), 0.0) == (0.0,)
 end
 
+function log_sum(is_skipped, terms)
+    top, total = maximum(terms), 0.0
+    for term in terms
+        is_skipped(term) || (total += exp(term - top))
+    end
+    return top + log(total)
+end
+
+log_add(a, b) = a == -Inf ? b : b == -Inf ? a : max(a, b) + log1p(exp(-abs(a - b)))
+
+@testset "a stored logarithm that is skipped, in $mode" for mode in (Forward, Reverse)
+    weights, mask = [0.0, 0.25, 0.25], [0, -Inf, 0]
+    for is_skipped in (term -> term == -Inf, isinf)
+        @test slope(mode, w -> log_sum(is_skipped, log.(w)), weights) ≈ [2, 2, 2]
+    end
+    @test_throws EnzymeRSError gradient(mode, w -> foldl(log_add, log.(w); init = -Inf), weights)
+    @test slope(mode, x -> foldl(log_add, x .+ mask; init = -Inf), zeros(3)) ≈ [0.5, 0, 0.5]
+end
+
 function patched(x)
     y = exp.(x)
     for i in eachindex(x)

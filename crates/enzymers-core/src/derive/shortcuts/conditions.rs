@@ -15,6 +15,7 @@ use super::{
     is_scalar_float,
     magnitudes::{Divisors, Survey},
     matches::match_count,
+    restate::is_minus_infinity,
     solve::{Solution, solve},
 };
 use crate::{
@@ -58,7 +59,7 @@ impl ExactTests {
     ///
     /// In `x > 0 ? f(x) : x < 0 ? g(x) : 0` two orderings single out one value too,
     /// because they put it on different sides. The one that counts it as negative is then taken for the test.
-    pub fn find(program: &Program, id: FunctionId, divisors: &mut Divisors) -> Self {
+    pub fn find(program: &Program, id: FunctionId, divisors: &mut Divisors, has_log_domain: bool) -> Self {
         let function = &program[id];
         if !function.all_insts().any(|inst| matches!(function[inst].op, Op::CompareFloats(..))) {
             return Self::default();
@@ -98,10 +99,12 @@ impl ExactTests {
                 is_two_sided: false,
             })
         };
-        // Leave out tests for NaN and for infinities, where there is no derivative to restore.
+        // Leave out tests for NaN and for infinities, where there is no derivative to restore, but for that of `log(0)`.
         let is_proper = |test: &ExactTest| {
             let [left, right] = test.operands;
-            is_scalar_float(function, left) && differences.between(left, Some(right)).is_some()
+            let is_of_logarithm =
+                has_log_domain && is_minus_infinity(function, right) && function.as_constant(left).is_none();
+            is_scalar_float(function, left) && (is_of_logarithm || differences.between(left, Some(right)).is_some())
         };
         let tests = cfg.returning_insts(function).filter_map(|inst| test(&function[inst])).filter(is_proper);
         Self { by_result: tests.map(|test| (test.result, test)).collect(), opposed: None }
@@ -299,10 +302,11 @@ impl Condition {
         self.tests.iter().any(|test| test.witness.is_some() || test.is_remote)
     }
 
-    /// The size of the largest constant that is tested for.
+    /// The size of the largest finite constant that is tested for.
     pub fn scale(&self, function: &Function) -> f64 {
         let operands = self.tests.iter().flat_map(|test| test.operands);
-        operands.filter_map(|operand| function.as_constant(operand)?.as_float()).map(f64::abs).fold(0.0, f64::max)
+        let numbers = operands.filter_map(|operand| function.as_constant(operand)?.as_float());
+        numbers.filter(|number| number.is_finite()).map(f64::abs).fold(0.0, f64::max)
     }
 }
 

@@ -104,12 +104,13 @@ pub fn correct_shortcuts(
 ) -> Result<(), Error> {
     let mut tests: SecondaryMap<FunctionId, ExactTests> = SecondaryMap::new();
     let mut divisors = magnitudes::Divisors::default();
-    program.values_mut().for_each(|function| restate::restate_tests(function, module));
-    for id in program.keys() {
-        tests[id] = ExactTests::find(program, id, &mut divisors);
-    }
-    // A device cannot refuse, so it has no use for witnesses and matches.
+    // A device cannot refuse, so it has no use for witnesses and matches. Nor does it follow the pole of a logarithm.
     let is_host = Target::of(module).is_none();
+    let has_log_domain = is_host && restate::has_log_domain(program);
+    program.values_mut().for_each(|function| restate::restate_tests(function, module, has_log_domain));
+    for id in program.keys() {
+        tests[id] = ExactTests::find(program, id, &mut divisors, has_log_domain);
+    }
     if tests.values().all(ExactTests::is_empty) && !(is_host && program.values().any(boxed_tests::has_boxed_tests)) {
         return Ok(());
     }

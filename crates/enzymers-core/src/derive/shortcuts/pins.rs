@@ -20,6 +20,7 @@ use super::{
     guards::split_address,
     is_piecewise_constant,
     pinned_phis::PinnedPhis,
+    restate::is_minus_infinity,
     solve::{Solution, implied_by},
     strict,
 };
@@ -179,6 +180,11 @@ impl<'a> Pins<'a> {
     pub fn differences(&mut self, builder: &mut Builder) -> Vec<Value> {
         let pins = self.pins.clone();
         let difference = |pin: Pin| {
+            // `-Inf` loses a slope only if it is the infinity of a pole, and not a mask.
+            let [tested, number] = self.condition.tests[pin.test].operands;
+            if is_minus_infinity(builder, number) {
+                return builder.marker(Marker::AbsorbLogarithm, builder.ty(tested), &[tested])[0];
+            }
             let pinned = self.pinned(builder, pin.float);
             let (difference, zero) = (builder.binary(LLVMFSub, pin.float, pinned), builder.zero(builder.ty(pinned)));
             let is_same = pin.target.and_then(|target| is_same_element(builder, pin.float, target));

@@ -1,5 +1,5 @@
 //! Brings out the test `x == 0` where the program only tests what follows from it: that `sign(x)` is zero, or that `log(x)` or a
-//! quotient by `x` is not finite.
+//! quotient by `x` is not finite. Where the logarithm is out of sight, a test for any infinity becomes one for `-Inf`.
 //!
 //! The rewrite keeps every value. Its first term is an exact test that the rest of this pass can work with, and its second has
 //! no derivative:
@@ -12,7 +12,7 @@
 use super::{is_piecewise_constant, is_scalar_float};
 use crate::{
     analysis::is_bit_cast,
-    ir::{Builder, Function, InstData, Marker, Math, Meaning, Op, Value},
+    ir::{Builder, Function, InstData, Marker, Math, Meaning, Op, Program, Value},
     llvm::{FloatPredicate::*, IntPredicate::*, Module, Opcode::*},
 };
 
@@ -20,63 +20,105 @@ use crate::{
 const DEEPEST: usize = 6;
 const MOST_ZEROS: usize = 4;
 
-pub fn restate_tests(function: &mut Function, module: &Module) {
-    if function.all_insts().all(|inst| implied_zeros(function, &function[inst]).is_none()) {
+/// Whether `-Inf` may stand for the logarithm of a zero, which an exponential turns back. It is then an exact value like any
+/// other, as in `a == -Inf ? b : logaddexp(a, b)`.
+pub fn has_log_domain(program: &Program) -> bool {
+    program.values().any(|function| {
+        function.all_insts().any(|inst| matches!(Math::of_op(&function[inst].op), Some(Math::Exp | Math::Expm1)))
+    })
+}
+
+pub fn restate_tests(function: &mut Function, module: &Module, has_log_domain: bool) {
+    let implied = |function: &Function, data: &InstData| Implied::by(function, data, has_log_domain);
+    if function.all_insts().all(|inst| implied(function, &function[inst]).is_none()) {
         return;
     }
     function.rewrite(module, function.blocks.keys(), |builder, inst| {
         let data = builder[inst].clone();
-        let (zeros, is_negated) = implied_zeros(builder, &data)?;
+        let Implied { floats, number, is_negated } = implied(builder, &data)?;
         let outcome = builder.value(data.op.clone(), &data.args, builder.ty(data.result()));
         let negated =
             |builder: &mut Builder, truth| if is_negated { builder.with_constant(LLVMXor, truth, 1) } else { truth };
         let holds = negated(builder, outcome);
-        let tests: Vec<Value> = zeros.iter().map(|&float| builder.is_zero(float)).collect();
-        let has_zero = tests.into_iter().reduce(|either, other| builder.binary(LLVMOr, either, other))?;
-        let (at_zero, mut elsewhere) = (builder.binary(LLVMAnd, holds, has_zero), holds);
-        for float in zeros {
-            let (plain, zero) = (builder.cut(float), builder.zero(builder.ty(float)));
-            let differs = builder.compare_floats(LLVMRealUNE, plain, zero);
+        let (mut matches, mut elsewhere) = (Vec::new(), holds);
+        for float in floats {
+            let (plain, number) = (builder.cut(float), builder.float(builder.ty(float), number));
+            matches.push(builder.compare_floats(LLVMRealOEQ, float, number));
+            let differs = builder.compare_floats(LLVMRealUNE, plain, number);
             elsewhere = builder.binary(LLVMAnd, elsewhere, differs);
         }
-        let restated = builder.binary(LLVMOr, at_zero, elsewhere);
+        let has_match = matches.into_iter().reduce(|either, other| builder.binary(LLVMOr, either, other))?;
+        let at_match = builder.binary(LLVMAnd, holds, has_match);
+        let restated = builder.binary(LLVMOr, at_match, elsewhere);
         Some([negated(builder, restated)].into_iter().collect())
     });
 }
 
-/// The floats whose zeros decide a comparison, and whether they make it false.
-fn implied_zeros(function: &Function, test: &InstData) -> Option<(Vec<Value>, bool)> {
-    let is_negated = match test.op {
-        Op::CompareFloats(LLVMRealOEQ | LLVMRealUEQ | LLVMRealUNO, _) | Op::CompareInts(LLVMIntEQ) => false,
-        Op::CompareFloats(LLVMRealONE | LLVMRealUNE | LLVMRealORD, _) | Op::CompareInts(LLVMIntNE) => true,
-        // As in `l > -Inf`.
-        Op::CompareFloats(LLVMRealOGT | LLVMRealOLT, _) if is_infinite(function, test.args[1]) => true,
-        _ => return None,
-    };
-    let (left, mut zeros, mut poles) = (test.args[0], Vec::new(), Vec::new());
-    match test.op {
-        // Julia's `isinf` compares the bits of a magnitude.
-        Op::CompareInts(_) => {
-            let float = function.definition(left).filter(|data| is_bit_cast(data))?.args[0];
-            let infinities = [f64::INFINITY.to_bits() as i64, f32::INFINITY.to_bits().into()];
-            (function.as_int(test.args[1]).is_some_and(|bits| infinities.contains(&bits))).then_some(())?;
-            find_poles(function, float, DEEPEST, &mut poles);
+/// The tests `float == number` that decide a comparison.
+struct Implied {
+    floats: Vec<Value>,
+    number: f64,
+    /// Whether they make it false.
+    is_negated: bool,
+}
+
+impl Implied {
+    fn by(function: &Function, test: &InstData, has_log_domain: bool) -> Option<Self> {
+        let is_negated = match test.op {
+            Op::CompareFloats(LLVMRealOEQ | LLVMRealUEQ | LLVMRealUNO, _) | Op::CompareInts(LLVMIntEQ) => false,
+            Op::CompareFloats(LLVMRealONE | LLVMRealUNE | LLVMRealORD, _) | Op::CompareInts(LLVMIntNE) => true,
+            Op::CompareFloats(LLVMRealOGT | LLVMRealOLT, _) if is_infinite(function, test.args[1]) => true,
+            Op::CompareFloats(LLVMRealULE | LLVMRealUGE, _) if is_infinite(function, test.args[1]) => false,
+            _ => return None,
+        };
+        let (left, mut floats, mut poles) = (test.args[0], Vec::new(), Vec::new());
+        let unbounded = tested_for_infinity(function, test);
+        match (unbounded, &test.op) {
+            (Some(float), _) => find_poles(function, float, DEEPEST, &mut poles),
+            (_, Op::CompareInts(_)) => return None,
+            (_, Op::CompareFloats(LLVMRealUNO | LLVMRealORD, _)) => find_poles(function, left, DEEPEST, &mut poles),
+            _ if is_zero(function, test.args[1]) => floats.extend(signed_float(function, left)),
+            // A variable may be `-Inf`, as in `==(-Inf)`. Equal quotients are too common to be suspected of that.
+            _ if function.as_constant(test.args[1]).is_none() => {
+                test.args.iter().for_each(|&operand| find_poles(function, operand, DEEPEST, &mut poles));
+                poles.retain(|pole| pole.0 != Math::Divide);
+            }
+            _ => {}
         }
-        Op::CompareFloats(LLVMRealUNO | LLVMRealORD, _) => find_poles(function, left, DEEPEST, &mut poles),
-        _ if is_infinite(function, test.args[1]) => find_poles(function, left, DEEPEST, &mut poles),
-        _ if is_zero(function, test.args[1]) => zeros.extend(signed_float(function, left)),
-        // A variable may be `-Inf`, as in `==(-Inf)`. Equal quotients are too common to be suspected of that.
-        _ if function.as_constant(test.args[1]).is_none() => {
-            test.args.iter().for_each(|&operand| find_poles(function, operand, DEEPEST, &mut poles));
-            poles.retain(|pole| pole.0 != Math::Divide);
+        let may_vary = |&float: &Value| is_scalar_float(function, float) && !is_piecewise_constant(function, float);
+        floats.extend(poles.into_iter().map(|pole| pole.1));
+        floats.retain(may_vary);
+        floats.sort();
+        floats.dedup();
+        if (1..=MOST_ZEROS).contains(&floats.len()) {
+            return Some(Self { floats, number: 0.0, is_negated });
         }
-        _ => {}
+        let is_explicit = matches!(test.op, Op::CompareFloats(LLVMRealOEQ | LLVMRealUNE, _)) && unbounded == Some(left);
+        let logarithm = unbounded.filter(|float| has_log_domain && !is_explicit && may_vary(float))?;
+        Some(Self { floats: vec![logarithm], number: f64::NEG_INFINITY, is_negated })
     }
-    zeros.extend(poles.into_iter().map(|pole| pole.1));
-    zeros.sort();
-    zeros.dedup();
-    zeros.retain(|&float| is_scalar_float(function, float) && !is_piecewise_constant(function, float));
-    (1..=MOST_ZEROS).contains(&zeros.len()).then_some((zeros, is_negated))
+}
+
+/// The float that a comparison tests for an infinity. Julia's `isinf` compares the bits of its magnitude, and `isfinite` tests
+/// `x - x` for NaN.
+fn tested_for_infinity(function: &Function, test: &InstData) -> Option<Value> {
+    let made_by = |value: Value, math: Math| function.definition(value).filter(|it| Math::of_op(&it.op) == Some(math));
+    let compared = match test.op {
+        Op::CompareInts(_) => {
+            let infinities = [f64::INFINITY.to_bits() as i64, f32::INFINITY.to_bits().into()];
+            function.as_int(test.args[1]).filter(|bits| infinities.contains(bits))?;
+            function.definition(test.args[0]).filter(|data| is_bit_cast(data))?.args[0]
+        }
+        Op::CompareFloats(LLVMRealUNO | LLVMRealORD, _) => {
+            made_by(test.args[0], Math::Subtract).filter(|data| data.args[0] == data.args[1])?.args[0]
+        }
+        _ => is_infinite(function, test.args[1]).then_some(test.args[0])?,
+    };
+    Some(made_by(compared, Math::Abs).map_or(compared, |magnitude| magnitude.args[0]))
+}
+
+pub fn is_minus_infinity(function: &Function, value: Value) -> bool {
+    function.as_constant(value).and_then(|constant| constant.as_float()) == Some(f64::NEG_INFINITY)
 }
 
 fn is_infinite(function: &Function, value: Value) -> bool {
