@@ -41,6 +41,7 @@ log_add(a, b) = a == -Inf ? b : b == -Inf ? a : max(a, b) + log1p(exp(-abs(a - b
     for is_skipped in (term -> term == -Inf, isinf)
         @test slope(mode, w -> log_sum(is_skipped, log.(w)), weights) ≈ [2, 2, 2]
     end
+    @test slope(mode, w -> sum([isfinite(l) ? exp(l) : 0.0 for l in log.(w)]), weights) ≈ [1, 1, 1]
     @test_throws EnzymeRSError gradient(mode, w -> foldl(log_add, log.(w); init = -Inf), weights)
     @test slope(mode, x -> foldl(log_add, x .+ mask; init = -Inf), zeros(3)) ≈ [0.5, 0, 0.5]
 end
@@ -68,8 +69,28 @@ end
     for f in (blend, scaled, unsigned_zeros)
         @test slope(mode, f, [0.0, 1.0, 0.5]) ≈ finite_gradient(f, [0.0, 1.0, 0.5]) atol = 1.0e-7
     end
+    function clamped_at_origin(x)
+        mesh = [x[1] * (i - 1) / 10 for i in 1:11]
+        u = x[2] .+ mesh
+        foreach(i -> mesh[i] == 0 && (u[i] = 0), 1:11)
+        return sum(u)
+    end
+    @test slope(mode, clamped_at_origin, [1.0, 0.0]) ≈ [5.5, 10]
     walls = [0.0, 1.0]
     @test slope(mode, x -> (y = 2x; sum(ifelse.(walls .== 0, 0.0, y))), zeros(2)) == [0, 2]
+end
+
+function total_rate(temperatures)
+    last, rate, total = NaN, 0.0, 0.0
+    for T in temperatures
+        T == last || ((last, rate) = (T, exp(-1 / T)))
+        total += rate
+    end
+    return total
+end
+
+@testset "a value that a loop keeps while its key stays the same, in $mode" for mode in (Forward, Reverse)
+    @test slope(mode, total_rate, ones(4)) ≈ fill(exp(-1), 4)
 end
 
 @testset "a real dividend or divisor of a complex quotient" begin

@@ -86,7 +86,8 @@ impl Linearizer<'_, '_, '_> {
             return tangent;
         };
         let is_mask = self.engine.watched.masks.contains(&(self.activity.function, data.result()));
-        if !is_mask || !self.engine.options.mode.is_reverse() || self.builder.as_constant(factor).is_some() {
+        let is_scaling = self.builder.as_constant(factor).is_some_and(|constant| !constant.is_zero());
+        if !is_mask || !self.engine.options.mode.is_reverse() || is_scaling {
             return tangent;
         }
         let is_flat = self.partials(|this| this.builder.is_zero(factor));

@@ -187,29 +187,33 @@ impl PoleGraph<'_> {
     }
 
     /// The products, and the functions that underflow, from which a zero can come to these vertices. With `through_sums`
-    /// it may be a sum of zeros, such as a norm, and the search ends at the first product.
-    fn find_masks(&self, mut pending: Vec<NodeIndex>, through_sums: bool) -> FxHashSet<(FunctionId, Value)> {
+    /// it may be a sum of zeros, such as a norm, but only up to the first product.
+    fn find_masks(&self, ends: Vec<NodeIndex>, through_sums: bool) -> FxHashSet<(FunctionId, Value)> {
         use Math::*;
+        let mut pending: Vec<(NodeIndex, bool)> = ends.into_iter().map(|vertex| (vertex, through_sums)).collect();
         let is_scaling = |(_, function, data): (_, &Function, &InstData)| {
             function.as_constant(data.args[1]).is_some_and(|it| !it.is_zero())
         };
         let (mut seen, mut masks) = (FxHashSet::default(), FxHashSet::default());
-        while let Some(vertex) = pending.pop() {
+        while let Some((vertex, through_sums)) = pending.pop() {
             let found = self.definition(vertex).and_then(|(site, _, data)| Some((site, Math::of_op(&data.op)?)));
             let (is_mask, goes_on) = match found.map(|found| found.1) {
                 Some(Negate) | None => (false, true),
                 Some(Multiply) if self.definition(vertex).is_some_and(is_scaling) => (false, true),
                 Some(Abs) => (through_sums, !through_sums),
-                Some(Multiply | Divide | Exp) => (true, !through_sums),
+                Some(Multiply | Divide) => (true, true),
+                Some(Exp) => (true, !through_sums),
                 Some(Add | Subtract | Sum | Sqrt | Maximum) => (false, through_sums),
                 Some(MultiplyAdd | Hypot) => (through_sums, false),
                 Some(_) => (false, false),
             };
-            if seen.insert(vertex) {
+            if seen.insert((vertex, through_sums)) {
                 masks.extend(found.filter(|_| is_mask).map(|(site, _)| (site.function, site.value)));
                 let is_addend = |edge: &Edge| through_sums && edge.operand == Some(2);
                 let edges = self.graph.edges_directed(vertex, Incoming);
-                pending.extend(edges.filter(|edge| goes_on || is_addend(edge.weight())).map(|edge| edge.source()));
+                let next = edges.filter(|edge| goes_on || is_addend(edge.weight()));
+                pending
+                    .extend(next.map(|edge| (edge.source(), through_sums && (!is_mask || is_addend(edge.weight())))));
             }
         }
         masks

@@ -114,7 +114,12 @@ fn tested_for_infinity(function: &Function, test: &InstData) -> Option<Value> {
         }
         _ => is_infinite(function, test.args[1]).then_some(test.args[0])?,
     };
-    Some(made_by(compared, Math::Abs).map_or(compared, |magnitude| magnitude.args[0]))
+    let float = made_by(compared, Math::Abs).map_or(compared, |magnitude| magnitude.args[0]);
+    // An infinity that has been unpacked is `graft(packed, packed / t)`, and its parts are computed from the packed float.
+    let graft = function.definition(float).filter(|data| data.op.meaning() == Some(&Meaning::Marker(Marker::Graft)));
+    let is_unpacked =
+        |graft: &&InstData| made_by(graft.args[1], Math::Divide).is_some_and(|it| it.args[0] == graft.args[0]);
+    Some(graft.filter(is_unpacked).map_or(float, |graft| graft.args[0]))
 }
 
 pub fn is_minus_infinity(function: &Function, value: Value) -> bool {

@@ -53,6 +53,14 @@ fn isolate(function: &Function, mut unknowns: Values, mut is_zero: bool) -> Solu
     }
     // The later float may be computed from the earlier one, as in `x == round(x)`.
     unknowns.sort();
+    // But other state of a loop may depend on a float that it carries, as a cached value does on its key. Nothing does on one that
+    // has just been loaded.
+    if let [earlier, later] = unknowns[..]
+        && function.definition(earlier).is_some_and(|data| matches!(data.op, Op::Phi(_)))
+        && function.as_load(later).is_some()
+    {
+        unknowns.reverse();
+    }
     Solution { float: unknowns[0], target: unknowns.get(1).copied(), is_zero, factors: Vec::new() }
 }
 
