@@ -60,6 +60,8 @@ end
         @test slope(mode, f, wave(70)) ≈ exp.(wave(70))
     end
     @test is_refused(() -> gradient(mode, x -> (y = exp.(x); x[1] == 0 ? 1.0 : cos(x[1]) * y[1]), zeros(2)))
+    into_argument(y, x) = (y .= exp.(x); sum(ifelse.(x .== 0, 1.0, y)))
+    @test is_refused(() -> gradient(mode, into_argument, zeros(2), zeros(2)))
 end
 
 @testset "inputs that hide nothing, in $mode" for mode in (Forward, Reverse)
@@ -76,6 +78,7 @@ end
         return sum(u)
     end
     @test slope(mode, clamped_at_origin, [1.0, 0.0]) ≈ [5.5, 10]
+    @test slope(mode, x -> x[1] == 0 ? 0.0 : x[2], zeros(2)) == [0, 0]
     walls = [0.0, 1.0]
     @test slope(mode, x -> (y = 2x; sum(ifelse.(walls .== 0, 0.0, y))), zeros(2)) == [0, 2]
 end

@@ -173,6 +173,11 @@ impl ExactTests {
         .then(|| Self { by_result: self.by_result.clone(), opposed: Some(function.values.len()) })
     }
 
+    pub fn singled_out(&self, function: &Function) -> FxHashSet<Value> {
+        let solutions = self.by_result.values().filter(|test| !test.is_ordering).map(|test| test.solution(function));
+        solutions.map(|solution| solution.float).collect()
+    }
+
     pub fn contains(&self, value: Value) -> bool {
         self.by_result.contains_key(&value)
     }

@@ -22,17 +22,19 @@ pub struct Nodes {
     of_call: FxHashMap<Inst, Vec<usize>>,
     /// The nodes that only one run of this function and its callees can reach.
     local: FixedBitSet,
+    /// Those that hold only what the root has been [given](super::given).
+    given: FixedBitSet,
     targets: Vec<Vec<usize>>,
     users: Vec<(usize, Inst)>,
 }
 
 impl Nodes {
-    pub fn find(memory: &Memory, id: FunctionId) -> Self {
+    pub fn find(memory: &Memory, id: FunctionId, given: FixedBitSet) -> Self {
         let (function, scc) = (&memory.program[id], &memory.sccs[memory.scc_of(id)]);
         let all = &scc.graph.nodes;
         let local = (scc.interface..all.len()).filter(|&node| !scc.recursive && !all[node].escapes).collect();
         let targets = all.iter().map(|node| node.fields.values().map(|cell| cell.node).collect()).collect();
-        let mut nodes = Self { local, targets, ..Self::default() };
+        let mut nodes = Self { local, given, targets, ..Self::default() };
         for value in function.values.keys() {
             nodes.of_pointer[value] = memory.node(id, value);
         }
@@ -45,6 +47,10 @@ impl Nodes {
             nodes.of_call.extend(memory.call_nodes(id, inst).map(|passed| (inst, passed.collect())));
         }
         nodes
+    }
+
+    pub fn is_given(&self, pointer: Value) -> bool {
+        self.of_pointer[pointer].is_some_and(|node| self.given.contains(node))
     }
 
     /// The fresh nodes of the code in the blocks that are `inside`.

@@ -2,8 +2,9 @@
 //!
 //! In `y = exp.(x); ifelse.(x .== 0, 1, y)` the general side only loads `y[i]`, and nothing shows that this depends on `x[i]`.
 //! But the sides of a smooth function agree along the whole surface on which the test holds. So they cannot if only the general
-//! side has an input, uses it once, and does not multiply it by zero. Such a *lone* input must stand for the tested float, and
-//! the shortcut is [refused](super::refusals). An input that is used twice may cancel, as `a` does in `t == 1 ? b : a + t * (b - a)`.
+//! side has an input, uses it once, and does not multiply it by zero. Unless the root has been [given](super::given) such
+//! a *lone* input, it may stand for the tested float, and the shortcut is [refused](super::refusals). An input that is used twice
+//! may cancel, as `a` does in `t == 1 ? b : a + t * (b - a)`.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -22,18 +23,26 @@ use crate::{
 /// The most floats in the two sides of one result. Each load is compared with every other.
 const MOST_VALUES: usize = 64;
 
-/// Emits a test that the general side of any of these pairs has a lone input. `None` if none can have one. The blocks from
-/// `copied` on belong to [speculative copies](super::speculate) of the sides.
+/// The [speculative copies](super::speculate) of the sides of a branch.
+#[derive(Clone, Copy)]
+pub struct Copies<'a> {
+    /// No earlier block is theirs.
+    pub first: Block,
+    /// What the general side has loaded from memory that the root has been given.
+    pub given: &'a [Value],
+}
+
+/// Emits a test that the general side of any of these pairs has a lone input. `None` if none can have one.
 pub fn has_lone_input(
     builder: &mut Builder,
     condition: &Condition,
     pins: &Pins,
     sides: &[[Value; 2]],
-    copied: Option<Block>,
+    copies: Option<Copies>,
     known: &Known,
 ) -> Option<Value> {
     let found = sides.iter().filter_map(|&pair| {
-        let search = Search::new(builder, condition, pins, pair, copied, known)?;
+        let search = Search::new(builder, condition, pins, pair, copies, known)?;
         search.reaches_lone_input(builder, pair[1])
     });
     found.collect::<Vec<_>>().into_iter().reduce(|either, other| builder.binary(LLVMOr, either, other))
@@ -55,12 +64,12 @@ impl Search {
         condition: &Condition,
         pins: &Pins,
         [shortcut, general]: [Value; 2],
-        copied: Option<Block>,
+        copies: Option<Copies>,
         known: &Known,
     ) -> Option<Self> {
         let (floats, targets) = pins.floats_and_targets();
         let tested: Vec<Value> = floats.into_iter().chain(targets).chain(pins.factors()).collect();
-        let is_copied = |value: Value| copied.is_some_and(|first| function.block_of(value) >= first);
+        let is_copied = |value: Value| copies.is_some_and(|copies| function.block_of(value) >= copies.first);
         let is_phi = |value: Value| function.definition(value).is_some_and(|data| matches!(data.op, Op::Phi(_)));
         let is_merge = |value: Value| function.definition(value).is_some_and(|data| data.incoming().count() > 1);
         let is_input = |value: Value| {
@@ -68,7 +77,9 @@ impl Search {
                 || is_phi(value) && !is_copied(value)
                 || reads_memory(function, value, known)
         };
-        let is_fixed = |value: Value| tested.contains(&value) || !(known.is_active)(value);
+        // In `a == 0 && b == 0 ? 0 : a + b` each test relies on the other.
+        let is_fixed =
+            |value: Value| tested.contains(&value) || known.tested.contains(&value) || !(known.is_active)(value);
         let shared = slice(function, &[shortcut], |value| is_fixed(value) || is_input(value));
         let is_own =
             |value: Value| !is_fixed(value) && !shared.contains(&value) && !vanishes(function, condition, value);
@@ -87,7 +98,10 @@ impl Search {
         let shortcut_has_inputs = shared.iter().any(|&value| is_input(value) && !is_fixed(value));
         let is_opaque = |&value: &Value| match function.as_load(value) {
             // A copy has filled its stack slots itself, from pinned floats.
-            Some(load) => !is_copied(value) || !is_result_buffer(function, load.args[0]),
+            Some(load) if is_copied(value) => {
+                !is_result_buffer(function, load.args[0]) && copies.is_none_or(|copies| !copies.given.contains(&value))
+            }
+            Some(load) => !known.nodes[known.id].is_given(load.args[0]),
             // A phi or a call may give one of the shortcut's inputs under another name.
             None if function.definition(value).is_some() => {
                 is_input(value) && !is_copied(value) && !pins.reach(value) && !shortcut_has_inputs

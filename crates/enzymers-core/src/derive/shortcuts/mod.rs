@@ -38,6 +38,7 @@ mod conditions;
 mod cones;
 mod flags;
 mod fresh;
+mod given;
 mod guards;
 mod inputs;
 mod lone_inputs;
@@ -82,6 +83,8 @@ const TOLERANCE: f64 = 32.0;
 struct Known<'a> {
     id: FunctionId,
     tests: &'a ExactTests,
+    /// The floats that any of those tests single out.
+    tested: &'a FxHashSet<Value>,
     nodes: &'a PrimaryMap<FunctionId, Nodes>,
     /// The callees that [can be called again](pins::is_repeatable).
     repeatable: &'a EntitySet<FunctionId>,
@@ -128,7 +131,8 @@ pub fn correct_shortcuts(
             scc.members.iter().map(move |&id| (id, if scc.recursive { scc.members.clone() } else { Vec::new() }))
         })
         .collect();
-    let nodes = program.keys().map(|id| Nodes::find(&memory, id)).collect();
+    let given = given::find_given_nodes(&activity, root);
+    let nodes = program.keys().map(|id| Nodes::find(&memory, id, given[id].clone())).collect();
     let counts: PrimaryMap<FunctionId, usize> = program.values().map(|function| function.values.len()).collect();
     let is_active = |id: FunctionId, value: Value| value.index() >= counts[id] || active[id].contains(value);
     for (id, tests) in tests.iter_mut() {
@@ -143,9 +147,11 @@ pub fn correct_shortcuts(
         if refusals::finds_extremum(&function, id, &extrema) {
             extrema.insert(id);
         }
+        let tested = tests[id].singled_out(&function);
         let builder = &mut Builder::new(&mut function, module);
         let mut known = Known {
             id,
+            tested: &tested,
             tests: &tests[id],
             nodes: &nodes,
             repeatable: &repeatable,

@@ -133,6 +133,8 @@ impl Speculation<'_, '_, '_> {
             self.own.add_result(self.builder, &self.builder[copy]);
         }
         if let Op::Load(_) = data.op {
+            let is_given = self.nodes_of(frame).is_given(self.source(frame)[inst].args[0]);
+            self.given.extend(is_given.then_some(results[0]));
             results[0] = self.as_input(results[0]);
         }
         Ok(results)

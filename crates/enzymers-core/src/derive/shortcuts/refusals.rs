@@ -19,7 +19,7 @@ use super::{
     branches::{Diamond, Fork},
     conditions::{Condition, ExactTest},
     inputs::{Formula, bypasses_pins},
-    lone_inputs::has_lone_input,
+    lone_inputs::{Copies, has_lone_input},
     matches::rely_on_matches,
     operations::is_result_buffer,
     pins::{Pins, has_no_value},
@@ -86,7 +86,7 @@ pub fn may_miss_dependence(
 pub fn is_computed_in_advance(
     builder: &mut Builder,
     condition: &Condition,
-    fork: Option<(&Fork, Block)>,
+    fork: Option<(&Fork, Copies)>,
     pins: &Pins,
     sides: &[[Value; 2]],
     known: &Known,
@@ -95,7 +95,7 @@ pub fn is_computed_in_advance(
     // An ordering chooses between two general sides, as an upwind scheme does.
     let is_due = Target::of(builder.module).is_none() && condition.is_of_equalities() && !condition.has_witness();
     (is_due && !is_of_ranges(builder, condition, headers, known)).then_some(())?;
-    has_lone_input(builder, condition, pins, sides, fork.map(|(_, copied)| copied), known)
+    has_lone_input(builder, condition, pins, sides, fork.map(|(_, copies)| copies), known)
 }
 
 /// Whether each test compares an extremum with one of its members.

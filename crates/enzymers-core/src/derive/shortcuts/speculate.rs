@@ -107,6 +107,8 @@ pub struct SideResult {
     pub writes: Vec<Write>,
     /// The floats that it has stored in its own objects.
     pub stored: Vec<Value>,
+    /// What it has loaded from memory that the root has been [given](super::given).
+    pub given: Vec<Value>,
     /// The objects among its results, and those that it hands over in a stack slot.
     pub objects: Vec<Value>,
     pub own: OwnPointers,
@@ -176,6 +178,7 @@ pub(super) struct Speculation<'a, 'b, 'p> {
     /// The block that the copy is appended to.
     pub start: Block,
     pub stored: Vec<Value>,
+    pub given: Vec<Value>,
     pub own: OwnPointers,
     copied: usize,
     fuel: Option<Value>,
@@ -183,8 +186,8 @@ pub(super) struct Speculation<'a, 'b, 'p> {
 
 /// Appends a copy of a side, and leaves the builder at its end. Gives `None` if no path gets there.
 pub fn speculate(builder: &mut Builder, context: &Context, side: BranchSide, inputs: Inputs) -> Option<SideResult> {
-    let (start, (stored, own)) = (builder.block, Default::default());
-    Speculation { builder, context, side, inputs, start, stored, own, copied: 0, fuel: None }.run(side.first)
+    let (start, (stored, given, own)) = (builder.block, Default::default());
+    Speculation { builder, context, side, inputs, start, stored, given, own, copied: 0, fuel: None }.run(side.first)
 }
 
 impl Speculation<'_, '_, '_> {
@@ -206,7 +209,7 @@ impl Speculation<'_, '_, '_> {
         }
         let written = frame.written.iter().filter(|_| frame.arrivals.len() == 1);
         let objects = results.iter().chain(written).copied().filter(|&value| self.builder.is_object(value)).collect();
-        Some(SideResult { results, writes, stored: self.stored, objects, own: self.own })
+        Some(SideResult { results, writes, stored: self.stored, given: self.given, objects, own: self.own })
     }
 
     pub(super) fn source(&self, frame: &Activation) -> &Function {
