@@ -1,6 +1,6 @@
 # Shortcuts whose test only implies `x == 0`, and those whose general side has been computed in advance.
 
-using EnzymeRS, Test, Main.Support
+using EnzymeRS, LinearAlgebra, Test, Main.Support
 
 slope(mode, f, x) = collect(gradient(mode, f, x)[1])
 is_refused(body) = occursin("a shortcut at one exact", refusal(body))
@@ -81,6 +81,12 @@ end
     @test slope(mode, x -> x[1] == 0 ? 0.0 : x[2], zeros(2)) == [0, 0]
     walls = [0.0, 1.0]
     @test slope(mode, x -> (y = 2x; sum(ifelse.(walls .== 0, 0.0, y))), zeros(2)) == [0, 2]
+end
+
+@testset "a scan in the shortcut of another, with a constant result" begin
+    is_same(x) = Diagonal(x[1]) == Tridiagonal(x[2], x[3], x[4])
+    point = [[1.0, 2, 3], [0.0, 0], [4.0, 5, 6], [1.0, 1]]
+    @test gradient(Reverse, x -> x[1][1] + Float64(is_same(x)), point)[1] == [[1, 0, 0], [0, 0], [0, 0, 0], [0, 0]]
 end
 
 function total_rate(temperatures)

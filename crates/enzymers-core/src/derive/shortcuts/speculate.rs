@@ -16,7 +16,12 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    fresh::Nodes, guards::array_header, is_scalar_float, operations::is_bookkeeping, own::OwnPointers, pins::Pins,
+    fresh::Nodes,
+    guards::array_header,
+    is_scalar_float,
+    operations::{is_bookkeeping, is_result_buffer},
+    own::OwnPointers,
+    pins::Pins,
 };
 use crate::{
     facts::abi::space,
@@ -487,8 +492,12 @@ impl Speculation<'_, '_, '_> {
             frame.written = writes.iter().map(|write| write.value).collect();
             return self.arrive(frame, results, writes);
         }
+        // A stack slot that only the shortcut stores to has no old value, or holds a witness.
+        let is_skipped = |write: &Write| !is_result_buffer(self.builder, write.address);
         let floats: Vec<Write> = match writes {
-            [] => self.side.expected.iter().map(|&skipped| self.unchanged(skipped)).collect(),
+            [] if self.side.expected.iter().all(is_skipped) => {
+                self.side.expected.iter().map(|&skipped| self.unchanged(skipped)).collect()
+            }
             _ => writes.iter().copied().filter(|write| is_scalar_float(self.builder, write.value)).collect(),
         };
         let types = |write: &Write| (self.builder.ty(write.value), self.builder.ty(write.address));
