@@ -21,7 +21,7 @@ use super::{
     conditions::{Condition, ExactTests},
     inputs::{Formula, compare_formulas, has_other_inputs},
     is_scalar_float,
-    lone_inputs::Copies,
+    lone_inputs::CopiedSides,
     pins::{Pins, has_no_value},
     refusals::{
         are_base_cases, has_unpinned_floats, is_computed_in_advance, may_hide_slope, may_miss_dependence,
@@ -351,7 +351,7 @@ impl Correction<'_> {
         if is_unseen {
             refuse_differences(builder, &fork.condition, self.known);
         } else if is_promised && formula != Formula::Alternative && whole.stored.is_empty() {
-            let copies = Some((fork, Copies { first: self.context.give_up, given: &whole.given }));
+            let copies = Some((fork, CopiedSides { first: self.context.give_up, given: &whole.given }));
             if let Some(applies) = is_computed_in_advance(builder, &fork.condition, copies, &pins, &pairs, self.known) {
                 builder.when(applies, |builder| refuse_differences(builder, &fork.condition, self.known));
                 is_unseen = true;

@@ -25,7 +25,7 @@ const MOST_VALUES: usize = 64;
 
 /// The [speculative copies](super::speculate) of the sides of a branch.
 #[derive(Clone, Copy)]
-pub struct Copies<'a> {
+pub struct CopiedSides<'a> {
     /// No earlier block is theirs.
     pub first: Block,
     /// What the general side has loaded from memory that the root has been given.
@@ -38,7 +38,7 @@ pub fn has_lone_input(
     condition: &Condition,
     pins: &Pins,
     sides: &[[Value; 2]],
-    copies: Option<Copies>,
+    copies: Option<CopiedSides>,
     known: &Known,
 ) -> Option<Value> {
     let found = sides.iter().filter_map(|&pair| {
@@ -64,7 +64,7 @@ impl Search {
         condition: &Condition,
         pins: &Pins,
         [shortcut, general]: [Value; 2],
-        copies: Option<Copies>,
+        copies: Option<CopiedSides>,
         known: &Known,
     ) -> Option<Self> {
         let (floats, targets) = pins.floats_and_targets();

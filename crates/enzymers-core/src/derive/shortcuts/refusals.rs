@@ -19,7 +19,7 @@ use super::{
     branches::{Diamond, Fork},
     conditions::{Condition, ExactTest},
     inputs::{Formula, bypasses_pins},
-    lone_inputs::{Copies, has_lone_input},
+    lone_inputs::{CopiedSides, has_lone_input},
     matches::rely_on_matches,
     operations::is_result_buffer,
     pins::{Pins, has_no_value},
@@ -86,7 +86,7 @@ pub fn may_miss_dependence(
 pub fn is_computed_in_advance(
     builder: &mut Builder,
     condition: &Condition,
-    fork: Option<(&Fork, Copies)>,
+    fork: Option<(&Fork, CopiedSides)>,
     pins: &Pins,
     sides: &[[Value; 2]],
     known: &Known,
